@@ -1,0 +1,54 @@
+//! Whether the server is still running, and if not, why.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::OnceLock;
+
+use crossbeam_channel::Sender;
+use ps_core::Error;
+use ps_core::engine::BackendError;
+
+use crate::sequencing::Message;
+
+#[derive(Debug)]
+pub(crate) struct Health {
+    inbox: Sender<Message>,
+    /// Set once no more requests are admitted.
+    stopped: OnceLock<Error>,
+    /// Set once the weights cannot be trusted, so that admitted requests fail too.
+    failed: OnceLock<Error>,
+}
+
+impl Health {
+    pub(crate) fn new(inbox: Sender<Message>) -> Self {
+        Self { inbox, stopped: OnceLock::new(), failed: OnceLock::new() }
+    }
+
+    pub(crate) fn stopped(&self) -> Option<&Error> {
+        self.stopped.get()
+    }
+
+    pub(crate) fn failed(&self) -> Option<&Error> {
+        self.failed.get()
+    }
+
+    pub(crate) fn stop(&self, error: Error) {
+        if self.stopped.set(error.clone()).is_ok() {
+            // The inbox keeps a place for this one message. If it is closed, nobody is left to tell.
+            let _ = self.inbox.try_send(Message::Stop(error));
+        }
+    }
+
+    /// Runs `work` for the thread called `name`. An error or a panic fails the whole server.
+    pub(crate) fn guard(
+        &self,
+        name: impl std::fmt::Display,
+        work: impl FnOnce() -> Result<(), BackendError>,
+    ) {
+        let cause = match panic::catch_unwind(AssertUnwindSafe(work)) {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => format!("{name} failed: {error}"),
+            Err(panic) => format!("{name} panicked: {}", ps_core::panic_message(&*panic)),
+        };
+        self.stop(self.failed.get_or_init(|| Error::Stopped { cause }).clone());
+    }
+}

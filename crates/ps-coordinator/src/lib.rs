@@ -1,0 +1,30 @@
+//! A sharded parameter server on OS threads.
+//!
+//! [`ParameterServer`] is a [`Connection`], so the `Client` and `Worker` of `ps-worker` use it as
+//! they would any other server.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use ps_coordinator::{ParameterServer, Sgd, TableSpec};
+//! use ps_worker::Client;
+//!
+//! let server = Arc::new(ParameterServer::builder().shards(2).start()?);
+//! let client = Client::join(server, "a")?;
+//! let version = client.create(TableSpec::dense("w", vec![1.0_f32, 2.0], Sgd::new(0.5)))?;
+//! client.push("w", vec![2.0_f32, 2.0], version)?;
+//! assert_eq!(client.pull("w")?.values.as_slice::<f32>()?, [0.0, 1.0]);
+//! # Ok::<(), ps_coordinator::Error>(())
+//! ```
+
+mod builder;
+mod credit;
+mod health;
+mod pending;
+mod sequencing;
+mod server;
+mod shard;
+
+pub use builder::ServerBuilder;
+pub use ps_core::*;
+pub use server::ParameterServer;

@@ -1,0 +1,32 @@
+//! A shard's thread: runs its orders one after another, so that every shard sees one history.
+
+use std::sync::Arc;
+
+use crossbeam_channel::Receiver;
+use ps_core::engine::{Backend, Order};
+
+use crate::health::Health;
+use crate::pending::Pending;
+
+pub(crate) fn run(
+    shard: usize,
+    mut backend: Box<dyn Backend>,
+    orders: &Receiver<Arc<Order<Pending>>>,
+    health: &Health,
+) {
+    for order in orders {
+        if health.failed().is_none() {
+            health.guard(format_args!("shard {shard}"), || order.run(shard, &mut *backend));
+        }
+        let_go(order, health);
+    }
+}
+
+/// Whoever is last to let go of an order answers its callers, which saves a trip to the sequencer.
+pub(crate) fn let_go(order: Arc<Order<Pending>>, health: &Health) {
+    let Some(order) = Arc::into_inner(order) else { return };
+    match health.failed() {
+        None => order.finish().for_each(|(pending, response)| pending.answer(Ok(response))),
+        Some(error) => order.abandon().for_each(|pending| pending.answer(Err(error.clone()))),
+    }
+}

@@ -1,0 +1,60 @@
+//! Numbered records of one length, in aligned blocks that never move as the store grows.
+
+use std::marker::PhantomData;
+
+use bytemuck::{Pod, Zeroable};
+
+const SLAB_BYTES: usize = 256 << 10;
+
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C, align(64))]
+struct CacheLine([u8; 64]);
+
+#[derive(Debug)]
+pub(super) struct Slabs<T> {
+    record_len: usize,
+    /// A slab holds `1 << shift` records.
+    shift: u32,
+    slabs: Vec<Box<[CacheLine]>>,
+    len: usize,
+    values: PhantomData<T>,
+}
+
+impl<T: Pod> Slabs<T> {
+    /// `most_records` only keeps the slabs of a small store small.
+    pub(super) fn new(record_len: usize, most_records: usize) -> Self {
+        let per_slab = (SLAB_BYTES / (record_len * size_of::<T>())).min(most_records).max(1);
+        Self { record_len, shift: per_slab.ilog2(), slabs: Vec::new(), len: 0, values: PhantomData }
+    }
+
+    /// Adds a record with unspecified values.
+    pub(super) fn push(&mut self) -> &mut [T] {
+        if self.len >> self.shift == self.slabs.len() {
+            let bytes = (self.record_len * size_of::<T>()) << self.shift;
+            self.slabs
+                .push(vec![CacheLine::zeroed(); bytes.div_ceil(size_of::<CacheLine>())].into());
+        }
+        self.len += 1;
+        self.get_mut(self.len - 1)
+    }
+
+    /// Forgets the records, and keeps their memory for the next ones.
+    pub(super) fn clear(&mut self) {
+        self.len = 0;
+    }
+
+    pub(super) fn get(&self, record: usize) -> &[T] {
+        let (slab, start) = self.locate(record);
+        &bytemuck::cast_slice(&self.slabs[slab])[start..][..self.record_len]
+    }
+
+    pub(super) fn get_mut(&mut self, record: usize) -> &mut [T] {
+        let (slab, start) = self.locate(record);
+        &mut bytemuck::cast_slice_mut(&mut self.slabs[slab])[start..][..self.record_len]
+    }
+
+    fn locate(&self, record: usize) -> (usize, usize) {
+        debug_assert!(record < self.len);
+        (record >> self.shift, (record & ((1 << self.shift) - 1)) * self.record_len)
+    }
+}

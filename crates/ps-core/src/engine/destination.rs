@@ -1,0 +1,135 @@
+//! One tensor that several shards fill at the same time, each in its own part.
+//!
+//! Rows of one answer belong to shards in no order, so the parts interleave and `split_at_mut`
+//! cannot express them. The safe alternative, a buffer for each shard and a merge, would copy every
+//! pull twice; `cargo bench --bench push_pull` shows that a pull costs about one copy.
+
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::slice;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::routes::{Route, Routes};
+use crate::limits::MAX_SHARDS;
+use crate::{DType, Tensor};
+
+#[derive(Debug)]
+pub(crate) struct Destination {
+    /// Owns the memory. It is unshared, and untouched until [`Self::into_tensor`].
+    tensor: Tensor,
+    start: NonNull<u8>,
+    partition: Partition,
+    /// A bit for each shard whose part has been handed out.
+    claimed: AtomicU64,
+}
+
+#[derive(Debug)]
+enum Partition {
+    /// Disjoint byte ranges inside the tensor, one for each shard.
+    Ranges(Vec<Range<usize>>),
+    /// The tensor is `routes.len()` rows of `width` values of `f32`.
+    Rows { routes: Routes, width: usize },
+}
+
+// SAFETY: `start` points into `tensor`, which is `Send`.
+unsafe impl Send for Destination {}
+// SAFETY: a shared reference reaches the memory only through `claim`, which hands out each of the
+// disjoint parts once.
+unsafe impl Sync for Destination {}
+
+impl Destination {
+    /// `ranges` counts values, and must rise without overlapping.
+    pub(crate) fn ranges(tensor: Tensor, ranges: impl Iterator<Item = Range<usize>>) -> Self {
+        let size = tensor.dtype().size();
+        let ranges: Vec<_> = ranges.map(|range| range.start * size..range.end * size).collect();
+        let bounds = ranges.iter().flat_map(|range| [range.start, range.end]);
+        assert!(bounds.chain([tensor.as_bytes().len()]).is_sorted());
+        Self::new(tensor, Partition::Ranges(ranges))
+    }
+
+    pub(crate) fn rows(tensor: Tensor, routes: Routes, width: usize) -> Self {
+        assert_eq!(
+            (tensor.dtype(), Some(tensor.len())),
+            (DType::F32, routes.len().checked_mul(width))
+        );
+        Self::new(tensor, Partition::Rows { routes, width })
+    }
+
+    fn new(mut tensor: Tensor, partition: Partition) -> Self {
+        let start = NonNull::from(tensor.as_mut_bytes()).cast();
+        Self { tensor, start, partition, claimed: AtomicU64::new(0) }
+    }
+
+    /// The part that `shard` fills, the first time that it is asked for.
+    pub(crate) fn claim(&self, shard: usize) -> Option<Part<'_>> {
+        assert!(shard < MAX_SHARDS);
+        if self.claimed.fetch_or(1 << shard, Relaxed) >> shard & 1 == 1 {
+            return None;
+        }
+        Some(match &self.partition {
+            Partition::Ranges(ranges) => {
+                let range = &ranges[shard];
+                // SAFETY: `ranges` checked that this lies inside the tensor and overlaps no other
+                // shard's, and the bit above gives it out only once.
+                Part::Dense(unsafe {
+                    slice::from_raw_parts_mut(self.start.add(range.start).as_ptr(), range.len())
+                })
+            }
+            Partition::Rows { routes, width } => Part::Rows(RowsOut {
+                routes: routes.of(shard).iter(),
+                start: self.start.cast(),
+                width: *width,
+                memory: PhantomData,
+            }),
+        })
+    }
+
+    pub(crate) fn into_tensor(self) -> Tensor {
+        self.tensor
+    }
+}
+
+/// One shard's part of an answer.
+#[derive(Debug)]
+pub enum Part<'a> {
+    /// The bytes of the shard's [range](super::Table::range) of a dense table.
+    Dense(&'a mut [u8]),
+    /// The rows that the shard holds.
+    Rows(RowsOut<'a>),
+}
+
+/// Yields each key that a shard must look up, with the place for its row.
+#[derive(Debug)]
+pub struct RowsOut<'a> {
+    routes: slice::Iter<'a, Route>,
+    start: NonNull<f32>,
+    width: usize,
+    memory: PhantomData<&'a mut [f32]>,
+}
+
+impl RowsOut<'_> {
+    /// The keys still to come.
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = u64> + '_ {
+        self.routes.clone().map(|route| route.key)
+    }
+}
+
+impl<'a> Iterator for RowsOut<'a> {
+    type Item = (u64, &'a mut [f32]);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let route = self.routes.next()?;
+        // SAFETY: `Routes` lists each position below its length once across all shards, and
+        // `Destination::rows` checked that the tensor has that many rows of `f32`.
+        let row = unsafe {
+            slice::from_raw_parts_mut(
+                self.start.add(route.position * self.width).as_ptr(),
+                self.width,
+            )
+        };
+        Some((route.key, row))
+    }
+}

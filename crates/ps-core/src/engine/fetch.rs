@@ -1,0 +1,76 @@
+//! A read that has passed validation, with the memory for its answer.
+
+use std::sync::Arc;
+
+use super::destination::Destination;
+use super::routes::Routes;
+use super::{Part, ShardSet, Table};
+use crate::limits::{MAX_KEYS, at_most};
+use crate::{Layout, Read, Result, Tensor, Version, Weights};
+
+/// A [`Read`] that has passed validation.
+#[derive(Debug)]
+pub struct Fetch {
+    pub(crate) table: Arc<Table>,
+    pub(crate) kept: bool,
+    pub(crate) shards: ShardSet,
+    /// Set by the sequencer when it gives the read its place in history.
+    pub(crate) version: Option<Version>,
+    destination: Destination,
+}
+
+impl Fetch {
+    /// The size of the answer, so that it can be refused before it is allocated.
+    pub(crate) fn bytes(table: &Table, read: &Read) -> u64 {
+        let records = read.keys.as_ref().map_or(1, |keys| keys.len() as u64);
+        let values = match &table.layout {
+            Layout::Dense { shape, .. } => shape.iter().product::<usize>() as u64,
+            Layout::Rows { width } => records.saturating_mul(*width as u64),
+        };
+        values.saturating_mul(table.dtype().size() as u64)
+    }
+
+    pub(crate) fn new(table: Arc<Table>, read: Read) -> Result<Self> {
+        let (shards, destination) = match (&table.layout, read.keys) {
+            (Layout::Dense { dtype, shape }, None) => {
+                let ranges = (0..table.shard_count).map(|shard| table.range(shard));
+                (
+                    table.shards(),
+                    Destination::ranges(Tensor::recycled(read.spare, *dtype, shape), ranges),
+                )
+            }
+            (&Layout::Rows { width }, Some(keys)) => {
+                at_most("keys in a read", keys.len(), MAX_KEYS)?;
+                let routes = Routes::new(&keys, table.shard_count);
+                let tensor = Tensor::recycled(read.spare, table.dtype(), &[keys.len(), width]);
+                (routes.shards(), Destination::rows(tensor, routes, width))
+            }
+            (Layout::Dense { .. }, Some(_)) => return Err(table.wrong_kind("read by keys")),
+            (Layout::Rows { .. }, None) => return Err(table.wrong_kind("read without keys")),
+        };
+        Ok(Self { table, kept: read.kept, shards, version: None, destination })
+    }
+
+    /// The table to read.
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// Whether to read the copy that [`Backend::keep`](super::Backend::keep) made.
+    pub fn is_kept(&self) -> bool {
+        self.kept
+    }
+
+    /// The part that `shard` must fill, unless it has none or has taken it already.
+    pub fn claim(&self, shard: usize) -> Option<Part<'_>> {
+        self.shards.contains(shard).then(|| self.destination.claim(shard)).flatten()
+    }
+
+    pub(crate) fn into_weights(self) -> Weights {
+        Weights {
+            version: self.version.expect("an admitted read has a version"),
+            diverged: self.table.diverged() > 0,
+            values: self.destination.into_tensor(),
+        }
+    }
+}

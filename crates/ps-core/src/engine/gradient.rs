@@ -1,0 +1,160 @@
+//! A gradient that has passed validation: the only kind that reaches a shard.
+
+use std::sync::Arc;
+
+use foldhash::fast::FixedState;
+use hashbrown::HashMap;
+use hashbrown::hash_map::Entry;
+
+use super::routes::Routes;
+use super::values::{Flaw, first_flaw, first_flaw_in};
+use super::{ShardSet, Table};
+use crate::limits::{MAX_KEYS, at_most};
+use crate::{Error, Float, Gradients, Layout, Result, Tensor, WorkerId};
+
+/// A gradient that fits its table, has no bad value, and names no row twice.
+#[derive(Debug)]
+pub struct Gradient {
+    pub(crate) table: Arc<Table>,
+    values: Tensor,
+    rows: Option<DistinctRows>,
+}
+
+impl Gradient {
+    pub(crate) fn new(
+        table: Arc<Table>,
+        gradients: Gradients,
+        worker: &WorkerId,
+        hasher: &FixedState,
+    ) -> Result<Self> {
+        let bad_value = |place: String, flaw: Flaw| Error::BadValue {
+            table: table.name.clone(),
+            worker: worker.clone(),
+            place,
+            value: flaw.value,
+        };
+        match (&table.layout, gradients) {
+            (Layout::Dense { shape, .. }, Gradients::Dense(values)) => {
+                check_form(&table, shape, &values)?;
+                if let Some(flaw) = first_flaw_in(&values) {
+                    return Err(bad_value(format!("index {}", flaw.index), flaw));
+                }
+                Ok(Self { table, values, rows: None })
+            }
+            (&Layout::Rows { width }, Gradients::Rows { keys, values }) => {
+                at_most("keys in an update", keys.len(), MAX_KEYS)?;
+                check_form(&table, &[keys.len(), width], &values)?;
+                let given = values.as_slice()?;
+                if let Some(flaw) = first_flaw(given) {
+                    return Err(bad_value(format!("key {}", keys[flaw.index / width]), flaw));
+                }
+                let rows = DistinctRows::new(&keys, given, &table, hasher);
+                if let Some(flaw) = first_flaw(&rows.sums) {
+                    let key = rows.repeated_keys[flaw.index / width];
+                    return Err(bad_value(format!("key {key}, once its rows are summed"), flaw));
+                }
+                Ok(Self { table, values, rows: Some(rows) })
+            }
+            (Layout::Dense { .. }, Gradients::Rows { .. }) => {
+                Err(table.wrong_kind("pushed by keys"))
+            }
+            (Layout::Rows { .. }, Gradients::Dense(_)) => {
+                Err(table.wrong_kind("pushed without keys"))
+            }
+        }
+    }
+
+    /// The values for `shard`'s [range](Table::range) of a dense table whose dtype is `T`.
+    pub fn dense<T: Float>(&self, shard: usize) -> &[T] {
+        &self.values.as_slice().expect("the table's dtype")[self.table.range(shard)]
+    }
+
+    /// The distinct keys of a row table that `shard` holds, each with its gradient.
+    pub fn rows(&self, shard: usize) -> impl ExactSizeIterator<Item = (u64, &[f32])> + Clone {
+        let rows = self.rows.as_ref().expect("a row table");
+        let given: &[f32] = self.values.as_slice().expect("rows are f32");
+        let width = self.table.record_len();
+        rows.routes.of(shard).iter().map(move |route| {
+            let (values, row) = match rows.sources[route.position] {
+                Source::Given(row) => (given, row),
+                Source::Sum(row) => (rows.sums.as_slice(), row),
+            };
+            (route.key, &values[row as usize * width..][..width])
+        })
+    }
+
+    pub(crate) fn shards(&self) -> ShardSet {
+        self.rows.as_ref().map_or_else(|| self.table.shards(), |rows| rows.routes.shards())
+    }
+}
+
+/// Fails unless `values` has the table's dtype, and is flat or shaped as `expected`.
+fn check_form(table: &Table, expected: &[usize], values: &Tensor) -> Result<()> {
+    let name = || table.name.clone();
+    let len = expected.iter().product();
+    if values.dtype() != table.dtype() {
+        Err(Error::WrongDType { table: name(), expected: table.dtype(), actual: values.dtype() })
+    } else if values.len() != len {
+        Err(Error::WrongLength { table: name(), expected: len, actual: values.len() })
+    } else if values.shape().len() > 1 && values.shape() != expected {
+        Err(Error::WrongShape {
+            table: name(),
+            expected: expected.into(),
+            actual: values.shape().into(),
+        })
+    } else {
+        Ok(())
+    }
+}
+
+/// One row for each distinct key. Only the rows of repeated keys are copied.
+#[derive(Debug)]
+struct DistinctRows {
+    routes: Routes,
+    /// Indexed by a route's position.
+    sources: Vec<Source>,
+    sums: Vec<f32>,
+    /// The key of each row of `sums`.
+    repeated_keys: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Source {
+    Given(u32),
+    Sum(u32),
+}
+
+impl DistinctRows {
+    fn new(keys: &[u64], given: &[f32], table: &Table, hasher: &FixedState) -> Self {
+        let width = table.record_len();
+        let mut positions = HashMap::with_capacity_and_hasher(keys.len(), hasher.clone());
+        let mut distinct = Vec::with_capacity(keys.len());
+        let mut sources = Vec::with_capacity(keys.len());
+        let (mut sums, mut repeated_keys) = (Vec::new(), Vec::new());
+
+        for ((number, &key), row) in (0..).zip(keys).zip(given.chunks_exact(width)) {
+            let source: &mut Source = match positions.entry(key) {
+                Entry::Occupied(position) => &mut sources[*position.get() as usize],
+                Entry::Vacant(position) => {
+                    position.insert(distinct.len() as u32);
+                    distinct.push(key);
+                    sources.push(Source::Given(number));
+                    continue;
+                }
+            };
+            let sum = match *source {
+                Source::Sum(sum) => sum as usize,
+                Source::Given(first) => {
+                    *source = Source::Sum(repeated_keys.len() as u32);
+                    sums.extend_from_slice(&given[first as usize * width..][..width]);
+                    repeated_keys.push(key);
+                    repeated_keys.len() - 1
+                }
+            };
+            for (total, value) in sums[sum * width..].iter_mut().zip(row) {
+                *total += value;
+            }
+        }
+        Self { routes: Routes::new(&distinct, table.shard_count), sources, sums, repeated_keys }
+    }
+}

@@ -1,0 +1,26 @@
+//! Bounds how many of those who have gone are remembered.
+
+use std::collections::VecDeque;
+
+#[derive(Debug)]
+pub(super) struct Former<K> {
+    oldest_first: VecDeque<K>,
+    limit: usize,
+}
+
+impl<K: PartialEq> Former<K> {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { oldest_first: VecDeque::new(), limit }
+    }
+
+    /// Adds one who has gone, and returns whoever must be forgotten to make room.
+    pub(super) fn add(&mut self, key: K) -> Option<K> {
+        self.oldest_first.push_back(key);
+        (self.oldest_first.len() > self.limit).then(|| self.oldest_first.pop_front()).flatten()
+    }
+
+    /// Removes one who has come back.
+    pub(super) fn remove(&mut self, key: &K) {
+        self.oldest_first.retain(|other| other != key);
+    }
+}

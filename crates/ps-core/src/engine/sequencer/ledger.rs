@@ -1,0 +1,170 @@
+//! Which tasks of the job are open, who holds which, and which are done.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crate::{Assignment, Error, JobSpec, Result, Task, WorkerId};
+
+/// Every task of the current stage is in exactly one place: not yet drawn, `ready`, `leased` or done.
+#[derive(Debug)]
+pub(super) struct Ledger {
+    pub(super) terms: String,
+    state: Arc<[u8]>,
+    /// In sync mode, the tasks that make a step. Only those of the open step are drawn.
+    step_width: Option<usize>,
+    stage: u64,
+    /// The stage's tasks, and so the index of its review.
+    tasks: u64,
+    drawn: u64,
+    done: u64,
+    ready: BTreeSet<u64>,
+    /// No set is empty.
+    leased: BTreeMap<WorkerId, BTreeSet<u64>>,
+    end: Option<Result<()>>,
+}
+
+impl Ledger {
+    pub(super) fn new(spec: JobSpec, step_width: Option<usize>) -> Self {
+        let mut ledger = Self {
+            terms: spec.terms,
+            state: spec.state,
+            step_width,
+            stage: 0,
+            tasks: spec.tasks,
+            drawn: 0,
+            done: 0,
+            ready: BTreeSet::new(),
+            leased: BTreeMap::new(),
+            end: None,
+        };
+        ledger.open_step();
+        ledger
+    }
+
+    pub(super) fn is_running(&self) -> bool {
+        self.end.is_none()
+    }
+
+    /// Leases the lowest open task to `worker`, or tells it that the job is over.
+    pub(super) fn grant(&mut self, worker: &WorkerId) -> Option<Result<Assignment>> {
+        if let Some(end) = self.end.clone() {
+            return Some(end.map(|()| Assignment::Finished { state: self.state.clone() }));
+        }
+        if self.step_width.is_none() {
+            self.draw(1);
+        }
+        let index = self.ready.pop_first()?;
+        self.leased.entry(worker.clone()).or_default().insert(index);
+        Some(Ok(self.assignment(index)))
+    }
+
+    /// A task that is leased to `worker` although it does not know it.
+    pub(super) fn lost_grant(&self, worker: &WorkerId, holding: &[Task]) -> Option<Assignment> {
+        let lost =
+            self.leased.get(worker)?.iter().find(|&&index| !holding.contains(&self.task(index)))?;
+        Some(self.assignment(*lost))
+    }
+
+    /// Fails unless `worker` holds `task`, and it is a review exactly if `review` says so.
+    pub(super) fn check_held(&self, worker: &WorkerId, task: Task, review: bool) -> Result<()> {
+        self.end.clone().transpose()?;
+        if self.holds(worker, task) && review == (task.index == self.tasks) {
+            return Ok(());
+        }
+        Err(Error::TaskNotHeld { worker: worker.clone(), task })
+    }
+
+    /// Marks a held task as done.
+    pub(super) fn complete(&mut self, worker: &WorkerId, task: Task) {
+        assert!(self.take_back(worker, task), "a task is applied only while it is held");
+        self.done += 1;
+    }
+
+    /// Opens `task` to others, if `worker` holds it.
+    pub(super) fn release(&mut self, worker: &WorkerId, task: Task) {
+        if self.take_back(worker, task) {
+            self.ready.insert(task.index);
+        }
+    }
+
+    pub(super) fn release_all(&mut self, worker: &WorkerId) {
+        self.ready.extend(self.leased.remove(worker).unwrap_or_default());
+    }
+
+    /// Opens what follows an applied step: the next step's tasks, or the review after the last.
+    pub(super) fn open_step(&mut self) {
+        if self.done == self.tasks {
+            self.ready.insert(self.tasks);
+        } else if let Some(width) = self.step_width {
+            self.draw(width);
+        }
+    }
+
+    /// Finishes the review, which is the only task out.
+    pub(super) fn next_stage(&mut self, state: Arc<[u8]>, tasks: Option<u64>) {
+        self.state = state;
+        let Some(tasks) = tasks else { return self.end(Ok(())) };
+        self.leased.clear();
+        (self.stage, self.tasks, self.drawn, self.done) = (self.stage + 1, tasks, 0, 0);
+        self.open_step();
+    }
+
+    pub(super) fn end(&mut self, end: Result<()>) {
+        self.ready.clear();
+        self.leased.clear();
+        self.end = Some(end);
+    }
+
+    /// How many open tasks nobody holds.
+    pub(super) fn unleased(&self) -> usize {
+        self.ready.len()
+    }
+
+    /// How many tasks have been opened and are not done.
+    pub(super) fn outstanding(&self) -> u64 {
+        self.drawn - self.done
+    }
+
+    pub(super) fn leases(&self) -> impl Iterator<Item = (&WorkerId, Task)> {
+        self.leased.iter().flat_map(move |(worker, held)| {
+            held.iter().map(move |&index| (worker, self.task(index)))
+        })
+    }
+
+    /// Draws new tasks until `count` are ready or none is left.
+    fn draw(&mut self, count: usize) {
+        while self.ready.len() < count && self.drawn < self.tasks {
+            self.ready.insert(self.drawn);
+            self.drawn += 1;
+        }
+    }
+
+    fn holds(&self, worker: &WorkerId, task: Task) -> bool {
+        task.stage == self.stage
+            && self.leased.get(worker).is_some_and(|held| held.contains(&task.index))
+    }
+
+    fn take_back(&mut self, worker: &WorkerId, task: Task) -> bool {
+        let Some(held) = self.leased.get_mut(worker).filter(|_| task.stage == self.stage) else {
+            return false;
+        };
+        let was_held = held.remove(&task.index);
+        if held.is_empty() {
+            self.leased.remove(worker);
+        }
+        was_held
+    }
+
+    fn task(&self, index: u64) -> Task {
+        Task { stage: self.stage, index }
+    }
+
+    fn assignment(&self, index: u64) -> Assignment {
+        let (task, state) = (self.task(index), self.state.clone());
+        if index == self.tasks {
+            Assignment::Review { task, state }
+        } else {
+            Assignment::Train { task, state }
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! Remembers how each client's recent pushes ended, so that a resent one is never applied twice.
+
+use std::collections::BTreeMap;
+
+use super::former::Former;
+use super::held::Slot;
+use crate::limits::{MAX_UNANSWERED_PUSHES, at_most};
+use crate::{Caller, ClientId, Error, PushId, Pushed, Result};
+
+#[derive(Clone, Debug)]
+pub(super) enum Outcome {
+    Held(Slot),
+    /// Without weights.
+    Applied(Pushed),
+    Refused(Error),
+}
+
+#[derive(Debug)]
+pub(super) struct Outcomes {
+    windows: BTreeMap<ClientId, Window>,
+    former: Former<ClientId>,
+}
+
+#[derive(Debug)]
+struct Window {
+    /// No push below this is ever applied.
+    floor: u64,
+    outcomes: BTreeMap<u64, Outcome>,
+}
+
+impl Outcomes {
+    pub(super) fn new(former_limit: usize) -> Self {
+        Self { windows: BTreeMap::new(), former: Former::new(former_limit) }
+    }
+
+    pub(super) fn knows(&self, client: ClientId) -> bool {
+        self.windows.contains_key(&client)
+    }
+
+    /// A client has joined. If it was forgotten, any push below `next_sequence` may have been applied.
+    pub(super) fn open(&mut self, client: ClientId, next_sequence: u64) {
+        self.former.remove(&client);
+        self.windows
+            .entry(client)
+            .or_insert(Window { floor: next_sequence, outcomes: BTreeMap::new() });
+    }
+
+    /// A client is no longer a member. Its window lasts until too many others have gone after it.
+    pub(super) fn retire(&mut self, client: ClientId) {
+        if let Some(forgotten) = self.former.add(client) {
+            self.windows.remove(&forgotten);
+        }
+    }
+
+    /// What became of this push, or `None` if it is new. Fails if it cannot be known or remembered.
+    pub(super) fn look_up(
+        &mut self,
+        caller: &Caller,
+        id: Option<PushId>,
+    ) -> Result<Option<Outcome>> {
+        let (Some(window), Some(id)) = (self.window(caller), id) else { return Ok(None) };
+        window.floor = window.floor.max(id.answered_below);
+        while let Some(oldest) =
+            window.outcomes.first_entry().filter(|oldest| *oldest.key() < window.floor)
+        {
+            oldest.remove();
+        }
+        let Some(offset) = id.sequence.checked_sub(window.floor) else {
+            return Err(Error::unknown(
+                "the push is older than any that the server remembers, and was not applied again",
+            ));
+        };
+        at_most("unanswered pushes", offset.saturating_add(1), MAX_UNANSWERED_PUSHES as u64)?;
+        Ok(window.outcomes.get(&id.sequence).cloned())
+    }
+
+    pub(super) fn record(
+        &mut self,
+        caller: &Caller,
+        id: Option<PushId>,
+        outcome: impl FnOnce() -> Outcome,
+    ) {
+        if let (Some(window), Some(id)) = (self.window(caller), id) {
+            window.outcomes.insert(id.sequence, outcome());
+        }
+    }
+
+    fn window(&mut self, caller: &Caller) -> Option<&mut Window> {
+        self.windows.get_mut(&caller.client?)
+    }
+}

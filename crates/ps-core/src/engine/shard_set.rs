@@ -1,0 +1,38 @@
+//! The shards that a piece of work involves.
+
+use std::ops::BitOr;
+
+use crate::limits::MAX_SHARDS;
+
+/// A set of shard numbers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ShardSet(u64);
+
+const _: () = assert!(MAX_SHARDS <= u64::BITS as usize);
+
+impl ShardSet {
+    /// Whether `shard` is in the set.
+    pub fn contains(self, shard: usize) -> bool {
+        self.0 >> shard & 1 == 1
+    }
+
+    /// The shards, in rising order.
+    pub fn iter(self) -> impl Iterator<Item = usize> {
+        (0..(u64::BITS - self.0.leading_zeros()) as usize)
+            .filter(move |&shard| self.contains(shard))
+    }
+}
+
+impl BitOr for ShardSet {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl FromIterator<usize> for ShardSet {
+    fn from_iter<I: IntoIterator<Item = usize>>(shards: I) -> Self {
+        Self(shards.into_iter().fold(0, |bits, shard| bits | 1 << shard))
+    }
+}

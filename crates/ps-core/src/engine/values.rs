@@ -1,0 +1,62 @@
+//! Finds values that would poison a table: NaN, infinity, or any whose square overflows.
+
+use fearless_simd::{Level, dispatch, prelude::*};
+
+use crate::{DType, Float, Tensor};
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Flaw {
+    pub(crate) index: usize,
+    pub(crate) value: f64,
+}
+
+pub(crate) fn first_flaw_in(values: &Tensor) -> Option<Flaw> {
+    match values.dtype() {
+        DType::F32 => first_flaw::<f32>(bytemuck::cast_slice(values.as_bytes())),
+        DType::F64 => first_flaw::<f64>(bytemuck::cast_slice(values.as_bytes())),
+    }
+}
+
+pub(crate) fn first_flaw<T: Float>(values: &[T]) -> Option<Flaw> {
+    let sound = dispatch!(Level::new(), simd => sound_prefix(simd, values));
+    let index =
+        sound + values[sound..].iter().position(|&value| !(value * value).to_f64().is_finite())?;
+    Some(Flaw { index, value: values[index].to_f64() })
+}
+
+/// How many leading values are known to be sound: the whole vectors before the first flawed block.
+#[inline(always)]
+fn sound_prefix<S: Simd, T: Float>(simd: S, values: &[T]) -> usize {
+    const BLOCK: usize = 1024;
+    let lanes = T::Native::<S>::LEN;
+    let mut sound = 0;
+    for block in values[..values.len() - values.len() % lanes].chunks(BLOCK) {
+        let mut finite = T::Native::<S>::splat(simd, T::default()).is_finite();
+        for vector in block.chunks_exact(lanes) {
+            let vector = T::Native::<S>::from_slice(simd, vector);
+            finite &= (vector * vector).is_finite();
+        }
+        if !finite.all_true() {
+            break;
+        }
+        sound += block.len();
+    }
+    sound
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flaw_is_found_at_any_index() {
+        for bad in [f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 2e19, -2e19] {
+            for index in [0, 7, 8, 1023, 1024, 2047, 2050] {
+                let mut values = vec![1.8e19_f32; 2051];
+                assert!(first_flaw(&values).is_none());
+                values[index] = bad;
+                assert_eq!(first_flaw(&values).unwrap().index, index);
+            }
+        }
+    }
+}

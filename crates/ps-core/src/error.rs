@@ -1,0 +1,144 @@
+//! Why a request failed.
+
+use std::time::Duration;
+
+use crate::waiting::Seconds;
+use crate::{DType, Layout, Step, TableName, Task, Version, WaitingFor, WorkerId};
+
+/// The result of anything that can be refused.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a request failed.
+///
+/// A request that fails has changed nothing, unless the error is [`Error::Unknown`] or the server
+/// has [stopped](Error::Stopped).
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each variant's message shows what its fields mean")]
+pub enum Error {
+    /// An argument makes no sense, whatever the server holds.
+    #[error("{reason}")]
+    Invalid { reason: String },
+
+    /// One of the [`limits`](crate::limits) was passed.
+    #[error("too many {what}: {actual}, where the limit is {limit}")]
+    LimitExceeded { what: &'static str, actual: u64, limit: u64 },
+
+    /// No table has this name.
+    #[error("table {table:?} does not exist; create it first")]
+    UnknownTable { table: TableName },
+
+    /// A table of this name exists in another form.
+    #[error("table {table:?} exists as {existing}, so it cannot be created as {requested}")]
+    TableConflict { table: TableName, existing: String, requested: String },
+
+    /// A table was used as a kind that it is not.
+    #[error("table {table:?} holds {layout}, so it cannot be {attempt}")]
+    WrongKind { table: TableName, layout: Layout, attempt: &'static str },
+
+    /// There are too many or too few values.
+    #[error("table {table:?}: expected {expected} values, got {actual}; nothing was applied")]
+    WrongLength { table: TableName, expected: usize, actual: usize },
+
+    /// The right number of values has another shape, such as the transpose.
+    #[error("table {table:?}: expected shape {expected:?}, got {actual:?}; nothing was applied")]
+    WrongShape { table: TableName, expected: Vec<usize>, actual: Vec<usize> },
+
+    /// The values are of another type.
+    #[error("table {table:?}: expected {expected} values, got {actual}; nothing was applied")]
+    WrongDType { table: TableName, expected: DType, actual: DType },
+
+    /// A value is NaN, infinite, or so large that its square is.
+    #[error(
+        "table {table:?}: worker {worker:?} sent {value:e} at {place}, but a value and its square \
+         must be finite; nothing was applied"
+    )]
+    BadValue { table: TableName, worker: WorkerId, place: String, value: f64 },
+
+    /// An update names a version that its table has not reached.
+    #[error(
+        "table {table:?}: worker {worker:?} named version {version}, but the table is at {current}; \
+         nothing was applied"
+    )]
+    FutureVersion { table: TableName, worker: WorkerId, version: Version, current: u64 },
+
+    /// An update names a version from another server, or from another run of this one.
+    #[error(
+        "table {table:?}: worker {worker:?} named a version of another run of the server; pull again"
+    )]
+    ForeignVersion { table: TableName, worker: WorkerId },
+
+    /// A read asks for kept weights before any were kept.
+    #[error("table {table:?} has no kept copy yet")]
+    NothingKept { table: TableName },
+
+    /// The caller has not joined, or has left.
+    #[error("worker {worker:?} is not a member of the server; join first")]
+    NotMember { worker: WorkerId },
+
+    /// Another client has joined under the caller's name.
+    #[error("another client has joined as worker {worker:?}; give each worker its own name")]
+    Replaced { worker: WorkerId },
+
+    /// A sync push is for a step that is not open, or from the weights of one.
+    #[error(
+        "worker {worker:?} pushed a gradient that does not belong to step {open}, which is open; \
+         nothing was applied, so pull again"
+    )]
+    WrongStep { worker: WorkerId, open: Step },
+
+    /// A sync push is for a slot that an earlier push has filled.
+    #[error("worker {worker:?} has already pushed for step {step}; nothing more was applied")]
+    SlotFilled { worker: WorkerId, step: Step },
+
+    /// There is no job to take tasks from.
+    #[error("no job has been started on this server")]
+    NoJob,
+
+    /// Another job is running.
+    #[error("the server is running another job ({running}), not this one ({requested})")]
+    JobConflict { running: String, requested: String },
+
+    /// A worker stopped the job.
+    #[error("worker {worker:?} stopped the job: {cause}")]
+    JobStopped { worker: WorkerId, cause: String },
+
+    /// The task is done, or is not leased to the caller.
+    #[error("worker {worker:?} does not hold {task}; nothing was applied")]
+    TaskNotHeld { worker: WorkerId, task: Task },
+
+    /// A held request reached its deadline, and was withdrawn.
+    #[error("step {} waited {} for {waiting_for}", waiting_for.step, Seconds(*waited))]
+    TimedOut { waited: Duration, waiting_for: Box<WaitingFor> },
+
+    /// The server's queues stayed full until the deadline.
+    #[error("the server had no room for the request within {}; it was not admitted", Seconds(*waited))]
+    Busy { waited: Duration },
+
+    /// The server has shut down or failed.
+    #[error("the server has stopped: {cause}")]
+    Stopped { cause: String },
+
+    /// The request may or may not have taken effect.
+    #[error("the outcome of the request is unknown: {reason}")]
+    Unknown { reason: String },
+}
+
+impl Error {
+    /// An [`Error::Invalid`].
+    pub fn invalid(reason: impl Into<String>) -> Self {
+        Self::Invalid { reason: reason.into() }
+    }
+
+    /// An [`Error::Unknown`].
+    pub fn unknown(reason: impl Into<String>) -> Self {
+        Self::Unknown { reason: reason.into() }
+    }
+}
+
+/// The text of a caught panic, for turning it into an error.
+#[doc(hidden)]
+pub fn panic_message(panic: &(dyn std::any::Any + Send)) -> &str {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    owned.or(panic.downcast_ref().copied()).unwrap_or("no message")
+}

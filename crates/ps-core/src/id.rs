@@ -1,0 +1,85 @@
+//! The names of workers, tables, clients and pushes.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::sync::Arc;
+
+macro_rules! name {
+    ($(#[$attribute:meta])* $name:ident) => {
+        $(#[$attribute])*
+        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(Arc<str>);
+
+        impl $name {
+            /// The name as text.
+            pub fn as_str(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl From<&str> for $name {
+            fn from(name: &str) -> Self {
+                Self(name.into())
+            }
+        }
+
+        impl From<String> for $name {
+            fn from(name: String) -> Self {
+                Self(name.into())
+            }
+        }
+
+        impl From<usize> for $name {
+            fn from(number: usize) -> Self {
+                number.to_string().into()
+            }
+        }
+
+        impl From<&$name> for $name {
+            fn from(name: &$name) -> Self {
+                name.clone()
+            }
+        }
+
+        impl Borrow<str> for $name {
+            fn borrow(&self) -> &str {
+                &self.0
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+    };
+}
+
+name! {
+    /// A worker's name, made from text or a number. Cheap to clone.
+    WorkerId
+}
+
+name! {
+    /// A table's name, made from text or a number. Cheap to clone.
+    TableName
+}
+
+/// A random number that a client draws once, and keeps through reconnects and rejoins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ClientId(pub u64);
+
+/// What makes a push safe to send twice: its number among the pushes of its [`ClientId`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct PushId {
+    /// Counts up from 0. A resent push keeps its number.
+    pub sequence: u64,
+    /// The client knows the outcome of every push below this number, so the server may forget them.
+    pub answered_below: u64,
+}

@@ -1,0 +1,152 @@
+//! Runs an optimizer's rule over a slice in one vectorised pass.
+
+use std::array;
+
+use fearless_simd::{dispatch, prelude::*};
+
+use crate::optimizer::{AnyRule, Rule};
+use crate::{Float, Optimizer, Result, SimdLevel};
+
+/// One optimizer step with its coefficients worked out, ready for any number of slices.
+///
+/// Each element's result depends on that element alone, so it is the same however a table is cut
+/// into slices.
+#[derive(Clone, Copy, Debug)]
+pub struct Kernel<T> {
+    rule: AnyRule<T>,
+    scale: T,
+    level: SimdLevel,
+}
+
+impl<T: Float> Kernel<T> {
+    /// Step number `step` of `optimizer`, counted from 1, on the widest instructions available.
+    pub fn new(optimizer: &Optimizer, step: u64) -> Result<Self> {
+        optimizer.check()?;
+        if step == 0 {
+            return Err(crate::Error::invalid("optimizer steps are counted from 1"));
+        }
+        Ok(Self { rule: optimizer.rule(step), scale: T::from_f64(1.0), level: SimdLevel::best() })
+    }
+
+    /// Multiplies each gradient by `scale` on its way in.
+    #[must_use]
+    pub fn scale(self, scale: f64) -> Self {
+        Self { scale: T::from_f64(scale), ..self }
+    }
+
+    /// Runs on `level` instead.
+    #[must_use]
+    pub fn level(self, level: SimdLevel) -> Self {
+        Self { level, ..self }
+    }
+
+    /// Steps `weights` and `state`, which [`Optimizer::initial_state`] made for this slice.
+    ///
+    /// An element whose weight or state would not be finite keeps its old ones. Returns how many
+    /// did.
+    ///
+    /// # Panics
+    ///
+    /// If the lengths do not belong together.
+    pub fn apply(&self, weights: &mut [T], state: &mut [T], gradient: &[T]) -> u64 {
+        assert_eq!(weights.len(), gradient.len(), "one gradient for each weight");
+        let pass = Pass { weights, state, gradient, scale: self.scale, level: self.level };
+        self.rule.run(pass)
+    }
+}
+
+/// The slices of one call of [`Kernel::apply`].
+pub(crate) struct Pass<'a, T> {
+    weights: &'a mut [T],
+    state: &'a mut [T],
+    gradient: &'a [T],
+    scale: T,
+    level: SimdLevel,
+}
+
+impl<T: Float> Pass<'_, T> {
+    /// Applies a rule that keeps `N` values of state for each weight, stored as `N` planes.
+    pub(crate) fn run<const N: usize>(self, rule: impl Rule<T, N>) -> u64 {
+        dispatch!(self.level.0, simd => self.run_on(simd, rule))
+    }
+
+    #[inline(always)]
+    fn run_on<S: Simd, const N: usize>(self, simd: S, rule: impl Rule<T, N>) -> u64 {
+        let Self { weights, state, gradient, scale, .. } = self;
+        let (len, lanes) = (weights.len(), T::Native::<S>::LEN);
+        assert_eq!(state.len(), N * len, "the state belongs to another optimizer or slice");
+        if len == 0 {
+            return 0;
+        }
+        let mut planes = state.chunks_exact_mut(len);
+        let mut planes: [&mut [T]; N] = array::from_fn(|_| planes.next().expect("checked above"));
+
+        let mut diverged = 0;
+        let whole = len - len % lanes;
+        for start in (0..whole).step_by(lanes) {
+            let at = start..start + lanes;
+            let weight = T::Native::<S>::from_slice(simd, &weights[at.clone()]);
+            let slope = T::Native::<S>::from_slice(simd, &gradient[at.clone()]) * scale;
+            let mut state = [weight; N];
+            for (state, plane) in state.iter_mut().zip(&planes) {
+                *state = T::Native::<S>::from_slice(simd, &plane[at.clone()]);
+            }
+            let (weight, state, kept) = guarded_step(&rule, weight, slope, state);
+            weight.store_slice(&mut weights[at.clone()]);
+            for (state, plane) in state.iter().zip(&mut planes) {
+                state.store_slice(&mut plane[at.clone()]);
+            }
+            diverged += u64::from(kept.count_ones());
+        }
+
+        // The remainder takes the same instructions on a padded vector, and so gets the same bits.
+        if whole < len {
+            let rest = len - whole;
+            let weight = padded::<S, T>(simd, &weights[whole..]);
+            let slope = padded::<S, T>(simd, &gradient[whole..]) * scale;
+            let mut state = [weight; N];
+            for (state, plane) in state.iter_mut().zip(&planes) {
+                *state = padded::<S, T>(simd, &plane[whole..]);
+            }
+            let (weight, state, kept) = guarded_step(&rule, weight, slope, state);
+            weights[whole..].copy_from_slice(&weight.as_slice()[..rest]);
+            for (state, plane) in state.iter().zip(&mut planes) {
+                plane[whole..].copy_from_slice(&state.as_slice()[..rest]);
+            }
+            diverged += u64::from((kept & ((1 << rest) - 1)).count_ones());
+        }
+        diverged
+    }
+}
+
+/// Steps one vector. Also returns a bit for each lane that kept its old values to stay finite.
+#[inline(always)]
+fn guarded_step<S: Simd, T: Float, const N: usize>(
+    rule: &impl Rule<T, N>,
+    old_weight: T::Native<S>,
+    gradient: T::Native<S>,
+    old_state: [T::Native<S>; N],
+) -> (T::Native<S>, [T::Native<S>; N], u64) {
+    let (weight, mut state) = rule.step::<S>(old_weight, gradient, old_state);
+    let zero = T::Native::<S>::splat(weight.token(), T::default());
+    let mut finite = weight.is_finite();
+    for value in &mut state {
+        finite &= value.is_finite();
+        // A decaying moment would otherwise stay denormal for ever, which is slow on many CPUs.
+        *value = value.is_subnormal().select(zero, *value);
+    }
+    if finite.all_true() {
+        return (weight, state, 0);
+    }
+    for (value, old) in state.iter_mut().zip(old_state) {
+        *value = finite.select(*value, old);
+    }
+    (finite.select(weight, old_weight), state, (!finite).to_bitmask())
+}
+
+#[inline(always)]
+fn padded<S: Simd, T: Float>(simd: S, values: &[T]) -> T::Native<S> {
+    let mut vector = T::Native::<S>::splat(simd, T::default());
+    vector.as_mut_slice()[..values.len()].copy_from_slice(values);
+    vector
+}

@@ -1,0 +1,61 @@
+//! The pure heart of paramserve: the protocol, the optimizers and the server's state machine.
+//!
+//! This crate starts no thread and reads no clock, file or socket. Time and seeds are arguments,
+//! and kernels work on slices that the caller spreads over its own threads.
+//!
+//! - Clients speak [`Request`] and [`Response`] through a [`Connection`].
+//! - A [`Kernel`] applies one [`Optimizer`] step in a single vectorised pass.
+//! - [`engine`] holds the parts from which a server or a backend is built.
+//!
+//! ```
+//! use ps_core::{Adam, Kernel, Optimizer};
+//!
+//! let adam = Optimizer::from(Adam::new(0.1));
+//! let mut weights = vec![1.0_f32, 2.0, 3.0];
+//! let mut state = adam.initial_state(weights.len());
+//!
+//! Kernel::new(&adam, 1)?.apply(&mut weights, &mut state, &[0.5, -0.5, 0.0]);
+//! assert!((weights[0] - 0.9).abs() < 1e-6);
+//! # Ok::<(), ps_core::Error>(())
+//! ```
+
+#[macro_use]
+mod options;
+
+mod connection;
+mod consistency;
+pub mod engine;
+mod error;
+mod id;
+mod job;
+mod kernel;
+pub mod limits;
+mod optimizer;
+mod request;
+mod response;
+pub mod seed;
+mod simd;
+mod stats;
+mod table;
+mod tensor;
+mod update;
+mod version;
+mod waiting;
+
+pub use connection::{Call, Caller, Connection, Reply};
+pub use consistency::Consistency;
+pub use error::{Error, Result, panic_message};
+pub use id::{ClientId, PushId, TableName, WorkerId};
+pub use job::{Assignment, JobSpec, Lease, Task, Verdict};
+pub use kernel::Kernel;
+pub use limits::Limits;
+pub use optimizer::{Adagrad, Adam, Optimizer, Sgd};
+pub use request::{Pull, Push, Read, Request};
+pub use response::{Joined, Pulled, Pushed, Response, Weights};
+pub use simd::SimdLevel;
+pub use stats::{ParameterServerStats, Presence, StalenessHistogram, TableStats, WorkerStats};
+pub use table::{Layout, RowInit, TableSpec};
+pub use tensor::{DType, Element, Float, Tensor};
+pub use update::{GradientUpdate, Gradients};
+pub use version::{Epoch, Step, Version};
+pub use waiting::{Absentee, WaitingFor};

@@ -1,0 +1,77 @@
+//! The bounds on every queue, wait and input. Going past one is [`Error::LimitExceeded`].
+
+use std::time::Duration;
+
+use crate::{Error, Result};
+
+/// The most bytes in the name of a worker or a table.
+pub const MAX_NAME_BYTES: usize = 256;
+/// The most shards of one server.
+pub const MAX_SHARDS: usize = 64;
+/// The most values in one row.
+pub const MAX_ROW_WIDTH: usize = 1 << 16;
+/// The most keys that one read or one update names.
+pub const MAX_KEYS: usize = 1 << 30;
+/// The most bytes in a job's terms, in its state, or in the cause of its stop.
+pub const MAX_JOB_BYTES: usize = 1 << 20;
+/// The most unanswered pushes of one client.
+pub const MAX_UNANSWERED_PUSHES: usize = 4096;
+/// The longest timeout of a call.
+pub const MAX_TIMEOUT: Duration = Duration::from_hours(7 * 24);
+
+options! {
+    /// The limits that a server's owner may choose.
+    pub struct Limits {
+        /// The most bytes that one request sends and receives.
+        request_bytes: u64 = 8 << 30,
+        /// The bytes of requests in progress, beyond which callers wait. A larger request runs alone.
+        queue_bytes: u64 = 256 << 20,
+        /// The requests in progress, beyond which callers wait.
+        queue_requests: usize = 1024,
+        /// The most pulls and pushes held for other workers at one time.
+        held_requests: usize = 4096,
+        /// The most workers joined at one time.
+        workers: usize = 1024,
+        /// How many workers that have gone keep their statistics and the outcomes of their pushes.
+        former_workers: usize = 4096,
+        /// The most tables.
+        tables: usize = 65_536,
+    }
+}
+
+impl Limits {
+    /// Refuses limits under which no server could work, or whose queues could not be allocated.
+    pub fn check(&self) -> Result<()> {
+        const MAX_COUNT: usize = 1 << 20;
+        let counts = [
+            ("queue_requests", self.queue_requests),
+            ("held_requests", self.held_requests),
+            ("workers", self.workers),
+            ("tables", self.tables),
+        ];
+        for (name, count) in counts {
+            if !(1..=MAX_COUNT).contains(&count) {
+                return Err(Error::invalid(format!(
+                    "the limit {name} must be 1 to {MAX_COUNT}, got {count}"
+                )));
+            }
+        }
+        if self.request_bytes == 0 || self.queue_bytes == 0 {
+            return Err(Error::invalid("the limits request_bytes and queue_bytes must be above 0"));
+        }
+        Ok(())
+    }
+}
+
+/// Fails if there are more of `what` than `limit`.
+pub(crate) fn at_most<N: TryInto<u64>>(what: &'static str, actual: N, limit: N) -> Result<()> {
+    let [actual, limit] = [actual, limit].map(|count| count.try_into().unwrap_or(u64::MAX));
+    if actual <= limit { Ok(()) } else { Err(Error::LimitExceeded { what, actual, limit }) }
+}
+
+pub(crate) fn check_name(name: &str) -> Result<()> {
+    if name.is_empty() {
+        return Err(Error::invalid("the name of a worker or a table cannot be empty"));
+    }
+    at_most("bytes in a name", name.len(), MAX_NAME_BYTES)
+}

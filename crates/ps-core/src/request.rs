@@ -1,0 +1,143 @@
+//! Everything that a client can ask of a server.
+
+use std::sync::Arc;
+
+use crate::{
+    GradientUpdate, JobSpec, Lease, PushId, Step, TableName, TableSpec, Task, Tensor, Verdict,
+};
+
+/// Everything that a client can ask of a server. Each is safe to send twice.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Request {
+    /// Becomes a member, taking the place of any other client of the same name.
+    Join {
+        /// The number of the client's next new push. If the server has forgotten the client, it
+        /// applies no push below this.
+        next_sequence: u64,
+    },
+    /// Stops being a member. Held requests are withdrawn, and tasks are handed out again.
+    Leave,
+    /// Creates a table, or attaches to it.
+    CreateTable(TableSpec),
+    /// Reads weights.
+    Pull(Pull),
+    /// Applies gradients.
+    Push(Push),
+    /// Starts a job, or attaches to it.
+    StartJob(JobSpec),
+    /// Asks for a task of the job.
+    Lease(Lease),
+    /// Finishes a stage's review.
+    Review(Verdict),
+    /// Ends the job for every worker, and discards its open step.
+    StopJob {
+        /// What the other workers are told.
+        cause: String,
+    },
+    /// Asks for statistics.
+    Stats,
+}
+
+/// Reads of any number of tables, all from one moment in the server's history.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Pull {
+    /// What to read.
+    pub reads: Vec<Read>,
+    /// The step that the weights are for, if it is later than the worker's clock. In sync mode the
+    /// pull is held until that step opens.
+    pub step: Option<Step>,
+}
+
+impl Pull {
+    /// A pull for the worker's current step.
+    pub fn new(reads: impl IntoIterator<Item = Read>) -> Self {
+        Self { reads: reads.into_iter().collect(), step: None }
+    }
+
+    /// Fetches ahead, for a later step.
+    #[must_use]
+    pub fn for_step(self, step: Step) -> Self {
+        Self { step: Some(step), ..self }
+    }
+}
+
+/// One table's part of a pull.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Read {
+    /// The table.
+    pub table: TableName,
+    /// For a row table, the rows in the order wanted. Keys may repeat.
+    pub keys: Option<Arc<[u64]>>,
+    /// Whether to read the copy that a [`Verdict`] kept.
+    pub kept: bool,
+    /// Memory for the answer.
+    pub spare: Option<Tensor>,
+}
+
+impl Read {
+    /// The whole of a dense table.
+    pub fn dense(table: impl Into<TableName>) -> Self {
+        Self { table: table.into(), keys: None, kept: false, spare: None }
+    }
+
+    /// Rows of a row table. One that was never pushed reads as its first value, and is not stored.
+    pub fn rows(table: impl Into<TableName>, keys: impl Into<Arc<[u64]>>) -> Self {
+        Self { keys: Some(keys.into()), ..Self::dense(table) }
+    }
+
+    /// Reads the copy that a [`Verdict`] last kept instead.
+    #[must_use]
+    pub fn kept(self) -> Self {
+        Self { kept: true, ..self }
+    }
+
+    /// Has the answer written into the memory of `spare`, unless a clone of it is alive.
+    #[must_use]
+    pub fn reusing(self, spare: Tensor) -> Self {
+        Self { spare: Some(spare), ..self }
+    }
+}
+
+/// Updates of any number of tables, applied whole and once, or not at all.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Push {
+    /// A member's number for this push. A guest has none, and must not resend.
+    pub id: Option<PushId>,
+    /// The step that it is for, which each update names too.
+    pub step: Step,
+    /// At most one update for each table.
+    pub updates: Vec<GradientUpdate>,
+    /// The leased task that applying it marks as done.
+    pub task: Option<Task>,
+    /// What to read once it is applied. Dense weights are copied out in the pass that steps them.
+    pub then_pull: Vec<Read>,
+}
+
+impl Push {
+    /// A push for `step`. With no updates it only lets a sync step close.
+    pub fn new(step: Step, updates: impl IntoIterator<Item = GradientUpdate>) -> Self {
+        Self {
+            id: None,
+            step,
+            updates: updates.into_iter().collect(),
+            task: None,
+            then_pull: Vec::new(),
+        }
+    }
+
+    /// Names the task that this push completes.
+    #[must_use]
+    pub fn for_task(self, task: Task) -> Self {
+        Self { task: Some(task), ..self }
+    }
+
+    /// Has the answer bring fresh weights.
+    #[must_use]
+    pub fn then_pull(self, reads: impl IntoIterator<Item = Read>) -> Self {
+        Self { then_pull: reads.into_iter().collect(), ..self }
+    }
+}

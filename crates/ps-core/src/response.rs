@@ -1,0 +1,67 @@
+//! Everything that a server can answer.
+
+use crate::{Assignment, Consistency, ParameterServerStats, Step, Tensor, Version};
+
+/// The answer to a [`Request`](crate::Request) that succeeded.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Response {
+    /// To a request with nothing to report.
+    Done,
+    /// To `Join`.
+    Joined(Joined),
+    /// To `CreateTable`: the table's current version.
+    Version(Version),
+    /// To `Pull`.
+    Pulled(Pulled),
+    /// To `Push`.
+    Pushed(Pushed),
+    /// To `Lease`.
+    Assigned(Assignment),
+    /// To `Stats`.
+    Stats(Box<ParameterServerStats>),
+}
+
+/// What a new member needs to know.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Joined {
+    /// The member's clock: the step of its next push.
+    pub step: Step,
+    /// The server's mode.
+    pub consistency: Consistency,
+}
+
+/// The answer to a pull.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Pulled {
+    /// The step that the weights are for.
+    pub step: Step,
+    /// One entry for each read, in order.
+    pub weights: Vec<Weights>,
+}
+
+/// The answer to a push that was applied.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Pushed {
+    /// The worker's clock: the step of its next push.
+    pub next_step: Step,
+    /// For each update, in order, the version of its table that first holds it.
+    pub versions: Vec<Version>,
+    /// One entry for each read of [`Push::then_pull`](crate::Push::then_pull), in order.
+    pub weights: Vec<Weights>,
+}
+
+/// Values of one table, with the version that they belong to.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Weights {
+    /// A dense table in its shape, or rows as `[keys, width]`.
+    pub values: Tensor,
+    /// The version to name when pushing a gradient computed from them.
+    pub version: Version,
+    /// Whether a step has ever left some of the table's weights unchanged to keep them finite.
+    pub diverged: bool,
+}

@@ -1,0 +1,146 @@
+//! What a server reports about itself.
+
+use std::time::{Duration, SystemTime};
+
+use crate::{Consistency, Layout, Step, TableName, Version, WorkerId};
+
+/// A snapshot of a server.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ParameterServerStats {
+    /// The global step: how many steps have been applied.
+    pub version: u64,
+    /// The pushes applied.
+    pub gradients_applied: u64,
+    /// The pushes refused.
+    pub gradients_refused: u64,
+    /// The pulls served, including those that came with a push.
+    pub weights_pulled: u64,
+    /// The mean of [`staleness`](Self::staleness).
+    pub avg_staleness: f64,
+    /// How stale the applied pushes were.
+    pub staleness: StalenessHistogram,
+    /// The server's mode.
+    pub consistency: Consistency,
+    /// The tables, in the order of their creation.
+    pub tables: Vec<TableStats>,
+    /// The workers, by name.
+    pub workers: Vec<WorkerStats>,
+}
+
+/// A snapshot of one table.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TableStats {
+    /// Its name.
+    pub name: TableName,
+    /// The form of its values.
+    pub layout: Layout,
+    /// The name of its optimizer.
+    pub optimizer: &'static str,
+    /// Its version.
+    pub version: Version,
+    /// The rows stored; 0 for a dense table.
+    pub rows: u64,
+    /// How many times a weight was left unchanged because its result would not have been finite.
+    pub diverged: u64,
+}
+
+/// A snapshot of one worker.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct WorkerStats {
+    /// Its name.
+    pub worker: WorkerId,
+    /// Whether it is a member.
+    pub presence: Presence,
+    /// The step of its next push.
+    pub clock: Step,
+    /// Its pushes that were applied.
+    pub pushes: u64,
+    /// How long ago the server last heard from it.
+    pub last_heard: Duration,
+    /// The timestamp of its latest applied update, by its own clock.
+    pub last_timestamp: Option<SystemTime>,
+}
+
+/// Whether a worker is a member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Presence {
+    /// It has joined, and others may wait for it.
+    Member,
+    /// It has left.
+    Left,
+    /// It pushes without having joined.
+    Guest,
+}
+
+/// Counts pushes by their staleness: the most versions by which any of their tables had moved on.
+///
+/// Values below 16 are counted exactly, and larger ones by powers of two.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct StalenessHistogram {
+    counts: Vec<u64>,
+    sum: u128,
+    max: u64,
+}
+
+impl StalenessHistogram {
+    const EXACT_BITS: u32 = 4;
+    const EXACT: u64 = 1 << Self::EXACT_BITS;
+
+    pub(crate) fn record(&mut self, staleness: u64) {
+        let bucket = if staleness < Self::EXACT {
+            staleness
+        } else {
+            Self::EXACT + u64::from(staleness.ilog2() - Self::EXACT_BITS)
+        } as usize;
+        self.counts.resize(self.counts.len().max(bucket + 1), 0);
+        self.counts[bucket] += 1;
+        self.sum += u128::from(staleness);
+        self.max = self.max.max(staleness);
+    }
+
+    /// The lowest staleness of each bucket that is not empty, and its number of pushes.
+    pub fn buckets(&self) -> impl Iterator<Item = (u64, u64)> + '_ {
+        let lowest = |bucket: u64| {
+            bucket.checked_sub(Self::EXACT).map_or(bucket, |doublings| Self::EXACT << doublings)
+        };
+        (0..)
+            .zip(&self.counts)
+            .filter(|(_, count)| **count > 0)
+            .map(move |(bucket, count)| (lowest(bucket), *count))
+    }
+
+    /// The number of pushes.
+    pub fn count(&self) -> u64 {
+        self.counts.iter().sum()
+    }
+
+    /// The exact mean, or 0 before the first push.
+    pub fn mean(&self) -> f64 {
+        self.sum as f64 / self.count().max(1) as f64
+    }
+
+    /// The largest staleness.
+    pub fn max(&self) -> u64 {
+        self.max
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_values_are_exact_and_large_ones_share_buckets() {
+        let mut histogram = StalenessHistogram::default();
+        for staleness in [0, 0, 15, 16, 31, 32, 1000] {
+            histogram.record(staleness);
+        }
+        let buckets: Vec<_> = histogram.buckets().collect();
+        assert_eq!(buckets, [(0, 2), (15, 1), (16, 2), (32, 1), (512, 1)]);
+        assert_eq!((histogram.mean(), histogram.max()), (1094.0 / 7.0, 1000));
+    }
+}

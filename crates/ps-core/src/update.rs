@@ -1,0 +1,78 @@
+//! One worker's gradient for one table.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use crate::{Element, Step, TableName, Tensor, Version, WorkerId};
+
+/// One worker's gradient for one table. Cloning shares the values.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GradientUpdate {
+    /// Who computed it.
+    pub worker_id: WorkerId,
+    /// The table that it is for.
+    pub layer_id: TableName,
+    /// The values.
+    pub gradients: Gradients,
+    /// The step that it is for.
+    pub step: Step,
+    /// The version of the table that it was computed from.
+    pub version: Version,
+    /// The caller's time. It is shown in statistics, and never used for ordering.
+    pub timestamp: Option<SystemTime>,
+}
+
+impl GradientUpdate {
+    /// An update without a timestamp.
+    pub fn new(
+        worker_id: impl Into<WorkerId>,
+        layer_id: impl Into<TableName>,
+        gradients: impl Into<Gradients>,
+        step: Step,
+        version: Version,
+    ) -> Self {
+        Self {
+            worker_id: worker_id.into(),
+            layer_id: layer_id.into(),
+            gradients: gradients.into(),
+            step,
+            version,
+            timestamp: None,
+        }
+    }
+}
+
+/// The values of a [`GradientUpdate`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Gradients {
+    /// For a dense table: its dtype, and its shape or a flat vector of its length.
+    Dense(Tensor),
+    /// For a row table. Rows with the same key are summed.
+    Rows {
+        /// The rows' keys.
+        keys: Arc<[u64]>,
+        /// `f32` values, one row for each key: `[keys, width]` or flat.
+        values: Tensor,
+    },
+}
+
+impl Gradients {
+    /// One row of `values` for each of `keys`.
+    pub fn rows(keys: impl Into<Arc<[u64]>>, values: impl Into<Tensor>) -> Self {
+        Self::Rows { keys: keys.into(), values: values.into() }
+    }
+}
+
+impl From<Tensor> for Gradients {
+    fn from(values: Tensor) -> Self {
+        Self::Dense(values)
+    }
+}
+
+impl<T: Element> From<Vec<T>> for Gradients {
+    fn from(values: Vec<T>) -> Self {
+        Self::Dense(values.into())
+    }
+}

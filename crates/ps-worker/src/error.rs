@@ -1,0 +1,39 @@
+//! Why a worker ended early.
+
+use ps_core::{Step, TableName};
+
+/// An error of a model's or a supervisor's own type.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why a [`Worker`](crate::Worker) ended early.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum WorkerError {
+    /// The settings or a request were refused, a wait ran out, or another worker stopped the job.
+    #[error(transparent)]
+    Server(#[from] ps_core::Error),
+
+    /// The model or the supervisor returned this error.
+    #[error(transparent)]
+    Model(BoxError),
+
+    /// The model or the supervisor panicked with this message.
+    #[error("the worker panicked: {0}")]
+    Panicked(String),
+
+    /// The loss of this step is NaN or infinite.
+    #[error("training diverged: the loss of step {0} is not finite; try a lower learning rate")]
+    LossNotFinite(Step),
+
+    /// The server could not keep this table's weights finite.
+    #[error(
+        "training diverged: the weights of table {0:?} grew without bound; try a lower learning rate"
+    )]
+    Diverged(TableName),
+}
+
+impl WorkerError {
+    pub(crate) fn model(error: impl Into<BoxError>) -> Self {
+        Self::Model(error.into())
+    }
+}

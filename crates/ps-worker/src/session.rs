@@ -1,0 +1,84 @@
+//! What a member must remember between calls: its clock, its unanswered pushes and its tasks.
+
+use std::collections::BTreeSet;
+
+use ps_core::limits::MAX_UNANSWERED_PUSHES;
+use ps_core::{Assignment, Error, PushId, Request, Response, Result, Step, Task};
+
+#[derive(Debug, Default)]
+pub(crate) struct Session {
+    pub(crate) clock: Step,
+    next_sequence: u64,
+    unanswered: BTreeSet<u64>,
+    tasks: Vec<Task>,
+}
+
+/// What the answer to a request in flight will settle.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct InFlight {
+    sequence: Option<u64>,
+    task: Option<Task>,
+    is_prefetch: bool,
+}
+
+impl Session {
+    /// Fills in the parts of `request` that come from the session.
+    pub(crate) fn send(&mut self, request: &mut Request) -> Result<InFlight> {
+        let mut in_flight = InFlight::default();
+        match request {
+            Request::Join { next_sequence } => *next_sequence = self.next_sequence,
+            Request::Lease(lease) => lease.holding.clone_from(&self.tasks),
+            Request::Pull(pull) => in_flight.is_prefetch = pull.step.is_some(),
+            Request::Review(verdict) => in_flight.task = Some(verdict.task),
+            Request::Push(push) => {
+                let id = self.next_id()?;
+                push.id = Some(id);
+                (in_flight.sequence, in_flight.task) = (Some(id.sequence), push.task);
+            }
+            _ => {}
+        }
+        Ok(in_flight)
+    }
+
+    pub(crate) fn receive(&mut self, in_flight: InFlight, answer: &Result<Response>) {
+        if let Some(sequence) = in_flight.sequence {
+            self.unanswered.remove(&sequence);
+        }
+        if let Some(place) = self.tasks.iter().position(|task| Some(*task) == in_flight.task) {
+            self.tasks.swap_remove(place);
+        }
+        match answer {
+            Ok(Response::Joined(joined)) => self.clock = joined.step,
+            Ok(Response::Pushed(pushed)) => self.advance(pushed.next_step),
+            Ok(Response::Pulled(pulled)) if !in_flight.is_prefetch => self.advance(pulled.step),
+            Ok(Response::Assigned(
+                Assignment::Train { task, .. } | Assignment::Review { task, .. },
+            )) => {
+                self.tasks.push(*task);
+            }
+            Err(Error::WrongStep { open, .. }) => self.advance(*open),
+            _ => {}
+        }
+    }
+
+    /// Answers may overtake each other, so the clock only goes forward.
+    fn advance(&mut self, step: Step) {
+        self.clock = self.clock.max(step);
+    }
+
+    fn next_id(&mut self) -> Result<PushId> {
+        let sequence = self.next_sequence;
+        let answered_below = self.unanswered.first().copied().unwrap_or(sequence);
+        let (actual, limit) = (sequence - answered_below + 1, MAX_UNANSWERED_PUSHES as u64);
+        if actual > limit {
+            return Err(Error::LimitExceeded {
+                what: "pushes since the oldest unanswered one",
+                actual,
+                limit,
+            });
+        }
+        self.next_sequence += 1;
+        self.unanswered.insert(sequence);
+        Ok(PushId { sequence, answered_below })
+    }
+}

@@ -1,0 +1,46 @@
+//! A claim on an answer that has not come yet.
+
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Receiver;
+use ps_core::{Error, Response, Result};
+
+/// A server finishes what it has admitted, even past the timeout. This is how long that may take
+/// before the server is given up on.
+const GRACE: Duration = Duration::from_mins(1);
+
+/// A request in flight. Dropping it does not cancel the request.
+#[derive(Debug)]
+#[must_use = "a request may fail; wait for its answer"]
+pub struct Ticket<T> {
+    answer: Receiver<Result<Response>>,
+    sent: Instant,
+    timeout: Duration,
+    unpack: fn(Response) -> Option<T>,
+}
+
+impl<T> Ticket<T> {
+    pub(crate) fn new(
+        answer: Receiver<Result<Response>>,
+        timeout: Duration,
+        unpack: fn(Response) -> Option<T>,
+    ) -> Self {
+        Self { answer, sent: Instant::now(), timeout, unpack }
+    }
+
+    /// Whether [`wait`](Self::wait) would return at once.
+    pub fn is_ready(&self) -> bool {
+        !self.answer.is_empty()
+    }
+
+    /// Waits for the answer: until the client's timeout, or a minute more for admitted work.
+    pub fn wait(self) -> Result<T> {
+        let patience = self.timeout.saturating_add(GRACE).saturating_sub(self.sent.elapsed());
+        let response = self
+            .answer
+            .recv_timeout(patience)
+            .map_err(|_| Error::unknown("the server did not answer"))??;
+        (self.unpack)(response)
+            .ok_or_else(|| Error::unknown("the server's answer is not for this kind of request"))
+    }
+}

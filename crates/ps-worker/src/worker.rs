@@ -1,0 +1,136 @@
+//! A model, its samples and a server, ready to train.
+
+use std::fmt;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+
+use ps_core::{Connection, Error, panic_message};
+
+use crate::handle::Stop;
+use crate::supervisor::Unsupervised;
+use crate::training::Training;
+use crate::{
+    Client, Model, Sample, StepLoss, Supervisor, WorkerConfig, WorkerError, WorkerHandle,
+    WorkerLoss,
+};
+
+/// A training loop: for each batch it pulls the weights, has its [`Model`] compute gradients, and
+/// pushes them. Unless the server is sync, it fetches the next batch's weights while it computes.
+#[must_use = "a worker does nothing until it is run or spawned"]
+pub struct Worker<M: Model> {
+    pub(crate) config: WorkerConfig,
+    connection: Arc<dyn Connection>,
+    pub(crate) samples: Arc<[M::Sample]>,
+    pub(crate) model: M,
+    pub(crate) supervisor: Box<dyn Supervisor<M>>,
+    is_supervised: bool,
+    pub(crate) on_step: Box<dyn FnMut(&StepLoss) + Send>,
+}
+
+impl<M: Model> Worker<M> {
+    /// A worker that trains the usual model of its samples.
+    pub fn new<S>(
+        config: WorkerConfig,
+        server: impl Connection + 'static,
+        samples: impl Into<Arc<[S]>>,
+    ) -> Self
+    where
+        S: Sample<Model = M>,
+        M: Model<Sample = S>,
+    {
+        let samples = samples.into();
+        let model = S::usual_model(&samples);
+        Self::with_model(config, server, samples, model)
+    }
+
+    /// A worker that trains `model`.
+    pub fn with_model(
+        config: WorkerConfig,
+        server: impl Connection + 'static,
+        samples: impl Into<Arc<[M::Sample]>>,
+        model: M,
+    ) -> Self {
+        Self {
+            config,
+            connection: Arc::new(server),
+            samples: samples.into(),
+            model,
+            supervisor: Box::new(Unsupervised),
+            is_supervised: false,
+            on_step: Box::new(|_| {}),
+        }
+    }
+
+    /// Has `supervisor` review each epoch. The worker must share a [job](WorkerConfig::job).
+    pub fn supervised_by(self, supervisor: impl Supervisor<M>) -> Self {
+        Self { supervisor: Box::new(supervisor), is_supervised: true, ..self }
+    }
+
+    /// Calls `observer` on the worker's thread for each push that was applied.
+    pub fn on_step(self, observer: impl FnMut(&StepLoss) + Send + 'static) -> Self {
+        Self { on_step: Box::new(observer), ..self }
+    }
+
+    /// Its settings.
+    pub fn config(&self) -> &WorkerConfig {
+        &self.config
+    }
+
+    /// Joins the server, trains on this thread until the end, and leaves.
+    pub fn run(self) -> Result<WorkerLoss, WorkerError> {
+        self.run_until(&Stop::default())
+    }
+
+    /// Like [`run`](Self::run), on a thread of its own.
+    pub fn spawn(self) -> WorkerHandle {
+        WorkerHandle::spawn(&self.config.worker_id.clone(), |stop| self.run_until(stop))
+    }
+
+    fn run_until(self, stop: &Stop) -> Result<WorkerLoss, WorkerError> {
+        self.config.check()?;
+        let is_shared = self.config.job.is_some();
+        if self.is_supervised && !is_shared {
+            return Err(Error::invalid(
+                "a supervisor reviews a shared job; name one in the worker's config",
+            )
+            .into());
+        }
+        let builder = Client::builder(self.connection.clone()).timeout(self.config.timeout);
+        let client = Arc::new(builder.join(&self.config.worker_id)?);
+        stop.watch(&client);
+
+        let mut training = Training::new(self, &client);
+        let mut in_job = false;
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+            training.start_job()?;
+            in_job = is_shared;
+            training.run(stop)
+        }));
+        match outcome
+            .unwrap_or_else(|panic| Err(WorkerError::Panicked(panic_message(&*panic).into())))
+        {
+            Ok(()) => {}
+            // Stopping makes the worker leave, which fails whatever it was waiting for.
+            Err(WorkerError::Server(Error::NotMember { .. })) if stop.is_requested() => {
+                training.wind_down()
+            }
+            Err(error) => {
+                if in_job {
+                    // The error at hand says more than a failure to pass it on could.
+                    let _ = client.stop_job(error.to_string());
+                }
+                return Err(error);
+            }
+        }
+        Ok(training.loss)
+    }
+}
+
+impl<M: Model> fmt::Debug for Worker<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker")
+            .field("config", &self.config)
+            .field("samples", &self.samples.len())
+            .finish_non_exhaustive()
+    }
+}
