@@ -22,6 +22,8 @@ pub struct ParameterServerStats {
     pub staleness: StalenessHistogram,
     /// The server's mode.
     pub consistency: Consistency,
+    /// How many shards share each table.
+    pub shards: usize,
     /// The tables, in the order of their creation.
     pub tables: Vec<TableStats>,
     /// The workers, by name.

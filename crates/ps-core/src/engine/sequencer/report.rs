@@ -32,6 +32,7 @@ impl<W: Waiter> Sequencer<W> {
             avg_staleness: self.totals.staleness.mean(),
             staleness: self.totals.staleness.clone(),
             consistency: self.config.consistency,
+            shards: self.config.shards,
             tables: self.tables.stats(),
             workers: workers.collect(),
         }

@@ -1,0 +1,121 @@
+//! The grammar of the command line.
+
+use std::path::PathBuf;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use ps_coordinator::limits::MAX_SHARDS;
+use ps_kge::{Negatives, Options};
+
+/// A parameter server, and knowledge-graph embeddings trained through it.
+#[derive(Debug, Parser)]
+#[command(name = "paramserve", version)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Train embeddings of a knowledge graph, and score them on its test triples
+    Train(Train),
+    /// Score a saved model
+    Evaluate(Evaluate),
+}
+
+#[derive(Debug, Args)]
+#[command(allow_negative_numbers = true)]
+pub(crate) struct Train {
+    /// A folder with train, valid and test files of tab-separated triples, or one such file, which
+    /// is split by the seed [default: a generated family graph]
+    pub(crate) data: Option<PathBuf>,
+    /// Where to save the model [default: a fresh runs/N]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) out: Option<PathBuf>,
+    /// Print the results as one JSON object
+    #[arg(long)]
+    pub(crate) json: bool,
+
+    /// The scoring function
+    #[arg(long, help_heading = "Model", value_enum, default_value_t)]
+    pub(crate) model: ModelName,
+    /// The floats in an entity's row, which is twice the rank [default: 200]
+    #[arg(long, help_heading = "Model", value_name = "N")]
+    dim: Option<usize>,
+    /// The wrong answers that a batch is contrasted with [default: from the number of entities]
+    #[arg(long, help_heading = "Model", value_name = "N|all", value_parser = negatives)]
+    negatives: Option<Negatives>,
+    /// The weight of the N3 penalty [default: from the graph's density, then tuned on validation]
+    #[arg(long, help_heading = "Model", value_name = "X")]
+    regularization: Option<f64>,
+
+    /// Run exactly N passes, and keep the best [default: until validation stops improving]
+    #[arg(long, help_heading = "Training", value_name = "N")]
+    epochs: Option<u64>,
+    /// The examples in one push; each triple makes two [default: from the number of triples]
+    #[arg(long, help_heading = "Training", value_name = "N")]
+    batch_size: Option<usize>,
+    /// Adagrad's learning rate [default: from the graph's density]
+    #[arg(long, help_heading = "Training", value_name = "X")]
+    lr: Option<f64>,
+    /// Picks the split, the first weights and the batches
+    #[arg(long, help_heading = "Training", value_name = "N", default_value_t = 0)]
+    seed: u64,
+
+    /// The worker threads [default: one a core, up to 4]
+    #[arg(long, help_heading = "Server", value_name = "N")]
+    workers: Option<usize>,
+    /// The server threads that share each table [default: one a core, up to 8]
+    #[arg(long, help_heading = "Server", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_SHARDS as u64))]
+    pub(crate) shards: Option<usize>,
+    /// How workers are kept in step; sync runs repeat bit for bit
+    #[arg(long, help_heading = "Server", value_enum, value_name = "MODE", default_value_t)]
+    pub(crate) consistency: Mode,
+}
+
+impl Train {
+    pub(crate) fn options(&self) -> Options {
+        let mut options = Options::default();
+        options.dim = self.dim;
+        options.negatives = self.negatives;
+        options.regularization = self.regularization;
+        options.epochs = self.epochs;
+        options.batch_size = self.batch_size;
+        options.learning_rate = self.lr;
+        options.workers = self.workers;
+        options.seed = self.seed;
+        options
+    }
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Evaluate {
+    /// The folder that `train` wrote
+    pub(crate) dir: PathBuf,
+    /// A folder whose test file is ranked, or one file, of which the triples that the model was not
+    /// trained or validated on are ranked [default: the model's own test triples]
+    pub(crate) data: Option<PathBuf>,
+    /// Print the results as one JSON object
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+pub(crate) enum ModelName {
+    #[default]
+    Complex,
+}
+
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+pub(crate) enum Mode {
+    #[default]
+    Async,
+    Sync,
+}
+
+fn negatives(text: &str) -> Result<Negatives, &'static str> {
+    match text {
+        "all" => Ok(Negatives::All),
+        count => count.parse().map(Negatives::Sampled).map_err(|_| "expected a number, or all"),
+    }
+}

@@ -1,0 +1,67 @@
+//! Test facts for a trained model, from files that it may never have seen.
+
+use std::path::Path;
+
+use foldhash::HashSet;
+
+use super::folder::SplitFiles;
+use super::names::Names;
+use super::tsv;
+use crate::{Error, Graph, Result, TripleSample};
+
+/// Facts to rank, in the numbering of the graph that a model was trained on.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct HeldOut {
+    /// The facts whose names the model knows.
+    pub facts: Vec<TripleSample>,
+    /// How many facts have a name that the model lacks. They count as misses.
+    pub unknown: usize,
+    /// How many facts were left out because the model was trained or validated on them.
+    pub seen: usize,
+    /// Every known fact of the files, to be filtered from the rankings.
+    pub(crate) all_facts: Vec<TripleSample>,
+}
+
+impl HeldOut {
+    /// Reads the test file of a folder, or else the facts at `path` that `graph` did not train or
+    /// validate on. So the data that a model was trained on gives that model's own test split.
+    pub fn read(path: impl AsRef<Path>, graph: &Graph) -> Result<Self> {
+        let path = path.as_ref();
+        let files = SplitFiles::find(path)?;
+        let mut names = Names::of(graph.labels());
+        let mut all_facts = tsv::read(&files.train, &mut names)?;
+        if let Some(valid) = &files.valid {
+            all_facts.extend(tsv::read(valid, &mut names)?);
+        }
+
+        let (mut facts, mut seen) = (Vec::new(), 0);
+        if let Some(test) = &files.test {
+            facts = tsv::read(test, &mut names)?;
+            all_facts.extend(&facts);
+        } else {
+            let used: HashSet<_> = graph.train().iter().chain(graph.valid()).collect();
+            facts.extend(all_facts.iter().filter(|fact| !used.contains(fact)));
+            seen = all_facts.len() - facts.len();
+        }
+
+        let (entities, relations) = (graph.labels.entities.len(), graph.labels.relations.len());
+        let is_known = |fact: &TripleSample| {
+            (fact.head.max(fact.tail) as usize) < entities && (fact.relation as usize) < relations
+        };
+        let total = facts.len();
+        facts.retain(is_known);
+        all_facts.retain(is_known);
+        match (facts.len(), total) {
+            (0, 0) => Err(Error::file(
+                path,
+                "the model was trained or validated on all of its triples, so none is left to test",
+            )),
+            (0, _) => Err(Error::file(
+                path,
+                "each of its test triples has a name that the model lacks; is it the same graph?",
+            )),
+            (known, _) => Ok(Self { facts, unknown: total - known, seen, all_facts }),
+        }
+    }
+}

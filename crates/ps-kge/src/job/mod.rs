@@ -1,0 +1,162 @@
+//! The training job: workers that share the epochs of one graph, and the best model at the end.
+
+mod review;
+mod search;
+mod settings;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ps_worker::{
+    Client, Connection, Model, Worker, WorkerConfig, WorkerError, WorkerHandle, WorkerLoss,
+};
+
+use self::review::{Reviewer, Reviews};
+use self::search::{MAX_TRIAL_EPOCHS, MAX_TRIALS, Rules, Search};
+pub use self::settings::{Options, Settings};
+use crate::{ComplEx, Embeddings, Graph, Metrics, Result};
+
+/// Workers wait for each other's steps and reviews, which can be long on a large graph.
+const TIMEOUT: Duration = Duration::from_mins(30);
+
+/// Something that happened during training. Events come from the workers' threads.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Event {
+    /// The workers are about to start.
+    Start,
+    /// A push was applied. The last few of an epoch may be reported after its [`Event::Epoch`].
+    Step {
+        /// How many epochs, over all trials, came before its own.
+        epochs_before: u64,
+        /// Its directed examples: an epoch has two for each training fact.
+        examples: usize,
+        /// Their mean loss.
+        loss: f64,
+    },
+    /// An epoch was finished and validated.
+    Epoch {
+        /// Its number in the current trial, counted from 1.
+        epoch: u64,
+        /// Its score, if the graph has validation facts.
+        valid_mrr: Option<f64>,
+        /// Whether its weights are now the ones kept.
+        is_best: bool,
+    },
+    /// A new trial starts from the first weights.
+    Restart {
+        /// Its N3 weight.
+        regularization: f64,
+    },
+}
+
+/// What [`train`] gives.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Trained {
+    /// The weights with the best validation score.
+    pub embeddings: Embeddings,
+    /// The N3 weight that gave them.
+    pub regularization: f64,
+    /// The epoch of their trial that gave them, counted from 1.
+    pub best_epoch: u64,
+    /// Their validation MRR, on at most 5,000 facts.
+    pub valid_mrr: Option<f64>,
+    /// The test score of the weights before the first step.
+    pub untrained: Option<Metrics>,
+    /// The epochs of all trials.
+    pub epochs: u64,
+    /// The time spent training, without any ranking.
+    pub train_time: Duration,
+}
+
+/// Trains a model of `graph` with workers on threads of this process, and tells `observer` how it goes.
+///
+/// `server` must not have trained another model before. If it is sync, the result has the same bits
+/// in every run on one kind of CPU.
+pub fn train(
+    server: impl Connection + 'static,
+    graph: &Graph,
+    settings: &Settings,
+    observer: impl Fn(Event) + Send + Sync + 'static,
+) -> Result<Trained> {
+    settings.model.check()?;
+    let server: Arc<dyn Connection> = Arc::new(server);
+    let client = Client::builder(server.clone()).timeout(TIMEOUT).join("job")?;
+    for table in settings.model.tables() {
+        if client.create(table)?.count() > 0 {
+            return Err(ps_core::Error::invalid(
+                "the server already holds a trained model; start a fresh one",
+            )
+            .into());
+        }
+    }
+    let shape = graph.labels().into();
+    let untrained = Embeddings::pull(&client, shape, false)?.evaluate(graph);
+
+    let rules = Rules {
+        first_regularization: settings.model.regularization,
+        stops_early: settings.epochs.is_none(),
+        tunes_regularization: settings.tunes_regularization,
+        epoch_flops: settings.epoch_flops(graph.train().len()),
+    };
+    let reviews = Arc::new(Reviews::new(graph, rules, Box::new(observer)));
+    (reviews.observer)(Event::Start);
+    let start = Instant::now();
+    let workers = (0..settings.workers)
+        .map(|number| worker(number, &server, graph, settings, &reviews).spawn());
+    let search = finish(workers.collect())?;
+    let train_time = start.elapsed().saturating_sub(reviews.time());
+
+    let best = search
+        .best()
+        .ok_or_else(|| ps_core::Error::unknown("the job ended before its first epoch"))?;
+    Ok(Trained {
+        embeddings: Embeddings::pull(&client, shape, true)?,
+        regularization: rules.regularization(best.level),
+        best_epoch: best.epoch,
+        valid_mrr: (!graph.valid().is_empty()).then_some(best.score),
+        untrained,
+        epochs: search.epochs(),
+        train_time,
+    })
+}
+
+fn worker(
+    number: usize,
+    server: &Arc<dyn Connection>,
+    graph: &Graph,
+    settings: &Settings,
+    reviews: &Arc<Reviews>,
+) -> Worker<ComplEx> {
+    let config = WorkerConfig::new(number)
+        .job("knowledge-graph embeddings")
+        .batch_size(settings.batch_size)
+        .epochs(settings.epochs.unwrap_or((MAX_TRIALS * MAX_TRIAL_EPOCHS) as u64))
+        .seed(settings.model.seed)
+        .timeout(TIMEOUT);
+    let shared = reviews.clone();
+    Worker::with_model(config, server.clone(), graph.train.clone(), settings.model.clone())
+        .supervised_by(Reviewer(reviews.clone()))
+        .on_step(move |step| {
+            (shared.observer)(Event::Step {
+                epochs_before: step.epoch,
+                examples: step.examples,
+                loss: step.loss,
+            })
+        })
+}
+
+/// Waits for every worker, and returns the job's final state or the error that ended it.
+fn finish(workers: Vec<WorkerHandle>) -> Result<Search, WorkerError> {
+    let mut outcomes: Vec<_> = workers.into_iter().map(WorkerHandle::join).collect();
+    // The worker that failed has the cause, and the others only its echo.
+    outcomes.sort_by_key(|outcome| {
+        matches!(outcome, Err(WorkerError::Server(ps_core::Error::JobStopped { .. })))
+    });
+    let losses = outcomes.into_iter().collect::<Result<Vec<WorkerLoss>, _>>()?;
+    let state = losses.into_iter().find_map(|loss| loss.job_state);
+    let state =
+        state.ok_or_else(|| ps_core::Error::invalid("training needs at least one worker"))?;
+    serde_json::from_slice(&state).map_err(|error| WorkerError::Model(error.into()))
+}

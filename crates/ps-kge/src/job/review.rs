@@ -1,0 +1,97 @@
+//! The review after each epoch: validate, keep the best weights, and decide what comes next.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use ps_worker::{BoxError, Client, Decision, EpochEnd, Supervisor};
+
+use super::Event;
+use super::search::{Next, Rules, Search};
+use crate::embeddings::Shape;
+use crate::model::{ENTITIES, RELATIONS};
+use crate::rank::Ranking;
+use crate::{ComplEx, Embeddings, Graph};
+
+/// Validation ranks at most this many facts, the same ones each time.
+const MOST_VALIDATION_FACTS: usize = 5000;
+
+/// What the workers of one process share.
+pub(super) struct Reviews {
+    pub(super) rules: Rules,
+    pub(super) observer: Box<dyn Fn(Event) + Send + Sync>,
+    shape: Shape,
+    validation: Option<Ranking>,
+    nanoseconds: AtomicU64,
+}
+
+impl Reviews {
+    pub(super) fn new(
+        graph: &Graph,
+        rules: Rules,
+        observer: Box<dyn Fn(Event) + Send + Sync>,
+    ) -> Self {
+        let stride = graph.valid().len().div_ceil(MOST_VALIDATION_FACTS).max(1);
+        let facts: Vec<_> = graph.valid().iter().copied().step_by(stride).collect();
+        Self {
+            rules,
+            observer,
+            shape: graph.labels().into(),
+            validation: (!facts.is_empty()).then(|| Ranking::new(&facts, graph.facts())),
+            nanoseconds: AtomicU64::new(0),
+        }
+    }
+
+    /// How long validation has taken so far.
+    pub(super) fn time(&self) -> Duration {
+        Duration::from_nanos(self.nanoseconds.load(Relaxed))
+    }
+
+    fn validate(&self, client: &Client) -> Result<Option<f64>, BoxError> {
+        let Some(validation) = &self.validation else { return Ok(None) };
+        let start = Instant::now();
+        let metrics = validation.measure(&Embeddings::pull(client, self.shape, false)?, 0);
+        self.nanoseconds.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
+        Ok(Some(metrics.mrr))
+    }
+}
+
+pub(super) struct Reviewer(pub(super) Arc<Reviews>);
+
+impl Supervisor<ComplEx> for Reviewer {
+    fn first_state(&self) -> Vec<u8> {
+        serde_json::to_vec(&Search::new()).expect("plain data")
+    }
+
+    fn begin_epoch(&mut self, model: &mut ComplEx, state: &[u8]) -> Result<(), BoxError> {
+        let (level, _) = serde_json::from_slice::<Search>(state)?.current();
+        model.regularization = self.0.rules.regularization(level);
+        Ok(())
+    }
+
+    fn review(&mut self, client: &Client, end: EpochEnd<'_>) -> Result<Decision, BoxError> {
+        let Reviews { rules, observer, .. } = &*self.0;
+        let mut search: Search = serde_json::from_slice(end.state)?;
+        let (_, finished) = search.current();
+        let valid_mrr = self.0.validate(client)?;
+        let (is_best, next) = search.record(valid_mrr.unwrap_or_default(), rules);
+        observer(Event::Epoch { epoch: finished + 1, valid_mrr, is_best });
+
+        let tables = || vec![ENTITIES.into(), RELATIONS.into()];
+        let mut decision = Decision::new(serde_json::to_vec(&search)?);
+        if is_best {
+            decision.keep = tables();
+        }
+        match next {
+            Next::Continue => {}
+            Next::Stop => decision.stop = true,
+            Next::Restart => {
+                decision.clear = tables();
+                observer(Event::Restart {
+                    regularization: rules.regularization(search.current().0),
+                });
+            }
+        }
+        Ok(decision)
+    }
+}

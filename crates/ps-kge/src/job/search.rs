@@ -1,0 +1,175 @@
+//! Decides, from validation scores alone, when to stop and which regularisation to try next.
+
+use serde::{Deserialize, Serialize};
+
+/// A trial ends after this many epochs without a real gain.
+const PATIENCE: usize = 3;
+/// A gain is real if it is above this share of the best score.
+const MIN_GAIN: f64 = 0.003;
+pub(super) const MAX_TRIAL_EPOCHS: usize = 100;
+pub(super) const MAX_TRIALS: usize = 5;
+/// Neighbouring trials differ by this factor in their regularisation.
+const FACTOR: f64 = 3.0;
+/// No trial starts once this much arithmetic is spent: about half a minute on two cores.
+const BUDGET_FLOPS: f64 = 5e12;
+/// Above this MRR there is too little left to gain from another trial.
+const GOOD_ENOUGH: f64 = 0.95;
+
+/// What stays fixed for a whole job.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Rules {
+    pub(super) first_regularization: f64,
+    pub(super) stops_early: bool,
+    pub(super) tunes_regularization: bool,
+    pub(super) epoch_flops: f64,
+}
+
+/// The job's state: every trial so far. The last is the one in progress.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Search {
+    trials: Vec<Trial>,
+}
+
+/// One training from the first weights.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Trial {
+    /// Its regularisation is the first one times `FACTOR` to this power.
+    level: i32,
+    /// The validation MRR after each epoch; all 0 if the graph has no validation facts.
+    scores: Vec<f64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Next {
+    Continue,
+    Restart,
+    Stop,
+}
+
+/// An epoch of a trial, counted from 1.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Point {
+    pub(super) level: i32,
+    pub(super) epoch: u64,
+    pub(super) score: f64,
+}
+
+impl Rules {
+    pub(super) fn regularization(&self, level: i32) -> f64 {
+        self.first_regularization * FACTOR.powi(level)
+    }
+}
+
+impl Search {
+    pub(super) fn new() -> Self {
+        Self { trials: vec![Trial::default()] }
+    }
+
+    /// The level of the trial in progress, and how many epochs it has finished.
+    pub(super) fn current(&self) -> (i32, u64) {
+        self.trials.last().map_or((0, 0), |trial| (trial.level, trial.scores.len() as u64))
+    }
+
+    /// The epochs of all trials.
+    pub(super) fn epochs(&self) -> u64 {
+        self.points().count() as u64
+    }
+
+    /// The best epoch so far; the latest of equals, since it has trained longest.
+    pub(super) fn best(&self) -> Option<Point> {
+        self.points().max_by(|a, b| a.score.total_cmp(&b.score))
+    }
+
+    /// Records an epoch's score. Returns whether its weights are the best so far, and what follows.
+    pub(super) fn record(&mut self, score: f64, rules: &Rules) -> (bool, Next) {
+        let is_best = self.best().is_none_or(|best| score >= best.score);
+        let Some(trial) = self.trials.last_mut() else { return (is_best, Next::Stop) };
+        trial.scores.push(score);
+        if !rules.stops_early || !trial.has_levelled_off() {
+            return (is_best, Next::Continue);
+        }
+        let Some(level) = self.next_level(rules) else { return (is_best, Next::Stop) };
+        self.trials.push(Trial { level, scores: Vec::new() });
+        (is_best, Next::Restart)
+    }
+
+    /// Climbs: tries the neighbours of the best level until both have been tried.
+    fn next_level(&self, rules: &Rules) -> Option<i32> {
+        let best = self.best()?;
+        let is_affordable = self.trials.len() < MAX_TRIALS
+            && self.epochs() as f64 * rules.epoch_flops < BUDGET_FLOPS;
+        if !rules.tunes_regularization || !is_affordable || best.score >= GOOD_ENOUGH {
+            return None;
+        }
+        [best.level - 1, best.level + 1]
+            .into_iter()
+            .find(|&level| self.trials.iter().all(|trial| trial.level != level))
+    }
+
+    fn points(&self) -> impl Iterator<Item = Point> {
+        self.trials.iter().flat_map(|trial| {
+            (1..).zip(&trial.scores).map(|(epoch, &score)| Point {
+                level: trial.level,
+                epoch,
+                score,
+            })
+        })
+    }
+}
+
+impl Trial {
+    fn has_levelled_off(&self) -> bool {
+        let best = |scores: &[f64]| scores.iter().copied().fold(0.0, f64::max);
+        let (earlier, recent) = self.scores.split_at(self.scores.len().saturating_sub(PATIENCE));
+        self.scores.len() >= MAX_TRIAL_EPOCHS
+            || (!earlier.is_empty() && best(recent) <= best(earlier) * (1.0 + MIN_GAIN))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RULES: Rules = Rules {
+        first_regularization: 0.09,
+        stops_early: true,
+        tunes_regularization: true,
+        epoch_flops: 1e9,
+    };
+
+    /// Runs a job whose score is `peak(level)` from the second epoch on, and returns the levels tried.
+    fn run(rules: &Rules, peak: impl Fn(i32) -> f64) -> (Vec<i32>, Search) {
+        let mut search = Search::new();
+        loop {
+            let (level, epochs) = search.current();
+            if search.record(if epochs == 0 { 0.01 } else { peak(level) }, rules).1 == Next::Stop {
+                return (search.trials.iter().map(|trial| trial.level).collect(), search);
+            }
+        }
+    }
+
+    #[test]
+    fn climbs_to_the_best_level_in_either_direction() {
+        let (levels, search) = run(&RULES, |level| 0.5 - 0.1 * f64::from((level + 2).abs()));
+        assert_eq!(levels, [0, -1, -2, -3]);
+        assert!((RULES.regularization(search.best().unwrap().level) - 0.01).abs() < 1e-12);
+        assert_eq!(run(&RULES, |level| 0.5 - 0.1 * f64::from((level - 1).abs())).0, [0, -1, 1, 2]);
+    }
+
+    #[test]
+    fn one_trial_is_all_when_more_are_dear_needless_or_unwanted() {
+        assert_eq!(run(&Rules { epoch_flops: BUDGET_FLOPS, ..RULES }, |_| 0.5).0, [0]);
+        assert_eq!(run(&RULES, |_| 0.99).0, [0]);
+        let (levels, search) = run(&Rules { tunes_regularization: false, ..RULES }, |_| 0.5);
+        assert_eq!((levels, search.epochs()), (vec![0], 2 + PATIENCE as u64));
+    }
+
+    #[test]
+    fn a_fixed_number_of_epochs_is_never_cut_short_but_keeps_the_best() {
+        let (mut search, rules) = (Search::new(), Rules { stops_early: false, ..RULES });
+        assert_eq!(search.record(0.5, &rules), (true, Next::Continue));
+        for _ in 0..2 * MAX_TRIAL_EPOCHS {
+            assert_eq!(search.record(0.4, &rules), (false, Next::Continue));
+        }
+    }
+}

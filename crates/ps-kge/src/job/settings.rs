@@ -1,0 +1,134 @@
+//! Chooses what the user left open, from the graph's statistics.
+
+use std::num::NonZero;
+use std::thread;
+
+use ps_core::Limits;
+
+use crate::{ComplEx, Error, Graph, Negatives, Result};
+
+const MAX_WORKERS: usize = 256;
+/// More workers than this make gradients stale enough to cost quality on a small graph.
+const MOST_DEFAULT_WORKERS: usize = 4;
+
+/// Below this many facts an entity, a graph is sparse: each row is seen so rarely that it needs
+/// longer steps, and is so loosely pinned that it needs a stronger penalty.
+const SPARSE_FACTS_PER_ENTITY: usize = 5;
+
+/// What the user asked for. Whatever is `None` is chosen by [`Settings::choose`].
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Options {
+    /// The floats in a row: twice the rank.
+    pub dim: Option<usize>,
+    /// Which wrong answers each example is contrasted with.
+    pub negatives: Option<Negatives>,
+    /// Exactly this many passes over the facts and their reciprocals.
+    pub epochs: Option<u64>,
+    /// The directed examples in one push.
+    pub batch_size: Option<usize>,
+    /// Adagrad's rate.
+    pub learning_rate: Option<f64>,
+    /// The weight of the N3 penalty.
+    pub regularization: Option<f64>,
+    /// The worker threads.
+    pub workers: Option<usize>,
+    /// Picks the first weights, the batches and the negatives.
+    pub seed: u64,
+}
+
+impl Options {
+    /// Refuses what is impossible for any graph.
+    pub fn check(&self) -> Result<()> {
+        self.apply(ComplEx::new(1)).check().map_err(setting)?;
+        if self.epochs == Some(0) || self.batch_size == Some(0) {
+            return Err(setting("the number of epochs and the batch size must be at least 1"));
+        }
+        match self.workers {
+            Some(workers) if !(1..=MAX_WORKERS).contains(&workers) => {
+                Err(setting(format_args!("workers must be from 1 to {MAX_WORKERS}, got {workers}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn apply(&self, mut model: ComplEx) -> ComplEx {
+        model.dim = self.dim.unwrap_or(model.dim);
+        model.negatives = self.negatives.unwrap_or(model.negatives);
+        model.learning_rate = self.learning_rate.unwrap_or(model.learning_rate);
+        model.regularization = self.regularization.unwrap_or(model.regularization);
+        model.seed = self.seed;
+        model
+    }
+}
+
+/// Everything that training needs to know.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The model, with the regularisation to try first.
+    pub model: ComplEx,
+    /// The directed examples in one push.
+    pub batch_size: usize,
+    /// Exactly this many epochs, or `None` to stop when validation stops improving.
+    pub epochs: Option<u64>,
+    /// Whether to train again with other regularisation while that is cheap and validation gains.
+    pub tunes_regularization: bool,
+    /// The worker threads.
+    pub workers: usize,
+}
+
+impl Settings {
+    /// Fills in what `options` leaves open from the size and density of `graph`.
+    pub fn choose(graph: &Graph, options: &Options) -> Result<Self> {
+        /// With no validation facts there is nothing to stop by.
+        const BLIND_EPOCHS: u64 = 50;
+        options.check()?;
+        let (entities, facts) = (graph.labels().entities.len(), graph.train().len());
+
+        let mut model = ComplEx::new(entities);
+        if facts < SPARSE_FACTS_PER_ENTITY * entities {
+            (model.learning_rate, model.regularization) = (0.3, 0.1);
+        }
+        let epochs = options.epochs.or(graph.valid().is_empty().then_some(BLIND_EPOCHS));
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        let settings = Self {
+            model: options.apply(model),
+            // About a hundred steps an epoch, within what keeps the matrix products efficient.
+            batch_size: options
+                .batch_size
+                .unwrap_or((2 * facts / 100 / 100 * 100).clamp(100, 1000)),
+            epochs,
+            tunes_regularization: epochs.is_none() && options.regularization.is_none(),
+            workers: options.workers.unwrap_or(cores.min(MOST_DEFAULT_WORKERS)),
+        };
+        settings.check_step_size(facts)?;
+        Ok(settings)
+    }
+
+    /// The arithmetic of the three matrix products of one epoch.
+    pub(crate) fn epoch_flops(&self, facts: usize) -> f64 {
+        let ComplEx { entities, dim, negatives, .. } = self.model;
+        [6, 2 * facts, negatives.count(entities), dim].iter().map(|&factor| factor as f64).product()
+    }
+
+    fn check_step_size(&self, facts: usize) -> Result<()> {
+        // A worker has up to four such buffers in flight.
+        let limit = Limits::default().request_bytes / 8;
+        let ComplEx { entities, dim, negatives, .. } = self.model;
+        let rows = negatives.count(entities) as u128 + 3 * self.batch_size.min(2 * facts) as u128;
+        let bytes = rows * dim as u128 * 4;
+        if bytes <= limit.into() {
+            return Ok(());
+        }
+        Err(setting(format_args!(
+            "one step would move {} MiB, and the limit is {}; lower the negatives, the batch size or dim",
+            bytes >> 20,
+            limit >> 20
+        )))
+    }
+}
+
+fn setting(problem: impl std::fmt::Display) -> Error {
+    Error::Setting { problem: problem.to_string() }
+}

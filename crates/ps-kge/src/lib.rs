@@ -1,0 +1,38 @@
+//! Knowledge-graph embeddings, trained through a parameter server.
+//!
+//! A [`Graph`] is read from files or generated, [`Settings`] are chosen for it, and [`train`] runs
+//! the whole job: workers, validation after each epoch, and the best model at the end.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use ps_coordinator::ParameterServer;
+//! use ps_kge::{Graph, Options, Settings};
+//!
+//! let graph = Graph::family(300, 0);
+//! let mut options = Options::default();
+//! (options.dim, options.epochs) = (Some(64), Some(10));
+//! let settings = Settings::choose(&graph, &options)?;
+//!
+//! let server = Arc::new(ParameterServer::builder().start()?);
+//! let trained = ps_kge::train(server, &graph, &settings, |_| {})?;
+//! assert!(trained.embeddings.evaluate(&graph).unwrap().mrr > 0.5);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod data;
+mod embeddings;
+mod error;
+mod job;
+mod model;
+mod rank;
+mod saved;
+
+pub use data::{Graph, HeldOut, Labels, TripleSample};
+pub use embeddings::Embeddings;
+pub use error::{Error, Result};
+pub use job::{Event, Options, Settings, Trained, train};
+pub use model::{ComplEx, Negatives};
+pub use ps_worker::{Connection, WorkerError};
+pub use rank::Metrics;
+pub use saved::SavedModel;
