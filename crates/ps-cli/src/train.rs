@@ -15,7 +15,7 @@ use crate::progress::Progress;
 use crate::results;
 use crate::run_folder::RunFolder;
 
-const FAMILY_PEOPLE: usize = 3000;
+const FAMILY_PEOPLE: usize = 2600;
 
 pub(crate) fn run(arguments: &Train) -> Result<()> {
     let options = arguments.options();

@@ -76,7 +76,8 @@ impl ParameterServer {
         let mut shards = Vec::new();
         for (number, backend) in backends.into_iter().enumerate() {
             // Every held request may be admitted at once, on top of those that have credit.
-            let (sender, orders) = bounded(limits.queue_requests + limits.held_requests);
+            let (sender, orders) =
+                bounded(limits.queue_requests + limits.held_pulls + limits.workers);
             let health = server.health.clone();
             let thread = thread::Builder::new().name(format!("ps-shard-{number}"));
             server

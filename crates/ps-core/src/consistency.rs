@@ -21,13 +21,18 @@ pub enum Consistency {
 }
 
 impl Consistency {
+    /// Sync steps of `workers` workers.
+    pub fn sync(workers: usize) -> Self {
+        Self::Sync { workers }
+    }
+
     /// Whether pushes are held and averaged.
     pub fn is_sync(self) -> bool {
         matches!(self, Self::Sync { .. })
     }
 
     pub(crate) fn check(self, limits: &Limits) -> Result<()> {
-        let most = limits.workers.min(limits.held_requests);
+        let most = limits.workers;
         match self {
             Self::Sync { workers } if !(1..=most).contains(&workers) => {
                 Err(Error::invalid(format!("sync steps need 1 to {most} workers, got {workers}")))

@@ -28,8 +28,8 @@ options! {
         queue_bytes: u64 = 256 << 20,
         /// The requests in progress, beyond which callers wait.
         queue_requests: usize = 1024,
-        /// The most pulls and pushes held for other workers at one time.
-        held_requests: usize = 4096,
+        /// The most pulls held for a later step at one time.
+        held_pulls: usize = 4096,
         /// The most workers joined at one time.
         workers: usize = 1024,
         /// How many workers that have gone keep their statistics and the outcomes of their pushes.
@@ -45,7 +45,7 @@ impl Limits {
         const MAX_COUNT: usize = 1 << 20;
         let counts = [
             ("queue_requests", self.queue_requests),
-            ("held_requests", self.held_requests),
+            ("held_pulls", self.held_pulls),
             ("workers", self.workers),
             ("tables", self.tables),
         ];

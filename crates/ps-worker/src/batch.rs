@@ -18,7 +18,7 @@ pub struct Batch<S> {
 }
 
 impl<S> Batch<S> {
-    /// Every one of `views` views of every sample, in order: for testing a model without a server.
+    /// Every one of `views` views of every sample, in order: to use a model without a worker.
     pub fn new(samples: impl Into<Arc<[S]>>, views: usize, seed: u64) -> Self {
         let samples = samples.into();
         Self { examples: (0..samples.len() * views).collect(), samples, views, seed }

@@ -25,6 +25,10 @@ pub enum WorkerError {
     #[error("training diverged: the loss of step {0} is not finite; try a lower learning rate")]
     LossNotFinite(Step),
 
+    /// The server refused a gradient for its values.
+    #[error("training diverged: {0}; try a lower learning rate")]
+    BadGradient(ps_core::Error),
+
     /// The server could not keep this table's weights finite.
     #[error(
         "training diverged: the weights of table {0:?} grew without bound; try a lower learning rate"

@@ -64,7 +64,7 @@ pub struct TableView {
 }
 
 impl TableView {
-    /// A view of `weights`, which are the rows `keys` if it has any: for testing a model without a server.
+    /// A view of `weights`, which are the rows `keys` if it has any: to use a model without a worker.
     pub fn new(keys: Option<Arc<[u64]>>, weights: Tensor) -> Self {
         Self { keys, weights, gradient: None, spare: None }
     }
@@ -91,11 +91,11 @@ impl TableView {
         Ok((weights, gradient.as_mut_slice()?))
     }
 
-    /// The gradient, if the model wrote one. Its memory stays behind as the spare.
-    pub(crate) fn take_gradients(&mut self) -> Option<Gradients> {
+    /// Takes the gradient, if the model wrote one, in the form that a push needs.
+    pub fn take_gradients(&mut self) -> Option<Gradients> {
         let values = self.gradient.take()?;
         self.spare = Some(values.clone());
-        Some(match self.keys.take() {
+        Some(match self.keys.clone() {
             Some(keys) => Gradients::rows(keys, values),
             None => Gradients::Dense(values),
         })

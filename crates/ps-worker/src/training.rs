@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use ps_core::{
-    Assignment, GradientUpdate, JobSpec, Layout, Pull, Pulled, Push, Pushed, Read, Step, TableName,
-    Task, Tensor, Verdict, seed,
+    Assignment, Error, GradientUpdate, JobSpec, Layout, Pull, Pulled, Push, Pushed, Read, Step,
+    TableName, Task, Tensor, Verdict, seed,
 };
 
 use crate::batch::Batches;
@@ -235,7 +235,10 @@ impl<'a, M: Model> Training<'a, M> {
             self.pushes.iter().position(|push| push.loss.step < step || push.ticket.is_ready())
         {
             let push = self.pushes.remove(place).expect("just found");
-            push.ticket.wait()?;
+            push.ticket.wait().map_err(|error| match error {
+                Error::BadValue { .. } => WorkerError::BadGradient(error),
+                _ => error.into(),
+            })?;
             (self.worker.on_step)(&push.loss);
             self.loss.steps.push(push.loss);
             self.spare_gradients.push(push.gradients);

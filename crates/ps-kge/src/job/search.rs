@@ -1,19 +1,22 @@
 //! Decides, from validation scores alone, when to stop and which regularisation to try next.
 
+use std::ops::RangeInclusive;
+
 use serde::{Deserialize, Serialize};
 
-/// A trial ends after this many epochs without a real gain.
-const PATIENCE: usize = 3;
+/// A trial ends after as many epochs without a real gain as `PATIENCE_FLOPS` buys, within this range.
+/// Small graphs have cheap epochs and noisy scores, and so get more.
+const PATIENCE: RangeInclusive<usize> = 3..=20;
+const PATIENCE_FLOPS: f64 = 1e11;
 /// A gain is real if it is above this share of the best score.
 const MIN_GAIN: f64 = 0.003;
 pub(super) const MAX_TRIAL_EPOCHS: usize = 100;
 pub(super) const MAX_TRIALS: usize = 5;
 /// Neighbouring trials differ by this factor in their regularisation.
 const FACTOR: f64 = 3.0;
-/// No trial starts once this much arithmetic is spent: about half a minute on two cores.
-const BUDGET_FLOPS: f64 = 5e12;
-/// Above this MRR there is too little left to gain from another trial.
-const GOOD_ENOUGH: f64 = 0.95;
+/// No trial starts once the budget is spent. It shrinks from the top of this range towards the bottom
+/// as the score leaves less to gain: from about 100 s on two cores to about 3.
+const BUDGET_FLOPS: RangeInclusive<f64> = 3e11..=1e13;
 
 /// What stays fixed for a whole job.
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +58,10 @@ pub(super) struct Point {
 }
 
 impl Rules {
+    fn patience(&self) -> usize {
+        ((PATIENCE_FLOPS / self.epoch_flops) as usize).clamp(*PATIENCE.start(), *PATIENCE.end())
+    }
+
     pub(super) fn regularization(&self, level: i32) -> f64 {
         self.first_regularization * FACTOR.powi(level)
     }
@@ -85,7 +92,7 @@ impl Search {
         let is_best = self.best().is_none_or(|best| score >= best.score);
         let Some(trial) = self.trials.last_mut() else { return (is_best, Next::Stop) };
         trial.scores.push(score);
-        if !rules.stops_early || !trial.has_levelled_off() {
+        if !rules.stops_early || !trial.has_levelled_off(rules.patience()) {
             return (is_best, Next::Continue);
         }
         let Some(level) = self.next_level(rules) else { return (is_best, Next::Stop) };
@@ -96,9 +103,10 @@ impl Search {
     /// Climbs: tries the neighbours of the best level until both have been tried.
     fn next_level(&self, rules: &Rules) -> Option<i32> {
         let best = self.best()?;
-        let is_affordable = self.trials.len() < MAX_TRIALS
-            && self.epochs() as f64 * rules.epoch_flops < BUDGET_FLOPS;
-        if !rules.tunes_regularization || !is_affordable || best.score >= GOOD_ENOUGH {
+        let (least, most) = BUDGET_FLOPS.into_inner();
+        let budget = (most * (2.0 * (1.0 - best.score)).powi(2)).clamp(least, most);
+        let spent = self.epochs() as f64 * rules.epoch_flops;
+        if !rules.tunes_regularization || self.trials.len() >= MAX_TRIALS || spent >= budget {
             return None;
         }
         [best.level - 1, best.level + 1]
@@ -118,9 +126,9 @@ impl Search {
 }
 
 impl Trial {
-    fn has_levelled_off(&self) -> bool {
+    fn has_levelled_off(&self, patience: usize) -> bool {
         let best = |scores: &[f64]| scores.iter().copied().fold(0.0, f64::max);
-        let (earlier, recent) = self.scores.split_at(self.scores.len().saturating_sub(PATIENCE));
+        let (earlier, recent) = self.scores.split_at(self.scores.len().saturating_sub(patience));
         self.scores.len() >= MAX_TRIAL_EPOCHS
             || (!earlier.is_empty() && best(recent) <= best(earlier) * (1.0 + MIN_GAIN))
     }
@@ -134,7 +142,7 @@ mod tests {
         first_regularization: 0.09,
         stops_early: true,
         tunes_regularization: true,
-        epoch_flops: 1e9,
+        epoch_flops: 1e11,
     };
 
     /// Runs a job whose score is `peak(level)` from the second epoch on, and returns the levels tried.
@@ -158,10 +166,10 @@ mod tests {
 
     #[test]
     fn one_trial_is_all_when_more_are_dear_needless_or_unwanted() {
-        assert_eq!(run(&Rules { epoch_flops: BUDGET_FLOPS, ..RULES }, |_| 0.5).0, [0]);
+        assert_eq!(run(&Rules { epoch_flops: 1e13, ..RULES }, |_| 0.5).0, [0]);
         assert_eq!(run(&RULES, |_| 0.99).0, [0]);
         let (levels, search) = run(&Rules { tunes_regularization: false, ..RULES }, |_| 0.5);
-        assert_eq!((levels, search.epochs()), (vec![0], 2 + PATIENCE as u64));
+        assert_eq!((levels, search.epochs()), (vec![0], 5));
     }
 
     #[test]

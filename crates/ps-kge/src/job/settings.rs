@@ -14,6 +14,8 @@ const MOST_DEFAULT_WORKERS: usize = 4;
 /// Below this many facts an entity, a graph is sparse: each row is seen so rarely that it needs
 /// longer steps, and is so loosely pinned that it needs a stronger penalty.
 const SPARSE_FACTS_PER_ENTITY: usize = 5;
+/// Up to this many entities, a graph that is not sparse validates best with a light penalty.
+const SMALL_ENTITIES: usize = 5000;
 
 /// What the user asked for. Whatever is `None` is chosen by [`Settings::choose`].
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -89,6 +91,8 @@ impl Settings {
         let mut model = ComplEx::new(entities);
         if facts < SPARSE_FACTS_PER_ENTITY * entities {
             (model.learning_rate, model.regularization) = (0.3, 0.1);
+        } else if entities <= SMALL_ENTITIES {
+            model.regularization = 0.01;
         }
         let epochs = options.epochs.or(graph.valid().is_empty().then_some(BLIND_EPOCHS));
         let cores = thread::available_parallelism().map_or(1, NonZero::get);

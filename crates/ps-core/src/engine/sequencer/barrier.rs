@@ -32,7 +32,7 @@ impl<W: Waiter> Sequencer<W> {
         if self.held.pushes.contains_key(&slot_of(caller, label)) {
             return Err(Error::SlotFilled { worker: worker(), step: self.step });
         }
-        self.held.check_room()
+        Ok(())
     }
 
     pub(super) fn fill_slot(&mut self, mut push: AcceptedPush<W>) {

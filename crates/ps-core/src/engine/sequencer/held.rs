@@ -67,9 +67,9 @@ impl<W: Waiter> Held<W> {
         }
     }
 
-    /// Fails if no more pulls or pushes can be held. Leases are bounded by the number of workers.
+    /// Fails if no more pulls can be held. Pushes and leases are bounded by the number of workers.
     pub(super) fn check_room(&self) -> Result<()> {
-        at_most("held requests", self.pushes.len() + self.pulls.len() + 1, self.limit)
+        at_most("held pulls", self.pulls.len() + 1, self.limit)
     }
 
     /// Starts the wait of a request that is about to be stored.

@@ -111,7 +111,7 @@ impl<W: Waiter> Sequencer<W> {
             roster: Roster::new(&config),
             outcomes: Outcomes::new(config.limits.former_workers),
             job: None,
-            held: Held::new(config.limits.held_requests),
+            held: Held::new(config.limits.held_pulls),
             totals: Totals::default(),
             stopped: None,
             actions: VecDeque::new(),

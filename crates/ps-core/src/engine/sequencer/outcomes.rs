@@ -58,7 +58,12 @@ impl Outcomes {
         caller: &Caller,
         id: Option<PushId>,
     ) -> Result<Option<Outcome>> {
-        let (Some(window), Some(id)) = (self.window(caller), id) else { return Ok(None) };
+        let Some(id) = id else { return Ok(None) };
+        let Some(window) = self.window(caller) else {
+            return Err(Error::unknown(
+                "the server has no record of this client, and applied nothing now; join first",
+            ));
+        };
         window.floor = window.floor.max(id.answered_below);
         while let Some(oldest) =
             window.outcomes.first_entry().filter(|oldest| *oldest.key() < window.floor)

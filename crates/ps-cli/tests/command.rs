@@ -1,0 +1,175 @@
+//! The binary, as a user runs it.
+
+use std::fs;
+use std::process::{Command, Output};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// A working folder that holds `facts.tsv`: a ring of 60, each tied to its next three neighbours.
+struct Desk(TempDir);
+
+impl Desk {
+    fn new() -> Self {
+        let desk = Self(tempfile::tempdir().unwrap());
+        let ties = (0..60).flat_map(|from| (1..4).map(move |gap| (from, gap, (from + gap) % 60)));
+        let lines = ties.map(|(from, gap, to)| {
+            format!("n{from}\tplus{gap}\tn{to}\nn{to}\tminus{gap}\tn{from}\n")
+        });
+        fs::write(desk.0.path().join("facts.tsv"), lines.collect::<Vec<_>>().concat()).unwrap();
+        desk
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_paramserve"));
+        command.current_dir(self.0.path()).args(line.split_whitespace());
+        command
+    }
+
+    /// Returns standard output and standard error.
+    fn run(&self, line: &str, status: i32) -> (String, String) {
+        let Output { status: actual, stdout, stderr } = self.command(line).output().unwrap();
+        let [stdout, stderr] = [stdout, stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        assert_eq!(actual.code(), Some(status), "{line}: {stderr}");
+        (stdout, stderr)
+    }
+
+    fn json(&self, line: &str) -> Value {
+        serde_json::from_str(&self.run(&format!("{line} --json"), 0).0).unwrap()
+    }
+
+    fn read(&self, path: &str) -> Option<Vec<u8>> {
+        fs::read(self.0.path().join(path)).ok()
+    }
+}
+
+#[test]
+fn without_data_it_trains_a_family_graph_and_shows_predictions() {
+    let (results, progress) = Desk::new().run("train --epochs 2 --dim 64", 0);
+    let mrr = |model| {
+        results.lines().find_map(|line| {
+            line.strip_prefix(model)?.split_whitespace().next()?.parse::<f64>().ok()
+        })
+    };
+    assert!(mrr("trained").unwrap() > 0.3 && mrr("untrained").unwrap() < 0.02, "{results}");
+    assert!(results.contains("_of ") && results.contains("runs"), "{results}");
+    assert!(progress.contains("epoch  2/2") && !progress.contains('\u{1b}'), "{progress}");
+}
+
+#[test]
+fn evaluate_gives_the_figures_that_train_printed() {
+    let desk = Desk::new();
+    let trained = desk.json("train facts.tsv --epochs 4 --seed 5 --out model");
+    assert_eq!((&trained["epochs"], &trained["device"]), (&4.into(), &"cpu".into()));
+    let triples = trained["triples_per_second"].as_f64().unwrap()
+        * trained["train_seconds"].as_f64().unwrap();
+    assert_eq!(triples.round(), 4.0 * 324.0);
+    assert_eq!(desk.json("evaluate model")["test"], trained["test"]);
+
+    let again = desk.json("evaluate model facts.tsv")["test"]["mrr"].as_f64().unwrap();
+    assert!((again - trained["test"]["mrr"].as_f64().unwrap()).abs() < 1e-12);
+}
+
+#[test]
+fn every_model_option_changes_the_result_and_shards_do_not() {
+    let desk = Desk::new();
+    let model = |options: &str| {
+        let out =
+            desk.json(&format!("train facts.tsv --consistency sync --epochs 1 {options}"))["out"]
+                .clone();
+        desk.read(&format!("{}/model.safetensors", out.as_str().unwrap())).unwrap()
+    };
+    let plain = model("--workers 2 --shards 1");
+    assert!(plain == model("--workers 2 --shards 3") && plain != model("--workers 3"));
+    for option in [
+        "--dim 10",
+        "--negatives 5",
+        "--batch-size 7",
+        "--lr 0.02",
+        "--regularization 0",
+        "--seed 1",
+    ] {
+        assert!(plain != model(&format!("--workers 2 {option}")), "{option}");
+    }
+}
+
+#[test]
+fn an_earlier_model_is_never_overwritten() {
+    let desk = Desk::new();
+    desk.run("train facts.tsv --epochs 1", 0);
+    let first = desk.read("runs/1/model.safetensors").unwrap();
+    assert!(desk.run("train facts.tsv --epochs 1 --out runs/1", 1).1.contains("already holds"));
+    desk.run("train facts.tsv --epochs 1", 0);
+    assert!(
+        desk.read("runs/1/model.safetensors") == Some(first)
+            && desk.read("runs/2/model.safetensors").is_some()
+    );
+}
+
+#[test]
+fn an_impossible_option_is_refused_before_anything_is_read_or_made() {
+    let desk = Desk::new();
+    for options in [
+        "--dim 7",
+        "--dim 0",
+        "--negatives 0",
+        "--negatives some",
+        "--epochs 0",
+        "--batch-size 0",
+        "--lr 0",
+        "--lr -1",
+        "--lr nan",
+        "--regularization -0.1",
+        "--workers 0",
+        "--workers 9999",
+        "--shards 0",
+        "--shards 65",
+        "--consistency sometimes",
+        "--model other",
+    ] {
+        assert!(desk.run(&format!("train missing.tsv {options}"), 2).0.is_empty());
+    }
+    assert!(!desk.0.path().join("runs").exists());
+    desk.run("train facts.tsv --negatives 99999999999999", 2);
+}
+
+#[test]
+fn a_failure_says_where_and_leaves_no_run_folder() {
+    let desk = Desk::new();
+    fs::write(desk.0.path().join("bad.tsv"), "a\tr\tb\nc r d\n").unwrap();
+    assert!(desk.run("train bad.tsv", 1).1.contains("bad.tsv line 2: expected 3 fields"));
+    assert!(desk.run("train missing.tsv", 1).1.contains("missing.tsv"));
+    assert!(desk.run("evaluate .", 1).1.contains("found no model.json"));
+    assert!(!desk.0.path().join("runs/1").exists());
+}
+
+#[test]
+fn a_graph_too_small_to_split_still_trains() {
+    let desk = Desk::new();
+    fs::write(desk.0.path().join("tiny.tsv"), "a\tr\tb\n").unwrap();
+    assert!(desk.run("train tiny.tsv", 0).0.contains("no score"));
+}
+
+#[cfg(unix)]
+#[test]
+fn ctrl_c_ends_training_with_status_130() {
+    use std::io::{BufRead, BufReader};
+
+    let desk = Desk::new();
+    let mut child = desk
+        .command("train facts.tsv --epochs 1000000")
+        .stderr(std::process::Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.starts_with("epoch")));
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill -INT {}", child.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
+    assert!(lines.any(|line| line.starts_with("interrupted")));
+    assert_eq!(child.wait().unwrap().code(), Some(130));
+}

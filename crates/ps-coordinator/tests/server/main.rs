@@ -1,0 +1,5 @@
+//! The server on real threads.
+
+mod concurrency;
+mod failure;
+mod reference;

@@ -1,0 +1,106 @@
+//! Whole training runs on a small family graph.
+
+use std::sync::{Arc, mpsc};
+
+use ps_coordinator::{Consistency, ParameterServer, ServerBuilder};
+use ps_kge::{Event, Graph, Options, Settings, Trained, TripleSample};
+use ps_worker::{Worker, WorkerConfig};
+
+pub(crate) fn options(epochs: Option<u64>) -> Options {
+    let mut options = Options::default();
+    (options.dim, options.epochs, options.workers) = (Some(32), epochs, Some(2));
+    options
+}
+
+pub(crate) fn train(
+    server: ServerBuilder,
+    graph: &Graph,
+    options: &Options,
+) -> ps_kge::Result<(Trained, Vec<Event>)> {
+    let (sender, events) = mpsc::channel();
+    let settings = Settings::choose(graph, options)?;
+    let trained =
+        ps_kge::train(server.start()?, graph, &settings, move |event| sender.send(event).unwrap())?;
+    Ok((trained, events.iter().collect()))
+}
+
+#[test]
+fn training_stops_by_itself_and_returns_the_epoch_that_validated_best() {
+    let graph = Graph::family(200, 1);
+    let (trained, events) = train(ParameterServer::builder(), &graph, &options(None)).unwrap();
+    assert!(
+        trained.embeddings.evaluate(&graph).unwrap().mrr > 0.7
+            && trained.untrained.unwrap().mrr < 0.1
+    );
+
+    let scores = events.iter().filter_map(|event| {
+        if let Event::Epoch { valid_mrr, .. } = event { *valid_mrr } else { None }
+    });
+    assert_eq!(scores.clone().count() as u64, trained.epochs);
+    assert_eq!(scores.reduce(f64::max), trained.valid_mrr);
+
+    // Ranking the validation facts again shows that the weights are those of that epoch.
+    let folder = tempfile::tempdir().unwrap();
+    let labels = graph.labels();
+    let line = |fact: &TripleSample| {
+        let [head, tail] = [fact.head, fact.tail].map(|entity| &labels.entities[entity as usize]);
+        format!("{head}\t{}\t{tail}\n", labels.relations[fact.relation as usize])
+    };
+    for file in ["train.txt", "test.txt"] {
+        std::fs::write(
+            folder.path().join(file),
+            graph.valid().iter().map(line).collect::<Vec<_>>().concat(),
+        )
+        .unwrap();
+    }
+    let held_out = ps_kge::HeldOut::read(folder.path(), &graph).unwrap();
+    assert_eq!(Some(trained.embeddings.evaluate_on(&held_out, &graph).mrr), trained.valid_mrr);
+}
+
+#[test]
+fn a_number_of_epochs_is_exactly_that_many_passes_in_both_directions() {
+    let graph = Graph::family(200, 1);
+    let (trained, events) = train(ParameterServer::builder(), &graph, &options(Some(3))).unwrap();
+    let examples: usize = events
+        .iter()
+        .map(|event| if let Event::Step { examples, .. } = event { *examples } else { 0 })
+        .sum();
+    assert_eq!((trained.epochs, examples), (3, 3 * 2 * graph.train().len()));
+}
+
+#[test]
+fn sync_runs_give_the_same_bits_with_one_or_three_shards() {
+    let graph = Graph::family(200, 1);
+    let run = |shards, seed| {
+        let mut options = options(Some(3));
+        options.seed = seed;
+        train(
+            ParameterServer::builder().shards(shards).consistency(Consistency::sync(2)),
+            &graph,
+            &options,
+        )
+        .unwrap()
+        .0
+        .embeddings
+    };
+    assert_eq!(run(1, 0), run(3, 0));
+    assert_ne!(run(1, 0), run(1, 1));
+}
+
+#[test]
+fn a_rate_that_is_too_high_stops_training_and_says_why() {
+    let mut options = options(Some(5));
+    options.learning_rate = Some(1e20);
+    let error = train(ParameterServer::builder(), &Graph::family(200, 1), &options).unwrap_err();
+    assert!(error.to_string().contains("lower learning rate"), "{error}");
+}
+
+#[test]
+fn a_vector_of_triples_is_enough_to_make_a_worker() {
+    let ring: Vec<_> =
+        (0..20).map(|entity| TripleSample::new(entity, 0, (entity + 1) % 20)).collect();
+    let server = Arc::new(ParameterServer::builder().start().unwrap());
+    let loss = Worker::new(WorkerConfig::default().epochs(30), server, ring).run().unwrap();
+    // Before the first step, all 20 entities are equally likely.
+    assert!((loss.steps[0].loss - 20_f64.ln()).abs() < 1e-3 && loss.last().unwrap() < 1.5);
+}

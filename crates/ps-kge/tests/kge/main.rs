@@ -1,0 +1,6 @@
+//! Reading graphs, the model's gradients, the training job and saved models.
+
+mod gradients;
+mod job;
+mod reading;
+mod saved;

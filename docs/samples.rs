@@ -1,0 +1,14 @@
+//! Runs the Rust samples of the README and of the book as tests.
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)+) => {$(
+        #[cfg(doctest)]
+        #[doc = include_str!($path)]
+        mod $name {}
+    )+};
+}
+
+pages! {
+    readme: "../README.md",
+    library: "src/library.md",
+}
