@@ -5,7 +5,16 @@ use std::array;
 use fearless_simd::{dispatch, prelude::*};
 
 use crate::optimizer::{AnyRule, Rule};
-use crate::{Float, Optimizer, Result, SimdLevel};
+use crate::{Float, Optimizer, Result, SimdLevel, prefetch};
+
+/// State is laid out by tiles of this many weights: all that one tile needs, then the next.
+///
+/// Whole planes would advance in step with the weights. Where the allocator puts them a power of two
+/// apart, they then evict each other from the first-level cache, which halves the speed on AMD Zen.
+pub(crate) const TILE_LEN: usize = 4096;
+
+/// How far ahead of a pass its streams are prefetched.
+const AHEAD_BYTES: usize = 1024;
 
 /// One optimizer step with its coefficients worked out, ready for any number of slices.
 ///
@@ -65,26 +74,41 @@ pub(crate) struct Pass<'a, T> {
 }
 
 impl<T: Float> Pass<'_, T> {
-    /// Applies a rule that keeps `N` values of state for each weight, stored as `N` planes.
+    /// Applies a rule that keeps `N` values of state for each weight: `N` planes for each tile.
     pub(crate) fn run<const N: usize>(self, rule: impl Rule<T, N>) -> u64 {
-        dispatch!(self.level.0, simd => self.run_on(simd, rule))
+        let Self { weights, mut state, gradient, scale, level } = self;
+        assert_eq!(
+            state.len(),
+            N * weights.len(),
+            "the state belongs to another optimizer or slice"
+        );
+        let mut diverged = 0;
+        for (weights, gradient) in weights.chunks_mut(TILE_LEN).zip(gradient.chunks(TILE_LEN)) {
+            let state = state.split_off_mut(..N * weights.len()).expect("checked above");
+            let tile = Pass { weights, state, gradient, scale, level };
+            diverged += dispatch!(level.0, simd => tile.run_on(simd, rule));
+        }
+        diverged
     }
 
     #[inline(always)]
     fn run_on<S: Simd, const N: usize>(self, simd: S, rule: impl Rule<T, N>) -> u64 {
         let Self { weights, state, gradient, scale, .. } = self;
         let (len, lanes) = (weights.len(), T::Native::<S>::LEN);
-        assert_eq!(state.len(), N * len, "the state belongs to another optimizer or slice");
-        if len == 0 {
-            return 0;
-        }
+
         let mut planes = state.chunks_exact_mut(len);
-        let mut planes: [&mut [T]; N] = array::from_fn(|_| planes.next().expect("checked above"));
+        let mut planes: [&mut [T]; N] = array::from_fn(|_| planes.next().expect("N planes"));
 
         let mut diverged = 0;
         let whole = len - len % lanes;
         for start in (0..whole).step_by(lanes) {
             let at = start..start + lanes;
+            let ahead = start + AHEAD_BYTES / size_of::<T>();
+            prefetch::line(weights, ahead);
+            prefetch::line(gradient, ahead);
+            for plane in &planes {
+                prefetch::line(plane, ahead);
+            }
             let weight = T::Native::<S>::from_slice(simd, &weights[at.clone()]);
             let slope = T::Native::<S>::from_slice(simd, &gradient[at.clone()]) * scale;
             let mut state = [weight; N];
@@ -133,7 +157,7 @@ fn guarded_step<S: Simd, T: Float, const N: usize>(
     for value in &mut state {
         finite &= value.is_finite();
         // A decaying moment would otherwise stay denormal for ever, which is slow on many CPUs.
-        *value = value.is_subnormal().select(zero, *value);
+        *value = value.abs().simd_lt(T::MIN_POSITIVE).select(zero, *value);
     }
     if finite.all_true() {
         return (weight, state, 0);

@@ -31,6 +31,7 @@ mod job;
 mod kernel;
 pub mod limits;
 mod optimizer;
+mod prefetch;
 mod request;
 mod response;
 pub mod seed;

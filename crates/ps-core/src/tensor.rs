@@ -47,6 +47,8 @@ pub trait Element: sealed::Sealed + bytemuck::Pod + Default + fmt::Debug + Send 
 
 /// An element type that optimizers work on: `f32` or `f64`.
 pub trait Float: Element + fearless_simd::SimdFloatElement {
+    /// The smallest value above 0 that is not denormal.
+    const MIN_POSITIVE: Self;
     /// The nearest value of this type.
     fn from_f64(value: f64) -> Self;
     /// The same value, widened.
@@ -58,6 +60,7 @@ impl Element for f32 {
     const DTYPE: DType = DType::F32;
 }
 impl Float for f32 {
+    const MIN_POSITIVE: Self = f32::MIN_POSITIVE;
     fn from_f64(value: f64) -> Self {
         value as f32
     }
@@ -71,6 +74,7 @@ impl Element for f64 {
     const DTYPE: DType = DType::F64;
 }
 impl Float for f64 {
+    const MIN_POSITIVE: Self = f64::MIN_POSITIVE;
     fn from_f64(value: f64) -> Self {
         value
     }

@@ -61,7 +61,7 @@ fn follows_the_reference<T: Float>(tolerance: f64) {
         .iter()
         .flat_map(|o| SimdLevel::available().into_iter().map(move |level| (o, level)))
     {
-        for len in (0..=35).chain([63, 64, 65, 257]) {
+        for len in (0..=35).chain([63, 64, 65, 257, 4099]) {
             for (index, weight) in train::<T>(optimizer, level, 0..len).into_iter().enumerate() {
                 let expected = reference(
                     optimizer,

@@ -4,11 +4,10 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::ShardSet;
+use crate::kernel::TILE_LEN;
 use crate::table::Contents;
 use crate::{DType, Error, Layout, Optimizer, RowInit, TableName, TableSpec, seed};
 
-/// Dense tables are stored, and cut between shards, in tiles of this many values.
-const TILE_LEN: usize = 4096;
 /// Waking one more shard costs about as much as stepping this many values.
 const MIN_VALUES_PER_SHARD: usize = 1 << 15;
 

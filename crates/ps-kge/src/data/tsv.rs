@@ -28,6 +28,9 @@ pub(super) fn read(path: &Path, names: &mut Names) -> Result<Vec<TripleSample>> 
         }
         let at_line = |problem| Error::Line { path: path.into(), line, problem };
         let Some(fields) = split_line(&bytes).map_err(at_line)? else { continue };
+        let unquoted = unquote(fields);
+        let fields =
+            unquoted.as_ref().map_or(fields, |fields| fields.each_ref().map(String::as_str));
         if columns.is_none() {
             columns = header_columns(fields);
             if columns.is_some() {
@@ -73,6 +76,15 @@ fn split_line(bytes: &[u8]) -> Result<Option<[&str; 3]>, String> {
             text.split('\t').count()
         )),
     }
+}
+
+/// The fields without their quotes, if all are quoted. A lone quoted field may be a literal, and stays.
+fn unquote(fields: [&str; 3]) -> Option<[String; 3]> {
+    let inside = |field: &str| {
+        Some(field.strip_prefix('"')?.strip_suffix('"')?.trim().replace(r#""""#, "\""))
+    };
+    let [first, second, third] = fields.map(|field| inside(field).filter(|name| !name.is_empty()));
+    Some([first?, second?, third?])
 }
 
 /// The columns of the head, the relation and the tail, if `fields` is a header.

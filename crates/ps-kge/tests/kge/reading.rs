@@ -25,6 +25,7 @@ fn line_ends_marks_headers_padding_and_repeats_change_nothing() {
         "a b\tr\tc\r\nc\tr\ta b",
         "\u{feff}a b\tr\tc\n\n\t\t\nc\tr\ta b\t\n",
         " a b\u{a0}\t r\tc\u{a0}\nc\tr\ta b\n",
+        "\"a b\"\t\"r\"\t\"c\"\nc\tr\ta b\n",
         "Head\tRelation\tTail\na b\tr\tc\nc\tr\ta b\na b\tr\tc\n",
         "object\tsubject\tpredicate\nc\ta b\tr\na b\tc\tr\n",
     ] {

@@ -5,8 +5,11 @@ use foldhash::fast::FixedState;
 use super::add_scaled;
 use super::row_index::RowIndex;
 use super::slabs::Slabs;
-use crate::Kernel;
 use crate::engine::{RowsOut, Table, TableStep};
+use crate::{Kernel, prefetch};
+
+/// How many rows ahead of the current one are prefetched.
+const AHEAD_ROWS: usize = 4;
 
 #[derive(Debug)]
 pub(super) struct RowStore {
@@ -39,6 +42,13 @@ impl Records {
             fill(self.values.push());
         }
         slot
+    }
+
+    /// Prefetches the first `len` values of the record that comes a little after `slots[current]`.
+    fn prefetch(&self, slots: &[Option<usize>], current: usize, len: usize) {
+        if let Some(&Some(slot)) = slots.get(current + AHEAD_ROWS) {
+            prefetch::start(&self.values.get(slot)[..len]);
+        }
     }
 
     fn clear(&mut self) {
@@ -87,8 +97,9 @@ impl RowStore {
         let records = if kept { &self.kept } else { &self.live };
         self.slots.clear();
         self.slots.extend(out.keys().map(|key| records.index.get(key)));
-        for ((key, row), slot) in out.zip(&self.slots) {
-            match *slot {
+        for (number, (key, row)) in out.enumerate() {
+            records.prefetch(&self.slots, number, self.width);
+            match self.slots[number] {
                 Some(slot) => row.copy_from_slice(&records.values.get(slot)[..self.width]),
                 None => table.first_row(key, row),
             }
@@ -122,8 +133,10 @@ fn apply<'a>(
     slots.extend(rows.clone().map(|(key, _)| live.index.get(key)));
 
     let mut diverged = 0;
-    for ((key, gradient), slot) in rows.zip(slots) {
-        let slot = slot.unwrap_or_else(|| {
+    let record_len = width + table.optimizer.state_len(width);
+    for (number, (key, gradient)) in rows.enumerate() {
+        live.prefetch(slots, number, record_len);
+        let slot = slots[number].unwrap_or_else(|| {
             live.slot(key, |record| {
                 let (weights, state) = record.split_at_mut(width);
                 table.first_row(key, weights);

@@ -1,0 +1,33 @@
+//! Asks the CPU to start loading memory that is about to be needed.
+//!
+//! A kernel has so many instructions for each cache line that the CPU cannot look far enough ahead
+//! on its own, and rows lie where no hardware could guess. `cargo bench --bench kernels` and
+//! `--bench push_pull` show the gain.
+
+#![allow(unsafe_code)]
+
+/// The bytes that the CPU loads at a time.
+pub(crate) const LINE_BYTES: usize = 64;
+
+/// Prefetches the line of `values[index]`. An index past the end is harmless.
+#[inline(always)]
+pub(crate) fn line<T>(values: &[T], index: usize) {
+    let address = values.as_ptr().wrapping_add(index);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has SSE, and a prefetch neither reads nor faults at any address.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
+}
+
+/// Prefetches the start of `values`. The hardware follows on from there.
+#[inline(always)]
+pub(crate) fn start<T>(values: &[T]) {
+    const MOST_BYTES: usize = 2048;
+    for byte in (0..size_of_val(values).min(MOST_BYTES)).step_by(LINE_BYTES) {
+        line(values, byte / size_of::<T>());
+    }
+}
