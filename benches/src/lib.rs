@@ -1,6 +1,6 @@
 //! Inputs that the benchmarks share.
 
-use ps_core::{Adagrad, Adam, Optimizer, Sgd, seed};
+use ps_core::{Adagrad, Adam, AdamW, Ftrl, Optimizer, RmsProp, Sgd, seed};
 
 /// `len` repeatable values between -1 and 1.
 pub fn noise(seed: u64, len: usize) -> Vec<f32> {
@@ -12,7 +12,14 @@ pub fn keys(seed: u64, len: usize, bound: u64) -> Vec<u64> {
     (0..len as u64).map(|index| seed::derive(seed, index) % bound).collect()
 }
 
-/// Each optimizer, with its defaults.
+/// Each optimizer that treats every weight alone, with its defaults.
 pub fn optimizers() -> Vec<Optimizer> {
-    vec![Sgd::default().into(), Adagrad::default().into(), Adam::default().into()]
+    vec![
+        Sgd::default().into(),
+        Adagrad::default().into(),
+        Adam::default().into(),
+        AdamW::default().into(),
+        RmsProp::default().into(),
+        Ftrl::default().into(),
+    ]
 }

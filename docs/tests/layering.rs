@@ -59,9 +59,11 @@ fn each_crate_depends_only_on_the_layers_below_it() {
 fn only_the_command_knows_the_terminal_and_the_core_knows_no_channels_or_entropy() {
     for (name, needs) in dependencies() {
         let forbidden: &[&str] = match name.as_str() {
-            "ps-cli" => &[],
-            "ps-core" => &["anyhow", "clap", "indicatif", "crossbeam-channel", "getrandom"],
-            _ => &["anyhow", "clap", "indicatif"],
+            "ps-cli" => &["candle-core"],
+            "ps-core" => {
+                &["anyhow", "candle-core", "clap", "indicatif", "crossbeam-channel", "getrandom"]
+            }
+            _ => &["anyhow", "candle-core", "clap", "indicatif"],
         };
         assert!(
             !forbidden.iter().any(|library| needs.contains(*library)),

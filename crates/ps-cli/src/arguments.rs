@@ -68,8 +68,9 @@ pub(crate) struct Train {
     /// The server threads that share each table [default: one a core, up to 8]
     #[arg(long, help_heading = "Server", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_SHARDS as u64))]
     pub(crate) shards: Option<usize>,
-    /// How workers are kept in step; sync runs repeat bit for bit
-    #[arg(long, help_heading = "Server", value_enum, value_name = "MODE", default_value_t)]
+    /// How workers are kept in step. With bounded:S, none gets more than S steps ahead of the
+    /// slowest. Sync runs with the same number of workers repeat bit for bit
+    #[arg(long, help_heading = "Server", value_name = "async|sync|bounded:S", default_value = "async", value_parser = mode)]
     pub(crate) consistency: Mode,
 }
 
@@ -92,8 +93,8 @@ impl Train {
 pub(crate) struct Evaluate {
     /// The folder that `train` wrote
     pub(crate) dir: PathBuf,
-    /// A folder whose test file is ranked, or one file, of which the triples that the model was not
-    /// trained or validated on are ranked [default: the model's own test triples]
+    /// A folder with a test file, or one file. Triples that the model was trained or validated on are
+    /// left out [default: the model's own test triples]
     pub(crate) data: Option<PathBuf>,
     /// Print the results as one JSON object
     #[arg(long)]
@@ -106,11 +107,20 @@ pub(crate) enum ModelName {
     Complex,
 }
 
-#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) enum Mode {
-    #[default]
     Async,
+    Bounded(u64),
     Sync,
+}
+
+fn mode(text: &str) -> Result<Mode, &'static str> {
+    match (text, text.strip_prefix("bounded:").map(str::parse)) {
+        ("async", _) => Ok(Mode::Async),
+        ("sync", _) => Ok(Mode::Sync),
+        (_, Some(Ok(steps))) => Ok(Mode::Bounded(steps)),
+        _ => Err("expected async, sync, or bounded:S with a number of steps, such as bounded:2"),
+    }
 }
 
 fn negatives(text: &str) -> Result<Negatives, &'static str> {

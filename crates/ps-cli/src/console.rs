@@ -31,3 +31,8 @@ pub(crate) fn grouped(count: usize) -> impl Display {
 pub(crate) fn rounded(value: f64) -> impl Display {
     format!("{value:.2e}").parse().unwrap_or(value)
 }
+
+/// `1 epoch`, `2 epochs`.
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
+}

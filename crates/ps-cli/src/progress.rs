@@ -45,7 +45,7 @@ impl Tally {
 
 impl Progress {
     pub(crate) fn new(triples: usize, fixed_epochs: Option<u64>) -> Self {
-        let style = ProgressStyle::with_template("{prefix} {bar:20.cyan/dim} {wide_msg}")
+        let style = ProgressStyle::with_template("{prefix} {bar:16.cyan/dim} {wide_msg}")
             .expect("a valid template");
         Self {
             bar: ProgressBar::new(2 * triples as u64).with_style(style.progress_chars("━╸─")),
@@ -68,7 +68,11 @@ impl Progress {
                 self.show_step();
             }
             Event::Epoch { epoch, valid_mrr, is_best } => {
-                let mut line = format!("{}  {}", self.epoch_label(), self.loss_and_rate());
+                let mut line = self.epoch_label();
+                // In sync mode, an epoch of one step may end before that step is reported.
+                if self.tally.examples > 0 {
+                    let _ = write!(line, "  {}", self.loss_and_rate());
+                }
                 if let Some(mrr) = valid_mrr {
                     let _ = write!(line, "  valid MRR {mrr:.4}{}", if is_best { " *" } else { "" });
                 }
@@ -90,7 +94,7 @@ impl Progress {
     fn show_step(&mut self) {
         let (later_epochs, scope) = match self.fixed_epochs {
             Some(epochs) => (epochs.saturating_sub(self.epoch), ""),
-            None => (0, " in this epoch"),
+            None => (0, " in epoch"),
         };
         let examples_left =
             (later_epochs as f64 + 1.0) * self.epoch_examples as f64 - self.tally.examples as f64;
@@ -116,7 +120,7 @@ impl Progress {
     }
 
     fn loss_and_rate(&self) -> String {
-        let loss = self.tally.loss / self.tally.examples.max(1) as f64;
+        let loss = self.tally.loss / self.tally.examples as f64;
         format!(
             "loss {loss:.4}  {} triples/s",
             grouped(self.tally.examples_per_second() as usize / 2)

@@ -10,7 +10,7 @@ use ps_kge::{ComplEx, Graph, Metrics, Settings, Trained};
 use serde_json::{Value, json};
 
 use crate::arguments::{Mode, ModelName, Train};
-use crate::console::{grouped, note, print, rounded};
+use crate::console::{counted, grouped, note, print, rounded};
 use crate::progress::Progress;
 use crate::results;
 use crate::run_folder::RunFolder;
@@ -29,7 +29,8 @@ pub(crate) fn run(arguments: &Train) -> Result<()> {
 
     let consistency = match arguments.consistency {
         Mode::Async => Consistency::Async,
-        Mode::Sync => Consistency::Sync { workers: settings.workers },
+        Mode::Bounded(steps) => Consistency::Bounded(steps),
+        Mode::Sync => Consistency::sync(settings.workers),
     };
     let mut builder = ParameterServer::builder().consistency(consistency);
     if let Some(shards) = arguments.shards {
@@ -75,14 +76,18 @@ fn announce(
     let tuning = if settings.tunes_regularization { " at first" } else { "" };
     let epochs = settings
         .epochs
-        .map_or("until validation stops improving".into(), |epochs| format!("{epochs} epochs"));
+        .map_or("until validation stops improving".into(), |epochs| counted(epochs, "epoch"));
 
     note!(
-        "graph     {source}: {} entities, {} relations",
+        "graph     {source}: {} entities, {}",
         grouped(entities),
-        grouped(graph.labels().relations.len())
+        counted(graph.labels().relations.len() as u64, "relation")
     );
-    note!("triples   {train} train, {valid} valid, {test} test");
+    let drawn = match graph.drawn_splits() {
+        [] => String::new(),
+        splits => format!(" ({} held out by the seed)", splits.join(" and ")),
+    };
+    note!("triples   {train} train, {valid} valid, {test} test{drawn}");
     note!(
         "model     ComplEx, dim {dim}, negatives {negatives}, regularization {regularization}{tuning}"
     );
@@ -129,12 +134,11 @@ impl Report<'_> {
                 grouped(test.triples),
                 results::scores(&[("trained", test), ("untrained", untrained)])
             ),
-            _ => "\nThe graph is too small to hold out test triples, so the model has no score."
-                .into(),
+            _ => "\nNo triple could be spared for testing, so the model has no score.".into(),
         }];
         sections.push(format!(
-            "Trained {} epochs in {:.1} s: {} triples/s, mean staleness {:.1}.\nSaved epoch {}, with regularization {}, in {}",
-            trained.epochs,
+            "Trained {} in {:.1} s: {} triples/s, mean staleness {:.1}.\nSaved epoch {}, with regularization {}, in {}",
+            counted(trained.epochs, "epoch"),
             trained.train_time.as_secs_f64(),
             grouped(self.triples_per_second() as usize),
             self.stats.avg_staleness,

@@ -126,6 +126,9 @@ fn an_impossible_option_is_refused_before_anything_is_read_or_made() {
         "--shards 65",
         "--consistency sometimes",
         "--model other",
+        "--consistency bounded",
+        "--consistency bounded:-1",
+        "--lr 1e-60",
     ] {
         assert!(desk.run(&format!("train missing.tsv {options}"), 2).0.is_empty());
     }
@@ -148,6 +151,35 @@ fn a_graph_too_small_to_split_still_trains() {
     let desk = Desk::new();
     fs::write(desk.0.path().join("tiny.tsv"), "a\tr\tb\n").unwrap();
     assert!(desk.run("train tiny.tsv", 0).0.contains("no score"));
+}
+
+#[test]
+fn every_consistency_mode_trains() {
+    for mode in ["async", "bounded:0", "bounded:3", "sync"] {
+        let result = Desk::new()
+            .json(&format!("train facts.tsv --epochs 20 --workers 3 --consistency {mode}"));
+        assert_eq!(result["settings"]["consistency"], mode);
+        assert!(result["test"]["mrr"].as_f64().unwrap() > 0.5, "{result}");
+    }
+}
+
+#[test]
+fn a_model_that_diverges_in_its_last_step_is_not_saved() {
+    let desk = Desk::new();
+    assert!(
+        desk.run("train facts.tsv --epochs 1 --batch-size 9999 --lr 1e30", 1)
+            .1
+            .contains("diverged")
+    );
+    assert!(desk.read("runs/1/model.safetensors").is_none());
+}
+
+#[test]
+fn an_epoch_of_one_step_shows_its_loss() {
+    let (_, progress) =
+        Desk::new().run("train facts.tsv --epochs 1 --batch-size 9999 --workers 2", 0);
+    // Before the first step, all 60 entities are equally likely.
+    assert!(progress.contains(&format!("loss {:.3}", 60_f64.ln())), "{progress}");
 }
 
 #[cfg(unix)]

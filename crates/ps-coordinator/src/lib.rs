@@ -1,7 +1,8 @@
 //! A sharded parameter server on OS threads.
 //!
 //! [`ParameterServer`] is a [`Connection`], so the `Client` and `Worker` of `ps-worker` use it as
-//! they would any other server.
+//! they would any other server. There are two shorter ways in that need no other crate:
+//! [`ParameterServer::new`] and [`ParameterServerMsg`].
 //!
 //! ```
 //! use std::sync::Arc;
@@ -20,11 +21,15 @@
 mod builder;
 mod credit;
 mod health;
+mod mailbox;
 mod pending;
 mod sequencing;
 mod server;
 mod shard;
+mod short;
 
 pub use builder::ServerBuilder;
+pub use crossbeam_channel;
+pub use mailbox::ParameterServerMsg;
 pub use ps_core::*;
 pub use server::ParameterServer;

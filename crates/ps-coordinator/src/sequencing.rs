@@ -52,30 +52,43 @@ impl Sequencing {
 
     /// Handles the next message or deadline. Returns whether to go on.
     fn turn(&mut self) -> bool {
-        let deadline = self.sequencer.poll_deadline();
+        let deadline = self.sequencer.poll_deadline().map(|deadline| self.start + deadline);
+        let now = Instant::now();
+        if deadline.is_some_and(|deadline| deadline <= now) {
+            // A lease is judged only after the heartbeats that came in time for it.
+            let arrived: Vec<_> = self.inbox.try_iter().take(self.inbox.len()).collect();
+            let goes_on = arrived.into_iter().all(|message| self.handle(message, now));
+            self.sequencer.handle_timeout(now - self.start);
+            self.act();
+            return goes_on;
+        }
         let message = match deadline {
-            Some(deadline) => self.inbox.recv_deadline(self.start + deadline).ok(),
+            Some(deadline) => self.inbox.recv_deadline(deadline).ok(),
             None => self.inbox.recv().ok(),
         };
-        let now = self.start.elapsed();
+        message.is_none_or(|message| self.handle(message, Instant::now()))
+    }
+
+    /// Returns whether to go on.
+    fn handle(&mut self, message: Message, now: Instant) -> bool {
         match message {
-            Some(Message::Request(request, pending)) => {
-                self.sequencer.handle_request(now, *request, pending)
+            Message::Request(request, pending) => {
+                self.sequencer.handle_request(now - self.start, *request, pending)
             }
-            Some(Message::Stop(error)) => self.sequencer.handle_stop(error),
-            Some(Message::Exit) => return false,
-            None => {}
+            Message::Stop(error) => self.sequencer.handle_stop(error),
+            Message::Exit => return false,
         }
-        if deadline.is_some_and(|deadline| deadline <= now) {
-            self.sequencer.handle_timeout(now);
-        }
+        self.act();
+        true
+    }
+
+    fn act(&mut self) {
         while let Some(action) = self.sequencer.poll_action() {
             match action {
                 Action::Reply(pending, result) => pending.answer(result),
-                Action::Run(order) => self.dispatch(order),
+                Action::Run(order) => self.dispatch(*order),
             }
         }
-        true
     }
 
     fn dispatch(&self, order: Order<Pending>) {

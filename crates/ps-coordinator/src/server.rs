@@ -9,7 +9,7 @@ use crossbeam_channel::{Sender, bounded};
 use ps_core::engine::{Backend, Sequencer, Valid, Validator};
 use ps_core::{
     Call, Caller, Connection, Error, Limits, ParameterServerStats, Reply, Request, Response,
-    Result, WorkerId,
+    Result, TableSpec, WorkerId,
 };
 
 use crate::credit::{Credit, Permit};
@@ -18,7 +18,7 @@ use crate::pending::Pending;
 use crate::sequencing::{Message, Sequencing};
 use crate::{ServerBuilder, shard};
 
-/// Requests such as `Leave` and `Stats` have this much credit of their own, so that they get
+/// Requests such as heartbeats and `Stats` have this much credit of their own, so that they get
 /// through when tensors have taken all the rest.
 const CONTROL_REQUESTS: usize = 256;
 
@@ -35,12 +35,19 @@ pub struct ParameterServer {
     health: Arc<Health>,
     start: Instant,
     threads: Vec<JoinHandle<()>>,
+    /// How many tables the short way in has.
+    pub(crate) parameters: Option<usize>,
 }
 
 impl ParameterServer {
     /// The settings of a server with no tables, to change and then [`start`](ServerBuilder::start).
     pub fn builder() -> ServerBuilder {
         ServerBuilder::default()
+    }
+
+    /// Creates a table, or attaches to it, without a client.
+    pub fn create(&self, table: TableSpec) -> Result<()> {
+        self.call("server".into(), Request::CreateTable(table)).map(drop)
     }
 
     /// The server's statistics.
@@ -71,13 +78,15 @@ impl ParameterServer {
             inbox,
             start: Instant::now(),
             threads: Vec::new(),
+            parameters: None,
         };
 
         let mut shards = Vec::new();
         for (number, backend) in backends.into_iter().enumerate() {
-            // Every held request may be admitted at once, on top of those that have credit.
+            // Every held request may be admitted at once, on top of those that have credit, and a
+            // push whose pull was held makes two orders.
             let (sender, orders) =
-                bounded(limits.queue_requests + limits.held_pulls + limits.workers);
+                bounded(2 * (limits.queue_requests + limits.held_pulls + limits.workers));
             let health = server.health.clone();
             let thread = thread::Builder::new().name(format!("ps-shard-{number}"));
             server
@@ -99,7 +108,7 @@ impl ParameterServer {
     }
 
     /// Makes a guest's request, and waits for the answer.
-    fn call(&self, worker: WorkerId, request: Request) -> Result<Response> {
+    pub(crate) fn call(&self, worker: WorkerId, request: Request) -> Result<Response> {
         const TIMEOUT: Duration = Duration::from_mins(1);
         let (sender, answer) = bounded(1);
         let call = Call { caller: Caller::guest(worker), request, timeout: TIMEOUT };

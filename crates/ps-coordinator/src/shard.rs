@@ -26,7 +26,7 @@ pub(crate) fn run(
 pub(crate) fn let_go(order: Arc<Order<Pending>>, health: &Health) {
     let Some(order) = Arc::into_inner(order) else { return };
     match health.failed() {
-        None => order.finish().for_each(|(pending, response)| pending.answer(Ok(response))),
+        None => order.finish().for_each(|(pending, result)| pending.answer(result)),
         Some(error) => order.abandon().for_each(|pending| pending.answer(Err(error.clone()))),
     }
 }

@@ -1,7 +1,10 @@
 //! When a push is applied, and when a pull may go ahead.
 
 use std::fmt;
+use std::time::Duration;
 
+use crate::limits::MAX_TIMEOUT;
+use crate::range::{fraction, positive};
 use crate::{Error, Limits, Result};
 
 /// How a server keeps its workers in step.
@@ -11,31 +14,62 @@ pub enum Consistency {
     /// Each push is applied on arrival, as a step of its own. Nobody waits.
     #[default]
     Async,
-    /// A step is the mean of one push from each of its slots, summed in a fixed order.
+    /// As async, but a pull for a step more than this far ahead of the slowest member waits.
+    Bounded(u64),
+    /// A step is the weighted mean of one push from each of its slots, summed in a fixed order.
     ///
-    /// The slots are the workers that have joined or, while a job runs, `workers` of its tasks.
+    /// The slots are the members or, while a job runs, `workers` of its tasks.
     Sync {
         /// How many workers the first step waits for, and how many tasks make a step of a job.
         workers: usize,
+        /// Lets a step close without its slowest slots.
+        quorum: Option<Quorum>,
     },
 }
 
+/// When a sync step may close although some slots are empty. Their pushes are then refused as late.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Quorum {
+    /// How many slots must be filled.
+    pub pushes: usize,
+    /// How much longer the step then waits for the others.
+    pub grace: Duration,
+}
+
 impl Consistency {
-    /// Sync steps of `workers` workers.
+    /// Sync steps that wait for all of their slots.
     pub fn sync(workers: usize) -> Self {
-        Self::Sync { workers }
+        Self::Sync { workers, quorum: None }
+    }
+
+    /// Sync steps that close `grace` after `pushes` of their slots are filled.
+    pub fn quorum(workers: usize, pushes: usize, grace: Duration) -> Self {
+        Self::Sync { workers, quorum: Some(Quorum { pushes, grace }) }
     }
 
     /// Whether pushes are held and averaged.
     pub fn is_sync(self) -> bool {
-        matches!(self, Self::Sync { .. })
+        self.sync_workers().is_some()
+    }
+
+    pub(crate) fn sync_workers(self) -> Option<usize> {
+        if let Self::Sync { workers, .. } = self { Some(workers) } else { None }
     }
 
     pub(crate) fn check(self, limits: &Limits) -> Result<()> {
-        let most = limits.workers;
-        match self {
-            Self::Sync { workers } if !(1..=most).contains(&workers) => {
-                Err(Error::invalid(format!("sync steps need 1 to {most} workers, got {workers}")))
+        let Self::Sync { workers, quorum } = self else { return Ok(()) };
+        if !(1..=limits.workers).contains(&workers) {
+            return Err(Error::invalid(format!(
+                "sync steps need 1 to {} workers, got {workers}",
+                limits.workers
+            )));
+        }
+        match quorum {
+            Some(Quorum { pushes, .. }) if !(1..=workers).contains(&pushes) => Err(Error::invalid(
+                format!("a quorum of {workers} workers needs 1 to {workers} pushes, got {pushes}"),
+            )),
+            Some(Quorum { grace, .. }) if grace > MAX_TIMEOUT => {
+                Err(Error::invalid("a quorum's grace can be at most 7 days"))
             }
             _ => Ok(()),
         }
@@ -44,9 +78,47 @@ impl Consistency {
 
 impl fmt::Display for Consistency {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Async => "async",
-            Self::Sync { .. } => "sync",
-        })
+        match self {
+            Self::Async => f.write_str("async"),
+            Self::Bounded(steps) => write!(f, "bounded:{steps}"),
+            Self::Sync { quorum: None, .. } => f.write_str("sync"),
+            Self::Sync { workers, quorum: Some(quorum) } => {
+                write!(f, "sync with a quorum of {} in {workers}", quorum.pushes)
+            }
+        }
+    }
+}
+
+/// How the learning rate of a stale gradient is lowered. Staleness is counted for each table.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum DelayCompensation {
+    /// Not at all.
+    #[default]
+    None,
+    /// By `1 / (1 + a * staleness)`, for this `a` above 0.
+    Inverse(f64),
+    /// By `base ^ staleness`, for this `base` of at least 0 and below 1.
+    Exponential(f64),
+}
+
+impl DelayCompensation {
+    /// What the learning rate is multiplied by.
+    pub fn factor(self, staleness: u64) -> f64 {
+        match self {
+            Self::None => 1.0,
+            Self::Inverse(strength) => (1.0 + strength * staleness as f64).recip(),
+            Self::Exponential(base) => base.powf(staleness as f64),
+        }
+    }
+
+    pub(crate) fn check(self) -> Result<()> {
+        match self {
+            Self::None => Ok(()),
+            Self::Inverse(strength) => {
+                positive("the strength of inverse delay compensation", strength)
+            }
+            Self::Exponential(base) => fraction("the base of exponential delay compensation", base),
+        }
     }
 }

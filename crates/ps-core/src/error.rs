@@ -10,8 +10,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a request failed.
 ///
-/// A request that fails has changed nothing, unless the error is [`Error::Unknown`] or the server
-/// has [stopped](Error::Stopped).
+/// A request that fails has changed nothing, unless the error is [`Error::Unknown`] or
+/// [`Error::PullAfterPush`], or the server has [stopped](Error::Stopped).
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant's message shows what its fields mean")]
@@ -68,6 +68,20 @@ pub enum Error {
     )]
     ForeignVersion { table: TableName, worker: WorkerId },
 
+    /// An update is older than the server's `max_staleness` allows.
+    #[error(
+        "table {table:?}: the gradient of worker {worker:?} is {staleness} versions old, and the limit \
+         is {limit}; nothing was applied, so pull again"
+    )]
+    TooStale { table: TableName, worker: WorkerId, staleness: u64, limit: u64 },
+
+    /// The server's memory limit leaves no room.
+    #[error(
+        "the request may need {needed} bytes, but {used} of the server's {limit} are in use; nothing \
+         was applied, so delete rows or raise the limit"
+    )]
+    OutOfMemory { needed: u64, used: u64, limit: u64 },
+
     /// A read asks for kept weights before any were kept.
     #[error("table {table:?} has no kept copy yet")]
     NothingKept { table: TableName },
@@ -75,6 +89,14 @@ pub enum Error {
     /// The caller has not joined, or has left.
     #[error("worker {worker:?} is not a member of the server; join first")]
     NotMember { worker: WorkerId },
+
+    /// The caller was silent for a whole lease.
+    #[error("worker {worker:?} was evicted after {} of silence; join again", Seconds(*lease))]
+    Evicted { worker: WorkerId, lease: Duration },
+
+    /// A reader tried to change something.
+    #[error("this client is a reader, so it cannot change anything; join as a worker instead")]
+    ReadOnly,
 
     /// Another client has joined under the caller's name.
     #[error("another client has joined as worker {worker:?}; give each worker its own name")]
@@ -91,8 +113,8 @@ pub enum Error {
     #[error("worker {worker:?} has already pushed for step {step}; nothing more was applied")]
     SlotFilled { worker: WorkerId, step: Step },
 
-    /// There is no job to take tasks from.
-    #[error("no job has been started on this server")]
+    /// The caller has no job to take tasks from.
+    #[error("this worker has not started a job, or attached to one")]
     NoJob,
 
     /// Another job is running.
@@ -111,6 +133,10 @@ pub enum Error {
     #[error("step {} waited {} for {waiting_for}", waiting_for.step, Seconds(*waited))]
     TimedOut { waited: Duration, waiting_for: Box<WaitingFor> },
 
+    /// The push was applied as `versions`, but its pull was held by the bound and then failed.
+    #[error("the push was applied, but the pull after it failed: {cause}")]
+    PullAfterPush { versions: Vec<Version>, cause: Box<Error> },
+
     /// The server's queues stayed full until the deadline.
     #[error("the server had no room for the request within {}; it was not admitted", Seconds(*waited))]
     Busy { waited: Duration },
@@ -128,6 +154,14 @@ impl Error {
     /// An [`Error::Invalid`].
     pub fn invalid(reason: impl Into<String>) -> Self {
         Self::Invalid { reason: reason.into() }
+    }
+
+    /// Says which table an invalid argument was for.
+    pub(crate) fn in_table(self, table: &TableName) -> Self {
+        match self {
+            Self::Invalid { reason } => Self::invalid(format!("table {table:?}: {reason}")),
+            other => other,
+        }
     }
 
     /// An [`Error::Unknown`].

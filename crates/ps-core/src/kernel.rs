@@ -4,8 +4,8 @@ use std::array;
 
 use fearless_simd::{dispatch, prelude::*};
 
-use crate::optimizer::{AnyRule, Rule};
-use crate::{Float, Optimizer, Result, SimdLevel, prefetch};
+use crate::optimizer::{AnyRule, Rule, Vector};
+use crate::{Float, Optimizer, Rates, Result, SimdLevel, prefetch};
 
 /// State is laid out by tiles of this many weights: all that one tile needs, then the next.
 ///
@@ -18,8 +18,8 @@ const AHEAD_BYTES: usize = 1024;
 
 /// One optimizer step with its coefficients worked out, ready for any number of slices.
 ///
-/// Each element's result depends on that element alone, so it is the same however a table is cut
-/// into slices.
+/// Except with [`RowwiseAdagrad`](crate::RowwiseAdagrad), each element's result depends on that
+/// element alone, so it is the same however a table is cut into slices.
 #[derive(Clone, Copy, Debug)]
 pub struct Kernel<T> {
     rule: AnyRule<T>,
@@ -30,11 +30,21 @@ pub struct Kernel<T> {
 impl<T: Float> Kernel<T> {
     /// Step number `step` of `optimizer`, counted from 1, on the widest instructions available.
     pub fn new(optimizer: &Optimizer, step: u64) -> Result<Self> {
+        Self::with_rates(optimizer, Rates::default(), step)
+    }
+
+    /// Like [`new`](Self::new), with `rates` in place of the optimizer's own.
+    pub fn with_rates(optimizer: &Optimizer, rates: Rates, step: u64) -> Result<Self> {
         optimizer.check()?;
+        rates.check(optimizer)?;
         if step == 0 {
             return Err(crate::Error::invalid("optimizer steps are counted from 1"));
         }
-        Ok(Self { rule: optimizer.rule(step), scale: T::from_f64(1.0), level: SimdLevel::best() })
+        Ok(Self {
+            rule: optimizer.rule(rates, step),
+            scale: T::from_f64(1.0),
+            level: SimdLevel::best(),
+        })
     }
 
     /// Multiplies each gradient by `scale` on its way in.
@@ -66,11 +76,11 @@ impl<T: Float> Kernel<T> {
 
 /// The slices of one call of [`Kernel::apply`].
 pub(crate) struct Pass<'a, T> {
-    weights: &'a mut [T],
-    state: &'a mut [T],
-    gradient: &'a [T],
-    scale: T,
-    level: SimdLevel,
+    pub(crate) weights: &'a mut [T],
+    pub(crate) state: &'a mut [T],
+    pub(crate) gradient: &'a [T],
+    pub(crate) scale: T,
+    pub(crate) level: SimdLevel,
 }
 
 impl<T: Float> Pass<'_, T> {
@@ -94,7 +104,7 @@ impl<T: Float> Pass<'_, T> {
     #[inline(always)]
     fn run_on<S: Simd, const N: usize>(self, simd: S, rule: impl Rule<T, N>) -> u64 {
         let Self { weights, state, gradient, scale, .. } = self;
-        let (len, lanes) = (weights.len(), T::Native::<S>::LEN);
+        let (len, lanes) = (weights.len(), Vector::<T, S>::LEN);
 
         let mut planes = state.chunks_exact_mut(len);
         let mut planes: [&mut [T]; N] = array::from_fn(|_| planes.next().expect("N planes"));
@@ -109,11 +119,11 @@ impl<T: Float> Pass<'_, T> {
             for plane in &planes {
                 prefetch::line(plane, ahead);
             }
-            let weight = T::Native::<S>::from_slice(simd, &weights[at.clone()]);
-            let slope = T::Native::<S>::from_slice(simd, &gradient[at.clone()]) * scale;
+            let weight = Vector::<T, S>::from_slice(simd, &weights[at.clone()]);
+            let slope = Vector::<T, S>::from_slice(simd, &gradient[at.clone()]) * scale;
             let mut state = [weight; N];
             for (state, plane) in state.iter_mut().zip(&planes) {
-                *state = T::Native::<S>::from_slice(simd, &plane[at.clone()]);
+                *state = Vector::<T, S>::from_slice(simd, &plane[at.clone()]);
             }
             let (weight, state, kept) = guarded_step(&rule, weight, slope, state);
             weight.store_slice(&mut weights[at.clone()]);
@@ -147,12 +157,13 @@ impl<T: Float> Pass<'_, T> {
 #[inline(always)]
 fn guarded_step<S: Simd, T: Float, const N: usize>(
     rule: &impl Rule<T, N>,
-    old_weight: T::Native<S>,
-    gradient: T::Native<S>,
-    old_state: [T::Native<S>; N],
-) -> (T::Native<S>, [T::Native<S>; N], u64) {
-    let (weight, mut state) = rule.step::<S>(old_weight, gradient, old_state);
-    let zero = T::Native::<S>::splat(weight.token(), T::default());
+    old_weight: Vector<T, S>,
+    gradient: Vector<T, S>,
+    old_state: [Vector<T, S>; N],
+) -> (Vector<T, S>, [Vector<T, S>; N], u64) {
+    let mut state = old_state;
+    let weight = rule.step::<S>(old_weight, gradient, &mut state);
+    let zero = Vector::<T, S>::splat(weight.token(), T::default());
     let mut finite = weight.is_finite();
     for value in &mut state {
         finite &= value.is_finite();
@@ -169,8 +180,8 @@ fn guarded_step<S: Simd, T: Float, const N: usize>(
 }
 
 #[inline(always)]
-fn padded<S: Simd, T: Float>(simd: S, values: &[T]) -> T::Native<S> {
-    let mut vector = T::Native::<S>::splat(simd, T::default());
+fn padded<S: Simd, T: Float>(simd: S, values: &[T]) -> Vector<T, S> {
+    let mut vector = Vector::<T, S>::splat(simd, T::default());
     vector.as_mut_slice()[..values.len()].copy_from_slice(values);
     vector
 }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use crate::{
-    GradientUpdate, JobSpec, Lease, PushId, Step, TableName, TableSpec, Task, Tensor, Verdict,
+    Edit, GradientUpdate, JobSpec, Lease, PushId, Scan, Step, TableName, TableSpec, Task, Tensor,
+    Verdict,
 };
 
 /// Everything that a client can ask of a server. Each is safe to send twice.
@@ -18,19 +19,25 @@ pub enum Request {
     },
     /// Stops being a member. Held requests are withdrawn, and tasks are handed out again.
     Leave,
+    /// Renews a member's lease, as any other request does too.
+    Heartbeat,
     /// Creates a table, or attaches to it.
     CreateTable(TableSpec),
     /// Reads weights.
     Pull(Pull),
     /// Applies gradients.
     Push(Push),
-    /// Starts a job, or attaches to it.
+    /// Sets or deletes values.
+    Edit(Edit),
+    /// Lists stored rows.
+    Scan(Scan),
+    /// Starts a job, or attaches to it. Each member does this before it asks for a task.
     StartJob(JobSpec),
     /// Asks for a task of the job.
     Lease(Lease),
     /// Finishes a stage's review.
     Review(Verdict),
-    /// Ends the job for every worker, and discards its open step.
+    /// Ends the caller's job for every worker, and discards its open step.
     StopJob {
         /// What the other workers are told.
         cause: String,
@@ -46,7 +53,7 @@ pub struct Pull {
     /// What to read.
     pub reads: Vec<Read>,
     /// The step that the weights are for, if it is later than the worker's clock. In sync mode the
-    /// pull is held until that step opens.
+    /// pull is held until that step opens, and in bounded mode until it is within the bound.
     pub step: Option<Step>,
 }
 
@@ -73,19 +80,26 @@ pub struct Read {
     pub keys: Option<Arc<[u64]>>,
     /// Whether to read the copy that a [`Verdict`] kept.
     pub kept: bool,
+    /// Whether the answer says which rows are stored.
+    pub look_up: bool,
     /// Memory for the answer.
     pub spare: Option<Tensor>,
 }
 
 impl Read {
-    /// The whole of a dense table.
+    /// The whole of a dense table or a buffer.
     pub fn dense(table: impl Into<TableName>) -> Self {
-        Self { table: table.into(), keys: None, kept: false, spare: None }
+        Self { table: table.into(), keys: None, kept: false, look_up: false, spare: None }
     }
 
     /// Rows of a row table. One that was never pushed reads as its first value, and is not stored.
     pub fn rows(table: impl Into<TableName>, keys: impl Into<Arc<[u64]>>) -> Self {
         Self { keys: Some(keys.into()), ..Self::dense(table) }
+    }
+
+    /// Like [`rows`](Self::rows), and fills in [`Weights::found`](crate::Weights::found).
+    pub fn look_up(table: impl Into<TableName>, keys: impl Into<Arc<[u64]>>) -> Self {
+        Self { look_up: true, ..Self::rows(table, keys) }
     }
 
     /// Reads the copy that a [`Verdict`] last kept instead.
@@ -111,6 +125,11 @@ pub struct Push {
     pub step: Step,
     /// At most one update for each table.
     pub updates: Vec<GradientUpdate>,
+    /// Its weight in the mean of a sync step, such as its number of examples. Other modes take no
+    /// mean, and refuse any weight but 1.
+    pub weight: f64,
+    /// The largest L2 norm of all its gradients together. Larger ones are scaled down to it.
+    pub max_norm: Option<f64>,
     /// The leased task that applying it marks as done.
     pub task: Option<Task>,
     /// What to read once it is applied. Dense weights are copied out in the pass that steps them.
@@ -124,9 +143,23 @@ impl Push {
             id: None,
             step,
             updates: updates.into_iter().collect(),
+            weight: 1.0,
+            max_norm: None,
             task: None,
             then_pull: Vec::new(),
         }
+    }
+
+    /// Sets its weight in a sync step.
+    #[must_use]
+    pub fn weighted(self, weight: f64) -> Self {
+        Self { weight, ..self }
+    }
+
+    /// Clips its gradients by their global norm, as PyTorch's `clip_grad_norm_` does.
+    #[must_use]
+    pub fn clipped(self, max_norm: f64) -> Self {
+        Self { max_norm: Some(max_norm), ..self }
     }
 
     /// Names the task that this push completes.

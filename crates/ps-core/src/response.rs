@@ -1,6 +1,8 @@
 //! Everything that a server can answer.
 
-use crate::{Assignment, Consistency, ParameterServerStats, Step, Tensor, Version};
+use std::time::Duration;
+
+use crate::{Assignment, Consistency, Page, ParameterServerStats, Step, Tensor, Version};
 
 /// The answer to a [`Request`](crate::Request) that succeeded.
 #[derive(Clone, Debug)]
@@ -10,12 +12,14 @@ pub enum Response {
     Done,
     /// To `Join`.
     Joined(Joined),
-    /// To `CreateTable`: the table's current version.
+    /// To `CreateTable` and `Edit`: the table's version afterwards.
     Version(Version),
     /// To `Pull`.
     Pulled(Pulled),
     /// To `Push`.
     Pushed(Pushed),
+    /// To `Scan`.
+    Page(Page),
     /// To `Lease`.
     Assigned(Assignment),
     /// To `Stats`.
@@ -30,6 +34,8 @@ pub struct Joined {
     pub step: Step,
     /// The server's mode.
     pub consistency: Consistency,
+    /// How long the member may be silent before it is evicted.
+    pub lease: Duration,
 }
 
 /// The answer to a pull.
@@ -62,6 +68,9 @@ pub struct Weights {
     pub values: Tensor,
     /// The version to name when pushing a gradient computed from them.
     pub version: Version,
-    /// Whether a step has ever left some of the table's weights unchanged to keep them finite.
+    /// For a [look-up](crate::Read::look_up), whether each row is stored. Otherwise empty.
+    pub found: Vec<bool>,
+    /// Whether a step has left some of the table's weights unchanged to keep them finite, since the
+    /// table was last created, cleared or assigned as a whole.
     pub diverged: bool,
 }

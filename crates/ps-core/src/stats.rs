@@ -1,8 +1,9 @@
 //! What a server reports about itself.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use crate::{Consistency, Layout, Step, TableName, Version, WorkerId};
+use crate::{Consistency, Error, Layout, Step, TableName, Version, WaitingFor, WorkerId};
 
 /// A snapshot of a server.
 #[derive(Clone, Debug)]
@@ -24,6 +25,10 @@ pub struct ParameterServerStats {
     pub consistency: Consistency,
     /// How many shards share each table.
     pub shards: usize,
+    /// The bytes that count against [`Limits::memory_bytes`](crate::Limits::memory_bytes).
+    pub memory_bytes: u64,
+    /// What the held requests are waiting for, if there are any.
+    pub waiting_for: Option<WaitingFor>,
     /// The tables, in the order of their creation.
     pub tables: Vec<TableStats>,
     /// The workers, by name.
@@ -38,8 +43,8 @@ pub struct TableStats {
     pub name: TableName,
     /// The form of its values.
     pub layout: Layout,
-    /// The name of its optimizer.
-    pub optimizer: &'static str,
+    /// The name of its optimizer. A buffer has none.
+    pub optimizer: Option<&'static str>,
     /// Its version.
     pub version: Version,
     /// The rows stored; 0 for a dense table.
@@ -60,6 +65,12 @@ pub struct WorkerStats {
     pub clock: Step,
     /// Its pushes that were applied.
     pub pushes: u64,
+    /// Its pushes that were refused, by cause.
+    pub refusals: BTreeMap<Refusal, u64>,
+    /// How stale its applied pushes were.
+    pub staleness: StalenessHistogram,
+    /// How long its finished requests were held for other workers.
+    pub waited: Duration,
     /// How long ago the server last heard from it.
     pub last_heard: Duration,
     /// The timestamp of its latest applied update, by its own clock.
@@ -74,8 +85,48 @@ pub enum Presence {
     Member,
     /// It has left.
     Left,
+    /// It was silent for a whole lease.
+    Evicted,
     /// It pushes without having joined.
     Guest,
+}
+
+/// Why a push was refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// Its tables, shapes, values, versions or options were wrong.
+    Invalid,
+    /// It was older than `max_staleness`.
+    Stale,
+    /// Its step had closed, or its slot or task was no longer open to it.
+    Late,
+    /// Its worker was not a member, or stopped being one while it was held.
+    Membership,
+    /// It was held until its deadline.
+    TimedOut,
+    /// The memory limit left no room for it.
+    Memory,
+    /// The job or the server had stopped.
+    Stopped,
+}
+
+impl From<&Error> for Refusal {
+    fn from(error: &Error) -> Self {
+        match error {
+            Error::TooStale { .. } => Self::Stale,
+            Error::WrongStep { .. } | Error::SlotFilled { .. } | Error::TaskNotHeld { .. } => {
+                Self::Late
+            }
+            Error::NotMember { .. } | Error::Evicted { .. } | Error::Replaced { .. } => {
+                Self::Membership
+            }
+            Error::TimedOut { .. } | Error::Busy { .. } => Self::TimedOut,
+            Error::OutOfMemory { .. } => Self::Memory,
+            Error::JobStopped { .. } | Error::Stopped { .. } => Self::Stopped,
+            _ => Self::Invalid,
+        }
+    }
 }
 
 /// Counts pushes by their staleness: the most versions by which any of their tables had moved on.

@@ -6,7 +6,9 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
-use crate::{DType, Optimizer, TableName, Tensor, seed};
+use crate::inspect::first_flaw_in;
+use crate::limits::{MAX_ROW_WIDTH, at_most, check_name};
+use crate::{DType, Error, Optimizer, Result, TableName, Tensor, WorkerId, seed};
 
 /// A table to create.
 ///
@@ -16,7 +18,9 @@ use crate::{DType, Optimizer, TableName, Tensor, seed};
 pub struct TableSpec {
     pub(crate) name: TableName,
     pub(crate) contents: Contents,
-    pub(crate) optimizer: Optimizer,
+    /// A buffer has none.
+    pub(crate) optimizer: Option<Optimizer>,
+    pub(crate) expiry: Option<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -35,7 +39,8 @@ impl TableSpec {
         Self {
             name: name.into(),
             contents: Contents::Dense(initial.into()),
-            optimizer: optimizer.into(),
+            optimizer: Some(optimizer.into()),
+            expiry: None,
         }
     }
 
@@ -49,8 +54,30 @@ impl TableSpec {
         Self {
             name: name.into(),
             contents: Contents::Rows { width, init },
-            optimizer: optimizer.into(),
+            optimizer: Some(optimizer.into()),
+            expiry: None,
         }
+    }
+
+    /// A tensor that is merged and never optimized, such as the statistics of a batch norm.
+    ///
+    /// An update of a buffer holds new values, not a gradient. Floats become the weighted mean of
+    /// the step's pushes that have them, so an async push replaces them. Integers only rise, to the
+    /// largest value pushed.
+    pub fn buffer(name: impl Into<TableName>, initial: impl Into<Tensor>) -> Self {
+        Self {
+            name: name.into(),
+            contents: Contents::Dense(initial.into()),
+            optimizer: None,
+            expiry: None,
+        }
+    }
+
+    /// Has a row table forget each row once `versions` versions have passed since it was last pushed
+    /// or assigned.
+    #[must_use]
+    pub fn expire_after(self, versions: u64) -> Self {
+        Self { expiry: Some(versions), ..self }
     }
 
     /// The table's name.
@@ -61,11 +88,59 @@ impl TableSpec {
     /// The form of the table's values.
     pub fn layout(&self) -> Layout {
         match &self.contents {
+            Contents::Dense(initial) if self.optimizer.is_none() => {
+                Layout::Buffer { dtype: initial.dtype(), shape: initial.shape().into() }
+            }
             Contents::Dense(initial) => {
                 Layout::Dense { dtype: initial.dtype(), shape: initial.shape().into() }
             }
             Contents::Rows { width, .. } => Layout::Rows { width: *width },
         }
+    }
+}
+
+impl TableSpec {
+    /// The bytes of its first values.
+    pub(crate) fn bytes(&self) -> u64 {
+        if let Contents::Dense(initial) = &self.contents {
+            initial.as_bytes().len() as u64
+        } else {
+            0
+        }
+    }
+
+    pub(crate) fn check(&self, worker: &WorkerId) -> Result<()> {
+        check_name(self.name.as_str())?;
+        self.check_options().map_err(|error| error.in_table(&self.name))?;
+        let Contents::Dense(initial) = &self.contents else { return Ok(()) };
+        first_flaw_in(initial).map_or(Ok(()), |flaw| {
+            let place = format!("index {}", flaw.index);
+            Err(Error::BadValue {
+                table: self.name.clone(),
+                worker: worker.clone(),
+                place,
+                value: flaw.value,
+            })
+        })
+    }
+
+    fn check_options(&self) -> Result<()> {
+        self.optimizer.as_ref().map_or(Ok(()), Optimizer::check)?;
+        let problem = match (&self.contents, self.expiry) {
+            (Contents::Dense(initial), _)
+                if initial.dtype() == DType::I64 && self.optimizer.is_some() =>
+            {
+                "only f32 and f64 can be optimized; make integers a buffer"
+            }
+            (Contents::Dense(_), Some(_)) => "only rows can expire",
+            (Contents::Dense(_), None) => return Ok(()),
+            (Contents::Rows { .. }, Some(0)) => "a row must outlive at least 1 version",
+            (Contents::Rows { width: 0, .. }, _) => "a row needs at least 1 value",
+            (Contents::Rows { width, init }, _) => {
+                return at_most("values in a row", *width, MAX_ROW_WIDTH).and(init.check());
+            }
+        };
+        Err(Error::invalid(problem))
     }
 }
 
@@ -75,6 +150,13 @@ impl TableSpec {
 pub enum Layout {
     /// One tensor.
     Dense {
+        /// The type of its values.
+        dtype: DType,
+        /// Its shape.
+        shape: Vec<usize>,
+    },
+    /// One tensor that is merged, and never optimized.
+    Buffer {
         /// The type of its values.
         dtype: DType,
         /// Its shape.
@@ -91,6 +173,7 @@ impl fmt::Display for Layout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Dense { dtype, shape } => write!(f, "dense {dtype} {shape:?}"),
+            Self::Buffer { dtype, shape } => write!(f, "a buffer of {dtype} {shape:?}"),
             Self::Rows { width } => write!(f, "rows of {width}"),
         }
     }
@@ -138,7 +221,7 @@ impl RowInit {
         }
     }
 
-    pub(crate) fn check(self) -> crate::Result<()> {
+    fn check(self) -> Result<()> {
         let (Self::Uniform { bound: spread, .. } | Self::Normal { deviation: spread, .. }) = self
         else {
             return Ok(());
@@ -146,7 +229,7 @@ impl RowInit {
         if spread >= 0.0 && (spread * spread).is_finite() {
             return Ok(());
         }
-        Err(crate::Error::invalid(format!(
+        Err(Error::invalid(format!(
             "the spread of first values must be at least 0 and have a finite square, got {spread:?}"
         )))
     }

@@ -14,6 +14,8 @@ pub enum DType {
     F32,
     /// `f64`
     F64,
+    /// `i64`, for buffers that count.
+    I64,
 }
 
 impl DType {
@@ -21,7 +23,7 @@ impl DType {
     pub fn size(self) -> usize {
         match self {
             Self::F32 => 4,
-            Self::F64 => 8,
+            Self::F64 | Self::I64 => 8,
         }
     }
 }
@@ -31,6 +33,7 @@ impl fmt::Display for DType {
         f.write_str(match self {
             Self::F32 => "f32",
             Self::F64 => "f64",
+            Self::I64 => "i64",
         })
     }
 }
@@ -81,6 +84,11 @@ impl Float for f64 {
     fn to_f64(self) -> f64 {
         self
     }
+}
+
+impl sealed::Sealed for i64 {}
+impl Element for i64 {
+    const DTYPE: DType = DType::I64;
 }
 
 /// Whatever owns a tensor's memory.
@@ -134,6 +142,7 @@ impl Tensor {
         let owner: Arc<dyn Owner> = match dtype {
             DType::F32 => Arc::new(vec![0_f32; len]),
             DType::F64 => Arc::new(vec![0_f64; len]),
+            DType::I64 => Arc::new(vec![0_i64; len]),
         };
         Self { dtype, shape: shape.into(), owner }
     }
@@ -257,6 +266,7 @@ impl fmt::Debug for Tensor {
         match self.dtype {
             DType::F32 => first_few::<f32>(self.as_bytes(), f),
             DType::F64 => first_few::<f64>(self.as_bytes(), f),
+            DType::I64 => first_few::<i64>(self.as_bytes(), f),
         }
     }
 }

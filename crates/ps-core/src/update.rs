@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use crate::{Element, Step, TableName, Tensor, Version, WorkerId};
+use crate::{Element, Rates, Step, TableName, Tensor, Version, WorkerId};
 
 /// One worker's gradient for one table. Cloning shares the values.
 #[derive(Clone, Debug)]
@@ -19,6 +19,8 @@ pub struct GradientUpdate {
     pub step: Step,
     /// The version of the table that it was computed from.
     pub version: Version,
+    /// This step's own settings. A sync step takes those of its first slot that updates the table.
+    pub rates: Rates,
     /// The caller's time. It is shown in statistics, and never used for ordering.
     pub timestamp: Option<SystemTime>,
 }
@@ -38,8 +40,15 @@ impl GradientUpdate {
             gradients: gradients.into(),
             step,
             version,
+            rates: Rates::default(),
             timestamp: None,
         }
+    }
+
+    /// Sets this step's own learning rate, momentum or weight decay.
+    #[must_use]
+    pub fn with_rates(self, rates: Rates) -> Self {
+        Self { rates, ..self }
     }
 }
 
@@ -47,7 +56,7 @@ impl GradientUpdate {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Gradients {
-    /// For a dense table: its dtype, and its shape or a flat vector of its length.
+    /// For a dense table or a buffer: its dtype, and its shape or a flat vector of its length.
     Dense(Tensor),
     /// For a row table. Rows with the same key are summed.
     Rows {

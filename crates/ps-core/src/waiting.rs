@@ -11,7 +11,7 @@ use crate::{Step, WorkerId};
 pub struct WaitingFor {
     /// The step that cannot finish yet.
     pub step: Step,
-    /// The members whose push or review is missing.
+    /// The members whose push or review is missing or, if none is left, the workers who were evicted.
     pub workers: Vec<Absentee>,
     /// How many expected workers have not joined yet.
     pub unjoined: usize,

@@ -1,6 +1,8 @@
 //! Each kernel against a plain f64 reference, at every instruction level of this machine.
 
-use ps_core::{Adagrad, Adam, Float, Kernel, Optimizer, Sgd, SimdLevel, seed};
+use ps_core::{
+    Adagrad, Adam, AdamW, Float, Ftrl, Kernel, Optimizer, RmsProp, Sgd, SimdLevel, seed,
+};
 
 fn optimizers() -> Vec<Optimizer> {
     vec![
@@ -8,15 +10,24 @@ fn optimizers() -> Vec<Optimizer> {
         Adagrad::new(0.1).into(),
         Adagrad::new(0.1).initial_accumulator(0.5).epsilon(0.01).into(),
         Adam::new(0.01).into(),
+        Sgd::new(0.01).momentum(0.9).nesterov(true).into(),
+        AdamW::new(0.01).weight_decay(0.5).amsgrad(true).beta2(0.8).into(),
+        RmsProp::new(0.01).momentum(0.5).centered(true).into(),
+        Ftrl::default().into(),
+        Ftrl::new(0.3).beta(0.5).l1(0.8).l2(0.2).into(),
         Adam::new(0.01).beta1(0.5).beta2(0.8).epsilon(0.01).into(),
     ]
 }
 
 /// One weight through the textbook equations.
 fn reference(optimizer: &Optimizer, mut w: f64, gradients: impl Iterator<Item = f64>) -> f64 {
-    let (mut m, mut v) = (0.0, 0.0);
+    let (mut m, mut v, mut third) = (0.0_f64, 0.0_f64, 0.0_f64);
     for (t, g) in (1..).zip(gradients) {
         match *optimizer {
+            Optimizer::Sgd(o) if o.nesterov => {
+                m = o.momentum * m + g;
+                w -= o.learning_rate * (g + o.momentum * m);
+            }
             Optimizer::Sgd(o) => w -= o.learning_rate * g,
             Optimizer::Adagrad(o) => {
                 v += g * g;
@@ -27,6 +38,26 @@ fn reference(optimizer: &Optimizer, mut w: f64, gradients: impl Iterator<Item = 
                 v = o.beta2 * v + (1.0 - o.beta2) * g * g;
                 let (m, v) = (m / (1.0 - o.beta1.powi(t)), v / (1.0 - o.beta2.powi(t)));
                 w -= o.learning_rate * m / (v.sqrt() + o.epsilon);
+            }
+            Optimizer::AdamW(o) if o.amsgrad => {
+                m = o.beta1 * m + (1.0 - o.beta1) * g;
+                v = o.beta2 * v + (1.0 - o.beta2) * g * g;
+                third = third.max(v);
+                let (m, v) = (m / (1.0 - o.beta1.powi(t)), third / (1.0 - o.beta2.powi(t)));
+                w -= o.learning_rate * (o.weight_decay * w + m / (v.sqrt() + o.epsilon));
+            }
+            Optimizer::RmsProp(o) if o.centered => {
+                m = o.alpha * m + (1.0 - o.alpha) * g;
+                v = o.alpha * v + (1.0 - o.alpha) * g * g;
+                third = o.momentum * third + g / ((v - m * m).sqrt() + o.epsilon);
+                w -= o.learning_rate * third;
+            }
+            // As in the paper, where `m` is z and `v` is n.
+            Optimizer::Ftrl(o) => {
+                m += g - ((v + g * g).sqrt() - v.sqrt()) / o.learning_rate * w;
+                v += g * g;
+                let curvature = (o.beta + v.sqrt()) / o.learning_rate + o.l2;
+                w = if m.abs() <= o.l1 { 0.0 } else { -(m - m.signum() * o.l1) / curvature };
             }
             _ => unreachable!(),
         }
@@ -39,7 +70,7 @@ fn noise(step: u64, index: usize) -> f64 {
     (seed::derive(step, index as u64) % 2001) as f64 / 1024.0 - 1000.0 / 1024.0
 }
 
-const STEPS: u64 = 20;
+const STEPS: u64 = 100;
 
 fn train<T: Float>(
     optimizer: &Optimizer,
@@ -80,12 +111,12 @@ fn follows_the_reference<T: Float>(tolerance: f64) {
 
 #[test]
 fn f32_kernels_follow_the_reference() {
-    follows_the_reference::<f32>(2e-6);
+    follows_the_reference::<f32>(1e-5);
 }
 
 #[test]
 fn f64_kernels_follow_the_reference() {
-    follows_the_reference::<f64>(1e-13);
+    follows_the_reference::<f64>(1e-12);
 }
 
 #[test]

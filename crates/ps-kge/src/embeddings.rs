@@ -41,6 +41,14 @@ impl Embeddings {
         })
     }
 
+    /// Whether no score can overflow. Weights that fail this have diverged.
+    pub(crate) fn is_sound(&self) -> bool {
+        let largest =
+            |rows: &[f32]| rows.iter().fold(0.0_f32, |largest, value| largest.max(value.abs()));
+        (2.0 * self.dim as f32 * largest(&self.entities).powi(2) * largest(&self.relations))
+            .is_finite()
+    }
+
     /// The floats in a row.
     pub fn dim(&self) -> usize {
         self.dim
@@ -75,7 +83,7 @@ impl Embeddings {
 
     /// Ranks other facts, filtering those of `graph` as well as those of their own files.
     pub fn evaluate_on(&self, held_out: &HeldOut, graph: &Graph) -> Metrics {
-        let known = graph.facts().chain(held_out.all_facts.iter().copied());
+        let known = graph.facts().chain(held_out.facts.iter().chain(&held_out.all_facts).copied());
         Ranking::new(&held_out.facts, known).measure(self, held_out.unknown)
     }
 

@@ -113,7 +113,7 @@ impl SavedModel {
             return Err(Error::file(&path, "it holds values that are not finite"));
         }
         Ok(Self {
-            graph: Graph { labels, train: train.into(), valid, test },
+            graph: Graph { labels, train: train.into(), valid, test, drawn: Vec::new() },
             embeddings: Embeddings { dim, entities: entity_rows, relations: relation_rows },
         })
     }

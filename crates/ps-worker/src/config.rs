@@ -7,7 +7,7 @@ use ps_core::{Error, Result, WorkerId};
 use crate::client::DEFAULT_TIMEOUT;
 
 /// The settings of a [`Worker`](crate::Worker).
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 #[must_use]
 pub struct WorkerConfig {
@@ -19,6 +19,8 @@ pub struct WorkerConfig {
     pub epochs: u64,
     /// Picks the order of the samples, and each batch's randomness. Default: 0.
     pub seed: u64,
+    /// The largest norm of a push's gradients; larger ones are scaled down. Default: none.
+    pub max_norm: Option<f64>,
     /// How long it waits for the server or for other workers. Default: a minute.
     pub timeout: Duration,
     /// The name of a job that it shares with other workers. Default: none.
@@ -26,6 +28,9 @@ pub struct WorkerConfig {
     /// Workers of one job have the same samples and settings, and the server hands each batch to one
     /// of them. If one fails, the job stops for all. Without a job, a worker goes through all of its
     /// own samples, whatever the others do.
+    ///
+    /// A worker that names the job that has just ended learns of its end, and trains nothing. Give a
+    /// further run on the same server another name.
     pub job: Option<String>,
 }
 
@@ -37,6 +42,7 @@ impl WorkerConfig {
             batch_size: 256,
             epochs: 1,
             seed: 0,
+            max_norm: None,
             timeout: DEFAULT_TIMEOUT,
             job: None,
         }
@@ -55,6 +61,11 @@ impl WorkerConfig {
     /// Sets the seed.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
+    }
+
+    /// Clips each push by its global norm.
+    pub fn max_norm(self, max_norm: f64) -> Self {
+        Self { max_norm: Some(max_norm), ..self }
     }
 
     /// Sets how long it waits.

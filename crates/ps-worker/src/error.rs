@@ -26,7 +26,7 @@ pub enum WorkerError {
     LossNotFinite(Step),
 
     /// The server refused a gradient for its values.
-    #[error("training diverged: {0}; try a lower learning rate")]
+    #[error("training diverged: {0}; try a lower learning rate or a lighter penalty")]
     BadGradient(ps_core::Error),
 
     /// The server could not keep this table's weights finite.
@@ -37,7 +37,14 @@ pub enum WorkerError {
 }
 
 impl WorkerError {
+    /// A supervisor's own calls to the server may fail in ways that the worker can recover from.
     pub(crate) fn model(error: impl Into<BoxError>) -> Self {
-        Self::Model(error.into())
+        let error = error.into();
+        match error.downcast_ref() {
+            Some(refusal @ (ps_core::Error::Evicted { .. } | ps_core::Error::NotMember { .. })) => {
+                Self::Server(refusal.clone())
+            }
+            _ => Self::Model(error),
+        }
     }
 }

@@ -10,6 +10,10 @@ use ps_core::Step;
 pub struct WorkerLoss {
     /// The steps, in the order in which they were computed.
     pub steps: Vec<StepLoss>,
+    /// Its pushes that were refused as late or stale, or for an eviction. Their batches came again.
+    pub refused: u64,
+    /// How often it was evicted and joined again.
+    pub rejoins: u64,
     /// The final state of a shared job, if the worker saw it finish.
     pub job_state: Option<Arc<[u8]>>,
 }

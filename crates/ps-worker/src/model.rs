@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ps_core::{Element, Gradients, Result, TableName, TableSpec, Tensor};
+use ps_core::{Element, Gradients, Rates, Result, Step, TableName, TableSpec, Tensor};
 
 use crate::{Batch, BoxError};
 
@@ -33,10 +33,16 @@ pub trait Model: Send + 'static {
         Ok(Vec::new())
     }
 
+    /// The settings for `table` in the worker's step `step`, such as a [`Schedule`](crate::Schedule)'s rate.
+    fn rates(&self, table: &TableName, step: Step) -> Rates {
+        let _ = (table, step);
+        Rates::default()
+    }
+
     /// Writes the gradients of `batch` and returns its loss.
     ///
     /// `tables` are in the order of [`tables`](Self::tables). One whose gradient is never asked for
-    /// is left out of the push.
+    /// is left out of the push. For a buffer, write its new values in place of a gradient.
     fn gradients(
         &mut self,
         batch: &Batch<Self::Sample>,

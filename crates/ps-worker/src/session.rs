@@ -35,6 +35,10 @@ impl Session {
                 push.id = Some(id);
                 (in_flight.sequence, in_flight.task) = (Some(id.sequence), push.task);
             }
+            Request::Edit(edit) => {
+                let id = self.next_id()?;
+                (edit.id, in_flight.sequence) = (Some(id), Some(id.sequence));
+            }
             _ => {}
         }
         Ok(in_flight)
@@ -48,7 +52,10 @@ impl Session {
             self.tasks.swap_remove(place);
         }
         match answer {
-            Ok(Response::Joined(joined)) => self.clock = joined.step,
+            Ok(Response::Joined(joined)) => {
+                self.clock = joined.step;
+                self.tasks.clear();
+            }
             Ok(Response::Pushed(pushed)) => self.advance(pushed.next_step),
             Ok(Response::Pulled(pulled)) if !in_flight.is_prefetch => self.advance(pulled.step),
             Ok(Response::Assigned(

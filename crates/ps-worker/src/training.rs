@@ -1,50 +1,55 @@
 //! The training loop: lease a task, pull, compute, push.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
-use std::time::SystemTime;
 
 use ps_core::{
-    Assignment, Error, GradientUpdate, JobSpec, Layout, Pull, Pulled, Push, Pushed, Read, Step,
-    TableName, Task, Tensor, Verdict, seed,
+    Assignment, Consistency, Error, JobSpec, Pulled, Pushed, Refusal, Step, Task, Verdict, seed,
 };
 
 use crate::batch::Batches;
+use crate::exchange::{Exchange, Keys, Spares};
 use crate::feed::Feed;
 use crate::handle::Stop;
-use crate::{
-    Batch, Client, EpochEnd, Model, StepLoss, TableView, Ticket, Worker, WorkerError, WorkerLoss,
-};
+use crate::{Batch, Client, EpochEnd, Model, StepLoss, Ticket, Worker, WorkerError, WorkerLoss};
 
 type Result<T> = std::result::Result<T, WorkerError>;
-
-/// For each table, memory that an earlier step no longer needs.
-type Spares = Vec<Option<Tensor>>;
 
 pub(crate) struct Training<'a, M: Model> {
     worker: Worker<M>,
     client: &'a Client,
     batches: Batches<M::Sample>,
     feed: Feed,
-    tables: Vec<(TableName, Layout)>,
+    exchange: Exchange,
     /// The epoch that the model has been set up for.
     epoch: Option<u64>,
+    /// Weights fetched ahead lack the current step's gradient, which the server may not allow.
+    fetches_ahead: bool,
+    ahead: Option<Fetching<M::Sample>>,
+    standing: Standing,
     /// Oldest first.
     pushes: VecDeque<SentPush>,
-    spare_weights: Spares,
-    spare_gradients: Vec<Spares>,
     pub(crate) loss: WorkerLoss,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    Joined,
+    Training,
+    /// The server has taken this worker for dead, and given its tasks to others.
+    Evicted,
+    Finished,
 }
 
 /// A batch whose weights are on their way.
 struct Fetching<S> {
     task: Task,
     batch: Batch<S>,
-    keys: Vec<Option<Arc<[u64]>>>,
+    keys: Keys,
     ticket: Ticket<Pulled>,
 }
 
 struct SentPush {
+    task: Task,
     ticket: Ticket<Pushed>,
     loss: StepLoss,
     /// Free again once the push is answered.
@@ -66,83 +71,97 @@ impl<'a, M: Model> Training<'a, M> {
                 seed::derive_named(config.seed, config.worker_id.as_str())
             },
         };
-        let own = Feed::Own { next: 0, per_epoch: batches.per_epoch(), epochs: config.epochs };
         Self {
-            feed: if is_shared { Feed::Ledger } else { own },
+            feed: if is_shared {
+                Feed::Ledger
+            } else {
+                Feed::own(batches.per_epoch(), config.epochs)
+            },
             worker,
             client,
             batches,
-            tables: Vec::new(),
+            exchange: Exchange::default(),
             epoch: None,
+            fetches_ahead: !matches!(
+                client.consistency(),
+                Consistency::Sync { .. } | Consistency::Bounded(0)
+            ),
+            ahead: None,
+            standing: Standing::Joined,
             pushes: VecDeque::new(),
-            spare_weights: Vec::new(),
-            spare_gradients: Vec::new(),
             loss: WorkerLoss::default(),
         }
     }
 
-    /// Starts the shared job or attaches to it, if there is one.
-    pub(crate) fn start_job(&self) -> Result<()> {
-        let Some(name) = &self.worker.config.job else { return Ok(()) };
-        let Batches { batch_size, seed, .. } = self.batches;
-        let (examples, epochs) = (self.batches.examples(), self.worker.config.epochs);
-        let terms = format!(
-            "{name}: {examples} examples in batches of {batch_size}, {epochs} epochs, seed {seed}"
-        );
-        Ok(self.client.start_job(JobSpec::new(
-            terms,
-            self.batches.per_epoch(),
-            self.worker.supervisor.first_state(),
-        ))?)
-    }
-
     pub(crate) fn run(&mut self, stop: &Stop) -> Result<()> {
-        for table in self.worker.model.tables() {
-            self.tables.push((table.name().clone(), table.layout()));
-            self.client.create(table)?;
-        }
-
-        let mut ahead = None;
         while !stop.is_requested() {
-            let Some(current) =
-                ahead.take().map_or_else(|| self.next_batch(), |ahead| Ok(Some(ahead)))?
-            else {
-                break;
+            let outcome = match self.standing {
+                Standing::Joined => self.set_up(),
+                Standing::Training => self.turn(),
+                Standing::Evicted => self.rejoin(),
+                Standing::Finished => break,
             };
-            let pulled = current.ticket.wait()?;
-            // Weights fetched ahead lack this step's gradient, which sync mode does not allow.
-            let is_sync = self.client.consistency().is_sync();
-            if !is_sync
-                && let Assignment::Train { task, state } = self.feed.next(self.client, false)?
-            {
-                ahead = Some(self.fetch(task, &state, Some(pulled.step.next()))?);
-            }
-            // The previous push may still be in progress during this step's computation. In sync
-            // mode a worker may also hold several slots of this step, and must not wait for those.
-            self.settle_before(Step(pulled.step.0.saturating_sub(u64::from(!is_sync))))?;
-            self.compute_and_push(current.task, &current.batch, current.keys, pulled)?;
-            if is_sync && !self.feed.is_ledger() {
-                self.settle_all()?;
+            match outcome {
+                Err(WorkerError::Server(Error::Evicted { .. })) => {
+                    self.standing = Standing::Evicted
+                }
+                other => other?,
             }
         }
         self.settle_all()
     }
 
-    /// Waits for a batch to train, doing any reviews that come first. `None` once all is done.
-    fn next_batch(&mut self) -> Result<Option<Fetching<M::Sample>>> {
-        loop {
-            match self.feed.next(self.client, true)? {
-                Assignment::Train { task, state } => {
-                    return self.fetch(task, &state, None).map(Some);
-                }
-                Assignment::Review { task, state } => self.review(task, &state)?,
-                Assignment::Idle => {}
-                Assignment::Finished { state } => {
-                    self.loss.job_state = self.feed.is_ledger().then_some(state);
-                    return Ok(None);
-                }
+    /// Attaches to the job, if there is one, and to the tables. Both are safe to repeat.
+    fn set_up(&mut self) -> Result<()> {
+        if let Some(name) = &self.worker.config.job {
+            let Batches { batch_size, seed, .. } = self.batches;
+            let (examples, epochs) = (self.batches.examples(), self.worker.config.epochs);
+            let terms = format!(
+                "{name}: {examples} examples in batches of {batch_size}, {epochs} epochs, seed {seed}"
+            );
+            self.client.start_job(JobSpec::new(
+                terms,
+                self.batches.per_epoch(),
+                self.worker.supervisor.first_state(),
+            ))?;
+        }
+        self.exchange = Exchange::create(self.client, self.worker.model.tables())?;
+        self.standing = Standing::Training;
+        Ok(())
+    }
+
+    fn rejoin(&mut self) -> Result<()> {
+        self.ahead = None;
+        self.settle_all()?;
+        self.feed.take_back_all();
+        self.loss.rejoins += 1;
+        self.standing = Standing::Joined;
+        Ok(self.client.rejoin()?)
+    }
+
+    /// Does one task.
+    fn turn(&mut self) -> Result<()> {
+        if let Some(ahead) = self.ahead.take() {
+            return self.train(ahead);
+        }
+        // Under a sync job, this worker may be the one who must fill the other slots of the step
+        // that its pushes wait for. In every other case they are answered without its help.
+        if !(self.feed.is_ledger() && self.client.consistency().is_sync()) {
+            self.settle_all()?;
+        }
+        match self.feed.next(self.client, true)? {
+            Assignment::Train { task, state } => {
+                let fetching = self.fetch(task, &state, None)?;
+                self.train(fetching)?;
+            }
+            Assignment::Review { task, state } => self.review(task, &state)?,
+            Assignment::Idle => {}
+            Assignment::Finished { state } => {
+                self.loss.job_state = self.feed.is_ledger().then_some(state);
+                self.standing = Standing::Finished;
             }
         }
+        Ok(())
     }
 
     fn fetch(
@@ -156,64 +175,36 @@ impl<'a, M: Model> Training<'a, M> {
             supervisor.begin_epoch(model, state).map_err(WorkerError::Model)?;
         }
         let batch = self.batches.get(task);
-        let mut pull = Pull::default();
+        let (mut pull, keys) = self.exchange.pull(model, &batch)?;
         pull.step = step;
-        let mut spares = self.spare_weights.drain(..);
-        for (table, layout) in &self.tables {
-            let mut read = match layout {
-                Layout::Rows { .. } => {
-                    Read::rows(table, model.rows(&batch, table).map_err(WorkerError::model)?)
-                }
-                _ => Read::dense(table),
-            };
-            read.spare = spares.next().flatten();
-            pull.reads.push(read);
-        }
-        let keys = pull.reads.iter().map(|read| read.keys.clone()).collect();
         Ok(Fetching { task, batch, keys, ticket: self.client.start_pull(pull) })
     }
 
-    fn compute_and_push(
-        &mut self,
-        task: Task,
-        batch: &Batch<M::Sample>,
-        keys: Vec<Option<Arc<[u64]>>>,
-        pulled: Pulled,
-    ) -> Result<()> {
+    fn train(&mut self, Fetching { task, batch, keys, ticket }: Fetching<M::Sample>) -> Result<()> {
+        let pulled = ticket.wait()?;
         let step = pulled.step;
-        let mut spares = self.spare_gradients.pop().unwrap_or_default().into_iter();
-        let (mut views, mut versions) = (Vec::new(), Vec::new());
-        for ((weights, keys), (table, _)) in pulled.weights.into_iter().zip(keys).zip(&self.tables)
+        if self.fetches_ahead
+            && let Assignment::Train { task, state } = self.feed.next(self.client, false)?
         {
-            if weights.diverged {
-                return Err(WorkerError::Diverged(table.clone()));
-            }
-            let mut view = TableView::new(keys, weights.values);
-            view.spare = spares.next().flatten();
-            views.push(view);
-            versions.push(weights.version);
+            self.ahead = Some(self.fetch(task, &state, Some(step.next()))?);
         }
+        // The previous step's push may still be in progress while this one is computed.
+        self.settle_before(Step(step.0.saturating_sub(1)))?;
 
-        let loss = self.worker.model.gradients(batch, &mut views).map_err(WorkerError::model)?;
-        if !loss.is_finite() {
-            return Err(WorkerError::LossNotFinite(step));
-        }
-
-        let mut push = Push::new(step, []);
+        let (mut push, loss, gradients) =
+            self.exchange.compute(&mut self.worker.model, self.client, &batch, keys, pulled)?;
         push.task = self.feed.is_ledger().then_some(task);
-        for ((view, version), (table, _)) in views.iter_mut().zip(versions).zip(&self.tables) {
-            if let Some(gradients) = view.take_gradients() {
-                let mut update =
-                    GradientUpdate::new(self.client.worker_id(), table, gradients, step, version);
-                update.timestamp = Some(SystemTime::now());
-                push.updates.push(update);
-            }
+        push.max_norm = self.worker.config.max_norm;
+        if self.client.consistency().is_sync() {
+            push.weight = batch.len() as f64;
         }
-        let (weights, gradients) =
-            views.into_iter().map(|view| (Some(view.weights), view.spare)).unzip();
-        self.spare_weights = weights;
         let loss = StepLoss { step, epoch: task.stage, examples: batch.len(), loss };
-        self.pushes.push_back(SentPush { ticket: self.client.start_push(push), loss, gradients });
+        self.pushes.push_back(SentPush {
+            task,
+            ticket: self.client.start_push(push),
+            loss,
+            gradients,
+        });
         Ok(())
     }
 
@@ -222,7 +213,7 @@ impl<'a, M: Model> Training<'a, M> {
         let is_last = task.stage + 1 >= self.worker.config.epochs;
         let end = EpochEnd { epoch: task.stage, is_last, state };
         let decision =
-            self.worker.supervisor.review(self.client, end).map_err(WorkerError::Model)?;
+            self.worker.supervisor.review(self.client, end).map_err(WorkerError::model)?;
         let next_tasks = (!is_last && !decision.stop).then(|| self.batches.per_epoch());
         let mut verdict = Verdict::new(task, decision.state, next_tasks);
         (verdict.keep, verdict.clear) = (decision.keep, decision.clear);
@@ -235,14 +226,30 @@ impl<'a, M: Model> Training<'a, M> {
             self.pushes.iter().position(|push| push.loss.step < step || push.ticket.is_ready())
         {
             let push = self.pushes.remove(place).expect("just found");
-            push.ticket.wait().map_err(|error| match error {
-                Error::BadValue { .. } => WorkerError::BadGradient(error),
-                _ => error.into(),
-            })?;
-            (self.worker.on_step)(&push.loss);
-            self.loss.steps.push(push.loss);
-            self.spare_gradients.push(push.gradients);
+            let answer = push.ticket.wait();
+            self.feed.settle(push.task, answer.is_ok());
+            self.exchange.recycle(push.gradients);
+            match answer {
+                Ok(_) => {
+                    (self.worker.on_step)(&push.loss);
+                    self.loss.steps.push(push.loss);
+                }
+                Err(error) => self.take_refusal(error)?,
+            }
         }
+        Ok(())
+    }
+
+    /// Counts a refusal that only means that this worker was slow, and fails on any other.
+    fn take_refusal(&mut self, error: Error) -> Result<()> {
+        match (&error, Refusal::from(&error)) {
+            (_, Refusal::Late) => {}
+            (_, Refusal::Stale) => self.fetches_ahead = false,
+            (Error::Evicted { .. }, _) => self.standing = Standing::Evicted,
+            (Error::BadValue { .. }, _) => return Err(WorkerError::BadGradient(error)),
+            _ => return Err(error.into()),
+        }
+        self.loss.refused += 1;
         Ok(())
     }
 
@@ -252,6 +259,8 @@ impl<'a, M: Model> Training<'a, M> {
 
     /// After a stop, records whichever of the remaining pushes were applied before it.
     pub(crate) fn wind_down(&mut self) {
-        while self.settle_all().is_err() {}
+        while !self.pushes.is_empty() {
+            let _ = self.settle_all();
+        }
     }
 }

@@ -16,6 +16,9 @@ use crate::{
 
 /// A training loop: for each batch it pulls the weights, has its [`Model`] compute gradients, and
 /// pushes them. Unless the server is sync, it fetches the next batch's weights while it computes.
+///
+/// A batch whose push is refused as late or stale is done again, and a worker that is evicted joins
+/// again, so each batch is applied exactly once.
 #[must_use = "a worker does nothing until it is run or spawned"]
 pub struct Worker<M: Model> {
     pub(crate) config: WorkerConfig,
@@ -100,12 +103,7 @@ impl<M: Model> Worker<M> {
         stop.watch(&client);
 
         let mut training = Training::new(self, &client);
-        let mut in_job = false;
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
-            training.start_job()?;
-            in_job = is_shared;
-            training.run(stop)
-        }));
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| training.run(stop)));
         match outcome
             .unwrap_or_else(|panic| Err(WorkerError::Panicked(panic_message(&*panic).into())))
         {
@@ -115,8 +113,8 @@ impl<M: Model> Worker<M> {
                 training.wind_down()
             }
             Err(error) => {
-                if in_job {
-                    // The error at hand says more than a failure to pass it on could.
+                if is_shared {
+                    // This fails, rightly, if the worker is not or no longer a member of the job.
                     let _ = client.stop_job(error.to_string());
                 }
                 return Err(error);

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, bounded};
-use ps_coordinator::engine::{Backend, BackendError, CpuBackend, Fetch, Table, TableStep};
+use ps_coordinator::engine::{
+    Backend, BackendError, CpuBackend, Fetch, Listing, Table, TableEdit, TableStep,
+};
 use ps_coordinator::*;
 use ps_worker::Client;
 
@@ -25,8 +27,11 @@ impl<F: FnMut() -> Result<(), BackendError> + Send> Backend for Rigged<F> {
     fn keep(&mut self, table: &Table) -> Result<(), BackendError> {
         self.0.keep(table)
     }
-    fn clear(&mut self, table: &Table) -> Result<(), BackendError> {
-        self.0.clear(table)
+    fn edit(&mut self, edit: &TableEdit) -> Result<(), BackendError> {
+        self.0.edit(edit)
+    }
+    fn list(&mut self, listing: &Listing) -> Result<(), BackendError> {
+        self.0.list(listing)
     }
 }
 

@@ -3,3 +3,4 @@
 mod concurrency;
 mod failure;
 mod reference;
+mod short;

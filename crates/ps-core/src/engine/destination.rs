@@ -10,18 +10,21 @@ use std::marker::PhantomData;
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::slice;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
+use super::Table;
 use super::routes::{Route, Routes};
 use crate::limits::MAX_SHARDS;
 use crate::{DType, Tensor};
 
 #[derive(Debug)]
 pub(crate) struct Destination {
-    /// Owns the memory. It is unshared, and untouched until [`Self::into_tensor`].
+    /// Owns the memory. It is unshared, and untouched until [`Self::finish`].
     tensor: Tensor,
     start: NonNull<u8>,
     partition: Partition,
+    /// For a look-up, whether each row is stored. Otherwise empty.
+    pub(crate) found: Vec<AtomicBool>,
     /// A bit for each shard whose part has been handed out.
     claimed: AtomicU64,
 }
@@ -60,7 +63,7 @@ impl Destination {
 
     fn new(mut tensor: Tensor, partition: Partition) -> Self {
         let start = NonNull::from(tensor.as_mut_bytes()).cast();
-        Self { tensor, start, partition, claimed: AtomicU64::new(0) }
+        Self { tensor, start, partition, found: Vec::new(), claimed: AtomicU64::new(0) }
     }
 
     /// The part that `shard` fills, the first time that it is asked for.
@@ -82,13 +85,14 @@ impl Destination {
                 routes: routes.of(shard).iter(),
                 start: self.start.cast(),
                 width: *width,
+                found: &self.found,
                 memory: PhantomData,
             }),
         })
     }
 
-    pub(crate) fn into_tensor(self) -> Tensor {
-        self.tensor
+    pub(crate) fn finish(self) -> (Tensor, Vec<bool>) {
+        (self.tensor, self.found.into_iter().map(AtomicBool::into_inner).collect())
     }
 }
 
@@ -101,12 +105,13 @@ pub enum Part<'a> {
     Rows(RowsOut<'a>),
 }
 
-/// Yields each key that a shard must look up, with the place for its row.
+/// Yields the place of each row that a shard must look up.
 #[derive(Debug)]
 pub struct RowsOut<'a> {
     routes: slice::Iter<'a, Route>,
     start: NonNull<f32>,
     width: usize,
+    found: &'a [AtomicBool],
     memory: PhantomData<&'a mut [f32]>,
 }
 
@@ -118,7 +123,7 @@ impl RowsOut<'_> {
 }
 
 impl<'a> Iterator for RowsOut<'a> {
-    type Item = (u64, &'a mut [f32]);
+    type Item = RowOut<'a>;
 
     fn next(&mut self) -> Option<Self::Item> {
         let route = self.routes.next()?;
@@ -130,6 +135,27 @@ impl<'a> Iterator for RowsOut<'a> {
                 self.width,
             )
         };
-        Some((route.key, row))
+        Some(RowOut { key: route.key, values: row, found: self.found.get(route.position) })
+    }
+}
+
+/// The place of one row in an answer.
+#[derive(Debug)]
+pub struct RowOut<'a> {
+    key: u64,
+    values: &'a mut [f32],
+    found: Option<&'a AtomicBool>,
+}
+
+impl RowOut<'_> {
+    /// Answers with the stored row.
+    pub fn set_stored(self, row: &[f32]) {
+        self.values.copy_from_slice(row);
+        self.found.inspect(|found| found.store(true, Relaxed));
+    }
+
+    /// Answers with the first value of a row that `table` does not store.
+    pub fn set_missing(self, table: &Table) {
+        table.first_row(self.key, self.values);
     }
 }

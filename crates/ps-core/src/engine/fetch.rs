@@ -1,6 +1,7 @@
 //! A read that has passed validation, with the memory for its answer.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use super::destination::Destination;
 use super::routes::Routes;
@@ -24,7 +25,9 @@ impl Fetch {
     pub(crate) fn bytes(table: &Table, read: &Read) -> u64 {
         let records = read.keys.as_ref().map_or(1, |keys| keys.len() as u64);
         let values = match &table.layout {
-            Layout::Dense { shape, .. } => shape.iter().product::<usize>() as u64,
+            Layout::Dense { shape, .. } | Layout::Buffer { shape, .. } => {
+                shape.iter().product::<usize>() as u64
+            }
             Layout::Rows { width } => records.saturating_mul(*width as u64),
         };
         values.saturating_mul(table.dtype().size() as u64)
@@ -32,7 +35,7 @@ impl Fetch {
 
     pub(crate) fn new(table: Arc<Table>, read: Read) -> Result<Self> {
         let (shards, destination) = match (&table.layout, read.keys) {
-            (Layout::Dense { dtype, shape }, None) => {
+            (Layout::Dense { dtype, shape } | Layout::Buffer { dtype, shape }, None) => {
                 let ranges = (0..table.shard_count).map(|shard| table.range(shard));
                 (
                     table.shards(),
@@ -43,10 +46,15 @@ impl Fetch {
                 at_most("keys in a read", keys.len(), MAX_KEYS)?;
                 let routes = Routes::new(&keys, table.shard_count);
                 let tensor = Tensor::recycled(read.spare, table.dtype(), &[keys.len(), width]);
-                (routes.shards(), Destination::rows(tensor, routes, width))
+                let (shards, mut destination) =
+                    (routes.shards(), Destination::rows(tensor, routes, width));
+                destination
+                    .found
+                    .resize_with(if read.look_up { keys.len() } else { 0 }, AtomicBool::default);
+                (shards, destination)
             }
-            (Layout::Dense { .. }, Some(_)) => return Err(table.wrong_kind("read by keys")),
-            (Layout::Rows { .. }, None) => return Err(table.wrong_kind("read without keys")),
+            (_, Some(_)) => return Err(table.wrong_kind("read by keys")),
+            (_, None) => return Err(table.wrong_kind("read without keys")),
         };
         Ok(Self { table, kept: read.kept, shards, version: None, destination })
     }
@@ -67,10 +75,12 @@ impl Fetch {
     }
 
     pub(crate) fn into_weights(self) -> Weights {
+        let (values, found) = self.destination.finish();
         Weights {
             version: self.version.expect("an admitted read has a version"),
             diverged: self.table.diverged() > 0,
-            values: self.destination.into_tensor(),
+            values,
+            found,
         }
     }
 }

@@ -7,12 +7,12 @@ use hashbrown::HashMap;
 use hashbrown::hash_map::Entry;
 
 use super::routes::Routes;
-use super::values::{Flaw, first_flaw, first_flaw_in};
 use super::{ShardSet, Table};
+use crate::inspect::{Flaw, first_flaw, first_flaw_in, sum_of_squares};
 use crate::limits::{MAX_KEYS, at_most};
-use crate::{Error, Float, Gradients, Layout, Result, Tensor, WorkerId};
+use crate::{DType, Element, Error, Gradients, Layout, Result, SimdLevel, Tensor, WorkerId};
 
-/// A gradient that fits its table, has no bad value, and names no row twice.
+/// A gradient, or new values, that fits its table, has no bad value, and names no row twice.
 #[derive(Debug)]
 pub struct Gradient {
     pub(crate) table: Arc<Table>,
@@ -34,7 +34,10 @@ impl Gradient {
             value: flaw.value,
         };
         match (&table.layout, gradients) {
-            (Layout::Dense { shape, .. }, Gradients::Dense(values)) => {
+            (
+                Layout::Dense { shape, .. } | Layout::Buffer { shape, .. },
+                Gradients::Dense(values),
+            ) => {
                 check_form(&table, shape, &values)?;
                 if let Some(flaw) = first_flaw_in(&values) {
                     return Err(bad_value(format!("index {}", flaw.index), flaw));
@@ -55,32 +58,58 @@ impl Gradient {
                 }
                 Ok(Self { table, values, rows: Some(rows) })
             }
-            (Layout::Dense { .. }, Gradients::Rows { .. }) => {
-                Err(table.wrong_kind("pushed by keys"))
-            }
-            (Layout::Rows { .. }, Gradients::Dense(_)) => {
-                Err(table.wrong_kind("pushed without keys"))
-            }
+            (_, Gradients::Rows { .. }) => Err(table.wrong_kind("written by keys")),
+            (_, Gradients::Dense(_)) => Err(table.wrong_kind("written without keys")),
         }
     }
 
     /// The values for `shard`'s [range](Table::range) of a dense table whose dtype is `T`.
-    pub fn dense<T: Float>(&self, shard: usize) -> &[T] {
-        &self.values.as_slice().expect("the table's dtype")[self.table.range(shard)]
+    pub fn dense<T: Element>(&self, shard: usize) -> &[T] {
+        assert_eq!(T::DTYPE, self.values.dtype());
+        bytemuck::cast_slice(self.dense_bytes(shard))
+    }
+
+    /// The same values as bytes.
+    pub fn dense_bytes(&self, shard: usize) -> &[u8] {
+        self.table.part(&self.values, shard)
     }
 
     /// The distinct keys of a row table that `shard` holds, each with its gradient.
     pub fn rows(&self, shard: usize) -> impl ExactSizeIterator<Item = (u64, &[f32])> + Clone {
         let rows = self.rows.as_ref().expect("a row table");
-        let given: &[f32] = self.values.as_slice().expect("rows are f32");
-        let width = self.table.record_len();
-        rows.routes.of(shard).iter().map(move |route| {
-            let (values, row) = match rows.sources[route.position] {
-                Source::Given(row) => (given, row),
-                Source::Sum(row) => (rows.sums.as_slice(), row),
-            };
-            (route.key, &values[row as usize * width..][..width])
-        })
+        let (given, width) =
+            (bytemuck::cast_slice(self.values.as_bytes()), self.table.record_len());
+        rows.routes
+            .of(shard)
+            .iter()
+            .map(move |route| (route.key, rows.get(route.position, given, width)))
+    }
+
+    /// Its squared L2 norm, once the rows of each key are summed. The shards do not affect it.
+    pub(crate) fn sum_of_squares(&self) -> f64 {
+        let (bytes, level) = (self.values.as_bytes(), SimdLevel::best());
+        match &self.rows {
+            Some(rows) => {
+                let row = |position| {
+                    rows.get(position, bytemuck::cast_slice(bytes), self.table.record_len())
+                };
+                (0..rows.sources.len()).map(|position| sum_of_squares(row(position), level)).sum()
+            }
+            None if self.values.dtype() == DType::F32 => {
+                sum_of_squares::<f32>(bytemuck::cast_slice(bytes), level)
+            }
+            None => sum_of_squares::<f64>(bytemuck::cast_slice(bytes), level),
+        }
+    }
+
+    /// A key that it was given more than once.
+    pub(crate) fn repeated_key(&self) -> Option<u64> {
+        self.rows.as_ref()?.repeated_keys.first().copied()
+    }
+
+    /// The memory that it would take if every one of its rows were new.
+    pub(crate) fn most_new_bytes(&self) -> u64 {
+        self.rows.as_ref().map_or(0, |rows| rows.sources.len() as u64 * self.table.row_bytes())
     }
 
     pub(crate) fn shards(&self) -> ShardSet {
@@ -125,6 +154,14 @@ enum Source {
 }
 
 impl DistinctRows {
+    fn get<'a>(&'a self, position: usize, given: &'a [f32], width: usize) -> &'a [f32] {
+        let (values, row) = match self.sources[position] {
+            Source::Given(row) => (given, row),
+            Source::Sum(row) => (self.sums.as_slice(), row),
+        };
+        &values[row as usize * width..][..width]
+    }
+
     fn new(keys: &[u64], given: &[f32], table: &Table, hasher: &FixedState) -> Self {
         let width = table.record_len();
         let mut positions = HashMap::with_capacity_and_hasher(keys.len(), hasher.clone());

@@ -10,25 +10,31 @@
 
 mod backend;
 mod catalog;
+mod change;
+mod command;
 mod cpu;
 mod destination;
 mod fetch;
 mod gradient;
+mod listing;
+mod memory;
 mod order;
 mod routes;
 mod sequencer;
 mod shard_set;
 mod table;
 mod validate;
-mod values;
 
 pub use backend::{Backend, BackendError};
+pub use change::{Keys, Operation, TableEdit, TableStep, Term};
+pub use command::Valid;
 pub use cpu::CpuBackend;
-pub use destination::{Part, RowsOut};
+pub use destination::{Part, RowOut, RowsOut};
 pub use fetch::Fetch;
 pub use gradient::Gradient;
-pub use order::{Order, TableStep, Term};
+pub use listing::Listing;
+pub use order::Order;
 pub use sequencer::{Action, Config, Sequencer, Waiter};
 pub use shard_set::ShardSet;
 pub use table::{Table, TableId};
-pub use validate::{Valid, Validator};
+pub use validate::Validator;

@@ -1,11 +1,11 @@
 //! Admitted work: what the shards do for one moment in history, and who is answered afterwards.
 
-use std::sync::Arc;
-
 use parking_lot::Mutex;
 
-use super::{Backend, BackendError, Fetch, Gradient, ShardSet, Table};
-use crate::{Optimizer, Pulled, Pushed, Response, Step, Tensor};
+use super::change::Change;
+use super::memory::Reservation;
+use super::{Backend, BackendError, Fetch, Listing, ShardSet};
+use crate::{Pulled, Pushed, Response, Result, Step, Version};
 
 /// Work for some shards. Each runs it with [`run`](Self::run), and then [`finish`](Self::finish)
 /// gives the answers.
@@ -14,72 +14,54 @@ pub struct Order<W> {
     changes: Vec<Change>,
     /// They see all of `changes`.
     fetches: Vec<Fetch>,
+    listing: Option<Listing>,
     shards: ShardSet,
+    /// Covers the rows that `changes` may add, until the shards have counted those that they did.
+    pub(crate) reservations: Vec<Reservation>,
     /// Never locked: the mutex only lets shards share an order whose waiters are not `Sync`.
     answers: Mutex<Vec<(W, Answer)>>,
 }
 
 #[derive(Debug)]
-pub(crate) enum Change {
-    Create { table: Arc<Table>, initial: Option<Tensor> },
-    Step(TableStep),
-    Keep(Arc<Table>),
-    Clear(Arc<Table>),
-}
-
-/// One optimizer step of one table.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct TableStep {
-    /// The table.
-    pub table: Arc<Table>,
-    /// The options of this step.
-    pub optimizer: Optimizer,
-    /// Counts the table's steps from 1.
-    pub number: u64,
-    /// The step's gradient is the sum of these, in this order. There is at least one.
-    pub terms: Vec<Term>,
-}
-
-/// One push's share of a step.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Term {
-    /// Its gradient.
-    pub gradient: Gradient,
-    /// What to multiply it by.
-    pub scale: f64,
-}
-
-/// A response that still lacks the next `fetches` of its order's reads.
-#[derive(Debug)]
-pub(crate) struct Answer {
-    response: Response,
-    fetches: usize,
-}
-
-impl Change {
-    fn shards(&self) -> ShardSet {
-        match self {
-            Self::Create { table, .. } | Self::Keep(table) | Self::Clear(table) => table.shards(),
-            Self::Step(step) => step
-                .terms
-                .iter()
-                .fold(ShardSet::default(), |all, term| all | term.gradient.shards()),
-        }
-    }
+enum Answer {
+    /// It still lacks the weights of the order's next so many fetches.
+    Result(Result<Response>, usize),
+    /// The order's listing, which is of this version.
+    Page(Version),
 }
 
 impl<W> Order<W> {
     pub(crate) fn new(changes: Vec<Change>) -> Self {
-        let shards = changes.iter().fold(ShardSet::default(), |all, change| all | change.shards());
-        Self { changes, fetches: Vec::new(), shards, answers: Mutex::default() }
+        Self {
+            shards: changes.iter().map(Change::shards).collect(),
+            changes,
+            ..Self::after(ShardSet::default())
+        }
     }
 
-    /// Has `waiter` answered with `response`, into which the weights of `fetches` are put.
-    pub(crate) fn answer(&mut self, waiter: W, response: Response, fetches: Vec<Fetch>) {
-        self.shards = fetches.iter().fold(self.shards, |all, fetch| all | fetch.shards);
-        self.answers.get_mut().push((waiter, Answer { response, fetches: fetches.len() }));
+    /// An order that does nothing, and finishes after all that `shards` have been given so far.
+    pub(crate) fn after(shards: ShardSet) -> Self {
+        Self {
+            changes: Vec::new(),
+            fetches: Vec::new(),
+            listing: None,
+            shards,
+            reservations: Vec::new(),
+            answers: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn list(waiter: W, listing: Listing, version: Version) -> Self {
+        let mut order = Self::after([listing.cursor.shard].into_iter().collect());
+        order.listing = Some(listing);
+        order.answers.get_mut().push((waiter, Answer::Page(version)));
+        order
+    }
+
+    /// Has `waiter` answered with `result`, into which the weights of `fetches` are put.
+    pub(crate) fn answer(&mut self, waiter: W, result: Result<Response>, fetches: Vec<Fetch>) {
+        self.shards = fetches.iter().map(|fetch| fetch.shards).chain([self.shards]).collect();
+        self.answers.get_mut().push((waiter, Answer::Result(result, fetches.len())));
         self.fetches.extend(fetches);
     }
 
@@ -101,30 +83,44 @@ impl<W> Order<W> {
                     let end = live.partition_point(|fetch| fetch.table.id <= step.table.id);
                     backend.step(step, &live[start..end])?;
                 }
+                Change::Edit(edit) => backend.edit(edit)?,
                 Change::Keep(table) => backend.keep(table)?,
-                Change::Clear(table) => backend.clear(table)?,
             }
         }
-        self.fetches
-            .iter()
-            .filter(|fetch| fetch.shards.contains(shard))
-            .try_for_each(|fetch| backend.read(fetch))
+        for fetch in self.fetches.iter().filter(|fetch| fetch.shards.contains(shard)) {
+            backend.read(fetch)?;
+        }
+        self.listing.iter().try_for_each(|listing| backend.list(listing))
     }
 
     /// The answers, once every shard has run it. The callers' gradients are released first.
-    pub fn finish(self) -> impl Iterator<Item = (W, Response)> {
-        drop(self.changes);
-        let mut weights = self.fetches.into_iter().map(Fetch::into_weights);
-        self.answers.into_inner().into_iter().map(
-            move |(waiter, Answer { mut response, fetches })| {
-                if let Response::Pulled(Pulled { weights: place, .. })
-                | Response::Pushed(Pushed { weights: place, .. }) = &mut response
+    pub fn finish(self) -> impl Iterator<Item = (W, Result<Response>)> {
+        for change in &self.changes {
+            if let Change::Edit(edit) = change
+                && edit.replaces_all()
+            {
+                edit.table.forgive();
+            }
+        }
+        drop((self.changes, self.reservations));
+        let (mut weights, mut listing) =
+            (self.fetches.into_iter().map(Fetch::into_weights), self.listing);
+        self.answers.into_inner().into_iter().map(move |(waiter, answer)| match answer {
+            Answer::Result(mut result, fetches) => {
+                if let Ok(
+                    Response::Pulled(Pulled { weights: place, .. })
+                    | Response::Pushed(Pushed { weights: place, .. }),
+                ) = &mut result
                 {
                     place.extend(weights.by_ref().take(fetches));
                 }
-                (waiter, response)
-            },
-        )
+                (waiter, result)
+            }
+            Answer::Page(version) => (
+                waiter,
+                Ok(Response::Page(listing.take().expect("one listing").into_page(version))),
+            ),
+        })
     }
 
     /// Gives up on it after a shard has failed, and returns those who were waiting.

@@ -1,7 +1,5 @@
 //! The shards that a piece of work involves.
 
-use std::ops::BitOr;
-
 use crate::limits::MAX_SHARDS;
 
 /// A set of shard numbers.
@@ -23,11 +21,10 @@ impl ShardSet {
     }
 }
 
-impl BitOr for ShardSet {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self(self.0 | other.0)
+/// The union.
+impl FromIterator<Self> for ShardSet {
+    fn from_iter<I: IntoIterator<Item = Self>>(sets: I) -> Self {
+        Self(sets.into_iter().fold(0, |bits, set| bits | set.0))
     }
 }
 

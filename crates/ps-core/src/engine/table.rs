@@ -1,15 +1,20 @@
 //! A table as the server knows it: what never changes about it, and where its values live.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::ShardSet;
+use super::memory::Memory;
 use crate::kernel::TILE_LEN;
 use crate::table::Contents;
-use crate::{DType, Error, Layout, Optimizer, RowInit, TableName, TableSpec, seed};
+use crate::{DType, Error, Float, Layout, Optimizer, RowInit, TableName, TableSpec, Tensor, seed};
 
 /// Waking one more shard costs about as much as stepping this many values.
 const MIN_VALUES_PER_SHARD: usize = 1 << 15;
+/// What the memory limit counts for a row's key and its place in the index, and for its age.
+const INDEX_BYTES: u64 = 20;
+const EXPIRY_BYTES: u64 = 16;
 
 /// A table's number: tables are numbered from 0 in the order of their creation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,8 +26,11 @@ pub struct Table {
     pub(crate) id: TableId,
     pub(crate) name: TableName,
     pub(crate) layout: Layout,
-    pub(crate) optimizer: Optimizer,
+    pub(crate) optimizer: Option<Optimizer>,
     pub(crate) shard_count: usize,
+    expiry: Option<u64>,
+    record_len: usize,
+    memory: Arc<Memory>,
     init: RowInit,
     name_seed: u64,
     rows: AtomicU64,
@@ -30,8 +38,23 @@ pub struct Table {
 }
 
 impl Table {
-    pub(crate) fn new(id: TableId, spec: &TableSpec, shard_count: usize) -> Self {
+    pub(crate) fn new(
+        id: TableId,
+        spec: &TableSpec,
+        shard_count: usize,
+        memory: Arc<Memory>,
+    ) -> Self {
+        let record_len = match (&spec.contents, spec.optimizer) {
+            (Contents::Rows { width, .. }, _) => *width,
+            (Contents::Dense(initial), Some(Optimizer::RowwiseAdagrad(_))) => {
+                initial.shape().last().map_or(1, |&width| width.max(1))
+            }
+            (Contents::Dense(initial), _) => initial.len().clamp(1, TILE_LEN),
+        };
         Self {
+            expiry: spec.expiry,
+            record_len,
+            memory,
             id,
             name: spec.name.clone(),
             layout: spec.layout(),
@@ -62,25 +85,37 @@ impl Table {
         &self.layout
     }
 
-    /// The optimizer that it was created with.
-    pub fn optimizer(&self) -> &Optimizer {
-        &self.optimizer
+    /// The optimizer that it was created with. A buffer has none.
+    pub fn optimizer(&self) -> Option<&Optimizer> {
+        self.optimizer.as_ref()
+    }
+
+    /// How many versions a row outlives its last write, if rows expire.
+    pub fn expiry(&self) -> Option<u64> {
+        self.expiry
+    }
+
+    /// The values of optimizer state that go with one [record](Self::record_len).
+    pub fn state_len(&self) -> usize {
+        self.optimizer.map_or(0, |optimizer| optimizer.state_len(self.record_len))
+    }
+
+    /// What each value of optimizer state starts as.
+    pub fn initial_state_value<T: Float>(&self) -> T {
+        self.optimizer.map_or_else(T::default, |optimizer| optimizer.initial_state_value())
     }
 
     /// The type of its values.
     pub fn dtype(&self) -> DType {
         match self.layout {
-            Layout::Dense { dtype, .. } => dtype,
+            Layout::Dense { dtype, .. } | Layout::Buffer { dtype, .. } => dtype,
             Layout::Rows { .. } => DType::F32,
         }
     }
 
     /// The values that share one slice of optimizer state: a row, or a tile of a dense table.
     pub fn record_len(&self) -> usize {
-        match self.layout {
-            Layout::Dense { .. } => self.dense_len().clamp(1, TILE_LEN),
-            Layout::Rows { width } => width,
-        }
+        self.record_len
     }
 
     /// The values of a dense table that `shard` holds. Ranges follow each other in shard order.
@@ -96,14 +131,51 @@ impl Table {
         start(shard)..start(shard + 1)
     }
 
+    /// The bytes of `shard`'s [range](Self::range) of a tensor that is shaped like the table.
+    pub fn part<'a>(&self, whole: &'a Tensor, shard: usize) -> &'a [u8] {
+        let (range, size) = (self.range(shard), self.dtype().size());
+        &whole.as_bytes()[range.start * size..range.end * size]
+    }
+
     /// Writes the value that row `key` has until it is pushed.
     pub fn first_row(&self, key: u64, row: &mut [f32]) {
         self.init.fill(self.name_seed, key, row);
     }
 
-    /// Records that a shard stores `added` more rows, and `removed` fewer.
-    pub fn count_rows(&self, added: usize, removed: usize) {
-        self.rows.fetch_add((added as u64).wrapping_sub(removed as u64), Relaxed);
+    /// Records that a shard stores `now` rows, where it stored `before`.
+    pub fn count_rows(&self, now: usize, before: usize) {
+        if now != before {
+            let (now, before) = (now as u64, before as u64);
+            self.rows.fetch_add(now.wrapping_sub(before), Relaxed);
+            self.memory.count(now * self.row_bytes(), before * self.row_bytes());
+        }
+    }
+
+    pub(crate) fn is_rows(&self) -> bool {
+        matches!(self.layout, Layout::Rows { .. })
+    }
+
+    /// The memory of one stored row.
+    pub(crate) fn row_bytes(&self) -> u64 {
+        let bookkeeping = INDEX_BYTES + self.expiry.map_or(0, |_| EXPIRY_BYTES);
+        4 * (self.record_len + self.state_len()) as u64 + bookkeeping
+    }
+
+    /// The memory that it takes before any row is stored.
+    pub(crate) fn fixed_bytes(&self) -> u64 {
+        let records = self.dense_len().div_ceil(self.record_len);
+        (records * (self.record_len + self.state_len()) * self.dtype().size()) as u64
+    }
+
+    /// The memory of a copy of its weights.
+    pub(crate) fn copy_bytes(&self) -> u64 {
+        (self.dense_len() * self.dtype().size()) as u64
+            + self.rows() * (4 * self.record_len as u64 + INDEX_BYTES)
+    }
+
+    /// Forgets that it has diverged, once all of its values have been replaced.
+    pub(crate) fn forgive(&self) {
+        self.diverged.store(0, Relaxed);
     }
 
     /// Records that a step left `count` weights unchanged to keep them finite.
@@ -123,8 +195,9 @@ impl Table {
 
     /// The shards that hold any of it.
     pub(crate) fn shards(&self) -> ShardSet {
-        let is_rows = matches!(self.layout, Layout::Rows { .. });
-        (0..self.shard_count).filter(|&shard| is_rows || !self.range(shard).is_empty()).collect()
+        (0..self.shard_count)
+            .filter(|&shard| self.is_rows() || !self.range(shard).is_empty())
+            .collect()
     }
 
     pub(crate) fn wrong_kind(&self, attempt: &'static str) -> Error {
@@ -133,7 +206,7 @@ impl Table {
 
     fn dense_len(&self) -> usize {
         match &self.layout {
-            Layout::Dense { shape, .. } => shape.iter().product(),
+            Layout::Dense { shape, .. } | Layout::Buffer { shape, .. } => shape.iter().product(),
             Layout::Rows { .. } => 0,
         }
     }
@@ -145,7 +218,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::{Sgd, Tensor};
+    use crate::Sgd;
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
@@ -153,7 +226,7 @@ mod tests {
         #[test]
         fn ranges_cover_a_dense_table_exactly_once(len in 0..600_000_usize, shards in 1..20_usize, id in 0..50_usize) {
             let spec = TableSpec::dense("w", Tensor::zeros(DType::F32, &[len]), Sgd::default());
-            let table = Table::new(TableId(id), &spec, shards);
+            let table = Table::new(TableId(id), &spec, shards, Memory::new(0));
             let mut end = 0;
             for range in (0..shards).map(|shard| table.range(shard)) {
                 prop_assert_eq!(range.start, end);

@@ -1,20 +1,21 @@
 //! Checks a call on the caller's own thread, so that an admitted request can no longer fail.
 
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use foldhash::fast::FixedState;
 
 use super::catalog::Catalog;
-use super::values::first_flaw_in;
-use super::{Fetch, Gradient, Table};
+use super::command::{Command, PushBody, PushLabel, Review, Update};
+use super::routes::Routes;
+use super::{Fetch, Gradient, Keys, Listing, Operation, Table, Valid};
 use crate::limits::{
-    MAX_JOB_BYTES, MAX_ROW_WIDTH, MAX_TIMEOUT, MAX_UNANSWERED_PUSHES, at_most, check_name,
+    MAX_JOB_BYTES, MAX_KEYS, MAX_TIMEOUT, MAX_UNANSWERED_PUSHES, at_most, check_name,
 };
-use crate::table::Contents;
+use crate::range::positive;
 use crate::{
-    Call, Caller, Error, GradientUpdate, Gradients, JobSpec, Layout, Lease, Limits, Push, PushId,
-    Read, Request, Result, Step, TableSpec, Task, Verdict, Version, WorkerId,
+    Call, Caller, Edit, EditKind, Error, GradientUpdate, Gradients, Limits, Push, PushId, Rates,
+    Read, Request, Result, Step, Verdict,
 };
 
 /// Turns calls into [`Valid`] requests for the [`Sequencer`](super::Sequencer) that made it.
@@ -25,129 +26,54 @@ pub struct Validator {
     pub(crate) hasher: FixedState,
 }
 
-/// A call whose shapes and values have been checked.
-#[derive(Debug)]
-pub struct Valid {
-    pub(crate) caller: Caller,
-    pub(crate) command: Command,
-    pub(crate) submitted: Duration,
-    pub(crate) deadline: Duration,
-    bytes: u64,
-}
-
-impl Valid {
-    /// The bytes of values that it sends and receives.
-    pub fn bytes(&self) -> u64 {
-        self.bytes
-    }
-
-    /// Whether it gives the shards no work and is never held, and so need not queue behind tensors.
-    pub fn is_control(&self) -> bool {
-        matches!(
-            self.command,
-            Command::Join { .. } | Command::Leave | Command::StopJob { .. } | Command::Stats
-        )
-    }
-}
-
-#[derive(Debug)]
-pub(crate) enum Command {
-    Join {
-        next_sequence: u64,
-    },
-    Leave,
-    CreateTable(TableSpec),
-    Pull {
-        fetches: Vec<Fetch>,
-        step: Option<Step>,
-    },
-    /// A push that failed validation comes along too: it may repeat one that was applied, and
-    /// otherwise its refusal must be remembered and its task handed out again.
-    Push {
-        label: PushLabel,
-        body: Result<PushBody>,
-    },
-    StartJob(JobSpec),
-    Lease(Lease),
-    Review(Review),
-    StopJob {
-        cause: String,
-    },
-    Stats,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct PushLabel {
-    pub(crate) id: Option<PushId>,
-    pub(crate) step: Step,
-    pub(crate) task: Option<Task>,
-}
-
-#[derive(Debug)]
-pub(crate) struct PushBody {
-    pub(crate) updates: Vec<Update>,
-    pub(crate) fetches: Vec<Fetch>,
-    pub(crate) timestamp: Option<SystemTime>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Update {
-    pub(crate) gradient: Gradient,
-    pub(crate) version: Version,
-}
-
-#[derive(Debug)]
-pub(crate) struct Review {
-    pub(crate) task: Task,
-    pub(crate) state: Arc<[u8]>,
-    pub(crate) keep: Vec<Arc<Table>>,
-    pub(crate) clear: Vec<Arc<Table>>,
-    pub(crate) next_tasks: Option<u64>,
-}
-
-/// Adds up a request's size, and refuses it before memory is taken for too large a one.
-struct Meter {
-    bytes: u64,
-    limit: u64,
-}
-
-impl Meter {
-    fn add(&mut self, bytes: u64) -> Result<()> {
-        self.bytes = self.bytes.saturating_add(bytes);
-        at_most("bytes in a request", self.bytes, self.limit)
-    }
-}
-
 impl Validator {
     /// Checks a call that was made at `now`.
     pub fn validate(&self, call: Call, now: Duration) -> Result<Valid> {
         let Call { caller, request, timeout } = call;
         check_name(caller.worker.as_str())?;
         at_most("seconds in a timeout", timeout.as_secs(), MAX_TIMEOUT.as_secs())?;
-        let mut meter = Meter { bytes: 0, limit: self.limits.request_bytes };
+        let mut check = Check { validator: self, caller: &caller, bytes: 0 };
+        let command = check.request(request)?;
+        let is_refused = matches!(
+            command,
+            Command::Push { body: Err(_), .. } | Command::Edit { body: Err(_), .. }
+        );
+        let bytes = if is_refused { 0 } else { check.bytes };
+        Ok(Valid { caller, command, submitted: now, deadline: now + timeout, bytes })
+    }
+}
 
-        let command = match request {
+/// The validation of one request.
+struct Check<'a> {
+    validator: &'a Validator,
+    caller: &'a Caller,
+    /// Its size so far.
+    bytes: u64,
+}
+
+impl Check<'_> {
+    fn request(&mut self, request: Request) -> Result<Command> {
+        Ok(match request {
             Request::Join { next_sequence } => Command::Join { next_sequence },
             Request::Leave => Command::Leave,
+            Request::Heartbeat => Command::Heartbeat,
             Request::CreateTable(spec) => {
-                check_table(&spec, &caller.worker, &mut meter)?;
+                self.weigh(spec.bytes())?;
+                spec.check(&self.caller.worker)?;
                 Command::CreateTable(spec)
             }
             Request::Pull(pull) => {
-                Command::Pull { fetches: self.fetches(pull.reads, &mut meter)?, step: pull.step }
+                Command::Pull { fetches: self.fetches(pull.reads)?, step: pull.step }
             }
             Request::Push(push) => {
-                if push.id.is_some() != caller.client.is_some() {
-                    return Err(Error::invalid(
-                        "a member's push needs an id, and a guest's cannot have one",
-                    ));
-                }
-                let label = PushLabel { id: push.id, step: push.step, task: push.task };
-                let body = self.push_body(push, &caller.worker, &mut meter);
-                if body.is_err() {
-                    meter.bytes = 0;
-                }
-                Command::Push { label, body }
+                let label = PushLabel { id: self.id(push.id)?, step: push.step, task: push.task };
+                Command::Push { label, body: self.push(push) }
+            }
+            Request::Edit(edit) => Command::Edit { id: self.id(edit.id)?, body: self.edit(edit) },
+            Request::Scan(scan) => {
+                let listing = Listing::new(self.validator.catalog.get(&scan.table)?, &scan)?;
+                self.weigh(listing.bytes())?;
+                Command::Scan(listing)
             }
             Request::StartJob(job) => {
                 at_most("bytes in a job's terms", job.terms.len(), MAX_JOB_BYTES)?;
@@ -164,21 +90,34 @@ impl Validator {
                 Command::StopJob { cause }
             }
             Request::Stats => Command::Stats,
-        };
-        Ok(Valid { caller, command, submitted: now, deadline: now + timeout, bytes: meter.bytes })
+        })
     }
 
-    fn fetches(&self, reads: Vec<Read>, meter: &mut Meter) -> Result<Vec<Fetch>> {
-        at_most("reads in a request", reads.len(), self.limits.tables)?;
+    /// Adds to the request's size. Call it before memory is taken for that part.
+    fn weigh(&mut self, bytes: u64) -> Result<()> {
+        self.bytes = self.bytes.saturating_add(bytes);
+        at_most("bytes in a request", self.bytes, self.validator.limits.request_bytes)
+    }
+
+    fn id(&self, id: Option<PushId>) -> Result<Option<PushId>> {
+        if id.is_some() == self.caller.client.is_some() {
+            return Ok(id);
+        }
+        Err(Error::invalid("a member's push or edit needs an id, and a guest's cannot have one"))
+    }
+
+    fn fetches(&mut self, reads: Vec<Read>) -> Result<Vec<Fetch>> {
+        at_most("reads in a request", reads.len(), self.validator.limits.tables)?;
         let fetch = |read: Read| {
-            let table = self.catalog.get(&read.table)?;
-            meter.add(Fetch::bytes(&table, &read))?;
+            let table = self.validator.catalog.get(&read.table)?;
+            self.weigh(Fetch::bytes(&table, &read))?;
             Fetch::new(table, read)
         };
         reads.into_iter().map(fetch).collect()
     }
 
-    fn push_body(&self, push: Push, worker: &WorkerId, meter: &mut Meter) -> Result<PushBody> {
+    fn push(&mut self, push: Push) -> Result<PushBody> {
+        positive("a push's weight", push.weight)?;
         let mut names: Vec<_> = push.updates.iter().map(|update| &update.layer_id).collect();
         names.sort_unstable();
         if let Some([name, _]) = names.array_windows().find(|[a, b]| a == b) {
@@ -187,45 +126,82 @@ impl Validator {
             )));
         }
         let timestamp = push.updates.iter().filter_map(|update| update.timestamp).max();
-        let updates =
-            push.updates.into_iter().map(|update| self.update(update, worker, push.step, meter));
-        let updates = updates.collect::<Result<_>>()?;
-        Ok(PushBody { updates, fetches: self.fetches(push.then_pull, meter)?, timestamp })
+        let updates: Vec<_> = push
+            .updates
+            .into_iter()
+            .map(|update| self.update(update, push.step))
+            .collect::<Result<_>>()?;
+        let clip = push.max_norm.map_or(Ok(1.0), |max_norm| clipping_scale(&updates, max_norm))?;
+        Ok(PushBody {
+            updates,
+            weight: push.weight,
+            clip,
+            fetches: self.fetches(push.then_pull)?,
+            timestamp,
+        })
     }
 
-    fn update(
-        &self,
-        update: GradientUpdate,
-        worker: &WorkerId,
-        step: Step,
-        meter: &mut Meter,
-    ) -> Result<Update> {
-        let table = self.catalog.get(&update.layer_id)?;
+    fn update(&mut self, update: GradientUpdate, step: Step) -> Result<Update> {
+        let (table, worker) = (self.validator.catalog.get(&update.layer_id)?, &self.caller.worker);
         if (&update.worker_id, update.step) != (worker, step) {
-            return Err(Error::invalid(format!(
-                "table {:?}: the update is from worker {:?} for step {}, but its push is from worker {worker:?} for step {step}",
-                table.name, update.worker_id, update.step
-            )));
+            let problem = format!(
+                "the update is from worker {:?} for step {}, but its push is from worker {worker:?} for step {step}",
+                update.worker_id, update.step
+            );
+            return Err(Error::invalid(problem).in_table(&table.name));
         }
-        let (Gradients::Dense(values) | Gradients::Rows { values, .. }) = &update.gradients;
-        meter.add(values.as_bytes().len() as u64)?;
-        let gradient = Gradient::new(table, update.gradients, worker, &self.hasher)?;
-        Ok(Update { gradient, version: update.version })
+        match &table.optimizer {
+            Some(optimizer) => {
+                update.rates.check(optimizer).map_err(|error| error.in_table(&table.name))?
+            }
+            None if update.rates == Rates::default() => {}
+            None => return Err(table.wrong_kind("given rates")),
+        }
+        Ok(Update {
+            gradient: self.values(table, update.gradients)?,
+            version: update.version,
+            rates: update.rates,
+        })
+    }
+
+    fn values(&mut self, table: Arc<Table>, gradients: Gradients) -> Result<Gradient> {
+        let (Gradients::Dense(values) | Gradients::Rows { values, .. }) = &gradients;
+        self.weigh(values.as_bytes().len() as u64)?;
+        Gradient::new(table, gradients, &self.caller.worker, &self.validator.hasher)
+    }
+
+    fn edit(&mut self, edit: Edit) -> Result<(Arc<Table>, Operation)> {
+        let table = self.validator.catalog.get(&edit.table)?;
+        let operation = match edit.kind {
+            EditKind::Assign(values) => {
+                let values = self.values(table.clone(), values)?;
+                if let Some(key) = values.repeated_key() {
+                    return Err(Error::invalid(format!("key {key} is assigned twice"))
+                        .in_table(&table.name));
+                }
+                Operation::Assign(values)
+            }
+            EditKind::Delete(keys) if table.is_rows() => {
+                at_most("keys in a deletion", keys.len(), MAX_KEYS)?;
+                self.weigh(size_of_val(&*keys) as u64)?;
+                Operation::Delete(Keys(Routes::new(&keys, table.shard_count)))
+            }
+            EditKind::Delete(_) => return Err(table.wrong_kind("deleted from")),
+        };
+        Ok((table, operation))
     }
 
     fn review(&self, verdict: Verdict) -> Result<Review> {
+        let Validator { catalog, limits, .. } = self.validator;
         at_most("bytes in a job's state", verdict.state.len(), MAX_JOB_BYTES)?;
-        at_most(
-            "tables in a verdict",
-            verdict.keep.len().max(verdict.clear.len()),
-            self.limits.tables,
-        )?;
-        let find = |names: &[_]| {
-            names.iter().map(|name| self.catalog.get(name)).collect::<Result<Vec<_>>>()
+        at_most("tables in a verdict", verdict.keep.len().max(verdict.clear.len()), limits.tables)?;
+        let find = |mut names: Vec<_>| {
+            names.sort_unstable();
+            names.dedup();
+            names.iter().map(|name| catalog.get(name)).collect::<Result<Vec<_>>>()
         };
-        let (keep, clear) = (find(&verdict.keep)?, find(&verdict.clear)?);
-        if let Some(table) = clear.iter().find(|table| !matches!(table.layout, Layout::Rows { .. }))
-        {
+        let (keep, clear) = (find(verdict.keep)?, find(verdict.clear)?);
+        if let Some(table) = clear.iter().find(|table| !table.is_rows()) {
             return Err(table.wrong_kind("cleared"));
         }
         Ok(Review {
@@ -238,29 +214,18 @@ impl Validator {
     }
 }
 
-fn check_table(spec: &TableSpec, worker: &WorkerId, meter: &mut Meter) -> Result<()> {
-    check_name(spec.name.as_str())?;
-    let in_table = |error| Error::invalid(format!("table {:?}: {error}", spec.name));
-    spec.optimizer.check().map_err(in_table)?;
-    match &spec.contents {
-        Contents::Dense(initial) => {
-            meter.add(initial.as_bytes().len() as u64)?;
-            first_flaw_in(initial).map_or(Ok(()), |flaw| {
-                let place = format!("index {}", flaw.index);
-                Err(Error::BadValue {
-                    table: spec.name.clone(),
-                    worker: worker.clone(),
-                    place,
-                    value: flaw.value,
-                })
-            })
-        }
-        Contents::Rows { width: 0, .. } => {
-            Err(in_table(Error::invalid("a row needs at least 1 value")))
-        }
-        Contents::Rows { width, init } => {
-            at_most("values in a row", *width, MAX_ROW_WIDTH)?;
-            init.check().map_err(in_table)
-        }
+/// The factor of PyTorch's `clip_grad_norm_`. Buffers are no gradients, and stay out of it.
+fn clipping_scale(updates: &[Update], max_norm: f64) -> Result<f64> {
+    positive("max_norm", max_norm)?;
+    let gradients = updates
+        .iter()
+        .map(|update| &update.gradient)
+        .filter(|gradient| gradient.table.optimizer.is_some());
+    let norm = gradients.map(Gradient::sum_of_squares).sum::<f64>().sqrt();
+    if !norm.is_finite() {
+        return Err(Error::invalid(
+            "the push's norm overflows, so it cannot be clipped; nothing was applied",
+        ));
     }
+    Ok((max_norm / (norm + 1e-6)).min(1.0))
 }

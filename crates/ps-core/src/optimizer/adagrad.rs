@@ -2,19 +2,25 @@
 
 use fearless_simd::prelude::*;
 
-use super::{Rule, non_negative, positive};
+use super::{AnyRule, Method, Rates, Rule, Vector};
+use crate::range::{non_negative, positive};
 use crate::{Float, Result};
 
 options! {
-    /// Adagrad (Duchi, Hazan and Singer 2011).
+    /// Adagrad (Duchi, Hazan and Singer 2011), where `t` counts the table's steps from 1.
     ///
     /// ```text
+    /// g   += weight_decay * w
     /// sum += g²
-    /// w   -= learning_rate * g / (√sum + epsilon)
+    /// w   -= learning_rate / (1 + (t - 1) * learning_rate_decay) * g / (√sum + epsilon)
     /// ```
     pub struct Adagrad {
         /// The length of a weight's first step.
         learning_rate: f64 = 1e-2,
+        /// How fast the rate falls with the table's steps.
+        learning_rate_decay: f64 = 0.0,
+        /// The weight of an L2 penalty.
+        weight_decay: f64 = 0.0,
         /// Where `sum` starts. Anything above the square of a typical gradient slows learning.
         initial_accumulator: f64 = 0.0,
         /// Keeps the divisor above 0.
@@ -22,21 +28,40 @@ options! {
     }
 }
 
-impl Adagrad {
-    pub(super) fn check(&self) -> Result<()> {
-        non_negative("learning_rate", self.learning_rate)?;
+impl Method for Adagrad {
+    const NAME: &str = "adagrad";
+
+    fn check(&self) -> Result<()> {
+        self.rates().check_ranges()?;
+        non_negative("learning_rate_decay", self.learning_rate_decay)?;
         non_negative("initial_accumulator", self.initial_accumulator)?;
         positive("epsilon", self.epsilon)
     }
 
-    pub(super) fn rule<T: Float>(&self) -> AdagradRule<T> {
-        AdagradRule { rate: T::from_f64(self.learning_rate), epsilon: T::from_f64(self.epsilon) }
+    fn rates(&self) -> Rates {
+        Rates::default().learning_rate(self.learning_rate).weight_decay(self.weight_decay)
+    }
+
+    fn state_len(&self, weights: usize) -> usize {
+        weights
+    }
+
+    fn initial_state(&self) -> f64 {
+        self.initial_accumulator
+    }
+
+    fn rule<T: Float>(&self, rates: Rates, step: u64) -> AnyRule<T> {
+        let [rate, _, decay] = rates.values();
+        let rate = rate / (1.0 + (step - 1) as f64 * self.learning_rate_decay);
+        let [rate, decay, epsilon] = [rate, decay, self.epsilon].map(T::from_f64);
+        AnyRule::Adagrad(AdagradRule { rate, decay, epsilon })
     }
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct AdagradRule<T> {
     rate: T,
+    decay: T,
     epsilon: T,
 }
 
@@ -44,11 +69,12 @@ impl<T: Float> Rule<T, 1> for AdagradRule<T> {
     #[inline(always)]
     fn step<S: Simd>(
         &self,
-        w: T::Native<S>,
-        g: T::Native<S>,
-        [sum]: [T::Native<S>; 1],
-    ) -> (T::Native<S>, [T::Native<S>; 1]) {
-        let sum = g.mul_add(g, sum);
-        ((g / (sum.sqrt() + self.epsilon)).mul_add(-self.rate, w), [sum])
+        w: Vector<T, S>,
+        g: Vector<T, S>,
+        [sum]: &mut [Vector<T, S>; 1],
+    ) -> Vector<T, S> {
+        let g = w.mul_add(self.decay, g);
+        *sum = g.mul_add(g, *sum);
+        (g / (sum.sqrt() + self.epsilon)).mul_add(-self.rate, w)
     }
 }

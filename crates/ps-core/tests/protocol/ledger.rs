@@ -6,7 +6,9 @@ use crate::rig::{Receipt, Rig, TIMEOUT, push};
 
 fn job(consistency: Consistency, tasks: u64) -> Rig {
     let mut rig = Rig::new(consistency, &["a", "b"]);
-    rig.call("a", Request::StartJob(JobSpec::new("job", tasks, *b"first"))).unwrap();
+    for name in ["a", "b"] {
+        rig.call(name, Request::StartJob(JobSpec::new("job", tasks, *b"first"))).unwrap();
+    }
     rig
 }
 
@@ -150,4 +152,21 @@ fn only_the_same_terms_attach_to_a_running_job() {
         rig.call("b", Request::StartJob(JobSpec::new("other", 1, []))),
         Err(Error::JobConflict { .. })
     ));
+}
+
+#[test]
+fn a_slow_worker_of_an_earlier_job_learns_of_its_end_and_leaves_the_next_alone() {
+    let mut rig = job(Consistency::Async, 2);
+    lease(&mut rig, "b", &[]);
+    rig.call("a", Request::StopJob { cause: "enough".into() }).unwrap();
+    rig.call("a", Request::StartJob(JobSpec::new("next", 1, []))).unwrap();
+    lease(&mut rig, "a", &[]);
+
+    for receipt in [do_task(&mut rig, "b", 0, 0, 1.0), ask(&mut rig, "b", &[])] {
+        assert!(matches!(rig.take(receipt), Err(Error::JobStopped { .. })));
+    }
+    rig.call("b", Request::StopJob { cause: "me too".into() }).unwrap();
+    rig.guest(Request::StopJob { cause: "a stranger".into() }).unwrap_err();
+    let applied = do_task(&mut rig, "a", 0, 0, 1.0);
+    rig.take(applied).unwrap();
 }

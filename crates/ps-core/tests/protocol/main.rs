@@ -1,8 +1,14 @@
 //! The rules of the protocol, in virtual time and on one thread.
 
+mod buffers;
+mod eviction;
 mod ledger;
 mod membership;
+mod optimizers;
+mod quorum;
 mod resending;
 mod rig;
+mod staleness;
+mod store;
 mod sync;
 mod tables;

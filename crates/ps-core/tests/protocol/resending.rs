@@ -13,7 +13,7 @@ fn a_resent_push_gets_the_first_answer_and_fresh_weights() {
 
     let Ok(Response::Pushed(again)) = rig.call("a", first()) else { panic!() };
     assert_eq!((again.versions[0].count(), again.weights[0].version.count()), (1, 2));
-    assert_eq!(rig.weight(), (-2.0, 2));
+    assert_eq!((again.next_step, rig.weight()), (Step(2), (-2.0, 2)));
 }
 
 #[test]

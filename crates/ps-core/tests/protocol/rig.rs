@@ -34,6 +34,11 @@ pub(crate) fn push(name: &str, sequence: u64, step: u64, gradient: f32) -> Push 
     push
 }
 
+/// A guest's update from the first version of `table`.
+pub(crate) fn update(table: &str, gradients: impl Into<Gradients>) -> GradientUpdate {
+    GradientUpdate::new("guest", table, gradients, Step(0), Version::new(0))
+}
+
 impl Rig {
     /// A server whose table "w" is one weight that starts at 0, and that falls by each gradient.
     pub(crate) fn new(consistency: Consistency, members: &[&str]) -> Self {
@@ -41,11 +46,19 @@ impl Rig {
     }
 
     pub(crate) fn with_limits(consistency: Consistency, limits: Limits, members: &[&str]) -> Self {
+        Self::with(members, |config| (config.consistency, config.limits) = (consistency, limits))
+    }
+
+    /// Unless `adjust` shortens the lease, no test lasts long enough for an eviction.
+    pub(crate) fn with(members: &[&str], adjust: impl FnOnce(&mut Config)) -> Self {
         let mut config = Config::new(Epoch(7), 3);
-        (config.consistency, config.limits) = (consistency, limits);
+        config.lease = Duration::from_hours(1);
+        adjust(&mut config);
         let mut rig = Self {
             sequencer: Sequencer::new(config).unwrap(),
-            shards: (0..3).map(|shard| CpuBackend::new(shard, SimdLevel::best(), 0)).collect(),
+            shards: (0..config.shards)
+                .map(|shard| CpuBackend::new(shard, SimdLevel::best(), 0))
+                .collect(),
             now: Duration::ZERO,
             sent: 0,
             answers: BTreeMap::new(),
@@ -89,6 +102,17 @@ impl Rig {
 
     pub(crate) fn guest(&mut self, request: Request) -> Result<Response> {
         self.call_as(Caller::guest("guest"), request)
+    }
+
+    pub(crate) fn create(&mut self, table: TableSpec) {
+        self.guest(Request::CreateTable(table)).unwrap();
+    }
+
+    pub(crate) fn push_as_guest(
+        &mut self,
+        updates: impl IntoIterator<Item = GradientUpdate>,
+    ) -> Result<Response> {
+        self.guest(Request::Push(Push::new(Step(0), updates)))
     }
 
     pub(crate) fn is_held(&self, receipt: Receipt) -> bool {
@@ -150,7 +174,7 @@ impl Rig {
                         .shards()
                         .iter()
                         .for_each(|shard| order.run(shard, &mut self.shards[shard]).unwrap());
-                    order.finish().map(|(receipt, response)| (receipt, Ok(response))).collect()
+                    order.finish().collect()
                 }
             };
             for (receipt, result) in answers {

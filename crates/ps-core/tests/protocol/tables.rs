@@ -2,27 +2,19 @@
 
 use ps_core::*;
 
-use crate::rig::Rig;
+use crate::rig::{Rig, update};
 
 fn with_rows(init: RowInit) -> Rig {
     let mut rig = Rig::new(Consistency::Async, &[]);
-    rig.guest(Request::CreateTable(TableSpec::rows("rows", 2, init, Sgd::new(1.0)))).unwrap();
+    rig.create(TableSpec::rows("rows", 2, init, Sgd::new(1.0)));
     rig
-}
-
-fn update(table: &str, gradients: impl Into<Gradients>) -> GradientUpdate {
-    GradientUpdate::new("guest", table, gradients, Step(0), Version::new(0))
-}
-
-fn push(rig: &mut Rig, updates: impl IntoIterator<Item = GradientUpdate>) -> Result<Response> {
-    rig.guest(Request::Push(Push::new(Step(0), updates)))
 }
 
 #[test]
 fn a_bad_update_is_a_typed_error_that_leaves_even_the_good_one_unapplied() {
     let mut rig = with_rows(RowInit::Zeros);
     let matrix = |shape| Tensor::zeros(DType::F32, &[6]).reshape(shape).unwrap();
-    rig.guest(Request::CreateTable(TableSpec::dense("m", matrix([2, 3]), Sgd::new(1.0)))).unwrap();
+    rig.create(TableSpec::dense("m", matrix([2, 3]), Sgd::new(1.0)));
     let with_value = |value: f32| update("m", vec![0.0, 0.0, 0.0, 0.0, value, 0.0]);
     let from = |version| {
         let mut update = with_value(0.0);
@@ -31,7 +23,7 @@ fn a_bad_update_is_a_typed_error_that_leaves_even_the_good_one_unapplied() {
     };
     macro_rules! refused {
         ($($update:expr => $error:ident,)+) => {$(
-            let error = push(&mut rig, [update("w", vec![1.0_f32]), $update]).unwrap_err();
+            let error = rig.push_as_guest([update("w", vec![1.0_f32]), $update]).unwrap_err();
             assert!(matches!(error, Error::$error { .. }), "{error:?}");
         )+};
     }
@@ -60,10 +52,8 @@ fn a_bad_update_is_a_typed_error_that_leaves_even_the_good_one_unapplied() {
 
 #[test]
 fn a_refusal_names_the_table_the_worker_and_the_place() {
-    let error = push(
-        &mut with_rows(RowInit::Zeros),
-        [update("rows", Gradients::rows([4, 9], vec![0.0, 0.0, 0.0, f32::NAN]))],
-    );
+    let error = with_rows(RowInit::Zeros)
+        .push_as_guest([update("rows", Gradients::rows([4, 9], vec![0.0, 0.0, 0.0, f32::NAN]))]);
     assert!(
         error
             .unwrap_err()
@@ -75,11 +65,11 @@ fn a_refusal_names_the_table_the_worker_and_the_place() {
 #[test]
 fn rows_with_the_same_key_are_summed_before_the_optimizer_sees_them() {
     let mut rig = Rig::new(Consistency::Async, &[]);
-    rig.guest(Request::CreateTable(TableSpec::rows("rows", 1, RowInit::Zeros, Adagrad::new(1.0))))
-        .unwrap();
+    rig.create(TableSpec::rows("rows", 1, RowInit::Zeros, Adagrad::new(1.0)));
     let keys = [u64::MAX, 0, u64::MAX, u64::MAX];
-    push(&mut rig, [update("rows", Gradients::rows(keys, vec![1.0_f32, -2.0, 1.0, 1.0]))]).unwrap();
-    push(&mut rig, [update("rows", Gradients::rows([u64::MAX], vec![4.0_f32]))]).unwrap();
+    rig.push_as_guest([update("rows", Gradients::rows(keys, vec![1.0_f32, -2.0, 1.0, 1.0]))])
+        .unwrap();
+    rig.push_as_guest([update("rows", Gradients::rows([u64::MAX], vec![4.0_f32]))]).unwrap();
     assert_eq!(rig.values(Read::rows("rows", keys)), [-1.8, 1.0, -1.8, -1.8]);
 }
 
@@ -88,7 +78,7 @@ fn a_pull_stores_no_row_and_a_push_starts_from_what_it_showed() {
     let mut rig = with_rows(RowInit::Uniform { bound: 0.5, seed: 1 });
     let first = rig.values(Read::rows("rows", [5, 6]));
     assert_eq!(rig.stats().tables[1].rows, 0);
-    push(&mut rig, [update("rows", Gradients::rows([6], vec![1.0_f32, 1.0]))]).unwrap();
+    rig.push_as_guest([update("rows", Gradients::rows([6], vec![1.0_f32, 1.0]))]).unwrap();
     assert_eq!(
         rig.values(Read::rows("rows", [5, 6])),
         [first[0], first[1], first[2] - 1.0, first[3] - 1.0]
@@ -113,7 +103,7 @@ fn first_rows_have_the_spread_that_was_asked_for() {
 #[test]
 fn creating_a_table_again_attaches_to_it_or_conflicts() {
     let mut rig = Rig::new(Consistency::Async, &[]);
-    push(&mut rig, [update("w", vec![1.0_f32])]).unwrap();
+    rig.push_as_guest([update("w", vec![1.0_f32])]).unwrap();
     let again =
         rig.guest(Request::CreateTable(TableSpec::dense("w", vec![7.0_f32], Sgd::new(0.1))));
     assert!(matches!(again, Ok(Response::Version(version)) if version.count() == 1));
@@ -133,9 +123,8 @@ fn empty_and_zero_dimensional_tables_keep_their_shape() {
     let mut rig = with_rows(RowInit::Zeros);
     for (name, shape) in [("empty", &[0, 3][..]), ("scalar", &[])] {
         let zeros = Tensor::zeros(DType::F64, shape);
-        rig.guest(Request::CreateTable(TableSpec::dense(name, zeros.clone(), Adam::default())))
-            .unwrap();
-        push(&mut rig, [update(name, zeros.clone())]).unwrap();
+        rig.create(TableSpec::dense(name, zeros.clone(), Adam::default()));
+        rig.push_as_guest([update(name, zeros.clone())]).unwrap();
         assert_eq!(rig.read(Read::dense(name)).unwrap().values, zeros);
     }
     assert_eq!(rig.read(Read::rows("rows", [])).unwrap().values.shape(), [0, 2]);
@@ -144,26 +133,22 @@ fn empty_and_zero_dimensional_tables_keep_their_shape() {
 #[test]
 fn a_weight_that_would_overflow_is_kept_and_reported() {
     let mut rig = Rig::new(Consistency::Async, &[]);
-    rig.guest(Request::CreateTable(TableSpec::dense("hot", vec![1.0_f32, 1.0], Sgd::new(1e30))))
-        .unwrap();
-    push(&mut rig, [update("hot", vec![1e19_f32, 0.0])]).unwrap();
+    rig.create(TableSpec::dense("hot", vec![1.0_f32, 1.0], Sgd::new(1e30)));
+    rig.push_as_guest([update("hot", vec![1e19_f32, 0.0])]).unwrap();
     assert!(rig.read(Read::dense("hot")).unwrap().diverged);
     assert_eq!(
         (rig.values(Read::dense("hot")), rig.stats().tables[1].diverged),
         (vec![1.0, 1.0], 1)
     );
+
+    rig.guest(Request::Edit(Edit::assign("hot", vec![0.0_f32; 2]))).unwrap();
+    assert!(!rig.read(Read::dense("hot")).unwrap().diverged);
 }
 
 #[test]
 fn an_oversized_read_is_refused_before_it_is_allocated() {
     let mut rig = Rig::new(Consistency::Async, &[]);
-    rig.guest(Request::CreateTable(TableSpec::rows(
-        "wide",
-        limits::MAX_ROW_WIDTH,
-        RowInit::Zeros,
-        Sgd::default(),
-    )))
-    .unwrap();
+    rig.create(TableSpec::rows("wide", limits::MAX_ROW_WIDTH, RowInit::Zeros, Sgd::default()));
     assert!(matches!(
         rig.read(Read::rows("wide", vec![0; 1 << 20])),
         Err(Error::LimitExceeded { .. })

@@ -9,7 +9,7 @@ const EXTENSIONS: [&str; 3] = ["", ".txt", ".tsv"];
 
 #[derive(Debug)]
 pub(super) struct SplitFiles {
-    pub(super) train: PathBuf,
+    pub(super) train: Option<PathBuf>,
     pub(super) valid: Option<PathBuf>,
     pub(super) test: Option<PathBuf>,
 }
@@ -18,7 +18,7 @@ impl SplitFiles {
     /// The splits in the folder at `path`, or `path` itself as the only one.
     pub(super) fn find(path: &Path) -> Result<Self> {
         if !fs::metadata(path).map_err(Error::io(path))?.is_dir() {
-            return Ok(Self { train: path.into(), valid: None, test: None });
+            return Ok(Self { train: Some(path.into()), valid: None, test: None });
         }
         let entries = fs::read_dir(path)
             .and_then(|entries| entries.map(|entry| Ok(entry?.file_name())).collect());
@@ -42,16 +42,6 @@ impl SplitFiles {
                 (file, _) => Ok(file.map(|name| path.join(name))),
             }
         };
-        let no_train = || {
-            Error::file(
-                path,
-                "found no train.txt or train.tsv; give a folder that has one, or a single file",
-            )
-        };
-        Ok(Self {
-            train: find("train")?.ok_or_else(no_train)?,
-            valid: find("valid")?,
-            test: find("test")?,
-        })
+        Ok(Self { train: find("train")?, valid: find("valid")?, test: find("test")? })
     }
 }

@@ -1,6 +1,6 @@
 //! Test facts for a trained model, from files that it may never have seen.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
 
@@ -10,7 +10,7 @@ use super::tsv;
 use crate::{Error, Graph, Result, TripleSample};
 
 /// Facts to rank, in the numbering of the graph that a model was trained on.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct HeldOut {
     /// The facts whose names the model knows.
@@ -24,26 +24,32 @@ pub struct HeldOut {
 }
 
 impl HeldOut {
-    /// Reads the test file of a folder, or else the facts at `path` that `graph` did not train or
-    /// validate on. So the data that a model was trained on gives that model's own test split.
+    /// Reads the test file of a folder, or else all the facts at `path`, without those that `graph`
+    /// trained or validated on. So the data that a model was trained on gives that model's own test split.
     pub fn read(path: impl AsRef<Path>, graph: &Graph) -> Result<Self> {
         let path = path.as_ref();
         let files = SplitFiles::find(path)?;
         let mut names = Names::of(graph.labels());
-        let mut all_facts = tsv::read(&files.train, &mut names)?;
-        if let Some(valid) = &files.valid {
-            all_facts.extend(tsv::read(valid, &mut names)?);
+        let mut read = |file: &Option<PathBuf>| {
+            file.as_ref().map(|file| tsv::read(file, &mut names)).transpose()
+        };
+        let (train, valid, test) = (read(&files.train)?, read(&files.valid)?, read(&files.test)?);
+        let mut all_facts: Vec<_> =
+            [&train, &valid, &test].into_iter().flatten().flatten().copied().collect();
+        if all_facts.is_empty() {
+            return Err(Error::file(
+                path,
+                "found no test.txt or test.tsv; give a folder that has one, or a single file",
+            ));
         }
 
-        let (mut facts, mut seen) = (Vec::new(), 0);
-        if let Some(test) = &files.test {
-            facts = tsv::read(test, &mut names)?;
-            all_facts.extend(&facts);
-        } else {
-            let used: HashSet<_> = graph.train().iter().chain(graph.valid()).collect();
-            facts.extend(all_facts.iter().filter(|fact| !used.contains(fact)));
-            seen = all_facts.len() - facts.len();
-        }
+        let mut facts = test.unwrap_or_else(|| all_facts.clone());
+        let given = facts.len();
+        // A published test set may overlap its own training set, and is still ranked as published.
+        let own_test: HashSet<_> = graph.test().iter().collect();
+        let used: HashSet<_> = graph.train().iter().chain(graph.valid()).collect();
+        facts.retain(|fact| own_test.contains(fact) || !used.contains(fact));
+        let seen = given - facts.len();
 
         let (entities, relations) = (graph.labels.entities.len(), graph.labels.relations.len());
         let is_known = |fact: &TripleSample| {

@@ -58,7 +58,9 @@ fn split_line(bytes: &[u8]) -> Result<Option<[&str; 3]>, String> {
     let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
     let text = text.ok_or("this is not UTF-8 text; save the file as UTF-8, uncompressed")?;
     // Files that were joined end to end can have a byte-order mark on any line.
-    let text = text.trim_start_matches('\u{feff}').trim_end();
+    let text = text.trim_start_matches('\u{feff}');
+    let has_three_fields = text.split('\t').count() == 3;
+    let text = text.trim_end();
     if text.is_empty() {
         return Ok(None);
     }
@@ -70,6 +72,7 @@ fn split_line(bytes: &[u8]) -> Result<Option<[&str; 3]>, String> {
         [Some(""), Some(_), Some(_), None] | [_, Some(""), Some(_), None] => {
             Err("a field is empty".into())
         }
+        [_, _, None, _] if has_three_fields => Err("a field is empty".into()),
         [Some(first), Some(second), Some(third), None] => Ok(Some([first, second, third])),
         _ => Err(format!(
             "expected 3 fields, found {}; separate the head, the relation and the tail with one tab each",

@@ -25,7 +25,7 @@ const TIMEOUT: Duration = Duration::from_mins(30);
 pub enum Event {
     /// The workers are about to start.
     Start,
-    /// A push was applied. The last few of an epoch may be reported after its [`Event::Epoch`].
+    /// A push was applied. In sync mode, the last few of an epoch may be reported after its [`Event::Epoch`].
     Step {
         /// How many epochs, over all trials, came before its own.
         epochs_before: u64,
@@ -73,7 +73,7 @@ pub struct Trained {
 /// Trains a model of `graph` with workers on threads of this process, and tells `observer` how it goes.
 ///
 /// `server` must not have trained another model before. If it is sync, the result has the same bits
-/// in every run on one kind of CPU.
+/// in every run with the same settings and width of a step, on one kind of CPU.
 pub fn train(
     server: impl Connection + 'static,
     graph: &Graph,
@@ -82,15 +82,9 @@ pub fn train(
 ) -> Result<Trained> {
     settings.model.check()?;
     let server: Arc<dyn Connection> = Arc::new(server);
-    let client = Client::builder(server.clone()).timeout(TIMEOUT).join("job")?;
-    for table in settings.model.tables() {
-        if client.create(table)?.count() > 0 {
-            return Err(ps_core::Error::invalid(
-                "the server already holds a trained model; start a fresh one",
-            )
-            .into());
-        }
-    }
+    let builder = Client::builder(server.clone()).timeout(TIMEOUT);
+    create_tables(&builder.clone().join(0)?, &settings.model)?;
+    let client = builder.reader()?;
     let shape = graph.labels().into();
     let untrained = Embeddings::pull(&client, shape, false)?.evaluate(graph);
 
@@ -120,6 +114,17 @@ pub fn train(
         epochs: search.epochs(),
         train_time,
     })
+}
+
+fn create_tables(client: &Client, model: &ComplEx) -> ps_core::Result<()> {
+    for table in model.tables() {
+        if client.create(table)?.count() > 0 {
+            return Err(ps_core::Error::invalid(
+                "the server already holds a trained model; start a fresh one",
+            ));
+        }
+    }
+    Ok(())
 }
 
 fn worker(

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use ps_worker::{BoxError, Client, Decision, EpochEnd, Supervisor};
+use ps_worker::{BoxError, Client, Decision, EpochEnd, Supervisor, WorkerError};
 
 use super::Event;
 use super::search::{Next, Rules, Search};
@@ -48,11 +48,14 @@ impl Reviews {
     }
 
     fn validate(&self, client: &Client) -> Result<Option<f64>, BoxError> {
-        let Some(validation) = &self.validation else { return Ok(None) };
         let start = Instant::now();
-        let metrics = validation.measure(&Embeddings::pull(client, self.shape, false)?, 0);
+        let model = Embeddings::pull(client, self.shape, false)?;
+        if !model.is_sound() {
+            return Err(WorkerError::Diverged(ENTITIES.into()).into());
+        }
+        let mrr = self.validation.as_ref().map(|validation| validation.measure(&model, 0).mrr);
         self.nanoseconds.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
-        Ok(Some(metrics.mrr))
+        Ok(mrr)
     }
 }
 

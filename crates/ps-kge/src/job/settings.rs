@@ -98,15 +98,13 @@ impl Settings {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         let settings = Self {
             model: options.apply(model),
-            // About a hundred steps an epoch, within what keeps the matrix products efficient.
-            batch_size: options
-                .batch_size
-                .unwrap_or((2 * facts / 100 / 100 * 100).clamp(100, 1000)),
+            batch_size: options.batch_size.unwrap_or(default_batch_size(2 * facts)),
             epochs,
             tunes_regularization: epochs.is_none() && options.regularization.is_none(),
             workers: options.workers.unwrap_or(cores.min(MOST_DEFAULT_WORKERS)),
         };
         settings.check_step_size(facts)?;
+        settings.check_model_size(graph.labels().relations.len())?;
         Ok(settings)
     }
 
@@ -114,6 +112,19 @@ impl Settings {
     pub(crate) fn epoch_flops(&self, facts: usize) -> f64 {
         let ComplEx { entities, dim, negatives, .. } = self.model;
         [6, 2 * facts, negatives.count(entities), dim].iter().map(|&factor| factor as f64).product()
+    }
+
+    /// Validation and saving read the whole model in one request.
+    fn check_model_size(&self, relations: usize) -> Result<()> {
+        let (rows, limit) = (self.model.entities + 2 * relations, Limits::default().request_bytes);
+        let most = limit / 4 / rows as u64;
+        if self.model.dim as u64 <= most {
+            return Ok(());
+        }
+        Err(setting(format_args!(
+            "a model can take at most {} GiB, so with {rows} rows dim can be at most {most}",
+            limit >> 30
+        )))
     }
 
     fn check_step_size(&self, facts: usize) -> Result<()> {
@@ -131,6 +142,13 @@ impl Settings {
             limit >> 20
         )))
     }
+}
+
+/// A round number that gives about a hundred steps an epoch, within what keeps matrix products efficient.
+fn default_batch_size(examples: usize) -> usize {
+    const STEPS: usize = 100;
+    let size = (examples / STEPS).clamp(100, 1000);
+    size - size % 100
 }
 
 fn setting(problem: impl std::fmt::Display) -> Error {

@@ -109,8 +109,10 @@ impl ComplEx {
             )
         } else if negatives == Negatives::Sampled(0) {
             "negatives must be at least 1, or all".into()
-        } else if !(learning_rate > 0.0 && (learning_rate as f32).is_finite()) {
-            format!("the learning rate must be finite and above 0, got {learning_rate:?}")
+        } else if !(learning_rate > 0.0 && (learning_rate as f32).is_normal()) {
+            format!(
+                "the learning rate must be above 0 and within the range of f32, got {learning_rate:?}"
+            )
         } else if !(regularization >= 0.0 && (regularization as f32).is_finite()) {
             format!("regularization must be finite and at least 0, got {regularization:?}")
         } else {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 
 use ps_coordinator::{Consistency, ParameterServer, ServerBuilder};
-use ps_kge::{Event, Graph, Options, Settings, Trained, TripleSample};
+use ps_kge::{Event, Graph, HeldOut, Options, Settings, Trained, TripleSample};
 use ps_worker::{Worker, WorkerConfig};
 
 pub(crate) fn options(epochs: Option<u64>) -> Options {
@@ -40,21 +40,9 @@ fn training_stops_by_itself_and_returns_the_epoch_that_validated_best() {
     assert_eq!(scores.reduce(f64::max), trained.valid_mrr);
 
     // Ranking the validation facts again shows that the weights are those of that epoch.
-    let folder = tempfile::tempdir().unwrap();
-    let labels = graph.labels();
-    let line = |fact: &TripleSample| {
-        let [head, tail] = [fact.head, fact.tail].map(|entity| &labels.entities[entity as usize]);
-        format!("{head}\t{}\t{tail}\n", labels.relations[fact.relation as usize])
-    };
-    for file in ["train.txt", "test.txt"] {
-        std::fs::write(
-            folder.path().join(file),
-            graph.valid().iter().map(line).collect::<Vec<_>>().concat(),
-        )
-        .unwrap();
-    }
-    let held_out = ps_kge::HeldOut::read(folder.path(), &graph).unwrap();
-    assert_eq!(Some(trained.embeddings.evaluate_on(&held_out, &graph).mrr), trained.valid_mrr);
+    let mut validation = HeldOut::default();
+    validation.facts = graph.valid().to_vec();
+    assert_eq!(Some(trained.embeddings.evaluate_on(&validation, &graph).mrr), trained.valid_mrr);
 }
 
 #[test]

@@ -110,3 +110,11 @@ fn held_out_facts_with_unknown_names_are_counted() {
         (vec![TripleSample::new(1, 0, 0)], 2, 1)
     );
 }
+
+#[test]
+fn a_folder_of_test_facts_is_ranked_without_those_that_were_trained_on() {
+    let graph = read("a\tr\tb\n").unwrap();
+    let held_out =
+        HeldOut::read(folder(&[("test.txt", b"a\tr\tb\nb\tr\ta\n")]).path(), &graph).unwrap();
+    assert_eq!((held_out.facts, held_out.seen), (vec![TripleSample::new(1, 0, 0)], 1));
+}

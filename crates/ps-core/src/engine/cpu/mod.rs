@@ -1,18 +1,25 @@
 //! The backend that keeps weights in main memory and steps them with SIMD kernels.
 
+mod buffer;
 mod dense;
+mod recency;
+mod records;
 mod row_index;
 mod rows;
 mod slabs;
 
 use std::collections::BTreeMap;
 
+use bytemuck::cast_slice_mut;
 use fearless_simd::{Level, dispatch};
 use foldhash::fast::FixedState;
 
+use self::buffer::BufferStore;
 use self::dense::DenseStore;
 use self::rows::RowStore;
-use super::{Backend, BackendError, Fetch, Part, Table, TableId, TableStep};
+use super::{
+    Backend, BackendError, Fetch, Listing, Operation, Part, Table, TableEdit, TableId, TableStep,
+};
 use crate::{DType, Float, Kernel, Layout, SimdLevel, Tensor};
 
 /// One shard's weights in main memory.
@@ -28,6 +35,7 @@ pub struct CpuBackend {
 enum Store {
     F32(DenseStore<f32>),
     F64(DenseStore<f64>),
+    Buffer(BufferStore),
     Rows(Box<RowStore>),
 }
 
@@ -44,16 +52,16 @@ impl CpuBackend {
 
 impl Backend for CpuBackend {
     fn create(&mut self, table: &Table, initial: Option<&Tensor>) -> Result<(), BackendError> {
-        let range = table.range(self.shard);
-        let initial = || initial.expect("a dense table has first values");
+        let bytes = || table.part(initial.expect("a tensor has first values"), self.shard);
         let store = match table.layout {
             Layout::Dense { dtype: DType::F32, .. } => {
-                Store::F32(DenseStore::new(table, &initial().as_slice()?[range]))
+                Store::F32(DenseStore::new(table, bytemuck::cast_slice(bytes())))
             }
-            Layout::Dense { dtype: DType::F64, .. } => {
-                Store::F64(DenseStore::new(table, &initial().as_slice()?[range]))
+            Layout::Dense { .. } => {
+                Store::F64(DenseStore::new(table, bytemuck::cast_slice(bytes())))
             }
-            Layout::Rows { .. } => Store::Rows(Box::new(RowStore::new(table, self.hasher.clone()))),
+            Layout::Buffer { dtype, .. } => Store::Buffer(BufferStore::new(dtype, bytes())),
+            Layout::Rows { .. } => Store::Rows(Box::new(RowStore::new(table, &self.hasher))),
         };
         self.stores.insert(table.id, store);
         Ok(())
@@ -62,26 +70,53 @@ impl Backend for CpuBackend {
     fn step(&mut self, step: &TableStep, fetches: &[&Fetch]) -> Result<(), BackendError> {
         let (shard, level) = (self.shard, self.level);
         let diverged = match self.store(&step.table) {
-            Store::F32(store) => store.step(kernel(step, level)?, &step.terms, shard, fetches),
-            Store::F64(store) => store.step(kernel(step, level)?, &step.terms, shard, fetches),
+            Store::F32(store) => store.step(kernel(step, level)?, step, shard, fetches),
+            Store::F64(store) => store.step(kernel(step, level)?, step, shard, fetches),
             Store::Rows(store) => store.step(kernel(step, level)?, step, shard),
+            Store::Buffer(store) => {
+                store.merge(&step.terms, shard);
+                0
+            }
         };
         step.table.count_diverged(diverged);
+        Ok(())
+    }
+
+    fn edit(&mut self, edit: &TableEdit) -> Result<(), BackendError> {
+        let (shard, table) = (self.shard, &*edit.table);
+        match (self.store(table), &edit.operation) {
+            (Store::Rows(store), _) => store.edit(edit, shard),
+            (Store::F32(store), Operation::Assign(values)) => {
+                store.assign(table, values.dense(shard))
+            }
+            (Store::F64(store), Operation::Assign(values)) => {
+                store.assign(table, values.dense(shard))
+            }
+            (Store::Buffer(store), Operation::Assign(values)) => {
+                store.assign(values.dense_bytes(shard))
+            }
+            _ => unreachable!("only rows are deleted"),
+        }
         Ok(())
     }
 
     fn read(&mut self, fetch: &Fetch) -> Result<(), BackendError> {
         let Some(part) = fetch.claim(self.shard) else { return Ok(()) };
         match (self.store(&fetch.table), part) {
-            (Store::F32(store), Part::Dense(out)) => {
-                store.read(fetch.kept, bytemuck::cast_slice_mut(out))
-            }
-            (Store::F64(store), Part::Dense(out)) => {
-                store.read(fetch.kept, bytemuck::cast_slice_mut(out))
-            }
+            (Store::F32(store), Part::Dense(out)) => store.read(fetch.kept, cast_slice_mut(out)),
+            (Store::F64(store), Part::Dense(out)) => store.read(fetch.kept, cast_slice_mut(out)),
+            (Store::Buffer(store), Part::Dense(out)) => store.read(fetch.kept, out),
             (Store::Rows(store), Part::Rows(out)) => store.read(&fetch.table, fetch.kept, out),
             _ => unreachable!("validation matches a read to its table"),
         }
+        Ok(())
+    }
+
+    fn list(&mut self, listing: &Listing) -> Result<(), BackendError> {
+        let Store::Rows(store) = self.store(&listing.table) else {
+            unreachable!("only rows are scanned")
+        };
+        store.list(listing);
         Ok(())
     }
 
@@ -89,22 +124,16 @@ impl Backend for CpuBackend {
         match self.store(table) {
             Store::F32(store) => store.keep(),
             Store::F64(store) => store.keep(),
+            Store::Buffer(store) => store.keep(),
             Store::Rows(store) => store.keep(),
         }
-        Ok(())
-    }
-
-    fn clear(&mut self, table: &Table) -> Result<(), BackendError> {
-        let Store::Rows(store) = self.store(table) else {
-            unreachable!("only row tables are cleared")
-        };
-        store.clear(table);
         Ok(())
     }
 }
 
 fn kernel<T: Float>(step: &TableStep, level: SimdLevel) -> crate::Result<Kernel<T>> {
-    Ok(Kernel::new(&step.optimizer, step.number)?.level(level))
+    let optimizer = step.table.optimizer().expect("only a buffer has no optimizer");
+    Ok(Kernel::with_rates(optimizer, step.rates, step.number)?.level(level))
 }
 
 /// `sum += scale * values`. It rounds twice at every instruction level, so all give the same bits.

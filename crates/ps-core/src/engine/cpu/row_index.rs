@@ -56,6 +56,24 @@ impl RowIndex {
         }
     }
 
+    /// Removes the key in `slot`, and gives its slot to the last key.
+    pub(super) fn swap_remove(&mut self, slot: usize) {
+        let Self { slots, keys, hasher } = self;
+        let last = keys.len() - 1;
+        let entry = slots.find_entry(hasher.hash_one(keys[slot]), |&other| other as usize == slot);
+        entry.expect("every slot is indexed").remove();
+        if let Some(moved) =
+            slots.find_mut(hasher.hash_one(keys[last]), |&other| other as usize == last)
+        {
+            *moved = slot as u32;
+        }
+        keys.swap_remove(slot);
+        if keys.len() < keys.capacity() / 4 {
+            keys.shrink_to_fit();
+            slots.shrink_to_fit(|&slot| hasher.hash_one(keys[slot as usize]));
+        }
+    }
+
     pub(super) fn clear(&mut self) {
         self.slots.clear();
         self.keys.clear();

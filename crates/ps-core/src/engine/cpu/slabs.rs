@@ -38,6 +38,26 @@ impl<T: Pod> Slabs<T> {
         self.get_mut(self.len - 1)
     }
 
+    /// Removes a record, and moves the last one into its place.
+    pub(super) fn swap_remove(&mut self, record: usize) {
+        let ((to_slab, to), (from_slab, from)) = (self.locate(record), self.locate(self.len - 1));
+        let source = from..from + self.record_len;
+        match self.slabs.get_disjoint_mut([to_slab, from_slab]) {
+            Ok([target, last]) => bytemuck::cast_slice_mut::<_, T>(target)[to..][..source.len()]
+                .copy_from_slice(&bytemuck::cast_slice(last)[source]),
+            Err(_) => {
+                bytemuck::cast_slice_mut::<_, T>(&mut self.slabs[to_slab]).copy_within(source, to)
+            }
+        }
+        self.len -= 1;
+        self.shrink();
+    }
+
+    /// Frees the empty slabs but one, which spares a store that hovers at a boundary.
+    pub(super) fn shrink(&mut self) {
+        self.slabs.truncate(self.len.div_ceil(1 << self.shift) + 1);
+    }
+
     /// Forgets the records, and keeps their memory for the next ones.
     pub(super) fn clear(&mut self) {
         self.len = 0;

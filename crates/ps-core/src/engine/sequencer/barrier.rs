@@ -5,8 +5,8 @@ use std::mem;
 use super::held::{AcceptedPush, Slot};
 use super::outcomes::Outcome;
 use super::{Sequencer, Waiter};
-use crate::engine::validate::PushLabel;
-use crate::{Caller, Error, Result, Task, WorkerId};
+use crate::engine::command::{PushBody, PushLabel};
+use crate::{Caller, Consistency, Error, Result, Task, WorkerId};
 
 fn slot_of(caller: &Caller, label: PushLabel) -> Slot {
     label.task.map_or_else(|| Slot::Worker(caller.worker.clone()), Slot::Task)
@@ -18,7 +18,7 @@ impl<W: Waiter> Sequencer<W> {
         &self,
         caller: &Caller,
         label: PushLabel,
-        staleness: u64,
+        body: &PushBody,
     ) -> Result<()> {
         let worker = || caller.worker.clone();
         if self.running_job().is_some() && label.task.is_none() {
@@ -26,7 +26,11 @@ impl<W: Waiter> Sequencer<W> {
                 "while a job runs, a sync step is made of its tasks; lease one and name it",
             ));
         }
-        if label.step != self.step || staleness > 0 {
+        let missed_a_step = body
+            .updates
+            .iter()
+            .any(|update| self.tables.has_stepped_since(&update.gradient.table, update.version));
+        if label.step != self.step || missed_a_step {
             return Err(Error::WrongStep { worker: worker(), open: self.step });
         }
         if self.held.pushes.contains_key(&slot_of(caller, label)) {
@@ -38,7 +42,7 @@ impl<W: Waiter> Sequencer<W> {
     pub(super) fn fill_slot(&mut self, mut push: AcceptedPush<W>) {
         let slot = slot_of(&push.asker.caller, push.label);
         self.outcomes.record(&push.asker.caller, push.label.id, || Outcome::Held(slot.clone()));
-        self.held.begin(&mut push.asker);
+        self.held.begin(&mut push.asker, self.now);
         self.held.pushes.insert(slot, push);
     }
 
@@ -46,14 +50,20 @@ impl<W: Waiter> Sequencer<W> {
         self.held.pushes.contains_key(&Slot::Task(task))
     }
 
-    pub(super) fn close_step_if_complete(&mut self) {
+    pub(super) fn close_step_if_due(&mut self) {
+        let Consistency::Sync { quorum, .. } = self.config.consistency else { return };
         let filled = self.held.pushes.len();
-        let slots = match self.running_job() {
-            Some(job) => job.outstanding() as usize,
-            None => self.roster.members().len() + self.roster.unjoined(),
+        let (slots, unjoined) = match self.running_job() {
+            Some(job) => (job.outstanding() as usize, 0),
+            None => (self.roster.members().len(), self.roster.unjoined()),
         };
+        let quorum = quorum.filter(|quorum| filled >= quorum.pushes && unjoined == 0);
+        self.grace_end = quorum.map(|quorum| self.grace_end.unwrap_or(self.now + quorum.grace));
+
         // The count only spares a walk over the slots after every push; the set decides.
-        if filled > 0 && filled >= slots && self.owing().next().is_none() {
+        let is_complete = filled > 0 && filled >= slots + unjoined && self.owing().next().is_none();
+        if is_complete || self.grace_end.is_some_and(|end| end <= self.now) {
+            self.grace_end = None;
             let pushes = mem::take(&mut self.held.pushes).into_values().collect();
             self.apply(pushes);
         }
@@ -61,15 +71,13 @@ impl<W: Waiter> Sequencer<W> {
 
     /// The member behind each unfilled slot, or each leased task that has not been pushed.
     pub(super) fn owing(&self) -> Box<dyn Iterator<Item = &WorkerId> + '_> {
+        let has_pushed =
+            |member: &WorkerId| self.held.pushes.contains_key(&Slot::Worker(member.clone()));
         match self.running_job() {
             Some(job) => Box::new(
                 job.leases().filter(|(_, task)| !self.is_filled(*task)).map(|(worker, _)| worker),
             ),
-            None => {
-                Box::new(self.roster.members().filter(|&member| {
-                    !self.held.pushes.contains_key(&Slot::Worker(member.clone()))
-                }))
-            }
+            None => Box::new(self.roster.members().filter(move |member| !has_pushed(member))),
         }
     }
 }

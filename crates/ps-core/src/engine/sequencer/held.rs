@@ -5,10 +5,11 @@ use std::mem;
 use std::time::Duration;
 
 use super::Waiter;
-use crate::engine::Fetch;
-use crate::engine::validate::{PushBody, PushLabel};
+use crate::engine::command::{PushBody, PushLabel};
+use crate::engine::memory::Reservation;
+use crate::engine::{Fetch, ShardSet};
 use crate::limits::at_most;
-use crate::{Caller, Error, Result, Step, Task, WorkerId};
+use crate::{Caller, Error, Response, Result, Step, Task, WorkerId};
 
 /// Someone who is owed an answer.
 #[derive(Debug)]
@@ -17,6 +18,7 @@ pub(super) struct Asker<W> {
     pub(super) waiter: W,
     pub(super) submitted: Duration,
     pub(super) deadline: Duration,
+    pub(super) held_since: Option<Duration>,
 }
 
 /// A place in a sync step. Their order is the order of summation.
@@ -32,21 +34,26 @@ pub(super) struct AcceptedPush<W> {
     pub(super) asker: Asker<W>,
     pub(super) label: PushLabel,
     pub(super) body: PushBody,
-    pub(super) staleness: u64,
+    pub(super) reservation: Reservation,
 }
 
+/// A pull, or the second half of a push that asked for weights.
 #[derive(Debug)]
-pub(super) struct HeldPull<W> {
+pub(super) struct PendingPull<W> {
     pub(super) asker: Asker<W>,
+    /// What the weights are put into.
+    pub(super) response: Response,
     pub(super) fetches: Vec<Fetch>,
     pub(super) step: Step,
+    /// The shards that must have finished its push before it is answered, whatever the answer.
+    pub(super) after: ShardSet,
 }
 
 #[derive(Debug)]
 pub(super) struct Held<W> {
     pub(super) pushes: BTreeMap<Slot, AcceptedPush<W>>,
     /// Sorted by step.
-    pub(super) pulls: VecDeque<HeldPull<W>>,
+    pub(super) pulls: VecDeque<PendingPull<W>>,
     /// At most one for each worker, oldest first.
     pub(super) leases: VecDeque<Asker<W>>,
     limit: usize,
@@ -54,7 +61,11 @@ pub(super) struct Held<W> {
     earliest: Duration,
 }
 
-type RefusedPushes<W> = Vec<(Asker<W>, PushLabel, Error)>;
+pub(super) enum Withdrawn<W> {
+    Push(AcceptedPush<W>),
+    Pull(PendingPull<W>),
+    Lease(Asker<W>),
+}
 
 impl<W: Waiter> Held<W> {
     pub(super) fn new(limit: usize) -> Self {
@@ -73,7 +84,8 @@ impl<W: Waiter> Held<W> {
     }
 
     /// Starts the wait of a request that is about to be stored.
-    pub(super) fn begin(&mut self, asker: &mut Asker<W>) {
+    pub(super) fn begin(&mut self, asker: &mut Asker<W>, now: Duration) {
+        asker.held_since = Some(now);
         self.earliest = self.earliest.min(asker.deadline);
         asker.waiter.on_hold();
     }
@@ -82,32 +94,32 @@ impl<W: Waiter> Held<W> {
         self.askers().next().map(|_| self.earliest)
     }
 
-    /// Removes each request for which `verdict` gives an error: the pushes, and the others.
+    /// Removes each request for which `verdict` gives an error.
     pub(super) fn take_refused(
         &mut self,
         verdict: impl Fn(&Asker<W>) -> Option<Error>,
-    ) -> (RefusedPushes<W>, Vec<(Asker<W>, Error)>) {
-        let (mut pushes, mut others) = (Vec::new(), Vec::new());
+    ) -> Vec<(Withdrawn<W>, Error)> {
+        let mut refused = Vec::new();
         for (slot, push) in mem::take(&mut self.pushes) {
             match verdict(&push.asker) {
-                Some(error) => pushes.push((push.asker, push.label, error)),
+                Some(error) => refused.push((Withdrawn::Push(push), error)),
                 None => drop(self.pushes.insert(slot, push)),
             }
         }
         for pull in mem::take(&mut self.pulls) {
             match verdict(&pull.asker) {
-                Some(error) => others.push((pull.asker, error)),
+                Some(error) => refused.push((Withdrawn::Pull(pull), error)),
                 None => self.pulls.push_back(pull),
             }
         }
         for asker in mem::take(&mut self.leases) {
             match verdict(&asker) {
-                Some(error) => others.push((asker, error)),
+                Some(error) => refused.push((Withdrawn::Lease(asker), error)),
                 None => self.leases.push_back(asker),
             }
         }
         self.earliest = self.askers().map(|asker| asker.deadline).min().unwrap_or(Duration::MAX);
-        (pushes, others)
+        refused
     }
 
     fn askers(&self) -> impl Iterator<Item = &Asker<W>> {

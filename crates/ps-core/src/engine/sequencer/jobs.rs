@@ -3,51 +3,62 @@
 use super::held::Asker;
 use super::ledger::Ledger;
 use super::{Sequencer, Waiter};
-use crate::engine::order::Change;
-use crate::engine::validate::Review;
-use crate::{Assignment, Caller, Consistency, Error, JobSpec, Lease, Response, Result};
+use crate::engine::command::Review;
+use crate::engine::{Operation, Order};
+use crate::{Assignment, Caller, Error, JobSpec, Lease, Response, Result};
 
 impl<W: Waiter> Sequencer<W> {
     pub(super) fn running_job(&self) -> Option<&Ledger> {
         self.job.as_ref().filter(|job| job.is_running())
     }
 
-    pub(super) fn start_job(&mut self, spec: JobSpec) -> Result<()> {
+    /// The job that a member has attached to. One that is slow to finish never meddles in the next.
+    pub(super) fn job_of(&mut self, caller: &Caller) -> Result<&mut Ledger> {
+        self.roster.check_member(caller)?;
+        let attached = self.roster.record(&caller.worker).and_then(|record| record.job);
+        self.job
+            .iter_mut()
+            .chain(&mut self.previous_job)
+            .find(|job| Some(job.number) == attached)
+            .ok_or(Error::NoJob)
+    }
+
+    pub(super) fn start_job(&mut self, caller: &Caller, spec: JobSpec) -> Result<()> {
+        self.roster.check_member(caller)?;
         // A worker that comes late attaches even to a job that has ended, and so learns of the end.
-        if self.job.as_ref().is_some_and(|job| job.terms == spec.terms) {
-            return Ok(());
+        if self.job.as_ref().is_none_or(|job| job.terms != spec.terms) {
+            if let Some(job) = self.running_job() {
+                return Err(Error::JobConflict {
+                    running: job.terms.clone(),
+                    requested: spec.terms,
+                });
+            }
+            if !self.held.pushes.is_empty() {
+                return Err(Error::invalid(format!(
+                    "a job cannot start while step {} holds pushes",
+                    self.step
+                )));
+            }
+            let number = self.job.as_ref().map_or(0, |job| job.number + 1);
+            self.previous_job =
+                self.job.replace(Ledger::new(number, spec, self.config.consistency.sync_workers()));
         }
-        if let Some(job) = self.running_job() {
-            return Err(Error::JobConflict { running: job.terms.clone(), requested: spec.terms });
-        }
-        if !self.held.pushes.is_empty() {
-            return Err(Error::invalid(format!(
-                "a job cannot start while step {} holds pushes",
-                self.step
-            )));
-        }
-        let step_width = match self.config.consistency {
-            Consistency::Sync { workers } => Some(workers),
-            Consistency::Async => None,
-        };
-        self.job = Some(Ledger::new(spec, step_width));
+        self.roster.record_mut(caller).expect("a member").job =
+            self.job.as_ref().map(|job| job.number);
         Ok(())
     }
 
     pub(super) fn lease(&mut self, mut asker: Asker<W>, lease: &Lease) {
-        let assignment = self.roster.check_member(&asker.caller).and_then(|()| {
-            let (job, worker) = (self.job.as_mut().ok_or(Error::NoJob)?, &asker.caller.worker);
-            job.lost_grant(worker, &lease.holding).map(Ok).or_else(|| job.grant(worker)).transpose()
-        });
-        match assignment.transpose() {
+        let caller = &asker.caller;
+        let lost = self.job_of(caller).map(|job| job.lost_grant(&caller.worker, &lease.holding));
+        match lost.transpose().or_else(|| self.grant(caller)) {
             Some(assignment) => self.reply(asker, assignment.map(Response::Assigned)),
             None if lease.wait => {
-                let earlier =
-                    self.held.leases.iter().position(|other| other.caller == asker.caller);
+                let earlier = self.held.leases.iter().position(|other| other.caller == *caller);
                 if let Some(earlier) = earlier.and_then(|place| self.held.leases.remove(place)) {
                     self.reply(earlier, Ok(Response::Assigned(Assignment::Idle)));
                 }
-                self.held.begin(&mut asker);
+                self.held.begin(&mut asker, self.now);
                 self.held.leases.push_back(asker);
             }
             None => self.reply(asker, Ok(Response::Assigned(Assignment::Idle))),
@@ -55,27 +66,39 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     pub(super) fn serve_leases(&mut self) {
-        while let (Some(job), Some(asker)) = (&mut self.job, self.held.leases.front())
-            && let Some(assignment) = job.grant(&asker.caller.worker)
+        while let Some(caller) = self.held.leases.front().map(|asker| asker.caller.clone())
+            && let Some(assignment) = self.grant(&caller)
         {
             let asker = self.held.leases.pop_front().expect("just seen");
             self.reply(asker, assignment.map(Response::Assigned));
         }
     }
 
-    pub(super) fn review(&mut self, caller: &Caller, review: Review) -> Result<Vec<Change>> {
-        self.roster.check_member(caller)?;
-        let job = self.job.as_mut().ok_or(Error::NoJob)?;
-        job.check_held(&caller.worker, review.task, true)?;
-        job.next_stage(review.state, review.next_tasks);
-        let mut changes: Vec<_> =
-            review.keep.into_iter().map(|table| self.tables.keep(table)).collect();
-        changes.extend(review.clear.into_iter().map(|table| self.tables.clear(table)));
-        Ok(changes)
+    fn grant(&mut self, caller: &Caller) -> Option<Result<Assignment>> {
+        if !self.job_of(caller).ok()?.has_news() {
+            return None;
+        }
+        self.catch_up(caller);
+        Some(self.job_of(caller).and_then(|job| job.grant(&caller.worker)))
+    }
+
+    pub(super) fn review(&mut self, asker: Asker<W>, review: Review) {
+        let order = self.admit_review(&asker.caller, review);
+        self.run_for(asker, order.map(|order| (order, Response::Done)));
+    }
+
+    fn admit_review(&mut self, caller: &Caller, review: Review) -> Result<Order<W>> {
+        self.job_of(caller)?.check_held(&caller.worker, review.task, true)?;
+        let mut changes = self.tables.keep(review.keep)?;
+        changes.extend(
+            review.clear.into_iter().map(|table| self.tables.edit(table, Operation::Clear).0),
+        );
+        self.job_of(caller)?.next_stage(review.state, review.next_tasks);
+        Ok(Order::new(changes))
     }
 
     pub(super) fn stop_job(&mut self, caller: &Caller, cause: String) -> Result<()> {
-        let job = self.job.as_mut().ok_or(Error::NoJob)?;
+        let job = self.job_of(caller)?;
         if job.is_running() {
             let error = Error::JobStopped { worker: caller.worker.clone(), cause };
             job.end(Err(error.clone()));

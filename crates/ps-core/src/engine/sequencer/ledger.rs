@@ -1,6 +1,7 @@
 //! Which tasks of the job are open, who holds which, and which are done.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
 use std::sync::Arc;
 
 use crate::{Assignment, Error, JobSpec, Result, Task, WorkerId};
@@ -8,6 +9,8 @@ use crate::{Assignment, Error, JobSpec, Result, Task, WorkerId};
 /// Every task of the current stage is in exactly one place: not yet drawn, `ready`, `leased` or done.
 #[derive(Debug)]
 pub(super) struct Ledger {
+    /// Counts the server's jobs from 0.
+    pub(super) number: u64,
     pub(super) terms: String,
     state: Arc<[u8]>,
     /// In sync mode, the tasks that make a step. Only those of the open step are drawn.
@@ -24,8 +27,9 @@ pub(super) struct Ledger {
 }
 
 impl Ledger {
-    pub(super) fn new(spec: JobSpec, step_width: Option<usize>) -> Self {
+    pub(super) fn new(number: u64, spec: JobSpec, step_width: Option<usize>) -> Self {
         let mut ledger = Self {
+            number,
             terms: spec.terms,
             state: spec.state,
             step_width,
@@ -45,17 +49,26 @@ impl Ledger {
         self.end.is_none()
     }
 
+    /// Whether a worker that asks would get a task, or learn of the end.
+    pub(super) fn has_news(&self) -> bool {
+        self.end.is_some()
+            || !self.ready.is_empty()
+            || (self.step_width.is_none() && self.drawn < self.tasks)
+    }
+
     /// Leases the lowest open task to `worker`, or tells it that the job is over.
-    pub(super) fn grant(&mut self, worker: &WorkerId) -> Option<Result<Assignment>> {
+    pub(super) fn grant(&mut self, worker: &WorkerId) -> Result<Assignment> {
         if let Some(end) = self.end.clone() {
-            return Some(end.map(|()| Assignment::Finished { state: self.state.clone() }));
+            return end.map(|()| Assignment::Finished { state: self.state.clone() });
         }
-        if self.step_width.is_none() {
-            self.draw(1);
-        }
-        let index = self.ready.pop_first()?;
+        self.draw(1);
+        let index = self.ready.pop_first().expect("asked only when there is news");
         self.leased.entry(worker.clone()).or_default().insert(index);
-        Some(Ok(self.assignment(index)))
+        Ok(self.assignment(index))
+    }
+
+    pub(super) fn is_busy(&self, worker: &WorkerId) -> bool {
+        self.leased.contains_key(worker)
     }
 
     /// A task that is leased to `worker` although it does not know it.
@@ -96,6 +109,8 @@ impl Ledger {
         if self.done == self.tasks {
             self.ready.insert(self.tasks);
         } else if let Some(width) = self.step_width {
+            // A quorum has closed the step without these, so their pushes would be late.
+            self.ready.extend(mem::take(&mut self.leased).into_values().flatten());
             self.draw(width);
         }
     }

@@ -1,7 +1,7 @@
-//! How workers join and leave.
+//! How workers join, leave and are evicted.
 
 use super::{Sequencer, Waiter};
-use crate::{Caller, Error, Joined, Presence, Result, Step, WorkerId};
+use crate::{Caller, Error, Joined, Presence, Result, WorkerId};
 
 impl<W: Waiter> Sequencer<W> {
     pub(super) fn join(&mut self, caller: &Caller, next_sequence: u64) -> Result<Joined> {
@@ -19,16 +19,30 @@ impl<W: Waiter> Sequencer<W> {
                 }
                 self.remove_member(worker, Presence::Left, &replaced);
             }
-            self.roster.add(worker, client, self.slowest_clock().unwrap_or_default(), self.now)?;
+            let clock = self
+                .slowest_clock()
+                .or_else(|| self.roster.members().map(|member| self.clock(member)).min());
+            self.roster.add(worker, client, clock.unwrap_or(self.clock(worker)), self.now)?;
             self.outcomes.open(client, next_sequence);
         }
-        Ok(Joined { step: self.clock(worker), consistency: self.config.consistency })
+        Ok(Joined {
+            step: self.clock(worker),
+            consistency: self.config.consistency,
+            lease: self.config.lease,
+        })
     }
 
     pub(super) fn leave(&mut self, caller: &Caller) {
-        if self.roster.check_member(caller).is_ok() {
+        if self.roster.is_member(caller) {
             let error = Error::NotMember { worker: caller.worker.clone() };
             self.remove_member(&caller.worker, Presence::Left, &error);
+        }
+    }
+
+    pub(super) fn evict_silent_members(&mut self) {
+        for worker in self.roster.expired(self.now) {
+            let error = Error::Evicted { worker: worker.clone(), lease: self.config.lease };
+            self.remove_member(&worker, Presence::Evicted, &error);
         }
     }
 
@@ -41,17 +55,5 @@ impl<W: Waiter> Sequencer<W> {
         }
         self.roster.remove(worker, presence);
         self.outcomes.retire(client);
-    }
-
-    /// The step of a worker's next push.
-    pub(super) fn clock(&self, worker: &WorkerId) -> Step {
-        if self.config.consistency.is_sync() {
-            return self.step;
-        }
-        self.roster.record(worker).map_or(Step::default(), |record| record.clock)
-    }
-
-    fn slowest_clock(&self) -> Option<Step> {
-        self.roster.members().map(|member| self.clock(member)).min()
     }
 }

@@ -2,9 +2,13 @@
 //!
 //! It decides the order of everything, and never looks at a value. The files beside this one are of
 //! two kinds. `roster`, `tables`, `ledger`, `outcomes` and `held` each keep one piece of state.
-//! `membership`, `pull`, `push`, `barrier`, `jobs` and `report` are the rules that tie them together.
+//! `membership`, `clocks`, `pull`, `push`, `step`, `barrier`, `edit`, `jobs` and `report` are the
+//! rules that tie them together.
 
 mod barrier;
+mod clocks;
+mod config;
+mod edit;
 mod former;
 mod held;
 mod jobs;
@@ -15,6 +19,7 @@ mod pull;
 mod push;
 mod report;
 mod roster;
+mod step;
 mod tables;
 
 use std::collections::VecDeque;
@@ -22,38 +27,16 @@ use std::time::Duration;
 
 use foldhash::fast::FixedState;
 
-use self::held::{Asker, Held};
+pub use self::config::Config;
+use self::held::{Asker, Held, Withdrawn};
 use self::ledger::Ledger;
 use self::outcomes::Outcomes;
 use self::report::Totals;
 use self::roster::Roster;
 use self::tables::Tables;
-use super::order::Change;
-use super::validate::Command;
-use super::{Order, Valid, Validator};
-use crate::limits::MAX_SHARDS;
-use crate::{Consistency, Epoch, Error, Limits, Response, Result, Step};
-
-/// What a [`Sequencer`] is made from.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Config {
-    /// This run's random number.
-    pub epoch: Epoch,
-    /// How many shards share each table.
-    pub shards: usize,
-    /// The mode.
-    pub consistency: Consistency,
-    /// The limits.
-    pub limits: Limits,
-}
-
-impl Config {
-    /// An async server with the default limits.
-    pub fn new(epoch: Epoch, shards: usize) -> Self {
-        Self { epoch, shards, consistency: Consistency::default(), limits: Limits::default() }
-    }
-}
+use super::command::Command;
+use super::{Fetch, Order, Valid, Validator};
+use crate::{Error, Response, Result, Step};
 
 /// The driver's handle on a caller who is owed an answer.
 pub trait Waiter {
@@ -70,23 +53,27 @@ pub enum Action<W> {
     /// Answer at once.
     Reply(W, Result<Response>),
     /// Queue this on each of its shards, and answer when all have run it.
-    Run(Order<W>),
+    Run(Box<Order<W>>),
 }
 
 /// The state machine of one server.
 ///
 /// Times are durations since any fixed moment, and never go back. Every waiter that goes in comes
-/// out in exactly one [`Action`].
+/// out in exactly one [`Action`], and no more than two orders are ever unfinished for it.
 #[derive(Debug)]
 pub struct Sequencer<W> {
     config: Config,
     now: Duration,
     /// How many steps have been applied, and so the number of the open one.
     step: Step,
+    /// When the open step closes without its missing slots, once it has its quorum.
+    grace_end: Option<Duration>,
     tables: Tables,
     roster: Roster,
     outcomes: Outcomes,
     job: Option<Ledger>,
+    /// It has ended, and stays to tell its slower workers so.
+    previous_job: Option<Ledger>,
     held: Held<W>,
     totals: Totals,
     stopped: Option<Error>,
@@ -96,21 +83,16 @@ pub struct Sequencer<W> {
 impl<W: Waiter> Sequencer<W> {
     /// A server with no tables and no workers.
     pub fn new(config: Config) -> Result<Self> {
-        config.limits.check()?;
-        config.consistency.check(&config.limits)?;
-        if !(1..=MAX_SHARDS).contains(&config.shards) {
-            return Err(Error::invalid(format!(
-                "a server needs 1 to {MAX_SHARDS} shards, got {}",
-                config.shards
-            )));
-        }
+        config.check()?;
         Ok(Self {
             now: Duration::ZERO,
             step: Step::default(),
+            grace_end: None,
             tables: Tables::new(&config),
             roster: Roster::new(&config),
             outcomes: Outcomes::new(config.limits.former_workers),
             job: None,
+            previous_job: None,
             held: Held::new(config.limits.held_pulls),
             totals: Totals::default(),
             stopped: None,
@@ -132,52 +114,21 @@ impl<W: Waiter> Sequencer<W> {
     pub fn handle_request(&mut self, now: Duration, request: Valid, waiter: W) {
         self.now = now;
         let Valid { caller, command, submitted, deadline, .. } = request;
-        let asker = Asker { caller, waiter, submitted, deadline };
+        let asker = Asker { caller, waiter, submitted, deadline, held_since: None };
         if let Some(error) = self.stopped.clone() {
             return self.reply(asker, Err(error));
         }
         self.roster.hear(&asker.caller, now);
-        match command {
-            Command::Join { next_sequence } => {
-                let joined = self.join(&asker.caller, next_sequence);
-                self.reply(asker, joined.map(Response::Joined));
-            }
-            Command::Leave => {
-                self.leave(&asker.caller);
-                self.reply(asker, Ok(Response::Done));
-            }
-            Command::CreateTable(spec) => {
-                let created = self.tables.create(spec);
-                self.change(
-                    asker,
-                    created.map(|(change, version)| {
-                        (change.into_iter().collect(), Response::Version(version))
-                    }),
-                );
-            }
-            Command::Pull { fetches, step } => self.pull(asker, fetches, step),
-            Command::Push { label, body } => self.push(asker, label, body),
-            Command::StartJob(spec) => {
-                let started = self.start_job(spec);
-                self.reply(asker, started.map(|()| Response::Done));
-            }
-            Command::Lease(lease) => self.lease(asker, &lease),
-            Command::Review(review) => {
-                let changes = self.review(&asker.caller, review);
-                self.change(asker, changes.map(|changes| (changes, Response::Done)));
-            }
-            Command::StopJob { cause } => {
-                let stopped = self.stop_job(&asker.caller, cause);
-                self.reply(asker, stopped.map(|()| Response::Done));
-            }
-            Command::Stats => self.reply(asker, Ok(Response::Stats(Box::new(self.stats())))),
-        }
+        self.dispatch(asker, command);
         self.advance();
     }
 
-    /// Ends the waits whose deadline has passed. Call it once [`Self::poll_deadline`] is reached.
+    /// Ends the leases, grace periods and waits that are over. Call it once [`Self::poll_deadline`]
+    /// is reached, but first hand over the requests that have arrived: they may renew leases.
     pub fn handle_timeout(&mut self, now: Duration) {
         self.now = now;
+        self.evict_silent_members();
+        self.advance();
         if self.held.next_deadline().is_some_and(|deadline| deadline <= now) {
             let waiting_for = Box::new(self.waiting_for());
             self.withdraw(|asker| {
@@ -202,38 +153,87 @@ impl<W: Waiter> Sequencer<W> {
 
     /// When to call [`Self::handle_timeout`] next.
     pub fn poll_deadline(&self) -> Option<Duration> {
-        self.held.next_deadline()
+        [self.held.next_deadline(), self.roster.next_expiry(), self.grace_end]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn dispatch(&mut self, asker: Asker<W>, command: Command) {
+        let caller = &asker.caller;
+        let done = |()| Response::Done;
+        let result = match command {
+            Command::CreateTable(spec) => return self.create_table(asker, spec),
+            Command::Pull { fetches, step } => return self.pull(asker, fetches, step),
+            Command::Push { label, body } => return self.push(asker, label, body),
+            Command::Edit { id, body } => return self.edit(asker, id, body),
+            Command::Scan(listing) => return self.scan(asker, listing),
+            Command::Lease(lease) => return self.lease(asker, &lease),
+            Command::Review(review) => return self.review(asker, review),
+            Command::Join { next_sequence } => {
+                self.join(caller, next_sequence).map(Response::Joined)
+            }
+            Command::Leave => {
+                self.leave(caller);
+                Ok(Response::Done)
+            }
+            Command::Heartbeat => self.roster.check_member(caller).map(done),
+            Command::StartJob(spec) => self.start_job(caller, spec).map(done),
+            Command::StopJob { cause } => self.stop_job(caller, cause).map(done),
+            Command::Stats => Ok(Response::Stats(Box::new(self.stats()))),
+        };
+        self.reply(asker, result);
     }
 
     /// Lets go of whatever the last event has unblocked.
     fn advance(&mut self) {
-        self.close_step_if_complete();
+        self.close_step_if_due();
         self.serve_leases();
         self.serve_pulls();
     }
 
     /// Refuses each held request for which `verdict` gives an error.
     fn withdraw(&mut self, verdict: impl Fn(&Asker<W>) -> Option<Error>) {
-        let (pushes, others) = self.held.take_refused(verdict);
-        for (asker, label, error) in pushes {
-            self.refuse_push(asker, label, error);
-        }
-        for (asker, error) in others {
-            self.reply(asker, Err(error));
+        for (request, error) in self.held.take_refused(verdict) {
+            match request {
+                Withdrawn::Push(push) => self.refuse_push(push.asker, push.label, error),
+                Withdrawn::Pull(pull) => self.refuse_pull(pull, error),
+                Withdrawn::Lease(asker) => self.reply(asker, Err(error)),
+            }
         }
     }
 
+    /// Answers at once.
     fn reply(&mut self, asker: Asker<W>, result: Result<Response>) {
+        self.count_wait(&asker);
         self.actions.push_back(Action::Reply(asker.waiter, result));
     }
 
-    /// Answers once the shards have made some changes, or at once with the error.
-    fn change(&mut self, asker: Asker<W>, decision: Result<(Vec<Change>, Response)>) {
+    /// Has `order` end by answering with `result` and the weights of `fetches`.
+    fn answer(
+        &mut self,
+        order: &mut Order<W>,
+        mut asker: Asker<W>,
+        result: Result<Response>,
+        mut fetches: Vec<Fetch>,
+    ) {
+        self.count_wait(&asker);
+        self.totals.pulls += u64::from(!fetches.is_empty());
+        self.tables.stamp(&mut fetches);
+        asker.waiter.on_admit();
+        order.answer(asker.waiter, result, fetches);
+    }
+
+    fn run(&mut self, order: Order<W>) {
+        self.actions.push_back(Action::Run(Box::new(order)));
+    }
+
+    /// Runs an order that has one asker and reads nothing, or answers at once with the error.
+    fn run_for(&mut self, asker: Asker<W>, decision: Result<(Order<W>, Response)>) {
         match decision {
-            Ok((changes, response)) => {
-                let mut order = Order::new(changes);
-                order.answer(asker.waiter, response, Vec::new());
-                self.actions.push_back(Action::Run(order));
+            Ok((mut order, response)) => {
+                self.answer(&mut order, asker, Ok(response), Vec::new());
+                self.run(order);
             }
             Err(error) => self.reply(asker, Err(error)),
         }

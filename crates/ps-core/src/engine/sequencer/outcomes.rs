@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use super::former::Former;
 use super::held::Slot;
 use crate::limits::{MAX_UNANSWERED_PUSHES, at_most};
-use crate::{Caller, ClientId, Error, PushId, Pushed, Result};
+use crate::{Caller, ClientId, Error, PushId, Result, Version};
 
 #[derive(Clone, Debug)]
 pub(super) enum Outcome {
     Held(Slot),
-    /// Without weights.
-    Applied(Pushed),
+    Applied(Vec<Version>),
+    Edited(Version),
     Refused(Error),
 }
 

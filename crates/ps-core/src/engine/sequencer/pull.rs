@@ -1,26 +1,41 @@
 //! When a pull is served.
 
-use super::held::{Asker, HeldPull};
-use super::{Action, Sequencer, Waiter};
+use super::held::{Asker, PendingPull};
+use super::{Sequencer, Waiter};
 use crate::engine::order::pulled;
-use crate::engine::{Fetch, Order};
-use crate::{Consistency, Response, Step};
+use crate::engine::{Fetch, Listing, Order, ShardSet};
+use crate::{Error, Response, Step};
 
 impl<W: Waiter> Sequencer<W> {
-    pub(super) fn pull(&mut self, mut asker: Asker<W>, fetches: Vec<Fetch>, step: Option<Step>) {
-        if let Err(error) = self.tables.check_readable(&fetches) {
-            return self.reply(asker, Err(error));
+    pub(super) fn pull(&mut self, asker: Asker<W>, fetches: Vec<Fetch>, step: Option<Step>) {
+        let step = step.unwrap_or_default().max(self.step_of_pull(&asker.caller));
+        self.serve_or_hold(PendingPull {
+            asker,
+            response: pulled(step),
+            fetches,
+            step,
+            after: ShardSet::default(),
+        });
+    }
+
+    pub(super) fn scan(&mut self, asker: Asker<W>, listing: Listing) {
+        let version = self.tables.version(&listing.table);
+        self.run(Order::list(asker.waiter, listing, version));
+    }
+
+    pub(super) fn serve_or_hold(&mut self, mut pull: PendingPull<W>) {
+        if let Err(error) = self.tables.check_readable(&pull.fetches) {
+            return self.refuse_pull(pull, error);
         }
-        let step = step.unwrap_or_default().max(self.clock(&asker.caller.worker));
-        if step <= self.horizon() {
-            return self.read(asker, pulled(step), fetches);
+        if pull.step <= self.horizon() {
+            return self.serve(pull);
         }
         if let Err(error) = self.held.check_room() {
-            return self.reply(asker, Err(error));
+            return self.refuse_pull(pull, error);
         }
-        self.held.begin(&mut asker);
-        let place = self.held.pulls.partition_point(|pull| pull.step <= step);
-        self.held.pulls.insert(place, HeldPull { asker, fetches, step });
+        self.held.begin(&mut pull.asker, self.now);
+        let place = self.held.pulls.partition_point(|other| other.step <= pull.step);
+        self.held.pulls.insert(place, pull);
     }
 
     pub(super) fn serve_pulls(&mut self) {
@@ -29,36 +44,23 @@ impl<W: Waiter> Sequencer<W> {
         }
         let horizon = self.horizon();
         while let Some(pull) = self.held.pulls.pop_front_if(|pull| pull.step <= horizon) {
-            self.read(pull.asker, pulled(pull.step), pull.fetches);
+            self.serve(pull);
         }
     }
 
-    /// The latest step whose weights can be read.
-    fn horizon(&self) -> Step {
-        match self.config.consistency {
-            Consistency::Async => Step(u64::MAX),
-            Consistency::Sync { .. } => self.step,
-        }
+    fn serve(&mut self, pull: PendingPull<W>) {
+        let mut order = Order::after(pull.after);
+        self.answer(&mut order, pull.asker, Ok(pull.response), pull.fetches);
+        self.run(order);
     }
 
-    /// Answers with `response` and the current weights of `fetches`.
-    pub(super) fn read(&mut self, asker: Asker<W>, response: Response, fetches: Vec<Fetch>) {
-        let mut order = Order::new(Vec::new());
-        self.answer(&mut order, asker, response, fetches);
-        self.actions.push_back(Action::Run(order));
-    }
-
-    /// Has `order` end by answering with `response` and the weights of `fetches`.
-    pub(super) fn answer(
-        &mut self,
-        order: &mut Order<W>,
-        mut asker: Asker<W>,
-        response: Response,
-        mut fetches: Vec<Fetch>,
-    ) {
-        self.totals.pulls += u64::from(!fetches.is_empty());
-        self.tables.stamp(&mut fetches);
-        asker.waiter.on_admit();
-        order.answer(asker.waiter, response, fetches);
+    pub(super) fn refuse_pull(&mut self, pull: PendingPull<W>, error: Error) {
+        let Response::Pushed(pushed) = pull.response else {
+            return self.reply(pull.asker, Err(error));
+        };
+        let error = Error::PullAfterPush { versions: pushed.versions, cause: Box::new(error) };
+        let mut order = Order::after(pull.after);
+        self.answer(&mut order, pull.asker, Err(error), Vec::new());
+        self.run(order);
     }
 }

@@ -1,29 +1,34 @@
-//! How a push is recognised, judged, and then refused or applied.
+//! How a push is recognised, judged, and then refused or accepted.
 
-use std::collections::BTreeMap;
 use std::mem;
 
-use super::held::{AcceptedPush, Asker};
+use super::held::{AcceptedPush, Asker, PendingPull};
 use super::outcomes::Outcome;
-use super::{Action, Sequencer, Waiter};
-use crate::engine::order::Change;
-use crate::engine::validate::{PushBody, PushLabel, Update};
-use crate::engine::{Order, TableStep, Term};
-use crate::{Caller, Error, Pushed, Response, Result};
+use super::{Sequencer, Waiter};
+use crate::engine::command::{PushBody, PushLabel};
+use crate::engine::memory::Reservation;
+use crate::engine::{Fetch, ShardSet};
+use crate::{Caller, Consistency, Error, Pushed, Response, Result, Step};
 
 impl<W: Waiter> Sequencer<W> {
     pub(super) fn push(&mut self, asker: Asker<W>, label: PushLabel, body: Result<PushBody>) {
         match self.outcomes.look_up(&asker.caller, label.id) {
             Ok(None) => {}
-            Ok(Some(outcome)) => return self.repeat(asker, outcome, body),
+            Ok(Some(outcome)) => {
+                return self.repeat(
+                    asker,
+                    outcome,
+                    body.map(|body| body.fetches).unwrap_or_default(),
+                );
+            }
             Err(error) => return self.reply(asker, Err(error)),
         }
         if asker.caller.client.is_none() {
             self.roster.note_guest(&asker.caller.worker, self.now);
         }
         match body.and_then(|body| Ok((self.judge(&asker.caller, label, &body)?, body))) {
-            Ok((staleness, body)) => {
-                let push = AcceptedPush { asker, label, body, staleness };
+            Ok((reservation, body)) => {
+                let push = AcceptedPush { asker, label, body, reservation };
                 if self.config.consistency.is_sync() {
                     self.fill_slot(push)
                 } else {
@@ -34,18 +39,21 @@ impl<W: Waiter> Sequencer<W> {
         }
     }
 
-    /// Answers a push that has been seen before, without applying it again.
-    fn repeat(&mut self, mut asker: Asker<W>, outcome: Outcome, body: Result<PushBody>) {
+    /// Answers a push or an edit that has been seen before, without applying it again.
+    pub(super) fn repeat(&mut self, mut asker: Asker<W>, outcome: Outcome, fetches: Vec<Fetch>) {
         match outcome {
             Outcome::Refused(error) => self.reply(asker, Err(error)),
-            Outcome::Applied(pushed) => {
-                let fetches = body.map(|body| body.fetches).unwrap_or_default();
-                let fetches =
-                    if self.tables.check_readable(&fetches).is_ok() { fetches } else { Vec::new() };
-                self.read(asker, Response::Pushed(pushed), fetches);
+            Outcome::Edited(version) => self.reply(asker, Ok(Response::Version(version))),
+            Outcome::Applied(versions) => {
+                // The clock may have moved since, and must belong with the weights.
+                let next_step = self.step_of_pull(&asker.caller);
+                let step = if fetches.is_empty() { Step::default() } else { next_step };
+                let pushed = Pushed { next_step, versions, weights: Vec::new() };
+                let (response, after) = (Response::Pushed(pushed), ShardSet::default());
+                self.serve_or_hold(PendingPull { asker, response, fetches, step, after });
             }
             Outcome::Held(slot) => {
-                self.held.begin(&mut asker);
+                self.held.begin(&mut asker, self.now);
                 let push = self.held.pushes.get_mut(&slot).expect("a held outcome has its push");
                 let earlier = mem::replace(&mut push.asker, asker);
                 self.reply(
@@ -58,28 +66,35 @@ impl<W: Waiter> Sequencer<W> {
         }
     }
 
-    /// The push's staleness, if it may be applied.
-    fn judge(&self, caller: &Caller, label: PushLabel, body: &PushBody) -> Result<u64> {
-        let is_sync = self.config.consistency.is_sync();
-        if is_sync || caller.client.is_some() || label.task.is_some() {
+    /// Fails unless the push may be applied, and reserves the memory that it may need.
+    fn judge(&mut self, caller: &Caller, label: PushLabel, body: &PushBody) -> Result<Reservation> {
+        let (worker, mode) = (&caller.worker, self.config.consistency);
+        // A guest has no slot and no clock, so only an async server can take its pushes.
+        if mode != Consistency::Async || caller.client.is_some() {
             self.roster.check_member(caller)?;
         }
-        if let Some(task) = label.task {
-            self.job.as_ref().ok_or(Error::NoJob)?.check_held(&caller.worker, task, false)?;
-        }
         self.tables.check_readable(&body.fetches)?;
-        let mut staleness = 0;
         for update in &body.updates {
-            staleness = staleness.max(self.tables.staleness(
+            self.tables.check_version(
                 &update.gradient.table,
                 update.version,
-                &caller.worker,
-            )?);
+                worker,
+                self.config.max_staleness,
+            )?;
         }
-        if is_sync {
-            self.check_slot(caller, label, staleness)?;
+        let task_is_held =
+            label.task.map_or(Ok(()), |task| self.job_of(caller)?.check_held(worker, task, false));
+        if mode.is_sync() && !matches!(task_is_held, Err(Error::JobStopped { .. })) {
+            self.check_slot(caller, label, body)?;
         }
-        Ok(staleness)
+        task_is_held?;
+        if !mode.is_sync() && body.weight != 1.0 {
+            return Err(Error::invalid(format!(
+                "a push's weight counts only in the mean of a sync step, and this server is {mode}"
+            )));
+        }
+        self.tables
+            .reserve(body.updates.iter().map(|update| update.gradient.most_new_bytes()).sum())
     }
 
     pub(super) fn refuse_push(&mut self, asker: Asker<W>, label: PushLabel, error: Error) {
@@ -88,64 +103,13 @@ impl<W: Waiter> Sequencer<W> {
         self.outcomes.record(caller, label.id, || Outcome::Refused(error.clone()));
         if let Some(record) = self.roster.record_mut(caller) {
             record.clock = record.clock.next();
+            *record.refusals.entry((&error).into()).or_default() += 1;
         }
-        if let Some(task) = label.task
-            && self.roster.check_member(caller).is_ok()
-            && !self.is_filled(task)
-            && let Some(job) = &mut self.job
+        if let Some(task) = label.task.filter(|task| !self.is_filled(*task))
+            && let Ok(job) = self.job_of(caller)
         {
             job.release(&caller.worker, task);
         }
         self.reply(asker, Err(error));
-    }
-
-    /// Admits one step: the mean of `pushes`, summed in their order.
-    pub(super) fn apply(&mut self, mut pushes: Vec<AcceptedPush<W>>) {
-        self.step = self.step.next();
-        let scale = 1.0 / pushes.len() as f64;
-        let mut steps = BTreeMap::new();
-        let mut versions = Vec::with_capacity(pushes.len());
-        for push in &mut pushes {
-            let add = |update: Update| {
-                let table = update.gradient.table.clone();
-                let step = steps.entry(table.id).or_insert_with(|| TableStep {
-                    optimizer: table.optimizer,
-                    number: self.tables.step(&table),
-                    terms: Vec::new(),
-                    table,
-                });
-                step.terms.push(Term { gradient: update.gradient, scale });
-                self.tables.version(&step.table)
-            };
-            versions.push(push.body.updates.drain(..).map(add).collect());
-        }
-
-        let mut order = Order::new(steps.into_values().map(Change::Step).collect());
-        let mut did_tasks = false;
-        for (push, versions) in pushes.into_iter().zip(versions) {
-            let caller = &push.asker.caller;
-            self.count_applied(&push);
-            if let (Some(task), Some(job)) = (push.label.task, &mut self.job) {
-                job.complete(&caller.worker, task);
-                did_tasks = true;
-            }
-            let pushed =
-                Pushed { next_step: self.clock(&caller.worker), versions, weights: Vec::new() };
-            self.outcomes.record(caller, push.label.id, || Outcome::Applied(pushed.clone()));
-            self.answer(&mut order, push.asker, Response::Pushed(pushed), push.body.fetches);
-        }
-        if did_tasks && let Some(job) = &mut self.job {
-            job.open_step();
-        }
-        self.actions.push_back(Action::Run(order));
-    }
-
-    fn count_applied(&mut self, push: &AcceptedPush<W>) {
-        self.totals.staleness.record(push.staleness);
-        if let Some(record) = self.roster.record_mut(&push.asker.caller) {
-            record.clock = record.clock.next();
-            record.pushes += 1;
-            record.last_timestamp = push.body.timestamp.or(record.last_timestamp);
-        }
     }
 }

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 
+use super::held::Asker;
 use super::ledger::Ledger;
 use super::{Sequencer, Waiter};
-use crate::{ParameterServerStats, StalenessHistogram, WaitingFor, WorkerStats};
+use crate::{
+    Consistency, ParameterServerStats, Presence, StalenessHistogram, WaitingFor, WorkerStats,
+};
 
 #[derive(Debug, Default)]
 pub(super) struct Totals {
@@ -20,7 +23,10 @@ impl<W: Waiter> Sequencer<W> {
             worker: worker.clone(),
             presence: record.presence,
             clock: self.clock(worker),
-            pushes: record.pushes,
+            pushes: record.staleness.count(),
+            refusals: record.refusals.clone(),
+            staleness: record.staleness.clone(),
+            waited: record.waited,
             last_heard: self.now.saturating_sub(record.last_heard),
             last_timestamp: record.last_timestamp,
         });
@@ -33,6 +39,8 @@ impl<W: Waiter> Sequencer<W> {
             staleness: self.totals.staleness.clone(),
             consistency: self.config.consistency,
             shards: self.config.shards,
+            memory_bytes: self.tables.memory_used(),
+            waiting_for: self.held.next_deadline().map(|_| self.waiting_for()),
             tables: self.tables.stats(),
             workers: workers.collect(),
         }
@@ -40,15 +48,41 @@ impl<W: Waiter> Sequencer<W> {
 
     pub(super) fn waiting_for(&self) -> WaitingFor {
         let job = self.running_job();
-        let owing: BTreeSet<_> = self.owing().collect();
+        let (step, missing): (_, BTreeSet<_>) =
+            match (self.config.consistency, self.held.pulls.front()) {
+                (Consistency::Bounded(bound), Some(pull)) => {
+                    let lags =
+                        |member: &&_| self.clock(member).0.saturating_add(bound) < pull.step.0;
+                    (pull.step, self.active_members().filter(lags).collect())
+                }
+                // With no member left, those who were evicted are the best answer to who is missing.
+                _ if self.roster.members().len() == 0 => {
+                    let evicted = self
+                        .roster
+                        .records()
+                        .filter(|(_, record)| record.presence == Presence::Evicted);
+                    (self.step, evicted.map(|(worker, _)| worker).collect())
+                }
+                _ => (self.step, self.owing().collect()),
+            };
         WaitingFor {
-            step: self.step,
-            workers: owing
+            step,
+            workers: missing
                 .into_iter()
                 .map(|member| self.roster.absentee(member, self.now))
                 .collect(),
             unjoined: if job.is_some() { 0 } else { self.roster.unjoined() },
-            unleased: job.map_or(0, Ledger::unleased),
+            unleased: job.filter(|_| self.config.consistency.is_sync()).map_or(0, Ledger::unleased),
+        }
+    }
+
+    /// Adds a request's time on hold to its worker's. Time that several requests share counts once.
+    pub(super) fn count_wait(&mut self, asker: &Asker<W>) {
+        if let Some(since) = asker.held_since
+            && let Some(record) = self.roster.record_mut(&asker.caller)
+        {
+            record.waited += self.now.saturating_sub(since.max(record.waited_until));
+            record.waited_until = self.now;
         }
     }
 }

@@ -6,15 +6,27 @@ use std::time::{Duration, SystemTime};
 use super::Config;
 use super::former::Former;
 use crate::limits::at_most;
-use crate::{Absentee, Caller, ClientId, Consistency, Error, Presence, Result, Step, WorkerId};
+use crate::{
+    Absentee, Caller, ClientId, Error, Presence, Refusal, Result, StalenessHistogram, Step,
+    WorkerId,
+};
 
 #[derive(Debug)]
 pub(super) struct Record {
     pub(super) presence: Presence,
+    /// The client that joined last under this name.
+    client: Option<ClientId>,
+    /// The number of the job that this client has attached to.
+    pub(super) job: Option<u64>,
     pub(super) clock: Step,
     pub(super) last_heard: Duration,
-    pub(super) pushes: u64,
     pub(super) last_timestamp: Option<SystemTime>,
+    /// One entry for each applied push.
+    pub(super) staleness: StalenessHistogram,
+    pub(super) refusals: BTreeMap<Refusal, u64>,
+    pub(super) waited: Duration,
+    /// The moment up to which `waited` has been counted.
+    pub(super) waited_until: Duration,
 }
 
 #[derive(Debug)]
@@ -24,6 +36,9 @@ pub(super) struct Roster {
     records: BTreeMap<WorkerId, Record>,
     former: Former<WorkerId>,
     limit: usize,
+    lease: Duration,
+    /// No lease ends earlier. Renewals leave it too early, which only costs a look.
+    earliest_expiry: Duration,
     /// The first `expected` names that joined.
     arrivals: BTreeSet<WorkerId>,
     expected: usize,
@@ -37,10 +52,9 @@ impl Roster {
             former: Former::new(config.limits.former_workers),
             limit: config.limits.workers,
             arrivals: BTreeSet::new(),
-            expected: match config.consistency {
-                Consistency::Sync { workers } => workers,
-                Consistency::Async => 0,
-            },
+            expected: config.consistency.sync_workers().unwrap_or(0),
+            lease: config.lease,
+            earliest_expiry: Duration::MAX,
         }
     }
 
@@ -57,6 +71,10 @@ impl Roster {
         self.former.remove(worker);
         let record = self.records.entry(worker.clone()).or_insert_with(|| Record::new(now));
         (record.presence, record.clock, record.last_heard) = (Presence::Member, clock, now);
+        if record.client.replace(client) != Some(client) {
+            record.job = None;
+        }
+        self.earliest_expiry = self.earliest_expiry.min(now + self.lease);
         if self.unjoined() > 0 {
             self.arrivals.insert(worker.clone());
         }
@@ -94,12 +112,40 @@ impl Roster {
         self.members.get(worker).copied()
     }
 
+    pub(super) fn is_member(&self, caller: &Caller) -> bool {
+        caller.client.is_some() && self.client(&caller.worker) == caller.client
+    }
+
     pub(super) fn check_member(&self, caller: &Caller) -> Result<()> {
-        match (self.client(&caller.worker), caller.client) {
-            (Some(member), Some(client)) if member == client => Ok(()),
-            (Some(_), Some(_)) => Err(Error::Replaced { worker: caller.worker.clone() }),
-            _ => Err(Error::NotMember { worker: caller.worker.clone() }),
+        if self.is_member(caller) {
+            return Ok(());
         }
+        let worker = caller.worker.clone();
+        let record = self.record(&worker).filter(|_| caller.client.is_some());
+        Err(match record.map(|record| (record.presence, record.client == caller.client)) {
+            Some((Presence::Evicted, true)) => Error::Evicted { worker, lease: self.lease },
+            Some((Presence::Member, _)) => Error::Replaced { worker },
+            _ => Error::NotMember { worker },
+        })
+    }
+
+    pub(super) fn next_expiry(&self) -> Option<Duration> {
+        (!self.members.is_empty()).then_some(self.earliest_expiry)
+    }
+
+    /// The members who have been silent for a whole lease. The caller removes them.
+    pub(super) fn expired(&mut self, now: Duration) -> Vec<WorkerId> {
+        let mut expired = Vec::new();
+        if self.earliest_expiry <= now {
+            self.earliest_expiry = Duration::MAX;
+            for member in self.members.keys() {
+                match self.records[member].last_heard + self.lease {
+                    expiry if expiry <= now => expired.push(member.clone()),
+                    expiry => self.earliest_expiry = self.earliest_expiry.min(expiry),
+                }
+            }
+        }
+        expired
     }
 
     pub(super) fn record(&self, worker: &WorkerId) -> Option<&Record> {
@@ -140,7 +186,12 @@ impl Record {
             presence: Presence::Guest,
             clock: Step::default(),
             last_heard: now,
-            pushes: 0,
+            client: None,
+            job: None,
+            staleness: StalenessHistogram::default(),
+            refusals: BTreeMap::new(),
+            waited: Duration::ZERO,
+            waited_until: Duration::ZERO,
             last_timestamp: None,
         }
     }

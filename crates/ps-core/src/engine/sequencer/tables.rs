@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use super::Config;
 use crate::engine::catalog::Catalog;
-use crate::engine::order::Change;
-use crate::engine::{Fetch, Table, TableId};
+use crate::engine::change::Change;
+use crate::engine::memory::{Memory, Reservation};
+use crate::engine::{Fetch, Operation, Table, TableEdit, TableId, TableStep};
 use crate::limits::at_most;
 use crate::table::Contents;
-use crate::{Epoch, Error, Result, TableSpec, TableStats, Version, WorkerId};
+use crate::{
+    Epoch, Error, Layout, Optimizer, Rates, Result, TableSpec, TableStats, Version, WorkerId,
+};
 
 #[derive(Debug)]
 pub(super) struct Tables {
@@ -16,6 +19,7 @@ pub(super) struct Tables {
     shards: usize,
     limit: usize,
     catalog: Catalog,
+    memory: Arc<Memory>,
     /// Indexed by [`TableId`].
     histories: Vec<History>,
 }
@@ -26,8 +30,11 @@ struct History {
     version: u64,
     /// The optimizer steps behind the current state.
     steps: u64,
+    /// The version that the latest of them made.
+    stepped: u64,
     /// The version of the kept copy.
     kept: Option<u64>,
+    kept_bytes: u64,
 }
 
 impl Tables {
@@ -37,6 +44,7 @@ impl Tables {
             shards: config.shards,
             limit: config.limits.tables,
             catalog: Catalog::default(),
+            memory: Memory::new(config.limits.memory_bytes),
             histories: Vec::new(),
         }
     }
@@ -48,16 +56,33 @@ impl Tables {
     /// Creates a table, or attaches to it without a change.
     pub(super) fn create(&mut self, spec: TableSpec) -> Result<(Option<Change>, Version)> {
         if let Ok(table) = self.catalog.get(&spec.name) {
-            let existing = format!("{} with {}", table.layout, table.optimizer.name());
-            let requested = format!("{} with {}", spec.layout(), spec.optimizer.name());
+            let kind = |optimizer: Option<Optimizer>| optimizer.as_ref().map(Optimizer::name);
+            let (existing, requested) = (
+                (table.layout.clone(), kind(table.optimizer)),
+                (spec.layout(), kind(spec.optimizer)),
+            );
             if existing != requested {
+                let [existing, requested] = [existing, requested].map(describe);
                 return Err(Error::TableConflict { table: spec.name, existing, requested });
             }
             return Ok((None, self.version(&table)));
         }
         at_most("tables", self.histories.len() + 1, self.limit)?;
-        let table = Arc::new(Table::new(TableId(self.histories.len()), &spec, self.shards));
-        self.histories.push(History { table: table.clone(), version: 0, steps: 0, kept: None });
+        let table = Arc::new(Table::new(
+            TableId(self.histories.len()),
+            &spec,
+            self.shards,
+            self.memory.clone(),
+        ));
+        self.reserve(table.fixed_bytes())?.commit();
+        self.histories.push(History {
+            table: table.clone(),
+            version: 0,
+            steps: 0,
+            stepped: 0,
+            kept: None,
+            kept_bytes: 0,
+        });
         self.catalog.insert(table.clone());
         let initial = match spec.contents {
             Contents::Dense(initial) => Some(initial),
@@ -71,47 +96,84 @@ impl Tables {
         Version::in_epoch(self.epoch, self.histories[table.id.0].version)
     }
 
-    /// By how many versions the table has moved on since `version`, which must be one that it had.
-    pub(super) fn staleness(
+    pub(super) fn reserve(&self, bytes: u64) -> Result<Reservation> {
+        self.memory.reserve(bytes)
+    }
+
+    pub(super) fn memory_used(&self) -> u64 {
+        self.memory.used()
+    }
+
+    /// Fails unless the table has had `version`, at most `max_staleness` versions ago.
+    pub(super) fn check_version(
         &self,
         table: &Table,
         version: Version,
         worker: &WorkerId,
-    ) -> Result<u64> {
+        max_staleness: Option<u64>,
+    ) -> Result<()> {
+        let (name, worker) = (|| table.name.clone(), || worker.clone());
+        let (current, limit) =
+            (self.histories[table.id.0].version, max_staleness.unwrap_or(u64::MAX));
         if version.epoch().is_some_and(|epoch| epoch != self.epoch) {
-            return Err(Error::ForeignVersion {
-                table: table.name.clone(),
-                worker: worker.clone(),
-            });
+            return Err(Error::ForeignVersion { table: name(), worker: worker() });
         }
-        let current = self.histories[table.id.0].version;
-        current.checked_sub(version.count()).ok_or_else(|| Error::FutureVersion {
-            table: table.name.clone(),
-            worker: worker.clone(),
-            version,
-            current,
-        })
+        match current.checked_sub(version.count()) {
+            None => Err(Error::FutureVersion { table: name(), worker: worker(), version, current }),
+            Some(staleness) if staleness > limit => {
+                Err(Error::TooStale { table: name(), worker: worker(), staleness, limit })
+            }
+            Some(_) => Ok(()),
+        }
     }
 
-    /// Admits a step, and returns its number for the optimizer.
-    pub(super) fn step(&mut self, table: &Table) -> u64 {
+    /// By how many versions the table has moved on since `version`, which has been checked.
+    pub(super) fn staleness(&self, table: &Table, version: Version) -> u64 {
+        self.histories[table.id.0].version - version.count()
+    }
+
+    /// Whether more than edits has happened to the table since `version`.
+    pub(super) fn has_stepped_since(&self, table: &Table, version: Version) -> bool {
+        self.histories[table.id.0].stepped > version.count()
+    }
+
+    /// Admits a step, which has no terms yet.
+    pub(super) fn step(&mut self, table: Arc<Table>, rates: Rates) -> TableStep {
         let history = &mut self.histories[table.id.0];
         history.version += 1;
         history.steps += 1;
-        history.steps
+        history.stepped = history.version;
+        TableStep {
+            table,
+            version: history.version,
+            number: history.steps,
+            rates,
+            terms: Vec::new(),
+        }
     }
 
-    pub(super) fn keep(&mut self, table: Arc<Table>) -> Change {
-        let history = &mut self.histories[table.id.0];
-        history.kept = Some(history.version);
-        Change::Keep(table)
-    }
-
-    pub(super) fn clear(&mut self, table: Arc<Table>) -> Change {
+    pub(super) fn edit(&mut self, table: Arc<Table>, operation: Operation) -> (Change, Version) {
         let history = &mut self.histories[table.id.0];
         history.version += 1;
-        history.steps = 0;
-        Change::Clear(table)
+        let edit = TableEdit { table, version: history.version, operation };
+        if edit.replaces_all() {
+            history.steps = 0;
+        }
+        (Change::Edit(edit), Version::in_epoch(self.epoch, history.version))
+    }
+
+    /// Admits new kept copies of distinct tables, if there is room for them all.
+    pub(super) fn keep(&mut self, tables: Vec<Arc<Table>>) -> Result<Vec<Change>> {
+        let sizes: Vec<u64> = tables.iter().map(|table| table.copy_bytes()).collect();
+        let before: u64 = tables.iter().map(|table| self.histories[table.id.0].kept_bytes).sum();
+        let after: u64 = sizes.iter().sum();
+        self.reserve(after.saturating_sub(before))?.commit();
+        self.memory.count(0, before.saturating_sub(after));
+        for (table, bytes) in tables.iter().zip(sizes) {
+            let history = &mut self.histories[table.id.0];
+            (history.kept, history.kept_bytes) = (Some(history.version), bytes);
+        }
+        Ok(tables.into_iter().map(Change::Keep).collect())
     }
 
     pub(super) fn check_readable(&self, fetches: &[Fetch]) -> Result<()> {
@@ -134,14 +196,18 @@ impl Tables {
     }
 
     pub(super) fn stats(&self) -> Vec<TableStats> {
-        let describe = |History { table, .. }: &History| TableStats {
+        let stats = |History { table, .. }: &History| TableStats {
             name: table.name.clone(),
             layout: table.layout.clone(),
-            optimizer: table.optimizer.name(),
+            optimizer: table.optimizer().map(Optimizer::name),
             version: self.version(table),
             rows: table.rows(),
             diverged: table.diverged(),
         };
-        self.histories.iter().map(describe).collect()
+        self.histories.iter().map(stats).collect()
     }
+}
+
+fn describe((layout, optimizer): (Layout, Option<&str>)) -> String {
+    optimizer.map_or_else(|| layout.to_string(), |optimizer| format!("{layout} with {optimizer}"))
 }

@@ -1,9 +1,10 @@
-//! Finds values that would poison a table: NaN, infinity, or any whose square overflows.
+//! Vectorised looks at a whole gradient: its first bad value, and its norm.
 
 use fearless_simd::{Level, dispatch, prelude::*};
 
-use crate::{DType, Float, Tensor};
+use crate::{DType, Float, SimdLevel, Tensor};
 
+/// A value that would poison a table: NaN, infinity, or any whose square overflows.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Flaw {
     pub(crate) index: usize,
@@ -14,6 +15,7 @@ pub(crate) fn first_flaw_in(values: &Tensor) -> Option<Flaw> {
     match values.dtype() {
         DType::F32 => first_flaw::<f32>(bytemuck::cast_slice(values.as_bytes())),
         DType::F64 => first_flaw::<f64>(bytemuck::cast_slice(values.as_bytes())),
+        DType::I64 => None,
     }
 }
 
@@ -42,6 +44,23 @@ fn sound_prefix<S: Simd, T: Float>(simd: S, values: &[T]) -> usize {
         sound += block.len();
     }
     sound
+}
+
+/// `Σ value²` in f64, so that a sum of `f32` squares neither overflows nor loses its small terms.
+pub(crate) fn sum_of_squares<T: Float>(values: &[T], level: SimdLevel) -> f64 {
+    let square = |value: &T| value.to_f64() * value.to_f64();
+    let (chunks, rest) = values.as_chunks::<16>();
+    // Sixteen running sums fill the vectors of any level, and give the same bits on all of them.
+    let sums = dispatch!(level.0, _ => {
+        let mut sums = [0.0; 16];
+        for chunk in chunks {
+            for (sum, value) in sums.iter_mut().zip(chunk) {
+                *sum += square(value);
+            }
+        }
+        sums
+    });
+    sums.into_iter().chain(rest.iter().map(square)).sum()
 }
 
 #[cfg(test)]

@@ -1,20 +1,4 @@
-//! Pull, push and the task ledger, as typed calls on any connection.
-
-use std::fmt;
-use std::sync::Arc;
-use std::time::{Duration, SystemTime};
-
-use parking_lot::Mutex;
-use ps_core::{
-    Assignment, Call, Caller, ClientId, Connection, Consistency, Error, GradientUpdate, Gradients,
-    JobSpec, Lease, ParameterServerStats, Pull, Pulled, Push, Pushed, Read, Request, Response,
-    Result, Step, TableName, TableSpec, Tensor, Verdict, Version, Weights, WorkerId,
-};
-
-use crate::Ticket;
-use crate::session::Session;
-
-pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_mins(1);
+//! Pull and push, as typed calls on any connection.
 
 /// Makes the `unpack` function of a [`Ticket`].
 macro_rules! expect {
@@ -23,39 +7,28 @@ macro_rules! expect {
     };
 }
 
-/// The settings of a [`Client`].
-#[derive(Clone)]
-#[must_use]
-pub struct ClientBuilder {
-    connection: Arc<dyn Connection>,
-    timeout: Duration,
-}
+mod builder;
+mod jobs;
+mod store;
 
-impl ClientBuilder {
-    /// How long each call may wait for room or for other workers. Default: a minute.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
-    }
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
-    /// Joins the server as `worker`.
-    pub fn join(self, worker: impl Into<WorkerId>) -> Result<Client> {
-        let id = getrandom::u64()
-            .map_err(|error| Error::invalid(format!("cannot draw a client id: {error}")))?;
-        let mut client = Client {
-            connection: self.connection,
-            caller: Caller::member(worker, ClientId(id)),
-            timeout: self.timeout,
-            consistency: Consistency::default(),
-            session: Arc::default(),
-        };
-        let join = Request::Join { next_sequence: 0 };
-        client.consistency =
-            client.start(join, expect!(Response::Joined(joined) => joined.consistency)).wait()?;
-        Ok(client)
-    }
-}
+use parking_lot::Mutex;
+use ps_core::{
+    Call, Caller, Connection, Consistency, Error, GradientUpdate, Gradients, Joined,
+    ParameterServerStats, Pull, Pulled, Push, Pushed, Read, Request, Response, Result, Step,
+    TableName, TableSpec, Tensor, Version, Weights, WorkerId,
+};
 
-/// A member of a server. It can be shared between threads, and leaves when it is dropped.
+pub use self::builder::ClientBuilder;
+pub(crate) use self::builder::DEFAULT_TIMEOUT;
+use crate::Ticket;
+use crate::heartbeat::Heartbeat;
+use crate::session::Session;
+
+/// A member of a server, or a reader. It can be shared between threads, and leaves when it is dropped.
 ///
 /// The server lets go of a pushed tensor before it answers, so keep a clone and refill it.
 pub struct Client {
@@ -64,6 +37,8 @@ pub struct Client {
     timeout: Duration,
     consistency: Consistency,
     session: Arc<Mutex<Session>>,
+    /// A reader has none.
+    heartbeat: Option<Heartbeat>,
 }
 
 impl Client {
@@ -75,9 +50,14 @@ impl Client {
         Self::builder(connection).join(worker)
     }
 
+    /// A client that only reads and never joins, with the default settings.
+    pub fn reader(connection: impl Connection + 'static) -> Result<Self> {
+        Self::builder(connection).reader()
+    }
+
     /// Settings to change before joining.
     pub fn builder(connection: impl Connection + 'static) -> ClientBuilder {
-        ClientBuilder { connection: Arc::new(connection), timeout: DEFAULT_TIMEOUT }
+        ClientBuilder::new(Arc::new(connection))
     }
 
     /// This worker's name.
@@ -186,39 +166,19 @@ impl Client {
         self.start(Request::Stats, expect!(Response::Stats(stats) => *stats)).wait()
     }
 
-    /// Starts a job, or attaches to the one with the same terms.
-    pub fn start_job(&self, job: JobSpec) -> Result<()> {
-        self.command(Request::StartJob(job))
-    }
-
-    /// Takes the job's next task, waiting for one to open. Lease from one thread at a time.
-    pub fn lease(&self) -> Result<Assignment> {
-        self.ask_for_task(true)
-    }
-
-    /// Takes the job's next task if one is open.
-    pub fn try_lease(&self) -> Result<Assignment> {
-        self.ask_for_task(false)
-    }
-
-    /// Finishes a review that this worker has leased.
-    pub fn finish_review(&self, verdict: Verdict) -> Result<()> {
-        self.command(Request::Review(verdict))
-    }
-
-    /// Ends the job for every worker, telling them `cause`.
-    pub fn stop_job(&self, cause: impl Into<String>) -> Result<()> {
-        self.command(Request::StopJob { cause: cause.into() })
-    }
-
     /// Leaves the server. This worker's held requests fail, and nobody waits for it any longer.
     pub fn leave(&self) -> Result<()> {
         self.command(Request::Leave)
     }
 
-    fn ask_for_task(&self, wait: bool) -> Result<Assignment> {
-        let lease = Request::Lease(Lease { holding: Vec::new(), wait });
-        self.start(lease, expect!(Response::Assigned(assignment) => assignment)).wait()
+    /// Joins again after [`Error::Evicted`] or [`leave`](Self::leave). Its tasks have gone to others.
+    pub fn rejoin(&self) -> Result<()> {
+        self.send_join().map(drop)
+    }
+
+    fn send_join(&self) -> Result<Joined> {
+        self.start(Request::Join { next_sequence: 0 }, expect!(Response::Joined(joined) => joined))
+            .wait()
     }
 
     fn command(&self, request: Request) -> Result<()> {
@@ -228,7 +188,12 @@ impl Client {
     fn start<T>(&self, mut request: Request, unpack: fn(Response) -> Option<T>) -> Ticket<T> {
         let (sender, answer) = crossbeam_channel::bounded(1);
         let ticket = Ticket::new(answer, self.timeout, unpack);
-        let in_flight = self.session.lock().send(&mut request);
+        let only_reads = matches!(request, Request::Pull(_) | Request::Scan(_) | Request::Stats);
+        let in_flight = if self.caller.client.is_some() || only_reads {
+            self.session.lock().send(&mut request)
+        } else {
+            Err(Error::ReadOnly)
+        };
         match in_flight {
             Ok(in_flight) => {
                 let session = self.session.clone();
@@ -253,6 +218,7 @@ fn only<T>(mut items: Vec<T>) -> Result<T> {
 
 impl Drop for Client {
     fn drop(&mut self) {
+        self.heartbeat = None;
         drop(self.start(Request::Leave, |_| Some(())));
     }
 }
@@ -263,11 +229,5 @@ impl fmt::Debug for Client {
             .field("worker_id", self.worker_id())
             .field("step", &self.step())
             .finish_non_exhaustive()
-    }
-}
-
-impl fmt::Debug for ClientBuilder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ClientBuilder").field("timeout", &self.timeout).finish_non_exhaustive()
     }
 }

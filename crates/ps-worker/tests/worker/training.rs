@@ -31,13 +31,14 @@ struct Snapped;
 /// Least squares. The `Cell` keeps it from being `Sync`.
 struct Line {
     rate: f64,
+    schedule: Option<Schedule>,
     calls: Cell<u32>,
     before_step: Box<dyn FnMut(u32) -> Result<(), Snapped> + Send>,
 }
 
 impl Line {
     fn with(before_step: impl FnMut(u32) -> Result<(), Snapped> + Send + 'static) -> Self {
-        Self { rate: 0.1, calls: Cell::new(0), before_step: Box::new(before_step) }
+        Self { rate: 0.1, schedule: None, calls: Cell::new(0), before_step: Box::new(before_step) }
     }
 }
 
@@ -48,6 +49,12 @@ impl Model for Line {
     fn tables(&self) -> Vec<TableSpec> {
         let table = |name, len| TableSpec::dense(name, vec![0.0_f64; len], Sgd::new(self.rate));
         vec![table("slope", 2), table("offset", 1), table("unused", 1)]
+    }
+
+    fn rates(&self, _: &TableName, step: Step) -> Rates {
+        self.schedule.map_or(Rates::default(), |schedule| {
+            Rates::default().learning_rate(schedule.rate(step))
+        })
     }
 
     fn gradients(
@@ -83,8 +90,13 @@ fn server(consistency: Consistency) -> Arc<ParameterServer> {
     Arc::new(ParameterServer::builder().consistency(consistency).start().unwrap())
 }
 
-fn modes(workers: usize) -> [Consistency; 2] {
-    [Consistency::Async, Consistency::sync(workers)]
+fn modes(workers: usize) -> [Consistency; 4] {
+    [
+        Consistency::Async,
+        Consistency::Bounded(0),
+        Consistency::Bounded(2),
+        Consistency::sync(workers),
+    ]
 }
 
 fn config(name: impl Into<WorkerId>) -> WorkerConfig {
@@ -92,7 +104,7 @@ fn config(name: impl Into<WorkerId>) -> WorkerConfig {
 }
 
 fn line(server: &Arc<ParameterServer>) -> Vec<f64> {
-    let client = Client::join(server.clone(), "reader").unwrap();
+    let client = Client::reader(server.clone()).unwrap();
     ["slope", "offset"]
         .into_iter()
         .flat_map(|table| client.pull(table).unwrap().values.into_vec::<f64>().unwrap())
@@ -285,4 +297,16 @@ fn a_worker_without_samples_finishes_and_one_without_a_batch_size_is_refused() {
             .run()
             .is_err()
     );
+}
+
+#[test]
+fn a_worker_clips_its_pushes_and_follows_its_models_schedule() {
+    let server = server(Consistency::sync(1));
+    let model =
+        Line { schedule: Some(Schedule::constant(4.0).warm_up(2)), ..Point::usual_model(&[]) };
+    let config = config("a").batch_size(95).epochs(2).max_norm(0.01);
+    Worker::with_model(config, server.clone(), points(0..95), model).run().unwrap();
+    // The two steps have rates 0 and 2.
+    let distance = line(&server).iter().map(|weight| weight * weight).sum::<f64>().sqrt();
+    assert!((distance - 0.02).abs() < 1e-6, "{distance}");
 }

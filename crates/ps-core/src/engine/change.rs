@@ -1,0 +1,103 @@
+//! The changes that shards make to their tables.
+
+use std::sync::Arc;
+
+use super::routes::Routes;
+use super::{Gradient, ShardSet, Table};
+use crate::{Rates, Tensor};
+
+#[derive(Debug)]
+pub(crate) enum Change {
+    Create { table: Arc<Table>, initial: Option<Tensor> },
+    Step(TableStep),
+    Edit(TableEdit),
+    Keep(Arc<Table>),
+}
+
+/// One optimizer step of a table, or one merge of a buffer.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct TableStep {
+    /// The table.
+    pub table: Arc<Table>,
+    /// The count of the version that it makes.
+    pub version: u64,
+    /// Counts the steps of the table's optimizer from 1.
+    pub number: u64,
+    /// This step's own settings.
+    pub rates: Rates,
+    /// The step's gradient, or a float buffer's new value, is the sum of these in this order. There
+    /// is at least one.
+    pub terms: Vec<Term>,
+}
+
+/// One push's share of a step.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Term {
+    /// Its values.
+    pub gradient: Gradient,
+    /// What to multiply them by.
+    pub scale: f64,
+}
+
+/// A change that bypasses the optimizer.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct TableEdit {
+    /// The table.
+    pub table: Arc<Table>,
+    /// The count of the version that it makes.
+    pub version: u64,
+    /// The change.
+    pub operation: Operation,
+}
+
+impl TableEdit {
+    /// Whether no weight and no optimizer state outlives it.
+    pub(crate) fn replaces_all(&self) -> bool {
+        !self.table.is_rows() || matches!(self.operation, Operation::Clear)
+    }
+}
+
+/// What a [`TableEdit`] does.
+#[derive(Debug)]
+pub enum Operation {
+    /// Sets these values, and gives them fresh optimizer state.
+    Assign(Gradient),
+    /// Forgets these rows, where they are stored.
+    Delete(Keys),
+    /// Forgets every row, but not the kept copy.
+    Clear,
+}
+
+/// Row keys, sorted by shard.
+#[derive(Debug)]
+pub struct Keys(pub(crate) Routes);
+
+impl Keys {
+    /// Those that `shard` holds. They may repeat.
+    pub fn of(&self, shard: usize) -> impl Iterator<Item = u64> {
+        self.0.of(shard).iter().map(|route| route.key)
+    }
+}
+
+impl Change {
+    pub(crate) fn shards(&self) -> ShardSet {
+        match self {
+            // Every new version may expire rows on any shard.
+            Self::Step(TableStep { table, .. }) | Self::Edit(TableEdit { table, .. })
+                if table.expiry().is_some() =>
+            {
+                table.shards()
+            }
+            Self::Create { table, .. } | Self::Keep(table) => table.shards(),
+            Self::Step(step) => step.terms.iter().map(|term| term.gradient.shards()).collect(),
+            Self::Edit(edit) => match &edit.operation {
+                Operation::Assign(values) => values.shards(),
+                Operation::Delete(keys) => keys.0.shards(),
+                Operation::Clear => edit.table.shards(),
+            },
+        }
+    }
+}

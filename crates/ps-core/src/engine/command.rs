@@ -1,0 +1,82 @@
+//! What validation makes of each request, for the sequencer.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::{Fetch, Gradient, Listing, Operation, Table};
+use crate::{Caller, JobSpec, Lease, PushId, Rates, Result, Step, TableSpec, Task, Version};
+
+/// A call whose shapes and values have been checked.
+#[derive(Debug)]
+pub struct Valid {
+    pub(crate) caller: Caller,
+    pub(crate) command: Command,
+    pub(crate) submitted: Duration,
+    pub(crate) deadline: Duration,
+    pub(crate) bytes: u64,
+}
+
+impl Valid {
+    /// The bytes of values that it sends and receives.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Whether it gives the shards no work and is never held, and so need not queue behind tensors.
+    pub fn is_control(&self) -> bool {
+        use Command::{Heartbeat, Join, Leave, Stats, StopJob};
+        matches!(self.command, Join { .. } | Leave | Heartbeat | StopJob { .. } | Stats)
+    }
+}
+
+/// A push or an edit that failed validation comes along too: it may repeat one that was applied, and
+/// otherwise its refusal must be remembered, and its task handed out again.
+#[derive(Debug)]
+pub(crate) enum Command {
+    Join { next_sequence: u64 },
+    Leave,
+    Heartbeat,
+    CreateTable(TableSpec),
+    Pull { fetches: Vec<Fetch>, step: Option<Step> },
+    Push { label: PushLabel, body: Result<PushBody> },
+    Edit { id: Option<PushId>, body: Result<(Arc<Table>, Operation)> },
+    Scan(Listing),
+    StartJob(JobSpec),
+    Lease(Lease),
+    Review(Review),
+    StopJob { cause: String },
+    Stats,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PushLabel {
+    pub(crate) id: Option<PushId>,
+    pub(crate) step: Step,
+    pub(crate) task: Option<Task>,
+}
+
+#[derive(Debug)]
+pub(crate) struct PushBody {
+    pub(crate) updates: Vec<Update>,
+    pub(crate) weight: f64,
+    /// What clipping multiplies its gradients by.
+    pub(crate) clip: f64,
+    pub(crate) fetches: Vec<Fetch>,
+    pub(crate) timestamp: Option<SystemTime>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Update {
+    pub(crate) gradient: Gradient,
+    pub(crate) version: Version,
+    pub(crate) rates: Rates,
+}
+
+#[derive(Debug)]
+pub(crate) struct Review {
+    pub(crate) task: Task,
+    pub(crate) state: Arc<[u8]>,
+    pub(crate) keep: Vec<Arc<Table>>,
+    pub(crate) clear: Vec<Arc<Table>>,
+    pub(crate) next_tasks: Option<u64>,
+}

@@ -1,0 +1,53 @@
+//! Each worker's clock, and how far ahead of the others it may read.
+
+use super::{Sequencer, Waiter};
+use crate::{Caller, Consistency, Step, WorkerId};
+
+impl<W: Waiter> Sequencer<W> {
+    /// The step of a worker's next push: in sync mode the open one, and otherwise one more for each
+    /// push that has been answered.
+    pub(super) fn clock(&self, worker: &WorkerId) -> Step {
+        if self.config.consistency.is_sync() {
+            return self.step;
+        }
+        self.roster.record(worker).map_or(Step::default(), |record| record.clock)
+    }
+
+    /// The step that a pull is for, at the least. Only a member's own clock can make it wait.
+    pub(super) fn step_of_pull(&self, caller: &Caller) -> Step {
+        let clock = self.clock(&caller.worker);
+        if self.roster.is_member(caller) { clock } else { clock.min(self.horizon()) }
+    }
+
+    /// The members who can hold others up. Under a job, those are the ones with a task.
+    pub(super) fn active_members(&self) -> impl Iterator<Item = &WorkerId> {
+        let job = self.running_job();
+        self.roster.members().filter(move |member| job.is_none_or(|job| job.is_busy(member)))
+    }
+
+    pub(super) fn slowest_clock(&self) -> Option<Step> {
+        self.active_members().map(|member| self.clock(member)).min()
+    }
+
+    /// The latest step whose weights can be read.
+    pub(super) fn horizon(&self) -> Step {
+        let unbounded = Step(u64::MAX);
+        match self.config.consistency {
+            Consistency::Async => unbounded,
+            Consistency::Bounded(bound) => self
+                .slowest_clock()
+                .map_or(unbounded, |slowest| Step(slowest.0.saturating_add(bound))),
+            Consistency::Sync { .. } => self.step,
+        }
+    }
+
+    /// A member without a task has held up nobody. Before it takes one it catches up, like a joiner.
+    pub(super) fn catch_up(&mut self, caller: &Caller) {
+        if matches!(self.config.consistency, Consistency::Bounded(_))
+            && let Some(slowest) = self.slowest_clock()
+            && let Some(record) = self.roster.record_mut(caller)
+        {
+            record.clock = record.clock.max(slowest);
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! How accepted pushes become one step.
+
+use std::collections::BTreeMap;
+
+use super::held::{AcceptedPush, PendingPull};
+use super::outcomes::Outcome;
+use super::{Sequencer, Waiter};
+use crate::engine::change::Change;
+use crate::engine::command::Update;
+use crate::engine::{Order, TableId, TableStep, Term};
+use crate::{Pushed, Response, Version};
+
+impl<W: Waiter> Sequencer<W> {
+    /// Admits one step: the weighted mean of `pushes`, summed in their order.
+    pub(super) fn apply(&mut self, mut pushes: Vec<AcceptedPush<W>>) {
+        for push in &pushes {
+            self.count_applied(push);
+        }
+        self.step = self.step.next();
+        self.complete_tasks(&pushes);
+
+        let total_weight: f64 = pushes.iter().map(|push| push.body.weight).sum();
+        let mut steps = BTreeMap::new();
+        let mut add = |push: &mut AcceptedPush<W>| -> Vec<Version> {
+            let (share, clip) = (push.body.weight / total_weight, push.body.clip);
+            push.body
+                .updates
+                .drain(..)
+                .map(|update| self.add_term(&mut steps, update, share, clip))
+                .collect()
+        };
+        let versions: Vec<_> = pushes.iter_mut().map(&mut add).collect();
+
+        let mut order =
+            Order::new(steps.into_values().map(normalise_buffer).map(Change::Step).collect());
+        let mut beyond_the_bound = Vec::new();
+        for (AcceptedPush { asker, label, body, reservation }, versions) in
+            pushes.into_iter().zip(versions)
+        {
+            order.reservations.push(reservation);
+            let step = self.clock(&asker.caller.worker);
+            let pushed = Pushed { next_step: step, versions, weights: Vec::new() };
+            self.outcomes
+                .record(&asker.caller, label.id, || Outcome::Applied(pushed.versions.clone()));
+            let (response, fetches) = (Response::Pushed(pushed), body.fetches);
+            if fetches.is_empty() || step <= self.horizon() {
+                self.answer(&mut order, asker, Ok(response), fetches);
+            } else {
+                beyond_the_bound.push(PendingPull {
+                    asker,
+                    response,
+                    fetches,
+                    step,
+                    after: order.shards(),
+                });
+            }
+        }
+        self.run(order);
+        for pull in beyond_the_bound {
+            self.serve_or_hold(pull);
+        }
+    }
+
+    /// Adds an update to its table's step, and returns the version that the step makes.
+    fn add_term(
+        &mut self,
+        steps: &mut BTreeMap<TableId, TableStep>,
+        update: Update,
+        share: f64,
+        clip: f64,
+    ) -> Version {
+        let Update { gradient, version, mut rates } = update;
+        let table = &gradient.table;
+        let step = steps.entry(table.id).or_insert_with(|| {
+            if let Some(optimizer) = table.optimizer() {
+                let damping =
+                    self.config.delay_compensation.factor(self.tables.staleness(table, version));
+                rates.learning_rate =
+                    rates.or(optimizer.rates()).learning_rate.map(|rate| rate * damping);
+            }
+            self.tables.step(table.clone(), rates)
+        });
+        let scale = if table.optimizer().is_some() { share * clip } else { share };
+        step.terms.push(Term { gradient, scale });
+        self.tables.version(&step.table)
+    }
+
+    fn count_applied(&mut self, push: &AcceptedPush<W>) {
+        let staleness =
+            |update: &Update| self.tables.staleness(&update.gradient.table, update.version);
+        let staleness = push.body.updates.iter().map(staleness).max().unwrap_or(0);
+        self.totals.staleness.record(staleness);
+        if let Some(record) = self.roster.record_mut(&push.asker.caller) {
+            record.clock = record.clock.next();
+            record.staleness.record(staleness);
+            record.last_timestamp = push.body.timestamp.or(record.last_timestamp);
+        }
+    }
+
+    fn complete_tasks(&mut self, pushes: &[AcceptedPush<W>]) {
+        let mut tasks = pushes
+            .iter()
+            .filter_map(|push| Some((&push.asker.caller.worker, push.label.task?)))
+            .peekable();
+        if let (Some(job), Some(_)) = (&mut self.job, tasks.peek()) {
+            tasks.for_each(|(worker, task)| job.complete(worker, task));
+            job.open_step();
+        }
+    }
+}
+
+/// A missing gradient is zero, but a missing buffer is no opinion: its mean is over those who have one.
+fn normalise_buffer(mut step: TableStep) -> TableStep {
+    if step.table.optimizer().is_none() {
+        let total: f64 = step.terms.iter().map(|term| term.scale).sum();
+        step.terms.iter_mut().for_each(|term| term.scale /= total);
+    }
+    step
+}

@@ -1,0 +1,80 @@
+//! FTRL-Proximal.
+
+use fearless_simd::prelude::*;
+
+use super::{AnyRule, Method, Rates, Rule, Vector};
+use crate::range::{non_negative, positive};
+use crate::{Float, Result};
+
+options! {
+    /// FTRL-Proximal (McMahan et al. 2013), which sets rarely useful weights to exactly 0.
+    ///
+    /// ```text
+    /// z += learning_rate * g - (√(n + g²) - √n) * w
+    /// n += g²
+    /// w  = 0                                       if |z| <= learning_rate * l1, and otherwise
+    /// w  = -(z - sign(z) * learning_rate * l1) / (beta + √n + learning_rate * l2)
+    /// ```
+    ///
+    /// This is the paper's algorithm with `z` multiplied by the rate, so that the rate may change or
+    /// be 0. Each step computes a weight afresh from `z` and `n`, so start the table at zeros.
+    pub struct Ftrl {
+        /// The paper's α.
+        learning_rate: f64 = 0.1,
+        /// Keeps a weight's first steps short.
+        beta: f64 = 1.0,
+        /// The weight of an L1 penalty on the sum of all losses.
+        l1: f64 = 0.0,
+        /// The weight of an L2 penalty on the sum of all losses.
+        l2: f64 = 0.0,
+    }
+}
+
+impl Method for Ftrl {
+    const NAME: &str = "ftrl";
+
+    fn check(&self) -> Result<()> {
+        self.rates().check_ranges()?;
+        positive("beta", self.beta)?;
+        non_negative("l1", self.l1)?;
+        non_negative("l2", self.l2)
+    }
+
+    fn rates(&self) -> Rates {
+        Rates::default().learning_rate(self.learning_rate)
+    }
+
+    fn state_len(&self, weights: usize) -> usize {
+        2 * weights
+    }
+
+    fn rule<T: Float>(&self, rates: Rates, _: u64) -> AnyRule<T> {
+        let [rate, ..] = rates.values();
+        let [rate, threshold, floor] =
+            [rate, rate * self.l1, self.beta + rate * self.l2].map(T::from_f64);
+        AnyRule::Ftrl(FtrlRule { rate, threshold, floor })
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct FtrlRule<T> {
+    rate: T,
+    threshold: T,
+    floor: T,
+}
+
+impl<T: Float> Rule<T, 2> for FtrlRule<T> {
+    #[inline(always)]
+    fn step<S: Simd>(
+        &self,
+        w: Vector<T, S>,
+        g: Vector<T, S>,
+        [z, n]: &mut [Vector<T, S>; 2],
+    ) -> Vector<T, S> {
+        let old_root = n.sqrt();
+        *n = g.mul_add(g, *n);
+        let root = n.sqrt();
+        *z = (old_root - root).mul_add(w, g.mul_add(self.rate, *z));
+        (z.max(-self.threshold).min(self.threshold) - *z) / (root + self.floor)
+    }
+}

@@ -1,0 +1,121 @@
+//! RMSprop.
+
+use fearless_simd::prelude::*;
+
+use super::{AnyRule, Method, Rates, Rule, Vector};
+use crate::kernel::Pass;
+use crate::range::{fraction, positive};
+use crate::{Float, Result};
+
+options! {
+    /// RMSprop (Tieleman and Hinton 2012; centred as in Graves 2013).
+    ///
+    /// ```text
+    /// g += weight_decay * w
+    /// v  = alpha * v + (1 - alpha) * g²
+    /// m  = alpha * m + (1 - alpha) * g             (0 unless centered)
+    /// b  = momentum * b + g / (√(v - m²) + epsilon)
+    /// w -= learning_rate * b
+    /// ```
+    pub struct RmsProp {
+        /// The rough length of a step.
+        learning_rate: f64 = 1e-2,
+        /// How much of the running means each step keeps.
+        alpha: f64 = 0.99,
+        /// Keeps the divisor above 0.
+        epsilon: f64 = 1e-8,
+        /// The weight of an L2 penalty.
+        weight_decay: f64 = 0.0,
+        /// How much of `b` each step keeps.
+        momentum: f64 = 0.0,
+        /// Whether to divide by the gradient's deviation, rather than its root mean square.
+        centered: bool = false,
+    }
+}
+
+impl Method for RmsProp {
+    const NAME: &str = "rmsprop";
+
+    fn check(&self) -> Result<()> {
+        self.rates().momentum(self.momentum).check_ranges()?;
+        fraction("alpha", self.alpha)?;
+        positive("epsilon", self.epsilon)
+    }
+
+    fn rates(&self) -> Rates {
+        Rates::with_optional_momentum(self.learning_rate, self.momentum, self.weight_decay)
+    }
+
+    fn state_len(&self, weights: usize) -> usize {
+        (1 + usize::from(self.centered) + usize::from(self.momentum > 0.0)) * weights
+    }
+
+    fn rule<T: Float>(&self, rates: Rates, _: u64) -> AnyRule<T> {
+        let [rate, momentum, decay] = rates.rounded();
+        let [alpha, gain, epsilon] = [self.alpha, 1.0 - self.alpha, self.epsilon].map(T::from_f64);
+        let (centered, planes) = (self.centered, self.state_len(1));
+        AnyRule::RmsProp(RmsPropRule {
+            rate,
+            momentum,
+            decay,
+            alpha,
+            gain,
+            epsilon,
+            centered,
+            planes,
+        })
+    }
+}
+
+/// The state is `v`, then `m` if centred, then `b` if the table has momentum.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct RmsPropRule<T> {
+    rate: T,
+    momentum: T,
+    decay: T,
+    alpha: T,
+    gain: T,
+    epsilon: T,
+    centered: bool,
+    planes: usize,
+}
+
+impl<T: Float> RmsPropRule<T> {
+    pub(super) fn run(self, pass: Pass<'_, T>) -> u64 {
+        match self.planes {
+            1 => pass.run::<1>(self),
+            2 => pass.run::<2>(self),
+            _ => pass.run::<3>(self),
+        }
+    }
+}
+
+impl<T: Float, const N: usize> Rule<T, N> for RmsPropRule<T> {
+    #[inline(always)]
+    fn step<S: Simd>(
+        &self,
+        w: Vector<T, S>,
+        g: Vector<T, S>,
+        state: &mut [Vector<T, S>; N],
+    ) -> Vector<T, S> {
+        let [v, rest @ ..] = &mut state[..] else { unreachable!("RMSprop has a mean square") };
+        let g = w.mul_add(self.decay, g);
+        *v = (g * self.gain).mul_add(g, *v * self.alpha);
+        let mut variance = *v;
+        if let [m, ..] = rest
+            && self.centered
+        {
+            *m = (g - *m).mul_add(self.gain, *m);
+            // Rounding can take the variance of a steady gradient below 0.
+            variance = m.mul_add(-*m, variance).max(T::default());
+        }
+        let mut direction = g / (variance.sqrt() + self.epsilon);
+        if let [.., b] = rest
+            && self.momentum > T::default()
+        {
+            direction = b.mul_add(self.momentum, direction);
+            *b = direction;
+        }
+        direction.mul_add(-self.rate, w)
+    }
+}

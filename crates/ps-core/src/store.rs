@@ -1,0 +1,96 @@
+//! The messages that treat a table as a store: setting, deleting and listing its values.
+
+use std::sync::Arc;
+
+use crate::{Gradients, PushId, TableName, Tensor, Version};
+
+/// A change to one table that bypasses its optimizer.
+///
+/// It applies at once in every mode, whole and once like a push, and raises the table's version.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Edit {
+    /// A member's number for it, from the same series as its pushes.
+    pub id: Option<PushId>,
+    /// The table.
+    pub table: TableName,
+    /// The change.
+    pub kind: EditKind,
+}
+
+/// What an [`Edit`] does.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum EditKind {
+    /// Sets a whole tensor, or rows with distinct keys. Their optimizer state starts afresh.
+    Assign(Gradients),
+    /// Forgets these rows, where they are stored.
+    Delete(Arc<[u64]>),
+}
+
+impl Edit {
+    /// Sets a dense table or a buffer.
+    pub fn assign(table: impl Into<TableName>, values: impl Into<Tensor>) -> Self {
+        Self {
+            id: None,
+            table: table.into(),
+            kind: EditKind::Assign(Gradients::Dense(values.into())),
+        }
+    }
+
+    /// Sets one row for each of `keys`.
+    pub fn assign_rows(
+        table: impl Into<TableName>,
+        keys: impl Into<Arc<[u64]>>,
+        rows: impl Into<Tensor>,
+    ) -> Self {
+        Self { id: None, table: table.into(), kind: EditKind::Assign(Gradients::rows(keys, rows)) }
+    }
+
+    /// Forgets rows.
+    pub fn delete_rows(table: impl Into<TableName>, keys: impl Into<Arc<[u64]>>) -> Self {
+        Self { id: None, table: table.into(), kind: EditKind::Delete(keys.into()) }
+    }
+}
+
+/// Asks for one page of a row table's stored rows.
+///
+/// A row that is stored from the first page to the last is on at least one of them, and on exactly
+/// one unless rows are deleted or expire meanwhile.
+#[derive(Clone, Debug)]
+pub struct Scan {
+    /// The table.
+    pub table: TableName,
+    /// Where the previous page ended, or `None` for the first.
+    pub cursor: Option<Cursor>,
+    /// The most rows on the page.
+    pub limit: usize,
+}
+
+/// A place in a scan, which only the server that gave it understands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cursor {
+    pub(crate) shard: usize,
+    /// The shard's slots from here up have been listed.
+    pub(crate) end: usize,
+}
+
+impl Cursor {
+    pub(crate) fn start_of(shard: usize) -> Self {
+        Self { shard, end: usize::MAX }
+    }
+}
+
+/// Some rows of one version, in no particular order. Any page may be short or empty.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Page {
+    /// Their keys.
+    pub keys: Vec<u64>,
+    /// Their values, as `[keys, width]`.
+    pub values: Tensor,
+    /// The table's version.
+    pub version: Version,
+    /// Where to go on, unless this is the last page.
+    pub next: Option<Cursor>,
+}

@@ -1,0 +1,68 @@
+//! Makes a client: a member that joins, or a reader that never does.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ps_core::{Caller, ClientId, Connection, Consistency, Error, Result, WorkerId};
+
+use super::Client;
+use crate::heartbeat::Heartbeat;
+
+pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_mins(1);
+
+/// The settings of a [`Client`].
+#[derive(Clone)]
+#[must_use]
+pub struct ClientBuilder {
+    connection: Arc<dyn Connection>,
+    timeout: Duration,
+}
+
+impl ClientBuilder {
+    pub(super) fn new(connection: Arc<dyn Connection>) -> Self {
+        Self { connection, timeout: DEFAULT_TIMEOUT }
+    }
+
+    /// How long each call may wait for room or for other workers. Default: a minute.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Joins the server as `worker`, and keeps the lease alive from a thread of its own.
+    pub fn join(self, worker: impl Into<WorkerId>) -> Result<Client> {
+        let id = getrandom::u64()
+            .map_err(|error| Error::invalid(format!("cannot draw a client id: {error}")))?;
+        let mut client = self.build(Caller::member(worker, ClientId(id)));
+        let joined = client.send_join()?;
+        client.consistency = joined.consistency;
+        client.heartbeat =
+            Some(Heartbeat::start(client.connection.clone(), client.caller.clone(), joined.lease)?);
+        Ok(client)
+    }
+
+    /// A client that can only read. It never joins, so nobody waits for it, and it waits for nobody.
+    pub fn reader(self) -> Result<Client> {
+        let mut client = self.build(Caller::guest("reader"));
+        client.consistency = client.stats()?.consistency;
+        Ok(client)
+    }
+
+    fn build(self, caller: Caller) -> Client {
+        let Self { connection, timeout } = self;
+        Client {
+            connection,
+            caller,
+            timeout,
+            consistency: Consistency::default(),
+            session: Arc::default(),
+            heartbeat: None,
+        }
+    }
+}
+
+impl fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientBuilder").field("timeout", &self.timeout).finish_non_exhaustive()
+    }
+}

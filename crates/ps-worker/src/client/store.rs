@@ -1,0 +1,77 @@
+//! A client's calls that treat a table as a store.
+
+use std::sync::Arc;
+
+use ps_core::{
+    Edit, Page, Read, Request, Response, Result, Scan, TableName, Tensor, Version, Weights,
+};
+
+use super::Client;
+
+impl Client {
+    /// Like [`pull_rows`](Self::pull_rows), and says in [`Weights::found`] which rows are stored.
+    pub fn lookup_rows(
+        &self,
+        table: impl Into<TableName>,
+        keys: impl Into<Arc<[u64]>>,
+    ) -> Result<Weights> {
+        self.read(Read::look_up(table, keys))
+    }
+
+    /// Sets a dense table or a buffer. Its optimizer starts afresh.
+    pub fn assign(
+        &self,
+        table: impl Into<TableName>,
+        values: impl Into<Tensor>,
+    ) -> Result<Version> {
+        self.edit(Edit::assign(table, values))
+    }
+
+    /// Sets one row for each of `keys`, which must be distinct. Their optimizer state starts afresh.
+    pub fn assign_rows(
+        &self,
+        table: impl Into<TableName>,
+        keys: impl Into<Arc<[u64]>>,
+        rows: impl Into<Tensor>,
+    ) -> Result<Version> {
+        self.edit(Edit::assign_rows(table, keys, rows))
+    }
+
+    /// Forgets rows and frees their memory. They read as their first values again.
+    pub fn delete_rows(
+        &self,
+        table: impl Into<TableName>,
+        keys: impl Into<Arc<[u64]>>,
+    ) -> Result<Version> {
+        self.edit(Edit::delete_rows(table, keys))
+    }
+
+    /// The stored rows of a table, in pages of at most `page_rows`. Training goes on between pages.
+    ///
+    /// A row that is stored throughout comes at least once, and exactly once unless rows are deleted
+    /// or expire meanwhile. The pages end after an error.
+    pub fn scan<T: Into<TableName>>(
+        &self,
+        table: T,
+        page_rows: usize,
+    ) -> impl Iterator<Item = Result<Page>> + use<'_, T> {
+        let mut next = Some(Scan { table: table.into(), cursor: None, limit: page_rows });
+        let pages = std::iter::from_fn(move || {
+            let scan = next.take()?;
+            let page = self
+                .start(Request::Scan(scan.clone()), expect!(Response::Page(page) => page))
+                .wait();
+            next = page
+                .as_ref()
+                .ok()
+                .and_then(|page| page.next)
+                .map(|cursor| Scan { cursor: Some(cursor), ..scan });
+            Some(page)
+        });
+        pages.filter(|page| !page.as_ref().is_ok_and(|page| page.keys.is_empty()))
+    }
+
+    fn edit(&self, edit: Edit) -> Result<Version> {
+        self.start(Request::Edit(edit), expect!(Response::Version(version) => version)).wait()
+    }
+}

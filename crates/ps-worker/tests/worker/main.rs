@@ -1,0 +1,5 @@
+//! Clients and workers against a server on real threads.
+
+mod client;
+mod training;
+mod unreliable;
