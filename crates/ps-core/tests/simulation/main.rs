@@ -1,0 +1,62 @@
+//! A deterministic simulation of the server's state machine, in virtual time.
+//!
+//! A seed picks a [`Scenario`](scenario::Scenario) and everything that goes wrong in it. At first
+//! messages are delayed, duplicated and dropped, and workers stall, die and restart, while an
+//! independent model checks every turn of the server. Then all faults heal, and the work must finish.
+//!
+//! `PARAMSERVE_SEEDS=0..100000 cargo test -p ps-core --test simulation` runs other seeds.
+
+mod oracle;
+mod scenario;
+mod server;
+mod timeline;
+mod worker;
+mod world;
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::panic;
+
+use crate::scenario::Scenario;
+
+fn seeds() -> Option<Range<u64>> {
+    let text = std::env::var("PARAMSERVE_SEEDS").ok()?;
+    let (start, end) = text.split_once("..").expect("PARAMSERVE_SEEDS is a range, such as 0..1000");
+    Some(start.parse().unwrap()..end.parse().unwrap())
+}
+
+#[test]
+fn the_promises_hold_under_faults_and_the_work_finishes_once_they_heal() {
+    let mut seen = BTreeMap::new();
+    for seed in seeds().unwrap_or(0..2000) {
+        let Ok(tally) = panic::catch_unwind(|| world::run(seed)) else {
+            panic!("failed with PARAMSERVE_SEEDS={seed}..{}: {:?}", seed + 1, Scenario::new(seed));
+        };
+        for (what, count) in tally {
+            *seen.entry(what).or_insert(0) += count;
+        }
+    }
+    println!("{seen:#?}");
+
+    // A simulation that no longer reaches the hard cases would pass, and prove nothing.
+    let hard_cases = [
+        "eviction",
+        "replacement",
+        "repeat of an applied push",
+        "repeat of a held push",
+        "repeat of a refused push",
+        "late push",
+        "stale push",
+        "step closed by quorum",
+        "task handed out again",
+        "timeout",
+        "pull at the bound",
+        "failed pull after a push",
+    ];
+    assert!(seeds().is_some() || hard_cases.iter().all(|case| seen.contains_key(case)));
+}
+
+#[test]
+fn a_seed_repeats_its_run() {
+    assert!((0..20).all(|seed| world::run(seed) == world::run(seed)));
+}
