@@ -11,4 +11,8 @@ macro_rules! pages {
 pages! {
     readme: "../README.md",
     library: "src/library.md",
+    tables: "src/tables.md",
+    optimizers: "src/optimizers.md",
+    consistency: "src/consistency.md",
+    failure: "src/failure.md",
 }
