@@ -15,4 +15,5 @@ pages! {
     optimizers: "src/optimizers.md",
     consistency: "src/consistency.md",
     failure: "src/failure.md",
+    gpu: "src/gpu.md",
 }

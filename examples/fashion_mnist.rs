@@ -131,8 +131,7 @@ fn main() -> Result<()> {
 fn train_and_test(options: &Options, train: Vec<Image>, test: &[Image]) -> Result<f64> {
     let server = Arc::new(ParameterServer::builder().start()?);
     let (train, epochs): (Arc<[Image]>, u64) = (train.into(), options.epochs.into());
-    // A worker's clock counts its own pushes.
-    let steps = epochs * train.len().div_ceil(BATCH_SIZE) as u64 / u64::from(options.workers);
+    let steps = epochs * train.len().div_ceil(BATCH_SIZE) as u64;
     let schedule = Schedule::cosine(2e-3, 0.0, steps - steps / 20).warm_up(steps / 20);
 
     let spawn = |number: usize| {
@@ -143,11 +142,8 @@ fn train_and_test(options: &Options, train: Vec<Image>, test: &[Image]) -> Resul
         (0..options.workers.into()).map(spawn).collect::<Vec<_>>().into_iter().enumerate()
     {
         let history = worker.join()?;
-        eprintln!(
-            "worker {number}: {} steps, last loss {:.3}",
-            history.steps.len(),
-            history.last().unwrap_or(f64::NAN)
-        );
+        let loss = history.last().map(|loss| format!(", last loss {loss:.3}")).unwrap_or_default();
+        eprintln!("worker {number}: {} steps{loss}", history.steps.len());
     }
 
     let reader = Client::reader(server)?;

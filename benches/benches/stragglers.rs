@@ -1,6 +1,7 @@
 //! Pushes applied a second in each mode, when one of four workers is five times slower.
 //!
-//! Computing is a sleep, so this measures only who waits for whom.
+//! Computing is a sleep, so this measures only who waits for whom. `death` is the longest that a
+//! worker waits for one step when another goes silent, with a lease of 100 ms.
 
 use std::sync::Arc;
 use std::thread;
@@ -8,7 +9,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use criterion::{Criterion, SamplingMode, Throughput};
-use ps_coordinator::{Consistency, Error, ParameterServer, Sgd, TableSpec};
+use ps_coordinator::{
+    Call, Caller, ClientId, Connection, Consistency, Error, ParameterServer, Request, Sgd,
+    TableSpec,
+};
 use ps_worker::Client;
 
 const COMPUTE_MILLISECONDS: [u64; 4] = [4, 4, 4, 20];
@@ -47,6 +51,25 @@ fn run(consistency: Consistency) -> Result<Duration> {
     Ok(ends.into_iter().min().unwrap_or_default())
 }
 
+fn longest_step_after_a_death(consistency: Consistency) -> Result<Duration> {
+    let builder =
+        ParameterServer::builder().consistency(consistency).lease(Duration::from_millis(100));
+    let server = Arc::new(builder.start()?);
+    server.create(TableSpec::dense("w", vec![0.0_f32; 256], Sgd::default()))?;
+    let client = Client::join(server.clone(), "survivor")?;
+    let (caller, request) =
+        (Caller::member("dead", ClientId(0)), Request::Join { next_sequence: 0 });
+    server.submit(Call { caller, request, timeout: Duration::from_secs(1) }, Box::new(drop));
+
+    let mut longest = Duration::ZERO;
+    for _ in 0..10 {
+        let (start, weights) = (Instant::now(), client.pull("w")?);
+        client.push("w", weights.values, weights.version)?;
+        longest = longest.max(start.elapsed());
+    }
+    Ok(longest)
+}
+
 fn main() {
     let mut criterion = Criterion::default().sample_size(10).configure_from_args();
     let mut group = criterion.benchmark_group("stragglers");
@@ -62,5 +85,12 @@ fn main() {
         });
     }
     group.finish();
+    for mode in [Consistency::sync(2), Consistency::Bounded(4)] {
+        criterion.bench_function(&format!("death/{mode}"), |bencher| {
+            bencher.iter_custom(|runs| {
+                (0..runs).map(|_| longest_step_after_a_death(mode).unwrap()).sum()
+            });
+        });
+    }
     criterion.final_summary();
 }

@@ -46,9 +46,10 @@ fn each_crate_depends_only_on_the_layers_below_it() {
     assert_eq!(
         arrows,
         [
-            "ps-cli -> ps-coordinator ps-kge",
-            "ps-coordinator -> ps-core",
+            "ps-cli -> ps-coordinator ps-kge ps-worker",
+            "ps-coordinator -> ps-core ps-gpu",
             "ps-core -> ",
+            "ps-gpu -> ps-core",
             "ps-kge -> ps-core ps-worker",
             "ps-worker -> ps-core",
         ]
@@ -70,6 +71,19 @@ fn only_the_command_knows_the_terminal_and_the_core_knows_no_channels_or_entropy
             "{name} needs {needs:?}"
         );
     }
+}
+
+#[test]
+fn only_the_gpu_crate_knows_wgpu_and_the_server_needs_it_only_with_its_feature() {
+    let users = dependencies().into_iter().filter(|(_, needs)| needs.contains("wgpu"));
+    assert!(users.map(|(name, _)| name).eq(["ps-gpu"]));
+
+    let tree = Command::new(env!("CARGO"))
+        .args(["tree", "--edges=normal", "--package=ps-coordinator"])
+        .current_dir(ROOT)
+        .output();
+    let tree = String::from_utf8(tree.unwrap().stdout).unwrap();
+    assert!(tree.contains("ps-core") && !tree.contains("wgpu"), "{tree}");
 }
 
 #[test]

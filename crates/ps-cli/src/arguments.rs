@@ -1,5 +1,6 @@
 //! The grammar of the command line.
 
+use std::fmt;
 use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
@@ -21,6 +22,8 @@ pub(crate) enum Command {
     Train(Train),
     /// Score a saved model
     Evaluate(Evaluate),
+    /// List the CPU's instruction level and the GPU adapters, and check or time their kernels
+    Devices(Devices),
 }
 
 #[derive(Debug, Args)]
@@ -65,9 +68,11 @@ pub(crate) struct Train {
     /// The worker threads [default: one a core, up to 4]
     #[arg(long, help_heading = "Server", value_name = "N")]
     workers: Option<usize>,
-    /// The server threads that share each table [default: one a core, up to 8]
+    /// The server threads that share each table [default: one a core, up to 8; one for a GPU]
     #[arg(long, help_heading = "Server", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_SHARDS as u64))]
     pub(crate) shards: Option<usize>,
+    #[command(flatten)]
+    pub(crate) device: DeviceChoice,
     /// How workers are kept in step. With bounded:S, none gets more than S steps ahead of the
     /// slowest. Sync runs with the same number of workers repeat bit for bit
     #[arg(long, help_heading = "Server", value_name = "async|sync|bounded:S", default_value = "async", value_parser = mode)]
@@ -99,6 +104,49 @@ pub(crate) struct Evaluate {
     /// Print the results as one JSON object
     #[arg(long)]
     pub(crate) json: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Devices {
+    /// Compare every kernel of the GPU with the CPU's, and fail if one differs
+    #[arg(long)]
+    pub(crate) check: bool,
+    /// Time every kernel beside a copy and an upload, and a whole push beside the CPU's
+    #[arg(long)]
+    pub(crate) bench: bool,
+    /// Part of the name of the adapter to use [default: the first]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) adapter: Option<String>,
+    /// Print the results as one JSON object
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct DeviceChoice {
+    /// Where the server keeps the weights and runs the optimizer
+    #[arg(long, help_heading = "Server", value_enum, default_value_t)]
+    pub(crate) device: DeviceKind,
+    /// With --device gpu, part of the adapter's name [default: the first that `devices` lists]
+    #[arg(long, help_heading = "Server", value_name = "NAME")]
+    pub(crate) adapter: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+pub(crate) enum DeviceKind {
+    #[default]
+    Cpu,
+    Gpu,
+}
+
+/// Options that each make sense, but not together.
+#[derive(Debug)]
+pub(crate) struct WrongUsage(pub(crate) &'static str);
+
+impl fmt::Display for WrongUsage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, ValueEnum)]

@@ -4,6 +4,7 @@
 
 mod arguments;
 mod console;
+mod devices;
 mod evaluate;
 mod interrupt;
 mod progress;
@@ -15,7 +16,7 @@ use std::ffi::OsString;
 
 use clap::Parser;
 
-use crate::arguments::{Arguments, Command};
+use crate::arguments::{Arguments, Command, WrongUsage};
 use crate::console::note;
 
 const FAILURE: u8 = 1;
@@ -37,10 +38,13 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> 
     let outcome = match command {
         Command::Train(arguments) => train::run(&arguments),
         Command::Evaluate(arguments) => evaluate::run(&arguments),
+        Command::Devices(arguments) => devices::run(&arguments),
     };
     let Err(error) = outcome else { return 0 };
     note!("error: {error:#}");
-    if matches!(error.downcast_ref(), Some(ps_kge::Error::Setting { .. })) {
+    if error.is::<WrongUsage>()
+        || matches!(error.downcast_ref(), Some(ps_kge::Error::Setting { .. }))
+    {
         WRONG_USAGE
     } else {
         FAILURE

@@ -12,14 +12,15 @@ use serde_json::{Value, json};
 use crate::arguments::{Mode, ModelName, Train};
 use crate::console::{counted, grouped, note, print, rounded};
 use crate::progress::Progress;
-use crate::results;
 use crate::run_folder::RunFolder;
+use crate::{devices, results};
 
 const FAMILY_PEOPLE: usize = 2600;
 
 pub(crate) fn run(arguments: &Train) -> Result<()> {
     let options = arguments.options();
     options.check()?;
+    let device = arguments.device.open()?;
     let folder = RunFolder::claim(arguments.out.as_deref())?;
     let graph = match &arguments.data {
         Some(path) => Graph::read(path, options.seed)?,
@@ -32,12 +33,13 @@ pub(crate) fn run(arguments: &Train) -> Result<()> {
         Mode::Bounded(steps) => Consistency::Bounded(steps),
         Mode::Sync => Consistency::sync(settings.workers),
     };
-    let mut builder = ParameterServer::builder().consistency(consistency);
+    let mut builder = ParameterServer::builder().consistency(consistency).device(device.clone());
     if let Some(shards) = arguments.shards {
         builder = builder.shards(shards);
     }
     let server = Arc::new(builder.start()?);
-    announce(arguments, &graph, &settings, &server.stats()?, folder.path());
+    let device = devices::name(&device);
+    announce(arguments, &graph, &settings, &server.stats()?, &device, folder.path());
 
     let progress = Mutex::new(Progress::new(graph.train().len(), settings.epochs));
     let trained =
@@ -52,6 +54,7 @@ pub(crate) fn run(arguments: &Train) -> Result<()> {
         trained,
         test,
         stats: server.stats()?,
+        device,
         folder: folder.path(),
     };
     if arguments.json { print(report.json()) } else { print(report.text()) }
@@ -63,6 +66,7 @@ fn announce(
     graph: &Graph,
     settings: &Settings,
     server: &ParameterServerStats,
+    device: &str,
     folder: &Path,
 ) {
     let source = arguments
@@ -93,7 +97,7 @@ fn announce(
     );
     note!("training  batch size {}, lr {learning_rate}, {epochs}", settings.batch_size);
     note!(
-        "server    {}, workers {}, shards {}, {}",
+        "server    {}, workers {}, shards {}, {device}, {}",
         server.consistency,
         settings.workers,
         server.shards,
@@ -117,6 +121,7 @@ struct Report<'a> {
     trained: Trained,
     test: Option<Metrics>,
     stats: ParameterServerStats,
+    device: String,
     folder: &'a Path,
 }
 
@@ -163,7 +168,7 @@ impl Report<'_> {
             "train_seconds": trained.train_time.as_secs_f64(),
             "triples_per_second": self.triples_per_second(),
             "avg_staleness": stats.avg_staleness,
-            "device": "cpu",
+            "device": self.device,
             "simd": SimdLevel::best().name(),
             "out": self.folder.to_string_lossy(),
             "settings": {

@@ -205,3 +205,30 @@ fn ctrl_c_ends_training_with_status_130() {
     assert!(lines.any(|line| line.starts_with("interrupted")));
     assert_eq!(child.wait().unwrap().code(), Some(130));
 }
+
+#[test]
+fn a_gpu_is_listed_checked_and_trains_as_the_cpu_does() {
+    let desk = Desk::new();
+    let Some(adapter) = desk.json("devices")["adapters"].get(0).cloned() else {
+        return assert!(std::env::var_os("PARAMSERVE_REQUIRE_GPU").is_none());
+    };
+    assert_eq!(desk.json("devices --check")["check"]["adam"]["ok"], true);
+
+    let train = "train facts.tsv --consistency sync --workers 2 --epochs 10 --dim 32";
+    let [cpu, gpu] = ["cpu", "gpu"].map(|device| desk.json(&format!("{train} --device {device}")));
+    assert_eq!((&cpu["device"], &gpu["device"]), (&"cpu".into(), &adapter["name"]));
+    let mrr = |run: &Value| run["test"]["mrr"].as_f64().unwrap();
+    assert!((mrr(&cpu) - mrr(&gpu)).abs() < 0.01, "{cpu} {gpu}");
+}
+
+#[test]
+fn a_gpu_that_is_missing_is_an_error_and_never_the_cpu() {
+    let desk = Desk::new();
+    assert!(
+        desk.run("train facts.tsv --device gpu --adapter nonesuch", 1)
+            .1
+            .contains("no GPU is available")
+    );
+    assert!(desk.run("train facts.tsv --adapter any", 2).1.contains("--device gpu"));
+    assert!(!desk.0.path().join("runs").exists());
+}

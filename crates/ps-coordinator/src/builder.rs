@@ -1,39 +1,33 @@
 //! Chooses a server's settings, and starts it.
 
-use std::num::NonZero;
-use std::thread;
 use std::time::Duration;
 
-use ps_core::engine::{Backend, BackendError, Config, CpuBackend, Sequencer};
-use ps_core::{Consistency, DelayCompensation, Epoch, Error, Limits, Result, SimdLevel, Tensor};
+use ps_core::engine::{Backend, BackendError, Config, Sequencer};
+use ps_core::{Consistency, DelayCompensation, Epoch, Error, Limits, Result, Tensor};
 
-use crate::ParameterServer;
-
-/// A few cores saturate the memory bus, and every further shard is one more thread to wake.
-const MOST_DEFAULT_SHARDS: usize = 8;
+use crate::{Device, ParameterServer};
 
 /// The settings of a [`ParameterServer`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ServerBuilder {
-    /// Its epoch is drawn at the start.
+    /// Its epoch, shards and abilities are filled in at the start.
     config: Config,
-    level: SimdLevel,
+    shards: Option<usize>,
+    device: Device,
 }
 
 impl Default for ServerBuilder {
     fn default() -> Self {
-        let shards =
-            thread::available_parallelism().map_or(1, NonZero::get).min(MOST_DEFAULT_SHARDS);
-        Self { config: Config::new(Epoch(0), shards), level: SimdLevel::best() }
+        Self { config: Config::new(Epoch(0), 1), shards: None, device: Device::default() }
     }
 }
 
 impl ServerBuilder {
-    /// How many threads share each table. It never changes a result. Default: one a core, up to 8.
-    pub fn shards(mut self, shards: usize) -> Self {
-        self.config.shards = shards;
-        self
+    /// How many threads share each table. It never changes a result. Default: one a core, up to 8,
+    /// or one for a GPU.
+    pub fn shards(self, shards: usize) -> Self {
+        Self { shards: Some(shards), ..self }
     }
 
     /// How workers are kept in step. Default: async.
@@ -66,15 +60,15 @@ impl ServerBuilder {
         self
     }
 
-    /// The instructions that the optimizers run on. Default: the widest of this machine.
-    pub fn simd(self, level: SimdLevel) -> Self {
-        Self { level, ..self }
+    /// Where the weights are kept and stepped. Default: the CPU.
+    pub fn device(self, device: impl Into<Device>) -> Self {
+        Self { device: device.into(), ..self }
     }
 
-    /// Starts the server's threads, with the weights in main memory.
+    /// Starts the server's threads.
     pub fn start(self) -> Result<ParameterServer> {
-        let (level, seed) = (self.level, random()?);
-        self.start_on(|shard| Ok(Box::new(CpuBackend::new(shard, level, seed))))
+        let (device, seed) = (self.device.clone(), random()?);
+        self.start_on(|shard| device.backend(shard, seed))
     }
 
     /// Like [`ParameterServer::new`], with these settings.
@@ -99,9 +93,14 @@ impl ServerBuilder {
     ) -> Result<ParameterServer> {
         let mut config = self.config;
         config.epoch = Epoch(random()?);
+        config.shards = self.shards.unwrap_or_else(|| self.device.default_shards());
+        config.check()?;
+        let backends: Vec<_> = (0..config.shards)
+            .map(backend)
+            .collect::<Result<_, _>>()
+            .map_err(|error| error.downcast().map_or_else(cannot_start, |error| *error))?;
+        config.abilities = backends[0].abilities();
         let sequencer = Sequencer::new(config)?;
-        let backends =
-            (0..config.shards).map(backend).collect::<Result<_, _>>().map_err(cannot_start)?;
         ParameterServer::spawn(sequencer, backends, &config.limits).map_err(cannot_start)
     }
 }

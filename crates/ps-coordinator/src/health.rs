@@ -44,11 +44,16 @@ impl Health {
         name: impl std::fmt::Display,
         work: impl FnOnce() -> Result<(), BackendError>,
     ) {
-        let cause = match panic::catch_unwind(AssertUnwindSafe(work)) {
+        let error = match panic::catch_unwind(AssertUnwindSafe(work)) {
             Ok(Ok(())) => return,
-            Ok(Err(error)) => format!("{name} failed: {error}"),
-            Err(panic) => format!("{name} panicked: {}", ps_core::panic_message(&*panic)),
+            Ok(Err(error)) => match error.downcast_ref() {
+                Some(error @ Error::Device { .. }) => error.clone(),
+                _ => Error::Stopped { cause: format!("{name} failed: {error}") },
+            },
+            Err(panic) => Error::Stopped {
+                cause: format!("{name} panicked: {}", ps_core::panic_message(&*panic)),
+            },
         };
-        self.stop(self.failed.get_or_init(|| Error::Stopped { cause }).clone());
+        self.stop(self.failed.get_or_init(|| error).clone());
     }
 }

@@ -20,6 +20,7 @@
 
 mod builder;
 mod credit;
+mod device;
 mod health;
 mod mailbox;
 mod pending;
@@ -30,6 +31,9 @@ mod short;
 
 pub use builder::ServerBuilder;
 pub use crossbeam_channel;
+pub use device::Device;
 pub use mailbox::ParameterServerMsg;
 pub use ps_core::*;
+#[cfg(feature = "gpu")]
+pub use ps_gpu as gpu;
 pub use server::ParameterServer;

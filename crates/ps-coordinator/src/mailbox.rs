@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use crossbeam_channel::{Sender, bounded};
 use ps_core::{
-    Error, GradientUpdate, Layout, ParameterServerStats, Pull, Read, Request, Response, Result,
-    Step, TableName, Tensor, Version, WorkerId,
+    Consistency, Error, GradientUpdate, Layout, ParameterServerStats, Pull, Read, Request,
+    Response, Result, Step, TableName, Tensor, Version, WorkerId,
 };
 
 use crate::ParameterServer;
@@ -70,19 +70,20 @@ pub enum ParameterServerMsg {
 impl ParameterServer {
     /// A channel to the dense table `table`. The server lives for as long as any clone of it does.
     ///
-    /// Those who use it never join, so their pushes need an async server.
+    /// Those who use it never join, so the server must be async. Pushes take the table's own learning
+    /// rate, which is 0.001 for the tables of [`new`](Self::new).
     pub fn sender(
         self: &Arc<Self>,
         table: impl Into<TableName>,
     ) -> Result<Sender<ParameterServerMsg>> {
         let table = table.into();
-        match self
-            .stats()?
-            .tables
-            .into_iter()
-            .find(|other| other.name == table)
-            .map(|table| table.layout)
-        {
+        let stats = self.stats()?;
+        if stats.consistency != Consistency::Async {
+            return Err(Error::invalid(
+                "a sender never joins, so it needs an async server; use a Client",
+            ));
+        }
+        match stats.tables.into_iter().find(|other| other.name == table).map(|table| table.layout) {
             Some(Layout::Dense { .. }) => {}
             Some(layout) => {
                 return Err(Error::WrongKind { table, layout, attempt: "given a sender" });

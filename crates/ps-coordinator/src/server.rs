@@ -85,8 +85,9 @@ impl ParameterServer {
         for (number, backend) in backends.into_iter().enumerate() {
             // Every held request may be admitted at once, on top of those that have credit, and a
             // push whose pull was held makes two orders.
-            let (sender, orders) =
-                bounded(2 * (limits.queue_requests + limits.held_pulls + limits.workers));
+            let (sender, orders) = bounded(
+                CONTROL_REQUESTS + 2 * (limits.queue_requests + limits.held_pulls + limits.workers),
+            );
             let health = server.health.clone();
             let thread = thread::Builder::new().name(format!("ps-shard-{number}"));
             server

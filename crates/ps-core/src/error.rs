@@ -141,6 +141,10 @@ pub enum Error {
     #[error("the server had no room for the request within {}; it was not admitted", Seconds(*waited))]
     Busy { waited: Duration },
 
+    /// A GPU cannot do what was asked. If it fails while a server runs on it, the server has stopped.
+    #[error("{fault}: {cause}")]
+    Device { fault: DeviceFault, cause: String },
+
     /// The server has shut down or failed.
     #[error("the server has stopped: {cause}")]
     Stopped { cause: String },
@@ -148,6 +152,27 @@ pub enum Error {
     /// The request may or may not have taken effect.
     #[error("the outcome of the request is unknown: {reason}")]
     Unknown { reason: String },
+}
+
+/// What is wrong with a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DeviceFault {
+    /// There is no such adapter, or it cannot be opened.
+    #[error("no GPU is available")]
+    Unavailable,
+    /// A table is beyond its abilities. The server goes on without that table.
+    #[error("the GPU cannot hold the table")]
+    Unsupported,
+    /// It was removed, reset or destroyed, or it hangs.
+    #[error("the GPU was lost")]
+    Lost,
+    /// Its memory is exhausted.
+    #[error("the GPU is out of memory")]
+    OutOfMemory,
+    /// wgpu refused a call.
+    #[error("the GPU refused its work")]
+    Validation,
 }
 
 impl Error {

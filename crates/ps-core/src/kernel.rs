@@ -11,7 +11,7 @@ use crate::{Float, Optimizer, Rates, Result, SimdLevel, prefetch};
 ///
 /// Whole planes would advance in step with the weights. Where the allocator puts them a power of two
 /// apart, they then evict each other from the first-level cache, which halves the speed on AMD Zen.
-pub(crate) const TILE_LEN: usize = 4096;
+pub const TILE_LEN: usize = 4096;
 
 /// How far ahead of a pass its streams are prefetched.
 const AHEAD_BYTES: usize = 1024;

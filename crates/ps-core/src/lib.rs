@@ -49,7 +49,7 @@ mod waiting;
 
 pub use connection::{Call, Caller, Connection, Reply};
 pub use consistency::{Consistency, DelayCompensation, Quorum};
-pub use error::{Error, Result, panic_message};
+pub use error::{DeviceFault, Error, Result, panic_message};
 pub use id::{ClientId, PushId, TableName, WorkerId};
 pub use job::{Assignment, JobSpec, Lease, Task, Verdict};
 pub use kernel::Kernel;

@@ -27,7 +27,7 @@ pub struct ParameterServerStats {
     pub shards: usize,
     /// The bytes that count against [`Limits::memory_bytes`](crate::Limits::memory_bytes).
     pub memory_bytes: u64,
-    /// What the held requests are waiting for, if there are any.
+    /// What the next step or the held requests are waiting for. Nothing, if nobody can be held up.
     pub waiting_for: Option<WaitingFor>,
     /// The tables, in the order of their creation.
     pub tables: Vec<TableStats>,
@@ -123,7 +123,9 @@ impl From<&Error> for Refusal {
             }
             Error::TimedOut { .. } | Error::Busy { .. } => Self::TimedOut,
             Error::OutOfMemory { .. } => Self::Memory,
-            Error::JobStopped { .. } | Error::Stopped { .. } => Self::Stopped,
+            Error::JobStopped { .. } | Error::Stopped { .. } | Error::Device { .. } => {
+                Self::Stopped
+            }
             _ => Self::Invalid,
         }
     }

@@ -26,6 +26,8 @@ pub enum EditKind {
     Assign(Gradients),
     /// Forgets these rows, where they are stored.
     Delete(Arc<[u64]>),
+    /// Forgets every row. The optimizer starts afresh.
+    Clear,
 }
 
 impl Edit {
@@ -45,6 +47,11 @@ impl Edit {
         rows: impl Into<Tensor>,
     ) -> Self {
         Self { id: None, table: table.into(), kind: EditKind::Assign(Gradients::rows(keys, rows)) }
+    }
+
+    /// Forgets every row.
+    pub fn clear(table: impl Into<TableName>) -> Self {
+        Self { id: None, table: table.into(), kind: EditKind::Clear }
     }
 
     /// Forgets rows.

@@ -54,6 +54,9 @@ fn reference(optimizer: &Optimizer, mut w: f64, gradients: impl Iterator<Item = 
             }
             // As in the paper, where `m` is z and `v` is n.
             Optimizer::Ftrl(o) => {
+                if v == 0.0 && w != 0.0 {
+                    m = -w * (o.beta / o.learning_rate + o.l2) - w.signum() * o.l1;
+                }
                 m += g - ((v + g * g).sqrt() - v.sqrt()) / o.learning_rate * w;
                 v += g * g;
                 let curvature = (o.beta + v.sqrt()) / o.learning_rate + o.l2;
@@ -176,4 +179,18 @@ fn options_out_of_range_are_refused_by_name() {
     for (optimizer, name) in cases {
         assert!(Kernel::<f32>::new(&optimizer, 1).unwrap_err().to_string().starts_with(name));
     }
+}
+
+#[test]
+fn ftrl_at_a_rate_of_zero_keeps_its_first_values_and_its_zeros() {
+    let ftrl = Optimizer::from(Ftrl::new(0.5).l1(2.0).l2(0.3));
+    let (mut weights, mut state) = (vec![0.0_f64, 0.0, 3.0], ftrl.initial_state(3));
+    Kernel::new(&ftrl, 1).unwrap().apply(&mut weights, &mut state, &[1.0, 9.0, 0.0]);
+    assert!(weights[0] == 0.0 && weights[1] < 0.0 && (weights[2] - 3.0).abs() < 1e-12);
+
+    let before = weights.clone();
+    let frozen =
+        Kernel::with_rates(&ftrl, ps_core::Rates::default().learning_rate(0.0), 2).unwrap();
+    frozen.apply(&mut weights, &mut state, &[5.0; 3]);
+    assert!(weights.iter().zip(before).all(|(after, before)| (after - before).abs() < 1e-12));
 }

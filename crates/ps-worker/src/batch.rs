@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ps_core::{Task, seed};
+use ps_core::{Step, Task, seed};
 
 use crate::shuffle::Shuffle;
 
@@ -15,13 +15,21 @@ pub struct Batch<S> {
     examples: Vec<usize>,
     views: usize,
     seed: u64,
+    /// Counts from 0 over all epochs.
+    pub(crate) number: Step,
 }
 
 impl<S> Batch<S> {
     /// Every one of `views` views of every sample, in order: to use a model without a worker.
     pub fn new(samples: impl Into<Arc<[S]>>, views: usize, seed: u64) -> Self {
         let samples = samples.into();
-        Self { examples: (0..samples.len() * views).collect(), samples, views, seed }
+        Self {
+            examples: (0..samples.len() * views).collect(),
+            samples,
+            views,
+            seed,
+            number: Step(0),
+        }
     }
 
     /// The number of examples. A worker never makes an empty batch.
@@ -80,6 +88,7 @@ impl<S> Batches<S> {
             examples: positions.map(|position| shuffle.get(position)).collect(),
             views: self.views,
             seed: seed::derive(epoch_seed, task.index),
+            number: Step(task.stage * self.per_epoch() + task.index),
         }
     }
 }

@@ -26,7 +26,9 @@ pub enum WorkerError {
     LossNotFinite(Step),
 
     /// The server refused a gradient for its values.
-    #[error("training diverged: {0}; try a lower learning rate or a lighter penalty")]
+    #[error(
+        "{0}; check the data for bad values, or try a lower learning rate or a lighter penalty"
+    )]
     BadGradient(ps_core::Error),
 
     /// The server could not keep this table's weights finite.

@@ -82,7 +82,7 @@ impl Exchange {
                 let mut update =
                     GradientUpdate::new(client.worker_id(), table, gradients, step, version);
                 (update.rates, update.timestamp) =
-                    (model.rates(table, step), Some(SystemTime::now()));
+                    (model.rates(table, batch.number), Some(SystemTime::now()));
                 push.updates.push(update);
             }
         }

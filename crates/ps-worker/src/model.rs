@@ -33,9 +33,10 @@ pub trait Model: Send + 'static {
         Ok(Vec::new())
     }
 
-    /// The settings for `table` in the worker's step `step`, such as a [`Schedule`](crate::Schedule)'s rate.
-    fn rates(&self, table: &TableName, step: Step) -> Rates {
-        let _ = (table, step);
+    /// The settings for `table`, such as a [`Schedule`](crate::Schedule)'s rate. `batch` numbers the
+    /// batches of all epochs from 0, whichever worker of a job computes them.
+    fn rates(&self, table: &TableName, batch: Step) -> Rates {
+        let _ = (table, batch);
         Rates::default()
     }
 

@@ -23,19 +23,19 @@ pub(crate) struct InFlight {
 
 impl Session {
     /// Fills in the parts of `request` that come from the session.
-    pub(crate) fn send(&mut self, request: &mut Request) -> Result<InFlight> {
+    pub(crate) fn send(&mut self, request: &mut Request, is_member: bool) -> Result<InFlight> {
         let mut in_flight = InFlight::default();
         match request {
             Request::Join { next_sequence } => *next_sequence = self.next_sequence,
             Request::Lease(lease) => lease.holding.clone_from(&self.tasks),
             Request::Pull(pull) => in_flight.is_prefetch = pull.step.is_some(),
             Request::Review(verdict) => in_flight.task = Some(verdict.task),
-            Request::Push(push) => {
+            Request::Push(push) if is_member => {
                 let id = self.next_id()?;
                 push.id = Some(id);
                 (in_flight.sequence, in_flight.task) = (Some(id.sequence), push.task);
             }
-            Request::Edit(edit) => {
+            Request::Edit(edit) if is_member => {
                 let id = self.next_id()?;
                 (edit.id, in_flight.sequence) = (Some(id), Some(id.sequence));
             }

@@ -26,6 +26,7 @@ pub(crate) struct Training<'a, M: Model> {
     fetches_ahead: bool,
     ahead: Option<Fetching<M::Sample>>,
     standing: Standing,
+    is_set_up: bool,
     /// Oldest first.
     pushes: VecDeque<SentPush>,
     pub(crate) loss: WorkerLoss,
@@ -88,6 +89,7 @@ impl<'a, M: Model> Training<'a, M> {
             ),
             ahead: None,
             standing: Standing::Joined,
+            is_set_up: false,
             pushes: VecDeque::new(),
             loss: WorkerLoss::default(),
         }
@@ -111,7 +113,7 @@ impl<'a, M: Model> Training<'a, M> {
         self.settle_all()
     }
 
-    /// Attaches to the job, if there is one, and to the tables. Both are safe to repeat.
+    /// Attaches to the job, if there is one, and to the tables.
     fn set_up(&mut self) -> Result<()> {
         if let Some(name) = &self.worker.config.job {
             let Batches { batch_size, seed, .. } = self.batches;
@@ -126,7 +128,7 @@ impl<'a, M: Model> Training<'a, M> {
             ))?;
         }
         self.exchange = Exchange::create(self.client, self.worker.model.tables())?;
-        self.standing = Standing::Training;
+        (self.standing, self.is_set_up) = (Standing::Training, true);
         Ok(())
     }
 
@@ -135,8 +137,10 @@ impl<'a, M: Model> Training<'a, M> {
         self.settle_all()?;
         self.feed.take_back_all();
         self.loss.rejoins += 1;
-        self.standing = Standing::Joined;
-        Ok(self.client.rejoin()?)
+        self.client.rejoin()?;
+        // To attach again could start a job that has ended a second time.
+        self.standing = if self.is_set_up { Standing::Training } else { Standing::Joined };
+        Ok(())
     }
 
     /// Does one task.

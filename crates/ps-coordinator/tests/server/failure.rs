@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, bounded};
 use ps_coordinator::engine::{
-    Backend, BackendError, CpuBackend, Fetch, Listing, Table, TableEdit, TableStep,
+    Backend, BackendError, CpuBackend, Fetch, Listing, Piece, Sink, Table, TableEdit, TableStep,
 };
 use ps_coordinator::*;
 use ps_worker::Client;
@@ -14,15 +14,21 @@ use ps_worker::Client;
 struct Rigged<F>(CpuBackend, F);
 
 impl<F: FnMut() -> Result<(), BackendError> + Send> Backend for Rigged<F> {
-    fn create(&mut self, table: &Table, initial: Option<&Tensor>) -> Result<(), BackendError> {
+    fn create(&mut self, table: &Arc<Table>, initial: Option<&Tensor>) -> Result<(), BackendError> {
         self.0.create(table, initial)
     }
     fn step(&mut self, step: &TableStep, fetches: &[&Fetch]) -> Result<(), BackendError> {
         self.1()?;
         self.0.step(step, fetches)
     }
-    fn read(&mut self, fetch: &Fetch) -> Result<(), BackendError> {
-        self.0.read(fetch)
+    fn finish(&mut self, fetches: &[&Fetch]) -> Result<(), BackendError> {
+        self.0.finish(fetches)
+    }
+    fn save(&mut self, table: &Table, sink: &mut dyn Sink) -> Result<(), BackendError> {
+        self.0.save(table, sink)
+    }
+    fn load(&mut self, table: &Table, piece: Piece<'_>) -> Result<(), BackendError> {
+        self.0.load(table, piece)
     }
     fn keep(&mut self, table: &Table) -> Result<(), BackendError> {
         self.0.keep(table)

@@ -1,9 +1,12 @@
 //! What a shard needs of the hardware that holds its weights.
 
-use super::{Fetch, Listing, Table, TableEdit, TableStep};
-use crate::Tensor;
+use std::sync::Arc;
 
-/// A failure of the hardware. It stops the server, since an admitted push cannot be refused.
+use super::{Fetch, Listing, Piece, Sink, Table, TableEdit, TableStep};
+use crate::{DType, DeviceFault, Error, Result, Tensor};
+
+/// A failure of the hardware. It stops the server, since an admitted push cannot be refused. If it
+/// is an [`Error::Device`], waiters get it as it is.
 pub type BackendError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Holds one shard's part of every table, with its optimizer state.
@@ -11,24 +14,70 @@ pub type BackendError = Box<dyn std::error::Error + Send + Sync>;
 /// Calls come from one thread, in the order of the server's history, and only for tables of which
 /// the shard holds a part.
 pub trait Backend: Send {
-    /// Makes room for a table. `initial` is the whole of a dense table or a buffer.
-    fn create(&mut self, table: &Table, initial: Option<&Tensor>) -> Result<(), BackendError>;
+    /// What it can do. Tables beyond that are refused before they reach it.
+    fn abilities(&self) -> Abilities {
+        Abilities::default()
+    }
+
+    /// Makes room for a table. `initial` is the whole of a tensor, unless that is about to be loaded.
+    fn create(&mut self, table: &Arc<Table>, initial: Option<&Tensor>) -> Result<(), BackendError>;
 
     /// Applies one optimizer step, or merges a buffer.
     ///
-    /// `fetches` read the same table just after it. Any that the backend does not
-    /// [claim](Fetch::claim) and fill along the way are passed to [`read`](Self::read).
+    /// `fetches` read the same table just after it. The backend may [claim](Fetch::claim) and fill
+    /// them along the way.
     fn step(&mut self, step: &TableStep, fetches: &[&Fetch]) -> Result<(), BackendError>;
-
-    /// Fills the shard's part of `fetch`, if that is still unclaimed. Changes nothing.
-    fn read(&mut self, fetch: &Fetch) -> Result<(), BackendError>;
-
-    /// Copies a table's weights aside, in place of the previous copy.
-    fn keep(&mut self, table: &Table) -> Result<(), BackendError>;
 
     /// Sets or forgets values.
     fn edit(&mut self, edit: &TableEdit) -> Result<(), BackendError>;
 
-    /// [Fills](Listing::fill) one page of a scan. Changes nothing.
+    /// Copies a table's weights aside, in place of the previous copy.
+    fn keep(&mut self, table: &Table) -> Result<(), BackendError>;
+
+    /// Ends each order: starts any work that was put off, and fills the parts of `fetches` that are
+    /// still unclaimed.
+    fn finish(&mut self, fetches: &[&Fetch]) -> Result<(), BackendError>;
+
+    /// [Fills](Listing::fill) one page of a scan.
     fn list(&mut self, listing: &Listing) -> Result<(), BackendError>;
+
+    /// Gives `sink` every column of each edition of a table, as they are now.
+    fn save(&mut self, table: &Table, sink: &mut dyn Sink) -> Result<(), BackendError>;
+
+    /// Stores this shard's records of `piece`.
+    fn load(&mut self, table: &Table, piece: Piece<'_>) -> Result<(), BackendError>;
+
+    /// [Reports](Table::count_diverged) all divergence so far, if it is
+    /// [counted late](Abilities::counts_divergence_late).
+    fn count_divergence(&mut self) -> Result<(), BackendError> {
+        Ok(())
+    }
+}
+
+options! {
+    /// What a [`Backend`] can do.
+    pub struct Abilities {
+        /// Whether it can optimize `f64` tables.
+        has_f64: bool = true,
+        /// The most values in a [record](Table::record_len).
+        max_record_len: usize = usize::MAX,
+        /// Whether it learns of divergence only when it reads, so that statistics must ask it.
+        counts_divergence_late: bool = false,
+    }
+}
+
+impl Abilities {
+    pub(crate) fn check(self, table: &Table) -> Result<()> {
+        let problem = if table.optimizer.is_some() && table.dtype() == DType::F64 && !self.has_f64 {
+            "holds f64, which it cannot optimize; convert the table to f32".into()
+        } else if table.record_len() > self.max_record_len {
+            format!("has rows of more than {} values; reshape the table", self.max_record_len)
+        } else {
+            return Ok(());
+        };
+        Err(Error::Device {
+            fault: DeviceFault::Unsupported,
+            cause: format!("table {:?} {problem}, or use the CPU", table.name),
+        })
+    }
 }

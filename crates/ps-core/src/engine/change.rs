@@ -55,7 +55,7 @@ pub struct TableEdit {
 
 impl TableEdit {
     /// Whether no weight and no optimizer state outlives it.
-    pub(crate) fn replaces_all(&self) -> bool {
+    pub fn replaces_all(&self) -> bool {
         !self.table.is_rows() || matches!(self.operation, Operation::Clear)
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 
 use super::destination::Destination;
 use super::routes::Routes;
-use super::{Part, ShardSet, Table};
+use super::{Edition, Part, ShardSet, Table};
 use crate::limits::{MAX_KEYS, at_most};
 use crate::{Layout, Read, Result, Tensor, Version, Weights};
 
@@ -64,9 +64,9 @@ impl Fetch {
         &self.table
     }
 
-    /// Whether to read the copy that [`Backend::keep`](super::Backend::keep) made.
-    pub fn is_kept(&self) -> bool {
-        self.kept
+    /// What to read of it.
+    pub fn edition(&self) -> Edition {
+        if self.kept { Edition::Kept } else { Edition::Live }
     }
 
     /// The part that `shard` must fill, unless it has none or has taken it already.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use super::Table;
+use super::{RowIndex, Table};
 use crate::limits::{MAX_KEYS, at_most};
 use crate::{Cursor, Error, Layout, Page, Result, Scan, Tensor, Version};
 
@@ -49,12 +49,21 @@ impl Listing {
         &self.table
     }
 
-    /// Has `read` give the keys and the rows of some slots of a shard that stores `stored` rows.
-    pub fn fill(&self, stored: usize, read: impl FnOnce(Range<usize>) -> (Vec<u64>, Vec<f32>)) {
-        let end = self.cursor.end.min(stored);
-        let first_slot = end.saturating_sub(self.limit);
-        let (keys, values) = read(first_slot..end);
-        self.filled.set(Filled { first_slot, keys, values }).expect("one shard fills a page, once");
+    /// The slots to list, if the shard's rows are those of `index`.
+    pub fn slots(&self, index: &RowIndex) -> Range<usize> {
+        let end = self.cursor.end.min(index.len());
+        end.saturating_sub(self.limit)..end
+    }
+
+    /// Answers with `values`, the rows in those [slots](Self::slots).
+    pub fn fill(&self, index: &RowIndex, values: Vec<f32>) {
+        let slots = self.slots(index);
+        let filled = Filled {
+            first_slot: slots.start,
+            keys: slots.map(|slot| index.key(slot)).collect(),
+            values,
+        };
+        self.filled.set(filled).expect("one shard fills a page, once");
     }
 
     pub(crate) fn into_page(self, version: Version) -> Page {

@@ -1,11 +1,13 @@
 //! Admitted work: what the shards do for one moment in history, and who is answered afterwards.
 
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
 use super::change::Change;
 use super::memory::Reservation;
-use super::{Backend, BackendError, Fetch, Listing, ShardSet};
-use crate::{Pulled, Pushed, Response, Result, Step, Version};
+use super::{Backend, BackendError, Fetch, Listing, ShardSet, Table};
+use crate::{ParameterServerStats, Pulled, Pushed, Response, Result, Step, Version};
 
 /// Work for some shards. Each runs it with [`run`](Self::run), and then [`finish`](Self::finish)
 /// gives the answers.
@@ -14,7 +16,7 @@ pub struct Order<W> {
     changes: Vec<Change>,
     /// They see all of `changes`.
     fetches: Vec<Fetch>,
-    listing: Option<Listing>,
+    survey: Option<Survey>,
     shards: ShardSet,
     /// Covers the rows that `changes` may add, until the shards have counted those that they did.
     pub(crate) reservations: Vec<Reservation>,
@@ -22,12 +24,34 @@ pub struct Order<W> {
     answers: Mutex<Vec<(W, Answer)>>,
 }
 
+/// A look at the tables that is all that its order does.
+#[derive(Debug)]
+enum Survey {
+    /// One page of this version.
+    Page(Listing, Version),
+    /// Statistics that still lack the divergence of these tables.
+    Stats(Box<ParameterServerStats>, Vec<Arc<Table>>),
+}
+
+impl Survey {
+    fn into_response(self) -> Response {
+        match self {
+            Self::Page(listing, version) => Response::Page(listing.into_page(version)),
+            Self::Stats(mut stats, tables) => {
+                for (stats, table) in stats.tables.iter_mut().zip(tables) {
+                    stats.diverged = table.diverged();
+                }
+                Response::Stats(stats)
+            }
+        }
+    }
+}
+
 #[derive(Debug)]
 enum Answer {
     /// It still lacks the weights of the order's next so many fetches.
     Result(Result<Response>, usize),
-    /// The order's listing, which is of this version.
-    Page(Version),
+    Survey,
 }
 
 impl<W> Order<W> {
@@ -44,7 +68,7 @@ impl<W> Order<W> {
         Self {
             changes: Vec::new(),
             fetches: Vec::new(),
-            listing: None,
+            survey: None,
             shards,
             reservations: Vec::new(),
             answers: Mutex::default(),
@@ -52,10 +76,27 @@ impl<W> Order<W> {
     }
 
     pub(crate) fn list(waiter: W, listing: Listing, version: Version) -> Self {
-        let mut order = Self::after([listing.cursor.shard].into_iter().collect());
-        order.listing = Some(listing);
-        order.answers.get_mut().push((waiter, Answer::Page(version)));
-        order
+        Self::survey(
+            waiter,
+            [listing.cursor.shard].into_iter().collect(),
+            Survey::Page(listing, version),
+        )
+    }
+
+    pub(crate) fn report(
+        waiter: W,
+        stats: Box<ParameterServerStats>,
+        tables: Vec<Arc<Table>>,
+    ) -> Self {
+        Self::survey(waiter, (0..stats.shards).collect(), Survey::Stats(stats, tables))
+    }
+
+    fn survey(waiter: W, shards: ShardSet, survey: Survey) -> Self {
+        Self {
+            survey: Some(survey),
+            answers: vec![(waiter, Answer::Survey)].into(),
+            ..Self::after(shards)
+        }
     }
 
     /// Has `waiter` answered with `result`, into which the weights of `fetches` are put.
@@ -87,10 +128,14 @@ impl<W> Order<W> {
                 Change::Keep(table) => backend.keep(table)?,
             }
         }
-        for fetch in self.fetches.iter().filter(|fetch| fetch.shards.contains(shard)) {
-            backend.read(fetch)?;
+        match &self.survey {
+            Some(Survey::Page(listing, _)) => backend.list(listing),
+            Some(Survey::Stats(..)) => backend.count_divergence(),
+            None => {
+                let own = self.fetches.iter().filter(|fetch| fetch.shards.contains(shard));
+                backend.finish(&own.collect::<Vec<_>>())
+            }
         }
-        self.listing.iter().try_for_each(|listing| backend.list(listing))
     }
 
     /// The answers, once every shard has run it. The callers' gradients are released first.
@@ -103,8 +148,8 @@ impl<W> Order<W> {
             }
         }
         drop((self.changes, self.reservations));
-        let (mut weights, mut listing) =
-            (self.fetches.into_iter().map(Fetch::into_weights), self.listing);
+        let (mut weights, mut survey) =
+            (self.fetches.into_iter().map(Fetch::into_weights), self.survey);
         self.answers.into_inner().into_iter().map(move |(waiter, answer)| match answer {
             Answer::Result(mut result, fetches) => {
                 if let Ok(
@@ -116,10 +161,7 @@ impl<W> Order<W> {
                 }
                 (waiter, result)
             }
-            Answer::Page(version) => (
-                waiter,
-                Ok(Response::Page(listing.take().expect("one listing").into_page(version))),
-            ),
+            Answer::Survey => (waiter, Ok(survey.take().expect("one survey").into_response())),
         })
     }
 

@@ -17,13 +17,15 @@ pub(crate) struct Route {
     pub(crate) position: usize,
 }
 
+pub(crate) fn shard_of(key: u64, shard_count: usize) -> usize {
+    (((seed::scramble(key) >> 32) * shard_count as u64) >> 32) as usize
+}
+
 impl Routes {
     pub(crate) fn new(keys: &[u64], shard_count: usize) -> Self {
-        let shard_of = |key| (((seed::scramble(key) >> 32) * shard_count as u64) >> 32) as usize;
-
         let mut starts = vec![0; shard_count + 1];
         for &key in keys {
-            starts[shard_of(key) + 1] += 1;
+            starts[shard_of(key, shard_count) + 1] += 1;
         }
         for shard in 0..shard_count {
             starts[shard + 1] += starts[shard];
@@ -32,7 +34,7 @@ impl Routes {
         let mut ends = starts.clone();
         let mut entries = vec![Route::default(); keys.len()];
         for (position, &key) in keys.iter().enumerate() {
-            let end = &mut ends[shard_of(key)];
+            let end = &mut ends[shard_of(key, shard_count)];
             entries[*end] = Route { key, position };
             *end += 1;
         }

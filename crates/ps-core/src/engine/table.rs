@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::ShardSet;
 use super::memory::Memory;
+use super::{Edition, ShardSet};
 use crate::kernel::TILE_LEN;
 use crate::table::Contents;
 use crate::{DType, Error, Float, Layout, Optimizer, RowInit, TableName, TableSpec, Tensor, seed};
@@ -131,6 +131,18 @@ impl Table {
         start(shard)..start(shard + 1)
     }
 
+    /// The numbers of the tiles that make up `shard`'s [range](Self::range).
+    pub fn tiles(&self, shard: usize) -> Range<u64> {
+        let Range { start, end } = self.range(shard);
+        start.div_ceil(self.record_len) as u64..end.div_ceil(self.record_len) as u64
+    }
+
+    /// The size of one record of `edition`, with its state.
+    pub fn record_bytes(&self, edition: Edition) -> usize {
+        let state_len = if edition == Edition::Live { self.state_len() } else { 0 };
+        (self.record_len + state_len) * self.dtype().size()
+    }
+
     /// The bytes of `shard`'s [range](Self::range) of a tensor that is shaped like the table.
     pub fn part<'a>(&self, whole: &'a Tensor, shard: usize) -> &'a [u8] {
         let (range, size) = (self.range(shard), self.dtype().size());
@@ -151,20 +163,21 @@ impl Table {
         }
     }
 
-    pub(crate) fn is_rows(&self) -> bool {
+    /// Whether it holds rows under keys, and not one tensor.
+    pub fn is_rows(&self) -> bool {
         matches!(self.layout, Layout::Rows { .. })
     }
 
     /// The memory of one stored row.
     pub(crate) fn row_bytes(&self) -> u64 {
         let bookkeeping = INDEX_BYTES + self.expiry.map_or(0, |_| EXPIRY_BYTES);
-        4 * (self.record_len + self.state_len()) as u64 + bookkeeping
+        self.record_bytes(Edition::Live) as u64 + bookkeeping
     }
 
     /// The memory that it takes before any row is stored.
     pub(crate) fn fixed_bytes(&self) -> u64 {
         let records = self.dense_len().div_ceil(self.record_len);
-        (records * (self.record_len + self.state_len()) * self.dtype().size()) as u64
+        (records * self.record_bytes(Edition::Live)) as u64
     }
 
     /// The memory of a copy of its weights.

@@ -186,7 +186,8 @@ impl Check<'_> {
                 self.weigh(size_of_val(&*keys) as u64)?;
                 Operation::Delete(Keys(Routes::new(&keys, table.shard_count)))
             }
-            EditKind::Delete(_) => return Err(table.wrong_kind("deleted from")),
+            EditKind::Clear if table.is_rows() => Operation::Clear,
+            EditKind::Delete(_) | EditKind::Clear => return Err(table.wrong_kind("deleted from")),
         };
         Ok((table, operation))
     }

@@ -16,8 +16,9 @@ options! {
     /// w  = -(z - sign(z) * learning_rate * l1) / (beta + √n + learning_rate * l2)
     /// ```
     ///
-    /// This is the paper's algorithm with `z` multiplied by the rate, so that the rate may change or
-    /// be 0. Each step computes a weight afresh from `z` and `n`, so start the table at zeros.
+    /// This is the paper's algorithm with `z` multiplied by the rate. A step's own rate takes the
+    /// place of the first `learning_rate` alone, so at 0 no weight moves. While `n` is 0, `z` is set
+    /// to the value that gives the current weight, so a table may start from any values.
     pub struct Ftrl {
         /// The paper's α.
         learning_rate: f64 = 0.1,
@@ -51,7 +52,8 @@ impl Method for Ftrl {
     fn rule<T: Float>(&self, rates: Rates, _: u64) -> AnyRule<T> {
         let [rate, ..] = rates.values();
         let [rate, threshold, floor] =
-            [rate, rate * self.l1, self.beta + rate * self.l2].map(T::from_f64);
+            [rate, self.learning_rate * self.l1, self.beta + self.learning_rate * self.l2]
+                .map(T::from_f64);
         AnyRule::Ftrl(FtrlRule { rate, threshold, floor })
     }
 }
@@ -71,6 +73,10 @@ impl<T: Float> Rule<T, 2> for FtrlRule<T> {
         g: Vector<T, S>,
         [z, n]: &mut [Vector<T, S>; 2],
     ) -> Vector<T, S> {
+        let zero = T::default();
+        let implied =
+            w.mul_add(-self.floor, -Vector::<T, S>::splat(w.token(), self.threshold).copysign(w));
+        *z = (n.simd_eq(zero) & !w.simd_eq(zero)).select(implied, *z);
         let old_root = n.sqrt();
         *n = g.mul_add(g, *n);
         let root = n.sqrt();

@@ -44,6 +44,8 @@ pub(crate) struct Oracle {
     fates: BTreeMap<u64, Fate>,
     /// The pushes of the open step. Outside sync mode they stay for no more than their own turn.
     held: BTreeMap<u64, Rc<Message>>,
+    /// When each client last filled a slot of a job, which renews the deadlines of its other pushes.
+    last_filled: BTreeMap<Option<ClientId>, Duration>,
     quorum_since: Option<Duration>,
     job: Option<Job>,
     version: u64,
@@ -69,6 +71,7 @@ impl Oracle {
             ever_joined: BTreeSet::new(),
             fates: BTreeMap::new(),
             held: BTreeMap::new(),
+            last_filled: BTreeMap::new(),
             quorum_since: None,
             job: None,
             version: 0,
@@ -90,7 +93,7 @@ impl Oracle {
 
         for (arrival, answer) in turn.answers() {
             assert!(self.unanswered.remove(&arrival.number), "a request was answered twice");
-            assert!(self.now <= arrival.time + TIMEOUT, "a wait outlasted its deadline");
+            assert!(self.now <= self.deadline(arrival), "a wait outlasted its deadline");
             self.check_answer(arrival, answer);
         }
         self.close_step_if_due();
@@ -122,6 +125,11 @@ impl Oracle {
 
     fn count(&mut self, what: &'static str) {
         *self.tally.entry(what).or_default() += 1;
+    }
+
+    fn deadline(&self, Arrival { message, time, .. }: &Arrival) -> Duration {
+        let renewal = as_push(message).and(self.last_filled.get(&message.caller.client));
+        *renewal.unwrap_or(time).max(time) + TIMEOUT
     }
 
     fn member(&mut self, caller: &Caller) -> Option<&mut Member> {
@@ -243,6 +251,9 @@ impl Oracle {
         {
             self.fates.insert(number, Fate::Held);
             self.held.insert(number, message.clone());
+            if push.task.is_some() && self.scenario.consistency.is_sync() {
+                self.last_filled.insert(caller.client, self.now);
+            }
         } else {
             self.refuse(message, !slot_is_filled);
         }
@@ -331,7 +342,7 @@ impl Oracle {
             && arrival.time < self.now
         {
             self.count("timeout");
-            assert_eq!(self.now, arrival.time + TIMEOUT, "a wait ended early");
+            assert_eq!(self.now, self.deadline(arrival), "a wait ended early");
             assert!(
                 waiting_for.workers.iter().all(|absent| self.members.contains_key(&absent.worker)),
                 "a stranger is blamed"
@@ -415,8 +426,9 @@ impl Oracle {
         };
         let (task, slowest) =
             (*task.expect("a task that is not open was handed out"), self.slowest());
+        let fastest = self.members.values().map(|member| member.clock).max();
         let member = self.member(caller).expect("only members get tasks");
-        let clock = member.clock.max(slowest.unwrap_or(0));
+        let clock = member.clock.max(slowest.or(fastest).unwrap());
         if matches!(self.scenario.consistency, Consistency::Bounded(_)) {
             self.member(caller).unwrap().clock = clock;
         }

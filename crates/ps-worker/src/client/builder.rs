@@ -1,4 +1,4 @@
-//! Makes a client: a member that joins, or a reader that never does.
+//! Makes a client: a member that joins, or a guest or a reader that never does.
 
 use std::fmt;
 use std::sync::Arc;
@@ -41,9 +41,17 @@ impl ClientBuilder {
         Ok(client)
     }
 
-    /// A client that can only read. It never joins, so nobody waits for it, and it waits for nobody.
+    /// A client that can only read. It never joins, so nobody waits for it.
     pub fn reader(self) -> Result<Client> {
-        let mut client = self.build(Caller::guest("reader"));
+        let mut client = self.guest("reader")?;
+        client.is_reader = true;
+        Ok(client)
+    }
+
+    /// A client that never joins, and can also create and edit tables: to set a server up for its
+    /// workers. Only an async server takes its pushes, and nothing that it sends is sent twice.
+    pub fn guest(self, name: impl Into<WorkerId>) -> Result<Client> {
+        let mut client = self.build(Caller::guest(name));
         client.consistency = client.stats()?.consistency;
         Ok(client)
     }
@@ -57,6 +65,7 @@ impl ClientBuilder {
             consistency: Consistency::default(),
             session: Arc::default(),
             heartbeat: None,
+            is_reader: false,
         }
     }
 }

@@ -28,7 +28,7 @@ use crate::Ticket;
 use crate::heartbeat::Heartbeat;
 use crate::session::Session;
 
-/// A member of a server, or a reader. It can be shared between threads, and leaves when it is dropped.
+/// A member of a server, a guest or a reader. It can be shared between threads, and leaves when it is dropped.
 ///
 /// The server lets go of a pushed tensor before it answers, so keep a clone and refill it.
 pub struct Client {
@@ -37,8 +37,9 @@ pub struct Client {
     timeout: Duration,
     consistency: Consistency,
     session: Arc<Mutex<Session>>,
-    /// A reader has none.
+    /// Only a member has one.
     heartbeat: Option<Heartbeat>,
+    is_reader: bool,
 }
 
 impl Client {
@@ -189,10 +190,10 @@ impl Client {
         let (sender, answer) = crossbeam_channel::bounded(1);
         let ticket = Ticket::new(answer, self.timeout, unpack);
         let only_reads = matches!(request, Request::Pull(_) | Request::Scan(_) | Request::Stats);
-        let in_flight = if self.caller.client.is_some() || only_reads {
-            self.session.lock().send(&mut request)
-        } else {
+        let in_flight = if self.is_reader && !only_reads {
             Err(Error::ReadOnly)
+        } else {
+            self.session.lock().send(&mut request, self.caller.client.is_some())
         };
         match in_flight {
             Ok(in_flight) => {

@@ -46,6 +46,11 @@ impl Client {
         self.edit(Edit::delete_rows(table, keys))
     }
 
+    /// Forgets every row of a row table, and that it has diverged. Its optimizer starts afresh.
+    pub fn clear(&self, table: impl Into<TableName>) -> Result<Version> {
+        self.edit(Edit::clear(table))
+    }
+
     /// The stored rows of a table, in pages of at most `page_rows`. Training goes on between pages.
     ///
     /// A row that is stored throughout comes at least once, and exactly once unless rows are deleted

@@ -34,3 +34,16 @@ fn a_reader_sees_everything_changes_nothing_and_holds_up_nobody() {
     assert_eq!(reader.delete_rows("rows", [4]), Err(Error::ReadOnly));
     assert_eq!(reader.stats().unwrap().workers.len(), 1);
 }
+
+#[test]
+fn a_guest_sets_up_and_clears_tables_without_counting_as_a_worker() {
+    let server =
+        Arc::new(ParameterServer::builder().consistency(Consistency::sync(2)).start().unwrap());
+    let guest = Client::builder(server).guest("setup").unwrap();
+    guest.create(TableSpec::rows("rows", 1, RowInit::Zeros, Sgd::new(1.0))).unwrap();
+    guest.assign_rows("rows", [7], vec![1.0_f32]).unwrap();
+    assert_eq!(guest.lookup_rows("rows", [7]).unwrap().found, [true]);
+    guest.clear("rows").unwrap();
+    assert_eq!(guest.lookup_rows("rows", [7]).unwrap().found, [false]);
+    assert_eq!(guest.stats().unwrap().waiting_for.unwrap().unjoined, 2);
+}

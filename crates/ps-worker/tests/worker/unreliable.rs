@@ -1,7 +1,7 @@
 //! Workers that are slow, go silent or die. Whatever happens, each batch is applied exactly once.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Barrier, Mutex, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -34,20 +34,37 @@ impl Model for Tally {
     }
 }
 
-/// A connection that loses every call while it is cut.
+/// A connection that loses every call while it is cut, and lists the tasks of the applied pushes.
 #[derive(Clone)]
 struct Wire {
     server: Arc<ParameterServer>,
     is_cut: Arc<AtomicBool>,
+    applied: Arc<Mutex<Vec<Task>>>,
+}
+
+impl Wire {
+    fn new(server: &Arc<ParameterServer>) -> Self {
+        Self { server: server.clone(), is_cut: Arc::default(), applied: Arc::default() }
+    }
+
+    /// One that adds to the same list, and is not cut with this one.
+    fn branch(&self) -> Self {
+        Self { is_cut: Arc::default(), ..self.clone() }
+    }
 }
 
 impl Connection for Wire {
     fn submit(&self, call: Call, reply: Reply) {
         if self.is_cut.load(SeqCst) {
-            reply(Err(Error::unknown("the wire is cut")))
-        } else {
-            self.server.submit(call, reply)
+            return reply(Err(Error::unknown("the wire is cut")));
         }
+        let task = if let Request::Push(push) = &call.request { push.task } else { None };
+        let applied = self.applied.clone();
+        let reply = move |answer: Result<Response>| {
+            applied.lock().unwrap().extend(task.filter(|_| answer.is_ok()));
+            reply(answer);
+        };
+        self.server.submit(call, Box::new(reply));
     }
 }
 
@@ -115,16 +132,52 @@ fn assert_applied_once(server: &Arc<ParameterServer>, passes: u64) {
 fn the_others_finish_the_job_of_a_worker_that_dies_mid_step() {
     for builder in modes() {
         let server = Arc::new(builder.start().unwrap());
-        let wire = Wire { server: server.clone(), is_cut: Arc::default() };
-        let is_cut = wire.is_cut.clone();
-        let dead = spawn("dead", true, wire, move || is_cut.store(true, SeqCst));
+        let wire = Wire::new(&server);
+        // All three are inside their first step when one dies.
+        let barrier = Arc::new(Barrier::new(3));
+        let meet = || {
+            let mut barrier = Some(barrier.clone());
+            move || _ = barrier.take().map(|barrier| barrier.wait())
+        };
+        let survivors = ["a", "b"].map(|name| spawn(name, true, wire.branch(), meet()));
+        let (is_cut, mut meet) = (wire.is_cut.clone(), meet());
+        let dead = spawn("dead", true, wire.clone(), move || {
+            meet();
+            is_cut.store(true, SeqCst);
+        });
         assert!(matches!(dead.join(), Err(WorkerError::Server(Error::Unknown { .. }))));
 
-        let survivors = ["a", "b"].map(|name| spawn(name, true, server.clone(), || {}));
-        let steps: usize = survivors.map(|worker| worker.join().unwrap().steps.len()).iter().sum();
-        assert_eq!(steps as u64, EPOCHS * SAMPLES);
+        for survivor in survivors {
+            survivor.join().unwrap();
+        }
+        let mut applied = wire.applied.lock().unwrap().clone();
+        applied.sort_unstable();
+        let every_task =
+            (0..EPOCHS).flat_map(|stage| (0..SAMPLES).map(move |index| Task { stage, index }));
+        assert!(applied.into_iter().eq(every_task));
         assert_applied_once(&server, EPOCHS);
     }
+}
+
+#[test]
+fn an_evicted_worker_does_not_start_its_finished_job_again() {
+    let server = Arc::new(ParameterServer::builder().lease(LEASE).start().unwrap());
+    let wire = Wire::new(&server);
+    let (is_cut, (entered, entry), (release, gate)) =
+        (wire.is_cut.clone(), mpsc::channel(), mpsc::channel::<()>());
+    let frozen = spawn("frozen", true, wire, move || {
+        is_cut.store(true, SeqCst);
+        let _ = (entered.send(()), gate.recv());
+        is_cut.store(false, SeqCst);
+    });
+    entry.recv().unwrap();
+    spawn("a", true, server.clone(), || {}).join().unwrap();
+    let next = Client::join(server.clone(), "next").unwrap();
+    next.start_job(JobSpec::new("another job", 1, [])).unwrap();
+
+    drop(release);
+    assert!(frozen.join().unwrap().steps.is_empty());
+    assert_applied_once(&server, EPOCHS);
 }
 
 #[test]
@@ -133,7 +186,7 @@ fn a_worker_that_is_evicted_joins_again_and_loses_no_batch() {
         modes().into_iter().flat_map(|builder| [(builder.clone(), true), (builder, false)])
     {
         let server = Arc::new(builder.start().unwrap());
-        let wire = Wire { server: server.clone(), is_cut: Arc::default() };
+        let wire = Wire::new(&server);
         let (outage, (began, beginning)) = (wire.clone(), mpsc::channel());
         let mut began = Some(began);
         let frozen = spawn("frozen", job, wire, move || {

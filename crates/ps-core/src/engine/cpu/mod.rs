@@ -1,131 +1,166 @@
 //! The backend that keeps weights in main memory and steps them with SIMD kernels.
 
 mod buffer;
-mod dense;
-mod recency;
 mod records;
-mod row_index;
 mod rows;
-mod slabs;
+mod tiles;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use bytemuck::cast_slice_mut;
 use fearless_simd::{Level, dispatch};
-use foldhash::fast::FixedState;
 
-use self::buffer::BufferStore;
-use self::dense::DenseStore;
-use self::rows::RowStore;
+use self::rows::Rows;
+use self::tiles::Tiles;
 use super::{
-    Backend, BackendError, Fetch, Listing, Operation, Part, Table, TableEdit, TableId, TableStep,
+    Backend, BackendError, Edition, Fetch, Listing, Operation, Part, Piece, Record, Sink, Table,
+    TableEdit, TableId, TableStep,
 };
-use crate::{DType, Float, Kernel, Layout, SimdLevel, Tensor};
+use crate::{DType, Float, Kernel, SimdLevel, Tensor};
 
 /// One shard's weights in main memory.
 #[derive(Debug)]
 pub struct CpuBackend {
     shard: usize,
     level: SimdLevel,
-    hasher: FixedState,
-    stores: BTreeMap<TableId, Store>,
+    seed: u64,
+    stores: BTreeMap<(TableId, Edition), Store>,
 }
 
 #[derive(Debug)]
 enum Store {
-    F32(DenseStore<f32>),
-    F64(DenseStore<f64>),
-    Buffer(BufferStore),
-    Rows(Box<RowStore>),
+    Tiles(Tiles),
+    Rows(Box<Rows>),
+}
+
+impl Store {
+    fn load(&mut self, record: Record<'_>) {
+        match self {
+            Self::Tiles(tiles) => tiles.load(record),
+            Self::Rows(rows) => rows.load(record),
+        }
+    }
 }
 
 impl CpuBackend {
     /// The backend of shard number `shard`. `seed` varies the hashing of keys, and never a result.
     pub fn new(shard: usize, level: SimdLevel, seed: u64) -> Self {
-        Self { shard, level, hasher: FixedState::with_seed(seed), stores: BTreeMap::new() }
+        Self { shard, level, seed, stores: BTreeMap::new() }
     }
 
-    fn store(&mut self, table: &Table) -> &mut Store {
-        self.stores.get_mut(&table.id).expect("a table is created before it is used")
+    /// Frees one edition of a table. A backend that leaves its kept copies to this one does so
+    /// before it loads the next.
+    pub fn forget(&mut self, table: &Table, edition: Edition) {
+        self.stores.remove(&(table.id, edition));
+    }
+
+    fn empty(&self, table: &Table, edition: Edition) -> Store {
+        if table.is_rows() {
+            Store::Rows(Box::new(Rows::new(table, edition, self.seed)))
+        } else {
+            Store::Tiles(Tiles::new(table, edition, self.shard))
+        }
+    }
+
+    /// A store is made at its first use. The kept copy of a shard that had no rows has none before.
+    fn store(&mut self, table: &Table, edition: Edition) -> &mut Store {
+        let key = (table.id, edition);
+        if !self.stores.contains_key(&key) {
+            self.stores.insert(key, self.empty(table, edition));
+        }
+        self.stores.get_mut(&key).expect("just made")
     }
 }
 
 impl Backend for CpuBackend {
-    fn create(&mut self, table: &Table, initial: Option<&Tensor>) -> Result<(), BackendError> {
-        let bytes = || table.part(initial.expect("a tensor has first values"), self.shard);
-        let store = match table.layout {
-            Layout::Dense { dtype: DType::F32, .. } => {
-                Store::F32(DenseStore::new(table, bytemuck::cast_slice(bytes())))
-            }
-            Layout::Dense { .. } => {
-                Store::F64(DenseStore::new(table, bytemuck::cast_slice(bytes())))
-            }
-            Layout::Buffer { dtype, .. } => Store::Buffer(BufferStore::new(dtype, bytes())),
-            Layout::Rows { .. } => Store::Rows(Box::new(RowStore::new(table, &self.hasher))),
-        };
-        self.stores.insert(table.id, store);
+    fn create(&mut self, table: &Arc<Table>, initial: Option<&Tensor>) -> Result<(), BackendError> {
+        let shard = self.shard;
+        if let (Store::Tiles(tiles), Some(initial)) = (self.store(table, Edition::Live), initial) {
+            tiles.assign(table, table.part(initial, shard));
+        }
         Ok(())
     }
 
     fn step(&mut self, step: &TableStep, fetches: &[&Fetch]) -> Result<(), BackendError> {
-        let (shard, level) = (self.shard, self.level);
-        let diverged = match self.store(&step.table) {
-            Store::F32(store) => store.step(kernel(step, level)?, step, shard, fetches),
-            Store::F64(store) => store.step(kernel(step, level)?, step, shard, fetches),
-            Store::Rows(store) => store.step(kernel(step, level)?, step, shard),
-            Store::Buffer(store) => {
-                store.merge(&step.terms, shard);
+        let (shard, level, table) = (self.shard, self.level, &*step.table);
+        table.count_diverged(match self.store(table, Edition::Live) {
+            Store::Rows(rows) => rows.step(kernel(step, level)?, step, shard),
+            Store::Tiles(tiles) if table.optimizer.is_none() => {
+                tiles.merge(step, shard);
                 0
             }
-        };
-        step.table.count_diverged(diverged);
+            Store::Tiles(tiles) if table.dtype() == DType::F32 => {
+                tiles.step::<f32>(kernel(step, level)?, step, shard, fetches)
+            }
+            Store::Tiles(tiles) => tiles.step::<f64>(kernel(step, level)?, step, shard, fetches),
+        });
         Ok(())
     }
 
     fn edit(&mut self, edit: &TableEdit) -> Result<(), BackendError> {
         let (shard, table) = (self.shard, &*edit.table);
-        match (self.store(table), &edit.operation) {
-            (Store::Rows(store), _) => store.edit(edit, shard),
-            (Store::F32(store), Operation::Assign(values)) => {
-                store.assign(table, values.dense(shard))
-            }
-            (Store::F64(store), Operation::Assign(values)) => {
-                store.assign(table, values.dense(shard))
-            }
-            (Store::Buffer(store), Operation::Assign(values)) => {
-                store.assign(values.dense_bytes(shard))
+        match (self.store(table, Edition::Live), &edit.operation) {
+            (Store::Rows(rows), _) => rows.edit(edit, shard),
+            (Store::Tiles(tiles), Operation::Assign(values)) => {
+                tiles.assign(table, values.dense_bytes(shard))
             }
             _ => unreachable!("only rows are deleted"),
         }
         Ok(())
     }
 
-    fn read(&mut self, fetch: &Fetch) -> Result<(), BackendError> {
-        let Some(part) = fetch.claim(self.shard) else { return Ok(()) };
-        match (self.store(&fetch.table), part) {
-            (Store::F32(store), Part::Dense(out)) => store.read(fetch.kept, cast_slice_mut(out)),
-            (Store::F64(store), Part::Dense(out)) => store.read(fetch.kept, cast_slice_mut(out)),
-            (Store::Buffer(store), Part::Dense(out)) => store.read(fetch.kept, out),
-            (Store::Rows(store), Part::Rows(out)) => store.read(&fetch.table, fetch.kept, out),
-            _ => unreachable!("validation matches a read to its table"),
+    fn keep(&mut self, table: &Table) -> Result<(), BackendError> {
+        self.forget(table, Edition::Kept);
+        let mut kept = self.empty(table, Edition::Kept);
+        match self.store(table, Edition::Live) {
+            Store::Tiles(tiles) => tiles.weights().for_each(|record| kept.load(record)),
+            Store::Rows(rows) => rows.weights().for_each(|record| kept.load(record)),
+        }
+        self.stores.insert((table.id, Edition::Kept), kept);
+        Ok(())
+    }
+
+    fn finish(&mut self, fetches: &[&Fetch]) -> Result<(), BackendError> {
+        for fetch in fetches {
+            let Some(part) = fetch.claim(self.shard) else { continue };
+            match (self.store(&fetch.table, fetch.edition()), part) {
+                (Store::Tiles(tiles), Part::Dense(out)) => tiles.read(out),
+                (Store::Rows(rows), Part::Rows(out)) => rows.read(&fetch.table, out),
+                _ => unreachable!("validation matches a read to its table"),
+            }
         }
         Ok(())
     }
 
     fn list(&mut self, listing: &Listing) -> Result<(), BackendError> {
-        let Store::Rows(store) = self.store(&listing.table) else {
+        let Store::Rows(rows) = self.store(&listing.table, Edition::Live) else {
             unreachable!("only rows are scanned")
         };
-        store.list(listing);
+        rows.list(listing);
         Ok(())
     }
 
-    fn keep(&mut self, table: &Table) -> Result<(), BackendError> {
-        match self.store(table) {
-            Store::F32(store) => store.keep(),
-            Store::F64(store) => store.keep(),
-            Store::Buffer(store) => store.keep(),
-            Store::Rows(store) => store.keep(),
+    fn save(&mut self, table: &Table, sink: &mut dyn Sink) -> Result<(), BackendError> {
+        for (&(_, edition), store) in
+            self.stores.range_mut((table.id, Edition::Live)..=(table.id, Edition::Kept))
+        {
+            match store {
+                Store::Tiles(tiles) => tiles.save(table, edition, self.shard, sink),
+                Store::Rows(rows) => rows.save(table, edition, sink),
+            }
+        }
+        Ok(())
+    }
+
+    fn load(&mut self, table: &Table, piece: Piece<'_>) -> Result<(), BackendError> {
+        let records = piece.of(table, self.shard);
+        match self.store(table, piece.edition) {
+            Store::Rows(rows) if piece.edition == Edition::Live => {
+                let before = rows.len();
+                records.for_each(|record| rows.load(record));
+                table.count_rows(rows.len(), before);
+            }
+            store => records.for_each(|record| store.load(record)),
         }
         Ok(())
     }

@@ -42,12 +42,14 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     /// A member without a task has held up nobody. Before it takes one it catches up, like a joiner.
+    /// If nobody has a task it must catch up with all, or those who come next would wait for it.
     pub(super) fn catch_up(&mut self, caller: &Caller) {
+        let fastest = || self.roster.members().map(|member| self.clock(member)).max();
         if matches!(self.config.consistency, Consistency::Bounded(_))
-            && let Some(slowest) = self.slowest_clock()
+            && let Some(clock) = self.slowest_clock().or_else(fastest)
             && let Some(record) = self.roster.record_mut(caller)
         {
-            record.clock = record.clock.max(slowest);
+            record.clock = record.clock.max(clock);
         }
     }
 }

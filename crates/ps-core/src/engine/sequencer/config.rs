@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::engine::Abilities;
 use crate::limits::{MAX_SHARDS, MAX_TIMEOUT};
 use crate::{Consistency, DelayCompensation, Epoch, Error, Limits, Result};
 
@@ -23,6 +24,8 @@ pub struct Config {
     pub lease: Duration,
     /// The limits.
     pub limits: Limits,
+    /// What its backends can do.
+    pub abilities: Abilities,
 }
 
 impl Config {
@@ -36,10 +39,12 @@ impl Config {
             delay_compensation: DelayCompensation::default(),
             lease: Duration::from_secs(10),
             limits: Limits::default(),
+            abilities: Abilities::default(),
         }
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    /// Refuses settings that are out of range, or that would have no effect.
+    pub fn check(&self) -> Result<()> {
         self.limits.check()?;
         self.consistency.check(&self.limits)?;
         self.delay_compensation.check()?;

@@ -180,7 +180,7 @@ impl<W: Waiter> Sequencer<W> {
             Command::Heartbeat => self.roster.check_member(caller).map(done),
             Command::StartJob(spec) => self.start_job(caller, spec).map(done),
             Command::StopJob { cause } => self.stop_job(caller, cause).map(done),
-            Command::Stats => Ok(Response::Stats(Box::new(self.stats()))),
+            Command::Stats => return self.report(asker),
         };
         self.reply(asker, result);
     }

@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 use super::held::Asker;
 use super::ledger::Ledger;
 use super::{Sequencer, Waiter};
+use crate::engine::Order;
 use crate::{
-    Consistency, ParameterServerStats, Presence, StalenessHistogram, WaitingFor, WorkerStats,
+    Consistency, ParameterServerStats, Presence, Response, StalenessHistogram, WaitingFor,
+    WorkerStats,
 };
 
 #[derive(Debug, Default)]
@@ -18,7 +20,17 @@ pub(super) struct Totals {
 }
 
 impl<W: Waiter> Sequencer<W> {
-    pub(super) fn stats(&self) -> ParameterServerStats {
+    /// Answers without the shards, however busy they are, unless only they know of divergence.
+    pub(super) fn report(&mut self, asker: Asker<W>) {
+        let stats = Box::new(self.stats());
+        if self.config.abilities.counts_divergence_late {
+            self.run(Order::report(asker.waiter, stats, self.tables.all()));
+        } else {
+            self.reply(asker, Ok(Response::Stats(stats)));
+        }
+    }
+
+    fn stats(&self) -> ParameterServerStats {
         let workers = self.roster.records().map(|(worker, record)| WorkerStats {
             worker: worker.clone(),
             presence: record.presence,
@@ -30,6 +42,9 @@ impl<W: Waiter> Sequencer<W> {
             last_heard: self.now.saturating_sub(record.last_heard),
             last_timestamp: record.last_timestamp,
         });
+        let is_waiting = self.held.next_deadline().is_some()
+            || self.running_job().is_some()
+            || self.config.consistency.is_sync();
         ParameterServerStats {
             version: self.step.0,
             gradients_applied: self.totals.staleness.count(),
@@ -40,7 +55,7 @@ impl<W: Waiter> Sequencer<W> {
             consistency: self.config.consistency,
             shards: self.config.shards,
             memory_bytes: self.tables.memory_used(),
-            waiting_for: self.held.next_deadline().map(|_| self.waiting_for()),
+            waiting_for: is_waiting.then(|| self.waiting_for()),
             tables: self.tables.stats(),
             workers: workers.collect(),
         }

@@ -6,7 +6,7 @@ use super::Config;
 use crate::engine::catalog::Catalog;
 use crate::engine::change::Change;
 use crate::engine::memory::{Memory, Reservation};
-use crate::engine::{Fetch, Operation, Table, TableEdit, TableId, TableStep};
+use crate::engine::{Abilities, Fetch, Operation, Table, TableEdit, TableId, TableStep};
 use crate::limits::at_most;
 use crate::table::Contents;
 use crate::{
@@ -18,6 +18,7 @@ pub(super) struct Tables {
     epoch: Epoch,
     shards: usize,
     limit: usize,
+    abilities: Abilities,
     catalog: Catalog,
     memory: Arc<Memory>,
     /// Indexed by [`TableId`].
@@ -43,6 +44,7 @@ impl Tables {
             epoch: config.epoch,
             shards: config.shards,
             limit: config.limits.tables,
+            abilities: config.abilities,
             catalog: Catalog::default(),
             memory: Memory::new(config.limits.memory_bytes),
             histories: Vec::new(),
@@ -74,6 +76,7 @@ impl Tables {
             self.shards,
             self.memory.clone(),
         ));
+        self.abilities.check(&table)?;
         self.reserve(table.fixed_bytes())?.commit();
         self.histories.push(History {
             table: table.clone(),
@@ -90,6 +93,11 @@ impl Tables {
         };
         let version = self.version(&table);
         Ok((Some(Change::Create { table, initial }), version))
+    }
+
+    /// In the order of their creation.
+    pub(super) fn all(&self) -> Vec<Arc<Table>> {
+        self.histories.iter().map(|history| history.table.clone()).collect()
     }
 
     pub(super) fn version(&self, table: &Table) -> Version {

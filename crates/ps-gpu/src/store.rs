@@ -1,0 +1,162 @@
+//! One shard's part of a dense or row table. Both are records: tiles in one case, rows in the other.
+
+use std::borrow::Cow;
+
+use ps_core::Result;
+use ps_core::engine::{Operation, RowIndex, Table, TableEdit, TableStep};
+
+use crate::directory::Directory;
+use crate::params;
+use crate::records::{Place, Records};
+use crate::stream::Stream;
+
+/// A row table's first chunk holds about this many floats, and each further one doubles its room.
+const FIRST_CHUNK_FLOATS: usize = 1 << 16;
+
+#[derive(Debug)]
+pub(crate) struct Store {
+    pub(crate) shard: usize,
+    pub(crate) records: Records,
+    /// A dense table's tiles are rows whose keys are their numbers.
+    pub(crate) directory: Directory,
+    /// Whether it has been stepped since its counter of diverged weights was read.
+    pub(crate) has_news: bool,
+}
+
+impl Store {
+    pub(crate) fn new(stream: &Stream, table: &Table, shard: usize, seed: u64) -> Self {
+        let mut store = Self {
+            shard,
+            records: Records::new(stream),
+            directory: Directory::new(RowIndex::new(table.expiry(), seed)),
+            has_news: false,
+        };
+        let (len, tile) = (table.range(shard).len(), table.record_len());
+        for number in 0..len.div_ceil(tile) {
+            // A short last tile has a chunk of its own.
+            let width = tile.min(len - number * tile);
+            let wanted = if width == tile { len / tile - number } else { 1 };
+            let state_width = table.optimizer().map_or(0, |optimizer| optimizer.state_len(width));
+            store.directory.write(number as u64, 0, |_| {
+                store.records.grow(stream, wanted, width, state_width)
+            });
+        }
+        store
+    }
+
+    pub(crate) fn assign_dense(
+        &mut self,
+        stream: &mut Stream,
+        table: &Table,
+        values: &[f32],
+    ) -> Result<()> {
+        let tiles = self
+            .directory
+            .places
+            .iter()
+            .copied()
+            .zip(values.chunks(table.record_len()).map(Cow::Borrowed));
+        self.records.write(stream, table.initial_state_value(), tiles)
+    }
+
+    pub(crate) fn step(&mut self, stream: &mut Stream, step: &TableStep) -> Result<()> {
+        let (table, shard, before) = (&*step.table, self.shard, self.directory.places.len());
+        let mut terms = Vec::new();
+        let mut first_rows = Vec::new();
+        for term in &step.terms {
+            let scale = term.scale as f32;
+            if table.is_rows() {
+                for (key, gradient) in term.gradient.rows(shard) {
+                    let (place, is_new) = self.place_of(stream, table, key, step.version);
+                    if is_new {
+                        let mut row = vec![0.0; table.record_len()];
+                        table.first_row(key, &mut row);
+                        first_rows.push((place, row.into()));
+                    }
+                    terms.push((place, scale, gradient));
+                }
+            } else {
+                let tiles = self
+                    .directory
+                    .places
+                    .iter()
+                    .zip(term.gradient.dense(shard).chunks(table.record_len()));
+                terms.extend(tiles.map(|(&place, gradient)| (place, scale, gradient)));
+            }
+        }
+        self.records.write(stream, table.initial_state_value(), first_rows.into_iter())?;
+
+        // Two threads on one record would lose an update, so each record's terms become one item.
+        // The sort is stable, which keeps them in the order of their slots.
+        terms.sort_by_key(|(place, ..)| (place.chunk, place.slot));
+        let mut plan = self.records.plan();
+        for own in terms.chunk_by(|first, second| first.0 == second.0) {
+            let place = own[0].0;
+            plan[place.chunk as usize]
+                .push(place.slot, own.iter().map(|&(_, scale, gradient)| (scale, gradient.into())));
+        }
+        let (kind, params) = params::for_step(
+            table.optimizer().expect("buffers stay on the host"),
+            step.rates,
+            step.number,
+        )?;
+        self.records.run(stream, kind, params, &plan)?;
+        self.has_news = true;
+        self.finish_version(table, step.version, before);
+        Ok(())
+    }
+
+    pub(crate) fn edit(&mut self, stream: &mut Stream, edit: &TableEdit) -> Result<()> {
+        let (table, shard, before) = (&*edit.table, self.shard, self.directory.places.len());
+        match &edit.operation {
+            Operation::Assign(values) if table.is_rows() => {
+                let rows = values.rows(shard).map(|(key, row)| {
+                    (self.place_of(stream, table, key, edit.version).0, row.into())
+                });
+                let rows: Vec<_> = rows.collect();
+                self.records.write(stream, table.initial_state_value(), rows.into_iter())?;
+            }
+            Operation::Assign(values) => self.assign_dense(stream, table, values.dense(shard))?,
+            Operation::Delete(keys) => {
+                for key in keys.of(shard) {
+                    self.directory
+                        .index
+                        .find(key)
+                        .into_iter()
+                        .for_each(|slot| self.directory.remove(slot));
+                }
+            }
+            Operation::Clear => (0..before).rev().for_each(|slot| self.directory.remove(slot)),
+        }
+        if edit.replaces_all() {
+            stream.clear(&self.records.diverged);
+        }
+        self.finish_version(table, edit.version, before);
+        Ok(())
+    }
+
+    pub(crate) fn place_of(
+        &mut self,
+        stream: &Stream,
+        table: &Table,
+        key: u64,
+        version: u64,
+    ) -> (Place, bool) {
+        let width = table.record_len();
+        self.directory.write(key, version, |stored| {
+            self.records.grow(
+                stream,
+                stored.max(FIRST_CHUNK_FLOATS / width),
+                width,
+                table.state_len(),
+            )
+        })
+    }
+
+    fn finish_version(&mut self, table: &Table, version: u64, before: usize) {
+        while let Some(slot) = self.directory.index.expired(version) {
+            self.directory.remove(slot);
+        }
+        table.count_rows(self.directory.places.len(), before);
+    }
+}

@@ -1,0 +1,103 @@
+//! Moves whole tables between the device and the host, a few megabytes at a time.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use ps_core::Result;
+use ps_core::engine::{Block, Column, Edition, Piece, Sink, Table};
+
+use crate::records::Half;
+use crate::staging::SEGMENT_BYTES;
+use crate::store::Store;
+use crate::stream::Stream;
+
+impl Store {
+    /// All slots, in runs whose records fill about one staging segment.
+    pub(crate) fn runs(&self, table: &Table) -> impl Iterator<Item = Range<usize>> + use<> {
+        let (count, step) =
+            (self.directory.places.len(), SEGMENT_BYTES / table.record_bytes(Edition::Live));
+        (0..count).step_by(step).map(move |start| start..count.min(start + step))
+    }
+
+    /// The records in `slots`, as the host lays them out for `edition`.
+    pub(crate) fn download(
+        &self,
+        stream: &mut Stream,
+        table: &Table,
+        edition: Edition,
+        slots: Range<usize>,
+    ) -> Result<Vec<f32>> {
+        let record_len = table.record_bytes(edition) / 4;
+        let places = self.directory.places[slots].iter().copied();
+        let mut halves = vec![self.records.gather(stream, Half::Weights, places.clone())?];
+        if record_len > table.record_len() {
+            halves.push(self.records.gather(stream, Half::State, places.clone())?);
+        }
+        let mut values = vec![0.0; places.len() * record_len];
+        stream.finish(|downloads| {
+            for (number, mut record) in values.chunks_mut(record_len).enumerate() {
+                for half in halves.iter().map(|spots| downloads.get(spots[number])) {
+                    record
+                        .split_off_mut(..half.len())
+                        .expect("both halves fit")
+                        .copy_from_slice(half);
+                }
+            }
+        })?;
+        Ok(values)
+    }
+
+    /// The keys of `slots` in a [`Piece`].
+    pub(crate) fn keys(&self, table: &Table, slots: Range<usize>) -> Vec<u64> {
+        let first_tile = table.tiles(self.shard).start;
+        slots.map(|slot| first_tile + self.directory.index.key(slot)).collect()
+    }
+
+    pub(crate) fn save(
+        &mut self,
+        stream: &mut Stream,
+        table: &Table,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        if table.is_rows() {
+            self.directory.index.save(table, Edition::Live, sink);
+        } else {
+            sink.put(
+                table,
+                Edition::Live,
+                Column::Keys,
+                Block::of_tile_numbers(sink.budget(), table.tiles(self.shard)),
+            );
+        }
+        for slots in self.runs(table) {
+            let values = self.download(stream, table, Edition::Live, slots)?;
+            let block = Block::filled(sink.budget(), size_of_val(&*values), |out| {
+                cast_slice_mut(out).copy_from_slice(&values)
+            });
+            sink.put(table, Edition::Live, Column::Records, block);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn load(
+        &mut self,
+        stream: &mut Stream,
+        table: &Table,
+        piece: Piece<'_>,
+    ) -> Result<()> {
+        let before = self.directory.places.len();
+        let (mut weights, mut state) = (Vec::new(), Vec::new());
+        for record in piece.of(table, self.shard) {
+            let (place, _) = self.place_of(stream, table, record.key, record.written);
+            let (width, state_width) = self.records.widths(place);
+            let values: &[f32] = cast_slice(record.bytes);
+            weights.push((place, Cow::Borrowed(&values[..width])));
+            state.push((place, Cow::Borrowed(&values[width..][..state_width])));
+        }
+        table.count_rows(self.directory.places.len(), before);
+        self.records.write(stream, 0.0, weights.into_iter())?;
+        self.records.write_state(stream, state.into_iter())?;
+        stream.submit().map(drop)
+    }
+}

@@ -1,0 +1,120 @@
+//! All state moves between the CPU and the GPU.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use ps_coordinator::ParameterServer;
+use ps_gpu::engine::*;
+use ps_gpu::{Gpu, SimdLevel, Tensor, Workbench};
+
+use crate::rig::{assert_agrees, train};
+
+#[derive(Debug)]
+struct Unlimited;
+
+impl Budget for Unlimited {
+    fn charge(&self, _: usize) -> Charge {
+        Box::new(())
+    }
+}
+
+struct Columns(Arc<dyn Budget>, BTreeMap<Column, Vec<u8>>);
+
+impl Sink for Columns {
+    fn budget(&self) -> &Arc<dyn Budget> {
+        &self.0
+    }
+
+    fn put(&mut self, _: &Table, _: Edition, column: Column, block: Block) {
+        self.1.entry(column).or_default().extend(block.as_bytes());
+    }
+}
+
+type Outcome = Result<(), BackendError>;
+
+/// After each order it moves every table to a fresh backend of the other kind.
+struct Nomad {
+    gpu: Gpu,
+    is_on_gpu: bool,
+    home: Box<dyn Backend>,
+    tables: Vec<Arc<Table>>,
+}
+
+impl Backend for Nomad {
+    fn create(&mut self, table: &Arc<Table>, initial: Option<&Tensor>) -> Outcome {
+        self.tables.push(table.clone());
+        self.home.create(table, initial)
+    }
+
+    fn step(&mut self, step: &TableStep, fetches: &[&Fetch]) -> Outcome {
+        self.home.step(step, fetches)
+    }
+
+    fn finish(&mut self, fetches: &[&Fetch]) -> Outcome {
+        self.home.finish(fetches)?;
+        self.is_on_gpu ^= true;
+        let mut next: Box<dyn Backend> =
+            if self.is_on_gpu { Box::new(self.gpu.backend(0)?) } else { cpu() };
+        for table in &self.tables {
+            let mut sink = Columns(Arc::new(Unlimited), BTreeMap::new());
+            self.home.save(table, &mut sink)?;
+            let mut take = |column| sink.1.remove(&column).unwrap_or_default();
+            let [keys, written] = [Column::Keys, Column::Written]
+                .map(|column| bytemuck::pod_collect_to_vec(&take(column)));
+            let records: Vec<f32> = bytemuck::pod_collect_to_vec(&take(Column::Records));
+            next.create(table, None)?;
+            next.load(
+                table,
+                Piece {
+                    edition: Edition::Live,
+                    keys: &keys,
+                    written: &written,
+                    records: bytemuck::cast_slice(&records),
+                },
+            )?;
+        }
+        self.home = next;
+        Ok(())
+    }
+
+    fn edit(&mut self, _: &TableEdit) -> Outcome {
+        unreachable!()
+    }
+
+    fn keep(&mut self, _: &Table) -> Outcome {
+        unreachable!()
+    }
+
+    fn list(&mut self, _: &Listing) -> Outcome {
+        unreachable!()
+    }
+
+    fn save(&mut self, _: &Table, _: &mut dyn Sink) -> Outcome {
+        unreachable!()
+    }
+
+    fn load(&mut self, _: &Table, _: Piece<'_>) -> Outcome {
+        unreachable!()
+    }
+}
+
+fn cpu() -> Box<dyn Backend> {
+    Box::new(CpuBackend::new(0, SimdLevel::best(), 0))
+}
+
+#[test]
+fn training_goes_on_unchanged_when_all_state_moves_back_and_forth() {
+    let gpu = gpu!();
+    for (name, optimizer) in Workbench::kernels() {
+        let nomad = |_| {
+            Ok(Box::new(Nomad {
+                gpu: gpu.clone(),
+                is_on_gpu: false,
+                home: cpu(),
+                tables: Vec::new(),
+            }) as _)
+        };
+        let server = Arc::new(ParameterServer::builder().shards(1).start_on(nomad).unwrap());
+        assert_agrees(name, &server, |server| train(server, optimizer, &[3, 8, 8200], 20));
+    }
+}

@@ -1,0 +1,28 @@
+//! What a push costs the device.
+
+use ps_coordinator::ParameterServer;
+use ps_gpu::*;
+
+use crate::rig::{INIT, join, noise, start};
+
+#[test]
+fn in_steady_state_a_push_of_many_tables_is_one_submission_a_shard_and_nothing_else() {
+    let gpu = gpu!();
+    let client = join(&start(&gpu, ParameterServer::builder().shards(2)));
+    for table in 0..50 {
+        client.create(TableSpec::dense(table, noise(0, 100), Adam::default())).unwrap();
+    }
+    client.create(TableSpec::rows("rows", 8, INIT, Adam::default())).unwrap();
+    let push = |_| {
+        let rows =
+            client.update("rows", Gradients::rows([1, 2, 3, 4], noise(1, 32)), Version::new(0));
+        let dense = (0..50).map(|table| client.update(table, noise(1, 100), Version::new(0)));
+        client.start_push(Push::new(client.step(), dense.chain([rows]))).wait().unwrap();
+    };
+    (0..3).for_each(push);
+    let before = gpu.activity();
+    (0..10).for_each(push);
+    let after = gpu.activity();
+    assert_eq!((after.buffers, after.downloads), (before.buffers, before.downloads));
+    assert_eq!(after.submissions - before.submissions, 10 * 2);
+}
