@@ -14,6 +14,7 @@ pages! {
     tables: "src/tables.md",
     optimizers: "src/optimizers.md",
     consistency: "src/consistency.md",
+    rounds: "src/rounds.md",
     failure: "src/failure.md",
     gpu: "src/gpu.md",
 }

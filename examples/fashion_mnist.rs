@@ -2,12 +2,14 @@
 //!
 //! ```text
 //! cargo run --release --example fashion_mnist -- [FOLDER]
+//! cargo run --release --example fashion_mnist -- [FOLDER] federated [--help]
 //! ```
 //!
 //! The folder holds the four IDX files, gzipped or not; Debian's `dataset-fashion-mnist` puts them
 //! in `/usr/share/datasets/fashion-mnist`. Without a folder it trains on generated images.
 //!
-//! Candle computes the gradients. The weights and the optimizer live on the server.
+//! Candle computes the gradients. The weights and the optimizer live on the server, except in the
+//! federated mode, where each node trains on images of its own and the server merges the results.
 
 use std::fs::File;
 use std::io::Read;
@@ -16,13 +18,18 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use candle_core::{DType, Device, Tensor, Var};
-use clap::Parser;
+use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use flate2::read::GzDecoder;
 use ps_coordinator::ParameterServer;
 use ps_worker::{
-    AdamW, Batch, Client, Model, Rates, Schedule, Step, TableName, TableSpec, TableView, Worker,
-    WorkerConfig, seed,
+    AdamW, AveragingStrategy, Batch, Call, Client, Compression, Connection, Merge, Model,
+    Optimizer, Rates, Reply, Request, Rounds, Schedule, Sgd, Step, TableName, TableSpec, TableView,
+    Worker, WorkerConfig, WorkerHandle, seed,
 };
+use rand::distr::weighted::WeightedIndex;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+use rand_distr::Gamma;
 
 const SIDE: usize = 28;
 const PIXELS: usize = SIDE * SIDE;
@@ -44,12 +51,71 @@ const LAYERS: [(&str, &[usize]); 4] = [
 struct Options {
     /// The folder with the IDX files [default: generated images]
     folder: Option<PathBuf>,
-    /// The worker threads
-    #[arg(long, default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
-    workers: u8,
-    /// The passes over the training images
-    #[arg(long, default_value_t = 10)]
-    epochs: u32,
+    #[command(subcommand)]
+    mode: Option<Mode>,
+    /// The worker threads [default: 2, or 10 when federated]
+    #[arg(long, global = true, value_parser = value_parser!(u8).range(1..))]
+    workers: Option<u8>,
+    /// The passes over the training images, one in each round [default: 10, or 30 when federated]
+    #[arg(long, global = true)]
+    epochs: Option<u32>,
+    /// How pushes are shrunk
+    #[arg(long, global = true)]
+    compression: Option<Codec>,
+    /// Picks the order of the images, and which worker has which
+    #[arg(long, global = true, default_value_t = 0)]
+    seed: u64,
+}
+
+#[derive(Subcommand)]
+enum Mode {
+    /// Gives each worker its own mix of classes, and trains in rounds
+    Federated(Federated),
+}
+
+#[derive(Args)]
+struct Federated {
+    /// How the workers' models are merged
+    #[arg(long, default_value = "mean")]
+    strategy: Strategy,
+    /// How many workers send -10 times their change
+    #[arg(long, default_value_t = 0, conflicts_with = "compression")]
+    liars: usize,
+}
+
+/// The robust ones allow for liars among a fifth of the workers.
+#[derive(Clone, Copy, ValueEnum)]
+enum Strategy {
+    Mean,
+    Median,
+    TrimmedMean,
+    Krum,
+    MultiKrum,
+    Diloco,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Codec {
+    F16,
+    Bf16,
+    Int8,
+    /// The largest 3%
+    TopK,
+}
+
+impl Options {
+    fn config(&self, worker: usize, usual_epochs: u32) -> WorkerConfig {
+        let mut config = WorkerConfig::new(worker)
+            .seed(self.seed)
+            .epochs(self.epochs.unwrap_or(usual_epochs).into());
+        config.compression = self.compression.map(|codec| match codec {
+            Codec::F16 => Compression::F16,
+            Codec::Bf16 => Compression::BF16,
+            Codec::Int8 => Compression::Int8,
+            Codec::TopK => Compression::TopK(0.03),
+        });
+        config
+    }
 }
 
 struct Image {
@@ -73,6 +139,7 @@ fn to_candle(weights: &ps_worker::Tensor) -> Result<Tensor> {
 }
 
 struct Network {
+    optimizer: Optimizer,
     schedule: Schedule,
 }
 
@@ -89,7 +156,7 @@ impl Model for Network {
                         / (*inputs as f32).sqrt();
                 }
             }
-            TableSpec::dense(name, initial, AdamW::default())
+            TableSpec::dense(name, initial, self.optimizer)
         };
         LAYERS.map(table).into()
     }
@@ -128,23 +195,97 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn train_and_test(options: &Options, train: Vec<Image>, test: &[Image]) -> Result<f64> {
-    let server = Arc::new(ParameterServer::builder().start()?);
-    let (train, epochs): (Arc<[Image]>, u64) = (train.into(), options.epochs.into());
-    let steps = epochs * train.len().div_ceil(BATCH_SIZE) as u64;
-    let schedule = Schedule::cosine(2e-3, 0.0, steps - steps / 20).warm_up(steps / 20);
+type Running = (Arc<ParameterServer>, Vec<WorkerHandle>);
 
+/// The workers share all images, and push the gradient of each batch.
+fn start_shared(options: &Options, train: Vec<Image>) -> Result<Running> {
+    let server = Arc::new(ParameterServer::builder().start()?);
+    let train: Arc<[Image]> = train.into();
     let spawn = |number: usize| {
-        let config = WorkerConfig::new(number).job("fashion").batch_size(BATCH_SIZE).epochs(epochs);
-        Worker::with_model(config, server.clone(), train.clone(), Network { schedule }).spawn()
+        let config = options.config(number, 10).job("fashion").batch_size(BATCH_SIZE);
+        let steps = config.epochs * train.len().div_ceil(BATCH_SIZE) as u64;
+        let schedule = Schedule::cosine(2e-3, 0.0, steps - steps / 20).warm_up(steps / 20);
+        let network = Network { optimizer: AdamW::default().into(), schedule };
+        Worker::with_model(config, server.clone(), train.clone(), network).spawn()
     };
-    for (number, worker) in
-        (0..options.workers.into()).map(spawn).collect::<Vec<_>>().into_iter().enumerate()
-    {
+    let workers = (0..options.workers.unwrap_or(2).into()).map(spawn).collect();
+    Ok((server, workers))
+}
+
+/// Each worker keeps its images, and pushes what a pass over them has changed.
+fn start_federated(options: &Options, federated: &Federated, train: Vec<Image>) -> Result<Running> {
+    let nodes = usize::from(options.workers.unwrap_or(10));
+    ensure!(federated.liars <= nodes, "there cannot be more liars than the {nodes} workers");
+    let faulty = nodes / 5;
+    let merge: Merge = match federated.strategy {
+        Strategy::Mean => AveragingStrategy::Federated.into(),
+        Strategy::Median => AveragingStrategy::Median.into(),
+        Strategy::TrimmedMean => AveragingStrategy::TrimmedMean { trim: 0.2 }.into(),
+        Strategy::Krum => AveragingStrategy::Krum { faulty }.into(),
+        Strategy::MultiKrum => AveragingStrategy::MultiKrum { faulty, keep: nodes - faulty }.into(),
+        Strategy::Diloco => Merge::diloco(),
+    };
+    let server =
+        Arc::new(ParameterServer::builder().consistency(Rounds::new(nodes, merge)).start()?);
+    let spawn = |(number, images): (usize, Vec<Image>)| {
+        let link = Link { server: server.clone(), lies: number < federated.liars };
+        let network =
+            Network { optimizer: Sgd::default().into(), schedule: Schedule::constant(0.1) };
+        Worker::with_model(options.config(number, 30).batch_size(32), link, images, network).spawn()
+    };
+    let workers = deal(train, nodes, options.seed)?.into_iter().enumerate().map(spawn).collect();
+    Ok((server, workers))
+}
+
+/// Deals each class to the nodes in shares drawn from Dirichlet(0.5), which are normalised gammas.
+fn deal(images: Vec<Image>, nodes: usize, seed: u64) -> Result<Vec<Vec<Image>>> {
+    let (mut random, gamma) = (Xoshiro256PlusPlus::seed_from_u64(seed), Gamma::new(0.5_f64, 1.0)?);
+    let shares = |_| WeightedIndex::new((&mut random).sample_iter(gamma).take(nodes));
+    let shares: Vec<_> = (0..CLASSES).map(shares).collect::<Result<_, _>>()?;
+    let mut hands: Vec<_> = (0..nodes).map(|_| Vec::new()).collect();
+    for image in images {
+        hands[random.sample(&shares[usize::from(image.class)])].push(image);
+    }
+    Ok(hands)
+}
+
+/// A node's way to the server, on which a liar's updates are turned round and scaled up.
+struct Link {
+    server: Arc<ParameterServer>,
+    lies: bool,
+}
+
+impl Connection for Link {
+    fn submit(&self, mut call: Call, reply: Reply) {
+        if let (Request::Push(push), true) = (&mut call.request, self.lies) {
+            for update in &mut push.updates {
+                if let ps_worker::Gradients::Dense(change) = &mut update.gradients {
+                    change
+                        .as_mut_slice::<f32>()
+                        .into_iter()
+                        .flatten()
+                        .for_each(|value| *value *= -10.0);
+                }
+            }
+        }
+        self.server.submit(call, reply);
+    }
+}
+
+fn train_and_test(options: &Options, train: Vec<Image>, test: &[Image]) -> Result<f64> {
+    let (server, workers) = match &options.mode {
+        Some(Mode::Federated(federated)) => start_federated(options, federated, train)?,
+        None => start_shared(options, train)?,
+    };
+    for (number, worker) in workers.into_iter().enumerate() {
         let history = worker.join()?;
         let loss = history.last().map(|loss| format!(", last loss {loss:.3}")).unwrap_or_default();
         eprintln!("worker {number}: {} steps{loss}", history.steps.len());
     }
+    let stats = server.stats()?;
+    let (pushed, whole) =
+        (stats.bytes_pushed as f64, (stats.bytes_pushed + stats.bytes_saved) as f64);
+    eprintln!("pushed {:.1} MB, {:.2} times less than whole tensors", pushed / 1e6, whole / pushed);
 
     let reader = Client::reader(server)?;
     let layers = LAYERS
@@ -218,14 +359,19 @@ fn uniform(seed: u64, index: u64) -> f32 {
 mod tests {
     use super::*;
 
+    fn accuracy(arguments: &str) -> Result<f64> {
+        let options = Options::parse_from(format!("example {arguments}").split_whitespace());
+        train_and_test(&options, generate(0..5000), &generate(5000..5500))
+    }
+
     #[test]
     fn it_learns_the_generated_classes() {
-        let accuracy = train_and_test(
-            &Options::parse_from(["example"]),
-            generate(0..5000),
-            &generate(5000..5500),
-        )
-        .unwrap();
-        assert!(accuracy > 0.8, "{accuracy}");
+        assert!(accuracy("").unwrap() > 0.8);
+    }
+
+    #[test]
+    fn liars_ruin_the_mean_but_not_a_robust_strategy() {
+        assert!(!accuracy("federated --liars 2 --epochs 5").is_ok_and(|accuracy| accuracy > 0.3));
+        assert!(accuracy("federated --liars 2 --strategy multi-krum").unwrap() > 0.7);
     }
 }

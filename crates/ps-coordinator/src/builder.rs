@@ -31,8 +31,8 @@ impl ServerBuilder {
     }
 
     /// How workers are kept in step. Default: async.
-    pub fn consistency(mut self, consistency: Consistency) -> Self {
-        self.config.consistency = consistency;
+    pub fn consistency(mut self, consistency: impl Into<Consistency>) -> Self {
+        self.config.consistency = consistency.into();
         self
     }
 
@@ -101,7 +101,7 @@ impl ServerBuilder {
             .map_err(|error| error.downcast().map_or_else(cannot_start, |error| *error))?;
         config.abilities = backends[0].abilities();
         let sequencer = Sequencer::new(config)?;
-        ParameterServer::spawn(sequencer, backends, &config.limits).map_err(cannot_start)
+        ParameterServer::spawn(sequencer, backends, &config).map_err(cannot_start)
     }
 }
 

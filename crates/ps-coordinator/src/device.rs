@@ -1,10 +1,9 @@
 //! Where a server keeps its weights.
 
-use std::num::NonZero;
-use std::thread;
-
 use ps_core::SimdLevel;
 use ps_core::engine::{Backend, BackendError, CpuBackend};
+
+use crate::ScopedThreads;
 
 /// A few cores saturate the memory bus, and every further shard is one more thread to wake.
 const MOST_DEFAULT_SHARDS: usize = 8;
@@ -37,9 +36,7 @@ impl From<ps_gpu::Gpu> for Device {
 impl Device {
     pub(crate) fn default_shards(&self) -> usize {
         match self {
-            Self::Cpu(_) => {
-                thread::available_parallelism().map_or(1, NonZero::get).min(MOST_DEFAULT_SHARDS)
-            }
+            Self::Cpu(_) => ScopedThreads::default().0.get().min(MOST_DEFAULT_SHARDS),
             #[cfg(feature = "gpu")]
             Self::Gpu(_) => 1,
         }

@@ -2,7 +2,8 @@
 //!
 //! [`ParameterServer`] is a [`Connection`], so the `Client` and `Worker` of `ps-worker` use it as
 //! they would any other server. There are two shorter ways in that need no other crate:
-//! [`ParameterServer::new`] and [`ParameterServerMsg`].
+//! [`ParameterServer::new`] and [`ParameterServerMsg`]. To merge models round by round with no server
+//! at all, use a [`DistributedCoordinator`].
 //!
 //! ```
 //! use std::sync::Arc;
@@ -21,19 +22,25 @@
 mod builder;
 mod credit;
 mod device;
+mod distributed;
 mod health;
 mod mailbox;
+mod merging;
+mod outlet;
 mod pending;
 mod sequencing;
 mod server;
 mod shard;
 mod short;
+mod threads;
 
 pub use builder::ServerBuilder;
 pub use crossbeam_channel;
 pub use device::Device;
+pub use distributed::{CommunicationResult, DistributedCoordinator, RoundState, RoundStats};
 pub use mailbox::ParameterServerMsg;
 pub use ps_core::*;
 #[cfg(feature = "gpu")]
 pub use ps_gpu as gpu;
 pub use server::ParameterServer;
+pub use threads::ScopedThreads;

@@ -1,15 +1,15 @@
-//! The sequencer's thread: feeds the state machine, and passes its orders to the shards.
+//! The sequencer's thread: feeds the state machine, and passes its orders on.
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Receiver;
 use ps_core::Error;
-use ps_core::engine::{Action, Order, Sequencer, Valid};
+use ps_core::engine::{Action, Sequencer, Valid};
 
 use crate::health::Health;
+use crate::outlet::Outlet;
 use crate::pending::Pending;
-use crate::shard;
 
 #[derive(Debug)]
 pub(crate) enum Message {
@@ -22,7 +22,7 @@ pub(crate) enum Message {
 pub(crate) struct Sequencing {
     pub(crate) sequencer: Sequencer<Pending>,
     pub(crate) inbox: Receiver<Message>,
-    pub(crate) shards: Vec<Sender<Arc<Order<Pending>>>>,
+    pub(crate) outlet: Outlet,
     pub(crate) health: Arc<Health>,
     /// The moment from which the state machine's times count.
     pub(crate) start: Instant,
@@ -86,18 +86,8 @@ impl Sequencing {
         while let Some(action) = self.sequencer.poll_action() {
             match action {
                 Action::Reply(pending, result) => pending.answer(result),
-                Action::Run(order) => self.dispatch(*order),
+                Action::Run(order) => self.outlet.send(order, &self.health),
             }
         }
-    }
-
-    fn dispatch(&self, order: Order<Pending>) {
-        let order = Arc::new(order);
-        for shard in order.shards().iter() {
-            self.shards[shard]
-                .try_send(order.clone())
-                .expect("credit bounds the orders in a shard's queue");
-        }
-        shard::let_go(order, &self.health);
     }
 }

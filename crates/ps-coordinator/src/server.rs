@@ -6,17 +6,18 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Sender, bounded};
-use ps_core::engine::{Backend, Sequencer, Valid, Validator};
+use ps_core::engine::{Backend, Config, Sequencer, Valid, Validator};
 use ps_core::{
-    Call, Caller, Connection, Error, Limits, ParameterServerStats, Reply, Request, Response,
+    Call, Caller, Connection, Consistency, Error, ParameterServerStats, Reply, Request, Response,
     Result, TableSpec, WorkerId,
 };
 
 use crate::credit::{Credit, Permit};
 use crate::health::Health;
+use crate::outlet::Outlet;
 use crate::pending::Pending;
 use crate::sequencing::{Message, Sequencing};
-use crate::{ServerBuilder, shard};
+use crate::{ServerBuilder, merging, shard};
 
 /// Requests such as heartbeats and `Stats` have this much credit of their own, so that they get
 /// through when tensors have taken all the rest.
@@ -66,8 +67,9 @@ impl ParameterServer {
     pub(crate) fn spawn(
         sequencer: Sequencer<Pending>,
         backends: Vec<Box<dyn Backend>>,
-        limits: &Limits,
+        config: &Config,
     ) -> io::Result<Self> {
+        let limits = &config.limits;
         // The two further places are for `Stop` and `Exit`.
         let (inbox, messages) = bounded(limits.queue_requests + CONTROL_REQUESTS + 2);
         let mut server = Self {
@@ -81,31 +83,39 @@ impl ParameterServer {
             parameters: None,
         };
 
+        // Every held request may be admitted at once, on top of those that have credit, and a push
+        // whose pull was held makes two orders.
+        let most_orders =
+            CONTROL_REQUESTS + 2 * (limits.queue_requests + limits.held_pulls + limits.workers);
         let mut shards = Vec::new();
         for (number, backend) in backends.into_iter().enumerate() {
-            // Every held request may be admitted at once, on top of those that have credit, and a
-            // push whose pull was held makes two orders.
-            let (sender, orders) = bounded(
-                CONTROL_REQUESTS + 2 * (limits.queue_requests + limits.held_pulls + limits.workers),
-            );
-            let health = server.health.clone();
-            let thread = thread::Builder::new().name(format!("ps-shard-{number}"));
-            server
-                .threads
-                .push(thread.spawn(move || shard::run(number, backend, &orders, &health))?);
+            let (sender, orders) = bounded(most_orders);
+            server.start_thread(&format!("shard-{number}"), move |health| {
+                shard::run(number, backend, &orders, health)
+            })?;
             shards.push(sender);
         }
-        let sequencing = Sequencing {
-            sequencer,
-            inbox: messages,
-            shards,
-            health: server.health.clone(),
-            start: server.start,
-        };
-        server
-            .threads
-            .push(thread::Builder::new().name("ps-sequencer".into()).spawn(|| sequencing.run())?);
+        let mut outlet = Outlet::Shards(shards);
+        if matches!(config.consistency, Consistency::Rounds(_)) {
+            let (sender, orders) = bounded(most_orders);
+            server.start_thread("merger", move |health| merging::run(&orders, &outlet, health))?;
+            outlet = Outlet::Stage(sender);
+        }
+        let (health, start) = (server.health.clone(), server.start);
+        let sequencing = Sequencing { sequencer, inbox: messages, outlet, health, start };
+        server.start_thread("sequencer", |_| sequencing.run())?;
         Ok(server)
+    }
+
+    fn start_thread(
+        &mut self,
+        name: &str,
+        run: impl FnOnce(&Health) + Send + 'static,
+    ) -> io::Result<()> {
+        let health = self.health.clone();
+        self.threads
+            .push(thread::Builder::new().name(format!("ps-{name}")).spawn(move || run(&health))?);
+        Ok(())
     }
 
     /// Makes a guest's request, and waits for the answer.

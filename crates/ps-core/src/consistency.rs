@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use crate::limits::MAX_TIMEOUT;
 use crate::range::{fraction, positive};
-use crate::{Error, Limits, Result};
+use crate::{Error, Limits, Result, Rounds};
 
 /// How a server keeps its workers in step.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum Consistency {
     /// Each push is applied on arrival, as a step of its own. Nobody waits.
@@ -25,6 +25,14 @@ pub enum Consistency {
         /// Lets a step close without its slowest slots.
         quorum: Option<Quorum>,
     },
+    /// Nodes train on their own, and their models are merged now and then.
+    Rounds(Rounds),
+}
+
+impl From<Rounds> for Consistency {
+    fn from(rounds: Rounds) -> Self {
+        Self::Rounds(rounds)
+    }
 }
 
 /// When a sync step may close although some slots are empty. Their pushes are then refused as late.
@@ -47,23 +55,35 @@ impl Consistency {
         Self::Sync { workers, quorum: Some(Quorum { pushes, grace }) }
     }
 
-    /// Whether pushes are held and averaged.
+    /// Whether pushes are held and merged, as they are in rounds too.
     pub fn is_sync(self) -> bool {
         self.sync_workers().is_some()
     }
 
     pub(crate) fn sync_workers(self) -> Option<usize> {
-        if let Self::Sync { workers, .. } = self { Some(workers) } else { None }
+        match self {
+            Self::Sync { workers, .. } | Self::Rounds(Rounds { nodes: workers, .. }) => {
+                Some(workers)
+            }
+            _ => None,
+        }
+    }
+
+    pub(crate) fn rounds(&self) -> Option<&Rounds> {
+        if let Self::Rounds(rounds) = self { Some(rounds) } else { None }
     }
 
     pub(crate) fn check(self, limits: &Limits) -> Result<()> {
-        let Self::Sync { workers, quorum } = self else { return Ok(()) };
+        let Some(workers) = self.sync_workers() else { return Ok(()) };
         if !(1..=limits.workers).contains(&workers) {
             return Err(Error::invalid(format!(
-                "sync steps need 1 to {} workers, got {workers}",
+                "sync steps and rounds need 1 to {} workers, got {workers}",
                 limits.workers
             )));
         }
+        let Self::Sync { quorum, .. } = self else {
+            return self.rounds().map_or(Ok(()), |rounds| rounds.check(limits.workers));
+        };
         match quorum {
             Some(Quorum { pushes, .. }) if !(1..=workers).contains(&pushes) => Err(Error::invalid(
                 format!("a quorum of {workers} workers needs 1 to {workers} pushes, got {pushes}"),
@@ -81,6 +101,7 @@ impl fmt::Display for Consistency {
         match self {
             Self::Async => f.write_str("async"),
             Self::Bounded(steps) => write!(f, "bounded:{steps}"),
+            Self::Rounds(rounds) => write!(f, "rounds of {}", rounds.merge.strategy),
             Self::Sync { quorum: None, .. } => f.write_str("sync"),
             Self::Sync { workers, quorum: Some(quorum) } => {
                 write!(f, "sync with a quorum of {} in {workers}", quorum.pushes)

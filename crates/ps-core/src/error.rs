@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::waiting::Seconds;
-use crate::{DType, Layout, Step, TableName, Task, Version, WaitingFor, WorkerId};
+use crate::{DType, Layout, Step, TableName, Task, Version, WaitingFor, Weights, WorkerId};
 
 /// The result of anything that can be refused.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -108,6 +108,17 @@ pub enum Error {
          nothing was applied, so pull again"
     )]
     WrongStep { worker: WorkerId, open: Step },
+
+    /// An update is for a round that has closed. `weights` answers the push's
+    /// [`then_pull`](crate::Push::then_pull) with the model to go on from.
+    #[error(
+        "node {worker:?} sent an update for a round that has closed; nothing was applied, so go on from the model of round {open}"
+    )]
+    LateUpdate { worker: WorkerId, open: Step, weights: Vec<Weights> },
+
+    /// The open round has not drawn this node, or does not know it, or training has finished.
+    #[error("node {worker:?} has no place in round {round}; nothing was applied")]
+    NotInRound { worker: WorkerId, round: Step },
 
     /// A sync push is for a slot that an earlier push has filled.
     #[error("worker {worker:?} has already pushed for step {step}; nothing more was applied")]

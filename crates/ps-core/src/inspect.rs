@@ -2,7 +2,7 @@
 
 use fearless_simd::{Level, dispatch, prelude::*};
 
-use crate::{DType, Float, SimdLevel, Tensor};
+use crate::{DType, Error, Float, Real, SimdLevel, TableName, Tensor, WorkerId};
 
 /// A value that would poison a table: NaN, infinity, or any whose square overflows.
 #[derive(Clone, Copy, Debug)]
@@ -11,11 +11,27 @@ pub(crate) struct Flaw {
     pub(crate) value: f64,
 }
 
+impl Flaw {
+    pub(crate) fn at(self, place: String, table: &TableName, worker: &WorkerId) -> Error {
+        Error::BadValue { table: table.clone(), worker: worker.clone(), place, value: self.value }
+    }
+
+    pub(crate) fn at_index(self, table: &TableName, worker: &WorkerId) -> Error {
+        self.at(format!("index {}", self.index), table, worker)
+    }
+}
+
 pub(crate) fn first_flaw_in(values: &Tensor) -> Option<Flaw> {
+    let bytes = values.as_bytes();
     match values.dtype() {
-        DType::F32 => first_flaw::<f32>(bytemuck::cast_slice(values.as_bytes())),
-        DType::F64 => first_flaw::<f64>(bytemuck::cast_slice(values.as_bytes())),
-        DType::I64 => None,
+        DType::F32 => first_flaw::<f32>(bytemuck::cast_slice(bytes)),
+        DType::F64 => first_flaw::<f64>(bytemuck::cast_slice(bytes)),
+        // Half-width floats are computed with as `f32`.
+        dtype => with_dtype!(dtype, T => {
+            let values = bytemuck::cast_slice::<_, T>(bytes).iter().map(|value| Real::to_f64(*value));
+            let mut flaws = values.enumerate().filter(|(_, value)| !(*value as f32).powi(2).is_finite());
+            flaws.next().map(|(index, value)| Flaw { index, value })
+        }, integer => None),
     }
 }
 
@@ -61,6 +77,11 @@ pub(crate) fn sum_of_squares<T: Float>(values: &[T], level: SimdLevel) -> f64 {
         sums
     });
     sums.into_iter().chain(rest.iter().map(square)).sum()
+}
+
+/// What values of this `norm` are multiplied by in PyTorch's `clip_grad_norm_`.
+pub fn clipping_scale(norm: f64, max_norm: f64) -> f64 {
+    (max_norm / (norm + 1e-6)).min(1.0)
 }
 
 #[cfg(test)]

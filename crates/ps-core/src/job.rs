@@ -7,7 +7,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::TableName;
+use crate::{Step, TableName};
 
 /// A job to start, or to attach to if it has been started.
 #[derive(Clone, Debug)]
@@ -55,15 +55,18 @@ pub struct Lease {
 
 /// The answer to a [`Lease`]. `state` is the job's state as the last review left it.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 #[expect(missing_docs, reason = "the fields are described above")]
 pub enum Assignment {
     /// Compute this task, and name it in a push.
     Train { task: Task, state: Arc<[u8]> },
     /// Every task of the stage is applied. Judge the weights, and send a [`Verdict`].
     Review { task: Task, state: Arc<[u8]> },
-    /// No task is open at the moment.
+    /// The server runs rounds, and this one wants an update from the caller.
+    Round(Step),
+    /// No task is open at the moment, or a round has closed and the next has not drawn the caller.
     Idle,
-    /// The last review ended the job.
+    /// The last review ended the job, or the last round has closed.
     Finished { state: Arc<[u8]> },
 }
 

@@ -5,6 +5,7 @@
 //!
 //! - Clients speak [`Request`] and [`Response`] through a [`Connection`].
 //! - A [`Kernel`] applies one [`Optimizer`] step in a single vectorised pass.
+//! - An [`AveragingStrategy`] merges the models of a round, and a [`Compression`] shrinks updates.
 //! - [`engine`] holds the parts from which a server or a backend is built.
 //!
 //! ```
@@ -20,8 +21,14 @@
 //! ```
 
 #[macro_use]
+mod dtype;
+#[macro_use]
 mod options;
 
+#[cfg(feature = "ndarray")]
+mod arrays;
+mod averaging;
+mod compression;
 mod connection;
 mod consistency;
 pub mod engine;
@@ -36,6 +43,7 @@ mod prefetch;
 mod range;
 mod request;
 mod response;
+mod rounds;
 mod schedule;
 pub mod seed;
 mod simd;
@@ -43,20 +51,29 @@ mod stats;
 mod store;
 mod table;
 mod tensor;
+mod threads;
 mod update;
 mod version;
 mod waiting;
 
+pub use averaging::{AveragingStrategy, Merge, Merged, Merger, NodeUpdate};
+pub use compression::{Codec, Compressed, Compression};
 pub use connection::{Call, Caller, Connection, Reply};
 pub use consistency::{Consistency, DelayCompensation, Quorum};
+pub use dtype::{DType, Element, Float, Real};
 pub use error::{DeviceFault, Error, Result, panic_message};
+pub use half::{bf16, f16};
 pub use id::{ClientId, PushId, TableName, WorkerId};
+pub use inspect::clipping_scale;
 pub use job::{Assignment, JobSpec, Lease, Task, Verdict};
 pub use kernel::Kernel;
 pub use limits::Limits;
+#[cfg(feature = "ndarray")]
+pub use ndarray;
 pub use optimizer::{Adagrad, Adam, AdamW, Ftrl, Optimizer, Rates, RmsProp, RowwiseAdagrad, Sgd};
 pub use request::{Pull, Push, Read, Request};
 pub use response::{Joined, Pulled, Pushed, Response, Weights};
+pub use rounds::{RoundReport, Rounds};
 pub use schedule::Schedule;
 pub use simd::SimdLevel;
 pub use stats::{
@@ -64,7 +81,8 @@ pub use stats::{
 };
 pub use store::{Cursor, Edit, EditKind, Page, Scan};
 pub use table::{Layout, RowInit, TableSpec};
-pub use tensor::{DType, Element, Float, Tensor};
+pub use tensor::Tensor;
+pub use threads::{OneThread, Threads};
 pub use update::{GradientUpdate, Gradients};
 pub use version::{Epoch, Step, Version};
 pub use waiting::{Absentee, WaitingFor};

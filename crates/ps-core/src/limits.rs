@@ -16,6 +16,11 @@ pub const MAX_KEYS: usize = 1 << 30;
 pub const MAX_JOB_BYTES: usize = 1 << 20;
 /// The most unanswered pushes of one client.
 pub const MAX_UNANSWERED_PUSHES: usize = 4096;
+/// The most nodes of a coordinator.
+pub const MAX_NODES: usize = 1 << 20;
+/// The most bytes of one row table's residuals that a compressing client keeps. While it has that
+/// many, it pushes the table's rows uncompressed.
+pub const MAX_RESIDUAL_BYTES: usize = 256 << 20;
 /// The longest timeout of a call.
 pub const MAX_TIMEOUT: Duration = Duration::from_hours(7 * 24);
 

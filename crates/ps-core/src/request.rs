@@ -1,6 +1,7 @@
 //! Everything that a client can ask of a server.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::{
     Edit, GradientUpdate, JobSpec, Lease, PushId, Scan, Step, TableName, TableSpec, Task, Tensor,
@@ -33,7 +34,7 @@ pub enum Request {
     Scan(Scan),
     /// Starts a job, or attaches to it. Each member does this before it asks for a task.
     StartJob(JobSpec),
-    /// Asks for a task of the job.
+    /// Asks for a task of the job, or for a place in a round.
     Lease(Lease),
     /// Finishes a stage's review.
     Review(Verdict),
@@ -125,9 +126,11 @@ pub struct Push {
     pub step: Step,
     /// At most one update for each table.
     pub updates: Vec<GradientUpdate>,
-    /// Its weight in the mean of a sync step, such as its number of examples. Other modes take no
+    /// Its weight in the mean of a sync step or a round, such as its number of examples. Other modes take no
     /// mean, and refuse any weight but 1.
     pub weight: f64,
+    /// How long it took to compute, for rounds that are weighted by speed.
+    pub compute_time: Option<Duration>,
     /// The largest L2 norm of all its gradients together. Larger ones are scaled down to it.
     pub max_norm: Option<f64>,
     /// The leased task that applying it marks as done.
@@ -144,6 +147,7 @@ impl Push {
             step,
             updates: updates.into_iter().collect(),
             weight: 1.0,
+            compute_time: None,
             max_norm: None,
             task: None,
             then_pull: Vec::new(),

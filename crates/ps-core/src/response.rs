@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::{Assignment, Consistency, Page, ParameterServerStats, Step, Tensor, Version};
+use crate::{
+    Assignment, Consistency, Page, ParameterServerStats, RoundReport, Step, Tensor, Version,
+};
 
 /// The answer to a [`Request`](crate::Request) that succeeded.
 #[derive(Clone, Debug)]
@@ -56,12 +58,14 @@ pub struct Pushed {
     pub next_step: Step,
     /// For each update, in order, the version of its table that first holds it.
     pub versions: Vec<Version>,
+    /// If the server runs rounds, the one that took it.
+    pub round: Option<RoundReport>,
     /// One entry for each read of [`Push::then_pull`](crate::Push::then_pull), in order.
     pub weights: Vec<Weights>,
 }
 
 /// Values of one table, with the version that they belong to.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Weights {
     /// A dense table in its shape, or rows as `[keys, width]`.

@@ -17,6 +17,10 @@ pub struct ParameterServerStats {
     pub gradients_refused: u64,
     /// The pulls served, including those that came with a push.
     pub weights_pulled: u64,
+    /// The bytes of values that the applied pushes brought, as they travelled.
+    pub bytes_pushed: u64,
+    /// How many more they would have been without compression.
+    pub bytes_saved: u64,
     /// The mean of [`staleness`](Self::staleness).
     pub avg_staleness: f64,
     /// How stale the applied pushes were.
@@ -115,9 +119,11 @@ impl From<&Error> for Refusal {
     fn from(error: &Error) -> Self {
         match error {
             Error::TooStale { .. } => Self::Stale,
-            Error::WrongStep { .. } | Error::SlotFilled { .. } | Error::TaskNotHeld { .. } => {
-                Self::Late
-            }
+            Error::WrongStep { .. }
+            | Error::LateUpdate { .. }
+            | Error::NotInRound { .. }
+            | Error::SlotFilled { .. }
+            | Error::TaskNotHeld { .. } => Self::Late,
             Error::NotMember { .. } | Error::Evicted { .. } | Error::Replaced { .. } => {
                 Self::Membership
             }

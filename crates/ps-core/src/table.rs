@@ -80,6 +80,17 @@ impl TableSpec {
         Self { expiry: Some(versions), ..self }
     }
 
+    /// Replaces the optimizer, unless the table is a buffer.
+    #[must_use]
+    pub fn with_optimizer(self, optimizer: impl Into<Optimizer>) -> Self {
+        Self { optimizer: self.optimizer.map(|_| optimizer.into()), ..self }
+    }
+
+    /// The table's optimizer. A buffer has none.
+    pub fn optimizer(&self) -> Option<&Optimizer> {
+        self.optimizer.as_ref()
+    }
+
     /// The table's name.
     pub fn name(&self) -> &TableName {
         &self.name
@@ -113,24 +124,17 @@ impl TableSpec {
         check_name(self.name.as_str())?;
         self.check_options().map_err(|error| error.in_table(&self.name))?;
         let Contents::Dense(initial) = &self.contents else { return Ok(()) };
-        first_flaw_in(initial).map_or(Ok(()), |flaw| {
-            let place = format!("index {}", flaw.index);
-            Err(Error::BadValue {
-                table: self.name.clone(),
-                worker: worker.clone(),
-                place,
-                value: flaw.value,
-            })
-        })
+        first_flaw_in(initial).map_or(Ok(()), |flaw| Err(flaw.at_index(&self.name, worker)))
     }
 
     fn check_options(&self) -> Result<()> {
         self.optimizer.as_ref().map_or(Ok(()), Optimizer::check)?;
         let problem = match (&self.contents, self.expiry) {
             (Contents::Dense(initial), _)
-                if initial.dtype() == DType::I64 && self.optimizer.is_some() =>
+                if !matches!(initial.dtype(), DType::F32 | DType::F64)
+                    && self.optimizer.is_some() =>
             {
-                "only f32 and f64 can be optimized; make integers a buffer"
+                "only f32 and f64 can be optimized; convert other floats, and make integers a buffer"
             }
             (Contents::Dense(_), Some(_)) => "only rows can expire",
             (Contents::Dense(_), None) => return Ok(()),

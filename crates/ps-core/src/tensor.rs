@@ -4,92 +4,8 @@ use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Error, Result};
-
-/// The type of a tensor's values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum DType {
-    /// `f32`
-    F32,
-    /// `f64`
-    F64,
-    /// `i64`, for buffers that count.
-    I64,
-}
-
-impl DType {
-    /// The bytes of one value.
-    pub fn size(self) -> usize {
-        match self {
-            Self::F32 => 4,
-            Self::F64 | Self::I64 => 8,
-        }
-    }
-}
-
-impl fmt::Display for DType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::F32 => "f32",
-            Self::F64 => "f64",
-            Self::I64 => "i64",
-        })
-    }
-}
-
-mod sealed {
-    pub trait Sealed {}
-}
-
-/// A Rust type that a [`Tensor`] can hold.
-pub trait Element: sealed::Sealed + bytemuck::Pod + Default + fmt::Debug + Send + Sync {
-    /// Its tag.
-    const DTYPE: DType;
-}
-
-/// An element type that optimizers work on: `f32` or `f64`.
-pub trait Float: Element + fearless_simd::SimdFloatElement {
-    /// The smallest value above 0 that is not denormal.
-    const MIN_POSITIVE: Self;
-    /// The nearest value of this type.
-    fn from_f64(value: f64) -> Self;
-    /// The same value, widened.
-    fn to_f64(self) -> f64;
-}
-
-impl sealed::Sealed for f32 {}
-impl Element for f32 {
-    const DTYPE: DType = DType::F32;
-}
-impl Float for f32 {
-    const MIN_POSITIVE: Self = f32::MIN_POSITIVE;
-    fn from_f64(value: f64) -> Self {
-        value as f32
-    }
-    fn to_f64(self) -> f64 {
-        self.into()
-    }
-}
-
-impl sealed::Sealed for f64 {}
-impl Element for f64 {
-    const DTYPE: DType = DType::F64;
-}
-impl Float for f64 {
-    const MIN_POSITIVE: Self = f64::MIN_POSITIVE;
-    fn from_f64(value: f64) -> Self {
-        value
-    }
-    fn to_f64(self) -> f64 {
-        self
-    }
-}
-
-impl sealed::Sealed for i64 {}
-impl Element for i64 {
-    const DTYPE: DType = DType::I64;
-}
+use crate::dtype::read_reals;
+use crate::{DType, Element, Error, Result, TableName};
 
 /// Whatever owns a tensor's memory.
 trait Owner: Any + Send + Sync {
@@ -139,11 +55,8 @@ impl Tensor {
     /// A tensor of zeros.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Self {
         let len = shape.iter().product();
-        let owner: Arc<dyn Owner> = match dtype {
-            DType::F32 => Arc::new(vec![0_f32; len]),
-            DType::F64 => Arc::new(vec![0_f64; len]),
-            DType::I64 => Arc::new(vec![0_i64; len]),
-        };
+        let owner: Arc<dyn Owner> =
+            with_dtype!(dtype, T => Arc::new(bytemuck::zeroed_vec::<T>(len)));
         Self { dtype, shape: shape.into(), owner }
     }
 
@@ -171,6 +84,19 @@ impl Tensor {
             )));
         }
         Ok(Self { shape: shape.into(), ..self })
+    }
+
+    /// The nearest values of another real type. Integers are not converted.
+    pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
+        if dtype == self.dtype {
+            return Ok(self.clone());
+        }
+        if !(dtype.is_real() && self.dtype.is_real()) {
+            return Err(Error::invalid(format!("cannot convert {} to {dtype}", self.dtype)));
+        }
+        let mut out = Self::zeros(dtype, &self.shape);
+        with_dtype!(dtype, T => read_reals::<T>(self.dtype, self.as_bytes(), out.as_mut_slice()?), integer => {});
+        Ok(out)
     }
 
     /// The type of the values.
@@ -225,11 +151,45 @@ impl Tensor {
         Arc::get_mut(&mut self.owner).expect("just made unique").bytes_mut()
     }
 
+    /// Fails unless it has `dtype`, and is flat or shaped as `expected`.
+    pub(crate) fn check_form(
+        &self,
+        table: &TableName,
+        dtype: DType,
+        expected: &[usize],
+    ) -> Result<()> {
+        if self.dtype != dtype {
+            return Err(Error::WrongDType {
+                table: table.clone(),
+                expected: dtype,
+                actual: self.dtype,
+            });
+        }
+        check_shape(table, &self.shape, expected)
+    }
+
     fn check_dtype<T: Element>(&self) -> Result<()> {
         if self.dtype == T::DTYPE {
             return Ok(());
         }
         Err(Error::invalid(format!("the tensor holds {}, not {}", self.dtype, T::DTYPE)))
+    }
+}
+
+/// Fails unless `actual` is `expected`, or flat and as long.
+pub(crate) fn check_shape(table: &TableName, actual: &[usize], expected: &[usize]) -> Result<()> {
+    let [len, expected_len] =
+        [actual, expected].map(|shape| shape.iter().copied().fold(1, usize::saturating_mul));
+    if len != expected_len {
+        Err(Error::WrongLength { table: table.clone(), expected: expected_len, actual: len })
+    } else if actual.len() > 1 && actual != expected {
+        Err(Error::WrongShape {
+            table: table.clone(),
+            expected: expected.into(),
+            actual: actual.into(),
+        })
+    } else {
+        Ok(())
     }
 }
 
@@ -263,11 +223,7 @@ impl fmt::Debug for Tensor {
             }
         }
         write!(f, "{}{:?} ", self.dtype, self.shape)?;
-        match self.dtype {
-            DType::F32 => first_few::<f32>(self.as_bytes(), f),
-            DType::F64 => first_few::<f64>(self.as_bytes(), f),
-            DType::I64 => first_few::<i64>(self.as_bytes(), f),
-        }
+        with_dtype!(self.dtype, T => first_few::<T>(self.as_bytes(), f))
     }
 }
 

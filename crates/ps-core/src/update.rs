@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use crate::{Element, Rates, Step, TableName, Tensor, Version, WorkerId};
+use crate::{Compressed, Element, Rates, Step, TableName, Tensor, Version, WorkerId};
 
 /// One worker's gradient for one table. Cloning shares the values.
 #[derive(Clone, Debug)]
@@ -65,12 +65,27 @@ pub enum Gradients {
         /// `f32` values, one row for each key: `[keys, width]` or flat.
         values: Tensor,
     },
+    /// Either of those after a [`Compression`](crate::Compression), for a table with an optimizer.
+    Compressed {
+        /// For a row table, the rows' keys.
+        keys: Option<Arc<[u64]>>,
+        /// The values, which the server converts to the table's dtype.
+        values: Compressed,
+    },
 }
 
 impl Gradients {
     /// One row of `values` for each of `keys`.
     pub fn rows(keys: impl Into<Arc<[u64]>>, values: impl Into<Tensor>) -> Self {
         Self::Rows { keys: keys.into(), values: values.into() }
+    }
+
+    /// The size of the values, without the keys.
+    pub(crate) fn bytes(&self) -> u64 {
+        match self {
+            Self::Dense(values) | Self::Rows { values, .. } => values.as_bytes().len() as u64,
+            Self::Compressed { values, .. } => values.bytes.len() as u64,
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use pollster::block_on;
 use ps_core::{DeviceFault, Error, Result};
 use wgpu::{
@@ -31,6 +31,8 @@ struct Shared {
     queue: Queue,
     layout: BindGroupLayout,
     pipelines: Mutex<HashMap<Program, ComputePipeline>>,
+    /// Read while a buffer is mapped into a view.
+    viewing: RwLock<()>,
     buffers: AtomicU64,
     submissions: AtomicU64,
     downloads: AtomicU64,
@@ -82,6 +84,7 @@ impl Gpu {
             queue,
             layout,
             pipelines: Mutex::default(),
+            viewing: RwLock::default(),
             buffers,
             submissions,
             downloads,
@@ -114,6 +117,18 @@ impl Gpu {
     /// Waits until the device has finished all that has been submitted, for at most 30 s.
     pub fn finish(&self) -> Result<()> {
         self.catch(|| self.wait_for(None))
+    }
+
+    /// Destroys the device, which stops every server on it. Use this while one runs, since
+    /// [`Device::destroy`] panics if another thread is just then copying to or from a buffer.
+    pub fn destroy(&self) {
+        let _alone = self.0.viewing.write();
+        self.device().destroy();
+    }
+
+    /// Keeps [`destroy`](Self::destroy) waiting for as long as the result lives.
+    pub(crate) fn viewing(&self) -> impl Drop {
+        self.0.viewing.read()
     }
 
     /// Runs `work`, and turns what wgpu reports meanwhile on this thread into its error.

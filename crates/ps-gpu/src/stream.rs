@@ -137,6 +137,7 @@ impl Stream {
         self.gpu.count_download();
         let buffers = Mapping::start(submission, mem::take(&mut self.down.taken), MapMode::Read)
             .wait(&self.gpu)?;
+        let _viewing = self.gpu.viewing();
         let views = buffers.iter().map(|buffer| buffer.get_mapped_range(..).map_err(lost));
         let result = read(&Downloads(views.collect::<Result<_>>()?));
         buffers.iter().for_each(Buffer::unmap);
@@ -189,6 +190,7 @@ impl Stream {
             *floats /= program.lanes as u32;
         }
 
+        let _viewing = self.gpu.viewing();
         let mut view =
             segment.get_mapped_range_mut(start as u64..(start + bytes) as u64).map_err(lost)?;
         let mut write = |at: usize, bytes: &[u8]| {

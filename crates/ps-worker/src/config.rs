@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ps_core::{Error, Result, WorkerId};
+use ps_core::{Compression, Consistency, Error, Result, WorkerId};
 
 use crate::client::DEFAULT_TIMEOUT;
 
@@ -13,13 +13,13 @@ use crate::client::DEFAULT_TIMEOUT;
 pub struct WorkerConfig {
     /// Its name, which no other worker of the server may have.
     pub worker_id: WorkerId,
-    /// The examples in one push. Default: 256.
+    /// The examples in one batch. Default: 256.
     pub batch_size: usize,
     /// The passes over the samples. Default: 1.
     pub epochs: u64,
     /// Picks the order of the samples, and each batch's randomness. Default: 0.
     pub seed: u64,
-    /// The largest norm of a push's gradients; larger ones are scaled down. Default: none.
+    /// The largest norm of a batch's gradients; larger ones are scaled down. Default: none.
     pub max_norm: Option<f64>,
     /// How long it waits for the server or for other workers. Default: a minute.
     pub timeout: Duration,
@@ -32,6 +32,13 @@ pub struct WorkerConfig {
     /// A worker that names the job that has just ended learns of its end, and trains nothing. Give a
     /// further run on the same server another name.
     pub job: Option<String>,
+    /// How its pushes are shrunk. Default: not at all.
+    pub compression: Option<Compression>,
+    /// If the server runs rounds, the batches that it trains on in each. Default: one pass.
+    pub local_steps: Option<u64>,
+    /// If the server runs rounds, the `μ` of FedProx (Li et al. 2020), which adds
+    /// `μ / 2 * ‖weights - global‖²` to the loss. Default: none.
+    pub proximal: Option<f64>,
 }
 
 impl WorkerConfig {
@@ -45,10 +52,13 @@ impl WorkerConfig {
             max_norm: None,
             timeout: DEFAULT_TIMEOUT,
             job: None,
+            compression: None,
+            local_steps: None,
+            proximal: None,
         }
     }
 
-    /// Sets the examples in one push.
+    /// Sets the examples in one batch.
     pub fn batch_size(self, batch_size: usize) -> Self {
         Self { batch_size, ..self }
     }
@@ -63,7 +73,7 @@ impl WorkerConfig {
         Self { seed, ..self }
     }
 
-    /// Clips each push by its global norm.
+    /// Clips each batch's gradients by their global norm.
     pub fn max_norm(self, max_norm: f64) -> Self {
         Self { max_norm: Some(max_norm), ..self }
     }
@@ -78,11 +88,41 @@ impl WorkerConfig {
         Self { job: Some(name.into()), ..self }
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
-        if self.batch_size == 0 || self.epochs == 0 {
-            return Err(Error::invalid("a worker's batch_size and epochs must be at least 1"));
-        }
-        Ok(())
+    /// Compresses its pushes.
+    pub fn compression(self, compression: Compression) -> Self {
+        Self { compression: Some(compression), ..self }
+    }
+
+    /// Sets the batches in a round.
+    pub fn local_steps(self, steps: u64) -> Self {
+        Self { local_steps: Some(steps), ..self }
+    }
+
+    /// Adds the FedProx term.
+    pub fn proximal(self, mu: f64) -> Self {
+        Self { proximal: Some(mu), ..self }
+    }
+
+    /// Refuses settings that are out of range, or that a server in this `mode` would leave unused.
+    pub(crate) fn check(&self, mode: Consistency) -> Result<()> {
+        let is_positive =
+            |value: Option<f64>| value.is_none_or(|value| value > 0.0 && value.is_finite());
+        let in_rounds = matches!(mode, Consistency::Rounds(_));
+        let problem = if self.batch_size == 0 || self.epochs == 0 || self.local_steps == Some(0) {
+            "a worker's batch_size, epochs and local_steps must be at least 1".into()
+        } else if !is_positive(self.max_norm) || !is_positive(self.proximal) {
+            "a worker's max_norm and proximal must be finite and above 0".into()
+        } else if in_rounds && self.job.is_some() {
+            "this server runs rounds, in which each worker has its own samples, so it takes no job"
+                .into()
+        } else if !in_rounds && (self.local_steps.is_some() || self.proximal.is_some()) {
+            format!(
+                "local_steps and proximal need a server that runs rounds, and this one is {mode}"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(problem))
     }
 }
 

@@ -112,6 +112,12 @@ impl Stop {
         *self.client.lock() = Arc::downgrade(client);
     }
 
+    /// Stopping makes the worker leave, which fails whatever it was waiting for.
+    pub(crate) fn explains(&self, error: &WorkerError) -> bool {
+        self.is_requested()
+            && matches!(error, WorkerError::Server(ps_core::Error::NotMember { .. }))
+    }
+
     pub(crate) fn is_requested(&self) -> bool {
         self.requested.load(SeqCst)
     }

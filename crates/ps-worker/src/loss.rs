@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ps_core::Step;
 
-/// A worker's history: one entry for each of its pushes that was applied.
+/// A worker's history: one entry for each of its batches that was applied.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct WorkerLoss {
@@ -18,11 +18,11 @@ pub struct WorkerLoss {
     pub job_state: Option<Arc<[u8]>>,
 }
 
-/// One applied push.
+/// One applied batch.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct StepLoss {
-    /// The step that it was for.
+    /// The step or the round that it was for.
     pub step: Step,
     /// Its epoch, counted from 0.
     pub epoch: u64,

@@ -63,7 +63,10 @@ impl Session {
             )) => {
                 self.tasks.push(*task);
             }
-            Err(Error::WrongStep { open, .. }) => self.advance(*open),
+            Ok(Response::Assigned(Assignment::Round(open)))
+            | Err(Error::WrongStep { open, .. } | Error::LateUpdate { open, .. }) => {
+                self.advance(*open)
+            }
             _ => {}
         }
     }

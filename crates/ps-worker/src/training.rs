@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use ps_core::{
-    Assignment, Consistency, Error, JobSpec, Pulled, Pushed, Refusal, Step, Task, Verdict, seed,
+    Assignment, Consistency, Error, JobSpec, Pulled, Pushed, Refusal, Step, Task, Verdict,
 };
 
 use crate::batch::Batches;
@@ -29,7 +29,7 @@ pub(crate) struct Training<'a, M: Model> {
     is_set_up: bool,
     /// Oldest first.
     pushes: VecDeque<SentPush>,
-    pub(crate) loss: WorkerLoss,
+    loss: WorkerLoss,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -60,24 +60,10 @@ struct SentPush {
 impl<'a, M: Model> Training<'a, M> {
     pub(crate) fn new(worker: Worker<M>, client: &'a Client) -> Self {
         let config = &worker.config;
-        let is_shared = config.job.is_some();
-        let batches = Batches {
-            samples: worker.samples.clone(),
-            views: M::VIEWS,
-            batch_size: config.batch_size,
-            // Workers that each go through the same samples should not all draw the same batches.
-            seed: if is_shared {
-                config.seed
-            } else {
-                seed::derive_named(config.seed, config.worker_id.as_str())
-            },
-        };
+        let batches = Batches::new(worker.samples.clone(), M::VIEWS, config);
+        let own = Feed::own(batches.per_epoch(), config.epochs);
         Self {
-            feed: if is_shared {
-                Feed::Ledger
-            } else {
-                Feed::own(batches.per_epoch(), config.epochs)
-            },
+            feed: if config.job.is_some() { Feed::Ledger } else { own },
             worker,
             client,
             batches,
@@ -95,7 +81,20 @@ impl<'a, M: Model> Training<'a, M> {
         }
     }
 
-    pub(crate) fn run(&mut self, stop: &Stop) -> Result<()> {
+    pub(crate) fn run(mut self, stop: &Stop) -> Result<WorkerLoss> {
+        match self.train_until(stop) {
+            // Whichever of the remaining pushes were applied before the stop still count.
+            Err(error) if stop.explains(&error) => {
+                while !self.pushes.is_empty() {
+                    let _ = self.settle_all();
+                }
+            }
+            outcome => outcome?,
+        }
+        Ok(self.loss)
+    }
+
+    fn train_until(&mut self, stop: &Stop) -> Result<()> {
         while !stop.is_requested() {
             let outcome = match self.standing {
                 Standing::Joined => self.set_up(),
@@ -159,11 +158,11 @@ impl<'a, M: Model> Training<'a, M> {
                 self.train(fetching)?;
             }
             Assignment::Review { task, state } => self.review(task, &state)?,
-            Assignment::Idle => {}
             Assignment::Finished { state } => {
                 self.loss.job_state = self.feed.is_ledger().then_some(state);
                 self.standing = Standing::Finished;
             }
+            _ => {}
         }
         Ok(())
     }
@@ -259,12 +258,5 @@ impl<'a, M: Model> Training<'a, M> {
 
     fn settle_all(&mut self) -> Result<()> {
         self.settle_before(Step(u64::MAX))
-    }
-
-    /// After a stop, records whichever of the remaining pushes were applied before it.
-    pub(crate) fn wind_down(&mut self) {
-        while !self.pushes.is_empty() {
-            let _ = self.settle_all();
-        }
     }
 }

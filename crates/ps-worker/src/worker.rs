@@ -4,9 +4,10 @@ use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
-use ps_core::{Connection, Error, panic_message};
+use ps_core::{Connection, Consistency, Error, panic_message};
 
 use crate::handle::Stop;
+use crate::node::Node;
 use crate::supervisor::Unsupervised;
 use crate::training::Training;
 use crate::{
@@ -19,6 +20,9 @@ use crate::{
 ///
 /// A batch whose push is refused as late or stale is done again, and a worker that is evicted joins
 /// again, so each batch is applied exactly once.
+///
+/// If the server runs [rounds](ps_core::Rounds), the model's optimizers run here, on a copy of the
+/// weights, and each round pushes what its [local steps](WorkerConfig::local_steps) have changed.
 #[must_use = "a worker does nothing until it is run or spawned"]
 pub struct Worker<M: Model> {
     pub(crate) config: WorkerConfig,
@@ -69,7 +73,7 @@ impl<M: Model> Worker<M> {
         Self { supervisor: Box::new(supervisor), is_supervised: true, ..self }
     }
 
-    /// Calls `observer` on the worker's thread for each push that was applied.
+    /// Calls `observer` on the worker's thread for each batch, once it has been applied.
     pub fn on_step(self, observer: impl FnMut(&StepLoss) + Send + 'static) -> Self {
         Self { on_step: Box::new(observer), ..self }
     }
@@ -90,7 +94,6 @@ impl<M: Model> Worker<M> {
     }
 
     fn run_until(self, stop: &Stop) -> Result<WorkerLoss, WorkerError> {
-        self.config.check()?;
         let is_shared = self.config.job.is_some();
         if self.is_supervised && !is_shared {
             return Err(Error::invalid(
@@ -99,28 +102,23 @@ impl<M: Model> Worker<M> {
             .into());
         }
         let builder = Client::builder(self.connection.clone()).timeout(self.config.timeout);
-        let client = Arc::new(builder.join(&self.config.worker_id)?);
+        // Joining would count as one of a sync server's workers, even with settings that fail.
+        self.config.check(builder.clone().reader()?.consistency())?;
+        let client =
+            Arc::new(builder.compression(self.config.compression).join(&self.config.worker_id)?);
         stop.watch(&client);
 
-        let mut training = Training::new(self, &client);
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| training.run(stop)));
-        match outcome
-            .unwrap_or_else(|panic| Err(WorkerError::Panicked(panic_message(&*panic).into())))
-        {
-            Ok(()) => {}
-            // Stopping makes the worker leave, which fails whatever it was waiting for.
-            Err(WorkerError::Server(Error::NotMember { .. })) if stop.is_requested() => {
-                training.wind_down()
-            }
-            Err(error) => {
-                if is_shared {
-                    // This fails, rightly, if the worker is not or no longer a member of the job.
-                    let _ = client.stop_job(error.to_string());
-                }
-                return Err(error);
-            }
+        let train = || match client.consistency() {
+            Consistency::Rounds(rounds) => Node::new(self, &client, &rounds).run(stop),
+            _ => Training::new(self, &client).run(stop),
+        };
+        let outcome = panic::catch_unwind(AssertUnwindSafe(train))
+            .unwrap_or_else(|panic| Err(WorkerError::Panicked(panic_message(&*panic).into())));
+        if let (Err(error), true) = (&outcome, is_shared) {
+            // This fails, rightly, if the worker is not or no longer a member of the job.
+            let _ = client.stop_job(error.to_string());
         }
-        Ok(training.loss)
+        outcome
     }
 }
 

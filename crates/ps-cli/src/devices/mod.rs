@@ -85,7 +85,7 @@ pub(crate) fn run(arguments: &Devices) -> Result<()> {
         if *bench {
             write!(text, "\n\nGB/s of {name} ({}) on 2^24 values", kind(&gpu.info()))?;
             for (work, rate) in bench::run(&gpu)? {
-                write!(text, "\n{work:<24}{rate:>9.1}")?;
+                write!(text, "\n{work:<24}{rate:>9.2}")?;
                 object["gb_per_second"][work] = rate.into();
             }
         }

@@ -31,6 +31,16 @@ pub struct TableStep {
     pub terms: Vec<Term>,
 }
 
+impl TableStep {
+    /// A missing gradient is zero, but a missing buffer is no opinion: its mean is over those who have one.
+    pub(crate) fn normalise_buffer(&mut self) {
+        if self.table.optimizer().is_none() {
+            let total: f64 = self.terms.iter().map(|term| term.scale).sum();
+            self.terms.iter_mut().for_each(|term| term.scale /= total);
+        }
+    }
+}
+
 /// One push's share of a step.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -39,6 +49,8 @@ pub struct Term {
     pub gradient: Gradient,
     /// What to multiply them by.
     pub scale: f64,
+    /// Which of the step's pushes it is from.
+    pub(crate) slot: usize,
 }
 
 /// A change that bypasses the optimizer.
@@ -85,6 +97,8 @@ impl Keys {
 impl Change {
     pub(crate) fn shards(&self) -> ShardSet {
         match self {
+            // Krum has left out every push that had one.
+            Self::Step(step) if step.terms.is_empty() => ShardSet::default(),
             // Every new version may expire rows on any shard.
             Self::Step(TableStep { table, .. }) | Self::Edit(TableEdit { table, .. })
                 if table.expiry().is_some() =>

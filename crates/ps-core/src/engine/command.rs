@@ -70,6 +70,8 @@ pub(crate) struct Update {
     pub(crate) gradient: Gradient,
     pub(crate) version: Version,
     pub(crate) rates: Rates,
+    /// The size of its values as they travelled.
+    pub(crate) bytes: u64,
 }
 
 #[derive(Debug)]

@@ -10,7 +10,7 @@ use super::routes::Routes;
 use super::{ShardSet, Table};
 use crate::inspect::{Flaw, first_flaw, first_flaw_in, sum_of_squares};
 use crate::limits::{MAX_KEYS, at_most};
-use crate::{DType, Element, Error, Gradients, Layout, Result, SimdLevel, Tensor, WorkerId};
+use crate::{DType, Element, Gradients, Layout, Result, SimdLevel, Tensor, WorkerId};
 
 /// A gradient, or new values, that fits its table, has no bad value, and names no row twice.
 #[derive(Debug)]
@@ -27,26 +27,21 @@ impl Gradient {
         worker: &WorkerId,
         hasher: &FixedState,
     ) -> Result<Self> {
-        let bad_value = |place: String, flaw: Flaw| Error::BadValue {
-            table: table.name.clone(),
-            worker: worker.clone(),
-            place,
-            value: flaw.value,
-        };
+        let bad_value = |place: String, flaw: Flaw| flaw.at(place, &table.name, worker);
         match (&table.layout, gradients) {
             (
                 Layout::Dense { shape, .. } | Layout::Buffer { shape, .. },
                 Gradients::Dense(values),
             ) => {
-                check_form(&table, shape, &values)?;
+                values.check_form(&table.name, table.dtype(), shape)?;
                 if let Some(flaw) = first_flaw_in(&values) {
-                    return Err(bad_value(format!("index {}", flaw.index), flaw));
+                    return Err(flaw.at_index(&table.name, worker));
                 }
                 Ok(Self { table, values, rows: None })
             }
             (&Layout::Rows { width }, Gradients::Rows { keys, values }) => {
                 at_most("keys in an update", keys.len(), MAX_KEYS)?;
-                check_form(&table, &[keys.len(), width], &values)?;
+                values.check_form(&table.name, table.dtype(), &[keys.len(), width])?;
                 let given = values.as_slice()?;
                 if let Some(flaw) = first_flaw(given) {
                     return Err(bad_value(format!("key {}", keys[flaw.index / width]), flaw));
@@ -60,7 +55,31 @@ impl Gradient {
             }
             (_, Gradients::Rows { .. }) => Err(table.wrong_kind("written by keys")),
             (_, Gradients::Dense(_)) => Err(table.wrong_kind("written without keys")),
+            (_, Gradients::Compressed { .. }) => {
+                Err(table.wrong_kind("assigned compressed values"))
+            }
         }
+    }
+
+    /// Values that were merged from valid ones, under distinct `keys` for a row table.
+    pub(crate) fn merged(table: Arc<Table>, keys: Option<&[u64]>, values: Tensor) -> Self {
+        let rows = keys.map(|keys| DistinctRows {
+            routes: Routes::new(keys, table.shard_count),
+            sources: (0..keys.len() as u32).map(Source::Given).collect(),
+            sums: Vec::new(),
+            repeated_keys: Vec::new(),
+        });
+        Self { table, values, rows }
+    }
+
+    /// The values as they were given.
+    pub(crate) fn whole(&self) -> &Tensor {
+        &self.values
+    }
+
+    /// The rows of all shards, in an order that depends on their number.
+    pub(crate) fn all_rows(&self) -> impl Iterator<Item = (u64, &[f32])> {
+        (0..self.table.shard_count).flat_map(|shard| self.rows(shard))
     }
 
     /// The values for `shard`'s [range](Table::range) of a dense table whose dtype is `T`.
@@ -114,25 +133,6 @@ impl Gradient {
 
     pub(crate) fn shards(&self) -> ShardSet {
         self.rows.as_ref().map_or_else(|| self.table.shards(), |rows| rows.routes.shards())
-    }
-}
-
-/// Fails unless `values` has the table's dtype, and is flat or shaped as `expected`.
-fn check_form(table: &Table, expected: &[usize], values: &Tensor) -> Result<()> {
-    let name = || table.name.clone();
-    let len = expected.iter().product();
-    if values.dtype() != table.dtype() {
-        Err(Error::WrongDType { table: name(), expected: table.dtype(), actual: values.dtype() })
-    } else if values.len() != len {
-        Err(Error::WrongLength { table: name(), expected: len, actual: values.len() })
-    } else if values.shape().len() > 1 && values.shape() != expected {
-        Err(Error::WrongShape {
-            table: name(),
-            expected: expected.into(),
-            actual: values.shape().into(),
-        })
-    } else {
-        Ok(())
     }
 }
 

@@ -20,6 +20,7 @@ mod listing;
 mod memory;
 mod order;
 mod recency;
+mod robust;
 mod routes;
 mod row_index;
 mod sequencer;

@@ -6,8 +6,11 @@ use parking_lot::Mutex;
 
 use super::change::Change;
 use super::memory::Reservation;
+use super::robust::RobustMerge;
 use super::{Backend, BackendError, Fetch, Listing, ShardSet, Table};
-use crate::{ParameterServerStats, Pulled, Pushed, Response, Result, Step, Version};
+use crate::{
+    Error, ParameterServerStats, Pulled, Pushed, Response, Result, Step, Threads, Version,
+};
 
 /// Work for some shards. Each runs it with [`run`](Self::run), and then [`finish`](Self::finish)
 /// gives the answers.
@@ -17,6 +20,7 @@ pub struct Order<W> {
     /// They see all of `changes`.
     fetches: Vec<Fetch>,
     survey: Option<Survey>,
+    pub(crate) robust_merge: Option<RobustMerge>,
     shards: ShardSet,
     /// Covers the rows that `changes` may add, until the shards have counted those that they did.
     pub(crate) reservations: Vec<Reservation>,
@@ -69,6 +73,7 @@ impl<W> Order<W> {
             changes: Vec::new(),
             fetches: Vec::new(),
             survey: None,
+            robust_merge: None,
             shards,
             reservations: Vec::new(),
             answers: Mutex::default(),
@@ -111,8 +116,20 @@ impl<W> Order<W> {
         self.shards
     }
 
+    /// Does what needs the values of all shards at once. A server that runs rounds must call this
+    /// first, and since it takes as long as a merge, not on the sequencer's thread.
+    pub fn merge(&mut self, threads: &dyn Threads) {
+        let Some(merge) = self.robust_merge.take() else { return };
+        let steps = self
+            .changes
+            .iter_mut()
+            .filter_map(|change| if let Change::Step(step) = change { Some(step) } else { None });
+        merge.apply(steps.collect(), threads);
+    }
+
     /// Does the part of `shard`.
     pub fn run(&self, shard: usize, backend: &mut dyn Backend) -> Result<(), BackendError> {
+        assert!(self.robust_merge.is_none(), "an order is merged before it is run");
         let mut live: Vec<&Fetch> = self.fetches.iter().filter(|fetch| !fetch.kept).collect();
         live.sort_by_key(|fetch| fetch.table.id);
 
@@ -155,7 +172,8 @@ impl<W> Order<W> {
                 if let Ok(
                     Response::Pulled(Pulled { weights: place, .. })
                     | Response::Pushed(Pushed { weights: place, .. }),
-                ) = &mut result
+                )
+                | Err(Error::LateUpdate { weights: place, .. }) = &mut result
                 {
                     place.extend(weights.by_ref().take(fetches));
                 }

@@ -46,10 +46,8 @@ impl Table {
     ) -> Self {
         let record_len = match (&spec.contents, spec.optimizer) {
             (Contents::Rows { width, .. }, _) => *width,
-            (Contents::Dense(initial), Some(Optimizer::RowwiseAdagrad(_))) => {
-                initial.shape().last().map_or(1, |&width| width.max(1))
-            }
-            (Contents::Dense(initial), _) => initial.len().clamp(1, TILE_LEN),
+            (Contents::Dense(initial), Some(optimizer)) => optimizer.record_len(initial.shape()),
+            (Contents::Dense(initial), None) => initial.len().clamp(1, TILE_LEN),
         };
         Self {
             expiry: spec.expiry,

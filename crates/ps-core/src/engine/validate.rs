@@ -9,13 +9,15 @@ use super::catalog::Catalog;
 use super::command::{Command, PushBody, PushLabel, Review, Update};
 use super::routes::Routes;
 use super::{Fetch, Gradient, Keys, Listing, Operation, Table, Valid};
+use crate::inspect::clipping_scale;
 use crate::limits::{
     MAX_JOB_BYTES, MAX_KEYS, MAX_TIMEOUT, MAX_UNANSWERED_PUSHES, at_most, check_name,
 };
 use crate::range::positive;
+use crate::tensor::check_shape;
 use crate::{
-    Call, Caller, Edit, EditKind, Error, GradientUpdate, Gradients, Limits, Push, PushId, Rates,
-    Read, Request, Result, Step, Verdict,
+    Call, Caller, Compressed, Edit, EditKind, Error, GradientUpdate, Gradients, Layout, Limits,
+    Merge, Push, PushId, Rates, Read, Request, Result, Step, Tensor, Verdict,
 };
 
 /// Turns calls into [`Valid`] requests for the [`Sequencer`](super::Sequencer) that made it.
@@ -23,6 +25,8 @@ use crate::{
 pub struct Validator {
     pub(crate) catalog: Catalog,
     pub(crate) limits: Limits,
+    /// Set if the server runs rounds.
+    pub(crate) merge: Option<Merge>,
     pub(crate) hasher: FixedState,
 }
 
@@ -117,7 +121,8 @@ impl Check<'_> {
     }
 
     fn push(&mut self, push: Push) -> Result<PushBody> {
-        positive("a push's weight", push.weight)?;
+        let merge = self.validator.merge.unwrap_or_default();
+        let weight = merge.strategy.weight(push.weight, push.compute_time)?;
         let mut names: Vec<_> = push.updates.iter().map(|update| &update.layer_id).collect();
         names.sort_unstable();
         if let Some([name, _]) = names.array_windows().find(|[a, b]| a == b) {
@@ -131,14 +136,11 @@ impl Check<'_> {
             .into_iter()
             .map(|update| self.update(update, push.step))
             .collect::<Result<_>>()?;
-        let clip = push.max_norm.map_or(Ok(1.0), |max_norm| clipping_scale(&updates, max_norm))?;
-        Ok(PushBody {
-            updates,
-            weight: push.weight,
-            clip,
-            fetches: self.fetches(push.then_pull)?,
-            timestamp,
-        })
+        push.max_norm.map_or(Ok(()), |max_norm| positive("max_norm", max_norm))?;
+        let max_norm = push.max_norm.into_iter().chain(merge.max_change).reduce(f64::min);
+        let clip =
+            max_norm.map_or(Ok(1.0), |max_norm| Ok(clipping_scale(norm(&updates)?, max_norm)))?;
+        Ok(PushBody { updates, weight, clip, fetches: self.fetches(push.then_pull)?, timestamp })
     }
 
     fn update(&mut self, update: GradientUpdate, step: Step) -> Result<Update> {
@@ -157,16 +159,44 @@ impl Check<'_> {
             None if update.rates == Rates::default() => {}
             None => return Err(table.wrong_kind("given rates")),
         }
+        let bytes = update.gradients.bytes();
+        let gradients = match update.gradients {
+            Gradients::Compressed { keys, values } => self.decompress(&table, keys, &values)?,
+            plain => plain,
+        };
         Ok(Update {
-            gradient: self.values(table, update.gradients)?,
+            gradient: self.values(table, gradients)?,
             version: update.version,
             rates: update.rates,
+            bytes,
+        })
+    }
+
+    fn decompress(
+        &self,
+        table: &Table,
+        keys: Option<Arc<[u64]>>,
+        values: &Compressed,
+    ) -> Result<Gradients> {
+        let expected = match (&table.layout, &keys) {
+            (Layout::Dense { shape, .. }, None) => shape.clone(),
+            (Layout::Rows { width }, Some(keys)) => vec![keys.len(), *width],
+            _ => return Err(table.wrong_kind("given these compressed values")),
+        };
+        check_shape(&table.name, &values.shape, &expected)?;
+        let bytes = self.bytes.saturating_add((values.value_count() * table.dtype().size()) as u64);
+        at_most("bytes in a request", bytes, self.validator.limits.request_bytes)?;
+        let values =
+            Tensor::from(values.decompress().map_err(|error| error.in_table(&table.name))?)
+                .to_dtype(table.dtype())?;
+        Ok(match keys {
+            Some(keys) => Gradients::Rows { keys, values },
+            None => Gradients::Dense(values),
         })
     }
 
     fn values(&mut self, table: Arc<Table>, gradients: Gradients) -> Result<Gradient> {
-        let (Gradients::Dense(values) | Gradients::Rows { values, .. }) = &gradients;
-        self.weigh(values.as_bytes().len() as u64)?;
+        self.weigh(gradients.bytes())?;
         Gradient::new(table, gradients, &self.caller.worker, &self.validator.hasher)
     }
 
@@ -215,9 +245,8 @@ impl Check<'_> {
     }
 }
 
-/// The factor of PyTorch's `clip_grad_norm_`. Buffers are no gradients, and stay out of it.
-fn clipping_scale(updates: &[Update], max_norm: f64) -> Result<f64> {
-    positive("max_norm", max_norm)?;
+/// The L2 norm of a push. Buffers are no gradients, and stay out of it.
+fn norm(updates: &[Update]) -> Result<f64> {
     let gradients = updates
         .iter()
         .map(|update| &update.gradient)
@@ -228,5 +257,5 @@ fn clipping_scale(updates: &[Update], max_norm: f64) -> Result<f64> {
             "the push's norm overflows, so it cannot be clipped; nothing was applied",
         ));
     }
-    Ok((max_norm / (norm + 1e-6)).min(1.0))
+    Ok(norm)
 }

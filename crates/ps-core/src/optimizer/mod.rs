@@ -17,7 +17,7 @@ pub use self::rates::Rates;
 pub use self::rmsprop::RmsProp;
 pub use self::rowwise::RowwiseAdagrad;
 pub use self::sgd::Sgd;
-use crate::kernel::Pass;
+use crate::kernel::{Pass, TILE_LEN};
 use crate::{Float, Result};
 
 /// What each optimizer's options say about it.
@@ -100,6 +100,15 @@ macro_rules! optimizers {
 optimizers!(Sgd, Adagrad, RowwiseAdagrad, Adam, AdamW, RmsProp, Ftrl);
 
 impl Optimizer {
+    /// How many values of a tensor of this `shape` one call of a [`Kernel`](crate::Kernel) can take,
+    /// and at least 1: a row for row-wise Adagrad, and otherwise a tile.
+    pub fn record_len(&self, shape: &[usize]) -> usize {
+        match self {
+            Self::RowwiseAdagrad(_) => shape.last().map_or(1, |&width| width.max(1)),
+            _ => shape.iter().product::<usize>().clamp(1, TILE_LEN),
+        }
+    }
+
     /// The state of a slice of `weights` values before its first step.
     pub fn initial_state<T: Float>(&self, weights: usize) -> Vec<T> {
         vec![self.initial_state_value(); self.state_len(weights)]

@@ -8,6 +8,7 @@ mod optimizers;
 mod quorum;
 mod resending;
 mod rig;
+mod rounds;
 mod staleness;
 mod store;
 mod sync;

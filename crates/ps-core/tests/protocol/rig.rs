@@ -169,7 +169,8 @@ impl Rig {
         while let Some(action) = self.sequencer.poll_action() {
             let answers = match action {
                 Action::Reply(receipt, result) => vec![(receipt, result)],
-                Action::Run(order) => {
+                Action::Run(mut order) => {
+                    order.merge(&OneThread);
                     order
                         .shards()
                         .iter()

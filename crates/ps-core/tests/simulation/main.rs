@@ -7,6 +7,7 @@
 //! `PARAMSERVE_SEEDS=0..100000 cargo test -p ps-core --test simulation` runs other seeds.
 
 mod oracle;
+mod round;
 mod scenario;
 mod server;
 mod timeline;
@@ -52,6 +53,9 @@ fn the_promises_hold_under_faults_and_the_work_finishes_once_they_heal() {
         "timeout",
         "pull at the bound",
         "failed pull after a push",
+        "round closed by its deadline",
+        "update from a node that was not drawn",
+        "late update answered with the model",
     ];
     assert!(seeds().is_some() || hard_cases.iter().all(|case| seen.contains_key(case)));
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use ps_core::*;
 
+use crate::round::{Round, median};
 use crate::scenario::{DENSE_LEN, LEASE, STAGES, Scenario, TIMEOUT};
 use crate::server::{Arrival, Turn};
 use crate::timeline::Message;
@@ -47,6 +48,7 @@ pub(crate) struct Oracle {
     /// When each client last filled a slot of a job, which renews the deadlines of its other pushes.
     last_filled: BTreeMap<Option<ClientId>, Duration>,
     quorum_since: Option<Duration>,
+    round: Round,
     job: Option<Job>,
     version: u64,
     dense: [f64; DENSE_LEN],
@@ -73,6 +75,7 @@ impl Oracle {
             held: BTreeMap::new(),
             last_filled: BTreeMap::new(),
             quorum_since: None,
+            round: Round::default(),
             job: None,
             version: 0,
             dense: [0.0; DENSE_LEN],
@@ -120,6 +123,10 @@ impl Oracle {
     pub(crate) fn finish(self) -> Tally {
         assert!(self.unanswered.is_empty(), "a request was never answered");
         assert!(self.job.is_none_or(|job| job.stage == STAGES), "the job was left unfinished");
+        assert!(
+            self.scenario.rounds().is_none() || self.version == self.scenario.work,
+            "rounds are missing"
+        );
         self.tally
     }
 
@@ -209,6 +216,7 @@ impl Oracle {
 
     fn remove(&mut self, worker: &WorkerId) {
         self.members.remove(worker);
+        self.round.drawn.remove(worker);
         self.job.iter_mut().for_each(|job| job.holders.retain(|_, holder| holder != worker));
         for (number, _) in self.held.extract_if(.., |_, message| message.caller.worker == *worker) {
             self.fates.insert(number, Fate::Refused);
@@ -235,9 +243,15 @@ impl Oracle {
                 && (push.task.is_some() || other.caller.worker == caller.worker)
         };
         let slot_is_filled = self.held.values().any(same_slot);
-        for (_, what) in [(is_stale, "stale push"), (is_late, "late push")]
-            .into_iter()
-            .filter(|(happened, _)| *happened)
+        let is_uninvited =
+            self.scenario.rounds().is_some() && !self.round.drawn.contains(&caller.worker);
+        for (_, what) in [
+            (is_stale, "stale push"),
+            (is_late, "late push"),
+            (is_uninvited && !is_late, "update from a node that was not drawn"),
+        ]
+        .into_iter()
+        .filter(|(happened, _)| *happened)
         {
             self.count(what);
         }
@@ -246,6 +260,7 @@ impl Oracle {
             && gradient.is_finite()
             && !is_stale
             && !is_late
+            && !is_uninvited
             && holds_task
             && !slot_is_filled
         {
@@ -283,7 +298,30 @@ impl Oracle {
         )
     }
 
+    fn close_round_if_due(&mut self, rounds: &Rounds) {
+        let members: Vec<_> = self.members.keys().cloned().collect();
+        let now = Some(self.now).filter(|_| self.ever_joined.len() == rounds.nodes);
+        self.round.draw(rounds, self.version, &members, now);
+        let Some(opened) = self.round.opened.filter(|_| self.held.len() >= rounds.quorum) else {
+            return;
+        };
+        let pushed: BTreeSet<_> =
+            self.held.values().map(|message| message.caller.worker.clone()).collect();
+        if pushed != self.round.drawn {
+            if rounds.deadline.is_none_or(|deadline| self.now < opened + deadline) {
+                return;
+            }
+            self.count("round closed by its deadline");
+        }
+        self.apply_step();
+        self.round = Round::default();
+        self.round.draw(rounds, self.version, &members, now);
+    }
+
     fn close_step_if_due(&mut self) {
+        if let Some(rounds) = self.scenario.rounds() {
+            return self.close_round_if_due(&rounds);
+        }
         if let Consistency::Sync { workers, quorum } = self.scenario.consistency {
             let open_tasks = self.open_tasks();
             let pushed_tasks = self
@@ -318,11 +356,28 @@ impl Oracle {
         let held = std::mem::take(&mut self.held);
         let total: f64 = held.values().map(|message| as_push(message).unwrap().0.weight).sum();
         (self.version, self.quorum_since) = (self.version + 1, None);
-        for (number, message) in held {
-            let (push, ..) = as_push(&message).unwrap();
+        let takes_median = self
+            .scenario
+            .rounds()
+            .is_some_and(|rounds| rounds.merge.strategy == AveragingStrategy::Median);
+        // The merge of a value that the pushes with these numbers raise by 1.
+        let rise = |raises: &dyn Fn(u64) -> bool| {
+            let rises = held.iter().map(|(&number, message)| {
+                (f64::from(raises(number)), as_push(message).unwrap().0.weight)
+            });
+            if takes_median {
+                median(rises.map(|(rise, _)| rise).collect())
+            } else {
+                rises.map(|(rise, weight)| rise * weight / total).sum()
+            }
+        };
+        for (index, value) in self.dense.iter_mut().enumerate() {
+            *value += rise(&|number| number as usize % DENSE_LEN == index);
+        }
+        for (&number, message) in &held {
+            let (push, ..) = as_push(message).unwrap();
             self.fates.insert(number, Fate::Applied { version: self.version });
-            self.dense[number as usize % DENSE_LEN] += push.weight / total;
-            self.rows.insert(number, push.weight / total);
+            self.rows.insert(number, rise(&|other| other == number));
             self.member(&message.caller).unwrap().clock += 1;
             if let Some(task) = push.task {
                 let job = self.running_job().unwrap();
@@ -379,6 +434,11 @@ impl Oracle {
                 );
             }
             Ok(Response::Assigned(assignment)) => self.check_assignment(caller, assignment),
+            Err(Error::LateUpdate { weights, open, .. }) if !weights.is_empty() => {
+                self.count("late update answered with the model");
+                assert_eq!(open.0, self.version);
+                self.check_weights(weights);
+            }
             Err(Error::PullAfterPush { .. }) => self.count("failed pull after a push"),
             _ => {}
         }
@@ -416,6 +476,15 @@ impl Oracle {
         let open = self.open_tasks();
         let task = match assignment {
             Assignment::Idle => return,
+            Assignment::Round(round) => {
+                return assert!(
+                    round.0 == self.version && self.round.drawn.contains(&caller.worker),
+                    "a node was wrongly invited"
+                );
+            }
+            Assignment::Finished { .. } if self.scenario.rounds().is_some() => {
+                return assert_eq!(self.version, self.scenario.work, "rounds are left");
+            }
             Assignment::Finished { .. } => {
                 return assert_eq!(open, None, "the job is not finished");
             }
@@ -423,6 +492,7 @@ impl Oracle {
                 Some(task).filter(|task| open.unwrap().contains(&task.index))
             }
             Assignment::Review { task, .. } => Some(task).filter(|_| open.unwrap().is_empty()),
+            _ => unreachable!(),
         };
         let (task, slowest) =
             (*task.expect("a task that is not open was handed out"), self.slowest());

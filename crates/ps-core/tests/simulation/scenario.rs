@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ps_core::Consistency;
+use ps_core::{AveragingStrategy, Consistency, Rounds};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
@@ -28,7 +28,7 @@ pub(crate) struct Scenario {
     pub(crate) max_staleness: Option<u64>,
     /// Whether workers share a job, or each makes its own pushes.
     pub(crate) has_job: bool,
-    /// The tasks of a stage, or the pushes of each worker.
+    /// The tasks of a stage, the pushes of each worker, or the rounds.
     pub(crate) work: u64,
     /// The chance that a message is dropped, and likewise duplicated or held up for long.
     pub(crate) fault_rate: f64,
@@ -36,24 +36,43 @@ pub(crate) struct Scenario {
     pub(crate) mishaps: usize,
 }
 
+fn rounds(nodes: usize, random: &mut Xoshiro256PlusPlus) -> Rounds {
+    let strategy =
+        if random.random() { AveragingStrategy::Federated } else { AveragingStrategy::Median };
+    let (mut rounds, drawn) = (Rounds::new(nodes, strategy), random.random_range(1..=nodes));
+    if random.random() {
+        rounds = rounds.sample(drawn, random.random());
+    }
+    if random.random() {
+        rounds = rounds.deadline(Duration::from_millis(random.random_range(0..4) * 150));
+    }
+    rounds.quorum(random.random_range(1..=drawn))
+}
+
 impl Scenario {
+    pub(crate) fn rounds(&self) -> Option<Rounds> {
+        if let Consistency::Rounds(rounds) = self.consistency { Some(rounds) } else { None }
+    }
+
     pub(crate) fn new(seed: u64) -> Self {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
         let workers = random.random_range(1..=4);
         let grace = Duration::from_millis(random.random_range(0..3) * 100);
-        let consistency = match random.random_range(0..4) {
+        let work = random.random_range(1..=10);
+        let consistency = match random.random_range(0..5) {
             0 => Consistency::Async,
             1 => Consistency::Bounded(random.random_range(0..3)),
             2 => Consistency::sync(workers),
-            _ => Consistency::quorum(workers, random.random_range(1..=workers), grace),
+            3 => Consistency::quorum(workers, random.random_range(1..=workers), grace),
+            _ => rounds(workers, &mut random).max_rounds(work).into(),
         };
         Self {
             workers,
             consistency,
             max_staleness: Some(random.random_range(0..6))
                 .filter(|&limit| limit < 3 && !consistency.is_sync()),
-            has_job: random.random(),
-            work: random.random_range(1..=10),
+            has_job: random.random() && !matches!(consistency, Consistency::Rounds(_)),
+            work,
             fault_rate: [0.0, 0.03, 0.1, 0.25][random.random_range(0..4)],
             mishaps: random.random_range(0..6),
         }

@@ -168,7 +168,8 @@ impl Server {
             latest.actions.push(Vec::new());
             match next {
                 Action::Reply(asker, answer) => self.answer(turn, action, asker, answer, timeline),
-                Action::Run(order) => {
+                Action::Run(mut order) => {
+                    order.merge(&OneThread);
                     (ran, latest.running_orders) = (true, latest.running_orders + 1);
                     let running = Rc::new(Running { order: *order, turn, action });
                     for shard in running.order.shards().iter() {

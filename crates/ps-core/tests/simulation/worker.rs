@@ -109,13 +109,13 @@ impl Worker {
         answer: &Result<Response>,
         timeline: &mut Timeline,
     ) {
-        let has_job = self.scenario.has_job;
+        let (has_job, in_rounds) = (self.scenario.has_job, self.scenario.rounds().is_some());
         if matches!(request, Request::Push(_)) {
             if has_job {
                 return;
             }
             self.pushes_left -=
-                u64::from(matches!(answer, Ok(_) | Err(Error::PullAfterPush { .. })));
+                u64::from(!in_rounds && matches!(answer, Ok(_) | Err(Error::PullAfterPush { .. })));
         }
         match (request, answer) {
             (Request::Leave, _) => self.has_left = true,
@@ -137,6 +137,11 @@ impl Worker {
                 self.life().task = Some(*task);
                 self.send(Request::Pull(Pull::new(reads(timeline))), timeline);
             }
+            (_, Ok(Response::Assigned(Assignment::Round(_)))) => {
+                self.send(Request::Pull(Pull::new(reads(timeline))), timeline)
+            }
+            // Now and then a node goes on from its answer without asking for a place.
+            (Request::Push(_), _) if in_rounds && !timeline.fault() => self.lease(timeline),
             _ if !has_job && self.pushes_left == 0 => self.send(Request::Leave, timeline),
             (
                 _,
@@ -152,7 +157,7 @@ impl Worker {
                     Event::Worker(self.number, WorkerEvent::Computed(self.life().caller.clone())),
                 );
             }
-            _ if has_job => self.lease(timeline),
+            _ if has_job || in_rounds => self.lease(timeline),
             _ => self.send(Request::Pull(Pull::new(reads(timeline))), timeline),
         }
     }

@@ -31,7 +31,7 @@ fn destroying_the_device_mid_run_fails_every_waiting_worker() {
             let client = Client::join(server.clone(), number)?;
             for step in 0..100 {
                 if (number, step) == (0, 10) {
-                    gpu.device().destroy();
+                    gpu.destroy();
                 }
                 client.push("w", noise(step, 70_000), Version::new(step))?;
                 pulls.then(|| client.pull("w")).transpose()?;

@@ -4,9 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ps_core::{Caller, ClientId, Connection, Consistency, Error, Result, WorkerId};
+use ps_core::{Caller, ClientId, Compression, Connection, Consistency, Error, Result, WorkerId};
 
 use super::Client;
+use crate::feedback::Feedback;
 use crate::heartbeat::Heartbeat;
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_mins(1);
@@ -17,11 +18,12 @@ pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_mins(1);
 pub struct ClientBuilder {
     connection: Arc<dyn Connection>,
     timeout: Duration,
+    compression: Option<Compression>,
 }
 
 impl ClientBuilder {
     pub(super) fn new(connection: Arc<dyn Connection>) -> Self {
-        Self { connection, timeout: DEFAULT_TIMEOUT }
+        Self { connection, timeout: DEFAULT_TIMEOUT, compression: None }
     }
 
     /// How long each call may wait for room or for other workers. Default: a minute.
@@ -29,11 +31,17 @@ impl ClientBuilder {
         Self { timeout, ..self }
     }
 
+    /// Compresses every gradient that the client pushes. What a push lacks is added to the next one
+    /// of its table, so over time nothing is lost. Buffers travel whole. Default: no compression.
+    pub fn compression(self, compression: impl Into<Option<Compression>>) -> Self {
+        Self { compression: compression.into(), ..self }
+    }
+
     /// Joins the server as `worker`, and keeps the lease alive from a thread of its own.
     pub fn join(self, worker: impl Into<WorkerId>) -> Result<Client> {
         let id = getrandom::u64()
             .map_err(|error| Error::invalid(format!("cannot draw a client id: {error}")))?;
-        let mut client = self.build(Caller::member(worker, ClientId(id)));
+        let mut client = self.build(Caller::member(worker, ClientId(id)))?;
         let joined = client.send_join()?;
         client.consistency = joined.consistency;
         client.heartbeat =
@@ -51,22 +59,24 @@ impl ClientBuilder {
     /// A client that never joins, and can also create and edit tables: to set a server up for its
     /// workers. Only an async server takes its pushes, and nothing that it sends is sent twice.
     pub fn guest(self, name: impl Into<WorkerId>) -> Result<Client> {
-        let mut client = self.build(Caller::guest(name));
+        let mut client = self.build(Caller::guest(name))?;
         client.consistency = client.stats()?.consistency;
         Ok(client)
     }
 
-    fn build(self, caller: Caller) -> Client {
-        let Self { connection, timeout } = self;
-        Client {
+    fn build(self, caller: Caller) -> Result<Client> {
+        let Self { connection, timeout, compression } = self;
+        compression.map_or(Ok(()), Compression::check)?;
+        Ok(Client {
             connection,
             caller,
             timeout,
             consistency: Consistency::default(),
             session: Arc::default(),
+            feedback: compression.map(|compression| Arc::new(Feedback::new(compression))),
             heartbeat: None,
             is_reader: false,
-        }
+        })
     }
 }
 

@@ -10,7 +10,8 @@ impl Client {
         self.command(Request::StartJob(job))
     }
 
-    /// Takes the job's next task, waiting for one to open. Lease from one thread at a time.
+    /// Takes the job's next task, or a place in a round, waiting for one to open. Lease from one thread
+    /// at a time.
     pub fn lease(&self) -> Result<Assignment> {
         self.ask_for_task(true)
     }

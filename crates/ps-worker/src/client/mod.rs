@@ -25,6 +25,7 @@ use ps_core::{
 pub use self::builder::ClientBuilder;
 pub(crate) use self::builder::DEFAULT_TIMEOUT;
 use crate::Ticket;
+use crate::feedback::Feedback;
 use crate::heartbeat::Heartbeat;
 use crate::session::Session;
 
@@ -37,6 +38,7 @@ pub struct Client {
     timeout: Duration,
     consistency: Consistency,
     session: Arc<Mutex<Session>>,
+    feedback: Option<Arc<Feedback>>,
     /// Only a member has one.
     heartbeat: Option<Heartbeat>,
     is_reader: bool,
@@ -159,6 +161,13 @@ impl Client {
 
     /// Starts a push of any number of tables. The client gives it its id.
     pub fn start_push(&self, push: Push) -> Ticket<Pushed> {
+        // If this fails, the push travels whole, and most likely meets the same error.
+        if let Some(feedback) =
+            self.feedback.as_ref().filter(|feedback| !feedback.knows_tables_of(&push))
+            && let Ok(stats) = self.stats()
+        {
+            feedback.learn(stats.tables);
+        }
         self.start(Request::Push(push), expect!(Response::Pushed(pushed) => pushed))
     }
 
@@ -197,8 +206,17 @@ impl Client {
         };
         match in_flight {
             Ok(in_flight) => {
+                let stakes = match (&self.feedback, &mut request) {
+                    (Some(feedback), Request::Push(push)) => {
+                        Some((feedback.clone(), feedback.compress(push)))
+                    }
+                    _ => None,
+                };
                 let session = self.session.clone();
                 let reply = move |answer| {
+                    if let Some((feedback, stakes)) = stakes {
+                        feedback.settle(stakes, &answer);
+                    }
                     session.lock().receive(in_flight, &answer);
                     drop(sender.send(answer));
                 };

@@ -2,15 +2,14 @@
 
 use super::tiles::Tiles;
 use crate::engine::TableStep;
-use crate::{DType, Element, Float};
+use crate::{Element, Real};
 
 impl Tiles {
     pub(super) fn merge(&mut self, step: &TableStep, shard: usize) {
-        match step.table.dtype() {
-            DType::F32 => self.merge_each::<f32>(step, shard, mean),
-            DType::F64 => self.merge_each::<f64>(step, shard, mean),
-            DType::I64 => self.merge_each::<i64>(step, shard, maximum),
-        }
+        with_dtype!(step.table.dtype(),
+            T => self.merge_each::<T>(step, shard, mean),
+            integer => self.merge_each::<T>(step, shard, maximum)
+        );
     }
 
     /// `rule` takes the stored value, and each pushed one with its scale.
@@ -35,7 +34,7 @@ impl Tiles {
 }
 
 /// The scales add up to 1. Summing offsets from the first push leaves a value on which all agree as it is.
-fn mean<T: Float>(_: T, pushed: &[(f64, T)]) -> T {
+fn mean<T: Real>(_: T, pushed: &[(f64, T)]) -> T {
     let first = pushed[0].1.to_f64();
     T::from_f64(
         first + pushed.iter().map(|(scale, value)| scale * (value.to_f64() - first)).sum::<f64>(),

@@ -36,7 +36,7 @@ impl Tiles {
             match table.dtype() {
                 DType::F32 => cast_slice_mut::<_, f32>(state).fill(table.initial_state_value()),
                 DType::F64 => cast_slice_mut::<_, f64>(state).fill(table.initial_state_value()),
-                DType::I64 => {}
+                _ => {}
             }
         }
     }

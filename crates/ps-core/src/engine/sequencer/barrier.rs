@@ -30,8 +30,14 @@ impl<W: Waiter> Sequencer<W> {
             .updates
             .iter()
             .any(|update| self.tables.has_stepped_since(&update.gradient.table, update.version));
+        if self.config.consistency.rounds().is_some() && (label.step < self.step || missed_a_step) {
+            return Err(self.late(caller));
+        }
         if label.step != self.step || missed_a_step {
             return Err(Error::WrongStep { worker: worker(), open: self.step });
+        }
+        if !self.is_drawn(&caller.worker) {
+            return Err(Error::NotInRound { worker: worker(), round: self.step });
         }
         if self.held.pushes.contains_key(&slot_of(caller, label)) {
             return Err(Error::SlotFilled { worker: worker(), step: self.step });
@@ -85,7 +91,11 @@ impl<W: Waiter> Sequencer<W> {
             Some(job) => Box::new(
                 job.leases().filter(|(_, task)| !self.is_filled(*task)).map(|(worker, _)| worker),
             ),
-            None => Box::new(self.roster.members().filter(move |member| !has_pushed(member))),
+            None => Box::new(
+                self.roster
+                    .members()
+                    .filter(move |member| self.is_drawn(member) && !has_pushed(member)),
+            ),
         }
     }
 }

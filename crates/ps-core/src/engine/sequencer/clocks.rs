@@ -37,7 +37,7 @@ impl<W: Waiter> Sequencer<W> {
             Consistency::Bounded(bound) => self
                 .slowest_clock()
                 .map_or(unbounded, |slowest| Step(slowest.0.saturating_add(bound))),
-            Consistency::Sync { .. } => self.step,
+            Consistency::Sync { .. } | Consistency::Rounds(_) => self.step,
         }
     }
 

@@ -10,7 +10,7 @@ use crate::{Caller, PushId, Response, Result, TableSpec, Version};
 
 impl<W: Waiter> Sequencer<W> {
     pub(super) fn create_table(&mut self, asker: Asker<W>, spec: TableSpec) {
-        let created = self.tables.create(spec);
+        let created = self.with_outer_optimizer(spec).and_then(|spec| self.tables.create(spec));
         self.run_for(
             asker,
             created.map(|(change, version)| {

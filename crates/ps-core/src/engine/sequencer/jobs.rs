@@ -25,6 +25,11 @@ impl<W: Waiter> Sequencer<W> {
 
     pub(super) fn start_job(&mut self, caller: &Caller, spec: JobSpec) -> Result<()> {
         self.roster.check_member(caller)?;
+        if self.config.consistency.rounds().is_some() {
+            return Err(Error::invalid(
+                "this server runs rounds, in which each node has its own data, so it takes no job",
+            ));
+        }
         // A worker that comes late attaches even to a job that has ended, and so learns of the end.
         if self.job.as_ref().is_none_or(|job| job.terms != spec.terms) {
             if let Some(job) = self.running_job() {
@@ -50,8 +55,14 @@ impl<W: Waiter> Sequencer<W> {
 
     pub(super) fn lease(&mut self, mut asker: Asker<W>, lease: &Lease) {
         let caller = &asker.caller;
-        let lost = self.job_of(caller).map(|job| job.lost_grant(&caller.worker, &lease.holding));
-        match lost.transpose().or_else(|| self.grant(caller)) {
+        let answer = if let Some(rounds) = self.config.consistency.rounds() {
+            self.invite(caller, rounds)
+        } else {
+            let lost =
+                self.job_of(caller).map(|job| job.lost_grant(&caller.worker, &lease.holding));
+            lost.transpose().or_else(|| self.grant(caller))
+        };
+        match answer {
             Some(assignment) => self.reply(asker, assignment.map(Response::Assigned)),
             None if lease.wait => {
                 let earlier = self.held.leases.iter().position(|other| other.caller == *caller);

@@ -53,6 +53,7 @@ impl<W: Waiter> Sequencer<W> {
         if let Some(job) = &mut self.job {
             job.release_all(worker);
         }
+        self.round.sample.remove(worker);
         self.roster.remove(worker, presence);
         self.outcomes.retire(client);
     }

@@ -2,7 +2,7 @@
 //!
 //! It decides the order of everything, and never looks at a value. The files beside this one are of
 //! two kinds. `roster`, `tables`, `ledger`, `outcomes` and `held` each keep one piece of state.
-//! `membership`, `clocks`, `pull`, `push`, `step`, `barrier`, `edit`, `jobs` and `report` are the
+//! `membership`, `clocks`, `pull`, `push`, `step`, `barrier`, `rounds`, `edit`, `jobs` and `report` are the
 //! rules that tie them together.
 
 mod barrier;
@@ -19,6 +19,7 @@ mod pull;
 mod push;
 mod report;
 mod roster;
+mod rounds;
 mod step;
 mod tables;
 
@@ -33,10 +34,11 @@ use self::ledger::Ledger;
 use self::outcomes::Outcomes;
 use self::report::Totals;
 use self::roster::Roster;
+use self::rounds::Round;
 use self::tables::Tables;
 use super::command::Command;
 use super::{Fetch, Order, Valid, Validator};
-use crate::{Error, Response, Result, Step};
+use crate::{Consistency, Error, Response, Result, Step};
 
 /// The driver's handle on a caller who is owed an answer.
 pub trait Waiter {
@@ -68,6 +70,7 @@ pub struct Sequencer<W> {
     step: Step,
     /// When the open step closes without its missing slots, once it has its quorum.
     grace_end: Option<Duration>,
+    round: Round,
     tables: Tables,
     roster: Roster,
     outcomes: Outcomes,
@@ -88,6 +91,7 @@ impl<W: Waiter> Sequencer<W> {
             now: Duration::ZERO,
             step: Step::default(),
             grace_end: None,
+            round: Round::default(),
             tables: Tables::new(&config),
             roster: Roster::new(&config),
             outcomes: Outcomes::new(config.limits.former_workers),
@@ -106,6 +110,7 @@ impl<W: Waiter> Sequencer<W> {
         Validator {
             catalog: self.tables.catalog(),
             limits: self.config.limits,
+            merge: self.config.consistency.rounds().map(|rounds| rounds.merge),
             hasher: FixedState::with_seed(self.config.epoch.0),
         }
     }
@@ -187,8 +192,12 @@ impl<W: Waiter> Sequencer<W> {
 
     /// Lets go of whatever the last event has unblocked.
     fn advance(&mut self) {
-        self.close_step_if_due();
-        self.serve_leases();
+        if let Consistency::Rounds(rounds) = self.config.consistency {
+            self.advance_round(&rounds);
+        } else {
+            self.close_step_if_due();
+            self.serve_leases();
+        }
         self.serve_pulls();
     }
 

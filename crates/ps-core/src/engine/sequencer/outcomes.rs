@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use super::former::Former;
 use super::held::Slot;
 use crate::limits::{MAX_UNANSWERED_PUSHES, at_most};
-use crate::{Caller, ClientId, Error, PushId, Result, Version};
+use crate::{Caller, ClientId, Error, PushId, Result, RoundReport, Version};
 
 #[derive(Clone, Debug)]
 pub(super) enum Outcome {
     Held(Slot),
-    Applied(Vec<Version>),
+    Applied(Vec<Version>, Option<RoundReport>),
     Edited(Version),
     Refused(Error),
 }

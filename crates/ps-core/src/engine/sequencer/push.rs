@@ -26,14 +26,22 @@ impl<W: Waiter> Sequencer<W> {
         if asker.caller.client.is_none() {
             self.roster.note_guest(&asker.caller.worker, self.now);
         }
-        match body.and_then(|body| Ok((self.judge(&asker.caller, label, &body)?, body))) {
-            Ok((reservation, body)) => {
+        let body = match body {
+            Ok(body) => body,
+            Err(error) => return self.refuse_push(asker, label, error),
+        };
+        match self.judge(&asker.caller, label, &body) {
+            Ok(reservation) => {
                 let push = AcceptedPush { asker, label, body, reservation };
                 if self.config.consistency.is_sync() {
                     self.fill_slot(push)
                 } else {
                     self.apply(vec![push])
                 }
+            }
+            Err(error @ Error::LateUpdate { .. }) => {
+                self.count_refused(&asker.caller, label, &error);
+                self.reply_late(asker, body.fetches);
             }
             Err(error) => self.refuse_push(asker, label, error),
         }
@@ -42,13 +50,14 @@ impl<W: Waiter> Sequencer<W> {
     /// Answers a push or an edit that has been seen before, without applying it again.
     pub(super) fn repeat(&mut self, mut asker: Asker<W>, outcome: Outcome, fetches: Vec<Fetch>) {
         match outcome {
+            Outcome::Refused(Error::LateUpdate { .. }) => self.reply_late(asker, fetches),
             Outcome::Refused(error) => self.reply(asker, Err(error)),
             Outcome::Edited(version) => self.reply(asker, Ok(Response::Version(version))),
-            Outcome::Applied(versions) => {
+            Outcome::Applied(versions, round) => {
                 // The clock may have moved since, and must belong with the weights.
                 let next_step = self.step_of_pull(&asker.caller);
                 let step = if fetches.is_empty() { Step::default() } else { next_step };
-                let pushed = Pushed { next_step, versions, weights: Vec::new() };
+                let pushed = Pushed { next_step, versions, round, weights: Vec::new() };
                 let (response, after) = (Response::Pushed(pushed), ShardSet::default());
                 self.serve_or_hold(PendingPull { asker, response, fetches, step, after });
             }
@@ -98,18 +107,21 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     pub(super) fn refuse_push(&mut self, asker: Asker<W>, label: PushLabel, error: Error) {
-        let caller = &asker.caller;
+        self.count_refused(&asker.caller, label, &error);
+        self.reply(asker, Err(error));
+    }
+
+    fn count_refused(&mut self, caller: &Caller, label: PushLabel, error: &Error) {
         self.totals.refused += 1;
         self.outcomes.record(caller, label.id, || Outcome::Refused(error.clone()));
         if let Some(record) = self.roster.record_mut(caller) {
             record.clock = record.clock.next();
-            *record.refusals.entry((&error).into()).or_default() += 1;
+            *record.refusals.entry(error.into()).or_default() += 1;
         }
         if let Some(task) = label.task.filter(|task| !self.is_filled(*task))
             && let Ok(job) = self.job_of(caller)
         {
             job.release(&caller.worker, task);
         }
-        self.reply(asker, Err(error));
     }
 }

@@ -15,6 +15,8 @@ use crate::{
 pub(super) struct Totals {
     pub(super) refused: u64,
     pub(super) pulls: u64,
+    pub(super) bytes_pushed: u64,
+    pub(super) bytes_saved: u64,
     /// One entry for each applied push.
     pub(super) staleness: StalenessHistogram,
 }
@@ -50,6 +52,8 @@ impl<W: Waiter> Sequencer<W> {
             gradients_applied: self.totals.staleness.count(),
             gradients_refused: self.totals.refused,
             weights_pulled: self.totals.pulls,
+            bytes_pushed: self.totals.bytes_pushed,
+            bytes_saved: self.totals.bytes_saved,
             avg_staleness: self.totals.staleness.mean(),
             staleness: self.totals.staleness.clone(),
             consistency: self.config.consistency,
@@ -86,7 +90,11 @@ impl<W: Waiter> Sequencer<W> {
                 .into_iter()
                 .map(|member| self.roster.absentee(member, self.now))
                 .collect(),
-            unjoined: if job.is_some() { 0 } else { self.roster.unjoined() },
+            unjoined: if job.is_some() {
+                0
+            } else {
+                self.roster.unjoined().max(self.short_of_quorum())
+            },
             unleased: job.filter(|_| self.config.consistency.is_sync()).map_or(0, Ledger::unleased),
         }
     }

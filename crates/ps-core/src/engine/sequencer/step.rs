@@ -7,8 +7,9 @@ use super::outcomes::Outcome;
 use super::{Sequencer, Waiter};
 use crate::engine::change::Change;
 use crate::engine::command::Update;
+use crate::engine::robust::RobustMerge;
 use crate::engine::{Order, TableId, TableStep, Term};
-use crate::{Pushed, Response, Version};
+use crate::{Pushed, Response, RoundReport, Version};
 
 impl<W: Waiter> Sequencer<W> {
     /// Admits one step: the weighted mean of `pushes`, summed in their order.
@@ -16,32 +17,43 @@ impl<W: Waiter> Sequencer<W> {
         for push in &pushes {
             self.count_applied(push);
         }
+        let strategy = self.config.consistency.rounds().map(|rounds| rounds.merge.strategy);
+        let participants = pushes.iter().map(|push| push.asker.caller.worker.clone());
+        let round = strategy
+            .map(|_| RoundReport { round: self.step, participants: participants.collect() });
         self.step = self.step.next();
         self.complete_tasks(&pushes);
 
         let total_weight: f64 = pushes.iter().map(|push| push.body.weight).sum();
         let mut steps = BTreeMap::new();
-        let mut add = |push: &mut AcceptedPush<W>| -> Vec<Version> {
+        let mut add = |(slot, push): (usize, &mut AcceptedPush<W>)| -> Vec<Version> {
             let (share, clip) = (push.body.weight / total_weight, push.body.clip);
             push.body
                 .updates
                 .drain(..)
-                .map(|update| self.add_term(&mut steps, update, share, clip))
+                .map(|update| self.add_term(&mut steps, update, slot, share, clip))
                 .collect()
         };
-        let versions: Vec<_> = pushes.iter_mut().map(&mut add).collect();
+        let versions: Vec<_> = pushes.iter_mut().enumerate().map(&mut add).collect();
 
-        let mut order =
-            Order::new(steps.into_values().map(normalise_buffer).map(Change::Step).collect());
+        steps.values_mut().for_each(TableStep::normalise_buffer);
+        let mut order = Order::new(steps.into_values().map(Change::Step).collect());
+        order.robust_merge = strategy.filter(|strategy| strategy.is_robust()).map(|strategy| {
+            let (weights, clips) =
+                pushes.iter().map(|push| (push.body.weight, push.body.clip)).unzip();
+            RobustMerge { strategy, weights, clips }
+        });
         let mut beyond_the_bound = Vec::new();
         for (AcceptedPush { asker, label, body, reservation }, versions) in
             pushes.into_iter().zip(versions)
         {
             order.reservations.push(reservation);
             let step = self.clock(&asker.caller.worker);
-            let pushed = Pushed { next_step: step, versions, weights: Vec::new() };
-            self.outcomes
-                .record(&asker.caller, label.id, || Outcome::Applied(pushed.versions.clone()));
+            let pushed =
+                Pushed { next_step: step, versions, round: round.clone(), weights: Vec::new() };
+            self.outcomes.record(&asker.caller, label.id, || {
+                Outcome::Applied(pushed.versions.clone(), round.clone())
+            });
             let (response, fetches) = (Response::Pushed(pushed), body.fetches);
             if fetches.is_empty() || step <= self.horizon() {
                 self.answer(&mut order, asker, Ok(response), fetches);
@@ -66,10 +78,11 @@ impl<W: Waiter> Sequencer<W> {
         &mut self,
         steps: &mut BTreeMap<TableId, TableStep>,
         update: Update,
+        slot: usize,
         share: f64,
         clip: f64,
     ) -> Version {
-        let Update { gradient, version, mut rates } = update;
+        let Update { gradient, version, mut rates, .. } = update;
         let table = &gradient.table;
         let step = steps.entry(table.id).or_insert_with(|| {
             if let Some(optimizer) = table.optimizer() {
@@ -81,7 +94,7 @@ impl<W: Waiter> Sequencer<W> {
             self.tables.step(table.clone(), rates)
         });
         let scale = if table.optimizer().is_some() { share * clip } else { share };
-        step.terms.push(Term { gradient, scale });
+        step.terms.push(Term { gradient, scale, slot });
         self.tables.version(&step.table)
     }
 
@@ -90,6 +103,11 @@ impl<W: Waiter> Sequencer<W> {
             |update: &Update| self.tables.staleness(&update.gradient.table, update.version);
         let staleness = push.body.updates.iter().map(staleness).max().unwrap_or(0);
         self.totals.staleness.record(staleness);
+        for Update { gradient, bytes, .. } in &push.body.updates {
+            self.totals.bytes_pushed += bytes;
+            self.totals.bytes_saved +=
+                (gradient.whole().as_bytes().len() as u64).saturating_sub(*bytes);
+        }
         if let Some(record) = self.roster.record_mut(&push.asker.caller) {
             record.clock = record.clock.next();
             record.staleness.record(staleness);
@@ -107,13 +125,4 @@ impl<W: Waiter> Sequencer<W> {
             job.open_step();
         }
     }
-}
-
-/// A missing gradient is zero, but a missing buffer is no opinion: its mean is over those who have one.
-fn normalise_buffer(mut step: TableStep) -> TableStep {
-    if step.table.optimizer().is_none() {
-        let total: f64 = step.terms.iter().map(|term| term.scale).sum();
-        step.terms.iter_mut().for_each(|term| term.scale /= total);
-    }
-    step
 }

@@ -1,0 +1,33 @@
+//! The way from one thread of the server to the next, which keeps orders in their sequence.
+
+use std::sync::Arc;
+
+use crossbeam_channel::Sender;
+use ps_core::engine::Order;
+
+use crate::health::Health;
+use crate::pending::Pending;
+use crate::shard;
+
+const BOUNDED: &str = "credit bounds the orders in a queue";
+
+pub(crate) enum Outlet {
+    /// A thread that works on each order before the shards do.
+    Stage(Sender<Box<Order<Pending>>>),
+    Shards(Vec<Sender<Arc<Order<Pending>>>>),
+}
+
+impl Outlet {
+    pub(crate) fn send(&self, order: Box<Order<Pending>>, health: &Health) {
+        match self {
+            Self::Stage(stage) => stage.try_send(order).expect(BOUNDED),
+            Self::Shards(shards) => {
+                let order = Arc::new(*order);
+                for shard in order.shards().iter() {
+                    shards[shard].try_send(order.clone()).expect(BOUNDED);
+                }
+                shard::let_go(order, health);
+            }
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! Runs the kernels over the nodes' arrays, a tile at a time, so that memory is crossed once and
+//! no array is ever converted or clipped as a whole.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use bytemuck::{cast_slice, cast_slice_mut};
+
+use super::band::{Band, Wire};
+use super::{AveragingStrategy, krum, mean};
+use crate::dtype::{read_reals, write_reals};
+use crate::inspect::first_flaw;
+use crate::threads::for_each;
+use crate::{DType, Float, Threads};
+
+/// The values that a thread takes at a time, of each node.
+const PIECE_LEN: usize = 1 << 15;
+/// Krum's distances are summed in this many fixed parts, whatever the number of threads.
+const STRIPES: usize = 16;
+
+/// The same stretch of each node's model.
+#[derive(Debug)]
+pub(crate) struct Segment<'a> {
+    /// A real type.
+    pub(crate) dtype: DType,
+    pub(crate) len: usize,
+    /// An empty slice stands for zeros.
+    pub(crate) nodes: Vec<&'a [u8]>,
+    /// If the nodes' changes are clipped, what they are changes of, and each node's factor.
+    pub(crate) clipping: Option<(&'a [u8], &'a [f64])>,
+}
+
+/// What a strategy has come down to, once it has seen the models.
+#[derive(Debug)]
+pub(crate) enum Recipe {
+    /// These nodes, with shares that add up to 1.
+    Mean(Vec<(usize, f64)>),
+    Band(Band),
+}
+
+impl Recipe {
+    pub(crate) fn uses(&self, node: usize) -> bool {
+        match self {
+            Self::Mean(shares) => shares.iter().any(|(used, _)| *used == node),
+            Self::Band(_) => true,
+        }
+    }
+}
+
+/// One merge's threads, and whether it has seen a bad value.
+pub(crate) struct Inputs<'a> {
+    threads: &'a dyn Threads,
+    /// `None` if the values have been checked already.
+    flawed: Option<AtomicBool>,
+}
+
+#[derive(Default)]
+struct Scratch<T> {
+    tiles: Vec<T>,
+    wires: Vec<Wire<T>>,
+    merged: Vec<T>,
+}
+
+impl<'a> Inputs<'a> {
+    pub(crate) fn checked(threads: &'a dyn Threads) -> Self {
+        Self { threads, flawed: None }
+    }
+
+    /// Checks each tile while it is in the cache.
+    pub(super) fn unchecked(threads: &'a dyn Threads) -> Self {
+        Self { threads, flawed: Some(false.into()) }
+    }
+
+    pub(super) fn saw_a_flaw(self) -> bool {
+        self.flawed.is_some_and(AtomicBool::into_inner)
+    }
+
+    /// `weights` has one entry for each node. Only Krum looks at `parameters`.
+    pub(crate) fn recipe(
+        &self,
+        strategy: AveragingStrategy,
+        weights: &[f64],
+        parameters: &[Segment<'_>],
+    ) -> Recipe {
+        let count = weights.len();
+        let chosen = match strategy {
+            AveragingStrategy::Median => return Recipe::Band(Band::new(count, (count - 1) / 2)),
+            AveragingStrategy::TrimmedMean { trim } => {
+                return Recipe::Band(Band::new(count, (trim * count as f64) as usize));
+            }
+            AveragingStrategy::Krum { faulty } => {
+                krum::choose(&self.distances(parameters, count), count, faulty, 1)
+            }
+            AveragingStrategy::MultiKrum { faulty, keep } => {
+                krum::choose(&self.distances(parameters, count), count, faulty, keep)
+            }
+            _ => (0..count).collect(),
+        };
+        let total: f64 = chosen.iter().map(|&node| weights[node]).sum();
+        Recipe::Mean(chosen.into_iter().map(|node| (node, weights[node] / total)).collect())
+    }
+
+    /// Merges each segment into its output, whose values are of the type beside it.
+    pub(crate) fn merge<'b>(
+        &self,
+        recipe: &Recipe,
+        segments: impl IntoIterator<Item = (&'b Segment<'b>, DType, &'b mut [u8])>,
+    ) {
+        let mut pieces = Vec::new();
+        for (segment, dtype, out) in segments {
+            pieces.extend(
+                segment
+                    .pieces()
+                    .zip(out.chunks_mut(PIECE_LEN * dtype.size()))
+                    .map(|(range, out)| (segment, range, dtype, out)),
+            );
+        }
+        let values =
+            pieces.iter().map(|(segment, range, ..)| segment.nodes.len() * range.len()).sum();
+        let flawed = self.flawed.as_ref();
+        for_each(
+            self.threads,
+            values,
+            pieces.into_iter(),
+            |(single, double), (segment, range, dtype, out)| {
+                if dtype == DType::F64 {
+                    segment.merge::<f64>(recipe, range, double, flawed, dtype, out);
+                } else {
+                    segment.merge::<f32>(recipe, range, single, flawed, dtype, out);
+                }
+            },
+        );
+    }
+
+    fn distances(&self, segments: &[Segment<'_>], count: usize) -> Vec<f64> {
+        let pieces: Vec<_> = segments
+            .iter()
+            .flat_map(|segment| segment.pieces().map(move |range| (segment, range)))
+            .collect();
+        let mut stripes = vec![vec![0.0; count * count]; pieces.len().clamp(1, STRIPES)];
+        let values = count * segments.iter().map(|segment| segment.len).sum::<usize>();
+        let flawed = self.flawed.as_ref();
+        for_each(
+            self.threads,
+            values,
+            stripes.iter_mut().enumerate(),
+            |(single, double), (stripe, distances)| {
+                for (segment, range) in pieces.iter().skip(stripe).step_by(STRIPES) {
+                    for tile in segment.tiles(range.clone()) {
+                        if segment.dtype == DType::F64 {
+                            krum::add_distances::<f64>(
+                                &segment.load(tile, double, flawed),
+                                distances,
+                            );
+                        } else {
+                            krum::add_distances::<f32>(
+                                &segment.load(tile, single, flawed),
+                                distances,
+                            );
+                        }
+                    }
+                }
+            },
+        );
+        (0..count * count).map(|pair| stripes.iter().map(|stripe| stripe[pair]).sum()).collect()
+    }
+}
+
+impl Segment<'_> {
+    fn pieces(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+        cut(0..self.len, PIECE_LEN)
+    }
+
+    /// All nodes' tiles together fit the second-level cache.
+    fn tiles(&self, piece: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
+        cut(piece, (PIECE_LEN / self.nodes.len()).next_power_of_two().clamp(512, 4096))
+    }
+
+    fn merge<T: Float>(
+        &self,
+        recipe: &Recipe,
+        piece: Range<usize>,
+        scratch: &mut Scratch<T>,
+        flawed: Option<&AtomicBool>,
+        dtype: DType,
+        mut out: &mut [u8],
+    ) {
+        let Scratch { tiles, wires, merged } = scratch;
+        for tile in self.tiles(piece) {
+            let out = out.split_off_mut(..tile.len() * dtype.size()).expect("room for the piece");
+            // One node that Krum chose needs no look at the others.
+            if let (Recipe::Mean(shares), None) = (recipe, self.clipping)
+                && let [(node, _)] = shares[..]
+                && self.nodes.len() > 1
+                && !self.nodes[node].is_empty()
+                && dtype == self.dtype
+            {
+                out.copy_from_slice(self.bytes(self.nodes[node], &tile));
+                continue;
+            }
+            merged.resize(tile.len(), T::default());
+            let target = if dtype == T::DTYPE { cast_slice_mut(out) } else { &mut merged[..] };
+            let nodes = self.load(tile, tiles, flawed);
+            match recipe {
+                Recipe::Mean(shares) => mean::weighted(&nodes, shares, target),
+                Recipe::Band(band) => band.mean(&nodes, wires, target),
+            }
+            if dtype != T::DTYPE {
+                write_reals(merged, dtype, out);
+            }
+        }
+    }
+
+    /// Each node's tile as `T`: in place if it can be, and otherwise in `scratch`.
+    fn load<'s, T: Float>(
+        &'s self,
+        tile: Range<usize>,
+        scratch: &'s mut Vec<T>,
+        flawed: Option<&AtomicBool>,
+    ) -> Vec<&'s [T]> {
+        scratch.resize((1 + self.nodes.len()) * tile.len(), T::default());
+        let mut rooms = scratch.chunks_mut(tile.len());
+        let read = |whole: &[u8], room: &mut [T]| match whole {
+            [] => room.fill(T::default()),
+            _ => read_reals(self.dtype, self.bytes(whole, &tile), room),
+        };
+        let origin = rooms.next().expect("one room more than nodes");
+        self.clipping.inspect(|(whole, _)| read(whole, origin));
+
+        let load = |(node, (whole, room)): (usize, (&&'s [u8], &'s mut [T]))| -> &'s [T] {
+            let factor = self.clipping.map_or(1.0, |(_, factors)| factors[node]);
+            if self.dtype == T::DTYPE && factor == 1.0 && !whole.is_empty() {
+                return cast_slice(self.bytes(whole, &tile));
+            }
+            read(whole, room);
+            if factor != 1.0 {
+                for (value, &origin) in room.iter_mut().zip(&*origin) {
+                    *value = origin + T::from_f64(factor) * (*value - origin);
+                }
+            }
+            room
+        };
+        let nodes: Vec<_> = self.nodes.iter().zip(rooms).enumerate().map(load).collect();
+        if let Some(flawed) =
+            flawed.filter(|_| nodes.iter().any(|values| first_flaw(values).is_some()))
+        {
+            flawed.store(true, Relaxed);
+        }
+        nodes
+    }
+
+    fn bytes<'b>(&self, whole: &'b [u8], tile: &Range<usize>) -> &'b [u8] {
+        &whole[tile.start * self.dtype.size()..tile.end * self.dtype.size()]
+    }
+}
+
+fn cut(range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    range.clone().step_by(len).map(move |start| start..range.end.min(start + len))
+}

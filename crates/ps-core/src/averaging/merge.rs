@@ -1,0 +1,86 @@
+//! All that turns a round's updates into the next model: clipping, a strategy and an outer optimizer.
+
+use super::AveragingStrategy;
+use crate::range::positive;
+use crate::{Adagrad, Adam, Error, Optimizer, Result, Sgd};
+
+/// How a round's updates become the next model. Any [`AveragingStrategy`] converts into one.
+///
+/// ```
+/// use ps_core::{AveragingStrategy, Merge};
+///
+/// let robust_diloco = Merge::diloco().strategy(AveragingStrategy::Median).max_change(10.0);
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+#[must_use]
+pub struct Merge {
+    /// How the nodes' models become one.
+    pub strategy: AveragingStrategy,
+    /// The largest L2 norm of a node's change of the parameters. Larger ones are first scaled down
+    /// to it (Sun et al. 2019).
+    pub max_change: Option<f64>,
+    /// Steps the parameters with `global - merged` as its gradient. Buffers are only merged.
+    pub outer: Option<Optimizer>,
+}
+
+impl Merge {
+    /// FedAvgM (Hsu, Qi and Brown 2019): SGD with momentum.
+    pub fn fed_avg_m(learning_rate: f64, momentum: f64) -> Self {
+        Self::default().outer(Sgd::new(learning_rate).momentum(momentum))
+    }
+
+    /// FedAdam (Reddi et al. 2021) with the paper's β₂ of 0.99 and τ of 0.001. Unlike there, the
+    /// moments are corrected for their bias.
+    pub fn fed_adam(learning_rate: f64) -> Self {
+        Self::default().outer(Adam::new(learning_rate).beta2(0.99).epsilon(1e-3))
+    }
+
+    /// FedAdagrad (Reddi et al. 2021) with a τ of 0.001.
+    pub fn fed_adagrad(learning_rate: f64) -> Self {
+        Self::default().outer(Adagrad::new(learning_rate).epsilon(1e-3))
+    }
+
+    /// DiLoCo (Douillard et al. 2023): Nesterov momentum of 0.9 at a rate of 0.7.
+    pub fn diloco() -> Self {
+        Self::default().outer(Sgd::new(0.7).momentum(0.9).nesterov(true))
+    }
+
+    /// Sets the strategy.
+    pub fn strategy(self, strategy: AveragingStrategy) -> Self {
+        Self { strategy, ..self }
+    }
+
+    /// Clips each node's change.
+    pub fn max_change(self, norm: f64) -> Self {
+        Self { max_change: Some(norm), ..self }
+    }
+
+    /// Sets the outer optimizer.
+    pub fn outer(self, optimizer: impl Into<Optimizer>) -> Self {
+        Self { outer: Some(optimizer.into()), ..self }
+    }
+
+    /// Refuses options that are out of range, or that contradict each other.
+    pub fn check(&self) -> Result<()> {
+        self.strategy.check()?;
+        self.max_change.map_or(Ok(()), |norm| positive("max_change", norm))?;
+        if self.outer.is_some() && self.strategy.optimizer().is_some() {
+            return Err(Error::invalid(format!(
+                "{} is an outer optimizer itself, so it takes no other",
+                self.strategy
+            )));
+        }
+        self.outer.as_ref().map_or(Ok(()), Optimizer::check)
+    }
+
+    pub(crate) fn optimizer(&self) -> Option<Optimizer> {
+        self.outer.or(self.strategy.optimizer())
+    }
+}
+
+impl From<AveragingStrategy> for Merge {
+    fn from(strategy: AveragingStrategy) -> Self {
+        Self::default().strategy(strategy)
+    }
+}

@@ -1,0 +1,169 @@
+//! One node's model, and the merge of several that needs no global model.
+
+use std::time::Duration;
+
+use super::{AveragingStrategy, Inputs, Recipe, Segment};
+use crate::inspect::first_flaw_in;
+use crate::{Element, Error, Result, Tensor, Threads, WorkerId};
+
+/// One node's model after its local training. Cloning shares the values.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NodeUpdate {
+    /// Who trained it.
+    pub node: WorkerId,
+    /// Its tensors, in the same order on every node.
+    pub parameters: Vec<Tensor>,
+    /// How many examples it has, or has worked through. Default: 1.
+    pub data_size: f64,
+    /// How long it trained, for [`AveragingStrategy::WeightedBySpeed`].
+    pub compute_time: Option<Duration>,
+    /// The round that it trained for, counted from 0. If it is given, no other round takes it.
+    pub round: Option<u64>,
+}
+
+impl NodeUpdate {
+    /// The model of `node`.
+    pub fn new(
+        node: impl Into<WorkerId>,
+        parameters: impl IntoIterator<Item = impl Into<Tensor>>,
+    ) -> Self {
+        let parameters = parameters.into_iter().map(Into::into).collect();
+        Self { node: node.into(), parameters, data_size: 1.0, compute_time: None, round: None }
+    }
+
+    /// Sets its data size.
+    #[must_use]
+    pub fn data_size(self, data_size: f64) -> Self {
+        Self { data_size, ..self }
+    }
+
+    /// Sets its compute time.
+    #[must_use]
+    pub fn compute_time(self, time: Duration) -> Self {
+        Self { compute_time: Some(time), ..self }
+    }
+
+    /// Names its round.
+    #[must_use]
+    pub fn round(self, round: u64) -> Self {
+        Self { round: Some(round), ..self }
+    }
+
+    /// Its weight, if it has one and its tensors have the dtypes and shapes of `model`.
+    pub(super) fn check_form(&self, strategy: AveragingStrategy, model: &[Tensor]) -> Result<f64> {
+        let invalid = |problem: &dyn std::fmt::Display| {
+            Error::invalid(format!("node {:?}: {problem}", self.node))
+        };
+        if self.parameters.len() != model.len() {
+            return Err(invalid(&format_args!(
+                "expected {} tensors, got {}",
+                model.len(),
+                self.parameters.len()
+            )));
+        }
+        for (number, (actual, expected)) in self.parameters.iter().zip(model).enumerate() {
+            actual.check_form(&number.into(), expected.dtype(), expected.shape())?;
+        }
+        strategy.weight(self.data_size, self.compute_time).map_err(|error| invalid(&error))
+    }
+
+    pub(super) fn check_values(&self) -> Result<()> {
+        let mut tensors = self.parameters.iter().enumerate();
+        tensors.try_for_each(|(number, tensor)| {
+            first_flaw_in(tensor)
+                .map_or(Ok(()), |flaw| Err(flaw.at_index(&number.into(), &self.node)))
+        })
+    }
+}
+
+impl AveragingStrategy {
+    /// Merges models, in their order, into one with the same dtypes and shapes.
+    ///
+    /// Momentum and the moving average need the previous model, and so a [`Merger`](super::Merger).
+    ///
+    /// ```
+    /// use ps_core::{AveragingStrategy, NodeUpdate, OneThread};
+    ///
+    /// let models = [1.0_f32, 2.0, 90.0].map(|value| NodeUpdate::new("any", [vec![value]]));
+    /// let merged = AveragingStrategy::Median.merge(&models, &OneThread)?;
+    /// assert_eq!(merged[0].as_slice::<f32>()?, [2.0]);
+    /// # Ok::<(), ps_core::Error>(())
+    /// ```
+    pub fn merge(self, models: &[NodeUpdate], threads: &dyn Threads) -> Result<Vec<Tensor>> {
+        self.check()?;
+        if self.optimizer().is_some() {
+            return Err(Error::invalid(format!(
+                "{self} needs the previous model; use a Merger or a DistributedCoordinator"
+            )));
+        }
+        let form = &models
+            .first()
+            .ok_or_else(|| Error::invalid("there are no models to merge"))?
+            .parameters;
+        let weights: Vec<_> =
+            models.iter().map(|model| model.check_form(self, form)).collect::<Result<_>>()?;
+
+        let inputs = Inputs::unchecked(threads);
+        let reals = (0..form.len()).filter(|&number| form[number].dtype().is_real());
+        let segments: Vec<_> = reals.map(|number| segment(models, number)).collect();
+        let recipe = inputs.recipe(self, &weights, &segments);
+        let mut merged: Vec<_> =
+            form.iter().map(|tensor| Tensor::zeros(tensor.dtype(), tensor.shape())).collect();
+        merge_into(&inputs, &recipe, models, segments.iter(), &mut merged);
+        if inputs.saw_a_flaw() {
+            models.iter().try_for_each(NodeUpdate::check_values)?;
+        }
+        Ok(merged)
+    }
+}
+
+/// Tensor `number` of each model.
+pub(super) fn segment(models: &[NodeUpdate], number: usize) -> Segment<'_> {
+    let first = &models[0].parameters[number];
+    let nodes = models.iter().map(|model| model.parameters[number].as_bytes()).collect();
+    Segment { dtype: first.dtype(), len: first.len(), nodes, clipping: None }
+}
+
+/// Fills each tensor of `out`: a real one from the next of `segments`, and an integer one with the
+/// maximum over the models that `recipe` uses.
+pub(super) fn merge_into<'a>(
+    inputs: &Inputs<'_>,
+    recipe: &Recipe,
+    models: &[NodeUpdate],
+    segments: impl Iterator<Item = &'a Segment<'a>>,
+    out: &'a mut [Tensor],
+) {
+    let mut reals = Vec::new();
+    for (number, tensor) in out.iter_mut().enumerate() {
+        if tensor.dtype().is_real() {
+            reals.push(tensor);
+            continue;
+        }
+        let mut used = (0..models.len())
+            .filter(|&node| recipe.uses(node))
+            .map(|node| &models[node].parameters[number]);
+        tensor
+            .as_mut_bytes()
+            .copy_from_slice(used.next().expect("a recipe uses a model").as_bytes());
+        used.for_each(|other| raise(tensor, other));
+    }
+    inputs.merge(
+        recipe,
+        segments.zip(reals).map(|(segment, out)| (segment, out.dtype(), out.as_mut_bytes())),
+    );
+}
+
+/// Raises each of `counters` to its value in `others`.
+pub(super) fn raise(counters: &mut Tensor, others: &Tensor) {
+    fn each<T: Element + Ord>(counters: &mut [T], others: &[T]) {
+        counters
+            .iter_mut()
+            .zip(others)
+            .for_each(|(counter, other)| *counter = (*counter).max(*other));
+    }
+    with_dtype!(counters.dtype(),
+        T => unreachable!("counters are integers"),
+        integer => each::<T>(bytemuck::cast_slice_mut(counters.as_mut_bytes()), bytemuck::cast_slice(others.as_bytes()))
+    );
+}

@@ -1,0 +1,155 @@
+//! Compresses a client's pushes, and sends what each one lacks with the next (Seide et al. 2014).
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use ps_core::limits::MAX_RESIDUAL_BYTES;
+use ps_core::{
+    Compression, DType, Error, Gradients, Layout, Push, Response, Result, TableName, TableStats,
+    Tensor,
+};
+
+#[derive(Debug)]
+pub(crate) struct Feedback {
+    compression: Compression,
+    tables: Mutex<HashMap<TableName, Residuals>>,
+    /// What answers have given back. They come on the server's threads, which must not add it up.
+    returned: Mutex<Vec<Rows>>,
+}
+
+/// A dense table counts as one row under the key 0.
+#[derive(Debug)]
+struct Residuals {
+    layout: Layout,
+    rows: HashMap<u64, Vec<f32>>,
+}
+
+#[derive(Debug)]
+struct Rows {
+    table: TableName,
+    keys: Arc<[u64]>,
+    values: Vec<f32>,
+}
+
+/// What a table's residual is once its push has been answered.
+#[derive(Debug)]
+pub(crate) struct Stake {
+    if_applied: Rows,
+    if_refused: Vec<f32>,
+}
+
+impl Feedback {
+    pub(crate) fn new(compression: Compression) -> Self {
+        Self { compression, tables: Mutex::default(), returned: Mutex::default() }
+    }
+
+    pub(crate) fn knows_tables_of(&self, push: &Push) -> bool {
+        let tables = self.tables.lock();
+        push.updates.iter().all(|update| tables.contains_key(&update.layer_id))
+    }
+
+    pub(crate) fn learn(&self, stats: Vec<TableStats>) {
+        let mut tables = self.tables.lock();
+        for TableStats { name, layout, .. } in stats {
+            tables.entry(name).or_insert(Residuals { layout, rows: HashMap::new() });
+        }
+    }
+
+    /// Buffers stay as they are, and so does whatever the server will refuse, for it to say why.
+    pub(crate) fn compress(&self, push: &mut Push) -> Vec<Stake> {
+        let mut tables = self.tables.lock();
+        let returned = std::mem::take(&mut *self.returned.lock());
+        for rows in returned {
+            tables.get_mut(&rows.table).expect("it was compressed").add(&rows);
+        }
+        let stakes = push.updates.iter_mut().filter_map(|update| {
+            tables.get_mut(&update.layer_id)?.compress(
+                self.compression,
+                &update.layer_id,
+                &mut update.gradients,
+            )
+        });
+        stakes.collect()
+    }
+
+    /// A refused push gives back the residuals that it took. Its own gradient is the caller's to redo.
+    pub(crate) fn settle(&self, stakes: Vec<Stake>, answer: &Result<Response>) {
+        let counts =
+            matches!(answer, Ok(_) | Err(Error::PullAfterPush { .. } | Error::Unknown { .. }));
+        self.returned.lock().extend(stakes.into_iter().map(|Stake { if_applied, if_refused }| {
+            if counts { if_applied } else { Rows { values: if_refused, ..if_applied } }
+        }));
+    }
+}
+
+impl Residuals {
+    fn width(&self) -> usize {
+        match &self.layout {
+            Layout::Dense { shape, .. } => shape.iter().product(),
+            Layout::Rows { width } => *width,
+            _ => 0,
+        }
+    }
+
+    fn add(&mut self, Rows { keys, values, .. }: &Rows) {
+        let rows = keys.iter().zip(values.chunks(self.width()));
+        for (&key, row) in rows.filter(|(_, row)| row.iter().any(|&value| value != 0.0)) {
+            match self.rows.entry(key) {
+                Entry::Occupied(mut sum) => add(sum.get_mut(), row),
+                Entry::Vacant(place) => drop(place.insert(row.into())),
+            }
+        }
+    }
+
+    fn compress(
+        &mut self,
+        compression: Compression,
+        table: &TableName,
+        gradients: &mut Gradients,
+    ) -> Option<Stake> {
+        let (row_keys, given) = match (&self.layout, &*gradients) {
+            (Layout::Dense { dtype, .. }, Gradients::Dense(values)) if values.dtype() == *dtype => {
+                (None, values)
+            }
+            (Layout::Rows { .. }, Gradients::Rows { keys, values })
+                if values.dtype() == DType::F32 =>
+            {
+                (Some(keys.clone()), values)
+            }
+            _ => return None,
+        };
+        let (keys, width) = (row_keys.clone().unwrap_or_else(|| [0].into()), self.width());
+        if given.is_empty() || given.len() != keys.len() * width {
+            return None;
+        }
+        let shape = given.shape().to_vec();
+        let mut values: Vec<f32> = given.to_dtype(DType::F32).and_then(Tensor::into_vec).ok()?;
+        let is_full = row_keys.is_some() && 4 * width * self.rows.len() >= MAX_RESIDUAL_BYTES;
+
+        let mut taken = vec![0.0; values.len()];
+        for (key, place) in keys.iter().zip(taken.chunks_mut(width)) {
+            if let Some(row) = self.rows.remove(key) {
+                place.copy_from_slice(&row);
+            }
+        }
+        add(&mut values, &taken);
+        if is_full {
+            let whole = Tensor::from(std::mem::take(&mut values))
+                .reshape(shape)
+                .expect("as many as were given");
+            *gradients = Gradients::rows(keys.clone(), whole);
+        } else if let Ok(mut compressed) = compression.compress(&mut values) {
+            compressed.shape = shape;
+            *gradients = Gradients::Compressed { keys: row_keys, values: compressed };
+        } else {
+            values.clone_from(&taken);
+        }
+        Some(Stake { if_applied: Rows { table: table.clone(), keys, values }, if_refused: taken })
+    }
+}
+
+fn add(sums: &mut [f32], values: &[f32]) {
+    sums.iter_mut().zip(values).for_each(|(sum, value)| *sum += value);
+}
