@@ -16,5 +16,6 @@ pages! {
     consistency: "src/consistency.md",
     rounds: "src/rounds.md",
     failure: "src/failure.md",
+    storage: "src/storage.md",
     gpu: "src/gpu.md",
 }

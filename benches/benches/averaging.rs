@@ -1,12 +1,11 @@
 //! One whole round of a coordinator on all cores, with its checks and its convergence metric.
 
 use criterion::{BenchmarkId, Criterion, Throughput};
-use ps_benches::noise;
+use ps_benches::{is_full_size, noise};
 use ps_coordinator::{AveragingStrategy, DistributedCoordinator, Merge, NodeUpdate};
 
 fn main() -> anyhow::Result<()> {
-    let len =
-        if std::env::args().any(|argument| argument == "--bench") { 1 << 22 } else { 1 << 16 };
+    let len = if is_full_size() { 1 << 22 } else { 1 << 16 };
     let mut criterion = Criterion::default().sample_size(10).configure_from_args();
     let update = |node: usize| {
         NodeUpdate::new(node, [noise(node as u64, len)]).data_size(100.0 + node as f64)

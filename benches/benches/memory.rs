@@ -8,17 +8,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use ps_benches::noise;
+use ps_benches::{is_full_size, noise, resident_mib};
 use ps_coordinator::{
     Adagrad, Adam, Limits, ParameterServer, Push, RowInit, TableSpec, Tensor, Version, seed,
 };
 use ps_worker::Client;
-
-fn resident_mib() -> Result<f64> {
-    Ok(memory_stats::memory_stats().context("this system does not report memory")?.physical_mem
-        as f64
-        / f64::from(1 << 20))
-}
 
 fn rows(count: u64) -> Result<()> {
     const WIDTH: usize = 16;
@@ -92,7 +86,7 @@ fn flood(pushes_each: u64) -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    let scale = if std::env::args().any(|argument| argument == "--bench") { 10 } else { 1 };
+    let scale = if is_full_size() { 10 } else { 1 };
     rows(scale * 1_000_000)?;
     flood(scale * 50)
 }

@@ -1,5 +1,6 @@
-//! Inputs that the benchmarks share.
+//! Inputs and gauges that the benchmarks share.
 
+use anyhow::Context;
 use ps_core::{Adagrad, Adam, AdamW, Ftrl, Optimizer, RmsProp, Sgd, seed};
 
 /// `len` repeatable values between -1 and 1.
@@ -22,4 +23,15 @@ pub fn optimizers() -> Vec<Optimizer> {
         RmsProp::default().into(),
         Ftrl::default().into(),
     ]
+}
+
+/// Whether `cargo bench` runs this. `cargo test` wants only a quick check that it works.
+pub fn is_full_size() -> bool {
+    std::env::args().any(|argument| argument == "--bench")
+}
+
+/// The process's resident memory.
+pub fn resident_mib() -> anyhow::Result<f64> {
+    let memory = memory_stats::memory_stats().context("this system does not report memory")?;
+    Ok(memory.physical_mem as f64 / f64::from(1 << 20))
 }

@@ -2,9 +2,11 @@
 
 use std::fmt;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use ps_coordinator::Consistency;
 use ps_coordinator::limits::MAX_SHARDS;
 use ps_kge::{Negatives, Options};
 
@@ -19,9 +21,11 @@ pub(crate) struct Arguments {
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     /// Train embeddings of a knowledge graph, and score them on its test triples
-    Train(Train),
+    Train(Box<Train>),
     /// Score a saved model
     Evaluate(Evaluate),
+    /// Describe a data set, a model or a checkpoint, and verify its checksums
+    Inspect(Inspect),
     /// List the CPU's instruction level and the GPU adapters, and check or time their kernels
     Devices(Devices),
 }
@@ -35,6 +39,13 @@ pub(crate) struct Train {
     /// Where to save the model [default: a fresh runs/N]
     #[arg(long, value_name = "DIR")]
     pub(crate) out: Option<PathBuf>,
+    /// Go on with the run in --out, or the latest under runs/, with its own data and options. Only
+    /// --epochs may rise; the workers, shards and device may change
+    #[arg(long)]
+    pub(crate) resume: bool,
+    /// The seconds between checkpoints
+    #[arg(long, value_name = "X", default_value = "30", value_parser = seconds)]
+    pub(crate) checkpoint_interval: Duration,
     /// Print the results as one JSON object
     #[arg(long)]
     pub(crate) json: bool,
@@ -61,9 +72,9 @@ pub(crate) struct Train {
     /// Adagrad's learning rate [default: from the graph's density]
     #[arg(long, help_heading = "Training", value_name = "X")]
     lr: Option<f64>,
-    /// Picks the split, the first weights and the batches
-    #[arg(long, help_heading = "Training", value_name = "N", default_value_t = 0)]
-    seed: u64,
+    /// Picks the split, the first weights and the batches [default: 0]
+    #[arg(long, help_heading = "Training", value_name = "N")]
+    pub(crate) seed: Option<u64>,
 
     /// The worker threads [default: one a core, up to 4]
     #[arg(long, help_heading = "Server", value_name = "N")]
@@ -74,9 +85,9 @@ pub(crate) struct Train {
     #[command(flatten)]
     pub(crate) device: DeviceChoice,
     /// How workers are kept in step. With bounded:S, none gets more than S steps ahead of the
-    /// slowest. Sync runs with the same number of workers repeat bit for bit
-    #[arg(long, help_heading = "Server", value_name = "async|sync|bounded:S", default_value = "async", value_parser = mode)]
-    pub(crate) consistency: Mode,
+    /// slowest. Sync runs with the same number of workers repeat bit for bit [default: async]
+    #[arg(long, help_heading = "Server", value_name = "async|sync|bounded:S", value_parser = mode)]
+    pub(crate) consistency: Option<Mode>,
 }
 
 impl Train {
@@ -89,7 +100,7 @@ impl Train {
         options.batch_size = self.batch_size;
         options.learning_rate = self.lr;
         options.workers = self.workers;
-        options.seed = self.seed;
+        options.seed = self.seed.unwrap_or_default();
         options
     }
 }
@@ -101,6 +112,15 @@ pub(crate) struct Evaluate {
     /// A folder with a test file, or one file. Triples that the model was trained or validated on are
     /// left out [default: the model's own test triples]
     pub(crate) data: Option<PathBuf>,
+    /// Print the results as one JSON object
+    #[arg(long)]
+    pub(crate) json: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Inspect {
+    /// A file or folder of triples, a folder that `train` wrote, a server's folder, or one checkpoint
+    pub(crate) path: PathBuf,
     /// Print the results as one JSON object
     #[arg(long)]
     pub(crate) json: bool,
@@ -162,7 +182,28 @@ pub(crate) enum Mode {
     Sync,
 }
 
-fn mode(text: &str) -> Result<Mode, &'static str> {
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.with_workers(1).fmt(f)
+    }
+}
+
+impl Mode {
+    pub(crate) fn with_workers(self, workers: usize) -> Consistency {
+        match self {
+            Self::Async => Consistency::Async,
+            Self::Bounded(steps) => Consistency::Bounded(steps),
+            Self::Sync => Consistency::sync(workers),
+        }
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=604_800.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds from 0.001 to 604800")
+}
+
+pub(crate) fn mode(text: &str) -> Result<Mode, &'static str> {
     match (text, text.strip_prefix("bounded:").map(str::parse)) {
         ("async", _) => Ok(Mode::Async),
         ("sync", _) => Ok(Mode::Sync),

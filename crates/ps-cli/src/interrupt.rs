@@ -1,6 +1,7 @@
-//! Ends the process promptly on Ctrl-C, leaving neither an empty run folder nor half a model.
+//! Ends the process on Ctrl-C, after whatever the command has left to do for that case.
 
-use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::{process, thread};
 
 use parking_lot::Mutex;
 
@@ -8,15 +9,27 @@ use crate::console::note;
 
 const INTERRUPTED: i32 = 130;
 
-/// A folder that this process made and has not filled yet. Ctrl-C waits while this is locked.
-pub(crate) static UNFILLED_FOLDER: Mutex<Option<PathBuf>> = Mutex::new(None);
+/// Saves or tidies up, and says what it has done.
+pub(crate) type Farewell = Box<dyn FnOnce() -> String + Send>;
+
+/// Ctrl-C waits while this is locked.
+pub(crate) static FAREWELL: Mutex<Option<Farewell>> = Mutex::new(None);
 
 pub(crate) fn install() {
+    static IS_LEAVING: AtomicBool = AtomicBool::new(false);
+    let leave = || {
+        let mut farewell = FAREWELL.lock();
+        note!(
+            "\ninterrupted{}",
+            farewell.take().map(|farewell| format!("; {}", farewell())).unwrap_or_default()
+        );
+        process::exit(INTERRUPTED)
+    };
     // If a program that embeds us has its own handler, that one stays.
-    let _ = ctrlc::set_handler(|| {
-        let mut folder = UNFILLED_FOLDER.lock();
-        let outcome = folder.take().map(std::fs::remove_dir).map_or("", |_| "; no model was saved");
-        note!("\ninterrupted{outcome}");
-        std::process::exit(INTERRUPTED);
+    let _ = ctrlc::set_handler(move || {
+        // A second Ctrl-C does not wait for the disk.
+        if IS_LEAVING.swap(true, Relaxed) || thread::Builder::new().spawn(leave).is_err() {
+            process::exit(INTERRUPTED);
+        }
     });
 }

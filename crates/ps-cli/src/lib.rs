@@ -6,8 +6,10 @@ mod arguments;
 mod console;
 mod devices;
 mod evaluate;
+mod inspect;
 mod interrupt;
 mod progress;
+mod report;
 mod results;
 mod run_folder;
 mod train;
@@ -38,6 +40,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> 
     let outcome = match command {
         Command::Train(arguments) => train::run(&arguments),
         Command::Evaluate(arguments) => evaluate::run(&arguments),
+        Command::Inspect(arguments) => inspect::run(&arguments),
         Command::Devices(arguments) => devices::run(&arguments),
     };
     let Err(error) = outcome else { return 0 };

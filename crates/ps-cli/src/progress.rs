@@ -61,6 +61,9 @@ impl Progress {
     pub(crate) fn show(&mut self, event: Event) {
         match event {
             Event::Start => self.tally = Tally::new(),
+            Event::Resume { epochs_before, epoch } => {
+                (self.epochs_done, self.epoch) = (epochs_before, epoch)
+            }
             Event::Step { epochs_before, examples, loss } if epochs_before == self.epochs_done => {
                 self.tally.examples += examples;
                 self.tally.loss += loss * examples as f64;

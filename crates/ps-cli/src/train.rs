@@ -1,76 +1,145 @@
 //! `paramserve train`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use parking_lot::Mutex;
-use ps_coordinator::{Consistency, ParameterServer, ParameterServerStats, SimdLevel};
-use ps_kge::{ComplEx, Graph, Metrics, Settings, Trained};
-use serde_json::{Value, json};
+use ps_coordinator::{ParameterServer, ParameterServerStats, SimdLevel, Storage};
+use ps_kge::{ComplEx, Graph, Plan, SavedModel, Settings};
 
-use crate::arguments::{Mode, ModelName, Train};
-use crate::console::{counted, grouped, note, print, rounded};
+use crate::arguments::{self, DeviceKind, Mode, ModelName, Train};
+use crate::console::{counted, grouped, note, print};
+use crate::devices;
+use crate::interrupt::{FAREWELL, Farewell};
 use crate::progress::Progress;
-use crate::run_folder::RunFolder;
-use crate::{devices, results};
+use crate::report::Report;
+use crate::run_folder::{CHECKPOINTS, RunFolder};
 
 const FAMILY_PEOPLE: usize = 2600;
+const KEPT_CHECKPOINTS: usize = 2;
+
+/// What the arguments say, and for the rest the run that is resumed or the defaults.
+struct Run {
+    source: Option<PathBuf>,
+    graph: Graph,
+    settings: Settings,
+    mode: Mode,
+}
+
+impl Run {
+    fn new(arguments: &Train, plan: Option<&Plan>) -> Result<Self> {
+        let (mut options, mut source, mut mode) =
+            (arguments.options(), arguments.data.clone(), Mode::Async);
+        if let Some(plan) = plan {
+            options.seed = arguments.seed.unwrap_or(plan.seed);
+            source = source.or(plan.source.as_ref().map(PathBuf::from));
+            mode = arguments::mode(&plan.consistency)
+                .map_err(|problem| anyhow!("the run's consistency: {problem}"))?;
+        }
+        let mode = arguments.consistency.unwrap_or(mode);
+        let graph = match &source {
+            Some(path) => Graph::read(path, options.seed)?,
+            None => Graph::family(FAMILY_PEOPLE, options.seed),
+        };
+        let settings = match plan {
+            Some(plan) => plan.resume(&graph, &options, &mode.to_string())?,
+            None => Settings::choose(&graph, &options)?,
+        };
+        Ok(Self { source, graph, settings, mode })
+    }
+
+    fn plan(&self) -> Result<Plan> {
+        let source = self.source.as_ref().map(std::path::absolute).transpose()?;
+        Ok(Plan::new(
+            &self.graph,
+            &self.settings,
+            source.map(|path| path.to_string_lossy().into()),
+            self.mode.to_string(),
+        ))
+    }
+}
 
 pub(crate) fn run(arguments: &Train) -> Result<()> {
-    let options = arguments.options();
-    options.check()?;
+    arguments.options().check()?;
     let device = arguments.device.open()?;
-    let folder = RunFolder::claim(arguments.out.as_deref())?;
-    let graph = match &arguments.data {
-        Some(path) => Graph::read(path, options.seed)?,
-        None => Graph::family(FAMILY_PEOPLE, options.seed),
-    };
-    let settings = Settings::choose(&graph, &options)?;
+    let folder = RunFolder::claim(arguments.out.as_deref(), arguments.resume)?;
+    let run = Run::new(arguments, folder.plan.as_ref())?;
+    let (plan, resumes) = (run.plan()?, folder.plan.is_some());
+    if !resumes {
+        plan.create(&folder.path)?;
+    }
 
-    let consistency = match arguments.consistency {
-        Mode::Async => Consistency::Async,
-        Mode::Bounded(steps) => Consistency::Bounded(steps),
-        Mode::Sync => Consistency::sync(settings.workers),
-    };
-    let mut builder = ParameterServer::builder().consistency(consistency).device(device.clone());
+    let storage = Storage::new(folder.path.join(CHECKPOINTS))
+        .interval(arguments.checkpoint_interval)
+        .keep(KEPT_CHECKPOINTS);
+    let mut builder = ParameterServer::builder()
+        .consistency(run.mode.with_workers(run.settings.workers))
+        .device(device.clone())
+        .storage(storage);
     if let Some(shards) = arguments.shards {
         builder = builder.shards(shards);
     }
     let server = Arc::new(builder.start()?);
+    if resumes {
+        // The server's lock now keeps any other run out.
+        plan.replace(&folder.path)?;
+    }
+    *FAREWELL.lock() = Some(farewell(&server, arguments, &folder.path));
     let device = devices::name(&device);
-    announce(arguments, &graph, &settings, &server.stats()?, &device, folder.path());
+    announce(arguments, &run, &server.stats()?, &device, &folder.path);
 
+    let Run { source, graph, settings, .. } = run;
     let progress = Mutex::new(Progress::new(graph.train().len(), settings.epochs));
-    let trained =
-        ps_kge::train(server.clone(), &graph, &settings, move |event| progress.lock().show(event))?;
-    folder.save(&graph, &trained.embeddings)?;
+    let trained = ps_kge::resume(server.clone(), &graph, &settings, move |event| {
+        progress.lock().show(event)
+    })?;
+    let save = if resumes { SavedModel::replace } else { SavedModel::save };
+    let uninterrupted = FAREWELL.lock();
+    save(&folder.path, &graph, &trained.embeddings)?;
+    drop(uninterrupted);
 
-    let test = trained.embeddings.evaluate(&graph);
+    let (test, stats) = (trained.embeddings.evaluate(&graph), server.stats()?);
     let report = Report {
-        arguments,
+        is_generated: source.is_none(),
         graph,
         settings,
         trained,
         test,
-        stats: server.stats()?,
+        stats,
         device,
-        folder: folder.path(),
+        folder: &folder.path,
     };
     if arguments.json { print(report.json()) } else { print(report.text()) }
+}
+
+/// Takes a checkpoint, and says how to go on from it.
+fn farewell(server: &Arc<ParameterServer>, arguments: &Train, folder: &Path) -> Farewell {
+    let mut words = vec!["paramserve", "train", "--resume", "--out"];
+    let folder = folder.to_string_lossy();
+    words.push(&folder);
+    if matches!(arguments.device.device, DeviceKind::Gpu) {
+        words.extend(["--device", "gpu"]);
+    }
+    words.extend(arguments.device.adapter.iter().flat_map(|name| ["--adapter", name]));
+    let (command, server) = (shlex::try_join(words).unwrap_or_default(), Arc::downgrade(server));
+    Box::new(move || match server.upgrade().map(|server| server.checkpoint()) {
+        Some(Err(error)) => {
+            format!("saving failed: {error}\nTo go on from the last checkpoint:\n  {command}")
+        }
+        _ => format!("the run is saved. To go on:\n  {command}"),
+    })
 }
 
 /// Says what was read and what was chosen.
 fn announce(
     arguments: &Train,
-    graph: &Graph,
-    settings: &Settings,
+    Run { source, graph, settings, .. }: &Run,
     server: &ParameterServerStats,
     device: &str,
     folder: &Path,
 ) {
-    let source = arguments
-        .data
+    let source = source
         .as_ref()
         .map_or("a generated family graph".into(), |path| path.display().to_string());
     let ComplEx { dim, negatives, learning_rate, regularization, entities, .. } = settings.model;
@@ -103,7 +172,12 @@ fn announce(
         server.shards,
         SimdLevel::best()
     );
-    note!("output    {}", folder.display());
+    let resumed = if server.version > 0 {
+        format!(", resumed after {}", counted(server.version, "step"))
+    } else {
+        String::new()
+    };
+    note!("output    {}{resumed}", folder.display());
     let unseen = graph.unseen_in_test();
     if unseen > 0 {
         note!(
@@ -112,80 +186,4 @@ fn announce(
         );
     }
     note!();
-}
-
-struct Report<'a> {
-    arguments: &'a Train,
-    graph: Graph,
-    settings: Settings,
-    trained: Trained,
-    test: Option<Metrics>,
-    stats: ParameterServerStats,
-    device: String,
-    folder: &'a Path,
-}
-
-impl Report<'_> {
-    fn triples_per_second(&self) -> f64 {
-        self.graph.train().len() as f64 * self.trained.epochs as f64
-            / self.trained.train_time.as_secs_f64()
-    }
-
-    fn text(&self) -> String {
-        let Self { graph, trained, .. } = self;
-        let mut sections = vec![match (self.test, trained.untrained) {
-            (Some(test), Some(untrained)) => format!(
-                "\nFiltered ranking of {} test triples\n{}",
-                grouped(test.triples),
-                results::scores(&[("trained", test), ("untrained", untrained)])
-            ),
-            _ => "\nNo triple could be spared for testing, so the model has no score.".into(),
-        }];
-        sections.push(format!(
-            "Trained {} in {:.1} s: {} triples/s, mean staleness {:.1}.\nSaved epoch {}, with regularization {}, in {}",
-            counted(trained.epochs, "epoch"),
-            trained.train_time.as_secs_f64(),
-            grouped(self.triples_per_second() as usize),
-            self.stats.avg_staleness,
-            trained.best_epoch,
-            rounded(trained.regularization),
-            self.folder.display()
-        ));
-        if self.arguments.data.is_none() {
-            sections.push(results::predictions(graph, &trained.embeddings));
-        }
-        sections.join("\n\n")
-    }
-
-    fn json(&self) -> Value {
-        let Self { settings, trained, stats, .. } = self;
-        json!({
-            "test": self.test,
-            "untrained": trained.untrained,
-            "valid_mrr": trained.valid_mrr,
-            "epochs": trained.epochs,
-            "best_epoch": trained.best_epoch,
-            "train_seconds": trained.train_time.as_secs_f64(),
-            "triples_per_second": self.triples_per_second(),
-            "avg_staleness": stats.avg_staleness,
-            "device": self.device,
-            "simd": SimdLevel::best().name(),
-            "out": self.folder.to_string_lossy(),
-            "settings": {
-                "model": "complex",
-                "dim": settings.model.dim,
-                "negatives": match settings.model.negatives {
-                    ps_kge::Negatives::All => json!("all"),
-                    ps_kge::Negatives::Sampled(count) => json!(count),
-                },
-                "batch_size": settings.batch_size,
-                "lr": settings.model.learning_rate,
-                "regularization": trained.regularization,
-                "seed": settings.model.seed,
-                "workers": settings.workers,
-                "shards": stats.shards,
-                "consistency": stats.consistency.to_string(),
-            },
-        })
-    }
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 use ps_core::engine::{Backend, BackendError, Config, Sequencer};
 use ps_core::{Consistency, DelayCompensation, Epoch, Error, Limits, Result, Tensor};
 
-use crate::{Device, ParameterServer};
+use crate::health::{backend_error, cannot_start};
+use crate::storage::recover;
+use crate::{Device, ParameterServer, Storage};
 
 /// The settings of a [`ParameterServer`].
 #[derive(Clone, Debug)]
@@ -15,11 +17,17 @@ pub struct ServerBuilder {
     config: Config,
     shards: Option<usize>,
     device: Device,
+    storage: Option<Storage>,
 }
 
 impl Default for ServerBuilder {
     fn default() -> Self {
-        Self { config: Config::new(Epoch(0), 1), shards: None, device: Device::default() }
+        Self {
+            config: Config::new(Epoch(0), 1),
+            shards: None,
+            device: Device::default(),
+            storage: None,
+        }
     }
 }
 
@@ -65,7 +73,12 @@ impl ServerBuilder {
         Self { device: device.into(), ..self }
     }
 
-    /// Starts the server's threads.
+    /// The folder to recover from and to write checkpoints to. Default: none, so a crash loses all.
+    pub fn storage(self, storage: Storage) -> Self {
+        Self { storage: Some(storage), ..self }
+    }
+
+    /// Recovers whatever its storage holds, and starts the server's threads.
     pub fn start(self) -> Result<ParameterServer> {
         let (device, seed) = (self.device.clone(), random()?);
         self.start_on(|shard| device.backend(shard, seed))
@@ -95,20 +108,19 @@ impl ServerBuilder {
         config.epoch = Epoch(random()?);
         config.shards = self.shards.unwrap_or_else(|| self.device.default_shards());
         config.check()?;
-        let backends: Vec<_> = (0..config.shards)
-            .map(backend)
-            .collect::<Result<_, _>>()
-            .map_err(|error| error.downcast().map_or_else(cannot_start, |error| *error))?;
+        let mut backends: Vec<_> =
+            (0..config.shards).map(backend).collect::<Result<_, _>>().map_err(backend_error)?;
         config.abilities = backends[0].abilities();
-        let sequencer = Sequencer::new(config)?;
-        ParameterServer::spawn(sequencer, backends, &config).map_err(cannot_start)
+        config.is_journaled = self.storage.as_ref().is_some_and(|storage| storage.has_journal);
+        let (sequencer, storage) = match self.storage {
+            Some(storage) => recover(storage, &config, &mut backends)
+                .map(|(sequencer, storage)| (sequencer, Some(storage)))?,
+            None => (Sequencer::new(config)?, None),
+        };
+        ParameterServer::spawn(sequencer, backends, storage, &config).map_err(cannot_start)
     }
 }
 
 fn random() -> Result<u64> {
     getrandom::u64().map_err(cannot_start)
-}
-
-fn cannot_start(error: impl std::fmt::Display) -> Error {
-    Error::Stopped { cause: format!("it could not start: {error}") }
 }

@@ -38,12 +38,16 @@ impl Health {
         }
     }
 
-    /// Runs `work` for the thread called `name`. An error or a panic fails the whole server.
+    /// Runs `work` for the thread called `name`. An error or a panic fails the whole server, and
+    /// after that no work is run.
     pub(crate) fn guard(
         &self,
         name: impl std::fmt::Display,
         work: impl FnOnce() -> Result<(), BackendError>,
     ) {
+        if self.failed().is_some() {
+            return;
+        }
         let error = match panic::catch_unwind(AssertUnwindSafe(work)) {
             Ok(Ok(())) => return,
             Ok(Err(error)) => match error.downcast_ref() {
@@ -56,4 +60,13 @@ impl Health {
         };
         self.stop(self.failed.get_or_init(|| error).clone());
     }
+}
+
+/// A backend's failure while the server starts.
+pub(crate) fn backend_error(error: BackendError) -> Error {
+    error.downcast().map_or_else(cannot_start, |error| *error)
+}
+
+pub(crate) fn cannot_start(error: impl std::fmt::Display) -> Error {
+    Error::Stopped { cause: format!("it could not start: {error}") }
 }

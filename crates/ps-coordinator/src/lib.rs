@@ -20,18 +20,22 @@
 //! ```
 
 mod builder;
+mod checkpointing;
 mod credit;
 mod device;
 mod distributed;
 mod health;
+mod journaling;
 mod mailbox;
 mod merging;
 mod outlet;
 mod pending;
+mod pipeline;
 mod sequencing;
 mod server;
 mod shard;
 mod short;
+pub mod storage;
 mod threads;
 
 pub use builder::ServerBuilder;
@@ -43,4 +47,5 @@ pub use ps_core::*;
 #[cfg(feature = "gpu")]
 pub use ps_gpu as gpu;
 pub use server::ParameterServer;
+pub use storage::Storage;
 pub use threads::ScopedThreads;

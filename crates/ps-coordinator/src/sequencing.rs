@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use crossbeam_channel::Receiver;
+use crate::storage::Draft;
+use crossbeam_channel::{Receiver, Sender};
 use ps_core::Error;
-use ps_core::engine::{Action, Sequencer, Valid};
+use ps_core::engine::{Action, Cut, Sequencer, Valid};
 
 use crate::health::Health;
 use crate::outlet::Outlet;
@@ -15,6 +16,9 @@ use crate::pending::Pending;
 pub(crate) enum Message {
     Request(Box<Valid>, Pending),
     Stop(Error),
+    /// The checkpointer asks whether there is anything to write, and then for the cut.
+    Draft(Sender<Draft>),
+    Cut(Cut),
     /// The server has been dropped, so nothing follows.
     Exit,
 }
@@ -23,6 +27,7 @@ pub(crate) struct Sequencing {
     pub(crate) sequencer: Sequencer<Pending>,
     pub(crate) inbox: Receiver<Message>,
     pub(crate) outlet: Outlet,
+    pub(crate) shards: usize,
     pub(crate) health: Arc<Health>,
     /// The moment from which the state machine's times count.
     pub(crate) start: Instant,
@@ -33,6 +38,7 @@ impl Sequencing {
         let health = self.health.clone();
         let mut exited = false;
         health.guard("the sequencer", || {
+            self.act();
             while self.turn() {}
             exited = true;
             Ok(())
@@ -44,8 +50,8 @@ impl Sequencing {
         for message in &self.inbox {
             match message {
                 Message::Request(_, pending) => pending.answer(Err(error.clone())),
-                Message::Stop(_) => {}
                 Message::Exit => return,
+                _ => {}
             }
         }
     }
@@ -76,6 +82,12 @@ impl Sequencing {
                 self.sequencer.handle_request(now - self.start, *request, pending)
             }
             Message::Stop(error) => self.sequencer.handle_stop(error),
+            Message::Draft(answer) => {
+                let (memory_bytes, decisions) =
+                    (self.sequencer.memory_bytes(), self.sequencer.decisions());
+                let _ = answer.send(Draft { shards: self.shards, memory_bytes, decisions });
+            }
+            Message::Cut(cut) => self.sequencer.handle_cut(cut),
             Message::Exit => return false,
         }
         self.act();

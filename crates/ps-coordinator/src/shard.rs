@@ -15,9 +15,7 @@ pub(crate) fn run(
     health: &Health,
 ) {
     for order in orders {
-        if health.failed().is_none() {
-            health.guard(format_args!("shard {shard}"), || order.run(shard, &mut *backend));
-        }
+        health.guard(format_args!("shard {shard}"), || order.run(shard, &mut *backend));
         let_go(order, health);
     }
 }

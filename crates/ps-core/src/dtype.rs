@@ -33,7 +33,8 @@ pub trait Float: Real + fearless_simd::SimdFloatElement {
 macro_rules! dtypes {
     ($($tag:ident: $type:ident,)+) => {
         /// The type of a tensor's values. Only `f32` and `f64` can be optimized.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        #[serde(rename_all = "lowercase")]
         #[non_exhaustive]
         pub enum DType {
             $(#[doc = concat!("`", stringify!($type), "`")] $tag,)+

@@ -1,5 +1,6 @@
 //! Why a request failed.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::waiting::Seconds;
@@ -62,7 +63,7 @@ pub enum Error {
     )]
     FutureVersion { table: TableName, worker: WorkerId, version: Version, current: u64 },
 
-    /// An update names a version from another server, or from another run of this one.
+    /// An update names a version from another server, or one that a crash of this one took back.
     #[error(
         "table {table:?}: worker {worker:?} named a version of another run of the server; pull again"
     )]
@@ -156,6 +157,10 @@ pub enum Error {
     #[error("{fault}: {cause}")]
     Device { fault: DeviceFault, cause: String },
 
+    /// A checkpoint, a journal or a file of weights cannot be written or read.
+    #[error("{}: {problem}", path.display())]
+    File { path: PathBuf, fault: FileFault, problem: String },
+
     /// The server has shut down or failed.
     #[error("the server has stopped: {cause}")]
     Stopped { cause: String },
@@ -163,6 +168,27 @@ pub enum Error {
     /// The request may or may not have taken effect.
     #[error("the outcome of the request is unknown: {reason}")]
     Unknown { reason: String },
+}
+
+/// What is wrong with a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FileFault {
+    /// The system refused to read or write it.
+    Io,
+    /// It is missing, cut short, or not what was written.
+    Damaged,
+    /// A later release wrote it.
+    NewerFormat,
+    /// Another server is using its folder.
+    Locked,
+}
+
+impl FileFault {
+    /// An [`Error::File`] of this kind.
+    pub fn at(self, path: impl Into<PathBuf>, problem: impl std::fmt::Display) -> Error {
+        Error::File { path: path.into(), fault: self, problem: problem.to_string() }
+    }
 }
 
 /// What is wrong with a GPU.

@@ -17,19 +17,24 @@ pub struct JobSpec {
     pub terms: String,
     /// The tasks of its first stage.
     pub tasks: u64,
+    /// The most stages that it runs. Its workers must agree on this too, except that the first to
+    /// attach after a restart of the server may raise it, even if the job has run out of stages.
+    pub stages: u64,
     /// The job's own state, which the server hands out and never reads.
     pub state: Arc<[u8]>,
 }
 
 impl JobSpec {
-    /// A job whose first stage has `tasks` tasks.
+    /// A job whose first stage has `tasks` tasks, and which runs until a review ends it.
     pub fn new(terms: impl Into<String>, tasks: u64, state: impl Into<Arc<[u8]>>) -> Self {
-        Self { terms: terms.into(), tasks, state: state.into() }
+        Self { terms: terms.into(), tasks, stages: u64::MAX, state: state.into() }
     }
 }
 
 /// One piece of a job's work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Task {
     /// Its stage, counted from 0.
     pub stage: u64,
@@ -66,7 +71,7 @@ pub enum Assignment {
     Round(Step),
     /// No task is open at the moment, or a round has closed and the next has not drawn the caller.
     Idle,
-    /// The last review ended the job, or the last round has closed.
+    /// A review ended the job, or its last stage or the last round is over.
     Finished { state: Arc<[u8]> },
 }
 

@@ -10,6 +10,10 @@ pub const MAX_NAME_BYTES: usize = 256;
 pub const MAX_SHARDS: usize = 64;
 /// The most values in one row.
 pub const MAX_ROW_WIDTH: usize = 1 << 16;
+/// The most values in one tensor.
+pub const MAX_TENSOR_LEN: u64 = 1 << 40;
+/// The most restarts of a server that a version stays valid through.
+pub const MAX_EARLIER_EPOCHS: usize = 16;
 /// The most keys that one read or one update names.
 pub const MAX_KEYS: usize = 1 << 30;
 /// The most bytes in a job's terms, in its state, or in the cause of its stop.
@@ -48,9 +52,11 @@ options! {
 }
 
 impl Limits {
+    /// The most that a limit on requests, pulls, workers or tables can be.
+    pub const MAX_COUNT: usize = 1 << 20;
+
     /// Refuses limits under which no server could work, or whose queues could not be allocated.
     pub fn check(&self) -> Result<()> {
-        const MAX_COUNT: usize = 1 << 20;
         let counts = [
             ("queue_requests", self.queue_requests),
             ("held_pulls", self.held_pulls),
@@ -58,9 +64,10 @@ impl Limits {
             ("tables", self.tables),
         ];
         for (name, count) in counts {
-            if !(1..=MAX_COUNT).contains(&count) {
+            if !(1..=Self::MAX_COUNT).contains(&count) {
                 return Err(Error::invalid(format!(
-                    "the limit {name} must be 1 to {MAX_COUNT}, got {count}"
+                    "the limit {name} must be 1 to {}, got {count}",
+                    Self::MAX_COUNT
                 )));
             }
         }

@@ -43,6 +43,8 @@ pub enum Request {
         /// What the other workers are told.
         cause: String,
     },
+    /// Asks for a checkpoint of all that has been admitted so far.
+    Checkpoint,
     /// Asks for statistics.
     Stats,
 }

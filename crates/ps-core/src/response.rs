@@ -24,8 +24,29 @@ pub enum Response {
     Page(Page),
     /// To `Lease`.
     Assigned(Assignment),
+    /// To `Checkpoint`.
+    Checkpointed(Checkpointed),
     /// To `Stats`.
     Stats(Box<ParameterServerStats>),
+}
+
+/// A checkpoint that is safely on disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Checkpointed {
+    /// Counts the checkpoints of its folder from 1.
+    pub number: u64,
+    /// How many steps it holds.
+    pub step: Step,
+    /// The size of its tensors' files.
+    pub bytes: u64,
+}
+
+impl Checkpointed {
+    /// For a server's answer.
+    pub fn new(number: u64, step: Step, bytes: u64) -> Self {
+        Self { number, step, bytes }
+    }
 }
 
 /// What a new member needs to know.

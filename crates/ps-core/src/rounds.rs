@@ -88,7 +88,7 @@ impl Rounds {
 }
 
 /// A round that has closed.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct RoundReport {
     /// Its number, counted from 0.

@@ -82,7 +82,8 @@ pub struct WorkerStats {
 }
 
 /// Whether a worker is a member.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Presence {
     /// It has joined, and others may wait for it.

@@ -6,8 +6,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
-use crate::inspect::first_flaw_in;
-use crate::limits::{MAX_ROW_WIDTH, at_most, check_name};
+use crate::limits::{MAX_ROW_WIDTH, MAX_TENSOR_LEN, at_most, check_name};
 use crate::{DType, Error, Optimizer, Result, TableName, Tensor, WorkerId, seed};
 
 /// A table to create.
@@ -16,17 +15,20 @@ use crate::{DType, Error, Optimizer, Result, TableName, Tensor, WorkerId, seed};
 /// its values and options, so every worker may create the tables that it needs.
 #[derive(Clone, Debug)]
 pub struct TableSpec {
-    pub(crate) name: TableName,
-    pub(crate) contents: Contents,
-    /// A buffer has none.
-    pub(crate) optimizer: Option<Optimizer>,
-    pub(crate) expiry: Option<u64>,
+    pub(crate) form: TableForm,
+    /// A row table has none.
+    pub(crate) initial: Option<Tensor>,
 }
 
-#[derive(Clone, Debug)]
-pub(crate) enum Contents {
-    Dense(Tensor),
-    Rows { width: usize, init: RowInit },
+/// All about a table that never changes.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub(crate) struct TableForm {
+    pub(crate) name: TableName,
+    pub(crate) layout: Layout,
+    /// A buffer has none.
+    pub(crate) optimizer: Option<Optimizer>,
+    pub(crate) init: RowInit,
+    pub(crate) expiry: Option<u64>,
 }
 
 impl TableSpec {
@@ -36,11 +38,11 @@ impl TableSpec {
         initial: impl Into<Tensor>,
         optimizer: impl Into<Optimizer>,
     ) -> Self {
+        let initial = initial.into();
+        let layout = Layout::Dense { dtype: initial.dtype(), shape: initial.shape().into() };
         Self {
-            name: name.into(),
-            contents: Contents::Dense(initial.into()),
-            optimizer: Some(optimizer.into()),
-            expiry: None,
+            form: TableForm::new(name.into(), layout, Some(optimizer.into())),
+            initial: Some(initial),
         }
     }
 
@@ -51,12 +53,8 @@ impl TableSpec {
         init: RowInit,
         optimizer: impl Into<Optimizer>,
     ) -> Self {
-        Self {
-            name: name.into(),
-            contents: Contents::Rows { width, init },
-            optimizer: Some(optimizer.into()),
-            expiry: None,
-        }
+        let form = TableForm::new(name.into(), Layout::Rows { width }, Some(optimizer.into()));
+        Self { form: TableForm { init, ..form }, initial: None }
     }
 
     /// A tensor that is merged and never optimized, such as the statistics of a batch norm.
@@ -65,83 +63,90 @@ impl TableSpec {
     /// the step's pushes that have them, so an async push replaces them. Integers only rise, to the
     /// largest value pushed.
     pub fn buffer(name: impl Into<TableName>, initial: impl Into<Tensor>) -> Self {
-        Self {
-            name: name.into(),
-            contents: Contents::Dense(initial.into()),
-            optimizer: None,
-            expiry: None,
-        }
+        let initial = initial.into();
+        let layout = Layout::Buffer { dtype: initial.dtype(), shape: initial.shape().into() };
+        Self { form: TableForm::new(name.into(), layout, None), initial: Some(initial) }
     }
 
     /// Has a row table forget each row once `versions` versions have passed since it was last pushed
     /// or assigned.
     #[must_use]
-    pub fn expire_after(self, versions: u64) -> Self {
-        Self { expiry: Some(versions), ..self }
+    pub fn expire_after(mut self, versions: u64) -> Self {
+        self.form.expiry = Some(versions);
+        self
     }
 
     /// Replaces the optimizer, unless the table is a buffer.
     #[must_use]
-    pub fn with_optimizer(self, optimizer: impl Into<Optimizer>) -> Self {
-        Self { optimizer: self.optimizer.map(|_| optimizer.into()), ..self }
+    pub fn with_optimizer(mut self, optimizer: impl Into<Optimizer>) -> Self {
+        self.form.optimizer = self.form.optimizer.map(|_| optimizer.into());
+        self
     }
 
     /// The table's optimizer. A buffer has none.
     pub fn optimizer(&self) -> Option<&Optimizer> {
-        self.optimizer.as_ref()
+        self.form.optimizer.as_ref()
     }
 
     /// The table's name.
     pub fn name(&self) -> &TableName {
-        &self.name
+        &self.form.name
     }
 
     /// The form of the table's values.
     pub fn layout(&self) -> Layout {
-        match &self.contents {
-            Contents::Dense(initial) if self.optimizer.is_none() => {
-                Layout::Buffer { dtype: initial.dtype(), shape: initial.shape().into() }
-            }
-            Contents::Dense(initial) => {
-                Layout::Dense { dtype: initial.dtype(), shape: initial.shape().into() }
-            }
-            Contents::Rows { width, .. } => Layout::Rows { width: *width },
-        }
+        self.form.layout.clone()
     }
-}
 
-impl TableSpec {
+    /// Writes the value that row `key` of a row table has until it is pushed.
+    pub fn first_row(&self, key: u64, row: &mut [f32]) {
+        self.form.init.fill(self.form.name_seed(), key, row);
+    }
+
     /// The bytes of its first values.
     pub(crate) fn bytes(&self) -> u64 {
-        if let Contents::Dense(initial) = &self.contents {
-            initial.as_bytes().len() as u64
-        } else {
-            0
-        }
+        self.initial.as_ref().map_or(0, |initial| initial.as_bytes().len() as u64)
     }
 
     pub(crate) fn check(&self, worker: &WorkerId) -> Result<()> {
+        self.form.check()?;
+        self.initial.as_ref().map_or(Ok(()), |initial| initial.check_values(self.name(), worker))
+    }
+}
+
+impl TableForm {
+    fn new(name: TableName, layout: Layout, optimizer: Option<Optimizer>) -> Self {
+        Self { name, layout, optimizer, init: RowInit::Zeros, expiry: None }
+    }
+
+    pub(crate) fn name_seed(&self) -> u64 {
+        seed::derive_named(0, self.name.as_str())
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
         check_name(self.name.as_str())?;
-        self.check_options().map_err(|error| error.in_table(&self.name))?;
-        let Contents::Dense(initial) = &self.contents else { return Ok(()) };
-        first_flaw_in(initial).map_or(Ok(()), |flaw| Err(flaw.at_index(&self.name, worker)))
+        self.check_options().map_err(|error| error.in_table(&self.name))
     }
 
     fn check_options(&self) -> Result<()> {
         self.optimizer.as_ref().map_or(Ok(()), Optimizer::check)?;
-        let problem = match (&self.contents, self.expiry) {
-            (Contents::Dense(initial), _)
-                if !matches!(initial.dtype(), DType::F32 | DType::F64)
-                    && self.optimizer.is_some() =>
-            {
+        let problem = match (&self.layout, self.expiry) {
+            (layout, _) if matches!(layout, Layout::Buffer { .. }) != self.optimizer.is_none() => {
+                "every table but a buffer has an optimizer"
+            }
+            (Layout::Dense { dtype, .. }, _) if !matches!(dtype, DType::F32 | DType::F64) => {
                 "only f32 and f64 can be optimized; convert other floats, and make integers a buffer"
             }
-            (Contents::Dense(_), Some(_)) => "only rows can expire",
-            (Contents::Dense(_), None) => return Ok(()),
-            (Contents::Rows { .. }, Some(0)) => "a row must outlive at least 1 version",
-            (Contents::Rows { width: 0, .. }, _) => "a row needs at least 1 value",
-            (Contents::Rows { width, init }, _) => {
-                return at_most("values in a row", *width, MAX_ROW_WIDTH).and(init.check());
+            (Layout::Dense { .. } | Layout::Buffer { .. }, Some(_)) => "only rows can expire",
+            (Layout::Dense { shape, .. } | Layout::Buffer { shape, .. }, None) => {
+                let len =
+                    shape.iter().fold(1_u64, |len, &side| len.saturating_mul(side.max(1) as u64));
+                return at_most("values in a tensor", len, MAX_TENSOR_LEN);
+            }
+            (Layout::Rows { .. }, Some(0)) => "a row must outlive at least 1 version",
+            (Layout::Rows { width: 0 }, _) => "a row needs at least 1 value",
+            (Layout::Rows { width }, _) => {
+                return at_most("values in a row", *width, MAX_ROW_WIDTH).and(self.init.check());
             }
         };
         Err(Error::invalid(problem))
@@ -149,7 +154,8 @@ impl TableSpec {
 }
 
 /// The form of a table's values.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Layout {
     /// One tensor.
@@ -184,7 +190,8 @@ impl fmt::Display for Layout {
 }
 
 /// The value of a row that has not been pushed: a function of the seed, the table's name and the key.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RowInit {
     /// All zeros.

@@ -5,7 +5,8 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::dtype::read_reals;
-use crate::{DType, Element, Error, Result, TableName};
+use crate::inspect::first_flaw_in;
+use crate::{DType, Element, Error, Result, TableName, WorkerId};
 
 /// Whatever owns a tensor's memory.
 trait Owner: Any + Send + Sync {
@@ -149,6 +150,11 @@ impl Tensor {
             self.owner = self.owner.duplicate();
         }
         Arc::get_mut(&mut self.owner).expect("just made unique").bytes_mut()
+    }
+
+    /// Fails, as a server would for this `table` and `worker`, if a value or its square is not finite.
+    pub fn check_values(&self, table: &TableName, worker: &WorkerId) -> Result<()> {
+        first_flaw_in(self).map_or(Ok(()), |flaw| Err(flaw.at_index(table, worker)))
     }
 
     /// Fails unless it has `dtype`, and is flat or shaped as `expected`.

@@ -3,11 +3,13 @@
 use std::fmt;
 
 /// A random number drawn at each server start, so that versions of two runs are never confused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Epoch(pub u64);
 
 /// How many times a table has changed, and in which run of the server.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Version {
     epoch: Option<Epoch>,
     count: u64,
@@ -42,7 +44,19 @@ impl fmt::Display for Version {
 }
 
 /// A position in training: the server's global step, or a worker's clock. The first is step 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 pub struct Step(pub u64);
 
 impl Step {

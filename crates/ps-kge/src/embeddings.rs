@@ -1,13 +1,13 @@
 //! A trained model's rows, and the scores that they give.
 
 use ps_core::{Pull, Read};
-use ps_worker::Client;
+use ps_worker::{Client, Model};
 
 use crate::data::Query;
 use crate::model::matrix::{Matrix, product};
 use crate::model::{ENTITIES, RELATIONS, algebra, relation_key};
 use crate::rank::Ranking;
-use crate::{Graph, HeldOut, Labels, Metrics};
+use crate::{ComplEx, Graph, HeldOut, Labels, Metrics};
 
 /// The rows of a ComplEx model. Each holds its real parts, then its imaginary parts.
 #[derive(Clone, PartialEq)]
@@ -20,13 +20,8 @@ pub struct Embeddings {
 impl Embeddings {
     /// Reads the model of a graph from a server: its current weights, or those that a review kept.
     pub(crate) fn pull(client: &Client, shape: Shape, kept: bool) -> ps_core::Result<Self> {
-        let links = |reciprocal| {
-            (0..shape.relations as u32).map(move |relation| relation_key(relation, reciprocal))
-        };
-        let mut reads = [
-            Read::rows(ENTITIES, (0..shape.entities as u64).collect::<Vec<_>>()),
-            Read::rows(RELATIONS, links(false).chain(links(true)).collect::<Vec<_>>()),
-        ];
+        let [entities, relations] = shape.keys();
+        let mut reads = [Read::rows(ENTITIES, entities), Read::rows(RELATIONS, relations)];
         for read in &mut reads {
             read.kept = kept;
         }
@@ -39,6 +34,22 @@ impl Embeddings {
             entities: entities.values.into_vec()?,
             relations: relations.values.into_vec()?,
         })
+    }
+
+    /// The weights before the first step.
+    pub(crate) fn first(model: &ComplEx, shape: Shape) -> Self {
+        let mut tables = model.tables().into_iter();
+        let [entities, relations] = shape.keys().map(|keys| {
+            let (table, mut rows) = (
+                tables.next().expect("the model has both tables"),
+                vec![0.0; keys.len() * model.dim],
+            );
+            keys.into_iter()
+                .zip(rows.chunks_mut(model.dim))
+                .for_each(|(key, row)| table.first_row(key, row));
+            rows
+        });
+        Self { dim: model.dim, entities, relations }
     }
 
     /// Whether no score can overflow. Weights that fail this have diverged.
@@ -124,6 +135,16 @@ impl std::fmt::Debug for Embeddings {
 pub(crate) struct Shape {
     pub(crate) entities: usize,
     pub(crate) relations: usize,
+}
+
+impl Shape {
+    /// The keys of the entities' rows, and of the relations', in the order of [`Embeddings`].
+    fn keys(self) -> [Vec<u64>; 2] {
+        let links = |reciprocal| {
+            (0..self.relations as u32).map(move |relation| relation_key(relation, reciprocal))
+        };
+        [(0..self.entities as u64).collect(), links(false).chain(links(true)).collect()]
+    }
 }
 
 impl From<&Labels> for Shape {

@@ -29,6 +29,10 @@ pub enum Error {
     #[error("{problem}")]
     Setting { problem: String },
 
+    /// A run cannot be resumed with this data or this option.
+    #[error("cannot resume: the run has {planned}, not {asked}")]
+    Conflict { planned: String, asked: String },
+
     /// A worker or the server failed.
     #[error(transparent)]
     Training(#[from] WorkerError),
@@ -46,6 +50,9 @@ impl Error {
 
 impl From<ps_core::Error> for Error {
     fn from(error: ps_core::Error) -> Self {
-        Self::Training(error.into())
+        match error {
+            ps_core::Error::File { path, problem, .. } => Self::File { path, problem },
+            other => Self::Training(other.into()),
+        }
     }
 }

@@ -1,15 +1,14 @@
 //! The folder that holds a trained model and its graph.
 
 use std::fs;
-use std::io::Write;
 use std::path::Path;
 
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
 
+use crate::files::{Existing, temporary_file, write};
 use crate::{Embeddings, Error, Graph, Labels, Result, TripleSample};
 
 const FORMAT_VERSION: u32 = 1;
@@ -20,14 +19,18 @@ const LABELS: &str = "labels.json";
 const TRIPLES: &str = "triples.safetensors";
 const WEIGHTS: &str = "model.safetensors";
 
-const _: () =
-    assert!(cfg!(target_endian = "little"), "safetensors are little-endian, and are not converted");
+/// The key, in the metadata of the weights' own file, of the checksum of their values. Another program
+/// that writes that file leaves it out, and is believed.
+const CHECKSUM: &str = "crc32";
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Manifest {
     format_version: u32,
     #[serde(default)]
     model: String,
+    /// Of the labels' file and of the triples'.
+    #[serde(default)]
+    crc32: [u32; 2],
 }
 
 /// A trained model with the graph that it was trained on: all that ranking needs.
@@ -38,6 +41,8 @@ pub struct SavedModel {
     pub graph: Graph,
     /// The rows.
     pub embeddings: Embeddings,
+    /// Whether the weights had a checksum. They lack one if another program wrote them.
+    pub is_verified: bool,
 }
 
 impl SavedModel {
@@ -60,6 +65,20 @@ impl SavedModel {
     /// Writes a model into `folder`. It never replaces a file, and each appears whole or not at all.
     pub fn save(folder: &Path, graph: &Graph, embeddings: &Embeddings) -> Result<()> {
         Self::prepare(folder)?;
+        Self::write(folder, graph, embeddings, Existing::Refuse)
+    }
+
+    /// Like [`save`](Self::save), in place of an earlier model of the same graph.
+    pub fn replace(folder: &Path, graph: &Graph, embeddings: &Embeddings) -> Result<()> {
+        Self::write(folder, graph, embeddings, Existing::Replace)
+    }
+
+    fn write(
+        folder: &Path,
+        graph: &Graph,
+        embeddings: &Embeddings,
+        existing: Existing,
+    ) -> Result<()> {
         let splits = [("train", graph.train()), ("valid", graph.valid()), ("test", graph.test())];
         let splits =
             splits.map(|(name, facts)| (name, matrix(Dtype::U32, bytemuck::cast_slice(facts), 3)));
@@ -67,24 +86,39 @@ impl SavedModel {
         let rows = rows.map(|(name, rows)| {
             (name, matrix(Dtype::F32, bytemuck::cast_slice(rows), embeddings.dim))
         });
-        let manifest = Manifest { format_version: FORMAT_VERSION, model: MODEL_NAME.into() };
+        let metadata = [(CHECKSUM.into(), checksum(embeddings))].into();
+        let weights = safetensors::serialize(rows, Some(metadata)).expect("two matrices");
+        let triples = safetensors::serialize(splits, None).expect("three matrices");
+        let labels = serde_json::to_vec(graph.labels()).expect("plain data");
+        let crc32 = [&labels, &triples].map(|bytes| crc32fast::hash(bytes));
+        let manifest = Manifest { format_version: FORMAT_VERSION, model: MODEL_NAME.into(), crc32 };
+        let manifest = serde_json::to_vec_pretty(&manifest).expect("plain data");
 
-        write(folder, LABELS, serde_json::to_vec(graph.labels()))?;
-        write(folder, TRIPLES, safetensors::serialize(splits, None))?;
-        write(folder, WEIGHTS, safetensors::serialize(rows, None))?;
-        // Last, so that a folder with a manifest is complete.
-        write(folder, MANIFEST, serde_json::to_vec_pretty(&manifest))
+        // The manifest is last, so that a folder that has one is complete.
+        let files =
+            [(LABELS, labels), (TRIPLES, triples), (WEIGHTS, weights), (MANIFEST, manifest)];
+        files.iter().try_for_each(|(name, bytes)| write(folder, name, bytes, existing))
+    }
+
+    /// Whether `folder` has the file that marks a complete model.
+    pub fn exists(folder: &Path) -> bool {
+        folder.join(MANIFEST).exists()
     }
 
     /// Reads the model in `folder`, and checks that its files belong together.
     pub fn load(folder: &Path) -> Result<Self> {
-        check_manifest(folder)?;
-        let labels: Labels = read_json(&folder.join(LABELS))?;
+        let [labels_crc32, triples_crc32] = read_manifest(folder)?.crc32;
+        let path = folder.join(LABELS);
+        let labels: Labels = parse_json(&path, &read_checked(&path, labels_crc32)?)?;
         let (entities, relations) = (labels.entities.len(), labels.relations.len());
 
         let path = folder.join(TRIPLES);
-        let splits =
-            read_matrices::<TripleSample, 3>(&path, Dtype::U32, ["train", "valid", "test"])?;
+        let splits = read_matrices::<TripleSample, 3>(
+            &path,
+            &read_checked(&path, triples_crc32)?,
+            Dtype::U32,
+            ["train", "valid", "test"],
+        )?;
         let fits = |fact: &TripleSample| {
             (fact.head.max(fact.tail) as usize) < entities && (fact.relation as usize) < relations
         };
@@ -96,8 +130,9 @@ impl SavedModel {
         let [train, valid, test] = splits.map(|(facts, _)| facts);
 
         let path = folder.join(WEIGHTS);
+        let bytes = fs::read(&path).map_err(Error::io(&path))?;
         let [(entity_rows, dim), (relation_rows, relation_dim)] =
-            read_matrices::<f32, 2>(&path, Dtype::F32, ["entities", "relations"])?;
+            read_matrices::<f32, 2>(&path, &bytes, Dtype::F32, ["entities", "relations"])?;
         let rows = |values: &[f32]| values.len().checked_div(dim);
         if dim % 2 == 1
             || (rows(&entity_rows), rows(&relation_rows), relation_dim)
@@ -112,14 +147,26 @@ impl SavedModel {
         if !entity_rows.iter().chain(&relation_rows).all(|value| value.is_finite()) {
             return Err(Error::file(&path, "it holds values that are not finite"));
         }
-        Ok(Self {
-            graph: Graph { labels, train: train.into(), valid, test, drawn: Vec::new() },
-            embeddings: Embeddings { dim, entities: entity_rows, relations: relation_rows },
-        })
+        let embeddings = Embeddings { dim, entities: entity_rows, relations: relation_rows };
+        let stored = SafeTensors::read_metadata(&bytes)
+            .ok()
+            .and_then(|(_, header)| header.metadata().as_ref()?.get(CHECKSUM).cloned());
+        if stored.as_ref().is_some_and(|stored| *stored != checksum(&embeddings)) {
+            return Err(Error::file(&path, "it is damaged: its checksum does not match"));
+        }
+        let graph = Graph { labels, train: train.into(), valid, test, drawn: Vec::new() };
+        Ok(Self { graph, embeddings, is_verified: stored.is_some() })
     }
 }
 
-fn check_manifest(folder: &Path) -> Result<()> {
+fn checksum(embeddings: &Embeddings) -> String {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(bytemuck::cast_slice(embeddings.entities()));
+    hasher.update(bytemuck::cast_slice(embeddings.relations()));
+    hasher.finalize().to_string()
+}
+
+fn read_manifest(folder: &Path) -> Result<Manifest> {
     let path = folder.join(MANIFEST);
     fs::metadata(folder).map_err(Error::io(folder))?;
     if !path.exists() {
@@ -128,19 +175,15 @@ fn check_manifest(folder: &Path) -> Result<()> {
             format_args!("found no {MANIFEST}; give the folder that training wrote"),
         ));
     }
-    let Manifest { format_version, model } = read_json(&path)?;
-    if format_version != FORMAT_VERSION {
+    let manifest: Manifest = parse_json(&path, &fs::read(&path).map_err(Error::io(&path))?)?;
+    ps_core::stored::check_format(FORMAT_VERSION, &path, manifest.format_version)?;
+    if manifest.model != MODEL_NAME {
         return Err(Error::file(
             &path,
-            format_args!(
-                "it has format version {format_version}, and this release reads {FORMAT_VERSION}"
-            ),
+            format_args!("this release has no model called {:?}", manifest.model),
         ));
     }
-    if model != MODEL_NAME {
-        return Err(Error::file(&path, format_args!("this release has no model called {model:?}")));
-    }
-    Ok(())
+    Ok(manifest)
 }
 
 /// `bytes` as rows of `columns` values of four bytes.
@@ -148,34 +191,32 @@ fn matrix(dtype: Dtype, bytes: &[u8], columns: usize) -> TensorView<'_> {
     TensorView::new(dtype, vec![bytes.len() / 4 / columns, columns], bytes).expect("whole rows")
 }
 
-fn temporary_file(folder: &Path) -> Result<NamedTempFile> {
-    // The usual permissions of a new file, rather than those of a secret.
-    let create = |path: &Path| fs::File::create_new(path);
-    tempfile::Builder::new().make_in(folder, create).map_err(Error::io(folder))
-}
-
-fn write(folder: &Path, name: &str, bytes: Result<Vec<u8>, impl std::fmt::Display>) -> Result<()> {
-    let path = folder.join(name);
-    let bytes = bytes.map_err(|error| Error::file(&path, error))?;
-    let mut file = temporary_file(folder)?;
-    let written = file.write_all(&bytes).and_then(|()| file.as_file().sync_all());
-    written.and_then(|()| Ok(file.persist_noclobber(&path)?)).map(drop).map_err(Error::io(&path))
-}
-
-fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+fn read_checked(path: &Path, crc32: u32) -> Result<Vec<u8>> {
     let bytes = fs::read(path).map_err(Error::io(path))?;
-    serde_json::from_slice(&bytes)
+    if crc32fast::hash(&bytes) != crc32 {
+        return Err(Error::file(
+            path,
+            format_args!(
+                "it is damaged or from another model: its checksum is not that in {MANIFEST}"
+            ),
+        ));
+    }
+    Ok(bytes)
+}
+
+fn parse_json<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
+    serde_json::from_slice(bytes)
         .map_err(|error| Error::file(path, format_args!("it is damaged: {error}")))
 }
 
 /// The values and the number of columns of each named matrix.
 fn read_matrices<T: bytemuck::Pod, const N: usize>(
     path: &Path,
+    bytes: &[u8],
     dtype: Dtype,
     names: [&str; N],
 ) -> Result<[(Vec<T>, usize); N]> {
-    let bytes = fs::read(path).map_err(Error::io(path))?;
-    let file = SafeTensors::deserialize(&bytes)
+    let file = SafeTensors::deserialize(bytes)
         .map_err(|error| Error::file(path, format_args!("it is damaged: {error}")))?;
     let mut matrices = std::array::from_fn(|_| (Vec::new(), 0));
     for (matrix, name) in matrices.iter_mut().zip(names) {

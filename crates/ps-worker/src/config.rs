@@ -30,7 +30,8 @@ pub struct WorkerConfig {
     /// own samples, whatever the others do.
     ///
     /// A worker that names the job that has just ended learns of its end, and trains nothing. Give a
-    /// further run on the same server another name.
+    /// further run on the same server another name. After a restart from storage, the same name goes on
+    /// where the job was, and may ask for more epochs.
     pub job: Option<String>,
     /// How its pushes are shrunk. Default: not at all.
     pub compression: Option<Compression>,

@@ -116,15 +116,14 @@ impl<'a, M: Model> Training<'a, M> {
     fn set_up(&mut self) -> Result<()> {
         if let Some(name) = &self.worker.config.job {
             let Batches { batch_size, seed, .. } = self.batches;
-            let (examples, epochs) = (self.batches.examples(), self.worker.config.epochs);
             let terms = format!(
-                "{name}: {examples} examples in batches of {batch_size}, {epochs} epochs, seed {seed}"
+                "{name}: {} examples in batches of {batch_size}, seed {seed}",
+                self.batches.examples()
             );
-            self.client.start_job(JobSpec::new(
-                terms,
-                self.batches.per_epoch(),
-                self.worker.supervisor.first_state(),
-            ))?;
+            let mut job =
+                JobSpec::new(terms, self.batches.per_epoch(), self.worker.supervisor.first_state());
+            job.stages = self.worker.config.epochs;
+            self.client.start_job(job)?;
         }
         self.exchange = Exchange::create(self.client, self.worker.model.tables())?;
         (self.standing, self.is_set_up) = (Standing::Training, true);
@@ -217,7 +216,7 @@ impl<'a, M: Model> Training<'a, M> {
         let end = EpochEnd { epoch: task.stage, is_last, state };
         let decision =
             self.worker.supervisor.review(self.client, end).map_err(WorkerError::model)?;
-        let next_tasks = (!is_last && !decision.stop).then(|| self.batches.per_epoch());
+        let next_tasks = (!decision.stop).then(|| self.batches.per_epoch());
         let mut verdict = Verdict::new(task, decision.state, next_tasks);
         (verdict.keep, verdict.clear) = (decision.keep, decision.clear);
         Ok(self.client.finish_review(verdict)?)

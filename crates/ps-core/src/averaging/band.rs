@@ -8,15 +8,17 @@ use std::ops::Range;
 
 use fearless_simd::{Level, dispatch, prelude::*};
 
+use super::block::{BLOCK, Watch, by_blocks};
 use crate::Float;
 use crate::optimizer::Vector;
 
-/// The coordinates that go through the network together. A hundred wires fit the first-level cache.
-const BLOCK: usize = 64;
 /// Groups of this many wires are first sorted in registers.
 const GROUP: usize = 8;
 
-pub(super) type Wire<T> = [T; BLOCK];
+/// One node's block. It is aligned, since the network loads and stores it many times.
+#[derive(Clone, Copy, Debug)]
+#[repr(align(64))]
+pub(super) struct Wire<T>([T; BLOCK]);
 
 #[derive(Debug)]
 pub(crate) struct Band {
@@ -66,63 +68,96 @@ impl Band {
         Self { ranks, comparators }
     }
 
-    pub(super) fn mean<T: Float>(&self, nodes: &[&[T]], wires: &mut Vec<Wire<T>>, out: &mut [T]) {
-        wires.resize(nodes.len().next_multiple_of(GROUP), [T::default(); BLOCK]);
-        dispatch!(Level::new(), simd => {
-            for (block, out) in out.chunks_mut(BLOCK).enumerate() {
-                for (wire, values) in wires.iter_mut().zip(nodes) {
-                    match values[block * BLOCK..].first_chunk() {
-                        Some(whole) => *wire = *whole,
-                        None => wire[..out.len()].copy_from_slice(&values[block * BLOCK..]),
-                    }
-                }
-                wires[nodes.len()..].fill([T::from_f64(f64::INFINITY); BLOCK]);
-                self.sort(simd, wires);
-
-                let (first, mut sum) = (&wires[self.ranks.start], [T::default(); BLOCK]);
-                for wire in &wires[self.ranks.clone()][1..] {
-                    for index in 0..BLOCK {
-                        sum[index] += wire[index] - first[index];
-                    }
-                }
-                let share = T::from_f64((self.ranks.len() as f64).recip());
-                for ((out, &first), sum) in out.iter_mut().zip(first).zip(sum) {
-                    *out = first + share * sum;
-                }
-            }
-        });
+    /// Returns whether a value may be bad.
+    pub(super) fn mean<T: Float>(
+        &self,
+        nodes: &[&[T]],
+        wires: &mut Vec<Wire<T>>,
+        out: &mut [T],
+    ) -> bool {
+        wires.resize(nodes.len(), Wire([T::default(); BLOCK]));
+        by_blocks(
+            nodes,
+            out,
+            |nodes, out| dispatch!(Level::new(), simd => self.blocks(simd, nodes, wires, out)),
+        )
     }
 
     #[inline(always)]
-    fn sort<S: Simd, T: Float>(&self, simd: S, wires: &mut [Wire<T>]) {
-        let lanes = Vector::<T, S>::LEN;
-        for group in wires.as_chunks_mut::<GROUP>().0 {
-            for start in (0..BLOCK).step_by(lanes) {
-                let mut values = [Vector::<T, S>::splat(simd, T::default()); GROUP];
-                for (value, wire) in values.iter_mut().zip(&*group) {
-                    *value = Vector::<T, S>::from_slice(simd, &wire[start..start + lanes]);
+    fn blocks<S: Simd, T: Float>(
+        &self,
+        simd: S,
+        nodes: &[&[T]],
+        wires: &mut [Wire<T>],
+        out: &mut [T],
+    ) -> bool {
+        let (lanes, mut watches) = (Vector::<T, S>::LEN, [Watch::<T, S>::new(simd); 2]);
+        let load = |wire: &Wire<T>, start: usize| {
+            Vector::<T, S>::from_slice(simd, &wire.0[start..start + lanes])
+        };
+        for (block, out) in out.chunks_exact_mut(BLOCK).enumerate() {
+            for (nodes, wires) in nodes.chunks(GROUP).zip(wires.chunks_mut(GROUP)) {
+                macro_rules! by_size {
+                    ($($size:literal)+) => {
+                        match nodes.len() {
+                            $($size => sort_group::<S, T, $size>(simd, nodes, block * BLOCK, &mut watches, wires),)+
+                            _ => unreachable!(),
+                        }
+                    };
                 }
-                macro_rules! compare {
-                    ($($low:literal $high:literal),+) => {$(
-                        (values[$low], values[$high]) = (values[$low].min(values[$high]), values[$low].max(values[$high]));
-                    )+};
+                by_size!(1 2 3 4 5 6 7 8);
+            }
+            for &pair in &self.comparators {
+                let [lows, highs] = wires.get_disjoint_mut(pair).expect("two wires of the network");
+                for start in (0..BLOCK / lanes).map(|vector| vector * lanes) {
+                    let (a, b) = (load(lows, start), load(highs, start));
+                    a.min(b).store_slice(&mut lows.0[start..start + lanes]);
+                    a.max(b).store_slice(&mut highs.0[start..start + lanes]);
                 }
-                compare!(0 1, 2 3, 4 5, 6 7);
-                compare!(0 2, 1 3, 4 6, 5 7, 1 2, 5 6);
-                compare!(0 4, 1 5, 2 6, 3 7, 2 4, 3 5, 1 2, 3 4, 5 6);
-                for (value, wire) in values.iter().zip(&mut *group) {
-                    value.store_slice(&mut wire[start..start + lanes]);
+            }
+            let (band, share) =
+                (&wires[self.ranks.clone()], T::from_f64((self.ranks.len() as f64).recip()));
+            for (vector, out) in out.chunks_exact_mut(lanes).enumerate() {
+                let (first, mut sum) =
+                    (load(&band[0], vector * lanes), Vector::<T, S>::splat(simd, T::default()));
+                for wire in &band[1..] {
+                    sum += load(wire, vector * lanes) - first;
                 }
+                (first + sum * share).store_slice(out);
             }
         }
-        for &pair in &self.comparators {
-            let [lows, highs] = wires.get_disjoint_mut(pair).expect("two wires of the network");
-            for (low, high) in lows.chunks_exact_mut(lanes).zip(highs.chunks_exact_mut(lanes)) {
-                let (a, b) =
-                    (Vector::<T, S>::from_slice(simd, low), Vector::<T, S>::from_slice(simd, high));
-                a.min(b).store_slice(low);
-                a.max(b).store_slice(high);
-            }
+        watches.into_iter().any(Watch::is_suspicious)
+    }
+}
+
+/// Sorts the block at `start` of `N` nodes into their wires.
+#[inline(always)]
+fn sort_group<S: Simd, T: Float, const N: usize>(
+    simd: S,
+    nodes: &[&[T]],
+    start: usize,
+    watches: &mut [Watch<T, S>; 2],
+    wires: &mut [Wire<T>],
+) {
+    let (lanes, wires) = (Vector::<T, S>::LEN, &mut wires[..N]);
+    let blocks: [&[T]; N] = std::array::from_fn(|node| &nodes[node][start..start + BLOCK]);
+    for start in (0..BLOCK / lanes).map(|vector| vector * lanes) {
+        let mut values = [Vector::<T, S>::splat(simd, T::default()); GROUP];
+        for node in 0..N {
+            values[node] = watches[node % 2].load(blocks[node], start);
+        }
+        macro_rules! compare {
+            ($($low:literal $high:literal),+) => {$(
+                if $high < N {
+                    (values[$low], values[$high]) = (values[$low].min(values[$high]), values[$low].max(values[$high]));
+                }
+            )+};
+        }
+        compare!(0 1, 2 3, 4 5, 6 7);
+        compare!(0 2, 1 3, 4 6, 5 7, 1 2, 5 6);
+        compare!(0 4, 1 5, 2 6, 3 7, 2 4, 3 5, 1 2, 3 4, 5 6);
+        for (value, wire) in values.iter().zip(&mut *wires) {
+            value.store_slice(&mut wire.0[start..start + lanes]);
         }
     }
 }

@@ -47,11 +47,10 @@ impl Recipe {
     }
 }
 
-/// One merge's threads, and whether it has seen a bad value.
+/// One merge's threads, and whether it has read a value that may be bad.
 pub(crate) struct Inputs<'a> {
     threads: &'a dyn Threads,
-    /// `None` if the values have been checked already.
-    flawed: Option<AtomicBool>,
+    is_suspicious: AtomicBool,
 }
 
 #[derive(Default)]
@@ -62,17 +61,12 @@ struct Scratch<T> {
 }
 
 impl<'a> Inputs<'a> {
-    pub(crate) fn checked(threads: &'a dyn Threads) -> Self {
-        Self { threads, flawed: None }
+    pub(crate) fn new(threads: &'a dyn Threads) -> Self {
+        Self { threads, is_suspicious: false.into() }
     }
 
-    /// Checks each tile while it is in the cache.
-    pub(super) fn unchecked(threads: &'a dyn Threads) -> Self {
-        Self { threads, flawed: Some(false.into()) }
-    }
-
-    pub(super) fn saw_a_flaw(self) -> bool {
-        self.flawed.is_some_and(AtomicBool::into_inner)
+    pub(super) fn is_suspicious(&self) -> bool {
+        self.is_suspicious.load(Relaxed)
     }
 
     /// `weights` has one entry for each node. Only Krum looks at `parameters`.
@@ -117,17 +111,18 @@ impl<'a> Inputs<'a> {
         }
         let values =
             pieces.iter().map(|(segment, range, ..)| segment.nodes.len() * range.len()).sum();
-        let flawed = self.flawed.as_ref();
+        let suspicion = &self.is_suspicious;
         for_each(
             self.threads,
             values,
             pieces.into_iter(),
             |(single, double), (segment, range, dtype, out)| {
-                if dtype == DType::F64 {
-                    segment.merge::<f64>(recipe, range, double, flawed, dtype, out);
+                let is_suspicious = if dtype == DType::F64 {
+                    segment.merge::<f64>(recipe, range, double, dtype, out)
                 } else {
-                    segment.merge::<f32>(recipe, range, single, flawed, dtype, out);
-                }
+                    segment.merge::<f32>(recipe, range, single, dtype, out)
+                };
+                suspicion.fetch_or(is_suspicious, Relaxed);
             },
         );
     }
@@ -139,26 +134,19 @@ impl<'a> Inputs<'a> {
             .collect();
         let mut stripes = vec![vec![0.0; count * count]; pieces.len().clamp(1, STRIPES)];
         let values = count * segments.iter().map(|segment| segment.len).sum::<usize>();
-        let flawed = self.flawed.as_ref();
+        let suspicion = &self.is_suspicious;
         for_each(
             self.threads,
             values,
             stripes.iter_mut().enumerate(),
             |(single, double), (stripe, distances)| {
                 for (segment, range) in pieces.iter().skip(stripe).step_by(STRIPES) {
-                    for tile in segment.tiles(range.clone()) {
-                        if segment.dtype == DType::F64 {
-                            krum::add_distances::<f64>(
-                                &segment.load(tile, double, flawed),
-                                distances,
-                            );
-                        } else {
-                            krum::add_distances::<f32>(
-                                &segment.load(tile, single, flawed),
-                                distances,
-                            );
-                        }
-                    }
+                    let is_suspicious = if segment.dtype == DType::F64 {
+                        segment.add_distances::<f64>(range.clone(), double, distances)
+                    } else {
+                        segment.add_distances::<f32>(range.clone(), single, distances)
+                    };
+                    suspicion.fetch_or(is_suspicious, Relaxed);
                 }
             },
         );
@@ -176,48 +164,49 @@ impl Segment<'_> {
         cut(piece, (PIECE_LEN / self.nodes.len()).next_power_of_two().clamp(512, 4096))
     }
 
+    /// Returns whether a value is bad.
+    fn add_distances<T: Float>(
+        &self,
+        piece: Range<usize>,
+        scratch: &mut Vec<T>,
+        distances: &mut [f64],
+    ) -> bool {
+        self.tiles(piece).fold(false, |is_bad, tile| {
+            let nodes = self.load(tile, scratch);
+            let is_bad = is_bad || nodes.iter().any(|values| first_flaw(values).is_some());
+            krum::add_distances(&nodes, distances);
+            is_bad
+        })
+    }
+
+    /// Returns whether a value may be bad.
     fn merge<T: Float>(
         &self,
         recipe: &Recipe,
         piece: Range<usize>,
         scratch: &mut Scratch<T>,
-        flawed: Option<&AtomicBool>,
         dtype: DType,
         mut out: &mut [u8],
-    ) {
-        let Scratch { tiles, wires, merged } = scratch;
+    ) -> bool {
+        let (Scratch { tiles, wires, merged }, mut is_suspicious) = (scratch, false);
         for tile in self.tiles(piece) {
             let out = out.split_off_mut(..tile.len() * dtype.size()).expect("room for the piece");
-            // One node that Krum chose needs no look at the others.
-            if let (Recipe::Mean(shares), None) = (recipe, self.clipping)
-                && let [(node, _)] = shares[..]
-                && self.nodes.len() > 1
-                && !self.nodes[node].is_empty()
-                && dtype == self.dtype
-            {
-                out.copy_from_slice(self.bytes(self.nodes[node], &tile));
-                continue;
-            }
             merged.resize(tile.len(), T::default());
             let target = if dtype == T::DTYPE { cast_slice_mut(out) } else { &mut merged[..] };
-            let nodes = self.load(tile, tiles, flawed);
-            match recipe {
+            let nodes = self.load(tile, tiles);
+            is_suspicious |= match recipe {
                 Recipe::Mean(shares) => mean::weighted(&nodes, shares, target),
                 Recipe::Band(band) => band.mean(&nodes, wires, target),
-            }
+            };
             if dtype != T::DTYPE {
                 write_reals(merged, dtype, out);
             }
         }
+        is_suspicious
     }
 
     /// Each node's tile as `T`: in place if it can be, and otherwise in `scratch`.
-    fn load<'s, T: Float>(
-        &'s self,
-        tile: Range<usize>,
-        scratch: &'s mut Vec<T>,
-        flawed: Option<&AtomicBool>,
-    ) -> Vec<&'s [T]> {
+    fn load<'s, T: Float>(&'s self, tile: Range<usize>, scratch: &'s mut Vec<T>) -> Vec<&'s [T]> {
         scratch.resize((1 + self.nodes.len()) * tile.len(), T::default());
         let mut rooms = scratch.chunks_mut(tile.len());
         let read = |whole: &[u8], room: &mut [T]| match whole {
@@ -240,13 +229,7 @@ impl Segment<'_> {
             }
             room
         };
-        let nodes: Vec<_> = self.nodes.iter().zip(rooms).enumerate().map(load).collect();
-        if let Some(flawed) =
-            flawed.filter(|_| nodes.iter().any(|values| first_flaw(values).is_some()))
-        {
-            flawed.store(true, Relaxed);
-        }
-        nodes
+        self.nodes.iter().zip(rooms).enumerate().map(load).collect()
     }
 
     fn bytes<'b>(&self, whole: &'b [u8], tile: &Range<usize>) -> &'b [u8] {

@@ -1,35 +1,46 @@
 //! The weighted mean of several slices.
 
-use fearless_simd::{Level, dispatch};
+use fearless_simd::{Level, dispatch, prelude::*};
 
+use super::block::{BLOCK, Watch, by_blocks};
 use crate::Float;
+use crate::optimizer::Vector;
 
-/// Sets `out` to `Σ share * nodes[node]`, in the order of `shares`, which add up to 1.
+/// Sets `out` to `Σ share * nodes[node]`, in the order of `shares`, which add up to 1. Returns whether
+/// a value that it read may be bad.
 ///
 /// It sums offsets from the first node, so a value on which all agree stays as it is.
-pub(super) fn weighted<T: Float>(nodes: &[&[T]], shares: &[(usize, f64)], out: &mut [T]) {
-    let first = nodes[shares[0].0];
-    let term = |&(node, share): &(usize, f64)| (T::from_f64(share), &nodes[node][..first.len()]);
-    let (fours, rest) = shares[1..].as_chunks::<4>();
-    let out = &mut out[..first.len()];
-    out.fill(T::default());
-    dispatch!(Level::new(), _ => {
-        // Four streams at a time keep more loads in flight than one.
-        for four in fours {
-            let terms = four.each_ref().map(term);
-            for (index, (sum, &first)) in out.iter_mut().zip(first).enumerate() {
-                for (share, values) in terms {
-                    *sum += share * (values[index] - first);
-                }
+pub(super) fn weighted<T: Float>(nodes: &[&[T]], shares: &[(usize, f64)], out: &mut [T]) -> bool {
+    let (nodes, shares): (Vec<_>, Vec<_>) =
+        shares.iter().map(|&(node, share)| (nodes[node], T::from_f64(share))).unzip();
+    by_blocks(
+        &nodes,
+        out,
+        |nodes, out| dispatch!(Level::new(), simd => blocks(simd, nodes, &shares, out)),
+    )
+}
+
+#[inline(always)]
+fn blocks<S: Simd, T: Float>(simd: S, nodes: &[&[T]], shares: &[T], out: &mut [T]) -> bool {
+    /// The sums that are in registers at a time.
+    const SUMS: usize = 4;
+    let (lanes, zero) = (Vector::<T, S>::LEN, Vector::<T, S>::splat(simd, T::default()));
+    const { assert!(BLOCK.is_multiple_of(SUMS * Vector::<T, S>::LEN)) };
+    let mut watches = [Watch::<T, S>::new(simd); SUMS];
+    for (part, out) in out.chunks_exact_mut(SUMS * lanes).enumerate() {
+        let (start, mut firsts, mut sums) = (part * SUMS * lanes, [zero; SUMS], [zero; SUMS]);
+        for sum in 0..SUMS {
+            firsts[sum] = watches[sum].load(&nodes[0][start..][..SUMS * lanes], sum * lanes);
+        }
+        for (values, &share) in nodes[1..].iter().zip(&shares[1..]) {
+            let values = &values[start..][..SUMS * lanes];
+            for sum in 0..SUMS {
+                sums[sum] += (watches[sum].load(values, sum * lanes) - firsts[sum]) * share;
             }
         }
-        for (share, values) in rest.iter().map(term) {
-            for ((sum, &first), &value) in out.iter_mut().zip(first).zip(values) {
-                *sum += share * (value - first);
-            }
+        for (sum, out) in out.chunks_exact_mut(lanes).enumerate() {
+            (firsts[sum] + sums[sum]).store_slice(out);
         }
-        for (sum, &first) in out.iter_mut().zip(first) {
-            *sum += first;
-        }
-    });
+    }
+    watches.into_iter().any(Watch::is_suspicious)
 }

@@ -129,7 +129,7 @@ impl<T: Float> Merger<T> {
                 .map(|factors| (self.model[number].as_bytes(), factors)),
             ..segment(updates, number)
         };
-        let inputs = Inputs::unchecked(threads);
+        let inputs = Inputs::new(threads);
         let recipe = inputs.recipe(
             self.merge.strategy,
             &weights,
@@ -148,7 +148,7 @@ impl<T: Float> Merger<T> {
             updates.iter().flat_map(|update| update.parameters.iter().zip(&self.masters));
         let has_bad_buffer =
             buffers.any(|(tensor, master)| master.is_none() && first_flaw_in(tensor).is_some());
-        if inputs.saw_a_flaw() || factors.is_some() || has_bad_buffer {
+        if inputs.is_suspicious() || factors.is_some() || has_bad_buffer {
             self.check(updates, threads).into_iter().collect::<Result<()>>()?;
         }
 

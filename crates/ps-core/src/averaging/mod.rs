@@ -4,6 +4,7 @@
 //! `band` and `krum`, and `models` and `merger` apply that to whole models.
 
 mod band;
+mod block;
 mod inputs;
 mod krum;
 mod mean;

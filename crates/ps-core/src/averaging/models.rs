@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::{AveragingStrategy, Inputs, Recipe, Segment};
-use crate::inspect::first_flaw_in;
 use crate::{Element, Error, Result, Tensor, Threads, WorkerId};
 
 /// One node's model after its local training. Cloning shares the values.
@@ -70,10 +69,7 @@ impl NodeUpdate {
 
     pub(super) fn check_values(&self) -> Result<()> {
         let mut tensors = self.parameters.iter().enumerate();
-        tensors.try_for_each(|(number, tensor)| {
-            first_flaw_in(tensor)
-                .map_or(Ok(()), |flaw| Err(flaw.at_index(&number.into(), &self.node)))
-        })
+        tensors.try_for_each(|(number, tensor)| tensor.check_values(&number.into(), &self.node))
     }
 }
 
@@ -104,14 +100,14 @@ impl AveragingStrategy {
         let weights: Vec<_> =
             models.iter().map(|model| model.check_form(self, form)).collect::<Result<_>>()?;
 
-        let inputs = Inputs::unchecked(threads);
+        let inputs = Inputs::new(threads);
         let reals = (0..form.len()).filter(|&number| form[number].dtype().is_real());
         let segments: Vec<_> = reals.map(|number| segment(models, number)).collect();
         let recipe = inputs.recipe(self, &weights, &segments);
         let mut merged: Vec<_> =
             form.iter().map(|tensor| Tensor::zeros(tensor.dtype(), tensor.shape())).collect();
         merge_into(&inputs, &recipe, models, segments.iter(), &mut merged);
-        if inputs.saw_a_flaw() {
+        if inputs.is_suspicious() {
             models.iter().try_for_each(NodeUpdate::check_values)?;
         }
         Ok(merged)

@@ -22,6 +22,11 @@ impl Valid {
         self.bytes
     }
 
+    /// Whether it asks for a checkpoint. A server that has storage takes such a request itself.
+    pub fn is_checkpoint(&self) -> bool {
+        matches!(self.command, Command::Checkpoint)
+    }
+
     /// Whether it gives the shards no work and is never held, and so need not queue behind tensors.
     pub fn is_control(&self) -> bool {
         use Command::{Heartbeat, Join, Leave, Stats, StopJob};
@@ -45,6 +50,7 @@ pub(crate) enum Command {
     Lease(Lease),
     Review(Review),
     StopJob { cause: String },
+    Checkpoint,
     Stats,
 }
 

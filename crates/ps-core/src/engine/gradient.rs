@@ -8,7 +8,7 @@ use hashbrown::hash_map::Entry;
 
 use super::routes::Routes;
 use super::{ShardSet, Table};
-use crate::inspect::{Flaw, first_flaw, first_flaw_in, sum_of_squares};
+use crate::inspect::{Flaw, first_flaw, sum_of_squares};
 use crate::limits::{MAX_KEYS, at_most};
 use crate::{DType, Element, Gradients, Layout, Result, SimdLevel, Tensor, WorkerId};
 
@@ -34,9 +34,7 @@ impl Gradient {
                 Gradients::Dense(values),
             ) => {
                 values.check_form(&table.name, table.dtype(), shape)?;
-                if let Some(flaw) = first_flaw_in(&values) {
-                    return Err(flaw.at_index(&table.name, worker));
-                }
+                values.check_values(&table.name, worker)?;
                 Ok(Self { table, values, rows: None })
             }
             (&Layout::Rows { width }, Gradients::Rows { keys, values }) => {
@@ -121,6 +119,11 @@ impl Gradient {
         }
     }
 
+    /// The number of its distinct keys. A tensor has none.
+    pub(crate) fn row_count(&self) -> usize {
+        self.rows.as_ref().map_or(0, |rows| rows.sources.len())
+    }
+
     /// A key that it was given more than once.
     pub(crate) fn repeated_key(&self) -> Option<u64> {
         self.rows.as_ref()?.repeated_keys.first().copied()
@@ -128,7 +131,7 @@ impl Gradient {
 
     /// The memory that it would take if every one of its rows were new.
     pub(crate) fn most_new_bytes(&self) -> u64 {
-        self.rows.as_ref().map_or(0, |rows| rows.sources.len() as u64 * self.table.row_bytes())
+        self.row_count() as u64 * self.table.row_bytes()
     }
 
     pub(crate) fn shards(&self) -> ShardSet {

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::change::Change;
+use super::decision::{Note, write_values};
 use super::memory::Reservation;
 use super::robust::RobustMerge;
-use super::{Backend, BackendError, Fetch, Listing, ShardSet, Table};
+use super::{Backend, BackendError, Cut, Decision, Fetch, Image, Listing, ShardSet, Table};
 use crate::{
-    Error, ParameterServerStats, Pulled, Pushed, Response, Result, Step, Threads, Version,
+    Epoch, Error, ParameterServerStats, Pulled, Pushed, Response, Result, Step, Threads, Version,
 };
 
 /// Work for some shards. Each runs it with [`run`](Self::run), and then [`finish`](Self::finish)
@@ -21,11 +22,47 @@ pub struct Order<W> {
     fetches: Vec<Fetch>,
     survey: Option<Survey>,
     pub(crate) robust_merge: Option<RobustMerge>,
+    /// Set if it goes into the journal.
+    pub(crate) minutes: Option<Minutes>,
+    capture: Option<Box<Capture>>,
     shards: ShardSet,
     /// Covers the rows that `changes` may add, until the shards have counted those that they did.
     pub(crate) reservations: Vec<Reservation>,
     /// Never locked: the mutex only lets shards share an order whose waiters are not `Sync`.
     answers: Mutex<Vec<(W, Answer)>>,
+}
+
+/// What an order's decision has besides the changes.
+#[derive(Debug)]
+pub(crate) struct Minutes {
+    pub(crate) number: u64,
+    pub(crate) epoch: Epoch,
+    pub(crate) notes: Vec<Note>,
+}
+
+/// A [`Cut`] on its way through the shards.
+#[derive(Debug)]
+struct Capture {
+    image: Image,
+    tables: Vec<Arc<Table>>,
+    /// Each shard takes out one of its sinks.
+    cut: Mutex<Cut>,
+}
+
+impl Capture {
+    fn run(&self, shard: usize, backend: &mut dyn Backend) -> Result<(), BackendError> {
+        let mut sink = self.cut.lock().sinks.pop().expect("a sink for each shard");
+        sink.expect(self.tables.len());
+        let mut own = self.tables.iter().filter(|table| table.shards().contains(shard));
+        own.try_for_each(|table| backend.save(table, &mut *sink))
+    }
+
+    fn finish(mut self) {
+        for (image, table) in self.image.tables.iter_mut().zip(self.tables) {
+            image.diverged = table.diverged();
+        }
+        (self.cut.into_inner().done)(self.image);
+    }
 }
 
 /// A look at the tables that is all that its order does.
@@ -74,6 +111,8 @@ impl<W> Order<W> {
             fetches: Vec::new(),
             survey: None,
             robust_merge: None,
+            minutes: None,
+            capture: None,
             shards,
             reservations: Vec::new(),
             answers: Mutex::default(),
@@ -96,6 +135,14 @@ impl<W> Order<W> {
         Self::survey(waiter, (0..stats.shards).collect(), Survey::Stats(stats, tables))
     }
 
+    pub(crate) fn cut(cut: Cut, image: Image, tables: Vec<Arc<Table>>) -> Self {
+        let shards = (0..cut.sinks.len()).collect();
+        Self {
+            capture: Some(Box::new(Capture { image, tables, cut: cut.into() })),
+            ..Self::after(shards)
+        }
+    }
+
     fn survey(waiter: W, shards: ShardSet, survey: Survey) -> Self {
         Self {
             survey: Some(survey),
@@ -116,6 +163,35 @@ impl<W> Order<W> {
         self.shards
     }
 
+    pub(crate) fn changes_a_table(&self) -> bool {
+        !self.changes.is_empty()
+    }
+
+    /// Whether it takes a [`Cut`].
+    pub fn is_cut(&self) -> bool {
+        self.capture.is_some()
+    }
+
+    /// On a [journaled](super::Config::is_journaled) server, its decision and that one's number, if it
+    /// changes anything. They and the [values](Self::write_values) must be durable before it or any later
+    /// order is run. Call it after [`merge`](Self::merge).
+    pub fn decision(&self) -> Option<(u64, Decision)> {
+        let Minutes { number, epoch, notes } = self.minutes.as_ref()?;
+        Some((
+            *number,
+            Decision {
+                epoch: *epoch,
+                changes: self.changes.iter().map(Into::into).collect(),
+                notes: notes.clone(),
+            },
+        ))
+    }
+
+    /// Gives `out` the values of its decision, in pieces.
+    pub fn write_values(&self, out: &mut dyn FnMut(&[u8])) {
+        self.changes.iter().for_each(|change| write_values(change, out));
+    }
+
     /// Does what needs the values of all shards at once. A server that runs rounds must call this
     /// first, and since it takes as long as a merge, not on the sequencer's thread.
     pub fn merge(&mut self, threads: &dyn Threads) {
@@ -130,6 +206,9 @@ impl<W> Order<W> {
     /// Does the part of `shard`.
     pub fn run(&self, shard: usize, backend: &mut dyn Backend) -> Result<(), BackendError> {
         assert!(self.robust_merge.is_none(), "an order is merged before it is run");
+        if let Some(capture) = &self.capture {
+            return capture.run(shard, backend);
+        }
         let mut live: Vec<&Fetch> = self.fetches.iter().filter(|fetch| !fetch.kept).collect();
         live.sort_by_key(|fetch| fetch.table.id);
 
@@ -165,6 +244,9 @@ impl<W> Order<W> {
             }
         }
         drop((self.changes, self.reservations));
+        if let Some(capture) = self.capture {
+            capture.finish();
+        }
         let (mut weights, mut survey) =
             (self.fetches.into_iter().map(Fetch::into_weights), self.survey);
         self.answers.into_inner().into_iter().map(move |(waiter, answer)| match answer {

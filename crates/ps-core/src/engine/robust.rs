@@ -21,7 +21,7 @@ pub(crate) struct RobustMerge {
 
 impl RobustMerge {
     pub(crate) fn apply(&self, mut steps: Vec<&mut TableStep>, threads: &dyn Threads) {
-        let inputs = Inputs::checked(threads);
+        let inputs = Inputs::new(threads);
         let is_krum = matches!(
             self.strategy,
             AveragingStrategy::Krum { .. } | AveragingStrategy::MultiKrum { .. }

@@ -39,6 +39,11 @@ pub trait Sink {
     /// What bounds the memory of the copies that are made for this sink.
     fn budget(&self) -> &Arc<dyn Budget>;
 
+    /// Says, before any block, how many tables the server has.
+    fn expect(&mut self, tables: usize) {
+        let _ = tables;
+    }
+
     /// Takes the next block of a column. It holds whole entries.
     fn put(&mut self, table: &Table, edition: Edition, column: Column, block: Block);
 }

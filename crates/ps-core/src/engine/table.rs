@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::memory::Memory;
 use super::{Edition, ShardSet};
 use crate::kernel::TILE_LEN;
-use crate::table::Contents;
-use crate::{DType, Error, Float, Layout, Optimizer, RowInit, TableName, TableSpec, Tensor, seed};
+use crate::table::TableForm;
+use crate::{DType, Error, Float, Layout, Optimizer, RowInit, TableName, Tensor};
 
 /// Waking one more shard costs about as much as stepping this many values.
 const MIN_VALUES_PER_SHARD: usize = 1 << 15;
@@ -17,8 +17,17 @@ const INDEX_BYTES: u64 = 20;
 const EXPIRY_BYTES: u64 = 16;
 
 /// A table's number: tables are numbered from 0 in the order of their creation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct TableId(pub(crate) usize);
+
+impl TableId {
+    /// The number.
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
 
 /// The description of a table that validators, the sequencer and the shards share.
 #[derive(Debug)]
@@ -40,32 +49,39 @@ pub struct Table {
 impl Table {
     pub(crate) fn new(
         id: TableId,
-        spec: &TableSpec,
+        form: TableForm,
         shard_count: usize,
         memory: Arc<Memory>,
     ) -> Self {
-        let record_len = match (&spec.contents, spec.optimizer) {
-            (Contents::Rows { width, .. }, _) => *width,
-            (Contents::Dense(initial), Some(optimizer)) => optimizer.record_len(initial.shape()),
-            (Contents::Dense(initial), None) => initial.len().clamp(1, TILE_LEN),
+        let name_seed = form.name_seed();
+        let TableForm { name, layout, optimizer, init, expiry } = form;
+        let record_len = match (&layout, optimizer) {
+            (Layout::Rows { width }, _) => *width,
+            (Layout::Dense { shape, .. }, Some(optimizer)) => optimizer.record_len(shape),
+            (Layout::Dense { shape, .. } | Layout::Buffer { shape, .. }, _) => {
+                shape.iter().product::<usize>().clamp(1, TILE_LEN)
+            }
         };
+        let [rows, diverged] = Default::default();
         Self {
-            expiry: spec.expiry,
+            id,
+            name,
+            layout,
+            optimizer,
+            shard_count,
+            expiry,
             record_len,
             memory,
-            id,
-            name: spec.name.clone(),
-            layout: spec.layout(),
-            optimizer: spec.optimizer,
-            shard_count,
-            init: match spec.contents {
-                Contents::Rows { init, .. } => init,
-                Contents::Dense(_) => RowInit::Zeros,
-            },
-            name_seed: seed::derive_named(0, spec.name.as_str()),
-            rows: AtomicU64::new(0),
-            diverged: AtomicU64::new(0),
+            init,
+            name_seed,
+            rows,
+            diverged,
         }
+    }
+
+    pub(crate) fn form(&self) -> TableForm {
+        let Self { optimizer, init, expiry, .. } = *self;
+        TableForm { name: self.name.clone(), layout: self.layout.clone(), optimizer, init, expiry }
     }
 
     /// Its number.
@@ -135,6 +151,11 @@ impl Table {
         start.div_ceil(self.record_len) as u64..end.div_ceil(self.record_len) as u64
     }
 
+    /// How many tiles a tensor has on all shards together.
+    pub fn tile_count(&self) -> usize {
+        self.dense_len().div_ceil(self.record_len)
+    }
+
     /// The size of one record of `edition`, with its state.
     pub fn record_bytes(&self, edition: Edition) -> usize {
         let state_len = if edition == Edition::Live { self.state_len() } else { 0 };
@@ -174,8 +195,7 @@ impl Table {
 
     /// The memory that it takes before any row is stored.
     pub(crate) fn fixed_bytes(&self) -> u64 {
-        let records = self.dense_len().div_ceil(self.record_len);
-        (records * self.record_bytes(Edition::Live)) as u64
+        (self.tile_count() * self.record_bytes(Edition::Live)) as u64
     }
 
     /// The memory of a copy of its weights.
@@ -205,7 +225,7 @@ impl Table {
     }
 
     /// The shards that hold any of it.
-    pub(crate) fn shards(&self) -> ShardSet {
+    pub fn shards(&self) -> ShardSet {
         (0..self.shard_count)
             .filter(|&shard| self.is_rows() || !self.range(shard).is_empty())
             .collect()
@@ -229,7 +249,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::Sgd;
+    use crate::{Sgd, TableSpec};
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
@@ -237,7 +257,7 @@ mod tests {
         #[test]
         fn ranges_cover_a_dense_table_exactly_once(len in 0..600_000_usize, shards in 1..20_usize, id in 0..50_usize) {
             let spec = TableSpec::dense("w", Tensor::zeros(DType::F32, &[len]), Sgd::default());
-            let table = Table::new(TableId(id), &spec, shards, Memory::new(0));
+            let table = Table::new(TableId(id), spec.form, shards, Memory::new(0));
             let mut end = 0;
             for range in (0..shards).map(|shard| table.range(shard)) {
                 prop_assert_eq!(range.start, end);

@@ -93,6 +93,7 @@ impl Check<'_> {
                 cause.truncate(cause.floor_char_boundary(MAX_JOB_BYTES));
                 Command::StopJob { cause }
             }
+            Request::Checkpoint => Command::Checkpoint,
             Request::Stats => Command::Stats,
         })
     }

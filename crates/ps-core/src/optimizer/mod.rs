@@ -44,7 +44,7 @@ macro_rules! optimizers {
         /// How a table turns gradients into new weights.
         ///
         /// Those that `torch.optim` has follow its equations and defaults.
-        #[derive(Clone, Copy, Debug, PartialEq)]
+        #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
         #[non_exhaustive]
         pub enum Optimizer {
             $(#[doc = concat!("See [`", stringify!($name), "`].")] $name($name),)+

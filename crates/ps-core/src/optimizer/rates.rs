@@ -5,7 +5,7 @@ use crate::{Error, Float, Optimizer, Result};
 
 /// One step's own settings, in place of those of its table's optimizer. Schedules thus live with
 /// the caller. Setting one that the optimizer lacks is an error.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Rates {
     /// The learning rate, which may be 0.

@@ -1,8 +1,9 @@
 //! A deterministic simulation of the server's state machine, in virtual time.
 //!
 //! A seed picks a [`Scenario`](scenario::Scenario) and everything that goes wrong in it. At first
-//! messages are delayed, duplicated and dropped, and workers stall, die and restart, while an
-//! independent model checks every turn of the server. Then all faults heal, and the work must finish.
+//! messages are delayed, duplicated and dropped, workers stall, die and restart, and a journalled
+//! server crashes, while an independent model checks every turn of the server. Then all faults heal,
+//! and the work must finish.
 //!
 //! `PARAMSERVE_SEEDS=0..100000 cargo test -p ps-core --test simulation` runs other seeds.
 
@@ -10,6 +11,7 @@ mod oracle;
 mod round;
 mod scenario;
 mod server;
+mod store;
 mod timeline;
 mod worker;
 mod world;
@@ -53,6 +55,8 @@ fn the_promises_hold_under_faults_and_the_work_finishes_once_they_heal() {
         "timeout",
         "pull at the bound",
         "failed pull after a push",
+        "crash",
+        "repeat of a push that was applied before a crash",
         "round closed by its deadline",
         "update from a node that was not drawn",
         "late update answered with the model",

@@ -9,7 +9,7 @@ use ps_core::*;
 
 use crate::round::{Round, median};
 use crate::scenario::{DENSE_LEN, LEASE, STAGES, Scenario, TIMEOUT};
-use crate::server::{Arrival, Turn};
+use crate::server::{Arrival, Input, Turn};
 use crate::timeline::Message;
 
 /// How often each kind of event was seen.
@@ -51,6 +51,7 @@ pub(crate) struct Oracle {
     round: Round,
     job: Option<Job>,
     version: u64,
+    version_at_crash: u64,
     dense: [f64; DENSE_LEN],
     rows: BTreeMap<u64, f64>,
     unanswered: BTreeSet<u64>,
@@ -78,6 +79,7 @@ impl Oracle {
             round: Round::default(),
             job: None,
             version: 0,
+            version_at_crash: 0,
             dense: [0.0; DENSE_LEN],
             rows: BTreeMap::new(),
             unanswered: BTreeSet::new(),
@@ -89,8 +91,9 @@ impl Oracle {
     pub(crate) fn check(&mut self, turn: &Turn) {
         self.now = turn.now;
         match &turn.input {
-            Some(arrival) => self.take_request(arrival, turn),
-            None => self.evict(),
+            Input::Request(arrival) => self.take_request(arrival, turn),
+            Input::Timeout => self.evict(),
+            Input::Other => {}
         }
         self.close_step_if_due();
 
@@ -116,6 +119,27 @@ impl Oracle {
                     );
                 }
                 _ => unreachable!(),
+            }
+        }
+    }
+
+    /// All that was applied stays, and so do the members. What was held, leased or refused is forgotten.
+    pub(crate) fn restart(&mut self, now: Duration, stats: &ParameterServerStats) {
+        self.count("crash");
+        self.fates.retain(|_, fate| matches!(fate, Fate::Applied { .. }));
+        self.held.clear();
+        self.unanswered.clear();
+        self.job.iter_mut().for_each(|job| job.holders.clear());
+        (self.quorum_since, self.round, self.version_at_crash) =
+            (None, Round::default(), self.version);
+        for WorkerStats { worker, clock, .. } in &stats.workers {
+            if let Some(member) = self.members.get_mut(worker) {
+                // Refusals are not journalled, so a clock may lack those since its last applied push.
+                assert!(
+                    clock.0 <= member.clock || self.scenario.consistency.is_sync(),
+                    "a clock has jumped"
+                );
+                (member.clock, member.last_heard) = (clock.0, now);
             }
         }
     }
@@ -228,6 +252,9 @@ impl Oracle {
         if let Some(fate) = self.fates.get(&number) {
             return self.count(match fate {
                 Fate::Held => "repeat of a held push",
+                Fate::Applied { version } if *version <= self.version_at_crash => {
+                    "repeat of a push that was applied before a crash"
+                }
                 Fate::Applied { .. } => "repeat of an applied push",
                 Fate::Refused => "repeat of a refused push",
             });

@@ -34,6 +34,8 @@ pub(crate) struct Scenario {
     pub(crate) fault_rate: f64,
     /// How many times a worker stalls or dies.
     pub(crate) mishaps: usize,
+    /// How many times the server crashes. If it does, it has a journal.
+    pub(crate) crashes: usize,
 }
 
 fn rounds(nodes: usize, random: &mut Xoshiro256PlusPlus) -> Rounds {
@@ -75,6 +77,7 @@ impl Scenario {
             work,
             fault_rate: [0.0, 0.03, 0.1, 0.25][random.random_range(0..4)],
             mishaps: random.random_range(0..6),
+            crashes: random.random_range(0..8_usize).saturating_sub(3),
         }
     }
 }

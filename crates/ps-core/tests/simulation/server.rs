@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use ps_core::engine::{Action, Config, CpuBackend, Order, Sequencer, Waiter};
 use ps_core::*;
+use rand::RngExt;
 
 use crate::scenario::{DENSE, DENSE_LEN, LEASE, ROWS, SHARDS, Scenario, TIMEOUT};
+use crate::store::Store;
 use crate::timeline::{Event, Message, Timeline, WorkerEvent};
 
 /// One arrival of a message.
@@ -24,12 +26,19 @@ struct Asker(Option<Arrival>);
 
 impl Waiter for Asker {}
 
+#[derive(Debug)]
+pub(crate) enum Input {
+    Request(Arrival),
+    Timeout,
+    /// A start or a checkpoint.
+    Other,
+}
+
 /// All that came of one input to the sequencer.
 #[derive(Debug)]
 pub(crate) struct Turn {
     pub(crate) now: Duration,
-    /// `None` for a timeout.
-    pub(crate) input: Option<Arrival>,
+    pub(crate) input: Input,
     /// For each action, in order, its answers.
     actions: Vec<Vec<(Option<Arrival>, Result<Response>)>>,
     running_orders: usize,
@@ -66,6 +75,12 @@ pub(crate) struct Server {
     /// Those not yet given to the oracle, the first of which has the number `turns_taken`.
     turns: VecDeque<Turn>,
     turns_taken: usize,
+    config: Config,
+    store: Store,
+    /// The orders that wait for the journal's next sync.
+    unsynced: VecDeque<Running>,
+    /// While it crashes, its last answers reach nobody.
+    is_up: bool,
 }
 
 pub(crate) fn reads(timeline: &Timeline) -> [Read; 2] {
@@ -73,28 +88,93 @@ pub(crate) fn reads(timeline: &Timeline) -> [Read; 2] {
 }
 
 impl Server {
-    pub(crate) fn new(scenario: &Scenario) -> Self {
+    pub(crate) fn new(scenario: &Scenario, timeline: &mut Timeline) -> Self {
         let mut config = Config::new(Epoch(1), SHARDS);
         (config.consistency, config.max_staleness, config.lease) =
             (scenario.consistency, scenario.max_staleness, LEASE);
+        config.is_journaled = scenario.crashes > 0;
         let mut server = Self {
             sequencer: Sequencer::new(config).unwrap(),
-            shards: (0..SHARDS)
-                .map(|shard| (CpuBackend::new(shard, SimdLevel::best(), 0), VecDeque::new()))
-                .collect(),
+            shards: Vec::new(),
             turns: VecDeque::new(),
             turns_taken: 0,
+            config,
+            store: Store::default(),
+            unsynced: VecDeque::new(),
+            is_up: false,
         };
+        server.restart(timeline);
+        server
+    }
+
+    /// Recovers on another number of shards, and returns the statistics that it starts with.
+    pub(crate) fn restart(&mut self, timeline: &mut Timeline) -> ParameterServerStats {
+        self.config.epoch = Epoch(timeline.unique());
+        self.config.shards = timeline.random.random_range(2..=SHARDS);
+        let backends;
+        (self.sequencer, backends) = self.store.recover(&self.config);
+        self.shards = backends.into_iter().map(|backend| (backend, VecDeque::new())).collect();
+        self.sequencer.resume(timeline.now);
         let dense = TableSpec::dense(DENSE, vec![0.0_f32; DENSE_LEN], Sgd::new(1.0));
         for table in [dense, TableSpec::rows(ROWS, 1, RowInit::Zeros, Sgd::new(1.0))] {
-            server.submit(None, Request::CreateTable(table), Duration::ZERO);
-            let Some(Action::Run(order)) = server.sequencer.poll_action() else { unreachable!() };
-            order
-                .shards()
-                .iter()
-                .for_each(|shard| order.run(shard, &mut server.shards[shard].0).unwrap());
+            self.submit(None, Request::CreateTable(table), timeline.now);
         }
-        server
+        self.submit(None, Request::Stats, timeline.now);
+        let mut stats = None;
+        while let Some(action) = self.sequencer.poll_action() {
+            match action {
+                Action::Run(order) => {
+                    self.store.append(&order);
+                    order
+                        .shards()
+                        .iter()
+                        .for_each(|shard| order.run(shard, &mut self.shards[shard].0).unwrap());
+                }
+                Action::Reply(_, answer) => stats = answer.ok(),
+            }
+        }
+        self.is_up = true;
+        self.end_turn(Input::Other, timeline);
+        let Some(Response::Stats(stats)) = stats else { unreachable!() };
+        *stats
+    }
+
+    pub(crate) fn checkpoint(&mut self, timeline: &mut Timeline) {
+        self.sequencer.handle_cut(self.store.cut(self.config.shards));
+        self.end_turn(Input::Other, timeline);
+    }
+
+    /// Makes the orders of all turns below `end` durable, and passes them on.
+    pub(crate) fn sync(&mut self, end: usize, timeline: &mut Timeline) {
+        while let Some(running) = self.unsynced.pop_front_if(|running| running.turn < end) {
+            self.store.append(&running.order);
+            self.dispatch(running, timeline);
+        }
+    }
+
+    /// Some of the turns that were not synced reach the disk all the same. Returns all that have.
+    pub(crate) fn crash(&mut self, timeline: &mut Timeline) -> Vec<Turn> {
+        self.is_up = false;
+        let all = self.turns_taken + self.turns.len();
+        let end = timeline
+            .random
+            .random_range(self.unsynced.front().map_or(all, |running| running.turn)..=all);
+        self.sync(end, timeline);
+        for shard in 0..self.shards.len() {
+            while !self.shards[shard].1.is_empty() {
+                self.run_shard(shard, timeline);
+            }
+        }
+        for lost in self.turns.drain(end - self.turns_taken..) {
+            let mut answered = lost.answers().map(|(arrival, _)| &arrival.message.request);
+            assert!(
+                answered.all(|request| matches!(request, Request::Heartbeat)),
+                "an answer was taken back"
+            );
+        }
+        self.unsynced.clear();
+        timeline.crash();
+        std::iter::from_fn(|| self.finished_turn()).collect()
     }
 
     pub(crate) fn deadline(&self) -> Option<Duration> {
@@ -105,12 +185,12 @@ impl Server {
         let request = message.request.clone();
         let arrival = Arrival { number: timeline.unique(), time: timeline.now, message };
         self.submit(Some(arrival.clone()), request, timeline.now);
-        self.end_turn(Some(arrival), timeline);
+        self.end_turn(Input::Request(arrival), timeline);
     }
 
     pub(crate) fn time_out(&mut self, timeline: &mut Timeline) {
         self.sequencer.handle_timeout(timeline.now);
-        self.end_turn(None, timeline);
+        self.end_turn(Input::Timeout, timeline);
         assert!(
             self.deadline().is_none_or(|deadline| deadline > timeline.now),
             "a deadline is stuck"
@@ -141,16 +221,21 @@ impl Server {
         self.sequencer.handle_request(now, valid, Asker(arrival));
     }
 
-    fn end_turn(&mut self, input: Option<Arrival>, timeline: &mut Timeline) {
-        let request = input.as_ref().map(|arrival| &arrival.message.request);
+    fn end_turn(&mut self, input: Input, timeline: &mut Timeline) {
+        let request = if let Input::Request(arrival) = &input {
+            Some(&arrival.message.request)
+        } else {
+            None
+        };
         let touches_members = matches!(request, None | Some(Request::Join { .. } | Request::Leave));
+        let is_other = matches!(input, Input::Other);
         self.turns.push_back(Turn {
             now: timeline.now,
             input,
             actions: Vec::new(),
             running_orders: 0,
         });
-        if self.act(timeline) {
+        if self.act(timeline) || is_other {
             self.submit(None, Request::Pull(Pull::new(reads(timeline))), timeline.now);
         }
         if touches_members {
@@ -171,17 +256,30 @@ impl Server {
                 Action::Run(mut order) => {
                     order.merge(&OneThread);
                     (ran, latest.running_orders) = (true, latest.running_orders + 1);
-                    let running = Rc::new(Running { order: *order, turn, action });
-                    for shard in running.order.shards().iter() {
-                        self.shards[shard].1.push_back(running.clone());
-                        let lag = if timeline.fault() { 0..300 } else { 0..3 };
-                        timeline.after(lag, Event::Shard(shard));
+                    let running = Running { order: *order, turn, action };
+                    if !self.config.is_journaled {
+                        self.dispatch(running, timeline);
+                        continue;
                     }
-                    self.let_go(running, timeline);
+                    if self.unsynced.is_empty() {
+                        let time = if timeline.fault() { 0..300 } else { 0..20 };
+                        timeline.after(time, Event::Synced);
+                    }
+                    self.unsynced.push_back(running);
                 }
             }
         }
         ran
+    }
+
+    fn dispatch(&mut self, running: Running, timeline: &mut Timeline) {
+        let running = Rc::new(running);
+        for shard in running.order.shards().iter() {
+            self.shards[shard].1.push_back(running.clone());
+            let lag = if timeline.fault() { 0..300 } else { 0..3 };
+            timeline.after(lag, Event::Shard(shard));
+        }
+        self.let_go(running, timeline);
     }
 
     fn let_go(&mut self, running: Rc<Running>, timeline: &mut Timeline) {
@@ -200,7 +298,7 @@ impl Server {
         answer: Result<Response>,
         timeline: &mut Timeline,
     ) {
-        if let Some(Arrival { message, .. }) = &arrival {
+        if let Some(Arrival { message, .. }) = arrival.as_ref().filter(|_| self.is_up) {
             timeline.transmit(&Event::Worker(
                 message.worker,
                 WorkerEvent::Reply(message.clone(), answer.clone()),

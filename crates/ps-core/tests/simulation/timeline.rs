@@ -23,6 +23,10 @@ pub(crate) struct Message {
 pub(crate) enum Event {
     Request(Rc<Message>),
     Shard(usize),
+    /// The journal's sync has finished.
+    Synced,
+    Checkpoint,
+    Crash,
     Worker(usize, WorkerEvent),
     Stall(usize),
     Kill(usize),
@@ -98,6 +102,19 @@ impl Timeline {
             let delay = if self.fault() { 100..3000 } else { 0..10 };
             self.after(delay, event.clone());
         }
+    }
+
+    /// Drops all that dies with the server: its work, and the messages on its connections.
+    pub(crate) fn crash(&mut self) {
+        self.events.retain(|_, event| {
+            !matches!(
+                event,
+                Event::Request(_)
+                    | Event::Worker(_, WorkerEvent::Reply(..))
+                    | Event::Shard(_)
+                    | Event::Synced
+            )
+        });
     }
 
     /// A number that no other call of this gives.

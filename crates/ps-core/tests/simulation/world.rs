@@ -11,7 +11,7 @@ use crate::worker::Worker;
 pub(crate) fn run(seed: u64) -> Tally {
     let scenario = Scenario::new(seed);
     let mut timeline = Timeline::new(seed, scenario.fault_rate);
-    let (mut server, mut oracle) = (Server::new(&scenario), Oracle::new(scenario));
+    let (mut server, mut oracle) = (Server::new(&scenario, &mut timeline), Oracle::new(scenario));
     let mut workers: Vec<_> =
         (0..scenario.workers).map(|number| Worker::new(number, scenario)).collect();
 
@@ -25,6 +25,10 @@ pub(crate) fn run(seed: u64) -> Tally {
         timeline.after(0..HEALING.as_millis() as u64 / 2, mishap);
     }
 
+    for event in [Event::Checkpoint, Event::Crash].iter().cycle().take(2 * scenario.crashes) {
+        timeline.after(0..HEALING.as_millis() as u64 / 2, event.clone());
+    }
+
     loop {
         let next = timeline.next_time();
         if let Some(deadline) =
@@ -36,6 +40,12 @@ pub(crate) fn run(seed: u64) -> Tally {
             match timeline.pop() {
                 Some(Event::Request(message)) => server.receive(message, &mut timeline),
                 Some(Event::Shard(shard)) => server.run_shard(shard, &mut timeline),
+                Some(Event::Synced) => server.sync(usize::MAX, &mut timeline),
+                Some(Event::Checkpoint) => server.checkpoint(&mut timeline),
+                Some(Event::Crash) => {
+                    server.crash(&mut timeline).iter().for_each(|turn| oracle.check(turn));
+                    oracle.restart(timeline.now, &server.restart(&mut timeline));
+                }
                 Some(Event::Worker(number, event)) => workers[number].handle(event, &mut timeline),
                 Some(Event::Stall(number)) => workers[number].stall(&mut timeline),
                 Some(Event::Kill(number)) => workers[number].kill(&mut timeline),

@@ -7,7 +7,7 @@ use ps_coordinator::ParameterServer;
 use ps_gpu::engine::*;
 use ps_gpu::{Gpu, SimdLevel, Tensor, Workbench};
 
-use crate::rig::{assert_agrees, train};
+use crate::rig::{assert_agrees, assert_close, start, train};
 
 #[derive(Debug)]
 struct Unlimited;
@@ -116,5 +116,34 @@ fn training_goes_on_unchanged_when_all_state_moves_back_and_forth() {
         };
         let server = Arc::new(ParameterServer::builder().shards(1).start_on(nomad).unwrap());
         assert_agrees(name, &server, |server| train(server, optimizer, &[3, 8, 8200], 20));
+    }
+}
+
+#[test]
+fn a_checkpoint_and_a_journal_open_on_the_other_backend() {
+    let gpu = gpu!();
+    for has_journal in [false, true] {
+        let (plain, mut folder) =
+            (Arc::new(ParameterServer::builder().start().unwrap()), tempfile::tempdir().unwrap());
+        for (run, shards) in [2, 3, 1, 1].into_iter().enumerate() {
+            let storage = ps_coordinator::Storage::new(&folder).journal(has_journal);
+            let builder = ParameterServer::builder().shards(shards).storage(storage);
+            let server = if run % 2 == 0 {
+                start(&gpu, builder)
+            } else {
+                Arc::new(builder.start().unwrap())
+            };
+            let [actual, expected] = [&server, &plain]
+                .map(|server| train(server, ps_gpu::Adam::new(0.01).into(), &[3, 70_000], 3));
+            assert_close("after a restart", &actual, &expected);
+            if has_journal {
+                // Take the journal away before the server can write its last checkpoint.
+                let next = tempfile::tempdir().unwrap();
+                std::fs::rename(folder.path().join("journal"), next.path().join("journal"))
+                    .unwrap();
+                drop(server);
+                folder = next;
+            }
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! The training job: workers that share the epochs of one graph, and the best model at the end.
 
+mod plan;
 mod review;
 mod search;
 mod settings;
@@ -11,6 +12,7 @@ use ps_worker::{
     Client, Connection, Model, Worker, WorkerConfig, WorkerError, WorkerHandle, WorkerLoss,
 };
 
+pub use self::plan::Plan;
 use self::review::{Reviewer, Reviews};
 use self::search::{MAX_TRIAL_EPOCHS, MAX_TRIALS, Rules, Search};
 pub use self::settings::{Options, Settings};
@@ -25,6 +27,13 @@ const TIMEOUT: Duration = Duration::from_mins(30);
 pub enum Event {
     /// The workers are about to start.
     Start,
+    /// Training goes on from where an earlier run had come.
+    Resume {
+        /// How many epochs, over all trials, are done.
+        epochs_before: u64,
+        /// The number of the current one in its trial, counted from 1.
+        epoch: u64,
+    },
     /// A push was applied. In sync mode, the last few of an epoch may be reported after its [`Event::Epoch`].
     Step {
         /// How many epochs, over all trials, came before its own.
@@ -66,7 +75,9 @@ pub struct Trained {
     pub untrained: Option<Metrics>,
     /// The epochs of all trials.
     pub epochs: u64,
-    /// The time spent training, without any ranking.
+    /// The directed examples that this call trained on: two for each fact and epoch.
+    pub examples: u64,
+    /// The time that this call spent training, without any ranking.
     pub train_time: Duration,
 }
 
@@ -81,12 +92,32 @@ pub fn train(
     observer: impl Fn(Event) + Send + Sync + 'static,
 ) -> Result<Trained> {
     settings.model.check()?;
+    let server = Arc::new(server);
+    let guest = Client::builder(server.clone()).timeout(TIMEOUT).guest("setup")?;
+    for table in settings.model.tables() {
+        if guest.create(table)?.count() > 0 {
+            return Err(ps_core::Error::invalid(
+                "the server already holds a trained model; start a fresh one",
+            )
+            .into());
+        }
+    }
+    resume(server, graph, settings, observer)
+}
+
+/// Like [`train`], on a server that may have recovered part of this run. A [`Plan`] checks that it is
+/// the same run. In sync mode, with the same width of a step, the result has the same bits.
+pub fn resume(
+    server: impl Connection + 'static,
+    graph: &Graph,
+    settings: &Settings,
+    observer: impl Fn(Event) + Send + Sync + 'static,
+) -> Result<Trained> {
+    settings.model.check()?;
     let server: Arc<dyn Connection> = Arc::new(server);
-    let builder = Client::builder(server.clone()).timeout(TIMEOUT);
-    create_tables(&builder.clone().join(0)?, &settings.model)?;
-    let client = builder.reader()?;
+    let client = Client::builder(server.clone()).timeout(TIMEOUT).reader()?;
     let shape = graph.labels().into();
-    let untrained = Embeddings::pull(&client, shape, false)?.evaluate(graph);
+    let untrained = Embeddings::first(&settings.model, shape).evaluate(graph);
 
     let rules = Rules {
         first_regularization: settings.model.regularization,
@@ -99,7 +130,7 @@ pub fn train(
     let start = Instant::now();
     let workers = (0..settings.workers)
         .map(|number| worker(number, &server, graph, settings, &reviews).spawn());
-    let search = finish(workers.collect())?;
+    let (search, examples) = finish(workers.collect())?;
     let train_time = start.elapsed().saturating_sub(reviews.time());
 
     let best = search
@@ -112,19 +143,9 @@ pub fn train(
         valid_mrr: (!graph.valid().is_empty()).then_some(best.score),
         untrained,
         epochs: search.epochs(),
+        examples,
         train_time,
     })
-}
-
-fn create_tables(client: &Client, model: &ComplEx) -> ps_core::Result<()> {
-    for table in model.tables() {
-        if client.create(table)?.count() > 0 {
-            return Err(ps_core::Error::invalid(
-                "the server already holds a trained model; start a fresh one",
-            ));
-        }
-    }
-    Ok(())
 }
 
 fn worker(
@@ -152,16 +173,21 @@ fn worker(
         })
 }
 
-/// Waits for every worker, and returns the job's final state or the error that ended it.
-fn finish(workers: Vec<WorkerHandle>) -> Result<Search, WorkerError> {
+/// Waits for every worker, and returns the job's final state and their examples, or the error that ended it.
+fn finish(workers: Vec<WorkerHandle>) -> Result<(Search, u64), WorkerError> {
     let mut outcomes: Vec<_> = workers.into_iter().map(WorkerHandle::join).collect();
     // The worker that failed has the cause, and the others only its echo.
     outcomes.sort_by_key(|outcome| {
         matches!(outcome, Err(WorkerError::Server(ps_core::Error::JobStopped { .. })))
     });
     let losses = outcomes.into_iter().collect::<Result<Vec<WorkerLoss>, _>>()?;
+    let examples =
+        losses.iter().flat_map(|loss| &loss.steps).map(|step| step.examples as u64).sum();
     let state = losses.into_iter().find_map(|loss| loss.job_state);
     let state =
         state.ok_or_else(|| ps_core::Error::invalid("training needs at least one worker"))?;
-    serde_json::from_slice(&state).map_err(|error| WorkerError::Model(error.into()))
+    Ok((
+        serde_json::from_slice(&state).map_err(|error| WorkerError::Model(error.into()))?,
+        examples,
+    ))
 }

@@ -1,7 +1,7 @@
 //! The review after each epoch: validate, keep the best weights, and decide what comes next.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use ps_worker::{BoxError, Client, Decision, EpochEnd, Supervisor, WorkerError};
@@ -23,6 +23,7 @@ pub(super) struct Reviews {
     shape: Shape,
     validation: Option<Ranking>,
     nanoseconds: AtomicU64,
+    first_epoch: Once,
 }
 
 impl Reviews {
@@ -39,6 +40,7 @@ impl Reviews {
             shape: graph.labels().into(),
             validation: (!facts.is_empty()).then(|| Ranking::new(&facts, graph.facts())),
             nanoseconds: AtomicU64::new(0),
+            first_epoch: Once::new(),
         }
     }
 
@@ -67,7 +69,13 @@ impl Supervisor<ComplEx> for Reviewer {
     }
 
     fn begin_epoch(&mut self, model: &mut ComplEx, state: &[u8]) -> Result<(), BoxError> {
-        let (level, _) = serde_json::from_slice::<Search>(state)?.current();
+        let search: Search = serde_json::from_slice(state)?;
+        let ((level, finished), epochs_before) = (search.current(), search.epochs());
+        self.0.first_epoch.call_once(|| {
+            if epochs_before > 0 {
+                (self.0.observer)(Event::Resume { epochs_before, epoch: finished + 1 });
+            }
+        });
         model.regularization = self.0.rules.regularization(level);
         Ok(())
     }

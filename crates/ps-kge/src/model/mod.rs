@@ -28,7 +28,8 @@ pub(crate) fn relation_key(relation: u32, reciprocal: bool) -> u64 {
 }
 
 /// Which wrong answers each example is contrasted with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Negatives {
     /// Every entity.
     All,

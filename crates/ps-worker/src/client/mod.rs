@@ -8,6 +8,8 @@ macro_rules! expect {
 }
 
 mod builder;
+mod export;
+mod import;
 mod jobs;
 mod store;
 
@@ -17,7 +19,7 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use ps_core::{
-    Call, Caller, Connection, Consistency, Error, GradientUpdate, Gradients, Joined,
+    Call, Caller, Checkpointed, Connection, Consistency, Error, GradientUpdate, Gradients, Joined,
     ParameterServerStats, Pull, Pulled, Push, Pushed, Read, Request, Response, Result, Step,
     TableName, TableSpec, Tensor, Version, Weights, WorkerId,
 };
@@ -174,6 +176,13 @@ impl Client {
     /// The server's statistics.
     pub fn stats(&self) -> Result<ParameterServerStats> {
         self.start(Request::Stats, expect!(Response::Stats(stats) => *stats)).wait()
+    }
+
+    /// Has the server write a checkpoint into its own folder. Give the client a timeout that is long
+    /// enough for that.
+    pub fn checkpoint(&self) -> Result<Checkpointed> {
+        self.start(Request::Checkpoint, expect!(Response::Checkpointed(checkpoint) => checkpoint))
+            .wait()
     }
 
     /// Leaves the server. This worker's held requests fail, and nobody waits for it any longer.

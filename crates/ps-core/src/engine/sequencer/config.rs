@@ -26,6 +26,9 @@ pub struct Config {
     pub limits: Limits,
     /// What its backends can do.
     pub abilities: Abilities,
+    /// Whether orders carry their [decisions](crate::engine::Order::decision). Every answer but those
+    /// to heartbeats and to requests for statistics then comes in an order, behind what it reveals.
+    pub is_journaled: bool,
 }
 
 impl Config {
@@ -40,6 +43,7 @@ impl Config {
             lease: Duration::from_secs(10),
             limits: Limits::default(),
             abilities: Abilities::default(),
+            is_journaled: false,
         }
     }
 

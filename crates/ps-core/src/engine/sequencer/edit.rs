@@ -5,6 +5,8 @@ use std::sync::Arc;
 use super::held::Asker;
 use super::outcomes::Outcome;
 use super::{Sequencer, Waiter};
+use crate::engine::decision::Note;
+use crate::engine::image::Effect;
 use crate::engine::{Operation, Order, Table};
 use crate::{Caller, PushId, Response, Result, TableSpec, Version};
 
@@ -33,9 +35,12 @@ impl<W: Waiter> Sequencer<W> {
         let decision =
             body.and_then(|(table, operation)| self.admit_edit(&asker.caller, table, operation));
         self.outcomes.record(&asker.caller, id, || match &decision {
-            Ok((_, version)) => Outcome::Edited(*version),
+            Ok((_, version)) => Outcome::Done(Effect::Edited(*version)),
             Err(error) => Outcome::Refused(error.clone()),
         });
+        if let (Some(client), Some(id), &Ok((_, version))) = (asker.caller.client, id, &decision) {
+            self.note(|_| Note::Edited { client, id, version });
+        }
         self.run_for(asker, decision.map(|(order, version)| (order, Response::Version(version))));
     }
 

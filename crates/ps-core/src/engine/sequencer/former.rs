@@ -19,6 +19,11 @@ impl<K: PartialEq> Former<K> {
         (self.oldest_first.len() > self.limit).then(|| self.oldest_first.pop_front()).flatten()
     }
 
+    /// Oldest first.
+    pub(super) fn iter(&self) -> impl Iterator<Item = &K> {
+        self.oldest_first.iter()
+    }
+
     /// Removes one who has come back.
     pub(super) fn remove(&mut self, key: &K) {
         self.oldest_first.retain(|other| other != key);

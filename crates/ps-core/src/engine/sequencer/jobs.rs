@@ -4,6 +4,8 @@ use super::held::Asker;
 use super::ledger::Ledger;
 use super::{Sequencer, Waiter};
 use crate::engine::command::Review;
+use crate::engine::decision::Note;
+use crate::engine::image::JobEnd;
 use crate::engine::{Operation, Order};
 use crate::{Assignment, Caller, Error, JobSpec, Lease, Response, Result};
 
@@ -31,11 +33,23 @@ impl<W: Waiter> Sequencer<W> {
             ));
         }
         // A worker that comes late attaches even to a job that has ended, and so learns of the end.
-        if self.job.as_ref().is_none_or(|job| job.terms != spec.terms) {
+        if self.job.as_mut().is_some_and(|job| job.terms == spec.terms && job.take_up(spec.stages))
+        {
+            self.note_job();
+        }
+        if self
+            .job
+            .as_ref()
+            .is_none_or(|job| (&job.terms, job.stages) != (&spec.terms, spec.stages))
+        {
             if let Some(job) = self.running_job() {
+                let describe = |terms: &str, stages| match stages {
+                    u64::MAX => terms.into(),
+                    _ => format!("{terms}, for {stages} stages"),
+                };
                 return Err(Error::JobConflict {
-                    running: job.terms.clone(),
-                    requested: spec.terms,
+                    running: describe(&job.terms, job.stages),
+                    requested: describe(&spec.terms, spec.stages),
                 });
             }
             if !self.held.pushes.is_empty() {
@@ -47,10 +61,18 @@ impl<W: Waiter> Sequencer<W> {
             let number = self.job.as_ref().map_or(0, |job| job.number + 1);
             self.previous_job =
                 self.job.replace(Ledger::new(number, spec, self.config.consistency.sync_workers()));
+            self.note_job();
         }
-        self.roster.record_mut(caller).expect("a member").job =
-            self.job.as_ref().map(|job| job.number);
+        let job = self.job.as_ref().expect("it exists or has been started").number;
+        self.roster.record_mut(caller).expect("a member").job = Some(job);
+        self.note(|_| Note::Attached { worker: caller.worker.clone(), job });
         Ok(())
+    }
+
+    fn note_job(&mut self) {
+        self.note(|this| {
+            Note::Job(this.job.as_ref().expect("only the latest job changes").image())
+        });
     }
 
     pub(super) fn lease(&mut self, mut asker: Asker<W>, lease: &Lease) {
@@ -105,15 +127,17 @@ impl<W: Waiter> Sequencer<W> {
             review.clear.into_iter().map(|table| self.tables.edit(table, Operation::Clear).0),
         );
         self.job_of(caller)?.next_stage(review.state, review.next_tasks);
+        self.note_job();
         Ok(Order::new(changes))
     }
 
     pub(super) fn stop_job(&mut self, caller: &Caller, cause: String) -> Result<()> {
         let job = self.job_of(caller)?;
         if job.is_running() {
-            let error = Error::JobStopped { worker: caller.worker.clone(), cause };
-            job.end(Err(error.clone()));
-            self.withdraw(|_| Some(error.clone()));
+            job.end(JobEnd::Stopped { worker: caller.worker.clone(), cause });
+            let error = job.check_not_stopped().err();
+            self.note_job();
+            self.withdraw(|_| error.clone());
         }
         Ok(())
     }

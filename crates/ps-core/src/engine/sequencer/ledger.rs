@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
+use crate::engine::image::{JobEnd, JobImage, are_plausible, ensure};
 use crate::{Assignment, Error, JobSpec, Result, Task, WorkerId};
 
 /// Every task of the current stage is in exactly one place: not yet drawn, `ready`, `leased` or done.
@@ -15,6 +16,7 @@ pub(super) struct Ledger {
     state: Arc<[u8]>,
     /// In sync mode, the tasks that make a step. Only those of the open step are drawn.
     step_width: Option<usize>,
+    pub(super) stages: u64,
     stage: u64,
     /// The stage's tasks, and so the index of its review.
     tasks: u64,
@@ -23,43 +25,129 @@ pub(super) struct Ledger {
     ready: BTreeSet<u64>,
     /// No set is empty.
     leased: BTreeMap<WorkerId, BTreeSet<u64>>,
-    end: Option<Result<()>>,
+    end: Option<JobEnd>,
+    /// Whether no worker has attached since the server was restarted.
+    is_restored: bool,
 }
 
 impl Ledger {
     pub(super) fn new(number: u64, spec: JobSpec, step_width: Option<usize>) -> Self {
-        let mut ledger = Self {
+        let JobSpec { terms, tasks, stages, state } = spec;
+        let image = JobImage {
             number,
-            terms: spec.terms,
-            state: spec.state,
-            step_width,
+            terms,
+            state,
+            stages,
             stage: 0,
-            tasks: spec.tasks,
+            tasks,
             drawn: 0,
-            done: 0,
-            ready: BTreeSet::new(),
-            leased: BTreeMap::new(),
+            open: BTreeSet::new(),
             end: None,
         };
+        let mut ledger = Self { is_restored: false, ..Self::from_image(image, step_width) };
         ledger.open_step();
         ledger
     }
 
+    /// Nobody holds a task, and the next step is not open yet.
+    pub(super) fn restore(image: JobImage, step_width: Option<usize>) -> Result<Self> {
+        let has_order =
+            image.drawn <= image.tasks && image.open.last().is_none_or(|&last| last < image.drawn);
+        ensure(has_order && are_plausible(&[image.number, image.stage]), "such a job")?;
+        Ok(Self::from_image(image, step_width))
+    }
+
+    fn from_image(image: JobImage, step_width: Option<usize>) -> Self {
+        let JobImage { number, terms, state, stages, stage, tasks, drawn, open, end } = image;
+        let (done, leased) = (drawn - open.len() as u64, BTreeMap::new());
+        Self {
+            number,
+            terms,
+            state,
+            step_width,
+            stages,
+            stage,
+            tasks,
+            drawn,
+            done,
+            ready: open,
+            leased,
+            end,
+            is_restored: true,
+        }
+    }
+
+    pub(super) fn image(&self) -> JobImage {
+        let Self { number, stages, stage, tasks, drawn, .. } = *self;
+        let open = self
+            .ready
+            .iter()
+            .chain(self.leased.values().flatten())
+            .copied()
+            .filter(|&index| index < tasks)
+            .collect();
+        JobImage {
+            number,
+            terms: self.terms.clone(),
+            state: self.state.clone(),
+            stages,
+            stage,
+            tasks,
+            drawn,
+            open,
+            end: self.end.clone(),
+        }
+    }
+
+    /// Marks a task as done that an earlier run applied.
+    pub(super) fn replay(&mut self, task: Task) -> Result<()> {
+        /// More than all workers together can hold.
+        const MOST_OPEN: u64 = 1 << 22;
+        let may_be_open = task.stage == self.stage
+            && task.index < self.tasks
+            && task.index.saturating_sub(self.done) < MOST_OPEN;
+        ensure(may_be_open, "a task that its job does not have")?;
+        self.ready.extend(self.drawn..=task.index);
+        self.drawn = self.drawn.max(task.index + 1);
+        ensure(self.ready.remove(&task.index), "a task twice")?;
+        self.done += 1;
+        Ok(())
+    }
+
+    /// Lets the first worker after a restart add stages, or go on after a stop. Returns whether it is the first.
+    pub(super) fn take_up(&mut self, stages: u64) -> bool {
+        if self.is_restored {
+            self.stages = self.stages.max(stages);
+            self.end.take_if(|end| matches!(end, JobEnd::Stopped { .. }));
+        }
+        mem::take(&mut self.is_restored)
+    }
+
     pub(super) fn is_running(&self) -> bool {
-        self.end.is_none()
+        self.end.is_none() && self.stage < self.stages
+    }
+
+    /// Fails if a worker has stopped the job.
+    pub(super) fn check_not_stopped(&self) -> Result<()> {
+        match self.end.clone() {
+            Some(JobEnd::Stopped { worker, cause }) => Err(Error::JobStopped { worker, cause }),
+            _ => Ok(()),
+        }
     }
 
     /// Whether a worker that asks would get a task, or learn of the end.
     pub(super) fn has_news(&self) -> bool {
-        self.end.is_some()
+        !self.is_running()
             || !self.ready.is_empty()
             || (self.step_width.is_none() && self.drawn < self.tasks)
     }
 
     /// Leases the lowest open task to `worker`, or tells it that the job is over.
     pub(super) fn grant(&mut self, worker: &WorkerId) -> Result<Assignment> {
-        if let Some(end) = self.end.clone() {
-            return end.map(|()| Assignment::Finished { state: self.state.clone() });
+        if !self.is_running() {
+            return self
+                .check_not_stopped()
+                .map(|()| Assignment::Finished { state: self.state.clone() });
         }
         self.draw(1);
         let index = self.ready.pop_first().expect("asked only when there is news");
@@ -80,7 +168,7 @@ impl Ledger {
 
     /// Fails unless `worker` holds `task`, and it is a review exactly if `review` says so.
     pub(super) fn check_held(&self, worker: &WorkerId, task: Task, review: bool) -> Result<()> {
-        self.end.clone().transpose()?;
+        self.check_not_stopped()?;
         if self.holds(worker, task) && review == (task.index == self.tasks) {
             return Ok(());
         }
@@ -118,15 +206,14 @@ impl Ledger {
     /// Finishes the review, which is the only task out.
     pub(super) fn next_stage(&mut self, state: Arc<[u8]>, tasks: Option<u64>) {
         self.state = state;
-        let Some(tasks) = tasks else { return self.end(Ok(())) };
+        let Some(tasks) = tasks else { return self.end(JobEnd::Finished) };
         self.leased.clear();
         (self.stage, self.tasks, self.drawn, self.done) = (self.stage + 1, tasks, 0, 0);
         self.open_step();
     }
 
-    pub(super) fn end(&mut self, end: Result<()>) {
-        self.ready.clear();
-        self.leased.clear();
+    pub(super) fn end(&mut self, end: JobEnd) {
+        self.ready.extend(mem::take(&mut self.leased).into_values().flatten());
         self.end = Some(end);
     }
 

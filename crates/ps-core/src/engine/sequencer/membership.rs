@@ -1,6 +1,7 @@
 //! How workers join, leave and are evicted.
 
 use super::{Sequencer, Waiter};
+use crate::engine::decision::Note;
 use crate::{Caller, Error, Joined, Presence, Result, WorkerId};
 
 impl<W: Waiter> Sequencer<W> {
@@ -22,8 +23,10 @@ impl<W: Waiter> Sequencer<W> {
             let clock = self
                 .slowest_clock()
                 .or_else(|| self.roster.members().map(|member| self.clock(member)).min());
-            self.roster.add(worker, client, clock.unwrap_or(self.clock(worker)), self.now)?;
+            let clock = clock.unwrap_or(self.clock(worker));
+            self.roster.add(worker, client, clock, self.now)?;
             self.outcomes.open(client, next_sequence);
+            self.note(|_| Note::Joined { worker: worker.clone(), client, next_sequence, clock });
         }
         Ok(Joined {
             step: self.clock(worker),
@@ -49,6 +52,7 @@ impl<W: Waiter> Sequencer<W> {
     /// Removes a member, withdraws its held requests with `error`, and frees its tasks.
     fn remove_member(&mut self, worker: &WorkerId, presence: Presence, error: &Error) {
         let client = self.roster.client(worker).expect("a member");
+        self.note(|_| Note::Removed { worker: worker.clone(), presence });
         self.withdraw(|asker| (asker.caller.client == Some(client)).then(|| error.clone()));
         if let Some(job) = &mut self.job {
             job.release_all(worker);

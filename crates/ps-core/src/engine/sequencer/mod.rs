@@ -2,8 +2,8 @@
 //!
 //! It decides the order of everything, and never looks at a value. The files beside this one are of
 //! two kinds. `roster`, `tables`, `ledger`, `outcomes` and `held` each keep one piece of state.
-//! `membership`, `clocks`, `pull`, `push`, `step`, `barrier`, `rounds`, `edit`, `jobs` and `report` are the
-//! rules that tie them together.
+//! `membership`, `clocks`, `pull`, `push`, `step`, `barrier`, `rounds`, `edit`, `jobs`,
+//! `report` and `recovery` are the rules that tie them together.
 
 mod barrier;
 mod clocks;
@@ -17,6 +17,7 @@ mod membership;
 mod outcomes;
 mod pull;
 mod push;
+mod recovery;
 mod report;
 mod roster;
 mod rounds;
@@ -37,6 +38,8 @@ use self::roster::Roster;
 use self::rounds::Round;
 use self::tables::Tables;
 use super::command::Command;
+use super::decision::Note;
+use super::order::Minutes;
 use super::{Fetch, Order, Valid, Validator};
 use crate::{Consistency, Error, Response, Result, Step};
 
@@ -79,6 +82,11 @@ pub struct Sequencer<W> {
     previous_job: Option<Ledger>,
     held: Held<W>,
     totals: Totals,
+    /// How many decisions have been made, over all runs of the server.
+    decisions: u64,
+    /// Set once the sequencer's own state has changed, until an order takes that along. Without a
+    /// journal it stays empty.
+    notes: Option<Vec<Note>>,
     stopped: Option<Error>,
     actions: VecDeque<Action<W>>,
 }
@@ -99,6 +107,8 @@ impl<W: Waiter> Sequencer<W> {
             previous_job: None,
             held: Held::new(config.limits.held_pulls),
             totals: Totals::default(),
+            decisions: 0,
+            notes: None,
             stopped: None,
             actions: VecDeque::new(),
             config,
@@ -182,7 +192,13 @@ impl<W: Waiter> Sequencer<W> {
                 self.leave(caller);
                 Ok(Response::Done)
             }
-            Command::Heartbeat => self.roster.check_member(caller).map(done),
+            Command::Heartbeat => {
+                let result = self.roster.check_member(caller).map(done);
+                return self.actions.push_back(Action::Reply(asker.waiter, result));
+            }
+            Command::Checkpoint => Err(Error::invalid(
+                "this server has no folder to write checkpoints in; start it with storage",
+            )),
             Command::StartJob(spec) => self.start_job(caller, spec).map(done),
             Command::StopJob { cause } => self.stop_job(caller, cause).map(done),
             Command::Stats => return self.report(asker),
@@ -199,6 +215,15 @@ impl<W: Waiter> Sequencer<W> {
             self.serve_leases();
         }
         self.serve_pulls();
+        self.settle_notes();
+    }
+
+    /// Makes a decision of the notes that no order has taken along.
+    fn settle_notes(&mut self) {
+        if self.notes.is_some() && self.config.is_journaled {
+            self.run(Order::new(Vec::new()));
+        }
+        self.decisions += u64::from(self.notes.take().is_some());
     }
 
     /// Refuses each held request for which `verdict` gives an error.
@@ -212,10 +237,21 @@ impl<W: Waiter> Sequencer<W> {
         }
     }
 
-    /// Answers at once.
+    /// Answers without the shards.
     fn reply(&mut self, asker: Asker<W>, result: Result<Response>) {
+        if self.config.is_journaled {
+            let mut order = Order::new(Vec::new());
+            self.answer(&mut order, asker, result, Vec::new());
+            return self.run(order);
+        }
         self.count_wait(&asker);
         self.actions.push_back(Action::Reply(asker.waiter, result));
+    }
+
+    /// Has the next order's decision include a change of the sequencer's own state.
+    fn note(&mut self, note: impl FnOnce(&Self) -> Note) {
+        let note = self.config.is_journaled.then(|| note(self));
+        self.notes.get_or_insert_default().extend(note);
     }
 
     /// Has `order` end by answering with `result` and the weights of `fetches`.
@@ -233,7 +269,12 @@ impl<W: Waiter> Sequencer<W> {
         order.answer(asker.waiter, result, fetches);
     }
 
-    fn run(&mut self, order: Order<W>) {
+    fn run(&mut self, mut order: Order<W>) {
+        if let Some(notes) = self.notes.take().or(order.changes_a_table().then(Vec::new)) {
+            let minutes = Minutes { number: self.decisions, epoch: self.tables.epoch, notes };
+            order.minutes = self.config.is_journaled.then_some(minutes);
+            self.decisions += 1;
+        }
         self.actions.push_back(Action::Run(Box::new(order)));
     }
 

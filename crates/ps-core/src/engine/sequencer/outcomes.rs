@@ -1,17 +1,17 @@
 //! Remembers how each client's recent pushes ended, so that a resent one is never applied twice.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::former::Former;
 use super::held::Slot;
+use crate::engine::image::{ClientImage, Effect};
 use crate::limits::{MAX_UNANSWERED_PUSHES, at_most};
-use crate::{Caller, ClientId, Error, PushId, Result, RoundReport, Version};
+use crate::{Caller, ClientId, Error, PushId, Result};
 
 #[derive(Clone, Debug)]
 pub(super) enum Outcome {
     Held(Slot),
-    Applied(Vec<Version>, Option<RoundReport>),
-    Edited(Version),
+    Done(Effect),
     Refused(Error),
 }
 
@@ -26,6 +26,17 @@ struct Window {
     /// No push below this is ever applied.
     floor: u64,
     outcomes: BTreeMap<u64, Outcome>,
+}
+
+impl Window {
+    fn raise_floor(&mut self, floor: u64) {
+        self.floor = self.floor.max(floor);
+        while let Some(oldest) =
+            self.outcomes.first_entry().filter(|oldest| *oldest.key() < self.floor)
+        {
+            oldest.remove();
+        }
+    }
 }
 
 impl Outcomes {
@@ -64,12 +75,7 @@ impl Outcomes {
                 "the server has no record of this client, and applied nothing now; join first",
             ));
         };
-        window.floor = window.floor.max(id.answered_below);
-        while let Some(oldest) =
-            window.outcomes.first_entry().filter(|oldest| *oldest.key() < window.floor)
-        {
-            oldest.remove();
-        }
+        window.raise_floor(id.answered_below);
         let Some(offset) = id.sequence.checked_sub(window.floor) else {
             return Err(Error::unknown(
                 "the push is older than any that the server remembers, and was not applied again",
@@ -87,6 +93,28 @@ impl Outcomes {
     ) {
         if let (Some(window), Some(id)) = (self.window(caller), id) {
             window.outcomes.insert(id.sequence, outcome());
+        }
+    }
+
+    pub(super) fn image(&self) -> Vec<ClientImage> {
+        let former: BTreeSet<_> = self.former.iter().collect();
+        let members = self.windows.keys().filter(|client| !former.contains(client));
+        let image = |&client: &ClientId| {
+            let Window { floor, outcomes } = &self.windows[&client];
+            let answers = outcomes.iter().filter_map(|(&sequence, outcome)| match outcome {
+                Outcome::Done(effect) => Some((sequence, effect.clone())),
+                _ => None,
+            });
+            ClientImage { client, floor: *floor, answers: answers.collect() }
+        };
+        self.former.iter().chain(members).map(image).collect()
+    }
+
+    /// Remembers a push or an edit that an earlier run applied.
+    pub(super) fn restore(&mut self, client: ClientId, id: PushId, effect: Effect) {
+        if let Some(window) = self.windows.get_mut(&client) {
+            window.outcomes.insert(id.sequence, Outcome::Done(effect));
+            window.raise_floor(id.answered_below);
         }
     }
 

@@ -6,6 +6,7 @@ use super::held::{AcceptedPush, Asker, PendingPull};
 use super::outcomes::Outcome;
 use super::{Sequencer, Waiter};
 use crate::engine::command::{PushBody, PushLabel};
+use crate::engine::image::Effect;
 use crate::engine::memory::Reservation;
 use crate::engine::{Fetch, ShardSet};
 use crate::{Caller, Consistency, Error, Pushed, Response, Result, Step};
@@ -52,8 +53,10 @@ impl<W: Waiter> Sequencer<W> {
         match outcome {
             Outcome::Refused(Error::LateUpdate { .. }) => self.reply_late(asker, fetches),
             Outcome::Refused(error) => self.reply(asker, Err(error)),
-            Outcome::Edited(version) => self.reply(asker, Ok(Response::Version(version))),
-            Outcome::Applied(versions, round) => {
+            Outcome::Done(Effect::Edited(version)) => {
+                self.reply(asker, Ok(Response::Version(version)))
+            }
+            Outcome::Done(Effect::Applied { versions, round }) => {
                 // The clock may have moved since, and must belong with the weights.
                 let next_step = self.step_of_pull(&asker.caller);
                 let step = if fetches.is_empty() { Step::default() } else { next_step };

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::held::Asker;
 use super::ledger::Ledger;
-use super::{Sequencer, Waiter};
+use super::{Action, Sequencer, Waiter};
 use crate::engine::Order;
 use crate::{
     Consistency, ParameterServerStats, Presence, Response, StalenessHistogram, WaitingFor,
@@ -26,9 +26,9 @@ impl<W: Waiter> Sequencer<W> {
     pub(super) fn report(&mut self, asker: Asker<W>) {
         let stats = Box::new(self.stats());
         if self.config.abilities.counts_divergence_late {
-            self.run(Order::report(asker.waiter, stats, self.tables.all()));
+            self.run(Order::report(asker.waiter, stats, self.tables.all().into()));
         } else {
-            self.reply(asker, Ok(Response::Stats(stats)));
+            self.actions.push_back(Action::Reply(asker.waiter, Ok(Response::Stats(stats))));
         }
     }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use super::Config;
 use super::former::Former;
+use crate::engine::image::{WorkerImage, ensure};
 use crate::limits::at_most;
 use crate::{
     Absentee, Caller, ClientId, Error, Presence, Refusal, Result, StalenessHistogram, Step,
@@ -165,6 +166,51 @@ impl Roster {
 
     pub(super) fn members(&self) -> impl ExactSizeIterator<Item = &WorkerId> {
         self.members.keys()
+    }
+
+    /// All who have joined, and the names among them that count as the expected workers.
+    pub(super) fn image(&self) -> (Vec<WorkerImage>, BTreeSet<WorkerId>) {
+        let image = |worker: &WorkerId| {
+            let Record { client, presence, clock, job, .. } = self.records[worker];
+            Some(WorkerImage { worker: worker.clone(), client: client?, presence, clock, job })
+        };
+        (
+            self.former.iter().chain(self.members()).filter_map(image).collect(),
+            self.arrivals.clone(),
+        )
+    }
+
+    pub(super) fn restore(
+        &mut self,
+        workers: Vec<WorkerImage>,
+        arrivals: BTreeSet<WorkerId>,
+    ) -> Result<()> {
+        for WorkerImage { worker, client, presence, clock, job } in workers {
+            ensure(!self.records.contains_key(&worker), "one worker twice")?;
+            self.add(&worker, client, clock, Duration::ZERO)?;
+            self.records.get_mut(&worker).expect("just added").job = job;
+            if presence != Presence::Member {
+                self.remove(&worker, presence);
+            }
+        }
+        self.arrivals = arrivals
+            .into_iter()
+            .chain(self.members.keys().cloned())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .take(self.expected)
+            .collect();
+        Ok(())
+    }
+
+    pub(super) fn member_mut(&mut self, worker: &WorkerId) -> Option<&mut Record> {
+        self.records.get_mut(worker).filter(|record| record.presence == Presence::Member)
+    }
+
+    /// Gives every member a whole lease from `now`.
+    pub(super) fn renew_all(&mut self, now: Duration) {
+        self.records.values_mut().for_each(|record| record.last_heard = now);
+        self.earliest_expiry = now + self.lease;
     }
 
     /// How many of the expected workers have never joined.

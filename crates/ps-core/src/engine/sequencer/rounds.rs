@@ -86,13 +86,13 @@ impl<W: Waiter> Sequencer<W> {
     /// Gives a table the server's outer optimizer, if the server has one.
     pub(super) fn with_outer_optimizer(&self, spec: TableSpec) -> Result<TableSpec> {
         let outer = self.config.consistency.rounds().and_then(|rounds| rounds.merge.optimizer());
-        match outer.zip(spec.optimizer) {
+        match outer.zip(spec.form.optimizer) {
             Some((outer, own)) if own == outer || own == Rounds::plain_optimizer() => Ok(spec.with_optimizer(outer)),
             Some((outer, _)) => Err(Error::invalid(format!(
                 "this server's rounds have their own outer {}; create the table with Rounds::plain_optimizer()",
                 outer.name()
             ))
-            .in_table(&spec.name)),
+            .in_table(spec.name())),
             None => Ok(spec),
         }
     }

@@ -7,9 +7,11 @@ use super::outcomes::Outcome;
 use super::{Sequencer, Waiter};
 use crate::engine::change::Change;
 use crate::engine::command::Update;
+use crate::engine::decision::{Contribution, Note};
+use crate::engine::image::Effect;
 use crate::engine::robust::RobustMerge;
 use crate::engine::{Order, TableId, TableStep, Term};
-use crate::{Pushed, Response, RoundReport, Version};
+use crate::{Caller, Pushed, Response, RoundReport, Version};
 
 impl<W: Waiter> Sequencer<W> {
     /// Admits one step: the weighted mean of `pushes`, summed in their order.
@@ -36,6 +38,19 @@ impl<W: Waiter> Sequencer<W> {
         };
         let versions: Vec<_> = pushes.iter_mut().enumerate().map(&mut add).collect();
 
+        self.note(|this| {
+            let contribution = |(push, versions): (&AcceptedPush<W>, &Vec<Version>)| {
+                let Caller { worker, client } = push.asker.caller.clone();
+                let (id, task, clock) =
+                    (client.zip(push.label.id), push.label.task, this.clock(&worker));
+                Contribution { worker, id, task, clock, versions: versions.clone() }
+            };
+            Note::Stepped {
+                pushes: pushes.iter().zip(&versions).map(contribution).collect(),
+                is_round: round.is_some(),
+            }
+        });
+
         steps.values_mut().for_each(TableStep::normalise_buffer);
         let mut order = Order::new(steps.into_values().map(Change::Step).collect());
         order.robust_merge = strategy.filter(|strategy| strategy.is_robust()).map(|strategy| {
@@ -52,7 +67,10 @@ impl<W: Waiter> Sequencer<W> {
             let pushed =
                 Pushed { next_step: step, versions, round: round.clone(), weights: Vec::new() };
             self.outcomes.record(&asker.caller, label.id, || {
-                Outcome::Applied(pushed.versions.clone(), round.clone())
+                Outcome::Done(Effect::Applied {
+                    versions: pushed.versions.clone(),
+                    round: round.clone(),
+                })
             });
             let (response, fetches) = (Response::Pushed(pushed), body.fetches);
             if fetches.is_empty() || step <= self.horizon() {

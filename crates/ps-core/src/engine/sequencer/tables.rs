@@ -5,37 +5,26 @@ use std::sync::Arc;
 use super::Config;
 use crate::engine::catalog::Catalog;
 use crate::engine::change::Change;
+use crate::engine::image::{History, TableImage, are_plausible, ensure};
 use crate::engine::memory::{Memory, Reservation};
 use crate::engine::{Abilities, Fetch, Operation, Table, TableEdit, TableId, TableStep};
-use crate::limits::at_most;
-use crate::table::Contents;
+use crate::limits::{MAX_EARLIER_EPOCHS, at_most};
+use crate::table::TableForm;
 use crate::{
     Epoch, Error, Layout, Optimizer, Rates, Result, TableSpec, TableStats, Version, WorkerId,
 };
 
 #[derive(Debug)]
 pub(super) struct Tables {
-    epoch: Epoch,
+    pub(super) epoch: Epoch,
     shards: usize,
     limit: usize,
     abilities: Abilities,
     catalog: Catalog,
     memory: Arc<Memory>,
-    /// Indexed by [`TableId`].
+    /// Both are indexed by [`TableId`].
+    tables: Vec<Arc<Table>>,
     histories: Vec<History>,
-}
-
-#[derive(Debug)]
-struct History {
-    table: Arc<Table>,
-    version: u64,
-    /// The optimizer steps behind the current state.
-    steps: u64,
-    /// The version that the latest of them made.
-    stepped: u64,
-    /// The version of the kept copy.
-    kept: Option<u64>,
-    kept_bytes: u64,
 }
 
 impl Tables {
@@ -47,6 +36,7 @@ impl Tables {
             abilities: config.abilities,
             catalog: Catalog::default(),
             memory: Memory::new(config.limits.memory_bytes),
+            tables: Vec::new(),
             histories: Vec::new(),
         }
     }
@@ -57,47 +47,80 @@ impl Tables {
 
     /// Creates a table, or attaches to it without a change.
     pub(super) fn create(&mut self, spec: TableSpec) -> Result<(Option<Change>, Version)> {
-        if let Ok(table) = self.catalog.get(&spec.name) {
+        if let Ok(table) = self.catalog.get(spec.name()) {
             let kind = |optimizer: Option<Optimizer>| optimizer.as_ref().map(Optimizer::name);
             let (existing, requested) = (
                 (table.layout.clone(), kind(table.optimizer)),
-                (spec.layout(), kind(spec.optimizer)),
+                (spec.layout(), kind(spec.form.optimizer)),
             );
             if existing != requested {
                 let [existing, requested] = [existing, requested].map(describe);
-                return Err(Error::TableConflict { table: spec.name, existing, requested });
+                return Err(Error::TableConflict { table: spec.form.name, existing, requested });
             }
             return Ok((None, self.version(&table)));
         }
-        at_most("tables", self.histories.len() + 1, self.limit)?;
+        let table = self.add(spec.form, History::default())?;
+        let version = self.version(&table);
+        Ok((Some(Change::Create { table, initial: spec.initial }), version))
+    }
+
+    pub(super) fn add(&mut self, form: TableForm, history: History) -> Result<Arc<Table>> {
+        ensure(self.catalog.get(&form.name).is_err(), "one table twice")?;
+        at_most("tables", self.tables.len() + 1, self.limit)?;
         let table = Arc::new(Table::new(
-            TableId(self.histories.len()),
-            &spec,
+            TableId(self.tables.len()),
+            form,
             self.shards,
             self.memory.clone(),
         ));
         self.abilities.check(&table)?;
-        self.reserve(table.fixed_bytes())?.commit();
-        self.histories.push(History {
-            table: table.clone(),
-            version: 0,
-            steps: 0,
-            stepped: 0,
-            kept: None,
-            kept_bytes: 0,
-        });
+        self.reserve(table.fixed_bytes() + history.kept_bytes)?.commit();
+        self.tables.push(table.clone());
+        self.histories.push(history);
         self.catalog.insert(table.clone());
-        let initial = match spec.contents {
-            Contents::Dense(initial) => Some(initial),
-            Contents::Rows { .. } => None,
+        Ok(table)
+    }
+
+    pub(super) fn image(&self) -> Vec<TableImage> {
+        let image = |(table, history): (&Arc<Table>, &History)| TableImage {
+            form: table.form(),
+            history: history.clone(),
+            diverged: table.diverged(),
         };
-        let version = self.version(&table);
-        Ok((Some(Change::Create { table, initial }), version))
+        self.tables.iter().zip(&self.histories).map(image).collect()
+    }
+
+    pub(super) fn restore(
+        &mut self,
+        TableImage { form, history, diverged }: TableImage,
+    ) -> Result<()> {
+        form.check()?;
+        let mut named = history.earlier.iter().map(|version| version.count()).chain(history.kept);
+        let has_order = named.all(|count| count <= history.version);
+        ensure(
+            has_order && are_plausible(&[history.version, history.steps, history.kept_bytes]),
+            "such versions",
+        )?;
+        self.add(form, history)?.count_diverged(diverged);
+        Ok(())
+    }
+
+    /// Versions of the epoch that ends stay valid as far as it has come.
+    pub(super) fn begin_epoch(&mut self, epoch: Epoch) {
+        for History { version, earlier, .. } in &mut self.histories {
+            earlier.push(Version::in_epoch(self.epoch, *version));
+            earlier.drain(..earlier.len().saturating_sub(MAX_EARLIER_EPOCHS));
+        }
+        self.epoch = epoch;
     }
 
     /// In the order of their creation.
-    pub(super) fn all(&self) -> Vec<Arc<Table>> {
-        self.histories.iter().map(|history| history.table.clone()).collect()
+    pub(super) fn all(&self) -> &[Arc<Table>] {
+        &self.tables
+    }
+
+    pub(super) fn has_kept(&self, table: &Table) -> bool {
+        self.histories[table.id.0].kept.is_some()
     }
 
     pub(super) fn version(&self, table: &Table) -> Version {
@@ -123,7 +146,10 @@ impl Tables {
         let (name, worker) = (|| table.name.clone(), || worker.clone());
         let (current, limit) =
             (self.histories[table.id.0].version, max_staleness.unwrap_or(u64::MAX));
-        if version.epoch().is_some_and(|epoch| epoch != self.epoch) {
+        let mut earlier = self.histories[table.id.0].earlier.iter();
+        if version.epoch().is_some_and(|epoch| epoch != self.epoch)
+            && !earlier.any(|end| end.epoch() == version.epoch() && end.count() >= version.count())
+        {
             return Err(Error::ForeignVersion { table: name(), worker: worker() });
         }
         match current.checked_sub(version.count()) {
@@ -185,10 +211,7 @@ impl Tables {
     }
 
     pub(super) fn check_readable(&self, fetches: &[Fetch]) -> Result<()> {
-        match fetches
-            .iter()
-            .find(|fetch| fetch.kept && self.histories[fetch.table.id.0].kept.is_none())
-        {
+        match fetches.iter().find(|fetch| fetch.kept && !self.has_kept(&fetch.table)) {
             Some(fetch) => Err(Error::NothingKept { table: fetch.table.name.clone() }),
             None => Ok(()),
         }
@@ -204,7 +227,7 @@ impl Tables {
     }
 
     pub(super) fn stats(&self) -> Vec<TableStats> {
-        let stats = |History { table, .. }: &History| TableStats {
+        let stats = |table: &Arc<Table>| TableStats {
             name: table.name.clone(),
             layout: table.layout.clone(),
             optimizer: table.optimizer().map(Optimizer::name),
@@ -212,7 +235,7 @@ impl Tables {
             rows: table.rows(),
             diverged: table.diverged(),
         };
-        self.histories.iter().map(stats).collect()
+        self.tables.iter().map(stats).collect()
     }
 }
 

@@ -1,5 +1,7 @@
 //! The binary, as a user runs it.
 
+mod resume;
+
 use std::fs;
 use std::process::{Command, Output};
 
@@ -36,6 +38,11 @@ impl Desk {
 
     fn json(&self, line: &str) -> Value {
         serde_json::from_str(&self.run(&format!("{line} --json"), 0).0).unwrap()
+    }
+
+    fn json_if_it_succeeds(&self, line: &str) -> Option<Value> {
+        let output = self.command(&format!("{line} --json")).output().unwrap();
+        output.status.success().then(|| serde_json::from_slice(&output.stdout).unwrap())
     }
 
     fn read(&self, path: &str) -> Option<Vec<u8>> {
@@ -180,30 +187,6 @@ fn an_epoch_of_one_step_shows_its_loss() {
         Desk::new().run("train facts.tsv --epochs 1 --batch-size 9999 --workers 2", 0);
     // Before the first step, all 60 entities are equally likely.
     assert!(progress.contains(&format!("loss {:.3}", 60_f64.ln())), "{progress}");
-}
-
-#[cfg(unix)]
-#[test]
-fn ctrl_c_ends_training_with_status_130() {
-    use std::io::{BufRead, BufReader};
-
-    let desk = Desk::new();
-    let mut child = desk
-        .command("train facts.tsv --epochs 1000000")
-        .stderr(std::process::Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
-    assert!(lines.any(|line| line.starts_with("epoch")));
-    assert!(
-        Command::new("sh")
-            .args(["-c", &format!("kill -INT {}", child.id())])
-            .status()
-            .unwrap()
-            .success()
-    );
-    assert!(lines.any(|line| line.starts_with("interrupted")));
-    assert_eq!(child.wait().unwrap().code(), Some(130));
 }
 
 #[test]

@@ -1,0 +1,135 @@
+//! Starts a server's threads, connects them, and ends them.
+//!
+//! ```text
+//! callers ──> sequencer ──> merger, in rounds ──> journal, if it is on ──> shards
+//!    └──> checkpointer ──┘
+//! ```
+
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use crossbeam_channel::{Sender, bounded};
+use ps_core::engine::{Backend, Config, Sequencer, Valid};
+use ps_core::{Consistency, Error};
+
+use crate::checkpointing::Checkpointing;
+use crate::health::Health;
+use crate::outlet::Outlet;
+use crate::pending::Pending;
+use crate::sequencing::{Message, Sequencing};
+use crate::storage::Opened;
+use crate::{journaling, merging, shard};
+
+/// Requests such as heartbeats and `Stats` have this much credit of their own, so that they get
+/// through when tensors have taken all the rest. So do those for checkpoints.
+pub(crate) const CONTROL_REQUESTS: usize = 256;
+pub(crate) const CHECKPOINT_REQUESTS: usize = 64;
+/// For `Stop`, `Exit` and the checkpointer's message.
+const OWN_MESSAGES: usize = 3;
+
+#[derive(Debug)]
+pub(crate) struct Pipeline {
+    pub(crate) health: Arc<Health>,
+    /// The moment from which the state machine's times count.
+    pub(crate) start: Instant,
+    inbox: Sender<Message>,
+    checkpointer: Option<Sender<Pending>>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Pipeline {
+    pub(crate) fn start(
+        sequencer: Sequencer<Pending>,
+        backends: Vec<Box<dyn Backend>>,
+        storage: Option<Opened>,
+        config: &Config,
+    ) -> io::Result<Self> {
+        let limits = &config.limits;
+        let most_messages = limits.queue_requests + CONTROL_REQUESTS + OWN_MESSAGES;
+        // Every held request may be admitted at once, on top of those that have credit. A push whose
+        // pull was held makes two orders, and so may a request that changes who is a member.
+        let most_orders = 2 * (most_messages + limits.held_pulls + 2 * limits.workers);
+        let (inbox, messages) = bounded(most_messages);
+        let health = Arc::new(Health::new(inbox.clone()));
+        let mut this =
+            Self { health, start: Instant::now(), inbox, checkpointer: None, threads: Vec::new() };
+
+        let mut shards = Vec::new();
+        for (number, backend) in backends.into_iter().enumerate() {
+            let (sender, orders) = bounded(most_orders);
+            this.spawn(&format!("shard-{number}"), move |health| {
+                shard::run(number, backend, &orders, health)
+            })?;
+            shards.push(sender);
+        }
+        let mut outlet = Outlet::Shards(shards);
+        let (folder, journal) = storage.map(|storage| (storage.folder, storage.journal)).unzip();
+        let (has_grown, journal_has_grown) = bounded(1);
+        if let Some(journal) = journal.flatten() {
+            let (sender, orders) = bounded(most_orders);
+            this.spawn("journal", move |health| {
+                journaling::run(journal, &orders, &outlet, &has_grown, health)
+            })?;
+            outlet = Outlet::Stage(sender);
+        }
+        if matches!(config.consistency, Consistency::Rounds(_)) {
+            let (sender, orders) = bounded(most_orders);
+            this.spawn("merger", move |health| merging::run(&orders, &outlet, health))?;
+            outlet = Outlet::Stage(sender);
+        }
+        let (health, start) = (this.health.clone(), this.start);
+        let sequencing =
+            Sequencing { sequencer, inbox: messages, outlet, shards: config.shards, health, start };
+        this.spawn("sequencer", |_| sequencing.run())?;
+        if let Some(folder) = folder {
+            let (sender, requests) = bounded(CHECKPOINT_REQUESTS);
+            let checkpointing = Checkpointing {
+                folder,
+                inbox: this.inbox.clone(),
+                requests,
+                journal_has_grown,
+                latest: None,
+            };
+            this.spawn("checkpointer", |health| checkpointing.run(health))?;
+            this.checkpointer = Some(sender);
+        }
+        Ok(this)
+    }
+
+    pub(crate) fn send(&self, request: Valid, pending: Pending) {
+        const BOUNDED: &str = "credit bounds the requests in a queue";
+        match self.checkpointer.as_ref().filter(|_| request.is_checkpoint()) {
+            Some(checkpointer) => checkpointer.try_send(pending).expect(BOUNDED),
+            None => {
+                self.inbox.try_send(Message::Request(Box::new(request), pending)).expect(BOUNDED)
+            }
+        }
+    }
+
+    pub(crate) fn stop(&self) {
+        self.health.stop(Error::Stopped { cause: "it was shut down".into() });
+    }
+
+    fn spawn(&mut self, name: &str, run: impl FnOnce(&Health) + Send + 'static) -> io::Result<()> {
+        let health = self.health.clone();
+        self.threads
+            .push(thread::Builder::new().name(format!("ps-{name}")).spawn(move || run(&health))?);
+        Ok(())
+    }
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        self.stop();
+        // A checkpointer sends this itself, after its last checkpoint.
+        if self.checkpointer.take().is_none() {
+            let _ = self.inbox.try_send(Message::Exit);
+        }
+        // A reply may own the last reference, and so drop the server on one of its own threads.
+        if self.threads.iter().all(|thread| thread.thread().id() != thread::current().id()) {
+            self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        }
+    }
+}

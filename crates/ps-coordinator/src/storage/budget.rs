@@ -1,0 +1,33 @@
+//! Bounds the copies that shards make of what a checkpoint has not written yet.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use ps_core::engine::{Budget, Charge};
+
+use crate::credit::Credit;
+
+/// A disk that writes nothing for this long has hung, and must not take the server with it.
+const PATIENCE: Duration = Duration::from_mins(1);
+
+#[derive(Debug)]
+pub(super) struct CopyBudget {
+    credit: Arc<Credit>,
+    has_given_up: AtomicBool,
+}
+
+impl CopyBudget {
+    pub(super) fn new(bytes: u64) -> Self {
+        Self { credit: Credit::new(usize::MAX, bytes), has_given_up: false.into() }
+    }
+}
+
+impl Budget for CopyBudget {
+    fn charge(&self, bytes: usize) -> Charge {
+        let patience = if self.has_given_up.load(Relaxed) { Duration::ZERO } else { PATIENCE };
+        let permit = self.credit.take(bytes as u64, Instant::now() + patience);
+        self.has_given_up.fetch_or(permit.is_none(), Relaxed);
+        Box::new(permit)
+    }
+}

@@ -1,0 +1,62 @@
+//! A checkpoint: a folder with one safetensors file for each shard, and a manifest.
+
+mod read;
+mod write;
+
+use std::io::Read;
+use std::path::Path;
+
+use ps_core::engine::{Column, Edition, Image, Table};
+use ps_core::stored::{Entry, unseal};
+use ps_core::{FileFault, Result};
+use serde::{Deserialize, Serialize};
+
+pub(super) use self::read::Checkpoint;
+pub(crate) use self::write::Draft;
+use super::disk::{at, open};
+use super::{Disk, FORMAT_VERSION};
+
+pub(super) const MANIFEST: &str = "manifest.json";
+const MAX_MANIFEST_BYTES: u64 = 1 << 30;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Manifest {
+    /// In the order of their numbers.
+    pub(super) files: Vec<Digest>,
+    pub(super) state: Image,
+}
+
+/// Of a whole file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Digest {
+    pub(super) bytes: u64,
+    crc32: u32,
+}
+
+impl Manifest {
+    pub(super) fn read(disk: &dyn Disk, checkpoint: &Path) -> Result<Self> {
+        let (path, mut text) = (checkpoint.join(MANIFEST), Vec::new());
+        let (mut file, len) = open(disk, &path)?;
+        if len > MAX_MANIFEST_BYTES {
+            return Err(FileFault::Damaged.at(path, "it is larger than any manifest"));
+        }
+        file.read_to_end(&mut text).map_err(at(&path))?;
+        unseal(FORMAT_VERSION, &path, &text)
+    }
+}
+
+fn file_name(number: usize) -> String {
+    format!("part-{number}.safetensors")
+}
+
+/// The tensor that holds one column for so many records.
+fn entry(table: &Table, edition: Edition, column: Column, records: usize) -> Entry {
+    let record_len = table.record_bytes(edition) / table.dtype().size();
+    let (column, dtype, shape) = match column {
+        Column::Keys => ("keys", None, vec![records]),
+        Column::Written => ("written", None, vec![records]),
+        Column::Records => ("records", Some(table.dtype()), vec![records, record_len]),
+    };
+    let edition = if edition == Edition::Live { "live" } else { "kept" };
+    Entry { name: format!("{}.{edition}.{column}", table.id().index()), dtype, shape }
+}

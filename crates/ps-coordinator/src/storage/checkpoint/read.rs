@@ -1,0 +1,210 @@
+//! Verifies a checkpoint, and only then streams it into the backends.
+
+use std::collections::HashMap;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use crc32fast::Hasher;
+use ps_core::engine::{Backend, Column, Config, Edition, Piece, Sequencer, Table};
+use ps_core::stored::Header;
+use ps_core::{Error, FileFault, Result, Step};
+
+use super::{Digest, MANIFEST, Manifest, entry, file_name};
+use crate::health::backend_error;
+use crate::pending::Pending;
+use crate::storage::disk::{at, open};
+use crate::storage::{Disk, DiskFile};
+
+/// How much is read at a time.
+const PIECE_BYTES: usize = 1 << 20;
+
+/// A checkpoint whose files have their checksums, and fit its tables.
+pub(in crate::storage) struct Checkpoint {
+    pub(in crate::storage) sequencer: Sequencer<Pending>,
+    pub(in crate::storage) step: Step,
+    pub(in crate::storage) bytes: u64,
+    parts: Vec<Part>,
+}
+
+struct Part {
+    path: PathBuf,
+    file: Box<dyn DiskFile>,
+    runs: Vec<Run>,
+}
+
+/// The records that one file has of one edition of a table, and where their columns start.
+struct Run {
+    table: Arc<Table>,
+    edition: Edition,
+    len: usize,
+    keys: u64,
+    written: Option<u64>,
+    records: u64,
+}
+
+impl Checkpoint {
+    pub(in crate::storage) fn verify(
+        disk: &dyn Disk,
+        folder: &Path,
+        config: &Config,
+    ) -> Result<Self> {
+        let Manifest { files, state } = Manifest::read(disk, folder)?;
+        let (manifest, step) = (folder.join(MANIFEST), state.step);
+        let sequencer = Sequencer::restore(*config, state).map_err(|error| match error {
+            Error::Invalid { reason } => FileFault::Damaged.at(&manifest, reason),
+            beyond_this_server => beyond_this_server,
+        })?;
+        let editions: Vec<_> = sequencer
+            .tables()
+            .flat_map(|(table, has_kept)| {
+                [Edition::Live, Edition::Kept]
+                    .into_iter()
+                    .take(1 + usize::from(has_kept))
+                    .map(move |edition| (table, edition))
+            })
+            .collect();
+        let part = |(number, digest)| {
+            Part::verify(disk, folder.join(file_name(number)), digest, &editions)
+        };
+        let parts: Vec<_> = files.iter().enumerate().map(part).collect::<Result<_>>()?;
+
+        let mut counts = HashMap::new();
+        for run in parts.iter().flat_map(|part| &part.runs) {
+            *counts.entry((run.table.id(), run.edition == Edition::Live)).or_insert(0) += run.len;
+        }
+        for (table, edition) in editions.into_iter().filter(|(table, _)| !table.is_rows()) {
+            if counts.get(&(table.id(), edition == Edition::Live)).copied().unwrap_or(0)
+                != table.tile_count()
+            {
+                return Err(FileFault::Damaged
+                    .at(manifest, format_args!("its files do not hold table {:?}", table.name())));
+            }
+        }
+        Ok(Self { sequencer, step, bytes: files.iter().map(|file| file.bytes).sum(), parts })
+    }
+
+    /// How many rows a row table has.
+    pub(in crate::storage) fn rows(&self) -> Vec<u64> {
+        let mut rows = vec![0; self.sequencer.tables().count()];
+        let runs = self.parts.iter().flat_map(|part| &part.runs);
+        for run in runs.filter(|run| run.table.is_rows() && run.edition == Edition::Live) {
+            rows[run.table.id().index()] += run.len as u64;
+        }
+        rows
+    }
+
+    pub(in crate::storage) fn load(
+        self,
+        backends: &mut [Box<dyn Backend>],
+    ) -> Result<Sequencer<Pending>> {
+        for (table, _) in self.sequencer.tables() {
+            table
+                .shards()
+                .iter()
+                .try_for_each(|shard| backends[shard].create(table, None))
+                .map_err(backend_error)?;
+        }
+        for mut part in self.parts {
+            for run in std::mem::take(&mut part.runs) {
+                part.load(&run, backends)?;
+            }
+        }
+        backends.iter_mut().try_for_each(|backend| backend.finish(&[])).map_err(backend_error)?;
+        Ok(self.sequencer)
+    }
+}
+
+impl Part {
+    fn verify(
+        disk: &dyn Disk,
+        path: PathBuf,
+        expected: &Digest,
+        editions: &[(&Arc<Table>, Edition)],
+    ) -> Result<Self> {
+        let (mut file, bytes) = open(disk, &path)?;
+        if bytes != expected.bytes {
+            return Err(FileFault::Damaged.at(
+                path,
+                format_args!("it has {bytes} bytes, and should have {}", expected.bytes),
+            ));
+        }
+        let (mut hasher, mut piece) = (Hasher::new(), vec![0; PIECE_BYTES.min(bytes as usize)]);
+        for start in (0..bytes).step_by(PIECE_BYTES) {
+            let piece = &mut piece[..(bytes - start).min(PIECE_BYTES as u64) as usize];
+            file.read_exact(piece).map_err(at(&path))?;
+            hasher.update(piece);
+        }
+        if hasher.finalize() != expected.crc32 {
+            return Err(FileFault::Damaged.at(path, "it is damaged: its checksum does not match"));
+        }
+
+        file.rewind().map_err(at(&path))?;
+        let header = Header::read(&path, bytes, |out| file.read_exact(out).map_err(at(&path)))?;
+        let mut tensors: HashMap<_, _> =
+            header.places().map(|(entry, start)| (&entry.name, (entry, start))).collect();
+        let misfit = || FileFault::Damaged.at(&path, "its tensors do not fit the manifest");
+        let mut runs = Vec::new();
+        for &(table, edition) in editions {
+            let Some((keys, _)) = tensors.get(&entry(table, edition, Column::Keys, 0).name) else {
+                continue;
+            };
+            let len = keys.shape.first().copied().unwrap_or(0);
+            let mut start = |column| {
+                let expected = entry(table, edition, column, len);
+                tensors
+                    .remove(&expected.name)
+                    .filter(|(actual, _)| **actual == expected)
+                    .map(|(_, start)| start)
+                    .ok_or_else(misfit)
+            };
+            let expires = table.expiry().is_some() && edition == Edition::Live;
+            let written = expires.then(|| start(Column::Written)).transpose()?;
+            runs.push(Run {
+                table: table.clone(),
+                edition,
+                len,
+                keys: start(Column::Keys)?,
+                written,
+                records: start(Column::Records)?,
+            });
+        }
+        if !tensors.is_empty() {
+            return Err(misfit());
+        }
+        Ok(Self { path, file, runs })
+    }
+
+    fn load(&mut self, run: &Run, backends: &mut [Box<dyn Backend>]) -> Result<()> {
+        let record_bytes = run.table.record_bytes(run.edition);
+        let per_piece = (PIECE_BYTES / record_bytes).max(1);
+        // Words keep the records aligned for any dtype.
+        let [mut keys, mut written, mut records] = <[Vec<u64>; 3]>::default();
+        for first in (0..run.len).step_by(per_piece) {
+            let len = per_piece.min(run.len - first);
+            let mut read = |start: u64, size: usize, out: &mut Vec<u64>| {
+                out.resize((len * size).div_ceil(8), 0);
+                self.file
+                    .seek(SeekFrom::Start(start + (first * size) as u64))
+                    .map_err(at(&self.path))?;
+                self.file.read_exact(&mut cast_slice_mut(out)[..len * size]).map_err(at(&self.path))
+            };
+            read(run.keys, 8, &mut keys)?;
+            run.written.map_or(Ok(()), |start| read(start, 8, &mut written))?;
+            read(run.records, record_bytes, &mut records)?;
+            let piece = Piece {
+                edition: run.edition,
+                keys: &keys,
+                written: &written,
+                records: &cast_slice(&records)[..len * record_bytes],
+            };
+            run.table
+                .shards()
+                .iter()
+                .try_for_each(|shard| backends[shard].load(&run.table, piece))
+                .map_err(backend_error)?;
+        }
+        Ok(())
+    }
+}

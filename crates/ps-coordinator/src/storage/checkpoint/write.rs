@@ -1,0 +1,168 @@
+//! Streams a cut into a new checkpoint, while the shards go on.
+
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::path::Path;
+use std::sync::Arc;
+use std::thread;
+
+use crc32fast::Hasher;
+use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
+use ps_core::engine::{Block, Budget, Column, Cut, Edition, Sink, Table};
+use ps_core::stored::{Entry, Header, seal};
+use ps_core::{Checkpointed, Error, FileFault, Result};
+
+use super::{Digest, MANIFEST, MAX_MANIFEST_BYTES, Manifest, entry, file_name};
+use crate::storage::budget::CopyBudget;
+use crate::storage::disk::at;
+use crate::storage::folder::PARTIAL;
+use crate::storage::{Disk, FORMAT_VERSION, Folder};
+
+const LEAST_COPY_BYTES: u64 = 16 << 20;
+/// A table has three columns, and two more for a kept copy.
+const MOST_COLUMNS: usize = 5;
+const LONGEST_NAME: &str = "1048576.live.records";
+
+/// What a checkpoint needs to know of its server before the cut.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Draft {
+    pub(crate) shards: usize,
+    pub(crate) memory_bytes: u64,
+    pub(crate) decisions: u64,
+}
+
+enum Message {
+    Tables(usize),
+    /// The entry is that of this block alone.
+    Block(Entry, Block),
+}
+
+struct Feed {
+    budget: Arc<dyn Budget>,
+    /// It takes at most one message for each slab that the shard has, or as many as the budget covers.
+    writer: Sender<Message>,
+}
+
+impl Sink for Feed {
+    fn budget(&self) -> &Arc<dyn Budget> {
+        &self.budget
+    }
+
+    fn expect(&mut self, tables: usize) {
+        let _ = self.writer.send(Message::Tables(tables));
+    }
+
+    fn put(&mut self, table: &Table, edition: Edition, column: Column, block: Block) {
+        let records = block.as_bytes().len() / entry(table, edition, column, 1).bytes() as usize;
+        // A writer that has failed takes nothing more, and tells of that itself.
+        let _ = self.writer.send(Message::Block(entry(table, edition, column, records), block));
+    }
+}
+
+impl Draft {
+    /// Writes the checkpoint of the cut that `take` asks the sequencer for. Returns it with the number
+    /// of decisions that it holds.
+    pub(crate) fn write(
+        self,
+        folder: &Folder,
+        take: impl FnOnce(Cut),
+    ) -> Result<(Checkpointed, u64)> {
+        folder.sweep()?;
+        let (disk, number) = (folder.disk(), folder.next_number()?);
+        let partial = folder.checkpoint(number, PARTIAL);
+        disk.create_folder(&partial).map_err(at(&partial))?;
+        let written = self.write_files(folder, &partial, take).and_then(|manifest| {
+            write_manifest(disk, &partial.join(MANIFEST), &manifest)?;
+            let commit = disk
+                .sync_folder(&partial)
+                .and_then(|()| disk.rename(&partial, &folder.checkpoint(number, "")));
+            commit.and_then(|()| disk.sync_folder(folder.path())).map_err(at(&partial))?;
+            let bytes = manifest.files.iter().map(|file| file.bytes).sum();
+            Ok((Checkpointed::new(number, manifest.state.step, bytes), manifest.state.decisions))
+        });
+        // If the disk is full, the journal needs the room back at once.
+        written.inspect_err(|_| drop(folder.sweep()))
+    }
+
+    fn write_files(
+        self,
+        folder: &Folder,
+        partial: &Path,
+        take: impl FnOnce(Cut),
+    ) -> Result<Manifest> {
+        let copy_bytes =
+            folder.settings.copy_bytes.unwrap_or(LEAST_COPY_BYTES.max(self.memory_bytes / 8));
+        let budget: Arc<dyn Budget> = Arc::new(CopyBudget::new(copy_bytes));
+        thread::scope(|scope| {
+            let (mut sinks, mut writers) = (Vec::<Box<dyn Sink + Send>>::new(), Vec::new());
+            for number in 0..self.shards {
+                let ((writer, blocks), path) = (unbounded(), partial.join(file_name(number)));
+                sinks.push(Box::new(Feed { budget: budget.clone(), writer }));
+                let thread = thread::Builder::new().name(format!("ps-writer-{number}"));
+                let work = move || write_part(folder.disk(), &path, &blocks);
+                writers.push(thread.spawn_scoped(scope, work).map_err(at(partial))?);
+            }
+            let (done, image) = bounded(1);
+            take(Cut { sinks, done: Box::new(move |image| drop(done.send(image))) });
+            let failed = || Error::Stopped { cause: "it failed while it took a checkpoint".into() };
+            let files: Vec<_> = writers
+                .into_iter()
+                .map(|writer| writer.join().unwrap_or_else(|_| Err(failed())))
+                .collect();
+            Ok(Manifest {
+                state: image.recv().map_err(|_| failed())?,
+                files: files.into_iter().collect::<Result<_>>()?,
+            })
+        })
+    }
+}
+
+fn write_part(disk: &dyn Disk, path: &Path, messages: &Receiver<Message>) -> Result<Digest> {
+    let mut file = BufWriter::with_capacity(64 << 10, disk.create(path).map_err(at(path))?);
+    let (mut header, mut values) = (Header::with_room([]), Hasher::new());
+    for message in messages {
+        match message {
+            Message::Tables(tables) => {
+                header = Header::with_room(std::iter::repeat_n(
+                    (LONGEST_NAME.len(), 2),
+                    MOST_COLUMNS * tables,
+                ));
+                file.seek(SeekFrom::Start(header.start)).map_err(at(path))?;
+            }
+            Message::Block(entry, block) => {
+                values.update(block.as_bytes());
+                file.write_all(block.as_bytes()).map_err(at(path))?;
+                match header.entries.last_mut().filter(|last| last.name == entry.name) {
+                    Some(last) => last.shape[0] += entry.shape[0],
+                    None => header.entries.push(entry),
+                }
+            }
+        }
+    }
+    let (start, mut whole) = (header.to_bytes(path)?, Hasher::new());
+    let mut finish = || -> io::Result<()> {
+        file.rewind()?;
+        file.write_all(&start)?;
+        file.flush()?;
+        file.get_mut().sync()
+    };
+    finish().map_err(at(path))?;
+    whole.update(&start);
+    whole.combine(&values);
+    Ok(Digest {
+        bytes: header.start + header.entries.iter().map(Entry::bytes).sum::<u64>(),
+        crc32: whole.finalize(),
+    })
+}
+
+fn write_manifest(disk: &dyn Disk, path: &Path, manifest: &Manifest) -> Result<()> {
+    let text = seal(FORMAT_VERSION, manifest);
+    if text.len() as u64 > MAX_MANIFEST_BYTES {
+        return Err(FileFault::Io.at(path, "it would be larger than 1 GiB"));
+    }
+    let write = || {
+        let mut file = disk.create(path)?;
+        file.write_all(text.as_bytes())?;
+        file.sync()
+    };
+    write().map_err(at(path))
+}

@@ -1,0 +1,124 @@
+//! The names in a storage folder, its lock, and which of its checkpoints are kept.
+
+use std::any::Any;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use ps_core::{FileFault, Result};
+
+use super::checkpoint::Manifest;
+use super::disk::{at, numbered};
+use super::{Disk, Storage, journal};
+
+pub(super) const CHECKPOINT: &str = "checkpoint-";
+/// The endings of a checkpoint that is being written, that is being removed, and that could not be read.
+pub(super) const PARTIAL: &str = ".partial";
+const OLD: &str = ".old";
+pub(super) const DAMAGED: &str = ".damaged";
+
+/// A storage folder that this server has to itself.
+#[derive(Debug)]
+pub(crate) struct Folder {
+    pub(crate) settings: Storage,
+    /// The checkpoints that recovery could not read.
+    pub(super) damaged: Vec<u64>,
+    _lock: Box<dyn Any + Send + Sync>,
+}
+
+pub(super) fn checkpoint_path(folder: &Path, number: u64, ending: &str) -> PathBuf {
+    folder.join(format!("{CHECKPOINT}{number:08}{ending}"))
+}
+
+/// Makes a folder and those above it durable, creating what is missing.
+pub(super) fn create_all(disk: &dyn Disk, path: &Path) -> io::Result<()> {
+    let Some(parent) = path
+        .parent()
+        .map(|parent| if parent.as_os_str().is_empty() { Path::new(".") } else { parent })
+    else {
+        return Ok(());
+    };
+    match disk.create_folder(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound && parent != path => {
+            create_all(disk, parent)?;
+            disk.create_folder(path)?;
+        }
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+        _ => {}
+    }
+    disk.sync_folder(parent)
+}
+
+impl Folder {
+    pub(super) fn lock(settings: Storage) -> Result<Self> {
+        settings.check()?;
+        let Storage { disk, path, .. } = &settings;
+        let lock = create_all(&**disk, path).and_then(|()| disk.lock(&path.join("lock"))).map_err(
+            |error| match error.kind() {
+                ErrorKind::WouldBlock => {
+                    FileFault::Locked.at(path, "another server is using this folder")
+                }
+                _ => FileFault::Io.at(path, error),
+            },
+        )?;
+        // An earlier run may have been killed between a rename and its sync.
+        disk.sync_folder(path).map_err(at(path))?;
+        Ok(Self { settings, damaged: Vec::new(), _lock: lock })
+    }
+
+    pub(super) fn disk(&self) -> &dyn Disk {
+        &*self.settings.disk
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.settings.path
+    }
+
+    pub(super) fn checkpoint(&self, number: u64, ending: &str) -> PathBuf {
+        checkpoint_path(self.path(), number, ending)
+    }
+
+    /// The numbers of the checkpoints whose names have this ending, oldest first.
+    pub(super) fn checkpoints(&self, ending: &str) -> Result<Vec<u64>> {
+        Ok(numbered(&self.disk().list(self.path()).map_err(at(self.path()))?, CHECKPOINT, ending))
+    }
+
+    pub(super) fn next_number(&self) -> Result<u64> {
+        Ok([self.checkpoints("")?, self.checkpoints(DAMAGED)?]
+            .concat()
+            .into_iter()
+            .max()
+            .unwrap_or(0)
+            + 1)
+    }
+
+    /// Removes what is left of checkpoints that were being written or removed.
+    pub(super) fn sweep(&self) -> Result<()> {
+        for ending in [PARTIAL, OLD] {
+            for path in
+                self.checkpoints(ending)?.into_iter().map(|number| self.checkpoint(number, ending))
+            {
+                self.disk().remove(&path).map_err(at(&path))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// After a new checkpoint, sets the damaged ones aside, and removes the surplus with its journal.
+    pub(crate) fn prune(&self) -> Result<()> {
+        let (damaged, mut kept): (Vec<_>, Vec<_>) =
+            self.checkpoints("")?.into_iter().partition(|number| self.damaged.contains(number));
+        let surplus = kept.drain(..kept.len().saturating_sub(self.settings.keep));
+        for (number, ending) in surplus
+            .map(|number| (number, OLD))
+            .chain(damaged.into_iter().map(|number| (number, DAMAGED)))
+        {
+            let path = self.checkpoint(number, "");
+            self.disk().rename(&path, &self.checkpoint(number, ending)).map_err(at(&path))?;
+        }
+        self.disk().sync_folder(self.path()).map_err(at(self.path()))?;
+        self.sweep()?;
+        let Some(&oldest) = kept.first() else { return Ok(()) };
+        let oldest = Manifest::read(self.disk(), &self.checkpoint(oldest, ""))?;
+        journal::trim(self.disk(), self.path(), oldest.state.decisions)
+    }
+}

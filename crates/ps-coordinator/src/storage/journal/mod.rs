@@ -1,0 +1,84 @@
+//! The journal: numbered records in segments, each named after its first record.
+//!
+//! A segment ends at every cut, so the records after a checkpoint are whole segments.
+
+mod read;
+mod write;
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use bytemuck::{Pod, Zeroable, bytes_of};
+use ps_core::Result;
+
+pub(super) use self::read::read;
+pub(crate) use self::write::Journal;
+use super::Disk;
+use super::disk::{at, numbered};
+
+pub(super) const FOLDER: &str = "journal";
+const SEGMENT: (&str, &str) = ("from-", ".log");
+/// A number of records that were synced, and its checksum. It is rewritten after each sync and never
+/// synced itself, so it may lag but is never ahead. It tells a journal that has lost its end from one
+/// that a crash cut off.
+const MARK: &str = "synced";
+const MAGIC: [u8; 4] = *b"PSJR";
+
+/// The start of a record. The decision's JSON follows, then its values, then the checksum of both.
+#[derive(Clone, Copy, Debug, Pod, Zeroable)]
+#[repr(C)]
+struct Head {
+    magic: [u8; 4],
+    format_version: u32,
+    number: u64,
+    /// The records below this number had been synced when this one was written.
+    synced: u64,
+    value_bytes: u64,
+    text_bytes: u32,
+    /// Of the fields above.
+    crc32: u32,
+}
+
+impl Head {
+    const BYTES: usize = size_of::<Self>();
+
+    fn checksum(&self) -> u32 {
+        crc32fast::hash(&bytes_of(self)[..Self::BYTES - 4])
+    }
+
+    /// The head that `bytes` starts with, if it is whole.
+    fn parse(bytes: &[u8]) -> Option<Self> {
+        let head: Self = bytemuck::pod_read_unaligned(
+            bytes.get(..Self::BYTES).filter(|bytes| bytes.starts_with(&MAGIC))?,
+        );
+        (head.crc32 == head.checksum()).then_some(head)
+    }
+
+    fn record_bytes(&self) -> u64 {
+        self.value_bytes.saturating_add(Self::BYTES as u64 + u64::from(self.text_bytes) + 4)
+    }
+}
+
+fn mark(synced: u64) -> Vec<u8> {
+    [&synced.to_le_bytes()[..], &crc32fast::hash(&synced.to_le_bytes()).to_le_bytes()].concat()
+}
+
+fn segment_path(storage: &Path, first: u64) -> PathBuf {
+    storage.join(FOLDER).join(format!("{}{first:08}{}", SEGMENT.0, SEGMENT.1))
+}
+
+/// The first record of each segment, oldest first.
+pub(super) fn segments(disk: &dyn Disk, storage: &Path) -> Result<Vec<u64>> {
+    let folder = storage.join(FOLDER);
+    match disk.list(&folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+        names => Ok(numbered(&names.map_err(at(&folder))?, SEGMENT.0, SEGMENT.1)),
+    }
+}
+
+/// Removes the records before a checkpoint that holds so many `decisions`.
+pub(super) fn trim(disk: &dyn Disk, storage: &Path, decisions: u64) -> Result<()> {
+    let old = segments(disk, storage)?.into_iter().filter(|&first| first < decisions);
+    old.map(|first| segment_path(storage, first))
+        .try_for_each(|path| disk.remove(&path).map_err(at(&path)))
+}

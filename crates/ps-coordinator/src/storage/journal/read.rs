@@ -1,0 +1,159 @@
+//! Reads the records after a checkpoint, and tells a write that a crash tore from damage.
+
+use std::io::{BufReader, ErrorKind, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use ps_core::engine::Decision;
+use ps_core::stored::check_format;
+use ps_core::{Error, FileFault, Result};
+
+use super::{FOLDER, Head, MARK, mark, segment_path, segments};
+use crate::storage::disk::{at, open};
+use crate::storage::{Disk, DiskFile, FORMAT_VERSION};
+
+/// Where the records end.
+#[derive(Debug)]
+pub(in crate::storage) struct End {
+    /// The number of the next.
+    pub(in crate::storage) decisions: u64,
+    /// The last segment, and how many of its bytes are whole records.
+    last: Option<(PathBuf, u64)>,
+    /// How many bytes follow them. Nothing in those was acknowledged.
+    pub(in crate::storage) torn_bytes: u64,
+}
+
+impl End {
+    /// Cuts off what is torn, and syncs the rest: the run that wrote it may not have got that far.
+    pub(in crate::storage) fn settle(&self, disk: &dyn Disk) -> Result<()> {
+        let Some((path, len)) = &self.last else { return Ok(()) };
+        let settle = || {
+            let mut file = disk.open(path, true)?;
+            file.truncate(*len)?;
+            file.sync()?;
+            path.parent().map_or(Ok(()), |folder| disk.sync_folder(folder))
+        };
+        settle().map_err(at(path))
+    }
+}
+
+/// Gives `replay` each record from number `first` on, with its values. It changes no file.
+pub(in crate::storage) fn read(
+    disk: &dyn Disk,
+    storage: &Path,
+    first: u64,
+    mut replay: impl FnMut(Decision, &[u8]) -> Result<()>,
+) -> Result<End> {
+    let synced = read_mark(disk, &storage.join(FOLDER).join(MARK))?;
+    let mut starts =
+        segments(disk, storage)?.into_iter().filter(|&start| start >= first).peekable();
+    let mut end = End { decisions: first, last: None, torn_bytes: 0 };
+    let gap = |from: u64, until: u64| {
+        FileFault::Damaged.at(
+            segment_path(storage, from),
+            format_args!("records {from} to {} of the journal are missing", until - 1),
+        )
+    };
+    while let Some(start) = starts.next() {
+        if start != end.decisions {
+            return Err(gap(end.decisions, start));
+        }
+        let mut segment = Segment::open(disk, segment_path(storage, start))?;
+        while let Some(head) = segment.next(end.decisions)? {
+            let (text, values) = segment.body.split_at(head.text_bytes as usize);
+            let decision = serde_json::from_slice(text)
+                .map_err(|error| segment.damage(end.decisions, error))?;
+            replay(decision, values).map_err(|error| match error {
+                Error::Invalid { .. } | Error::BadValue { .. } => {
+                    segment.damage(end.decisions, error)
+                }
+                beyond_this_server => beyond_this_server,
+            })?;
+            segment.offset += head.record_bytes();
+            end.decisions += 1;
+        }
+        end.torn_bytes = segment.len - segment.offset;
+        let was_synced = starts.peek().is_some() || end.decisions < synced;
+        if end.torn_bytes > 0 && (was_synced || segment.has_witness(end.decisions)?) {
+            return Err(
+                segment.damage(end.decisions, "it is cut short, or its checksum does not match")
+            );
+        }
+        end.last = Some((segment.path, segment.offset));
+    }
+    if end.decisions < synced { Err(gap(end.decisions, synced)) } else { Ok(end) }
+}
+
+/// A mark that is missing or torn says nothing.
+fn read_mark(disk: &dyn Disk, path: &Path) -> Result<u64> {
+    let mut bytes = [0; 12];
+    match disk.open(path, false).and_then(|mut file| file.read_exact(&mut bytes)) {
+        Err(error) if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof) => {
+            Err(at(path)(error))
+        }
+        _ => {
+            let synced = bytemuck::pod_read_unaligned(&bytes[..8]);
+            Ok(if mark(synced) == bytes { synced } else { 0 })
+        }
+    }
+}
+
+struct Segment {
+    path: PathBuf,
+    file: BufReader<Box<dyn DiskFile>>,
+    len: u64,
+    /// Where the current record starts.
+    offset: u64,
+    /// Its text and its values.
+    body: Vec<u8>,
+}
+
+impl Segment {
+    fn open(disk: &dyn Disk, path: PathBuf) -> Result<Self> {
+        let (file, len) = open(disk, &path)?;
+        Ok(Self {
+            path,
+            file: BufReader::with_capacity(64 << 10, file),
+            len,
+            offset: 0,
+            body: Vec::new(),
+        })
+    }
+
+    /// Reads the next record, if it is whole and has this number.
+    fn next(&mut self, number: u64) -> Result<Option<Head>> {
+        let (left, mut head, mut checksum) = (self.len - self.offset, [0; Head::BYTES], [0; 4]);
+        if left < Head::BYTES as u64 {
+            return Ok(None);
+        }
+        self.file.read_exact(&mut head).map_err(at(&self.path))?;
+        let Some(head) = Head::parse(&head) else { return Ok(None) };
+        check_format(FORMAT_VERSION, &self.path, head.format_version)?;
+        if head.number != number || head.record_bytes() > left {
+            return Ok(None);
+        }
+        self.body.resize(head.text_bytes as usize + head.value_bytes as usize, 0);
+        self.file
+            .read_exact(&mut self.body)
+            .and_then(|()| self.file.read_exact(&mut checksum))
+            .map_err(at(&self.path))?;
+        Ok((crc32fast::hash(&self.body).to_le_bytes() == checksum).then_some(head))
+    }
+
+    /// Whether a later record says that record `number` had been synced. One from the same group
+    /// proves nothing: a power cut may keep any of the writes since the last sync.
+    fn has_witness(&mut self, number: u64) -> Result<bool> {
+        self.body.clear();
+        self.file
+            .seek(SeekFrom::Start(self.offset))
+            .and_then(|_| self.file.read_to_end(&mut self.body))
+            .map_err(at(&self.path))?;
+        Ok(self.body.windows(Head::BYTES).filter_map(Head::parse).any(|head| head.synced > number))
+    }
+
+    fn damage(&self, number: u64, problem: impl std::fmt::Display) -> Error {
+        FileFault::Damaged.at(
+            &self.path,
+            format_args!("record {number}, at offset {}, is damaged: {problem}", self.offset),
+        )
+    }
+}

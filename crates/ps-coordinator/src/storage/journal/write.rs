@@ -1,0 +1,139 @@
+//! Appends records, and syncs any number of them at once.
+
+use std::io::{self, BufWriter, Seek, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use bytemuck::bytes_of;
+use crc32fast::Hasher;
+use ps_core::Result;
+use ps_core::engine::Order;
+
+use super::{FOLDER, Head, MAGIC, MARK, mark, segment_path};
+use crate::storage::disk::at;
+use crate::storage::folder::create_all;
+use crate::storage::{DiskFile, FORMAT_VERSION, Folder};
+
+/// A segment ends at the first sync after it has this size.
+const SEGMENT_BYTES: u64 = 64 << 20;
+
+pub(crate) struct Journal {
+    folder: Arc<Folder>,
+    mark: Box<dyn DiskFile>,
+    segment: Option<Segment>,
+    /// How many records have been appended, and how many of them synced, since the first of all.
+    appended: u64,
+    synced: u64,
+    growth: u64,
+    text: Vec<u8>,
+}
+
+struct Segment {
+    path: PathBuf,
+    file: BufWriter<Box<dyn DiskFile>>,
+    bytes: u64,
+}
+
+impl Journal {
+    /// A journal that goes on after so many decisions, all of which are durable.
+    pub(in crate::storage) fn open(folder: Arc<Folder>, decisions: u64) -> Result<Self> {
+        let path = folder.path().join(FOLDER);
+        let open = || {
+            create_all(folder.disk(), &path)?;
+            let mut file = folder.disk().create(&path.join(MARK))?;
+            file.write_all(&mark(decisions)).map(|()| file)
+        };
+        let mark = open().map_err(at(&path))?;
+        Ok(Self {
+            folder,
+            mark,
+            segment: None,
+            appended: decisions,
+            synced: decisions,
+            growth: 0,
+            text: Vec::new(),
+        })
+    }
+
+    pub(crate) fn is_synced(&self) -> bool {
+        self.synced == self.appended
+    }
+
+    /// Whether it has grown by its limit since the last cut, or since this last said so.
+    pub(crate) fn take_need_of_a_checkpoint(&mut self) -> bool {
+        self.growth > self.folder.settings.journal_bytes && std::mem::take(&mut self.growth) > 0
+    }
+
+    /// Appends the order's decision, if it has one.
+    pub(crate) fn append<W>(&mut self, order: &Order<W>) -> Result<()> {
+        if order.is_cut() {
+            self.sync()?;
+            (self.segment, self.growth) = (None, 0);
+        }
+        let Some((number, decision)) = order.decision() else { return Ok(()) };
+        assert_eq!(number, self.appended, "decisions come in order");
+        self.text.clear();
+        serde_json::to_writer(&mut self.text, &decision).expect("plain data");
+        let text_bytes =
+            self.text.len().try_into().expect("the limits keep a decision far below 4 GiB");
+        let mut head = Head {
+            magic: MAGIC,
+            format_version: FORMAT_VERSION,
+            number,
+            synced: self.synced,
+            value_bytes: 0,
+            text_bytes,
+            crc32: 0,
+        };
+        order.write_values(&mut |bytes| head.value_bytes += bytes.len() as u64);
+        head.crc32 = head.checksum();
+
+        let segment = match &mut self.segment {
+            Some(segment) => segment,
+            none => none.insert(Segment::create(&self.folder, number)?),
+        };
+        segment.write(&head, &self.text, order).map_err(at(&segment.path))?;
+        segment.bytes += head.record_bytes();
+        self.growth += head.record_bytes();
+        self.appended += 1;
+        Ok(())
+    }
+
+    pub(crate) fn sync(&mut self) -> Result<()> {
+        let Some(Segment { path, file, .. }) =
+            self.segment.as_mut().filter(|_| self.synced < self.appended)
+        else {
+            return Ok(());
+        };
+        file.flush().and_then(|()| file.get_mut().sync()).map_err(at(path))?;
+        self.synced = self.appended;
+        self.mark
+            .rewind()
+            .and_then(|()| self.mark.write_all(&mark(self.synced)))
+            .map_err(|error| at(&path.with_file_name(MARK))(error))?;
+        self.segment.take_if(|segment| segment.bytes >= SEGMENT_BYTES);
+        Ok(())
+    }
+}
+
+impl Segment {
+    fn create(folder: &Folder, first: u64) -> Result<Self> {
+        let path = segment_path(folder.path(), first);
+        let file = folder.disk().create(&path).map_err(at(&path))?;
+        folder.disk().sync_folder(&folder.path().join(FOLDER)).map_err(at(&path))?;
+        Ok(Self { path, file: BufWriter::with_capacity(256 << 10, file), bytes: 0 })
+    }
+
+    fn write<W>(&mut self, head: &Head, text: &[u8], order: &Order<W>) -> io::Result<()> {
+        let (mut hasher, mut outcome) = (Hasher::new(), self.file.write_all(bytes_of(head)));
+        let mut write = |bytes: &[u8]| {
+            hasher.update(bytes);
+            if outcome.is_ok() {
+                outcome = self.file.write_all(bytes);
+            }
+        };
+        write(text);
+        order.write_values(&mut write);
+        outcome.and_then(|()| self.file.write_all(&hasher.finalize().to_le_bytes()))
+    }
+}

@@ -1,0 +1,123 @@
+//! Rebuilds a server from its folder: the newest checkpoint that is whole, and the journal after it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ps_core::engine::{Backend, Config, Image, Sequencer};
+use ps_core::{Error, FileFault, Result, Step};
+
+use super::checkpoint::Checkpoint;
+use super::folder::PARTIAL;
+use super::{Folder, Journal, Storage, journal, warn};
+use crate::health::backend_error;
+use crate::pending::Pending;
+
+/// What a server found in its folder when it started.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Recovery {
+    /// The number of the checkpoint that it loaded, and how many steps that held.
+    pub checkpoint: Option<(u64, Step)>,
+    /// How many records of the journal it replayed after that.
+    pub replayed: u64,
+    /// The bytes of a torn write at the journal's end, which it dropped. Nobody had been told of them.
+    pub torn_bytes: u64,
+    /// Each checkpoint that it could not use, and why. They have been logged too.
+    pub warnings: Vec<String>,
+}
+
+/// What a server's threads need of its storage.
+pub(crate) struct Opened {
+    pub(crate) folder: Arc<Folder>,
+    pub(crate) journal: Option<Journal>,
+    pub(crate) recovery: Recovery,
+}
+
+pub(crate) fn recover(
+    storage: Storage,
+    config: &Config,
+    backends: &mut [Box<dyn Backend>],
+) -> Result<(Sequencer<Pending>, Opened)> {
+    let (mut folder, mut recovery) = (Folder::lock(storage)?, Recovery::default());
+    let mut faults = Vec::new();
+    let mut sequencer = match newest_whole(&mut folder, config, &mut faults)? {
+        Some((number, checkpoint)) => {
+            recovery.checkpoint = Some((number, checkpoint.step));
+            checkpoint.load(backends)?
+        }
+        None if faults.is_empty()
+            || journal::segments(folder.disk(), folder.path())?.first() == Some(&0) =>
+        {
+            Sequencer::restore(*config, Image::default())?
+        }
+        None => return Err(hopeless(&folder, &faults, "there is nothing older to recover from")),
+    };
+
+    let first = sequencer.decisions();
+    let end = journal::read(folder.disk(), folder.path(), first, |decision, values| {
+        let order = sequencer.replay(decision, values)?;
+        order
+            .shards()
+            .iter()
+            .try_for_each(|shard| order.run(shard, &mut *backends[shard]))
+            .map_err(backend_error)?;
+        order.finish().for_each(drop);
+        Ok(())
+    });
+    let end =
+        end.map_err(
+            |error| if faults.is_empty() { error } else { hopeless(&folder, &faults, error) },
+        )?;
+    end.settle(folder.disk())?;
+    (recovery.replayed, recovery.torn_bytes) = (end.decisions - first, end.torn_bytes);
+
+    let instead = recovery.checkpoint.map_or("the start".into(), |(number, step)| {
+        format!("the OLDER checkpoint {number}, of step {step},")
+    });
+    let journal = match recovery.replayed {
+        0 => "so all that came later is LOST".into(),
+        records => format!("and {records} records of the journal"),
+    };
+    recovery.warnings =
+        faults.iter().map(|fault| format!("{fault}; recovered from {instead} {journal}")).collect();
+    for number in folder.checkpoints(PARTIAL)? {
+        let path = folder.checkpoint(number, PARTIAL);
+        recovery.warnings.push(format!(
+            "{}: this checkpoint was never finished, and is not used",
+            path.display()
+        ));
+    }
+    recovery.warnings.iter().for_each(warn);
+
+    let folder = Arc::new(folder);
+    let journal = folder
+        .settings
+        .has_journal
+        .then(|| Journal::open(folder.clone(), end.decisions))
+        .transpose()?;
+    sequencer.resume(Duration::ZERO);
+    Ok((sequencer, Opened { folder, journal, recovery }))
+}
+
+/// Adds what is wrong with the newer ones to `faults`. An error that may pass, such as a refused read,
+/// is no reason to go back in time.
+fn newest_whole(
+    folder: &mut Folder,
+    config: &Config,
+    faults: &mut Vec<Error>,
+) -> Result<Option<(u64, Checkpoint)>> {
+    for number in folder.checkpoints("")?.into_iter().rev() {
+        match Checkpoint::verify(folder.disk(), &folder.checkpoint(number, ""), config) {
+            Err(error @ Error::File { fault: FileFault::Damaged, .. }) => faults.push(error),
+            outcome => return Ok(Some((number, outcome?))),
+        }
+        folder.damaged.push(number);
+    }
+    Ok(None)
+}
+
+fn hopeless(folder: &Folder, faults: &[Error], end: impl std::fmt::Display) -> Error {
+    let faults: Vec<_> = faults.iter().map(Error::to_string).collect();
+    FileFault::Damaged
+        .at(folder.path(), format_args!("cannot recover: {}; and {end}", faults.join("; ")))
+}

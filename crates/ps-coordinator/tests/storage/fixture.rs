@@ -1,0 +1,97 @@
+//! A folder in format version 1, which every later release must open.
+//!
+//! `PARAMSERVE_WRITE_FIXTURE=1` writes it anew. Never do that once the format has been released.
+
+use std::fs;
+use std::path::Path;
+
+use ps_coordinator::*;
+
+use crate::history::{member, requests, send_all, view, views};
+use crate::memory_disk::MemoryDisk;
+use crate::{call, start, storage};
+
+const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/storage/format-1");
+const FIRST_TASK: Task = Task { stage: 0, index: 0 };
+
+/// A job whose review keeps two tables, and leaves a state.
+fn job() -> [Request; 3] {
+    let mut verdict = Verdict::new(FIRST_TASK, *b"state", Some(2));
+    verdict.keep = vec!["dense".into(), "rows".into()];
+    [
+        Request::StartJob(JobSpec::new("job", 0, [])),
+        Request::Lease(Lease::default()),
+        Request::Review(verdict),
+    ]
+}
+
+fn write() {
+    let (disk, requests) = (MemoryDisk::default(), requests(5));
+    let server = start(storage(&disk).journal(true), 2).unwrap();
+    send_all(&server, &[&requests[..14], &job(), &requests[14..]].concat());
+    let _ = fs::remove_dir_all(FOLDER);
+    for (path, bytes) in disk.files("/store") {
+        let path = Path::new(FOLDER).join(path.strip_prefix("/store").unwrap());
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+}
+
+fn copy(from: &Path, disk: &MemoryDisk, to: &Path) {
+    match fs::read_dir(from) {
+        Ok(entries) => entries
+            .map(|entry| entry.unwrap().file_name())
+            .for_each(|name| copy(&from.join(&name), disk, &to.join(&name))),
+        Err(_) => disk.put(to, &fs::read(from).unwrap()),
+    }
+}
+
+#[test]
+fn a_folder_of_format_1_opens_whole_from_either_checkpoint() {
+    if std::env::var_os("PARAMSERVE_WRITE_FIXTURE").is_some() {
+        write();
+    }
+    let views = views(&requests(5));
+    // The last bits of a replayed step depend on the CPU's instruction level.
+    let assert_close = |actual: &Tensor, expected: &Tensor| {
+        let values = |tensor: &Tensor| {
+            tensor.to_dtype(DType::F64).map(|tensor| tensor.into_vec::<f64>().unwrap())
+        };
+        let is_close = values(actual).is_ok_and(|actual| {
+            actual.iter().zip(values(expected).unwrap()).all(|(a, b)| (a - b).abs() < 1e-6)
+        });
+        assert!(actual.shape() == expected.shape() && (is_close || actual == expected));
+    };
+    for checkpoint in [3, 2] {
+        let disk = MemoryDisk::default();
+        copy(Path::new(FOLDER), &disk, Path::new("/store"));
+        if checkpoint == 2 {
+            storage::Disk::remove(&disk, Path::new("/store/checkpoint-00000003")).unwrap();
+        }
+        let server = start(storage(&disk), 3).unwrap();
+        assert_eq!(server.recovery().unwrap().checkpoint.unwrap().0, checkpoint);
+        for _and_after_every_push_is_resent in 0..2 {
+            assert_eq!(view(&server).len(), 5);
+            for (actual, expected) in view(&server).iter().zip(views.last().unwrap()) {
+                assert_close(&actual.0, &expected.0);
+                assert_eq!((actual.1, &actual.2), (expected.1, &expected.2));
+            }
+            send_all(&server, &requests(5));
+        }
+        let Ok(Response::Pulled(kept)) =
+            call(&server, &member(), Request::Pull(Pull::new([Read::dense("dense").kept()])))
+        else {
+            panic!("nothing is kept")
+        };
+        assert_close(&kept.weights[0].values, &views[14][0].0);
+        let Ok(Response::Assigned(task)) =
+            call(&server, &member(), Request::Lease(Lease::default()))
+        else {
+            panic!("there is no job")
+        };
+        assert_eq!(
+            task,
+            Assignment::Train { task: Task { stage: 1, index: 0 }, state: (*b"state").into() }
+        );
+    }
+}

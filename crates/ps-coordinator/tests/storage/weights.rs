@@ -1,0 +1,72 @@
+//! Export and import of weights alone.
+
+use std::fs;
+use std::sync::Arc;
+
+use ps_coordinator::*;
+use ps_worker::Client;
+
+use crate::history::{requests, send_all, view};
+
+fn server(requests: &[Request]) -> (Arc<ParameterServer>, Client) {
+    let server = Arc::new(ParameterServer::builder().start().unwrap());
+    requests
+        .iter()
+        .filter(|request| !matches!(request, Request::Checkpoint))
+        .for_each(|request| send_all(&server, std::slice::from_ref(request)));
+    (server.clone(), Client::builder(server).guest("guest").unwrap())
+}
+
+#[test]
+fn an_export_starts_another_server_from_the_same_weights() {
+    let (folder, requests) = (tempfile::tempdir().unwrap(), requests(70_000));
+    let ((trained, exporter), (fresh, importer)) = (server(&requests), server(&requests[..6]));
+    exporter.export(folder.path().join("new")).unwrap();
+    assert_eq!(importer.import(folder.path().join("new")).unwrap().len(), 5);
+    let values = |server| {
+        view(server).into_iter().map(|(values, _, found)| (values, found)).collect::<Vec<_>>()
+    };
+    assert_eq!(values(&fresh), values(&trained));
+}
+
+#[test]
+fn rows_of_many_pages_and_other_float_types_come_through() {
+    let (folder, [(_, from), (_, to)]) =
+        (tempfile::tempdir().unwrap(), [(); 2].map(|()| server(&[])));
+    let (keys, rows): (Vec<u64>, Vec<f32>) =
+        ((0..100).map(|key| !key).collect(), (0..100 << 15).map(|value| value as f32).collect());
+    for client in [&from, &to] {
+        client.create(TableSpec::rows("rows", 1 << 15, RowInit::Zeros, Sgd::default())).unwrap();
+    }
+    from.assign_rows("rows", keys.clone(), rows.clone()).unwrap();
+    from.create(TableSpec::buffer("w", vec![f16::from_f32(1.5)])).unwrap();
+    to.create(TableSpec::dense("w", vec![0.0_f64], Sgd::default())).unwrap();
+    to.import(from.export(&folder).unwrap()).unwrap();
+    assert!(to.pull_rows("rows", keys).unwrap().values.as_slice::<f32>().unwrap() == rows);
+    assert_eq!(to.pull("w").unwrap().values, vec![1.5_f64].into());
+}
+
+#[test]
+fn a_file_that_does_not_fit_imports_nothing() {
+    let (folder, requests) = (tempfile::tempdir().unwrap(), requests(5));
+    let path = server(&requests).1.export(&folder).unwrap();
+    let whole = fs::read(&path).unwrap();
+    let replaced = |from: &str, to: &str| {
+        let start = whole.windows(from.len()).position(|text| text == from.as_bytes()).unwrap();
+        [&whole[..start], to.as_bytes(), &whole[start + from.len()..]].concat()
+    };
+    let cases = [
+        (whole[..whole.len() - 1].to_vec(), "not a whole safetensors file"),
+        ([&whole[..whole.len() - 2], &bf16::NAN.to_le_bytes()].concat(), "NaN"),
+        (replaced("\"mean\"", "\"moan\""), "no table takes its tensor \"moan\""),
+        (replaced("\"F64\"", "\"I64\""), "is i64 [], and its table needs f64 []"),
+        (replaced("rows.keys", "rows.ends"), "no table takes"),
+    ];
+    for (bytes, problem) in cases {
+        let (server, client) = server(&requests[..6]);
+        let before = view(&server);
+        fs::write(&path, bytes).unwrap();
+        let error = client.import(&path).unwrap_err().to_string();
+        assert!(error.contains(problem) && view(&server) == before, "{error}");
+    }
+}

@@ -1,0 +1,121 @@
+//! What a checkpoint holds besides the values of the tables. These types are the file format.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::Sink;
+use crate::table::TableForm;
+use crate::{ClientId, Epoch, Error, Presence, Result, RoundReport, Step, Version, WorkerId};
+
+/// All of a [`Sequencer`](super::Sequencer) that outlives a restart. The default is a new server's.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Image {
+    pub(crate) epoch: Epoch,
+    /// How many [decisions](super::Decision) it holds, and so the number of the next.
+    pub decisions: u64,
+    /// How many steps it holds.
+    pub step: Step,
+    pub(crate) tables: Vec<TableImage>,
+    pub(crate) workers: Vec<WorkerImage>,
+    /// Those of the expected workers who have joined at some time.
+    pub(crate) arrivals: BTreeSet<WorkerId>,
+    /// The former members come first, oldest first.
+    pub(crate) clients: Vec<ClientImage>,
+    pub(crate) job: Option<JobImage>,
+    pub(crate) previous_job: Option<JobImage>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct TableImage {
+    pub(crate) form: TableForm,
+    pub(crate) history: History,
+    pub(crate) diverged: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct History {
+    pub(crate) version: u64,
+    /// The optimizer steps behind the current state.
+    pub(crate) steps: u64,
+    /// The version that the latest of them made.
+    pub(crate) stepped: u64,
+    /// The version of the kept copy.
+    pub(crate) kept: Option<u64>,
+    pub(crate) kept_bytes: u64,
+    /// The version up to which each earlier run of the server was restored, oldest first.
+    pub(crate) earlier: Vec<Version>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct WorkerImage {
+    pub(crate) worker: WorkerId,
+    pub(crate) client: ClientId,
+    pub(crate) presence: Presence,
+    pub(crate) clock: Step,
+    pub(crate) job: Option<u64>,
+}
+
+/// A refused push changed nothing, so it is not among the answers: a repeat is judged afresh.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ClientImage {
+    pub(crate) client: ClientId,
+    /// No push below this is ever applied.
+    pub(crate) floor: u64,
+    pub(crate) answers: Vec<(u64, Effect)>,
+}
+
+/// What a push or an edit has done.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Effect {
+    Applied { versions: Vec<Version>, round: Option<RoundReport> },
+    Edited(Version),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct JobImage {
+    pub(crate) number: u64,
+    pub(crate) terms: String,
+    pub(crate) state: Arc<[u8]>,
+    pub(crate) stages: u64,
+    pub(crate) stage: u64,
+    pub(crate) tasks: u64,
+    /// The tasks below this are done, but for those that are `open`.
+    pub(crate) drawn: u64,
+    pub(crate) open: BTreeSet<u64>,
+    pub(crate) end: Option<JobEnd>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum JobEnd {
+    Finished,
+    Stopped { worker: WorkerId, cause: String },
+}
+
+/// A request for everything that a server holds at one moment in its history.
+pub struct Cut {
+    /// One for each shard.
+    pub sinks: Vec<Box<dyn Sink + Send>>,
+    /// Called once every shard has given its sink all that it has, and never if one fails.
+    pub done: Box<dyn FnOnce(Image) + Send>,
+}
+
+impl fmt::Debug for Cut {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cut").finish_non_exhaustive()
+    }
+}
+
+/// Fails unless something holds that always does in what a server stores.
+pub(crate) fn ensure(holds: bool, what: &str) -> Result<()> {
+    if holds { Ok(()) } else { Err(Error::invalid(format!("no server could have stored {what}"))) }
+}
+
+/// Whether counters are so far from their limit that they can go on rising.
+pub(crate) fn are_plausible(counters: &[u64]) -> bool {
+    counters.iter().all(|&counter| counter < 1 << 62)
+}

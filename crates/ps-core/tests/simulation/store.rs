@@ -1,0 +1,112 @@
+//! What outlives a crash of the server: a checkpoint and the journal, in their stored form.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use bytemuck::pod_collect_to_vec;
+use ps_core::SimdLevel;
+use ps_core::engine::*;
+
+/// One shard's columns of each table.
+type Columns = BTreeMap<(TableId, Column), Vec<u8>>;
+
+#[derive(Default)]
+struct Checkpoint {
+    image: Option<String>,
+    parts: Vec<Columns>,
+}
+
+#[derive(Default)]
+pub(crate) struct Store {
+    /// The last one that has its image is the newest that is whole.
+    checkpoints: Vec<Arc<Mutex<Checkpoint>>>,
+    journal: Vec<(String, Vec<u8>)>,
+}
+
+#[derive(Debug)]
+struct Unlimited;
+
+impl Budget for Unlimited {
+    fn charge(&self, _: usize) -> Charge {
+        Box::new(())
+    }
+}
+
+struct Part(Arc<dyn Budget>, Arc<Mutex<Checkpoint>>, usize);
+
+impl Sink for Part {
+    fn budget(&self) -> &Arc<dyn Budget> {
+        &self.0
+    }
+
+    fn put(&mut self, table: &Table, _: Edition, column: Column, block: Block) {
+        self.1.lock().unwrap().parts[self.2]
+            .entry((table.id(), column))
+            .or_default()
+            .extend(block.as_bytes());
+    }
+}
+
+impl Store {
+    pub(crate) fn append<W>(&mut self, order: &Order<W>) {
+        let Some((number, decision)) = order.decision() else { return };
+        assert_eq!(number, self.journal.len() as u64, "the journal has a gap");
+        let mut values = Vec::new();
+        order.write_values(&mut |bytes| values.extend(bytes));
+        self.journal.push((serde_json::to_string(&decision).unwrap(), values));
+    }
+
+    pub(crate) fn cut(&mut self, shards: usize) -> Cut {
+        let checkpoint =
+            Arc::new(Mutex::new(Checkpoint { image: None, parts: vec![Columns::new(); shards] }));
+        self.checkpoints.push(checkpoint.clone());
+        let sink = |shard| Box::new(Part(Arc::new(Unlimited), checkpoint.clone(), shard)) as _;
+        Cut {
+            sinks: (0..shards).map(sink).collect(),
+            done: Box::new(move |image| {
+                checkpoint.lock().unwrap().image = serde_json::to_string(&image).ok()
+            }),
+        }
+    }
+
+    /// The sequencer has yet to resume.
+    pub(crate) fn recover<W: Waiter>(&self, config: &Config) -> (Sequencer<W>, Vec<CpuBackend>) {
+        let newest = self
+            .checkpoints
+            .iter()
+            .rev()
+            .map(|checkpoint| checkpoint.lock().unwrap())
+            .find(|checkpoint| checkpoint.image.is_some());
+        let image = newest
+            .as_ref()
+            .map(|checkpoint| serde_json::from_str(checkpoint.image.as_ref().unwrap()).unwrap());
+        let mut sequencer = Sequencer::restore(*config, image.unwrap_or_default()).unwrap();
+        let mut backends: Vec<_> =
+            (0..config.shards).map(|shard| CpuBackend::new(shard, SimdLevel::best(), 0)).collect();
+        for (table, _) in sequencer.tables() {
+            for shard in table.shards().iter() {
+                backends[shard].create(table, None).unwrap();
+                for part in newest.iter().flat_map(|checkpoint| &checkpoint.parts) {
+                    let column =
+                        |column| part.get(&(table.id(), column)).map_or(&[][..], Vec::as_slice);
+                    let (keys, records) = (
+                        pod_collect_to_vec(column(Column::Keys)),
+                        pod_collect_to_vec::<_, f32>(column(Column::Records)),
+                    );
+                    let piece = Piece {
+                        edition: Edition::Live,
+                        keys: &keys,
+                        written: &[],
+                        records: bytemuck::cast_slice(&records),
+                    };
+                    backends[shard].load(table, piece).unwrap();
+                }
+            }
+        }
+        for (decision, values) in &self.journal[sequencer.decisions() as usize..] {
+            let order = sequencer.replay(serde_json::from_str(decision).unwrap(), values).unwrap();
+            order.shards().iter().for_each(|shard| order.run(shard, &mut backends[shard]).unwrap());
+        }
+        (sequencer, backends)
+    }
+}

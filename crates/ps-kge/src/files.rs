@@ -1,0 +1,33 @@
+//! Writes the files of a run's folder so that each appears whole or not at all.
+
+use std::fs;
+use std::io::Write;
+use std::path::Path;
+
+use tempfile::NamedTempFile;
+
+use crate::{Error, Result};
+
+/// What to do about a file that is already there.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Existing {
+    Refuse,
+    Replace,
+}
+
+pub(crate) fn temporary_file(folder: &Path) -> Result<NamedTempFile> {
+    // The usual permissions of a new file, rather than those of a secret.
+    let create = |path: &Path| fs::File::create_new(path);
+    tempfile::Builder::new().make_in(folder, create).map_err(Error::io(folder))
+}
+
+pub(crate) fn write(folder: &Path, name: &str, bytes: &[u8], existing: Existing) -> Result<()> {
+    let (path, mut file) = (folder.join(name), temporary_file(folder)?);
+    file.write_all(bytes).and_then(|()| file.as_file().sync_all()).map_err(Error::io(&path))?;
+    let persisted = if existing == Existing::Replace {
+        file.persist(&path)
+    } else {
+        file.persist_noclobber(&path)
+    };
+    persisted.map(drop).map_err(|error| Error::io(&path)(error.error))
+}

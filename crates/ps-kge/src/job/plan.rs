@@ -1,0 +1,171 @@
+//! The file that says what a run trains on and how, so that it is resumed with nothing else.
+
+use std::fmt::Display;
+use std::fs;
+use std::path::Path;
+
+use ps_core::stored::{seal, unseal};
+use serde::{Deserialize, Serialize};
+
+use crate::files::{Existing, write};
+use crate::{Error, Graph, Negatives, Options, Result, Settings};
+
+const FORMAT_VERSION: u32 = 1;
+const FILE_NAME: &str = "run.json";
+
+/// What a run was started with.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    /// Where its graph was read from, unless that was generated.
+    pub source: Option<String>,
+    /// Its server's mode, in the caller's words.
+    pub consistency: String,
+    /// Its seed, which may also have split the graph.
+    pub seed: u64,
+    graph: Fingerprint,
+    dim: usize,
+    negatives: Negatives,
+    batch_size: usize,
+    learning_rate: f64,
+    regularization: f64,
+    tunes_regularization: bool,
+    epochs: Option<u64>,
+    workers: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Fingerprint {
+    entities: usize,
+    relations: usize,
+    triples: [usize; 3],
+    /// Of the names and the splits, in their order.
+    crc32: u32,
+}
+
+impl Fingerprint {
+    fn new(graph: &Graph) -> Self {
+        let (labels, splits) = (graph.labels(), [graph.train(), graph.valid(), graph.test()]);
+        let mut hasher = crc32fast::Hasher::new();
+        for name in labels.entities.iter().chain(&labels.relations) {
+            hasher.update(name.as_bytes());
+            hasher.update(&[0xff]);
+        }
+        for facts in splits {
+            hasher.update(bytemuck::cast_slice(facts));
+        }
+        let (entities, relations) = (labels.entities.len(), labels.relations.len());
+        Self { entities, relations, triples: splits.map(<[_]>::len), crc32: hasher.finalize() }
+    }
+
+    fn check_same(self, now: Self) -> Result<()> {
+        let names =
+            ["training triples", "validation triples", "test triples", "entities", "relations"];
+        let counts = |of: Self| of.triples.into_iter().chain([of.entities, of.relations]);
+        match names
+            .into_iter()
+            .zip(counts(self).zip(counts(now)))
+            .find(|(_, (then, now))| then != now)
+        {
+            Some((what, (then, now))) => Err(conflict(format_args!("{then} {what}"), now)),
+            None if self != now => Err(conflict(
+                "other names or triples, or another order of them",
+                "those of this data",
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Plan {
+    /// The plan of a new run.
+    pub fn new(
+        graph: &Graph,
+        settings: &Settings,
+        source: Option<String>,
+        consistency: String,
+    ) -> Self {
+        let Settings { ref model, batch_size, epochs, tunes_regularization, workers } = *settings;
+        Self {
+            source,
+            consistency,
+            seed: model.seed,
+            graph: Fingerprint::new(graph),
+            dim: model.dim,
+            negatives: model.negatives,
+            batch_size,
+            learning_rate: model.learning_rate,
+            regularization: model.regularization,
+            tunes_regularization,
+            epochs,
+            workers,
+        }
+    }
+
+    /// The plan in `folder`, if it has one.
+    pub fn load(folder: &Path) -> Result<Option<Self>> {
+        let path = folder.join(FILE_NAME);
+        let load =
+            || Ok(unseal(FORMAT_VERSION, &path, &fs::read(&path).map_err(Error::io(&path))?)?);
+        path.exists().then(load).transpose()
+    }
+
+    /// Writes the plan of a new run. It fails if `folder` has one.
+    pub fn create(&self, folder: &Path) -> Result<()> {
+        write(folder, FILE_NAME, seal(FORMAT_VERSION, self).as_bytes(), Existing::Refuse)
+    }
+
+    /// Writes it in place of the earlier one.
+    pub fn replace(&self, folder: &Path) -> Result<()> {
+        write(folder, FILE_NAME, seal(FORMAT_VERSION, self).as_bytes(), Existing::Replace)
+    }
+
+    /// The settings to go on with. `options` may ask for more epochs and for other workers, and
+    /// otherwise only for what the run already has.
+    pub fn resume(&self, graph: &Graph, options: &Options, consistency: &str) -> Result<Settings> {
+        same("seed", self.seed, Some(options.seed))?;
+        self.graph.check_same(Fingerprint::new(graph))?;
+        same("consistency", &*self.consistency, Some(consistency))?;
+        same("dim", self.dim, options.dim)?;
+        same("negatives", self.negatives, options.negatives)?;
+        same("batch size", self.batch_size, options.batch_size)?;
+        same("learning rate", self.learning_rate, options.learning_rate)?;
+        same("regularization", self.regularization, options.regularization)?;
+        if self.tunes_regularization && options.regularization.is_some() {
+            return Err(conflict("its regularization tuned", "a fixed one"));
+        }
+        match (self.epochs, options.epochs) {
+            (None, Some(epochs)) => return Err(conflict("no fixed number of epochs", epochs)),
+            (Some(planned), Some(epochs)) if epochs < planned => {
+                return Err(conflict(
+                    format_args!("{planned} epochs"),
+                    format_args!("as few as {epochs}"),
+                ));
+            }
+            _ => {}
+        }
+        let whole = Options {
+            dim: Some(self.dim),
+            negatives: Some(self.negatives),
+            epochs: options.epochs.or(self.epochs),
+            batch_size: Some(self.batch_size),
+            learning_rate: Some(self.learning_rate),
+            regularization: Some(self.regularization),
+            workers: options.workers.or(Some(self.workers)),
+            seed: self.seed,
+        };
+        Ok(Settings {
+            tunes_regularization: self.tunes_regularization,
+            ..Settings::choose(graph, &whole)?
+        })
+    }
+}
+
+fn same<T: Copy + PartialEq + Display>(what: &str, planned: T, asked: Option<T>) -> Result<()> {
+    asked
+        .filter(|asked| *asked != planned)
+        .map_or(Ok(()), |asked| Err(conflict(format_args!("{what} {planned}"), asked)))
+}
+
+fn conflict(planned: impl Display, asked: impl Display) -> Error {
+    Error::Conflict { planned: planned.to_string(), asked: asked.to_string() }
+}
