@@ -58,7 +58,7 @@ impl Storage {
     }
 
     /// The most memory for copies of weights that change before a checkpoint has written them. Beyond
-    /// it, pushes wait for the disk. Default: an eighth of the tables' memory, and at least 16 MiB.
+    /// it, pushes wait for the disk. Default: a sixth of the tables' memory, and at least 16 MiB.
     pub fn copy_bytes(self, bytes: u64) -> Self {
         Self { copy_bytes: Some(bytes), ..self }
     }

@@ -8,6 +8,7 @@
 //! [`Sequencer`] puts requests into one history. Each shard runs its [`Order`]s in that history's
 //! order, which makes pushes atomic and pulls consistent with no lock on the weights.
 
+mod aligned;
 mod backend;
 mod catalog;
 mod change;

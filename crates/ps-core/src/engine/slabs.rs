@@ -6,10 +6,12 @@ use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::snapshot::{CacheLine, Loan};
+use super::aligned::Aligned;
+use super::snapshot::Loan;
 use super::{Block, Budget};
 
-const SLAB_BYTES: usize = 256 << 10;
+/// During a checkpoint, a push to one row copies this much.
+const SLAB_BYTES: usize = 128 << 10;
 
 #[derive(Debug)]
 pub(super) struct Slabs {
@@ -22,17 +24,17 @@ pub(super) struct Slabs {
 
 #[derive(Debug)]
 enum Slab {
-    Own(Box<[CacheLine]>),
+    Own(Aligned),
     Lent(Arc<Loan>),
 }
 
 impl Slab {
     #[inline]
     fn bytes(&self) -> &[u8] {
-        cast_slice(match self {
+        match self {
             Self::Own(lines) => lines,
             Self::Lent(loan) => &loan.lines,
-        })
+        }
     }
 
     #[inline]
@@ -41,15 +43,15 @@ impl Slab {
             self.take_back();
         }
         let Self::Own(lines) = self else { unreachable!("just taken back") };
-        cast_slice_mut(lines)
+        lines
     }
 
     /// Copies the slab only if the borrower still has it.
     #[cold]
     fn take_back(&mut self) {
-        let Self::Lent(loan) = mem::replace(self, Self::Own(Box::default())) else { return };
+        let Self::Lent(loan) = mem::replace(self, Self::Own(Aligned::default())) else { return };
         let is_shared = Arc::strong_count(&loan) > 1;
-        let charge = is_shared.then(|| loan.budget.charge(size_of_val(&*loan.lines)));
+        let charge = is_shared.then(|| loan.budget.charge(loan.lines.len()));
         *self = Self::Own(match Arc::try_unwrap(loan) {
             Ok(loan) => loan.lines,
             Err(loan) => {
@@ -60,7 +62,7 @@ impl Slab {
     }
 
     fn lend(&mut self, budget: &Arc<dyn Budget>) -> Arc<Loan> {
-        let loan = match mem::replace(self, Self::Own(Box::default())) {
+        let loan = match mem::replace(self, Self::Own(Aligned::default())) {
             Self::Own(lines) => {
                 Arc::new(Loan { lines, budget: budget.clone(), charge: OnceLock::new() })
             }
@@ -90,7 +92,7 @@ impl Slabs {
     /// Adds a record with unspecified values.
     pub(super) fn push<T: Pod>(&mut self) -> &mut [T] {
         if self.len >> self.shift == self.slabs.len() {
-            self.slabs.push(Slab::Own(CacheLine::zeros(self.record_bytes << self.shift)));
+            self.slabs.push(Slab::Own(Aligned::zeros(self.record_bytes << self.shift)));
         }
         self.len += 1;
         self.get_mut(self.len - 1)

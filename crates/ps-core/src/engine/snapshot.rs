@@ -9,9 +9,8 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use bytemuck::{Pod, Zeroable};
-
 use super::Table;
+use super::aligned::Aligned;
 use super::routes::shard_of;
 
 /// The weights with their optimizer state, or the copy of the weights that a review kept.
@@ -57,21 +56,11 @@ pub trait Budget: fmt::Debug + Send + Sync {
 /// Room in a [`Budget`].
 pub type Charge = Box<dyn Any + Send + Sync>;
 
-#[derive(Clone, Copy, Debug, Pod, Zeroable)]
-#[repr(C, align(64))]
-pub(super) struct CacheLine([u8; 64]);
-
-impl CacheLine {
-    pub(super) fn zeros(bytes: usize) -> Box<[Self]> {
-        vec![Self::zeroed(); bytes.div_ceil(size_of::<Self>())].into()
-    }
-}
-
 /// Memory that a store shares with a sink. If the store must change it first, the store takes a
 /// copy, and the charge for that lasts until the sink lets go.
 #[derive(Debug)]
 pub(super) struct Loan {
-    pub(super) lines: Box<[CacheLine]>,
+    pub(super) lines: Aligned,
     pub(super) budget: Arc<dyn Budget>,
     pub(super) charge: OnceLock<Charge>,
 }
@@ -87,8 +76,8 @@ impl Block {
     /// `len` bytes of its own, charged to `budget`, which `fill` is given as zeros.
     pub fn filled(budget: &Arc<dyn Budget>, len: usize, fill: impl FnOnce(&mut [u8])) -> Self {
         let charge = budget.charge(len).into();
-        let mut lines = CacheLine::zeros(len);
-        fill(&mut bytemuck::cast_slice_mut(&mut lines)[..len]);
+        let mut lines = Aligned::zeros(len);
+        fill(&mut lines[..len]);
         Self { loan: Arc::new(Loan { lines, budget: budget.clone(), charge }), len }
     }
 
@@ -102,7 +91,7 @@ impl Block {
 
     /// The bytes, in this machine's order.
     pub fn as_bytes(&self) -> &[u8] {
-        &bytemuck::cast_slice(&self.loan.lines)[..self.len]
+        &self.loan.lines[..self.len]
     }
 }
 

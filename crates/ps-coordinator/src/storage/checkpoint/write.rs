@@ -7,7 +7,7 @@ use std::thread;
 
 use crc32fast::Hasher;
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
-use ps_core::engine::{Block, Budget, Column, Cut, Edition, Sink, Table};
+use ps_core::engine::{Block, Budget, Column, Cut, Edition, Sink, Table, TableId};
 use ps_core::stored::{Entry, Header, seal};
 use ps_core::{Checkpointed, Error, FileFault, Result};
 
@@ -32,14 +32,16 @@ pub(crate) struct Draft {
 
 enum Message {
     Tables(usize),
-    /// The entry is that of this block alone.
-    Block(Entry, Block),
+    /// The next blocks belong to this tensor, which is shaped for one record.
+    Column(Entry),
+    Block(Block),
 }
 
 struct Feed {
     budget: Arc<dyn Budget>,
     /// It takes at most one message for each slab that the shard has, or as many as the budget covers.
     writer: Sender<Message>,
+    column: Option<(TableId, Edition, Column)>,
 }
 
 impl Sink for Feed {
@@ -52,9 +54,12 @@ impl Sink for Feed {
     }
 
     fn put(&mut self, table: &Table, edition: Edition, column: Column, block: Block) {
-        let records = block.as_bytes().len() / entry(table, edition, column, 1).bytes() as usize;
         // A writer that has failed takes nothing more, and tells of that itself.
-        let _ = self.writer.send(Message::Block(entry(table, edition, column, records), block));
+        let current = (table.id(), edition, column);
+        if self.column.replace(current) != Some(current) {
+            let _ = self.writer.send(Message::Column(entry(table, edition, column, 1)));
+        }
+        let _ = self.writer.send(Message::Block(block));
     }
 }
 
@@ -90,13 +95,13 @@ impl Draft {
         take: impl FnOnce(Cut),
     ) -> Result<Manifest> {
         let copy_bytes =
-            folder.settings.copy_bytes.unwrap_or(LEAST_COPY_BYTES.max(self.memory_bytes / 8));
+            folder.settings.copy_bytes.unwrap_or(LEAST_COPY_BYTES.max(self.memory_bytes / 6));
         let budget: Arc<dyn Budget> = Arc::new(CopyBudget::new(copy_bytes));
         thread::scope(|scope| {
             let (mut sinks, mut writers) = (Vec::<Box<dyn Sink + Send>>::new(), Vec::new());
             for number in 0..self.shards {
                 let ((writer, blocks), path) = (unbounded(), partial.join(file_name(number)));
-                sinks.push(Box::new(Feed { budget: budget.clone(), writer }));
+                sinks.push(Box::new(Feed { budget: budget.clone(), writer, column: None }));
                 let thread = thread::Builder::new().name(format!("ps-writer-{number}"));
                 let work = move || write_part(folder.disk(), &path, &blocks);
                 writers.push(thread.spawn_scoped(scope, work).map_err(at(partial))?);
@@ -118,7 +123,7 @@ impl Draft {
 
 fn write_part(disk: &dyn Disk, path: &Path, messages: &Receiver<Message>) -> Result<Digest> {
     let mut file = BufWriter::with_capacity(64 << 10, disk.create(path).map_err(at(path))?);
-    let (mut header, mut values) = (Header::with_room([]), Hasher::new());
+    let (mut header, mut values, mut record_bytes) = (Header::with_room([]), Hasher::new(), 0);
     for message in messages {
         match message {
             Message::Tables(tables) => {
@@ -128,13 +133,15 @@ fn write_part(disk: &dyn Disk, path: &Path, messages: &Receiver<Message>) -> Res
                 ));
                 file.seek(SeekFrom::Start(header.start)).map_err(at(path))?;
             }
-            Message::Block(entry, block) => {
+            Message::Column(mut entry) => {
+                (record_bytes, entry.shape[0]) = (entry.bytes() as usize, 0);
+                header.entries.push(entry);
+            }
+            Message::Block(block) => {
                 values.update(block.as_bytes());
                 file.write_all(block.as_bytes()).map_err(at(path))?;
-                match header.entries.last_mut().filter(|last| last.name == entry.name) {
-                    Some(last) => last.shape[0] += entry.shape[0],
-                    None => header.entries.push(entry),
-                }
+                header.entries.last_mut().expect("its column came first").shape[0] +=
+                    block.as_bytes().len() / record_bytes;
             }
         }
     }
