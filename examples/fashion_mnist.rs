@@ -104,10 +104,8 @@ enum Codec {
 }
 
 impl Options {
-    fn config(&self, worker: usize, usual_epochs: u32) -> WorkerConfig {
-        let mut config = WorkerConfig::new(worker)
-            .seed(self.seed)
-            .epochs(self.epochs.unwrap_or(usual_epochs).into());
+    fn config(&self, worker: usize) -> WorkerConfig {
+        let mut config = WorkerConfig::new(worker).seed(self.seed);
         config.compression = self.compression.map(|codec| match codec {
             Codec::F16 => Compression::F16,
             Codec::Bf16 => Compression::BF16,
@@ -202,7 +200,11 @@ fn start_shared(options: &Options, train: Vec<Image>) -> Result<Running> {
     let server = Arc::new(ParameterServer::builder().start()?);
     let train: Arc<[Image]> = train.into();
     let spawn = |number: usize| {
-        let config = options.config(number, 10).job("fashion").batch_size(BATCH_SIZE);
+        let config = options
+            .config(number)
+            .epochs(options.epochs.unwrap_or(10).into())
+            .job("fashion")
+            .batch_size(BATCH_SIZE);
         let steps = config.epochs * train.len().div_ceil(BATCH_SIZE) as u64;
         let schedule = Schedule::cosine(2e-3, 0.0, steps - steps / 20).warm_up(steps / 20);
         let network = Network { optimizer: AdamW::default().into(), schedule };
@@ -225,13 +227,13 @@ fn start_federated(options: &Options, federated: &Federated, train: Vec<Image>) 
         Strategy::MultiKrum => AveragingStrategy::MultiKrum { faulty, keep: nodes - faulty }.into(),
         Strategy::Diloco => Merge::diloco(),
     };
-    let server =
-        Arc::new(ParameterServer::builder().consistency(Rounds::new(nodes, merge)).start()?);
+    let rounds = Rounds::new(nodes, merge).max_rounds(options.epochs.unwrap_or(30).into());
+    let server = Arc::new(ParameterServer::builder().consistency(rounds).start()?);
     let spawn = |(number, images): (usize, Vec<Image>)| {
         let link = Link { server: server.clone(), lies: number < federated.liars };
         let network =
             Network { optimizer: Sgd::default().into(), schedule: Schedule::constant(0.1) };
-        Worker::with_model(options.config(number, 30).batch_size(32), link, images, network).spawn()
+        Worker::with_model(options.config(number).batch_size(32), link, images, network).spawn()
     };
     let workers = deal(train, nodes, options.seed)?.into_iter().enumerate().map(spawn).collect();
     Ok((server, workers))

@@ -40,7 +40,7 @@ pub(crate) struct Train {
     #[arg(long, value_name = "DIR")]
     pub(crate) out: Option<PathBuf>,
     /// Go on with the run in --out, or the latest under runs/, with its own data and options. Only
-    /// --epochs may rise; the workers, shards and device may change
+    /// the epochs, workers, shards and device may change
     #[arg(long)]
     pub(crate) resume: bool,
     /// The seconds between checkpoints
@@ -134,7 +134,7 @@ pub(crate) struct Devices {
     /// Time every kernel beside a copy and an upload, and a whole push beside the CPU's
     #[arg(long)]
     pub(crate) bench: bool,
-    /// Part of the name of the adapter to use [default: the first]
+    /// Part of the name of the adapter to use, or '#N' for its place in the list [default: the first]
     #[arg(long, value_name = "NAME")]
     pub(crate) adapter: Option<String>,
     /// Print the results as one JSON object
@@ -147,7 +147,7 @@ pub(crate) struct DeviceChoice {
     /// Where the server keeps the weights and runs the optimizer
     #[arg(long, help_heading = "Server", value_enum, default_value_t)]
     pub(crate) device: DeviceKind,
-    /// With --device gpu, part of the adapter's name [default: the first that `devices` lists]
+    /// With --device gpu, part of the adapter's name, or '#N' for its place in `devices` [default: the first]
     #[arg(long, help_heading = "Server", value_name = "NAME")]
     pub(crate) adapter: Option<String>,
 }

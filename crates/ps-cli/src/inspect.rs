@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt::Write;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use indicatif::HumanBytes;
 use ps_coordinator::storage::{self, CheckpointReport, FolderReport};
 use ps_coordinator::{Layout, TableStats};
@@ -26,13 +26,18 @@ struct Findings {
 pub(crate) fn run(Inspect { path, json }: &Inspect) -> Result<()> {
     let mut findings = Findings::default();
     let stored = |path: &Path| if path.is_dir() { storage::inspect(path) } else { Ok(None) };
+    let is_stored = path.extension().is_some_and(|extension| {
+        ["safetensors", "json", "log"].iter().any(|own| extension == *own)
+    });
+    ensure!(!(is_stored && path.is_file()), "{}: give the folder that holds it", path.display());
+    let plan = Plan::load(path)?;
     let kind = if SavedModel::exists(path) {
         findings.model(&SavedModel::load(path)?)?;
         "model"
     } else if let Some(report) = stored(path)? {
         findings.storage(&report)?;
         "checkpoints"
-    } else if Plan::load(path)?.is_some() {
+    } else if plan.is_some() {
         writeln!(findings.text, "run       unfinished; `train --resume` goes on with it")?;
         "run"
     } else {
@@ -40,7 +45,6 @@ pub(crate) fn run(Inspect { path, json }: &Inspect) -> Result<()> {
         "data"
     };
     if let ("model" | "run", Some(report)) = (kind, stored(&path.join(CHECKPOINTS))?) {
-        Plan::load(path)?;
         findings.storage(&report)?;
     }
     findings.json.insert("kind".into(), kind.into());
@@ -92,6 +96,16 @@ impl Findings {
             checkpoints.push(object);
         }
         self.json.insert("checkpoints".into(), checkpoints.into());
+        if report.checkpoints.is_empty() {
+            writeln!(self.text, "there is no checkpoint yet")?;
+        }
+        for path in &report.unused {
+            writeln!(self.text, "{}: not used", path.display())?;
+        }
+        self.json.insert(
+            "unused".into(),
+            report.unused.iter().map(|path| path.to_string_lossy()).collect(),
+        );
         let journal = match &report.journal {
             Some(Ok(records)) => {
                 writeln!(

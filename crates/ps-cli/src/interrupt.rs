@@ -1,4 +1,4 @@
-//! Ends the process on Ctrl-C, after whatever the command has left to do for that case.
+//! Ends the process on Ctrl-C or SIGTERM, after whatever the command has left to do for that case.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{process, thread};
@@ -16,20 +16,28 @@ pub(crate) type Farewell = Box<dyn FnOnce() -> String + Send>;
 pub(crate) static FAREWELL: Mutex<Option<Farewell>> = Mutex::new(None);
 
 pub(crate) fn install() {
+    // If a program that embeds us has its own handler, that one stays.
+    let _ = ctrlc::set_handler(|| leave(INTERRUPTED));
+    // ctrlc could take SIGTERM too, but only with SIGHUP, which would undo `nohup`.
+    #[cfg(unix)]
+    if let Ok(mut signals) = signal_hook::iterator::Signals::new([signal_hook::consts::SIGTERM]) {
+        let _ = thread::Builder::new()
+            .spawn(move || signals.forever().for_each(|signal| leave(128 + signal)));
+    }
+}
+
+fn leave(status: i32) {
     static IS_LEAVING: AtomicBool = AtomicBool::new(false);
-    let leave = || {
+    let say_farewell = move || {
         let mut farewell = FAREWELL.lock();
         note!(
             "\ninterrupted{}",
             farewell.take().map(|farewell| format!("; {}", farewell())).unwrap_or_default()
         );
-        process::exit(INTERRUPTED)
+        process::exit(status)
     };
-    // If a program that embeds us has its own handler, that one stays.
-    let _ = ctrlc::set_handler(move || {
-        // A second Ctrl-C does not wait for the disk.
-        if IS_LEAVING.swap(true, Relaxed) || thread::Builder::new().spawn(leave).is_err() {
-            process::exit(INTERRUPTED);
-        }
-    });
+    // A second signal does not wait for the disk.
+    if IS_LEAVING.swap(true, Relaxed) || thread::Builder::new().spawn(say_farewell).is_err() {
+        process::exit(status);
+    }
 }

@@ -6,7 +6,6 @@ use std::{fs, io};
 use anyhow::{Context, Result, bail, ensure};
 use ps_kge::{Plan, SavedModel};
 
-use crate::console::note;
 use crate::interrupt::FAREWELL;
 
 const RUNS: &str = "runs";
@@ -39,7 +38,7 @@ impl RunFolder {
         match (&plan, resumes) {
             (Some(_), true) => {}
             (Some(_), false) => bail!(
-                "{}: it already holds a run; add --resume to go on with it, or choose another folder",
+                "{}: it already holds a run; add --resume to go on with it, or remove it, or choose another folder",
                 path.display()
             ),
             (None, _) => {
@@ -49,9 +48,6 @@ impl RunFolder {
                     path.display()
                 );
                 SavedModel::prepare(&path)?;
-                if resumes {
-                    note!("{} holds no run yet, so this starts one", path.display());
-                }
             }
         }
         let unfilled = is_ours.then(|| path.clone());

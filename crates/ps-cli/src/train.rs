@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use parking_lot::Mutex;
 use ps_coordinator::{ParameterServer, ParameterServerStats, SimdLevel, Storage};
 use ps_kge::{ComplEx, Graph, Plan, SavedModel, Settings};
@@ -64,6 +64,10 @@ pub(crate) fn run(arguments: &Train) -> Result<()> {
     arguments.options().check()?;
     let device = arguments.device.open()?;
     let folder = RunFolder::claim(arguments.out.as_deref(), arguments.resume)?;
+    if arguments.resume && folder.plan.is_none() {
+        ensure!(arguments.data.is_some(), "{}: it holds no run to resume", folder.path.display());
+        note!("{} holds no run yet, so this starts one", folder.path.display());
+    }
     let run = Run::new(arguments, folder.plan.as_ref())?;
     let (plan, resumes) = (run.plan()?, folder.plan.is_some());
     if !resumes {
@@ -82,6 +86,13 @@ pub(crate) fn run(arguments: &Train) -> Result<()> {
     }
     let server = Arc::new(builder.start()?);
     if resumes {
+        let has_checkpoint =
+            server.recovery().is_some_and(|recovery| recovery.checkpoint.is_some());
+        ensure!(
+            has_checkpoint || !SavedModel::exists(&folder.path),
+            "{}: its model is finished, and it has no checkpoint to go on from",
+            folder.path.display()
+        );
         // The server's lock now keeps any other run out.
         plan.replace(&folder.path)?;
     }
@@ -91,9 +102,12 @@ pub(crate) fn run(arguments: &Train) -> Result<()> {
 
     let Run { source, graph, settings, .. } = run;
     let progress = Mutex::new(Progress::new(graph.train().len(), settings.epochs));
-    let trained = ps_kge::resume(server.clone(), &graph, &settings, move |event| {
-        progress.lock().show(event)
-    })?;
+    let trained =
+        ps_kge::resume(server.clone(), &graph, &settings, move |event| progress.lock().show(event));
+    if let (Err(ps_kge::Error::Conflict { .. }), Some(earlier)) = (&trained, &folder.plan) {
+        earlier.replace(&folder.path)?;
+    }
+    let trained = trained?;
     let save = if resumes { SavedModel::replace } else { SavedModel::save };
     let uninterrupted = FAREWELL.lock();
     save(&folder.path, &graph, &trained.embeddings)?;

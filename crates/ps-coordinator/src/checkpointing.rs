@@ -15,6 +15,8 @@ pub(crate) struct Checkpointing {
     pub(crate) inbox: Sender<Message>,
     pub(crate) requests: Receiver<Pending>,
     pub(crate) journal_has_grown: Receiver<()>,
+    /// Up to this many decisions, only a request is a reason for this run's first checkpoint.
+    pub(crate) saved_decisions: u64,
     /// This run's latest checkpoint, and how many decisions it holds.
     pub(crate) latest: Option<(Checkpointed, u64)>,
 }
@@ -39,7 +41,7 @@ impl Checkpointing {
             waiting.extend(self.requests.try_iter());
             let mut outcome = None;
             health.guard("the checkpointer", || {
-                outcome = Some(self.take());
+                outcome = self.take(!waiting.is_empty()).transpose();
                 Ok(())
             });
             let Some(outcome) = health.failed().cloned().map(Err).or(outcome) else { continue };
@@ -55,20 +57,24 @@ impl Checkpointing {
     }
 
     /// If nothing has changed, the latest checkpoint is as good as a new one.
-    fn take(&mut self) -> Result<Checkpointed> {
+    fn take(&mut self, is_requested: bool) -> Result<Option<Checkpointed>> {
         let (sender, draft) = bounded(1);
         self.send(Message::Draft(sender));
         let draft = draft.recv().map_err(|_| Error::unknown("the sequencer has failed"))?;
-        if let Some((checkpoint, _)) =
-            self.latest.filter(|(_, decisions)| *decisions == draft.decisions)
-        {
-            return Ok(checkpoint);
+        match self.latest {
+            Some((latest, decisions))
+                if decisions == draft.decisions && self.folder.has(latest.number)? =>
+            {
+                return Ok(Some(latest));
+            }
+            None if draft.decisions == self.saved_decisions && !is_requested => return Ok(None),
+            _ => {}
         }
         let written = draft.write(&self.folder, |cut| self.send(Message::Cut(cut)))?;
         if let Err(error) = self.folder.prune() {
             warn(format_args!("older checkpoints could not be removed: {error}"));
         }
-        Ok(self.latest.insert(written).0)
+        Ok(Some(self.latest.insert(written).0))
     }
 
     fn send(&self, message: Message) {

@@ -65,7 +65,9 @@ impl Pipeline {
             shards.push(sender);
         }
         let mut outlet = Outlet::Shards(shards);
-        let (folder, journal) = storage.map(|storage| (storage.folder, storage.journal)).unzip();
+        let (folder, journal) = storage
+            .map(|storage| ((storage.folder, storage.saved_decisions), storage.journal))
+            .unzip();
         let (has_grown, journal_has_grown) = bounded(1);
         if let Some(journal) = journal.flatten() {
             let (sender, orders) = bounded(most_orders);
@@ -83,13 +85,14 @@ impl Pipeline {
         let sequencing =
             Sequencing { sequencer, inbox: messages, outlet, shards: config.shards, health, start };
         this.spawn("sequencer", |_| sequencing.run())?;
-        if let Some(folder) = folder {
+        if let Some((folder, saved_decisions)) = folder {
             let (sender, requests) = bounded(CHECKPOINT_REQUESTS);
             let checkpointing = Checkpointing {
                 folder,
                 inbox: this.inbox.clone(),
                 requests,
                 journal_has_grown,
+                saved_decisions,
                 latest: None,
             };
             this.spawn("checkpointer", |health| checkpointing.run(health))?;

@@ -18,7 +18,7 @@ pub struct JobSpec {
     /// The tasks of its first stage.
     pub tasks: u64,
     /// The most stages that it runs. Its workers must agree on this too, except that the first to
-    /// attach after a restart of the server may raise it, even if the job has run out of stages.
+    /// attach after a restart of the server may change it, even if the job has ended.
     pub stages: u64,
     /// The job's own state, which the server hands out and never reads.
     pub state: Arc<[u8]>,

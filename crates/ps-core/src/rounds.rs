@@ -16,7 +16,8 @@ pub struct Rounds {
     pub nodes: usize,
     /// How the updates become the next model.
     pub merge: Merge,
-    /// The fewest updates with which a round closes. Below it, a round keeps them and waits. Default: 1.
+    /// The fewest updates with which a round closes. Below it, a round keeps them and waits.
+    /// Default: 1, but `2 * faulty + 1` for Krum and most of the nodes for the other robust strategies.
     pub quorum: usize,
     /// How long after it opens a round stops waiting for the nodes beyond its quorum. Default: never.
     pub deadline: Option<Duration>,
@@ -31,10 +32,15 @@ pub struct Rounds {
 impl Rounds {
     /// Rounds that wait for every member.
     pub fn new(nodes: usize, merge: impl Into<Merge>) -> Self {
+        let merge = merge.into();
+        let majority = if merge.strategy.is_robust() { nodes / 2 + 1 } else { 1 };
         Self {
             nodes,
-            merge: merge.into(),
-            quorum: 1,
+            merge,
+            quorum: merge
+                .strategy
+                .faulty()
+                .map_or(majority, |faulty| faulty.saturating_mul(2).saturating_add(1)),
             deadline: None,
             sample: None,
             seed: 0,
@@ -58,9 +64,9 @@ impl Rounds {
         Self { deadline: Some(deadline), ..self }
     }
 
-    /// Has each round draw `nodes` of the members, by `seed`.
+    /// Has each round draw `nodes` of the members, by `seed`. It lowers a larger quorum to that.
     pub fn sample(self, nodes: usize, seed: u64) -> Self {
-        Self { sample: Some(nodes), seed, ..self }
+        Self { sample: Some(nodes), seed, quorum: self.quorum.min(nodes.max(1)), ..self }
     }
 
     /// Sets the number of rounds.
@@ -81,7 +87,7 @@ impl Rounds {
         } else if self.max_rounds == Some(0) {
             "max_rounds must be at least 1".into()
         } else {
-            return Ok(());
+            return self.merge.check_quorum(self.quorum);
         };
         Err(Error::invalid(problem))
     }

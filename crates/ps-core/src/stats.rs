@@ -53,6 +53,8 @@ pub struct TableStats {
     pub version: Version,
     /// The rows stored; 0 for a dense table.
     pub rows: u64,
+    /// How many versions a row outlives its last write, if rows expire.
+    pub expiry: Option<u64>,
     /// How many times a weight was left unchanged because its result would not have been finite.
     pub diverged: u64,
 }

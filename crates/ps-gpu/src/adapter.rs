@@ -15,16 +15,18 @@ impl Gpu {
         ranked().iter().map(Adapter::get_info).collect()
     }
 
-    /// Opens the best adapter, or the best whose name contains `name` in any case.
+    /// Opens the best adapter, or the best whose name contains `name` in any case. The name `#2` is
+    /// the second of [`adapters`](Self::adapters).
     ///
     /// That may be software if there is nothing else; see [`is_software`](Self::is_software).
     pub fn open(name: Option<&str>) -> Result<Self> {
         let adapters = ranked();
         let names: Vec<_> = adapters.iter().map(|adapter| adapter.get_info().name).collect();
         let wanted = name.unwrap_or_default();
-        let Some(chosen) =
-            names.iter().position(|name| name.to_lowercase().contains(&wanted.to_lowercase()))
-        else {
+        let is_wanted = |(number, name): (usize, &String)| {
+            wanted == format!("#{number}") || name.to_lowercase().contains(&wanted.to_lowercase())
+        };
+        let Some(chosen) = (1..).zip(&names).position(is_wanted) else {
             return Err(unavailable(if names.is_empty() {
                 "found no Vulkan, Metal or DX12 adapter; install the card's driver (on Linux, its Vulkan driver), or use the CPU".into()
             } else {
@@ -39,7 +41,7 @@ impl Gpu {
         };
         let (device, queue) = block_on(adapter.request_device(&descriptor)).map_err(|error| {
             unavailable(format!(
-                "cannot open {:?}: {error}; update its driver, or use the CPU",
+                "cannot open {:?}: {error}; free its memory or update its driver, or use the CPU",
                 names[chosen]
             ))
         })?;

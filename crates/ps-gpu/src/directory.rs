@@ -43,6 +43,10 @@ impl Directory {
         (self.places[slot], is_new)
     }
 
+    pub(crate) fn forget_free_places(&mut self) {
+        self.free = Vec::new();
+    }
+
     pub(crate) fn remove(&mut self, slot: usize) {
         self.index.swap_remove(slot);
         self.free.push(self.places.swap_remove(slot));

@@ -1,18 +1,20 @@
 //! A device, with what all of its users share: the pipelines, and the way that errors are caught.
 
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::num::NonZero;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use pollster::block_on;
-use ps_core::{DeviceFault, Error, Result};
+use ps_core::{DeviceFault, Error, Result, panic_message};
 use wgpu::{
     AdapterInfo, BindGroup, BindGroupLayout, BindingResource, BindingType, Buffer, BufferBinding,
     BufferBindingType, BufferUsages, CommandEncoder, ComputePipeline, Device, ErrorFilter,
-    PollType, Queue, SubmissionIndex,
+    PollError, PollType, Queue, SubmissionIndex,
 };
 
 use crate::params::Params;
@@ -52,6 +54,8 @@ pub struct Activity {
 
 impl Gpu {
     /// Uses a device of your own. Its error handler and its lost callback are left alone.
+    ///
+    /// Its limits must allow 5 storage buffers in a shader, as wgpu's defaults do.
     pub fn from_device(device: Device, queue: Queue) -> Result<Self> {
         let storage = |read_only| BufferBindingType::Storage { read_only };
         let kinds = [
@@ -219,19 +223,33 @@ impl Gpu {
     }
 
     pub(crate) fn wait_for(&self, submission_index: Option<SubmissionIndex>) -> Result<()> {
-        self.device()
-            .poll(PollType::Wait { submission_index, timeout: Some(TIMEOUT) })
-            .map(drop)
-            .map_err(lost)
+        let poll =
+            || self.device().poll(PollType::Wait { submission_index, timeout: Some(TIMEOUT) });
+        // wgpu panics if it is in a wait that the driver reports the loss of the device.
+        match catch_unwind(AssertUnwindSafe(poll)) {
+            Ok(Ok(_)) => Ok(()),
+            Ok(Err(PollError::Timeout)) => {
+                // Dropping the last handle would wait for the queue to be idle, with no limit.
+                std::mem::forget(self.clone());
+                Err(lost("it has not finished its work in 30 s"))
+            }
+            Ok(Err(error)) => Err(lost(error)),
+            Err(panic) => Err(lost(panic_message(&*panic))),
+        }
     }
 }
 
 /// A lost device raises no error of its own. It shows in that submitting and mapping fail.
-pub(crate) fn lost(sign: impl std::fmt::Display) -> Error {
-    Error::Device {
-        fault: DeviceFault::Lost,
-        cause: format!("{sign}; restart the server, or use the CPU"),
-    }
+pub(crate) fn lost(sign: impl Display) -> Error {
+    let cause = format!(
+        "it was reset, removed or destroyed, or it hangs ({}); restart the server, or use the CPU",
+        one_line(sign)
+    );
+    Error::Device { fault: DeviceFault::Lost, cause }
+}
+
+fn one_line(message: impl Display) -> String {
+    message.to_string().split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 fn catch<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -242,13 +260,13 @@ fn catch<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result<T> {
     ];
     // The scopes must close in the reverse order of their opening, even in a panic.
     let scopes = kinds.map(|(filter, fault)| (device.push_error_scope(filter), fault));
-    let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+    let result = catch_unwind(AssertUnwindSafe(work));
     let caught: Vec<_> = scopes
         .into_iter()
         .rev()
         .filter_map(|(scope, fault)| Some((fault, block_on(scope.pop())?)))
         .collect();
-    let result = result.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    let result = result.unwrap_or_else(|panic| resume_unwind(panic));
 
     // A failed allocation makes all that follows invalid, so it comes first as the likely cause.
     match (caught.into_iter().next(), result) {
@@ -257,9 +275,12 @@ fn catch<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result<T> {
         {
             Err(lost)
         }
-        (Some((fault, error)), _) => {
-            Err(Error::Device { fault, cause: error.to_string().trim().into() })
-        }
+        (Some((fault @ DeviceFault::OutOfMemory, _)), _) => Err(Error::Device {
+            fault,
+            cause: "it cannot hold the tables and their staging; use smaller ones, or the CPU"
+                .into(),
+        }),
+        (Some((fault, error)), _) => Err(Error::Device { fault, cause: one_line(error) }),
         (None, result) => result,
     }
 }

@@ -64,6 +64,11 @@ impl Records {
         (0..count as u32).map(move |slot| Place { chunk, slot })
     }
 
+    /// Gives all room back, once the work that has been gathered for it has run.
+    pub(crate) fn release(&mut self) {
+        self.chunks.clear();
+    }
+
     /// The floats of a record's weights, and of its state.
     pub(crate) fn widths(&self, place: Place) -> (usize, usize) {
         let Chunk { width, state_width, .. } = self.chunks[place.chunk as usize];

@@ -76,6 +76,8 @@ impl<'a> Ranges<'a> {
             .any(|slice| slice.buffer() == self.gradient.buffer())
         {
             "the gradient cannot share a buffer with the weights or the state".into()
+        } else if self.state.is_some_and(|state| overlap(state, self.weights)) {
+            "the weights and the state overlap".into()
         } else if !self.scale.is_finite() {
             format!("the scale must be finite, got {}", self.scale)
         } else {
@@ -100,7 +102,8 @@ impl Stepper {
         gpu.catch(|| Ok(Self { stream: Stream::new(gpu), diverged: gpu.storage(1) }))
     }
 
-    /// Submits step number `step`, counted from 1, to the device's queue. It does not wait for it.
+    /// Submits step number `step`, counted from 1, to the device's queue. It waits only for the step
+    /// before it.
     pub fn step(
         &mut self,
         optimizer: &Optimizer,
@@ -168,6 +171,12 @@ impl Stepper {
             self.stream.finish(|downloads| downloads.get(spot)[0])
         })
     }
+}
+
+fn overlap(a: BufferSlice<'_>, b: BufferSlice<'_>) -> bool {
+    a.buffer() == b.buffer()
+        && a.offset() < b.offset() + b.size()
+        && b.offset() < a.offset() + a.size()
 }
 
 /// A binding that holds `floats` of `slice`, and the float at which they start in it.

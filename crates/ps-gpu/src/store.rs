@@ -13,6 +13,9 @@ use crate::stream::Stream;
 /// A row table's first chunk holds about this many floats, and each further one doubles its room.
 const FIRST_CHUNK_FLOATS: usize = 1 << 16;
 
+/// A tensor is assigned in submissions of this size, so that it is never all staged at once.
+const PIECE_FLOATS: usize = 1 << 23;
+
 #[derive(Debug)]
 pub(crate) struct Store {
     pub(crate) shard: usize,
@@ -56,7 +59,13 @@ impl Store {
             .iter()
             .copied()
             .zip(values.chunks(table.record_len()).map(Cow::Borrowed));
-        self.records.write(stream, table.initial_state_value(), tiles)
+        let mut tiles = tiles.peekable();
+        while tiles.peek().is_some() {
+            let piece = tiles.by_ref().take(PIECE_FLOATS / table.record_len());
+            self.records.write(stream, table.initial_state_value(), piece)?;
+            tiles.peek().map(|_| stream.submit()).transpose()?;
+        }
+        Ok(())
     }
 
     pub(crate) fn step(&mut self, stream: &mut Stream, step: &TableStep) -> Result<()> {
@@ -158,5 +167,9 @@ impl Store {
             self.directory.remove(slot);
         }
         table.count_rows(self.directory.places.len(), before);
+        if self.directory.places.is_empty() {
+            self.directory.forget_free_places();
+            self.records.release();
+        }
     }
 }

@@ -29,5 +29,8 @@ pub(crate) fn write(folder: &Path, name: &str, bytes: &[u8], existing: Existing)
     } else {
         file.persist_noclobber(&path)
     };
-    persisted.map(drop).map_err(|error| Error::io(&path)(error.error))
+    persisted.map_err(|error| Error::io(&path)(error.error))?;
+    // Not every system can open a folder, or needs to.
+    let _ = fs::File::open(folder).and_then(|folder| folder.sync_all());
+    Ok(())
 }

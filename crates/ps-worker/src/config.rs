@@ -15,7 +15,7 @@ pub struct WorkerConfig {
     pub worker_id: WorkerId,
     /// The examples in one batch. Default: 256.
     pub batch_size: usize,
-    /// The passes over the samples. Default: 1.
+    /// The passes over the samples: in all, or in each round if the server runs rounds. Default: 1.
     pub epochs: u64,
     /// Picks the order of the samples, and each batch's randomness. Default: 0.
     pub seed: u64,
@@ -35,7 +35,7 @@ pub struct WorkerConfig {
     pub job: Option<String>,
     /// How its pushes are shrunk. Default: not at all.
     pub compression: Option<Compression>,
-    /// If the server runs rounds, the batches that it trains on in each. Default: one pass.
+    /// If the server runs rounds, the batches that it trains on in each, in place of `epochs`.
     pub local_steps: Option<u64>,
     /// If the server runs rounds, the `μ` of FedProx (Li et al. 2020), which adds
     /// `μ / 2 * ‖weights - global‖²` to the loss. Default: none.
@@ -116,6 +116,11 @@ impl WorkerConfig {
         } else if in_rounds && self.job.is_some() {
             "this server runs rounds, in which each worker has its own samples, so it takes no job"
                 .into()
+        } else if self.local_steps.is_some() && self.epochs != 1 {
+            "local_steps and epochs both say how long a round is, so give one; the server's max_rounds ends training".into()
+        } else if matches!(mode, Consistency::Rounds(rounds) if rounds.deadline >= Some(self.timeout))
+        {
+            "a worker's timeout must be longer than the deadline of a round, which it may have to wait for".into()
         } else if !in_rounds && (self.local_steps.is_some() || self.proximal.is_some()) {
             format!(
                 "local_steps and proximal need a server that runs rounds, and this one is {mode}"

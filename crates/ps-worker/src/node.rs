@@ -10,7 +10,7 @@ use crate::batch::Batches;
 use crate::exchange::Keys;
 use crate::handle::Stop;
 use crate::replica::Replica;
-use crate::{Batch, Client, Model, StepLoss, Worker, WorkerError, WorkerLoss};
+use crate::{Batch, Client, Model, StepLoss, Worker, WorkerConfig, WorkerError, WorkerLoss};
 
 type Result<T> = std::result::Result<T, WorkerError>;
 
@@ -50,7 +50,7 @@ impl<'a, M: Model> Node<'a, M> {
             self.replicas.push(Replica::new(&spec)?);
             self.client.create(spec.with_optimizer(Rounds::plain_optimizer()))?;
         }
-        while self.batches_left() > 0 && !stop.is_requested() {
+        while self.batches.examples() > 0 && !stop.is_requested() {
             let outcome = match self.client.lease() {
                 Ok(Assignment::Round(round)) => self.take_part(round, stop),
                 Ok(Assignment::Finished { .. }) => break,
@@ -72,10 +72,6 @@ impl<'a, M: Model> Node<'a, M> {
             }
         }
         Ok(self.loss)
-    }
-
-    fn batches_left(&self) -> u64 {
-        self.batches.per_epoch().saturating_mul(self.worker.config.epochs) - self.applied
     }
 
     fn take_part(&mut self, round: Step, stop: &Stop) -> Result<()> {
@@ -128,7 +124,8 @@ impl<'a, M: Model> Node<'a, M> {
     /// The round's batches and their rows, so that one pull can bring all that they need.
     fn plan(&mut self) -> Result<Vec<Planned<M::Sample>>> {
         let per_epoch = self.batches.per_epoch();
-        let steps = self.worker.config.local_steps.unwrap_or(per_epoch).min(self.batches_left());
+        let WorkerConfig { local_steps, epochs, .. } = self.worker.config;
+        let steps = local_steps.unwrap_or(per_epoch.saturating_mul(epochs));
         let plan = |number| {
             let epoch = number / per_epoch;
             let batch = self.batches.get(Task { stage: epoch, index: number % per_epoch });

@@ -86,7 +86,11 @@ impl Replica {
         if diverged {
             return Err(WorkerError::Diverged(self.table.clone()));
         }
-        if let Some(optimizer) = self.optimizer.filter(|_| self.is_rows() || self.steps == 0) {
+        // FTRL derives the weights from its state, and so would return to its own.
+        let starts_afresh = |optimizer: &Optimizer| {
+            self.is_rows() || self.steps == 0 || matches!(optimizer, Optimizer::Ftrl(_))
+        };
+        if let Some(optimizer) = self.optimizer.filter(starts_afresh) {
             let records = values.len().div_ceil(self.record_len);
             let state = optimizer.initial_state::<f64>(self.record_len).repeat(records);
             (self.state, self.steps) = (Tensor::from(state).to_dtype(values.dtype())?, 0);

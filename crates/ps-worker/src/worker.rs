@@ -22,7 +22,8 @@ use crate::{
 /// again, so each batch is applied exactly once.
 ///
 /// If the server runs [rounds](ps_core::Rounds), the model's optimizers run here, on a copy of the
-/// weights, and each round pushes what its [local steps](WorkerConfig::local_steps) have changed.
+/// weights, and each round pushes what its [local steps](WorkerConfig::local_steps) have changed. It
+/// then runs until the server's last round, or until it is stopped.
 #[must_use = "a worker does nothing until it is run or spawned"]
 pub struct Worker<M: Model> {
     pub(crate) config: WorkerConfig,

@@ -1,9 +1,12 @@
 //! Trains the same tables on a GPU and on the CPU, and compares them.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use ps_coordinator::gpu::{Gpu, Workbench};
 use ps_coordinator::{
-    Device, Gradients, Optimizer, ParameterServer, Push, RowInit, TableSpec, Version,
+    Consistency, Device, Gradients, Optimizer, ParameterServer, Push, RowInit, Sgd, TableSpec,
+    Version,
 };
 use ps_worker::Client;
 
@@ -18,14 +21,43 @@ const KEYS: [u64; 4] = [3, 1, 3, u64::MAX];
 
 /// The largest difference for each kernel.
 pub(super) fn run(gpu: &Gpu) -> Result<Vec<(&'static str, f32)>> {
-    let compare = |(name, optimizer)| {
-        let (actual, expected) =
-            (train(gpu.clone().into(), optimizer)?, train(Device::default(), optimizer)?);
+    let compare = |name, work: &dyn Fn(Device) -> Result<Vec<f32>>| {
+        let (actual, expected) = (work(gpu.clone().into())?, work(Device::default())?);
         let differences =
             actual.iter().zip(expected).map(|(actual, expected)| (actual - expected).abs());
         Ok((name, differences.max_by(f32::total_cmp).unwrap_or_default()))
     };
-    Workbench::kernels().into_iter().map(compare).collect()
+    let kernels = Workbench::kernels()
+        .into_iter()
+        .map(|(name, optimizer)| compare(name, &|device| train(device, optimizer)));
+    kernels
+        .chain([compare("sync mean of 5 MiB", &sync_mean), compare("overflow guard", &overflow)])
+        .collect()
+}
+
+/// Several terms in a step, and more values than one staging buffer holds.
+fn sync_mean(device: Device) -> Result<Vec<f32>> {
+    const LEN: usize = 5 << 18;
+    let server = Arc::new(
+        ParameterServer::builder().device(device).consistency(Consistency::sync(2)).start()?,
+    );
+    server.create(TableSpec::dense("w", noise(0, LEN), Sgd::new(0.5)))?;
+    let [first, second] = [Client::join(server.clone(), 0)?, Client::join(server, 1)?];
+    let held = first.start_push(
+        Push::new(first.step(), [first.update("w", noise(1, LEN), Version::new(0))]).weighted(3.0),
+    );
+    second.push("w", noise(2, LEN), Version::new(0))?;
+    held.wait()?;
+    Ok(first.pull("w")?.values.into_vec()?)
+}
+
+/// A shader compiler that assumes finite numbers would break this. The last value is the count.
+fn overflow(device: Device) -> Result<Vec<f32>> {
+    let client = Client::join(ParameterServer::builder().device(device).start()?, "check")?;
+    let version = client.create(TableSpec::dense("w", vec![1.0_f32; 4], Sgd::new(1e30)))?;
+    client.push("w", vec![1e18_f32, 1e-30, -1e18, 0.0], version)?;
+    Ok([client.pull("w")?.values.into_vec()?, vec![client.stats()?.tables[0].diverged as f32]]
+        .concat())
 }
 
 fn train(device: Device, optimizer: Optimizer) -> Result<Vec<f32>> {

@@ -49,10 +49,10 @@ pub(crate) fn run(arguments: &Devices) -> Result<()> {
     let (simd, adapters) = (SimdLevel::best().name(), Gpu::adapters());
     let mut text = format!("cpu  {simd}");
     let mut object = json!({ "simd": simd, "adapters": [] });
-    for info in &adapters {
+    for (number, info) in (1..).zip(&adapters) {
         let (api, driver) =
             (info.backend.to_str(), format!("{} {}", info.driver, info.driver_info));
-        write!(text, "\ngpu  {}: {}, {api}, driver {driver}", info.name, kind(info))?;
+        write!(text, "\ngpu  #{number} {}: {}, {api}, driver {driver}", info.name, kind(info))?;
         let entry = json!({ "name": info.name, "kind": kind(info), "api": api, "driver": driver });
         object["adapters"].as_array_mut().expect("made above").push(entry);
     }
@@ -68,7 +68,7 @@ pub(crate) fn run(arguments: &Devices) -> Result<()> {
         if *check {
             write!(
                 text,
-                "\n\nLargest difference of {name} from the CPU after {} steps",
+                "\n\nLargest difference of {name} from the CPU, for each optimizer after {} steps",
                 check::STEPS
             )?;
             for (kernel, difference) in check::run(&gpu)? {

@@ -65,6 +65,10 @@ fn a_finished_run_takes_more_epochs_and_other_workers() {
     assert!(progress.contains("epoch  3/5") && !progress.contains("epoch  2/5"), "{progress}");
     assert!(weights(&desk, "runs/1") == weights(&desk, "whole"));
     assert_eq!(desk.json("train --resume --epochs 7 --workers 3")["epochs"], 7);
+
+    let epochs = desk.json(&format!("train {SYNC}"))["epochs"].as_u64().unwrap();
+    assert_eq!(desk.json("train --resume")["epochs"], epochs);
+    assert_eq!(desk.json(&format!("train --resume --epochs {}", epochs + 2))["epochs"], epochs + 2);
 }
 
 #[test]
@@ -85,35 +89,43 @@ fn other_data_or_options_are_refused_by_name() {
         ("--lr 0.5", "learning rate 0.1, not 0.5"),
         ("--regularization 1", "regularization 0.01, not 1"),
         ("--consistency async", "consistency sync, not async"),
-        ("--epochs 1", "2 epochs, not as few as 1"),
+        ("--epochs 1", "done 2 epochs, not 1"),
     ] {
         let (_, error) = desk.run(&format!("train --resume {options}"), 1);
         assert!(error.contains(difference), "{error}");
     }
+    desk.run("train --resume", 0);
+    assert!(desk.run("train --resume --out typo", 1).1.contains("no run to resume"));
+    fs::remove_dir_all(desk.0.path().join("runs/1/checkpoints")).unwrap();
+    assert!(desk.run("train --resume --epochs 3", 1).1.contains("no checkpoint"));
     assert!(weights(&desk, "runs/1") == before);
 }
 
 #[cfg(unix)]
 #[test]
-fn ctrl_c_saves_and_prints_the_command_that_resumes() {
+fn ctrl_c_and_sigterm_save_and_print_the_command_that_resumes() {
+    let signal = |child: &Child, name: &str| {
+        assert!(
+            std::process::Command::new("sh")
+                .args(["-c", &format!("kill -{name} {}", child.id())])
+                .status()
+                .unwrap()
+                .success()
+        );
+    };
     let desk = Desk::new();
     let (mut child, mut lines) = start(&desk, "train facts.tsv --epochs 1000000", 3);
     assert!(desk.run("train --resume", 1).1.contains("another server is using"));
-    assert!(
-        std::process::Command::new("sh")
-            .args(["-c", &format!("kill -INT {}", child.id())])
-            .status()
-            .unwrap()
-            .success()
-    );
+    signal(&child, "INT");
     let command =
         lines.find_map(|line| line.strip_prefix("  paramserve ").map(String::from)).unwrap();
     assert_eq!(child.wait().unwrap().code(), Some(130));
 
     let (mut child, mut lines) = start(&desk, &command, 0);
     assert!(lines.any(|line| line.contains("resumed after")));
-    child.kill().unwrap();
-    child.wait().unwrap();
+    signal(&child, "TERM");
+    assert!(lines.any(|line| line.contains("the run is saved")));
+    assert_eq!(child.wait().unwrap().code(), Some(143));
 }
 
 #[test]

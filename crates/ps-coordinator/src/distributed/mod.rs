@@ -45,7 +45,7 @@ impl<T: Float> DistributedCoordinator<T> {
         Self::with_nodes(strategy, 0..num_nodes, expected_updates_per_round, max_rounds)
     }
 
-    /// Like [`new`](Self::new), for nodes with these names. Their order is the order of summation.
+    /// Like [`new`](Self::new), for nodes with these names. Their order fixes that of the sums.
     pub fn with_nodes(
         strategy: impl Into<Merge>,
         nodes: impl IntoIterator<Item = impl Into<WorkerId>>,

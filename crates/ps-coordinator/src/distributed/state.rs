@@ -8,7 +8,7 @@ use ps_core::{Error, Float, Merge, Merged, Merger, NodeUpdate, Result, Step, Ten
 use super::{CommunicationResult, RoundStats};
 use crate::ScopedThreads;
 
-/// By the node's number, which is the order of summation.
+/// By the node's number, which fixes the order of the sums.
 type Updates = BTreeMap<usize, NodeUpdate>;
 
 /// The model of a [`DistributedCoordinator`](super::DistributedCoordinator), and its open round.
@@ -72,6 +72,7 @@ impl<T: Float> RoundState<T> {
                 numbers.len()
             )));
         }
+        merge.check_quorum(quorum)?;
         Ok(Self {
             merge,
             numbers,

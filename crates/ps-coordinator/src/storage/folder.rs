@@ -10,6 +10,7 @@ use super::checkpoint::Manifest;
 use super::disk::{at, numbered};
 use super::{Disk, Storage, journal};
 
+pub(super) const LOCK: &str = "lock";
 pub(super) const CHECKPOINT: &str = "checkpoint-";
 /// The endings of a checkpoint that is being written, that is being removed, and that could not be read.
 pub(super) const PARTIAL: &str = ".partial";
@@ -20,8 +21,6 @@ pub(super) const DAMAGED: &str = ".damaged";
 #[derive(Debug)]
 pub(crate) struct Folder {
     pub(crate) settings: Storage,
-    /// The checkpoints that recovery could not read.
-    pub(super) damaged: Vec<u64>,
     _lock: Box<dyn Any + Send + Sync>,
 }
 
@@ -52,7 +51,7 @@ impl Folder {
     pub(super) fn lock(settings: Storage) -> Result<Self> {
         settings.check()?;
         let Storage { disk, path, .. } = &settings;
-        let lock = create_all(&**disk, path).and_then(|()| disk.lock(&path.join("lock"))).map_err(
+        let lock = create_all(&**disk, path).and_then(|()| disk.lock(&path.join(LOCK))).map_err(
             |error| match error.kind() {
                 ErrorKind::WouldBlock => {
                     FileFault::Locked.at(path, "another server is using this folder")
@@ -62,7 +61,7 @@ impl Folder {
         )?;
         // An earlier run may have been killed between a rename and its sync.
         disk.sync_folder(path).map_err(at(path))?;
-        Ok(Self { settings, damaged: Vec::new(), _lock: lock })
+        Ok(Self { settings, _lock: lock })
     }
 
     pub(super) fn disk(&self) -> &dyn Disk {
@@ -103,19 +102,24 @@ impl Folder {
         Ok(())
     }
 
-    /// After a new checkpoint, sets the damaged ones aside, and removes the surplus with its journal.
-    pub(crate) fn prune(&self) -> Result<()> {
-        let (damaged, mut kept): (Vec<_>, Vec<_>) =
-            self.checkpoints("")?.into_iter().partition(|number| self.damaged.contains(number));
-        let surplus = kept.drain(..kept.len().saturating_sub(self.settings.keep));
-        for (number, ending) in surplus
-            .map(|number| (number, OLD))
-            .chain(damaged.into_iter().map(|number| (number, DAMAGED)))
-        {
+    /// Gives checkpoints another ending for good, so that no recovery considers them again.
+    pub(super) fn retire(&self, numbers: &[u64], ending: &str) -> Result<()> {
+        for &number in numbers {
             let path = self.checkpoint(number, "");
             self.disk().rename(&path, &self.checkpoint(number, ending)).map_err(at(&path))?;
         }
-        self.disk().sync_folder(self.path()).map_err(at(self.path()))?;
+        self.disk().sync_folder(self.path()).map_err(at(self.path()))
+    }
+
+    pub(crate) fn has(&self, number: u64) -> Result<bool> {
+        Ok(self.checkpoints("")?.contains(&number))
+    }
+
+    /// After a new checkpoint, removes the surplus ones with their journal.
+    pub(crate) fn prune(&self) -> Result<()> {
+        let all = self.checkpoints("")?;
+        let (surplus, kept) = all.split_at(all.len().saturating_sub(self.settings.keep));
+        self.retire(surplus, OLD)?;
         self.sweep()?;
         let Some(&oldest) = kept.first() else { return Ok(()) };
         let oldest = Manifest::read(self.disk(), &self.checkpoint(oldest, ""))?;

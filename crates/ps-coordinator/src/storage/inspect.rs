@@ -7,7 +7,7 @@ use ps_core::{Epoch, Limits, Result, Step, TableStats};
 
 use super::checkpoint::{Checkpoint, MANIFEST};
 use super::disk::{at, numbered};
-use super::folder::{CHECKPOINT, checkpoint_path};
+use super::folder::{CHECKPOINT, DAMAGED, LOCK, PARTIAL, checkpoint_path};
 use super::{Disk, LocalDisk, journal};
 
 /// What [`inspect`] found.
@@ -18,6 +18,8 @@ pub struct FolderReport {
     pub checkpoints: Vec<(PathBuf, Result<CheckpointReport>)>,
     /// If there is a journal, how many records follow the newest whole checkpoint, or what is wrong.
     pub journal: Option<Result<u64>>,
+    /// The checkpoints that are unfinished, or that a recovery has set aside as damaged.
+    pub unused: Vec<PathBuf>,
 }
 
 /// A checkpoint whose checksums all match.
@@ -34,26 +36,54 @@ pub struct CheckpointReport {
 }
 
 /// Reads all of a storage folder, or of one checkpoint in it. It gives `None` if `path` is neither.
+///
+/// If a running server removes files meanwhile, it starts again, up to 10 times.
 pub fn inspect(path: impl AsRef<Path>) -> Result<Option<FolderReport>> {
     let path = path.as_ref();
-    let names = LocalDisk.list(path).map_err(at(path))?;
-    if names.iter().any(|name| name == MANIFEST || name == "part-0.safetensors") {
-        return Ok(Some(FolderReport {
+    let list = || LocalDisk.list(path).map_err(at(path));
+    let contents =
+        || Ok((numbered(&list()?, CHECKPOINT, ""), journal::segments(&LocalDisk, path)?));
+    let mut attempts = 0..10;
+    loop {
+        let (before, report): (Result<_>, _) = (contents(), read(path, &list()?));
+        let is_sound = |report: &FolderReport| {
+            report.checkpoints.iter().all(|(_, report)| report.is_ok())
+                && !matches!(report.journal, Some(Err(_)))
+        };
+        if report.as_ref().is_none_or(is_sound) || before == contents() || attempts.next().is_none()
+        {
+            return Ok(report);
+        }
+    }
+}
+
+fn read(path: &Path, names: &[String]) -> Option<FolderReport> {
+    let has = |wanted| names.iter().any(|name| name == wanted);
+    if has(MANIFEST) || has("part-0.safetensors") {
+        return Some(FolderReport {
             checkpoints: vec![(path.into(), describe(path))],
             journal: None,
-        }));
+            unused: Vec::new(),
+        });
     }
-    let paths = numbered(&names, CHECKPOINT, "")
-        .into_iter()
-        .map(|number| checkpoint_path(path, number, ""));
-    let checkpoints: Vec<_> = paths.map(|path| (path.clone(), describe(&path))).collect();
+    let paths = |ending| {
+        numbered(names, CHECKPOINT, ending)
+            .into_iter()
+            .map(move |number| checkpoint_path(path, number, ending))
+    };
+    let checkpoints: Vec<_> = paths("").map(|path| (path.clone(), describe(&path))).collect();
     let newest = checkpoints.iter().rev().find_map(|(_, report)| report.as_ref().ok());
     let first = newest.map_or(0, |report| report.decisions);
-    let journal = names.iter().any(|name| name == journal::FOLDER).then(|| {
+    let journal = has(journal::FOLDER).then(|| {
+        journal::verify_before(&LocalDisk, path, first)?;
         journal::read(&LocalDisk, path, first, |_, _| Ok(())).map(|end| end.decisions - first)
     });
-    Ok((journal.is_some() || !checkpoints.is_empty())
-        .then_some(FolderReport { checkpoints, journal }))
+    let unused = paths(DAMAGED).chain(paths(PARTIAL)).collect();
+    (has(LOCK) || journal.is_some() || !checkpoints.is_empty()).then_some(FolderReport {
+        checkpoints,
+        journal,
+        unused,
+    })
 }
 
 fn describe(path: &Path) -> Result<CheckpointReport> {

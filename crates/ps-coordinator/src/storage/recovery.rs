@@ -7,7 +7,7 @@ use ps_core::engine::{Backend, Config, Image, Sequencer};
 use ps_core::{Error, FileFault, Result, Step};
 
 use super::checkpoint::Checkpoint;
-use super::folder::PARTIAL;
+use super::folder::{DAMAGED, PARTIAL};
 use super::{Folder, Journal, Storage, journal, warn};
 use crate::health::backend_error;
 use crate::pending::Pending;
@@ -26,11 +26,16 @@ pub struct Recovery {
     pub warnings: Vec<String>,
 }
 
+/// The checkpoints that are damaged, and how.
+type Faults = Vec<(u64, Error)>;
+
 /// What a server's threads need of its storage.
 pub(crate) struct Opened {
     pub(crate) folder: Arc<Folder>,
     pub(crate) journal: Option<Journal>,
     pub(crate) recovery: Recovery,
+    /// Until there are more decisions than this, a checkpoint would add nothing to the folder.
+    pub(crate) saved_decisions: u64,
 }
 
 pub(crate) fn recover(
@@ -38,9 +43,9 @@ pub(crate) fn recover(
     config: &Config,
     backends: &mut [Box<dyn Backend>],
 ) -> Result<(Sequencer<Pending>, Opened)> {
-    let (mut folder, mut recovery) = (Folder::lock(storage)?, Recovery::default());
+    let (folder, mut recovery) = (Folder::lock(storage)?, Recovery::default());
     let mut faults = Vec::new();
-    let mut sequencer = match newest_whole(&mut folder, config, &mut faults)? {
+    let mut sequencer = match newest_whole(&folder, config, &mut faults)? {
         Some((number, checkpoint)) => {
             recovery.checkpoint = Some((number, checkpoint.step));
             checkpoint.load(backends)?
@@ -78,8 +83,10 @@ pub(crate) fn recover(
         0 => "so all that came later is LOST".into(),
         records => format!("and {records} records of the journal"),
     };
-    recovery.warnings =
-        faults.iter().map(|fault| format!("{fault}; recovered from {instead} {journal}")).collect();
+    recovery.warnings = faults
+        .iter()
+        .map(|(_, fault)| format!("{fault}; recovered from {instead} {journal}"))
+        .collect();
     for number in folder.checkpoints(PARTIAL)? {
         let path = folder.checkpoint(number, PARTIAL);
         recovery.warnings.push(format!(
@@ -88,36 +95,37 @@ pub(crate) fn recover(
         ));
     }
     recovery.warnings.iter().for_each(warn);
+    // History forks here. Were one of these mended later, it would belong to the other branch.
+    folder.retire(&faults.iter().map(|(number, _)| *number).collect::<Vec<_>>(), DAMAGED)?;
 
     let folder = Arc::new(folder);
-    let journal = folder
-        .settings
-        .has_journal
-        .then(|| Journal::open(folder.clone(), end.decisions))
-        .transpose()?;
+    let journal =
+        folder.settings.has_journal.then(|| Journal::open(folder.clone(), &end)).transpose()?;
     sequencer.resume(Duration::ZERO);
-    Ok((sequencer, Opened { folder, journal, recovery }))
+    let saved_decisions = if recovery.replayed == 0 { sequencer.decisions() } else { 0 };
+    Ok((sequencer, Opened { folder, journal, recovery, saved_decisions }))
 }
 
 /// Adds what is wrong with the newer ones to `faults`. An error that may pass, such as a refused read,
 /// is no reason to go back in time.
 fn newest_whole(
-    folder: &mut Folder,
+    folder: &Folder,
     config: &Config,
-    faults: &mut Vec<Error>,
+    faults: &mut Faults,
 ) -> Result<Option<(u64, Checkpoint)>> {
     for number in folder.checkpoints("")?.into_iter().rev() {
         match Checkpoint::verify(folder.disk(), &folder.checkpoint(number, ""), config) {
-            Err(error @ Error::File { fault: FileFault::Damaged, .. }) => faults.push(error),
+            Err(error @ Error::File { fault: FileFault::Damaged, .. }) => {
+                faults.push((number, error))
+            }
             outcome => return Ok(Some((number, outcome?))),
         }
-        folder.damaged.push(number);
     }
     Ok(None)
 }
 
-fn hopeless(folder: &Folder, faults: &[Error], end: impl std::fmt::Display) -> Error {
-    let faults: Vec<_> = faults.iter().map(Error::to_string).collect();
+fn hopeless(folder: &Folder, faults: &Faults, end: impl std::fmt::Display) -> Error {
+    let faults: Vec<_> = faults.iter().map(|(_, fault)| fault.to_string()).collect();
     FileFault::Damaged
         .at(folder.path(), format_args!("cannot recover: {}; and {end}", faults.join("; ")))
 }

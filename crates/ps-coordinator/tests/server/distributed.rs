@@ -81,6 +81,12 @@ fn nothing_bad_counts_as_converged() {
     coordinator.initialize([vec![f32::NAN]]).unwrap_err();
     assert!(!coordinator.communication_round([update(0, f32::NAN)]).unwrap().converged);
 
+    let mut huge = DistributedCoordinator::<f64>::new(Arithmetic, 1, 1, 9).unwrap();
+    huge.initialize([vec![1e154_f64; 4]]).unwrap();
+    assert!(
+        !huge.communication_round([NodeUpdate::new(0, [vec![6e153_f64; 4]])]).unwrap().converged
+    );
+
     // The outer step overflows, so the weight stands still.
     let mut coordinator =
         DistributedCoordinator::<f32>::new(Merge::default().outer(Sgd::new(1e30)), 1, 1, 9)

@@ -179,3 +179,32 @@ fn two_servers_cannot_share_a_folder() {
     fs::write(folder.path().join("file"), "").unwrap();
     assert!(matches!(start(Storage::new(folder.path().join("file")), 1), Err(Error::File { .. })));
 }
+
+#[test]
+fn a_server_that_keeps_crashing_still_bounds_its_journal() {
+    let mut disk = MemoryDisk::default();
+    for part in requests(5).chunks(1).filter(|part| !matches!(part, [Request::Checkpoint])) {
+        let server = start(storage(&disk).journal(true), 1).unwrap();
+        send_all(&server, part);
+        disk = disk.copy();
+    }
+    let _server = start(storage(&disk).journal(true).journal_bytes(2000), 1).unwrap();
+    let has_checkpoint =
+        || disk.copy().files("/store").keys().any(|path| path.ends_with("manifest.json"));
+    assert!((0..6000).any(|_| {
+        thread::sleep(Duration::from_millis(10));
+        has_checkpoint()
+    }));
+}
+
+#[test]
+fn opening_a_folder_rotates_nothing_and_a_checkpoint_that_was_moved_away_is_written_again() {
+    let disk = MemoryDisk::default();
+    let server = start(storage(&disk), 1).unwrap();
+    send_all(&server, &requests(5)[..9]);
+    storage::Disk::remove(&disk, "/store/checkpoint-00000001".as_ref()).unwrap();
+    drop(server);
+    let before = disk.files("/store");
+    assert_eq!(start(storage(&disk), 1).unwrap().stats().unwrap().version, 2);
+    assert_eq!(disk.files("/store"), before);
+}

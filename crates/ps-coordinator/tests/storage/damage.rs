@@ -69,8 +69,11 @@ fn any_damage_gives_an_error_that_names_the_file_or_a_right_recovery() {
 fn a_checkpoint_that_cannot_be_read_is_set_aside_and_never_deleted() {
     let path = Path::new("/store/checkpoint-00000003/part-1.safetensors");
     let disk = with(&killed(true), path, Some(b"rubbish"));
-    for _ in 0..4 {
+    for life in 0..4 {
         let server = start(storage(&disk).journal(true), 1).unwrap();
+        assert!(!disk.files("/store").contains_key(path));
+        assert_eq!(server.recovery().unwrap().warnings.len(), usize::from(life == 0));
+        server.checkpoint().unwrap();
         assert_eq!(&view(&server), views(&requests(5)).last().unwrap());
     }
     assert_eq!(

@@ -146,6 +146,7 @@ fn every_acknowledged_push_survives_sigkill_exactly_once() {
         server.stats().unwrap().tables[0].version.count(),
         answered.iter().sum::<u64>() + WORKERS
     );
+    assert!(kills < 200 || (in_recovery > 0 && in_checkpoint > 0));
     println!(
         "{kills} kills, {in_recovery} in recovery, {in_checkpoint} with a checkpoint unfinished; answered {answered:?}"
     );

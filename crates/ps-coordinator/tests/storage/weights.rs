@@ -36,7 +36,11 @@ fn rows_of_many_pages_and_other_float_types_come_through() {
     let (keys, rows): (Vec<u64>, Vec<f32>) =
         ((0..100).map(|key| !key).collect(), (0..100 << 15).map(|value| value as f32).collect());
     for client in [&from, &to] {
-        client.create(TableSpec::rows("rows", 1 << 15, RowInit::Zeros, Sgd::default())).unwrap();
+        client
+            .create(
+                TableSpec::rows("rows", 1 << 15, RowInit::Zeros, Sgd::default()).expire_after(2),
+            )
+            .unwrap();
     }
     from.assign_rows("rows", keys.clone(), rows.clone()).unwrap();
     from.create(TableSpec::buffer("w", vec![f16::from_f32(1.5)])).unwrap();
@@ -44,6 +48,23 @@ fn rows_of_many_pages_and_other_float_types_come_through() {
     to.import(from.export(&folder).unwrap()).unwrap();
     assert!(to.pull_rows("rows", keys).unwrap().values.as_slice::<f32>().unwrap() == rows);
     assert_eq!(to.pull("w").unwrap().values, vec![1.5_f64].into());
+}
+
+#[test]
+fn a_plain_matrix_fills_a_row_table_from_row_0() {
+    let (folder, [(_, from), (_, to)]) =
+        (tempfile::tempdir().unwrap(), [(); 2].map(|()| server(&[])));
+    from.create(TableSpec::buffer(
+        "items",
+        Tensor::from(vec![1.0_f32, 2.0, 3.0, 4.0]).reshape([2, 2]).unwrap(),
+    ))
+    .unwrap();
+    to.create(TableSpec::rows("items", 2, RowInit::Zeros, Sgd::default())).unwrap();
+    to.import(from.export(&folder).unwrap()).unwrap();
+    assert_eq!(
+        to.pull_rows("items", [1, 2]).unwrap().values.as_slice::<f32>().unwrap(),
+        [3.0, 4.0, 0.0, 0.0]
+    );
 }
 
 #[test]

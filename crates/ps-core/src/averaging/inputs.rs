@@ -39,6 +39,30 @@ pub(crate) enum Recipe {
 }
 
 impl Recipe {
+    /// `weights` has one entry for each node. Only Krum asks for their [distances](Inputs::distances).
+    pub(crate) fn new(
+        strategy: AveragingStrategy,
+        weights: &[f64],
+        distances: impl FnOnce() -> Vec<f64>,
+    ) -> Self {
+        let count = weights.len();
+        let mut chosen = match strategy {
+            AveragingStrategy::Median => return Self::Band(Band::new(count, (count - 1) / 2)),
+            AveragingStrategy::TrimmedMean { trim } => {
+                return Self::Band(Band::new(count, (trim * count as f64) as usize));
+            }
+            AveragingStrategy::Krum { faulty } => krum::choose(&distances(), count, faulty, 1),
+            AveragingStrategy::MultiKrum { faulty, keep } => {
+                krum::choose(&distances(), count, faulty, keep)
+            }
+            _ => (0..count).collect(),
+        };
+        // The mean sums offsets from its first node, which loses least if that is the heaviest.
+        chosen.sort_by(|&a, &b| weights[b].total_cmp(&weights[a]));
+        let total: f64 = chosen.iter().map(|&node| weights[node]).sum();
+        Self::Mean(chosen.into_iter().map(|node| (node, weights[node] / total)).collect())
+    }
+
     pub(crate) fn uses(&self, node: usize) -> bool {
         match self {
             Self::Mean(shares) => shares.iter().any(|(used, _)| *used == node),
@@ -67,31 +91,6 @@ impl<'a> Inputs<'a> {
 
     pub(super) fn is_suspicious(&self) -> bool {
         self.is_suspicious.load(Relaxed)
-    }
-
-    /// `weights` has one entry for each node. Only Krum looks at `parameters`.
-    pub(crate) fn recipe(
-        &self,
-        strategy: AveragingStrategy,
-        weights: &[f64],
-        parameters: &[Segment<'_>],
-    ) -> Recipe {
-        let count = weights.len();
-        let chosen = match strategy {
-            AveragingStrategy::Median => return Recipe::Band(Band::new(count, (count - 1) / 2)),
-            AveragingStrategy::TrimmedMean { trim } => {
-                return Recipe::Band(Band::new(count, (trim * count as f64) as usize));
-            }
-            AveragingStrategy::Krum { faulty } => {
-                krum::choose(&self.distances(parameters, count), count, faulty, 1)
-            }
-            AveragingStrategy::MultiKrum { faulty, keep } => {
-                krum::choose(&self.distances(parameters, count), count, faulty, keep)
-            }
-            _ => (0..count).collect(),
-        };
-        let total: f64 = chosen.iter().map(|&node| weights[node]).sum();
-        Recipe::Mean(chosen.into_iter().map(|node| (node, weights[node] / total)).collect())
     }
 
     /// Merges each segment into its output, whose values are of the type beside it.
@@ -127,7 +126,8 @@ impl<'a> Inputs<'a> {
         );
     }
 
-    fn distances(&self, segments: &[Segment<'_>], count: usize) -> Vec<f64> {
+    /// The squared distance of each pair `i < j` of `count` nodes, at `i * count + j`.
+    pub(crate) fn distances(&self, segments: &[Segment<'_>], count: usize) -> Vec<f64> {
         let pieces: Vec<_> = segments
             .iter()
             .flat_map(|segment| segment.pieces().map(move |range| (segment, range)))

@@ -60,7 +60,7 @@ pub(super) fn choose(distances: &[f64], count: usize, faulty: usize, keep: usize
     let scores: Vec<f64> = (0..count).map(score).collect();
     let mut nodes: Vec<usize> = (0..count).collect();
     nodes.sort_by(|&a, &b| scores[a].total_cmp(&scores[b]));
-    nodes.truncate(keep);
+    nodes.truncate(keep.min(count.saturating_sub(faulty)).max(1));
     nodes.sort_unstable();
     nodes
 }

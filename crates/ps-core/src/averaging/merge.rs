@@ -2,7 +2,9 @@
 
 use super::AveragingStrategy;
 use crate::range::positive;
-use crate::{Adagrad, Adam, Error, Optimizer, Result, Sgd};
+use crate::{
+    Adagrad, Adam, Codec, Error, GradientUpdate, Gradients, Optimizer, Rates, Result, Sgd,
+};
 
 /// How a round's updates become the next model. Any [`AveragingStrategy`] converts into one.
 ///
@@ -72,6 +74,36 @@ impl Merge {
             )));
         }
         self.outer.as_ref().map_or(Ok(()), Optimizer::check)
+    }
+
+    /// Refuses a quorum in which those who may send anything could be half.
+    pub fn check_quorum(&self, quorum: usize) -> Result<()> {
+        match self.strategy.faulty() {
+            Some(faulty) if quorum <= faulty.saturating_mul(2) => Err(Error::invalid(format!(
+                "{} needs more than twice as many updates in each round, and the quorum is {quorum}",
+                self.strategy
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses what would get round the merge's defences, or would be lost in it.
+    pub(crate) fn check_update(&self, update: &GradientUpdate) -> Result<()> {
+        let is_sparse = matches!(&update.gradients, Gradients::Compressed { values, .. } if values.codec == Codec::Sparse);
+        let problem = if update.rates != Rates::default()
+            && (self.strategy.is_robust() || self.max_change.is_some())
+        {
+            "these rounds trust no single node, so an update cannot set the outer optimizer's rates"
+                .into()
+        } else if is_sparse && self.strategy.is_robust() && self.strategy.faulty().is_none() {
+            format!(
+                "the {} of top-k updates is nearly always 0; use another codec, or multi-Krum",
+                self.strategy
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::invalid(problem))
     }
 
     pub(crate) fn optimizer(&self) -> Option<Optimizer> {

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use super::models::{merge_into, raise, segment};
-use super::{Inputs, Merge, NodeUpdate, Segment};
+use super::{Inputs, Merge, NodeUpdate, Recipe, Segment};
 use crate::dtype::{read_reals, write_reals};
-use crate::inspect::{clipping_scale, first_flaw_in, sum_of_squares};
+use crate::inspect::{clipping_scale, sum_of_squares};
 use crate::kernel::TILE_LEN;
 use crate::threads::for_each;
-use crate::{DType, Error, Float, Kernel, Result, Sgd, SimdLevel, Tensor, Threads, WorkerId};
+use crate::{Error, Float, Kernel, Result, Sgd, SimdLevel, Tensor, Threads, WorkerId};
 
 /// A global model that is merged round after round, with master weights and optimizer state in `T`.
 ///
@@ -34,7 +34,7 @@ struct Master<T> {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Merged {
-    /// `‖new - old‖ / ‖old‖` over all parameters. A change from all zeros is infinite.
+    /// `‖new - old‖ / ‖old‖` over all parameters. It is infinite if `‖old‖²` is 0 or overflows.
     pub relative_change: f64,
     /// The nodes whom Krum left out.
     pub left_out: Vec<WorkerId>,
@@ -112,7 +112,7 @@ impl<T: Float> Merger<T> {
         results
     }
 
-    /// Merges one round, summing in the order of `updates`. If any is bad, nothing changes.
+    /// Merges one round, with sums in an order that `updates` fixes. If any is bad, nothing changes.
     pub fn merge(&mut self, updates: &[NodeUpdate], threads: &dyn Threads) -> Result<Merged> {
         if updates.is_empty() {
             return Err(Error::invalid("there are no models to merge"));
@@ -130,25 +130,18 @@ impl<T: Float> Merger<T> {
             ..segment(updates, number)
         };
         let inputs = Inputs::new(threads);
-        let recipe = inputs.recipe(
-            self.merge.strategy,
-            &weights,
-            &self.parameters().map(segment).collect::<Vec<_>>(),
-        );
-
         let reals = (0..self.model.len()).filter(|&number| self.model[number].dtype().is_real());
         let segments: Vec<_> = reals.map(segment).collect();
+        let recipe = Recipe::new(self.merge.strategy, &weights, || {
+            inputs.distances(&segments, updates.len())
+        });
         let zeros = |(tensor, master): (&Tensor, &Option<_>)| {
             Tensor::zeros(master.as_ref().map_or(tensor.dtype(), |_| T::DTYPE), tensor.shape())
         };
         let mut merged: Vec<_> = self.model.iter().zip(&self.masters).map(zeros).collect();
         merge_into(&inputs, &recipe, updates, segments.iter(), &mut merged);
-        // Clipping would hide a value whose square overflows, and Krum reads only its choice's buffers.
-        let mut buffers =
-            updates.iter().flat_map(|update| update.parameters.iter().zip(&self.masters));
-        let has_bad_buffer =
-            buffers.any(|(tensor, master)| master.is_none() && first_flaw_in(tensor).is_some());
-        if inputs.is_suspicious() || factors.is_some() || has_bad_buffer {
+        // Clipping would hide a value whose square overflows.
+        if inputs.is_suspicious() || factors.is_some() {
             self.check(updates, threads).into_iter().collect::<Result<()>>()?;
         }
 
@@ -161,7 +154,11 @@ impl<T: Float> Merger<T> {
         let clipped = names(&|node| factors.as_ref().is_some_and(|factors| factors[node] < 1.0));
         let left_out = names(&|node| !recipe.uses(node));
         let Progress { change, before, diverged } = self.advance(merged, threads)?;
-        let relative_change = if change == 0.0 { 0.0 } else { (change / before).sqrt() };
+        let relative_change = match (change / before).sqrt() {
+            _ if change == 0.0 => 0.0,
+            ratio if before.is_finite() => ratio,
+            _ => f64::INFINITY,
+        };
         Ok(Merged { relative_change, left_out, clipped, diverged })
     }
 
@@ -236,9 +233,7 @@ impl<T: Float> Merger<T> {
             } else if old.dtype() == new.dtype() {
                 *old = new;
             } else {
-                *old = Tensor::zeros(old.dtype(), old.shape());
-                let dtype: DType = old.dtype();
-                write_reals(new.as_slice::<T>()?, dtype, old.as_mut_bytes());
+                write_reals(new.as_slice::<T>()?, old.dtype(), old.as_mut_bytes());
             }
         }
         self.rounds += 1;

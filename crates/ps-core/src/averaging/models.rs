@@ -103,7 +103,7 @@ impl AveragingStrategy {
         let inputs = Inputs::new(threads);
         let reals = (0..form.len()).filter(|&number| form[number].dtype().is_real());
         let segments: Vec<_> = reals.map(|number| segment(models, number)).collect();
-        let recipe = inputs.recipe(self, &weights, &segments);
+        let recipe = Recipe::new(self, &weights, || inputs.distances(&segments, models.len()));
         let mut merged: Vec<_> =
             form.iter().map(|tensor| Tensor::zeros(tensor.dtype(), tensor.shape())).collect();
         merge_into(&inputs, &recipe, models, segments.iter(), &mut merged);

@@ -51,7 +51,7 @@ pub enum AveragingStrategy {
     MultiKrum {
         /// How many nodes may send anything at all.
         faulty: usize,
-        /// At least 1, and usually `n - faulty`.
+        /// At least 1. No more than `n - faulty` are ever kept.
         keep: usize,
     },
 }
@@ -96,6 +96,15 @@ impl AveragingStrategy {
             Self::Momentum { momentum } => Some(Sgd::new(1.0).momentum(momentum).into()),
             Self::ExponentialMovingAverage { decay } => Some(Sgd::new(1.0 - decay).into()),
             _ => None,
+        }
+    }
+
+    /// How many nodes may send anything, if it is a form of Krum.
+    pub(crate) fn faulty(self) -> Option<usize> {
+        if let Self::Krum { faulty } | Self::MultiKrum { faulty, .. } = self {
+            Some(faulty)
+        } else {
+            None
         }
     }
 

@@ -97,7 +97,7 @@ impl Keys {
 impl Change {
     pub(crate) fn shards(&self) -> ShardSet {
         match self {
-            // Krum has left out every push that had one.
+            // A robust merge has left out every push that had one.
             Self::Step(step) if step.terms.is_empty() => ShardSet::default(),
             // Every new version may expire rows on any shard.
             Self::Step(TableStep { table, .. }) | Self::Edit(TableEdit { table, .. })

@@ -3,13 +3,14 @@
 //! Nodes push their changes, and not their models. Medians and distances do not mind the shift, so
 //! this needs no weights, and runs before the shards.
 
-use std::collections::BTreeMap;
-
 use bytemuck::cast_slice;
 
 use super::{Gradient, TableStep, Term};
 use crate::averaging::{Inputs, Recipe, Segment};
 use crate::{AveragingStrategy, Tensor, Threads};
+
+/// How many values of rows, over all slots, are laid side by side at a time.
+const GATHERED_VALUES: usize = 1 << 18;
 
 #[derive(Debug)]
 pub(crate) struct RobustMerge {
@@ -21,25 +22,38 @@ pub(crate) struct RobustMerge {
 
 impl RobustMerge {
     pub(crate) fn apply(&self, mut steps: Vec<&mut TableStep>, threads: &dyn Threads) {
-        let inputs = Inputs::new(threads);
-        let is_krum = matches!(
-            self.strategy,
-            AveragingStrategy::Krum { .. } | AveragingStrategy::MultiKrum { .. }
-        );
-        let optimized = steps.iter().filter(|step| is_krum && step.table.optimizer.is_some());
-        let parameters: Vec<_> = optimized.flat_map(|step| self.segments(step).1).collect();
-        let recipe = inputs.recipe(self.strategy, &self.weights, &parameters);
-
+        let (inputs, count) = (Inputs::new(threads), self.weights.len());
+        let recipe = Recipe::new(self.strategy, &self.weights, || {
+            let mut sums = vec![0.0; count * count];
+            for step in steps.iter().filter(|step| step.table.dtype().is_real()) {
+                self.each_segment(step, |_, segment| {
+                    sums.iter_mut()
+                        .zip(inputs.distances(&[segment], count))
+                        .for_each(|(sum, distance)| *sum += distance);
+                });
+            }
+            sums
+        });
         for step in &mut steps {
             match &recipe {
                 Recipe::Mean(shares) => self.reweigh(step, shares),
                 Recipe::Band(_) if step.table.optimizer.is_some() => {
                     self.replace(step, &inputs, &recipe)
                 }
+                // Those who send a buffer may all be liars, unless they are most.
+                Recipe::Band(_) if 2 * step.terms.len() <= count => step.terms.clear(),
                 Recipe::Band(_) if step.table.dtype().is_real() => {
-                    let recipe =
-                        inputs.recipe(self.strategy, &self.weights[..step.terms.len()], &[]);
-                    self.replace(step, &inputs, &recipe);
+                    let senders = Self {
+                        strategy: self.strategy,
+                        weights: vec![1.0; step.terms.len()],
+                        clips: Vec::new(),
+                    };
+                    step.terms.iter_mut().enumerate().for_each(|(slot, term)| term.slot = slot);
+                    senders.replace(
+                        step,
+                        &inputs,
+                        &Recipe::new(self.strategy, &senders.weights, Vec::new),
+                    );
                 }
                 Recipe::Band(_) => {}
             }
@@ -63,11 +77,26 @@ impl RobustMerge {
     /// Replaces the terms by their merge.
     fn replace(&self, step: &mut TableStep, inputs: &Inputs<'_>, recipe: &Recipe) {
         let (table, dtype) = (step.table.clone(), step.table.dtype());
-        let (keys, segments) = self.segments(step);
-        let len = segments.first().map_or(0, |segment| segment.len);
-        let mut values = Tensor::zeros(dtype, &[segments.len() * len]);
-        let outs = values.as_mut_bytes().chunks_mut((len * dtype.size()).max(1));
-        inputs.merge(recipe, segments.iter().zip(outs).map(|(segment, out)| (segment, dtype, out)));
+        let keys = table.is_rows().then(|| {
+            let mut keys: Vec<_> = step
+                .terms
+                .iter()
+                .flat_map(|term| term.gradient.all_rows())
+                .map(|(key, _)| key)
+                .collect();
+            keys.sort_unstable();
+            keys.dedup();
+            keys
+        });
+        let len = keys
+            .as_ref()
+            .map_or(step.terms[0].gradient.whole().len(), |keys| keys.len() * table.record_len());
+        let mut values = Tensor::zeros(dtype, &[len]);
+        self.each_segment(step, |start, segment| {
+            let out =
+                &mut values.as_mut_bytes()[start * dtype.size()..][..segment.len * dtype.size()];
+            inputs.merge(recipe, [(&segment, dtype, out)]);
+        });
         step.terms = vec![Term {
             gradient: Gradient::merged(table, keys.as_deref(), values),
             scale: 1.0,
@@ -75,37 +104,50 @@ impl RobustMerge {
         }];
     }
 
-    /// One segment for a tensor, or one for each key that any slot names. A slot that has no change
-    /// counts as zero, but a buffer is merged over the slots that have it.
-    fn segments<'a>(&'a self, step: &'a TableStep) -> (Option<Vec<u64>>, Vec<Segment<'a>>) {
-        let (table, dtype) = (&step.table, step.table.dtype());
-        let empty = |len| Segment {
-            dtype,
-            len,
-            nodes: vec![&[]; self.clips.len()],
-            clipping: Some((&[], &self.clips)),
-        };
-        if table.is_rows() {
-            let mut rows = BTreeMap::new();
-            for term in &step.terms {
-                for (key, row) in term.gradient.all_rows() {
-                    rows.entry(key).or_insert_with(|| empty(row.len())).nodes[term.slot] =
-                        cast_slice(row);
+    /// Gives `work` a whole tensor, or the rows that any slot names, a few at a time and by rising key.
+    /// It is told how many values came before. What a slot lacks counts as zero.
+    fn each_segment(&self, step: &TableStep, mut work: impl FnMut(usize, Segment<'_>)) {
+        let (table, count) = (&step.table, self.weights.len());
+        let (dtype, clipping) =
+            (table.dtype(), table.optimizer.map(|_| (&[][..], &self.clips[..])));
+        if !table.is_rows() {
+            let mut nodes = vec![&[][..]; count];
+            step.terms.iter().for_each(|term| nodes[term.slot] = term.gradient.whole().as_bytes());
+            return work(
+                0,
+                Segment { dtype, len: step.terms[0].gradient.whole().len(), nodes, clipping },
+            );
+        }
+        let rows = step
+            .terms
+            .iter()
+            .flat_map(|term| term.gradient.all_rows().map(|(key, row)| (key, term.slot, row)));
+        let mut rows: Vec<_> = rows.collect();
+        rows.sort_unstable_by_key(|&(key, ..)| key);
+
+        let (width, mut start) = (table.record_len(), 0);
+        let room = (GATHERED_VALUES / count).next_multiple_of(width).max(width);
+        let (mut by_key, mut gathered) =
+            (rows.chunk_by(|a, b| a.0 == b.0).peekable(), vec![0.0; count * room]);
+        while by_key.peek().is_some() {
+            let mut len = 0;
+            for same_key in by_key.by_ref().take(room / width) {
+                for (_, slot, row) in same_key {
+                    gathered[slot * room + len..][..width].copy_from_slice(row);
                 }
+                len += width;
             }
-            let (keys, segments) = rows.into_iter().unzip();
-            return (Some(keys), segments);
+            work(
+                start,
+                Segment {
+                    dtype,
+                    len,
+                    nodes: gathered.chunks(room).map(|node| cast_slice(&node[..len])).collect(),
+                    clipping,
+                },
+            );
+            gathered.chunks_mut(room).for_each(|node| node[..len].fill(0.0));
+            start += len;
         }
-        let mut segment = empty(step.terms[0].gradient.whole().len());
-        if table.optimizer.is_some() {
-            step.terms
-                .iter()
-                .for_each(|term| segment.nodes[term.slot] = term.gradient.whole().as_bytes());
-        } else {
-            segment.nodes =
-                step.terms.iter().map(|term| term.gradient.whole().as_bytes()).collect();
-            segment.clipping = None;
-        }
-        (None, vec![segment])
     }
 }

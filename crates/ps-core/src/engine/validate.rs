@@ -160,6 +160,10 @@ impl Check<'_> {
             None if update.rates == Rates::default() => {}
             None => return Err(table.wrong_kind("given rates")),
         }
+        self.validator
+            .merge
+            .map_or(Ok(()), |merge| merge.check_update(&update))
+            .map_err(|error| error.in_table(&table.name))?;
         let bytes = update.gradients.bytes();
         let gradients = match update.gradients {
             Gradients::Compressed { keys, values } => self.decompress(&table, keys, &values)?,

@@ -88,6 +88,9 @@ impl Header {
                 .at(path, format_args!("it is not a whole safetensors file: {problem}"))
         };
         let mut length = [0; LENGTH_BYTES as usize];
+        if len < LENGTH_BYTES {
+            return Err(damaged(&"it has no header"));
+        }
         read(&mut length)?;
         let length = u64::from_le_bytes(length);
         if length > MAX_BYTES.min(len.saturating_sub(LENGTH_BYTES)) {

@@ -63,3 +63,15 @@ fn statistics_count_staleness_and_refusals() {
         (4, 1, 0.75)
     );
 }
+
+#[test]
+fn one_client_cannot_be_two_members() {
+    let mut rig = Rig::new(Consistency::Async, &["a"]);
+    let twin = Caller { worker: "b".into(), ..crate::rig::member("a") };
+    assert!(
+        rig.call_as(twin, Request::Join { next_sequence: 0 })
+            .unwrap_err()
+            .to_string()
+            .contains("is worker \"a\"")
+    );
+}

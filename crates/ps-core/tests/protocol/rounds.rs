@@ -218,3 +218,60 @@ fn a_drawn_node_that_goes_is_replaced_and_a_newcomer_takes_part() {
     rig.call("a", Request::Leave).unwrap();
     assert!(matches!(rig.take(waiting), Ok(Response::Assigned(Assignment::Round(Step(0))))));
 }
+
+#[test]
+fn a_robust_round_refuses_a_nodes_own_rates_and_a_median_refuses_top_k() {
+    let mut rig = rig(Rounds::new(3, Median));
+    let (mut hasty, mut sparse) = (push("a", 0, 0, 1.0), push("a", 1, 0, 1.0));
+    hasty.updates[0].rates.learning_rate = Some(1e6);
+    sparse.updates[0].gradients = Gradients::Compressed {
+        keys: None,
+        values: Compression::TopK(1.0).compress(&mut [1.0]).unwrap(),
+    };
+    for (push, cause) in [(hasty, "rates"), (sparse, "top-k")] {
+        assert!(rig.call("a", Request::Push(push)).unwrap_err().to_string().contains(cause));
+    }
+}
+
+#[test]
+fn a_liar_who_is_alone_by_the_deadline_or_with_a_buffer_gets_nowhere() {
+    for strategy in [Median, MultiKrum { faulty: 1, keep: 5 }] {
+        for others_send_it in [false, true] {
+            let mut rig = rig(Rounds::new(5, strategy).deadline(DEADLINE));
+            rig.create(TableSpec::buffer("variance", vec![1.0_f32]));
+            for (name, variance) in [("a", -1e9_f32), ("b", 1.0), ("c", 1.0)] {
+                assert_eq!(rig.weight(), (0.0, 0));
+                let mut push = push(name, 0, 0, 1.0);
+                let update =
+                    GradientUpdate::new(name, "variance", vec![variance], Step(0), Version::new(0));
+                push.updates.extend((name == "a" || others_send_it).then_some(update));
+                rig.send(name, Request::Push(push));
+                rig.pass(DEADLINE);
+            }
+            assert_eq!((rig.weight(), rig.values(Read::dense("variance"))), ((-1.0, 1), vec![1.0]));
+        }
+    }
+}
+
+#[test]
+fn the_median_of_many_rows_counts_a_row_that_a_node_lacks_as_unchanged() {
+    let mut rig = rig(Rounds::new(3, Median));
+    rig.create(TableSpec::rows("rows", 1000, RowInit::Zeros, Rounds::plain_optimizer()));
+    for (name, keys) in [("a", 0..200), ("b", 100..300), ("c", 150..400)] {
+        let values: Vec<f32> = keys.clone().flat_map(|key| [-(key as f32); 1000]).collect();
+        let mut push = push(name, 0, 0, 0.0);
+        push.updates[0] = GradientUpdate::new(
+            name,
+            "rows",
+            Gradients::rows(keys.collect::<Vec<u64>>(), values),
+            Step(0),
+            Version::new(0),
+        );
+        rig.send(name, Request::Push(push));
+    }
+    let expected =
+        (0..400).flat_map(|key| [if (100..300).contains(&key) { key as f32 } else { 0.0 }; 1000]);
+    assert!(
+        rig.values(Read::rows("rows", (0..400).collect::<Vec<u64>>())).into_iter().eq(expected)
+    );
+}

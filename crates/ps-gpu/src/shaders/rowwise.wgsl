@@ -19,9 +19,12 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
     storageBarrier();
     workgroupBarrier();
 
+    // Added to a large sum one by one, each share would round away.
+    var mean = 0.0;
     for (var other = 0u; other < ROW_THREADS; other++) {
-        sum += shares[other];
+        mean += shares[other];
     }
+    sum += mean;
     if thread == 0u && exponent(sum) != NOT_FINITE {
         state[p.state_at + slot] = select(sum, 0.0, exponent(sum) == 0u);
     }

@@ -154,3 +154,21 @@ fn a_weight_that_would_overflow_stays_and_is_reported_by_the_next_pull_or_statis
         values(client.pull("counted"))
     });
 }
+
+#[test]
+fn a_large_rowwise_accumulator_still_grows() {
+    crate::rig::assert_agrees(
+        "row-wise Adagrad",
+        &start(&gpu!(), ParameterServer::builder()),
+        |server| {
+            let (client, optimizer) =
+                (join(server), RowwiseAdagrad::new(5.0).initial_accumulator(300_000.0));
+            let version =
+                client.create(TableSpec::rows("rows", 64, RowInit::Zeros, optimizer)).unwrap();
+            for _ in 0..100 {
+                client.push_rows("rows", [1], vec![1.0_f32; 64], version).unwrap();
+            }
+            values(client.pull_rows("rows", [1]))
+        },
+    );
+}

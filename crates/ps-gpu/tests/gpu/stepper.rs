@@ -74,3 +74,23 @@ fn a_gradient_that_is_not_finite_is_counted_and_ranges_that_do_not_fit_are_refus
     step(Sgd::new(0.5).into(), gradient.slice(..)).unwrap();
     assert_eq!((download(&gpu, &weights), stepper.take_diverged().unwrap()), (vec![1.0, 0.5], 1));
 }
+
+#[test]
+fn weights_that_overlap_their_state_are_refused() {
+    let gpu = gpu!();
+    let descriptor = wgpu::BufferDescriptor {
+        label: None,
+        size: 32,
+        usage: wgpu::BufferUsages::STORAGE,
+        mapped_at_creation: false,
+    };
+    let [both, gradient] = [(); 2].map(|()| gpu.device().create_buffer(&descriptor));
+    let mut stepper = Stepper::new(&gpu).unwrap();
+    let mut step = |state: u64| {
+        let ranges = Ranges::new(both.slice(..16), gradient.slice(..16))
+            .with_state(both.slice(state..state + 16));
+        stepper.step(&Adagrad::default().into(), Rates::default(), 1, ranges)
+    };
+    assert!(step(12).unwrap_err().to_string().contains("overlap"));
+    step(16).unwrap();
+}

@@ -26,3 +26,19 @@ fn in_steady_state_a_push_of_many_tables_is_one_submission_a_shard_and_nothing_e
     assert_eq!((after.buffers, after.downloads), (before.buffers, before.downloads));
     assert_eq!(after.submissions - before.submissions, 10 * 2);
 }
+
+#[test]
+fn a_row_table_that_is_cleared_gives_its_memory_back() {
+    let gpu = gpu!();
+    let client = join(&start(&gpu, ParameterServer::builder()));
+    let allocated = |table: usize| {
+        client.create(TableSpec::rows(table, 1024, INIT, Sgd::default())).unwrap();
+        client.assign_rows(table, (0..1024).collect::<Vec<u64>>(), noise(0, 1 << 20)).unwrap();
+        client.clear(table).unwrap();
+        client.pull_rows(table, [0]).unwrap();
+        gpu.finish().unwrap();
+        gpu.device().generate_allocator_report().map_or(0, |report| report.total_allocated_bytes)
+    };
+    let [.., middle, _, _, last] = [0, 1, 2, 3, 4, 5].map(allocated);
+    assert!(last < middle + (1 << 20), "{middle} {last}");
+}

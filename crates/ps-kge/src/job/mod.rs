@@ -16,7 +16,7 @@ pub use self::plan::Plan;
 use self::review::{Reviewer, Reviews};
 use self::search::{MAX_TRIAL_EPOCHS, MAX_TRIALS, Rules, Search};
 pub use self::settings::{Options, Settings};
-use crate::{ComplEx, Embeddings, Graph, Metrics, Result};
+use crate::{ComplEx, Embeddings, Error, Graph, Metrics, Result};
 
 /// Workers wait for each other's steps and reviews, which can be long on a large graph.
 const TIMEOUT: Duration = Duration::from_mins(30);
@@ -133,6 +133,12 @@ pub fn resume(
     let (search, examples) = finish(workers.collect())?;
     let train_time = start.elapsed().saturating_sub(reviews.time());
 
+    if let Some(epochs) = settings.epochs.filter(|&epochs| epochs < search.epochs()) {
+        return Err(Error::Conflict {
+            planned: format!("done {} epochs", search.epochs()),
+            asked: epochs.to_string(),
+        });
+    }
     let best = search
         .best()
         .ok_or_else(|| ps_core::Error::unknown("the job ended before its first epoch"))?;

@@ -119,7 +119,7 @@ impl Plan {
         write(folder, FILE_NAME, seal(FORMAT_VERSION, self).as_bytes(), Existing::Replace)
     }
 
-    /// The settings to go on with. `options` may ask for more epochs and for other workers, and
+    /// The settings to go on with. `options` may ask for other epochs and workers, and
     /// otherwise only for what the run already has.
     pub fn resume(&self, graph: &Graph, options: &Options, consistency: &str) -> Result<Settings> {
         same("seed", self.seed, Some(options.seed))?;
@@ -133,16 +133,6 @@ impl Plan {
         if self.tunes_regularization && options.regularization.is_some() {
             return Err(conflict("its regularization tuned", "a fixed one"));
         }
-        match (self.epochs, options.epochs) {
-            (None, Some(epochs)) => return Err(conflict("no fixed number of epochs", epochs)),
-            (Some(planned), Some(epochs)) if epochs < planned => {
-                return Err(conflict(
-                    format_args!("{planned} epochs"),
-                    format_args!("as few as {epochs}"),
-                ));
-            }
-            _ => {}
-        }
         let whole = Options {
             dim: Some(self.dim),
             negatives: Some(self.negatives),
@@ -154,7 +144,7 @@ impl Plan {
             seed: self.seed,
         };
         Ok(Settings {
-            tunes_regularization: self.tunes_regularization,
+            tunes_regularization: self.tunes_regularization && whole.epochs.is_none(),
             ..Settings::choose(graph, &whole)?
         })
     }

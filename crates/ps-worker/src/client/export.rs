@@ -56,6 +56,8 @@ impl Client {
             .sync_all()
             .and_then(|()| Ok(temporary.persist(&path)?))
             .map_err(at(&path))?;
+        // Not every system can open a folder, or needs to.
+        let _ = File::open(folder).and_then(|folder| folder.sync_all());
         Ok(path)
     }
 

@@ -30,6 +30,7 @@ impl Client {
     /// Assigns each tensor of a safetensors file, or of a folder that [`export`](Self::export) wrote,
     /// to the table of its name, and returns those tables. Create them first.
     ///
+    /// A plain matrix gives a row table the rows 0, 1 and so on, as those of an embedding layer.
     /// Floats are converted to the table's dtype, and rows that the file lacks stay. The whole file is
     /// checked before anything is assigned, and a tensor that no table takes is an error.
     pub fn import(&self, path: impl AsRef<Path>) -> Result<Vec<TableName>> {
@@ -47,11 +48,22 @@ impl Client {
         for table in &tables {
             let mut take = |ending| places.remove(format!("{}{ending}", table.name).as_str());
             let (values, keys) = if matches!(table.layout, Layout::Rows { .. }) {
-                (take(VALUES), take(KEYS))
+                (take(VALUES).or_else(|| take("")), take(KEYS))
             } else {
                 (take(""), None)
             };
             match (values, keys.map(|keys| source.keys(keys)).transpose()?) {
+                (Some(values @ (entry, _)), None)
+                    if matches!(table.layout, Layout::Rows { .. })
+                        && entry.name == table.name.as_str() =>
+                {
+                    let rows = entry
+                        .shape
+                        .first()
+                        .filter(|_| entry.bytes() > 0)
+                        .map_or(0, |&rows| rows as u64);
+                    imports.push(Import { table, values, keys: Some((0..rows).collect()) });
+                }
                 (Some(values), keys) => imports.push(Import { table, values, keys }),
                 (None, Some(_)) => {
                     return Err(
@@ -126,7 +138,10 @@ impl Source<'_> {
             return work(None, self.read(*start, stored, &shape)?.to_dtype(dtype)?);
         };
         let (width, mut start) = (shape[1], *start);
-        for keys in keys.chunks(page_rows(width)) {
+        // Each page is a version, and the first must not have expired by the last.
+        let least_rows =
+            table.expiry.map_or(0, |versions| (keys.len() as u64).div_ceil(versions) as usize);
+        for keys in keys.chunks(page_rows(width).max(least_rows)) {
             let rows = self.read(start, stored, &[keys.len(), width])?;
             start += rows.as_bytes().len() as u64;
             work(Some(keys), rows.to_dtype(dtype)?)?;

@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use bytemuck::{Pod, Zeroable, bytes_of};
 use ps_core::Result;
 
-pub(super) use self::read::read;
+pub(super) use self::read::{read, verify_before};
 pub(crate) use self::write::Journal;
 use super::Disk;
 use super::disk::{at, numbered};

@@ -11,11 +11,15 @@ use super::{FOLDER, Head, MARK, mark, segment_path, segments};
 use crate::storage::disk::{at, open};
 use crate::storage::{Disk, DiskFile, FORMAT_VERSION};
 
+const BROKEN: &str = "it is cut short, or its checksum does not match";
+
 /// Where the records end.
 #[derive(Debug)]
 pub(in crate::storage) struct End {
     /// The number of the next.
     pub(in crate::storage) decisions: u64,
+    /// The size of the records that were read.
+    pub(super) bytes: u64,
     /// The last segment, and how many of its bytes are whole records.
     last: Option<(PathBuf, u64)>,
     /// How many bytes follow them. Nothing in those was acknowledged.
@@ -46,7 +50,7 @@ pub(in crate::storage) fn read(
     let synced = read_mark(disk, &storage.join(FOLDER).join(MARK))?;
     let mut starts =
         segments(disk, storage)?.into_iter().filter(|&start| start >= first).peekable();
-    let mut end = End { decisions: first, last: None, torn_bytes: 0 };
+    let mut end = End { decisions: first, bytes: 0, last: None, torn_bytes: 0 };
     let gap = |from: u64, until: u64| {
         FileFault::Damaged.at(
             segment_path(storage, from),
@@ -74,13 +78,26 @@ pub(in crate::storage) fn read(
         end.torn_bytes = segment.len - segment.offset;
         let was_synced = starts.peek().is_some() || end.decisions < synced;
         if end.torn_bytes > 0 && (was_synced || segment.has_witness(end.decisions)?) {
-            return Err(
-                segment.damage(end.decisions, "it is cut short, or its checksum does not match")
-            );
+            return Err(segment.damage(end.decisions, BROKEN));
         }
+        end.bytes += segment.offset;
         end.last = Some((segment.path, segment.offset));
     }
     if end.decisions < synced { Err(gap(end.decisions, synced)) } else { Ok(end) }
+}
+
+/// Verifies the segments before record `first`, which only a fall back to an older checkpoint needs.
+pub(in crate::storage) fn verify_before(disk: &dyn Disk, storage: &Path, first: u64) -> Result<()> {
+    for start in segments(disk, storage)?.into_iter().filter(|&start| start < first) {
+        let (mut segment, mut number) = (Segment::open(disk, segment_path(storage, start))?, start);
+        while let Some(head) = segment.next(number)? {
+            (segment.offset, number) = (segment.offset + head.record_bytes(), number + 1);
+        }
+        if segment.offset < segment.len {
+            return Err(segment.damage(number, BROKEN));
+        }
+    }
+    Ok(())
 }
 
 /// A mark that is missing or torn says nothing.

@@ -9,6 +9,7 @@ use crc32fast::Hasher;
 use ps_core::Result;
 use ps_core::engine::Order;
 
+use super::read::End;
 use super::{FOLDER, Head, MAGIC, MARK, mark, segment_path};
 use crate::storage::disk::at;
 use crate::storage::folder::create_all;
@@ -35,9 +36,9 @@ struct Segment {
 }
 
 impl Journal {
-    /// A journal that goes on after so many decisions, all of which are durable.
-    pub(in crate::storage) fn open(folder: Arc<Folder>, decisions: u64) -> Result<Self> {
-        let path = folder.path().join(FOLDER);
+    /// A journal that goes on after `end`, up to which all is durable.
+    pub(in crate::storage) fn open(folder: Arc<Folder>, end: &End) -> Result<Self> {
+        let (path, decisions) = (folder.path().join(FOLDER), end.decisions);
         let open = || {
             create_all(folder.disk(), &path)?;
             let mut file = folder.disk().create(&path.join(MARK))?;
@@ -50,7 +51,7 @@ impl Journal {
             segment: None,
             appended: decisions,
             synced: decisions,
-            growth: 0,
+            growth: end.bytes,
             text: Vec::new(),
         })
     }

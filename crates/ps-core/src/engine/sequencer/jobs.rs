@@ -33,8 +33,7 @@ impl<W: Waiter> Sequencer<W> {
             ));
         }
         // A worker that comes late attaches even to a job that has ended, and so learns of the end.
-        if self.job.as_mut().is_some_and(|job| job.terms == spec.terms && job.take_up(spec.stages))
-        {
+        if self.job.as_mut().is_some_and(|job| job.terms == spec.terms && job.take_up(&spec)) {
             self.note_job();
         }
         if self

@@ -114,11 +114,17 @@ impl Ledger {
         Ok(())
     }
 
-    /// Lets the first worker after a restart add stages, or go on after a stop. Returns whether it is the first.
-    pub(super) fn take_up(&mut self, stages: u64) -> bool {
+    /// Lets the first worker after a restart go on after a stop, or choose another number of stages,
+    /// which also overrules a review that ended the job. Returns whether it is the first.
+    pub(super) fn take_up(&mut self, spec: &JobSpec) -> bool {
         if self.is_restored {
-            self.stages = self.stages.max(stages);
-            self.end.take_if(|end| matches!(end, JobEnd::Stopped { .. }));
+            let has_other_stages = mem::replace(&mut self.stages, spec.stages) != spec.stages;
+            let end =
+                self.end.take_if(|end| has_other_stages || matches!(end, JobEnd::Stopped { .. }));
+            if matches!(end, Some(JobEnd::Finished)) {
+                self.ready.clear();
+                self.next_stage(self.state.clone(), Some(spec.tasks));
+            }
         }
         mem::take(&mut self.is_restored)
     }

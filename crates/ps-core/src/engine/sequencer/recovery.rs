@@ -41,10 +41,8 @@ impl<W: Waiter> Sequencer<W> {
         image.tables.into_iter().try_for_each(|table| this.tables.restore(table))?;
         this.roster.restore(image.workers, image.arrivals)?;
 
-        let mut members = BTreeSet::new();
-        for member in this.roster.members() {
-            ensure(members.insert(this.roster.client(member)), "one client under two names")?;
-        }
+        let mut members: BTreeSet<_> =
+            this.roster.members().map(|member| this.roster.client(member)).collect();
         for ClientImage { client, floor, answers } in image.clients {
             ensure(!this.outcomes.knows(client), "one client twice")?;
             this.outcomes.open(client, floor);

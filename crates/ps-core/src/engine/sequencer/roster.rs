@@ -67,6 +67,7 @@ impl Roster {
         clock: Step,
         now: Duration,
     ) -> Result<()> {
+        self.check_single(worker, client)?;
         at_most("workers", self.members.len() + 1, self.limit)?;
         self.members.insert(worker.clone(), client);
         self.former.remove(worker);
@@ -80,6 +81,16 @@ impl Roster {
             self.arrivals.insert(worker.clone());
         }
         Ok(())
+    }
+
+    /// Fails if `client` is a member under another name.
+    fn check_single(&self, worker: &WorkerId, client: ClientId) -> Result<()> {
+        match self.members.iter().find(|(name, other)| **other == client && *name != worker) {
+            Some((name, _)) => Err(Error::invalid(format!(
+                "this client is worker {name:?}, so it cannot join as {worker:?} too"
+            ))),
+            None => Ok(()),
+        }
     }
 
     pub(super) fn remove(&mut self, worker: &WorkerId, presence: Presence) {

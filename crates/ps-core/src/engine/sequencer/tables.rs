@@ -233,6 +233,7 @@ impl Tables {
             optimizer: table.optimizer().map(Optimizer::name),
             version: self.version(table),
             rows: table.rows(),
+            expiry: table.expiry(),
             diverged: table.diverged(),
         };
         self.tables.iter().map(stats).collect()
