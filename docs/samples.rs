@@ -17,5 +17,6 @@ pages! {
     rounds: "src/rounds.md",
     failure: "src/failure.md",
     storage: "src/storage.md",
+    deployment: "src/deployment.md",
     gpu: "src/gpu.md",
 }

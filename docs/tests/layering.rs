@@ -46,11 +46,12 @@ fn each_crate_depends_only_on_the_layers_below_it() {
     assert_eq!(
         arrows,
         [
-            "ps-cli -> ps-coordinator ps-kge ps-worker",
+            "ps-cli -> ps-coordinator ps-kge ps-net ps-worker",
             "ps-coordinator -> ps-core ps-gpu",
             "ps-core -> ",
             "ps-gpu -> ps-core",
             "ps-kge -> ps-core ps-worker",
+            "ps-net -> ps-core",
             "ps-worker -> ps-core",
         ]
     );
@@ -84,6 +85,14 @@ fn only_the_gpu_crate_knows_wgpu_and_the_server_needs_it_only_with_its_feature()
         .output();
     let tree = String::from_utf8(tree.unwrap().stdout).unwrap();
     assert!(tree.contains("ps-core") && !tree.contains("wgpu"), "{tree}");
+}
+
+#[test]
+fn only_the_network_crate_knows_tokio() {
+    let users = dependencies()
+        .into_iter()
+        .filter(|(_, needs)| needs.contains("tokio") || needs.contains("tonic"));
+    assert!(users.map(|(name, _)| name).eq(["ps-net"]));
 }
 
 #[test]

@@ -10,6 +10,9 @@ use ps_coordinator::Consistency;
 use ps_coordinator::limits::MAX_SHARDS;
 use ps_kge::{Negatives, Options};
 
+use crate::credentials::Credentials;
+use crate::serve::Serve;
+
 /// A parameter server, and knowledge-graph embeddings trained through it.
 #[derive(Debug, Parser)]
 #[command(name = "paramserve", version)]
@@ -26,6 +29,10 @@ pub(crate) enum Command {
     Evaluate(Evaluate),
     /// Describe a data set, a model or a checkpoint, and verify its checksums
     Inspect(Inspect),
+    /// Run a server for workers in other processes
+    Serve(Box<Serve>),
+    /// Show a server's tables and workers, and whom it is waiting for
+    Status(Status),
     /// List the CPU's instruction level and the GPU adapters, and check or time their kernels
     Devices(Devices),
 }
@@ -88,6 +95,11 @@ pub(crate) struct Train {
     /// slowest. Sync runs with the same number of workers repeat bit for bit [default: async]
     #[arg(long, help_heading = "Server", value_name = "async|sync|bounded:S", value_parser = mode)]
     pub(crate) consistency: Option<Mode>,
+    /// Train on a server that `serve` runs, together with any other process that has the same data and options
+    #[arg(long, help_heading = "Remote server", value_name = "HOST:PORT", conflicts_with_all = ["resume", "checkpoint_interval", "shards", "device", "adapter", "consistency"])]
+    pub(crate) server: Option<String>,
+    #[command(flatten)]
+    pub(crate) credentials: Credentials,
 }
 
 impl Train {
@@ -124,6 +136,18 @@ pub(crate) struct Inspect {
     /// Print the results as one JSON object
     #[arg(long)]
     pub(crate) json: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Status {
+    /// The server
+    #[arg(value_name = "HOST:PORT")]
+    pub(crate) server: String,
+    /// Print the results as one JSON object
+    #[arg(long)]
+    pub(crate) json: bool,
+    #[command(flatten)]
+    pub(crate) credentials: Credentials,
 }
 
 #[derive(Debug, Args)]
@@ -198,7 +222,7 @@ impl Mode {
     }
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub(crate) fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| (0.001..=604_800.0).contains(seconds));
     seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds from 0.001 to 604800")
 }

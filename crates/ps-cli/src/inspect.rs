@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Result, bail, ensure};
 use indicatif::HumanBytes;
 use ps_coordinator::storage::{self, CheckpointReport, FolderReport};
-use ps_coordinator::{Layout, TableStats};
+use ps_coordinator::{Layout, Optimizer, TableStats};
 use ps_kge::{Graph, Plan, SavedModel};
 use serde_json::{Map, Value, json};
 
@@ -140,6 +140,7 @@ impl Findings {
             } else {
                 String::new()
             };
+            let optimizer = optimizer.as_ref().map(Optimizer::name);
             let method = optimizer.map(|name| format!(", {name}")).unwrap_or_default();
             writeln!(self.text, "  {name:?}: {count}{layout}{method}, version {version}")?;
             objects.push(json!({ "name": name, "layout": layout, "optimizer": optimizer, "version": version.count(), "rows": rows }));

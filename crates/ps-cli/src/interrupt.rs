@@ -1,6 +1,7 @@
 //! Ends the process on Ctrl-C or SIGTERM, after whatever the command has left to do for that case.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::SyncSender;
 use std::{process, thread};
 
 use parking_lot::Mutex;
@@ -14,6 +15,20 @@ pub(crate) type Farewell = Box<dyn FnOnce() -> String + Send>;
 
 /// Ctrl-C waits while this is locked.
 pub(crate) static FAREWELL: Mutex<Option<Farewell>> = Mutex::new(None);
+
+/// Where the first signal's status goes, if the command ends by itself.
+static LISTENER: Mutex<Option<SyncSender<i32>>> = Mutex::new(None);
+
+pub(crate) fn forward_to(listener: SyncSender<i32>) {
+    *LISTENER.lock() = Some(listener);
+}
+
+/// SIGTERM is how a server is meant to end, so only Ctrl-C shows in its status.
+pub(crate) fn exit_unless_asked_to_stop(status: i32) {
+    if status == INTERRUPTED {
+        process::exit(status);
+    }
+}
 
 pub(crate) fn install() {
     // If a program that embeds us has its own handler, that one stays.
@@ -36,8 +51,12 @@ fn leave(status: i32) {
         );
         process::exit(status)
     };
+    let is_forwarded =
+        || LISTENER.lock().take().is_some_and(|listener| listener.send(status).is_ok());
     // A second signal does not wait for the disk.
-    if IS_LEAVING.swap(true, Relaxed) || thread::Builder::new().spawn(say_farewell).is_err() {
+    if IS_LEAVING.swap(true, Relaxed)
+        || !(is_forwarded() || thread::Builder::new().spawn(say_farewell).is_ok())
+    {
         process::exit(status);
     }
 }

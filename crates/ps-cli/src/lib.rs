@@ -4,6 +4,7 @@
 
 mod arguments;
 mod console;
+mod credentials;
 mod devices;
 mod evaluate;
 mod inspect;
@@ -12,6 +13,8 @@ mod progress;
 mod report;
 mod results;
 mod run_folder;
+mod serve;
+mod status;
 mod train;
 
 use std::ffi::OsString;
@@ -29,6 +32,13 @@ const WRONG_USAGE: u8 = 2;
 /// That is 0 on success, 2 for wrong usage and 1 for any other failure. Ctrl-C ends the process with
 /// status 130.
 pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
+    let arguments = match serve::with_file(arguments.into_iter().map(Into::into).collect()) {
+        Ok(arguments) => arguments,
+        Err(error) => {
+            note!("error: {error:#}");
+            return WRONG_USAGE;
+        }
+    };
     let command = match Arguments::try_parse_from(arguments) {
         Ok(arguments) => arguments.command,
         Err(message) => {
@@ -37,10 +47,16 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> 
         }
     };
     interrupt::install();
+    let is_server = matches!(command, Command::Serve(_));
+    let logger = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+    // If a program that embeds us has its own logger, that one stays.
+    let _ = if is_server { logger.try_init() } else { logger.without_time().try_init() };
     let outcome = match command {
         Command::Train(arguments) => train::run(&arguments),
         Command::Evaluate(arguments) => evaluate::run(&arguments),
         Command::Inspect(arguments) => inspect::run(&arguments),
+        Command::Serve(arguments) => serve::run(&arguments),
+        Command::Status(arguments) => status::run(&arguments),
         Command::Devices(arguments) => devices::run(&arguments),
     };
     let Err(error) = outcome else { return 0 };

@@ -62,7 +62,10 @@ impl Progress {
         match event {
             Event::Start => self.tally = Tally::new(),
             Event::Resume { epochs_before, epoch } => {
-                (self.epochs_done, self.epoch) = (epochs_before, epoch)
+                if self.tally.examples > 0 {
+                    self.line(&format!("{}  {}", self.epoch_label(), self.loss_and_rate()));
+                }
+                (self.epochs_done, self.epoch, self.tally) = (epochs_before, epoch, Tally::new());
             }
             Event::Step { epochs_before, examples, loss } if epochs_before == self.epochs_done => {
                 self.tally.examples += examples;

@@ -2,11 +2,13 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use parking_lot::Mutex;
 use ps_coordinator::{ParameterServer, ParameterServerStats, SimdLevel, Storage};
-use ps_kge::{ComplEx, Graph, Plan, SavedModel, Settings};
+use ps_kge::{ComplEx, Event, Graph, Plan, SavedModel, Settings, Trained};
+use ps_worker::Client;
 
 use crate::arguments::{self, DeviceKind, Mode, ModelName, Train};
 use crate::console::{counted, grouped, note, print};
@@ -18,6 +20,8 @@ use crate::run_folder::{CHECKPOINTS, RunFolder};
 
 const FAMILY_PEOPLE: usize = 2600;
 const KEPT_CHECKPOINTS: usize = 2;
+/// A launcher may start the workers a little before their server.
+const SERVER_WAIT: Duration = Duration::from_secs(10);
 
 /// What the arguments say, and for the rest the run that is resumed or the defaults.
 struct Run {
@@ -49,6 +53,11 @@ impl Run {
         Ok(Self { source, graph, settings, mode })
     }
 
+    fn observer(&self) -> impl Fn(Event) + use<> {
+        let progress = Mutex::new(Progress::new(self.graph.train().len(), self.settings.epochs));
+        move |event| progress.lock().show(event)
+    }
+
     fn plan(&self) -> Result<Plan> {
         let source = self.source.as_ref().map(std::path::absolute).transpose()?;
         Ok(Plan::new(
@@ -69,6 +78,9 @@ pub(crate) fn run(arguments: &Train) -> Result<()> {
         note!("{} holds no run yet, so this starts one", folder.path.display());
     }
     let run = Run::new(arguments, folder.plan.as_ref())?;
+    if let Some(address) = &arguments.server {
+        return join(arguments, address, run, &folder.path);
+    }
     let (plan, resumes) = (run.plan()?, folder.plan.is_some());
     if !resumes {
         plan.create(&folder.path)?;
@@ -100,20 +112,44 @@ pub(crate) fn run(arguments: &Train) -> Result<()> {
     let device = devices::name(&device);
     announce(arguments, &run, &server.stats()?, &device, &folder.path);
 
-    let Run { source, graph, settings, .. } = run;
-    let progress = Mutex::new(Progress::new(graph.train().len(), settings.epochs));
-    let trained =
-        ps_kge::resume(server.clone(), &graph, &settings, move |event| progress.lock().show(event));
+    let trained = ps_kge::resume(server.clone(), &run.graph, &run.settings, run.observer());
     if let (Err(ps_kge::Error::Conflict { .. }), Some(earlier)) = (&trained, &folder.plan) {
         earlier.replace(&folder.path)?;
     }
-    let trained = trained?;
-    let save = if resumes { SavedModel::replace } else { SavedModel::save };
+    conclude(arguments, run, trained?, server.stats()?, device, &folder.path)
+}
+
+/// Trains on another process's server, which does any checkpointing.
+fn join(arguments: &Train, address: &str, run: Run, folder: &Path) -> Result<()> {
+    let server = Arc::new(arguments.credentials.connect(address, SERVER_WAIT)?);
+    let reader = Client::reader(server.clone())?;
+    *FAREWELL.lock() = Some(Box::new(|| "the job goes on without this process".into()));
+    announce(arguments, &run, &reader.stats()?, address, folder);
+    let name = format!(
+        "{}-{:08x}",
+        std::process::id(),
+        getrandom::u32().map_err(|error| anyhow!("cannot draw a name: {error}"))?
+    );
+    let trained = ps_kge::join(server, &name, &run.graph, &run.settings, run.observer())?;
+    conclude(arguments, run, trained, reader.stats()?, address.into(), folder)
+}
+
+/// Saves the model, and prints its scores.
+fn conclude(
+    arguments: &Train,
+    run: Run,
+    trained: Trained,
+    stats: ParameterServerStats,
+    device: String,
+    folder: &Path,
+) -> Result<()> {
+    let Run { source, graph, settings, .. } = run;
+    let save = if arguments.resume { SavedModel::replace } else { SavedModel::save };
     let uninterrupted = FAREWELL.lock();
-    save(&folder.path, &graph, &trained.embeddings)?;
+    save(folder, &graph, &trained.embeddings)?;
     drop(uninterrupted);
 
-    let (test, stats) = (trained.embeddings.evaluate(&graph), server.stats()?);
+    let test = trained.embeddings.evaluate(&graph);
     let report = Report {
         is_generated: source.is_none(),
         graph,
@@ -122,7 +158,7 @@ pub(crate) fn run(arguments: &Train) -> Result<()> {
         test,
         stats,
         device,
-        folder: &folder.path,
+        folder,
     };
     if arguments.json { print(report.json()) } else { print(report.text()) }
 }

@@ -86,7 +86,7 @@ impl ParameterServer {
         match stats.tables.into_iter().find(|other| other.name == table).map(|table| table.layout) {
             Some(Layout::Dense { .. }) => {}
             Some(layout) => {
-                return Err(Error::WrongKind { table, layout, attempt: "given a sender" });
+                return Err(Error::WrongKind { table, layout, attempt: "given a sender".into() });
             }
             None => return Err(Error::UnknownTable { table }),
         }

@@ -8,7 +8,8 @@ use crate::range::{fraction, positive};
 use crate::{Error, Limits, Result, Rounds};
 
 /// How a server keeps its workers in step.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Consistency {
     /// Each push is applied on arrival, as a step of its own. Nobody waits.
@@ -36,7 +37,7 @@ impl From<Rounds> for Consistency {
 }
 
 /// When a sync step may close although some slots are empty. Their pushes are then refused as late.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Quorum {
     /// How many slots must be filled.
     pub pushes: usize,

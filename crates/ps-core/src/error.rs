@@ -1,5 +1,6 @@
 //! Why a request failed.
 
+use std::borrow::Cow;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -13,7 +14,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// A request that fails has changed nothing, unless the error is [`Error::Unknown`] or
 /// [`Error::PullAfterPush`], or the server has [stopped](Error::Stopped).
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each variant's message shows what its fields mean")]
 pub enum Error {
@@ -23,7 +25,7 @@ pub enum Error {
 
     /// One of the [`limits`](crate::limits) was passed.
     #[error("too many {what}: {actual}, where the limit is {limit}")]
-    LimitExceeded { what: &'static str, actual: u64, limit: u64 },
+    LimitExceeded { what: Cow<'static, str>, actual: u64, limit: u64 },
 
     /// No table has this name.
     #[error("table {table:?} does not exist; create it first")]
@@ -35,7 +37,7 @@ pub enum Error {
 
     /// A table was used as a kind that it is not.
     #[error("table {table:?} holds {layout}, so it cannot be {attempt}")]
-    WrongKind { table: TableName, layout: Layout, attempt: &'static str },
+    WrongKind { table: TableName, layout: Layout, attempt: Cow<'static, str> },
 
     /// There are too many or too few values.
     #[error("table {table:?}: expected {expected} values, got {actual}; nothing was applied")]
@@ -54,7 +56,13 @@ pub enum Error {
         "table {table:?}: worker {worker:?} sent {value:e} at {place}, but a value and its square \
          must be finite; nothing was applied"
     )]
-    BadValue { table: TableName, worker: WorkerId, place: String, value: f64 },
+    BadValue {
+        table: TableName,
+        worker: WorkerId,
+        place: String,
+        #[serde(with = "as_text")]
+        value: f64,
+    },
 
     /// An update names a version that its table has not reached.
     #[error(
@@ -96,7 +104,7 @@ pub enum Error {
     Evicted { worker: WorkerId, lease: Duration },
 
     /// A reader tried to change something.
-    #[error("this client is a reader, so it cannot change anything; join as a worker instead")]
+    #[error("this client is a reader, or has a read-only token, so it cannot change anything")]
     ReadOnly,
 
     /// Another client has joined under the caller's name.
@@ -115,7 +123,12 @@ pub enum Error {
     #[error(
         "node {worker:?} sent an update for a round that has closed; nothing was applied, so go on from the model of round {open}"
     )]
-    LateUpdate { worker: WorkerId, open: Step, weights: Vec<Weights> },
+    LateUpdate {
+        worker: WorkerId,
+        open: Step,
+        #[serde(skip)]
+        weights: Vec<Weights>,
+    },
 
     /// The open round has not drawn this node, or does not know it, or training has finished.
     #[error("node {worker:?} has no place in round {round}; nothing was applied")]
@@ -161,6 +174,14 @@ pub enum Error {
     #[error("{}: {problem}", path.display())]
     File { path: PathBuf, fault: FileFault, problem: String },
 
+    /// The server could not be reached, so the request was never sent.
+    #[error("cannot reach the server at {address}: {cause}")]
+    Unreachable { address: String, cause: String },
+
+    /// The server does not accept the caller's token.
+    #[error("the server at {address} refused this client: {cause}")]
+    Denied { address: String, cause: String },
+
     /// The server has shut down or failed.
     #[error("the server has stopped: {cause}")]
     Stopped { cause: String },
@@ -171,7 +192,8 @@ pub enum Error {
 }
 
 /// What is wrong with a file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum FileFault {
     /// The system refused to read or write it.
@@ -192,7 +214,10 @@ impl FileFault {
 }
 
 /// What is wrong with a GPU.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum DeviceFault {
     /// There is no such adapter, or it cannot be opened.
@@ -229,6 +254,20 @@ impl Error {
     /// An [`Error::Unknown`].
     pub fn unknown(reason: impl Into<String>) -> Self {
         Self::Unknown { reason: reason.into() }
+    }
+}
+
+/// JSON has no number for NaN or infinity.
+mod as_text {
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde calls it so")]
+    pub(super) fn serialize<S: Serializer>(value: &f64, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{value:e}"))
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }
 }
 

@@ -79,9 +79,13 @@ impl Limits {
 }
 
 /// Fails if there are more of `what` than `limit`.
-pub(crate) fn at_most<N: TryInto<u64>>(what: &'static str, actual: N, limit: N) -> Result<()> {
+pub fn at_most<N: TryInto<u64>>(what: &'static str, actual: N, limit: N) -> Result<()> {
     let [actual, limit] = [actual, limit].map(|count| count.try_into().unwrap_or(u64::MAX));
-    if actual <= limit { Ok(()) } else { Err(Error::LimitExceeded { what, actual, limit }) }
+    if actual <= limit {
+        Ok(())
+    } else {
+        Err(Error::LimitExceeded { what: what.into(), actual, limit })
+    }
 }
 
 pub(crate) fn check_name(name: &str) -> Result<()> {

@@ -99,3 +99,36 @@ pub struct Weights {
     /// table was last created, cleared or assigned as a whole.
     pub diverged: bool,
 }
+
+impl Joined {
+    /// From its fields.
+    pub fn new(step: Step, consistency: Consistency, lease: Duration) -> Self {
+        Self { step, consistency, lease }
+    }
+}
+
+impl Pulled {
+    /// From its fields.
+    pub fn new(step: Step, weights: Vec<Weights>) -> Self {
+        Self { step, weights }
+    }
+}
+
+impl Pushed {
+    /// From its fields.
+    pub fn new(
+        next_step: Step,
+        versions: Vec<Version>,
+        round: Option<RoundReport>,
+        weights: Vec<Weights>,
+    ) -> Self {
+        Self { next_step, versions, round, weights }
+    }
+}
+
+impl Weights {
+    /// From its fields.
+    pub fn new(values: Tensor, version: Version, found: Vec<bool>, diverged: bool) -> Self {
+        Self { values, version, found, diverged }
+    }
+}

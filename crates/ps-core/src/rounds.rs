@@ -8,7 +8,7 @@ use crate::{Error, Merge, Optimizer, Result, Sgd, Step, WorkerId};
 
 /// How a server runs rounds. Each is one step, to which each node brings what its local training
 /// has changed: for each table `loaded - trained`, and for each buffer its new values.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 #[must_use]
 pub struct Rounds {
@@ -101,4 +101,11 @@ pub struct RoundReport {
     pub round: Step,
     /// The nodes whose updates it took, by name.
     pub participants: Arc<[WorkerId]>,
+}
+
+impl RoundReport {
+    /// From its fields.
+    pub fn new(round: Step, participants: Arc<[WorkerId]>) -> Self {
+        Self { round, participants }
+    }
 }

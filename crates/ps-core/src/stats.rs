@@ -3,12 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use crate::{Consistency, Error, Layout, Step, TableName, Version, WaitingFor, WorkerId};
+use crate::{
+    Consistency, Epoch, Error, Layout, Optimizer, Step, TableName, Version, WaitingFor, WorkerId,
+};
 
 /// A snapshot of a server.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct ParameterServerStats {
+    /// This run of the server.
+    pub epoch: Epoch,
     /// The global step: how many steps have been applied.
     pub version: u64,
     /// The pushes applied.
@@ -40,15 +44,15 @@ pub struct ParameterServerStats {
 }
 
 /// A snapshot of one table.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct TableStats {
     /// Its name.
     pub name: TableName,
     /// The form of its values.
     pub layout: Layout,
-    /// The name of its optimizer. A buffer has none.
-    pub optimizer: Option<&'static str>,
+    /// Its optimizer. A buffer has none.
+    pub optimizer: Option<Optimizer>,
     /// Its version.
     pub version: Version,
     /// The rows stored; 0 for a dense table.
@@ -60,7 +64,7 @@ pub struct TableStats {
 }
 
 /// A snapshot of one worker.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct WorkerStats {
     /// Its name.
@@ -99,7 +103,10 @@ pub enum Presence {
 }
 
 /// Why a push was refused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Refusal {
     /// Its tables, shapes, values, versions or options were wrong.
@@ -143,7 +150,7 @@ impl From<&Error> for Refusal {
 /// Counts pushes by their staleness: the most versions by which any of their tables had moved on.
 ///
 /// Values below 16 are counted exactly, and larger ones by powers of two.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct StalenessHistogram {
     counts: Vec<u64>,
     sum: u128,

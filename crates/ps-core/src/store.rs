@@ -83,6 +83,16 @@ pub struct Cursor {
 }
 
 impl Cursor {
+    /// As two numbers, to carry it over a wire.
+    pub fn to_words(self) -> [u64; 2] {
+        [self.shard as u64, self.end as u64]
+    }
+
+    /// The reverse of [`to_words`](Self::to_words).
+    pub fn from_words([shard, end]: [u64; 2]) -> Self {
+        Self { shard: shard as usize, end: end as usize }
+    }
+
     pub(crate) fn start_of(shard: usize) -> Self {
         Self { shard, end: usize::MAX }
     }
@@ -100,4 +110,11 @@ pub struct Page {
     pub version: Version,
     /// Where to go on, unless this is the last page.
     pub next: Option<Cursor>,
+}
+
+impl Page {
+    /// From its fields.
+    pub fn new(keys: Vec<u64>, values: Tensor, version: Version, next: Option<Cursor>) -> Self {
+        Self { keys, values, version, next }
+    }
 }

@@ -98,6 +98,21 @@ impl TableSpec {
         self.form.layout.clone()
     }
 
+    /// The first values of a dense table or a buffer.
+    pub fn initial(&self) -> Option<&Tensor> {
+        self.initial.as_ref()
+    }
+
+    /// How the rows of a row table start.
+    pub fn row_init(&self) -> RowInit {
+        self.form.init
+    }
+
+    /// How many versions a row outlives its last write, if rows expire.
+    pub fn expiry(&self) -> Option<u64> {
+        self.form.expiry
+    }
+
     /// Writes the value that row `key` of a row table has until it is pushed.
     pub fn first_row(&self, key: u64, row: &mut [f32]) {
         self.form.init.fill(self.form.name_seed(), key, row);

@@ -100,6 +100,11 @@ impl Tensor {
         Ok(out)
     }
 
+    /// Whether a clone of it is alive, so that a write would first copy the values.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.owner) > 1
+    }
+
     /// The type of the values.
     pub fn dtype(&self) -> DType {
         self.dtype

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::{Step, WorkerId};
 
 /// What stands between a server and its next step.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct WaitingFor {
     /// The step that cannot finish yet.
@@ -20,7 +20,7 @@ pub struct WaitingFor {
 }
 
 /// A member that others are waiting for.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Absentee {
     /// Its name.

@@ -29,8 +29,8 @@ pub enum Error {
     #[error("{problem}")]
     Setting { problem: String },
 
-    /// A run cannot be resumed with this data or this option.
-    #[error("cannot resume: the run has {planned}, not {asked}")]
+    /// A run cannot be resumed or joined with this data or this option.
+    #[error("cannot go on with the run: it has {planned}, not {asked}")]
     Conflict { planned: String, asked: String },
 
     /// A worker or the server failed.

@@ -32,7 +32,7 @@ mod saved;
 pub use data::{Graph, HeldOut, Labels, TripleSample};
 pub use embeddings::Embeddings;
 pub use error::{Error, Result};
-pub use job::{Event, Options, Plan, Settings, Trained, resume, train};
+pub use job::{Event, Options, Plan, Settings, Trained, join, resume, train};
 pub use model::{ComplEx, Negatives};
 pub use ps_worker::{Connection, WorkerError};
 pub use rank::Metrics;

@@ -82,7 +82,7 @@ impl Session {
         let (actual, limit) = (sequence - answered_below + 1, MAX_UNANSWERED_PUSHES as u64);
         if actual > limit {
             return Err(Error::LimitExceeded {
-                what: "pushes since the oldest unanswered one",
+                what: "pushes since the oldest unanswered one".into(),
                 actual,
                 limit,
             });

@@ -219,7 +219,11 @@ impl<'a, M: Model> Training<'a, M> {
         let next_tasks = (!decision.stop).then(|| self.batches.per_epoch());
         let mut verdict = Verdict::new(task, decision.state, next_tasks);
         (verdict.keep, verdict.clear) = (decision.keep, decision.clear);
-        Ok(self.client.finish_review(verdict)?)
+        match self.client.finish_review(verdict) {
+            // It was sent twice, or the server has restarted and hands the review out again.
+            Err(Error::TaskNotHeld { .. }) => Ok(()),
+            outcome => Ok(outcome?),
+        }
     }
 
     /// Takes the answers that have come, and waits for those of pushes before `step`.

@@ -1,6 +1,8 @@
 //! The binary, as a user runs it.
 
 mod resume;
+#[cfg(unix)]
+mod serve;
 
 use std::fs;
 use std::process::{Command, Output};
@@ -48,6 +50,16 @@ impl Desk {
     fn read(&self, path: &str) -> Option<Vec<u8>> {
         fs::read(self.0.path().join(path)).ok()
     }
+}
+
+fn signal(child: &std::process::Child, name: &str) {
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill -{name} {}", child.id())])
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 #[test]

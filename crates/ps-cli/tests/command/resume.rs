@@ -4,12 +4,16 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Stdio};
 
-use crate::Desk;
+use crate::{Desk, signal};
 
 const SYNC: &str = "facts.tsv --consistency sync --workers 2 --dim 16 --batch-size 20 --seed 3";
 
 /// Starts a command, and returns once it has shown so many epochs.
-fn start(desk: &Desk, line: &str, epochs: usize) -> (Child, impl Iterator<Item = String> + use<>) {
+pub(crate) fn start(
+    desk: &Desk,
+    line: &str,
+    epochs: usize,
+) -> (Child, impl Iterator<Item = String> + use<>) {
     let mut child =
         desk.command(line).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
@@ -104,15 +108,6 @@ fn other_data_or_options_are_refused_by_name() {
 #[cfg(unix)]
 #[test]
 fn ctrl_c_and_sigterm_save_and_print_the_command_that_resumes() {
-    let signal = |child: &Child, name: &str| {
-        assert!(
-            std::process::Command::new("sh")
-                .args(["-c", &format!("kill -{name} {}", child.id())])
-                .status()
-                .unwrap()
-                .success()
-        );
-    };
     let desk = Desk::new();
     let (mut child, mut lines) = start(&desk, "train facts.tsv --epochs 1000000", 3);
     assert!(desk.run("train --resume", 1).1.contains("another server is using"));

@@ -13,7 +13,7 @@ use crate::{
 ///
 /// let robust_diloco = Merge::diloco().strategy(AveragingStrategy::Median).max_change(10.0);
 /// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 #[must_use]
 pub struct Merge {

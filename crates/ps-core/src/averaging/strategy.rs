@@ -10,7 +10,8 @@ use crate::{Error, Optimizer, Result, Sgd};
 ///
 /// Integers, which are counters, take their maximum instead. Sums run in a fixed order, and models
 /// that are all the same give exactly that model.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum AveragingStrategy {
     /// `Σ xᵢ / n` (Zinkevich et al. 2010).

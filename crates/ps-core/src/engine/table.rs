@@ -232,7 +232,11 @@ impl Table {
     }
 
     pub(crate) fn wrong_kind(&self, attempt: &'static str) -> Error {
-        Error::WrongKind { table: self.name.clone(), layout: self.layout.clone(), attempt }
+        Error::WrongKind {
+            table: self.name.clone(),
+            layout: self.layout.clone(),
+            attempt: attempt.into(),
+        }
     }
 
     fn dense_len(&self) -> usize {

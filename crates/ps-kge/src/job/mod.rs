@@ -27,7 +27,7 @@ const TIMEOUT: Duration = Duration::from_mins(30);
 pub enum Event {
     /// The workers are about to start.
     Start,
-    /// Training goes on from where an earlier run had come.
+    /// Training goes on from where an earlier run, or another process, has brought it.
     Resume {
         /// How many epochs, over all trials, are done.
         epochs_before: u64,
@@ -113,8 +113,34 @@ pub fn resume(
     settings: &Settings,
     observer: impl Fn(Event) + Send + Sync + 'static,
 ) -> Result<Trained> {
+    run(&(Arc::new(server) as _), graph, settings, "", Box::new(observer))
+}
+
+/// Like [`train`], as one of any number of processes that share the server and the job. They may come
+/// and go at any time, and each that sees the end gets the model.
+///
+/// No other may have the same `name`. One whose graph or settings differ, but for the workers, is refused.
+pub fn join(
+    server: impl Connection + 'static,
+    name: &str,
+    graph: &Graph,
+    settings: &Settings,
+    observer: impl Fn(Event) + Send + Sync + 'static,
+) -> Result<Trained> {
+    let server = Arc::new(server);
+    Plan::new(graph, settings, None, String::new())
+        .agree(&Client::builder(server.clone()).timeout(TIMEOUT).guest(name)?)?;
+    run(&(server as _), graph, settings, &format!("{name}/"), Box::new(observer))
+}
+
+fn run(
+    server: &Arc<dyn Connection>,
+    graph: &Graph,
+    settings: &Settings,
+    prefix: &str,
+    observer: Box<dyn Fn(Event) + Send + Sync>,
+) -> Result<Trained> {
     settings.model.check()?;
-    let server: Arc<dyn Connection> = Arc::new(server);
     let client = Client::builder(server.clone()).timeout(TIMEOUT).reader()?;
     let shape = graph.labels().into();
     let untrained = Embeddings::first(&settings.model, shape).evaluate(graph);
@@ -125,11 +151,12 @@ pub fn resume(
         tunes_regularization: settings.tunes_regularization,
         epoch_flops: settings.epoch_flops(graph.train().len()),
     };
-    let reviews = Arc::new(Reviews::new(graph, rules, Box::new(observer)));
+    let reviews = Arc::new(Reviews::new(graph, rules, observer));
     (reviews.observer)(Event::Start);
     let start = Instant::now();
-    let workers = (0..settings.workers)
-        .map(|number| worker(number, &server, graph, settings, &reviews).spawn());
+    let workers = (0..settings.workers).map(|number| {
+        worker(format!("{prefix}{number}"), server, graph, settings, &reviews).spawn()
+    });
     let (search, examples) = finish(workers.collect())?;
     let train_time = start.elapsed().saturating_sub(reviews.time());
 
@@ -155,13 +182,13 @@ pub fn resume(
 }
 
 fn worker(
-    number: usize,
+    name: String,
     server: &Arc<dyn Connection>,
     graph: &Graph,
     settings: &Settings,
     reviews: &Arc<Reviews>,
 ) -> Worker<ComplEx> {
-    let config = WorkerConfig::new(number)
+    let config = WorkerConfig::new(name)
         .job("knowledge-graph embeddings")
         .batch_size(settings.batch_size)
         .epochs(settings.epochs.unwrap_or((MAX_TRIALS * MAX_TRIAL_EPOCHS) as u64))

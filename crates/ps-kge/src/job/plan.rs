@@ -5,6 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use ps_core::stored::{seal, unseal};
+use ps_worker::{Client, TableSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::files::{Existing, write};
@@ -12,6 +13,9 @@ use crate::{Error, Graph, Negatives, Options, Result, Settings};
 
 const FORMAT_VERSION: u32 = 1;
 const FILE_NAME: &str = "run.json";
+/// The buffer in which processes that share a server keep their plan, padded so that all can attach to it.
+const SHARED_TABLE: &str = "plan";
+const SHARED_BYTES: usize = 1024;
 
 /// What a run was started with.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -122,9 +126,60 @@ impl Plan {
     /// The settings to go on with. `options` may ask for other epochs and workers, and
     /// otherwise only for what the run already has.
     pub fn resume(&self, graph: &Graph, options: &Options, consistency: &str) -> Result<Settings> {
-        same("seed", self.seed, Some(options.seed))?;
-        self.graph.check_same(Fingerprint::new(graph))?;
+        self.check(Fingerprint::new(graph), options)?;
         same("consistency", &*self.consistency, Some(consistency))?;
+        let whole = Options {
+            epochs: options.epochs.or(self.epochs),
+            workers: options.workers.or(Some(self.workers)),
+            regularization: Some(self.regularization),
+            ..self.options()
+        };
+        Ok(Settings {
+            tunes_regularization: self.tunes_regularization && whole.epochs.is_none(),
+            ..Settings::choose(graph, &whole)?
+        })
+    }
+
+    /// Leaves this plan on the server if it is the first, and otherwise fails unless it is like the first.
+    pub(super) fn agree(&self, client: &Client) -> Result<()> {
+        let text = format!("{:SHARED_BYTES$}", serde_json::to_string(self).expect("plain data"));
+        client.create(TableSpec::buffer(SHARED_TABLE, text.into_bytes()))?;
+        let first: Self = serde_json::from_slice(client.pull(SHARED_TABLE)?.values.as_bytes())
+            .map_err(|_| {
+                ps_core::Error::invalid(format!(
+                    "the server's table {SHARED_TABLE:?} is not a training run's"
+                ))
+            })?;
+        first.check(self.graph, &self.options())?;
+        let epochs = |plan: &Self| {
+            plan.epochs
+                .map_or("until validation stops improving".into(), |epochs| epochs.to_string())
+        };
+        same("epochs", &*epochs(&first), Some(&*epochs(self)))?;
+        same(
+            "tuning of its regularization",
+            first.tunes_regularization,
+            Some(self.tunes_regularization),
+        )
+    }
+
+    fn options(&self) -> Options {
+        Options {
+            dim: Some(self.dim),
+            negatives: Some(self.negatives),
+            epochs: self.epochs,
+            batch_size: Some(self.batch_size),
+            learning_rate: Some(self.learning_rate),
+            regularization: Some(self.regularization).filter(|_| !self.tunes_regularization),
+            workers: Some(self.workers),
+            seed: self.seed,
+        }
+    }
+
+    /// Fails if the graph, or an option that shapes the model, is not this run's.
+    fn check(&self, graph: Fingerprint, options: &Options) -> Result<()> {
+        same("seed", self.seed, Some(options.seed))?;
+        self.graph.check_same(graph)?;
         same("dim", self.dim, options.dim)?;
         same("negatives", self.negatives, options.negatives)?;
         same("batch size", self.batch_size, options.batch_size)?;
@@ -133,20 +188,7 @@ impl Plan {
         if self.tunes_regularization && options.regularization.is_some() {
             return Err(conflict("its regularization tuned", "a fixed one"));
         }
-        let whole = Options {
-            dim: Some(self.dim),
-            negatives: Some(self.negatives),
-            epochs: options.epochs.or(self.epochs),
-            batch_size: Some(self.batch_size),
-            learning_rate: Some(self.learning_rate),
-            regularization: Some(self.regularization),
-            workers: options.workers.or(Some(self.workers)),
-            seed: self.seed,
-        };
-        Ok(Settings {
-            tunes_regularization: self.tunes_regularization && whole.epochs.is_none(),
-            ..Settings::choose(graph, &whole)?
-        })
+        Ok(())
     }
 }
 

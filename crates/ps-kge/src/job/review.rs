@@ -1,7 +1,7 @@
 //! The review after each epoch: validate, keep the best weights, and decide what comes next.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Once};
 use std::time::{Duration, Instant};
 
 use ps_worker::{BoxError, Client, Decision, EpochEnd, Supervisor, WorkerError};
@@ -23,7 +23,8 @@ pub(super) struct Reviews {
     shape: Shape,
     validation: Option<Ranking>,
     nanoseconds: AtomicU64,
-    first_epoch: Once,
+    /// The epochs, over all trials, that the observer knows to be done.
+    known_epochs: AtomicU64,
 }
 
 impl Reviews {
@@ -40,7 +41,7 @@ impl Reviews {
             shape: graph.labels().into(),
             validation: (!facts.is_empty()).then(|| Ranking::new(&facts, graph.facts())),
             nanoseconds: AtomicU64::new(0),
-            first_epoch: Once::new(),
+            known_epochs: AtomicU64::new(0),
         }
     }
 
@@ -71,11 +72,9 @@ impl Supervisor<ComplEx> for Reviewer {
     fn begin_epoch(&mut self, model: &mut ComplEx, state: &[u8]) -> Result<(), BoxError> {
         let search: Search = serde_json::from_slice(state)?;
         let ((level, finished), epochs_before) = (search.current(), search.epochs());
-        self.0.first_epoch.call_once(|| {
-            if epochs_before > 0 {
-                (self.0.observer)(Event::Resume { epochs_before, epoch: finished + 1 });
-            }
-        });
+        if self.0.known_epochs.fetch_max(epochs_before, Relaxed) < epochs_before {
+            (self.0.observer)(Event::Resume { epochs_before, epoch: finished + 1 });
+        }
         model.regularization = self.0.rules.regularization(level);
         Ok(())
     }
@@ -86,6 +85,7 @@ impl Supervisor<ComplEx> for Reviewer {
         let (_, finished) = search.current();
         let valid_mrr = self.0.validate(client)?;
         let (is_best, next) = search.record(valid_mrr.unwrap_or_default(), rules);
+        self.0.known_epochs.fetch_max(search.epochs(), Relaxed);
         observer(Event::Epoch { epoch: finished + 1, valid_mrr, is_best });
 
         let tables = || vec![ENTITIES.into(), RELATIONS.into()];

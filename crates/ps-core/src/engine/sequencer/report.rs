@@ -48,6 +48,7 @@ impl<W: Waiter> Sequencer<W> {
             || self.running_job().is_some()
             || self.config.consistency.is_sync();
         ParameterServerStats {
+            epoch: self.tables.epoch,
             version: self.step.0,
             gradients_applied: self.totals.staleness.count(),
             gradients_refused: self.totals.refused,

@@ -230,7 +230,7 @@ impl Tables {
         let stats = |table: &Arc<Table>| TableStats {
             name: table.name.clone(),
             layout: table.layout.clone(),
-            optimizer: table.optimizer().map(Optimizer::name),
+            optimizer: table.optimizer,
             version: self.version(table),
             rows: table.rows(),
             expiry: table.expiry(),

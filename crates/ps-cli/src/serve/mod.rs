@@ -1,0 +1,120 @@
+//! `paramserve serve`.
+
+mod arguments;
+mod config;
+mod consistency;
+
+use std::sync::{Arc, mpsc};
+
+use anyhow::Result;
+use ps_coordinator::{Limits, ParameterServer, ServerBuilder, Storage};
+use ps_net::{Service, ServiceBuilder, ServiceLimits};
+use tracing::info;
+
+pub(crate) use self::arguments::Serve;
+pub(crate) use self::config::with_file;
+use crate::console::print;
+use crate::credentials::{self, TOKEN_VARIABLE};
+use crate::{devices, interrupt};
+
+const READ_TOKEN_VARIABLE: &str = "PARAMSERVE_READ_TOKEN";
+
+pub(crate) fn run(arguments: &Serve) -> Result<()> {
+    let device = arguments.device.open()?;
+    let device_name = devices::name(&device);
+    let server = Arc::new(arguments.server()?.device(device).start()?);
+    let (stop, stopped) = mpsc::sync_channel(1);
+    interrupt::forward_to(stop);
+    let service = arguments.service(Service::builder(server.clone()))?.listen(&arguments.listen)?;
+
+    let stats = server.stats()?;
+    if let Some(recovery) =
+        server.recovery().filter(|recovery| recovery.checkpoint.is_some() || recovery.replayed > 0)
+    {
+        let checkpoint = recovery.checkpoint.map(|(number, _)| number);
+        info!(
+            step = stats.version,
+            tables = stats.tables.len(),
+            checkpoint,
+            journal_records = recovery.replayed,
+            "recovered"
+        );
+    }
+    info!(mode = %stats.consistency, shards = stats.shards, device = device_name, "serving");
+    print(format_args!("listening on {}", service.address()))?;
+    if let Some(address) = service.http_address() {
+        print(format_args!(
+            "page and metrics on {}://{address}/",
+            if arguments.tls_cert.is_some() { "https" } else { "http" }
+        ))?;
+    }
+
+    let status = stopped.recv()?;
+    info!("stopping");
+    server.shutdown();
+    if arguments.dir.is_some() {
+        let checkpoint = server.checkpoint()?;
+        info!(number = checkpoint.number, step = checkpoint.step.0, "checkpoint written");
+    }
+    drop((service, server));
+    interrupt::exit_unless_asked_to_stop(status);
+    Ok(())
+}
+
+impl Serve {
+    fn server(&self) -> Result<ServerBuilder> {
+        let mut limits = Limits::default()
+            .request_bytes(self.max_request_mib << 20)
+            .workers(self.max_workers)
+            .tables(self.max_tables);
+        limits.memory_bytes = self.max_memory_mib.map_or(limits.memory_bytes, |mib| mib << 20);
+        let mut builder = ParameterServer::builder()
+            .consistency(self.consistency()?)
+            .lease(self.lease)
+            .limits(limits);
+        if let Some(shards) = self.shards {
+            builder = builder.shards(shards);
+        }
+        if let Some(versions) = self.max_staleness {
+            builder = builder.max_staleness(versions);
+        }
+        if let Some(dir) = &self.dir {
+            builder = builder.storage(
+                Storage::new(dir)
+                    .journal(self.journal)
+                    .interval(self.checkpoint_interval)
+                    .keep(self.keep),
+            );
+        }
+        Ok(builder)
+    }
+
+    fn service(&self, mut builder: ServiceBuilder) -> Result<ServiceBuilder> {
+        let mut limits = ServiceLimits::default();
+        (limits.request_bytes, limits.connections) =
+            (self.max_request_mib << 20, self.max_connections);
+        limits.upload_bytes = 2 * limits.request_bytes;
+        if let Some(token) = credentials::token(self.token_file.as_deref(), TOKEN_VARIABLE)? {
+            builder = builder.token(token);
+        }
+        if let Some(token) =
+            credentials::token(self.read_token_file.as_deref(), READ_TOKEN_VARIABLE)?
+        {
+            builder = builder.read_token(token);
+        }
+        if let Some(identity) =
+            credentials::identity(self.tls_cert.as_deref(), self.tls_key.as_deref())?
+        {
+            builder = builder.tls(identity);
+        }
+        if let Some(path) = &self.tls_client_ca {
+            builder = builder.client_authority(credentials::read(path)?);
+        }
+        Ok(self
+            .http
+            .iter()
+            .fold(builder, ServiceBuilder::http)
+            .insecure(self.insecure)
+            .limits(limits))
+    }
+}

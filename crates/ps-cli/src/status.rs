@@ -1,0 +1,111 @@
+//! `paramserve status`.
+
+use std::fmt::Write;
+use std::time::Duration;
+
+use anyhow::Result;
+use indicatif::{HumanBytes, HumanCount};
+use ps_coordinator::{Layout, Optimizer, ParameterServerStats, TableStats, WorkerStats};
+use ps_worker::Client;
+
+use crate::arguments::Status;
+use crate::console::{counted, print};
+
+pub(crate) fn run(Status { server, json, credentials }: &Status) -> Result<()> {
+    let remote = credentials.connect(server, Duration::ZERO)?;
+    let stats = Client::builder(remote).timeout(Duration::from_secs(10)).reader()?.stats()?;
+    if *json { print(serde_json::to_string(&stats)?) } else { print(text(&stats)?) }
+}
+
+fn text(stats: &ParameterServerStats) -> Result<String> {
+    let mut text = format!(
+        "step {}, {}, {}, {} of tables\n",
+        HumanCount(stats.version),
+        stats.consistency,
+        counted(stats.shards as u64, "shard"),
+        HumanBytes(stats.memory_bytes)
+    );
+    let [applied, refused, pulls] =
+        [stats.gradients_applied, stats.gradients_refused, stats.weights_pulled].map(HumanCount);
+    write!(
+        text,
+        "pushes: {applied} applied, {refused} refused; pulls: {pulls}; staleness: mean {:.1}, worst {}",
+        stats.avg_staleness,
+        stats.staleness.max()
+    )?;
+    if let Some(waiting) = stats
+        .waiting_for
+        .as_ref()
+        .filter(|waiting| waiting.workers.len() + waiting.unjoined + waiting.unleased > 0)
+    {
+        write!(text, "\nstep {} is waiting for {waiting}", waiting.step)?;
+    }
+    let table =
+        |TableStats { name, layout, optimizer, version, rows, diverged, .. }: &TableStats| {
+            let holds = if matches!(layout, Layout::Rows { .. }) {
+                format!("{} {layout}", HumanCount(*rows))
+            } else {
+                layout.to_string()
+            };
+            [
+                name.as_str().escape_debug().to_string(),
+                holds,
+                optimizer.as_ref().map_or("", Optimizer::name).into(),
+                version.to_string(),
+                diverged.to_string(),
+            ]
+        };
+    let worker = |WorkerStats {
+                      worker,
+                      presence,
+                      clock,
+                      pushes,
+                      refusals,
+                      staleness,
+                      waited,
+                      last_heard,
+                      ..
+                  }: &WorkerStats| {
+        [
+            worker.as_str().escape_debug().to_string(),
+            format!("{presence:?}").to_lowercase(),
+            clock.to_string(),
+            pushes.to_string(),
+            refusals.values().sum::<u64>().to_string(),
+            format!("{:.1}", staleness.mean()),
+            format!("{:.1} s", waited.as_secs_f64()),
+            format!("{:.1} s ago", last_heard.as_secs_f64()),
+        ]
+    };
+    columns(
+        &mut text,
+        ["table", "holds", "optimizer", "version", "diverged"],
+        stats.tables.iter().map(table),
+    )?;
+    columns(
+        &mut text,
+        ["worker", "state", "clock", "pushes", "refused", "staleness", "waited", "last heard"],
+        stats.workers.iter().map(worker),
+    )?;
+    Ok(text)
+}
+
+fn columns<const N: usize>(
+    text: &mut String,
+    titles: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Result<()> {
+    let rows: Vec<_> = [titles.map(String::from)].into_iter().chain(rows).collect();
+    let widths: [_; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    if rows.len() > 1 {
+        text.push('\n');
+        for row in &rows {
+            let cells: Vec<_> =
+                row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+            write!(text, "\n{}", cells.join("  ").trim_end())?;
+        }
+    }
+    Ok(())
+}

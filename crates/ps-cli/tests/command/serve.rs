@@ -1,0 +1,114 @@
+//! A server in a process of its own, on loopback.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::{Child, Stdio};
+
+use crate::resume::start;
+use crate::{Desk, signal};
+
+/// It is killed if a test fails before it has ended.
+struct Server(Child, String);
+
+impl Server {
+    fn start(desk: &Desk, flags: &str) -> Self {
+        let mut child = desk
+            .command(&format!("serve --listen 127.0.0.1:0 {flags}"))
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        Self(child, line.strip_prefix("listening on ").unwrap().into())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}
+
+#[test]
+fn processes_share_a_job_although_one_of_them_and_the_server_are_killed() {
+    let desk = Desk::new();
+    let flags = "--dir store --journal --lease 1 --consistency sync --workers 2";
+    let server = Server::start(&desk, flags);
+    let (address, job) =
+        (server.1.clone(), "train facts.tsv --epochs 150 --dim 16 --batch-size 50");
+    let train = |name: &str| format!("{job} --workers 1 --server {address} --out {name}");
+
+    let (mut doomed, _lines) = start(&desk, &train("doomed"), 2);
+    signal(&doomed, "STOP");
+    assert!(
+        desk.run(&train("other").replace("--dim 16", "--dim 18"), 1).1.contains("dim 16, not 18")
+    );
+    doomed.kill().unwrap();
+    doomed.wait().unwrap();
+    let (mut survivor, lines) = start(&desk, &train("survivor"), 2);
+    drop(server);
+    let mut server = Server::start(&desk, &format!("{flags} --listen {address}"));
+    desk.run(&train("latecomer"), 0);
+    let lines: Vec<_> = lines.collect();
+    assert!(
+        survivor.wait().unwrap().success()
+            && lines.iter().any(|line| line.contains("has been restarted")),
+        "{lines:?}"
+    );
+
+    desk.run(&format!("{job} --consistency sync --workers 2 --out alone"), 0);
+    let [alone, survivor, latecomer] = ["alone", "survivor", "latecomer"]
+        .map(|name| desk.read(&format!("{name}/model.safetensors")).unwrap());
+    assert!(alone == survivor && alone == latecomer);
+
+    let (status, step) = (
+        desk.run(&format!("status {address}"), 0).0,
+        desk.json(&format!("status {address}"))["version"].clone(),
+    );
+    assert!(status.contains("60 rows of 16"), "{status}");
+    signal(&server.0, "TERM");
+    assert!(server.0.wait().unwrap().success());
+    assert_eq!(
+        desk.json("inspect store")["checkpoints"].as_array().unwrap().last().unwrap()["step"],
+        step
+    );
+}
+
+#[test]
+fn a_file_gives_flags_and_the_command_line_overrides_them() {
+    let desk = Desk::new();
+    fs::write(desk.0.path().join("token"), "0123456789abcdef\n").unwrap();
+    let file = "consistency = 'rounds'\nworkers = 5\nstrategy = 'trimmed-mean:0.2'\nshards = 3\ntoken_file = 'token'\ninsecure = false";
+    fs::write(desk.0.path().join("serve.toml"), file).unwrap();
+    let server = Server::start(&desk, "--config serve.toml --shards 1");
+    assert!(desk.run(&format!("status {}", server.1), 1).1.contains("token is missing or wrong"));
+    let (status, _) = desk.run(&format!("status {} --token-file token", server.1), 0);
+    assert!(
+        status.contains("rounds of trimmed mean 0.2, 1 shard,")
+            && status.contains("waiting for 5 more workers to join"),
+        "{status}"
+    );
+
+    let busy = desk.run(&format!("serve --listen {}", server.1), 1).1;
+    assert!(busy.contains(&format!("cannot listen on {}", server.1)), "{busy}");
+}
+
+#[test]
+fn flags_that_would_do_nothing_are_refused() {
+    let desk = Desk::new();
+    fs::write(desk.0.path().join("typo.toml"), "sharts = 2").unwrap();
+    for flags in [
+        "--journal",
+        "--workers 2",
+        "--consistency sync",
+        "--strategy median",
+        "--quorum 1",
+        "--strategy krum:0.5",
+        "--config typo.toml",
+        "--config missing.toml",
+    ] {
+        desk.run(&format!("serve --listen 127.0.0.1:0 {flags}"), 2);
+    }
+    desk.run("train facts.tsv --server 127.0.0.1:0 --shards 2", 2);
+    desk.run("train facts.tsv --insecure", 2);
+}

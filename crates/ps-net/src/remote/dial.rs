@@ -1,0 +1,155 @@
+//! Opens a stream to the server, and notices if that has been restarted.
+
+use std::net::ToSocketAddrs;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use futures_util::stream::{self, StreamExt};
+use parking_lot::Mutex;
+use ps_core::{Error, Result};
+use tokio::sync::mpsc;
+use tonic::metadata::AsciiMetadataValue;
+use tonic::transport::{ClientTlsConfig, Endpoint};
+use tonic::{Code, Status, Streaming};
+
+use super::RemoteBuilder;
+use crate::wire::payload::Packer;
+use crate::wire::proto::parameter_server_client::ParameterServerClient;
+use crate::wire::proto::{self, ClientFrame, Hello, ServerFrame};
+use crate::wire::{FRAME_BYTES, WINDOW_BYTES, with_causes};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// A link on which a ping has no answer for this long is broken.
+const KEEPALIVE: Duration = Duration::from_secs(5);
+/// The statistics of a server with many tables and workers.
+const MAX_ANSWER_HEAD_BYTES: usize = 256 << 20;
+
+/// It holds only calls that have room in their [`Calls`](super::calls::Calls).
+pub(super) type Sender = mpsc::UnboundedSender<(proto::Call, Packer)>;
+
+pub(super) struct Link {
+    pub(super) sender: Sender,
+    pub(super) answers: Streaming<ServerFrame>,
+}
+
+#[derive(Debug)]
+pub(super) struct Dialler {
+    pub(super) address: String,
+    endpoint: Endpoint,
+    authorization: Option<AsciiMetadataValue>,
+    hello: Mutex<Option<Hello>>,
+    restarts: AtomicU64,
+}
+
+impl Dialler {
+    pub(super) fn new(settings: RemoteBuilder) -> Result<Self> {
+        let RemoteBuilder { address, token, authority, identity, is_insecure, .. } = settings;
+        let scheme = if authority.is_some() { "https" } else { "http" };
+        let endpoint = Endpoint::from_shared(format!("{scheme}://{address}")).ok();
+        let endpoint = endpoint
+            .filter(|endpoint| endpoint.uri().port().is_some() && !address.contains(['/', '@']));
+        let mut endpoint = endpoint.ok_or_else(|| {
+            Error::invalid(format!("expected a server's HOST:PORT, got {address:?}"))
+        })?;
+        let is_local = || {
+            address
+                .to_socket_addrs()
+                .is_ok_and(|mut all| all.all(|one| one.ip().to_canonical().is_loopback()))
+        };
+        if let Some(authority) = authority {
+            let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']);
+            let tls = ClientTlsConfig::new().ca_certificate(authority).domain_name(host);
+            let tls = identity.into_iter().fold(tls, |tls, identity| tls.identity(identity.0));
+            endpoint = endpoint.tls_config(tls).map_err(|error| {
+                Error::invalid(format!(
+                    "the TLS certificates or the key cannot be used: {}",
+                    with_causes(&error)
+                ))
+            })?;
+        } else if identity.is_some() {
+            return Err(Error::invalid("a client certificate needs TLS"));
+        } else if token.is_some() && !is_insecure && !is_local() {
+            return Err(Error::invalid(format!(
+                "the token would travel to {address} unencrypted; use TLS, or declare the connection insecure"
+            )));
+        }
+        let endpoint = endpoint
+            .initial_stream_window_size(WINDOW_BYTES)
+            .initial_connection_window_size(WINDOW_BYTES)
+            .max_frame_size(FRAME_BYTES)
+            .http2_keep_alive_interval(KEEPALIVE / 2)
+            .keep_alive_timeout(KEEPALIVE);
+        let authorization = token.map(|token| {
+            let mut value: AsciiMetadataValue =
+                format!("Bearer {}", token.reveal()).parse().expect("a token is printable");
+            value.set_sensitive(true);
+            value
+        });
+        Ok(Self { address, endpoint, authorization, hello: Mutex::default(), restarts: 0.into() })
+    }
+
+    pub(super) fn restarts(&self) -> u64 {
+        self.restarts.load(Relaxed)
+    }
+
+    /// The server's limit, as of the latest link.
+    pub(super) fn request_bytes(&self) -> u64 {
+        self.hello.lock().map_or(u64::MAX, |hello| hello.max_request_bytes)
+    }
+
+    pub(super) async fn dial(&self) -> Result<Link> {
+        let (link, hello) = match tokio::time::timeout(CONNECT_TIMEOUT, self.open()).await {
+            Ok(Ok(opened)) => opened,
+            Ok(Err(status)) if status.code() == Code::Unauthenticated => {
+                return Err(Error::Denied {
+                    address: self.address.clone(),
+                    cause: status.message().into(),
+                });
+            }
+            Ok(Err(status)) => return Err(self.unreachable(cause(&status))),
+            Err(_) => return Err(self.unreachable("it did not answer within 5 s".into())),
+        };
+        if self.hello.lock().replace(hello).is_some_and(|earlier| earlier.epoch != hello.epoch) {
+            self.restarts.fetch_add(1, Relaxed);
+            tracing::warn!(
+                "the server at {} has been restarted; unless it has a journal, it has lost what came after its last checkpoint",
+                self.address
+            );
+        }
+        Ok(link)
+    }
+
+    async fn open(&self) -> Result<(Link, Hello), Status> {
+        let channel = self
+            .endpoint
+            .connect()
+            .await
+            .map_err(|error| Status::unavailable(with_causes(&error)))?;
+        let (sender, mut calls): (Sender, _) = mpsc::unbounded_channel();
+        let frames = stream::poll_fn(move |context| calls.poll_recv(context))
+            .flat_map(|(head, payload)| stream::iter(payload.frames(head)));
+        let mut request =
+            tonic::Request::new(frames.map(|(call, data)| ClientFrame { call, data }));
+        self.authorization
+            .clone()
+            .into_iter()
+            .for_each(|value| drop(request.metadata_mut().insert("authorization", value)));
+
+        let mut client =
+            ParameterServerClient::new(channel).max_decoding_message_size(MAX_ANSWER_HEAD_BYTES);
+        let mut answers = client.exchange(request).await?.into_inner();
+        let hello = answers.message().await?.and_then(|frame| frame.hello);
+        Ok((
+            Link { sender, answers },
+            hello.ok_or_else(|| Status::unavailable("it is not a paramserve server"))?,
+        ))
+    }
+
+    fn unreachable(&self, cause: String) -> Error {
+        Error::Unreachable { address: self.address.clone(), cause }
+    }
+}
+
+pub(super) fn cause(status: &Status) -> String {
+    std::error::Error::source(status).map_or_else(|| status.message().into(), with_causes)
+}

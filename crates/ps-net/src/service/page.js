@@ -1,0 +1,84 @@
+// Asks for the statistics each second. Names come from clients, so they are only ever set as text.
+"use strict";
+
+const MOST_POINTS = 120;
+const series = { pushes: [], staleness: [], memory: [] };
+let previous = null;
+
+const number = (value) => value.toLocaleString("en", { maximumFractionDigits: 1 });
+const seconds = (duration) => `${number(duration.secs + duration.nanos / 1e9)} s`;
+const variant = (value) => (typeof value === "string" ? [value, null] : Object.entries(value)[0]);
+
+function plot(name, value) {
+  const points = series[name];
+  points.push(value);
+  points.splice(0, points.length - MOST_POINTS);
+  const top = Math.max(...points) || 1;
+  const line = points.map((y, x) => `${(100 * x) / Math.max(points.length - 1, 1)},${100 - (95 * y) / top}`);
+  document.querySelector(`#${name} polyline`).setAttribute("points", line.join(" "));
+  document.querySelector(`#${name} b`).textContent = number(value);
+}
+
+function fill(id, rows) {
+  const body = document.getElementById(id);
+  body.replaceChildren();
+  for (const { cells, isAwaited } of rows) {
+    const row = body.insertRow();
+    row.className = isAwaited ? "awaited" : "";
+    cells.forEach((cell) => (row.insertCell().textContent = cell));
+  }
+}
+
+function holds({ layout, rows }) {
+  const [kind, form] = variant(layout);
+  return kind === "rows" ? `${number(rows)} rows of ${form.width}` : `${kind} ${form.dtype} [${form.shape.join(", ")}]`;
+}
+
+function show(stats, time) {
+  const waiting = stats.waiting_for ?? { workers: [], unjoined: 0, unleased: 0 };
+  const awaited = waiting.workers.map((absent) => absent.worker);
+  const missing = [...awaited];
+  if (waiting.unjoined) missing.push(`${waiting.unjoined} more to join`);
+  if (waiting.unleased) missing.push(`${waiting.unleased} tasks that nobody has leased`);
+  const wait = missing.length ? ` Waiting for ${missing.join(", ")}.` : "";
+  const state = `Step ${number(stats.version)}, ${variant(stats.consistency)[0]}, ${stats.shards} shards.${wait}`;
+  Object.assign(document.getElementById("state"), { textContent: state, className: "" });
+
+  if (previous?.stats.epoch === stats.epoch) {
+    const pushes = stats.gradients_applied - previous.stats.gradients_applied;
+    plot("pushes", (1000 * pushes) / (time - previous.time));
+    plot("staleness", pushes ? (stats.staleness.sum - previous.stats.staleness.sum) / pushes : 0);
+  }
+  plot("memory", stats.memory_bytes / 2 ** 20);
+  previous = { stats, time };
+
+  fill("workers", stats.workers.map((worker) => ({
+    isAwaited: awaited.includes(worker.worker),
+    cells: [
+      worker.worker,
+      worker.presence,
+      number(worker.clock),
+      number(worker.pushes),
+      number(Object.values(worker.refusals).reduce((sum, count) => sum + count, 0)),
+      number(worker.staleness.max),
+      seconds(worker.waited),
+      `${seconds(worker.last_heard)} ago`,
+    ],
+  })));
+  fill("tables", stats.tables.map((table) => ({
+    cells: [table.name, holds(table), table.optimizer ? variant(table.optimizer)[0] : "", number(table.version.count), number(table.diverged)],
+  })));
+}
+
+async function refresh() {
+  try {
+    const response = await fetch(`${location.origin}${location.pathname}stats.json`, { signal: AbortSignal.timeout(15000) });
+    if (!response.ok) throw new Error(await response.text());
+    show(await response.json(), performance.now());
+  } catch (error) {
+    Object.assign(document.getElementById("state"), { textContent: `No answer: ${error.message}`, className: "lost" });
+  }
+  setTimeout(refresh, 1000);
+}
+
+refresh();

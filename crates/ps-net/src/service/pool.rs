@@ -1,0 +1,44 @@
+//! Keeps the memory of large tensors for the next call, which spares it their page faults.
+
+use std::collections::VecDeque;
+
+use parking_lot::Mutex;
+use ps_core::{DType, TableName, Tensor};
+
+/// The allocator recycles smaller ones well enough.
+const LEAST_BYTES: usize = 128 << 10;
+const MOST_BYTES: usize = 512 << 20;
+
+/// What a tensor was for.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Upload(DType, usize),
+    Read(TableName),
+}
+
+/// Oldest first.
+#[derive(Debug, Default)]
+pub(super) struct Pool(Mutex<VecDeque<(Purpose, Tensor)>>);
+
+impl Pool {
+    pub(super) fn take(&self, wanted: &Purpose) -> Option<Tensor> {
+        let mut tensors = self.0.lock();
+        let place = tensors
+            .iter()
+            .position(|(purpose, tensor)| purpose == wanted && !tensor.is_shared())?;
+        tensors.remove(place).map(|(_, tensor)| tensor)
+    }
+
+    /// The tensor may still be in use. It is free once its other owners have let go.
+    pub(super) fn keep(&self, purpose: Purpose, tensor: &Tensor) {
+        if !(LEAST_BYTES..=MOST_BYTES).contains(&tensor.as_bytes().len()) {
+            return;
+        }
+        let mut tensors = self.0.lock();
+        tensors.push_back((purpose, tensor.clone()));
+        while tensors.iter().map(|(_, tensor)| tensor.as_bytes().len()).sum::<usize>() > MOST_BYTES
+        {
+            tensors.pop_front();
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Turns calls and answers into frames, and back. Nothing here trusts what it reads.
+
+pub(crate) mod answer;
+pub(crate) mod call;
+mod fields;
+pub(crate) mod payload;
+
+/// The messages of `paramserve.proto`.
+#[allow(
+    clippy::all,
+    clippy::pedantic,
+    missing_docs,
+    missing_debug_implementations,
+    unreachable_pub
+)]
+pub mod proto {
+    tonic::include_proto!("paramserve.v1");
+}
+
+pub(crate) const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// What HTTP/2 may have in flight on a connection, and its largest frame.
+pub(crate) const WINDOW_BYTES: u32 = 8 << 20;
+pub(crate) const FRAME_BYTES: u32 = 1 << 20;
+
+/// An error with the causes behind it, which is where a transport says what is wrong.
+pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut messages: Vec<_> = std::iter::successors(Some(error), |error| error.source())
+        .map(ToString::to_string)
+        .collect();
+    messages.dedup();
+    messages.retain(|message| message != "transport error");
+    messages.join(": ")
+}

@@ -1,0 +1,124 @@
+//! Links that break, and servers that go and come back.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::Duration;
+
+use ps_coordinator::{ParameterServer, Storage};
+use ps_net::Remote;
+use ps_worker::{Client, Error, Push, Version, seed};
+
+use crate::{front, listen, weight};
+
+/// Forwards to `address`, and cuts each direction of each connection after a seeded number of bytes.
+/// Returns its own address, and how many connections it has had.
+fn unreliable_proxy(address: String) -> (String, Arc<AtomicU64>) {
+    let (listener, connections) =
+        (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicU64::new(0)));
+    let result = (listener.local_addr().unwrap().to_string(), connections.clone());
+    thread::spawn(move || {
+        for near in listener.incoming().take(2000).map(Result::unwrap) {
+            let (Ok(far), number) =
+                (TcpStream::connect(&address), connections.fetch_add(1, Relaxed))
+            else {
+                return;
+            };
+            for (direction, (from, to)) in (0..).zip([(&near, &far), (&far, &near)]) {
+                let [mut from, mut to] = [from, to].map(|stream| stream.try_clone().unwrap());
+                let _ = to.set_nodelay(true);
+                thread::spawn(move || {
+                    let mut limited =
+                        (&mut from).take(2000 + seed::derive(number, direction) % 3000);
+                    let _ = (
+                        std::io::copy(&mut limited, &mut to),
+                        to.flush(),
+                        to.shutdown(Shutdown::Both),
+                        from.shutdown(Shutdown::Both),
+                    );
+                });
+            }
+        }
+    });
+    result
+}
+
+#[test]
+fn each_push_is_applied_once_however_often_the_link_is_cut() {
+    let (server, builder) = front(ParameterServer::builder());
+    let (_service, address) = listen(builder);
+    let (proxy, connections) = unreliable_proxy(address);
+    let client = Client::join(Remote::connect(proxy).unwrap(), "a").unwrap();
+    for _ in 0..100 {
+        let push = || {
+            client.start_push(Push::new(
+                ps_worker::Step(0),
+                [ps_worker::GradientUpdate::new(
+                    "a",
+                    "w",
+                    vec![1.0_f32],
+                    ps_worker::Step(0),
+                    Version::new(0),
+                )],
+            ))
+        };
+        for ticket in [push(), push(), push()] {
+            ticket.wait().unwrap();
+        }
+    }
+    assert_eq!((weight(&client), server.stats().unwrap().gradients_applied), (-300.0, 300));
+    assert!(connections.load(Relaxed) > 5);
+}
+
+#[test]
+fn a_client_goes_on_through_a_restart_and_knows_of_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let start = || front(ParameterServer::builder().storage(Storage::new(&folder).journal(true))).1;
+    let (service, address) = listen(start());
+    let remote = Arc::new(Remote::connect(&address).unwrap());
+    let client = Client::join(remote.clone(), "a").unwrap();
+    let version = client.push("w", vec![1.0_f32], Version::new(0)).unwrap();
+    drop(service);
+
+    let waiting =
+        client.start_push(Push::new(client.step(), [client.update("w", vec![1.0_f32], version)]));
+    let _service = start().listen(&address).unwrap();
+    waiting.wait().unwrap();
+    assert_eq!((weight(&client), remote.server_restarts()), (-2.0, 1));
+}
+
+#[test]
+fn without_a_server_calls_end_and_name_it() {
+    let (service, address) = listen(front(ParameterServer::builder()).1);
+    let client = Client::builder(Remote::connect(&address).unwrap())
+        .timeout(Duration::from_millis(200))
+        .join("a")
+        .unwrap();
+    drop(service);
+    assert!(client.pull("w").unwrap_err().to_string().contains(&address));
+    assert!(matches!(
+        client.push("w", vec![1.0_f32], Version::new(0)),
+        Err(Error::Unreachable { .. })
+    ));
+    assert!(matches!(Remote::connect(&address), Err(Error::Unreachable { .. })));
+    assert!(Remote::connect("localhost").unwrap_err().to_string().contains("HOST:PORT"));
+}
+
+#[test]
+fn host_names_ipv4_and_ipv6_all_work() {
+    let has_ipv6 = TcpListener::bind("[::1]:0").is_ok();
+    for host in ["localhost", "127.0.0.1", "[::1]"].into_iter().take(2 + usize::from(has_ipv6)) {
+        let service = front(ParameterServer::builder()).1.listen(format!("{host}:0")).unwrap();
+        assert_eq!(
+            weight(
+                &Client::reader(
+                    Remote::connect(format!("{host}:{}", service.address().port())).unwrap()
+                )
+                .unwrap()
+            ),
+            0.0
+        );
+    }
+}
