@@ -262,11 +262,12 @@ impl Write for File {
 
 impl Seek for File {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
-        self.position = match to {
-            SeekFrom::Start(position) => position as usize,
-            SeekFrom::End(0) => self.disk.state().file(self.node).now.len(),
-            _ => unimplemented!("storage never seeks from elsewhere"),
+        let (base, offset) = match to {
+            SeekFrom::Start(position) => (position as usize, 0),
+            SeekFrom::Current(offset) => (self.position, offset),
+            SeekFrom::End(offset) => (self.disk.state().file(self.node).now.len(), offset),
         };
+        self.position = base.checked_add_signed(offset as isize).ok_or(ErrorKind::InvalidInput)?;
         Ok(self.position as u64)
     }
 }
