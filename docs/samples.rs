@@ -18,5 +18,6 @@ pages! {
     failure: "src/failure.md",
     storage: "src/storage.md",
     deployment: "src/deployment.md",
+    several_servers: "src/several-servers.md",
     gpu: "src/gpu.md",
 }

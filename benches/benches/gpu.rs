@@ -46,9 +46,11 @@ fn main() -> Result<()> {
     let version = client.create(TableSpec::dense("dense", gradient.clone(), Adam::default()))?;
     client.create(TableSpec::rows("rows", WIDTH, RowInit::Zeros, Adam::default()))?;
     let requests: [(&str, &dyn Fn() -> Result<()>); 4] = [
-        ("push", &|| client.push("dense", gradient.clone(), version).map(drop)),
+        ("push", &|| client.push("dense", gradient.clone(), &version).map(drop)),
         ("pull", &|| client.pull("dense").map(drop)),
-        ("push rows", &|| client.push_rows("rows", &keys[..], gradient.clone(), version).map(drop)),
+        ("push rows", &|| {
+            client.push_rows("rows", &keys[..], gradient.clone(), &version).map(drop)
+        }),
         ("pull rows", &|| client.pull_rows("rows", &keys[..]).map(drop)),
     ];
     for (name, request) in requests {

@@ -24,7 +24,7 @@ fn rows(count: u64) -> Result<()> {
     let gradient = Tensor::from(noise(1, BATCH as usize * WIDTH));
     for first in (0..count).step_by(BATCH as usize) {
         let keys: Vec<_> = (first..first + BATCH).map(|number| seed::derive(0, number)).collect();
-        client.push_rows("rows", keys, gradient.clone(), version)?;
+        client.push_rows("rows", keys, gradient.clone(), &version)?;
     }
     ensure!(client.stats()?.tables[0].rows == count);
 

@@ -23,7 +23,7 @@ fn dense(criterion: &mut Criterion) -> Result<()> {
         group.throughput(Throughput::Elements(len as u64));
 
         group.bench_function(BenchmarkId::new("push", &size), |bencher| {
-            bencher.iter(|| client.push("w", gradient.clone(), version).unwrap());
+            bencher.iter(|| client.push("w", gradient.clone(), &version).unwrap());
         });
         group.bench_function(BenchmarkId::new("pull", &size), |bencher| {
             bencher.iter(|| {
@@ -55,7 +55,7 @@ fn rows(criterion: &mut Criterion) -> Result<()> {
             "rows",
             (first..).take(BATCH).collect::<Vec<_>>(),
             gradient.clone(),
-            version,
+            &version,
         )?;
     }
 

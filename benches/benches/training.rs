@@ -27,7 +27,8 @@ fn main() -> Result<()> {
 
     let mut step = || -> Result<f64> {
         let pulled = client.start_pull(Pull::new(reads.clone())).wait()?;
-        let versions: Vec<_> = pulled.weights.iter().map(|weights| weights.version).collect();
+        let versions: Vec<_> =
+            pulled.weights.iter().map(|weights| weights.version.clone()).collect();
         let views = reads
             .iter()
             .zip(pulled.weights)

@@ -10,6 +10,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let files = protox::compile(["paramserve.proto"], ["proto"])?;
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), files.encode_to_vec())?;
     Ok(tonic_prost_build::configure()
+        .build_server(false)
         .bytes(".paramserve.v1.ClientFrame.data")
         .bytes(".paramserve.v1.ServerFrame.data")
         .compile_fds(files)?)

@@ -33,6 +33,8 @@ pub(crate) enum Command {
     Serve(Box<Serve>),
     /// Show a server's tables and workers, and whom it is waiting for
     Status(Status),
+    /// Spread what some servers have stored over the folders of another number of servers
+    Reshard(Reshard),
     /// List the CPU's instruction level and the GPU adapters, and check or time their kernels
     Devices(Devices),
 }
@@ -95,8 +97,9 @@ pub(crate) struct Train {
     /// slowest. Sync runs with the same number of workers repeat bit for bit [default: async]
     #[arg(long, help_heading = "Server", value_name = "async|sync|bounded:S", value_parser = mode)]
     pub(crate) consistency: Option<Mode>,
-    /// Train on a server that `serve` runs, together with any other process that has the same data and options
-    #[arg(long, help_heading = "Remote server", value_name = "HOST:PORT", conflicts_with_all = ["resume", "checkpoint_interval", "shards", "device", "adapter", "consistency"])]
+    /// Train on the servers that `serve` runs, together with any other process that has the same data
+    /// and options. Several servers share the model, and must be async
+    #[arg(long, help_heading = "Remote server", value_name = "HOST:PORT[,...]", conflicts_with_all = ["resume", "checkpoint_interval", "shards", "device", "adapter", "consistency"])]
     pub(crate) server: Option<String>,
     #[command(flatten)]
     pub(crate) credentials: Credentials,
@@ -140,14 +143,24 @@ pub(crate) struct Inspect {
 
 #[derive(Debug, Args)]
 pub(crate) struct Status {
-    /// The server
-    #[arg(value_name = "HOST:PORT")]
+    /// The server, or all that share a model
+    #[arg(value_name = "HOST:PORT[,...]")]
     pub(crate) server: String,
     /// Print the results as one JSON object
     #[arg(long)]
     pub(crate) json: bool,
     #[command(flatten)]
     pub(crate) credentials: Credentials,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Reshard {
+    /// For each old server in order, its folder or one of its checkpoints
+    #[arg(value_name = "PATH", required = true)]
+    pub(crate) from: Vec<PathBuf>,
+    /// For each new server in order, a new folder to start it on
+    #[arg(long, value_name = "DIR", required = true, num_args = 1..)]
+    pub(crate) to: Vec<PathBuf>,
 }
 
 #[derive(Debug, Args)]

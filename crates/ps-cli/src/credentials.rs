@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::Args;
 use ps_net::{Identity, Remote, Token};
+use ps_worker::Router;
 
 pub(crate) const TOKEN_VARIABLE: &str = "PARAMSERVE_TOKEN";
 const MAX_FILE_BYTES: u64 = 1 << 20;
@@ -34,7 +35,13 @@ pub(crate) struct Credentials {
 }
 
 impl Credentials {
-    pub(crate) fn connect(&self, address: &str, wait: Duration) -> Result<Remote> {
+    /// `addresses` are separated by commas.
+    pub(crate) fn connect(&self, addresses: &str, wait: Duration) -> Result<Router> {
+        let servers = addresses.split(',').map(|address| self.connect_one(address.trim(), wait));
+        Ok(Router::new(servers.collect::<Result<Vec<_>>>()?)?)
+    }
+
+    fn connect_one(&self, address: &str, wait: Duration) -> Result<Remote> {
         let mut builder = Remote::builder(address).insecure(self.insecure).wait(wait);
         if let Some(token) = token(self.token_file.as_deref(), TOKEN_VARIABLE)? {
             builder = builder.token(token);

@@ -11,6 +11,7 @@ mod inspect;
 mod interrupt;
 mod progress;
 mod report;
+mod reshard;
 mod results;
 mod run_folder;
 mod serve;
@@ -57,6 +58,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> 
         Command::Inspect(arguments) => inspect::run(&arguments),
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Status(arguments) => status::run(&arguments),
+        Command::Reshard(arguments) => reshard::run(&arguments),
         Command::Devices(arguments) => devices::run(&arguments),
     };
     let Err(error) = outcome else { return 0 };

@@ -14,7 +14,18 @@ use crate::console::{counted, print};
 pub(crate) fn run(Status { server, json, credentials }: &Status) -> Result<()> {
     let remote = credentials.connect(server, Duration::ZERO)?;
     let stats = Client::builder(remote).timeout(Duration::from_secs(10)).reader()?.stats()?;
-    if *json { print(serde_json::to_string(&stats)?) } else { print(text(&stats)?) }
+    if *json {
+        return print(serde_json::to_string(&stats)?);
+    }
+    match stats.place.filter(|place| !place.is_alone()) {
+        Some(place) if server.contains(',') => print(format_args!(
+            "{} servers; the steps and the workers are the first one's",
+            place.count
+        ))?,
+        Some(place) => print(place)?,
+        None => {}
+    }
+    print(text(&stats)?)
 }
 
 fn text(stats: &ParameterServerStats) -> Result<String> {

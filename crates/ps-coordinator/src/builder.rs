@@ -121,6 +121,6 @@ impl ServerBuilder {
     }
 }
 
-fn random() -> Result<u64> {
+pub(crate) fn random() -> Result<u64> {
     getrandom::u64().map_err(cannot_start)
 }

@@ -107,7 +107,7 @@ impl ParameterServer {
                 let update = GradientUpdate::new(&worker, table, gradient, Step(0), worker_version);
                 answer(
                     &reply,
-                    self.push_as_guest(&worker, vec![update]).map(|versions| versions[0]),
+                    self.push_as_guest(&worker, vec![update]).map(|versions| versions[0].clone()),
                 );
             }
             ParameterServerMsg::PullWeights { worker, reply } => {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{ClientId, Request, Response, Result, WorkerId};
+use crate::{ClientId, Place, Request, Response, Result, WorkerId};
 
 /// A way to reach a server.
 pub trait Connection: Send + Sync {
@@ -42,16 +42,18 @@ pub struct Caller {
     pub worker: WorkerId,
     /// Set by a client that joins. Without it the caller is a guest, for whom nobody ever waits.
     pub client: Option<ClientId>,
+    /// Which of several servers the caller takes this one for. A router sets it.
+    pub place: Place,
 }
 
 impl Caller {
     /// A caller that joins, or has joined.
     pub fn member(worker: impl Into<WorkerId>, client: ClientId) -> Self {
-        Self { worker: worker.into(), client: Some(client) }
+        Self { worker: worker.into(), client: Some(client), place: Place::default() }
     }
 
     /// A caller that never joins.
     pub fn guest(worker: impl Into<WorkerId>) -> Self {
-        Self { worker: worker.into(), client: None }
+        Self { worker: worker.into(), client: None, place: Place::default() }
     }
 }

@@ -5,15 +5,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::waiting::Seconds;
-use crate::{DType, Layout, Step, TableName, Task, Version, WaitingFor, Weights, WorkerId};
+use crate::{DType, Layout, Place, Step, TableName, Task, Version, WaitingFor, Weights, WorkerId};
 
 /// The result of anything that can be refused.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a request failed.
 ///
-/// A request that fails has changed nothing, unless the error is [`Error::Unknown`] or
-/// [`Error::PullAfterPush`], or the server has [stopped](Error::Stopped).
+/// A request that fails has changed nothing, unless the error is [`Error::Unknown`],
+/// [`Error::PullAfterPush`] or [`Error::Partial`], or the server has [stopped](Error::Stopped).
 #[derive(Clone, Debug, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -161,6 +161,17 @@ pub enum Error {
     /// The push was applied as `versions`, but its pull was held by the bound and then failed.
     #[error("the push was applied, but the pull after it failed: {cause}")]
     PullAfterPush { versions: Vec<Version>, cause: Box<Error> },
+
+    /// Of several servers, those with the indexes `applied` have applied their parts. `cause` is why
+    /// the first of the rest has not, or may not have.
+    #[error("only the servers {:?} of the list applied their parts; server {}: {cause}", applied.iter().map(|index| index + 1).collect::<Vec<_>>(), failed + 1)]
+    Partial { applied: Vec<usize>, failed: usize, cause: Box<Error> },
+
+    /// The caller's list of servers is not the one that the tables were created with.
+    #[error(
+        "the client takes a server for {assumed}, but it is {actual}; list all servers of one group, in their order"
+    )]
+    WrongPlace { assumed: Place, actual: Place },
 
     /// The server's queues stayed full until the deadline.
     #[error("the server had no room for the request within {}; it was not admitted", Seconds(*waited))]

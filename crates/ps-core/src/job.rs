@@ -97,3 +97,26 @@ impl Verdict {
         Self { task, state: state.into(), keep: Vec::new(), clear: Vec::new(), next_tasks }
     }
 }
+
+/// How far the jobs on the first of several servers have come. A router takes it to the others.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stage {
+    /// The job's number times 2³², plus how many of its reviews are finished.
+    pub serial: u64,
+    /// What the latest of those reviews kept.
+    pub keep: Vec<TableName>,
+    /// What it cleared.
+    pub clear: Vec<TableName>,
+}
+
+impl Stage {
+    const STAGE_BITS: u32 = 32;
+
+    pub(crate) fn serial(job: u64, stage: u64) -> u64 {
+        (job << Self::STAGE_BITS).saturating_add(stage)
+    }
+
+    pub(crate) fn job(&self) -> u64 {
+        self.serial >> Self::STAGE_BITS
+    }
+}

@@ -8,6 +8,8 @@ use crate::{Error, Result};
 pub const MAX_NAME_BYTES: usize = 256;
 /// The most shards of one server.
 pub const MAX_SHARDS: usize = 64;
+/// The most servers that share a model.
+pub const MAX_SERVERS: usize = 1024;
 /// The most values in one row.
 pub const MAX_ROW_WIDTH: usize = 1 << 16;
 /// The most values in one tensor.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{
-    Edit, GradientUpdate, JobSpec, Lease, PushId, Scan, Step, TableName, TableSpec, Task, Tensor,
-    Verdict,
+    Edit, GradientUpdate, JobSpec, Lease, PushId, Scan, Stage, Step, TableName, TableSpec, Task,
+    Tensor, Verdict,
 };
 
 /// Everything that a client can ask of a server. Each is safe to send twice.
@@ -38,6 +38,8 @@ pub enum Request {
     Lease(Lease),
     /// Finishes a stage's review.
     Review(Verdict),
+    /// Has one of several servers catch up with the first, unless it has. Routers send this.
+    Follow(Stage),
     /// Ends the caller's job for every worker, and discards its open step.
     StopJob {
         /// What the other workers are told.
@@ -135,6 +137,8 @@ pub struct Push {
     pub compute_time: Option<Duration>,
     /// The largest L2 norm of all its gradients together. Larger ones are scaled down to it.
     pub max_norm: Option<f64>,
+    /// Multiplies its gradients, by at most 1. With it a router clips all parts of a push alike.
+    pub scale: f64,
     /// The leased task that applying it marks as done.
     pub task: Option<Task>,
     /// What to read once it is applied. Dense weights are copied out in the pass that steps them.
@@ -151,6 +155,7 @@ impl Push {
             weight: 1.0,
             compute_time: None,
             max_norm: None,
+            scale: 1.0,
             task: None,
             then_pull: Vec::new(),
         }

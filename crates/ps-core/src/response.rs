@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::{
-    Assignment, Consistency, Page, ParameterServerStats, RoundReport, Step, Tensor, Version,
+    Assignment, Consistency, Page, ParameterServerStats, RoundReport, Stage, Step, Tensor, Version,
 };
 
 /// The answer to a [`Request`](crate::Request) that succeeded.
@@ -24,6 +24,8 @@ pub enum Response {
     Page(Page),
     /// To `Lease`.
     Assigned(Assignment),
+    /// To `Lease` and `Review`, from the first of several servers. Its router has the others follow.
+    Staged(Stage, Assignment),
     /// To `Checkpoint`.
     Checkpointed(Checkpointed),
     /// To `Stats`.

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use crate::{
-    Consistency, Epoch, Error, Layout, Optimizer, Step, TableName, Version, WaitingFor, WorkerId,
+    Consistency, Epoch, Error, Layout, Optimizer, Place, Step, TableName, Version, WaitingFor,
+    WorkerId,
 };
 
 /// A snapshot of a server.
@@ -31,6 +32,8 @@ pub struct ParameterServerStats {
     pub staleness: StalenessHistogram,
     /// The server's mode.
     pub consistency: Consistency,
+    /// Its place among several servers, once it has a table.
+    pub place: Option<Place>,
     /// How many shards share each table.
     pub shards: usize,
     /// The bytes that count against [`Limits::memory_bytes`](crate::Limits::memory_bytes).
@@ -139,6 +142,7 @@ impl From<&Error> for Refusal {
             }
             Error::TimedOut { .. } | Error::Busy { .. } => Self::TimedOut,
             Error::OutOfMemory { .. } => Self::Memory,
+            Error::Partial { cause, .. } => Self::from(&**cause),
             Error::JobStopped { .. } | Error::Stopped { .. } | Error::Device { .. } => {
                 Self::Stopped
             }

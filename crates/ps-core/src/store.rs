@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use crate::limits::MAX_SHARDS;
 use crate::{Gradients, PushId, TableName, Tensor, Version};
 
 /// A change to one table that bypasses its optimizer.
@@ -91,6 +92,17 @@ impl Cursor {
     /// The reverse of [`to_words`](Self::to_words).
     pub fn from_words([shard, end]: [u64; 2]) -> Self {
         Self { shard: shard as usize, end: end as usize }
+    }
+
+    /// The same place, or the start, as a router gives it out for the server with this index.
+    pub(crate) fn on_server(server: usize, cursor: Option<Self>) -> Self {
+        let Self { shard, end } = cursor.unwrap_or(Self::start_of(0));
+        Self { shard: server * MAX_SHARDS + shard, end }
+    }
+
+    /// The reverse of [`on_server`](Self::on_server).
+    pub(crate) fn split_server(self) -> (usize, Option<Self>) {
+        (self.shard / MAX_SHARDS, Some(Self { shard: self.shard % MAX_SHARDS, ..self }))
     }
 
     pub(crate) fn start_of(shard: usize) -> Self {

@@ -1,13 +1,17 @@
 //! What a caller says to create a table.
 
 use std::fmt;
+use std::ops::Range;
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
+use crate::kernel::TILE_LEN;
 use crate::limits::{MAX_ROW_WIDTH, MAX_TENSOR_LEN, at_most, check_name};
-use crate::{DType, Error, Optimizer, Result, TableName, Tensor, WorkerId, seed};
+use crate::{
+    DType, Error, Optimizer, Place, Result, TableName, TableStats, Tensor, WorkerId, seed,
+};
 
 /// A table to create.
 ///
@@ -29,6 +33,9 @@ pub(crate) struct TableForm {
     pub(crate) optimizer: Option<Optimizer>,
     pub(crate) init: RowInit,
     pub(crate) expiry: Option<u64>,
+    /// Which part of it the server holds. `layout` is that of the whole.
+    #[serde(default, skip_serializing_if = "Place::is_alone")]
+    pub(crate) place: Place,
 }
 
 impl TableSpec {
@@ -83,6 +90,16 @@ impl TableSpec {
         self
     }
 
+    /// Says that its first values are only one server's part of a tensor of this shape.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn part_of(mut self, whole: Vec<usize>) -> Self {
+        if let Layout::Dense { shape, .. } | Layout::Buffer { shape, .. } = &mut self.form.layout {
+            *shape = whole;
+        }
+        self
+    }
+
     /// The table's optimizer. A buffer has none.
     pub fn optimizer(&self) -> Option<&Optimizer> {
         self.form.optimizer.as_ref()
@@ -125,13 +142,60 @@ impl TableSpec {
 
     pub(crate) fn check(&self, worker: &WorkerId) -> Result<()> {
         self.form.check()?;
-        self.initial.as_ref().map_or(Ok(()), |initial| initial.check_values(self.name(), worker))
+        if let (Some(initial), Layout::Dense { dtype, shape } | Layout::Buffer { dtype, shape }) =
+            (&self.initial, self.form.own_layout())
+        {
+            initial.check_form(self.name(), dtype, &shape)?;
+            initial.check_values(self.name(), worker)?;
+        }
+        Ok(())
     }
 }
 
 impl TableForm {
     fn new(name: TableName, layout: Layout, optimizer: Option<Optimizer>) -> Self {
-        Self { name, layout, optimizer, init: RowInit::Zeros, expiry: None }
+        Self {
+            name,
+            layout,
+            optimizer,
+            init: RowInit::Zeros,
+            expiry: None,
+            place: Place::default(),
+        }
+    }
+
+    /// The form of a table that a server has described, as far as checking requests needs it.
+    pub(crate) fn described(TableStats { name, layout, optimizer, .. }: &TableStats) -> Self {
+        Self::new(name.clone(), layout.clone(), *optimizer)
+    }
+
+    /// The values that share one slice of optimizer state. It is the same on each of several servers.
+    pub(crate) fn record_len(&self) -> usize {
+        match (&self.layout, self.optimizer) {
+            (Layout::Rows { width }, _) => *width,
+            (Layout::Dense { shape, .. }, Some(optimizer)) => optimizer.record_len(shape),
+            (layout, _) => layout.dense_len().clamp(1, TILE_LEN),
+        }
+    }
+
+    /// The values of a tensor that the server at `place` holds. Stored tables depend on it.
+    pub(crate) fn range(&self, Place { index, count, .. }: Place) -> Range<usize> {
+        let (len, tile) = (self.layout.dense_len(), self.record_len());
+        // Small tables take turns over the servers.
+        let turn = (index + (self.name_seed() % count as u64) as usize) % count;
+        let start = |turn: usize| (len.div_ceil(tile) * turn / count * tile).min(len);
+        start(turn)..start(turn + 1)
+    }
+
+    /// The form of the server's own values. One of several holds a flat range of a tensor.
+    pub(crate) fn own_layout(&self) -> Layout {
+        let mut layout = self.layout.clone();
+        if let Layout::Dense { shape, .. } | Layout::Buffer { shape, .. } = &mut layout
+            && !self.place.is_alone()
+        {
+            *shape = vec![self.range(self.place).len()];
+        }
+        layout
     }
 
     pub(crate) fn name_seed(&self) -> u64 {
@@ -140,6 +204,7 @@ impl TableForm {
 
     pub(crate) fn check(&self) -> Result<()> {
         check_name(self.name.as_str())?;
+        self.place.check()?;
         self.check_options().map_err(|error| error.in_table(&self.name))
     }
 
@@ -192,6 +257,16 @@ pub enum Layout {
         /// The values in a row.
         width: usize,
     },
+}
+
+impl Layout {
+    /// The values of a tensor. Rows have none.
+    pub(crate) fn dense_len(&self) -> usize {
+        match self {
+            Self::Dense { shape, .. } | Self::Buffer { shape, .. } => shape.iter().product(),
+            Self::Rows { .. } => 0,
+        }
+    }
 }
 
 impl fmt::Display for Layout {

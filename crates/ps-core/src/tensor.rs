@@ -2,32 +2,42 @@
 
 use std::any::Any;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::dtype::read_reals;
 use crate::inspect::first_flaw_in;
 use crate::{DType, Element, Error, Result, TableName, WorkerId};
 
-/// Whatever owns a tensor's memory.
-trait Owner: Any + Send + Sync {
+/// Whatever owns a tensor's values: a vector, or another library's array.
+///
+/// Both methods give the same bytes for as long as it lives.
+pub trait TensorMemory: Any + Send + Sync {
+    /// The values, in this machine's byte order.
     fn bytes(&self) -> &[u8];
-    fn bytes_mut(&mut self) -> &mut [u8];
-    fn resize(&mut self, len: usize);
-    fn duplicate(&self) -> Arc<dyn Owner>;
+
+    /// The same for writing, unless they are read-only.
+    fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        None
+    }
 }
 
-impl<T: Element> Owner for Vec<T> {
+impl<T: Element> TensorMemory for Vec<T> {
     fn bytes(&self) -> &[u8] {
         bytemuck::cast_slice(self)
     }
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        bytemuck::cast_slice_mut(self)
+
+    fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        Some(bytemuck::cast_slice_mut(self))
     }
-    fn resize(&mut self, len: usize) {
-        Vec::resize(self, len, T::default());
-    }
-    fn duplicate(&self) -> Arc<dyn Owner> {
-        Arc::new(self.clone())
+}
+
+/// A range of another tensor's bytes.
+struct Slice(Tensor, Range<usize>);
+
+impl TensorMemory for Slice {
+    fn bytes(&self) -> &[u8] {
+        &self.0.as_bytes()[self.1.clone()]
     }
 }
 
@@ -49,30 +59,53 @@ impl<T: Element> Owner for Vec<T> {
 pub struct Tensor {
     dtype: DType,
     shape: Arc<[usize]>,
-    owner: Arc<dyn Owner>,
+    owner: Arc<dyn TensorMemory>,
 }
 
 impl Tensor {
     /// A tensor of zeros.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Self {
         let len = shape.iter().product();
-        let owner: Arc<dyn Owner> =
+        let owner: Arc<dyn TensorMemory> =
             with_dtype!(dtype, T => Arc::new(bytemuck::zeroed_vec::<T>(len)));
         Self { dtype, shape: shape.into(), owner }
     }
 
+    /// A tensor over `memory`, without a copy. That must have the size and the alignment for it.
+    pub fn over(memory: impl TensorMemory, dtype: DType, shape: &[usize]) -> Result<Self> {
+        let (bytes, size) = (memory.bytes(), dtype.size());
+        if bytes.is_empty() {
+            return Self::zeros(dtype, &[0]).reshape(shape);
+        }
+        if !(bytes.len().is_multiple_of(size) && bytes.as_ptr().addr().is_multiple_of(size)) {
+            return Err(Error::invalid(format!("the memory is not aligned for {dtype}")));
+        }
+        Self { dtype, shape: Arc::default(), owner: Arc::new(memory) }.reshape(shape)
+    }
+
     /// A tensor with unspecified values, in the memory of `spare` if nobody else shares it.
     pub fn recycled(spare: Option<Self>, dtype: DType, shape: &[usize]) -> Self {
-        if let Some(mut spare) = spare.filter(|spare| spare.dtype == dtype)
-            && let Some(owner) = Arc::get_mut(&mut spare.owner)
-        {
-            if *spare.shape != *shape {
-                owner.resize(shape.iter().product());
-                spare.shape = shape.into();
-            }
-            return spare;
+        let len = shape.iter().product();
+        let Some(mut spare) = spare.filter(|spare| spare.dtype == dtype) else {
+            return Self::zeros(dtype, shape);
+        };
+        if let Some(owner) = Arc::get_mut(&mut spare.owner) {
+            let owner: &mut dyn Any = owner;
+            with_dtype!(dtype, T => owner.downcast_mut::<Vec<T>>().into_iter().for_each(|values| values.resize(len, T::default())));
         }
-        Self::zeros(dtype, shape)
+        if spare.len() != len || !spare.is_writable() {
+            return Self::zeros(dtype, shape);
+        }
+        if *spare.shape != *shape {
+            spare.shape = shape.into();
+        }
+        spare
+    }
+
+    /// The values in `range`, as a flat tensor that shares them.
+    pub(crate) fn slice(&self, range: Range<usize>) -> Self {
+        let bytes = range.start * self.dtype.size()..range.end * self.dtype.size();
+        Self::over(Slice(self.clone(), bytes), self.dtype, &[range.len()]).expect("whole values")
     }
 
     /// The same values in another shape. The empty shape holds one value.
@@ -140,8 +173,11 @@ impl Tensor {
     /// The values as a vector, if they are of type `T`. Copies them only if they are shared.
     pub fn into_vec<T: Element>(self) -> Result<Vec<T>> {
         self.check_dtype::<T>()?;
+        if !<dyn Any>::is::<Vec<T>>(&*self.owner) {
+            return Ok(self.as_slice()?.into());
+        }
         let owner: Arc<dyn Any + Send + Sync> = self.owner;
-        Ok(Arc::unwrap_or_clone(owner.downcast().expect("the tag matches the owner")))
+        Ok(Arc::unwrap_or_clone(owner.downcast().expect("just checked")))
     }
 
     /// The values as bytes in this machine's order.
@@ -151,10 +187,17 @@ impl Tensor {
 
     /// The values as bytes for writing. Copies them first if they are shared.
     pub fn as_mut_bytes(&mut self) -> &mut [u8] {
-        if Arc::get_mut(&mut self.owner).is_none() {
-            self.owner = self.owner.duplicate();
+        if !self.is_writable() {
+            self.owner = with_dtype!(self.dtype, T => Arc::new(bytemuck::cast_slice::<_, T>(self.as_bytes()).to_vec()));
         }
-        Arc::get_mut(&mut self.owner).expect("just made unique").bytes_mut()
+        Arc::get_mut(&mut self.owner).and_then(TensorMemory::bytes_mut).expect("just made writable")
+    }
+
+    fn is_writable(&mut self) -> bool {
+        let len = self.as_bytes().len();
+        Arc::get_mut(&mut self.owner)
+            .and_then(TensorMemory::bytes_mut)
+            .is_some_and(|bytes| bytes.len() == len)
     }
 
     /// Fails, as a server would for this `table` and `worker`, if a value or its square is not finite.
@@ -259,6 +302,20 @@ mod tests {
         assert_ne!(other.as_bytes().as_ptr(), address);
         let same = Tensor::recycled(Some(spare), DType::F32, &[2, 3]);
         assert_eq!((same.as_bytes().as_ptr(), same.len()), (address, 6));
+    }
+
+    #[test]
+    fn read_only_memory_is_copied_before_a_write_and_never_recycled() {
+        let whole = Tensor::from(vec![1.0_f32, 2.0, 3.0]);
+        let mut slice = whole.slice(1..3);
+        assert_eq!(slice.as_bytes().as_ptr(), whole.as_bytes()[4..].as_ptr());
+        slice.as_mut_slice::<f32>().unwrap()[0] = 9.0;
+        assert_eq!(slice.into_vec::<f32>().unwrap(), [9.0, 3.0]);
+        assert_eq!(
+            Tensor::recycled(Some(whole.slice(1..3)), DType::F32, &[2]),
+            vec![0.0_f32; 2].into()
+        );
+        assert_eq!(whole.slice(0..2).into_vec::<f32>().unwrap(), [1.0, 2.0]);
     }
 
     #[test]

@@ -32,14 +32,14 @@ impl GradientUpdate {
         layer_id: impl Into<TableName>,
         gradients: impl Into<Gradients>,
         step: Step,
-        version: Version,
+        version: impl Into<Version>,
     ) -> Self {
         Self {
             worker_id: worker_id.into(),
             layer_id: layer_id.into(),
             gradients: gradients.into(),
             step,
-            version,
+            version: version.into(),
             rates: Rates::default(),
             timestamp: None,
         }
@@ -78,6 +78,14 @@ impl Gradients {
     /// One row of `values` for each of `keys`.
     pub fn rows(keys: impl Into<Arc<[u64]>>, values: impl Into<Tensor>) -> Self {
         Self::Rows { keys: keys.into(), values: values.into() }
+    }
+
+    pub(crate) fn keys(&self) -> Option<&[u64]> {
+        match self {
+            Self::Dense(_) => None,
+            Self::Rows { keys, .. } => Some(keys),
+            Self::Compressed { keys, .. } => keys.as_deref(),
+        }
     }
 
     /// The size of the values, without the keys.

@@ -1,6 +1,7 @@
 //! The counters that order a server's history.
 
 use std::fmt;
+use std::sync::Arc;
 
 /// A random number drawn at each server start, so that versions of two runs are never confused.
 #[derive(
@@ -8,32 +9,52 @@ use std::fmt;
 )]
 pub struct Epoch(pub u64);
 
-/// How many times a table has changed, and in which run of the server.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+/// How many times a table has changed, and in which run of the server. Cheap to clone.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Version {
     epoch: Option<Epoch>,
     count: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    servers: Option<Arc<[Version]>>,
 }
 
 impl Version {
     /// A bare count, which a server reads as one of its current epoch.
     pub fn new(count: u64) -> Self {
-        Self { epoch: None, count }
+        Self { epoch: None, count, servers: None }
     }
 
     /// A count within one epoch.
     pub fn in_epoch(epoch: Epoch, count: u64) -> Self {
-        Self { epoch: Some(epoch), count }
+        Self { epoch: Some(epoch), count, servers: None }
     }
 
-    /// Starts at 0 and rises by 1 with each change of the table.
-    pub fn count(self) -> u64 {
+    /// The version of a table of which each of several servers has a part, from theirs in order.
+    pub fn of_servers(servers: impl IntoIterator<Item = Self>) -> Self {
+        let servers: Arc<[_]> = servers.into_iter().collect();
+        let count = servers.iter().map(Self::count).min().unwrap_or(0);
+        Self { epoch: None, count, servers: Some(servers) }
+    }
+
+    /// Starts at 0 and rises by 1 with each change of the table. Of several servers, the lowest.
+    pub fn count(&self) -> u64 {
         self.count
     }
 
-    /// The run of the server that issued this version.
-    pub fn epoch(self) -> Option<Epoch> {
+    /// The run of the server that issued this version, if one server did.
+    pub fn epoch(&self) -> Option<Epoch> {
         self.epoch
+    }
+
+    /// Each server's own version, if several issued it.
+    pub fn servers(&self) -> Option<&[Self]> {
+        self.servers.as_deref()
+    }
+}
+
+impl From<&Version> for Version {
+    fn from(version: &Version) -> Self {
+        version.clone()
     }
 }
 

@@ -76,8 +76,11 @@ impl Feedback {
 
     /// A refused push gives back the residuals that it took. Its own gradient is the caller's to redo.
     pub(crate) fn settle(&self, stakes: Vec<Stake>, answer: &Result<Response>) {
-        let counts =
-            matches!(answer, Ok(_) | Err(Error::PullAfterPush { .. } | Error::Unknown { .. }));
+        let counts = matches!(
+            answer,
+            Ok(_)
+                | Err(Error::PullAfterPush { .. } | Error::Partial { .. } | Error::Unknown { .. })
+        );
         self.returned.lock().extend(stakes.into_iter().map(|Stake { if_applied, if_refused }| {
             if counts { if_applied } else { Rows { values: if_refused, ..if_applied } }
         }));

@@ -2,6 +2,7 @@
 //!
 //! - [`Client`] pulls and pushes, for those who write their own loop.
 //! - [`Worker`] is a whole training loop around a [`Model`].
+//! - [`Router`] makes one connection of several servers.
 //!
 //! ```
 //! use std::sync::Arc;
@@ -47,6 +48,7 @@ mod loss;
 mod model;
 mod node;
 mod replica;
+mod router;
 mod session;
 mod shuffle;
 mod supervisor;
@@ -62,6 +64,7 @@ pub use handle::WorkerHandle;
 pub use loss::{StepLoss, WorkerLoss};
 pub use model::{Model, Sample, TableView};
 pub use ps_core::*;
+pub use router::Router;
 pub use supervisor::{Decision, EpochEnd, Supervisor};
 pub use ticket::Ticket;
 pub use worker::Worker;

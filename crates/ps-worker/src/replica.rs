@@ -176,7 +176,7 @@ impl Replica {
             Some(keys) => Gradients::rows(keys, values),
             None => Gradients::Dense(values),
         };
-        Some((change, self.version))
+        Some((change, self.version.clone()))
     }
 
     fn row(&self, key: u64) -> usize {

@@ -248,6 +248,16 @@ impl<'a, M: Model> Training<'a, M> {
 
     /// Counts a refusal that only means that this worker was slow, and fails on any other.
     fn take_refusal(&mut self, error: Error) -> Result<()> {
+        let error = match error {
+            // Servers that have applied a task of the ledger ignore it when it is done again.
+            Error::Partial { cause, .. }
+                if self.feed.is_ledger()
+                    && matches!(Refusal::from(&*cause), Refusal::Late | Refusal::Membership) =>
+            {
+                *cause
+            }
+            error => error,
+        };
         match (&error, Refusal::from(&error)) {
             (_, Refusal::Late) => {}
             (_, Refusal::Stale) => self.fetches_ahead = false,

@@ -33,7 +33,8 @@ fn push(device: Device) -> Result<f64> {
     let gradient = Tensor::from(noise(0, LEN));
     let version = client.create(TableSpec::dense("w", gradient.clone(), Adam::default()))?;
     rate(|times| {
-        (0..times).try_for_each(|_| client.push("w", gradient.clone(), version).map(drop))?;
+        (0..times)
+            .try_for_each(|_| client.push("w", gradient.clone(), version.clone()).map(drop))?;
         // A GPU answers a push before it has run it, and this only afterwards.
         client.stats()?;
         Ok(times * 4 * LEN as u64)

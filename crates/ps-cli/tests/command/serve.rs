@@ -75,6 +75,38 @@ fn processes_share_a_job_although_one_of_them_and_the_server_are_killed() {
 }
 
 #[test]
+fn a_job_on_two_servers_outlives_a_kill_and_moves_to_three() {
+    let desk = Desk::new();
+    let serve = |flags: &str| Server::start(&desk, &format!("--journal --lease 1 --dir {flags}"));
+    let train = |name: &str, servers: &[&Server]| {
+        let list: Vec<_> = servers.iter().map(|server| server.1.as_str()).collect();
+        format!(
+            "train facts.tsv --epochs 100 --dim 16 --batch-size 50 --workers 1 --out {name} --server {}",
+            list.join(",")
+        )
+    };
+    let (a, b) = (serve("a"), serve("b"));
+    let (mut first, lines) = start(&desk, &train("first", &[&a, &b]), 2);
+    let address = b.1.clone();
+    drop(b);
+    let b = serve(&format!("b --listen {address}"));
+    assert!(desk.run(&train("backwards", &[&b, &a]), 1).1.contains("but it is server 2 of 2"));
+    lines.for_each(drop);
+    assert!(first.wait().unwrap().success());
+    assert!(desk.run(&format!("status {},{}", a.1, b.1), 0).0.contains("60 rows of 16"));
+    let steps =
+        [&a, &b].map(|server| desk.json(&format!("status {}", server.1))["version"].clone());
+    assert_eq!(steps[0], steps[1]);
+    drop((a, b));
+
+    assert!(desk.run("reshard a b --to x y z", 0).0.contains("server 3 of 3: z"));
+    desk.run(&train("second", &[&serve("x"), &serve("y"), &serve("z")]), 0);
+    let [first, second] =
+        ["first", "second"].map(|name| desk.read(&format!("{name}/model.safetensors")).unwrap());
+    assert!(first == second);
+}
+
+#[test]
 fn a_file_gives_flags_and_the_command_line_overrides_them() {
     let desk = Desk::new();
     fs::write(desk.0.path().join("token"), "0123456789abcdef\n").unwrap();

@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use ps_core::engine::Config;
-use ps_core::{Epoch, Limits, Result, Step, TableStats};
+use ps_core::{Result, Step, TableStats};
 
 use super::checkpoint::{Checkpoint, MANIFEST};
 use super::disk::{at, numbered};
 use super::folder::{CHECKPOINT, DAMAGED, LOCK, PARTIAL, checkpoint_path};
+use super::reshard::any_server;
 use super::{Disk, LocalDisk, journal};
 
 /// What [`inspect`] found.
@@ -87,9 +87,7 @@ fn read(path: &Path, names: &[String]) -> Option<FolderReport> {
 }
 
 fn describe(path: &Path) -> Result<CheckpointReport> {
-    let mut config = Config::new(Epoch::default(), 1);
-    config.limits = Limits::default().workers(Limits::MAX_COUNT).tables(Limits::MAX_COUNT);
-    let checkpoint = Checkpoint::verify(&LocalDisk, path, &config)?;
+    let checkpoint = Checkpoint::verify(&LocalDisk, path, &any_server())?;
     let mut tables = checkpoint.sequencer.table_stats();
     tables.iter_mut().zip(checkpoint.rows()).for_each(|(table, rows)| table.rows = rows);
     Ok(CheckpointReport {

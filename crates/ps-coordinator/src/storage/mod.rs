@@ -21,6 +21,7 @@ mod folder;
 mod inspect;
 mod journal;
 mod recovery;
+mod reshard;
 mod settings;
 
 pub(crate) use self::checkpoint::Draft;
@@ -30,6 +31,7 @@ pub use self::inspect::{CheckpointReport, FolderReport, inspect};
 pub(crate) use self::journal::Journal;
 pub use self::recovery::Recovery;
 pub(crate) use self::recovery::{Opened, recover};
+pub use self::reshard::reshard;
 pub use self::settings::Storage;
 
 /// The version of the checkpoints and the journals that this release writes and reads.

@@ -39,11 +39,11 @@ fn hammer(builder: ServerBuilder, pushes: u64) -> ParameterServerStats {
                     let pulled = client.start_pull(Pull::new(reads())).wait().unwrap().weights;
                     assert_whole(&pulled);
                     let updates = [
-                        client.update("dense", dense.clone(), pulled[0].version),
+                        client.update("dense", dense.clone(), pulled[0].version.clone()),
                         client.update(
                             "rows",
                             Gradients::rows(keys.clone(), rows.clone()),
-                            pulled[1].version,
+                            pulled[1].version.clone(),
                         ),
                     ];
                     let pushed = client

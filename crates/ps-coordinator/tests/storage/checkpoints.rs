@@ -84,10 +84,10 @@ fn a_version_of_an_earlier_run_counts_only_as_far_as_that_was_restored() {
     let client = Client::join(start(storage(&disk), 1).unwrap(), "a").unwrap();
     let saved = client.create(TableSpec::dense("w", vec![0.0_f32], Sgd::new(1.0))).unwrap();
     client.checkpoint().unwrap();
-    let lost = client.push("w", vec![1.0_f32], saved).unwrap();
+    let lost = client.push("w", vec![1.0_f32], &saved).unwrap();
 
     let client = Client::join(start(storage(&disk.copy()), 1).unwrap(), "a").unwrap();
-    assert_eq!(client.push("w", vec![1.0_f32], saved).unwrap().count(), lost.count());
+    assert_eq!(client.push("w", vec![1.0_f32], &saved).unwrap().count(), lost.count());
     assert!(matches!(client.push("w", vec![1.0_f32], lost), Err(Error::ForeignVersion { .. })));
 }
 
@@ -100,7 +100,7 @@ fn rounds_come_back_with_their_number_their_merge_and_their_outer_momentum() {
             .create(TableSpec::dense("w", vec![0.0_f32], Rounds::plain_optimizer()))
             .unwrap();
         let push = |(node, change): (&Client, f32)| {
-            node.start_push(Push::new(node.step(), [node.update("w", vec![change], version)]))
+            node.start_push(Push::new(node.step(), [node.update("w", vec![change], &version)]))
         };
         nodes
             .iter()
@@ -142,7 +142,7 @@ fn the_timer_and_the_journals_growth_bring_checkpoints_which_bound_the_folder() 
             .iter()
             .any(|name| name.as_str() > "/store/checkpoint-00000010" && name.contains("checkpoint"))
         {
-            client.push("w", vec![1.0_f32], version).unwrap();
+            client.push("w", vec![1.0_f32], &version).unwrap();
         }
         client.leave().unwrap();
         drop(client);

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::image::VerdictImage;
 use super::{Fetch, Gradient, Listing, Operation, Table};
 use crate::{Caller, JobSpec, Lease, PushId, Rates, Result, Step, TableSpec, Task, Version};
 
@@ -49,6 +50,7 @@ pub(crate) enum Command {
     StartJob(JobSpec),
     Lease(Lease),
     Review(Review),
+    Follow { serial: u64, consequences: Consequences },
     StopJob { cause: String },
     Checkpoint,
     Stats,
@@ -84,7 +86,20 @@ pub(crate) struct Update {
 pub(crate) struct Review {
     pub(crate) task: Task,
     pub(crate) state: Arc<[u8]>,
+    pub(crate) consequences: Consequences,
+    pub(crate) next_tasks: Option<u64>,
+}
+
+/// What a review does to the tables.
+#[derive(Debug)]
+pub(crate) struct Consequences {
     pub(crate) keep: Vec<Arc<Table>>,
     pub(crate) clear: Vec<Arc<Table>>,
-    pub(crate) next_tasks: Option<u64>,
+}
+
+impl Consequences {
+    pub(crate) fn names(&self) -> VerdictImage {
+        let names = |tables: &[Arc<Table>]| tables.iter().map(|table| table.name.clone()).collect();
+        VerdictImage { keep: names(&self.keep), clear: names(&self.clear) }
+    }
 }

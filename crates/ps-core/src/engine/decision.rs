@@ -94,7 +94,7 @@ pub(crate) struct Contribution {
 impl From<&Change> for Entry {
     fn from(change: &Change) -> Self {
         match change {
-            Change::Create { table, .. } => Self::Create(table.form()),
+            Change::Create { table, .. } => Self::Create(table.form.clone()),
             Change::Step(step) => {
                 let terms = step
                     .terms

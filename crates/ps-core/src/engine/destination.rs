@@ -62,7 +62,14 @@ impl Destination {
     }
 
     fn new(mut tensor: Tensor, partition: Partition) -> Self {
-        let start = NonNull::from(tensor.as_mut_bytes()).cast();
+        // The partition was checked against `as_bytes`, which foreign memory need not agree with.
+        let end = match &partition {
+            Partition::Ranges(ranges) => ranges.last().map_or(0, |range| range.end),
+            Partition::Rows { routes, width } => routes.len() * width * size_of::<f32>(),
+        };
+        let (size, bytes) = (tensor.dtype().size(), NonNull::from(tensor.as_mut_bytes()));
+        assert!(end <= bytes.len() && bytes.addr().get().is_multiple_of(size));
+        let start = bytes.cast();
         Self { tensor, start, partition, found: Vec::new(), claimed: AtomicU64::new(0) }
     }
 

@@ -8,7 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Sink;
 use crate::table::TableForm;
-use crate::{ClientId, Epoch, Error, Presence, Result, RoundReport, Step, Version, WorkerId};
+use crate::{
+    ClientId, Epoch, Error, Presence, Result, RoundReport, Stage, Step, TableName, Version,
+    WorkerId,
+};
 
 /// All of a [`Sequencer`](super::Sequencer) that outlives a restart. The default is a new server's.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -87,6 +90,15 @@ pub(crate) struct JobImage {
     pub(crate) drawn: u64,
     pub(crate) open: BTreeSet<u64>,
     pub(crate) end: Option<JobEnd>,
+    #[serde(default)]
+    pub(crate) verdict: VerdictImage,
+}
+
+/// What a job's latest review did to the tables.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct VerdictImage {
+    pub(crate) keep: Vec<TableName>,
+    pub(crate) clear: Vec<TableName>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -94,6 +106,31 @@ pub(crate) struct JobImage {
 pub(crate) enum JobEnd {
     Finished,
     Stopped { worker: WorkerId, cause: String },
+}
+
+impl JobEnd {
+    /// The [serial](Stage::serial) of a job's stage. A review that ends the job leaves its stage as it is.
+    pub(crate) fn serial(end: Option<&Self>, job: u64, stage: u64) -> u64 {
+        Stage::serial(job, stage + u64::from(matches!(end, Some(Self::Finished))))
+    }
+}
+
+impl JobImage {
+    /// What a server that follows keeps in place of a job: one endless stage of the tasks that it has applied.
+    pub(crate) fn following(serial: u64) -> Self {
+        Self {
+            number: 0,
+            terms: String::new(),
+            state: Arc::default(),
+            stages: u64::MAX,
+            stage: serial,
+            tasks: u64::MAX,
+            drawn: 0,
+            open: BTreeSet::new(),
+            end: None,
+            verdict: VerdictImage::default(),
+        }
+    }
 }
 
 /// A request for everything that a server holds at one moment in its history.

@@ -23,8 +23,10 @@ mod listing;
 mod memory;
 mod order;
 mod recency;
+mod regroup;
 mod robust;
 mod routes;
+pub mod routing;
 mod row_index;
 mod sequencer;
 mod shard_set;
@@ -52,3 +54,5 @@ pub use table::{Table, TableId};
 pub use validate::Validator;
 
 pub use crate::kernel::TILE_LEN;
+#[cfg(test)]
+pub(crate) use routes::shard_of;

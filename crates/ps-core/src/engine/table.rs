@@ -6,9 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::memory::Memory;
 use super::{Edition, ShardSet};
-use crate::kernel::TILE_LEN;
 use crate::table::TableForm;
-use crate::{DType, Error, Float, Layout, Optimizer, RowInit, TableName, Tensor};
+use crate::{DType, Error, Float, Layout, Optimizer, TableName, Tensor};
 
 /// Waking one more shard costs about as much as stepping this many values.
 const MIN_VALUES_PER_SHARD: usize = 1 << 15;
@@ -37,10 +36,9 @@ pub struct Table {
     pub(crate) layout: Layout,
     pub(crate) optimizer: Option<Optimizer>,
     pub(crate) shard_count: usize,
-    expiry: Option<u64>,
+    pub(crate) form: TableForm,
     record_len: usize,
     memory: Arc<Memory>,
-    init: RowInit,
     name_seed: u64,
     rows: AtomicU64,
     diverged: AtomicU64,
@@ -53,35 +51,19 @@ impl Table {
         shard_count: usize,
         memory: Arc<Memory>,
     ) -> Self {
-        let name_seed = form.name_seed();
-        let TableForm { name, layout, optimizer, init, expiry } = form;
-        let record_len = match (&layout, optimizer) {
-            (Layout::Rows { width }, _) => *width,
-            (Layout::Dense { shape, .. }, Some(optimizer)) => optimizer.record_len(shape),
-            (Layout::Dense { shape, .. } | Layout::Buffer { shape, .. }, _) => {
-                shape.iter().product::<usize>().clamp(1, TILE_LEN)
-            }
-        };
-        let [rows, diverged] = Default::default();
         Self {
             id,
-            name,
-            layout,
-            optimizer,
+            name: form.name.clone(),
+            layout: form.own_layout(),
+            optimizer: form.optimizer,
             shard_count,
-            expiry,
-            record_len,
+            record_len: form.record_len(),
             memory,
-            init,
-            name_seed,
-            rows,
-            diverged,
+            name_seed: form.name_seed(),
+            form,
+            rows: 0.into(),
+            diverged: 0.into(),
         }
-    }
-
-    pub(crate) fn form(&self) -> TableForm {
-        let Self { optimizer, init, expiry, .. } = *self;
-        TableForm { name: self.name.clone(), layout: self.layout.clone(), optimizer, init, expiry }
     }
 
     /// Its number.
@@ -94,7 +76,7 @@ impl Table {
         &self.name
     }
 
-    /// The form of its values.
+    /// The form of the values that this server holds.
     pub fn layout(&self) -> &Layout {
         &self.layout
     }
@@ -106,7 +88,7 @@ impl Table {
 
     /// How many versions a row outlives its last write, if rows expire.
     pub fn expiry(&self) -> Option<u64> {
-        self.expiry
+        self.form.expiry
     }
 
     /// The values of optimizer state that go with one [record](Self::record_len).
@@ -134,7 +116,7 @@ impl Table {
 
     /// The values of a dense table that `shard` holds. Ranges follow each other in shard order.
     pub fn range(&self, shard: usize) -> Range<usize> {
-        let (len, tile) = (self.dense_len(), self.record_len());
+        let (len, tile) = (self.layout.dense_len(), self.record_len());
         let parts = (len / MIN_VALUES_PER_SHARD).clamp(1, self.shard_count);
         // Small tables take turns over the shards.
         let first = self.id.0 % (self.shard_count - parts + 1);
@@ -153,7 +135,13 @@ impl Table {
 
     /// How many tiles a tensor has on all shards together.
     pub fn tile_count(&self) -> usize {
-        self.dense_len().div_ceil(self.record_len)
+        self.layout.dense_len().div_ceil(self.record_len)
+    }
+
+    /// Among the tiles of the whole tensor, the numbers of those that this server holds.
+    pub fn own_tiles(&self) -> Range<u64> {
+        let Range { start, end } = self.form.range(self.form.place);
+        start.div_ceil(self.record_len) as u64..end.div_ceil(self.record_len) as u64
     }
 
     /// The size of one record of `edition`, with its state.
@@ -170,7 +158,7 @@ impl Table {
 
     /// Writes the value that row `key` has until it is pushed.
     pub fn first_row(&self, key: u64, row: &mut [f32]) {
-        self.init.fill(self.name_seed, key, row);
+        self.form.init.fill(self.name_seed, key, row);
     }
 
     /// Records that a shard stores `now` rows, where it stored `before`.
@@ -189,7 +177,7 @@ impl Table {
 
     /// The memory of one stored row.
     pub(crate) fn row_bytes(&self) -> u64 {
-        let bookkeeping = INDEX_BYTES + self.expiry.map_or(0, |_| EXPIRY_BYTES);
+        let bookkeeping = INDEX_BYTES + self.form.expiry.map_or(0, |_| EXPIRY_BYTES);
         self.record_bytes(Edition::Live) as u64 + bookkeeping
     }
 
@@ -200,7 +188,7 @@ impl Table {
 
     /// The memory of a copy of its weights.
     pub(crate) fn copy_bytes(&self) -> u64 {
-        (self.dense_len() * self.dtype().size()) as u64
+        (self.layout.dense_len() * self.dtype().size()) as u64
             + self.rows() * (4 * self.record_len as u64 + INDEX_BYTES)
     }
 
@@ -236,13 +224,6 @@ impl Table {
             table: self.name.clone(),
             layout: self.layout.clone(),
             attempt: attempt.into(),
-        }
-    }
-
-    fn dense_len(&self) -> usize {
-        match &self.layout {
-            Layout::Dense { shape, .. } | Layout::Buffer { shape, .. } => shape.iter().product(),
-            Layout::Rows { .. } => 0,
         }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use foldhash::fast::FixedState;
 
 use super::catalog::Catalog;
-use super::command::{Command, PushBody, PushLabel, Review, Update};
+use super::command::{Command, Consequences, PushBody, PushLabel, Review, Update};
 use super::routes::Routes;
 use super::{Fetch, Gradient, Keys, Listing, Operation, Table, Valid};
 use crate::inspect::clipping_scale;
@@ -17,7 +17,7 @@ use crate::range::positive;
 use crate::tensor::check_shape;
 use crate::{
     Call, Caller, Compressed, Edit, EditKind, Error, GradientUpdate, Gradients, Layout, Limits,
-    Merge, Push, PushId, Rates, Read, Request, Result, Step, Tensor, Verdict,
+    Merge, Push, PushId, Rates, Read, Request, Result, Stage, Step, TableName, Tensor, Verdict,
 };
 
 /// Turns calls into [`Valid`] requests for the [`Sequencer`](super::Sequencer) that made it.
@@ -35,6 +35,7 @@ impl Validator {
     pub fn validate(&self, call: Call, now: Duration) -> Result<Valid> {
         let Call { caller, request, timeout } = call;
         check_name(caller.worker.as_str())?;
+        caller.place.check()?;
         at_most("seconds in a timeout", timeout.as_secs(), MAX_TIMEOUT.as_secs())?;
         let mut check = Check { validator: self, caller: &caller, bytes: 0 };
         let command = check.request(request)?;
@@ -61,7 +62,8 @@ impl Check<'_> {
             Request::Join { next_sequence } => Command::Join { next_sequence },
             Request::Leave => Command::Leave,
             Request::Heartbeat => Command::Heartbeat,
-            Request::CreateTable(spec) => {
+            Request::CreateTable(mut spec) => {
+                spec.form.place = self.caller.place;
                 self.weigh(spec.bytes())?;
                 spec.check(&self.caller.worker)?;
                 Command::CreateTable(spec)
@@ -89,6 +91,9 @@ impl Check<'_> {
                 Command::Lease(lease)
             }
             Request::Review(verdict) => Command::Review(self.review(verdict)?),
+            Request::Follow(Stage { serial, keep, clear }) => {
+                Command::Follow { serial, consequences: self.consequences(keep, clear)? }
+            }
             Request::StopJob { mut cause } => {
                 cause.truncate(cause.floor_char_boundary(MAX_JOB_BYTES));
                 Command::StopJob { cause }
@@ -141,7 +146,19 @@ impl Check<'_> {
         let max_norm = push.max_norm.into_iter().chain(merge.max_change).reduce(f64::min);
         let clip =
             max_norm.map_or(Ok(1.0), |max_norm| Ok(clipping_scale(norm(&updates)?, max_norm)))?;
-        Ok(PushBody { updates, weight, clip, fetches: self.fetches(push.then_pull)?, timestamp })
+        if !(0.0..=1.0).contains(&push.scale) {
+            return Err(Error::invalid(format!(
+                "a push's scale must be from 0 to 1, got {:?}",
+                push.scale
+            )));
+        }
+        Ok(PushBody {
+            updates,
+            weight,
+            clip: clip * push.scale,
+            fetches: self.fetches(push.then_pull)?,
+            timestamp,
+        })
     }
 
     fn update(&mut self, update: GradientUpdate, step: Step) -> Result<Update> {
@@ -228,25 +245,24 @@ impl Check<'_> {
     }
 
     fn review(&self, verdict: Verdict) -> Result<Review> {
+        let Verdict { task, state, keep, clear, next_tasks } = verdict;
+        at_most("bytes in a job's state", state.len(), MAX_JOB_BYTES)?;
+        Ok(Review { task, state, consequences: self.consequences(keep, clear)?, next_tasks })
+    }
+
+    fn consequences(&self, keep: Vec<TableName>, clear: Vec<TableName>) -> Result<Consequences> {
         let Validator { catalog, limits, .. } = self.validator;
-        at_most("bytes in a job's state", verdict.state.len(), MAX_JOB_BYTES)?;
-        at_most("tables in a verdict", verdict.keep.len().max(verdict.clear.len()), limits.tables)?;
+        at_most("tables in a verdict", keep.len().max(clear.len()), limits.tables)?;
         let find = |mut names: Vec<_>| {
             names.sort_unstable();
             names.dedup();
             names.iter().map(|name| catalog.get(name)).collect::<Result<Vec<_>>>()
         };
-        let (keep, clear) = (find(verdict.keep)?, find(verdict.clear)?);
+        let (keep, clear) = (find(keep)?, find(clear)?);
         if let Some(table) = clear.iter().find(|table| !table.is_rows()) {
             return Err(table.wrong_kind("cleared"));
         }
-        Ok(Review {
-            task: verdict.task,
-            state: verdict.state,
-            keep,
-            clear,
-            next_tasks: verdict.next_tasks,
-        })
+        Ok(Consequences { keep, clear })
     }
 }
 

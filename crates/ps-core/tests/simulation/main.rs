@@ -3,7 +3,7 @@
 //! A seed picks a [`Scenario`](scenario::Scenario) and everything that goes wrong in it. At first
 //! messages are delayed, duplicated and dropped, workers stall, die and restart, and a journalled
 //! server crashes, while an independent model checks every turn of the server. Then all faults heal,
-//! and the work must finish.
+//! and the work must finish. [`several`] does the like for a job on servers that share a model.
 //!
 //! `PARAMSERVE_SEEDS=0..100000 cargo test -p ps-core --test simulation` runs other seeds.
 
@@ -11,6 +11,7 @@ mod oracle;
 mod round;
 mod scenario;
 mod server;
+mod several;
 mod store;
 mod timeline;
 mod worker;
@@ -20,6 +21,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::panic;
 
+use crate::oracle::Tally;
 use crate::scenario::Scenario;
 
 fn seeds() -> Option<Range<u64>> {
@@ -28,20 +30,23 @@ fn seeds() -> Option<Range<u64>> {
     Some(start.parse().unwrap()..end.parse().unwrap())
 }
 
-#[test]
-fn the_promises_hold_under_faults_and_the_work_finishes_once_they_heal() {
+/// A simulation that no longer reaches the hard cases would pass, and prove nothing.
+fn simulate(run: fn(u64) -> Tally, describe: fn(u64) -> String, hard_cases: &[&str]) {
     let mut seen = BTreeMap::new();
     for seed in seeds().unwrap_or(0..2000) {
-        let Ok(tally) = panic::catch_unwind(|| world::run(seed)) else {
-            panic!("failed with PARAMSERVE_SEEDS={seed}..{}: {:?}", seed + 1, Scenario::new(seed));
+        let Ok(tally) = panic::catch_unwind(|| run(seed)) else {
+            panic!("failed with PARAMSERVE_SEEDS={seed}..{} {}", seed + 1, describe(seed));
         };
         for (what, count) in tally {
             *seen.entry(what).or_insert(0) += count;
         }
     }
     println!("{seen:#?}");
+    assert!(seeds().is_some() || hard_cases.iter().all(|case| seen.contains_key(case)));
+}
 
-    // A simulation that no longer reaches the hard cases would pass, and prove nothing.
+#[test]
+fn the_promises_hold_under_faults_and_the_work_finishes_once_they_heal() {
     let hard_cases = [
         "eviction",
         "replacement",
@@ -61,7 +66,19 @@ fn the_promises_hold_under_faults_and_the_work_finishes_once_they_heal() {
         "update from a node that was not drawn",
         "late update answered with the model",
     ];
-    assert!(seeds().is_some() || hard_cases.iter().all(|case| seen.contains_key(case)));
+    simulate(world::run, |seed| format!("{:?}", Scenario::new(seed)), &hard_cases);
+}
+
+#[test]
+fn several_servers_each_apply_each_task_and_each_verdict_once() {
+    let hard_cases = [
+        "crash",
+        "death between the rounds of a push",
+        "death before the others follow",
+        "partial push",
+        "eviction",
+    ];
+    simulate(several::run, |_| "on several servers".into(), &hard_cases);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use ps_core::SimdLevel;
 use ps_core::engine::*;
 
 /// One shard's columns of each table.
-type Columns = BTreeMap<(TableId, Column), Vec<u8>>;
+type Columns = BTreeMap<(TableId, Edition, Column), Vec<u8>>;
 
 #[derive(Default)]
 struct Checkpoint {
@@ -39,9 +39,9 @@ impl Sink for Part {
         &self.0
     }
 
-    fn put(&mut self, table: &Table, _: Edition, column: Column, block: Block) {
+    fn put(&mut self, table: &Table, edition: Edition, column: Column, block: Block) {
         self.1.lock().unwrap().parts[self.2]
-            .entry((table.id(), column))
+            .entry((table.id(), edition, column))
             .or_default()
             .extend(block.as_bytes());
     }
@@ -83,18 +83,23 @@ impl Store {
         let mut sequencer = Sequencer::restore(*config, image.unwrap_or_default()).unwrap();
         let mut backends: Vec<_> =
             (0..config.shards).map(|shard| CpuBackend::new(shard, SimdLevel::best(), 0)).collect();
-        for (table, _) in sequencer.tables() {
+        for (table, has_kept) in sequencer.tables() {
             for shard in table.shards().iter() {
                 backends[shard].create(table, None).unwrap();
-                for part in newest.iter().flat_map(|checkpoint| &checkpoint.parts) {
-                    let column =
-                        |column| part.get(&(table.id(), column)).map_or(&[][..], Vec::as_slice);
+                let parts = newest.iter().flat_map(|checkpoint| &checkpoint.parts);
+                for (part, edition) in parts
+                    .flat_map(|part| [(part, Edition::Live), (part, Edition::Kept)])
+                    .filter(|(_, edition)| has_kept || *edition == Edition::Live)
+                {
+                    let column = |column| {
+                        part.get(&(table.id(), edition, column)).map_or(&[][..], Vec::as_slice)
+                    };
                     let (keys, records) = (
                         pod_collect_to_vec(column(Column::Keys)),
                         pod_collect_to_vec::<_, f32>(column(Column::Records)),
                     );
                     let piece = Piece {
-                        edition: Edition::Live,
+                        edition,
                         keys: &keys,
                         written: &[],
                         records: bytemuck::cast_slice(&records),

@@ -150,7 +150,7 @@ impl Worker {
                     | Response::Pushed(Pushed { next_step: step, weights, .. }),
                 ),
             ) if !weights.is_empty() => {
-                self.life().weights = (*step, weights[0].version);
+                self.life().weights = (*step, weights[0].version.clone());
                 let time = if timeline.fault() { 0..2500 } else { 0..200 };
                 timeline.after(
                     time,
@@ -174,12 +174,12 @@ impl Worker {
 
     fn push(&mut self, timeline: &mut Timeline) {
         let (scenario, life, number) = (self.scenario, self.life(), timeline.new_push_number());
-        let (step, version) = life.weights;
+        let (step, version) = life.weights.clone();
         let mut dense = vec![0.0_f32; DENSE_LEN];
         dense[number as usize % DENSE_LEN] = -1.0;
         let row = Gradients::rows([number], vec![if timeline.fault() { f32::NAN } else { -1.0 }]);
         let update = |(table, gradients)| {
-            GradientUpdate::new(&life.caller.worker, table, gradients, step, version)
+            GradientUpdate::new(&life.caller.worker, table, gradients, step, &version)
         };
 
         let mut push = Push::new(step, [(DENSE, dense.into()), (ROWS, row)].map(update));

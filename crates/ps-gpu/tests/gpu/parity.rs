@@ -38,7 +38,7 @@ fn a_row_table_grows_over_many_buffers() {
             for count in [10, 3000, 70_000] {
                 let keys: Vec<u64> = (0..count).rev().collect();
                 version = client
-                    .push_rows("rows", keys, noise(count, count as usize * width), version)
+                    .push_rows("rows", keys, noise(count, count as usize * width), &version)
                     .unwrap();
             }
             values(client.pull_rows("rows", (0..70_010).collect::<Vec<_>>()))
@@ -67,13 +67,13 @@ fn a_weighted_and_clipped_sync_step_with_its_own_rates_agrees() {
                     .weight_decay(0.1)
                     .momentum(0.2 * step as f64);
                 let updates = [
-                    client.update("dense", noise(seed, 70_001), version).with_rates(rates),
+                    client.update("dense", noise(seed, 70_001), &version).with_rates(rates),
                     client.update(
                         "rows",
                         Gradients::rows([7, number, 7], noise(seed, 12)),
-                        version,
+                        &version,
                     ),
-                    client.update("buffer", noise(seed, 3), version),
+                    client.update("buffer", noise(seed, 3), &version),
                 ];
                 client.start_push(
                     Push::new(Step(step), updates)
@@ -104,8 +104,8 @@ fn edits_scans_and_kept_copies_agree() {
         client.create(TableSpec::rows("rows", 3, INIT, Adagrad::new(0.1))).unwrap();
         client.create(TableSpec::dense("dense", noise(0, 70_001), Adagrad::new(0.1))).unwrap();
         let step = |seed| {
-            client.push_rows("rows", [1, 2, 3, 4, 5], noise(seed, 15), first).unwrap();
-            client.push("dense", noise(seed, 70_001), first).unwrap();
+            client.push_rows("rows", [1, 2, 3, 4, 5], noise(seed, 15), &first).unwrap();
+            client.push("dense", noise(seed, 70_001), &first).unwrap();
         };
         step(1);
         client.start_job(JobSpec::new("job", 0, [])).unwrap();
@@ -145,7 +145,7 @@ fn a_weight_that_would_overflow_stays_and_is_reported_by_the_next_pull_or_statis
         for table in ["pulled", "counted"] {
             let version =
                 client.create(TableSpec::dense(table, vec![1.0_f32; 4], Sgd::new(1e30))).unwrap();
-            client.push(table, vec![1e19_f32, 0.0, -1e19, 1e-30], version).unwrap();
+            client.push(table, vec![1e19_f32, 0.0, -1e19, 1e-30], &version).unwrap();
         }
         assert!(client.pull("pulled").unwrap().diverged);
         assert!(client.stats().unwrap().tables.iter().all(|table| table.diverged == 2));
@@ -166,7 +166,7 @@ fn a_large_rowwise_accumulator_still_grows() {
             let version =
                 client.create(TableSpec::rows("rows", 64, RowInit::Zeros, optimizer)).unwrap();
             for _ in 0..100 {
-                client.push_rows("rows", [1], vec![1.0_f32; 64], version).unwrap();
+                client.push_rows("rows", [1], vec![1.0_f32; 64], &version).unwrap();
             }
             values(client.pull_rows("rows", [1]))
         },

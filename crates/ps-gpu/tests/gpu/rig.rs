@@ -77,12 +77,12 @@ pub(crate) fn train(
     }
     for step in 0..steps {
         let (version, keys) = (Version::new(step), [step % 5, 9, step / 3 + 10, 9, u64::MAX]);
-        let dense = lengths.iter().map(|&len| client.update(len, noise(step + 1, len), version));
+        let dense = lengths.iter().map(|&len| client.update(len, noise(step + 1, len), &version));
         let rows = widths().map(|width| {
             client.update(
                 format!("rows {width}"),
                 Gradients::rows(keys, noise(step + 1, 5 * width)),
-                version,
+                version.clone(),
             )
         });
         client.start_push(Push::new(client.step(), dense.chain(rows))).wait().unwrap();

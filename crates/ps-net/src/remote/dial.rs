@@ -1,5 +1,6 @@
 //! Opens a stream to the server, and notices if that has been restarted.
 
+use std::future::poll_fn;
 use std::net::ToSocketAddrs;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -8,13 +9,14 @@ use futures_util::stream::{self, StreamExt};
 use parking_lot::Mutex;
 use ps_core::{Error, Result};
 use tokio::sync::mpsc;
-use tonic::metadata::AsciiMetadataValue;
+use tonic::codegen::Service;
+use tonic::codegen::http::{HeaderValue, Request};
 use tonic::transport::{ClientTlsConfig, Endpoint};
-use tonic::{Code, Status, Streaming};
+use tonic::{Code, Status};
 
 use super::RemoteBuilder;
+use crate::wire::framing::{self, CONTENT_TYPE, Frames, PATH};
 use crate::wire::payload::Packer;
-use crate::wire::proto::parameter_server_client::ParameterServerClient;
 use crate::wire::proto::{self, ClientFrame, Hello, ServerFrame};
 use crate::wire::{FRAME_BYTES, WINDOW_BYTES, with_causes};
 
@@ -29,14 +31,14 @@ pub(super) type Sender = mpsc::UnboundedSender<(proto::Call, Packer)>;
 
 pub(super) struct Link {
     pub(super) sender: Sender,
-    pub(super) answers: Streaming<ServerFrame>,
+    pub(super) answers: Frames<ServerFrame>,
 }
 
 #[derive(Debug)]
 pub(super) struct Dialler {
     pub(super) address: String,
     endpoint: Endpoint,
-    authorization: Option<AsciiMetadataValue>,
+    authorization: Option<HeaderValue>,
     hello: Mutex<Option<Hello>>,
     restarts: AtomicU64,
 }
@@ -80,7 +82,7 @@ impl Dialler {
             .http2_keep_alive_interval(KEEPALIVE / 2)
             .keep_alive_timeout(KEEPALIVE);
         let authorization = token.map(|token| {
-            let mut value: AsciiMetadataValue =
+            let mut value: HeaderValue =
                 format!("Bearer {}", token.reveal()).parse().expect("a token is printable");
             value.set_sensitive(true);
             value
@@ -120,25 +122,31 @@ impl Dialler {
     }
 
     async fn open(&self) -> Result<(Link, Hello), Status> {
-        let channel = self
-            .endpoint
-            .connect()
-            .await
-            .map_err(|error| Status::unavailable(with_causes(&error)))?;
+        let unavailable = |error: tonic::transport::Error| Status::unavailable(with_causes(&error));
+        let mut channel = self.endpoint.connect().await.map_err(unavailable)?;
         let (sender, mut calls): (Sender, _) = mpsc::unbounded_channel();
-        let frames = stream::poll_fn(move |context| calls.poll_recv(context))
-            .flat_map(|(head, payload)| stream::iter(payload.frames(head)));
+        let pieces =
+            stream::poll_fn(move |context| calls.poll_recv(context)).flat_map(|(head, payload)| {
+                stream::iter(framing::pieces(
+                    ClientFrame { call: Some(head), ..ClientFrame::default() },
+                    payload,
+                ))
+            });
         let mut request =
-            tonic::Request::new(frames.map(|(call, data)| ClientFrame { call, data }));
-        self.authorization
-            .clone()
-            .into_iter()
-            .for_each(|value| drop(request.metadata_mut().insert("authorization", value)));
-
-        let mut client =
-            ParameterServerClient::new(channel).max_decoding_message_size(MAX_ANSWER_HEAD_BYTES);
-        let mut answers = client.exchange(request).await?.into_inner();
-        let hello = answers.message().await?.and_then(|frame| frame.hello);
+            Request::post(PATH).header("content-type", CONTENT_TYPE).header("te", "trailers");
+        if let Some(value) = &self.authorization {
+            request = request.header("authorization", value);
+        }
+        let request = request.body(framing::request_body(pieces)).expect("its headers are valid");
+        poll_fn(|context| channel.poll_ready(context)).await.map_err(unavailable)?;
+        let (head, body) = channel.call(request).await.map_err(unavailable)?.into_parts();
+        framing::check_status(&head.headers)?;
+        let mut answers = Frames::<ServerFrame>::new(body, MAX_ANSWER_HEAD_BYTES);
+        let hello = if head.status.is_success() {
+            answers.next().await?.and_then(|frame| frame.hello)
+        } else {
+            None
+        };
         Ok((
             Link { sender, answers },
             hello.ok_or_else(|| Status::unavailable("it is not a paramserve server"))?,

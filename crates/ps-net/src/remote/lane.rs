@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use ps_core::{Error, Result};
 use tokio::time::{sleep, sleep_until};
-use tonic::{Status, Streaming};
+use tonic::Status;
 
 use super::calls::Calls;
 use super::dial::{Dialler, Link, cause};
 use crate::wire::answer;
+use crate::wire::framing::Frames;
 use crate::wire::payload::Claim;
 use crate::wire::proto::ServerFrame;
 
@@ -75,11 +76,11 @@ async fn keep_linked(calls: &Calls, dialler: &Dialler, mut link: Option<Link>) {
 
 async fn read_answers(
     calls: &Calls,
-    frames: &mut Streaming<ServerFrame>,
+    frames: &mut Frames<ServerFrame>,
 ) -> Result<Infallible, Status> {
     let malformed = || Status::internal("the server's frames are malformed");
     let mut next =
-        async || frames.message().await?.ok_or_else(|| Status::unavailable("the server closed it"));
+        async || frames.next().await?.ok_or_else(|| Status::unavailable("the server closed it"));
     loop {
         let ServerFrame { answer: Some(head), mut data, .. } = next().await? else {
             return Err(malformed());

@@ -1,12 +1,14 @@
 //! One client's stream: puts its calls together, hands them on in order, and sends back the answers.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use bytes::Bytes;
-use futures_util::stream::{self, BoxStream, StreamExt};
+use futures_util::stream::{self, StreamExt};
 use ps_core::limits::{MAX_UNANSWERED_PUSHES, at_most};
 use ps_core::{
     Call, Caller, Connection, Error, ParameterServerStats, Pulled, Pushed, Request, Response,
@@ -14,19 +16,26 @@ use ps_core::{
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
 use tokio::task::block_in_place;
-use tokio::time::timeout;
-use tonic::{Status, Streaming};
+use tokio::time::{timeout, timeout_at};
+use tonic::Status;
+use tonic::body::Body;
+use tonic::codegen::{BoxFuture, Service, http};
+use tonic::server::NamedService;
 
 use super::ServiceLimits;
 use super::access::{Access, Tokens};
 use super::pool::{Pool, Purpose};
-use crate::wire::payload::{Claim, LEAST_CHUNK_BYTES, Packer, Unpacker};
-use crate::wire::proto::parameter_server_server::ParameterServer;
+use crate::wire::framing::{self, Frames};
+use crate::wire::payload::{Claim, Packer, Unpacker};
 use crate::wire::proto::{self, ClientFrame, Hello, ServerFrame};
 use crate::wire::{answer, call};
 
 /// While a client has left this much of its answers unread, its next call is not read either.
 const MOST_UNREAD_BYTES: u64 = 256 << 20;
+
+const MAX_FRAME_BYTES: usize = 4 << 20;
+/// So that a sender cannot keep an upload open by trickling bytes.
+const LEAST_PROGRESS_BYTES: usize = 16 << 10;
 
 /// What all streams share.
 pub(super) struct Front {
@@ -84,44 +93,65 @@ impl fmt::Debug for Front {
     }
 }
 
-#[tonic::async_trait]
-impl ParameterServer for Arc<Front> {
-    type ExchangeStream = BoxStream<'static, Result<ServerFrame, Status>>;
+/// The gRPC service, whose one method is `Exchange`.
+#[derive(Clone)]
+pub(super) struct Door(pub(super) Arc<Front>);
 
-    async fn exchange(
-        &self,
-        request: tonic::Request<Streaming<ClientFrame>>,
-    ) -> Result<tonic::Response<Self::ExchangeStream>, Status> {
-        let (metadata, extensions, frames) = request.into_parts();
-        let access = self.tokens.admit(&metadata.into_headers(), &extensions);
-        let access =
-            access.ok_or_else(|| Status::unauthenticated("the token is missing or wrong"))?;
-        let epoch =
-            self.stats().await.map_err(|error| Status::unavailable(error.to_string()))?.epoch.0;
-        let hello = ServerFrame {
-            hello: Some(Hello { epoch, max_request_bytes: self.limits.request_bytes }),
-            ..ServerFrame::default()
-        };
+impl NamedService for Door {
+    const NAME: &str = framing::SERVICE;
+}
 
-        let (sender, mut answers) = mpsc::unbounded_channel();
-        let outbox = Outbox { front: self.clone(), sender, unread: watch::Sender::new(0) };
-        let places = Arc::new(Semaphore::new(2 * MAX_UNANSWERED_PUSHES));
-        tokio::spawn(Exchange { front: self.clone(), access, frames, outbox, places }.run());
-        let answers =
-            stream::poll_fn(move |context| answers.poll_recv(context)).flat_map(
-                |item| match item {
-                    Ok(Queued { head, payload, receipt }) => {
-                        let frames = payload.frames(head).map(move |(answer, data)| {
-                            let _until_the_last = &receipt;
-                            Ok(ServerFrame { answer, data, hello: None })
-                        });
-                        stream::iter(frames).left_stream()
-                    }
-                    Err(status) => stream::iter([Err(status)]).right_stream(),
-                },
-            );
-        Ok(tonic::Response::new(stream::iter([Ok(hello)]).chain(answers).boxed()))
+impl Service<http::Request<Body>> for Door {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<Self::Response, Infallible>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
     }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let front = self.0.clone();
+        Box::pin(async { Ok(open(front, request).await.unwrap_or_else(Status::into_http)) })
+    }
+}
+
+async fn open(
+    front: Arc<Front>,
+    request: http::Request<Body>,
+) -> Result<http::Response<Body>, Status> {
+    if request.uri().path() != framing::PATH {
+        return Err(Status::unimplemented("the only method is Exchange"));
+    }
+    let access = front.tokens.admit(request.headers(), request.extensions());
+    let access = access.ok_or_else(|| Status::unauthenticated("the token is missing or wrong"))?;
+    let frames = Frames::new(request.into_body(), MAX_FRAME_BYTES);
+    let epoch =
+        front.stats().await.map_err(|error| Status::unavailable(error.to_string()))?.epoch.0;
+    let hello = Some(Hello { epoch, max_request_bytes: front.limits.request_bytes });
+    let hello = framing::pieces(ServerFrame { hello, ..ServerFrame::default() }, Packer::default());
+
+    let (sender, mut answers) = mpsc::unbounded_channel();
+    let outbox = Outbox { front: front.clone(), sender, unread: watch::Sender::new(0) };
+    let places = Arc::new(Semaphore::new(2 * MAX_UNANSWERED_PUSHES));
+    tokio::spawn(Exchange { front, access, frames, outbox, places }.run());
+    let answers =
+        stream::poll_fn(move |context| answers.poll_recv(context)).flat_map(|item| match item {
+            Ok(Queued { head, payload, receipt }) => {
+                let head = ServerFrame { answer: Some(head), ..ServerFrame::default() };
+                let pieces = framing::pieces(head, payload).map(move |piece| {
+                    let _until_the_last = &receipt;
+                    Ok(piece)
+                });
+                stream::iter(pieces).left_stream()
+            }
+            Err(status) => stream::iter([Err(status)]).right_stream(),
+        });
+    let body = framing::response_body(stream::iter(hello.map(Ok)).chain(answers));
+    Ok(http::Response::builder()
+        .header("content-type", framing::CONTENT_TYPE)
+        .body(body)
+        .expect("its header is valid"))
 }
 
 struct Queued {
@@ -167,7 +197,7 @@ impl Outbox {
 struct Exchange {
     front: Arc<Front>,
     access: Access,
-    frames: Streaming<ClientFrame>,
+    frames: Frames<ClientFrame>,
     outbox: Outbox,
     /// One for each call that may be unanswered.
     places: Arc<Semaphore>,
@@ -180,7 +210,7 @@ impl Exchange {
             let _ =
                 self.outbox.unread.subscribe().wait_for(|&unread| unread < MOST_UNREAD_BYTES).await;
             let place = self.places.clone().acquire_owned().await.expect("it is never closed");
-            let taken = match self.frames.message().await {
+            let taken = match self.frames.next().await {
                 Ok(Some(ClientFrame { call: Some(head), data })) => {
                     self.take(head, data, place).await
                 }
@@ -245,6 +275,8 @@ impl Exchange {
         mut left: u64,
         mut arrays: Option<&mut Unpacker>,
     ) -> Result<(), Status> {
+        let (mut deadline, mut owed) =
+            (Instant::now() + self.front.limits.patience, LEAST_PROGRESS_BYTES);
         loop {
             left = left.checked_sub(data.len() as u64).ok_or_else(|| {
                 Status::invalid_argument("a call has more data than its arrays hold")
@@ -255,19 +287,16 @@ impl Exchange {
             if left == 0 {
                 return Ok(());
             }
+            owed = owed.saturating_sub(data.len());
+            if owed == 0 {
+                (deadline, owed) =
+                    (Instant::now() + self.front.limits.patience, LEAST_PROGRESS_BYTES);
+            }
             drop(data);
-            let frame = timeout(self.front.limits.patience, self.frames.message()).await;
+            let frame = timeout_at(deadline.into(), self.frames.next()).await;
             data = match frame.map_err(|_| Status::deadline_exceeded("an upload has stalled"))?? {
-                Some(ClientFrame { call: None, data })
-                    if data.len() as u64 >= left.min(LEAST_CHUNK_BYTES as u64) =>
-                {
-                    data
-                }
-                _ => {
-                    return Err(Status::invalid_argument(
-                        "a call's data has ended early, or comes in frames below 16 KiB",
-                    ));
-                }
+                Some(ClientFrame { call: None, data }) if !data.is_empty() => data,
+                _ => return Err(Status::invalid_argument("a call's data has ended early")),
             };
         }
     }

@@ -18,8 +18,7 @@ use tonic::service::Routes;
 use tonic::transport::{Certificate, Server, ServerTlsConfig};
 
 use self::access::Tokens;
-use self::exchange::Front;
-use crate::wire::proto::parameter_server_server::ParameterServerServer;
+use self::exchange::{Door, Front};
 use crate::wire::{DESCRIPTORS, FRAME_BYTES, WINDOW_BYTES, with_causes};
 use crate::{Identity, Token};
 
@@ -240,12 +239,12 @@ impl ServiceBuilder {
 /// Health and reflection need no token: they tell nothing of the model.
 fn grpc_routes(front: &Arc<Front>, runtime: &Runtime) -> Result<Routes> {
     let (reporter, health) = tonic_health::server::health_reporter();
-    runtime.spawn(async move { reporter.set_serving::<ParameterServerServer<Arc<Front>>>().await });
+    runtime.spawn(async move { reporter.set_serving::<Door>().await });
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
     };
-    Ok(Routes::new(ParameterServerServer::new(front.clone()))
+    Ok(Routes::new(Door(front.clone()))
         .add_service(health)
         .add_service(reflection().build_v1().map_err(cannot_start)?)
         .add_service(reflection().build_v1alpha().map_err(cannot_start)?))

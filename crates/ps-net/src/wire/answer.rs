@@ -59,23 +59,29 @@ fn encode_response(response: Response, payload: &mut Packer) -> Result<Outcome> 
             version: Some(version.into()),
             next: next.map(Into::into),
         }),
-        Response::Assigned(assignment) => {
-            let (kind, state) = match assignment {
-                Assignment::Train { task, state } => (Kind::Train(task.into()), state.to_vec()),
-                Assignment::Review { task, state } => (Kind::Review(task.into()), state.to_vec()),
-                Assignment::Finished { state } => (Kind::Finished(Empty {}), state.to_vec()),
-                Assignment::Round(round) => (Kind::Round(round.0), Vec::new()),
-                Assignment::Idle => (Kind::Idle(Empty {}), Vec::new()),
-                _ => return Err(unsupported()),
-            };
-            Outcome::Assigned(proto::Assignment { kind: Some(kind), state })
-        }
+        Response::Assigned(assignment) => Outcome::Assigned(encode_assignment(assignment)?),
+        Response::Staged(stage, assignment) => Outcome::Staged(proto::Staged {
+            stage: Some(stage.into()),
+            assignment: Some(encode_assignment(assignment)?),
+        }),
         Response::Checkpointed(Checkpointed { number, step, bytes, .. }) => {
             Outcome::Checkpointed(proto::Checkpointed { number, step: step.0, bytes })
         }
         Response::Stats(stats) => Outcome::StatsJson(to_json(&stats)?),
         _ => return Err(unsupported()),
     })
+}
+
+fn encode_assignment(assignment: Assignment) -> Result<proto::Assignment> {
+    let (kind, state) = match assignment {
+        Assignment::Train { task, state } => (Kind::Train(task.into()), state.to_vec()),
+        Assignment::Review { task, state } => (Kind::Review(task.into()), state.to_vec()),
+        Assignment::Finished { state } => (Kind::Finished(Empty {}), state.to_vec()),
+        Assignment::Round(round) => (Kind::Round(round.0), Vec::new()),
+        Assignment::Idle => (Kind::Idle(Empty {}), Vec::new()),
+        _ => return Err(unsupported()),
+    };
+    Ok(proto::Assignment { kind: Some(kind), state })
 }
 
 fn encode_weights(weights: Vec<Weights>, payload: &mut Packer) -> Vec<proto::Weights> {
@@ -151,20 +157,26 @@ fn decode_outcome(outcome: Outcome, arrays: &mut Unpacker) -> Result<Result<Resp
             required(version, "version")?.into(),
             next.map(Into::into),
         )),
-        Outcome::Assigned(proto::Assignment { kind, state }) => {
-            Response::Assigned(match required(kind, "assignment")? {
-                Kind::Train(task) => Assignment::Train { task: task.into(), state: state.into() },
-                Kind::Review(task) => Assignment::Review { task: task.into(), state: state.into() },
-                Kind::Finished(_) => Assignment::Finished { state: state.into() },
-                Kind::Round(round) => Assignment::Round(Step(round)),
-                Kind::Idle(_) => Assignment::Idle,
-            })
-        }
+        Outcome::Assigned(assignment) => Response::Assigned(decode_assignment(assignment)?),
+        Outcome::Staged(proto::Staged { stage, assignment }) => Response::Staged(
+            required(stage, "stage")?.into(),
+            decode_assignment(required(assignment, "assignment")?)?,
+        ),
         Outcome::Checkpointed(proto::Checkpointed { number, step, bytes }) => {
             Response::Checkpointed(Checkpointed::new(number, Step(step), bytes))
         }
         Outcome::StatsJson(text) => Response::Stats(from_json(&text, "stats_json")?),
     }))
+}
+
+fn decode_assignment(proto::Assignment { kind, state }: proto::Assignment) -> Result<Assignment> {
+    Ok(match required(kind, "assignment")? {
+        Kind::Train(task) => Assignment::Train { task: task.into(), state: state.into() },
+        Kind::Review(task) => Assignment::Review { task: task.into(), state: state.into() },
+        Kind::Finished(_) => Assignment::Finished { state: state.into() },
+        Kind::Round(round) => Assignment::Round(Step(round)),
+        Kind::Idle(_) => Assignment::Idle,
+    })
 }
 
 fn decode_weights(weights: Vec<proto::Weights>, arrays: &mut Unpacker) -> Result<Vec<Weights>> {

@@ -4,11 +4,11 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use ps_core::{
     Call, Caller, ClientId, Codec, Compressed, Edit, EditKind, Error, GradientUpdate, Gradients,
-    JobSpec, Layout, Lease, Optimizer, Pull, Push, Read, Request, Result, Scan, Step, TableSpec,
-    Tensor, Verdict, WorkerId,
+    JobSpec, Layout, Lease, Optimizer, Place, Pull, Push, Read, Request, Result, Scan, Step,
+    TableSpec, Tensor, Verdict, WorkerId,
 };
 
-use super::fields::{from_json, into_all, nanoseconds, required, to_json};
+use super::fields::{from_json, into_all, names, nanoseconds, required, to_json};
 use super::payload::{Packer, Unpacker};
 use super::proto::call::Request as Wire;
 use super::proto::gradients::{Compression, compression};
@@ -36,6 +36,7 @@ pub(crate) fn encode(caller: &Caller, request: Request) -> Result<Encoded> {
     let head = proto::Call {
         worker: caller.worker.to_string(),
         client: caller.client.map(|client| client.0),
+        place: Some(caller.place).filter(|place| *place != Place::default()).map(Into::into),
         ..proto::Call::default()
     };
     let mut call = Encoded { head, payload: Packer::default(), spares: Vec::new() };
@@ -51,7 +52,6 @@ impl Encoded {
     }
 
     fn request(&mut self, request: Request) -> Result<Wire> {
-        let names = |tables: Vec<_>| tables.iter().map(ToString::to_string).collect();
         Ok(match request {
             Request::Join { next_sequence } => Wire::Join(proto::Join { next_sequence }),
             Request::Leave => Wire::Leave(Empty {}),
@@ -95,12 +95,13 @@ impl Encoded {
                 Wire::Review(proto::Verdict {
                     task: Some(task.into()),
                     state: state.to_vec(),
-                    keep: names(keep),
-                    clear: names(clear),
+                    keep: names(&keep),
+                    clear: names(&clear),
                     next_tasks,
                 })
             }
             Request::StopJob { cause } => Wire::StopJob(cause),
+            Request::Follow(stage) => Wire::Follow(stage.into()),
             Request::Checkpoint => Wire::Checkpoint(Empty {}),
             Request::Stats => Wire::Stats(Empty {}),
             _ => return Err(unsupported()),
@@ -124,6 +125,14 @@ impl Encoded {
             optimizer_json: spec.optimizer().map(to_json).transpose()?,
             contents: Some(contents),
             expire_after: spec.expiry(),
+            whole_shape: match spec.layout() {
+                Layout::Dense { shape, .. } | Layout::Buffer { shape, .. }
+                    if self.head.place.is_some() =>
+                {
+                    shape.into_iter().map(|side| side as u64).collect()
+                }
+                _ => Vec::new(),
+            },
         })
     }
 
@@ -177,6 +186,7 @@ impl Encoded {
             weight: Some(push.weight),
             compute_nanoseconds: push.compute_time.map(nanoseconds),
             max_norm: push.max_norm,
+            scale: Some(push.scale),
             task: push.task.map(Into::into),
             then_pull: self.reads(push.then_pull),
         })
@@ -216,12 +226,18 @@ pub(crate) fn is_repeatable(head: &proto::Call) -> bool {
 }
 
 pub(crate) fn decode(head: proto::Call, arrays: &mut Unpacker) -> Result<Call> {
-    let caller = Caller { worker: head.worker.into(), client: head.client.map(ClientId) };
+    let caller = Caller {
+        worker: head.worker.into(),
+        client: head.client.map(ClientId),
+        place: head.place.map(Into::into).unwrap_or_default(),
+    };
     let request = match required(head.request, "request that this server knows")? {
         Wire::Join(proto::Join { next_sequence }) => Request::Join { next_sequence },
         Wire::Leave(_) => Request::Leave,
         Wire::Heartbeat(_) => Request::Heartbeat,
-        Wire::CreateTable(table) => Request::CreateTable(decode_table(table, arrays)?),
+        Wire::CreateTable(table) => {
+            Request::CreateTable(decode_table(table, caller.place, arrays)?)
+        }
         Wire::Pull(proto::Pull { reads, step }) => {
             let mut pull = Pull::new(decode_reads(reads, arrays)?);
             pull.step = step.map(Step);
@@ -257,6 +273,7 @@ pub(crate) fn decode(head: proto::Call, arrays: &mut Unpacker) -> Result<Call> {
             Request::Review(verdict)
         }
         Wire::StopJob(cause) => Request::StopJob { cause },
+        Wire::Follow(stage) => Request::Follow(stage.into()),
         Wire::Checkpoint(_) => Request::Checkpoint,
         Wire::Stats(_) => Request::Stats,
     };
@@ -267,7 +284,7 @@ pub(crate) fn decode(head: proto::Call, arrays: &mut Unpacker) -> Result<Call> {
     })
 }
 
-fn decode_table(table: proto::Table, arrays: &mut Unpacker) -> Result<TableSpec> {
+fn decode_table(table: proto::Table, place: Place, arrays: &mut Unpacker) -> Result<TableSpec> {
     let optimizer: Option<Optimizer> =
         table.optimizer_json.map(|text| from_json(&text, "optimizer_json")).transpose()?;
     let spec = match (required(table.contents, "contents")?, optimizer) {
@@ -287,6 +304,8 @@ fn decode_table(table: proto::Table, arrays: &mut Unpacker) -> Result<TableSpec>
             )
         }
     };
+    let whole = table.whole_shape.into_iter().map(|side| side as usize).collect();
+    let spec = if place.is_alone() { spec } else { spec.part_of(whole) };
     Ok(table.expire_after.into_iter().fold(spec, TableSpec::expire_after))
 }
 
@@ -309,7 +328,7 @@ fn decode_push(wire: proto::Push, worker: &WorkerId, arrays: &mut Unpacker) -> R
             update.table,
             gradients,
             push.step,
-            required(update.version, "version")?.into(),
+            required(update.version, "version")?,
         );
         let rates = &mut decoded.rates;
         (rates.learning_rate, rates.momentum, rates.weight_decay) =
@@ -320,6 +339,7 @@ fn decode_push(wire: proto::Push, worker: &WorkerId, arrays: &mut Unpacker) -> R
     }
     (push.id, push.task) = (wire.id.map(Into::into), wire.task.map(Into::into));
     (push.weight, push.max_norm) = (wire.weight.unwrap_or(push.weight), wire.max_norm);
+    push.scale = wire.scale.unwrap_or(push.scale);
     push.compute_time = wire.compute_nanoseconds.map(Duration::from_nanos);
     Ok(push.then_pull(decode_reads(wire.then_pull, arrays)?))
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ps_core::{Cursor, Epoch, Error, PushId, Result, Task, Version};
+use ps_core::{Cursor, Epoch, Error, Place, PushId, Result, Stage, TableName, Task, Version};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -52,14 +52,48 @@ same_fields! {
 
 impl From<Version> for proto::Version {
     fn from(version: Version) -> Self {
-        Self { count: version.count(), epoch: version.epoch().map(|epoch| epoch.0) }
+        let servers = into_all(version.servers().unwrap_or_default().iter().cloned());
+        Self { count: version.count(), epoch: version.epoch().map(|epoch| epoch.0), servers }
     }
 }
 
 impl From<proto::Version> for Version {
-    fn from(proto::Version { count, epoch }: proto::Version) -> Self {
-        epoch.map_or(Self::new(count), |epoch| Self::in_epoch(Epoch(epoch), count))
+    fn from(proto::Version { count, epoch, servers }: proto::Version) -> Self {
+        match epoch {
+            Some(epoch) => Self::in_epoch(Epoch(epoch), count),
+            None if servers.is_empty() => Self::new(count),
+            None => Self::of_servers(servers.into_iter().map(Into::into)),
+        }
     }
+}
+
+impl From<Place> for proto::Place {
+    fn from(Place { index, count, group }: Place) -> Self {
+        let [index, count] = [index, count].map(|number| number.try_into().unwrap_or(u32::MAX));
+        Self { index, count, group }
+    }
+}
+
+impl From<proto::Place> for Place {
+    fn from(proto::Place { index, count, group }: proto::Place) -> Self {
+        Self { index: index as usize, count: count as usize, group }
+    }
+}
+
+impl From<Stage> for proto::Stage {
+    fn from(Stage { serial, keep, clear }: Stage) -> Self {
+        Self { serial, keep: names(&keep), clear: names(&clear) }
+    }
+}
+
+impl From<proto::Stage> for Stage {
+    fn from(proto::Stage { serial, keep, clear }: proto::Stage) -> Self {
+        Self { serial, keep: into_all(keep), clear: into_all(clear) }
+    }
+}
+
+pub(super) fn names(tables: &[TableName]) -> Vec<String> {
+    tables.iter().map(ToString::to_string).collect()
 }
 
 impl From<Cursor> for proto::Cursor {

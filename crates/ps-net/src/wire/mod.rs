@@ -3,6 +3,7 @@
 pub(crate) mod answer;
 pub(crate) mod call;
 mod fields;
+pub(crate) mod framing;
 pub(crate) mod payload;
 
 /// The messages of `paramserve.proto`.

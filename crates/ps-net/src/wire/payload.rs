@@ -11,8 +11,8 @@ use super::proto::{self, array};
 
 /// Small enough to stay in the cache between its copies.
 const CHUNK_BYTES: usize = 256 << 10;
-/// So that a sender cannot keep an upload open by trickling bytes.
-pub(crate) const LEAST_CHUNK_BYTES: usize = 16 << 10;
+/// Smaller arrays share a chunk.
+const LEAST_CHUNK_BYTES: usize = 16 << 10;
 const MAX_RANK: usize = 64;
 
 const DTYPES: [(array::DType, DType); 9] = [
@@ -81,12 +81,8 @@ impl Packer {
         self.values.iter().map(|values| values.len() as u64).sum()
     }
 
-    /// The head with the first chunk, and then each further chunk alone.
-    pub(crate) fn frames<H>(mut self, head: H) -> impl Iterator<Item = (Option<H>, Bytes)> {
-        let mut head = Some(head);
-        std::iter::from_fn(move || {
-            (head.is_some() || !self.values.is_empty()).then(|| (head.take(), self.next_chunk()))
-        })
+    pub(crate) fn chunks(mut self) -> impl Iterator<Item = Bytes> {
+        std::iter::from_fn(move || (!self.values.is_empty()).then(|| self.next_chunk()))
     }
 
     /// Only small pieces are copied, to share a frame.

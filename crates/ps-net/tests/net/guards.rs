@@ -163,7 +163,8 @@ fn garbage_and_broken_or_stalled_uploads_end_only_their_own_connection() {
         (vec![head(&[0, u64::MAX, u64::MAX], 0)], Code::InvalidArgument),
         (vec![head(&[1], 5)], Code::InvalidArgument),
         (vec![data(1)], Code::InvalidArgument),
-        (vec![head(&[1 << 16], 0), data(1)], Code::InvalidArgument),
+        (vec![head(&[1 << 16], 0), data(0)], Code::InvalidArgument),
+        (vec![head(&[1 << 16], 0), data(1)], Code::DeadlineExceeded),
         (vec![head(&[1 << 16], 1 << 16)], Code::DeadlineExceeded),
         (vec![data(5 << 20)], Code::OutOfRange),
     ];
@@ -180,7 +181,7 @@ fn garbage_and_broken_or_stalled_uploads_end_only_their_own_connection() {
         assert_eq!(end.unwrap_err().code(), code);
         good.push("w", vec![1.0_f32], Version::new(0)).unwrap();
     }
-    assert_eq!(weight(&good), -7.0);
+    assert_eq!(weight(&good), -8.0);
 }
 
 #[test]

@@ -1,11 +1,12 @@
-//! Each test runs in process and over gRPC, and both must see exactly the same.
+//! Each test runs in process, over gRPC and, if its mode allows, over two servers. All must see the same.
 
+use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ps_coordinator::{ParameterServer, ServerBuilder};
-use ps_net::Remote;
+use ps_net::{Remote, Service};
 use ps_worker::*;
 
 use crate::{front, listen, weight};
@@ -17,6 +18,25 @@ fn both<T: PartialEq + Debug>(builder: ServerBuilder, body: impl Fn(&Link) -> T)
     let (_service, address) = listen(front(builder).1);
     assert_eq!(body(&(Arc::new(Remote::connect(address).unwrap()) as _)), local);
     local
+}
+
+fn everywhere<T: PartialEq + Debug>(builder: &ServerBuilder, body: impl Fn(&Link) -> T) -> T {
+    let alone = both(builder.clone(), &body);
+    assert_eq!(over_two(builder, body), alone);
+    alone
+}
+
+fn over_two<T>(builder: &ServerBuilder, body: impl Fn(&Link) -> T) -> T {
+    let services = [(); 2].map(|()| listen(Service::builder(builder.clone().start().unwrap())));
+    let link: Link = Arc::new(
+        Router::new(services.iter().map(|(_, address)| Remote::connect(address).unwrap())).unwrap(),
+    );
+    Client::builder(link.clone())
+        .guest("setup")
+        .unwrap()
+        .create(TableSpec::dense("w", vec![0.0_f32], Sgd::new(1.0)))
+        .unwrap();
+    body(&link)
 }
 
 fn join(link: &Link, name: &str) -> Client {
@@ -34,7 +54,7 @@ fn seen(weights: Result<Weights>) -> (Tensor, u64, Vec<bool>) {
 
 #[test]
 fn tensors_of_every_dtype_and_size_come_back_as_they_went() {
-    both(ParameterServer::builder(), |link| {
+    everywhere(&ParameterServer::builder(), |link| {
         let client = join(link, "a");
         let shapes: [&[usize]; 5] = [&[], &[0, 3], &[3, 5], &[65_537], &[700, 1001]];
         let cases =
@@ -63,7 +83,7 @@ fn every_option_of_a_push_arrives_and_its_answer_reuses_the_callers_memory() {
         Some(Compression::F16),
         Some(Compression::BF16),
     ] {
-        both(ParameterServer::builder(), |link| {
+        let body = |link: &Link| {
             let client = Client::builder(link.clone()).compression(compression).join("a").unwrap();
             let version = client
                 .create(TableSpec::dense("dense", noise(100_000), AdamW::new(0.1).amsgrad(true)))
@@ -80,8 +100,9 @@ fn every_option_of_a_push_arrives_and_its_answer_reuses_the_callers_memory() {
                     ("dense", noise(100_000).into()),
                     ("rows", Gradients::rows([key, u64::MAX], noise(6))),
                 ];
-                let updates = updates
-                    .map(|(table, values)| client.update(table, values, version).with_rates(rates));
+                let updates = updates.map(|(table, values)| {
+                    client.update(table, values, &version).with_rates(rates)
+                });
                 client.start_push(Push::new(client.step(), updates).clipped(2.0)).wait().unwrap();
             }
             let before = client.pull("dense").unwrap();
@@ -90,56 +111,74 @@ fn every_option_of_a_push_arrives_and_its_answer_reuses_the_callers_memory() {
             assert_eq!(after.0.as_bytes().as_ptr(), address);
             let stats = client.stats().unwrap();
             assert!(stats.workers[0].last_timestamp.is_some());
-            (
-                after,
-                seen(client.lookup_rows("rows", [0, 3, u64::MAX])),
-                stats.bytes_pushed,
-                stats.bytes_saved,
-                stats.staleness,
-            )
-        });
+            let bytes = [stats.bytes_pushed, stats.bytes_saved];
+            (after, stats.staleness, seen(client.lookup_rows("rows", [0, 3, u64::MAX])), bytes)
+        };
+        let (alone, two) =
+            (both(ParameterServer::builder(), body), over_two(&ParameterServer::builder(), body));
+        assert_eq!((&alone.1, alone.2.1, &alone.2.2), (&two.1, two.2.1, &two.2.2));
+        // Int8 is rounded again for each server, and each part has its own scales.
+        let (tolerance, scales) =
+            if compression == Some(Compression::Int8) { (1e-4, 16) } else { (0.0, 0) };
+        for pair in [[&alone.0.0, &two.0.0], [&alone.2.0, &two.2.0]] {
+            let [alone, two] = pair.map(|tensor| tensor.as_slice::<f32>().unwrap());
+            assert!(
+                alone.len() == two.len()
+                    && alone.iter().zip(two).all(|(a, b)| (a - b).abs() <= tolerance)
+            );
+        }
+        assert!(
+            alone.3.iter().zip(two.3).all(|(alone, two)| alone.abs_diff(two) <= scales),
+            "{:?} {:?}",
+            alone.3,
+            two.3
+        );
     }
 }
 
 #[test]
 fn a_row_table_is_a_store() {
-    let keys = both(ParameterServer::builder().shards(3), |link| {
+    let keys = everywhere(&ParameterServer::builder().shards(3), |link| {
         let client = join(link, "a");
         client.create(TableSpec::rows("rows", 1, RowInit::Zeros, Sgd::default())).unwrap();
         client.assign_rows("rows", (0..50).collect::<Vec<u64>>(), noise(50)).unwrap();
         client.delete_rows("rows", [7, 8]).unwrap();
-        let pages: Vec<_> = client
-            .scan("rows", 4)
-            .map(|page| page.map(|page| (page.keys, page.values)).unwrap())
+        let pages = client.scan("rows", 4).map(Result::unwrap);
+        let rows: BTreeMap<_, _> = pages
+            .flat_map(|page| page.keys.into_iter().zip(page.values.into_vec::<f32>().unwrap()))
             .collect();
         client.clear("rows").unwrap();
         assert_eq!(client.scan("rows", 4).count(), 0);
-        pages
+        rows
     });
-    assert_eq!(keys.iter().map(|(keys, _)| keys.len()).sum::<usize>(), 48);
+    assert_eq!(keys.len(), 48);
 }
 
 #[test]
 fn errors_have_the_same_types_and_fields() {
     both(ParameterServer::builder().max_staleness(0), |link| {
+        let push = || join(link, "a").push("w", vec![1.0_f32], Version::new(0));
+        push().and_then(|_| push()).unwrap_err()
+    });
+    everywhere(&ParameterServer::builder(), |link| {
         let (client, first) = (join(link, "a"), Version::new(0));
-        client.push("w", vec![1.0_f32], first).unwrap();
+        client.push("w", vec![1.0_f32], &first).unwrap();
         let errors = [
-            client.push("w", vec![1.0_f32], first),
+            client.pull_rows("w", [1]).map(|weights| weights.version),
             client.push("w", vec![1.0_f32], Version::new(9)),
-            client.push("w", vec![1.0_f32; 2], first),
-            client.push("w", vec![1.0_f64], first),
-            client.push("w", vec![f32::NEG_INFINITY], first),
-            client.push("nothing", vec![1.0_f32], first),
-            client.push_rows("w", [1], vec![1.0_f32], first),
+            client.push("w", vec![1.0_f32; 2], &first),
+            client.push("w", vec![1.0_f64], &first),
+            client.push("w", vec![f32::NEG_INFINITY], &first),
+            client.push("nothing", vec![1.0_f32], &first),
+            client.push_rows("w", [1], vec![1.0_f32], &first),
             client.create(TableSpec::buffer("w", vec![0_u8])),
             client.create(TableSpec::buffer("x".repeat(999), vec![0_u8])),
-            client.lease().map(|_| first),
-            client.checkpoint().map(|_| first),
+            client.lease().map(|_| Version::new(0)),
+            client.checkpoint().map(|_| Version::new(0)),
             Client::reader(link.clone()).unwrap().clear("w"),
         ];
         assert!(
-            matches!(client.push("w", vec![f32::NAN], first), Err(Error::BadValue { value, .. }) if value.is_nan())
+            matches!(client.push("w", vec![f32::NAN], &first), Err(Error::BadValue { value, .. }) if value.is_nan())
         );
         assert_eq!(weight(&client), -1.0);
         errors.map(Result::unwrap_err)
@@ -193,7 +232,7 @@ fn a_round_reports_its_participants_and_gives_the_late_its_model() {
 
 #[test]
 fn a_job_hands_out_tasks_and_keeps_what_its_review_says() {
-    both(ParameterServer::builder(), |link| {
+    everywhere(&ParameterServer::builder(), |link| {
         let client = join(link, "a");
         client.start_job(JobSpec::new("job", 1, *b"first")).unwrap();
         let (train, idle) = (client.lease().unwrap(), client.try_lease().unwrap());

@@ -113,7 +113,7 @@ impl Client {
         &self,
         table: impl Into<TableName>,
         gradients: impl Into<Gradients>,
-        version: Version,
+        version: impl Into<Version>,
     ) -> Result<Version> {
         let update = self.update(table, gradients, version);
         only(self.start_push(Push::new(update.step, [update])).wait()?.versions)
@@ -125,7 +125,7 @@ impl Client {
         table: impl Into<TableName>,
         keys: impl Into<Arc<[u64]>>,
         gradients: impl Into<Tensor>,
-        version: Version,
+        version: impl Into<Version>,
     ) -> Result<Version> {
         self.push(table, Gradients::rows(keys, gradients), version)
     }
@@ -148,7 +148,7 @@ impl Client {
         &self,
         table: impl Into<TableName>,
         gradients: impl Into<Gradients>,
-        version: Version,
+        version: impl Into<Version>,
     ) -> GradientUpdate {
         let mut update =
             GradientUpdate::new(self.worker_id(), table, gradients, self.step(), version);

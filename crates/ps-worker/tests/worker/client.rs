@@ -19,7 +19,7 @@ fn a_reader_sees_everything_changes_nothing_and_holds_up_nobody() {
     let looked_up = reader.lookup_rows("rows", [4, 2]).unwrap();
     assert_eq!(
         (looked_up.values.as_slice().unwrap(), looked_up.version),
-        (&[4.0_f32, 0.0][..], version)
+        (&[4.0_f32, 0.0][..], version.clone())
     );
     assert_eq!(looked_up.found, [true, false]);
     let mut keys: Vec<_> = reader.scan("rows", 1).flat_map(|page| page.unwrap().keys).collect();

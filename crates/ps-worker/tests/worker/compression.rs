@@ -38,7 +38,7 @@ fn what_a_push_lacks_arrives_with_later_ones_for_every_codec_and_kind_of_table()
                 let gradients = keys.map_or(values_pushed.clone().into(), |keys| {
                     Gradients::rows(keys, values_pushed)
                 });
-                client.push(table, gradients, version).unwrap();
+                client.push(table, gradients, &version).unwrap();
                 let weights = client
                     .read(keys.map_or(Read::dense(table), |keys| Read::rows(table, keys)))
                     .unwrap();
@@ -65,7 +65,7 @@ fn buffers_of_every_dtype_travel_whole_under_every_codec() {
         let (client, mut buffer) = (client(codec), Tensor::zeros(dtype, &[3]));
         let version = client.create(TableSpec::buffer("buffer", buffer.clone())).unwrap();
         buffer.as_mut_bytes().fill(0x35);
-        client.push("buffer", buffer.clone(), version).unwrap();
+        client.push("buffer", buffer.clone(), &version).unwrap();
         assert_eq!(client.pull("buffer").unwrap().values, buffer);
     }
 }
@@ -74,18 +74,18 @@ fn buffers_of_every_dtype_travel_whole_under_every_codec() {
 fn a_refused_push_keeps_the_residual_and_adds_nothing_to_it() {
     let client = client(Compression::TopK(0.5));
     let version = client.create(TableSpec::dense("w", vec![0.0_f32; 2], Sgd::new(1.0))).unwrap();
-    client.push("w", vec![-4.0_f32, -1.0], version).unwrap();
+    client.push("w", vec![-4.0_f32, -1.0], &version).unwrap();
 
     assert!(matches!(
         client.push("w", vec![-9.0_f32, -7.0], Version::new(99)),
         Err(Error::FutureVersion { .. })
     ));
-    assert!(matches!(client.push("w", vec![f32::NAN, 0.0], version), Err(Error::BadValue { .. })));
-    assert!(matches!(client.push("w", vec![1.0_f32], version), Err(Error::WrongLength { .. })));
-    assert!(matches!(client.push("w", vec![1.0_f64; 2], version), Err(Error::WrongDType { .. })));
-    assert!(matches!(client.push("v", vec![1.0_f32], version), Err(Error::UnknownTable { .. })));
+    assert!(matches!(client.push("w", vec![f32::NAN, 0.0], &version), Err(Error::BadValue { .. })));
+    assert!(matches!(client.push("w", vec![1.0_f32], &version), Err(Error::WrongLength { .. })));
+    assert!(matches!(client.push("w", vec![1.0_f64; 2], &version), Err(Error::WrongDType { .. })));
+    assert!(matches!(client.push("v", vec![1.0_f32], &version), Err(Error::UnknownTable { .. })));
     for _ in 0..2 {
-        client.push("w", vec![0.0_f32; 2], version).unwrap();
+        client.push("w", vec![0.0_f32; 2], &version).unwrap();
         assert_eq!(values(&client.pull("w").unwrap()), [4.0, 1.0]);
     }
 }
@@ -94,7 +94,7 @@ fn a_refused_push_keeps_the_residual_and_adds_nothing_to_it() {
 fn statistics_count_the_bytes_saved() {
     let client = client(Compression::Int8);
     let version = client.create(TableSpec::dense("w", vec![0.0_f32; 512], Sgd::new(1.0))).unwrap();
-    client.push("w", vec![1.0_f32; 512], version).unwrap();
+    client.push("w", vec![1.0_f32; 512], &version).unwrap();
     let stats = client.stats().unwrap();
     assert_eq!((stats.bytes_pushed, stats.bytes_saved), (520, 2048 - 520));
 }

@@ -3,5 +3,6 @@
 mod client;
 mod compression;
 mod rounds;
+mod several;
 mod training;
 mod unreliable;

@@ -11,7 +11,7 @@ use ps_core::stored::{Entry, unseal};
 use ps_core::{FileFault, Result};
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::read::Checkpoint;
+pub(super) use self::read::{Checkpoint, create_tables, load_piece};
 pub(crate) use self::write::Draft;
 use super::disk::{at, open};
 use super::{Disk, FORMAT_VERSION};

@@ -96,24 +96,45 @@ impl Checkpoint {
     }
 
     pub(in crate::storage) fn load(
-        self,
+        mut self,
         backends: &mut [Box<dyn Backend>],
     ) -> Result<Sequencer<Pending>> {
-        for (table, _) in self.sequencer.tables() {
-            table
-                .shards()
-                .iter()
-                .try_for_each(|shard| backends[shard].create(table, None))
-                .map_err(backend_error)?;
-        }
-        for mut part in self.parts {
-            for run in std::mem::take(&mut part.runs) {
-                part.load(&run, backends)?;
-            }
-        }
+        create_tables(&self.sequencer, backends)?;
+        self.read(&mut |table, piece| load_piece(table, piece, backends))?;
         backends.iter_mut().try_for_each(|backend| backend.finish(&[])).map_err(backend_error)?;
         Ok(self.sequencer)
     }
+
+    /// Gives `take` all of its records.
+    pub(in crate::storage) fn read(&mut self, take: &mut Take<'_>) -> Result<()> {
+        self.parts.iter_mut().try_for_each(|Part { path, file, runs }| {
+            runs.iter().try_for_each(|run| run.read(path, &mut **file, take))
+        })
+    }
+}
+
+type Take<'a> = dyn FnMut(&Table, Piece<'_>) -> Result<()> + 'a;
+
+pub(in crate::storage) fn create_tables(
+    sequencer: &Sequencer<Pending>,
+    backends: &mut [Box<dyn Backend>],
+) -> Result<()> {
+    let create = |(table, _): (&Arc<Table>, _)| {
+        table.shards().iter().try_for_each(|shard| backends[shard].create(table, None))
+    };
+    sequencer.tables().try_for_each(create).map_err(backend_error)
+}
+
+pub(in crate::storage) fn load_piece(
+    table: &Table,
+    piece: Piece<'_>,
+    backends: &mut [Box<dyn Backend>],
+) -> Result<()> {
+    table
+        .shards()
+        .iter()
+        .try_for_each(|shard| backends[shard].load(table, piece))
+        .map_err(backend_error)
 }
 
 impl Part {
@@ -175,35 +196,31 @@ impl Part {
         }
         Ok(Self { path, file, runs })
     }
+}
 
-    fn load(&mut self, run: &Run, backends: &mut [Box<dyn Backend>]) -> Result<()> {
-        let record_bytes = run.table.record_bytes(run.edition);
+impl Run {
+    fn read(&self, path: &Path, file: &mut dyn DiskFile, take: &mut Take<'_>) -> Result<()> {
+        let record_bytes = self.table.record_bytes(self.edition);
         let per_piece = (PIECE_BYTES / record_bytes).max(1);
         // Words keep the records aligned for any dtype.
         let [mut keys, mut written, mut records] = <[Vec<u64>; 3]>::default();
-        for first in (0..run.len).step_by(per_piece) {
-            let len = per_piece.min(run.len - first);
+        for first in (0..self.len).step_by(per_piece) {
+            let len = per_piece.min(self.len - first);
             let mut read = |start: u64, size: usize, out: &mut Vec<u64>| {
                 out.resize((len * size).div_ceil(8), 0);
-                self.file
-                    .seek(SeekFrom::Start(start + (first * size) as u64))
-                    .map_err(at(&self.path))?;
-                self.file.read_exact(&mut cast_slice_mut(out)[..len * size]).map_err(at(&self.path))
+                file.seek(SeekFrom::Start(start + (first * size) as u64)).map_err(at(path))?;
+                file.read_exact(&mut cast_slice_mut(out)[..len * size]).map_err(at(path))
             };
-            read(run.keys, 8, &mut keys)?;
-            run.written.map_or(Ok(()), |start| read(start, 8, &mut written))?;
-            read(run.records, record_bytes, &mut records)?;
+            read(self.keys, 8, &mut keys)?;
+            self.written.map_or(Ok(()), |start| read(start, 8, &mut written))?;
+            read(self.records, record_bytes, &mut records)?;
             let piece = Piece {
-                edition: run.edition,
+                edition: self.edition,
                 keys: &keys,
                 written: &written,
                 records: &cast_slice(&records)[..len * record_bytes],
             };
-            run.table
-                .shards()
-                .iter()
-                .try_for_each(|shard| backends[shard].load(&run.table, piece))
-                .map_err(backend_error)?;
+            take(&self.table, piece)?;
         }
         Ok(())
     }

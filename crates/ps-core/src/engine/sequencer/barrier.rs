@@ -29,7 +29,7 @@ impl<W: Waiter> Sequencer<W> {
         let missed_a_step = body
             .updates
             .iter()
-            .any(|update| self.tables.has_stepped_since(&update.gradient.table, update.version));
+            .any(|update| self.tables.has_stepped_since(&update.gradient.table, &update.version));
         if self.config.consistency.rounds().is_some() && (label.step < self.step || missed_a_step) {
             return Err(self.late(caller));
         }

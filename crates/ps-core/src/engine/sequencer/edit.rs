@@ -35,11 +35,11 @@ impl<W: Waiter> Sequencer<W> {
         let decision =
             body.and_then(|(table, operation)| self.admit_edit(&asker.caller, table, operation));
         self.outcomes.record(&asker.caller, id, || match &decision {
-            Ok((_, version)) => Outcome::Done(Effect::Edited(*version)),
+            Ok((_, version)) => Outcome::Done(Effect::Edited(version.clone())),
             Err(error) => Outcome::Refused(error.clone()),
         });
-        if let (Some(client), Some(id), &Ok((_, version))) = (asker.caller.client, id, &decision) {
-            self.note(|_| Note::Edited { client, id, version });
+        if let (Some(client), Some(id), Ok((_, version))) = (asker.caller.client, id, &decision) {
+            self.note(|_| Note::Edited { client, id, version: version.clone() });
         }
         self.run_for(asker, decision.map(|(order, version)| (order, Response::Version(version))));
     }
@@ -51,7 +51,7 @@ impl<W: Waiter> Sequencer<W> {
         operation: Operation,
     ) -> Result<(Order<W>, Version)> {
         if caller.client.is_some() {
-            self.roster.check_member(caller)?;
+            self.check_writer(caller)?;
         }
         let new_bytes =
             if let Operation::Assign(values) = &operation { values.most_new_bytes() } else { 0 };

@@ -3,7 +3,7 @@
 use super::held::Asker;
 use super::ledger::Ledger;
 use super::{Sequencer, Waiter};
-use crate::engine::command::Review;
+use crate::engine::command::{Consequences, Review};
 use crate::engine::decision::Note;
 use crate::engine::image::JobEnd;
 use crate::engine::{Operation, Order};
@@ -68,7 +68,7 @@ impl<W: Waiter> Sequencer<W> {
         Ok(())
     }
 
-    fn note_job(&mut self) {
+    pub(super) fn note_job(&mut self) {
         self.note(|this| {
             Note::Job(this.job.as_ref().expect("only the latest job changes").image())
         });
@@ -84,7 +84,7 @@ impl<W: Waiter> Sequencer<W> {
             lost.transpose().or_else(|| self.grant(caller))
         };
         match answer {
-            Some(assignment) => self.reply(asker, assignment.map(Response::Assigned)),
+            Some(assignment) => self.assign(asker, assignment),
             None if lease.wait => {
                 let earlier = self.held.leases.iter().position(|other| other.caller == *caller);
                 if let Some(earlier) = earlier.and_then(|place| self.held.leases.remove(place)) {
@@ -102,8 +102,13 @@ impl<W: Waiter> Sequencer<W> {
             && let Some(assignment) = self.grant(&caller)
         {
             let asker = self.held.leases.pop_front().expect("just seen");
-            self.reply(asker, assignment.map(Response::Assigned));
+            self.assign(asker, assignment);
         }
+    }
+
+    fn assign(&mut self, asker: Asker<W>, assignment: Result<Assignment>) {
+        let response = assignment.map(|assignment| self.staged(&asker.caller, assignment));
+        self.reply(asker, response);
     }
 
     fn grant(&mut self, caller: &Caller) -> Option<Result<Assignment>> {
@@ -115,18 +120,37 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     pub(super) fn review(&mut self, asker: Asker<W>, review: Review) {
-        let order = self.admit_review(&asker.caller, review);
-        self.run_for(asker, order.map(|order| (order, Response::Done)));
+        let decision = self.admit_review(&asker.caller, review).map(|order| {
+            let is_alone = asker.caller.place.is_alone();
+            (
+                order,
+                if is_alone {
+                    Response::Done
+                } else {
+                    self.staged(&asker.caller, Assignment::Idle)
+                },
+            )
+        });
+        self.run_for(asker, decision);
     }
 
     fn admit_review(&mut self, caller: &Caller, review: Review) -> Result<Order<W>> {
         self.job_of(caller)?.check_held(&caller.worker, review.task, true)?;
-        let mut changes = self.tables.keep(review.keep)?;
-        changes.extend(
-            review.clear.into_iter().map(|table| self.tables.edit(table, Operation::Clear).0),
-        );
-        self.job_of(caller)?.next_stage(review.state, review.next_tasks);
+        let verdict = review.consequences.names();
+        let order = self.carry_out(review.consequences)?;
+        let job = self.job_of(caller)?;
+        job.verdict = verdict;
+        job.next_stage(review.state, review.next_tasks);
         self.note_job();
+        Ok(order)
+    }
+
+    pub(super) fn carry_out(
+        &mut self,
+        Consequences { keep, clear }: Consequences,
+    ) -> Result<Order<W>> {
+        let mut changes = self.tables.keep(keep)?;
+        changes.extend(clear.into_iter().map(|table| self.tables.edit(table, Operation::Clear).0));
         Ok(Order::new(changes))
     }
 

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
-use crate::engine::image::{JobEnd, JobImage, are_plausible, ensure};
-use crate::{Assignment, Error, JobSpec, Result, Task, WorkerId};
+use crate::engine::image::{JobEnd, JobImage, VerdictImage, are_plausible, ensure};
+use crate::{Assignment, Error, JobSpec, Result, Stage, Task, WorkerId};
 
 /// Every task of the current stage is in exactly one place: not yet drawn, `ready`, `leased` or done.
 #[derive(Debug)]
@@ -26,6 +26,7 @@ pub(super) struct Ledger {
     /// No set is empty.
     leased: BTreeMap<WorkerId, BTreeSet<u64>>,
     end: Option<JobEnd>,
+    pub(super) verdict: VerdictImage,
     /// Whether no worker has attached since the server was restarted.
     is_restored: bool,
 }
@@ -43,6 +44,7 @@ impl Ledger {
             drawn: 0,
             open: BTreeSet::new(),
             end: None,
+            verdict: VerdictImage::default(),
         };
         let mut ledger = Self { is_restored: false, ..Self::from_image(image, step_width) };
         ledger.open_step();
@@ -58,7 +60,8 @@ impl Ledger {
     }
 
     fn from_image(image: JobImage, step_width: Option<usize>) -> Self {
-        let JobImage { number, terms, state, stages, stage, tasks, drawn, open, end } = image;
+        let JobImage { number, terms, state, stages, stage, tasks, drawn, open, end, verdict } =
+            image;
         let (done, leased) = (drawn - open.len() as u64, BTreeMap::new());
         Self {
             number,
@@ -73,6 +76,7 @@ impl Ledger {
             ready: open,
             leased,
             end,
+            verdict,
             is_restored: true,
         }
     }
@@ -96,22 +100,45 @@ impl Ledger {
             drawn,
             open,
             end: self.end.clone(),
+            verdict: self.verdict.clone(),
         }
     }
 
     /// Marks a task as done that an earlier run applied.
     pub(super) fn replay(&mut self, task: Task) -> Result<()> {
+        ensure(self.could_have(task), "a task that its job does not have")?;
+        ensure(!self.has_done(task), "a task twice")?;
+        self.mark_done(task);
+        Ok(())
+    }
+
+    pub(super) fn could_have(&self, task: Task) -> bool {
         /// More than all workers together can hold.
         const MOST_OPEN: u64 = 1 << 22;
-        let may_be_open = task.stage == self.stage
+        task.stage == self.stage
             && task.index < self.tasks
-            && task.index.saturating_sub(self.done) < MOST_OPEN;
-        ensure(may_be_open, "a task that its job does not have")?;
+            && task.index.saturating_sub(self.done) < MOST_OPEN
+    }
+
+    /// Nobody may hold a task.
+    pub(super) fn has_done(&self, task: Task) -> bool {
+        task.stage < self.stage
+            || (task.stage == self.stage
+                && task.index < self.drawn
+                && !self.ready.contains(&task.index))
+    }
+
+    /// Marks a task as done that it [could have](Self::could_have), and that nobody holds.
+    pub(super) fn mark_done(&mut self, task: Task) {
         self.ready.extend(self.drawn..=task.index);
-        self.drawn = self.drawn.max(task.index + 1);
-        ensure(self.ready.remove(&task.index), "a task twice")?;
-        self.done += 1;
-        Ok(())
+        self.ready.remove(&task.index);
+        (self.drawn, self.done) = (self.drawn.max(task.index + 1), self.done + 1);
+    }
+
+    /// What the other servers follow.
+    pub(super) fn stage(&self) -> Stage {
+        let VerdictImage { keep, clear } = self.verdict.clone();
+        Stage { serial: JobEnd::serial(self.end.as_ref(), self.number, self.stage), keep, clear }
     }
 
     /// Lets the first worker after a restart go on after a stop, or choose another number of stages,

@@ -3,7 +3,7 @@
 //! It decides the order of everything, and never looks at a value. The files beside this one are of
 //! two kinds. `roster`, `tables`, `ledger`, `outcomes` and `held` each keep one piece of state.
 //! `membership`, `clocks`, `pull`, `push`, `step`, `barrier`, `rounds`, `edit`, `jobs`,
-//! `report` and `recovery` are the rules that tie them together.
+//! `sharing`, `report` and `recovery` are the rules that tie them together.
 
 mod barrier;
 mod clocks;
@@ -21,6 +21,7 @@ mod recovery;
 mod report;
 mod roster;
 mod rounds;
+mod sharing;
 mod step;
 mod tables;
 
@@ -134,7 +135,10 @@ impl<W: Waiter> Sequencer<W> {
             return self.reply(asker, Err(error));
         }
         self.roster.hear(&asker.caller, now);
-        self.dispatch(asker, command);
+        match self.check_place(&asker.caller, &command) {
+            Ok(()) => self.dispatch(asker, command),
+            Err(error) => self.reply(asker, Err(error)),
+        }
         self.advance();
     }
 
@@ -185,6 +189,10 @@ impl<W: Waiter> Sequencer<W> {
             Command::Scan(listing) => return self.scan(asker, listing),
             Command::Lease(lease) => return self.lease(asker, &lease),
             Command::Review(review) => return self.review(asker, review),
+            Command::Follow { serial, consequences } => {
+                let order = self.follow(serial, consequences);
+                return self.run_for(asker, order.map(|order| (order, Response::Done)));
+            }
             Command::Join { next_sequence } => {
                 self.join(caller, next_sequence).map(Response::Joined)
             }

@@ -27,8 +27,15 @@ impl<W: Waiter> Sequencer<W> {
         if asker.caller.client.is_none() {
             self.roster.note_guest(&asker.caller.worker, self.now);
         }
+        let followed = label.task.filter(|_| asker.caller.place.follows());
+        let body = body.and_then(|body| {
+            Ok((followed.map_or(Ok(None), |task| self.earlier_effect(task, &body))?, body))
+        });
         let body = match body {
-            Ok(body) => body,
+            Ok((None, body)) => body,
+            Ok((Some(effect), body)) => {
+                return self.repeat(asker, Outcome::Done(effect), body.fetches);
+            }
             Err(error) => return self.refuse_push(asker, label, error),
         };
         match self.judge(&asker.caller, label, &body) {
@@ -83,19 +90,21 @@ impl<W: Waiter> Sequencer<W> {
         let (worker, mode) = (&caller.worker, self.config.consistency);
         // A guest has no slot and no clock, so only an async server can take its pushes.
         if mode != Consistency::Async || caller.client.is_some() {
-            self.roster.check_member(caller)?;
+            self.check_writer(caller)?;
         }
         self.tables.check_readable(&body.fetches)?;
         for update in &body.updates {
             self.tables.check_version(
                 &update.gradient.table,
-                update.version,
+                &update.version,
                 worker,
                 self.config.max_staleness,
             )?;
         }
-        let task_is_held =
-            label.task.map_or(Ok(()), |task| self.job_of(caller)?.check_held(worker, task, false));
+        let task_is_held = label
+            .task
+            .filter(|_| !caller.place.follows())
+            .map_or(Ok(()), |task| self.job_of(caller)?.check_held(worker, task, false));
         if mode.is_sync() && !matches!(task_is_held, Err(Error::JobStopped { .. })) {
             self.check_slot(caller, label, body)?;
         }

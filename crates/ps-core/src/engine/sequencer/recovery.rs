@@ -123,7 +123,7 @@ impl<W: Waiter> Sequencer<W> {
         let (table, operation) = match entry {
             Entry::Create(form) => {
                 form.check()?;
-                let initial = match &form.layout {
+                let initial = match &form.own_layout() {
                     Layout::Dense { dtype, shape } | Layout::Buffer { dtype, shape } => {
                         Some(values.tensor(*dtype, shape)?)
                     }

@@ -58,6 +58,7 @@ impl<W: Waiter> Sequencer<W> {
             avg_staleness: self.totals.staleness.mean(),
             staleness: self.totals.staleness.clone(),
             consistency: self.config.consistency,
+            place: self.tables.place(),
             shards: self.config.shards,
             memory_bytes: self.tables.memory_used(),
             waiting_for: is_waiting.then(|| self.waiting_for()),

@@ -40,7 +40,7 @@ impl<W: Waiter> Sequencer<W> {
 
         self.note(|this| {
             let contribution = |(push, versions): (&AcceptedPush<W>, &Vec<Version>)| {
-                let Caller { worker, client } = push.asker.caller.clone();
+                let Caller { worker, client, .. } = push.asker.caller.clone();
                 let (id, task, clock) =
                     (client.zip(push.label.id), push.label.task, this.clock(&worker));
                 Contribution { worker, id, task, clock, versions: versions.clone() }
@@ -105,7 +105,7 @@ impl<W: Waiter> Sequencer<W> {
         let step = steps.entry(table.id).or_insert_with(|| {
             if let Some(optimizer) = table.optimizer() {
                 let damping =
-                    self.config.delay_compensation.factor(self.tables.staleness(table, version));
+                    self.config.delay_compensation.factor(self.tables.staleness(table, &version));
                 rates.learning_rate =
                     rates.or(optimizer.rates()).learning_rate.map(|rate| rate * damping);
             }
@@ -118,7 +118,7 @@ impl<W: Waiter> Sequencer<W> {
 
     fn count_applied(&mut self, push: &AcceptedPush<W>) {
         let staleness =
-            |update: &Update| self.tables.staleness(&update.gradient.table, update.version);
+            |update: &Update| self.tables.staleness(&update.gradient.table, &update.version);
         let staleness = push.body.updates.iter().map(staleness).max().unwrap_or(0);
         self.totals.staleness.record(staleness);
         for Update { gradient, bytes, .. } in &push.body.updates {
@@ -136,10 +136,12 @@ impl<W: Waiter> Sequencer<W> {
     fn complete_tasks(&mut self, pushes: &[AcceptedPush<W>]) {
         let mut tasks = pushes
             .iter()
-            .filter_map(|push| Some((&push.asker.caller.worker, push.label.task?)))
+            .filter_map(|push| Some((&push.asker.caller, push.label.task?)))
             .peekable();
         if let (Some(job), Some(_)) = (&mut self.job, tasks.peek()) {
-            tasks.for_each(|(worker, task)| job.complete(worker, task));
+            for (Caller { worker, place, .. }, task) in tasks {
+                if place.follows() { job.mark_done(task) } else { job.complete(worker, task) }
+            }
             job.open_step();
         }
     }

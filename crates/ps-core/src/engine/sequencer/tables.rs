@@ -11,7 +11,7 @@ use crate::engine::{Abilities, Fetch, Operation, Table, TableEdit, TableId, Tabl
 use crate::limits::{MAX_EARLIER_EPOCHS, at_most};
 use crate::table::TableForm;
 use crate::{
-    Epoch, Error, Layout, Optimizer, Rates, Result, TableSpec, TableStats, Version, WorkerId,
+    Epoch, Error, Layout, Optimizer, Place, Rates, Result, TableSpec, TableStats, Version, WorkerId,
 };
 
 #[derive(Debug)]
@@ -50,7 +50,7 @@ impl Tables {
         if let Ok(table) = self.catalog.get(spec.name()) {
             let kind = |optimizer: Option<Optimizer>| optimizer.as_ref().map(Optimizer::name);
             let (existing, requested) = (
-                (table.layout.clone(), kind(table.optimizer)),
+                (table.form.layout.clone(), kind(table.optimizer)),
                 (spec.layout(), kind(spec.form.optimizer)),
             );
             if existing != requested {
@@ -66,6 +66,7 @@ impl Tables {
 
     pub(super) fn add(&mut self, form: TableForm, history: History) -> Result<Arc<Table>> {
         ensure(self.catalog.get(&form.name).is_err(), "one table twice")?;
+        ensure(self.place().is_none_or(|place| place == form.place), "tables of two places")?;
         at_most("tables", self.tables.len() + 1, self.limit)?;
         let table = Arc::new(Table::new(
             TableId(self.tables.len()),
@@ -83,7 +84,7 @@ impl Tables {
 
     pub(super) fn image(&self) -> Vec<TableImage> {
         let image = |(table, history): (&Arc<Table>, &History)| TableImage {
-            form: table.form(),
+            form: table.form.clone(),
             history: history.clone(),
             diverged: table.diverged(),
         };
@@ -95,7 +96,7 @@ impl Tables {
         TableImage { form, history, diverged }: TableImage,
     ) -> Result<()> {
         form.check()?;
-        let mut named = history.earlier.iter().map(|version| version.count()).chain(history.kept);
+        let mut named = history.earlier.iter().map(Version::count).chain(history.kept);
         let has_order = named.all(|count| count <= history.version);
         ensure(
             has_order && are_plausible(&[history.version, history.steps, history.kept_bytes]),
@@ -112,6 +113,10 @@ impl Tables {
             earlier.drain(..earlier.len().saturating_sub(MAX_EARLIER_EPOCHS));
         }
         self.epoch = epoch;
+    }
+
+    pub(super) fn place(&self) -> Option<Place> {
+        self.tables.first().map(|table| table.form.place)
     }
 
     /// In the order of their creation.
@@ -139,7 +144,7 @@ impl Tables {
     pub(super) fn check_version(
         &self,
         table: &Table,
-        version: Version,
+        version: &Version,
         worker: &WorkerId,
         max_staleness: Option<u64>,
     ) -> Result<()> {
@@ -153,7 +158,12 @@ impl Tables {
             return Err(Error::ForeignVersion { table: name(), worker: worker() });
         }
         match current.checked_sub(version.count()) {
-            None => Err(Error::FutureVersion { table: name(), worker: worker(), version, current }),
+            None => Err(Error::FutureVersion {
+                table: name(),
+                worker: worker(),
+                version: version.clone(),
+                current,
+            }),
             Some(staleness) if staleness > limit => {
                 Err(Error::TooStale { table: name(), worker: worker(), staleness, limit })
             }
@@ -162,12 +172,12 @@ impl Tables {
     }
 
     /// By how many versions the table has moved on since `version`, which has been checked.
-    pub(super) fn staleness(&self, table: &Table, version: Version) -> u64 {
+    pub(super) fn staleness(&self, table: &Table, version: &Version) -> u64 {
         self.histories[table.id.0].version - version.count()
     }
 
     /// Whether more than edits has happened to the table since `version`.
-    pub(super) fn has_stepped_since(&self, table: &Table, version: Version) -> bool {
+    pub(super) fn has_stepped_since(&self, table: &Table, version: &Version) -> bool {
         self.histories[table.id.0].stepped > version.count()
     }
 
@@ -229,7 +239,7 @@ impl Tables {
     pub(super) fn stats(&self) -> Vec<TableStats> {
         let stats = |table: &Arc<Table>| TableStats {
             name: table.name.clone(),
-            layout: table.layout.clone(),
+            layout: table.form.layout.clone(),
             optimizer: table.optimizer,
             version: self.version(table),
             rows: table.rows(),

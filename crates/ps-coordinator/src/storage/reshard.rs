@@ -1,0 +1,145 @@
+//! Writes what one group of servers has stored as the folders of a group of another size.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ps_core::engine::{Backend, Config, Image, Piece, Sequencer, Table};
+use ps_core::{Checkpointed, Epoch, Error, FileFault, Limits, Place, Result};
+
+use super::checkpoint::{Checkpoint, MANIFEST, Manifest, create_tables, load_piece};
+use super::{Folder, LocalDisk, Opened, Recovery, Storage, journal};
+use crate::builder::random;
+use crate::health::{backend_error, cannot_start};
+use crate::{Device, ParameterServer};
+
+/// Spreads the tables of the servers `from`, with their optimizer state and their job, over new folders
+/// for the servers `to`. Both lists are in their servers' order, and either may be of one.
+///
+/// Each of `from` is one checkpoint, or the folder of a server that is not running. That is first
+/// recovered if its journal has more. It needs the memory of one server at a time.
+pub fn reshard(from: &[impl AsRef<Path>], to: &[impl AsRef<Path>]) -> Result<Vec<Checkpointed>> {
+    let paths: Vec<_> =
+        from.iter().map(|path| checkpoint_of(path.as_ref())).collect::<Result<_>>()?;
+    let images = paths.iter().map(|path| Ok(Manifest::read(&LocalDisk, path)?.state));
+    let images: Vec<_> = images.collect::<Result<_>>()?;
+    let first =
+        Place { index: 0, count: to.len(), group: if to.len() == 1 { 0 } else { random()? } };
+    Image::regroup(&images, first)?;
+    let verify = |path: &PathBuf| Checkpoint::verify(&LocalDisk, path, &any_server());
+    let mut sources: Vec<_> = paths.iter().map(verify).collect::<Result<_>>()?;
+    let folders: Vec<_> =
+        to.iter().map(|path| empty_folder(path.as_ref())).collect::<Result<_>>()?;
+    let write =
+        |(place, folder)| write(&mut sources, Image::regroup(&images, place)?, place, folder);
+    first.all().zip(folders).map(write).collect()
+}
+
+/// The settings under which whatever a server has stored can be opened.
+pub(super) fn any_server() -> Config {
+    let mut config = Config::new(Epoch::default(), 1);
+    config.limits = Limits::default().workers(Limits::MAX_COUNT).tables(Limits::MAX_COUNT);
+    config
+}
+
+fn checkpoint_of(path: &Path) -> Result<PathBuf> {
+    if path.join(MANIFEST).exists() {
+        return Ok(path.into());
+    }
+    let nothing =
+        || FileFault::Io.at(path, "it is neither a checkpoint nor a server's folder that has one");
+    if !path.join(super::folder::LOCK).exists() {
+        return Err(nothing());
+    }
+    let newest = || {
+        let folder = Folder::lock(Storage::new(path))?;
+        Ok::<_, Error>(folder.checkpoints("")?.last().map(|&number| folder.checkpoint(number, "")))
+    };
+    let saved = newest()?.map(|path| Manifest::read(&LocalDisk, &path)).transpose()?;
+    let saved = saved.map_or(0, |manifest| manifest.state.decisions);
+    if journal::read(&LocalDisk, path, saved, |_, _| Ok(()))?.decisions > saved {
+        let limits = any_server().limits.workers(Limits::MAX_COUNT >> 4);
+        ParameterServer::builder()
+            .limits(limits)
+            .storage(Storage::new(path).keep(usize::MAX))
+            .start()?
+            .checkpoint()?;
+    }
+    newest()?.ok_or_else(nothing)
+}
+
+fn empty_folder(path: &Path) -> Result<Folder> {
+    let folder = Folder::lock(Storage::new(path))?;
+    if !(folder.checkpoints("")?.is_empty() && journal::segments(&LocalDisk, path)?.is_empty()) {
+        return Err(FileFault::Io.at(path, "it already holds a server's state; name a new folder"));
+    }
+    Ok(folder)
+}
+
+fn write(
+    sources: &mut [Checkpoint],
+    image: Image,
+    place: Place,
+    folder: Folder,
+) -> Result<Checkpointed> {
+    let mut config = any_server();
+    (config.epoch, config.limits.workers) = (Epoch(random()?), 1);
+    let mut sequencer = Sequencer::restore(config, image)?;
+    let mut backends: Vec<Box<dyn Backend>> =
+        vec![Device::default().backend(0, random()?).map_err(backend_error)?];
+    create_tables(&sequencer, &mut backends)?;
+    let tables: HashMap<_, _> =
+        sequencer.tables().map(|(table, _)| (table.name().clone(), table.clone())).collect();
+    for source in sources {
+        source.read(&mut |from, piece| {
+            load_own(from, &tables[from.name()], place, piece, &mut backends)
+        })?;
+    }
+    sequencer.resume(Duration::ZERO);
+    let storage = Opened {
+        folder: Arc::new(folder),
+        journal: None,
+        recovery: Recovery::default(),
+        saved_decisions: 0,
+    };
+    ParameterServer::spawn(sequencer, backends, Some(storage), &config)
+        .map_err(cannot_start)?
+        .checkpoint()
+}
+
+/// Loads those records of a piece of `from` that belong to `to`, the same table at `place`.
+fn load_own(
+    from: &Table,
+    to: &Table,
+    place: Place,
+    piece: Piece<'_>,
+    backends: &mut [Box<dyn Backend>],
+) -> Result<()> {
+    let (first_tile, own_tiles, size) =
+        (from.own_tiles().start, to.own_tiles(), from.record_bytes(piece.edition));
+    let own_key = |key: u64| {
+        if to.is_rows() {
+            return (place.holder(key) == place.index).then_some(key);
+        }
+        key.checked_add(first_tile)
+            .filter(|tile| own_tiles.contains(tile))
+            .map(|tile| tile - own_tiles.start)
+    };
+    // Words keep the records aligned for any dtype.
+    let (mut keys, mut written, mut words) =
+        (Vec::new(), Vec::new(), vec![0_u64; piece.records.len().div_ceil(8)]);
+    let records: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
+    for (entry, (&key, record)) in piece.keys.iter().zip(piece.records.chunks(size)).enumerate() {
+        if let Some(key) = own_key(key) {
+            records[keys.len() * size..][..size].copy_from_slice(record);
+            keys.push(key);
+            written.extend(piece.written.get(entry));
+        }
+    }
+    load_piece(
+        to,
+        Piece { keys: &keys, written: &written, records: &records[..keys.len() * size], ..piece },
+        backends,
+    )
+}
