@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::Receiver;
+use crossbeam_channel::{Receiver, Select};
 use ps_core::{Error, Response, Result};
 
 /// A server finishes what it has admitted, even past the timeout. This is how long that may take
@@ -33,14 +33,24 @@ impl<T> Ticket<T> {
         !self.answer.is_empty()
     }
 
+    /// Waits at most `time` until [`wait`](Self::wait) would return at once, and says whether it would.
+    pub fn is_ready_within(&self, time: Duration) -> bool {
+        let mut select = Select::new();
+        select.recv(&self.answer);
+        select.ready_timeout(time.min(self.patience())).is_ok() || self.patience().is_zero()
+    }
+
     /// Waits for the answer: until the client's timeout, or a minute more for admitted work.
     pub fn wait(self) -> Result<T> {
-        let patience = self.timeout.saturating_add(GRACE).saturating_sub(self.sent.elapsed());
         let response = self
             .answer
-            .recv_timeout(patience)
+            .recv_timeout(self.patience())
             .map_err(|_| Error::unknown("the server did not answer"))??;
         (self.unpack)(response)
             .ok_or_else(|| Error::unknown("the server's answer is not for this kind of request"))
+    }
+
+    fn patience(&self) -> Duration {
+        self.timeout.saturating_add(GRACE).saturating_sub(self.sent.elapsed())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, mem};
 
@@ -11,7 +12,7 @@ use ps_core::limits::{MAX_TIMEOUT, MAX_UNANSWERED_PUSHES, at_most};
 use ps_core::{Call, Error, Reply, Response, Result, Tensor};
 use tokio::sync::Notify;
 
-use super::dial::Sender;
+use super::dial::{Dialler, Sender};
 use crate::wire::call::{self, Encoded};
 
 /// How long after its timeout a call still waits, for the server's own word on that to arrive.
@@ -24,7 +25,7 @@ const MOST_BYTES: u64 = 256 << 20;
 const MAX_HEAD_BYTES: usize = 3 << 20;
 
 pub(super) struct Calls {
-    address: String,
+    dialler: Arc<Dialler>,
     state: Mutex<State>,
     has_room: Condvar,
     /// Told when a call has an earlier deadline than the lane knows of.
@@ -66,9 +67,9 @@ impl Unanswered {
 }
 
 impl Calls {
-    pub(super) fn new(address: String) -> Self {
+    pub(super) fn new(dialler: Arc<Dialler>) -> Self {
         Self {
-            address,
+            dialler,
             state: Mutex::default(),
             has_room: Condvar::new(),
             has_earlier_deadline: Notify::new(),
@@ -76,15 +77,10 @@ impl Calls {
         }
     }
 
-    pub(super) fn submit(
-        &self,
-        Call { caller, request, timeout }: Call,
-        reply: Reply,
-        most_bytes: u64,
-    ) {
+    pub(super) fn submit(&self, Call { caller, request, timeout }: Call, reply: Reply) {
         let checked = call::encode(&caller, request).and_then(|call| {
             at_most("seconds in a timeout", timeout.as_secs(), MAX_TIMEOUT.as_secs())?;
-            at_most("bytes in a request", call.payload.len(), most_bytes)?;
+            at_most("bytes in a request", call.payload.len(), self.dialler.request_bytes())?;
             at_most(
                 "bytes in a request besides its values",
                 call.head.encoded_len(),
@@ -131,9 +127,13 @@ impl Calls {
         self.state.lock().unanswered.is_empty()
     }
 
+    pub(super) fn has_link(&self) -> bool {
+        self.state.lock().link.is_some()
+    }
+
     /// Ends once there is no call, or no link to answer one.
     pub(super) async fn drained(&self) {
-        while !self.is_empty() && self.state.lock().link.is_some() {
+        while !self.is_empty() && self.has_link() {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
     }
@@ -182,7 +182,7 @@ impl Calls {
             .for_each(|entry| entry.answer(Err(error.clone())));
     }
 
-    pub(super) fn take_spares(&self, id: u64) -> Vec<Tensor> {
+    pub(super) fn take_spares(&self, id: u64) -> Vec<Option<Tensor>> {
         self.state
             .lock()
             .unanswered
@@ -206,10 +206,10 @@ impl Calls {
             let error = if entry.was_sent {
                 Error::unknown(format!(
                     "it was sent to the server at {}, but {trouble}",
-                    self.address
+                    self.dialler.address()
                 ))
             } else {
-                Error::Unreachable { address: self.address.clone(), cause: trouble.into() }
+                Error::Unreachable { address: self.dialler.address(), cause: trouble.into() }
             };
             entry.answer(Err(error));
         }

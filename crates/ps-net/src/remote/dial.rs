@@ -36,16 +36,23 @@ pub(super) struct Link {
 
 #[derive(Debug)]
 pub(super) struct Dialler {
-    pub(super) address: String,
-    endpoint: Endpoint,
+    settings: RemoteBuilder,
+    target: Mutex<Target>,
     authorization: Option<HeaderValue>,
     hello: Mutex<Option<Hello>>,
     restarts: AtomicU64,
 }
 
-impl Dialler {
-    pub(super) fn new(settings: RemoteBuilder) -> Result<Self> {
-        let RemoteBuilder { address, token, authority, identity, is_insecure, .. } = settings;
+#[derive(Clone, Debug)]
+struct Target {
+    address: String,
+    endpoint: Endpoint,
+}
+
+impl Target {
+    fn new(settings: RemoteBuilder) -> Result<Self> {
+        let RemoteBuilder { address, token, authority, server_name, identity, is_insecure, .. } =
+            settings;
         let scheme = if authority.is_some() { "https" } else { "http" };
         let endpoint = Endpoint::from_shared(format!("{scheme}://{address}")).ok();
         let endpoint = endpoint
@@ -60,7 +67,9 @@ impl Dialler {
         };
         if let Some(authority) = authority {
             let host = endpoint.uri().host().unwrap_or_default().trim_matches(['[', ']']);
-            let tls = ClientTlsConfig::new().ca_certificate(authority).domain_name(host);
+            let tls = ClientTlsConfig::new()
+                .ca_certificate(authority)
+                .domain_name(server_name.as_deref().unwrap_or(host));
             let tls = identity.into_iter().fold(tls, |tls, identity| tls.identity(identity.0));
             endpoint = endpoint.tls_config(tls).map_err(|error| {
                 Error::invalid(format!(
@@ -68,8 +77,8 @@ impl Dialler {
                     with_causes(&error)
                 ))
             })?;
-        } else if identity.is_some() {
-            return Err(Error::invalid("a client certificate needs TLS"));
+        } else if identity.is_some() || server_name.is_some() {
+            return Err(Error::invalid("a client certificate or a server's name needs TLS"));
         } else if token.is_some() && !is_insecure && !is_local() {
             return Err(Error::invalid(format!(
                 "the token would travel to {address} unencrypted; use TLS, or declare the connection insecure"
@@ -81,13 +90,29 @@ impl Dialler {
             .max_frame_size(FRAME_BYTES)
             .http2_keep_alive_interval(KEEPALIVE / 2)
             .keep_alive_timeout(KEEPALIVE);
-        let authorization = token.map(|token| {
+        Ok(Self { address, endpoint })
+    }
+}
+
+impl Dialler {
+    pub(super) fn new(settings: RemoteBuilder) -> Result<Self> {
+        let authorization = settings.token.as_ref().map(|token| {
             let mut value: HeaderValue =
                 format!("Bearer {}", token.reveal()).parse().expect("a token is printable");
             value.set_sensitive(true);
             value
         });
-        Ok(Self { address, endpoint, authorization, hello: Mutex::default(), restarts: 0.into() })
+        let target = Target::new(settings.clone())?.into();
+        Ok(Self { settings, target, authorization, hello: Mutex::default(), restarts: 0.into() })
+    }
+
+    pub(super) fn address(&self) -> String {
+        self.target.lock().address.clone()
+    }
+
+    pub(super) fn redirect(&self, address: String) -> Result<()> {
+        *self.target.lock() = Target::new(RemoteBuilder { address, ..self.settings.clone() })?;
+        Ok(())
     }
 
     pub(super) fn restarts(&self) -> u64 {
@@ -104,7 +129,7 @@ impl Dialler {
             Ok(Ok(opened)) => opened,
             Ok(Err(status)) if status.code() == Code::Unauthenticated => {
                 return Err(Error::Denied {
-                    address: self.address.clone(),
+                    address: self.address(),
                     cause: status.message().into(),
                 });
             }
@@ -115,7 +140,7 @@ impl Dialler {
             self.restarts.fetch_add(1, Relaxed);
             tracing::warn!(
                 "the server at {} has been restarted; unless it has a journal, it has lost what came after its last checkpoint",
-                self.address
+                self.address()
             );
         }
         Ok(link)
@@ -123,7 +148,8 @@ impl Dialler {
 
     async fn open(&self) -> Result<(Link, Hello), Status> {
         let unavailable = |error: tonic::transport::Error| Status::unavailable(with_causes(&error));
-        let mut channel = self.endpoint.connect().await.map_err(unavailable)?;
+        let endpoint = self.target.lock().endpoint.clone();
+        let mut channel = endpoint.connect().await.map_err(unavailable)?;
         let (sender, mut calls): (Sender, _) = mpsc::unbounded_channel();
         let pieces =
             stream::poll_fn(move |context| calls.poll_recv(context)).flat_map(|(head, payload)| {
@@ -154,7 +180,7 @@ impl Dialler {
     }
 
     fn unreachable(&self, cause: String) -> Error {
-        Error::Unreachable { address: self.address.clone(), cause }
+        Error::Unreachable { address: self.address(), cause }
     }
 }
 

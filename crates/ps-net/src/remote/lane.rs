@@ -1,5 +1,6 @@
 //! Keeps one link up for as long as there are calls, and reads their answers.
 
+use std::collections::HashMap;
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
@@ -52,7 +53,7 @@ async fn keep_linked(calls: &Calls, dialler: &Dialler, mut link: Option<Link>) {
         if let Some(Link { sender, mut answers }) = link.take() {
             calls.attach(sender);
             let Err(status) = read_answers(calls, &mut answers).await;
-            tracing::debug!("the link to {} broke: {}", dialler.address, cause(&status));
+            tracing::debug!("the link to {} broke: {}", dialler.address(), cause(&status));
             calls.detach(&format!("the link broke: {}", cause(&status)));
             since = Instant::now();
             sleep(pause(since)).await;
@@ -85,12 +86,13 @@ async fn read_answers(
         let ServerFrame { answer: Some(head), mut data, .. } = next().await? else {
             return Err(malformed());
         };
-        let (claim, mut spares) =
+        let (claim, spares) =
             (Claim::new(&head.arrays).map_err(|_| malformed())?, calls.take_spares(head.id));
         let mut left = claim.bytes;
-        let mut arrays = claim.allocate(|dtype, _| {
-            spares.iter().position(|spare| spare.dtype() == dtype).map(|place| spares.remove(place))
-        });
+        let reads = answer::weights(&head);
+        let mut spares: HashMap<_, _> =
+            reads.iter().map(|weights| weights.values as usize).zip(spares).collect();
+        let mut arrays = claim.allocate(|index, _, _| spares.remove(&index).flatten());
         loop {
             left = left.checked_sub(data.len() as u64).ok_or_else(malformed)?;
             arrays.fill(&std::mem::take(&mut data));

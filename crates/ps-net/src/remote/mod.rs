@@ -41,6 +41,7 @@ pub struct RemoteBuilder {
     address: String,
     token: Option<Token>,
     authority: Option<Certificate>,
+    server_name: Option<String>,
     identity: Option<Identity>,
     is_insecure: bool,
     wait: Duration,
@@ -58,10 +59,21 @@ impl Remote {
             address: address.into(),
             token: None,
             authority: None,
+            server_name: None,
             identity: None,
             is_insecure: false,
             wait: Duration::ZERO,
         }
+    }
+
+    /// Whether it has a link at the moment. A broken one is made again by the next call.
+    pub fn is_connected(&self) -> bool {
+        self.data.has_link()
+    }
+
+    /// Makes its next links to `HOST:PORT`, for a server that has been restarted elsewhere.
+    pub fn redirect(&self, address: impl Into<String>) -> Result<()> {
+        self.dialler.redirect(address.into())
     }
 
     /// How often it has found the server restarted. Each time is logged as a warning too.
@@ -79,6 +91,11 @@ impl RemoteBuilder {
     /// Speaks TLS, and trusts only this authority or self-signed certificate, which is in PEM.
     pub fn tls(self, authority: impl AsRef<[u8]>) -> Self {
         Self { authority: Some(Certificate::from_pem(authority)), ..self }
+    }
+
+    /// The name that the server's certificate must have. It needs TLS. Default: the address's host.
+    pub fn server_name(self, name: impl Into<String>) -> Self {
+        Self { server_name: Some(name.into()), ..self }
     }
 
     /// The client certificate to show. It needs TLS.
@@ -99,7 +116,7 @@ impl RemoteBuilder {
     /// Connects, and fails if the server cannot be reached, is not trusted, or refuses the token.
     pub fn connect(self) -> Result<Remote> {
         let (wait, dialler) = (self.wait, Arc::new(Dialler::new(self)?));
-        let [data, heartbeats] = [(); 2].map(|()| Arc::new(Calls::new(dialler.address.clone())));
+        let [data, heartbeats] = [(); 2].map(|()| Arc::new(Calls::new(dialler.clone())));
         let ((ready, connected), (close, closed)) =
             (std::sync::mpsc::sync_channel(1), oneshot::channel());
         let shared = (dialler.clone(), data.clone(), heartbeats.clone());
@@ -138,7 +155,7 @@ impl Connection for Remote {
     fn submit(&self, call: Call, reply: Reply) {
         let calls =
             if matches!(call.request, Request::Heartbeat) { &self.heartbeats } else { &self.data };
-        calls.submit(call, reply, self.dialler.request_bytes());
+        calls.submit(call, reply);
     }
 }
 

@@ -250,7 +250,7 @@ impl Exchange {
                 .map_err(|_| Error::Busy { waited: front.limits.patience })
         };
         let mut upload = room.map(|room| {
-            (claim.allocate(|dtype, len| front.pool.take(&Purpose::Upload(dtype, len))), room)
+            (claim.allocate(|_, dtype, len| front.pool.take(&Purpose::Upload(dtype, len))), room)
         });
         self.receive(data, bytes, upload.as_mut().ok().map(|(arrays, _)| arrays)).await?;
 

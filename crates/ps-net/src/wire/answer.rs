@@ -109,6 +109,18 @@ fn encode_error(error: Error, payload: &mut Packer) -> proto::Failure {
     proto::Failure { kind, message, details_json: details.to_string(), weights }
 }
 
+/// What it has for each read of its call.
+pub(crate) fn weights(head: &proto::Answer) -> &[proto::Weights] {
+    match &head.outcome {
+        Some(
+            Outcome::Pulled(proto::Pulled { weights, .. })
+            | Outcome::Pushed(proto::Pushed { weights, .. })
+            | Outcome::Failure(proto::Failure { weights, .. }),
+        ) => weights,
+        _ => &[],
+    }
+}
+
 /// An answer that cannot be read leaves the call's outcome unknown.
 pub(crate) fn decode(head: proto::Answer, arrays: &mut Unpacker) -> Result<Response> {
     let decoded = required(head.outcome, "outcome that this client knows")

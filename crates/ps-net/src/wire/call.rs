@@ -28,8 +28,8 @@ pub(crate) struct Encoded {
     /// It still lacks its id and its timeout.
     pub(crate) head: proto::Call,
     pub(crate) payload: Packer,
-    /// The memory that its reads offered for the answer.
-    pub(crate) spares: Vec<Tensor>,
+    /// For each read, the memory that it offered for its answer.
+    pub(crate) spares: Vec<Option<Tensor>>,
 }
 
 pub(crate) fn encode(caller: &Caller, request: Request) -> Result<Encoded> {
@@ -138,7 +138,7 @@ impl Encoded {
 
     fn reads(&mut self, reads: Vec<Read>) -> Vec<proto::Read> {
         let read = |Read { table, keys, kept, look_up, spare, .. }| {
-            self.spares.extend(spare);
+            self.spares.push(spare);
             proto::Read {
                 table: table.to_string(),
                 keys: keys.map(|keys| self.payload.keys(keys)),

@@ -134,15 +134,19 @@ impl Claim {
         Ok(claim)
     }
 
-    /// `spare` may have memory for an array of such a dtype and length.
+    /// `spare` may have memory for the array of this index, dtype and length.
     pub(crate) fn allocate(
         self,
-        mut spare: impl FnMut(DType, usize) -> Option<Tensor>,
+        mut spare: impl FnMut(usize, DType, usize) -> Option<Tensor>,
     ) -> Unpacker {
-        let tensor = |(dtype, shape): &(DType, Vec<usize>)| {
-            Some(Tensor::recycled(spare(*dtype, shape.iter().product()), *dtype, shape))
+        let tensor = |(index, (dtype, shape)): (usize, &(DType, Vec<usize>))| {
+            Some(Tensor::recycled(spare(index, *dtype, shape.iter().product()), *dtype, shape))
         };
-        Unpacker { tensors: self.forms.iter().map(tensor).collect(), current: 0, filled: 0 }
+        Unpacker {
+            tensors: self.forms.iter().enumerate().map(tensor).collect(),
+            current: 0,
+            filled: 0,
+        }
     }
 }
 

@@ -80,6 +80,17 @@ impl ClientBuilder {
     }
 }
 
+impl Client {
+    /// The same worker with another timeout and compression. Only the original keeps it a member.
+    pub fn variant(&self, timeout: Duration, compression: Option<Compression>) -> Result<Self> {
+        let builder = ClientBuilder { connection: self.connection.clone(), timeout, compression };
+        let mut variant = builder.build(self.caller.clone())?;
+        (variant.consistency, variant.is_reader) = (self.consistency, self.is_reader);
+        variant.session = self.session.clone();
+        Ok(variant)
+    }
+}
+
 impl fmt::Debug for ClientBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ClientBuilder").field("timeout", &self.timeout).finish_non_exhaustive()

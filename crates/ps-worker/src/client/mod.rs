@@ -246,8 +246,9 @@ fn only<T>(mut items: Vec<T>) -> Result<T> {
 
 impl Drop for Client {
     fn drop(&mut self) {
-        self.heartbeat = None;
-        drop(self.start(Request::Leave, |_| Some(())));
+        if self.heartbeat.take().is_some() {
+            drop(self.start(Request::Leave, |_| Some(())));
+        }
     }
 }
 

@@ -63,9 +63,7 @@ impl Client {
         let mut next = Some(Scan { table: table.into(), cursor: None, limit: page_rows });
         let pages = std::iter::from_fn(move || {
             let scan = next.take()?;
-            let page = self
-                .start(Request::Scan(scan.clone()), expect!(Response::Page(page) => page))
-                .wait();
+            let page = self.page(scan.clone());
             next = page
                 .as_ref()
                 .ok()
@@ -76,7 +74,13 @@ impl Client {
         pages.filter(|page| !page.as_ref().is_ok_and(|page| page.keys.is_empty()))
     }
 
-    fn edit(&self, edit: Edit) -> Result<Version> {
+    /// One page of a [scan](Self::scan).
+    pub fn page(&self, scan: Scan) -> Result<Page> {
+        self.start(Request::Scan(scan), expect!(Response::Page(page) => page)).wait()
+    }
+
+    /// Makes one edit of any kind.
+    pub fn edit(&self, edit: Edit) -> Result<Version> {
         self.start(Request::Edit(edit), expect!(Response::Version(version) => version)).wait()
     }
 }

@@ -89,7 +89,7 @@ impl<W: Waiter> Sequencer<W> {
         match outer.zip(spec.form.optimizer) {
             Some((outer, own)) if own == outer || own == Rounds::plain_optimizer() => Ok(spec.with_optimizer(outer)),
             Some((outer, _)) => Err(Error::invalid(format!(
-                "this server's rounds have their own outer {}; create the table with Rounds::plain_optimizer()",
+                "this server's rounds have their own outer {}; create the table with plain SGD at a rate of 1",
                 outer.name()
             ))
             .in_table(spec.name())),

@@ -1,0 +1,64 @@
+"""A parameter server: workers pull weights and push gradients, and the server applies them.
+
+>>> import numpy as np, paramserve
+>>> with paramserve.Server() as server:
+...     client = server.connect()
+...     version = client.create_dense("w", np.ones(2, np.float32), optimizer=paramserve.SGD(lr=0.5))
+...     client.push_pull("w", [2.0, 4.0], version=version)
+(array([ 0., -1.], dtype=float32), Version(1))
+
+`paramserve.torch` needs PyTorch, and `paramserve.ray` needs Ray.
+"""
+
+from ._average import average
+from ._client import Checkpoint, Client
+from ._connect import connect
+from ._errors import (
+    ConnectionFailed,
+    Error,
+    InvalidArgument,
+    NotMember,
+    OutcomeUnknown,
+    PullTimedOut,
+    StaleUpdate,
+    TimedOut,
+)
+from ._messages import Answer, Read, Ticket, Update, Version, Weights
+from ._native import __version__
+from ._optimizers import FTRL, SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop, RowwiseAdagrad
+from ._rows import Normal, Uniform
+from ._server import Server, reshard
+
+__all__ = [
+    "FTRL",
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Answer",
+    "Checkpoint",
+    "Client",
+    "ConnectionFailed",
+    "Error",
+    "InvalidArgument",
+    "Normal",
+    "NotMember",
+    "Optimizer",
+    "OutcomeUnknown",
+    "PullTimedOut",
+    "RMSprop",
+    "Read",
+    "RowwiseAdagrad",
+    "Server",
+    "StaleUpdate",
+    "Ticket",
+    "TimedOut",
+    "Uniform",
+    "Update",
+    "Version",
+    "Weights",
+    "__version__",
+    "average",
+    "connect",
+    "reshard",
+]

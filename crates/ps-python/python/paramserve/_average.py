@@ -1,0 +1,92 @@
+"""Merges models without a server."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import _native
+from ._arrays import Array, as_array, from_output, to_json
+from ._errors import InvalidArgument
+
+# Each strategy's native name, and the options that it needs.
+_STRATEGIES = {
+    "mean": ("federated", ""),
+    "arithmetic": ("arithmetic", ""),
+    "speed": ("weighted_by_speed", ""),
+    "momentum": ("momentum", "momentum"),
+    "ema": ("exponential_moving_average", "decay"),
+    "median": ("median", ""),
+    "trimmed_mean": ("trimmed_mean", "trim"),
+    "krum": ("krum", "faulty"),
+    "multi_krum": ("multi_krum", "faulty keep"),
+}
+
+
+def native_strategy(name: str, options: Mapping[str, float | None]) -> object:
+    """A strategy as the native module has it. Options that are None count as not given."""
+    if name not in _STRATEGIES:
+        raise InvalidArgument(f"strategy must be one of {', '.join(_STRATEGIES)}, got {name!r}")
+    native, needed = _STRATEGIES[name]
+    given = {option: value for option, value in options.items() if value is not None}
+    if set(given) != set(needed.split()):
+        takes = " and ".join(f"{option}=" for option in needed.split()) or "no options"
+        raise InvalidArgument(
+            f"the strategy {name!r} takes {takes}, got {', '.join(given) or 'none'}"
+        )
+    return {native: given} if given else native
+
+
+def average(
+    models: Sequence[Mapping[str, ArrayLike]],
+    weights: Sequence[float] | None = None,
+    strategy: str = "mean",
+    *,
+    trim: float | None = None,
+    faulty: int | None = None,
+    keep: int | None = None,
+) -> dict[str, Array]:
+    """Merges models into one with the same names, dtypes and shapes. Integers take their maximum.
+
+    `strategy` is "mean", "median", "trimmed_mean" (`trim` is the fraction cut from each end),
+    "krum" (`faulty` models may be anything) or "multi_krum" (the mean of the `keep` best).
+    `weights`, such as numbers of examples, count in "mean" and "multi_krum"; the others trust no
+    model's own claim, and refuse them. Contiguous arrays are read where they are.
+    """
+    native = native_strategy(strategy, {"trim": trim, "faulty": faulty, "keep": keep})
+    if weights is not None and strategy not in ("mean", "multi_krum"):
+        raise InvalidArgument(f"the strategy {strategy!r} takes no weights")
+    weights = [1.0] * len(models) if weights is None else weights
+    if len(weights) != len(models) or not models:
+        raise InvalidArgument(
+            f"need some models and as many weights, got {len(models)} and {len(weights)}"
+        )
+    names, tensors = list(models[0]), list[list[Array]]()
+    for number, model in enumerate(models):
+        if different := set(model) ^ set(names):
+            raise InvalidArgument(f"only one of the models 0 and {number} has {min(different)!r}")
+        tensors.append([as_array(model[name], f"{name!r} of model {number}") for name in names])
+        for name, own, first in zip(names, tensors[-1], tensors[0], strict=True):
+            if (own.dtype, own.shape) != (first.dtype, first.shape):
+                raise InvalidArgument(
+                    f"{name!r} is {own.dtype} {own.shape} in model {number}, but {first.dtype} {first.shape} in model 0"
+                )
+    # Masks merge as counters do.
+    given = [
+        [own.view(np.uint8) if own.dtype == bool else own for own in model] for model in tensors
+    ]
+    try:
+        merged = _native.average(list(zip(given, weights, strict=True)), to_json(native))
+    except InvalidArgument as error:
+        if error.kind != "bad_value" or error.details is None:
+            raise
+        name, number, value, place = (
+            error.details[key] for key in ("table", "worker", "value", "place")
+        )
+        raise InvalidArgument(
+            f"{names[int(name)]!r} of model {number} has {value} at {place}"
+        ) from None
+    return {
+        name: from_output(output).view(first.dtype)
+        for name, output, first in zip(names, merged, tensors[0], strict=True)
+    }

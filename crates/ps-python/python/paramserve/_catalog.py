@@ -1,0 +1,117 @@
+"""Checks and converts a request's arrays by what the tables hold."""
+
+import itertools
+import json
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _native
+from ._arrays import Array, as_array, as_keys, dtype_named
+from ._errors import InvalidArgument, from_native
+from ._messages import Read, Update, Version
+
+Keys = NDArray[np.uint64] | None
+
+
+class Form(NamedTuple):
+    """The dtype and the shape of a tensor, or of one row."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    has_rows: bool
+
+
+class Catalog:
+    """The tables that a client has seen. It asks the server about the others."""
+
+    def __init__(self, client: _native.Client) -> None:
+        self._client = client
+        self.forms: dict[str, Form] = {}
+
+    def form(self, table: str, has_rows: bool) -> Form:
+        """Fails unless the table exists, and is of this kind."""
+        if table not in self.forms:
+            self.refresh()
+        if (form := self.forms.get(table)) is None:
+            message = f'table "{table}" does not exist; create it first'
+            raise from_native(message, json.dumps({"unknown_table": {"table": str(table)}}))
+        if form.has_rows != has_rows:
+            kind = "holds rows, so it needs" if form.has_rows else "is one tensor, so it takes no"
+            raise InvalidArgument(f'table "{table}" {kind} keys')
+        return form
+
+    def refresh(self) -> None:
+        """Learns of all the server's tables."""
+        for table in json.loads(self._client.stats())["tables"]:
+            kind, layout = table["layout"].popitem()
+            if kind == "rows":
+                self.forms[table["name"]] = Form(np.dtype("f4"), (layout["width"],), True)
+            elif layout["dtype"] != "bf16" or "bfloat16" in np.sctypeDict:
+                self.forms[table["name"]] = Form(
+                    dtype_named(layout["dtype"]), tuple(layout["shape"]), False
+                )
+
+    def values(self, table: str, keys: ArrayLike | None, values: ArrayLike) -> tuple[Keys, Array]:
+        """Flat keys, and the values in the table's dtype."""
+        array = as_array(values, f'table "{table}"', self.form(table, keys is not None).dtype)
+        if keys is None:
+            return None, array
+        numbers = as_keys(keys)
+        if numbers.ndim > 1 and array.shape[:-1] == numbers.shape:
+            array = array.reshape(numbers.size, array.shape[-1])
+        return numbers.reshape(-1), array
+
+    def update(self, update: Update) -> "_native._Update":
+        """An update as the native module takes it."""
+        keys, values = self.values(update.table, update.keys, update.values)
+        version = update.version
+        if isinstance(version, Version):
+            stamps = version.servers
+        elif hasattr(version, "__index__") and 0 <= version < 2**64:
+            stamps = ((None, operator.index(version)),)
+        else:
+            raise InvalidArgument(
+                f"version must be one that a pull or a push gave, got {version!r}"
+            )
+        return update.table, keys, values, stamps, (update.lr, update.momentum, update.weight_decay)
+
+    def reading(self, read: Read) -> "tuple[_native._Reading, tuple[int, ...]]":
+        """A read as the native module takes it, and the shape of its answer."""
+        dtype, shape, _ = self.form(read.table, read.keys is not None)
+        keys, out = None, read.out
+        if read.keys is not None:
+            numbers = as_keys(read.keys)
+            keys, shape = numbers.reshape(-1), numbers.shape + shape
+        if out is not None:
+            if not (
+                isinstance(out, np.ndarray)
+                and out.flags.writeable
+                and (out.dtype, out.shape) == (dtype, shape)
+            ):
+                raise InvalidArgument(
+                    f'table "{read.table}": out must be a writable {dtype} array of shape {shape}'
+                )
+            if not (out.flags.c_contiguous and out.flags.aligned):
+                out = None
+        return (read.table, keys, read.look_up, out), shape
+
+
+def apart(
+    readings: "list[_native._Reading]", gradients: Sequence[Array]
+) -> "list[_native._Reading]":
+    """If a target overlaps any other array of its request, no answer is written in place."""
+    targets = [target for *_, target in readings if target is not None]
+    if not targets or not _overlap(targets, gradients):
+        return readings
+    return [(table, keys, look_up, None) for table, keys, look_up, _ in readings]
+
+
+def _overlap(targets: Sequence[Array], gradients: Sequence[Array]) -> bool:
+    if len(targets) == 1:
+        return any(np.may_share_memory(targets[0], gradient) for gradient in gradients)
+    spans = sorted((array.ctypes.data, array.nbytes) for array in (*targets, *gradients))
+    return any(start + size > other for (start, size), (other, _) in itertools.pairwise(spans))

@@ -1,0 +1,296 @@
+"""Pull and push."""
+
+import atexit
+import json
+import os
+import secrets
+import socket
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, NoReturn, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _native
+from ._arrays import Array, StrPath, as_array, as_keys, from_output, is_real, to_json
+from ._catalog import Catalog, Form, apart
+from ._errors import InvalidArgument
+from ._messages import Read, Ticket, Update, Version
+from ._optimizers import Optimizer, native_optimizer
+from ._rows import Init, init_json
+
+Role: TypeAlias = Literal["work", "guest", "read"]
+
+_OPEN: "weakref.WeakSet[Client]" = weakref.WeakSet()
+
+
+class Checkpoint(NamedTuple):
+    """A checkpoint that is safely on disk."""
+
+    number: int
+    step: int
+    bytes: int
+
+
+class Client:
+    """A worker, a guest or a reader, from `paramserve.connect` or `Server.connect`.
+
+    Threads can share one. It leaves the server when it is closed or collected, and at exit.
+    """
+
+    def __init__(
+        self,
+        link: _native.Link,
+        worker: str | None,
+        role: Role,
+        timeout: float,
+        compression: str | None,
+    ) -> None:
+        if worker is None:
+            worker = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
+        self.worker, self.role, self.timeout = str(worker), role, timeout
+        self._link = link
+        self._native = _native.Client(link, self.worker, role, timeout, compression)
+        self._catalog = Catalog(self._native)
+        self._compression = compression
+        self._on_close: list[Callable[[], object]] = [link.close, self._native.close]
+        #: The server's mode, such as "async", "bounded:2" or "sync".
+        self.consistency = self._native.consistency()
+        _OPEN.add(self)
+
+    @property
+    def step(self) -> int:
+        """The step of this worker's next push, as of the latest answer."""
+        return self._native.step()
+
+    @property
+    def server_restarts(self) -> int:
+        """How often it has found a server restarted."""
+        return sum(restarts for _, restarts in self._link.states())
+
+    def create_dense(self, table: str, initial: ArrayLike, optimizer: Optimizer) -> Version:
+        """Creates a tensor with an optimizer. It is float32, unless `initial` is a float64 array.
+
+        If the table exists with this shape and kind of optimizer, it keeps its values and options.
+        """
+        array = as_array(initial, f'table "{table}"')
+        if array.dtype != np.float64 or not hasattr(initial, "dtype"):
+            array = as_array(array, f'table "{table}"', np.dtype("f4"))
+        return self._create(table, array, to_json(native_optimizer(optimizer)))
+
+    def create_buffer(self, table: str, initial: ArrayLike) -> Version:
+        """Creates a tensor that pushes set: floats to their step's mean, integers to their maximum."""
+        array = as_array(initial, f'table "{table}"')
+        if is_real(array.dtype) and not hasattr(initial, "dtype"):
+            array = array.astype("f4")
+        return self._create(table, array, None)
+
+    def create_rows(
+        self,
+        table: str,
+        dim: int,
+        optimizer: Optimizer,
+        *,
+        init: Init = None,
+        expire_after: int | None = None,
+    ) -> Version:
+        """Creates float32 rows under any 64-bit key, or attaches to them.
+
+        A row reads as `init` says, or as zeros, and takes memory once it is pushed. It is forgotten
+        when `expire_after` versions have passed without a write to it.
+        """
+        if dim < 1 or (expire_after is not None and expire_after < 1):
+            raise InvalidArgument(f'table "{table}": dim and expire_after must be at least 1')
+        stamps = self._native.create_rows(
+            table, dim, init_json(init), to_json(native_optimizer(optimizer)), expire_after
+        )
+        self._catalog.forms[table] = Form(np.dtype("f4"), (dim,), True)
+        return Version(stamps)
+
+    def pull(self, table: str, *, out: Array | None = None) -> tuple[Array, Version]:
+        """Reads a tensor, into `out` if that is given."""
+        return self.start_pull([Read(table, out=out)]).wait().weights[0][:2]
+
+    def pull_rows(
+        self, table: str, keys: ArrayLike, *, out: Array | None = None
+    ) -> tuple[Array, Version]:
+        """Reads a row for each key. Keys may repeat, and have any shape. It stores nothing."""
+        return self.start_pull([Read(table, keys, out=out)]).wait().weights[0][:2]
+
+    def lookup_rows(self, table: str, keys: ArrayLike) -> tuple[Array, NDArray[np.bool_], Version]:
+        """Like `pull_rows`, and says which rows are stored."""
+        rows, version, found, _ = (
+            self.start_pull([Read(table, keys, look_up=True)]).wait().weights[0]
+        )
+        assert found is not None
+        return rows, found, version
+
+    def push(
+        self, table: str, gradient: ArrayLike, version: int, *, lr: float | None = None
+    ) -> Version:
+        """Applies a gradient that was computed from `version`, and returns the version that has it.
+
+        On a sync server this is the worker's one push of the step, and returns when that closes.
+        """
+        return self.start_push([Update(table, gradient, version, lr=lr)]).wait().versions[0]
+
+    def push_rows(
+        self,
+        table: str,
+        keys: ArrayLike,
+        gradients: ArrayLike,
+        version: int,
+        *,
+        lr: float | None = None,
+    ) -> Version:
+        """Like `push`, with a row for each key. Those of the same key are summed."""
+        return (
+            self.start_push([Update(table, gradients, version, keys=keys, lr=lr)])
+            .wait()
+            .versions[0]
+        )
+
+    def push_pull(
+        self,
+        table: str,
+        gradient: ArrayLike,
+        version: int,
+        *,
+        out: Array | None = None,
+        lr: float | None = None,
+    ) -> tuple[Array, Version]:
+        """A `push` and a `pull` in one request."""
+        ticket = self.start_push([Update(table, gradient, version, lr=lr)], [Read(table, out=out)])
+        return ticket.wait().weights[0][:2]
+
+    def start_pull(self, reads: Iterable[Read], *, step: int | None = None) -> Ticket:
+        """Starts reading any tables at one moment. With `step`, it fetches ahead for that step."""
+        readings, shapes = self._readings(reads, [])
+        return Ticket(self._native.start_pull(readings, step), shapes)
+
+    def start_push(
+        self,
+        updates: Iterable[Update],
+        then_pull: Iterable[Read] = (),
+        *,
+        weight: float = 1.0,
+        max_norm: float | None = None,
+        step: int | None = None,
+        compute_time: float | None = None,
+    ) -> Ticket:
+        """Starts one push of any tables, which applies whole and once, or not at all.
+
+        `weight` is its share in the mean of a sync step or a round. `max_norm` clips all its
+        gradients together. `step` defaults to the worker's own, and `compute_time`, in seconds,
+        serves rounds that are weighted by speed. With no updates it only lets a sync step close.
+        """
+        native = [self._catalog.update(update) for update in updates]
+        readings, shapes = self._readings(then_pull, [update[2] for update in native])
+        return Ticket(
+            self._native.start_push(native, readings, step, (weight, max_norm, compute_time)),
+            shapes,
+        )
+
+    def assign(self, table: str, values: ArrayLike) -> Version:
+        """Sets a tensor. Its optimizer starts afresh."""
+        return Version(self._native.edit(table, *self._catalog.values(table, None, values)))
+
+    def assign_rows(self, table: str, keys: ArrayLike, rows: ArrayLike) -> Version:
+        """Sets a row for each of some distinct keys. Their optimizer state starts afresh."""
+        return Version(self._native.edit(table, *self._catalog.values(table, as_keys(keys), rows)))
+
+    def delete_rows(self, table: str, keys: ArrayLike) -> Version:
+        """Forgets rows, and frees their memory."""
+        return Version(self._native.edit(table, as_keys(keys).reshape(-1), None))
+
+    def clear(self, table: str) -> Version:
+        """Forgets every row of a row table."""
+        return Version(self._native.edit(table, None, None))
+
+    def scan(
+        self, table: str, page_rows: int = 65_536
+    ) -> Iterator[tuple[NDArray[np.int64], Array]]:
+        """Yields the stored keys, as int64, with their rows, page by page. Training goes on meanwhile."""
+        cursor = None
+        while True:
+            keys, rows, cursor = self._native.page(table, cursor, max(page_rows, 0))
+            if keys:
+                yield np.array(keys, np.uint64).view(np.int64), from_output(rows)
+            if cursor is None:
+                return
+
+    def stats(self) -> dict[str, Any]:
+        """What `paramserve status --json` prints: counters, and lists of "tables" and "workers"."""
+        stats: dict[str, Any] = json.loads(self._native.stats())
+        return stats
+
+    def checkpoint(self) -> Checkpoint:
+        """Has each server write all that it holds into its own folder."""
+        return Checkpoint(*self._native.checkpoint())
+
+    def export(self, folder: StrPath) -> Path:
+        """Writes all weights to `weights.safetensors` in a folder on this machine, and returns that."""
+        return self._native.export(folder)
+
+    def load(self, path: StrPath) -> list[str]:
+        """Assigns an export, or any safetensors file, to the tables of its names, and returns those."""
+        return self._native.load(path)
+
+    def rejoin(self) -> None:
+        """Joins again after `NotMember`."""
+        self._native.rejoin()
+
+    def close(self) -> None:
+        """Leaves the server, so that nobody waits for this worker any longer."""
+        while self._on_close:
+            self._on_close.pop()()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = self.consistency if self._on_close else "closed"
+        return f"<paramserve.Client {self.worker!r}, role={self.role!r}, {state}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a paramserve client cannot be pickled; connect in each process, and save the server's tables with client.checkpoint() or client.export()"
+        )
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self  # A copy of a model has the same server.
+
+    def _variant(self, timeout: float | None, compression: str | None) -> Self:
+        """The same worker with other settings. It is closed with this one."""
+        variant = object.__new__(type(self))
+        vars(variant).update(vars(self))
+        variant.timeout = self.timeout if timeout is None else timeout
+        variant._native = self._native.variant(variant.timeout, compression or self._compression)
+        self._on_close.append(variant._native.close)
+        return variant
+
+    def _create(self, table: str, initial: Array, optimizer: str | None) -> Version:
+        version = Version(self._native.create_tensor(table, initial, optimizer))
+        self._catalog.forms[table] = Form(initial.dtype, initial.shape, False)
+        return version
+
+    def _readings(
+        self, reads: Iterable[Read], busy: list[Array]
+    ) -> "tuple[list[_native._Reading], list[tuple[Read, tuple[int, ...]]]]":
+        readings, shapes = [], []
+        for read in reads:
+            reading, shape = self._catalog.reading(read)
+            readings.append(reading)
+            shapes.append((read, shape))
+        return apart(readings, busy), shapes
+
+
+@atexit.register
+def _leave_all() -> None:
+    for client in list(_OPEN):
+        client.close()

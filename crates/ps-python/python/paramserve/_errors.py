@@ -1,0 +1,78 @@
+"""The exceptions, and which of the server's errors each stands for."""
+
+import json
+from typing import Any
+
+
+class Error(Exception):
+    """A call has failed. It has changed nothing, unless it is `OutcomeUnknown` or `PullTimedOut`.
+
+    `kind` names the cause, such as "too_stale" or "out_of_memory", and `details` has its values.
+    """
+
+    __module__ = "paramserve"
+    kind: str = "invalid"
+    details: dict[str, Any] | None = None
+
+
+class InvalidArgument(Error, ValueError):
+    """A table, shape, value, version or option is wrong."""
+
+    __module__ = "paramserve"
+
+
+class StaleUpdate(Error):
+    """A push is from weights or for a step that the server no longer takes. Pull again."""
+
+    __module__ = "paramserve"
+
+
+class NotMember(Error):
+    """The worker was evicted or replaced, or has left. `Client.rejoin` joins again."""
+
+    __module__ = "paramserve"
+
+
+class TimedOut(Error, TimeoutError):
+    """A wait has reached its timeout. The message names who was missing."""
+
+    __module__ = "paramserve"
+
+
+class PullTimedOut(TimedOut):
+    """The push was applied, but the bound held the pull that came with it until that failed."""
+
+    __module__ = "paramserve"
+
+
+class ConnectionFailed(Error, ConnectionError):
+    """The server cannot be reached, or refuses the token."""
+
+    __module__ = "paramserve"
+
+
+class OutcomeUnknown(ConnectionFailed):
+    """The call may have taken effect, or has on only some of several servers."""
+
+    __module__ = "paramserve"
+
+
+_KINDS: dict[type[Error], str] = {
+    InvalidArgument: "invalid limit_exceeded unknown_table table_conflict wrong_kind wrong_length "
+    "wrong_shape wrong_d_type bad_value future_version wrong_place read_only",
+    StaleUpdate: "too_stale foreign_version wrong_step late_update not_in_round",
+    NotMember: "not_member evicted replaced",
+    TimedOut: "timed_out busy",
+    ConnectionFailed: "unreachable denied",
+    OutcomeUnknown: "unknown stopped partial",
+}
+_CLASSES = {kind: cls for cls, kinds in _KINDS.items() for kind in kinds.split()}
+
+
+def from_native(message: str, as_json: str) -> Error:
+    """The exception for one of the native module's errors."""
+    value = json.loads(as_json)
+    kind, details = (value, None) if isinstance(value, str) else value.popitem()
+    error = (PullTimedOut if kind == "pull_after_push" else _CLASSES.get(kind, Error))(message)
+    error.kind, error.details = kind, details
+    return error

@@ -1,0 +1,117 @@
+"""The parts of a request for several tables, and of its answer."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from . import _native
+from ._arrays import Array, from_output
+
+
+class Version(int):
+    """How many times a table has changed. Of several servers it is the lowest count.
+
+    `servers` has each server's epoch and count. A plain `int` is a count of the current epoch.
+    """
+
+    servers: tuple[tuple[int | None, int], ...]
+
+    def __new__(cls, servers: Iterable[tuple[int | None, int]]) -> Self:
+        servers = tuple(servers)
+        version = super().__new__(cls, min([count for _, count in servers]))
+        version.servers = servers
+        return version
+
+    def __reduce__(self) -> tuple[type[Self], tuple[object]]:
+        return type(self), (self.servers,)
+
+    def __repr__(self) -> str:
+        return f"Version({self})"
+
+    __str__ = int.__repr__
+
+
+@dataclass(slots=True)
+class Read:
+    """One table's part of a pull: all of a tensor, or the rows of `keys`.
+
+    The answer is written into `out`, if that is given. With `look_up` it says which rows are stored.
+    """
+
+    table: str
+    keys: ArrayLike | None = None
+    _: KW_ONLY
+    out: Array | None = None
+    look_up: bool = False
+
+
+@dataclass(slots=True)
+class Update:
+    """One table's gradient, from the weights of `version`. A row table's has a row for each key.
+
+    `lr`, `momentum` (Adam's first beta) and `weight_decay` replace the optimizer's for this step.
+    """
+
+    table: str
+    values: ArrayLike
+    version: int
+    _: KW_ONLY
+    keys: ArrayLike | None = None
+    lr: float | None = None
+    momentum: float | None = None
+    weight_decay: float | None = None
+
+
+class Weights(NamedTuple):
+    """The answer to one `Read`. `diverged` says that a step has left weights alone to keep them finite."""
+
+    values: Array
+    version: Version
+    found: NDArray[np.bool_] | None
+    diverged: bool
+
+
+class Answer(NamedTuple):
+    """The step that the weights are for, an entry for each update and each read, and a round's nodes."""
+
+    step: int
+    versions: list[Version]
+    weights: list[Weights]
+    participants: list[str]
+
+
+class Ticket:
+    """A request in flight. Leave its arrays alone until `wait` has returned."""
+
+    def __init__(
+        self, ticket: _native.Ticket, reads: Sequence[tuple[Read, tuple[int, ...]]]
+    ) -> None:
+        self._ticket, self._reads = ticket, reads
+        self._answer: Answer | None = None
+
+    def wait(self) -> Answer:
+        """Waits for the answer. After Ctrl-C the request goes on, and it can be waited for again."""
+        if self._answer is None:
+            step, versions, participants, reads = self._ticket.wait()
+            weights = []
+            for (read, shape), (output, stamps, found, diverged) in zip(
+                self._reads, reads, strict=True
+            ):
+                if (values := read.out) is None:
+                    assert output is not None
+                    values = from_output(output).reshape(shape)
+                elif output is not None:
+                    values[...] = from_output(output).reshape(shape)
+                if read.look_up:
+                    found = (
+                        np.zeros(shape[:-1], bool) if found is None else found.reshape(shape[:-1])
+                    )
+                weights.append(Weights(values, Version(stamps), found, diverged))
+            self._answer = Answer(step, list(map(Version, versions)), weights, participants)
+        return self._answer
+
+    def __repr__(self) -> str:
+        return f"<paramserve.Ticket, {'answered' if self._answer else 'not waited for'}>"

@@ -1,0 +1,40 @@
+"""How the rows of a row table start. Each is a function of the seed, the table's name and its key."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from ._arrays import to_json
+from ._errors import InvalidArgument
+
+
+@dataclass(frozen=True)
+class Normal:
+    """Normal around 0, with the standard deviation `std`."""
+
+    std: float = 1.0
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """Uniform between `-bound` and `bound`."""
+
+    bound: float = 1.0
+    seed: int = 0
+
+
+Init: TypeAlias = Normal | Uniform | None
+
+
+def init_json(init: Init) -> str:
+    """None stands for zeros."""
+    match init:
+        case None:
+            return to_json("zeros")
+        case Normal(std, seed):
+            return to_json({"normal": {"deviation": std, "seed": seed}})
+        case Uniform(bound, seed):
+            return to_json({"uniform": {"bound": bound, "seed": seed}})
+    raise InvalidArgument(
+        f"init must be paramserve.Normal, paramserve.Uniform or None, got {init!r}"
+    )

@@ -1,0 +1,184 @@
+"""Servers as Ray actors. Ray places and restarts them, and tensors travel over paramserve's own wire."""
+
+import os
+import secrets
+import threading
+import time
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import ray
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from . import Client, Error, InvalidArgument, Server, TimedOut, _native, connect
+from ._arrays import StrPath
+from ._client import Role
+
+__all__ = ["Servers", "start"]
+
+# The name in the certificate, which thus fits on any node.
+_NAME = "paramserve"
+_WATCH_SECONDS = 1.0
+
+
+class _Actor:
+    def __init__(self, options: dict[str, Any]) -> None:
+        host = ray.util.get_node_ip_address()
+        self._server = Server(f"[{host}]:0" if ":" in host else f"{host}:0", **options)
+
+    def address(self) -> str | None:
+        return self._server.address
+
+    def close(self) -> None:
+        self._server.close()
+
+
+@dataclass(frozen=True)
+class Servers:
+    """A handle on running servers, from `start`. Pass it to tasks, actors and Ray Train workers.
+
+    It holds their token. The servers end with `stop`, or with the driver.
+    """
+
+    actors: Sequence[Any]
+    _credentials: dict[str, Any] = field(repr=False)
+
+    def connect(
+        self,
+        worker: str | None = None,
+        *,
+        role: Role = "work",
+        timeout: float = 60.0,
+        compression: str | None = None,
+    ) -> Client:
+        """A client of all the servers, which follows each to wherever it is restarted."""
+        deadline = time.monotonic() + timeout
+        while True:
+            try:
+                addresses = self.addresses(max(deadline - time.monotonic(), 0.1))
+                client = connect(
+                    addresses,
+                    worker,
+                    role=role,
+                    timeout=timeout,
+                    compression=compression,
+                    **self._credentials,
+                )
+                break
+            except Error as error:
+                # A server may have died since it gave its address.
+                if error.kind != "unreachable" or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.1)
+        threading.Thread(
+            target=self._follow, args=[weakref.ref(client)], name="paramserve-ray", daemon=True
+        ).start()
+        return client
+
+    def addresses(self, timeout: float = 60.0) -> list[str]:
+        """Where each server listens now. It waits for those that are starting."""
+        try:
+            addresses: list[str] = ray.get(
+                [actor.address.remote() for actor in self.actors], timeout=timeout
+            )
+        except TimeoutError:
+            raise TimedOut(f"Ray has not started every server within {timeout:.0f} s") from None
+        return addresses
+
+    def stop(self, timeout: float = 600.0) -> None:
+        """Ends the servers, each after a last checkpoint if it has a folder."""
+        try:
+            ray.get([actor.close.remote() for actor in self.actors], timeout=timeout)
+        finally:
+            for actor in self.actors:
+                ray.kill(actor)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def _follow(self, reference: "weakref.ref[Client]") -> None:
+        """Asks Ray only about servers whose link is down, until the client is closed."""
+        while (link := getattr(reference(), "_link", None)) is not None:
+            try:
+                for server, (is_connected, _) in enumerate(link.states()):
+                    if not is_connected and ray.is_initialized():
+                        link.redirect(
+                            server, ray.get(self.actors[server].address.remote(), timeout=10)
+                        )
+            except Error:
+                return
+            except RayError:
+                pass  # The client's own calls say so if the server stays away.
+            del link
+            time.sleep(_WATCH_SECONDS)
+
+
+def start(
+    servers: int = 1,
+    *,
+    dir: StrPath | None = None,
+    shared_storage: bool = False,
+    nodes: Sequence[str] | None = None,
+    num_cpus: float = 0,
+    insecure: bool = False,
+    timeout: float = 120.0,
+    **options: Any,
+) -> Servers:
+    """Starts servers that share one model, spread over the nodes of the Ray cluster.
+
+    They speak TLS with a new certificate and token, which only the handle has.
+
+    Args:
+        dir: Server `i` keeps its state in `dir/server-i` on its node, and is restarted from there when
+            it dies. Without a folder it would come back empty, and so is not restarted.
+        shared_storage: Says that every node sees the same `dir`, on a file system with working locks
+            and fsync. Only then can a server restart on another node.
+        nodes: The ids of the nodes to use, in turn. Default: all that are alive.
+        num_cpus: What Ray reserves for each.
+        insecure: No token and no TLS.
+        timeout: The seconds to wait for them to start.
+        options: Those of `paramserve.Server`. With a folder, `journal` is on by default.
+    """
+    if servers < 1 or (shared_storage and dir is None):
+        raise InvalidArgument("start needs at least 1 server, and shared_storage needs a dir")
+    if taken := options.keys() & {"listen", "token", "tls_cert", "tls_key", "tls_client_ca"}:
+        raise InvalidArgument(f"{min(taken)} is chosen for servers under Ray")
+    if not ray.is_initialized():
+        raise InvalidArgument("call ray.init() first")
+    credentials: dict[str, Any] = {"insecure": True}
+    if insecure:
+        options["insecure"] = True
+    else:
+        certificate, key = _native.self_signed(_NAME)
+        options.update(token=secrets.token_hex(32), tls_cert=certificate, tls_key=key)
+        credentials = {"token": options["token"], "tls_ca": certificate, "server_name": _NAME}
+    # By address, so that a later run finds each folder on its node.
+    alive = sorted(
+        (node["NodeManagerAddress"], node["NodeID"]) for node in ray.nodes() if node["Alive"]
+    )
+    nodes = nodes or [node for _, node in alive]
+    actors = []
+    for index in range(servers):
+        storage = (
+            {}
+            if dir is None
+            else {"dir": os.path.abspath(os.path.join(dir, f"server-{index}")), "journal": True}
+        )
+        actor = ray.remote(_Actor).options(
+            num_cpus=num_cpus,
+            max_restarts=0 if dir is None else -1,
+            max_task_retries=0 if dir is None else -1,
+            scheduling_strategy=NodeAffinitySchedulingStrategy(
+                nodes[index % len(nodes)], soft=shared_storage
+            ),
+        )
+        actors.append(actor.remote({**storage, **options}))
+    handle = Servers(actors, credentials)
+    handle.connect(role="read", timeout=timeout).close()
+    return handle

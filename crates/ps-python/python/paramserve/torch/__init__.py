@@ -1,0 +1,25 @@
+"""PyTorch on a parameter server.
+
+- `Optimizer` takes the place of a `torch.optim` optimizer, and of `DistributedDataParallel`.
+- `Embedding` and `EmbeddingBag` keep their rows on the server.
+- `Rounds` merges models that train with a local optimizer, as in federated learning and DiLoCo.
+- `connect` starts or finds the server under `torchrun`.
+"""
+
+from ._embedding import Embedding, EmbeddingBag, exclude_from_ddp, fetch
+from ._launch import connect
+from ._mirror import load
+from ._optimizer import Optimizer
+from ._rounds import RoundResult, Rounds
+
+__all__ = [
+    "Embedding",
+    "EmbeddingBag",
+    "Optimizer",
+    "RoundResult",
+    "Rounds",
+    "connect",
+    "exclude_from_ddp",
+    "fetch",
+    "load",
+]

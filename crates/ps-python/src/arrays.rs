@@ -1,0 +1,155 @@
+//! Lends NumPy's arrays to the server, and its tensors to NumPy, without a copy.
+//!
+//! A copy of a large tensor would cost as much as its whole optimizer step.
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+use std::slice;
+use std::sync::Arc;
+
+use numpy::ndarray::ArrayView1;
+use numpy::npyffi::{NPY_ARRAY_WRITEABLE, PyArrayObject_fields};
+use numpy::{
+    PyArray1, PyArrayDescrMethods, PyReadonlyArray1, PyUntypedArray, PyUntypedArrayMethods,
+};
+use ps_worker::{DType, Tensor, TensorMemory};
+use pyo3::prelude::*;
+use pyo3::types::PyTuple;
+
+use crate::error::{Failure, Result, invalid};
+
+/// An array that is read.
+pub(crate) struct Input(Tensor);
+
+/// An array that an answer is written into.
+pub(crate) struct Target(pub(crate) Tensor);
+
+/// Row keys. They are small, and so are copied.
+pub(crate) struct Keys(pub(crate) Arc<[u64]>);
+
+/// A tensor as its bytes, the name of its dtype and its shape, which the package makes one array of.
+pub(crate) struct Output(pub(crate) Tensor);
+
+struct Lent {
+    /// Keeps the memory alive. Dropping it never waits for the interpreter, so any thread may.
+    _array: Py<PyUntypedArray>,
+    bytes: NonNull<[u8]>,
+    is_target: bool,
+}
+
+// SAFETY: the array's memory belongs to no thread.
+unsafe impl Send for Lent {}
+// SAFETY: a shared reference only reads.
+unsafe impl Sync for Lent {}
+
+impl TensorMemory for Lent {
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: these are the bytes of a contiguous array that is alive. As with any NumPy function
+        // that releases the interpreter, the caller must not change or resize it during the call.
+        unsafe { self.bytes.as_ref() }
+    }
+
+    fn bytes_mut(&mut self) -> Option<&mut [u8]> {
+        if !self.is_target {
+            return None;
+        }
+        // SAFETY: as above. A target is writable, and the package lets it overlap nothing that is read.
+        Some(unsafe { self.bytes.as_mut() })
+    }
+}
+
+fn lend(object: Borrowed<'_, '_, PyAny>, is_target: bool) -> Result<Tensor> {
+    let array = object.cast::<PyUntypedArray>().map_err(PyErr::from)?;
+    let dtype = dtype_of(&array)?;
+    // SAFETY: the pointer is that of a live array object, and the interpreter is attached.
+    let PyArrayObject_fields { data, flags, .. } = *unsafe { &(*array.as_array_ptr()).fields };
+    if !array.is_c_contiguous() || (is_target && flags & NPY_ARRAY_WRITEABLE == 0) {
+        return Err(invalid("an array that is written to must be writable and C-contiguous"));
+    }
+    let start = NonNull::new(data.cast()).unwrap_or(NonNull::dangling());
+    let bytes = NonNull::slice_from_raw_parts(start, array.len() * dtype.size());
+    Ok(Tensor::over(
+        Lent { _array: array.to_owned().unbind(), bytes, is_target },
+        dtype,
+        array.shape(),
+    )?)
+}
+
+fn dtype_of(array: &Bound<'_, PyUntypedArray>) -> Result<DType> {
+    let dtype = array.dtype();
+    Ok(match (dtype.kind(), dtype.itemsize()) {
+        _ if dtype.is_native_byteorder() == Some(false) => {
+            return Err(invalid("the array has another byte order"));
+        }
+        (b'f', 2) => DType::F16,
+        (b'f', 4) => DType::F32,
+        (b'f', 8) => DType::F64,
+        (b'u', 1) => DType::U8,
+        (b'i', 1) => DType::I8,
+        (b'i', 2) => DType::I16,
+        (b'i', 4) => DType::I32,
+        (b'i', 8) => DType::I64,
+        (_, 2) if dtype.to_string() == "bfloat16" => DType::BF16,
+        _ => {
+            return Err(invalid(format_args!(
+                "{dtype} is not supported; use a float type, a signed integer or uint8"
+            )));
+        }
+    })
+}
+
+impl FromPyObject<'_, '_> for Input {
+    type Error = Failure;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> Result<Self> {
+        lend(object, false).map(Self)
+    }
+}
+
+impl From<Input> for Tensor {
+    fn from(Input(tensor): Input) -> Self {
+        tensor
+    }
+}
+
+impl FromPyObject<'_, '_> for Target {
+    type Error = Failure;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> Result<Self> {
+        lend(object, true).map(Self)
+    }
+}
+
+impl FromPyObject<'_, '_> for Keys {
+    type Error = Failure;
+
+    fn extract(object: Borrowed<'_, '_, PyAny>) -> Result<Self> {
+        let keys: PyReadonlyArray1<'_, u64> = object.extract()?;
+        Ok(Self(keys.as_slice().map_err(invalid)?.into()))
+    }
+}
+
+/// The base of an array whose values are a tensor's.
+#[pyclass(frozen, module = "paramserve._native")]
+struct Memory {
+    _tensor: Tensor,
+}
+
+impl<'py> IntoPyObject<'py> for Output {
+    type Target = PyTuple;
+    type Output = Bound<'py, PyTuple>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        let mut tensor = self.0;
+        let (dtype, shape) = (tensor.dtype().to_string(), tensor.shape().to_vec());
+        let (len, start) = (tensor.as_bytes().len(), tensor.as_mut_bytes().as_mut_ptr());
+        let base = Bound::new(py, Memory { _tensor: tensor })?.into_any();
+        // SAFETY: `as_mut_bytes` has made the tensor the only owner of these bytes, which do not move
+        // with it. It lives as the array's base, and nothing reaches it there.
+        let bytes = unsafe {
+            PyArray1::borrow_from_array(&ArrayView1::from(slice::from_raw_parts(start, len)), base)
+        };
+        (bytes, dtype, shape).into_pyobject(py)
+    }
+}

@@ -1,0 +1,245 @@
+//! A member, a guest or a reader.
+
+use std::path::PathBuf;
+
+use ps_worker::{
+    Assignment, Compression, Cursor, Edit, Gradients, Optimizer, Pull, Push, Rates, Read, Scan,
+    Step, TableSpec,
+};
+use pyo3::prelude::*;
+
+use crate::arrays::{Input, Keys, Output, Target};
+use crate::error::{Result, from_json, invalid};
+use crate::link::Link;
+use crate::owned::Owned;
+use crate::seconds;
+use crate::ticket::{Pending, Stamps, Ticket, stamps, version};
+use crate::waiting::on_thread;
+
+/// The table, the keys of its rows, whether to say which are stored, and where the answer goes.
+type Reading = (String, Option<Keys>, bool, Option<Target>);
+/// The table, the keys of its rows, the values, their version, and the step's learning rate,
+/// momentum and weight decay.
+type Update = (String, Option<Keys>, Input, Stamps, [Option<f64>; 3]);
+/// The keys, the rows, and where the next page starts.
+type Page = (Vec<u64>, Output, Option<[u64; 2]>);
+
+#[pyclass(frozen, module = "paramserve._native")]
+pub(crate) struct Client(Owned<ps_worker::Client>);
+
+impl Client {
+    fn call<T: Send + 'static>(
+        &self,
+        py: Python<'_>,
+        call: impl FnOnce(&ps_worker::Client) -> ps_worker::Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let client = self.0.get()?;
+        on_thread(py, move || call(&client))
+    }
+
+    fn create(&self, py: Python<'_>, table: TableSpec) -> Result<Stamps> {
+        self.call(py, |client| client.create(table)).map(|version| stamps(&version))
+    }
+}
+
+#[pymethods]
+impl Client {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        link: &Link,
+        worker: String,
+        role: &str,
+        timeout: f64,
+        compression: Option<&str>,
+    ) -> Result<Self> {
+        let builder = ps_worker::Client::builder(link.0.get()?.connection.clone());
+        let builder =
+            builder.timeout(seconds(timeout)?).compression(compression.map(codec).transpose()?);
+        let client = match role {
+            "work" => on_thread(py, || builder.join(worker)),
+            "guest" => on_thread(py, || builder.guest(worker)),
+            "read" => on_thread(py, || builder.reader()),
+            _ => Err(invalid(format_args!("role must be 'work', 'guest' or 'read', got {role:?}"))),
+        };
+        Ok(Self(Owned::new("client", client?)))
+    }
+
+    fn variant(&self, timeout: f64, compression: Option<&str>) -> Result<Self> {
+        let variant =
+            self.0.get()?.variant(seconds(timeout)?, compression.map(codec).transpose()?)?;
+        Ok(Self(Owned::new("client", variant)))
+    }
+
+    fn step(&self) -> Result<u64> {
+        Ok(self.0.get()?.step().0)
+    }
+
+    fn consistency(&self) -> Result<String> {
+        Ok(self.0.get()?.consistency().to_string())
+    }
+
+    /// Without an optimizer it is a buffer.
+    fn create_tensor(
+        &self,
+        py: Python<'_>,
+        table: String,
+        initial: Input,
+        optimizer: Option<&str>,
+    ) -> Result<Stamps> {
+        match optimizer.map(from_json::<Optimizer>).transpose()? {
+            Some(optimizer) => self.create(py, TableSpec::dense(table, initial, optimizer)),
+            None => self.create(py, TableSpec::buffer(table, initial)),
+        }
+    }
+
+    fn create_rows(
+        &self,
+        py: Python<'_>,
+        table: String,
+        dim: usize,
+        init: &str,
+        optimizer: &str,
+        expire_after: Option<u64>,
+    ) -> Result<Stamps> {
+        let table =
+            TableSpec::rows(table, dim, from_json(init)?, from_json::<Optimizer>(optimizer)?);
+        self.create(py, expire_after.into_iter().fold(table, TableSpec::expire_after))
+    }
+
+    fn start_pull(
+        &self,
+        py: Python<'_>,
+        readings: Vec<Reading>,
+        step: Option<u64>,
+    ) -> Result<Ticket> {
+        let (client, (reads, targets)) = (self.0.get()?, reads(readings));
+        let mut pull = Pull::new(reads);
+        pull.step = step.map(Step);
+        Ok(Ticket::new(py.detach(|| Pending::Pull(client.start_pull(pull))), targets))
+    }
+
+    /// `options` are its weight, the largest norm, and the seconds that it took to compute.
+    fn start_push(
+        &self,
+        py: Python<'_>,
+        updates: Vec<Update>,
+        readings: Vec<Reading>,
+        step: Option<u64>,
+        options: (f64, Option<f64>, Option<f64>),
+    ) -> Result<Ticket> {
+        let (client, (reads, targets)) = (self.0.get()?, reads(readings));
+        let step = step.map_or(client.step(), Step);
+        let update =
+            |(table, keys, values, stamps, [learning_rate, momentum, weight_decay]): Update| {
+                let (mut update, mut rates) = (
+                    client.update(table, gradients(keys, values), version(stamps)),
+                    Rates::default(),
+                );
+                (rates.learning_rate, rates.momentum, rates.weight_decay) =
+                    (learning_rate, momentum, weight_decay);
+                update.step = step;
+                update.with_rates(rates)
+            };
+        let (mut push, (weight, max_norm, compute_time)) =
+            (Push::new(step, updates.into_iter().map(update)).then_pull(reads), options);
+        (push.weight, push.max_norm, push.compute_time) =
+            (weight, max_norm, compute_time.map(seconds).transpose()?);
+        Ok(Ticket::new(py.detach(|| Pending::Push(client.start_push(push))), targets))
+    }
+
+    /// With values it assigns, with keys alone it deletes, and with neither it clears.
+    fn edit(
+        &self,
+        py: Python<'_>,
+        table: String,
+        keys: Option<Keys>,
+        values: Option<Input>,
+    ) -> Result<Stamps> {
+        let edit = match (keys, values) {
+            (Some(Keys(keys)), Some(rows)) => Edit::assign_rows(table, keys, rows),
+            (None, Some(values)) => Edit::assign(table, values),
+            (Some(Keys(keys)), None) => Edit::delete_rows(table, keys),
+            (None, None) => Edit::clear(table),
+        };
+        self.call(py, |client| client.edit(edit)).map(|version| stamps(&version))
+    }
+
+    fn page(
+        &self,
+        py: Python<'_>,
+        table: String,
+        cursor: Option<[u64; 2]>,
+        limit: usize,
+    ) -> Result<Page> {
+        let scan = Scan { table: table.into(), cursor: cursor.map(Cursor::from_words), limit };
+        let page = self.call(py, |client| client.page(scan))?;
+        Ok((page.keys, Output(page.values), page.next.map(Cursor::to_words)))
+    }
+
+    /// Waits for a place in a round. It gives whether rounds are left, and whether the open one has a place.
+    fn lease_round(&self, py: Python<'_>) -> Result<(bool, bool)> {
+        let assignment = self.call(py, ps_worker::Client::lease)?;
+        Ok((
+            !matches!(assignment, Assignment::Finished { .. }),
+            matches!(assignment, Assignment::Round(_)),
+        ))
+    }
+
+    fn stats(&self, py: Python<'_>) -> Result<String> {
+        serde_json::to_string(&self.call(py, ps_worker::Client::stats)?).map_err(invalid)
+    }
+
+    /// Its number, its step and its size.
+    fn checkpoint(&self, py: Python<'_>) -> Result<(u64, u64, u64)> {
+        let written = self.call(py, ps_worker::Client::checkpoint)?;
+        Ok((written.number, written.step.0, written.bytes))
+    }
+
+    fn export(&self, py: Python<'_>, folder: PathBuf) -> Result<PathBuf> {
+        self.call(py, |client| client.export(folder))
+    }
+
+    fn load(&self, py: Python<'_>, path: PathBuf) -> Result<Vec<String>> {
+        Ok(self.call(py, |client| client.import(path))?.iter().map(ToString::to_string).collect())
+    }
+
+    fn rejoin(&self, py: Python<'_>) -> Result<()> {
+        self.call(py, ps_worker::Client::rejoin)
+    }
+
+    fn close(&self, py: Python<'_>) {
+        self.0.close(py);
+    }
+}
+
+/// Also gives the address of each one's target.
+fn reads(readings: Vec<Reading>) -> (Vec<Read>, Vec<Option<usize>>) {
+    let read = |(table, keys, look_up, target): Reading| {
+        let mut read = Read::dense(table);
+        (read.keys, read.look_up, read.spare) =
+            (keys.map(|keys| keys.0), look_up, target.map(|target| target.0));
+        let address = read.spare.as_ref().map(|spare| spare.as_bytes().as_ptr().addr());
+        (read, address)
+    };
+    readings.into_iter().map(read).unzip()
+}
+
+fn gradients(keys: Option<Keys>, values: Input) -> Gradients {
+    match keys {
+        Some(Keys(keys)) => Gradients::rows(keys, values),
+        None => Gradients::Dense(values.into()),
+    }
+}
+
+fn codec(name: &str) -> Result<Compression> {
+    match (name, name.strip_prefix("topk:").map(str::parse)) {
+        ("f16", _) => Ok(Compression::F16),
+        ("bf16", _) => Ok(Compression::BF16),
+        ("int8", _) => Ok(Compression::Int8),
+        (_, Some(Ok(fraction))) => Ok(Compression::TopK(fraction)),
+        _ => Err(invalid(format_args!(
+            "compression must be 'f16', 'bf16', 'int8' or such as 'topk:0.05', got {name:?}"
+        ))),
+    }
+}

@@ -1,0 +1,76 @@
+//! `paramserve._native`: the Rust crates, in the plain forms that the Python package builds its API on.
+//!
+//! Options come as JSON and values as NumPy arrays. The package checks and converts what users give, and
+//! `_native.pyi` has the types.
+
+mod arrays;
+mod client;
+mod error;
+mod link;
+mod owned;
+mod server;
+mod ticket;
+mod waiting;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ps_coordinator::{AveragingStrategy, NodeUpdate, Optimizer, ScopedThreads, storage};
+use pyo3::prelude::*;
+
+use crate::arrays::{Input, Output};
+use crate::error::{Result, from_json};
+use crate::waiting::on_thread;
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{
+        average, check_optimizer, client::Client, link::Link, reshard, run, self_signed,
+        server::Server, ticket::Ticket,
+    };
+
+    #[pymodule_export]
+    #[expect(non_upper_case_globals, reason = "Python's name for it")]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+}
+
+#[pyfunction]
+fn run(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| ps_cli::run(arguments))
+}
+
+#[pyfunction]
+fn average(py: Python<'_>, models: Vec<(Vec<Input>, f64)>, strategy: &str) -> Result<Vec<Output>> {
+    let strategy: AveragingStrategy = from_json(strategy)?;
+    let model = |(node, (tensors, weight)): (usize, (Vec<Input>, f64))| {
+        NodeUpdate::new(node, tensors).data_size(weight)
+    };
+    let models: Vec<_> = models.into_iter().enumerate().map(model).collect();
+    let merged = on_thread(py, move || strategy.merge(&models, &ScopedThreads::default()))?;
+    Ok(merged.into_iter().map(Output).collect())
+}
+
+#[pyfunction]
+fn check_optimizer(optimizer: &str) -> Result<()> {
+    Ok(from_json::<Optimizer>(optimizer)?.check()?)
+}
+
+#[pyfunction]
+fn reshard(py: Python<'_>, sources: Vec<PathBuf>, targets: Vec<PathBuf>) -> Result<()> {
+    on_thread(py, move || storage::reshard(&sources, &targets).map(drop))
+}
+
+/// A certificate for `name` and its key, in PEM.
+#[pyfunction]
+fn self_signed(name: String) -> Result<(String, String)> {
+    let made = rcgen::generate_simple_self_signed([name]).map_err(error::invalid)?;
+    Ok((made.cert.pem(), made.signing_key.serialize_pem()))
+}
+
+fn seconds(seconds: f64) -> Result<Duration> {
+    Duration::try_from_secs_f64(seconds).map_err(|_| {
+        error::invalid(format_args!("expected a finite number of seconds from 0 up, got {seconds}"))
+    })
+}

@@ -1,0 +1,90 @@
+//! A way to reach servers, before anyone has joined them.
+
+use std::sync::Arc;
+
+use ps_net::{Identity, Remote, Token};
+use ps_worker::{Connection, Router};
+use pyo3::prelude::*;
+use serde::Deserialize;
+
+use crate::error::{Result, from_json, invalid};
+use crate::owned::Owned;
+use crate::seconds;
+use crate::waiting::on_thread;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    addresses: Vec<String>,
+    token: Option<String>,
+    tls_ca: Option<String>,
+    identity: Option<(String, String)>,
+    server_name: Option<String>,
+    insecure: bool,
+    wait: f64,
+}
+
+pub(crate) struct Servers {
+    pub(crate) connection: Arc<dyn Connection>,
+    remotes: Vec<Arc<Remote>>,
+}
+
+#[pyclass(frozen, module = "paramserve._native")]
+pub(crate) struct Link(pub(crate) Owned<Servers>);
+
+impl Link {
+    pub(crate) fn local(connection: Arc<dyn Connection>) -> Self {
+        Self(Owned::new("client", Servers { connection, remotes: Vec::new() }))
+    }
+}
+
+#[pymethods]
+impl Link {
+    #[new]
+    fn new(py: Python<'_>, settings: &str) -> Result<Self> {
+        let Settings { addresses, token, tls_ca, identity, server_name, insecure, wait } =
+            from_json(settings)?;
+        let (token, wait) = (token.as_deref().map(Token::new).transpose()?, seconds(wait)?);
+        let connect = move |address: String| {
+            let mut builder = Remote::builder(address).insecure(insecure).wait(wait);
+            builder = token.iter().cloned().fold(builder, ps_net::RemoteBuilder::token);
+            builder = tls_ca.iter().fold(builder, ps_net::RemoteBuilder::tls);
+            builder = server_name.iter().fold(builder, ps_net::RemoteBuilder::server_name);
+            if let Some((certificate, key)) = &identity {
+                builder = builder.identity(Identity::from_pem(certificate, key));
+            }
+            builder.connect().map(Arc::new)
+        };
+        let servers = on_thread(py, move || {
+            let remotes: Vec<_> =
+                addresses.into_iter().map(connect).collect::<ps_worker::Result<_>>()?;
+            Ok(Servers { connection: Arc::new(Router::new(remotes.iter().cloned())?), remotes })
+        })?;
+        Ok(Self(Owned::new("client", servers)))
+    }
+
+    /// For each remote server, whether it has a link, and how often it was found restarted.
+    fn states(&self) -> Result<Vec<(bool, u64)>> {
+        Ok(self
+            .0
+            .get()?
+            .remotes
+            .iter()
+            .map(|remote| (remote.is_connected(), remote.server_restarts()))
+            .collect())
+    }
+
+    fn redirect(&self, server: usize, address: String) -> Result<()> {
+        Ok(self
+            .0
+            .get()?
+            .remotes
+            .get(server)
+            .ok_or_else(|| invalid("there is no such server"))?
+            .redirect(address)?)
+    }
+
+    fn close(&self, py: Python<'_>) {
+        self.0.close(py);
+    }
+}

@@ -1,0 +1,52 @@
+//! Holds something that has threads, which a forked process lacks.
+
+use std::sync::Arc;
+use std::{mem, process};
+
+use parking_lot::Mutex;
+use pyo3::Python;
+
+use crate::error::{Result, invalid};
+
+/// It can be closed, and belongs to the process that made it.
+pub(crate) struct Owned<T> {
+    what: &'static str,
+    process: u32,
+    value: Mutex<Option<Arc<T>>>,
+}
+
+impl<T: Send + Sync> Owned<T> {
+    pub(crate) fn new(what: &'static str, value: T) -> Self {
+        Self { what, process: process::id(), value: Some(Arc::new(value)).into() }
+    }
+
+    pub(crate) fn get(&self) -> Result<Arc<T>> {
+        let what = self.what;
+        // Another thread may have held the lock at the fork, so this comes first.
+        if self.process != process::id() {
+            return Err(invalid(format_args!(
+                "this {what} belongs to the process that forked this one; use it there, or start processes with 'spawn' and connect in each"
+            )));
+        }
+        self.value.lock().clone().ok_or_else(|| invalid(format_args!("this {what} is closed")))
+    }
+
+    /// Closes it. A forked process gets nothing.
+    pub(crate) fn take(&self) -> Option<Arc<T>> {
+        (self.process == process::id()).then(|| self.value.lock().take()).flatten()
+    }
+
+    pub(crate) fn close(&self, py: Python<'_>) {
+        let value = self.take();
+        py.detach(|| drop(value));
+    }
+}
+
+impl<T> Drop for Owned<T> {
+    fn drop(&mut self) {
+        // To drop it would join threads that do not exist, and speak on the parent's sockets.
+        if self.process != process::id() {
+            mem::forget(self.value.get_mut().take());
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! A pull or a push in flight, and its answer in plain values.
+
+use std::time::Duration;
+
+use numpy::PyArray1;
+use parking_lot::Mutex;
+use ps_worker::{Epoch, Pulled, Pushed, Version, Weights};
+use pyo3::prelude::*;
+
+use crate::arrays::Output;
+use crate::error::{Result, invalid};
+use crate::owned::Owned;
+use crate::waiting::until_some;
+
+/// Each server's epoch and count.
+pub(crate) type Stamps = Vec<(Option<u64>, u64)>;
+
+pub(crate) fn stamps(version: &Version) -> Stamps {
+    let servers = version.servers().unwrap_or(std::slice::from_ref(version));
+    servers.iter().map(|server| (server.epoch().map(|epoch| epoch.0), server.count())).collect()
+}
+
+pub(crate) fn version(stamps: Stamps) -> Version {
+    let one = |(epoch, count): (Option<u64>, u64)| {
+        epoch.map_or(Version::new(count), |epoch| Version::in_epoch(Epoch(epoch), count))
+    };
+    match stamps[..] {
+        [only] => one(only),
+        _ => Version::of_servers(stamps.into_iter().map(one)),
+    }
+}
+
+pub(crate) enum Pending {
+    Pull(ps_worker::Ticket<Pulled>),
+    Push(ps_worker::Ticket<Pushed>),
+}
+
+impl Pending {
+    fn is_ready_within(&self, time: Duration) -> bool {
+        match self {
+            Self::Pull(ticket) => ticket.is_ready_within(time),
+            Self::Push(ticket) => ticket.is_ready_within(time),
+        }
+    }
+
+    fn wait(self) -> ps_worker::Result<Pushed> {
+        match self {
+            Self::Pull(ticket) => ticket
+                .wait()
+                .map(|pulled| Pushed::new(pulled.step, Vec::new(), None, pulled.weights)),
+            Self::Push(ticket) => ticket.wait(),
+        }
+    }
+}
+
+/// The values unless they are in the read's target, their version, which rows are stored, and
+/// whether the table has diverged.
+type Read<'py> = (Option<Output>, Stamps, Option<Bound<'py, PyArray1<bool>>>, bool);
+
+/// The step, the version of each update, the round's participants, and the reads.
+type Answer<'py> = (u64, Vec<Stamps>, Vec<String>, Vec<Read<'py>>);
+
+#[pyclass(frozen, module = "paramserve._native")]
+pub(crate) struct Ticket {
+    pending: Owned<Mutex<Option<Pending>>>,
+    /// For each read, the address of its target.
+    targets: Vec<Option<usize>>,
+}
+
+impl Ticket {
+    pub(crate) fn new(pending: Pending, targets: Vec<Option<usize>>) -> Self {
+        Self { pending: Owned::new("request", Some(pending).into()), targets }
+    }
+}
+
+#[pymethods]
+impl Ticket {
+    fn wait<'py>(&self, py: Python<'py>) -> Result<Answer<'py>> {
+        let pending = self.pending.get()?;
+        let answer = until_some(py, |time| {
+            let mut pending = pending.lock();
+            pending
+                .as_ref()
+                .is_none_or(|pending| pending.is_ready_within(time))
+                .then(|| pending.take().map(Pending::wait))
+        })?;
+        let Pushed { next_step, versions, round, weights, .. } =
+            answer.ok_or_else(|| invalid("this request's answer has been taken"))??;
+        let read = |(Weights { values, version, found, diverged, .. }, target): (
+            Weights,
+            &Option<usize>,
+        )| {
+            let is_in_place = *target == Some(values.as_bytes().as_ptr().addr());
+            let found = (!found.is_empty()).then(|| PyArray1::from_vec(py, found));
+            ((!is_in_place).then_some(Output(values)), stamps(&version), found, diverged)
+        };
+        let participants =
+            round.iter().flat_map(|round| &*round.participants).map(ToString::to_string);
+        Ok((
+            next_step.0,
+            versions.iter().map(stamps).collect(),
+            participants.collect(),
+            weights.into_iter().zip(&self.targets).map(read).collect(),
+        ))
+    }
+}

@@ -1,0 +1,43 @@
+//! Waits without the interpreter's lock, and gives up on Ctrl-C.
+
+use std::thread;
+use std::time::Duration;
+
+use crossbeam_channel::{RecvTimeoutError, bounded};
+use ps_worker::Error;
+use pyo3::prelude::*;
+
+use crate::error::{Result, invalid};
+
+/// How often signals are looked at.
+const INTERVAL: Duration = Duration::from_millis(50);
+
+/// Calls `attempt` with the time that it may take, until it gives something.
+pub(crate) fn until_some<T: Send>(
+    py: Python<'_>,
+    mut attempt: impl FnMut(Duration) -> Option<T> + Send,
+) -> Result<T> {
+    loop {
+        match py.detach(|| attempt(INTERVAL)) {
+            Some(value) => return Ok(value),
+            None => py.check_signals()?,
+        }
+    }
+}
+
+/// Does blocking `work` on a thread of its own, where it goes on if the wait is interrupted.
+pub(crate) fn on_thread<T: Send + 'static>(
+    py: Python<'_>,
+    work: impl FnOnce() -> ps_worker::Result<T> + Send + 'static,
+) -> Result<T> {
+    let (sender, answer) = bounded(1);
+    thread::Builder::new()
+        .name("ps-call".into())
+        .spawn(move || drop(sender.send(work())))
+        .map_err(invalid)?;
+    Ok(until_some(py, |time| match answer.recv_timeout(time) {
+        Ok(result) => Some(result),
+        Err(RecvTimeoutError::Timeout) => None,
+        Err(RecvTimeoutError::Disconnected) => Some(Err(Error::unknown("the call has panicked"))),
+    })??)
+}

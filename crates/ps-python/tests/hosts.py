@@ -1,0 +1,92 @@
+"""Hosts of our own: network namespaces that reach each other and nothing else.
+
+    unshare --net python hosts.py COMMAND...
+
+runs COMMAND as the first of them. Importing it there gives `second_host`.
+"""
+
+import fcntl
+import os
+import random
+import select
+import struct
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+FIRST, SECOND = "10.77.0.1", "10.77.0.2"
+
+
+def ip(words, prefix=()):
+    subprocess.run([*prefix, "ip", *words.split()], check=True)
+
+
+def tunnel(name):
+    """A network device whose packets this process reads and writes."""
+    set_interface, tunnel_without_header = 0x400454CA, 0x1001
+    descriptor = os.open("/dev/net/tun", os.O_RDWR)
+    fcntl.ioctl(
+        descriptor, set_interface, struct.pack("16sH22x", name.encode(), tunnel_without_header)
+    )
+    return descriptor
+
+
+@dataclass
+class Host:
+    """`prefix` runs a command on it. A lossy link to it drops the share `loss` of all packets."""
+
+    prefix: list[str]
+    loss: float = 0.0
+    dropped: int = 0
+
+    def relay(self, near, far):
+        chance = random.Random(0)
+        while True:
+            for source in select.select([near, far], [], [])[0]:
+                packet = os.read(source, 1 << 16)
+                if chance.random() < self.loss:
+                    self.dropped += 1
+                else:
+                    os.write(near + far - source, packet)
+
+
+@contextmanager
+def second_host(lossy=False):
+    """It ends with all its processes."""
+    command = [
+        "unshare",
+        "--net",
+        "--pid",
+        "--fork",
+        "--kill-child",
+        "--mount-proc",
+        "sh",
+        "-c",
+        "echo; exec cat",
+    ]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as keeper:
+        keeper.stdout.readline()
+        with open(f"/proc/{keeper.pid}/task/{keeper.pid}/children") as children:
+            inside = children.read().strip()
+        host = Host(
+            ["nsenter", "--target", inside, "--net", "--pid", "--mount", f"--wd={os.getcwd()}"]
+        )
+        ends = [tunnel("near"), tunnel("far")] if lossy else ip("link add near type veth peer far")
+        ip(f"link set far netns {inside}")
+        for device, address, prefix in (("near", FIRST, ()), ("far", SECOND, host.prefix)):
+            for words in (
+                f"address add {address}/24 dev {device}",
+                f"link set {device} up",
+                "link set lo up",
+            ):
+                ip(words, prefix)
+        if lossy:
+            threading.Thread(target=host.relay, args=ends, daemon=True).start()
+        yield host
+
+
+if __name__ == "__main__":
+    ip("link set lo up")
+    os.execvp(sys.argv[1], sys.argv[1:])

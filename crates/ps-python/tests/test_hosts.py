@@ -1,0 +1,129 @@
+"""Servers and workers on hosts of their own, in network namespaces."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+def test_each_push_applies_once_through_packet_loss_and_a_partition(offline_python):
+    script = """
+        import subprocess, sys, threading, time, numpy as np, paramserve
+        from concurrent.futures import ThreadPoolExecutor
+        from hosts import SECOND, second_host
+
+        with second_host(lossy=True) as host, ThreadPoolExecutor() as pool:
+            serve = ["-m", "paramserve", "serve", "--listen", f"{SECOND}:50051", "--insecure", "--lease", "600"]
+            subprocess.Popen([*host.prefix, sys.executable, *serve], stdout=subprocess.DEVNULL)
+            connect = lambda **options: paramserve.connect(f"{SECOND}:50051", wait=60, **options)
+            patient, hasty = [connect(timeout=300) for _ in range(3)], connect(timeout=2, role="read")
+            patient[0].create_dense("w", np.zeros(2000, "f4"), paramserve.SGD(lr=1))
+            hasty.pull("w")
+            host.loss, some_done = 0.05, threading.Semaphore(0)
+
+            def work(client):
+                for _ in range(40):
+                    client.push("w", np.full(2000, -1, "f4"), 0)
+                    some_done.release()
+
+            workers = [pool.submit(work, client) for client in patient]
+            for _ in range(30):
+                some_done.acquire()
+            host.loss, start = 1.0, time.monotonic()
+            try:
+                hasty.pull("w")
+            except paramserve.ConnectionFailed:
+                print("ended after", time.monotonic() - start)
+            while any(client._link.states()[0][0] for client in patient):
+                time.sleep(0.1)
+            host.loss = 0.05
+            [worker.result() for worker in workers]
+            weights, version = patient[0].pull("w")
+            assert version == 120 and (weights == 120).all() and host.dropped > 50
+    """
+    assert "ended after" in offline_python(script=script).stdout
+
+
+def test_the_recommender_keeps_its_loss_on_two_ray_nodes_although_a_worker_and_a_server_are_killed(
+    offline_python,
+):
+    script = """
+        import json, os, signal, subprocess, sys, time, ray, paramserve.ray
+        from hosts import FIRST, SECOND, second_host
+        import ray_recommender as example
+
+        start = [os.path.join(os.path.dirname(sys.executable), "ray"), "start", "--num-cpus", "1", "--object-store-memory", "100000000"]
+        die = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
+
+        def run(folder, disturb):
+            with paramserve.ray.start(2, dir=folder) as servers, servers.connect(role="read") as reader:
+                assert [address.split(":")[0] for address in servers.addresses()] == [FIRST, SECOND]
+                tasks = [example.train.remote(servers, task) for task in range(20)]
+                disturb(servers, reader)
+                ray.get(tasks)
+                return example.held_out_loss(servers), reader.stats()["version"], reader.server_restarts
+
+        def kill_both(servers, reader):
+            def members_after(step):
+                while True:
+                    stats = reader.stats()
+                    members = [one for one in stats["workers"] if one["presence"] == "member" and 5 < one["pushes"] < 30]
+                    if stats["version"] > step and members:
+                        return [int(member["worker"].split("-")[-2]) for member in members]
+                    time.sleep(0.005)
+            ours = lambda pid: os.path.exists(f"/proc/{pid}") and b"ray::train" in open(f"/proc/{pid}/cmdline", "rb").read()
+            while not (victims := list(filter(ours, members_after(100)))):
+                pass
+            os.kill(victims[0], signal.SIGKILL)
+            members_after(300)
+            ray.kill(servers.actors[1], no_restart=False)
+
+        with second_host() as host:
+            subprocess.run([*start, "--head", "--node-ip-address", FIRST, "--include-dashboard", "false"], check=True, stdout=sys.stderr)
+            subprocess.run([*host.prefix, *start, "--address", f"{FIRST}:6379", "--node-ip-address", SECOND], check=True, stdout=sys.stderr)
+            ray.init(f"{FIRST}:6379", _node_ip_address=FIRST, log_to_driver=False)
+            print(json.dumps([run("calm", lambda *_: None), run("disturbed", kill_both)]))
+            ray.shutdown()
+    """
+    output = offline_python(script=script).stdout
+    (calm, steps, _), (disturbed, more_steps, restarts) = json.loads(output.splitlines()[-1])
+    print(output)
+    assert calm < 0.56 and disturbed == pytest.approx(calm, rel=0.01)  # Chance is 0.69.
+    assert (steps, restarts) == (1000, 1) and more_steps > steps
+
+
+def test_ray_train_workers_connect_through_the_handle_and_strangers_do_not(offline_python):
+    script = """
+        import os, ray, ray.train.torch, torch, paramserve.ray, paramserve.torch, pytest
+
+        def loop(config):
+            with config["servers"].connect() as client:
+                model = torch.nn.Linear(1, 1, bias=False)
+                torch.nn.init.zeros_(model.weight)
+                optimizer = paramserve.torch.Optimizer(model, client, paramserve.SGD(lr=1))
+                model(torch.tensor([1.0 + ray.train.get_context().get_world_rank()])).backward()
+                optimizer.step()
+
+        ray.init(num_cpus=3, include_dashboard=False, _node_ip_address="127.0.0.1")
+        with paramserve.ray.start(consistency="sync", workers=2) as servers:
+            pytest.raises(ConnectionError, paramserve.connect, servers.addresses())
+            settings = {"scaling_config": ray.train.ScalingConfig(num_workers=2), "run_config": ray.train.RunConfig(storage_path=os.getcwd())}
+            ray.train.torch.TorchTrainer(loop, train_loop_config={"servers": servers}, **settings).fit()
+            assert servers.connect(role="read").pull("weight")[0] == -1.5
+            assert "token" not in repr(servers)
+    """
+    offline_python(script=script)
+
+
+def test_the_ray_example_runs_on_its_own(offline_python):
+    assert (
+        float(
+            re.search(
+                r"held-out loss (\S+)", offline_python(EXAMPLES / "ray_recommender.py").stdout
+            )[1]
+        )
+        < 0.56
+    )
