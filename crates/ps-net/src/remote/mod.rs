@@ -115,6 +115,7 @@ impl RemoteBuilder {
 
     /// Connects, and fails if the server cannot be reached, is not trusted, or refuses the token.
     pub fn connect(self) -> Result<Remote> {
+        crate::wire::keep_freed_buffers();
         let (wait, dialler) = (self.wait, Arc::new(Dialler::new(self)?));
         let [data, heartbeats] = [(); 2].map(|()| Arc::new(Calls::new(dialler.clone())));
         let ((ready, connected), (close, closed)) =

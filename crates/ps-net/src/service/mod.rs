@@ -151,6 +151,7 @@ impl ServiceBuilder {
     /// Starts serving at `HOST:PORT`. Port 0 picks a free one.
     pub fn listen(self, address: impl AsRef<str>) -> Result<Service> {
         self.check()?;
+        crate::wire::keep_freed_buffers();
         let may_be_public =
             self.is_insecure || (self.tokens.full.is_some() && self.identity.is_some());
         let grpc = listener::bind(address.as_ref(), may_be_public)?;

@@ -33,3 +33,10 @@ pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     messages.retain(|message| message != "transport error");
     messages.join(": ")
 }
+
+/// Keeps glibc from giving HTTP/2's buffers back to the system after each burst, whose page faults
+/// take a quarter of a large transfer's time. It holds on to twice the largest block that it has seen
+/// freed, up to 32 MiB. The block is never touched, so this costs other allocators nothing.
+pub(crate) fn keep_freed_buffers() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(3 * WINDOW_BYTES as usize)));
+}

@@ -79,25 +79,27 @@ class Catalog:
             )
         return update.table, keys, values, stamps, (update.lr, update.momentum, update.weight_decay)
 
-    def reading(self, read: Read) -> "tuple[_native._Reading, tuple[int, ...]]":
-        """A read as the native module takes it, and the shape of its answer."""
+    def reading(self, read: Read) -> "tuple[_native._Reading, Array]":
+        """A read as the native module takes it, and the array that its caller gets."""
         dtype, shape, _ = self.form(read.table, read.keys is not None)
         keys, out = None, read.out
         if read.keys is not None:
             numbers = as_keys(read.keys)
             keys, shape = numbers.reshape(-1), numbers.shape + shape
-        if out is not None:
-            if not (
-                isinstance(out, np.ndarray)
-                and out.flags.writeable
-                and (out.dtype, out.shape) == (dtype, shape)
-            ):
-                raise InvalidArgument(
-                    f'table "{read.table}": out must be a writable {dtype} array of shape {shape}'
-                )
-            if not (out.flags.c_contiguous and out.flags.aligned):
-                out = None
-        return (read.table, keys, read.look_up, out), shape
+        if out is None:
+            out = np.empty(
+                shape, dtype
+            )  # NumPy asks for huge pages, which spares most page faults.
+        elif not (
+            isinstance(out, np.ndarray)
+            and out.flags.writeable
+            and (out.dtype, out.shape) == (dtype, shape)
+        ):
+            raise InvalidArgument(
+                f'table "{read.table}": out must be a writable {dtype} array of shape {shape}'
+            )
+        is_direct = out.flags.c_contiguous and out.flags.aligned
+        return (read.table, keys, read.look_up, out if is_direct else None), out
 
 
 def apart(

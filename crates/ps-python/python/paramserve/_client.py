@@ -167,8 +167,8 @@ class Client:
 
     def start_pull(self, reads: Iterable[Read], *, step: int | None = None) -> Ticket:
         """Starts reading any tables at one moment. With `step`, it fetches ahead for that step."""
-        readings, shapes = self._readings(reads, [])
-        return Ticket(self._native.start_pull(readings, step), shapes)
+        readings, outs = self._readings(reads, [])
+        return Ticket(self._native.start_pull(readings, step), outs)
 
     def start_push(
         self,
@@ -187,10 +187,10 @@ class Client:
         serves rounds that are weighted by speed. With no updates it only lets a sync step close.
         """
         native = [self._catalog.update(update) for update in updates]
-        readings, shapes = self._readings(then_pull, [update[2] for update in native])
+        readings, outs = self._readings(then_pull, [update[2] for update in native])
         return Ticket(
             self._native.start_push(native, readings, step, (weight, max_norm, compute_time)),
-            shapes,
+            outs,
         )
 
     def assign(self, table: str, values: ArrayLike) -> Version:
@@ -280,14 +280,12 @@ class Client:
         return version
 
     def _readings(
-        self, reads: Iterable[Read], busy: list[Array]
-    ) -> "tuple[list[_native._Reading], list[tuple[Read, tuple[int, ...]]]]":
-        readings, shapes = [], []
-        for read in reads:
-            reading, shape = self._catalog.reading(read)
-            readings.append(reading)
-            shapes.append((read, shape))
-        return apart(readings, busy), shapes
+        self, reads: Iterable[Read], gradients: list[Array]
+    ) -> "tuple[list[_native._Reading], list[tuple[Array, bool]]]":
+        pairs = [self._catalog.reading(read) for read in reads]
+        return apart([reading for reading, _ in pairs], gradients), [
+            (out, reading[2]) for reading, out in pairs
+        ]
 
 
 @atexit.register

@@ -86,10 +86,9 @@ class Answer(NamedTuple):
 class Ticket:
     """A request in flight. Leave its arrays alone until `wait` has returned."""
 
-    def __init__(
-        self, ticket: _native.Ticket, reads: Sequence[tuple[Read, tuple[int, ...]]]
-    ) -> None:
-        self._ticket, self._reads = ticket, reads
+    def __init__(self, ticket: _native.Ticket, outs: Sequence[tuple[Array, bool]]) -> None:
+        """`outs` has each read's array, and whether it is a look-up."""
+        self._ticket, self._outs = ticket, outs
         self._answer: Answer | None = None
 
     def wait(self) -> Answer:
@@ -97,17 +96,14 @@ class Ticket:
         if self._answer is None:
             step, versions, participants, reads = self._ticket.wait()
             weights = []
-            for (read, shape), (output, stamps, found, diverged) in zip(
-                self._reads, reads, strict=True
+            for (values, looks_up), (output, stamps, found, diverged) in zip(
+                self._outs, reads, strict=True
             ):
-                if (values := read.out) is None:
-                    assert output is not None
-                    values = from_output(output).reshape(shape)
-                elif output is not None:
-                    values[...] = from_output(output).reshape(shape)
-                if read.look_up:
-                    found = (
-                        np.zeros(shape[:-1], bool) if found is None else found.reshape(shape[:-1])
+                if output is not None:
+                    values[...] = from_output(output).reshape(values.shape)
+                if looks_up:
+                    found = (np.zeros(0, bool) if found is None else found).reshape(
+                        values.shape[:-1]
                     )
                 weights.append(Weights(values, Version(stamps), found, diverged))
             self._answer = Answer(step, list(map(Version, versions)), weights, participants)
