@@ -62,7 +62,12 @@ fn text(stats: &ParameterServerStats) -> Result<String> {
                 name.as_str().escape_debug().to_string(),
                 holds,
                 optimizer.as_ref().map_or("", Optimizer::name).into(),
-                version.to_string(),
+                version
+                    .servers()
+                    .filter(|all| all.iter().any(|one| one.count() != version.count()))
+                    .map_or(version.to_string(), |all| {
+                        all.iter().map(ToString::to_string).collect::<Vec<_>>().join("/")
+                    }),
                 diverged.to_string(),
             ]
         };

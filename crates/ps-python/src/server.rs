@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use ps_coordinator::gpu::Gpu;
 use ps_coordinator::{
     AveragingStrategy, Consistency, DelayCompensation, Limits, Merge, Optimizer, ParameterServer,
@@ -140,7 +141,7 @@ impl Port {
 
 struct Running {
     /// It goes first, and lets the last answers out.
-    service: Option<Service>,
+    service: Mutex<Option<Service>>,
     server: Arc<ParameterServer>,
     has_storage: bool,
 }
@@ -161,7 +162,7 @@ impl Server {
                 .service
                 .map(|port| port.listen(server.clone(), settings.limits.request_bytes));
             Ok(Running {
-                service: service.transpose()?,
+                service: service.transpose()?.into(),
                 server,
                 has_storage: settings.storage.is_some(),
             })
@@ -172,7 +173,8 @@ impl Server {
     /// Those of gRPC and of the page.
     fn addresses(&self) -> Result<[Option<String>; 2]> {
         let running = self.0.get()?;
-        let service = running.service.as_ref();
+        let service = running.service.lock();
+        let service = service.as_ref();
         Ok([service.map(Service::address), service.and_then(Service::http_address)]
             .map(|address| address.map(|address| address.to_string())))
     }
@@ -185,6 +187,8 @@ impl Server {
     fn close(&self, py: Python<'_>) -> Result<()> {
         let Some(running) = self.0.take() else { return Ok(()) };
         on_thread(py, move || {
+            // One with a folder may come back, so its clients must see a broken link and resend.
+            drop(running.service.lock().take_if(|_| running.has_storage));
             running.server.shutdown();
             running.has_storage.then(|| running.server.checkpoint()).transpose().map(drop)
         })

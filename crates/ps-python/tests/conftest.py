@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
@@ -81,4 +82,7 @@ def offline_python(python, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [tests, tests.parent / "examples"])))
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    return functools.partial(python, prefix=[*isolate, sys.executable, tests / "hosts.py"])
+    # Ray notes its latest cluster there, and the paths of its sockets must be short.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+        monkeypatch.setenv("RAY_TMPDIR", folder)
+        yield functools.partial(python, prefix=[*isolate, sys.executable, tests / "hosts.py"])

@@ -284,3 +284,43 @@ def test_a_bfloat16_site_that_changes_nothing_leaves_the_model_and_a_late_one_ca
         nn.init.zeros_(models[0].weight)
         assert (late.sync(), late.round) == ((0, [], False), 3)
         assert models[0].weight.equal(first)
+
+
+def test_what_would_go_wrong_without_a_word_warns(client):
+    first, second = nn.Linear(1, 1), nn.Linear(1, 1)
+    optimizer = ours.Optimizer(first, client, paramserve.Adam())
+    with pytest.warns(UserWarning, match="prefix="):
+        ours.Optimizer(second, client, paramserve.Adam())
+    with pytest.warns(UserWarning, match="keeps its epsilon"):
+        ours.Optimizer(first, client, paramserve.Adam(eps=1))
+    nn.init.zeros_(first.bias)
+    first(torch.ones(1)).backward()
+    with pytest.warns(UserWarning, match="changed in place"):
+        optimizer.step()
+
+
+def test_a_groups_options_reach_its_embeddings_and_an_integer_that_falls_stays_local(client):
+    model = nn.Sequential(ours.Embedding(client, "items", 1, SGD(lr=1), init=None), nn.Linear(1, 1))
+    model.register_buffer("pointer", torch.tensor(0))
+    optimizer = ours.Optimizer(
+        model, client, SGD(), [{"params": model.named_parameters(), "lr": 0}]
+    )
+    for step in range(1, 8):
+        model.pointer.add_(1).remainder_(3)
+        model(IDS).sum().backward()
+        optimizer.step()
+        assert model.pointer == step % 3 and not model[0](IDS).any()
+
+
+def test_a_frozen_parameter_loads_its_table_and_a_readers_fetch_serves_once(server, client):
+    trained, later = nn.Linear(2, 1), nn.Linear(2, 1)
+    ours.Optimizer(trained, client, SGD())
+    later.weight.requires_grad_(False)
+    ours.Optimizer(later, server.connect(), SGD())
+    assert later.weight.equal(trained.weight)
+
+    client.create_rows("items", 1, SGD())
+    evaluator = ours.Embedding(client.reader(), "items", 1)
+    ours.fetch({evaluator: IDS})
+    client.assign_rows("items", [0], [[5]])
+    assert [evaluator(IDS[0]).item() for _ in range(2)] == [0, 5]

@@ -51,6 +51,9 @@ pub(crate) fn run(arguments: &Serve) -> Result<()> {
 
     let status = stopped.recv()?;
     info!("stopping");
+    // A server with a folder may come back. Its clients must see a broken link and resend, where one that
+    // is gone for good tells them so.
+    let service = arguments.dir.is_none().then_some(service);
     server.shutdown();
     if arguments.dir.is_some() {
         let checkpoint = server.checkpoint()?;

@@ -75,7 +75,7 @@ fn processes_share_a_job_although_one_of_them_and_the_server_are_killed() {
 }
 
 #[test]
-fn a_job_on_two_servers_outlives_a_kill_and_moves_to_three() {
+fn a_job_on_two_servers_outlives_a_kill_and_a_stop_and_moves_to_three() {
     let desk = Desk::new();
     let serve = |flags: &str| Server::start(&desk, &format!("--journal --lease 1 --dir {flags}"));
     let train = |name: &str, servers: &[&Server]| {
@@ -86,9 +86,13 @@ fn a_job_on_two_servers_outlives_a_kill_and_moves_to_three() {
         )
     };
     let (a, b) = (serve("a"), serve("b"));
-    let (mut first, lines) = start(&desk, &train("first", &[&a, &b]), 2);
+    let (mut first, mut lines) = start(&desk, &train("first", &[&a, &b]), 2);
     let address = b.1.clone();
     drop(b);
+    let mut b = serve(&format!("b --listen {address}"));
+    assert_eq!(lines.by_ref().skip_while(|line| !line.contains("restarted")).take(3).count(), 3);
+    signal(&b.0, "TERM");
+    assert!(b.0.wait().unwrap().success());
     let b = serve(&format!("b --listen {address}"));
     assert!(desk.run(&train("backwards", &[&b, &a]), 1).1.contains("but it is server 2 of 2"));
     lines.for_each(drop);

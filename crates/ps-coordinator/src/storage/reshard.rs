@@ -9,7 +9,7 @@ use ps_core::engine::{Backend, Config, Image, Piece, Sequencer, Table};
 use ps_core::{Checkpointed, Epoch, Error, FileFault, Limits, Place, Result};
 
 use super::checkpoint::{Checkpoint, MANIFEST, Manifest, create_tables, load_piece};
-use super::{Folder, LocalDisk, Opened, Recovery, Storage, journal};
+use super::{Folder, LocalDisk, Opened, Recovery, Storage, journal, warn};
 use crate::builder::random;
 use crate::health::{backend_error, cannot_start};
 use crate::{Device, ParameterServer};
@@ -27,6 +27,20 @@ pub fn reshard(from: &[impl AsRef<Path>], to: &[impl AsRef<Path>]) -> Result<Vec
     let first =
         Place { index: 0, count: to.len(), group: if to.len() == 1 { 0 } else { random()? } };
     Image::regroup(&images, first)?;
+    if !images.iter().all(|image| image.step == images[0].step) {
+        let steps: Vec<_> = images.iter().map(|image| image.step.0).collect();
+        warn(format_args!(
+            "the servers are at the steps {steps:?}, so some pushes are only in part of the model"
+        ));
+    }
+    if let Some((_, twice)) = to
+        .iter()
+        .enumerate()
+        .find(|(index, path)| to[..*index].iter().any(|other| other.as_ref() == path.as_ref()))
+    {
+        return Err(FileFault::Io
+            .at(twice.as_ref(), "it is named twice; each new server needs a folder of its own"));
+    }
     let verify = |path: &PathBuf| Checkpoint::verify(&LocalDisk, path, &any_server());
     let mut sources: Vec<_> = paths.iter().map(verify).collect::<Result<_>>()?;
     let folders: Vec<_> =
@@ -93,7 +107,9 @@ fn write(
         sequencer.tables().map(|(table, _)| (table.name().clone(), table.clone())).collect();
     for source in sources {
         source.read(&mut |from, piece| {
-            load_own(from, &tables[from.name()], place, piece, &mut backends)
+            tables
+                .get(from.name())
+                .map_or(Ok(()), |to| load_own(from, to, place, piece, &mut backends))
         })?;
     }
     sequencer.resume(Duration::ZERO);

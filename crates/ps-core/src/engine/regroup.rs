@@ -34,7 +34,17 @@ impl Image {
         if !group[1..].iter().all(is_level) {
             return Err(apart("are of different stages of their job"));
         }
-        if group.iter().any(|image| image.tables.len() != first.tables.len()) {
+        // Nobody could use a table whose creation failed on some server.
+        let is_whole = |table: &&TableImage| {
+            group
+                .iter()
+                .all(|image| image.tables.iter().any(|part| part.form.name == table.form.name))
+        };
+        if group
+            .iter()
+            .flat_map(|image| &image.tables)
+            .any(|table| table.history.version > 0 && !is_whole(&table))
+        {
             return Err(apart("have different tables"));
         }
         Ok(Self {
@@ -43,6 +53,7 @@ impl Image {
             tables: first
                 .tables
                 .iter()
+                .filter(is_whole)
                 .map(|table| regroup_table(table, group, place))
                 .collect::<Result<_>>()?,
             job: if place.follows() { serial.map(JobImage::following) } else { first.job.clone() },

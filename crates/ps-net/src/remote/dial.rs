@@ -133,7 +133,7 @@ impl Dialler {
                     cause: status.message().into(),
                 });
             }
-            Ok(Err(status)) => return Err(self.unreachable(cause(&status))),
+            Ok(Err(status)) => return Err(self.unreachable(self.with_hint(cause(&status)))),
             Err(_) => return Err(self.unreachable("it did not answer within 5 s".into())),
         };
         if self.hello.lock().replace(hello).is_some_and(|earlier| earlier.epoch != hello.epoch) {
@@ -177,6 +177,23 @@ impl Dialler {
             Link { sender, answers },
             hello.ok_or_else(|| Status::unavailable("it is not a paramserve server"))?,
         ))
+    }
+
+    /// A mismatch in TLS shows only as bytes that make no sense, or as a closed connection.
+    fn with_hint(&self, cause: String) -> String {
+        let hint = match (&self.settings.authority, &self.settings.identity) {
+            (None, _) if cause.contains("http2 error") => {
+                "if the server speaks TLS, give the certificate to trust"
+            }
+            (Some(_), _) if cause.contains("corrupt message") => {
+                "the server does not seem to speak TLS"
+            }
+            (Some(_), None) if cause.contains("connection closed") => {
+                "the server may want a client certificate"
+            }
+            _ => return cause,
+        };
+        format!("{cause}; {hint}")
     }
 
     fn unreachable(&self, cause: String) -> Error {

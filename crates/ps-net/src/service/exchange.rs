@@ -33,6 +33,8 @@ use crate::wire::{answer, call};
 /// While a client has left this much of its answers unread, its next call is not read either.
 const MOST_UNREAD_BYTES: u64 = 256 << 20;
 
+/// The keys of all unfinished reads under the read-only token.
+const READER_UPLOAD_BYTES: u64 = 256 << 20;
 const MAX_FRAME_BYTES: usize = 4 << 20;
 /// So that a sender cannot keep an upload open by trickling bytes.
 const LEAST_PROGRESS_BYTES: usize = 16 << 10;
@@ -44,6 +46,8 @@ pub(super) struct Front {
     limits: ServiceLimits,
     /// In KiB.
     uploads: Semaphore,
+    /// The same for the read-only token, which must not be able to keep writers out.
+    reader_uploads: Semaphore,
     pool: Pool,
     /// The answers of all streams that are ready and not sent yet.
     unsent: AtomicUsize,
@@ -56,7 +60,15 @@ impl Front {
         limits: ServiceLimits,
     ) -> Self {
         let uploads = Semaphore::new(limits.upload_bytes.div_ceil(1024) as usize);
-        Self { connection, tokens, limits, uploads, pool: Pool::default(), unsent: 0.into() }
+        Self {
+            connection,
+            tokens,
+            limits,
+            uploads,
+            reader_uploads: Semaphore::new((READER_UPLOAD_BYTES / 1024) as usize),
+            pool: Pool::default(),
+            unsent: 0.into(),
+        }
     }
 
     pub(super) async fn stats(&self) -> Result<Box<ParameterServerStats>> {
@@ -241,11 +253,20 @@ impl Exchange {
         at_most("bytes in a request", bytes, front.limits.request_bytes)
             .map_err(|error| Status::resource_exhausted(error.to_string()))?;
 
+        if self.access == Access::ReadOnly && call::only_reads(&head) {
+            at_most("bytes in a reader's request", bytes, READER_UPLOAD_BYTES)
+                .map_err(|error| Status::resource_exhausted(error.to_string()))?;
+        }
         let kibibytes = if bytes > data.len() as u64 { bytes.div_ceil(1024) as u32 } else { 0 };
         let room = if self.access == Access::ReadOnly && !call::only_reads(&head) {
             Err(Error::ReadOnly)
         } else {
-            timeout(front.limits.patience, front.uploads.acquire_many(kibibytes))
+            let uploads = if self.access == Access::ReadOnly {
+                &front.reader_uploads
+            } else {
+                &front.uploads
+            };
+            timeout(front.limits.patience, uploads.acquire_many(kibibytes))
                 .await
                 .map_err(|_| Error::Busy { waited: front.limits.patience })
         };

@@ -238,6 +238,13 @@ class Client:
         """Assigns an export, or any safetensors file, to the tables of its names, and returns those."""
         return self._native.load(path)
 
+    def reader(self) -> "Client":
+        """A reader of the same servers. It is closed with this client."""
+        reader = Client(self._link, None, "read", self.timeout, None)
+        reader._on_close.remove(self._link.close)
+        self._on_close.append(reader.close)
+        return reader
+
     def rejoin(self) -> None:
         """Joins again after `NotMember`."""
         self._native.rejoin()

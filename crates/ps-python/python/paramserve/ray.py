@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import ray
-from ray.exceptions import RayError
+from ray.exceptions import RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from . import Client, Error, InvalidArgument, Server, TimedOut, _native, connect
+from . import Client, ConnectionFailed, Error, InvalidArgument, Server, TimedOut, _native, connect
 from ._arrays import StrPath
 from ._client import Role
 
@@ -86,15 +86,23 @@ class Servers:
             )
         except TimeoutError:
             raise TimedOut(f"Ray has not started every server within {timeout:.0f} s") from None
+        except RayError as error:
+            raise ConnectionFailed(f"a server has died, or could not start: {error}") from error
         return addresses
 
     def stop(self, timeout: float = 600.0) -> None:
-        """Ends the servers, each after a last checkpoint if it has a folder."""
-        try:
-            ray.get([actor.close.remote() for actor in self.actors], timeout=timeout)
-        finally:
-            for actor in self.actors:
-                ray.kill(actor)
+        """Ends the servers that still run, each after a last checkpoint if it has a folder."""
+        closing, failures = [actor.close.remote() for actor in self.actors], []
+        for actor, closed in zip(self.actors, closing, strict=True):
+            try:
+                ray.get(closed, timeout=timeout)
+            except RayActorError:
+                pass
+            except RayError as error:
+                failures.append(error)
+            ray.kill(actor)
+        if failures:
+            raise Error(f"a server's last checkpoint failed: {failures[0]}") from failures[0]
 
     def __enter__(self) -> Self:
         return self

@@ -36,13 +36,14 @@ fn a_list_in_another_order_or_of_another_length_or_group_is_refused() {
     for pair in [[&a, &b], [&c, &d]] {
         join(pair).unwrap().create(rows()).unwrap();
     }
-    for wrong in [&[&b, &a][..], &[&a], &[&a, &b, &fresh], &[&a, &d], &[&fresh, &b]] {
+    for wrong in [&[&b, &a][..], &[&a], &[&a, &b, &fresh], &[&a, &d]] {
         assert!(matches!(join(wrong.iter().copied()), Err(Error::WrongPlace { .. })));
     }
     join([&a, &b]).unwrap().clear("rows").unwrap();
     assert!(
         join([&a, &fresh]).unwrap_err().to_string().contains("server 2 of the list lacks its part")
     );
+    assert!(join([&fresh, &b]).unwrap_err().to_string().contains("server 1 of the list is empty"));
     assert!(join([]).is_err() && fresh.stats().unwrap().place.is_none());
 }
 
@@ -134,6 +135,26 @@ fn values(client: &Client) -> Vec<Tensor> {
         .into_iter()
         .map(|weights| weights.values)
         .collect()
+}
+
+#[test]
+fn a_table_that_one_server_had_no_room_for_does_not_stand_in_the_way_of_more_servers() {
+    let root = tempfile::tempdir().unwrap();
+    let [a, b, one] = ["a", "b", "one"].map(|name| root.path().join(name));
+    let open = |folder, bytes| {
+        start(
+            ParameterServer::builder()
+                .storage(Storage::new(folder))
+                .limits(Limits::default().memory_bytes(bytes)),
+        )
+    };
+    let client = join(&[open(&a, u64::MAX), open(&b, 1000)]).unwrap();
+    client.create(rows()).unwrap();
+    let large = TableSpec::buffer("large", noise(0, 20_000));
+    assert!(matches!(client.create(large), Err(Error::Partial { failed: 1, .. })));
+    client.checkpoint().unwrap();
+    reshard(&[a, b].map(|folder| folder.join("checkpoint-00000001")), &[&one]).unwrap();
+    assert_eq!(open(&one, u64::MAX).stats().unwrap().tables.len(), 1);
 }
 
 #[test]

@@ -37,7 +37,7 @@ impl Routing {
         answers: Vec<Option<Result<Response>>>,
         end: End,
     ) -> Result<Response> {
-        let responses = all_or_error(answers, matches!(end, End::Write(_)))?;
+        let responses = all_or_error(answers, matches!(end, End::Write(_) | End::Create(_)))?;
         let gathers = match end {
             End::Follow(serial, response) => {
                 let followed = &mut self.progress.lock().followed;
@@ -197,6 +197,9 @@ fn all_or_error(answers: Vec<Option<Result<Response>>>, writes: bool) -> Result<
     match errors.into_iter().min_by_key(|(_, error)| is_certain(error)) {
         Some((failed, cause)) if writes && !applied.is_empty() => {
             Err(Error::Partial { applied, failed, cause: cause.into() })
+        }
+        Some((failed, Error::Invalid { reason })) if !applied.is_empty() => {
+            Err(Error::invalid(format!("server {} of the list: {reason}", failed + 1)))
         }
         Some((_, error)) => Err(error),
         None => Ok(responses),

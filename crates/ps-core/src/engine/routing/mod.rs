@@ -96,6 +96,13 @@ impl Routing {
         for (assumed, server) in place.all().zip(servers) {
             let number = assumed.index + 1;
             if let Some(actual) = server.place.filter(|&actual| actual != assumed) {
+                if first.place.is_none()
+                    && (actual.index, actual.count) == (assumed.index, assumed.count)
+                {
+                    return Err(Error::invalid(format!(
+                        "server 1 of the list is empty, but server {number} is not; start it on its own folder"
+                    )));
+                }
                 return Err(Error::WrongPlace { assumed, actual });
             }
             if servers[..assumed.index].iter().any(|other| other.epoch == server.epoch) {

@@ -71,6 +71,10 @@ class _Rows(HasRows):
                 keys[start : start + page].numpy(),
                 to_numpy(weight[start : start + page]),
             )
+        self.forget_fetches()
+
+    def forget_fetches(self) -> None:
+        """Drops the rows that were fetched ahead."""
         self._fetched.clear()
 
     def extra_repr(self) -> str:
@@ -118,13 +122,15 @@ class _Rows(HasRows):
         return places.to(rows.device), functional.pad(rows, (0, 0, 0, 1)), len(keys)
 
     def _take_fetched(self, keys: Tensor) -> tuple[Tensor, int] | None:
-        for fetched in reversed(self._fetched):
+        for age, fetched in enumerate(reversed(self._fetched)):
             if fetched.step == self.client.step and len(fetched.keys) > 0:
                 places = torch.searchsorted(fetched.keys, keys).clamp_(max=len(fetched.keys) - 1)
                 if torch.equal(fetched.keys[places], keys):
                     rows, version = _checked(
                         self.table, fetched.ticket.wait().weights[fetched.read]
                     )
+                    if self.client.role != "work" or not torch.is_grad_enabled():
+                        del self._fetched[-1 - age]  # No step will come to retire it.
                     return rows[places], version
         return None
 
@@ -300,6 +306,7 @@ def exclude_from_ddp(model: nn.Module) -> list[nn.Parameter]:
 
 
 def _as_ids(ids: Tensor) -> Tensor:
+    ids = torch.as_tensor(ids)
     if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
         raise InvalidArgument(f"ids must be integers, got {ids.dtype}")
     return ids.to("cpu", torch.int64)

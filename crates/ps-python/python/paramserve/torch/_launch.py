@@ -1,5 +1,6 @@
 """Starts or finds the server from the environment of `torchrun`."""
 
+import itertools
 import os
 import time
 import warnings
@@ -13,6 +14,8 @@ from .. import connect as connect_to
 from .._arrays import StrPath
 
 _ADDRESS_VARIABLE = "PARAMSERVE_SERVER"
+# Every rank makes the same calls, and each finds its own server.
+_CALLS = itertools.count()
 _CLIENT_OPTIONS = ("token", "insecure")
 
 
@@ -58,7 +61,10 @@ def connect(
         if is_one_host and options["tls_ca"] is None
         else os.environ.get("MASTER_ADDR", "localhost")
     )
-    store, key = None, f"paramserve/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/port"
+    store, key = (
+        None,
+        f"paramserve/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{next(_CALLS)}/port",
+    )
     if world > 1:
         store, _, _ = next(rendezvous("env://", timeout=timedelta(seconds=timeout)))
     if rank > 0:

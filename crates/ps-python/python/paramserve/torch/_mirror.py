@@ -1,5 +1,7 @@
 """Keeps a module's tensors equal to the server's tables of their names."""
 
+import warnings
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -8,6 +10,11 @@ from torch import Tensor, nn
 
 from .. import Answer, Client, Error, InvalidArgument, Optimizer, Read, Update
 from .._arrays import Array
+
+# The parameter behind each table of each client.
+_USERS: "weakref.WeakKeyDictionary[Client, weakref.WeakValueDictionary[str, Tensor]]" = (
+    weakref.WeakKeyDictionary()
+)
 
 
 def to_numpy(tensor: Tensor) -> Array:
@@ -31,6 +38,8 @@ class Mirror:
         self.version: int | None = None
         #: A copy of what was loaded, where that is needed.
         self.loaded: Tensor | None = None
+        #: PyTorch's count of the tensor's changes, as of the latest load.
+        self.changes: int | None = None
 
     @property
     def tensor(self) -> Tensor:
@@ -45,18 +54,28 @@ class Mirror:
                 f"{self.table!r} is {self.tensor.dtype}; only real floats can be optimized"
             )
         self.version = client.create_dense(self.table, to_numpy(self.tensor), optimizer)
+        users = _USERS.setdefault(client, weakref.WeakValueDictionary())
+        if users.setdefault(self.table, self.tensor) is not self.tensor:
+            warnings.warn(
+                f"another model of this client has the table {self.table!r}, so they share their weights; give each its own prefix=",
+                stacklevel=4,
+            )
 
     def remember(self) -> None:
         """Keeps a copy of its values as they are."""
         self.loaded = self.tensor.detach().clone()
 
-    def read(self) -> Read:
+    def read(self, client: Client) -> Read:
         """A read into the tensor's own memory, if that has the table's dtype."""
-        tensor = self.tensor.detach()
+        tensor, form = self.tensor.detach(), client._catalog.form(self.table, has_rows=False)
+        if tensor.shape != form.shape:
+            raise InvalidArgument(
+                f"the table {self.table!r} has the shape {form.shape}, and the model's tensor {tuple(tensor.shape)}"
+            )
         is_direct = (
             tensor.is_cpu
             and tensor.is_contiguous()
-            and tensor.dtype in (torch.float32, torch.float64)
+            and tensor.dtype == getattr(torch, form.dtype.name)
         )
         return Read(self.table, out=tensor.numpy() if is_direct else None)
 
@@ -97,9 +116,12 @@ class Mirrors:
 
     def buffer_updates(self) -> Iterator[Update]:
         """The new values of the buffers that have changed."""
-        for mirror in self.buffers:
-            if mirror.loaded is None or mirror.loaded.shape != mirror.tensor.shape:
+        for mirror in list(self.buffers):
+            tensor = mirror.tensor
+            if mirror.loaded is None or mirror.loaded.shape != tensor.shape:
                 mirror.remember()
+            elif not tensor.is_floating_point() and (tensor < mirror.loaded.to(tensor)).any():
+                self.buffers.remove(mirror)  # It is no counter, and a maximum would be wrong.
             elif not torch.equal(mirror.loaded.to(mirror.tensor), mirror.tensor):
                 if mirror.version is None:
                     mirror.version = self._client.create_buffer(
@@ -125,7 +147,7 @@ class Mirrors:
 
     def _load(self, updates: Sequence[Update] | None, **options: Any) -> Answer:
         mirrors = self.shared()
-        reads = [mirror.read() for mirror in mirrors]
+        reads = [mirror.read(self._client) for mirror in mirrors]
         ticket = (
             self._client.start_pull(reads)
             if updates is None
@@ -136,12 +158,9 @@ class Mirrors:
             mirror.version = weights.version
             if read.out is not None:
                 torch.autograd.graph.increment_version(mirror.tensor)
-            elif weights.values.shape == mirror.tensor.shape:
-                mirror.tensor.detach().copy_(torch.from_numpy(weights.values))
             else:
-                raise InvalidArgument(
-                    f"the table {mirror.table!r} has the shape {weights.values.shape}, and the model's tensor {tuple(mirror.tensor.shape)}"
-                )
+                mirror.tensor.detach().copy_(torch.from_numpy(weights.values))
+            mirror.changes = mirror.tensor._version
         for mirror in self.buffers:
             if mirror.version is not None or mirror.loaded is None:
                 mirror.remember()
@@ -155,6 +174,10 @@ class Mirrors:
 
 class HasRows(nn.Module):
     """A module whose one parameter only stands for rows on the server."""
+
+    def forget_fetches(self) -> None:
+        """Drops the rows that were fetched ahead."""
+        raise NotImplementedError
 
 
 def _can_merge(buffer: Tensor) -> bool:
@@ -179,4 +202,7 @@ def load(model: nn.Module, client: Client, *, prefix: str = "") -> list[str]:
             f"the server has none of the model's tables, such as {trainable[0]!r}"
         )
     mirrors.pull()
+    for module in model.modules():
+        if isinstance(module, HasRows):
+            module.forget_fetches()
     return [mirror.table for mirror in mirrors.shared()]

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from .. import Client, InvalidArgument, NotMember, StaleUpdate, Update
 from .. import Optimizer as Options
+from .._optimizers import native_optimizer
 from ._embedding import _Rows
 from ._mirror import Mirrors, to_numpy
 
@@ -23,8 +24,8 @@ class Optimizer(torch.optim.Optimizer):
     Args:
         optimizer: The options of the dense parameters, such as `paramserve.AdamW(lr=1e-3)`. A model
             of `Embedding`s alone needs none.
-        params: Parameters or groups, as for `torch.optim`. Default: all. With `[]`, only embeddings
-            are trained. Each embedding has a group of its own, after those given.
+        params: Parameters or groups, as for `torch.optim`. Default: all. Embeddings are always trained,
+            each in a group of its own, so with `[]` only they are.
         prefix: Goes before the names of the dense tables, for a server that holds several models.
 
     `refused` counts the steps that the server took for too late or too stale. Their gradients are
@@ -65,13 +66,22 @@ class Optimizer(torch.optim.Optimizer):
         )
         if not self._created.keys() - self._embeddings.keys():
             self._mirrors.buffers = []  # They go with the dense layers, which someone else trains.
-        self._mirrors.attach(self._mirrors.buffers)
+        else:
+            frozen = [
+                mirror
+                for tensor, mirror in self._mirrors.parameters.items()
+                if not tensor.requires_grad
+            ]
+            self._mirrors.attach([*frozen, *self._mirrors.buffers])
         self._mirrors.pull()
+        self._compare_with_server()
         self._is_set_up = True
         model.register_load_state_dict_post_hook(_warn_of_loading)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Adds parameters of the model, and loads the server's values of them."""
+        if param_group.get("maximize"):
+            raise InvalidArgument("the server cannot maximize; negate the loss")
         super().add_param_group(param_group)
         for parameter in param_group["params"]:
             if parameter in self._embeddings:
@@ -141,20 +151,36 @@ class Optimizer(torch.optim.Optimizer):
         if len({module.table for module in modules}) < len(modules):
             raise InvalidArgument("two embeddings train one table; use one module in both places")
 
+    def _compare_with_server(self) -> None:
+        """A table that existed keeps the options that no step can set."""
+        tables = {table["name"]: table["optimizer"] for table in self.client.stats()["tables"]}
+        for parameter, options in self._created.items():
+            table = (self._embeddings.get(parameter) or self._mirrors.parameters[parameter]).table
+            (ours,), (theirs,) = native_optimizer(options).values(), tables[table].values()
+            for name in sorted(
+                ours.keys() - {"learning_rate", "momentum", "beta1", "weight_decay"}
+            ):
+                if ours[name] != theirs[name]:
+                    message = f"the table {table!r} exists, and keeps its {name} of {theirs[name]}"
+                    return warnings.warn(f"{message} in place of {ours[name]}", stacklevel=3)
+
     def _groups(self, params: Iterable[Any]) -> list[dict[str, Any]]:
-        """Gives each embedding a group of its own, which starts from that one's options."""
-        given, groups, rest = list(params), [], dict(self._embeddings)
+        """Gives each embedding a group of its own: its optimizer's options, under those of its group."""
+        given, groups = list(params), []
+        own = {
+            rows: {**_options_of(module), "params": [rows]}
+            for rows, module in self._embeddings.items()
+        }
         for group in given if given and isinstance(given[0], dict) else [{"params": given}]:
-            tensors = (
-                [group["params"]] if isinstance(group["params"], Tensor) else list(group["params"])
-            )
-            if len(tensors) == 1 and tensors[0] in rest:
-                groups.append({**_options_of(rest.pop(tensors[0])), **group, "params": tensors})
-            elif dense := [
-                tensor for tensor in tensors if tensor not in self._mirrors.placeholders
-            ]:
+            items = [group["params"]] if isinstance(group["params"], Tensor) else group["params"]
+            tensors = [item[1] if isinstance(item, tuple) else item for item in items]
+            for rows in own.keys() & set(tensors):
+                own[rows].update(group, params=[rows])
+            if dense := [tensor for tensor in tensors if tensor not in self._mirrors.placeholders]:
                 groups.append({**group, "params": dense})
-        return groups + [{**_options_of(module), "params": [rows]} for rows, module in rest.items()]
+            else:
+                groups += [own.pop(rows) for rows in tensors if rows in own]
+        return groups + list(own.values())
 
     def _create(self, parameter: Tensor, group: Mapping[str, Any]) -> None:
         if self._dense_options is None:
@@ -181,6 +207,11 @@ class Optimizer(torch.optim.Optimizer):
                 else:
                     mirror = self._mirrors.parameters[parameter]
                     assert mirror.version is not None
+                    if mirror.changes not in (None, parameter._version):
+                        warnings.warn(
+                            "a parameter was changed in place, and this step undoes that; call optimizer.assign() after such a change",
+                            stacklevel=2,
+                        )
                     yield Update(
                         mirror.table,
                         to_numpy(parameter.grad),

@@ -68,6 +68,11 @@ class Rounds:
         `weight` is this site's share, such as the examples that it has seen.
         """
         number, updates = self.round, []
+        for tensor, mirror in self._mirrors.parameters.items():
+            if tensor.requires_grad and mirror.loaded is None:
+                raise InvalidArgument(
+                    f"{mirror.table!r} was frozen when this Rounds was made; make a new one before training it"
+                )
         for mirror in self._trained:
             assert mirror.loaded is not None and mirror.version is not None
             # From what the site really loaded, so that rounding to bfloat16 is no gradient.
