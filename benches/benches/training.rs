@@ -4,7 +4,7 @@ use anyhow::Result;
 use criterion::{Criterion, Throughput};
 use ps_benches::keys;
 use ps_coordinator::{ParameterServer, Pull, Push, Read};
-use ps_kge::{ComplEx, TripleSample};
+use ps_kge::{KgeModel, ModelKind, TripleSample};
 use ps_worker::{Batch, Client, Model, TableView};
 
 const ENTITIES: u64 = 15_000;
@@ -16,8 +16,8 @@ fn main() -> Result<()> {
     let triples: Vec<_> = (0..TRIPLES)
         .map(|i| TripleSample::new(heads[i] as u32, relations[i] as u32, tails[i] as u32))
         .collect();
-    let batch = Batch::new(triples, ComplEx::VIEWS, 0);
-    let mut model = ComplEx::new(ENTITIES as usize);
+    let batch = Batch::new(triples, KgeModel::VIEWS, 0);
+    let mut model = KgeModel::new(ModelKind::ComplEx, ENTITIES as usize);
     let client = Client::join(ParameterServer::builder().start()?, "bench")?;
     let mut reads = Vec::new();
     for table in model.tables() {

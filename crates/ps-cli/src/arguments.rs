@@ -4,13 +4,16 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::RangedU64ValueParser;
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use ps_coordinator::Consistency;
 use ps_coordinator::limits::MAX_SHARDS;
-use ps_kge::{Negatives, Options};
+use ps_kge::{LossKind, ModelKind, Negatives, Options};
 
 use crate::credentials::Credentials;
+use crate::data::{DataOptions, FileLayout};
+use crate::export::Export;
+use crate::predict::{Predict, Similar};
 use crate::serve::Serve;
 
 /// A parameter server, and knowledge-graph embeddings trained through it.
@@ -27,6 +30,12 @@ pub(crate) enum Command {
     Train(Box<Train>),
     /// Score a saved model
     Evaluate(Evaluate),
+    /// List a model's best tails, heads or new pairs
+    Predict(Predict),
+    /// List the entities that a model has nearest to one
+    Similar(Similar),
+    /// Write a model's embeddings with their names, as TSV and for NumPy
+    Export(Export),
     /// Describe a data set, a model or a checkpoint, and verify its checksums
     Inspect(Inspect),
     /// Run a server for workers in other processes
@@ -42,8 +51,8 @@ pub(crate) enum Command {
 #[derive(Debug, Args)]
 #[command(allow_negative_numbers = true)]
 pub(crate) struct Train {
-    /// A folder with train, valid and test files of tab-separated triples, or one such file, which
-    /// is split by the seed [default: a generated family graph]
+    /// A folder with train, valid and test files of triples, or one such file, which is split by the
+    /// seed. TSV, CSV, Parquet, N-Triples, Turtle and OpenKE's ids all work [default: a generated family graph]
     pub(crate) data: Option<PathBuf>,
     /// Where to save the model [default: a fresh runs/N]
     #[arg(long, value_name = "DIR")]
@@ -59,16 +68,28 @@ pub(crate) struct Train {
     #[arg(long)]
     pub(crate) json: bool,
 
-    /// The scoring function
-    #[arg(long, help_heading = "Model", value_enum, default_value_t)]
-    pub(crate) model: ModelName,
-    /// The floats in an entity's row, which is twice the rank [default: 200]
+    #[command(flatten)]
+    pub(crate) data_options: DataOptions,
+    /// Afterwards train again on all triples, for prediction, and keep the held-out score
+    #[arg(long, help_heading = "Training")]
+    pub(crate) refit: bool,
+
+    /// The scoring function [default: complex]
+    #[arg(long, help_heading = "Model", value_parser = model(), ignore_case = true)]
+    model: Option<ModelKind>,
+    /// What training lowers [default: softmax]
+    #[arg(long, help_heading = "Model", value_enum)]
+    loss: Option<LossName>,
+    /// For the margin loss [default: 2], and the adversarial one [default: 9 for distances, otherwise 0]
+    #[arg(long, help_heading = "Model", value_name = "X")]
+    margin: Option<f32>,
+    /// The floats in an entity's row, which for complex numbers is twice the rank [default: 200]
     #[arg(long, help_heading = "Model", value_name = "N")]
     dim: Option<usize>,
     /// The wrong answers that a batch is contrasted with [default: from the number of entities]
     #[arg(long, help_heading = "Model", value_name = "N|all", value_parser = negatives)]
     negatives: Option<Negatives>,
-    /// The weight of the N3 penalty [default: from the graph's density, then tuned on validation]
+    /// The weight of the N3 penalty [default: 0 for distances; otherwise from the graph's density, then tuned]
     #[arg(long, help_heading = "Model", value_name = "X")]
     regularization: Option<f64>,
 
@@ -78,7 +99,7 @@ pub(crate) struct Train {
     /// The examples in one push; each triple makes two [default: from the number of triples]
     #[arg(long, help_heading = "Training", value_name = "N")]
     batch_size: Option<usize>,
-    /// Adagrad's learning rate [default: from the graph's density]
+    /// Adagrad's learning rate [default: from the model and the graph's density]
     #[arg(long, help_heading = "Training", value_name = "X")]
     lr: Option<f64>,
     /// Picks the split, the first weights and the batches [default: 0]
@@ -99,7 +120,7 @@ pub(crate) struct Train {
     pub(crate) consistency: Option<Mode>,
     /// Train on the servers that `serve` runs, together with any other process that has the same data
     /// and options. Several servers share the model, and must be async
-    #[arg(long, help_heading = "Remote server", value_name = "HOST:PORT[,...]", conflicts_with_all = ["resume", "checkpoint_interval", "shards", "device", "adapter", "consistency"])]
+    #[arg(long, help_heading = "Remote server", value_name = "HOST:PORT[,...]", conflicts_with_all = ["resume", "refit", "checkpoint_interval", "shards", "device", "adapter", "consistency"])]
     pub(crate) server: Option<String>,
     #[command(flatten)]
     pub(crate) credentials: Credentials,
@@ -108,6 +129,12 @@ pub(crate) struct Train {
 impl Train {
     pub(crate) fn options(&self) -> Options {
         let mut options = Options::default();
+        (options.model, options.margin) = (self.model, self.margin);
+        options.loss = self.loss.map(|loss| match loss {
+            LossName::Softmax => LossKind::Softmax,
+            LossName::Margin => LossKind::Margin,
+            LossName::Adversarial => LossKind::Adversarial,
+        });
         options.dim = self.dim;
         options.negatives = self.negatives;
         options.regularization = self.regularization;
@@ -127,6 +154,8 @@ pub(crate) struct Evaluate {
     /// A folder with a test file, or one file. Triples that the model was trained or validated on are
     /// left out [default: the model's own test triples]
     pub(crate) data: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) layout: FileLayout,
     /// Print the results as one JSON object
     #[arg(long)]
     pub(crate) json: bool,
@@ -136,6 +165,8 @@ pub(crate) struct Evaluate {
 pub(crate) struct Inspect {
     /// A file or folder of triples, a folder that `train` wrote, a server's folder, or one checkpoint
     pub(crate) path: PathBuf,
+    #[command(flatten)]
+    pub(crate) data_options: DataOptions,
     /// Print the results as one JSON object
     #[arg(long)]
     pub(crate) json: bool,
@@ -206,10 +237,16 @@ impl fmt::Display for WrongUsage {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, ValueEnum)]
-pub(crate) enum ModelName {
-    #[default]
-    Complex,
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum LossName {
+    Softmax,
+    Margin,
+    Adversarial,
+}
+
+fn model() -> impl TypedValueParser<Value = ModelKind> {
+    PossibleValuesParser::new(ModelKind::ALL.iter().map(|kind| kind.name()))
+        .try_map(|name| name.parse::<ModelKind>())
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -1,42 +1,60 @@
 //! `paramserve evaluate`.
 
-use anyhow::{Context, Result};
-use ps_kge::{HeldOut, SavedModel};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use ps_kge::{Evaluation, HeldOut, ReadOptions, SavedModel};
 use serde_json::json;
 
-use crate::arguments::Evaluate;
+use crate::arguments::{Evaluate, WrongUsage};
 use crate::console::{grouped, note, print};
 use crate::results;
 
-pub(crate) fn run(arguments: &Evaluate) -> Result<()> {
-    let SavedModel { graph, embeddings, .. } = SavedModel::load(&arguments.dir)?;
-    let test = match &arguments.data {
-        None => embeddings
-            .evaluate(&graph)
-            .context("the model's graph has no test triples; name a file of some")?,
-        Some(path) => {
-            let held_out = HeldOut::read(path, &graph)?;
-            if held_out.seen > 0 {
-                note!(
-                    "left out {} triples that the model was trained or validated on",
-                    grouped(held_out.seen)
-                );
-            }
-            if held_out.unknown > 0 {
-                note!(
-                    "warning: {} triples have a name that the model lacks, and count as misses",
-                    grouped(held_out.unknown)
-                );
-            }
-            embeddings.evaluate_on(&held_out, &graph)
+pub(crate) fn run(Evaluate { dir, data, layout, json }: &Evaluate) -> Result<()> {
+    let options = layout.over(ReadOptions::default());
+    ensure!(
+        data.is_some() || options == ReadOptions::default(),
+        WrongUsage("the flags for reading need DATA")
+    );
+    let model = SavedModel::load(dir)?;
+    let test = match (data, &model.held_out) {
+        (Some(path), _) => on_other_facts(&model, path, &options)?,
+        (None, Some(held_out)) => {
+            note!("the model was refitted on all triples, so this is its score from before that");
+            held_out.clone()
         }
+        (None, None) => model
+            .embeddings
+            .evaluate(&model.graph)
+            .context("the model's graph has no test triples; name a file of some")?,
     };
-    if arguments.json {
+    if *json {
         return print(json!({ "test": test }));
     }
+    let sides = [("  its tails", test.tails), ("  its heads", test.heads)];
     print(format_args!(
-        "Filtered ranking of {} test triples\n{}",
-        grouped(test.triples),
-        results::scores(&[("trained", test)])
+        "{}\n\n{}",
+        results::scores(&model, &test, &sides),
+        results::by_relation(&test)
     ))
+}
+
+fn on_other_facts(model: &SavedModel, path: &Path, options: &ReadOptions) -> Result<Evaluation> {
+    let merged = model.held_out.as_ref().map(|_| model.graph.merged());
+    let graph = merged.as_ref().unwrap_or(&model.graph);
+    let held_out = HeldOut::read(path, options, graph)?;
+    held_out.warnings.iter().for_each(|warning| note!("warning: {warning}"));
+    if held_out.seen > 0 {
+        note!(
+            "left out {} triples that the model was trained or validated on",
+            grouped(held_out.seen)
+        );
+    }
+    if held_out.unknown > 0 {
+        note!(
+            "warning: {} triples have a name that the model lacks, and count as misses",
+            grouped(held_out.unknown)
+        );
+    }
+    Ok(model.embeddings.evaluate_on(&held_out, graph))
 }

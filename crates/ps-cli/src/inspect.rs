@@ -1,6 +1,5 @@
 //! `paramserve inspect`.
 
-use std::collections::HashSet;
 use std::fmt::Write;
 use std::path::Path;
 
@@ -8,11 +7,12 @@ use anyhow::{Result, bail, ensure};
 use indicatif::HumanBytes;
 use ps_coordinator::storage::{self, CheckpointReport, FolderReport};
 use ps_coordinator::{Layout, Optimizer, TableStats};
-use ps_kge::{Graph, Plan, SavedModel};
+use ps_kge::{FileReport, Graph, Plan, ReadOptions, SavedModel, Split};
 use serde_json::{Map, Value, json};
 
-use crate::arguments::Inspect;
-use crate::console::{counted, grouped, print};
+use crate::arguments::{Inspect, WrongUsage};
+use crate::console::{counted, grouped, note, print};
+use crate::data::describe_splits;
 use crate::run_folder::CHECKPOINTS;
 
 /// The same facts for people and for programs.
@@ -23,7 +23,8 @@ struct Findings {
     faults: Vec<String>,
 }
 
-pub(crate) fn run(Inspect { path, json }: &Inspect) -> Result<()> {
+pub(crate) fn run(Inspect { path, data_options, json }: &Inspect) -> Result<()> {
+    let options = data_options.over(ReadOptions::default());
     let mut findings = Findings::default();
     let stored = |path: &Path| if path.is_dir() { storage::inspect(path) } else { Ok(None) };
     let is_stored = path.extension().is_some_and(|extension| {
@@ -41,9 +42,13 @@ pub(crate) fn run(Inspect { path, json }: &Inspect) -> Result<()> {
         writeln!(findings.text, "run       unfinished; `train --resume` goes on with it")?;
         "run"
     } else {
-        findings.graph(&Graph::read(path, 0)?)?;
+        findings.graph(&Graph::read_with(path, &options, 0)?)?;
         "data"
     };
+    ensure!(
+        kind == "data" || options == ReadOptions::default(),
+        WrongUsage("the flags for reading are only for a data set")
+    );
     if let ("model" | "run", Some(report)) = (kind, stored(&path.join(CHECKPOINTS))?) {
         findings.storage(&report)?;
     }
@@ -57,15 +62,63 @@ pub(crate) fn run(Inspect { path, json }: &Inspect) -> Result<()> {
 
 impl Findings {
     fn graph(&mut self, graph: &Graph) -> Result<()> {
-        let (labels, triples) = (graph.labels(), graph.facts().collect::<HashSet<_>>().len());
+        let (labels, reading, audit) = (graph.labels(), graph.reading(), graph.audit());
+        for FileReport { path, format, triples, duplicates, literals, sample, .. } in &reading.files
+        {
+            writeln!(self.text, "{}: {}", path.display(), format.join(", "))?;
+            let literals = if *literals > 0 {
+                format!(", {} skipped", counted(*literals as u64, "literal"))
+            } else {
+                String::new()
+            };
+            writeln!(
+                self.text,
+                "  {}, {}{literals}",
+                counted(*triples as u64, "triple"),
+                counted(*duplicates as u64, "duplicate")
+            )?;
+            sample.iter().try_for_each(|[head, relation, tail]| {
+                writeln!(self.text, "  {head:?}  {relation:?}  {tail:?}")
+            })?;
+        }
         for (what, count) in [
-            ("triples", triples),
+            ("triples", audit.triples),
             ("entities", labels.entities.len()),
             ("relations", labels.relations.len()),
         ] {
             writeln!(self.text, "{what:<10}{}", grouped(count))?;
             self.json.insert(what.into(), count.into());
         }
+        writeln!(self.text, "splits    {}", describe_splits(graph))?;
+        writeln!(
+            self.text,
+            "test      {} with an unseen entity, {} also in train, {} mirrored in train",
+            grouped(audit.unseen),
+            grouped(audit.leaked),
+            grouped(audit.mirrored)
+        )?;
+        let warnings = graph.warnings(&audit);
+        for warning in &warnings {
+            note!("warning: {warning}");
+        }
+        let splits: Map<_, _> = Split::ALL
+            .into_iter()
+            .map(|split| (split.name().into(), graph.split(split).len().into()))
+            .collect();
+        let total =
+            |count: fn(&FileReport) -> usize| json!(reading.files.iter().map(count).sum::<usize>());
+        let fields = [
+            ("files", json!(reading.files)),
+            ("duplicates", total(|file| file.duplicates)),
+            ("literals", total(|file| file.literals)),
+            ("splits", splits.into()),
+            (
+                "test",
+                json!({ "unseen": audit.unseen, "leaked": audit.leaked, "mirrored": audit.mirrored }),
+            ),
+            ("warnings", json!(warnings)),
+        ];
+        self.json.extend(fields.map(|(name, value)| (name.into(), value)));
         Ok(())
     }
 
@@ -75,9 +128,14 @@ impl Findings {
     ) -> Result<()> {
         let checksums =
             if *is_verified { "checksums match" } else { "the weights have no checksum" };
-        writeln!(self.text, "model     ComplEx, dim {}; {checksums}", embeddings.dim())?;
+        writeln!(
+            self.text,
+            "model     {}, dim {}; {checksums}",
+            embeddings.kind(),
+            embeddings.dim()
+        )?;
         let fields = [
-            ("model", json!("complex")),
+            ("model", json!(embeddings.kind())),
             ("dim", json!(embeddings.dim())),
             ("verified", json!(is_verified)),
         ];

@@ -5,17 +5,20 @@
 mod arguments;
 mod console;
 mod credentials;
+mod data;
 mod devices;
 mod evaluate;
+mod export;
 mod inspect;
 mod interrupt;
+mod predict;
 mod progress;
-mod report;
 mod reshard;
 mod results;
 mod run_folder;
 mod serve;
 mod status;
+mod table;
 mod train;
 
 use std::ffi::OsString;
@@ -55,6 +58,9 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> 
     let outcome = match command {
         Command::Train(arguments) => train::run(&arguments),
         Command::Evaluate(arguments) => evaluate::run(&arguments),
+        Command::Predict(arguments) => predict::run(&arguments),
+        Command::Similar(arguments) => predict::similar(&arguments),
+        Command::Export(arguments) => export::run(&arguments),
         Command::Inspect(arguments) => inspect::run(&arguments),
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Status(arguments) => status::run(&arguments),

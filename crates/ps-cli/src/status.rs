@@ -10,6 +10,7 @@ use ps_worker::Client;
 
 use crate::arguments::Status;
 use crate::console::{counted, print};
+use crate::table::aligned;
 
 pub(crate) fn run(Status { server, json, credentials }: &Status) -> Result<()> {
     let remote = credentials.connect(server, Duration::ZERO)?;
@@ -59,7 +60,7 @@ fn text(stats: &ParameterServerStats) -> Result<String> {
                 layout.to_string()
             };
             [
-                name.as_str().escape_debug().to_string(),
+                name.to_string(),
                 holds,
                 optimizer.as_ref().map_or("", Optimizer::name).into(),
                 version
@@ -83,7 +84,7 @@ fn text(stats: &ParameterServerStats) -> Result<String> {
                       ..
                   }: &WorkerStats| {
         [
-            worker.as_str().escape_debug().to_string(),
+            worker.to_string(),
             format!("{presence:?}").to_lowercase(),
             clock.to_string(),
             pushes.to_string(),
@@ -109,19 +110,10 @@ fn text(stats: &ParameterServerStats) -> Result<String> {
 fn columns<const N: usize>(
     text: &mut String,
     titles: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
+    rows: impl ExactSizeIterator<Item = [String; N]>,
 ) -> Result<()> {
-    let rows: Vec<_> = [titles.map(String::from)].into_iter().chain(rows).collect();
-    let widths: [_; N] = std::array::from_fn(|column| {
-        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
-    });
-    if rows.len() > 1 {
-        text.push('\n');
-        for row in &rows {
-            let cells: Vec<_> =
-                row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-            write!(text, "\n{}", cells.join("  ").trim_end())?;
-        }
+    if rows.len() > 0 {
+        write!(text, "\n\n{}", aligned(titles, rows))?;
     }
     Ok(())
 }

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 
 use ps_worker::WorkerError;
 
+use crate::Embeddings;
+
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -33,6 +35,14 @@ pub enum Error {
     #[error("cannot go on with the run: it has {planned}, not {asked}")]
     Conflict { planned: String, asked: String },
 
+    /// No entity or relation has this name, or several do.
+    #[error("{problem}")]
+    Name { problem: String },
+
+    /// The weights or the loss stopped being finite. `kept` has the best weights from before that.
+    #[error("{cause}")]
+    Diverged { cause: WorkerError, kept: Option<Box<Embeddings>> },
+
     /// A worker or the server failed.
     #[error(transparent)]
     Training(#[from] WorkerError),
@@ -41,6 +51,10 @@ pub enum Error {
 impl Error {
     pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Self {
         |cause| Self::Io { path: path.into(), cause }
+    }
+
+    pub(crate) fn line(path: &Path, line: u64, problem: impl std::fmt::Display) -> Self {
+        Self::Line { path: path.into(), line, problem: problem.to_string() }
     }
 
     pub(crate) fn file(path: &Path, problem: impl std::fmt::Display) -> Self {

@@ -1,7 +1,7 @@
 //! Writes the files of a run's folder so that each appears whole or not at all.
 
 use std::fs;
-use std::io::Write;
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use tempfile::NamedTempFile;
@@ -22,8 +22,35 @@ pub(crate) fn temporary_file(folder: &Path) -> Result<NamedTempFile> {
 }
 
 pub(crate) fn write(folder: &Path, name: &str, bytes: &[u8], existing: Existing) -> Result<()> {
-    let (path, mut file) = (folder.join(name), temporary_file(folder)?);
-    file.write_all(bytes).and_then(|()| file.as_file().sync_all()).map_err(Error::io(&path))?;
+    write_with(folder, name, existing, |out| out.write_all(bytes))
+}
+
+pub(crate) fn write_with(
+    folder: &Path,
+    name: &str,
+    existing: Existing,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<()> {
+    let (path, file) = (folder.join(name), temporary_file(folder)?);
+    let mut out = BufWriter::new(file.as_file());
+    fill(&mut out).and_then(|()| out.flush()).map_err(Error::io(&path))?;
+    drop(out);
+    persist(file, folder, name, existing)
+}
+
+/// Syncs a temporary file, however it was written, and gives it its name.
+pub(crate) fn persist(
+    file: NamedTempFile,
+    folder: &Path,
+    name: &str,
+    existing: Existing,
+) -> Result<()> {
+    let path = folder.join(name);
+    fs::File::options()
+        .write(true)
+        .open(file.path())
+        .and_then(|file| file.sync_all())
+        .map_err(Error::io(&path))?;
     let persisted = if existing == Existing::Replace {
         file.persist(&path)
     } else {

@@ -1,24 +1,18 @@
 //! Filtered ranking: how high a model puts each held-out answer among all entities.
 
-use std::num::NonZero;
-use std::thread;
-
 use fearless_simd::{Level, dispatch};
 use foldhash::HashMap;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::data::Query;
+use crate::tiles::{Scorer, by_blocks};
 use crate::{Embeddings, TripleSample};
-
-/// Queries are scored in blocks of at most this many scores and rows.
-const BLOCK_SCORES: usize = 4 << 20;
-const BLOCK_ROWS: usize = 256;
 
 /// How well a model ranks held-out facts.
 ///
 /// Each fact is ranked twice, for its tail and for its head, among all entities but the other known
 /// answers. Tied candidates share the mean of their ranks.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Metrics {
     /// The mean of 1 / rank.
@@ -33,9 +27,22 @@ pub struct Metrics {
     pub triples: usize,
 }
 
+impl Metrics {
+    /// From `per_fact` ranks for each fact, and at least one fact.
+    pub(crate) fn of(ranks: &(impl Iterator<Item = f64> + Clone), per_fact: usize) -> Self {
+        let count = ranks.clone().count();
+        let mean =
+            |value: &dyn Fn(f64) -> f64| ranks.clone().map(value).sum::<f64>() / count as f64;
+        let [hits_at_1, hits_at_3, hits_at_10] =
+            [1.0, 3.0, 10.0].map(|most| mean(&|rank| f64::from(rank <= most)));
+        Self { mrr: mean(&f64::recip), hits_at_1, hits_at_3, hits_at_10, triples: count / per_fact }
+    }
+}
+
 /// Questions with their answers, ready to be put to any number of models.
 #[derive(Debug)]
 pub(crate) struct Ranking {
+    /// For each fact, the question for its tail and then that for its head.
     questions: Vec<(Query, u32)>,
     /// The distinct right answers of each query, the one asked for among them.
     known: HashMap<Query, Vec<u32>>,
@@ -57,81 +64,131 @@ impl Ranking {
         Self { questions, known: answers }
     }
 
-    /// Ranks on every core. `misses` further facts count as never found.
-    pub(crate) fn measure(&self, model: &Embeddings, misses: usize) -> Metrics {
-        let rows = (BLOCK_SCORES / model.entity_count()).clamp(1, BLOCK_ROWS);
-        // Threads take whole blocks, so that no score depends on the number of cores.
-        let cores = thread::available_parallelism().map_or(1, NonZero::get);
-        let share = self.questions.len().div_ceil(rows).div_ceil(cores).max(1) * rows;
-        let mut ranks = vec![f64::INFINITY; self.questions.len() + 2 * misses];
-        thread::scope(|scope| {
-            for (questions, ranks) in self.questions.chunks(share).zip(ranks.chunks_mut(share)) {
-                scope.spawn(move || self.rank_all(model, questions, ranks, rows));
-            }
-        });
-
-        let mean = |value: &dyn Fn(f64) -> f64| {
-            ranks.iter().map(|&rank| value(rank)).sum::<f64>() / ranks.len() as f64
-        };
-        let hits = |most: f64| mean(&|rank| f64::from(rank <= most));
-        Metrics {
-            mrr: mean(&f64::recip),
-            hits_at_1: hits(1.0),
-            hits_at_3: hits(3.0),
-            hits_at_10: hits(10.0),
-            triples: ranks.len() / 2,
-        }
+    /// Of at most `most` of `facts`, evenly spread, unless there are none.
+    pub(crate) fn sample(
+        facts: &[TripleSample],
+        most: usize,
+        known: impl Iterator<Item = TripleSample>,
+    ) -> Option<Self> {
+        let count = facts.len().min(most);
+        let sample: Vec<_> = (0..count).map(|number| facts[number * facts.len() / count]).collect();
+        (count > 0).then(|| Self::new(&sample, known))
     }
 
-    fn rank_all(
+    pub(crate) fn measure(&self, model: &Embeddings) -> Metrics {
+        Metrics::of(&self.ranks(model).into_iter(), 2)
+    }
+
+    /// The rank of each question's answer.
+    pub(crate) fn ranks(&self, model: &Embeddings) -> Vec<f64> {
+        let entities: Vec<u32> = (0..model.entity_count() as u32).collect();
+        by_blocks(&self.questions, |questions| self.rank_block(model, &entities, questions))
+    }
+
+    /// The same for a baseline that scores an entity by how often it answers that relation in `train`.
+    pub(crate) fn frequency_ranks(&self, train: &[TripleSample], entities: usize) -> Vec<f64> {
+        let mut counts: HashMap<_, HashMap<u32, u32>> = HashMap::default();
+        for (query, answer) in train.iter().flat_map(|fact| fact.both_ways()) {
+            *counts
+                .entry((query.relation, query.reciprocal))
+                .or_default()
+                .entry(answer)
+                .or_default() += 1;
+        }
+        let sorted = |(&side, counts): (_, &HashMap<u32, u32>)| {
+            let mut counts: Vec<_> = counts.values().copied().collect();
+            counts.sort_unstable();
+            (side, counts)
+        };
+        let sorted: HashMap<(u32, bool), Vec<u32>> = counts.iter().map(sorted).collect();
+        let rank = |(query, answer): &(Query, u32)| {
+            let side = (query.relation, query.reciprocal);
+            let count = |entity| {
+                counts.get(&side).and_then(|counts| counts.get(entity)).copied().unwrap_or(0)
+            };
+            let all = sorted.get(&side).map_or(&[][..], Vec::as_slice);
+            let at_least = |least: u32| {
+                let all = if least == 0 {
+                    entities
+                } else {
+                    all.len() - all.partition_point(|&other| other < least)
+                };
+                (all - self.known[query].iter().filter(|known| count(known) >= least).count())
+                    as f64
+            };
+            1.0 + f64::midpoint(at_least(count(answer)), at_least(count(answer) + 1))
+        };
+        self.questions.iter().map(rank).collect()
+    }
+
+    fn rank_block(
         &self,
         model: &Embeddings,
+        entities: &[u32],
         questions: &[(Query, u32)],
-        ranks: &mut [f64],
-        rows: usize,
-    ) {
-        let mut scores = Vec::new();
-        for (questions, ranks) in questions.chunks(rows).zip(ranks.chunks_mut(rows)) {
-            model.score(questions.iter().map(|(query, _)| *query), &mut scores);
-            for (((query, answer), scores), rank) in
-                questions.iter().zip(scores.chunks_mut(model.entity_count())).zip(ranks)
-            {
-                *rank = rank_of(*answer, &self.known[query], scores);
-            }
+    ) -> Vec<f64> {
+        let mut scorer = Scorer::new(model, questions.iter().map(|(query, _)| *query));
+        let answers: Vec<_> = questions.iter().map(|(_, answer)| *answer).collect();
+        let contest = |((number, scores), (query, _)): ((usize, &mut [f32]), &(Query, u32))| {
+            Contest { truth: scores[number], known: &self.known[query], halves: 0 }
+        };
+        let mut contests: Vec<_> =
+            scorer.tile(&answers).enumerate().zip(questions).map(contest).collect();
+        for tile in entities.chunks(scorer.width) {
+            scorer
+                .tile(tile)
+                .zip(&mut contests)
+                .for_each(|(scores, contest)| contest.take(tile[0], scores));
         }
+        let rank = |contest: Contest<'_>| {
+            if contest.truth.is_finite() {
+                1.0 + contest.halves as f64 / 2.0
+            } else {
+                f64::INFINITY
+            }
+        };
+        contests.into_iter().map(rank).collect()
     }
 }
 
-/// The answer's score comes from the same product as its rivals', so that equal rows tie exactly.
-fn rank_of(answer: u32, known: &[u32], scores: &mut [f32]) -> f64 {
-    let truth = scores[answer as usize];
-    if !truth.is_finite() {
-        return f64::INFINITY;
-    }
-    for &entity in known {
-        scores[entity as usize] = f32::NEG_INFINITY;
-    }
-    let (above, tied) = dispatch!(Level::new(), _ => {
-        let (mut above, mut tied) = (0_u32, 0_u32);
-        for &score in scores.iter() {
-            above += u32::from(score > truth);
-            tied += u32::from(score == truth);
+/// One question on its way through the entities.
+struct Contest<'a> {
+    truth: f32,
+    /// The right answers that are still to come.
+    known: &'a [u32],
+    /// Two for each rival that has scored higher, and one for each tie.
+    halves: u64,
+}
+
+impl Contest<'_> {
+    /// Takes the scores of the entities from `first` on.
+    fn take(&mut self, first: u32, scores: &mut [f32]) {
+        while let Some(score) =
+            self.known.first().and_then(|entity| scores.get_mut((entity - first) as usize))
+        {
+            (*score, self.known) = (f32::NEG_INFINITY, &self.known[1..]);
         }
-        (above, tied)
-    });
-    1.0 + f64::from(above) + f64::from(tied) / 2.0
+        let truth = self.truth;
+        self.halves += u64::from(dispatch!(Level::new(), _ => {
+            scores.iter().map(|&score| u32::from(score > truth) + u32::from(score >= truth)).sum::<u32>()
+        }));
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use super::*;
+    use crate::ModelKind;
 
     /// Entities are real numbers, and the one relation and its reciprocal are 1.
     fn model(values: &[f32]) -> Embeddings {
         Embeddings {
+            kind: ModelKind::ComplEx,
             dim: 2,
-            entities: values.iter().flat_map(|&value| [value, 0.0]).collect(),
-            relations: vec![1.0, 0.0, 1.0, 0.0],
+            entities: Arc::new(values.iter().flat_map(|&value| [value, 0.0]).collect()),
+            relations: vec![1.0, 0.0, 1.0, 0.0].into(),
         }
     }
 
@@ -140,7 +197,7 @@ mod tests {
         let model = model(&[1.0, 2.0, 3.0, 4.0]);
         let test = [TripleSample::new(0, 0, 1)];
         // The tail ranks third and the head fourth.
-        let raw = Ranking::new(&test, test.into_iter()).measure(&model, 0);
+        let raw = Ranking::new(&test, test.into_iter()).measure(&model);
         assert_eq!((raw.mrr, raw.hits_at_3), (f64::midpoint(1.0 / 3.0, 1.0 / 4.0), 0.5));
 
         let others = [
@@ -149,29 +206,48 @@ mod tests {
             TripleSample::new(3, 0, 1),
             TripleSample::new(0, 0, 2),
         ];
-        let filtered = Ranking::new(&test, test.into_iter().chain(others)).measure(&model, 0);
+        let filtered = Ranking::new(&test, test.into_iter().chain(others)).measure(&model);
         assert_eq!((filtered.mrr, filtered.hits_at_1), (f64::midpoint(1.0, 1.0 / 3.0), 0.5));
     }
 
     #[test]
-    fn a_constant_model_scores_chance() {
-        let row = (0..200).map(|k| (k as f32).sin());
-        let model = Embeddings {
-            dim: 200,
-            entities: row.clone().cycle().take(999 * 200).collect(),
-            relations: row.cycle().take(400).collect(),
-        };
-        let test: Vec<_> = (0..300).map(|i| TripleSample::new(i, 0, 998 - i)).collect();
-        let metrics = Ranking::new(&test, test.iter().copied()).measure(&model, 0);
-        assert!((metrics.mrr - 1.0 / 500.0).abs() < 1e-12, "{metrics:?}");
+    fn a_constant_model_of_any_kind_scores_chance() {
+        let (row, test): (_, Vec<_>) = (
+            (0..200).map(|k| (k as f32).sin()),
+            (0..300).map(|i| TripleSample::new(i, 0, 2498 - i)).collect(),
+        );
+        for &kind in ModelKind::ALL {
+            let (entities, links) = (
+                row.clone().cycle().take(2499 * 200),
+                row.clone().cycle().take(2 * kind.relation_dim(200)),
+            );
+            let model = Embeddings {
+                kind,
+                dim: 200,
+                entities: Arc::new(entities.collect()),
+                relations: Arc::new(links.collect()),
+            };
+            let ranks = Ranking::new(&test, test.iter().copied()).ranks(&model);
+            assert_eq!(ranks, [1250.0; 600], "{kind}");
+        }
     }
 
     #[test]
-    fn scores_that_are_not_finite_and_unknown_names_are_misses() {
+    fn a_score_that_is_not_finite_is_a_miss() {
         let test = [TripleSample::new(0, 0, 1)];
-        let ranking = Ranking::new(&test, test.into_iter());
-        assert_eq!(ranking.measure(&model(&[f32::NAN, 1.0]), 0).mrr, 0.0);
-        let with_miss = ranking.measure(&model(&[1.0, 2.0]), 1);
-        assert_eq!((with_miss.mrr, with_miss.triples), (1.5 / 4.0, 2));
+        assert_eq!(
+            Ranking::new(&test, test.into_iter()).measure(&model(&[f32::NAN, 1.0])).mrr,
+            0.0
+        );
+    }
+
+    #[test]
+    fn the_baseline_ranks_by_frequency_with_the_same_filter_and_ties() {
+        let train = [(0, 1), (2, 1), (0, 2), (3, 2), (1, 3)]
+            .map(|(head, tail)| TripleSample::new(head, 0, tail));
+        let test = [TripleSample::new(3, 0, 3), TripleSample::new(4, 0, 4)];
+        // As tails, 1 and 2 have two facts and 3 has one. As heads, 0 has two, and 1, 2 and 3 have one.
+        let ranks = Ranking::new(&test, train.into_iter().chain(test)).frequency_ranks(&train, 5);
+        assert_eq!(ranks, [2.0, 2.5, 4.5, 5.0]);
     }
 }

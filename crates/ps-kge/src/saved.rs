@@ -8,11 +8,12 @@ use safetensors::{Dtype, SafeTensors};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::files::{Existing, temporary_file, write};
-use crate::{Embeddings, Error, Graph, Labels, Result, TripleSample};
+use crate::files::{Existing, persist, temporary_file, write};
+use crate::{
+    Embeddings, Error, Evaluation, Graph, Labels, ModelKind, Reading, Result, TripleSample,
+};
 
 const FORMAT_VERSION: u32 = 1;
-const MODEL_NAME: &str = "complex";
 
 const MANIFEST: &str = "model.json";
 const LABELS: &str = "labels.json";
@@ -31,6 +32,11 @@ struct Manifest {
     /// Of the labels' file and of the triples'.
     #[serde(default)]
     crc32: [u32; 2],
+    /// The numbers of the relations that it is scored on, unless that is all.
+    #[serde(default)]
+    targets: Vec<u32>,
+    #[serde(default)]
+    held_out: Option<Evaluation>,
 }
 
 /// A trained model with the graph that it was trained on: all that ranking needs.
@@ -43,6 +49,8 @@ pub struct SavedModel {
     pub embeddings: Embeddings,
     /// Whether the weights had a checksum. They lack one if another program wrote them.
     pub is_verified: bool,
+    /// Set if the model was refitted on all facts: the test score of the one that had not seen them.
+    pub held_out: Option<Evaluation>,
 }
 
 impl SavedModel {
@@ -62,42 +70,62 @@ impl SavedModel {
         temporary_file(folder).map(drop)
     }
 
-    /// Writes a model into `folder`. It never replaces a file, and each appears whole or not at all.
-    pub fn save(folder: &Path, graph: &Graph, embeddings: &Embeddings) -> Result<()> {
+    /// A model to save.
+    pub fn new(graph: Graph, embeddings: Embeddings) -> Self {
+        Self { graph, embeddings, is_verified: true, held_out: None }
+    }
+
+    /// Writes it into `folder`. It never replaces a file, and each appears whole or not at all.
+    pub fn save(&self, folder: &Path) -> Result<()> {
         Self::prepare(folder)?;
-        Self::write(folder, graph, embeddings, Existing::Refuse)
+        self.write(folder, Existing::Refuse)
     }
 
     /// Like [`save`](Self::save), in place of an earlier model of the same graph.
-    pub fn replace(folder: &Path, graph: &Graph, embeddings: &Embeddings) -> Result<()> {
-        Self::write(folder, graph, embeddings, Existing::Replace)
+    pub fn replace(&self, folder: &Path) -> Result<()> {
+        self.write(folder, Existing::Replace)
     }
 
-    fn write(
-        folder: &Path,
-        graph: &Graph,
-        embeddings: &Embeddings,
-        existing: Existing,
-    ) -> Result<()> {
+    fn write(&self, folder: &Path, existing: Existing) -> Result<()> {
+        let Self { graph, embeddings: embeddings @ Embeddings { kind, dim, .. }, held_out, .. } =
+            self;
         let splits = [("train", graph.train()), ("valid", graph.valid()), ("test", graph.test())];
         let splits =
             splits.map(|(name, facts)| (name, matrix(Dtype::U32, bytemuck::cast_slice(facts), 3)));
-        let rows = [("entities", embeddings.entities()), ("relations", embeddings.relations())];
-        let rows = rows.map(|(name, rows)| {
-            (name, matrix(Dtype::F32, bytemuck::cast_slice(rows), embeddings.dim))
+        let rows = [
+            ("entities", embeddings.entities(), *dim),
+            ("relations", embeddings.relations(), kind.relation_dim(*dim)),
+        ];
+        let rows = rows.map(|(name, rows, width)| {
+            (name, matrix(Dtype::F32, bytemuck::cast_slice(rows), width))
         });
         let metadata = [(CHECKSUM.into(), checksum(embeddings))].into();
-        let weights = safetensors::serialize(rows, Some(metadata)).expect("two matrices");
         let triples = safetensors::serialize(splits, None).expect("three matrices");
         let labels = serde_json::to_vec(graph.labels()).expect("plain data");
         let crc32 = [&labels, &triples].map(|bytes| crc32fast::hash(bytes));
-        let manifest = Manifest { format_version: FORMAT_VERSION, model: MODEL_NAME.into(), crc32 };
+        let manifest = Manifest {
+            format_version: FORMAT_VERSION,
+            model: kind.name().into(),
+            crc32,
+            targets: graph.targets.clone(),
+            held_out: held_out.clone(),
+        };
         let manifest = serde_json::to_vec_pretty(&manifest).expect("plain data");
 
+        write(folder, LABELS, &labels, existing)?;
+        write(folder, TRIPLES, &triples, existing)?;
+        let weights = temporary_file(folder)?;
+        safetensors::serialize_to_file(rows, Some(metadata), weights.path())
+            .map_err(|error| Error::file(&folder.join(WEIGHTS), error))?;
+        // The library makes the file anew, as a secret.
+        weights
+            .as_file()
+            .metadata()
+            .and_then(|usual| fs::set_permissions(weights.path(), usual.permissions()))
+            .map_err(Error::io(folder))?;
+        persist(weights, folder, WEIGHTS, existing)?;
         // The manifest is last, so that a folder that has one is complete.
-        let files =
-            [(LABELS, labels), (TRIPLES, triples), (WEIGHTS, weights), (MANIFEST, manifest)];
-        files.iter().try_for_each(|(name, bytes)| write(folder, name, bytes, existing))
+        write(folder, MANIFEST, &manifest, existing)
     }
 
     /// Whether `folder` has the file that marks a complete model.
@@ -107,10 +135,20 @@ impl SavedModel {
 
     /// Reads the model in `folder`, and checks that its files belong together.
     pub fn load(folder: &Path) -> Result<Self> {
-        let [labels_crc32, triples_crc32] = read_manifest(folder)?.crc32;
+        let Manifest { model, crc32: [labels_crc32, triples_crc32], targets, held_out, .. } =
+            read_manifest(folder)?;
+        let kind: ModelKind =
+            model.parse().map_err(|error| Error::file(&folder.join(MANIFEST), error))?;
         let path = folder.join(LABELS);
         let labels: Labels = parse_json(&path, &read_checked(&path, labels_crc32)?)?;
         let (entities, relations) = (labels.entities.len(), labels.relations.len());
+
+        if !labels.is_sound() || targets.iter().any(|&target| target as usize >= relations) {
+            return Err(Error::file(
+                &path,
+                format_args!("its lists do not fit each other, or {MANIFEST}"),
+            ));
+        }
 
         let path = folder.join(TRIPLES);
         let splits = read_matrices::<TripleSample, 3>(
@@ -133,13 +171,13 @@ impl SavedModel {
         let bytes = fs::read(&path).map_err(Error::io(&path))?;
         let [(entity_rows, dim), (relation_rows, relation_dim)] =
             read_matrices::<f32, 2>(&path, &bytes, Dtype::F32, ["entities", "relations"])?;
-        let rows = |values: &[f32]| values.len().checked_div(dim);
-        if dim % 2 == 1
-            || (rows(&entity_rows), rows(&relation_rows), relation_dim)
-                != (Some(entities), Some(2 * relations), dim)
+        let sizes = [entity_rows.len(), relation_rows.len(), relation_dim];
+        if dim == 0
+            || (kind.scoring().is_complex() && dim % 2 == 1)
+            || sizes != [entities * dim, 2 * relations * relation_dim, kind.relation_dim(dim)]
         {
             let expected = format_args!(
-                "expected {entities} entity rows and {} relation rows of one even width, to fit {LABELS}",
+                "expected {entities} entity rows and {} relation rows of {kind}, to fit {LABELS}",
                 2 * relations
             );
             return Err(Error::file(&path, expected));
@@ -147,15 +185,23 @@ impl SavedModel {
         if !entity_rows.iter().chain(&relation_rows).all(|value| value.is_finite()) {
             return Err(Error::file(&path, "it holds values that are not finite"));
         }
-        let embeddings = Embeddings { dim, entities: entity_rows, relations: relation_rows };
+        let embeddings =
+            Embeddings { kind, dim, entities: entity_rows.into(), relations: relation_rows.into() };
         let stored = SafeTensors::read_metadata(&bytes)
             .ok()
             .and_then(|(_, header)| header.metadata().as_ref()?.get(CHECKSUM).cloned());
         if stored.as_ref().is_some_and(|stored| *stored != checksum(&embeddings)) {
             return Err(Error::file(&path, "it is damaged: its checksum does not match"));
         }
-        let graph = Graph { labels, train: train.into(), valid, test, drawn: Vec::new() };
-        Ok(Self { graph, embeddings, is_verified: stored.is_some() })
+        let graph = Graph {
+            labels,
+            train: train.into(),
+            valid,
+            test,
+            targets,
+            reading: Reading::default(),
+        };
+        Ok(Self { graph, embeddings, is_verified: stored.is_some(), held_out })
     }
 }
 
@@ -177,12 +223,6 @@ fn read_manifest(folder: &Path) -> Result<Manifest> {
     }
     let manifest: Manifest = parse_json(&path, &fs::read(&path).map_err(Error::io(&path))?)?;
     ps_core::stored::check_format(FORMAT_VERSION, &path, manifest.format_version)?;
-    if manifest.model != MODEL_NAME {
-        return Err(Error::file(
-            &path,
-            format_args!("this release has no model called {:?}", manifest.model),
-        ));
-    }
     Ok(manifest)
 }
 

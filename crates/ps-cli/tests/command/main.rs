@@ -1,5 +1,6 @@
 //! The binary, as a user runs it.
 
+mod predict;
 mod resume;
 #[cfg(unix)]
 mod serve;
@@ -10,16 +11,14 @@ use std::process::{Command, Output};
 use serde_json::Value;
 use tempfile::TempDir;
 
-/// A working folder that holds `facts.tsv`: a ring of 60, each tied to its next three neighbours.
+/// A working folder that holds `facts.tsv`: a ring of 60, each tied to its next six neighbours.
 struct Desk(TempDir);
 
 impl Desk {
     fn new() -> Self {
         let desk = Self(tempfile::tempdir().unwrap());
-        let ties = (0..60).flat_map(|from| (1..4).map(move |gap| (from, gap, (from + gap) % 60)));
-        let lines = ties.map(|(from, gap, to)| {
-            format!("n{from}\tplus{gap}\tn{to}\nn{to}\tminus{gap}\tn{from}\n")
-        });
+        let ties = (0..60).flat_map(|from| (1..7).map(move |gap| (from, gap, (from + gap) % 60)));
+        let lines = ties.map(|(from, gap, to)| format!("n{from}\tplus{gap}\tn{to}\n"));
         fs::write(desk.0.path().join("facts.tsv"), lines.collect::<Vec<_>>().concat()).unwrap();
         desk
     }
@@ -107,6 +106,12 @@ fn every_model_option_changes_the_result_and_shards_do_not() {
         "--lr 0.02",
         "--regularization 0",
         "--seed 1",
+        "--model distmult",
+        "--model transe",
+        "--model transe-l1",
+        "--model rotate",
+        "--loss margin",
+        "--loss adversarial",
     ] {
         assert!(plain != model(&format!("--workers 2 {option}")), "{option}");
     }
@@ -145,6 +150,10 @@ fn an_impossible_option_is_refused_before_anything_is_read_or_made() {
         "--shards 65",
         "--consistency sometimes",
         "--model other",
+        "--margin 1",
+        "--loss margin --margin -1",
+        "--columns hrr",
+        "--separator ab",
         "--consistency bounded",
         "--consistency bounded:-1",
         "--lr 1e-60",

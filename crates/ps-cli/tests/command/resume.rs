@@ -87,6 +87,8 @@ fn other_data_or_options_are_refused_by_name() {
         ("more.tsv", "324 training triples, not 325"),
         ("renamed.tsv", "other names"),
         ("--seed 4", "seed 3, not 4"),
+        ("--model rotate", "model ComplEx, not RotatE"),
+        ("--loss margin", "loss softmax, not margin 2"),
         ("--dim 8", "dim 16, not 8"),
         ("--negatives 9", "negatives all, not 9"),
         ("--batch-size 9", "batch size 20, not 9"),

@@ -3,32 +3,45 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::folder::SplitFiles;
-use super::names::Names;
-use super::{family, split, tsv};
-use crate::{Error, Result, TripleSample};
+use super::split::Splitter;
+use super::{Names, family, lookup};
+use crate::read::{SplitFiles, read_nodes};
+use crate::{Error, Labels, ReadOptions, Reading, Result, TripleSample};
 
-/// The names of a graph's entities and relations, in the order of their numbers.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Labels {
-    /// Every entity of every split.
-    pub entities: Vec<String>,
-    /// Every relation, without the reciprocals.
-    pub relations: Vec<String>,
+/// A part of a graph's facts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Split {
+    /// What a model is trained on.
+    Train,
+    /// What decides when to stop, and which model to keep.
+    Valid,
+    /// What the final score is measured on.
+    Test,
+}
+
+impl Split {
+    /// All three.
+    pub const ALL: [Self; 3] = [Self::Train, Self::Valid, Self::Test];
+
+    /// `train`, `valid` or `test`.
+    pub fn name(self) -> &'static str {
+        ["train", "valid", "test"][self as usize]
+    }
 }
 
 /// A set of named facts, split for training, validation and testing. No split repeats a fact.
 #[derive(Clone, Debug)]
 pub struct Graph {
     pub(crate) labels: Labels,
-    /// Never empty.
     pub(crate) train: Arc<[TripleSample]>,
     pub(crate) valid: Vec<TripleSample>,
     pub(crate) test: Vec<TripleSample>,
-    pub(crate) drawn: Vec<&'static str>,
+    /// The relations that are validated and tested on, unless that is all.
+    pub(crate) targets: Vec<u32>,
+    pub(crate) reading: Reading,
 }
 
 /// Graphs are equal when their names and splits are, wherever those came from.
@@ -40,53 +53,99 @@ impl PartialEq for Graph {
 }
 
 impl Graph {
-    /// Reads a folder of `train`, `valid` and `test` files, or one file.
+    /// Reads a folder of `train`, `valid` and `test` files, or one file, in any of the usual formats.
     ///
-    /// Each line is a head, a relation and a tail, separated by tabs. A split that has no file is
-    /// held out of the training facts, as `seed` picks.
+    /// A split that has no file is held out of the training facts, as `seed` picks. Each fact stays with
+    /// its mirror, and each entity and relation in the training part.
     pub fn read(path: impl AsRef<Path>, seed: u64) -> Result<Self> {
-        let path = path.as_ref();
+        Self::read_with(path, &ReadOptions::default(), seed)
+    }
+
+    /// Like [`read`](Self::read), with `options`.
+    pub fn read_with(path: impl AsRef<Path>, options: &ReadOptions, seed: u64) -> Result<Self> {
+        let (path, mut names, mut reading) = (path.as_ref(), Names::default(), Reading::default());
         let files = SplitFiles::find(path)?;
         let no_train = || {
             Error::file(
                 path,
-                "found no train.txt or train.tsv; give a folder that has one, or a single file",
+                "found no train.txt or the like; give a folder that has one, or a single file",
             )
         };
-        let mut names = Names::default();
-        let train = tsv::read(&files.train.ok_or_else(no_train)?, &mut names)?;
-        let mut read =
-            |file: Option<PathBuf>| file.map(|file| tsv::read(&file, &mut names)).transpose();
-        let (valid, test) = (read(files.valid)?, read(files.test)?);
-        Ok(Self::complete(names.into_labels(), train, valid, test, seed))
+        let train = reading.read(&files.train.ok_or_else(no_train)?, options, &mut names)?;
+        let mut read = |file: Option<PathBuf>| {
+            file.map(|file| reading.read(&file, options, &mut names)).transpose()
+        };
+        let given = [read(files.valid)?, read(files.test)?];
+        if let Some(nodes) = &options.nodes
+            && let count @ 1.. = read_nodes(nodes, &mut names)?
+        {
+            reading
+                .warnings
+                .push(format!("{}: it lacks {count} of the graph's entities", nodes.display()));
+        }
+        let labels = names.into_labels();
+        let mut targets: Vec<_> = options
+            .targets
+            .iter()
+            .map(|name| lookup::relation(&labels, name))
+            .collect::<Result<_>>()?;
+        targets.sort_unstable();
+        targets.dedup();
+        let whole = Self {
+            labels,
+            train: Arc::default(),
+            valid: Vec::new(),
+            test: Vec::new(),
+            targets,
+            reading,
+        };
+        Ok(whole.with_splits(train, given, true, seed))
     }
 
     /// Generates the family ties of about `people` people.
     ///
-    /// Every fact follows from others, so a model that learns the rules can find those held out.
+    /// Every fact follows from others, its mirror among them, so a model that learns the rules can find
+    /// those held out.
     pub fn family(people: usize, seed: u64) -> Self {
         let (labels, facts) = family::generate(people, seed);
-        Self::complete(labels, facts, None, None, seed)
+        let whole = Self {
+            labels,
+            train: Arc::default(),
+            valid: Vec::new(),
+            test: Vec::new(),
+            targets: Vec::new(),
+            reading: Reading::default(),
+        };
+        whole.with_splits(facts, [None, None], false, seed)
     }
 
-    fn complete(
-        labels: Labels,
-        mut train: Vec<TripleSample>,
-        valid: Option<Vec<TripleSample>>,
-        test: Option<Vec<TripleSample>>,
+    /// The same graph with all of its facts to train on.
+    #[must_use]
+    pub fn merged(&self) -> Self {
+        let mut facts: Vec<_> = self.facts().collect();
+        facts.sort_unstable();
+        facts.dedup();
+        Self { train: facts.into(), valid: Vec::new(), test: Vec::new(), ..self.clone() }
+    }
+
+    fn with_splits(
+        mut self,
+        train: Vec<TripleSample>,
+        given: [Option<Vec<TripleSample>>; 2],
+        keeps_mirrors: bool,
         seed: u64,
     ) -> Self {
-        let drawn = [("valid", &valid), ("test", &test)]
-            .into_iter()
-            .filter(|(_, given)| given.is_none())
-            .map(|(name, _)| name)
-            .collect();
-        let size = split::held_out_size(train.len());
-        let mut or_held_out = |given: Option<_>| {
-            given.unwrap_or_else(|| split::hold_out(&mut train, &labels, size, seed))
+        let [valid, test] = match given {
+            [Some(valid), Some(test)] => return Self { train: train.into(), valid, test, ..self },
+            given => given,
         };
-        let (test, valid) = (or_held_out(test), or_held_out(valid));
-        Self { labels, train: train.into(), valid, test, drawn }
+        self.reading.drawn = [(Split::Valid, &valid), (Split::Test, &test)]
+            .into_iter()
+            .filter_map(|(split, given)| given.is_none().then_some(split))
+            .collect();
+        let mut splitter = Splitter::new(train, &self.labels, &self.targets, keeps_mirrors, seed);
+        let [test, valid] = [test, valid].map(|given| given.unwrap_or_else(|| splitter.hold_out()));
+        Self { train: splitter.into_rest().into(), valid, test, ..self }
     }
 
     /// The names behind the numbers.
@@ -109,9 +168,28 @@ impl Graph {
         &self.test
     }
 
-    /// Which of `valid` and `test` had no file, and were held out of the training facts instead.
-    pub fn drawn_splits(&self) -> &[&'static str] {
-        &self.drawn
+    /// The facts of one split.
+    pub fn split(&self, split: Split) -> &[TripleSample] {
+        [self.train(), self.valid(), self.test()][split as usize]
+    }
+
+    /// The relations that are validated and tested on, unless that is all.
+    pub fn targets(&self) -> impl Iterator<Item = &str> {
+        self.targets.iter().map(|&relation| self.labels.relations[relation as usize].as_str())
+    }
+
+    /// Those of `facts` that are of the targets, or all if there are none.
+    pub fn targeted(&self, facts: &[TripleSample]) -> Vec<TripleSample> {
+        facts
+            .iter()
+            .copied()
+            .filter(|fact| self.targets.is_empty() || self.targets.contains(&fact.relation))
+            .collect()
+    }
+
+    /// How it was read.
+    pub fn reading(&self) -> &Reading {
+        &self.reading
     }
 
     /// The facts of all splits.
@@ -119,16 +197,13 @@ impl Graph {
         self.train.iter().chain(&self.valid).chain(&self.test).copied()
     }
 
-    /// How many test facts have an entity that no training fact has. They are ranked like any other.
-    pub fn unseen_in_test(&self) -> usize {
-        let mut seen = vec![false; self.labels.entities.len()];
-        for fact in self.train.iter() {
-            seen[fact.head as usize] = true;
-            seen[fact.tail as usize] = true;
-        }
-        self.test
+    /// For each entity, how often the training facts name it.
+    pub(crate) fn uses(&self) -> Vec<usize> {
+        let mut uses = vec![0; self.labels.entities.len()];
+        self.train
             .iter()
-            .filter(|fact| !seen[fact.head as usize] || !seen[fact.tail as usize])
-            .count()
+            .flat_map(|fact| [fact.head, fact.tail])
+            .for_each(|entity| uses[entity as usize] += 1);
+        uses
     }
 }

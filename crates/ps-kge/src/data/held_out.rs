@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
 
-use super::folder::SplitFiles;
-use super::names::Names;
-use super::tsv;
-use crate::{Error, Graph, Result, TripleSample};
+use super::Names;
+use crate::read::SplitFiles;
+use crate::{Error, Graph, ReadOptions, Reading, Result, TripleSample};
 
 /// Facts to rank, in the numbering of the graph that a model was trained on.
 #[derive(Clone, Debug, Default)]
@@ -19,6 +18,8 @@ pub struct HeldOut {
     pub unknown: usize,
     /// How many facts were left out because the model was trained or validated on them.
     pub seen: usize,
+    /// What may have been misread.
+    pub warnings: Vec<String>,
     /// Every known fact of the files, to be filtered from the rankings.
     pub(crate) all_facts: Vec<TripleSample>,
 }
@@ -26,12 +27,13 @@ pub struct HeldOut {
 impl HeldOut {
     /// Reads the test file of a folder, or else all the facts at `path`, without those that `graph`
     /// trained or validated on. So the data that a model was trained on gives that model's own test split.
-    pub fn read(path: impl AsRef<Path>, graph: &Graph) -> Result<Self> {
+    /// If the graph has targets, only their facts are ranked.
+    pub fn read(path: impl AsRef<Path>, options: &ReadOptions, graph: &Graph) -> Result<Self> {
         let path = path.as_ref();
         let files = SplitFiles::find(path)?;
-        let mut names = Names::of(graph.labels());
+        let (mut names, mut reading) = (Names::of(graph.labels()), Reading::default());
         let mut read = |file: &Option<PathBuf>| {
-            file.as_ref().map(|file| tsv::read(file, &mut names)).transpose()
+            file.as_ref().map(|file| reading.read(file, options, &mut names)).transpose()
         };
         let (train, valid, test) = (read(&files.train)?, read(&files.valid)?, read(&files.test)?);
         let mut all_facts: Vec<_> =
@@ -39,11 +41,11 @@ impl HeldOut {
         if all_facts.is_empty() {
             return Err(Error::file(
                 path,
-                "found no test.txt or test.tsv; give a folder that has one, or a single file",
+                "found no test.txt or the like; give a folder that has one, or a single file",
             ));
         }
 
-        let mut facts = test.unwrap_or_else(|| all_facts.clone());
+        let mut facts = graph.targeted(test.as_ref().unwrap_or(&all_facts));
         let given = facts.len();
         // A published test set may overlap its own training set, and is still ranked as published.
         let own_test: HashSet<_> = graph.test().iter().collect();
@@ -61,13 +63,19 @@ impl HeldOut {
         match (facts.len(), total) {
             (0, 0) => Err(Error::file(
                 path,
-                "the model was trained or validated on all of its triples, so none is left to test",
+                "it has no triple to test on that the model was not trained or validated on",
             )),
             (0, _) => Err(Error::file(
                 path,
                 "each of its test triples has a name that the model lacks; is it the same graph?",
             )),
-            (known, _) => Ok(Self { facts, unknown: total - known, seen, all_facts }),
+            (known, _) => Ok(Self {
+                facts,
+                unknown: total - known,
+                seen,
+                warnings: reading.warnings,
+                all_facts,
+            }),
         }
     }
 }

@@ -1,43 +1,109 @@
 //! Holds facts out of a training set.
 
+use std::ops::Range;
+
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 
+use super::mirrors::{Mirrors, pair};
 use crate::{Labels, TripleSample};
 
-/// A twentieth of the facts, up to a number that already gives an MRR to within about 0.003.
-pub(super) fn held_out_size(facts: usize) -> usize {
-    (facts / 20).min(20_000)
+/// This many facts already give an MRR to within about 0.003.
+const MOST_HELD_OUT: usize = 20_000;
+/// Facts stay together if their relations mirror this share of each other. It is low, since to keep too
+/// many together only makes a test harder.
+const MIRROR_SHARE: f64 = 0.3;
+
+/// Takes facts out of a training set, but never the last one of an entity or a relation.
+pub(super) struct Splitter<'a> {
+    facts: Vec<TripleSample>,
+    /// Those that may still go, each as a whole, in random order.
+    groups: Vec<Range<usize>>,
+    is_gone: Vec<bool>,
+    /// Of each entity, and then of each relation.
+    uses: Vec<i64>,
+    entities: usize,
+    targets: &'a [u32],
+    size: usize,
 }
 
-/// Takes up to `size` random facts out of `train`, but never the last one of an entity or relation.
-pub(super) fn hold_out(
-    train: &mut Vec<TripleSample>,
-    labels: &Labels,
-    size: usize,
-    seed: u64,
-) -> Vec<TripleSample> {
-    let mut entity_uses = vec![0_u64; labels.entities.len()];
-    let mut relation_uses = vec![0_u64; labels.relations.len()];
-    for fact in train.iter() {
-        entity_uses[fact.head as usize] += 1;
-        entity_uses[fact.tail as usize] += u64::from(fact.head != fact.tail);
-        relation_uses[fact.relation as usize] += 1;
+impl<'a> Splitter<'a> {
+    /// Each part gets a twentieth of the facts, or a tenth of those of `targets` if there are any.
+    pub(super) fn new(
+        mut facts: Vec<TripleSample>,
+        labels: &Labels,
+        targets: &'a [u32],
+        keeps_mirrors: bool,
+        seed: u64,
+    ) -> Self {
+        let is_target =
+            |fact: &TripleSample| targets.is_empty() || targets.contains(&fact.relation);
+        let size = facts.iter().filter(|fact| is_target(fact)).count()
+            / if targets.is_empty() { 20 } else { 10 };
+        let mut groups: Vec<Range<usize>> = Vec::new();
+        let mut add = |size| {
+            let start = groups.last().map_or(0, |last| last.end);
+            groups.push(start..start + size);
+        };
+        if keeps_mirrors {
+            facts.sort_unstable_by_key(|fact| (pair(fact), *fact));
+            let mirrors = Mirrors::find(&facts, MIRROR_SHARE);
+            facts
+                .chunk_by_mut(|a, b| pair(a) == pair(b))
+                .for_each(|same_pair| mirrors.group(same_pair, &mut add));
+        } else {
+            (0..facts.len()).for_each(|_| add(1));
+        }
+        groups.retain(|group| facts[group.clone()].iter().any(is_target));
+        groups.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(seed));
+        let (entities, is_gone) = (labels.entities.len(), vec![false; facts.len()]);
+        let uses = vec![0; entities + labels.relations.len()];
+        let mut this =
+            Self { facts, groups, is_gone, uses, entities, targets, size: size.min(MOST_HELD_OUT) };
+        this.count(0..this.facts.len(), 1);
+        this
     }
 
-    train.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(seed));
-    let can_go = |fact: &mut TripleSample| {
-        let (head, relation, tail) =
-            (fact.head as usize, fact.relation as usize, fact.tail as usize);
-        let is_spare =
-            entity_uses[head] > 1 && entity_uses[tail] > 1 && relation_uses[relation] > 1;
-        if is_spare {
-            entity_uses[head] -= 1;
-            entity_uses[tail] -= u64::from(head != tail);
-            relation_uses[relation] -= 1;
+    pub(super) fn hold_out(&mut self) -> Vec<TripleSample> {
+        let (mut part, mut targeted) = (Vec::new(), 0);
+        while targeted < self.size
+            && let Some(group) = self.groups.pop()
+        {
+            if self.count(group.clone(), -1) {
+                let facts = &self.facts[group.clone()];
+                targeted += facts
+                    .iter()
+                    .filter(|fact| self.targets.is_empty() || self.targets.contains(&fact.relation))
+                    .count();
+                part.extend(facts);
+                self.is_gone[group].fill(true);
+            } else {
+                self.count(group, 1);
+            }
         }
-        is_spare
-    };
-    train.extract_if(.., can_go).take(size).collect()
+        part
+    }
+
+    pub(super) fn into_rest(self) -> Vec<TripleSample> {
+        self.facts
+            .into_iter()
+            .zip(self.is_gone)
+            .filter_map(|(fact, is_gone)| (!is_gone).then_some(fact))
+            .collect()
+    }
+
+    /// Changes the uses of all that these facts name, and says whether each still has some.
+    fn count(&mut self, facts: Range<usize>, change: i64) -> bool {
+        let mut are_all_used = true;
+        for fact in &self.facts[facts] {
+            for name in
+                [fact.head as usize, fact.tail as usize, self.entities + fact.relation as usize]
+            {
+                self.uses[name] += change;
+                are_all_used &= self.uses[name] > 0;
+            }
+        }
+        are_all_used
+    }
 }

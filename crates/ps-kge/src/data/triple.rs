@@ -38,3 +38,11 @@ pub(crate) struct Query {
     pub(crate) relation: u32,
     pub(crate) reciprocal: bool,
 }
+
+impl Query {
+    pub(crate) fn with_answer(self, answer: u32) -> TripleSample {
+        let (head, tail) =
+            if self.reciprocal { (answer, self.entity) } else { (self.entity, answer) };
+        TripleSample::new(head, self.relation, tail)
+    }
+}

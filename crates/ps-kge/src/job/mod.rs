@@ -9,17 +9,23 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ps_worker::{
-    Client, Connection, Model, Worker, WorkerConfig, WorkerError, WorkerHandle, WorkerLoss,
+    Client, Connection, Model, StepLoss, Worker, WorkerConfig, WorkerError, WorkerHandle,
+    WorkerLoss,
 };
 
 pub use self::plan::Plan;
 use self::review::{Reviewer, Reviews};
-use self::search::{MAX_TRIAL_EPOCHS, MAX_TRIALS, Rules, Search};
-pub use self::settings::{Options, Settings};
-use crate::{ComplEx, Embeddings, Error, Graph, Metrics, Result};
+use self::search::{MAX_TRIAL_EPOCHS, MAX_TRIALS, Point, Rules, Search};
+pub use self::settings::{LossKind, Options, Settings};
+use crate::embeddings::Shape;
+use crate::rank::Ranking;
+use crate::{Embeddings, Error, Graph, KgeModel, Metrics, Result};
 
 /// Workers wait for each other's steps and reviews, which can be long on a large graph.
 const TIMEOUT: Duration = Duration::from_mins(30);
+
+/// Enough to show what chance is.
+const UNTRAINED_FACTS: usize = 2000;
 
 /// Something that happened during training. Events come from the workers' threads.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,16 +75,39 @@ pub struct Trained {
     pub regularization: f64,
     /// The epoch of their trial that gave them, counted from 1.
     pub best_epoch: u64,
-    /// Their validation MRR, on at most 5,000 facts.
+    /// Their validation MRR, on [`Settings::validation_facts`].
     pub valid_mrr: Option<f64>,
-    /// The test score of the weights before the first step.
+    /// The test score of the weights before the first step, on at most 2,000 facts.
     pub untrained: Option<Metrics>,
+    /// Each epoch of all trials, in order.
+    pub history: Vec<EpochRecord>,
     /// The epochs of all trials.
     pub epochs: u64,
     /// The directed examples that this call trained on: two for each fact and epoch.
     pub examples: u64,
     /// The time that this call spent training, without any ranking.
     pub train_time: Duration,
+}
+
+impl Trained {
+    /// The facts that this call trained on each second. Reciprocals do not count.
+    pub fn triples_per_second(&self) -> f64 {
+        self.examples as f64 / 2.0 / self.train_time.as_secs_f64()
+    }
+}
+
+/// How one epoch went.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct EpochRecord {
+    /// Its number in its trial, counted from 1.
+    pub epoch: u64,
+    /// Its trial's N3 weight.
+    pub regularization: f64,
+    /// Its validation MRR, if the graph has validation facts.
+    pub valid_mrr: Option<f64>,
+    /// The mean loss of the batches of it that this call trained on, if there were any.
+    pub loss: Option<f64>,
 }
 
 /// Trains a model of `graph` with workers on threads of this process, and tells `observer` how it goes.
@@ -142,8 +171,9 @@ fn run(
 ) -> Result<Trained> {
     settings.model.check()?;
     let client = Client::builder(server.clone()).timeout(TIMEOUT).reader()?;
-    let shape = graph.labels().into();
-    let untrained = Embeddings::first(&settings.model, shape).evaluate(graph);
+    let shape = Shape::new(settings.model.kind, graph.labels());
+    let untrained = Ranking::sample(&graph.targeted(graph.test()), UNTRAINED_FACTS, graph.facts())
+        .map(|ranking| ranking.measure(&Embeddings::first(&settings.model, shape)));
 
     let rules = Rules {
         first_regularization: settings.model.regularization,
@@ -151,13 +181,19 @@ fn run(
         tunes_regularization: settings.tunes_regularization,
         epoch_flops: settings.epoch_flops(graph.train().len()),
     };
-    let reviews = Arc::new(Reviews::new(graph, rules, observer));
+    let reviews = Arc::new(Reviews::new(graph, settings, rules, observer));
     (reviews.observer)(Event::Start);
     let start = Instant::now();
     let workers = (0..settings.workers).map(|number| {
         worker(format!("{prefix}{number}"), server, graph, settings, &reviews).spawn()
     });
-    let (search, examples) = finish(workers.collect())?;
+    let (search, steps) = finish(workers.collect()).map_err(|cause| match cause {
+        cause if is_divergence(&cause) => Error::Diverged {
+            cause,
+            kept: Embeddings::pull(&client, shape, true).ok().map(Box::new),
+        },
+        other => other.into(),
+    })?;
     let train_time = start.elapsed().saturating_sub(reviews.time());
 
     if let Some(epochs) = settings.epochs.filter(|&epochs| epochs < search.epochs()) {
@@ -169,14 +205,29 @@ fn run(
     let best = search
         .best()
         .ok_or_else(|| ps_core::Error::unknown("the job ended before its first epoch"))?;
+    let validates = settings.validation_facts(graph) > 0;
+    let mut sums = vec![(0, 0.0); search.epochs() as usize];
+    for step in steps {
+        if let Some((examples, loss)) = sums.get_mut(step.epoch as usize) {
+            (*examples, *loss) =
+                (*examples + step.examples, *loss + step.loss * step.examples as f64);
+        }
+    }
+    let record = |(point, &(examples, loss)): (Point, &(usize, f64))| EpochRecord {
+        epoch: point.epoch,
+        regularization: rules.regularization(point.level),
+        valid_mrr: validates.then_some(point.score),
+        loss: (examples > 0).then(|| loss / examples as f64),
+    };
     Ok(Trained {
+        history: search.points().zip(&sums).map(record).collect(),
         embeddings: Embeddings::pull(&client, shape, true)?,
         regularization: rules.regularization(best.level),
         best_epoch: best.epoch,
-        valid_mrr: (!graph.valid().is_empty()).then_some(best.score),
+        valid_mrr: validates.then_some(best.score),
         untrained,
         epochs: search.epochs(),
-        examples,
+        examples: sums.iter().map(|(examples, _)| *examples as u64).sum(),
         train_time,
     })
 }
@@ -187,7 +238,7 @@ fn worker(
     graph: &Graph,
     settings: &Settings,
     reviews: &Arc<Reviews>,
-) -> Worker<ComplEx> {
+) -> Worker<KgeModel> {
     let config = WorkerConfig::new(name)
         .job("knowledge-graph embeddings")
         .batch_size(settings.batch_size)
@@ -206,21 +257,27 @@ fn worker(
         })
 }
 
-/// Waits for every worker, and returns the job's final state and their examples, or the error that ended it.
-fn finish(workers: Vec<WorkerHandle>) -> Result<(Search, u64), WorkerError> {
+/// Waits for every worker, and returns the job's final state and their steps, or the error that ended it.
+fn finish(workers: Vec<WorkerHandle>) -> Result<(Search, Vec<StepLoss>), WorkerError> {
     let mut outcomes: Vec<_> = workers.into_iter().map(WorkerHandle::join).collect();
     // The worker that failed has the cause, and the others only its echo.
     outcomes.sort_by_key(|outcome| {
         matches!(outcome, Err(WorkerError::Server(ps_core::Error::JobStopped { .. })))
     });
     let losses = outcomes.into_iter().collect::<Result<Vec<WorkerLoss>, _>>()?;
-    let examples =
-        losses.iter().flat_map(|loss| &loss.steps).map(|step| step.examples as u64).sum();
+    let steps = losses.iter().flat_map(|loss| &loss.steps).copied().collect();
     let state = losses.into_iter().find_map(|loss| loss.job_state);
     let state =
         state.ok_or_else(|| ps_core::Error::invalid("training needs at least one worker"))?;
-    Ok((
-        serde_json::from_slice(&state).map_err(|error| WorkerError::Model(error.into()))?,
-        examples,
-    ))
+    Ok((serde_json::from_slice(&state).map_err(|error| WorkerError::Model(error.into()))?, steps))
+}
+
+fn is_divergence(error: &WorkerError) -> bool {
+    match error {
+        WorkerError::Diverged(_) | WorkerError::LossNotFinite(_) | WorkerError::BadGradient(_) => {
+            true
+        }
+        WorkerError::Model(inner) => inner.downcast_ref().is_some_and(is_divergence),
+        _ => false,
+    }
 }

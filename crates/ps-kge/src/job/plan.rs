@@ -9,7 +9,7 @@ use ps_worker::{Client, TableSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::files::{Existing, write};
-use crate::{Error, Graph, Negatives, Options, Result, Settings};
+use crate::{Error, Graph, Loss, ModelKind, Negatives, Options, ReadOptions, Result, Settings};
 
 const FORMAT_VERSION: u32 = 1;
 const FILE_NAME: &str = "run.json";
@@ -22,11 +22,17 @@ const SHARED_BYTES: usize = 1024;
 pub struct Plan {
     /// Where its graph was read from, unless that was generated.
     pub source: Option<String>,
+    /// How it was read.
+    pub reading: ReadOptions,
+    /// Whether the run ends by training on all facts.
+    pub refit: bool,
     /// Its server's mode, in the caller's words.
     pub consistency: String,
     /// Its seed, which may also have split the graph.
     pub seed: u64,
     graph: Fingerprint,
+    model: ModelKind,
+    loss: Loss,
     dim: usize,
     negatives: Negatives,
     batch_size: usize,
@@ -42,7 +48,7 @@ struct Fingerprint {
     entities: usize,
     relations: usize,
     triples: [usize; 3],
-    /// Of the names and the splits, in their order.
+    /// Of the names, the splits and the targets, in their order.
     crc32: u32,
 }
 
@@ -57,6 +63,7 @@ impl Fingerprint {
         for facts in splits {
             hasher.update(bytemuck::cast_slice(facts));
         }
+        hasher.update(bytemuck::cast_slice(&graph.targets));
         let (entities, relations) = (labels.entities.len(), labels.relations.len());
         Self { entities, relations, triples: splits.map(<[_]>::len), crc32: hasher.finalize() }
     }
@@ -72,7 +79,7 @@ impl Fingerprint {
         {
             Some((what, (then, now))) => Err(conflict(format_args!("{then} {what}"), now)),
             None if self != now => Err(conflict(
-                "other names or triples, or another order of them",
+                "other names, triples or targets, or another order of them",
                 "those of this data",
             )),
             None => Ok(()),
@@ -91,7 +98,11 @@ impl Plan {
         let Settings { ref model, batch_size, epochs, tunes_regularization, workers } = *settings;
         Self {
             source,
+            reading: ReadOptions::default(),
+            refit: false,
             consistency,
+            model: model.kind,
+            loss: model.loss,
             seed: model.seed,
             graph: Fingerprint::new(graph),
             dim: model.dim,
@@ -165,6 +176,9 @@ impl Plan {
 
     fn options(&self) -> Options {
         Options {
+            model: Some(self.model),
+            loss: Some(self.loss.into()),
+            margin: self.loss.margin(),
             dim: Some(self.dim),
             negatives: Some(self.negatives),
             epochs: self.epochs,
@@ -180,6 +194,11 @@ impl Plan {
     fn check(&self, graph: Fingerprint, options: &Options) -> Result<()> {
         same("seed", self.seed, Some(options.seed))?;
         self.graph.check_same(graph)?;
+        same("model", self.model, options.model)?;
+        let margin = options
+            .margin
+            .or(self.loss.margin().filter(|_| options.loss == Some(self.loss.into())));
+        same("loss", self.loss, Options { margin, ..options.clone() }.loss_of(self.model))?;
         same("dim", self.dim, options.dim)?;
         same("negatives", self.negatives, options.negatives)?;
         same("batch size", self.batch_size, options.batch_size)?;

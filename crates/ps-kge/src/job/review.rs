@@ -11,10 +11,7 @@ use super::search::{Next, Rules, Search};
 use crate::embeddings::Shape;
 use crate::model::{ENTITIES, RELATIONS};
 use crate::rank::Ranking;
-use crate::{ComplEx, Embeddings, Graph};
-
-/// Validation ranks at most this many facts, the same ones each time.
-const MOST_VALIDATION_FACTS: usize = 5000;
+use crate::{Embeddings, Graph, KgeModel, Settings};
 
 /// What the workers of one process share.
 pub(super) struct Reviews {
@@ -30,16 +27,19 @@ pub(super) struct Reviews {
 impl Reviews {
     pub(super) fn new(
         graph: &Graph,
+        settings: &Settings,
         rules: Rules,
         observer: Box<dyn Fn(Event) + Send + Sync>,
     ) -> Self {
-        let stride = graph.valid().len().div_ceil(MOST_VALIDATION_FACTS).max(1);
-        let facts: Vec<_> = graph.valid().iter().copied().step_by(stride).collect();
         Self {
             rules,
             observer,
-            shape: graph.labels().into(),
-            validation: (!facts.is_empty()).then(|| Ranking::new(&facts, graph.facts())),
+            shape: Shape::new(settings.model.kind, graph.labels()),
+            validation: Ranking::sample(
+                &graph.targeted(graph.valid()),
+                settings.validation_facts(graph),
+                graph.facts(),
+            ),
             nanoseconds: AtomicU64::new(0),
             known_epochs: AtomicU64::new(0),
         }
@@ -56,7 +56,7 @@ impl Reviews {
         if !model.is_sound() {
             return Err(WorkerError::Diverged(ENTITIES.into()).into());
         }
-        let mrr = self.validation.as_ref().map(|validation| validation.measure(&model, 0).mrr);
+        let mrr = self.validation.as_ref().map(|validation| validation.measure(&model).mrr);
         self.nanoseconds.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
         Ok(mrr)
     }
@@ -64,12 +64,12 @@ impl Reviews {
 
 pub(super) struct Reviewer(pub(super) Arc<Reviews>);
 
-impl Supervisor<ComplEx> for Reviewer {
+impl Supervisor<KgeModel> for Reviewer {
     fn first_state(&self) -> Vec<u8> {
         serde_json::to_vec(&Search::new()).expect("plain data")
     }
 
-    fn begin_epoch(&mut self, model: &mut ComplEx, state: &[u8]) -> Result<(), BoxError> {
+    fn begin_epoch(&mut self, model: &mut KgeModel, state: &[u8]) -> Result<(), BoxError> {
         let search: Search = serde_json::from_slice(state)?;
         let ((level, finished), epochs_before) = (search.current(), search.epochs());
         if self.0.known_epochs.fetch_max(epochs_before, Relaxed) < epochs_before {

@@ -114,7 +114,7 @@ impl Search {
             .find(|&level| self.trials.iter().all(|trial| trial.level != level))
     }
 
-    fn points(&self) -> impl Iterator<Item = Point> {
+    pub(super) fn points(&self) -> impl Iterator<Item = Point> {
         self.trials.iter().flat_map(|trial| {
             (1..).zip(&trial.scores).map(|(epoch, &score)| Point {
                 level: trial.level,

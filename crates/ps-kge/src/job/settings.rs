@@ -5,7 +5,8 @@ use std::thread;
 
 use ps_core::Limits;
 
-use crate::{ComplEx, Error, Graph, Negatives, Result};
+use crate::model::metric::Metric;
+use crate::{Error, Graph, KgeModel, Loss, ModelKind, Negatives, Result, Trained};
 
 const MAX_WORKERS: usize = 256;
 /// More workers than this make gradients stale enough to cost quality on a small graph.
@@ -16,12 +17,42 @@ const MOST_DEFAULT_WORKERS: usize = 4;
 const SPARSE_FACTS_PER_ENTITY: usize = 5;
 /// Up to this many entities, a graph that is not sparse validates best with a light penalty.
 const SMALL_ENTITIES: usize = 5000;
+const RANKING_MARGIN: f32 = 2.0;
+const ADVERSARIAL_MARGIN: f32 = 9.0;
+/// The softmax's gradients are so many times those of the other losses, and so is the penalty that suits it.
+const SOFTMAX_STRENGTH: f64 = 10.0;
+
+/// A [`Loss`] without its margin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "they are those of `Loss`")]
+pub enum LossKind {
+    Softmax,
+    Margin,
+    Adversarial,
+}
+
+impl From<Loss> for LossKind {
+    fn from(loss: Loss) -> Self {
+        match loss {
+            Loss::Softmax => Self::Softmax,
+            Loss::Margin(_) => Self::Margin,
+            Loss::Adversarial(_) => Self::Adversarial,
+        }
+    }
+}
 
 /// What the user asked for. Whatever is `None` is chosen by [`Settings::choose`].
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Options {
-    /// The floats in a row: twice the rank.
+    /// The scoring function.
+    pub model: Option<ModelKind>,
+    /// What training lowers.
+    pub loss: Option<LossKind>,
+    /// The margin of a loss that has one.
+    pub margin: Option<f32>,
+    /// The floats in an entity's row.
     pub dim: Option<usize>,
     /// Which wrong answers each example is contrasted with.
     pub negatives: Option<Negatives>,
@@ -42,7 +73,10 @@ pub struct Options {
 impl Options {
     /// Refuses what is impossible for any graph.
     pub fn check(&self) -> Result<()> {
-        self.apply(ComplEx::new(1)).check().map_err(setting)?;
+        self.apply(KgeModel::new(self.model.unwrap_or_default(), 1)).check().map_err(setting)?;
+        if self.margin.is_some() && self.loss.is_none_or(|loss| loss == LossKind::Softmax) {
+            return Err(setting("a margin needs the margin loss or the adversarial one"));
+        }
         if self.epochs == Some(0) || self.batch_size == Some(0) {
             return Err(setting("the number of epochs and the batch size must be at least 1"));
         }
@@ -54,7 +88,18 @@ impl Options {
         }
     }
 
-    fn apply(&self, mut model: ComplEx) -> ComplEx {
+    pub(super) fn loss_of(&self, kind: ModelKind) -> Option<Loss> {
+        // Products lie around 0, and distances below it.
+        let offset = if kind.scoring().metric() == Metric::Dot { 0.0 } else { ADVERSARIAL_MARGIN };
+        Some(match self.loss? {
+            LossKind::Softmax => Loss::Softmax,
+            LossKind::Margin => Loss::Margin(self.margin.unwrap_or(RANKING_MARGIN)),
+            LossKind::Adversarial => Loss::Adversarial(self.margin.unwrap_or(offset)),
+        })
+    }
+
+    fn apply(&self, mut model: KgeModel) -> KgeModel {
+        model.loss = self.loss_of(model.kind).unwrap_or(model.loss);
         model.dim = self.dim.unwrap_or(model.dim);
         model.negatives = self.negatives.unwrap_or(model.negatives);
         model.learning_rate = self.learning_rate.unwrap_or(model.learning_rate);
@@ -69,7 +114,7 @@ impl Options {
 #[non_exhaustive]
 pub struct Settings {
     /// The model, with the regularisation to try first.
-    pub model: ComplEx,
+    pub model: KgeModel,
     /// The directed examples in one push.
     pub batch_size: usize,
     /// Exactly this many epochs, or `None` to stop when validation stops improving.
@@ -88,19 +133,29 @@ impl Settings {
         options.check()?;
         let (entities, facts) = (graph.labels().entities.len(), graph.train().len());
 
-        let mut model = ComplEx::new(entities);
-        if facts < SPARSE_FACTS_PER_ENTITY * entities {
+        if facts == 0 {
+            return Err(graph.reading.emptiness());
+        }
+        let mut model = KgeModel::new(options.model.unwrap_or_default(), entities);
+        let has_penalty = model.regularization > 0.0;
+        if has_penalty && facts < SPARSE_FACTS_PER_ENTITY * entities {
             (model.learning_rate, model.regularization) = (0.3, 0.1);
-        } else if entities <= SMALL_ENTITIES {
+        } else if has_penalty && entities <= SMALL_ENTITIES {
             model.regularization = 0.01;
         }
-        let epochs = options.epochs.or(graph.valid().is_empty().then_some(BLIND_EPOCHS));
+        if options.loss.is_some_and(|loss| loss != LossKind::Softmax) {
+            model.regularization /= SOFTMAX_STRENGTH;
+        }
+        let epochs =
+            options.epochs.or(graph.targeted(graph.valid()).is_empty().then_some(BLIND_EPOCHS));
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         let settings = Self {
             model: options.apply(model),
             batch_size: options.batch_size.unwrap_or(default_batch_size(2 * facts)),
             epochs,
-            tunes_regularization: epochs.is_none() && options.regularization.is_none(),
+            tunes_regularization: has_penalty
+                && epochs.is_none()
+                && options.regularization.is_none(),
             workers: options.workers.unwrap_or(cores.min(MOST_DEFAULT_WORKERS)),
         };
         settings.check_step_size(facts)?;
@@ -108,9 +163,26 @@ impl Settings {
         Ok(settings)
     }
 
+    /// How many of the graph's validation facts are ranked after each epoch: at most 5,000, and fewer
+    /// where that would take more than 100 GFLOP and a quarter of an epoch.
+    pub fn validation_facts(&self, graph: &Graph) -> usize {
+        let budget = (self.epoch_flops(graph.train().len()) / 4.0).max(1e11);
+        let affordable = budget / (4 * self.model.entities * self.model.dim) as f64;
+        graph.targeted(graph.valid()).len().min((affordable as usize).clamp(200, 5000))
+    }
+
+    /// The settings that train on all of a graph's facts as `trained` did best on a part.
+    #[must_use]
+    pub fn for_refit(&self, trained: &Trained) -> Self {
+        let mut settings =
+            Self { epochs: Some(trained.best_epoch), tunes_regularization: false, ..self.clone() };
+        settings.model.regularization = trained.regularization;
+        settings
+    }
+
     /// The arithmetic of the three matrix products of one epoch.
     pub(crate) fn epoch_flops(&self, facts: usize) -> f64 {
-        let ComplEx { entities, dim, negatives, .. } = self.model;
+        let KgeModel { entities, dim, negatives, .. } = self.model;
         [6, 2 * facts, negatives.count(entities), dim].iter().map(|&factor| factor as f64).product()
     }
 
@@ -130,7 +202,7 @@ impl Settings {
     fn check_step_size(&self, facts: usize) -> Result<()> {
         // A worker has up to four such buffers in flight.
         let limit = Limits::default().request_bytes / 8;
-        let ComplEx { entities, dim, negatives, .. } = self.model;
+        let KgeModel { entities, dim, negatives, .. } = self.model;
         let rows = negatives.count(entities) as u128 + 3 * self.batch_size.min(2 * facts) as u128;
         let bytes = rows * dim as u128 * 4;
         if bytes <= limit.into() {

@@ -1,14 +1,16 @@
-//! Arithmetic on complex rows, each stored as its real parts and then its imaginary parts.
+//! Arithmetic on rows. A complex one is stored as its real parts and then its imaginary parts.
 //!
 //! The loops are plain, and `dispatch!` compiles each for every instruction level.
 
 use fearless_simd::{Level, dispatch, f32x8, prelude::*};
 
-fn halves(row: &[f32], rank: usize) -> (&[f32], &[f32]) {
+#[inline(always)]
+pub(super) fn halves(row: &[f32], rank: usize) -> (&[f32], &[f32]) {
     (&row[..rank], &row[rank..][..rank])
 }
 
-fn halves_mut(row: &mut [f32], rank: usize) -> (&mut [f32], &mut [f32]) {
+#[inline(always)]
+pub(super) fn halves_mut(row: &mut [f32], rank: usize) -> (&mut [f32], &mut [f32]) {
     let (real, imaginary) = row.split_at_mut(rank);
     (real, &mut imaginary[..rank])
 }
@@ -37,8 +39,8 @@ pub(crate) fn add_times_conjugate(out: &mut [f32], left: &[f32], right: &[f32]) 
     });
 }
 
-/// Returns `weight · Σ |row|³`, and adds its derivative to `gradient`.
-pub(crate) fn n3(weight: f32, row: &[f32], gradient: &mut [f32]) -> f32 {
+/// Returns `weight · Σ |z|³` over a complex row, and adds its derivative to `gradient`.
+pub(crate) fn complex_n3(weight: f32, row: &[f32], gradient: &mut [f32]) -> f32 {
     dispatch!(Level::new(), simd => {
         let rank = row.len() / 2;
         let ((real, imaginary), (a, b)) = (halves_mut(gradient, rank), halves(row, rank));
@@ -62,4 +64,42 @@ pub(crate) fn n3(weight: f32, row: &[f32], gradient: &mut [f32]) -> f32 {
         }
         weight * cubes
     })
+}
+
+/// The same over a real row.
+pub(crate) fn real_n3(weight: f32, row: &[f32], gradient: &mut [f32]) -> f32 {
+    dispatch!(Level::new(), _ => {
+        for (gradient, value) in gradient.iter_mut().zip(row) {
+            *gradient += 3.0 * weight * value * value.abs();
+        }
+        weight * sum_of(row, row, |value, _| value * value * value.abs())
+    })
+}
+
+/// `out += factor · row`
+pub(crate) fn add_scaled(out: &mut [f32], factor: f32, row: &[f32]) {
+    dispatch!(Level::new(), _ => {
+        for (out, value) in out.iter_mut().zip(row) {
+            *out += factor * value;
+        }
+    });
+}
+
+pub(crate) fn dot(x: &[f32], y: &[f32]) -> f32 {
+    dispatch!(Level::new(), _ => sum_of(x, y, |x, y| x * y))
+}
+
+/// Keeps several running sums, so that the compiler may vectorise what a single one would serialise.
+#[inline(always)]
+pub(super) fn sum_of(x: &[f32], y: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
+    let ((x_chunks, x_rest), (y_chunks, y_rest)) = (x.as_chunks::<8>(), y.as_chunks::<8>());
+    let mut sums = [0.0; 8];
+    for (x, y) in x_chunks.iter().zip(y_chunks) {
+        for lane in 0..8 {
+            sums[lane] += term(x[lane], y[lane]);
+        }
+    }
+    let halves: [f32; 4] = std::array::from_fn(|lane| sums[lane] + sums[lane + 4]);
+    let rest: f32 = x_rest.iter().zip(y_rest).map(|(&x, &y)| term(x, y)).sum();
+    (halves[0] + halves[2]) + (halves[1] + halves[3]) + rest
 }

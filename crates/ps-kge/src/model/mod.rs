@@ -1,10 +1,19 @@
-//! ComplEx as a [`Model`]: which rows a batch needs, and their gradients.
+//! The models as one [`Model`]: which rows a batch needs, and their gradients.
 
 pub(crate) mod algebra;
-mod exp;
+mod complex;
+mod contest;
+mod distmult;
+mod functions;
+mod loss;
+mod manhattan;
 pub(crate) mod matrix;
-mod softmax;
+pub(crate) mod metric;
+mod rotate;
+mod scoring;
+mod transe;
 
+use std::f32::consts::PI;
 use std::fmt;
 
 use ps_core::{Adagrad, Error, Result, RowInit, TableName, TableSpec};
@@ -12,14 +21,18 @@ use ps_worker::{Batch, Model, Sample, TableView};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use self::softmax::{Contest, Rows, Softmax};
+use self::contest::Contest;
+pub use self::loss::Loss;
+pub use self::scoring::ModelKind;
+use self::scoring::Row;
 use crate::TripleSample;
 use crate::data::Query;
 
 pub(crate) const ENTITIES: &str = "entities";
 pub(crate) const RELATIONS: &str = "relations";
 
-const INITIAL_DEVIATION: f32 = 1e-3;
+/// Angles learn this many times as fast as the rest.
+const PHASE_RATE: f64 = 4.0;
 
 /// The key of a relation's row. It does not depend on the number of relations, so workers that have
 /// seen different ones agree on it.
@@ -55,17 +68,21 @@ impl fmt::Display for Negatives {
     }
 }
 
-/// ComplEx (Trouillon et al. 2016) with reciprocal relations and N3 regularisation (Lacroix, Usunier
-/// and Obozinski 2018), trained with a softmax and Adagrad.
+/// A model with reciprocal relations and N3 regularisation (Lacroix, Usunier and Obozinski 2018),
+/// trained with Adagrad.
 ///
-/// A fact scores `Re(Σ head · relation · conj(tail))`. The server holds two row tables: `entities`
-/// by number, and `relations`, where relation `r` has key `2r` and its reciprocal `2r + 1`.
+/// The server holds two row tables: `entities` by number, and `relations`, where relation `r` has key
+/// `2r` and its reciprocal `2r + 1`.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
-pub struct ComplEx {
+pub struct KgeModel {
+    /// The scoring function.
+    pub kind: ModelKind,
+    /// What training lowers.
+    pub loss: Loss,
     /// How many entities there are to draw negatives from.
     pub entities: usize,
-    /// The floats in a row, which must be even: the real parts, then the imaginary parts.
+    /// The floats in an entity's row. A complex one has its real parts, then its imaginary parts.
     pub dim: usize,
     /// Which wrong answers each example is contrasted with.
     pub negatives: Negatives,
@@ -82,19 +99,21 @@ pub struct ComplEx {
 struct Scratch {
     queries: Vec<f32>,
     query_gradients: Vec<f32>,
-    softmax: Softmax,
+    contest: contest::Scratch,
 }
 
-impl ComplEx {
-    /// A model of rank 100 with rate 0.1, N3 weight 0.05, and all entities as negatives or 1,000 of
-    /// them if there are many.
-    pub fn new(entities: usize) -> Self {
+impl KgeModel {
+    /// A model of 200 floats a row with the softmax loss, the rate that suits it, and all entities as
+    /// negatives or 1,000 of them if there are many. One that scores by products has an N3 weight of 0.05.
+    pub fn new(kind: ModelKind, entities: usize) -> Self {
         Self {
+            kind,
+            loss: Loss::Softmax,
             entities,
             dim: 200,
             negatives: if entities <= 2500 { Negatives::All } else { Negatives::Sampled(1000) },
-            learning_rate: 0.1,
-            regularization: 0.05,
+            learning_rate: kind.scoring().start(0).1,
+            regularization: if kind.scoring().metric() == metric::Metric::Dot { 0.05 } else { 0.0 },
             seed: 0,
             scratch: Scratch::default(),
         }
@@ -104,10 +123,17 @@ impl ComplEx {
     pub fn check(&self) -> Result<()> {
         const MAX_DIM: usize = ps_core::limits::MAX_ROW_WIDTH;
         let Self { dim, negatives, learning_rate, regularization, .. } = *self;
-        let problem = if !dim.is_multiple_of(2) || !(2..=MAX_DIM).contains(&dim) {
+        let problem = if !(1..=MAX_DIM).contains(&dim) {
+            format!("dim must be from 1 to {MAX_DIM}, got {dim}")
+        } else if self.kind.scoring().is_complex() && !dim.is_multiple_of(2) {
             format!(
-                "dim must be even, for the real and imaginary parts, and from 2 to {MAX_DIM}; got {dim}"
+                "dim must be even for {}, to hold real and imaginary parts; got {dim}",
+                self.kind
             )
+        } else if let Some(margin) =
+            self.loss.margin().filter(|margin| !(0.0..f32::INFINITY).contains(margin))
+        {
+            format!("the margin must be finite and at least 0, got {margin:?}")
         } else if negatives == Negatives::Sampled(0) {
             "negatives must be at least 1, or all".into()
         } else if !(learning_rate > 0.0 && (learning_rate as f32).is_normal()) {
@@ -154,7 +180,7 @@ fn relation_keys(batch: &Batch<TripleSample>) -> impl Iterator<Item = u64> {
     questions(batch).map(|(query, _)| relation_key(query.relation, query.reciprocal))
 }
 
-impl Model for ComplEx {
+impl Model for KgeModel {
     type Sample = TripleSample;
     type Error = Error;
 
@@ -162,10 +188,19 @@ impl Model for ComplEx {
     const VIEWS: usize = 2;
 
     fn tables(&self) -> Vec<TableSpec> {
-        let init = RowInit::Normal { deviation: INITIAL_DEVIATION, seed: self.seed };
-        [ENTITIES, RELATIONS]
-            .map(|name| TableSpec::rows(name, self.dim, init, Adagrad::new(self.learning_rate)))
-            .into()
+        let (scoring, rate) = (self.kind.scoring(), self.learning_rate);
+        let (init, _) = scoring.start(self.seed);
+        let phases = (RowInit::Uniform { bound: PI, seed: self.seed }, PHASE_RATE * rate);
+        let (link_init, link_rate) = if scoring.has_phases() { phases } else { (init, rate) };
+        vec![
+            TableSpec::rows(ENTITIES, self.dim, init, Adagrad::new(rate)),
+            TableSpec::rows(
+                RELATIONS,
+                self.kind.relation_dim(self.dim),
+                link_init,
+                Adagrad::new(link_rate),
+            ),
+        ]
     }
 
     fn rows(&mut self, batch: &Batch<TripleSample>, table: &TableName) -> Result<Vec<u64>> {
@@ -181,64 +216,57 @@ impl Model for ComplEx {
 
     fn gradients(&mut self, batch: &Batch<TripleSample>, tables: &mut [TableView]) -> Result<f64> {
         let [entities, relations] = tables else {
-            return Err(Error::invalid("ComplEx has two tables"));
+            return Err(Error::invalid("the model has two tables"));
         };
-        let (dim, size, negative_count) =
-            (self.dim, batch.len(), self.negatives.count(self.entities));
-        let Scratch { queries, query_gradients, softmax } = &mut self.scratch;
+        let (scoring, size, negative_count) =
+            (self.kind.scoring(), batch.len(), self.negatives.count(self.entities));
+        let (dim, link_dim) = (self.dim, self.kind.relation_dim(self.dim));
+        let Scratch { queries, query_gradients, contest: scratch } = &mut self.scratch;
 
-        let row_of = |key| relations.keys().partition_point(|&other| other < key) * dim;
-        let link_starts: Vec<usize> = relation_keys(batch).map(row_of).collect();
-        let (links, link_gradients) = relations.weights_and_gradient::<f32>()?;
+        let row_of = |key| relations.keys().partition_point(|&other| other < key);
+        let link_rows: Vec<usize> = relation_keys(batch).map(row_of).collect();
+        let (values, gradients) = relations.weights_and_gradient::<f32>()?;
+        let mut links = Row { values, gradients };
 
-        let contest = Contest::new(
-            &entities.keys()[..negative_count],
-            &entities.keys()[negative_count + size..],
-            self.entities,
-        );
+        let (negatives, answers) =
+            (&entities.keys()[..negative_count], &entities.keys()[negative_count + size..]);
+        let contest = Contest::new(scoring.metric(), self.loss, negatives, answers, self.entities);
         let (values, gradients) = entities.weights_and_gradient::<f32>()?;
-        let (negatives, rest) = Rows { values, gradients }.split_at(negative_count * dim);
-        let (givens, mut answers) = rest.split_at(size * dim);
+        let (negatives, rest) = Row { values, gradients }.split_at(negative_count * dim);
+        let (mut givens, mut answers) = rest.split_at(size * dim);
 
         queries.resize(size * dim, 0.0);
         for ((query, given), &link) in
-            queries.chunks_mut(dim).zip(givens.values.chunks(dim)).zip(&link_starts)
+            queries.chunks_mut(dim).zip(givens.values.chunks(dim)).zip(&link_rows)
         {
-            algebra::multiply(query, given, &links[link..][..dim]);
+            scoring.query(query, given, links.row(link, link_dim).values);
         }
-
         query_gradients.resize(size * dim, 0.0);
-        let queries = Rows { values: queries, gradients: query_gradients };
-        let mut loss = softmax.cross_entropy(&contest, dim, queries, answers.reborrow(), negatives);
+        let queries = Row { values: queries, gradients: query_gradients };
+        let mut loss = contest.run([queries, answers.reborrow(), negatives], scratch);
 
         let weight = (self.regularization / size as f64) as f32;
-        for (example, &link) in link_starts.iter().enumerate() {
-            let (row, link_row) = (example * dim..(example + 1) * dim, link..link + dim);
-            let (given, given_gradient) =
-                (&givens.values[row.clone()], &mut givens.gradients[row.clone()]);
-            let (link, link_gradient) = (&links[link_row.clone()], &mut link_gradients[link_row]);
-            algebra::add_times_conjugate(given_gradient, &query_gradients[row.clone()], link);
-            algebra::add_times_conjugate(link_gradient, &query_gradients[row.clone()], given);
+        let n3 = if scoring.is_complex() { algebra::complex_n3 } else { algebra::real_n3 };
+        let penalty =
+            |row: Row<'_>| if weight > 0.0 { n3(weight, row.values, row.gradients) } else { 0.0 };
+        for (example, (slope, &link)) in query_gradients.chunks(dim).zip(&link_rows).enumerate() {
+            scoring.backward(slope, givens.row(example, dim), links.row(link, link_dim));
+            let of_link =
+                if scoring.has_phases() { 0.0 } else { penalty(links.row(link, link_dim)) };
             loss += f64::from(
-                algebra::n3(weight, given, given_gradient)
-                    + algebra::n3(weight, link, link_gradient)
-                    + algebra::n3(
-                        weight,
-                        &answers.values[row.clone()],
-                        &mut answers.gradients[row],
-                    ),
+                penalty(givens.row(example, dim)) + of_link + penalty(answers.row(example, dim)),
             );
         }
         Ok(loss)
     }
 }
 
+/// Its usual model is ComplEx.
 impl Sample for TripleSample {
-    type Model = ComplEx;
+    type Model = KgeModel;
 
-    fn usual_model(samples: &[Self]) -> ComplEx {
-        ComplEx::new(
-            samples.iter().map(|fact| fact.head.max(fact.tail) as usize + 1).max().unwrap_or(0),
-        )
+    fn usual_model(samples: &[Self]) -> KgeModel {
+        let entities = samples.iter().map(|fact| fact.head.max(fact.tail) as usize + 1).max();
+        KgeModel::new(ModelKind::ComplEx, entities.unwrap_or(0))
     }
 }

@@ -3,63 +3,116 @@
 use std::collections::BTreeMap;
 
 use ps_core::{Tensor, seed};
-use ps_kge::{ComplEx, Negatives, TripleSample};
+use ps_kge::{KgeModel, Loss, ModelKind, Negatives, TripleSample};
 use ps_worker::{Batch, Model, TableView};
 
 const ENTITIES: usize = 7;
 /// Rank 11 leaves a remainder after one vector.
 const DIM: usize = 22;
+const RANK: usize = DIM / 2;
 
 /// For each of the two tables, the rows by key.
 type Tables = [BTreeMap<u64, Vec<f64>>; 2];
 
+fn score(kind: ModelKind, head: &[f64], link: &[f64], tail: &[f64]) -> f64 {
+    let sum = |len, term: &dyn Fn(usize) -> f64| (0..len).map(term).sum::<f64>();
+    let times = |k: usize, (re, im): (f64, f64)| {
+        (head[k] * re - head[RANK + k] * im, head[k] * im + head[RANK + k] * re)
+    };
+    match kind {
+        ModelKind::ComplEx => sum(RANK, &|k| {
+            let (re, im) = times(k, (link[k], link[RANK + k]));
+            re * tail[k] + im * tail[RANK + k]
+        }),
+        ModelKind::DistMult => sum(DIM, &|k| head[k] * link[k] * tail[k]),
+        ModelKind::TransE => -4.0 * sum(DIM, &|k| (head[k] + link[k] - tail[k]).powi(2)).sqrt(),
+        ModelKind::TransEL1 => -sum(DIM, &|k| (head[k] + link[k] - tail[k]).abs()) / 3.0,
+        _ => {
+            -4.0 * sum(RANK, &|k| {
+                let (re, im) = times(k, (link[k].cos(), link[k].sin()));
+                (re - tail[k]).powi(2) + (im - tail[RANK + k]).powi(2)
+            })
+            .sqrt()
+        }
+    }
+}
+
+/// The adversarial loss takes its weights from `frozen`.
 fn reference_loss(
-    model: &ComplEx,
+    model: &KgeModel,
     facts: &[TripleSample],
     negatives: &[u64],
-    [entities, relations]: &Tables,
+    tables: &Tables,
+    frozen: &Tables,
 ) -> f64 {
-    let parts = |row: &[f64], k: usize| (row[k], row[DIM / 2 + k]);
-    let n3 = |row: &[f64]| {
-        (0..DIM / 2).map(|k| parts(row, k)).map(|(re, im)| re.hypot(im).powi(3)).sum::<f64>()
+    let n3 = |row: &[f64]| match model.kind {
+        _ if row.len() == RANK => 0.0,
+        ModelKind::ComplEx | ModelKind::RotatE => {
+            (0..RANK).map(|k| row[k].hypot(row[RANK + k]).powi(3)).sum()
+        }
+        _ => row.iter().map(|value| value.abs().powi(3)).sum::<f64>(),
     };
-    let mut total = 0.0;
+    let (mut total, count) = (0.0, negatives.len() as f64);
     for fact in facts {
-        for (given, link, answer) in [
-            (fact.head, 2 * fact.relation, fact.tail),
-            (fact.tail, 2 * fact.relation + 1, fact.head),
+        for example in [
+            [fact.head, 2 * fact.relation, fact.tail],
+            [fact.tail, 2 * fact.relation + 1, fact.head],
         ] {
-            let (given, link, answer) =
-                (&entities[&given.into()], &relations[&link.into()], u64::from(answer));
-            let score = |key: u64| {
-                let term = |k| (parts(given, k), parts(link, k), parts(&entities[&key], k));
-                (0..DIM / 2)
-                    .map(term)
-                    .map(|(h, r, t)| (h.0 * r.0 - h.1 * r.1) * t.0 + (h.0 * r.1 + h.1 * r.0) * t.1)
-                    .sum::<f64>()
+            let [given, link, answer] = example.map(u64::from);
+            let score = |[entities, relations]: &Tables, key| {
+                score(model.kind, &entities[&given], &relations[&link], &entities[&key])
             };
-            let stands_for = ENTITIES as f64 / negatives.len() as f64;
-            let wrong: f64 = negatives
-                .iter()
-                .filter(|&&key| key != answer)
-                .map(|&key| stands_for * score(key).exp())
-                .sum();
-            total += (score(answer).exp() + wrong).ln() - score(answer);
-            total += model.regularization * (n3(given) + n3(link) + n3(&entities[&answer]));
+            let over_wrong = |term: &dyn Fn(u64) -> f64| {
+                negatives.iter().filter(|&&key| key != answer).map(|&key| term(key)).sum::<f64>()
+            };
+            let truth = score(tables, answer);
+            total += match model.loss {
+                Loss::Margin(margin) => {
+                    over_wrong(&|key| (f64::from(margin) + score(tables, key) - truth).max(0.0))
+                        / count
+                }
+                Loss::Adversarial(margin) => {
+                    let (margin, weights) =
+                        (f64::from(margin), over_wrong(&|key| score(frozen, key).exp()));
+                    (-margin - truth).exp().ln_1p()
+                        + over_wrong(&|key| {
+                            score(frozen, key).exp() / weights
+                                * (margin + score(tables, key)).exp().ln_1p()
+                        })
+                }
+                _ => {
+                    (truth.exp()
+                        + ENTITIES as f64 / count * over_wrong(&|key| score(tables, key).exp()))
+                    .ln()
+                        - truth
+                }
+            };
+            total += model.regularization
+                * (n3(&tables[0][&given]) + n3(&tables[1][&link]) + n3(&tables[0][&answer]));
         }
     }
     total / (2 * facts.len()) as f64
 }
 
-fn check(negatives: Negatives, facts: &[TripleSample]) {
-    let mut model = ComplEx::new(ENTITIES);
-    (model.dim, model.negatives, model.regularization) = (DIM, negatives, 0.07);
-    let batch = Batch::new(facts, ComplEx::VIEWS, 3);
+fn check_all(negatives: Negatives) {
+    for &kind in ModelKind::ALL {
+        for loss in [Loss::Softmax, Loss::Margin(0.7), Loss::Adversarial(3.0)] {
+            let mut model = KgeModel::new(kind, ENTITIES);
+            (model.loss, model.dim, model.negatives, model.regularization) =
+                (loss, DIM, negatives, 0.07);
+            check(model, &facts(6));
+        }
+    }
+}
+
+fn check(mut model: KgeModel, facts: &[TripleSample]) {
+    let widths = [DIM, model.kind.relation_dim(DIM)];
+    let batch = Batch::new(facts, KgeModel::VIEWS, 3);
     let keys = ["entities", "relations"].map(|table| model.rows(&batch, &table.into()).unwrap());
 
     let row = |table: u64, key| {
-        (0..DIM as u64)
-            .map(|k| (seed::derive(seed::derive(table, key), k) % 129) as f64 / 128.0 - 0.5)
+        (0..widths[table as usize] as u64)
+            .map(|k| (seed::derive(seed::derive(table, key), k) % 65_537) as f64 / 65_536.0 - 0.5)
             .collect()
     };
     let tables: Tables =
@@ -75,23 +128,28 @@ fn check(negatives: Negatives, facts: &[TripleSample]) {
 
     let drawn = &keys[0][..keys[0].len() - 2 * batch.len()];
     let loss = model.gradients(&batch, &mut views).unwrap();
-    assert!((loss - reference_loss(&model, facts, drawn, &tables)).abs() < 1e-5);
+    let case = format!("{} with {}", model.kind, model.loss);
+    assert!((loss - reference_loss(&model, facts, drawn, &tables, &tables)).abs() < 1e-5, "{case}");
 
     for (table, view) in views.iter_mut().enumerate() {
         let (_, gradient) = view.weights_and_gradient::<f32>().unwrap();
-        for (&key, k) in tables[table].keys().flat_map(|key| [0, 9, 10, 21].map(|k| (key, k))) {
-            let rows =
-                keys[table].iter().zip(gradient.chunks(DIM)).filter(|(other, _)| **other == key);
+        for (&key, k) in
+            tables[table].keys().flat_map(|key| [0, 9, 10, widths[table] - 1].map(|k| (key, k)))
+        {
+            let rows = keys[table]
+                .iter()
+                .zip(gradient.chunks(widths[table]))
+                .filter(|(other, _)| **other == key);
             let analytic: f64 = rows.map(|(_, row)| f64::from(row[k])).sum();
-            let [above, below] = [1e-5, -1e-5].map(|nudge| {
-                let mut tables = tables.clone();
-                tables[table].get_mut(&key).unwrap()[k] += nudge;
-                reference_loss(&model, facts, drawn, &tables)
+            let [above, below] = [1e-6, -1e-6].map(|nudge| {
+                let mut nudged = tables.clone();
+                nudged[table].get_mut(&key).unwrap()[k] += nudge;
+                reference_loss(&model, facts, drawn, &nudged, &tables)
             });
-            let numeric = (above - below) / 2e-5;
+            let numeric = (above - below) / 2e-6;
             assert!(
                 (analytic - numeric).abs() < 2e-6,
-                "table {table}, key {key}, value {k}: {analytic} and {numeric}"
+                "{case}, table {table}, key {key}, value {k}: {analytic} and {numeric}"
             );
         }
     }
@@ -102,22 +160,22 @@ fn facts(count: u32) -> Vec<TripleSample> {
 }
 
 #[test]
-fn the_full_softmax_has_the_right_gradients() {
-    check(Negatives::All, &facts(6));
+fn every_model_and_loss_has_the_right_gradients_against_all_entities() {
+    check_all(Negatives::All);
 }
 
 #[test]
 fn sampled_negatives_have_the_right_gradients_even_when_they_repeat_or_hit_the_answer() {
-    check(Negatives::Sampled(1), &facts(6));
-    check(Negatives::Sampled(19), &facts(6));
+    check_all(Negatives::Sampled(1));
+    check_all(Negatives::Sampled(19));
 }
 
 #[test]
 fn a_batch_of_several_blocks_has_the_same_loss_as_its_examples_alone() {
     let run = |copies: usize| {
-        let mut model = ComplEx::new(ENTITIES);
+        let mut model = KgeModel::new(ModelKind::ComplEx, ENTITIES);
         (model.dim, model.negatives) = (2, Negatives::Sampled(20_000));
-        let batch = Batch::new(facts(5).repeat(copies), ComplEx::VIEWS, 3);
+        let batch = Batch::new(facts(5).repeat(copies), KgeModel::VIEWS, 3);
         let mut views = ["entities", "relations"].map(|table| {
             let keys = model.rows(&batch, &table.into()).unwrap();
             let values: Vec<f32> =

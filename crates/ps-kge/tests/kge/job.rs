@@ -3,7 +3,9 @@
 use std::sync::{Arc, mpsc};
 
 use ps_coordinator::{Consistency, ParameterServer, ServerBuilder};
-use ps_kge::{Event, Graph, HeldOut, Options, Settings, Trained, TripleSample};
+use ps_kge::{
+    Event, Graph, HeldOut, LossKind, ModelKind, Options, Settings, Trained, TripleSample,
+};
 use ps_worker::{Worker, WorkerConfig};
 
 pub(crate) fn options(epochs: Option<u64>) -> Options {
@@ -29,7 +31,7 @@ fn training_stops_by_itself_and_returns_the_epoch_that_validated_best() {
     let graph = Graph::family(200, 1);
     let (trained, events) = train(ParameterServer::builder(), &graph, &options(None)).unwrap();
     assert!(
-        trained.embeddings.evaluate(&graph).unwrap().mrr > 0.7
+        trained.embeddings.evaluate(&graph).unwrap().overall.mrr > 0.7
             && trained.untrained.unwrap().mrr < 0.1
     );
 
@@ -42,7 +44,33 @@ fn training_stops_by_itself_and_returns_the_epoch_that_validated_best() {
     // Ranking the validation facts again shows that the weights are those of that epoch.
     let mut validation = HeldOut::default();
     validation.facts = graph.valid().to_vec();
-    assert_eq!(Some(trained.embeddings.evaluate_on(&validation, &graph).mrr), trained.valid_mrr);
+    assert_eq!(
+        Some(trained.embeddings.evaluate_on(&validation, &graph).overall.mrr),
+        trained.valid_mrr
+    );
+}
+
+#[test]
+fn every_model_learns_with_every_loss() {
+    let graph = Graph::family(100, 1);
+    for &kind in ModelKind::ALL {
+        for loss in [LossKind::Softmax, LossKind::Margin, LossKind::Adversarial] {
+            let mut options = options(Some(20));
+            (options.model, options.loss, options.dim) = (Some(kind), Some(loss), Some(100));
+            let trained = train(
+                ParameterServer::builder().consistency(Consistency::sync(2)),
+                &graph,
+                &options,
+            )
+            .unwrap()
+            .0;
+            let test = trained.embeddings.evaluate(&graph).unwrap();
+            assert!(
+                test.overall.mrr > 3.0 * trained.untrained.unwrap().mrr.max(test.baseline.mrr),
+                "{kind} {loss:?}: {test:?}"
+            );
+        }
+    }
 }
 
 #[test]

@@ -1,11 +1,14 @@
-//! Files as people have them.
+//! Tables of text as people have them.
 
 use std::fs;
 
-use ps_kge::{Graph, HeldOut, Result, TripleSample};
+use ps_kge::{Graph, ReadOptions, Result};
 use tempfile::TempDir;
 
-fn folder(files: &[(&str, &[u8])]) -> TempDir {
+pub(crate) const CLEAN: &str = "café au lait\tr\tb, c\nb, c\ts\td\nd\tr\t#e\n#e\ts\tsay \"hi\"\n";
+const CSV: &str = "café au lait,r,\"b, c\"\n\"b, c\",s,d\nd,r,#e\n#e,s,\"say \"\"hi\"\"\"\n";
+
+pub(crate) fn folder(files: &[(&str, &[u8])]) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     for (name, bytes) in files {
         fs::write(folder.path().join(name), bytes).unwrap();
@@ -13,108 +16,141 @@ fn folder(files: &[(&str, &[u8])]) -> TempDir {
     folder
 }
 
-fn read(bytes: impl AsRef<[u8]>) -> Result<Graph> {
-    Graph::read(folder(&[("facts.tsv", bytes.as_ref())]).path().join("facts.tsv"), 0)
+pub(crate) fn read_with(bytes: impl AsRef<[u8]>, options: &ReadOptions) -> Result<Graph> {
+    Graph::read_with(folder(&[("facts", bytes.as_ref())]).path().join("facts"), options, 0)
+}
+
+pub(crate) fn read(bytes: impl AsRef<[u8]>) -> Result<Graph> {
+    read_with(bytes, &ReadOptions::default())
+}
+
+/// [`CLEAN`] with each row laid out anew.
+fn laid_out(row: impl Fn(&str, &str, &str) -> String) -> String {
+    CLEAN
+        .lines()
+        .map(|line| line.split('\t').collect::<Vec<_>>())
+        .map(|cells| row(cells[0], cells[1], cells[2]) + "\n")
+        .collect()
+}
+
+fn columns(text: &str) -> ReadOptions {
+    let mut options = ReadOptions::default();
+    options.columns = Some(text.parse().unwrap());
+    options
 }
 
 #[test]
-fn line_ends_marks_headers_padding_and_repeats_change_nothing() {
-    let clean = read("a b\tr\tc\nc\tr\ta b\n").unwrap();
-    assert_eq!(clean.labels().entities, ["a b", "c"]);
-    for text in [
-        "a b\tr\tc\r\nc\tr\ta b",
-        "\u{feff}a b\tr\tc\n\n\t\t\nc\tr\ta b\t\n",
-        " a b\u{a0}\t r\tc\u{a0}\nc\tr\ta b\n",
-        "\"a b\"\t\"r\"\t\"c\"\nc\tr\ta b\n",
-        "Head\tRelation\tTail\na b\tr\tc\nc\tr\ta b\na b\tr\tc\n",
-        "object\tsubject\tpredicate\nc\ta b\tr\na b\tc\tr\n",
+fn separators_quotes_line_ends_titles_headers_and_extra_columns_change_nothing() {
+    let clean = read(CLEAN).unwrap();
+    assert_eq!(clean.labels().entities, ["café au lait", "b, c", "d", "#e", "say \"hi\""]);
+    let quoted = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
+    let mut texts = vec![
+        CSV.into(),
+        CLEAN.replace('\n', "\r\n"),
+        CSV.replace('\n', "\r"),
+        CLEAN.trim_end().into(),
+        CLEAN.replace('\n', "\t\n\n\t\t\n"),
+        CLEAN.replace('\t', "\u{a0} \t "),
+        CLEAN.replace('\t', ";"),
+        CLEAN.replace('\t', " | "),
+        CLEAN.repeat(2),
+        format!("\u{feff}{CSV}"),
+        format!("My graph\n\n# made\tby\thand\n{CLEAN}"),
+        format!("My graph,,\n,,\nHead,RELATION,Tail\n# a comment\n{CSV}"),
+        format!(
+            "sep=,\nExported, today\nsource,relation,target\n{CSV}source,relation,target\n{CSV}"
+        ),
+        "# head\ttail\trelation\n".to_owned() + &laid_out(|h, r, t| format!("{h}\t{t}\t{r}")),
+        "\tObject\tsource\tSubject\tpredicate\n".to_owned()
+            + &laid_out(|h, r, t| format!("1\t{t}\tweb\t{h}\t{r}")),
+        "head;relation;tail;note\n".to_owned()
+            + &laid_out(|h, r, t| format!("{h};{r};{t};\"two\nlines\"")),
+        laid_out(|h, r, t| format!("{h}\t{r}\t{t}\t0.5\t2020-01-31")),
+    ];
+    texts.extend(
+        ["\t", ",", ";", " ", "   "].map(|gap| laid_out(|h, r, t| [h, r, t].map(quoted).join(gap))),
+    );
+    for text in texts {
+        assert_eq!(read(&text).expect(&text), clean, "{text:?}");
+    }
+}
+
+#[test]
+fn every_usual_encoding_reads_the_same() {
+    let units = |text: &str, bytes: fn(u16) -> [u8; 2]| {
+        text.encode_utf16().flat_map(bytes).collect::<Vec<_>>()
+    };
+    let (marked, legacy) =
+        (format!("\u{feff}{CSV}"), CSV.chars().map(|letter| letter as u8).collect());
+    for bytes in [
+        units(&marked, u16::to_le_bytes),
+        units(&marked, u16::to_be_bytes),
+        units(CSV, u16::to_le_bytes),
+        legacy,
     ] {
-        assert_eq!(read(text).unwrap(), clean, "{text:?}");
+        assert_eq!(read(bytes).unwrap(), read(CLEAN).unwrap());
     }
 }
 
 #[test]
 fn names_are_opaque_text() {
-    let graph = read("nan\tr\tNA\nnull\tr\t007\n7\tr\t7.0\n").unwrap();
-    assert_eq!(graph.labels().entities, ["nan", "NA", "null", "007", "7", "7.0"]);
+    let graph = read("nan\tr\tNA\nnull\tr\t007\n7\tr\t7.0\n\"Al\" Y\tr\t\"open\n").unwrap();
+    assert_eq!(
+        graph.labels().entities,
+        ["nan", "NA", "null", "007", "7", "7.0", "\"Al\" Y", "\"open"]
+    );
 }
 
 #[test]
-fn a_malformed_line_is_named_with_its_file() {
-    let long = vec![b'x'; 2 << 20];
-    let cases: [(&[u8], &str); 7] = [
-        (b"a\tr\tb\n\na r b\n", "facts.tsv line 3: expected 3 fields, found 1"),
-        (b"a\tr\tb\tc\td\n", "facts.tsv line 1: expected 3 fields, found 5"),
-        (b"a\t\tb\n", "facts.tsv line 1: a field is empty"),
-        (b"a\tr\tb\ncaf\xe9\tr\tb\n", "facts.tsv line 2: this is not UTF-8"),
-        (b"a\tr\tb\rc\tr\td\r", "facts.tsv line 1: there is a carriage return"),
-        (&long, "facts.tsv line 1: a line can have at most"),
-        (b"\n", "facts.tsv: it holds no triples"),
+fn flags_settle_what_is_ambiguous() {
+    let (clean, wide) = (read(CLEAN).unwrap(), laid_out(|h, r, t| format!("x\t{t}\t{h}\t{r}")));
+    assert!(read(&wide).unwrap_err().to_string().contains("--columns"));
+    assert_eq!(read_with(&wide, &columns("3,4,2")).unwrap(), clean);
+    assert_eq!(
+        read_with(format!("n\tGene\tDrug\tacts\n{wide}"), &columns("drug, acts, gene")).unwrap(),
+        clean
+    );
+    assert_eq!(
+        read_with(laid_out(|h, r, t| format!("{h}\t{t}\t{r}")), &columns("htr")).unwrap(),
+        clean
+    );
+
+    let mut options = ReadOptions::default();
+    assert!(read("a,b;r;c,d\n").unwrap_err().to_string().contains("--separator"));
+    (options.separator, options.no_header) = (Some(b';'), true);
+    assert_eq!(read_with("head;relation;tail\na,b;r;c,d\n", &options).unwrap().train().len(), 2);
+}
+
+#[test]
+fn an_unknown_header_and_a_likely_other_order_are_warned_of() {
+    let rows = |row: fn(u32) -> String| (0..30).map(row).collect::<String>();
+    let warnings = |text: String| read(text).unwrap().reading().warnings.concat();
+    assert!(
+        warnings("drug,acts,gene\n".to_owned() + &rows(|n| format!("d{n},r,g{n}\n")))
+            .contains("--columns \"drug,acts,gene\"")
+    );
+    assert!(warnings(rows(|n| format!("d{n},g{n},r\n"))).contains("--columns htr"));
+    assert_eq!(warnings(rows(|n| format!("d{n},r,g{n}\n"))), "");
+}
+
+#[test]
+fn what_is_malformed_is_named_with_its_file_and_line() {
+    let long = vec![b'x'; 17 << 20];
+    let cases: [(&[u8], &str); 11] = [
+        (b"a\tr\tb\r\n\r\na r b\r\n", "facts line 3: expected 3 fields, found 1"),
+        (b"a,r,b\rc,r,d\rSmith, J,r,b", "facts line 3: expected 3 fields, found 4"),
+        (b"a\tr\tb\n# late\n", "only above the first triple"),
+        (b"a\t\tb\n", "facts line 1: the relation is empty"),
+        (b"a,r,b\nc,r,\"d\ne,r,f\ng,r,\"h\n", "facts line 2: the tail has a line break"),
+        (b"source,target,weight\na,b,1\n", "--columns"),
+        (b"head,head,relation,tail\na,b,c,d\n", "--columns"),
+        (b"PK\x03\x04", "workbook"),
+        (b"\x1f\x8b\x08\0", "gzip data is damaged"),
+        (&long, "at most 16 MiB"),
+        (b"\n", "facts: it holds no triples"),
     ];
     for (bytes, expected) in cases {
-        let error = read(bytes).unwrap_err().to_string();
+        let error = read(bytes).expect_err(expected).to_string();
         assert!(error.contains(expected), "{error}");
     }
-}
-
-#[test]
-fn a_folder_keeps_its_splits_and_their_unseen_entities() {
-    let folder = folder(&[
-        ("train.txt", b"a\tr\tb\n"),
-        ("VALID.TSV", b"b\tr\ta\n"),
-        ("test", b"a\tr\tnew\nb\tr\tb\n"),
-    ]);
-    let graph = Graph::read(folder.path(), 0).unwrap();
-    assert_eq!(
-        [graph.train().len(), graph.valid().len(), graph.test().len(), graph.unseen_in_test()],
-        [1, 1, 2, 1]
-    );
-}
-
-#[test]
-fn a_folder_needs_exactly_one_training_file() {
-    let error = |files| Graph::read(folder(files).path(), 0).unwrap_err().to_string();
-    assert!(error(&[("test.txt", b"a\tr\tb\n")]).contains("found no train.txt"));
-    assert!(
-        error(&[("train.txt", b"a\tr\tb\n"), ("train.tsv", b"a\tr\tb\n")])
-            .contains("both train.tsv and train.txt")
-    );
-}
-
-#[test]
-fn one_file_is_split_by_the_seed_and_every_name_stays_in_training() {
-    let line =
-        |i: u32| format!("e{}\tr{}\te{}\n", i % 150, i % 7, if i < 300 { i * 7 % 149 } else { i });
-    let folder = folder(&[("all", (0..400).map(line).collect::<String>().as_bytes())]);
-    let path = folder.path().join("all");
-    let graph = Graph::read(&path, 1).unwrap();
-    assert_eq!([graph.train().len(), graph.valid().len(), graph.test().len()], [360, 20, 20]);
-    let trained =
-        |entity| graph.train().iter().any(|fact| fact.head == entity || fact.tail == entity);
-    assert!((0..graph.labels().entities.len() as u32).all(trained));
-    assert_eq!(graph, Graph::read(&path, 1).unwrap());
-    assert_ne!(graph.test(), Graph::read(&path, 2).unwrap().test());
-
-    let sorted =
-        |facts: &[TripleSample]| facts.iter().copied().collect::<std::collections::BTreeSet<_>>();
-    assert_eq!(sorted(&HeldOut::read(&path, &graph).unwrap().facts), sorted(graph.test()));
-}
-
-#[test]
-fn held_out_facts_with_unknown_names_are_counted() {
-    let graph = read("a\tr\tb\n").unwrap();
-    let folder = folder(&[("new", b"a\tr\tb\nb\tr\ta\nb\tr\tstranger\nb\tother\ta\n")]);
-    let held_out = HeldOut::read(folder.path().join("new"), &graph).unwrap();
-    assert_eq!(
-        (held_out.facts, held_out.unknown, held_out.seen),
-        (vec![TripleSample::new(1, 0, 0)], 2, 1)
-    );
-}
-
-#[test]
-fn a_folder_of_test_facts_is_ranked_without_those_that_were_trained_on() {
-    let graph = read("a\tr\tb\n").unwrap();
-    let held_out =
-        HeldOut::read(folder(&[("test.txt", b"a\tr\tb\nb\tr\ta\n")]).path(), &graph).unwrap();
-    assert_eq!((held_out.facts, held_out.seen), (vec![TripleSample::new(1, 0, 0)], 1));
 }

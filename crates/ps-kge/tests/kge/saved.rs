@@ -12,7 +12,7 @@ fn saved(people: usize) -> TempDir {
     let (folder, graph) = (tempfile::tempdir().unwrap(), Graph::family(people, 1));
     let embeddings =
         train(ParameterServer::builder(), &graph, &options(Some(1))).unwrap().0.embeddings;
-    SavedModel::save(folder.path(), &graph, &embeddings).unwrap();
+    SavedModel::new(graph.clone(), embeddings.clone()).save(folder.path()).unwrap();
     let loaded = SavedModel::load(folder.path()).unwrap();
     assert_eq!((loaded.graph, loaded.embeddings), (graph, embeddings));
     folder
@@ -22,7 +22,7 @@ fn saved(people: usize) -> TempDir {
 fn a_model_is_never_overwritten() {
     let folder = saved(50);
     let model = SavedModel::load(folder.path()).unwrap();
-    let error = SavedModel::save(folder.path(), &model.graph, &model.embeddings).unwrap_err();
+    let error = model.save(folder.path()).unwrap_err();
     assert!(error.to_string().contains("already holds model.safetensors"));
 }
 

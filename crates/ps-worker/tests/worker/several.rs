@@ -153,7 +153,7 @@ fn a_table_that_one_server_had_no_room_for_does_not_stand_in_the_way_of_more_ser
     let large = TableSpec::buffer("large", noise(0, 20_000));
     assert!(matches!(client.create(large), Err(Error::Partial { failed: 1, .. })));
     client.checkpoint().unwrap();
-    reshard(&[a, b].map(|folder| folder.join("checkpoint-00000001")), &[&one]).unwrap();
+    reshard(&[&a, &b].map(|folder| folder.join("checkpoint-00000001")), &[&one]).unwrap();
     assert_eq!(open(&one, u64::MAX).stats().unwrap().tables.len(), 1);
 }
 

@@ -1,0 +1,206 @@
+//! `paramserve train`.
+
+mod run;
+mod summary;
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use parking_lot::Mutex;
+use ps_coordinator::{Device, ParameterServer, ParameterServerStats, Storage};
+use ps_kge::{Embeddings, Error, Event, Graph, Report, SavedModel, Settings, Trained};
+use ps_worker::Client;
+
+use self::run::Run;
+use crate::arguments::{DeviceKind, Train};
+use crate::console::{note, print};
+use crate::devices;
+use crate::interrupt::{FAREWELL, Farewell};
+use crate::progress::Progress;
+use crate::run_folder::{CHECKPOINTS, RunFolder};
+
+const KEPT_CHECKPOINTS: usize = 2;
+/// A launcher may start the workers a little before their server.
+const SERVER_WAIT: Duration = Duration::from_secs(10);
+
+pub(crate) fn run(arguments: &Train) -> Result<()> {
+    arguments.options().check()?;
+    let device = arguments.device.open()?;
+    let folder = RunFolder::claim(arguments.out.as_deref(), arguments.resume)?;
+    if arguments.resume && folder.plan.is_none() {
+        ensure!(arguments.data.is_some(), "{}: it holds no run to resume", folder.path.display());
+        note!("{} holds no run yet, so this starts one", folder.path.display());
+    }
+    let job =
+        Job { run: Run::new(arguments, folder.plan.as_ref())?, arguments, device, folder: &folder };
+    match &arguments.server {
+        Some(addresses) => job.join(addresses),
+        None => job.train(),
+    }
+}
+
+struct Job<'a> {
+    run: Run,
+    arguments: &'a Train,
+    device: Device,
+    folder: &'a RunFolder,
+}
+
+impl Job<'_> {
+    fn train(self) -> Result<()> {
+        let (Run { graph, settings, .. }, path) = (&self.run, &self.folder.path);
+        let (plan, earlier) = (self.run.plan()?, self.folder.plan.as_ref());
+        if earlier.is_none() {
+            plan.create(path)?;
+        }
+        let server = self.start_server(&path.join(CHECKPOINTS))?;
+        if earlier.is_some() {
+            let has_checkpoint =
+                server.recovery().is_some_and(|recovery| recovery.checkpoint.is_some());
+            ensure!(
+                has_checkpoint || !SavedModel::exists(path),
+                "{}: its model is finished, and it has no checkpoint to go on from",
+                path.display()
+            );
+            // The server's lock now keeps any other run out.
+            plan.replace(path)?;
+        }
+        let device = devices::name(&self.device);
+        self.run.announce(&server.stats()?, &device, path);
+        let trained = ps_kge::resume(server.clone(), graph, settings, observer(graph, settings));
+        if let (Err(Error::Conflict { .. }), Some(earlier)) = (&trained, earlier) {
+            earlier.replace(path)?;
+        }
+        self.conclude(trained, &server.stats()?, &device)
+    }
+
+    /// Trains on other processes' servers, which do any checkpointing.
+    fn join(self, addresses: &str) -> Result<()> {
+        let Run { graph, settings, .. } = &self.run;
+        let server = self.arguments.credentials.connect(addresses, SERVER_WAIT)?;
+        let reader = Client::reader(server.clone())?;
+        *FAREWELL.lock() = Some(Box::new(|| "the job goes on without this process".into()));
+        self.run.announce(&reader.stats()?, addresses, &self.folder.path);
+        let lot = getrandom::u32().map_err(|error| anyhow!("cannot draw a name: {error}"))?;
+        let name = format!("{}-{lot:08x}", std::process::id());
+        let trained = ps_kge::join(server, &name, graph, settings, observer(graph, settings));
+        let stats = match (reader.stats(), &trained) {
+            (Err(_), Err(_)) => return Ok(trained.map(drop)?),
+            (stats, _) => stats?,
+        };
+        self.conclude(trained, &stats, addresses)
+    }
+
+    fn start_server(&self, checkpoints: &Path) -> Result<Arc<ParameterServer>> {
+        let storage = Storage::new(checkpoints)
+            .interval(self.arguments.checkpoint_interval)
+            .keep(KEPT_CHECKPOINTS);
+        let consistency = self.run.mode.with_workers(self.run.settings.workers);
+        let builder = ParameterServer::builder()
+            .consistency(consistency)
+            .device(self.device.clone())
+            .storage(storage);
+        let server = Arc::new(
+            self.arguments
+                .shards
+                .into_iter()
+                .fold(builder, ps_coordinator::ServerBuilder::shards)
+                .start()?,
+        );
+        *FAREWELL.lock() = Some(farewell(&server, self.arguments, &self.folder.path));
+        Ok(server)
+    }
+
+    /// Scores the model, saves it with its report, and prints the results.
+    fn conclude(
+        &self,
+        trained: ps_kge::Result<Trained>,
+        stats: &ParameterServerStats,
+        device: &str,
+    ) -> Result<()> {
+        let (Run { graph, settings, warnings, .. }, path) = (&self.run, &self.folder.path);
+        let trained = match trained {
+            Err(Error::Diverged { cause, kept: Some(kept) }) => {
+                self.save(&SavedModel::new(graph.clone(), *kept))?;
+                bail!("{cause}; the best weights from before that are saved in {}", path.display());
+            }
+            other => other?,
+        };
+        let (test, mut model) = (
+            trained.embeddings.evaluate(graph),
+            SavedModel::new(graph.clone(), trained.embeddings.clone()),
+        );
+        if self.run.refit && graph.facts().count() > graph.train().len() {
+            (model.embeddings, model.held_out) = (self.refit(&trained)?, test.clone());
+        }
+        self.save(&model)?;
+        let title = &self.run.title();
+        let report = Report {
+            title,
+            model: &model,
+            settings,
+            trained: &trained,
+            test: test.as_ref(),
+            stats,
+            warnings,
+        };
+        report.save(path)?;
+        if self.arguments.json {
+            return print(summary::json(report, path, device));
+        }
+        print(summary::text(report, path, self.run.source.is_none() && !self.run.refit))
+    }
+
+    /// It has checkpoints of its own while it lasts.
+    fn refit(&self, trained: &Trained) -> Result<Embeddings> {
+        let (graph, settings) = (self.run.graph.merged(), self.run.settings.for_refit(trained));
+        let checkpoints = self
+            .folder
+            .path
+            .join(format!("refit-{}-{:e}", trained.best_epoch, trained.regularization));
+        note!("training again, on all triples");
+        let refitted = ps_kge::resume(
+            self.start_server(&checkpoints)?,
+            &graph,
+            &settings,
+            observer(&graph, &settings),
+        )?;
+        fs::remove_dir_all(checkpoints)?;
+        Ok(refitted.embeddings)
+    }
+
+    fn save(&self, model: &SavedModel) -> Result<()> {
+        let _uninterrupted = FAREWELL.lock();
+        Ok(if self.arguments.resume {
+            model.replace(&self.folder.path)
+        } else {
+            model.save(&self.folder.path)
+        }?)
+    }
+}
+
+fn observer(graph: &Graph, settings: &Settings) -> impl Fn(Event) + use<> {
+    let progress = Mutex::new(Progress::new(graph.train().len(), settings.epochs));
+    move |event| progress.lock().show(event)
+}
+
+/// Takes a checkpoint, and says how to go on from it.
+fn farewell(server: &Arc<ParameterServer>, arguments: &Train, folder: &Path) -> Farewell {
+    let mut words = vec!["paramserve", "train", "--resume", "--out"];
+    let folder = folder.to_string_lossy();
+    words.push(&folder);
+    if matches!(arguments.device.device, DeviceKind::Gpu) {
+        words.extend(["--device", "gpu"]);
+    }
+    words.extend(arguments.device.adapter.iter().flat_map(|name| ["--adapter", name]));
+    let (command, server) = (shlex::try_join(words).unwrap_or_default(), Arc::downgrade(server));
+    Box::new(move || match server.upgrade().map(|server| server.checkpoint()) {
+        Some(Err(error)) => {
+            format!("saving failed: {error}\nTo go on from the last checkpoint:\n  {command}")
+        }
+        _ => format!("the run is saved. To go on:\n  {command}"),
+    })
+}

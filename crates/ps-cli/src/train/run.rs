@@ -1,0 +1,142 @@
+//! What a run trains on and how: from the arguments, and for the rest the run that is resumed or the defaults.
+
+use std::path::{self, Path, PathBuf};
+
+use anyhow::{Result, anyhow, ensure};
+use ps_coordinator::{ParameterServerStats, SimdLevel};
+use ps_kge::{Graph, KgeModel, Plan, ReadOptions, Settings};
+
+use crate::arguments::{self, Mode, Train, WrongUsage};
+use crate::console::{counted, grouped, note, rounded};
+use crate::data::describe_splits;
+
+const FAMILY_PEOPLE: usize = 2600;
+
+pub(super) struct Run {
+    pub(super) source: Option<PathBuf>,
+    reading: ReadOptions,
+    pub(super) graph: Graph,
+    pub(super) warnings: Vec<String>,
+    pub(super) settings: Settings,
+    pub(super) mode: Mode,
+    pub(super) refit: bool,
+}
+
+impl Run {
+    pub(super) fn new(arguments: &Train, plan: Option<&Plan>) -> Result<Self> {
+        let (mut options, mut source, mut mode) =
+            (arguments.options(), arguments.data.clone(), Mode::Async);
+        if let Some(plan) = plan {
+            options.seed = arguments.seed.unwrap_or(plan.seed);
+            source = source.or(plan.source.as_ref().map(PathBuf::from));
+            mode = arguments::mode(&plan.consistency)
+                .map_err(|problem| anyhow!("the run's consistency: {problem}"))?;
+        }
+        let mode = arguments.consistency.unwrap_or(mode);
+        let reading =
+            arguments.data_options.over(plan.map(|plan| plan.reading.clone()).unwrap_or_default());
+        ensure!(
+            source.is_some() || reading == ReadOptions::default(),
+            WrongUsage("the flags for data need DATA")
+        );
+        let graph = match &source {
+            Some(path) => Graph::read_with(path, &reading, options.seed)?,
+            None => Graph::family(FAMILY_PEOPLE, options.seed),
+        };
+        let settings = match plan {
+            Some(plan) => plan.resume(&graph, &options, &mode.to_string())?,
+            None => Settings::choose(&graph, &options)?,
+        };
+        // The generated graph is meant to give its held-out facts away.
+        let warnings = if source.is_some() { graph.warnings(&graph.audit()) } else { Vec::new() };
+        let refit = arguments.refit || plan.is_some_and(|plan| plan.refit);
+        Ok(Self { source, reading, graph, warnings, settings, mode, refit })
+    }
+
+    pub(super) fn title(&self) -> String {
+        self.source
+            .as_ref()
+            .map_or("a generated family graph".into(), |path| path.display().to_string())
+    }
+
+    pub(super) fn plan(&self) -> Result<Plan> {
+        let source = self.source.as_ref().map(path::absolute).transpose()?;
+        let mut plan = Plan::new(
+            &self.graph,
+            &self.settings,
+            source.map(|path| path.to_string_lossy().into()),
+            self.mode.to_string(),
+        );
+        (plan.reading, plan.refit) = (self.reading.clone(), self.refit);
+        plan.reading.nodes = self.reading.nodes.as_ref().map(path::absolute).transpose()?;
+        Ok(plan)
+    }
+
+    /// Says what was read and what was chosen.
+    pub(super) fn announce(&self, server: &ParameterServerStats, device: &str, folder: &Path) {
+        let Self { graph, settings, .. } = self;
+        let KgeModel {
+            kind, loss, dim, negatives, learning_rate, regularization, entities, ..
+        } = settings.model;
+        note!(
+            "graph     {}: {} entities, {}",
+            self.title(),
+            grouped(entities),
+            counted(graph.labels().relations.len() as u64, "relation")
+        );
+        if let Some((file, [head, relation, tail])) =
+            graph.reading().files.first().and_then(|file| Some((file, file.sample.first()?)))
+        {
+            note!(
+                "read as   {}\nfirst     {head:?}  {relation:?}  {tail:?}",
+                file.format.join(", ")
+            );
+        }
+        note!("triples   {}", describe_splits(graph));
+        let (valid, ranked, targets) = (
+            graph.targeted(graph.valid()).len(),
+            settings.validation_facts(graph),
+            graph.targets().collect::<Vec<_>>(),
+        );
+        if !targets.is_empty() {
+            note!(
+                "target    {}: {} valid, {} test",
+                targets.join(", "),
+                grouped(valid),
+                grouped(graph.targeted(graph.test()).len())
+            );
+        }
+        let tuning = if settings.tunes_regularization { " at first" } else { "" };
+        note!(
+            "model     {kind}, dim {dim}, loss {loss}, negatives {negatives}, regularization {}{tuning}",
+            rounded(regularization)
+        );
+        let epochs = settings
+            .epochs
+            .map_or("until validation stops improving".into(), |epochs| counted(epochs, "epoch"));
+        let sampled = if ranked < valid {
+            format!("; validation is on a sample of {} triples", grouped(ranked))
+        } else {
+            String::new()
+        };
+        note!(
+            "training  batch size {}, lr {learning_rate}, {epochs}{sampled}",
+            settings.batch_size
+        );
+        note!(
+            "server    {}, workers {}, shards {}, {device}, {}",
+            server.consistency,
+            settings.workers,
+            server.shards,
+            SimdLevel::best()
+        );
+        let resumed = if server.version > 0 {
+            format!(", resumed after {}", counted(server.version, "step"))
+        } else {
+            String::new()
+        };
+        note!("output    {}{resumed}", folder.display());
+        self.warnings.iter().for_each(|warning| note!("warning: {warning}"));
+        note!();
+    }
+}

@@ -1,0 +1,106 @@
+//! A model's scores on held-out facts: in all, by direction and by relation, beside a baseline.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::rank::Ranking;
+use crate::{Embeddings, Graph, HeldOut, Metrics, TripleSample};
+
+/// How well a model ranks some facts.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Evaluation {
+    /// Of both directions.
+    #[serde(flatten)]
+    pub overall: Metrics,
+    /// Of the questions for a tail.
+    pub tails: Metrics,
+    /// Of the questions for a head.
+    pub heads: Metrics,
+    /// What ranking by frequency gets: by how often an entity is on that side of the relation in training.
+    pub baseline: Metrics,
+    /// Each relation that has such facts, the most frequent first.
+    pub relations: Vec<RelationScores>,
+}
+
+/// The part of an [`Evaluation`] that is about one relation.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RelationScores {
+    /// Its name.
+    pub relation: String,
+    /// Of both directions.
+    #[serde(flatten)]
+    pub overall: Metrics,
+    /// The MRR of the questions for a tail.
+    pub tails_mrr: f64,
+    /// The MRR of the questions for a head.
+    pub heads_mrr: f64,
+    /// The baseline's MRR.
+    pub baseline_mrr: f64,
+}
+
+impl Embeddings {
+    /// Ranks the test facts of the graph that it was trained on, or those of its targets if it has any.
+    pub fn evaluate(&self, graph: &Graph) -> Option<Evaluation> {
+        let facts = graph.targeted(graph.test());
+        (!facts.is_empty())
+            .then(|| self.assess(graph, &facts, &Ranking::new(&facts, graph.facts()), 0))
+    }
+
+    /// Ranks other facts, filtering those of `graph` as well as those of their own files.
+    pub fn evaluate_on(&self, held_out: &HeldOut, graph: &Graph) -> Evaluation {
+        let known = graph.facts().chain(held_out.facts.iter().chain(&held_out.all_facts).copied());
+        self.assess(graph, &held_out.facts, &Ranking::new(&held_out.facts, known), held_out.unknown)
+    }
+
+    /// `misses` further facts count as never found.
+    fn assess(
+        &self,
+        graph: &Graph,
+        facts: &[TripleSample],
+        ranking: &Ranking,
+        misses: usize,
+    ) -> Evaluation {
+        let mut ranks =
+            [ranking.ranks(self), ranking.frequency_ranks(graph.train(), self.entity_count())];
+        for ranks in &mut ranks {
+            ranks.resize(2 * (facts.len() + misses), f64::INFINITY);
+        }
+        let [model, baseline] = ranks.each_ref().map(|ranks| ranks.as_chunks::<2>().0);
+        let measure = |numbers: &[usize]| {
+            let both = |ranks: &[[f64; 2]]| {
+                Metrics::of(&numbers.iter().flat_map(|&number| ranks[number]), 2)
+            };
+            let [tails, heads] = [0, 1]
+                .map(|side| Metrics::of(&numbers.iter().map(|&number| model[number][side]), 1));
+            Evaluation {
+                overall: both(model),
+                tails,
+                heads,
+                baseline: both(baseline),
+                relations: Vec::new(),
+            }
+        };
+        let mut by_relation = BTreeMap::<_, Vec<_>>::new();
+        facts
+            .iter()
+            .enumerate()
+            .for_each(|(number, fact)| by_relation.entry(fact.relation).or_default().push(number));
+        let scores = |(relation, numbers): (u32, Vec<usize>)| {
+            let Evaluation { overall, tails, heads, baseline, .. } = measure(&numbers);
+            let relation = graph.labels().relations[relation as usize].clone();
+            RelationScores {
+                relation,
+                overall,
+                tails_mrr: tails.mrr,
+                heads_mrr: heads.mrr,
+                baseline_mrr: baseline.mrr,
+            }
+        };
+        let mut relations: Vec<_> = by_relation.into_iter().map(scores).collect();
+        relations.sort_by_key(|scores| std::cmp::Reverse(scores.overall.triples));
+        Evaluation { relations, ..measure(&(0..model.len()).collect::<Vec<_>>()) }
+    }
+}

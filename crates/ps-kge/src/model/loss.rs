@@ -1,0 +1,94 @@
+//! How an answer's score is weighed against those of the negatives.
+
+use std::fmt;
+
+use fearless_simd::{Level, dispatch};
+
+use super::algebra::sum_of;
+use super::functions::{exponentiate, softplus, softplus_terms};
+
+/// The loss of one example, whose answer scores `s` and whose `K` negatives score `nᵢ`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Loss {
+    /// `-ln(eˢ / (eˢ + E / K · Σ exp(nᵢ)))`, for `E` entities.
+    #[default]
+    Softmax,
+    /// `Σ max(0, margin + nᵢ - s) / K` (Bordes et al. 2013), with this margin.
+    Margin(f32),
+    /// `-ln σ(margin + s) - Σ pᵢ ln σ(-margin - nᵢ)` (Sun et al. 2019), with this margin. `p` is the
+    /// softmax of the negatives, and counts as a constant.
+    Adversarial(f32),
+}
+
+/// One example's loss, and its derivatives.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Terms {
+    pub(super) loss: f32,
+    pub(super) by_answer: f32,
+    /// Multiplies what has replaced the negatives' scores.
+    pub(super) by_negatives: f32,
+}
+
+impl Loss {
+    pub(crate) fn margin(self) -> Option<f32> {
+        match self {
+            Self::Softmax => None,
+            Self::Margin(margin) | Self::Adversarial(margin) => Some(margin),
+        }
+    }
+
+    /// Replaces the negatives' `scores` by their derivatives, but for a factor. A masked one is -∞.
+    /// `handicap` is `ln(E / K)`, and `weights` is scratch space.
+    pub(super) fn terms(
+        self,
+        answer: f32,
+        scores: &mut [f32],
+        handicap: f32,
+        weights: &mut Vec<f32>,
+    ) -> Terms {
+        match self {
+            Self::Softmax => {
+                let answer = answer - handicap;
+                let (top, wrong) = exponentiate(scores, answer);
+                let total = wrong + (answer - top).exp();
+                Terms {
+                    loss: total.ln() + top - answer,
+                    by_answer: -wrong / total,
+                    by_negatives: total.recip(),
+                }
+            }
+            Self::Margin(margin) => dispatch!(Level::new(), _ => {
+                let (bar, share) = (answer - margin, (scores.len() as f32).recip());
+                let loss = share * sum_of(scores, scores, |score, _| (score - bar).max(0.0));
+                for score in scores.iter_mut() {
+                    *score = f32::from(*score > bar);
+                }
+                let violations = sum_of(scores, scores, |slope, _| slope);
+                Terms { loss, by_answer: -share * violations, by_negatives: share }
+            }),
+            Self::Adversarial(margin) => {
+                scores[..].clone_into(weights);
+                // The weights sum to at least 1, unless every negative is masked.
+                let share = exponentiate(weights, f32::MIN).1.max(1.0).recip();
+                let (own, slope) = softplus(-margin - answer);
+                Terms {
+                    loss: own + share * softplus_terms(scores, weights, margin),
+                    by_answer: -slope,
+                    by_negatives: share,
+                }
+            }
+        }
+    }
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Softmax => f.write_str("softmax"),
+            Self::Margin(margin) => write!(f, "margin {margin}"),
+            Self::Adversarial(margin) => write!(f, "adversarial with margin {margin}"),
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! A model's best answers: to a question, for a whole relation, or as an entity's neighbours.
+
+use foldhash::{HashMap, HashSet};
+
+use crate::data::Query;
+use crate::model::algebra::dot;
+use crate::model::metric::Metric;
+use crate::tiles::{Scorer, by_blocks};
+use crate::{Embeddings, Error, Graph, Result, Split, TripleSample};
+
+/// The most pairs that are scored for one relation. That takes some minutes on two cores.
+const MAX_PAIRS: u64 = 100_000_000_000;
+
+/// A fact with one end missing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "the fields are those of a fact")]
+pub enum Question {
+    /// `head relation ?`
+    Tail { head: u32, relation: u32 },
+    /// `? relation tail`
+    Head { relation: u32, tail: u32 },
+}
+
+impl From<Question> for Query {
+    fn from(question: Question) -> Self {
+        match question {
+            Question::Tail { head, relation } => Self { entity: head, relation, reciprocal: false },
+            Question::Head { relation, tail } => Self { entity: tail, relation, reciprocal: true },
+        }
+    }
+}
+
+/// A fact that a model proposes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Prediction {
+    /// The fact.
+    pub fact: TripleSample,
+    /// Higher is more likely. It is no probability.
+    pub score: f32,
+    /// The split that has it, if the graph does.
+    pub known: Option<Split>,
+}
+
+/// Puts questions to a model. Its methods panic on numbers that the graph does not have.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Predictor<'a> {
+    graph: &'a Graph,
+    model: &'a Embeddings,
+    top: usize,
+    is_novel: bool,
+    candidates: Option<Vec<u32>>,
+}
+
+impl<'a> Predictor<'a> {
+    /// Gives the `top` best of a model that was trained on `graph`.
+    pub fn new(graph: &'a Graph, model: &'a Embeddings, top: usize) -> Self {
+        Self { graph, model, top, is_novel: false, candidates: None }
+    }
+
+    /// Leaves out the facts of all splits, and an entity as its own answer unless the relation has such facts.
+    pub fn novel(self, is_novel: bool) -> Self {
+        Self { is_novel, ..self }
+    }
+
+    /// Ranks only these entities. Default: those of the types that are on that side of the relation.
+    pub fn candidates(self, mut entities: Vec<u32>) -> Self {
+        entities.sort_unstable();
+        entities.dedup();
+        Self { candidates: Some(entities), ..self }
+    }
+
+    /// The best answers to each question.
+    pub fn answer(&self, questions: &[Question]) -> Vec<Vec<Prediction>> {
+        let (mut groups, mut answers) =
+            (HashMap::<_, Vec<_>>::default(), vec![Vec::new(); questions.len()]);
+        for (number, query) in questions.iter().map(|&question| Query::from(question)).enumerate() {
+            groups.entry((query.relation, query.reciprocal)).or_default().push((number, query));
+        }
+        for ((relation, reciprocal), group) in groups {
+            let ((numbers, queries), facts): ((Vec<_>, Vec<_>), _) =
+                (group.into_iter().unzip(), Facts::new(self.graph, relation));
+            let candidates =
+                self.candidates.clone().unwrap_or_else(|| self.of_types(&facts.side(reciprocal)));
+            let best = by_blocks(&queries, |queries| {
+                let mut best = vec![Best::new(self.top); queries.len()];
+                self.scan(queries, &candidates, |number, fact, score| {
+                    best[number].offer(score, || facts.judge(fact, self.is_novel))
+                });
+                best
+            });
+            numbers
+                .into_iter()
+                .zip(best)
+                .for_each(|(number, best)| answers[number] = best.into_predictions());
+        }
+        answers
+    }
+
+    /// A relation's best facts that the graph lacks, among entities that have been on their side of it.
+    /// Candidates take the place of the side that they suit better, and need not have been there.
+    pub fn new_pairs(&self, relation: u32) -> Result<Vec<Prediction>> {
+        let facts = Facts::new(self.graph, relation);
+        let mut sides = [true, false].map(|is_head| facts.side(is_head));
+        if let Some(candidates) = &self.candidates {
+            let fit = |seen: &[u32]| {
+                let count = |side: &[u32]| {
+                    candidates.iter().filter(|entity| side.binary_search(entity).is_ok()).count()
+                };
+                (count(&self.of_types(seen)), count(seen))
+            };
+            sides[usize::from(fit(&sides[1]) > fit(&sides[0]))].clone_from(candidates);
+        }
+        let [heads, tails] = sides;
+        if heads.len() as u64 * tails.len() as u64 > MAX_PAIRS {
+            let problem = format!(
+                "{} heads and {} tails make too many pairs to score; name some with --candidates",
+                heads.len(),
+                tails.len()
+            );
+            return Err(Error::Setting { problem });
+        }
+        let queries: Vec<_> =
+            heads.into_iter().map(|entity| Query { entity, relation, reciprocal: false }).collect();
+        let blocks = by_blocks(&queries, |queries| {
+            let mut best = Best::new(self.top);
+            self.scan(queries, &tails, |_, fact, score| {
+                best.offer(score, || facts.judge(fact, true))
+            });
+            best.into_predictions()
+        });
+        Ok(Best {
+            items: blocks.into_iter().map(|one| (one.score, (one.fact, None))).collect(),
+            ..Best::new(self.top)
+        }
+        .into_predictions())
+    }
+
+    /// The entities nearest to `entity`, by default of its own type. Their likeness is the cosine of their
+    /// rows, or for a model that scores by distances the negative Euclidean distance.
+    pub fn similar(&self, entity: u32) -> Vec<(u32, f32)> {
+        let (own, mut best) = (self.model.entity(entity), Best::new(self.top));
+        for other in self.candidates.clone().unwrap_or_else(|| self.of_types(&[entity])) {
+            let row = self.model.entity(other);
+            let likeness = if self.model.kind.scoring().metric() == Metric::Dot {
+                dot(own, row) / (dot(own, own).sqrt() * dot(row, row).sqrt()).max(f32::MIN_POSITIVE)
+            } else {
+                -own.iter().zip(row).map(|(own, other)| (own - other).powi(2)).sum::<f32>().sqrt()
+            };
+            best.offer(likeness, || (other != entity).then_some(other));
+        }
+        best.into_sorted().map(|(likeness, other)| (other, likeness)).collect()
+    }
+
+    fn scan(
+        &self,
+        queries: &[Query],
+        candidates: &[u32],
+        mut visit: impl FnMut(usize, TripleSample, f32),
+    ) {
+        let mut scorer = Scorer::new(self.model, queries.iter().copied());
+        for tile in candidates.chunks(scorer.width) {
+            for (number, (scores, query)) in scorer.tile(tile).zip(queries).enumerate() {
+                tile.iter()
+                    .zip(scores)
+                    .for_each(|(&answer, score)| visit(number, query.with_answer(answer), *score));
+            }
+        }
+    }
+
+    /// Every entity that has the type of one of `entities`. Without types that is every entity.
+    fn of_types(&self, entities: &[u32]) -> Vec<u32> {
+        let labels = self.graph.labels();
+        let types: HashSet<_> = entities.iter().map(|&entity| labels.entity_type(entity)).collect();
+        (0..labels.entities.len() as u32)
+            .filter(|&entity| types.contains(&labels.entity_type(entity)))
+            .collect()
+    }
+}
+
+/// The known facts of one relation.
+struct Facts {
+    splits: HashMap<TripleSample, Split>,
+    has_loops: bool,
+}
+
+impl Facts {
+    fn new(graph: &Graph, relation: u32) -> Self {
+        let of = |split: Split| {
+            graph
+                .split(split)
+                .iter()
+                .filter(move |fact| fact.relation == relation)
+                .map(move |&fact| (fact, split))
+        };
+        let splits: HashMap<_, _> = Split::ALL.into_iter().rev().flat_map(of).collect();
+        Self { has_loops: splits.keys().any(|fact| fact.head == fact.tail), splits }
+    }
+
+    /// Its heads or its tails, in order.
+    fn side(&self, heads: bool) -> Vec<u32> {
+        let mut side: Vec<_> =
+            self.splits.keys().map(|fact| if heads { fact.head } else { fact.tail }).collect();
+        side.sort_unstable();
+        side.dedup();
+        side
+    }
+
+    fn judge(
+        &self,
+        fact: TripleSample,
+        must_be_new: bool,
+    ) -> Option<(TripleSample, Option<Split>)> {
+        let known = self.splits.get(&fact).copied();
+        let is_new = known.is_none() && (self.has_loops || fact.head != fact.tail);
+        (is_new || !must_be_new).then_some((fact, known))
+    }
+}
+
+/// The `top` items with the highest scores. Of equals, the earlier win.
+#[derive(Clone)]
+struct Best<T> {
+    top: usize,
+    items: Vec<(f32, T)>,
+    /// No score up to this can get in.
+    bar: f32,
+}
+
+impl<T> Best<T> {
+    fn new(top: usize) -> Self {
+        Self { top, items: Vec::new(), bar: f32::NEG_INFINITY }
+    }
+
+    #[inline]
+    fn offer(&mut self, score: f32, item: impl FnOnce() -> Option<T>) {
+        if score > self.bar
+            && let Some(item) = item()
+        {
+            self.items.push((score, item));
+            if self.items.len() / 2 >= self.top {
+                self.trim();
+            }
+        }
+    }
+
+    fn trim(&mut self) {
+        self.items.sort_by(|(a, _), (b, _)| b.total_cmp(a));
+        self.items.truncate(self.top);
+        self.bar = self.items.last().map_or(f32::INFINITY, |(score, _)| *score);
+    }
+
+    fn into_sorted(mut self) -> impl Iterator<Item = (f32, T)> {
+        self.trim();
+        self.items.into_iter()
+    }
+}
+
+impl Best<(TripleSample, Option<Split>)> {
+    fn into_predictions(self) -> Vec<Prediction> {
+        self.into_sorted().map(|(score, (fact, known))| Prediction { fact, score, known }).collect()
+    }
+}

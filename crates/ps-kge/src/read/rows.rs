@@ -1,0 +1,120 @@
+//! A file as rows of cells, whatever its format.
+
+use std::path::Path;
+
+use super::bytes::Bytes;
+use super::rdf::Syntax;
+use super::text;
+use crate::{Error, Result};
+
+/// A layout is found from this many rows.
+const FIRST_ROWS: usize = 500;
+
+/// The one rule for white space, in every file and argument: none around a name is part of it.
+pub(crate) fn clean(name: &str) -> &str {
+    name.trim_matches(|letter: char| {
+        letter.is_whitespace() || matches!(letter, '\u{feff}' | '\u{200b}')
+    })
+}
+
+/// A row that is not blank.
+#[derive(Clone, Debug)]
+pub(super) struct Row {
+    pub(super) line: u64,
+    /// They are [clean].
+    pub(super) cells: Vec<String>,
+    /// Whether any was Windows-1252.
+    pub(super) is_legacy: bool,
+}
+
+impl Row {
+    pub(super) fn cell(&self, column: usize) -> &str {
+        self.cells.get(column).map_or("", String::as_str)
+    }
+
+    /// Up to its last cell that is not empty.
+    pub(super) fn width(&self) -> usize {
+        self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
+    }
+
+    pub(super) fn filled(&self) -> usize {
+        self.cells.iter().filter(|cell| !cell.is_empty()).count()
+    }
+
+    pub(super) fn is_comment(&self) -> bool {
+        self.cell(0).starts_with('#')
+    }
+}
+
+pub(super) struct Rows {
+    pub(super) first: Vec<Row>,
+    rest: Box<dyn Iterator<Item = Result<Row>>>,
+    /// Whether the first row is known to be a header.
+    pub(super) has_header: bool,
+}
+
+impl Rows {
+    pub(super) fn new(
+        rows: impl Iterator<Item = Result<Row>> + 'static,
+        has_header: bool,
+    ) -> Result<Self> {
+        let mut rest = rows.filter(|row| !row.as_ref().is_ok_and(|row| row.filled() == 0)).fuse();
+        Ok(Self {
+            first: rest.by_ref().take(FIRST_ROWS).collect::<Result<_>>()?,
+            rest: Box::new(rest),
+            has_header,
+        })
+    }
+
+    /// All but the first `skipped`.
+    pub(super) fn after(self, skipped: usize) -> impl Iterator<Item = Result<Row>> {
+        self.first.into_iter().skip(skipped).map(Ok).chain(self.rest)
+    }
+}
+
+pub(super) enum Opened {
+    Rows(Rows),
+    Rdf(Syntax, Bytes),
+}
+
+/// Opens a file whose rows should have at least `width` cells, and adds to `format` what it finds.
+pub(super) fn open(
+    path: &Path,
+    separator: Option<u8>,
+    width: usize,
+    format: &mut Vec<String>,
+) -> Result<Opened> {
+    let bytes = Bytes::open(path, format).map_err(Error::io(path))?;
+    let advice = match bytes.start() {
+        #[cfg(feature = "parquet")]
+        [b'P', b'A', b'R', b'1', 0x15 | 0x19, ..] if format.is_empty() && separator.is_none() => {
+            format.push("Parquet".into());
+            return super::parquet::open(path).map(Opened::Rows);
+        }
+        [b'P', b'A', b'R', b'1', 0x15 | 0x19, ..] => {
+            "it is Parquet, which must be unpacked, takes no separator, and needs the parquet feature"
+        }
+        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
+            "it is a workbook or a zip file; save it as CSV, or unpack it"
+        }
+        [b'B', b'Z', b'h', _, b'1', b'A', ..]
+        | [0xfd, b'7', b'z', ..]
+        | [0x28, 0xb5, 0x2f, 0xfd, ..] => "it is packed with something other than gzip; unpack it",
+        _ => {
+            let bytes = bytes.into_text(format).map_err(Error::io(path))?;
+            return match Syntax::of(path, bytes.first_lines()).filter(|_| separator.is_none()) {
+                Some(syntax) => Ok(Opened::Rdf(syntax, bytes)),
+                None => text::open(path, bytes, separator, width, format).map(Opened::Rows),
+            };
+        }
+    };
+    Err(Error::file(path, advice))
+}
+
+/// The same for a file that can only be a table.
+pub(super) fn open_table(path: &Path, separator: Option<u8>, width: usize) -> Result<Rows> {
+    match open(path, separator, width, &mut Vec::new())? {
+        Opened::Rows(rows) => Ok(rows),
+        Opened::Rdf(..) => Err(Error::file(path, "expected a table, and found RDF")),
+    }
+}
