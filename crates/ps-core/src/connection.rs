@@ -20,7 +20,8 @@ impl<C: Connection + ?Sized> Connection for Arc<C> {
     }
 }
 
-/// Receives the answer to a call. It may run on one of the server's threads, so it must not block.
+/// Receives the answer to a call. It may run on one of the server's threads, or within anyone's call
+/// of [`Connection::submit`], so it must not block.
 pub type Reply = Box<dyn FnOnce(Result<Response>) + Send>;
 
 /// A request, who makes it, and how long it may wait.

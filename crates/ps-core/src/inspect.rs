@@ -1,8 +1,11 @@
 //! Vectorised looks at a whole gradient: its first bad value, and its norm.
 
 use fearless_simd::{Level, dispatch, prelude::*};
+use parking_lot::Mutex;
 
-use crate::{DType, Error, Float, Real, SimdLevel, TableName, Tensor, WorkerId};
+use crate::{
+    DType, Error, Float, Real, SimdLevel, TableName, Tensor, Threads, WorkerId, prefetch, threads,
+};
 
 /// A value that would poison a table: NaN, infinity, or any whose square overflows.
 #[derive(Clone, Copy, Debug)]
@@ -21,11 +24,11 @@ impl Flaw {
     }
 }
 
-pub(crate) fn first_flaw_in(values: &Tensor) -> Option<Flaw> {
+pub(crate) fn first_flaw_in(values: &Tensor, threads: &dyn Threads) -> Option<Flaw> {
     let bytes = values.as_bytes();
     match values.dtype() {
-        DType::F32 => first_flaw::<f32>(bytemuck::cast_slice(bytes)),
-        DType::F64 => first_flaw::<f64>(bytemuck::cast_slice(bytes)),
+        DType::F32 => first_flaw_on::<f32>(threads, bytemuck::cast_slice(bytes)),
+        DType::F64 => first_flaw_on::<f64>(threads, bytemuck::cast_slice(bytes)),
         // Half-width floats are computed with as `f32`.
         dtype => with_dtype!(dtype, T => {
             let values = bytemuck::cast_slice::<_, T>(bytes).iter().map(|value| Real::to_f64(*value));
@@ -33,6 +36,21 @@ pub(crate) fn first_flaw_in(values: &Tensor) -> Option<Flaw> {
             flaws.next().map(|(index, value)| Flaw { index, value })
         }, integer => None),
     }
+}
+
+/// One core cannot draw all that main memory gives, so several share a tensor that is beyond the cache.
+fn first_flaw_on<T: Float>(threads: &dyn Threads, values: &[T]) -> Option<Flaw> {
+    const LEAST_SHARED: usize = 1 << 22;
+    const PIECE: usize = 1 << 18;
+    if values.len() < LEAST_SHARED {
+        return first_flaw(values);
+    }
+    let (flaws, pieces) = (Mutex::new(Vec::new()), (0..).step_by(PIECE).zip(values.chunks(PIECE)));
+    threads::for_each(threads, values.len(), pieces, |(), (start, piece): (usize, _)| {
+        let flaw = first_flaw(piece).map(|flaw| Flaw { index: start + flaw.index, ..flaw });
+        flaws.lock().extend(flaw);
+    });
+    flaws.into_inner().into_iter().min_by_key(|flaw| flaw.index)
 }
 
 pub(crate) fn first_flaw<T: Float>(values: &[T]) -> Option<Flaw> {
@@ -51,6 +69,7 @@ fn sound_prefix<S: Simd, T: Float>(simd: S, values: &[T]) -> usize {
     for block in values[..values.len() - values.len() % lanes].chunks(BLOCK) {
         let mut finite = T::Native::<S>::splat(simd, T::default()).is_finite();
         for vector in block.chunks_exact(lanes) {
+            prefetch::line(vector, BLOCK);
             let vector = T::Native::<S>::from_slice(simd, vector);
             finite &= (vector * vector).is_finite();
         }
@@ -87,6 +106,15 @@ pub fn clipping_scale(norm: f64, max_norm: f64) -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_first_of_several_flaws_is_found_in_a_tensor_that_is_checked_in_pieces() {
+        let mut values = vec![0.0_f32; (1 << 22) + 5];
+        for index in [(1 << 22) + 4, 3 << 18, (1 << 18) - 1] {
+            values[index] = f32::NAN;
+            assert_eq!(first_flaw_on(&crate::OneThread, &values).unwrap().index, index);
+        }
+    }
 
     #[test]
     fn a_flaw_is_found_at_any_index() {

@@ -113,11 +113,14 @@ impl<T: Float> Pass<'_, T> {
         let whole = len - len % lanes;
         for start in (0..whole).step_by(lanes) {
             let at = start..start + lanes;
-            let ahead = start + AHEAD_BYTES / size_of::<T>();
-            prefetch::line(weights, ahead);
-            prefetch::line(gradient, ahead);
-            for plane in &planes {
-                prefetch::line(plane, ahead);
+            // What follows a row is some other row.
+            if len == TILE_LEN {
+                let ahead = start + AHEAD_BYTES / size_of::<T>();
+                prefetch::line(gradient, ahead);
+                prefetch::line(weights, ahead);
+                for plane in &planes {
+                    prefetch::line(plane, ahead);
+                }
             }
             let weight = Vector::<T, S>::from_slice(simd, &weights[at.clone()]);
             let slope = Vector::<T, S>::from_slice(simd, &gradient[at.clone()]) * scale;

@@ -2,7 +2,7 @@
 //!
 //! A kernel has so many instructions for each cache line that the CPU cannot look far enough ahead
 //! on its own, and rows lie where no hardware could guess. `cargo bench --bench kernels` and
-//! `--bench push_pull` show the gain.
+//! `--bench rows` show the gain.
 
 #![allow(unsafe_code)]
 
@@ -12,7 +12,20 @@ pub(crate) const LINE_BYTES: usize = 64;
 /// Prefetches the line of `values[index]`. An index past the end is harmless.
 #[inline(always)]
 pub(crate) fn line<T>(values: &[T], index: usize) {
-    let address = values.as_ptr().wrapping_add(index);
+    at(values.as_ptr().wrapping_add(index));
+}
+
+/// Prefetches the start of the `len` values from `first` on. The hardware follows on from there.
+#[inline(always)]
+pub(crate) fn start<T>(first: *const T, len: usize) {
+    const MOST_BYTES: usize = 2048;
+    for byte in (0..(len * size_of::<T>()).min(MOST_BYTES)).step_by(LINE_BYTES) {
+        at(first.wrapping_byte_add(byte));
+    }
+}
+
+#[inline(always)]
+fn at<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 CPU has SSE, and a prefetch neither reads nor faults at any address.
     unsafe {
@@ -21,13 +34,4 @@ pub(crate) fn line<T>(values: &[T], index: usize) {
     }
     #[cfg(not(target_arch = "x86_64"))]
     let _ = address;
-}
-
-/// Prefetches the start of `values`. The hardware follows on from there.
-#[inline(always)]
-pub(crate) fn start<T>(values: &[T]) {
-    const MOST_BYTES: usize = 2048;
-    for byte in (0..size_of_val(values).min(MOST_BYTES)).step_by(LINE_BYTES) {
-        line(values, byte / size_of::<T>());
-    }
 }

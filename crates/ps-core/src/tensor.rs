@@ -202,7 +202,8 @@ impl Tensor {
 
     /// Fails, as a server would for this `table` and `worker`, if a value or its square is not finite.
     pub fn check_values(&self, table: &TableName, worker: &WorkerId) -> Result<()> {
-        first_flaw_in(self).map_or(Ok(()), |flaw| Err(flaw.at_index(table, worker)))
+        first_flaw_in(self, &crate::OneThread)
+            .map_or(Ok(()), |flaw| Err(flaw.at_index(table, worker)))
     }
 
     /// Fails unless it has `dtype`, and is flat or shaped as `expected`.

@@ -1,31 +1,125 @@
-//! Bytes that start on a cache line.
+//! Bytes that start on a cache line, and lie in huge pages where there are many.
+//!
+//! With small pages, most of the time for a scattered row goes to finding its page; see
+//! `cargo bench --bench rows`. A slab is far smaller than a huge page, so slabs share mappings.
+
+#![allow(unsafe_code)]
 
 use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+use std::sync::{Arc, Weak};
+
+use memmap2::{MmapMut, MmapRaw};
+use parking_lot::Mutex;
 
 use crate::prefetch::LINE_BYTES;
 
-/// It aligns itself within a plain allocation. glibc cannot serve an aligned request from a freed
-/// block of the same size, so slabs that are copied for checkpoints would otherwise grow the heap.
-#[derive(Debug, Default)]
+/// From this size on, huge pages are worth the part of one that stays unused.
+pub(super) const LARGE_BYTES: usize = 4 << 20;
+const MAPPING_BYTES: usize = 32 << 20;
+
+#[derive(Debug)]
 pub(super) struct Aligned {
-    room: Box<[u8]>,
-    start: usize,
+    /// They lie inside `owner`, and nothing else refers to them.
+    bytes: NonNull<[u8]>,
+    owner: Owner,
+}
+
+#[derive(Debug)]
+#[expect(dead_code, reason = "the memory is reached through `bytes`")]
+enum Owner {
+    /// It aligns itself within a plain allocation. glibc cannot serve an aligned request from a freed
+    /// block of the same size, so slabs that are copied for checkpoints would otherwise grow the heap.
+    Heap(Vec<u8>),
+    Mapping(MmapRaw),
+    Arena(Arc<Arena>, Arc<MmapRaw>),
+}
+
+// SAFETY: it is the only way to its bytes, like a `Box<[u8]>`.
+unsafe impl Send for Aligned {}
+// SAFETY: as above.
+unsafe impl Sync for Aligned {}
+
+/// Hands out blocks of one size. A mapping goes back to the system once none of its blocks is in use.
+#[derive(Debug)]
+pub(super) struct Arena {
+    block_bytes: usize,
+    /// Each is a mapping and an offset in it.
+    free: Mutex<Vec<(Weak<MmapRaw>, usize)>>,
+}
+
+impl Arena {
+    pub(super) fn new(block_bytes: usize) -> Arc<Self> {
+        Arc::new(Self { block_bytes, free: Mutex::default() })
+    }
+
+    /// A block with unspecified values.
+    pub(super) fn take(self: &Arc<Self>) -> Aligned {
+        let (mut free, stride) = (self.free.lock(), self.block_bytes.next_multiple_of(LINE_BYTES));
+        let recycled = std::iter::from_fn(|| free.pop())
+            .find_map(|(mapping, offset)| Some((mapping.upgrade()?, offset)));
+        let fresh = || {
+            let mapping = Arc::new(map(MAPPING_BYTES.max(stride))?);
+            let others = (1..mapping.len() / stride).rev();
+            free.extend(others.map(|block| (Arc::downgrade(&mapping), block * stride)));
+            Some((mapping, 0))
+        };
+        let Some((mapping, offset)) = recycled.or_else(fresh) else {
+            return Aligned::zeros(self.block_bytes);
+        };
+        let start = mapping.as_mut_ptr().wrapping_add(offset);
+        Aligned::new(start, self.block_bytes, Owner::Arena(self.clone(), mapping))
+    }
+}
+
+fn map(len: usize) -> Option<MmapRaw> {
+    let mapping = MmapMut::map_anon(len).ok()?;
+    // Small pages do, where the system has no others.
+    #[cfg(target_os = "linux")]
+    let _ = mapping.advise(memmap2::Advice::HugePage);
+    Some(mapping.into())
 }
 
 impl Aligned {
-    /// At least `len` zeros.
     pub(super) fn zeros(len: usize) -> Self {
-        let room: Box<[u8]> = vec![0; len + LINE_BYTES].into();
-        Self { start: room.as_ptr().addr().wrapping_neg() % LINE_BYTES, room }
+        if let Some(mapping) = (len >= LARGE_BYTES).then(|| map(len)).flatten() {
+            return Self::new(mapping.as_mut_ptr(), len, Owner::Mapping(mapping));
+        }
+        let mut room = vec![0_u8; len + LINE_BYTES];
+        let start = room.as_mut_ptr();
+        let padding = start.addr().wrapping_neg() % LINE_BYTES;
+        Self::new(start.wrapping_add(padding), len, Owner::Heap(room))
+    }
+
+    fn new(start: *mut u8, len: usize, owner: Owner) -> Self {
+        let start = NonNull::new(start).expect("it points into an allocation");
+        Self { bytes: NonNull::slice_from_raw_parts(start, len), owner }
+    }
+}
+
+impl Default for Aligned {
+    fn default() -> Self {
+        Self::new(NonNull::dangling().as_ptr(), 0, Owner::Heap(Vec::new()))
     }
 }
 
 impl Clone for Aligned {
     fn clone(&self) -> Self {
-        let len = self.room.len().saturating_sub(LINE_BYTES);
-        let mut copy = Self::zeros(len);
-        copy[..len].copy_from_slice(&self[..len]);
+        let mut copy = match &self.owner {
+            Owner::Arena(arena, _) => arena.take(),
+            _ => Self::zeros(self.len()),
+        };
+        copy.copy_from_slice(self);
         copy
+    }
+}
+
+impl Drop for Aligned {
+    fn drop(&mut self) {
+        if let Owner::Arena(arena, mapping) = &self.owner {
+            let offset = self.bytes.addr().get() - mapping.as_ptr().addr();
+            arena.free.lock().push((Arc::downgrade(mapping), offset));
+        }
     }
 }
 
@@ -34,13 +128,44 @@ impl Deref for Aligned {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        &self.room[self.start..]
+        // SAFETY: `owner` keeps the bytes, which began as zeros, and an arena lends a block to one at a time.
+        unsafe { self.bytes.as_ref() }
     }
 }
 
 impl DerefMut for Aligned {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.room[self.start..]
+        // SAFETY: as above, and `self` is borrowed exclusively.
+        unsafe { self.bytes.as_mut() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_are_aligned_and_apart_across_mappings_and_copies() {
+        let arena = Arena::new((5 << 20) + 4);
+        let mut blocks: Vec<_> = (0..8).map(|_| arena.take()).collect();
+        blocks.swap_remove(2);
+        blocks.extend([blocks[0].clone(), Aligned::zeros(100), Aligned::zeros(LARGE_BYTES)]);
+        blocks.iter_mut().zip(1..).for_each(|(block, value)| block.fill(value));
+        for (block, value) in blocks.iter().zip(1..) {
+            assert!(block.as_ptr().addr().is_multiple_of(LINE_BYTES));
+            assert!(block.clone().iter().all(|&byte| byte == value));
+        }
+    }
+
+    #[test]
+    fn a_freed_block_is_used_again_and_an_unused_mapping_is_given_back() {
+        let arena = Arena::new(1024);
+        let [first, mut second] = [arena.take(), arena.take()];
+        second.fill(7);
+        drop(second);
+        assert_eq!(arena.take()[0], 7);
+        drop(first);
+        assert!(arena.free.lock().iter().all(|(mapping, _)| mapping.upgrade().is_none()));
     }
 }

@@ -165,7 +165,7 @@ impl Values<'_> {
                 self.tensor(*dtype, shape)?.into()
             }
         };
-        Gradient::new(table.clone(), values, &"journal".into(), hasher)
+        Gradient::new(table.clone(), values, &"journal".into(), hasher, &crate::OneThread)
     }
 
     fn take(&mut self, bytes: usize) -> Result<&[u8]> {

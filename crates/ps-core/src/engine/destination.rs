@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use super::Table;
 use super::routes::{Route, Routes};
 use crate::limits::MAX_SHARDS;
-use crate::{DType, Tensor};
+use crate::{DType, Tensor, prefetch};
 
 #[derive(Debug)]
 pub(crate) struct Destination {
@@ -124,7 +124,7 @@ pub struct RowsOut<'a> {
 
 impl RowsOut<'_> {
     /// The keys still to come.
-    pub fn keys(&self) -> impl ExactSizeIterator<Item = u64> + '_ {
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = u64> + Clone + '_ {
         self.routes.clone().map(|route| route.key)
     }
 }
@@ -133,6 +133,12 @@ impl<'a> Iterator for RowsOut<'a> {
     type Item = RowOut<'a>;
 
     fn next(&mut self) -> Option<Self::Item> {
+        if let Some(coming) = self.routes.as_slice().get(4) {
+            prefetch::start(
+                self.start.as_ptr().wrapping_add(coming.position * self.width),
+                self.width,
+            );
+        }
         let route = self.routes.next()?;
         // SAFETY: `Routes` lists each position below its length once across all shards, and
         // `Destination::rows` checked that the tensor has that many rows of `f32`.

@@ -1,16 +1,16 @@
 //! A gradient that has passed validation: the only kind that reaches a shard.
 
+use std::collections::HashMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use foldhash::fast::FixedState;
-use hashbrown::HashMap;
-use hashbrown::hash_map::Entry;
 
 use super::routes::Routes;
 use super::{ShardSet, Table};
-use crate::inspect::{Flaw, first_flaw, sum_of_squares};
+use crate::inspect::{Flaw, first_flaw, first_flaw_in, sum_of_squares};
 use crate::limits::{MAX_KEYS, at_most};
-use crate::{DType, Element, Gradients, Layout, Result, SimdLevel, Tensor, WorkerId};
+use crate::{DType, Element, Gradients, Layout, Result, SimdLevel, Tensor, Threads, WorkerId};
 
 /// A gradient, or new values, that fits its table, has no bad value, and names no row twice.
 #[derive(Debug)]
@@ -26,6 +26,7 @@ impl Gradient {
         gradients: Gradients,
         worker: &WorkerId,
         hasher: &FixedState,
+        threads: &dyn Threads,
     ) -> Result<Self> {
         let bad_value = |place: String, flaw: Flaw| flaw.at(place, &table.name, worker);
         match (&table.layout, gradients) {
@@ -34,14 +35,16 @@ impl Gradient {
                 Gradients::Dense(values),
             ) => {
                 values.check_form(&table.name, table.dtype(), shape)?;
-                values.check_values(&table.name, worker)?;
+                if let Some(flaw) = first_flaw_in(&values, threads) {
+                    return Err(flaw.at_index(&table.name, worker));
+                }
                 Ok(Self { table, values, rows: None })
             }
             (&Layout::Rows { width }, Gradients::Rows { keys, values }) => {
                 at_most("keys in an update", keys.len(), MAX_KEYS)?;
                 values.check_form(&table.name, table.dtype(), &[keys.len(), width])?;
                 let given = values.as_slice()?;
-                if let Some(flaw) = first_flaw(given) {
+                if let Some(flaw) = first_flaw_in(&values, threads) {
                     return Err(bad_value(format!("key {}", keys[flaw.index / width]), flaw));
                 }
                 let rows = DistinctRows::new(&keys, given, &table, hasher);
@@ -167,20 +170,19 @@ impl DistinctRows {
 
     fn new(keys: &[u64], given: &[f32], table: &Table, hasher: &FixedState) -> Self {
         let width = table.record_len();
-        let mut positions = HashMap::with_capacity_and_hasher(keys.len(), hasher.clone());
+        let (may_repeat, mut positions) =
+            (sieve(keys, hasher), HashMap::with_hasher(hasher.clone()));
         let mut distinct = Vec::with_capacity(keys.len());
         let mut sources = Vec::with_capacity(keys.len());
         let (mut sums, mut repeated_keys) = (Vec::new(), Vec::new());
 
         for ((number, &key), row) in (0..).zip(keys).zip(given.chunks_exact(width)) {
-            let source: &mut Source = match positions.entry(key) {
-                Entry::Occupied(position) => &mut sources[*position.get() as usize],
-                Entry::Vacant(position) => {
-                    position.insert(distinct.len() as u32);
-                    distinct.push(key);
-                    sources.push(Source::Given(number));
-                    continue;
-                }
+            let own = sources.len();
+            let position = if may_repeat(key) { *positions.entry(key).or_insert(own) } else { own };
+            let Some(source) = sources.get_mut(position) else {
+                distinct.push(key);
+                sources.push(Source::Given(number));
+                continue;
             };
             let sum = match *source {
                 Source::Sum(sum) => sum as usize,
@@ -196,5 +198,25 @@ impl DistinctRows {
             }
         }
         Self { routes: Routes::new(&distinct, table.shard_count), sources, sums, repeated_keys }
+    }
+}
+
+/// A test that holds for every key that is among `keys` twice, and for about one in twenty of the rest.
+/// Its bits stay in the cache, where a map of all the keys would not.
+fn sieve(keys: &[u64], hasher: &FixedState) -> impl Fn(u64) -> bool {
+    let words = keys.len().div_ceil(4).next_power_of_two();
+    let locate = move |key| {
+        let hash = hasher.hash_one(key) as usize;
+        ((hash / 64) & (words - 1), 1_u64 << (hash % 64))
+    };
+    let mut bits = vec![[0; 2]; words];
+    for (word, bit) in keys.iter().copied().map(locate) {
+        let [once, twice] = &mut bits[word];
+        *twice |= *once & bit;
+        *once |= bit;
+    }
+    move |key| {
+        let (word, bit) = locate(key);
+        bits[word][1] & bit != 0
     }
 }

@@ -31,6 +31,7 @@ mod row_index;
 mod sequencer;
 mod shard_set;
 mod slabs;
+mod slot_map;
 mod snapshot;
 mod table;
 mod validate;

@@ -1,36 +1,26 @@
 //! Gives each key a slot: a dense number under which its record is stored.
 
-use std::hash::BuildHasher;
-
-use foldhash::fast::FixedState;
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
-
 use super::recency::Recency;
 use super::slabs::Slabs;
+use super::slot_map::SlotMap;
 use super::{Column, Edition, Sink, Table};
 
 /// The keys of one shard's records of a table, and their ages if they expire. Slots count from 0
 /// without gaps, so that a backend can keep whatever belongs to them in an array.
-//
-// The hash table holds only slots, and finds their keys in `keys`. That costs 14 to 20 bytes a row,
-// where a map from key to slot would cost up to 47.
 #[derive(Debug)]
 pub struct RowIndex {
-    slots: HashTable<u32>,
+    slots: SlotMap,
     keys: Slabs,
     recency: Option<Recency>,
-    hasher: FixedState,
 }
 
 impl RowIndex {
     /// An index whose rows live for [`expiry`](Table::expiry) versions. `seed` varies the hashing.
     pub fn new(expiry: Option<u64>, seed: u64) -> Self {
         Self {
-            slots: HashTable::new(),
+            slots: SlotMap::new(seed),
             keys: Slabs::of_words(),
             recency: expiry.map(Recency::new),
-            hasher: FixedState::with_seed(seed),
         }
     }
 
@@ -53,52 +43,41 @@ impl RowIndex {
     /// The slot of `key`.
     #[inline]
     pub fn find(&self, key: u64) -> Option<usize> {
-        self.slots
-            .find(self.hasher.hash_one(key), |&slot| self.key(slot as usize) == key)
-            .map(|&slot| slot as usize)
+        self.slots.get(key)
+    }
+
+    /// The slot of each of `keys`. The cache misses of the look-ups overlap.
+    pub fn find_all(
+        &self,
+        keys: impl Iterator<Item = u64> + Clone,
+    ) -> impl Iterator<Item = Option<usize>> {
+        const AHEAD: usize = 16;
+        let mut coming = keys.clone();
+        coming.by_ref().take(AHEAD).for_each(|key| self.slots.prefetch(key));
+        keys.map(move |key| {
+            coming.next().inspect(|&key| self.slots.prefetch(key));
+            self.find(key)
+        })
     }
 
     /// The slot of a key that `version` writes, and whether it is new. A new key takes the next slot.
     pub fn write(&mut self, key: u64, version: u64) -> (usize, bool) {
-        let Self { slots, keys, hasher, .. } = self;
-        let key_of = |slot: &u32| keys.word(*slot as usize);
-        let entry = slots.entry(
-            hasher.hash_one(key),
-            |slot| key_of(slot) == key,
-            |slot| hasher.hash_one(key_of(slot)),
-        );
-        let (slot, is_new) = match entry {
-            Entry::Occupied(slot) => (*slot.get() as usize, false),
-            Entry::Vacant(place) => {
-                place.insert(
-                    u32::try_from(keys.len())
-                        .expect("a shard holds fewer than 2^32 rows of a table"),
-                );
-                keys.push()[0] = key;
-                (keys.len() - 1, true)
-            }
-        };
+        let known = self.find(key);
+        let slot = known.unwrap_or(self.len());
+        if known.is_none() {
+            self.slots.insert(key, slot);
+            self.keys.push()[0] = key;
+        }
         self.touch(slot, version);
-        (slot, is_new)
+        (slot, known.is_none())
     }
 
     /// Removes the key in `slot`, and gives its slot to the last key.
     pub fn swap_remove(&mut self, slot: usize) {
-        let Self { slots, keys, hasher, recency } = self;
-        let last = keys.len() - 1;
-        let entry =
-            slots.find_entry(hasher.hash_one(keys.word(slot)), |&other| other as usize == slot);
-        entry.expect("every slot is indexed").remove();
-        if let Some(moved) =
-            slots.find_mut(hasher.hash_one(keys.word(last)), |&other| other as usize == last)
-        {
-            *moved = slot as u32;
-        }
-        keys.swap_remove(slot);
-        if slots.len() < slots.capacity() / 4 {
-            slots.shrink_to_fit(|&slot| hasher.hash_one(keys.word(slot as usize)));
-        }
-        if let Some(recency) = recency {
+        self.slots.insert(self.key(self.len() - 1), slot);
+        self.slots.remove(self.key(slot));
+        self.keys.swap_remove(slot);
+        if let Some(recency) = &mut self.recency {
             recency.swap_remove(slot);
         }
     }

@@ -6,9 +6,10 @@ use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::aligned::Aligned;
+use super::aligned::{Aligned, Arena, LARGE_BYTES};
 use super::snapshot::Loan;
 use super::{Block, Budget};
+use crate::prefetch;
 
 /// During a checkpoint, a push to one row copies this much.
 const SLAB_BYTES: usize = 128 << 10;
@@ -20,9 +21,13 @@ pub(super) struct Slabs {
     shift: u32,
     slabs: Vec<Slab>,
     len: usize,
+    /// For the slabs after the first few.
+    arena: Arc<Arena>,
 }
 
+/// On a line of its own, so that one prefetch gets it.
 #[derive(Debug)]
+#[repr(align(64))]
 enum Slab {
     Own(Aligned),
     Lent(Arc<Loan>),
@@ -77,7 +82,14 @@ impl Slabs {
     /// `most_records` only keeps the slabs of a small store small.
     pub(super) fn new(record_bytes: usize, most_records: usize) -> Self {
         let per_slab = (SLAB_BYTES / record_bytes).min(most_records).max(1);
-        Self { record_bytes, shift: per_slab.ilog2(), slabs: Vec::new(), len: 0 }
+        let shift = per_slab.ilog2();
+        Self {
+            record_bytes,
+            shift,
+            slabs: Vec::new(),
+            len: 0,
+            arena: Arena::new(record_bytes << shift),
+        }
     }
 
     /// For records that are one `u64` each.
@@ -92,7 +104,13 @@ impl Slabs {
     /// Adds a record with unspecified values.
     pub(super) fn push<T: Pod>(&mut self) -> &mut [T] {
         if self.len >> self.shift == self.slabs.len() {
-            self.slabs.push(Slab::Own(Aligned::zeros(self.record_bytes << self.shift)));
+            let is_large = self.len * self.record_bytes >= LARGE_BYTES;
+            let slab = if is_large {
+                self.arena.take()
+            } else {
+                Aligned::zeros(self.record_bytes << self.shift)
+            };
+            self.slabs.push(Slab::Own(slab));
         }
         self.len += 1;
         self.get_mut(self.len - 1)
@@ -118,7 +136,7 @@ impl Slabs {
         self.len = 0;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get<T: Pod>(&self, record: usize) -> &[T] {
         let (slab, start) = self.locate(record);
         cast_slice(&self.slabs[slab].bytes()[start..][..self.record_bytes])
@@ -128,6 +146,12 @@ impl Slabs {
     pub(super) fn get_mut<T: Pod>(&mut self, record: usize) -> &mut [T] {
         let (slab, start) = self.locate(record);
         cast_slice_mut(&mut self.slabs[slab].bytes_mut()[start..][..self.record_bytes])
+    }
+
+    /// Prefetches what says where `record` lies.
+    #[inline]
+    pub(super) fn prefetch_place(&self, record: usize) {
+        prefetch::line(&self.slabs, record >> self.shift);
     }
 
     /// A record of a store [of words](Self::of_words).

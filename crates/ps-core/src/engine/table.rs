@@ -12,7 +12,7 @@ use crate::{DType, Error, Float, Layout, Optimizer, TableName, Tensor};
 /// Waking one more shard costs about as much as stepping this many values.
 const MIN_VALUES_PER_SHARD: usize = 1 << 15;
 /// What the memory limit counts for a row's key and its place in the index, and for its age.
-const INDEX_BYTES: u64 = 20;
+const INDEX_BYTES: u64 = 32;
 const EXPIRY_BYTES: u64 = 16;
 
 /// A table's number: tables are numbered from 0 in the order of their creation.

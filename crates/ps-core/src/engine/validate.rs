@@ -17,7 +17,8 @@ use crate::range::positive;
 use crate::tensor::check_shape;
 use crate::{
     Call, Caller, Compressed, Edit, EditKind, Error, GradientUpdate, Gradients, Layout, Limits,
-    Merge, Push, PushId, Rates, Read, Request, Result, Stage, Step, TableName, Tensor, Verdict,
+    Merge, OneThread, Push, PushId, Rates, Read, Request, Result, Stage, Step, TableName, Tensor,
+    Threads, Verdict,
 };
 
 /// Turns calls into [`Valid`] requests for the [`Sequencer`](super::Sequencer) that made it.
@@ -33,11 +34,16 @@ pub struct Validator {
 impl Validator {
     /// Checks a call that was made at `now`.
     pub fn validate(&self, call: Call, now: Duration) -> Result<Valid> {
+        self.validate_on(&OneThread, call, now)
+    }
+
+    /// The same, with `threads` for the values of large tensors.
+    pub fn validate_on(&self, threads: &dyn Threads, call: Call, now: Duration) -> Result<Valid> {
         let Call { caller, request, timeout } = call;
         check_name(caller.worker.as_str())?;
         caller.place.check()?;
         at_most("seconds in a timeout", timeout.as_secs(), MAX_TIMEOUT.as_secs())?;
-        let mut check = Check { validator: self, caller: &caller, bytes: 0 };
+        let mut check = Check { validator: self, threads, caller: &caller, bytes: 0 };
         let command = check.request(request)?;
         let is_refused = matches!(
             command,
@@ -51,6 +57,7 @@ impl Validator {
 /// The validation of one request.
 struct Check<'a> {
     validator: &'a Validator,
+    threads: &'a dyn Threads,
     caller: &'a Caller,
     /// Its size so far.
     bytes: u64,
@@ -219,7 +226,7 @@ impl Check<'_> {
 
     fn values(&mut self, table: Arc<Table>, gradients: Gradients) -> Result<Gradient> {
         self.weigh(gradients.bytes())?;
-        Gradient::new(table, gradients, &self.caller.worker, &self.validator.hasher)
+        Gradient::new(table, gradients, &self.caller.worker, &self.validator.hasher, self.threads)
     }
 
     fn edit(&mut self, edit: Edit) -> Result<(Arc<Table>, Operation)> {

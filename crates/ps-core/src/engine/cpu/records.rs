@@ -5,7 +5,7 @@ use crate::engine::slabs::Slabs;
 use crate::prefetch;
 
 /// How many records ahead of the current one are prefetched.
-const AHEAD: usize = 4;
+pub(super) const AHEAD: usize = 4;
 
 #[derive(Debug)]
 pub(super) struct Records {
@@ -32,17 +32,24 @@ impl Records {
         self.values.get_mut(slot)
     }
 
-    /// Replaces `slots` by those of `keys`. Finding them all before any record is touched lets the
-    /// cache misses of the look-ups overlap.
-    pub(super) fn find_all(&self, keys: impl Iterator<Item = u64>, slots: &mut Vec<Option<usize>>) {
+    /// Replaces `slots` by those of `keys`, so that their records can be prefetched.
+    pub(super) fn find_all(
+        &self,
+        keys: impl Iterator<Item = u64> + Clone,
+        slots: &mut Vec<Option<usize>>,
+    ) {
         slots.clear();
-        slots.extend(keys.map(|key| self.index.find(key)));
+        slots.extend(self.index.find_all(keys));
     }
 
     /// Prefetches the first `len` values of the record that comes a little after `slots[current]`.
+    #[inline]
     pub(super) fn prefetch(&self, slots: &[Option<usize>], current: usize, len: usize) {
+        if let Some(&Some(slot)) = slots.get(current + 2 * AHEAD) {
+            self.values.prefetch_place(slot);
+        }
         if let Some(&Some(slot)) = slots.get(current + AHEAD) {
-            prefetch::start(&self.values.get::<f32>(slot)[..len]);
+            prefetch::start(self.values.get::<f32>(slot).as_ptr(), len);
         }
     }
 

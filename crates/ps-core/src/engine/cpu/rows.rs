@@ -3,12 +3,12 @@
 use bytemuck::cast_slice;
 
 use super::add_scaled;
-use super::records::Records;
-use crate::Kernel;
+use super::records::{AHEAD, Records};
 use crate::engine::{
     Column, Edition, Listing, Operation, Record, RowIndex, RowsOut, Sink, Table, TableEdit,
     TableStep,
 };
+use crate::{Kernel, prefetch};
 
 #[derive(Debug)]
 pub(super) struct Rows {
@@ -133,8 +133,9 @@ fn step_rows<'a>(
     let (width, state_len) = (table.record_len(), table.state_len());
     records.find_all(rows.clone().map(|(key, _)| key), slots);
 
-    let mut diverged = 0;
+    let (mut diverged, mut coming) = (0, rows.clone().skip(AHEAD));
     for (number, (key, gradient)) in rows.enumerate() {
+        coming.next().inspect(|(_, gradient)| prefetch::start(gradient.as_ptr(), width));
         records.prefetch(slots, number, width + state_len);
         let record = match slots[number] {
             Some(slot) => {
