@@ -45,11 +45,19 @@ impl Health {
         name: impl std::fmt::Display,
         work: impl FnOnce() -> Result<(), BackendError>,
     ) {
-        if self.failed().is_some() {
-            return;
+        if self.failed().is_none() {
+            self.watch(name, work);
         }
+    }
+
+    /// The same for work that must go on after another's failure. Returns whether it went well.
+    pub(crate) fn watch(
+        &self,
+        name: impl std::fmt::Display,
+        work: impl FnOnce() -> Result<(), BackendError>,
+    ) -> bool {
         let error = match panic::catch_unwind(AssertUnwindSafe(work)) {
-            Ok(Ok(())) => return,
+            Ok(Ok(())) => return true,
             Ok(Err(error)) => match error.downcast_ref() {
                 Some(error @ Error::Device { .. }) => error.clone(),
                 _ => Error::Stopped { cause: format!("{name} failed: {error}") },
@@ -59,6 +67,7 @@ impl Health {
             },
         };
         self.stop(self.failed.get_or_init(|| error).clone());
+        false
     }
 }
 

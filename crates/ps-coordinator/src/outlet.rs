@@ -11,6 +11,7 @@ use crate::shard;
 
 const BOUNDED: &str = "credit bounds the orders in a queue";
 
+#[derive(Debug)]
 pub(crate) enum Outlet {
     /// A thread that works on each order before the shards do.
     Stage(Sender<Box<Order<Pending>>>),

@@ -18,7 +18,7 @@ use crate::checkpointing::Checkpointing;
 use crate::health::Health;
 use crate::outlet::Outlet;
 use crate::pending::Pending;
-use crate::sequencing::{Message, Sequencing};
+use crate::sequencing::{Machine, Message, Sequencing};
 use crate::storage::Opened;
 use crate::{journaling, merging, shard};
 
@@ -26,15 +26,15 @@ use crate::{journaling, merging, shard};
 /// through when tensors have taken all the rest. So do those for checkpoints.
 pub(crate) const CONTROL_REQUESTS: usize = 256;
 pub(crate) const CHECKPOINT_REQUESTS: usize = 64;
-/// For `Stop`, `Exit` and the checkpointer's message.
-const OWN_MESSAGES: usize = 3;
+/// For `Wake`, `Stop`, `Exit` and the checkpointer's message.
+const OWN_MESSAGES: usize = 4;
 
 #[derive(Debug)]
 pub(crate) struct Pipeline {
     pub(crate) health: Arc<Health>,
     /// The moment from which the state machine's times count.
     pub(crate) start: Instant,
-    inbox: Sender<Message>,
+    sequencing: Arc<Sequencing>,
     checkpointer: Option<Sender<Pending>>,
     threads: Vec<JoinHandle<()>>,
 }
@@ -53,8 +53,13 @@ impl Pipeline {
         let most_orders = 2 * (most_messages + limits.held_pulls + 2 * limits.workers);
         let (inbox, messages) = bounded(most_messages);
         let health = Arc::new(Health::new(inbox.clone()));
-        let mut this =
-            Self { health, start: Instant::now(), inbox, checkpointer: None, threads: Vec::new() };
+        let mut this = Self {
+            health,
+            start: Instant::now(),
+            sequencing: Arc::new(Sequencing::new(inbox)),
+            checkpointer: None,
+            threads: Vec::new(),
+        };
 
         let mut shards = Vec::new();
         for (number, backend) in backends.into_iter().enumerate() {
@@ -81,15 +86,15 @@ impl Pipeline {
             this.spawn("merger", move |health| merging::run(&orders, &outlet, health))?;
             outlet = Outlet::Stage(sender);
         }
-        let (health, start) = (this.health.clone(), this.start);
-        let sequencing =
-            Sequencing { sequencer, inbox: messages, outlet, shards: config.shards, health, start };
-        this.spawn("sequencer", |_| sequencing.run())?;
+        let (sequencing, start) = (this.sequencing.clone(), this.start);
+        let machine =
+            Machine { sequencer, outlet, shards: config.shards, start, alarm: Some(start) };
+        this.spawn("sequencer", move |health| sequencing.run(machine, &messages, health))?;
         if let Some((folder, saved_decisions)) = folder {
             let (sender, requests) = bounded(CHECKPOINT_REQUESTS);
             let checkpointing = Checkpointing {
                 folder,
-                inbox: this.inbox.clone(),
+                inbox: this.sequencing.inbox.clone(),
                 requests,
                 journal_has_grown,
                 saved_decisions,
@@ -102,12 +107,11 @@ impl Pipeline {
     }
 
     pub(crate) fn send(&self, request: Valid, pending: Pending) {
-        const BOUNDED: &str = "credit bounds the requests in a queue";
         match self.checkpointer.as_ref().filter(|_| request.is_checkpoint()) {
-            Some(checkpointer) => checkpointer.try_send(pending).expect(BOUNDED),
-            None => {
-                self.inbox.try_send(Message::Request(Box::new(request), pending)).expect(BOUNDED)
+            Some(checkpointer) => {
+                checkpointer.try_send(pending).expect("credit bounds the requests in a queue")
             }
+            None => self.sequencing.send(request, pending, &self.health),
         }
     }
 
@@ -128,7 +132,7 @@ impl Drop for Pipeline {
         self.stop();
         // A checkpointer sends this itself, after its last checkpoint.
         if self.checkpointer.take().is_none() {
-            let _ = self.inbox.try_send(Message::Exit);
+            let _ = self.sequencing.inbox.try_send(Message::Exit);
         }
         // A reply may own the last reference, and so drop the server on one of its own threads.
         if self.threads.iter().all(|thread| thread.thread().id() != thread::current().id()) {

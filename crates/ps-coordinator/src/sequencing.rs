@@ -1,20 +1,26 @@
-//! The sequencer's thread: feeds the state machine, and passes its orders on.
+//! Feeds the state machine, and passes its orders on.
+//!
+//! A caller who finds it idle does that itself, which spares a small request one thread's waking.
+//! The sequencer's own thread takes the requests of those who find it busy, and keeps the deadlines.
 
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Instant;
 
-use crate::storage::Draft;
 use crossbeam_channel::{Receiver, Sender};
+use parking_lot::Mutex;
 use ps_core::Error;
 use ps_core::engine::{Action, Cut, Sequencer, Valid};
 
 use crate::health::Health;
 use crate::outlet::Outlet;
 use crate::pending::Pending;
+use crate::storage::Draft;
 
 #[derive(Debug)]
 pub(crate) enum Message {
     Request(Box<Valid>, Pending),
+    /// A caller has left a deadline before the thread's alarm.
+    Wake,
     Stop(Error),
     /// The checkpointer asks whether there is anything to write, and then for the cut.
     Draft(Sender<Draft>),
@@ -23,60 +29,113 @@ pub(crate) enum Message {
     Exit,
 }
 
+/// What callers share with the sequencer's thread.
+#[derive(Debug)]
 pub(crate) struct Sequencing {
+    /// Empty before the thread runs, after it has ended, and after a panic.
+    machine: Mutex<Option<Machine>>,
+    pub(crate) inbox: Sender<Message>,
+    /// The requests sent to the inbox and not yet handled. None may be overtaken.
+    queued: AtomicUsize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Machine {
     pub(crate) sequencer: Sequencer<Pending>,
-    pub(crate) inbox: Receiver<Message>,
     pub(crate) outlet: Outlet,
     pub(crate) shards: usize,
-    pub(crate) health: Arc<Health>,
     /// The moment from which the state machine's times count.
     pub(crate) start: Instant,
+    /// When the thread wakes by itself.
+    pub(crate) alarm: Option<Instant>,
 }
 
 impl Sequencing {
-    pub(crate) fn run(mut self) {
-        let health = self.health.clone();
-        let mut exited = false;
-        health.guard("the sequencer", || {
-            self.act();
-            while self.turn() {}
-            exited = true;
-            Ok(())
-        });
-        let Some(error) = health.failed().filter(|_| !exited) else { return };
+    pub(crate) fn new(inbox: Sender<Message>) -> Self {
+        Self { machine: Mutex::new(None), inbox, queued: AtomicUsize::new(0) }
+    }
 
-        // The state machine has panicked. Dropping it answers its waiters; turn away the rest.
-        drop(self.sequencer);
-        for message in &self.inbox {
-            match message {
-                Message::Request(_, pending) => pending.answer(Err(error.clone())),
-                Message::Exit => return,
-                _ => {}
+    /// It never waits, so a reply may call it too.
+    pub(crate) fn send(&self, request: Valid, pending: Pending, health: &Health) {
+        let is_idle = |machine: &Machine| {
+            self.queued.load(SeqCst) == 0
+                && self.inbox.is_empty()
+                && machine.alarm.is_none_or(|alarm| Instant::now() < alarm)
+        };
+        let Some(mut machine) =
+            self.machine.try_lock().filter(|machine| machine.as_ref().is_some_and(is_idle))
+        else {
+            self.queued.fetch_add(1, SeqCst);
+            let message = Message::Request(Box::new(request), pending);
+            return self.inbox.try_send(message).expect("credit bounds the requests in a queue");
+        };
+        work(&mut machine, health, |machine| {
+            machine.sequencer.handle_request(machine.start.elapsed(), request, pending);
+            if machine.deadline().is_some_and(|due| machine.alarm.is_none_or(|alarm| due < alarm)) {
+                // The inbox was empty, and keeps a place for this one message.
+                let _ = self.inbox.try_send(Message::Wake);
+            }
+        });
+    }
+
+    /// The life of the sequencer's thread.
+    pub(crate) fn run(&self, machine: Machine, messages: &Receiver<Message>, health: &Health) {
+        let mut alarm = machine.alarm;
+        *self.machine.lock() = Some(machine);
+        loop {
+            let first = match alarm {
+                Some(alarm) => messages.recv_deadline(alarm).ok(),
+                None => messages.recv().ok(),
+            };
+            let (mut machine, now) = (self.machine.lock(), Instant::now());
+            // A lease is judged only after the heartbeats that came in time for it.
+            let is_due = machine.as_ref().and_then(Machine::deadline).is_some_and(|due| due <= now);
+            let arrived = messages.try_iter().take(if is_due { messages.len() } else { 0 });
+            for message in first.into_iter().chain(arrived) {
+                self.queued.fetch_sub(matches!(message, Message::Request(..)).into(), SeqCst);
+                match (message, health.failed().filter(|_| machine.is_none())) {
+                    (Message::Exit, _) => return drop(machine.take()),
+                    (Message::Request(_, pending), Some(error)) => {
+                        pending.answer(Err(error.clone()))
+                    }
+                    (message, _) => {
+                        work(&mut machine, health, |machine| machine.handle(message, now))
+                    }
+                }
+            }
+            work(&mut machine, health, |machine| {
+                if is_due {
+                    machine.sequencer.handle_timeout(now - machine.start);
+                }
+                machine.alarm = machine.deadline();
+            });
+            alarm = machine.as_ref().and_then(|machine| machine.alarm);
+        }
+    }
+}
+
+/// Does `step` and what follows from it. A machine that panics is dropped, which answers its waiters.
+fn work(place: &mut Option<Machine>, health: &Health, step: impl FnOnce(&mut Machine)) {
+    let Some(machine) = place else { return };
+    let is_sound = health.watch("the sequencer", || {
+        step(machine);
+        while let Some(action) = machine.sequencer.poll_action() {
+            match action {
+                Action::Reply(pending, result) => pending.answer(result),
+                Action::Run(order) => machine.outlet.send(order, health),
             }
         }
+        Ok(())
+    });
+    place.take_if(|_| !is_sound);
+}
+
+impl Machine {
+    fn deadline(&self) -> Option<Instant> {
+        self.sequencer.poll_deadline().map(|deadline| self.start + deadline)
     }
 
-    /// Handles the next message or deadline. Returns whether to go on.
-    fn turn(&mut self) -> bool {
-        let deadline = self.sequencer.poll_deadline().map(|deadline| self.start + deadline);
-        let now = Instant::now();
-        if deadline.is_some_and(|deadline| deadline <= now) {
-            // A lease is judged only after the heartbeats that came in time for it.
-            let arrived: Vec<_> = self.inbox.try_iter().take(self.inbox.len()).collect();
-            let goes_on = arrived.into_iter().all(|message| self.handle(message, now));
-            self.sequencer.handle_timeout(now - self.start);
-            self.act();
-            return goes_on;
-        }
-        let message = match deadline {
-            Some(deadline) => self.inbox.recv_deadline(deadline).ok(),
-            None => self.inbox.recv().ok(),
-        };
-        message.is_none_or(|message| self.handle(message, Instant::now()))
-    }
-
-    /// Returns whether to go on.
-    fn handle(&mut self, message: Message, now: Instant) -> bool {
+    fn handle(&mut self, message: Message, now: Instant) {
         match message {
             Message::Request(request, pending) => {
                 self.sequencer.handle_request(now - self.start, *request, pending)
@@ -88,18 +147,7 @@ impl Sequencing {
                 let _ = answer.send(Draft { shards: self.shards, memory_bytes, decisions });
             }
             Message::Cut(cut) => self.sequencer.handle_cut(cut),
-            Message::Exit => return false,
-        }
-        self.act();
-        true
-    }
-
-    fn act(&mut self) {
-        while let Some(action) = self.sequencer.poll_action() {
-            match action {
-                Action::Reply(pending, result) => pending.answer(result),
-                Action::Run(order) => self.outlet.send(order, &self.health),
-            }
+            Message::Wake | Message::Exit => {}
         }
     }
 }

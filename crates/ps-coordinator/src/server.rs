@@ -1,6 +1,7 @@
 //! The running server: its threads, and the way in for callers.
 
 use std::io;
+use std::num::NonZero;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,11 +13,11 @@ use ps_core::{
     Result, TableSpec, WorkerId,
 };
 
-use crate::ServerBuilder;
 use crate::credit::{Credit, Permit};
 use crate::pending::Pending;
 use crate::pipeline::{CHECKPOINT_REQUESTS, CONTROL_REQUESTS, Pipeline};
 use crate::storage::{Opened, Recovery};
+use crate::{ScopedThreads, ServerBuilder};
 
 /// A parameter server in this process: one sequencer thread, and one thread for each shard.
 ///
@@ -25,6 +26,8 @@ use crate::storage::{Opened, Recovery};
 #[derive(Debug)]
 pub struct ParameterServer {
     validator: Validator,
+    /// A large tensor is checked by as many threads as will apply it.
+    checkers: ScopedThreads,
     data_credit: Arc<Credit>,
     control_credit: Arc<Credit>,
     checkpoint_credit: Arc<Credit>,
@@ -86,6 +89,7 @@ impl ParameterServer {
         let limits = &config.limits;
         Ok(Self {
             validator: sequencer.validator(),
+            checkers: ScopedThreads(NonZero::new(config.shards).unwrap_or(NonZero::<usize>::MIN)),
             data_credit: Credit::new(limits.queue_requests, limits.queue_bytes),
             control_credit: Credit::new(CONTROL_REQUESTS, 0),
             checkpoint_credit: Credit::new(CHECKPOINT_REQUESTS, 0),
@@ -115,7 +119,7 @@ impl ParameterServer {
             return Err(error.clone());
         }
         let (now, timeout) = (Instant::now(), call.timeout);
-        let valid = self.validator.validate(call, now - self.pipeline.start)?;
+        let valid = self.validator.validate_on(&self.checkers, call, now - self.pipeline.start)?;
         let credit = if valid.is_checkpoint() && self.recovery.is_some() {
             &self.checkpoint_credit
         } else if valid.is_control() {

@@ -1,12 +1,17 @@
 //! A shard's thread: runs its orders one after another, so that every shard sees one history.
 
 use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 use ps_core::engine::{Backend, Order};
 
 use crate::health::Health;
 use crate::pending::Pending;
+
+/// Waking a thread costs more than a small order, so a shard stays awake this long from the start of one.
+const AWAKE: Duration = Duration::from_micros(25);
 
 pub(crate) fn run(
     shard: usize,
@@ -15,8 +20,12 @@ pub(crate) fn run(
     health: &Health,
 ) {
     for order in orders {
+        let start = Instant::now();
         health.guard(format_args!("shard {shard}"), || order.run(shard, &mut *backend));
         let_go(order, health);
+        while orders.is_empty() && start.elapsed() < AWAKE {
+            thread::yield_now();
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 //! A claim on an answer that has not come yet.
 
+use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Select};
@@ -8,6 +9,9 @@ use ps_core::{Error, Response, Result};
 /// A server finishes what it has admitted, even past the timeout. This is how long that may take
 /// before the server is given up on.
 const GRACE: Duration = Duration::from_mins(1);
+
+/// A small request is answered sooner than a sleeping thread wakes, so for this long its sender stays awake.
+const AWAKE: Duration = Duration::from_micros(25);
 
 /// A request in flight. Dropping it does not cancel the request.
 #[derive(Debug)]
@@ -42,6 +46,9 @@ impl<T> Ticket<T> {
 
     /// Waits for the answer: until the client's timeout, or a minute more for admitted work.
     pub fn wait(self) -> Result<T> {
+        while !self.is_ready() && self.sent.elapsed() < AWAKE {
+            thread::yield_now();
+        }
         let response = self
             .answer
             .recv_timeout(self.patience())
