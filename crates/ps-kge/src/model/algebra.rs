@@ -68,11 +68,11 @@ pub(crate) fn complex_n3(weight: f32, row: &[f32], gradient: &mut [f32]) -> f32 
 
 /// The same over a real row.
 pub(crate) fn real_n3(weight: f32, row: &[f32], gradient: &mut [f32]) -> f32 {
-    dispatch!(Level::new(), _ => {
+    dispatch!(Level::new(), simd => {
         for (gradient, value) in gradient.iter_mut().zip(row) {
             *gradient += 3.0 * weight * value * value.abs();
         }
-        weight * sum_of(row, row, |value, _| value * value * value.abs())
+        weight * sum_of(simd, row, row, |value, _| value * value * value.abs())
     })
 }
 
@@ -86,20 +86,31 @@ pub(crate) fn add_scaled(out: &mut [f32], factor: f32, row: &[f32]) {
 }
 
 pub(crate) fn dot(x: &[f32], y: &[f32]) -> f32 {
-    dispatch!(Level::new(), _ => sum_of(x, y, |x, y| x * y))
+    dispatch!(Level::new(), simd => sum_of(simd, x, y, |x, y| x * y))
 }
 
-/// Keeps several running sums, so that the compiler may vectorise what a single one would serialise.
+pub(super) fn sum(values: &[f32]) -> f32 {
+    dispatch!(Level::new(), simd => sum_of(simd, values, values, |value, _| value))
+}
+
+/// `Σ term(x, y)`. The term of two zeros must be zero.
 #[inline(always)]
-pub(super) fn sum_of(x: &[f32], y: &[f32], term: impl Fn(f32, f32) -> f32) -> f32 {
+pub(super) fn sum_of<S: Simd>(
+    simd: S,
+    x: &[f32],
+    y: &[f32],
+    term: impl Fn(f32x8<S>, f32x8<S>) -> f32x8<S>,
+) -> f32 {
     let ((x_chunks, x_rest), (y_chunks, y_rest)) = (x.as_chunks::<8>(), y.as_chunks::<8>());
-    let mut sums = [0.0; 8];
+    let mut sums = f32x8::splat(simd, 0.0);
     for (x, y) in x_chunks.iter().zip(y_chunks) {
-        for lane in 0..8 {
-            sums[lane] += term(x[lane], y[lane]);
-        }
+        sums += term(f32x8::from_slice(simd, x), f32x8::from_slice(simd, y));
     }
-    let halves: [f32; 4] = std::array::from_fn(|lane| sums[lane] + sums[lane + 4]);
-    let rest: f32 = x_rest.iter().zip(y_rest).map(|(&x, &y)| term(x, y)).sum();
-    (halves[0] + halves[2]) + (halves[1] + halves[3]) + rest
+    if !x_rest.is_empty() {
+        let mut rests = [[0.0; 8]; 2];
+        rests[0][..x_rest.len()].copy_from_slice(x_rest);
+        rests[1][..y_rest.len()].copy_from_slice(y_rest);
+        sums += term(f32x8::from_slice(simd, &rests[0]), f32x8::from_slice(simd, &rests[1]));
+    }
+    sums.reduce_sum()
 }

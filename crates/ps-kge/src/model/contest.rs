@@ -2,14 +2,14 @@
 
 use std::ops::Range;
 
+use super::KgeModel;
 use super::loss::Loss;
 use super::metric::{self, Metric};
 use super::scoring::Row;
 
-/// Queries are scored in blocks of about this many scores, which bounds memory. Smaller blocks stay
-/// nearer the core, but each product repacks all the negatives.
+/// Queries are scored in blocks of at most about this many scores, which bounds memory.
 const BLOCK_SCORES: usize = 1 << 20;
-const MIN_BLOCK_ROWS: usize = 64;
+const LEAST_BLOCK_ROWS: usize = 96;
 
 /// How the negatives stand to the answers.
 ///
@@ -20,8 +20,8 @@ pub(super) struct Contest {
     metric: Metric,
     loss: Loss,
     negatives: usize,
-    /// For each example, the negatives that are its answer.
-    masks: Vec<Range<usize>>,
+    /// The examples of the whole batch.
+    size: usize,
     /// The logarithm of how many entities each negative stands for.
     handicap: f32,
 }
@@ -35,51 +35,51 @@ pub(super) struct Scratch {
     metric: metric::Scratch,
 }
 
+/// The right answer of one example.
+#[derive(Debug)]
+pub(super) struct Answer {
+    row: usize,
+    /// The negatives that are the same entity.
+    mask: Range<usize>,
+}
+
+impl Answer {
+    /// `negatives` are sorted keys.
+    pub(super) fn new(row: usize, key: u64, negatives: &[u64]) -> Self {
+        let start = negatives.partition_point(|&other| other < key);
+        Self {
+            row,
+            mask: start
+                ..start + negatives[start..].iter().take_while(|&&other| other == key).count(),
+        }
+    }
+}
+
 impl Contest {
-    /// `negatives` are sorted keys out of `entities`.
-    pub(super) fn new(
-        metric: Metric,
-        loss: Loss,
-        negatives: &[u64],
-        answers: &[u64],
-        entities: usize,
-    ) -> Self {
-        let mask = |&answer| {
-            negatives.partition_point(|&key| key < answer)
-                ..negatives.partition_point(|&key| key <= answer)
-        };
-        let (masks, handicap) =
-            (answers.iter().map(mask).collect(), (entities as f32 / negatives.len() as f32).ln());
-        Self { metric, loss, negatives: negatives.len(), masks, handicap }
+    pub(super) fn new(model: &KgeModel, size: usize) -> Self {
+        let negatives = model.negatives.count(model.entities);
+        let handicap = (model.entities as f32 / negatives as f32).ln();
+        Self { metric: model.kind.scoring().metric(), loss: model.loss, negatives, size, handicap }
     }
 
-    /// Returns the mean loss. Sets the gradients of `queries`, and adds to the other two.
+    /// Cuts the batch evenly. A small block stays near the core, but each repacks all the negatives, so
+    /// it has about as many rows as they have.
+    pub(super) fn blocks(&self) -> impl Iterator<Item = Range<usize>> {
+        let most_rows = self.negatives.min(BLOCK_SCORES / self.negatives).max(LEAST_BLOCK_ROWS);
+        let (size, count) = (self.size, self.size.div_ceil(most_rows));
+        (0..count).map(move |block| block * size / count..(block + 1) * size / count)
+    }
+
+    /// Returns a block's share of the mean loss. Sets the gradients of `queries`, and adds to the other two.
     pub(super) fn run(
         &self,
-        [mut queries, mut answers, mut negatives]: [Row<'_>; 3],
-        scratch: &mut Scratch,
-    ) -> f64 {
-        let (size, dim) = (self.masks.len(), negatives.values.len() / self.negatives);
-        let blocks = size.div_ceil((BLOCK_SCORES / self.negatives).max(MIN_BLOCK_ROWS));
-        let mut loss = 0.0;
-        for masks in self.masks.chunks(size.div_ceil(blocks.max(1)).max(1)) {
-            let (own_queries, own_answers);
-            (own_queries, queries) = queries.split_at(masks.len() * dim);
-            (own_answers, answers) = answers.split_at(masks.len() * dim);
-            loss += self.block(masks, [own_queries, own_answers, negatives.reborrow()], scratch);
-        }
-        loss / size as f64
-    }
-
-    fn block(
-        &self,
-        masks: &[Range<usize>],
-        [mut queries, mut answers, negatives]: [Row<'_>; 3],
+        answers: &[Answer],
+        [mut queries, mut entities, negatives]: [Row<'_>; 3],
         scratch: &mut Scratch,
     ) -> f64 {
         let (metric, dim, share) =
-            (self.metric, queries.values.len() / masks.len(), (self.masks.len() as f32).recip());
-        scratch.scores.resize(masks.len() * self.negatives, 0.0);
+            (self.metric, queries.values.len() / answers.len(), (self.size as f32).recip());
+        scratch.scores.resize(answers.len() * self.negatives, 0.0);
         metric.score(
             &mut scratch.scores,
             queries.values,
@@ -93,9 +93,10 @@ impl Contest {
             if metric.needs_scores() {
                 scores[..].clone_into(&mut scratch.own_scores);
             }
-            scores[masks[example].clone()].fill(f32::NEG_INFINITY);
-            let truth = metric
-                .score_one(queries.row(example, dim).values, answers.row(example, dim).values);
+            let Answer { row, mask } = &answers[example];
+            scores[mask.clone()].fill(f32::NEG_INFINITY);
+            let truth =
+                metric.score_one(queries.row(example, dim).values, entities.row(*row, dim).values);
             let terms = self.loss.terms(truth, scores, self.handicap, &mut scratch.weights);
             metric.prepare(scores, &scratch.own_scores);
             loss += f64::from(terms.loss);
@@ -111,8 +112,13 @@ impl Contest {
             &mut scratch.metric,
         );
         for (example, (slope, truth)) in truths.into_iter().enumerate() {
-            metric.backward_one(slope, truth, queries.row(example, dim), answers.row(example, dim));
+            metric.backward_one(
+                slope,
+                truth,
+                queries.row(example, dim),
+                entities.row(answers[example].row, dim),
+            );
         }
-        loss
+        loss / self.size as f64
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use fearless_simd::{Level, dispatch};
 
-use super::algebra::sum_of;
+use super::algebra::sum;
 use super::functions::{exponentiate, softplus, softplus_terms};
 
 /// The loss of one example, whose answer scores `s` and whose `K` negatives score `nᵢ`.
@@ -61,11 +61,10 @@ impl Loss {
             }
             Self::Margin(margin) => dispatch!(Level::new(), _ => {
                 let (bar, share) = (answer - margin, (scores.len() as f32).recip());
-                let loss = share * sum_of(scores, scores, |score, _| (score - bar).max(0.0));
-                for score in scores.iter_mut() {
-                    *score = f32::from(*score > bar);
-                }
-                let violations = sum_of(scores, scores, |slope, _| slope);
+                scores.iter_mut().for_each(|score| *score = (*score - bar).max(0.0));
+                let loss = share * sum(scores);
+                scores.iter_mut().for_each(|excess| *excess = f32::from(*excess > 0.0));
+                let violations = sum(scores);
                 Terms { loss, by_answer: -share * violations, by_negatives: share }
             }),
             Self::Adversarial(margin) => {

@@ -1,6 +1,6 @@
 //! Matrix products on slices: a checked front for the `gemm` crate, whose interface is raw pointers.
 //!
-//! They are nine tenths of a training step; see `cargo bench --bench training`.
+//! They are most of a training step; see `cargo bench --bench training`.
 
 #![allow(unsafe_code)]
 

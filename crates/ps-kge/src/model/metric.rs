@@ -1,9 +1,9 @@
 //! Scores every query of a block against every candidate, and takes gradients back through that.
 #![expect(clippy::needless_pass_by_value, reason = "a `Row` is a pair of references")]
 
-use fearless_simd::{Level, dispatch};
+use fearless_simd::{Level, dispatch, prelude::*};
 
-use super::algebra::{add_scaled, dot, sum_of};
+use super::algebra::{add_scaled, dot, sum, sum_of};
 use super::manhattan;
 use super::matrix::{Matrix, add_product, product};
 use super::scoring::Row;
@@ -13,6 +13,8 @@ const L2_SCALE: f32 = 4.0;
 const L1_SCALE: f32 = 1.0 / 3.0;
 /// A squared distance from a matrix product is rounding noise below this, and has no direction.
 const LEAST_SQUARE: f32 = 1e-6;
+/// Slopes are read by columns for the candidates' gradients, which is slow once they leave the cache.
+const ROWS_AT_ONCE: usize = 144;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Metric {
@@ -68,10 +70,10 @@ impl Metric {
 
     /// The score of one candidate.
     pub(super) fn score_one(self, query: &[f32], candidate: &[f32]) -> f32 {
-        dispatch!(Level::new(), _ => match self {
-            Self::Dot => sum_of(query, candidate, |q, c| q * c),
-            Self::L2 => euclidean(sum_of(query, candidate, |q, c| (q - c) * (q - c))),
-            Self::L1 => -L1_SCALE * sum_of(query, candidate, |q, c| (q - c).abs()),
+        dispatch!(Level::new(), simd => match self {
+            Self::Dot => sum_of(simd, query, candidate, |q, c| q * c),
+            Self::L2 => euclidean(sum_of(simd, query, candidate, |q, c| (q - c) * (q - c))),
+            Self::L1 => -L1_SCALE * sum_of(simd, query, candidate, |q, c| (q - c).abs()),
         })
     }
 
@@ -128,8 +130,8 @@ impl Metric {
         let outputs = queries.gradients.chunks_mut(dim).zip(rows.chunks_mut(dim));
         let inputs = queries.values.chunks(dim).zip(slopes.chunks(count)).zip(factors);
         for ((gradients, scaled), ((query, slopes), &factor)) in outputs.zip(inputs) {
+            let total = if self == Self::L2 { sum(slopes) } else { 0.0 };
             dispatch!(Level::new(), _ => {
-                let total = if self == Self::L2 { sum_of(slopes, slopes, |slope, _| slope) } else { 0.0 };
                 for ((gradient, scaled), value) in gradients.iter_mut().zip(scaled.iter_mut()).zip(query) {
                     (*gradient, *scaled) = (factor * (*gradient - total * value), factor * value);
                 }
@@ -138,7 +140,15 @@ impl Metric {
                 add_scaled(columns, factor, slopes);
             }
         }
-        add_product(candidates.gradients, matrix.transposed(), Matrix::new(rows, dim));
+        for (slopes, rows) in
+            slopes.chunks(ROWS_AT_ONCE * count).zip(rows.chunks(ROWS_AT_ONCE * dim))
+        {
+            add_product(
+                candidates.gradients,
+                Matrix::new(slopes, count).transposed(),
+                Matrix::new(rows, dim),
+            );
+        }
         if self == Self::L2 {
             let rows = candidates.gradients.chunks_mut(dim).zip(candidates.values.chunks(dim));
             rows.zip(columns)

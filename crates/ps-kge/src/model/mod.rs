@@ -9,6 +9,7 @@ mod loss;
 mod manhattan;
 pub(crate) mod matrix;
 pub(crate) mod metric;
+mod needs;
 mod rotate;
 mod scoring;
 mod transe;
@@ -21,12 +22,12 @@ use ps_worker::{Batch, Model, Sample, TableView};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use self::contest::Contest;
+use self::contest::{Answer, Contest};
 pub use self::loss::Loss;
+use self::needs::Distinct;
 pub use self::scoring::ModelKind;
 use self::scoring::Row;
 use crate::TripleSample;
-use crate::data::Query;
 
 pub(crate) const ENTITIES: &str = "entities";
 pub(crate) const RELATIONS: &str = "relations";
@@ -148,14 +149,12 @@ impl KgeModel {
         Err(Error::invalid(problem))
     }
 
-    /// The sorted negatives, then each example's given entity, then each example's answer.
+    /// The sorted negatives, then the distinct entities of the examples.
     fn entity_keys(&self, batch: &Batch<TripleSample>) -> Result<Vec<u64>> {
-        let count = self.entities as u64;
-        if let Some(fact) =
-            batch.samples().find(|fact| u64::from(fact.head.max(fact.tail)) >= count)
-        {
+        let (count, ends) = (self.entities as u64, Distinct::entities(batch).keys);
+        if let Some(entity) = ends.iter().find(|&&entity| entity >= count) {
             return Err(Error::invalid(format!(
-                "{fact:?} names an entity beyond the model's {count}"
+                "a fact names entity {entity}, which is beyond the model's {count}"
             )));
         }
         let mut keys: Vec<u64> = match self.negatives {
@@ -166,18 +165,21 @@ impl KgeModel {
             }
         };
         keys.sort_unstable();
-        keys.extend(questions(batch).map(|(query, _)| u64::from(query.entity)));
-        keys.extend(questions(batch).map(|(_, answer)| u64::from(answer)));
+        keys.extend(ends);
         Ok(keys)
     }
-}
 
-fn questions(batch: &Batch<TripleSample>) -> impl Iterator<Item = (Query, u32)> {
-    batch.examples().map(|(fact, view)| fact.both_ways()[view])
-}
-
-fn relation_keys(batch: &Batch<TripleSample>) -> impl Iterator<Item = u64> {
-    questions(batch).map(|(query, _)| relation_key(query.relation, query.reciprocal))
+    /// Adds the gradients of the N3 penalty on `rows`, which a batch of `size` examples `uses` so often.
+    fn penalize(&self, mut rows: Row<'_>, uses: &[u32], size: usize) -> f64 {
+        let n3 =
+            if self.kind.scoring().is_complex() { algebra::complex_n3 } else { algebra::real_n3 };
+        let penalty = |(number, &uses)| {
+            let (row, weight) =
+                (rows.row(number, self.dim), self.regularization * f64::from(uses) / size as f64);
+            f64::from(n3(weight as f32, row.values, row.gradients))
+        };
+        uses.iter().enumerate().map(penalty).sum()
+    }
 }
 
 impl Model for KgeModel {
@@ -208,10 +210,7 @@ impl Model for KgeModel {
         if table.as_str() == ENTITIES {
             return self.entity_keys(batch);
         }
-        let mut keys: Vec<_> = relation_keys(batch).collect();
-        keys.sort_unstable();
-        keys.dedup();
-        Ok(keys)
+        Ok(Distinct::relations(batch).keys)
     }
 
     fn gradients(&mut self, batch: &Batch<TripleSample>, tables: &mut [TableView]) -> Result<f64> {
@@ -221,41 +220,47 @@ impl Model for KgeModel {
         let (scoring, size, negative_count) =
             (self.kind.scoring(), batch.len(), self.negatives.count(self.entities));
         let (dim, link_dim) = (self.dim, self.kind.relation_dim(self.dim));
-        let Scratch { queries, query_gradients, contest: scratch } = &mut self.scratch;
+        let (ends, links) = (Distinct::entities(batch), Distinct::relations(batch));
+        let negatives = &entities.keys()[..negative_count];
+        let pairs = ends.places.as_chunks::<2>().0;
+        let answers: Vec<_> =
+            pairs.iter().map(|&[_, row]| Answer::new(row, ends.keys[row], negatives)).collect();
+        let contest = Contest::new(self, size);
 
-        let row_of = |key| relations.keys().partition_point(|&other| other < key);
-        let link_rows: Vec<usize> = relation_keys(batch).map(row_of).collect();
         let (values, gradients) = relations.weights_and_gradient::<f32>()?;
-        let mut links = Row { values, gradients };
-
-        let (negatives, answers) =
-            (&entities.keys()[..negative_count], &entities.keys()[negative_count + size..]);
-        let contest = Contest::new(scoring.metric(), self.loss, negatives, answers, self.entities);
+        let mut link_rows = Row { values, gradients };
         let (values, gradients) = entities.weights_and_gradient::<f32>()?;
-        let (negatives, rest) = Row { values, gradients }.split_at(negative_count * dim);
-        let (mut givens, mut answers) = rest.split_at(size * dim);
+        let (mut negatives, mut end_rows) =
+            Row { values, gradients }.split_at(negative_count * dim);
 
-        queries.resize(size * dim, 0.0);
-        for ((query, given), &link) in
-            queries.chunks_mut(dim).zip(givens.values.chunks(dim)).zip(&link_rows)
-        {
-            scoring.query(query, given, links.row(link, link_dim).values);
+        let Scratch { queries, query_gradients, contest: scratch } = &mut self.scratch;
+        let mut loss = 0.0;
+        for block in contest.blocks() {
+            let factors = block.clone().map(|example| (pairs[example][0], links.places[example]));
+            queries.resize(block.len() * dim, 0.0);
+            query_gradients.resize(block.len() * dim, 0.0);
+            for (query, (given, link)) in queries.chunks_mut(dim).zip(factors.clone()) {
+                scoring.query(
+                    query,
+                    end_rows.row(given, dim).values,
+                    link_rows.row(link, link_dim).values,
+                );
+            }
+            let rows = [
+                Row { values: queries, gradients: query_gradients },
+                end_rows.reborrow(),
+                negatives.reborrow(),
+            ];
+            loss += contest.run(&answers[block], rows, scratch);
+            for (slope, (given, link)) in query_gradients.chunks(dim).zip(factors) {
+                scoring.backward(slope, end_rows.row(given, dim), link_rows.row(link, link_dim));
+            }
         }
-        query_gradients.resize(size * dim, 0.0);
-        let queries = Row { values: queries, gradients: query_gradients };
-        let mut loss = contest.run([queries, answers.reborrow(), negatives], scratch);
-
-        let weight = (self.regularization / size as f64) as f32;
-        let n3 = if scoring.is_complex() { algebra::complex_n3 } else { algebra::real_n3 };
-        let penalty =
-            |row: Row<'_>| if weight > 0.0 { n3(weight, row.values, row.gradients) } else { 0.0 };
-        for (example, (slope, &link)) in query_gradients.chunks(dim).zip(&link_rows).enumerate() {
-            scoring.backward(slope, givens.row(example, dim), links.row(link, link_dim));
-            let of_link =
-                if scoring.has_phases() { 0.0 } else { penalty(links.row(link, link_dim)) };
-            loss += f64::from(
-                penalty(givens.row(example, dim)) + of_link + penalty(answers.row(example, dim)),
-            );
+        if self.regularization > 0.0 {
+            loss += self.penalize(end_rows, &ends.uses, size);
+            if !scoring.has_phases() {
+                loss += self.penalize(link_rows, &links.uses, size);
+            }
         }
         Ok(loss)
     }

@@ -126,7 +126,10 @@ fn check(mut model: KgeModel, facts: &[TripleSample]) {
         TableView::new(Some(keys[table].as_slice().into()), Tensor::from(values))
     });
 
-    let drawn = &keys[0][..keys[0].len() - 2 * batch.len()];
+    let drawn = &keys[0][..match model.negatives {
+        Negatives::All => ENTITIES,
+        Negatives::Sampled(count) => count,
+    }];
     let loss = model.gradients(&batch, &mut views).unwrap();
     let case = format!("{} with {}", model.kind, model.loss);
     assert!((loss - reference_loss(&model, facts, drawn, &tables, &tables)).abs() < 1e-5, "{case}");
@@ -188,7 +191,7 @@ fn a_batch_of_several_blocks_has_the_same_loss_as_its_examples_alone() {
         });
         [loss, sums[0], sums[1]]
     };
-    let (one_block, three_blocks) = (run(1), run(17));
+    let (one_block, three_blocks) = (run(1), run(25));
     assert!(
         one_block.iter().zip(three_blocks).all(|(a, b)| (a - b).abs() < 1e-4),
         "{one_block:?} {three_blocks:?}"
