@@ -2,16 +2,17 @@
 
 use std::thread;
 
-use criterion::{BenchmarkId, Criterion, Throughput};
-use ps_benches::{noise, optimizers};
+use criterion::{BenchmarkId, Throughput};
+use ps_benches::{is_full_size, noise, optimizers};
 use ps_core::Kernel;
 
 fn main() -> anyhow::Result<()> {
-    let mut criterion = Criterion::default().sample_size(20).configure_from_args();
+    let mut criterion = ps_benches::criterion();
+    let large = if is_full_size() { 26 } else { 21 };
     for optimizer in optimizers() {
         let kernel = Kernel::<f32>::new(&optimizer, 10)?;
         let mut group = criterion.benchmark_group(format!("kernel/{}", optimizer.name()));
-        for (power, threads) in [(12, 1), (24, 1), (24, 2)] {
+        for (power, threads) in [(12, 1), (20, 1), (large, 1), (large, 2)] {
             let (len, share) = (1 << power, (1 << power) / threads);
             // The gradient is read; weights and state are read and written.
             group

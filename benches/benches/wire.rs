@@ -113,7 +113,7 @@ fn main() -> Result<()> {
     if let Ok(workers) = env::var(SERVER) {
         return serve(workers.parse()?);
     }
-    let mut criterion = Criterion::default().sample_size(10).configure_from_args();
+    let mut criterion = ps_benches::criterion();
     push_pull(&mut criterion)?;
     sync_step(&mut criterion)?;
     criterion.final_summary();

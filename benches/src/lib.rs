@@ -1,7 +1,19 @@
 //! Inputs and gauges that the benchmarks share.
 
+use std::time::Duration;
+
 use anyhow::Context;
+use criterion::Criterion;
 use ps_core::{Adagrad, Adam, AdamW, Ftrl, Optimizer, RmsProp, Sgd, seed};
+
+/// About 3 s for each benchmark, unless the command line says otherwise.
+pub fn criterion() -> Criterion {
+    Criterion::default()
+        .sample_size(10)
+        .warm_up_time(Duration::from_millis(700))
+        .measurement_time(Duration::from_secs(2))
+        .configure_from_args()
+}
 
 /// `len` repeatable values between -1 and 1.
 pub fn noise(seed: u64, len: usize) -> Vec<f32> {

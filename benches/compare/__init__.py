@@ -1,0 +1,1 @@
+"""Measures paramserve beside its peers and beside the limits of the machine."""
