@@ -58,7 +58,7 @@ pub(crate) struct Train {
     #[arg(long, value_name = "DIR")]
     pub(crate) out: Option<PathBuf>,
     /// Go on with the run in --out, or the latest under runs/, with its own data and options. Only
-    /// the epochs, workers, shards and device may change
+    /// the epochs, workers, shards and device may change, and --refit and --nodes be added
     #[arg(long)]
     pub(crate) resume: bool,
     /// The seconds between checkpoints

@@ -27,9 +27,10 @@ pub(crate) fn run(Inspect { path, data_options, json }: &Inspect) -> Result<()> 
     let options = data_options.over(ReadOptions::default());
     let mut findings = Findings::default();
     let stored = |path: &Path| if path.is_dir() { storage::inspect(path) } else { Ok(None) };
-    let is_stored = path.extension().is_some_and(|extension| {
-        ["safetensors", "json", "log"].iter().any(|own| extension == *own)
-    });
+    let is_stored = path
+        .extension()
+        .is_some_and(|extension| ["safetensors", "log"].iter().any(|own| extension == *own))
+        || ["model.json", "manifest.json"].iter().any(|own| path.ends_with(own));
     ensure!(!(is_stored && path.is_file()), "{}: give the folder that holds it", path.display());
     let plan = Plan::load(path)?;
     let kind = if SavedModel::exists(path) {
@@ -88,6 +89,13 @@ impl Findings {
         ] {
             writeln!(self.text, "{what:<10}{}", grouped(count))?;
             self.json.insert(what.into(), count.into());
+        }
+        let first =
+            labels.entities.first().map(|id| (labels.describe(0), labels.entity_type(0), id));
+        if let Some((name, kind, _)) =
+            first.filter(|(name, kind, id)| kind.is_some() || name != *id)
+        {
+            writeln!(self.text, "names     such as {name}, of type {}", kind.unwrap_or("none"))?;
         }
         writeln!(self.text, "splits    {}", describe_splits(graph))?;
         writeln!(

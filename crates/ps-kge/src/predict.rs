@@ -123,18 +123,22 @@ impl<'a> Predictor<'a> {
         }
         let queries: Vec<_> =
             heads.into_iter().map(|entity| Query { entity, relation, reciprocal: false }).collect();
+        // Both ways of a symmetric pair may be among the best, and only the better is listed.
+        let (is_symmetric, most) = (facts.is_symmetric(), self.top.saturating_mul(2));
         let blocks = by_blocks(&queries, |queries| {
-            let mut best = Best::new(self.top);
+            let mut best = Best::new(most);
             self.scan(queries, &tails, |_, fact, score| {
                 best.offer(score, || facts.judge(fact, true))
             });
             best.into_predictions()
         });
-        Ok(Best {
-            items: blocks.into_iter().map(|one| (one.score, (one.fact, None))).collect(),
-            ..Best::new(self.top)
-        }
-        .into_predictions())
+        let items = blocks.into_iter().map(|one| (one.score, (one.fact, None))).collect();
+        let (best, mut listed) =
+            (Best { items, ..Best::new(most) }.into_predictions(), HashSet::default());
+        let is_first = |Prediction { fact, .. }: &Prediction| {
+            !is_symmetric || listed.insert([fact.head.min(fact.tail), fact.head.max(fact.tail)])
+        };
+        Ok(best.into_iter().filter(is_first).take(self.top).collect())
     }
 
     /// The entities nearest to `entity`, by default of its own type. Their likeness is the cosine of their
@@ -196,6 +200,14 @@ impl Facts {
         };
         let splits: HashMap<_, _> = Split::ALL.into_iter().rev().flat_map(of).collect();
         Self { has_loops: splits.keys().any(|fact| fact.head == fact.tail), splits }
+    }
+
+    /// Whether it has most of its facts both ways.
+    fn is_symmetric(&self) -> bool {
+        let is_mirrored = |fact: &&TripleSample| {
+            self.splits.contains_key(&TripleSample::new(fact.tail, fact.relation, fact.head))
+        };
+        5 * self.splits.keys().filter(is_mirrored).count() >= 4 * self.splits.len()
     }
 
     /// Its heads or its tails, in order.

@@ -18,7 +18,7 @@ pub(crate) fn text(
         Some((test, untrained)) => {
             format!("\n{}", results::scores(model, test, &[("untrained", untrained)]))
         }
-        None => "\nNo triple could be spared for testing, so the model has no score.".into(),
+        None => "\nThere is no triple to test on, so the model has no score.".into(),
     }];
     sections.push(format!(
         "Trained {} in {:.1} s: {} triples/s, mean staleness {:.1}.\nSaved epoch {}, with regularization {}{}, in {}",

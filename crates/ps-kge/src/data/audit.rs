@@ -21,7 +21,8 @@ pub struct Audit {
     pub unseen: usize,
     /// Those that are training facts too.
     pub leaked: usize,
-    /// The others that training has backwards, in an inverse relation or in the same symmetric one.
+    /// The others that training has backwards, in an inverse relation or in the same symmetric one,
+    /// or forwards in a duplicate relation.
     pub mirrored: usize,
 }
 
@@ -61,13 +62,17 @@ impl Graph {
             (leaked, "are training triples too, which flatters the score"),
             (
                 mirrored,
-                "are training triples backwards, in an inverse or symmetric relation, which flatters the score",
+                "are training triples backwards, in an inverse or symmetric relation, or forwards in a duplicate one, which flatters the score",
             ),
         ];
         let findings = findings
             .into_iter()
             .filter(|(count, _)| *count > 0)
             .map(|(count, what)| format!("{count} of {tested} test triples {what}"));
-        self.reading.warnings.iter().cloned().chain(findings).collect()
+        let is_off_target = tested == 0 && !self.test.is_empty();
+        let off_target = is_off_target.then(|| {
+            "the test file has no triple of the target; give one file, to have it split".into()
+        });
+        self.reading.warnings.iter().cloned().chain(off_target).chain(findings).collect()
     }
 }

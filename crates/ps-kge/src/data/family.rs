@@ -89,11 +89,10 @@ impl Town {
         for &head in heads {
             for &tail in tails.iter().filter(|&&tail| tail != head) {
                 let relation = if self.people[head].is_woman { woman } else { man };
-                self.facts.extend(self.names.triple([
-                    &self.people[head].name,
-                    relation,
-                    &self.people[tail].name,
-                ]));
+                self.facts.extend(self.names.triple(
+                    [&self.people[head].name, relation, &self.people[tail].name],
+                    Default::default(),
+                ));
             }
         }
     }

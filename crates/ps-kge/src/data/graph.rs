@@ -76,6 +76,9 @@ impl Graph {
             file.map(|file| reading.read(&file, options, &mut names)).transpose()
         };
         let given = [read(files.valid)?, read(files.test)?];
+        reading.warnings.extend(names.qualified.take().map(|id| {
+            format!("an id that comes with several types stands for one entity of each, named like {id:?} but for the first")
+        }));
         if let Some(nodes) = &options.nodes
             && let count @ 1.. = read_nodes(nodes, &mut names)?
         {

@@ -61,6 +61,9 @@ impl HeldOut {
         facts.retain(is_known);
         all_facts.retain(is_known);
         match (facts.len(), total) {
+            (0, 0) if given == 0 => {
+                Err(Error::file(path, "it has no triple of the model's targets"))
+            }
             (0, 0) => Err(Error::file(
                 path,
                 "it has no triple to test on that the model was not trained or validated on",

@@ -1,4 +1,4 @@
-//! Finds the facts that say the same as another, read backwards.
+//! Finds the facts that say the same as another: read backwards, or in a duplicate relation.
 
 use foldhash::{HashMap, HashSet};
 
@@ -8,7 +8,14 @@ use crate::TripleSample;
 const MOST_COMPARED: usize = 256;
 
 /// Which relations mirror which. One that is symmetric mirrors itself.
-pub(super) struct Mirrors(HashSet<[u32; 2]>);
+pub(super) struct Mirrors(HashSet<Likeness>);
+
+/// The relations of two facts of one pair, and whether they go opposite ways.
+type Likeness = ([u32; 2], bool);
+
+fn likeness(one: &TripleSample, other: &TripleSample) -> Likeness {
+    ([one.relation, other.relation], one.head != other.head)
+}
 
 /// The two entities of a fact, whichever is the head.
 pub(super) fn pair(fact: &TripleSample) -> [u32; 2] {
@@ -16,7 +23,7 @@ pub(super) fn pair(fact: &TripleSample) -> [u32; 2] {
 }
 
 impl Mirrors {
-    /// Two relations mirror each other if at least `share` of either's facts come backwards in the other.
+    /// Two relations mirror each other if at least `share` of either's facts come in the other, all one way.
     /// `facts` are sorted by [`pair`].
     pub(super) fn find(facts: &[TripleSample], share: f64) -> Self {
         let (mut sizes, mut mirrored) =
@@ -24,14 +31,12 @@ impl Mirrors {
         for same_pair in facts.chunk_by(|a, b| pair(a) == pair(b)) {
             for fact in same_pair {
                 *sizes.entry(fact.relation).or_default() += 1.0;
-                for other in
-                    same_pair.iter().take(MOST_COMPARED).filter(|other| other.head != fact.head)
-                {
-                    *mirrored.entry([fact.relation, other.relation]).or_default() += 1.0;
+                for other in same_pair.iter().take(MOST_COMPARED).filter(|other| *other != fact) {
+                    *mirrored.entry(likeness(fact, other)).or_default() += 1.0;
                 }
             }
         }
-        mirrored.retain(|[one, other], count| *count >= share * sizes[one].min(sizes[other]));
+        mirrored.retain(|([one, other], _), count| *count >= share * sizes[one].min(sizes[other]));
         Self(mirrored.into_keys().collect())
     }
 
@@ -42,7 +47,7 @@ impl Mirrors {
 
     /// The same, but only where their relations mirror each other as a rule.
     pub(super) fn leak(&self, one: &TripleSample, other: &TripleSample) -> bool {
-        one.head != other.head && self.0.contains(&[one.relation, other.relation])
+        self.0.contains(&likeness(one, other))
     }
 
     /// Orders the facts of one pair so that each group of mirrors is together, and gives the groups' sizes.

@@ -11,6 +11,10 @@ pub(crate) struct Names {
     relations: Numbering,
     /// Display names and types, by entity, as far as any has one.
     details: [Vec<String>; 2],
+    /// Whether it goes on from a model's numbering, which has settled what ids stand for.
+    is_settled: bool,
+    /// The first id that had to be told from an equal one by its type.
+    pub(crate) qualified: Option<String>,
 }
 
 impl Names {
@@ -20,17 +24,39 @@ impl Names {
         Self {
             entities: number(&labels.entities),
             relations: number(&labels.relations),
+            is_settled: true,
             ..Self::default()
         }
     }
 
-    /// The fact in numbers, unless the numbers have run out.
-    pub(crate) fn triple(&mut self, [head, relation, tail]: [&str; 3]) -> Option<TripleSample> {
+    /// The fact in numbers, unless the numbers have run out. Each end has a display name and a type,
+    /// either of which may be empty.
+    pub(crate) fn triple(
+        &mut self,
+        [head, relation, tail]: [&str; 3],
+        details: [[&str; 2]; 2],
+    ) -> Option<TripleSample> {
         Some(TripleSample::new(
-            self.entities.number(head)?,
+            self.end(head, details[0])?,
             self.relations.number(relation)?,
-            self.entities.number(tail)?,
+            self.end(tail, details[1])?,
         ))
+    }
+
+    /// Ids often count from 1 within each type. One that comes with a second type becomes `type::id`.
+    fn end(&mut self, id: &str, details @ [_, kind]: [&str; 2]) -> Option<u32> {
+        let qualified = || format!("{kind}::{id}");
+        if self.is_settled {
+            return self.entity(&qualified()).or_else(|| self.entities.number(id));
+        }
+        let mut entity = self.entities.number(id)?;
+        let first_kind = self.details[1].get(entity as usize).map_or("", String::as_str);
+        if !kind.is_empty() && !first_kind.is_empty() && kind != first_kind {
+            entity = self.entities.number(&qualified())?;
+            self.qualified.get_or_insert_with(qualified);
+        }
+        self.set(entity, details, false);
+        Some(entity)
     }
 
     pub(crate) fn entity(&self, id: &str) -> Option<u32> {
@@ -41,12 +67,7 @@ impl Names {
         self.entities.0.len()
     }
 
-    /// Gives an entity the display name and the type that it still lacks.
-    pub(crate) fn describe(&mut self, entity: u32, details: [&str; 2]) {
-        self.set(entity, details, false);
-    }
-
-    /// The same, in place of those that it has.
+    /// Gives an entity a display name and a type, in place of those that it has.
     pub(crate) fn overrule(&mut self, entity: u32, details: [&str; 2]) {
         self.set(entity, details, true);
     }

@@ -1,6 +1,6 @@
 //! Arithmetic on rows. A complex one is stored as its real parts and then its imaginary parts.
 //!
-//! The loops are plain, and `dispatch!` compiles each for every instruction level.
+//! `dispatch!` compiles each loop for every instruction level.
 
 use fearless_simd::{Level, dispatch, f32x8, prelude::*};
 

@@ -61,9 +61,13 @@ impl Loss {
             }
             Self::Margin(margin) => dispatch!(Level::new(), _ => {
                 let (bar, share) = (answer - margin, (scores.len() as f32).recip());
-                scores.iter_mut().for_each(|score| *score = (*score - bar).max(0.0));
+                for score in scores.iter_mut() {
+                    *score = (*score - bar).max(0.0);
+                }
                 let loss = share * sum(scores);
-                scores.iter_mut().for_each(|excess| *excess = f32::from(*excess > 0.0));
+                for excess in scores.iter_mut() {
+                    *excess = f32::from(*excess > 0.0);
+                }
                 let violations = sum(scores);
                 Terms { loss, by_answer: -share * violations, by_negatives: share }
             }),

@@ -48,11 +48,14 @@ impl SplitFiles {
     }
 }
 
-/// Lower is closer: `train`, then `train2id`, then such as `wn18-train` or `train_triples`.
+/// Lower is closer: `train`, then `train2id`, then such as `wn18-train`, `train_triples` or
+/// `train-00000-of-00001`.
 fn closeness(stem: &str, words: &[&str]) -> Option<usize> {
     let parts: Vec<_> = stem
         .split(['_', '-', '.', ' '])
-        .filter(|part| !["triples", "set", "data"].contains(part))
+        .filter(|part| {
+            !["triples", "set", "data", "of"].contains(part) && part.parse::<u32>().is_err()
+        })
         .collect();
     let tests = [
         words.contains(&stem),

@@ -20,8 +20,8 @@ const ENDS: [[&str; 2]; 12] = [
     ["h", "t"],
 ];
 const RELATIONS: [&str; 11] = [
-    "relation",
     "predicate",
+    "relation",
     "metaedge",
     "relationship",
     "rel",
@@ -35,8 +35,8 @@ const RELATIONS: [&str; 11] = [
 
 /// What may follow such a word in the column of an id, best first. PrimeKG's `x_id` repeats across types.
 const IDS: [&str; 8] = ["index", "idx", "id", "", "entity", "node", "name", "label"];
-const NAMES: [&str; 4] = ["name", "label", "title", ""];
-const TYPES: [&str; 3] = ["type", "kind", "category"];
+const NAMES: [&str; 5] = ["name", "label", "title", "symbol", ""];
+const TYPES: [&str; 5] = ["type", "kind", "category", "class", "group"];
 
 /// A row's cells in lower case, with only their letters and digits.
 pub(super) struct Words(Vec<String>);
@@ -85,9 +85,14 @@ impl Words {
                 ["", "node", "entity", "display"].iter().find_map(|stem| self.find(stem, &[ending]))
             })
         };
-        let name = any(&NAMES[..3]);
+        let name = any(&NAMES[..4]);
         let id = any(&["index", "idx", "id", "identifier", ""]).or(name)?;
-        Some((id, [name.filter(|&name| name != id), any(&TYPES)]))
+        Some((id, [name, any(&TYPES)]))
+    }
+
+    /// As in `drug, relation, disease`.
+    pub(super) fn has_relation_between(&self) -> bool {
+        matches!(&self.0[..], [_, middle, _] if RELATIONS[..4].contains(&middle.as_str()))
     }
 
     fn ends(&self) -> Option<[usize; 2]> {

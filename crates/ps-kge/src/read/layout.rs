@@ -30,7 +30,9 @@ pub(super) fn read(
     let path = &report.path.clone();
     let Layout { header, start, columns, details, width } = Layout::find(path, &rows, options)?;
     let above = start - usize::from(header.is_some());
-    report.format.extend((above > 0).then(|| format!("{above} rows of title or comments")));
+    report.format.extend(
+        (above > 0).then(|| format!("a title or comments to line {}", rows.first[start - 1].line)),
+    );
     report.format.push(header.as_ref().map_or("no header", |_| "a header").into());
     let name = |column: usize| {
         header
@@ -46,9 +48,20 @@ pub(super) fn read(
             .format
             .extend((!found.is_empty()).then(|| format!("{what} from {}", found.join(" and "))));
     }
-    let lacks_header = header.is_none() && !options.no_header;
-    report.doubts =
-        Doubts { lacks_header, has_guessed_order: header.is_none() && options.columns.is_none() };
+    let (before, data) = rows.first.split_at(start);
+    let ignored =
+        || (0..data.first().map_or(0, Row::width)).filter(|column| !columns.contains(column));
+    let is_like_a_triple = |row: &&Row| {
+        data.first().is_some_and(|first| first.filled() == row.filled())
+            && header.as_ref().is_none_or(|header| row.line < header.line && !row.is_comment())
+    };
+    report.doubts = Doubts {
+        lacks_header: header.is_none() && !options.no_header,
+        has_guessed_order: header.is_none() && options.columns.is_none(),
+        has_guessed_columns: header.is_some() && options.columns.is_none() && ignored().count() > 0,
+        skipped_line: before.iter().find(is_like_a_triple).map(|row| row.line),
+        verdicts: ignored().find(|&column| holds_verdicts(data, column)).map(name),
+    };
 
     let (needed, mut is_legacy, mut is_empty) =
         (columns.into_iter().max().unwrap_or(0) + 1, false, true);
@@ -73,11 +86,19 @@ pub(super) fn read(
     if is_empty { Err(Error::file(path, "it holds no triples")) } else { Ok(()) }
 }
 
+fn holds_verdicts(rows: &[Row], column: usize) -> bool {
+    let count = |words: &[&str]| {
+        rows.iter().filter(|row| words.contains(&&*row.cell(column).to_lowercase())).count()
+    };
+    let (yes, no) = (count(&["1", "true", "yes"]), count(&["0", "-1", "false", "no"]));
+    yes > 0 && no > 0 && yes + no == rows.len()
+}
+
 fn misfit(row: &Row, expected: usize) -> String {
     let advice = if row.is_comment() {
         "# starts a comment only above the first triple"
     } else if row.width() > expected {
-        "if names contain the separator, quote them or separate fields with tabs"
+        "if names contain the separator, quote them or separate fields with tabs; between tabs, no field may hold a tab"
     } else {
         "if the separator was mistaken, name it with --separator"
     };
@@ -96,7 +117,21 @@ impl Layout {
                 && usual >= 3
                 && (row.filled() == 1 || (row.cells.len() != usual && row.width() != 3))
         };
-        let is_above = |row: &&Row| !rows.has_header && (row.is_comment() || is_title(row));
+        // pandas numbers the columns that have no names.
+        let is_numbering = |row: &Row| {
+            row.cells.ends_with(&["0", "1", "2"].map(String::from))
+                && rows
+                    .first
+                    .get(1)
+                    .is_some_and(|next| next.cells.iter().any(|cell| cell.parse::<u64>().is_err()))
+        };
+        let is_above = |row: &&Row| {
+            let is_triple =
+                options.no_header && row.filled() >= 3 && (usual == 0 || row.cells.len() == usual);
+            !rows.has_header
+                && !is_triple
+                && (row.is_comment() || is_title(row) || is_numbering(row))
+        };
         let start = below + rows.first[below..].iter().take_while(is_above).count();
         let (header, data) = (header.map(|place| &rows.first[place]), &rows.first[start..]);
         let columns = match (&options.columns, header, header.and_then(TripleHeader::find)) {
@@ -105,6 +140,7 @@ impl Layout {
                 named(header, names).expect("the header was found by them")
             }
             (_, _, Some(TripleHeader::Whole(columns))) => columns,
+            (_, Some(header), None) if Words::new(header).has_relation_between() => [0, 1, 2],
             (_, Some(header), _) => {
                 let problem = format_args!(
                     "its header does not say which of {} are the head, the relation and the tail; name them with --columns HEAD,RELATION,TAIL",
@@ -155,6 +191,12 @@ fn find_header(path: &Path, rows: &Rows, options: &ReadOptions) -> Result<Option
     }
     if rows.has_header || options.no_header {
         return Ok(rows.has_header.then_some(0));
+    }
+    if let [first, rest @ ..] = &rows.first[..]
+        && Words::new(first).has_relation_between()
+        && rest.iter().all(|row| row.cell(1) != first.cell(1))
+    {
+        return Ok(Some(0));
     }
     let mut wide = 0;
     let mut top = rows.first.iter().take_while(|row| {

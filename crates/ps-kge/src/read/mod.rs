@@ -4,6 +4,7 @@
 //! triples. `rdf` and `openke` have layouts of their own.
 
 mod bytes;
+mod doubts;
 mod folder;
 mod header;
 mod layout;
@@ -21,6 +22,7 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
 
+use self::doubts::Doubts;
 pub(crate) use self::folder::SplitFiles;
 pub(crate) use self::nodes::read_nodes;
 pub use self::options::{Columns, ReadOptions};
@@ -60,15 +62,8 @@ pub struct FileReport {
     pub literals: usize,
     /// Its first few triples.
     pub sample: Vec<[String; 3]>,
-    /// Why its first row may be no triple, and a column no relation.
     #[serde(skip)]
     doubts: Doubts,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Doubts {
-    lacks_header: bool,
-    has_guessed_order: bool,
 }
 
 fn lossy<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
@@ -98,10 +93,8 @@ impl Reading {
         let mut report = each_statement(path, options, &mut |statement| {
             check_names(statement.names)?;
             let triple = names
-                .triple(statement.names)
+                .triple(statement.names, statement.details)
                 .ok_or_else(|| format!("a graph holds at most {} names", u32::MAX))?;
-            names.describe(triple.head, statement.details[0]);
-            names.describe(triple.tail, statement.details[1]);
             sample.extend((count < 3).then(|| statement.names.map(String::from)));
             triples.extend(distinct.insert(triple).then_some(triple));
             count += 1;
@@ -109,7 +102,8 @@ impl Reading {
         })?;
         (report.triples, report.duplicates, report.sample) =
             (triples.len(), count - triples.len(), sample);
-        self.warnings.extend(report.warnings(&triples));
+        let doubts = report.doubts.in_words(&report.sample, &triples);
+        self.warnings.extend(doubts.map(|doubt| format!("{}: {doubt}", path.display())));
         self.files.push(report);
         Ok(triples)
     }
@@ -123,49 +117,6 @@ impl Reading {
             }
             None => Error::Setting { problem: "the graph has no triples".into() },
         }
-    }
-}
-
-impl FileReport {
-    fn warnings(&self, triples: &[TripleSample]) -> Vec<String> {
-        const LEAST_TRIPLES: usize = 20;
-        let ([first, rest @ ..], path, mut warnings) = (triples, self.path.display(), Vec::new())
-        else {
-            return Vec::new();
-        };
-        if triples.len() < LEAST_TRIPLES {
-            return warnings;
-        }
-        let shares_a_name = |fact: &TripleSample| {
-            fact.relation == first.relation
-                || [first.head, first.tail].iter().any(|&end| end == fact.head || end == fact.tail)
-        };
-        if self.doubts.lacks_header && !rest.iter().any(shares_a_name) {
-            let names = self.sample[0].join(",");
-            warnings.push(format!(
-                "{path}: its first row was read as a triple, but has no name that another has; if it is a header, say --columns {names:?}"
-            ));
-        }
-        if self.doubts.has_guessed_order {
-            let distinct = |column: fn(&TripleSample) -> u32| {
-                triples.iter().map(column).collect::<HashSet<_>>().len()
-            };
-            let (relations, ends) = (
-                distinct(|fact| fact.relation),
-                [distinct(|fact| fact.head), distinct(|fact| fact.tail)],
-            );
-            if let Some((order, count)) = ["rht", "htr"]
-                .into_iter()
-                .zip(ends)
-                .min_by_key(|(_, count)| *count)
-                .filter(|(_, count)| 2 * count <= relations)
-            {
-                warnings.push(format!(
-                    "{path}: the column that was read as the relation has {relations} names, and another only {count}; if that one is the relation, say --columns {order}"
-                ));
-            }
-        }
-        warnings
     }
 }
 

@@ -21,6 +21,17 @@ pub(crate) fn read_nodes(path: &Path, names: &mut Names) -> Result<usize> {
         .of_nodes()
         .filter(|(id, _)| names.entity(rows.first[first].cell(*id)).is_none());
     let (id, details) = header.unwrap_or((0, [Some(1), Some(2)]));
+    let has_ids =
+        |column: &usize| rows.first.iter().any(|row| names.entity(row.cell(*column)).is_some());
+    let others = 0..header.map_or(0, |_| rows.first[first].width());
+    let id = std::iter::once(id).chain(others).find(has_ids).unwrap_or(id);
+    let details = details.map(|column| column.filter(|&column| column != id));
+    if details == [None; 2] {
+        return Err(Error::file(
+            path,
+            "its header has no column called name or type beside the ids",
+        ));
+    }
     let (mut is_described, mut example) = (vec![false; names.entity_count()], None);
     for row in rows.after(first + usize::from(header.is_some())) {
         let row = row?;
@@ -37,7 +48,7 @@ pub(crate) fn read_nodes(path: &Path, names: &mut Names) -> Result<usize> {
     }
     if !is_described.contains(&true) {
         let problem = format_args!(
-            "none of its ids, such as {:?} in column {}, is in the graph; call the column of ids \"id\"",
+            "none of its ids, such as {:?} in column {}, is in the graph",
             example.unwrap_or_default(),
             id + 1
         );

@@ -102,6 +102,9 @@ pub(super) fn open(
         | [0x28, 0xb5, 0x2f, 0xfd, ..] => "it is packed with something other than gzip; unpack it",
         _ => {
             let bytes = bytes.into_text(format).map_err(Error::io(path))?;
+            if separator.is_none() && is_json(bytes.first_lines()) {
+                return Err(Error::file(path, "it is JSON; save it as CSV or Parquet"));
+            }
             return match Syntax::of(path, bytes.first_lines()).filter(|_| separator.is_none()) {
                 Some(syntax) => Ok(Opened::Rdf(syntax, bytes)),
                 None => text::open(path, bytes, separator, width, format).map(Opened::Rows),
@@ -109,6 +112,14 @@ pub(super) fn open(
         }
     };
     Err(Error::file(path, advice))
+}
+
+fn is_json(text: &[u8]) -> bool {
+    let mut marks = text.iter().filter(|byte| !byte.is_ascii_whitespace());
+    matches!(
+        [marks.next(), marks.next()],
+        [Some(b'{'), Some(b'"')] | [Some(b'['), Some(b'"' | b'{' | b'[')]
+    )
 }
 
 /// The same for a file that can only be a table.

@@ -41,9 +41,7 @@ impl Report<'_> {
 
     fn results(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Some(test) = self.test else {
-            return f.write_str(
-                "<p>No triple could be spared for testing, so the model has no score.</p>",
-            );
+            return f.write_str("<p>There is no triple to test on, so the model has no score.</p>");
         };
         let refit = if self.model.held_out.is_some() {
             " The saved model was then trained again, on all triples."

@@ -125,3 +125,27 @@ fn primekgs_wide_layout_is_keyed_by_index_and_drkgs_has_its_types_in_its_ids() {
         ["Gene::1: Gene", "Compound::a;b|c: Compound"]
     );
 }
+
+#[test]
+fn an_id_with_two_types_is_two_entities() {
+    let graph =
+        read("head,head_type,relation,tail,tail_type\n1,drug,r,1,gene\n2,gene,r,1,gene\n").unwrap();
+    assert_eq!(details(&graph), ["1: drug", "gene::1: gene", "2: gene"]);
+    assert!(graph.reading().warnings.concat().contains("several types"));
+}
+
+#[test]
+fn a_node_table_is_keyed_by_the_column_that_has_the_ids_and_must_add_something() {
+    let read_nodes = |nodes: &str| {
+        let folder =
+            folder(&[("train-00000-of-00001.csv", b"a,r,b\n"), ("nodes.csv", nodes.as_bytes())]);
+        let mut options = ReadOptions::default();
+        options.nodes = Some(folder.path().join("nodes.csv"));
+        Graph::read_with(folder.path(), &options, 0)
+    };
+    for header in ["index,id,name,type", "n,curie,symbol,group"] {
+        let graph = read_nodes(&format!("{header}\n0,a,Ann,x\n1,b,Bo,y\n")).unwrap();
+        assert_eq!(details(&graph), ["Ann (a): x", "Bo (b): y"]);
+    }
+    assert!(read_nodes("id,size\na,1\n").unwrap_err().to_string().contains("name or type"));
+}

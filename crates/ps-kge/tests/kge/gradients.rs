@@ -174,26 +174,49 @@ fn sampled_negatives_have_the_right_gradients_even_when_they_repeat_or_hit_the_a
 }
 
 #[test]
-fn a_batch_of_several_blocks_has_the_same_loss_as_its_examples_alone() {
-    let run = |copies: usize| {
-        let mut model = KgeModel::new(ModelKind::ComplEx, ENTITIES);
-        (model.dim, model.negatives) = (2, Negatives::Sampled(20_000));
-        let batch = Batch::new(facts(5).repeat(copies), KgeModel::VIEWS, 3);
-        let mut views = ["entities", "relations"].map(|table| {
-            let keys = model.rows(&batch, &table.into()).unwrap();
-            let values: Vec<f32> =
-                keys.iter().flat_map(|&key| [(key as f32).sin(), (key as f32).cos()]).collect();
-            TableView::new(Some(keys.into()), values.into())
-        });
-        let loss = model.gradients(&batch, &mut views).unwrap();
-        let sums = views.each_mut().map(|view| {
-            view.weights_and_gradient::<f32>().unwrap().1.iter().map(|&g| f64::from(g)).sum()
-        });
-        [loss, sums[0], sums[1]]
-    };
-    let (one_block, three_blocks) = (run(1), run(25));
-    assert!(
-        one_block.iter().zip(three_blocks).all(|(a, b)| (a - b).abs() < 1e-4),
-        "{one_block:?} {three_blocks:?}"
-    );
+fn a_batch_of_several_blocks_has_the_gradients_of_its_facts_alone() {
+    let facts: Vec<_> =
+        (0..200).map(|i| TripleSample::new(i * 7 % 61, i % 3, i * i % 97)).collect();
+    for (&kind, negatives) in ModelKind::ALL.iter().flat_map(|kind| [(kind, 19), (kind, 300)]) {
+        let mut model = KgeModel::new(kind, 100);
+        (model.dim, model.negatives, model.regularization) =
+            (DIM, Negatives::Sampled(negatives), 0.07);
+        // Each batch has the same seed, and so the same negatives.
+        let mut add = |facts: &[TripleSample], sums: &mut BTreeMap<_, f64>| {
+            let batch = Batch::new(facts, KgeModel::VIEWS, 3);
+            let widths = [DIM, kind.relation_dim(DIM)];
+            let mut views = [0, 1].map(|table| {
+                let keys = model.rows(&batch, &["entities", "relations"][table].into()).unwrap();
+                let row = |&key| {
+                    (0..widths[table] as u64)
+                        .map(move |k| ((key * 31 + k * k) as f32 + table as f32 / 3.0).sin())
+                };
+                TableView::new(
+                    Some(keys.as_slice().into()),
+                    keys.iter().flat_map(row).collect::<Vec<_>>().into(),
+                )
+            });
+            let share = facts.len() as f64;
+            *sums.entry(None).or_default() += share * model.gradients(&batch, &mut views).unwrap();
+            for (table, view) in views.iter_mut().enumerate() {
+                let keys = view.keys().to_vec();
+                for (place, &slope) in
+                    view.weights_and_gradient::<f32>().unwrap().1.iter().enumerate()
+                {
+                    let value = (table, keys[place / widths[table]], place % widths[table]);
+                    *sums.entry(Some(value)).or_default() += share * f64::from(slope);
+                }
+            }
+        };
+        let (mut together, mut alone) = (BTreeMap::new(), BTreeMap::new());
+        add(&facts, &mut together);
+        facts.chunks(1).for_each(|fact| add(fact, &mut alone));
+        assert!(together.keys().eq(alone.keys()));
+        for ((place, a), b) in together.iter().zip(alone.values()) {
+            assert!(
+                (a - b).abs() < 1e-3 * (1.0 + b.abs()),
+                "{kind}, {negatives} negatives, {place:?}: {a} and {b}"
+            );
+        }
+    }
 }

@@ -120,3 +120,26 @@ fn a_vector_of_triples_is_enough_to_make_a_worker() {
     // Before the first step, all 20 entities are equally likely.
     assert!((loss.steps[0].loss - 20_f64.ln()).abs() < 1e-3 && loss.last().unwrap() < 1.5);
 }
+
+#[test]
+fn evaluation_ranks_unseen_entities_and_filters_the_answers_of_every_split() {
+    // Every other entity is a known answer both ways, so any model ranks the test fact first.
+    let files: [(&str, &[u8]); 3] = [
+        ("train.txt", b"a r a\nb r b\n"),
+        ("valid.txt", b"a r b\nb r new\nnew r new\n"),
+        ("test.txt", b"a r new\n"),
+    ];
+    let graph = Graph::read(crate::reading::folder(&files).path(), 0).unwrap();
+    let model = train(ParameterServer::builder(), &graph, &options(Some(5))).unwrap().0.embeddings;
+    assert_eq!((graph.audit().unseen, model.evaluate(&graph).unwrap().overall.mrr), (1, 1.0));
+}
+
+#[test]
+fn a_symmetric_relations_new_pairs_are_listed_once() {
+    let ring: String =
+        (0..6).map(|n| format!("{n} r {0}\n{0} r {n}\n", (n + 1) % 6)).collect::<Vec<_>>().concat();
+    let graph = crate::reading::read(ring).unwrap();
+    let model = train(ParameterServer::builder(), &graph, &options(Some(1))).unwrap().0.embeddings;
+    // Six entities make 15 pairs, and the ring has 6.
+    assert_eq!(ps_kge::Predictor::new(&graph, &model, 100).new_pairs(0).unwrap().len(), 9);
+}

@@ -46,6 +46,8 @@ fn separators_quotes_line_ends_titles_headers_and_extra_columns_change_nothing()
     let quoted = |name: &str| format!("\"{}\"", name.replace('"', "\"\""));
     let mut texts = vec![
         CSV.into(),
+        format!("0,1,2\n{CSV}"),
+        format!("drug,relation,disease\n{CSV}"),
         CLEAN.replace('\n', "\r\n"),
         CSV.replace('\n', "\r"),
         CLEAN.trim_end().into(),
@@ -134,9 +136,31 @@ fn an_unknown_header_and_a_likely_other_order_are_warned_of() {
 }
 
 #[test]
+fn rows_and_columns_that_may_have_been_mistaken_are_warned_of() {
+    let rows = |row: fn(u32) -> String| (0..30).map(row).collect::<String>();
+    for (text, expected) in [
+        ("#ai,r,#ml\na,r,b\n".into(), "line 1 was skipped"),
+        ("cat,has,fur\nstart,type,end\na,r,b\n".into(), "line 1 was skipped"),
+        (rows(|n| format!("d{n},r,g{n},{}\n", n % 2)), "column 4 holds only yes and no"),
+        (
+            "drug,relation,target,source\n".to_owned()
+                + &rows(|n| format!("d{n},r,g{n},bank{}\n", n % 2)),
+            "the head has only 2 names",
+        ),
+    ] {
+        assert!(read(&text).unwrap().reading().warnings.concat().contains(expected), "{text}");
+    }
+    let mut options = ReadOptions::default();
+    options.no_header = true;
+    assert_eq!(read_with("# A title\n#ai,r,#ml\na,r,b\n", &options).unwrap().train().len(), 2);
+}
+
+#[test]
 fn what_is_malformed_is_named_with_its_file_and_line() {
     let long = vec![b'x'; 17 << 20];
-    let cases: [(&[u8], &str); 11] = [
+    let cases: [(&[u8], &str); 13] = [
+        (b"{\"h\":1,\"r\":2,\"t\":3}\n", "JSON"),
+        (b"[\"a\",\"r\",\"b\"]\n", "JSON"),
         (b"a\tr\tb\r\n\r\na r b\r\n", "facts line 3: expected 3 fields, found 1"),
         (b"a,r,b\rc,r,d\rSmith, J,r,b", "facts line 3: expected 3 fields, found 4"),
         (b"a\tr\tb\n# late\n", "only above the first triple"),

@@ -141,3 +141,13 @@ fn a_rare_target_gets_a_tenth_of_its_facts_for_each_held_out_split() {
         read_with(both_ways("back") + &rare.collect::<Vec<_>>().concat(), &options).unwrap();
     assert_eq!(Split::ALL.map(|split| graph.targeted(graph.split(split)).len()), [40, 5, 5]);
 }
+
+#[test]
+fn a_fact_and_its_copy_in_a_duplicate_relation_stay_in_one_part() {
+    let pairs = (0..400).map(|n| format!("h{0} r t{1}\nh{0} s t{1}\n", n % 20, n / 20));
+    let graph = crate::reading::read(pairs.collect::<Vec<_>>().concat()).unwrap();
+    let is_trained = |fact: &ps_kge::TripleSample| {
+        graph.train().iter().any(|other| (other.head, other.tail) == (fact.head, fact.tail))
+    };
+    assert!(!graph.test().is_empty() && !graph.test().iter().any(is_trained));
+}
