@@ -55,7 +55,7 @@ impl Sequencing {
         Self { machine: Mutex::new(None), inbox, queued: AtomicUsize::new(0) }
     }
 
-    /// It never waits, so a reply may call it too.
+    /// It never waits for the machine, so a reply that runs within it may make a request.
     pub(crate) fn send(&self, request: Valid, pending: Pending, health: &Health) {
         let is_idle = |machine: &Machine| {
             self.queued.load(SeqCst) == 0

@@ -152,3 +152,36 @@ fn impossible_settings_are_refused() {
         assert!(matches!(builder.start(), Err(Error::Invalid { .. })));
     }
 }
+
+#[test]
+fn a_reply_may_make_the_next_request() {
+    let (server, (done, answer)) =
+        (Arc::new(ParameterServer::builder().start().unwrap()), bounded(1));
+    let call = || Call { caller: Caller::guest("chain"), request: Request::Stats, timeout: LONG };
+    for _ in 0..100 {
+        let (same, done) = (server.clone(), done.clone());
+        let next = move |_| same.submit(call(), Box::new(move |result| drop(done.send(result))));
+        server.submit(call(), Box::new(next));
+        answer.recv_timeout(LONG).unwrap().unwrap();
+    }
+}
+
+#[test]
+fn requests_keep_their_order_whichever_thread_sequences_them() {
+    let server = Arc::new(ParameterServer::builder().start().unwrap());
+    std::thread::scope(|scope| {
+        for name in ["a", "b", "c", "d"] {
+            let client = join(&server, name, LONG);
+            scope.spawn(move || {
+                for _ in 0..100 {
+                    let tickets = [(); 8].map(|()| push(&client));
+                    assert!(
+                        tickets
+                            .map(|ticket| ticket.wait().unwrap().versions[0].count())
+                            .is_sorted()
+                    );
+                }
+            });
+        }
+    });
+}

@@ -91,6 +91,30 @@ impl Aligned {
         Self::new(start.wrapping_add(padding), len, Owner::Heap(room))
     }
 
+    /// Drops it for good. A block that is merely dropped stays in memory, for the next copy.
+    pub(super) fn discard(self) {
+        // Elsewhere the size of a page is not known here.
+        #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+        if let Owner::Arena(_, mapping) = &self.owner {
+            const PAGE_BYTES: usize = 4096;
+            let offset = self.bytes.addr().get() - mapping.as_ptr().addr();
+            let (start, end) = (
+                offset.next_multiple_of(PAGE_BYTES),
+                (offset + self.len()) / PAGE_BYTES * PAGE_BYTES,
+            );
+            if start < end {
+                // SAFETY: these are whole pages inside this block, to which no reference is left.
+                let _ = unsafe {
+                    mapping.unchecked_advise_range(
+                        memmap2::UncheckedAdvice::DontNeed,
+                        start,
+                        end - start,
+                    )
+                };
+            }
+        }
+    }
+
     fn new(start: *mut u8, len: usize, owner: Owner) -> Self {
         let start = NonNull::new(start).expect("it points into an allocation");
         Self { bytes: NonNull::slice_from_raw_parts(start, len), owner }
@@ -156,6 +180,18 @@ mod tests {
             assert!(block.as_ptr().addr().is_multiple_of(LINE_BYTES));
             assert!(block.clone().iter().all(|&byte| byte == value));
         }
+    }
+
+    #[test]
+    fn discarding_a_block_spares_its_neighbours() {
+        let arena = Arena::new(10_000);
+        let mut blocks = [arena.take(), arena.take(), arena.take()];
+        for block in &mut blocks {
+            block.fill(7);
+        }
+        let [before, middle, after] = blocks;
+        middle.discard();
+        assert!(before.iter().chain(after.iter()).all(|&byte| byte == 7));
     }
 
     #[test]

@@ -128,7 +128,11 @@ impl Slabs {
         }
         self.len -= 1;
         // One empty slab stays, which spares a store that hovers at a boundary.
-        self.slabs.truncate(self.len.div_ceil(1 << self.shift) + 1);
+        while self.slabs.len() > self.len.div_ceil(1 << self.shift) + 1 {
+            if let Some(Slab::Own(unused)) = self.slabs.pop() {
+                unused.discard();
+            }
+        }
     }
 
     /// Forgets the records, and keeps their memory for the next ones.

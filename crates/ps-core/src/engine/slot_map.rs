@@ -75,6 +75,7 @@ impl SlotMap {
     /// `key` must be there.
     pub(super) fn remove(&mut self, key: u64) {
         let mut gap = self.place(key);
+        assert!(self.entries()[gap].slot().is_some());
         // Later entries move back into the gap, unless that would put them before their home.
         let mut place = self.after(gap);
         while self.entries()[place].slot().is_some() {
@@ -91,10 +92,12 @@ impl SlotMap {
         }
     }
 
-    /// Keeps the memory.
+    /// Keeps the memory, unless it was far more than was needed.
     pub(super) fn clear(&mut self) {
         self.room.fill(0);
-        self.len = 0;
+        if 16 * mem::take(&mut self.len) < self.capacity && self.capacity > LEAST_ENTRIES {
+            self.refit();
+        }
     }
 
     /// Where `key` is, or else would be put.

@@ -24,7 +24,7 @@ impl Tiles {
         let count = table.tiles(shard).count();
         let mut records = Slabs::new(table.record_bytes(edition), count);
         for _ in 0..count {
-            records.push::<u8>();
+            records.push::<u8>().fill(0);
         }
         Self { tile_bytes: table.record_bytes(Edition::Kept), records, mean: Vec::new() }
     }
