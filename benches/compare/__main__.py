@@ -1,34 +1,26 @@
-"""Runs paramserve and its peers back to back, and writes the book's table and plot."""
+"""Runs the chosen contests, and writes the figures of all."""
 
-import argparse
 import json
 import sys
 from pathlib import Path
 
 from . import report
+from .arguments import parse
 from .contests import CONTESTS
-from .runner import ROOT, Build
+from .runner import Build
 
-parser = argparse.ArgumentParser(prog="scripts/compare", description=__doc__)
-parser.add_argument(
-    "--graph", type=Path, help="a folder with FB15k-237's train.txt, valid.txt and test.txt"
-)
-parser.add_argument("--rounds", type=int, choices=range(1, 10), default=3, metavar="N")
-parser.add_argument("--only", nargs="+", choices=CONTESTS, help="keep the figures of the others")
-parser.add_argument("--out", type=Path, default=ROOT / "docs/src/measured", metavar="DIR")
-arguments = parser.parse_args()
-
-chosen = arguments.only or list(CONTESTS)
-if arguments.graph is None and any(CONTESTS[name].needs_graph for name in chosen):
-    parser.error("give --graph, or choose contests that need none with --only")
-
+arguments = parse()
 arguments.out.mkdir(parents=True, exist_ok=True)
 store, machine = arguments.out / "figures.json", report.machine()
-earlier = json.loads(store.read_text()) if store.exists() else {}
-rounds = earlier["rounds"] if earlier.get("machine") == machine else {}
+rounds = {}
+if store.exists() and set(arguments.only) != set(CONTESTS):
+    earlier = json.loads(store.read_text())
+    if earlier["machine"] != machine:
+        sys.exit(f"{store} is from {earlier['machine']}; run every contest, or give another --out")
+    rounds = earlier["rounds"]
 
 build, graph = Build(), (arguments.graph or Path()).resolve()
-for name in chosen:
+for name in arguments.only:
     print(f"measuring {name}", file=sys.stderr)
     rounds[name] = [CONTESTS[name].measure(build, graph) for _ in range(arguments.rounds)]
     store.write_text(json.dumps({"machine": machine, "rounds": rounds}) + "\n")

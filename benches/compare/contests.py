@@ -17,8 +17,8 @@ AS_PYTORCH = (
 )
 #: Chosen on the validation split.
 TO_GOAL = "--dim 200 --negatives 1000 --epochs 8"
-#: PyKEEN's 1,024 triples are 2,048 examples here, where each is also asked backwards.
-AS_PYKEEN = "--dim 128 --negatives 32 --batch-size 2048 --epochs 3"
+#: Each triple is also asked backwards here, so this makes twice as many steps as PyKEEN.
+AS_PYKEEN = "--dim 128 --negatives 32 --batch-size 1024 --epochs 3"
 GOAL = 0.33
 
 
@@ -53,12 +53,18 @@ def small(build: Build, _: Path) -> Figures:
 
 
 def rows(build: Build, _: Path) -> Figures:
-    return build.bench("rows", "uniform") | probe("torch_rows") | probe("python_rows")
+    figures = build.bench("rows", "uniform") | probe("torch_rows") | probe("python_rows")
+    huge = probe("torch_rows", THP_MEM_ALLOC_ENABLE="1")
+    return figures | {f"huge {name}": seconds for name, seconds in huge.items()}
 
 
 def wire(build: Build, _: Path) -> Figures:
     return (
-        probe("echo") | build.bench("wire", "push_pull") | probe("torch_rpc") | probe("ray_actor")
+        probe("echo")
+        | build.bench("wire", "push_pull")
+        | probe("torch_rpc", "tcp")
+        | probe("torch_rpc", "shm")
+        | probe("ray_actor")
     )
 
 
@@ -75,6 +81,8 @@ def quality(build: Build, graph: Path) -> Figures:
     facts = len((graph / "train.txt").read_text().splitlines())
     figures["flop"] = figures["epoch"] / (3 * 2 * 1000 * 200 * 2 * facts)
     figures |= probe("torch_complex", graph)
+    if figures["epoch/mrr"] < figures["torch epoch/mrr"] - 0.005:
+        raise SystemExit(f"two epochs reached a lower MRR than PyTorch's: {figures}")
     figures["goal"], _, figures["goal/mrr"] = train(TO_GOAL)
     if figures["goal/mrr"] < GOAL:
         raise SystemExit(f"paramserve reached an MRR of {figures['goal/mrr']}, short of {GOAL}")
@@ -119,6 +127,14 @@ CONTESTS = {
             Row(f"Rows from {language}, {name}", ours.format(name), "PyTorch", f"torch rows/{name}")
             for language, ours in (("Rust", "rows/{}/uniform"), ("Python", "python rows/{}"))
             for name in ROW_OPTIMIZERS
+        ]
+        + [
+            Row(
+                "Rows from Rust, adagrad",
+                "rows/adagrad/uniform",
+                "PyTorch with huge pages",
+                "huge torch rows/adagrad",
+            )
         ],
     ),
     "dense": Contest(
@@ -166,7 +182,12 @@ CONTESTS = {
                 f"{key}/{power}",
             )
             for power in WIRE_CALLS
-            for peer, key in (("PyTorch RPC", "rpc"), ("Ray actor", "ray"), ("TCP echo", "echo"))
+            for peer, key in (
+                ("PyTorch RPC, TCP", "rpc tcp"),
+                ("PyTorch RPC, shared memory", "rpc shm"),
+                ("Ray actor", "ray"),
+                ("TCP echo", "echo"),
+            )
         ],
     ),
 }

@@ -28,7 +28,7 @@ def machine() -> str:
     cpu = next((line.split(": ")[1] for line in lines if "model name" in line), platform.machine())
     peers = {"PyTorch": "torch", "PyKEEN": "pykeen", "Ray": "ray", "NumPy": "numpy"}
     versions = ", ".join(f"{name} {version(package)}" for name, package in peers.items())
-    return f"2 cores of {cpu}; Rust {output(['rustc', '--version']).split()[1]}, {versions}"
+    return f"2 CPUs of {cpu}; Rust {output(['rustc', '--version']).split()[1]}, {versions}"
 
 
 def short(value: float) -> str:

@@ -17,23 +17,23 @@ ROOT = Path(__file__).parents[2]
 CORES = sorted(os.sched_getaffinity(0))[:2]
 MOST_SECONDS = 3600
 
-# Ray and PyTorch's RPC look for the host's address, and Ray reports usage. Here is only loopback.
-ISOLATED = (
+# Each probe gets a network of its own, so that no peer can reach anything outside.
+ISOLATED = [
     "unshare",
     "--map-root-user",
     "--net",
-    "sh",
-    "-c",
-    'ip link set lo up && exec "$@"',
-    "sh",
-)
-QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "GLOO_SOCKET_IFNAME": "lo", "TP_SOCKET_IFNAME": "lo"}
+    "bash",
+    "-ec",
+    'ip link set dev lo up; "$0" "$@"',
+]
+LOCAL = {"RAY_USAGE_STATS_ENABLED": "0", "GLOO_SOCKET_IFNAME": "lo", "TP_SOCKET_IFNAME": "lo"}
 
 
 def output(command: Sequence[object], cores: int = 2, **variables: str) -> str:
     pinned = ["taskset", "--cpu-list", ",".join(map(str, CORES[:cores])), *map(str, command)]
     done = subprocess.run(
         pinned,
+        check=False,
         cwd=ROOT,
         env=os.environ | variables,
         capture_output=True,
@@ -45,9 +45,13 @@ def output(command: Sequence[object], cores: int = 2, **variables: str) -> str:
     return done.stdout
 
 
-def probe(name: str, *arguments: object) -> Figures:
+def probe(name: str, *arguments: object, **variables: str) -> Figures:
     command = [*ISOLATED, sys.executable, "-m", f"compare.probes.{name}", *arguments]
-    lines = [line for line in output(command, 2, **QUIET).splitlines() if line.startswith("{")]
+    lines = [
+        line
+        for line in output(command, 2, **LOCAL, **variables).splitlines()
+        if line.startswith("{")
+    ]
     return {key: value for line in lines for key, value in json.loads(line).items()}
 
 
@@ -55,8 +59,8 @@ class Build:
     """A plain release build of the command and the benchmarks."""
 
     def __init__(self) -> None:
-        command = "cargo build --release --locked --bins --bench * --message-format json".split()
-        messages = map(json.loads, output(command).splitlines())
+        command = ["cargo", "build", "--release", "--locked", "--bins", "--bench=*"]
+        messages = map(json.loads, output([*command, "--message-format=json"]).splitlines())
         self._programs = {
             message["target"]["name"]: message["executable"]
             for message in messages

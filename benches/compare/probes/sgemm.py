@@ -6,9 +6,9 @@ import os
 for variable in [name for name in os.environ if name.startswith("OPENBLAS_")]:
     del os.environ[variable]
 
-import numpy as np  # noqa: E402
+import numpy as np
 
-from . import emit, seconds_for  # noqa: E402
+from . import emit, seconds_for
 
 SIDE = 2048
 square, product = np.random.default_rng(0).random((2, SIDE, SIDE), np.float32)

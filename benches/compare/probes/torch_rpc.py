@@ -1,5 +1,6 @@
-"""An SGD step on weights in another process, through PyTorch's RPC held to TCP."""
+"""An SGD step on weights in another process, through PyTorch's RPC: over TCP, or shared memory."""
 
+import sys
 from functools import cache, partial
 
 import torch
@@ -17,21 +18,21 @@ def step(gradient: torch.Tensor) -> torch.Tensor:
     return weights(len(gradient)).sub_(gradient, alpha=0.001)
 
 
-def take_part(rank: int) -> None:
+def take_part(rank: int, way: str) -> None:
     torch.set_num_threads(1)
-    over_tcp = rpc.TensorPipeRpcBackendOptions(
+    options = rpc.TensorPipeRpcBackendOptions(
         num_worker_threads=4,
         init_method="tcp://127.0.0.1:29500",
-        _transports=["uv"],
-        _channels=["basic"],
+        _transports=["uv"] if way == "tcp" else None,
+        _channels=["basic"] if way == "tcp" else None,
     )
-    rpc.init_rpc(str(rank), rank=rank, world_size=2, rpc_backend_options=over_tcp)
+    rpc.init_rpc(str(rank), rank=rank, world_size=2, rpc_backend_options=options)
     if rank == 1:
         for power, calls in WIRE_CALLS.items():
             call = partial(rpc.rpc_sync, "0", step, (torch.rand(1 << power),))
-            emit(f"rpc/{power}", seconds_for(call, calls))
+            emit(f"rpc {way}/{power}", seconds_for(call, calls))
     rpc.shutdown()
 
 
 if __name__ == "__main__":
-    torch.multiprocessing.start_processes(take_part, nprocs=2)
+    torch.multiprocessing.start_processes(take_part, (sys.argv[1],), nprocs=2)
