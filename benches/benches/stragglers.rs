@@ -59,7 +59,7 @@ fn longest_step_after_a_death(consistency: Consistency) -> Result<Duration> {
     let client = Client::join(server.clone(), "survivor")?;
     let (caller, request) =
         (Caller::member("dead", ClientId(0)), Request::Join { next_sequence: 0 });
-    server.submit(Call { caller, request, timeout: Duration::from_secs(1) }, Box::new(drop));
+    server.submit(Call::new(caller, request, Duration::from_secs(1)), Box::new(drop));
 
     let mut longest = Duration::ZERO;
     for _ in 0..10 {

@@ -78,8 +78,8 @@ def quality(build: Build, graph: Path) -> Figures:
     seconds, epochs, figures["epoch/mrr"] = train(AS_PYTORCH)
     figures["epoch"], figures["one core"] = seconds / epochs, train(AS_PYTORCH, 1)[0] / epochs
     # Three products of 1,000 negatives and 200 floats, for each triple and its reciprocal.
-    facts = len((graph / "train.txt").read_text().splitlines())
-    figures["flop"] = figures["epoch"] / (3 * 2 * 1000 * 200 * 2 * facts)
+    triples = len((graph / "train.txt").read_text().splitlines())
+    figures["flop"] = figures["epoch"] / (3 * 2 * 1000 * 200 * 2 * triples)
     figures |= probe("torch_complex", graph)
     if figures["epoch/mrr"] < figures["torch epoch/mrr"] - 0.005:
         raise SystemExit(f"two epochs reached a lower MRR than PyTorch's: {figures}")

@@ -26,6 +26,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         fs::write(options.nodes.insert(FOLDER.path().join("nodes")), &input[place + 1..]).unwrap();
     }
     if let Ok(graph) = Graph::read_with(&path, &options, 0) {
-        assert_eq!(graph.audit().triples, graph.facts().count());
+        assert_eq!(graph.audit().triples, graph.triples().count());
     }
 });

@@ -46,6 +46,11 @@ pub(crate) enum Command {
     Reshard(Reshard),
     /// List the CPU's instruction level and the GPU adapters, and check or time their kernels
     Devices(Devices),
+    /// Print the script with which a shell completes this command
+    Completions {
+        /// For bash, try `source <(paramserve completions bash)`
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Debug, Args)]

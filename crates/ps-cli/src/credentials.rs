@@ -47,7 +47,7 @@ impl Credentials {
             builder = builder.token(token);
         }
         if let Some(path) = &self.tls_ca {
-            builder = builder.tls(read(path)?);
+            builder = builder.tls_ca(read(path)?);
         }
         if let Some(identity) = identity(self.tls_cert.as_deref(), self.tls_key.as_deref())? {
             builder = builder.identity(identity);

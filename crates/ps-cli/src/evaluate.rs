@@ -18,7 +18,7 @@ pub(crate) fn run(Evaluate { dir, data, layout, json }: &Evaluate) -> Result<()>
     );
     let model = SavedModel::load(dir)?;
     let test = match (data, &model.held_out) {
-        (Some(path), _) => on_other_facts(&model, path, &options)?,
+        (Some(path), _) => on_other_triples(&model, path, &options)?,
         (None, Some(held_out)) => {
             note!("the model was refitted on all triples, so this is its score from before that");
             held_out.clone()
@@ -39,7 +39,7 @@ pub(crate) fn run(Evaluate { dir, data, layout, json }: &Evaluate) -> Result<()>
     ))
 }
 
-fn on_other_facts(model: &SavedModel, path: &Path, options: &ReadOptions) -> Result<Evaluation> {
+fn on_other_triples(model: &SavedModel, path: &Path, options: &ReadOptions) -> Result<Evaluation> {
     let merged = model.held_out.as_ref().map(|_| model.graph.merged());
     let graph = merged.as_ref().unwrap_or(&model.graph);
     let held_out = HeldOut::read(path, options, graph)?;

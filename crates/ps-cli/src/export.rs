@@ -20,6 +20,6 @@ pub(crate) struct Export {
 pub(crate) fn run(Export { dir, out }: &Export) -> Result<()> {
     let SavedModel { graph, embeddings, .. } = SavedModel::load(dir)?;
     let files =
-        embeddings.export(graph.labels(), &out.clone().unwrap_or_else(|| dir.join("export")))?;
+        embeddings.export(graph.labels(), out.clone().unwrap_or_else(|| dir.join("export")))?;
     files.iter().try_for_each(|file| print(file.display()))
 }

@@ -15,7 +15,7 @@ use crate::console::{counted, grouped, note, print};
 use crate::data::describe_splits;
 use crate::run_folder::CHECKPOINTS;
 
-/// The same facts for people and for programs.
+/// The same triples for people and for programs.
 #[derive(Default)]
 struct Findings {
     text: String,

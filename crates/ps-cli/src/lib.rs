@@ -1,8 +1,7 @@
-//! The `paramserve` command: it wires the other crates together, and shows what they do.
-//!
-//! Results go to standard output, and progress and warnings to standard error.
+#![doc = include_str!("../README.md")]
 
 mod arguments;
+mod completions;
 mod console;
 mod credentials;
 mod data;
@@ -23,7 +22,7 @@ mod train;
 
 use std::ffi::OsString;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::arguments::{Arguments, Command, WrongUsage};
 use crate::console::note;
@@ -66,6 +65,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> 
         Command::Status(arguments) => status::run(&arguments),
         Command::Reshard(arguments) => reshard::run(&arguments),
         Command::Devices(arguments) => devices::run(&arguments),
+        Command::Completions { shell } => completions::run(shell),
     };
     let Err(error) = outcome else { return 0 };
     note!("error: {error:#}");
@@ -76,4 +76,10 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> 
     } else {
         FAILURE
     }
+}
+
+/// Every command and flag, for generating completions and the reference.
+#[doc(hidden)]
+pub fn grammar() -> clap::Command {
+    Arguments::command()
 }

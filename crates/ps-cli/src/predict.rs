@@ -32,7 +32,7 @@ pub(crate) struct Predict {
     /// A file of triples, each with ? for the head or the tail that it asks for
     #[arg(long, value_name = "FILE", conflicts_with_all = ["relation", "head", "tail"])]
     queries: Option<PathBuf>,
-    /// Leave out the facts that the graph has
+    /// Leave out the triples that the graph has
     #[arg(long)]
     novel: bool,
     #[command(flatten)]
@@ -96,11 +96,12 @@ pub(crate) fn run(
     if choice.format.is_for_people() {
         return print(lists.iter().map(|list| text(labels, list)).collect::<Vec<_>>().join("\n\n"));
     }
-    let row = |query: usize, rank: usize, Prediction { fact, score, known, .. }: &Prediction| {
-        let [head, tail] = [fact.head, fact.tail].map(|entity| &labels.entities[entity as usize]);
+    let row = |query: usize, rank: usize, Prediction { triple, score, known, .. }: &Prediction| {
+        let [head, tail] =
+            [triple.head, triple.tail].map(|entity| &labels.entities[entity as usize]);
         let [head_name, tail_name] =
-            [fact.head, fact.tail].map(|entity| labels.display_name(entity));
-        let relation = &labels.relations[fact.relation as usize];
+            [triple.head, triple.tail].map(|entity| labels.display_name(entity));
+        let relation = &labels.relations[triple.relation as usize];
         [
             json!(query),
             json!(rank),
@@ -159,17 +160,17 @@ pub(crate) fn similar(Similar { dir, entity, choice }: &Similar) -> Result<()> {
 }
 
 fn text(labels: &Labels, list: &[Prediction]) -> String {
-    let row = |(rank, Prediction { fact, score, known, .. }): (usize, &Prediction)| {
+    let row = |(rank, Prediction { triple, score, known, .. }): (usize, &Prediction)| {
         let (relation, known) = (
-            labels.relations[fact.relation as usize].clone(),
+            labels.relations[triple.relation as usize].clone(),
             known.map(Split::name).map(|split| format!("known ({split})")),
         );
         [
             rank.to_string(),
             format!("{score:.3}"),
-            labels.describe(fact.head),
+            labels.describe(triple.head),
             relation,
-            labels.describe(fact.tail),
+            labels.describe(triple.tail),
             known.unwrap_or_default(),
         ]
     };

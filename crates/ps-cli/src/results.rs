@@ -35,7 +35,7 @@ pub(crate) fn by_relation(test: &Evaluation) -> String {
     )
 }
 
-/// For the first few test facts, the best tail that the model was not trained on.
+/// For the first few test triples, the best tail that the model was not trained on.
 pub(crate) fn predictions(SavedModel { graph, embeddings, .. }: &SavedModel) -> String {
     let (labels, asked) = (graph.labels(), graph.test().iter().take(PREDICTIONS));
     let questions: Vec<_> = asked
@@ -45,15 +45,16 @@ pub(crate) fn predictions(SavedModel { graph, embeddings, .. }: &SavedModel) -> 
         Predictor::new(graph, embeddings, 100).answer(&questions).into_iter().filter_map(|list| {
             let best =
                 list.into_iter().find(|prediction| prediction.known != Some(Split::Train))?;
-            let (fact, verdict) = (best.fact, if best.known.is_some() { "right" } else { "wrong" });
-            let relation = &labels.relations[fact.relation as usize];
+            let (triple, verdict) =
+                (best.triple, if best.known.is_some() { "right" } else { "wrong" });
+            let relation = &labels.relations[triple.relation as usize];
             Some(format!(
                 "\n  {:<22}{relation:<18}{:<22}{verdict}",
-                labels.describe(fact.head),
-                labels.describe(fact.tail)
+                labels.describe(triple.head),
+                labels.describe(triple.tail)
             ))
         });
-    format!("Its best new answers, for facts that it never saw:{}", lines.collect::<String>())
+    format!("Its best new answers, for triples that it never saw:{}", lines.collect::<String>())
 }
 
 fn decimal(value: f64) -> String {

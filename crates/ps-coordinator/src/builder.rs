@@ -100,6 +100,7 @@ impl ServerBuilder {
     }
 
     /// Starts the server with the [`Backend`] that `backend` makes for each shard number.
+    #[doc(hidden)]
     pub fn start_on(
         self,
         backend: impl FnMut(usize) -> Result<Box<dyn Backend>, BackendError>,

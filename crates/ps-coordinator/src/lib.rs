@@ -1,23 +1,10 @@
-//! A sharded parameter server on OS threads.
+#![doc = include_str!("../README.md")]
 //!
-//! [`ParameterServer`] is a [`Connection`], so the `Client` and `Worker` of `ps-worker` use it as
-//! they would any other server. There are two shorter ways in that need no other crate:
-//! [`ParameterServer::new`] and [`ParameterServerMsg`]. To merge models round by round with no server
-//! at all, use a [`DistributedCoordinator`].
+//! # Where to start
 //!
-//! ```
-//! use std::sync::Arc;
-//!
-//! use ps_coordinator::{ParameterServer, Sgd, TableSpec};
-//! use ps_worker::Client;
-//!
-//! let server = Arc::new(ParameterServer::builder().shards(2).start()?);
-//! let client = Client::join(server, "a")?;
-//! let version = client.create(TableSpec::dense("w", vec![1.0_f32, 2.0], Sgd::new(0.5)))?;
-//! client.push("w", vec![2.0_f32, 2.0], version)?;
-//! assert_eq!(client.pull("w")?.values.as_slice::<f32>()?, [0.0, 1.0]);
-//! # Ok::<(), ps_coordinator::Error>(())
-//! ```
+//! - [`ServerBuilder`] sets the [`Consistency`], the [`Storage`] and the [`Device`].
+//! - [`ParameterServerMsg`] is a channel into a server, for programs made of actors.
+//! - A [`DistributedCoordinator`] merges models round by round, with no server at all.
 
 mod builder;
 mod checkpointing;

@@ -64,11 +64,7 @@ impl ParameterServer {
     /// Writes a checkpoint of all that has been admitted, unless the latest has all of it, and waits
     /// for the disk. Training goes on meanwhile. After a [shutdown](Self::shutdown) it is the last.
     pub fn checkpoint(&self) -> Result<Checkpointed> {
-        let call = Call {
-            caller: Caller::guest("server"),
-            request: Request::Checkpoint,
-            timeout: MAX_TIMEOUT,
-        };
+        let call = Call::new(Caller::guest("server"), Request::Checkpoint, MAX_TIMEOUT);
         match self.wait(call)? {
             Response::Checkpointed(checkpoint) => Ok(checkpoint),
             other => unreachable!("asked for a checkpoint, got {other:?}"),
@@ -101,7 +97,7 @@ impl ParameterServer {
 
     /// Makes a guest's request, and waits for the answer.
     pub(crate) fn call(&self, worker: WorkerId, request: Request) -> Result<Response> {
-        self.wait(Call { caller: Caller::guest(worker), request, timeout: Duration::from_mins(1) })
+        self.wait(Call::new(Caller::guest(worker), request, Duration::from_mins(1)))
     }
 
     fn wait(&self, call: Call) -> Result<Response> {

@@ -59,7 +59,7 @@ impl ParameterServer {
         }
         let rates = Rates::default().learning_rate(learning_rate);
         let update = |(table, (gradient, version))| {
-            GradientUpdate::new(&worker, table, gradient, Step(0), version).with_rates(rates)
+            GradientUpdate::new(&worker, table, gradient, Step(0), version).rates(rates)
         };
         let updates = gradients.into_iter().zip(versions).enumerate().map(update);
         self.push_as_guest(&worker, updates.collect())

@@ -32,11 +32,14 @@ pub enum Compression {
 /// The form of [`Compressed`] bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[expect(missing_docs, reason = "they are those of `Compression`")]
 pub enum Codec {
+    /// That of [`Compression::F16`].
     F16,
+    /// That of [`Compression::BF16`].
     BF16,
+    /// That of [`Compression::Int8`].
     Int8,
+    /// That of [`Compression::TopK`].
     Sparse,
 }
 
@@ -150,7 +153,7 @@ impl Codec {
 impl Compressed {
     /// The number of values that it stands for. Check that before you [decompress](Self::decompress)
     /// what someone else made.
-    pub fn value_count(&self) -> usize {
+    pub(crate) fn value_count(&self) -> usize {
         self.shape.iter().copied().fold(1, usize::saturating_mul)
     }
 

@@ -26,6 +26,7 @@ pub type Reply = Box<dyn FnOnce(Result<Response>) + Send>;
 
 /// A request, who makes it, and how long it may wait.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Call {
     /// Who is asking.
     pub caller: Caller,
@@ -36,8 +37,16 @@ pub struct Call {
     pub timeout: Duration,
 }
 
+impl Call {
+    /// From its fields.
+    pub fn new(caller: Caller, request: Request, timeout: Duration) -> Self {
+        Self { caller, request, timeout }
+    }
+}
+
 /// Who makes a call.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Caller {
     /// The name in statistics and errors.
     pub worker: WorkerId,

@@ -126,7 +126,7 @@ pub enum DelayCompensation {
 
 impl DelayCompensation {
     /// What the learning rate is multiplied by.
-    pub fn factor(self, staleness: u64) -> f64 {
+    pub(crate) fn factor(self, staleness: u64) -> f64 {
         match self {
             Self::None => 1.0,
             Self::Inverse(strength) => (1.0 + strength * staleness as f64).recip(),

@@ -17,39 +17,87 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Debug, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
-#[expect(missing_docs, reason = "each variant's message shows what its fields mean")]
 pub enum Error {
     /// An argument makes no sense, whatever the server holds.
     #[error("{reason}")]
-    Invalid { reason: String },
+    Invalid {
+        /// What is wrong.
+        reason: String,
+    },
 
     /// One of the [`limits`](crate::limits) was passed.
     #[error("too many {what}: {actual}, where the limit is {limit}")]
-    LimitExceeded { what: Cow<'static, str>, actual: u64, limit: u64 },
+    LimitExceeded {
+        /// What was counted.
+        what: Cow<'static, str>,
+        /// How many there were.
+        actual: u64,
+        /// The limit.
+        limit: u64,
+    },
 
     /// No table has this name.
     #[error("table {table:?} does not exist; create it first")]
-    UnknownTable { table: TableName },
+    UnknownTable {
+        /// The table.
+        table: TableName,
+    },
 
     /// A table of this name exists in another form.
     #[error("table {table:?} exists as {existing}, so it cannot be created as {requested}")]
-    TableConflict { table: TableName, existing: String, requested: String },
+    TableConflict {
+        /// The table.
+        table: TableName,
+        /// What it is.
+        existing: String,
+        /// What was asked for.
+        requested: String,
+    },
 
     /// A table was used as a kind that it is not.
     #[error("table {table:?} holds {layout}, so it cannot be {attempt}")]
-    WrongKind { table: TableName, layout: Layout, attempt: Cow<'static, str> },
+    WrongKind {
+        /// The table.
+        table: TableName,
+        /// What the table holds.
+        layout: Layout,
+        /// What was tried.
+        attempt: Cow<'static, str>,
+    },
 
     /// There are too many or too few values.
     #[error("table {table:?}: expected {expected} values, got {actual}; nothing was applied")]
-    WrongLength { table: TableName, expected: usize, actual: usize },
+    WrongLength {
+        /// The table.
+        table: TableName,
+        /// What the table needs.
+        expected: usize,
+        /// What was sent.
+        actual: usize,
+    },
 
     /// The right number of values has another shape, such as the transpose.
     #[error("table {table:?}: expected shape {expected:?}, got {actual:?}; nothing was applied")]
-    WrongShape { table: TableName, expected: Vec<usize>, actual: Vec<usize> },
+    WrongShape {
+        /// The table.
+        table: TableName,
+        /// What the table needs.
+        expected: Vec<usize>,
+        /// What was sent.
+        actual: Vec<usize>,
+    },
 
     /// The values are of another type.
     #[error("table {table:?}: expected {expected} values, got {actual}; nothing was applied")]
-    WrongDType { table: TableName, expected: DType, actual: DType },
+    #[serde(rename = "wrong_dtype")]
+    WrongDType {
+        /// The table.
+        table: TableName,
+        /// What the table needs.
+        expected: DType,
+        /// What was sent.
+        actual: DType,
+    },
 
     /// A value is NaN, infinite, or so large that its square is.
     #[error(
@@ -57,9 +105,13 @@ pub enum Error {
          must be finite; nothing was applied"
     )]
     BadValue {
+        /// The table.
         table: TableName,
+        /// The caller.
         worker: WorkerId,
+        /// Where the value is.
         place: String,
+        /// The value.
         #[serde(with = "as_text")]
         value: f64,
     },
@@ -69,39 +121,80 @@ pub enum Error {
         "table {table:?}: worker {worker:?} named version {version}, but the table is at {current}; \
          nothing was applied"
     )]
-    FutureVersion { table: TableName, worker: WorkerId, version: Version, current: u64 },
+    FutureVersion {
+        /// The table.
+        table: TableName,
+        /// The caller.
+        worker: WorkerId,
+        /// The version that was named.
+        version: Version,
+        /// The table's version.
+        current: u64,
+    },
 
     /// An update names a version from another server, or one that a crash of this one took back.
     #[error(
         "table {table:?}: worker {worker:?} named a version of another run of the server; pull again"
     )]
-    ForeignVersion { table: TableName, worker: WorkerId },
+    ForeignVersion {
+        /// The table.
+        table: TableName,
+        /// The caller.
+        worker: WorkerId,
+    },
 
     /// An update is older than the server's `max_staleness` allows.
     #[error(
         "table {table:?}: the gradient of worker {worker:?} is {staleness} versions old, and the limit \
          is {limit}; nothing was applied, so pull again"
     )]
-    TooStale { table: TableName, worker: WorkerId, staleness: u64, limit: u64 },
+    TooStale {
+        /// The table.
+        table: TableName,
+        /// The caller.
+        worker: WorkerId,
+        /// How many versions old the update is.
+        staleness: u64,
+        /// The limit.
+        limit: u64,
+    },
 
     /// The server's memory limit leaves no room.
     #[error(
         "the request may need {needed} bytes, but {used} of the server's {limit} are in use; nothing \
          was applied, so delete rows or raise the limit"
     )]
-    OutOfMemory { needed: u64, used: u64, limit: u64 },
+    OutOfMemory {
+        /// The most bytes that the request may take.
+        needed: u64,
+        /// The bytes in use.
+        used: u64,
+        /// The limit.
+        limit: u64,
+    },
 
     /// A read asks for kept weights before any were kept.
     #[error("table {table:?} has no kept copy yet")]
-    NothingKept { table: TableName },
+    NothingKept {
+        /// The table.
+        table: TableName,
+    },
 
     /// The caller has not joined, or has left.
     #[error("worker {worker:?} is not a member of the server; join first")]
-    NotMember { worker: WorkerId },
+    NotMember {
+        /// The caller.
+        worker: WorkerId,
+    },
 
     /// The caller was silent for a whole lease.
     #[error("worker {worker:?} was evicted after {} of silence; join again", Seconds(*lease))]
-    Evicted { worker: WorkerId, lease: Duration },
+    Evicted {
+        /// The caller.
+        worker: WorkerId,
+        /// How long it was allowed to be silent.
+        lease: Duration,
+    },
 
     /// A reader tried to change something.
     #[error("this client is a reader, or has a read-only token, so it cannot change anything")]
@@ -109,14 +202,22 @@ pub enum Error {
 
     /// Another client has joined under the caller's name.
     #[error("another client has joined as worker {worker:?}; give each worker its own name")]
-    Replaced { worker: WorkerId },
+    Replaced {
+        /// The caller.
+        worker: WorkerId,
+    },
 
     /// A sync push is for a step that is not open, or from the weights of one.
     #[error(
         "worker {worker:?} pushed a gradient that does not belong to step {open}, which is open; \
          nothing was applied, so pull again"
     )]
-    WrongStep { worker: WorkerId, open: Step },
+    WrongStep {
+        /// The caller.
+        worker: WorkerId,
+        /// The step or round that is open.
+        open: Step,
+    },
 
     /// An update is for a round that has closed. `weights` answers the push's
     /// [`then_pull`](crate::Push::then_pull) with the model to go on from.
@@ -124,19 +225,32 @@ pub enum Error {
         "node {worker:?} sent an update for a round that has closed; nothing was applied, so go on from the model of round {open}"
     )]
     LateUpdate {
+        /// The caller.
         worker: WorkerId,
+        /// The step or round that is open.
         open: Step,
+        /// The model to go on from.
         #[serde(skip)]
         weights: Vec<Weights>,
     },
 
     /// The open round has not drawn this node, or does not know it, or training has finished.
     #[error("node {worker:?} has no place in round {round}; nothing was applied")]
-    NotInRound { worker: WorkerId, round: Step },
+    NotInRound {
+        /// The caller.
+        worker: WorkerId,
+        /// The open round.
+        round: Step,
+    },
 
     /// A sync push is for a slot that an earlier push has filled.
     #[error("worker {worker:?} has already pushed for step {step}; nothing more was applied")]
-    SlotFilled { worker: WorkerId, step: Step },
+    SlotFilled {
+        /// The caller.
+        worker: WorkerId,
+        /// The open step.
+        step: Step,
+    },
 
     /// The caller has no job to take tasks from.
     #[error("this worker has not started a job, or attached to one")]
@@ -144,62 +258,129 @@ pub enum Error {
 
     /// Another job is running.
     #[error("the server is running another job ({running}), not this one ({requested})")]
-    JobConflict { running: String, requested: String },
+    JobConflict {
+        /// The terms of the job that is running.
+        running: String,
+        /// What was asked for.
+        requested: String,
+    },
 
     /// A worker stopped the job.
     #[error("worker {worker:?} stopped the job: {cause}")]
-    JobStopped { worker: WorkerId, cause: String },
+    JobStopped {
+        /// Who stopped it.
+        worker: WorkerId,
+        /// Why.
+        cause: String,
+    },
 
     /// The task is done, or is not leased to the caller.
     #[error("worker {worker:?} does not hold {task}; nothing was applied")]
-    TaskNotHeld { worker: WorkerId, task: Task },
+    TaskNotHeld {
+        /// The caller.
+        worker: WorkerId,
+        /// The task.
+        task: Task,
+    },
 
     /// A held request reached its deadline, and was withdrawn.
     #[error("step {} waited {} for {waiting_for}", waiting_for.step, Seconds(*waited))]
-    TimedOut { waited: Duration, waiting_for: Box<WaitingFor> },
+    TimedOut {
+        /// How long the request waited.
+        waited: Duration,
+        /// Who was missing.
+        waiting_for: Box<WaitingFor>,
+    },
 
     /// The push was applied as `versions`, but its pull was held by the bound and then failed.
     #[error("the push was applied, but the pull after it failed: {cause}")]
-    PullAfterPush { versions: Vec<Version>, cause: Box<Error> },
+    PullAfterPush {
+        /// Each update's new version.
+        versions: Vec<Version>,
+        /// Why.
+        cause: Box<Error>,
+    },
 
-    /// Of several servers, those with the indexes `applied` have applied their parts. `cause` is why
-    /// the first of the rest has not, or may not have.
+    /// Of several servers, some have applied their parts, and the rest have not, or may not have.
     #[error("only the servers {:?} of the list applied their parts; server {}: {cause}", applied.iter().map(|index| index + 1).collect::<Vec<_>>(), failed + 1)]
-    Partial { applied: Vec<usize>, failed: usize, cause: Box<Error> },
+    Partial {
+        /// The servers that applied their parts, counted from 0.
+        applied: Vec<usize>,
+        /// The first that did not.
+        failed: usize,
+        /// Why.
+        cause: Box<Error>,
+    },
 
     /// The caller's list of servers is not the one that the tables were created with.
     #[error(
         "the client takes a server for {assumed}, but it is {actual}; list all servers of one group, in their order"
     )]
-    WrongPlace { assumed: Place, actual: Place },
+    WrongPlace {
+        /// What the caller takes the server for.
+        assumed: Place,
+        /// What it is.
+        actual: Place,
+    },
 
     /// The server's queues stayed full until the deadline.
     #[error("the server had no room for the request within {}; it was not admitted", Seconds(*waited))]
-    Busy { waited: Duration },
+    Busy {
+        /// How long the request waited.
+        waited: Duration,
+    },
 
     /// A GPU cannot do what was asked. If it fails while a server runs on it, the server has stopped.
     #[error("{fault}: {cause}")]
-    Device { fault: DeviceFault, cause: String },
+    Device {
+        /// The kind of trouble.
+        fault: DeviceFault,
+        /// Why.
+        cause: String,
+    },
 
     /// A checkpoint, a journal or a file of weights cannot be written or read.
     #[error("{}: {problem}", path.display())]
-    File { path: PathBuf, fault: FileFault, problem: String },
+    File {
+        /// The file or folder.
+        path: PathBuf,
+        /// The kind of trouble.
+        fault: FileFault,
+        /// What is wrong.
+        problem: String,
+    },
 
     /// The server could not be reached, so the request was never sent.
     #[error("cannot reach the server at {address}: {cause}")]
-    Unreachable { address: String, cause: String },
+    Unreachable {
+        /// The server's address.
+        address: String,
+        /// Why.
+        cause: String,
+    },
 
     /// The server does not accept the caller's token.
     #[error("the server at {address} refused this client: {cause}")]
-    Denied { address: String, cause: String },
+    Denied {
+        /// The server's address.
+        address: String,
+        /// Why.
+        cause: String,
+    },
 
     /// The server has shut down or failed.
     #[error("the server has stopped: {cause}")]
-    Stopped { cause: String },
+    Stopped {
+        /// Why.
+        cause: String,
+    },
 
     /// The request may or may not have taken effect.
     #[error("the outcome of the request is unknown: {reason}")]
-    Unknown { reason: String },
+    Unknown {
+        /// Why nobody can tell.
+        reason: String,
+    },
 }
 
 /// What is wrong with a file.

@@ -50,6 +50,7 @@ impl fmt::Display for Task {
 
 /// A worker's request for a task.
 #[derive(Clone, Debug, Default)]
+#[non_exhaustive]
 pub struct Lease {
     /// The tasks that the worker knows it holds. If it holds another, the answer that granted it
     /// was lost, and it is granted again.
@@ -58,21 +59,40 @@ pub struct Lease {
     pub wait: bool,
 }
 
-/// The answer to a [`Lease`]. `state` is the job's state as the last review left it.
+impl Lease {
+    /// From its fields.
+    pub fn new(holding: Vec<Task>, wait: bool) -> Self {
+        Self { holding, wait }
+    }
+}
+
+/// The answer to a [`Lease`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[expect(missing_docs, reason = "the fields are described above")]
 pub enum Assignment {
     /// Compute this task, and name it in a push.
-    Train { task: Task, state: Arc<[u8]> },
+    Train {
+        /// The task.
+        task: Task,
+        /// The job's state, as the last review left it.
+        state: Arc<[u8]>,
+    },
     /// Every task of the stage is applied. Judge the weights, and send a [`Verdict`].
-    Review { task: Task, state: Arc<[u8]> },
+    Review {
+        /// The task.
+        task: Task,
+        /// The job's state, as the last review left it.
+        state: Arc<[u8]>,
+    },
     /// The server runs rounds, and this one wants an update from the caller.
     Round(Step),
     /// No task is open at the moment, or a round has closed and the next has not drawn the caller.
     Idle,
     /// A review ended the job, or its last stage or the last round is over.
-    Finished { state: Arc<[u8]> },
+    Finished {
+        /// The job's state, as the last review left it.
+        state: Arc<[u8]>,
+    },
 }
 
 /// The outcome of a stage's review. All of it takes effect at once, or none of it.
@@ -100,6 +120,7 @@ impl Verdict {
 
 /// How far the jobs on the first of several servers have come. A router takes it to the others.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Stage {
     /// The job's number times 2³², plus how many of its reviews are finished.
     pub serial: u64,
@@ -111,6 +132,11 @@ pub struct Stage {
 
 impl Stage {
     const STAGE_BITS: u32 = 32;
+
+    /// From its fields.
+    pub fn new(serial: u64, keep: Vec<TableName>, clear: Vec<TableName>) -> Self {
+        Self { serial, keep, clear }
+    }
 
     pub(crate) fn serial(job: u64, stage: u64) -> u64 {
         (job << Self::STAGE_BITS).saturating_add(stage)

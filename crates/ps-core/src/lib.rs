@@ -1,24 +1,10 @@
-//! The pure heart of paramserve: the protocol, the optimizers and the server's state machine.
+#![doc = include_str!("../README.md")]
 //!
-//! This crate starts no thread and reads no clock, file or socket. Time and seeds are arguments,
-//! and kernels work on slices that the caller spreads over its own threads.
+//! # Where to start
 //!
-//! - Clients speak [`Request`] and [`Response`] through a [`Connection`].
-//! - A [`Kernel`] applies one [`Optimizer`] step in a single vectorised pass.
+//! - A [`Kernel`] applies one [`Optimizer`] step.
 //! - An [`AveragingStrategy`] merges the models of a round, and a [`Compression`] shrinks updates.
-//! - [`engine`] holds the parts from which a server or a backend is built.
-//!
-//! ```
-//! use ps_core::{Adam, Kernel, Optimizer};
-//!
-//! let adam = Optimizer::from(Adam::new(0.1));
-//! let mut weights = vec![1.0_f32, 2.0, 3.0];
-//! let mut state = adam.initial_state(weights.len());
-//!
-//! Kernel::new(&adam, 1)?.apply(&mut weights, &mut state, &[0.5, -0.5, 0.0]);
-//! assert!((weights[0] - 0.9).abs() < 1e-6);
-//! # Ok::<(), ps_core::Error>(())
-//! ```
+//! - Clients speak [`Request`] and [`Response`] through a [`Connection`].
 
 #[macro_use]
 mod dtype;
@@ -31,6 +17,7 @@ mod averaging;
 mod compression;
 mod connection;
 mod consistency;
+#[doc(hidden)]
 pub mod engine;
 mod error;
 mod id;
@@ -50,6 +37,7 @@ pub mod seed;
 mod simd;
 mod stats;
 mod store;
+#[doc(hidden)]
 pub mod stored;
 mod table;
 mod tensor;
@@ -66,6 +54,7 @@ pub use dtype::{DType, Element, Float, Real};
 pub use error::{DeviceFault, Error, FileFault, Result, panic_message};
 pub use half::{bf16, f16};
 pub use id::{ClientId, PushId, TableName, WorkerId};
+#[doc(hidden)]
 pub use inspect::clipping_scale;
 pub use job::{Assignment, JobSpec, Lease, Stage, Task, Verdict};
 pub use kernel::Kernel;

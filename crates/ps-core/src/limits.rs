@@ -81,6 +81,7 @@ impl Limits {
 }
 
 /// Fails if there are more of `what` than `limit`.
+#[doc(hidden)]
 pub fn at_most<N: TryInto<u64>>(what: &'static str, actual: N, limit: N) -> Result<()> {
     let [actual, limit] = [actual, limit].map(|count| count.try_into().unwrap_or(u64::MAX));
     if actual <= limit {

@@ -70,7 +70,7 @@ impl Pull {
 
     /// Fetches ahead, for a later step.
     #[must_use]
-    pub fn for_step(self, step: Step) -> Self {
+    pub fn step(self, step: Step) -> Self {
         Self { step: Some(step), ..self }
     }
 }
@@ -86,7 +86,7 @@ pub struct Read {
     /// Whether to read the copy that a [`Verdict`] kept.
     pub kept: bool,
     /// Whether the answer says which rows are stored.
-    pub look_up: bool,
+    pub lookup: bool,
     /// Memory for the answer.
     pub spare: Option<Tensor>,
 }
@@ -94,7 +94,7 @@ pub struct Read {
 impl Read {
     /// The whole of a dense table or a buffer.
     pub fn dense(table: impl Into<TableName>) -> Self {
-        Self { table: table.into(), keys: None, kept: false, look_up: false, spare: None }
+        Self { table: table.into(), keys: None, kept: false, lookup: false, spare: None }
     }
 
     /// Rows of a row table. One that was never pushed reads as its first value, and is not stored.
@@ -103,8 +103,8 @@ impl Read {
     }
 
     /// Like [`rows`](Self::rows), and fills in [`Weights::found`](crate::Weights::found).
-    pub fn look_up(table: impl Into<TableName>, keys: impl Into<Arc<[u64]>>) -> Self {
-        Self { look_up: true, ..Self::rows(table, keys) }
+    pub fn lookup(table: impl Into<TableName>, keys: impl Into<Arc<[u64]>>) -> Self {
+        Self { lookup: true, ..Self::rows(table, keys) }
     }
 
     /// Reads the copy that a [`Verdict`] last kept instead.
@@ -163,19 +163,25 @@ impl Push {
 
     /// Sets its weight in a sync step.
     #[must_use]
-    pub fn weighted(self, weight: f64) -> Self {
+    pub fn weight(self, weight: f64) -> Self {
         Self { weight, ..self }
     }
 
     /// Clips its gradients by their global norm, as PyTorch's `clip_grad_norm_` does.
     #[must_use]
-    pub fn clipped(self, max_norm: f64) -> Self {
+    pub fn max_norm(self, max_norm: f64) -> Self {
         Self { max_norm: Some(max_norm), ..self }
+    }
+
+    /// Says how long it took to compute.
+    #[must_use]
+    pub fn compute_time(self, compute_time: Duration) -> Self {
+        Self { compute_time: Some(compute_time), ..self }
     }
 
     /// Names the task that this push completes.
     #[must_use]
-    pub fn for_task(self, task: Task) -> Self {
+    pub fn task(self, task: Task) -> Self {
         Self { task: Some(task), ..self }
     }
 

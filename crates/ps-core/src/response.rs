@@ -95,7 +95,7 @@ pub struct Weights {
     pub values: Tensor,
     /// The version to name when pushing a gradient computed from them.
     pub version: Version,
-    /// For a [look-up](crate::Read::look_up), whether each row is stored. Otherwise empty.
+    /// For a [look-up](crate::Read::lookup), whether each row is stored. Otherwise empty.
     pub found: Vec<bool>,
     /// Whether a step has left some of the table's weights unchanged to keep them finite, since the
     /// table was last created, cleared or assigned as a whole.

@@ -66,6 +66,7 @@ impl Edit {
 /// A row that is stored from the first page to the last is on at least one of them, and on exactly
 /// one unless rows are deleted or expire meanwhile.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Scan {
     /// The table.
     pub table: TableName,
@@ -73,6 +74,13 @@ pub struct Scan {
     pub cursor: Option<Cursor>,
     /// The most rows on the page.
     pub limit: usize,
+}
+
+impl Scan {
+    /// Asks for at most `limit` rows from `cursor` on, or from the start.
+    pub fn new(table: impl Into<TableName>, cursor: Option<Cursor>, limit: usize) -> Self {
+        Self { table: table.into(), cursor, limit }
+    }
 }
 
 /// A place in a scan, which only the server that gave it understands.

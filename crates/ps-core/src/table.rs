@@ -85,6 +85,7 @@ impl TableSpec {
 
     /// Replaces the optimizer, unless the table is a buffer.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_optimizer(mut self, optimizer: impl Into<Optimizer>) -> Self {
         self.form.optimizer = self.form.optimizer.map(|_| optimizer.into());
         self

@@ -84,6 +84,7 @@ impl Tensor {
     }
 
     /// A tensor with unspecified values, in the memory of `spare` if nobody else shares it.
+    #[doc(hidden)]
     pub fn recycled(spare: Option<Self>, dtype: DType, shape: &[usize]) -> Self {
         let len = shape.iter().product();
         let Some(mut spare) = spare.filter(|spare| spare.dtype == dtype) else {
@@ -201,6 +202,7 @@ impl Tensor {
     }
 
     /// Fails, as a server would for this `table` and `worker`, if a value or its square is not finite.
+    #[doc(hidden)]
     pub fn check_values(&self, table: &TableName, worker: &WorkerId) -> Result<()> {
         first_flaw_in(self, &crate::OneThread)
             .map_or(Ok(()), |flaw| Err(flaw.at_index(table, worker)))

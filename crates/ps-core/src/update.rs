@@ -47,7 +47,7 @@ impl GradientUpdate {
 
     /// Sets this step's own learning rate, momentum or weight decay.
     #[must_use]
-    pub fn with_rates(self, rates: Rates) -> Self {
+    pub fn rates(self, rates: Rates) -> Self {
         Self { rates, ..self }
     }
 }

@@ -25,7 +25,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     // ANCHOR: step
     // Ten steps of the last four weights.
-    let ranges = Ranges::new(weights.slice(16..), gradient.slice(..)).with_state(state.slice(..));
+    let ranges = Ranges::new(weights.slice(16..), gradient.slice(..)).state(state.slice(..));
     let mut stepper = Stepper::new(&gpu)?;
     for step in 1..=10 {
         stepper.step(&adam, Rates::default(), step, ranges)?;

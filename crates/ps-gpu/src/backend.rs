@@ -32,6 +32,7 @@ pub struct GpuBackend {
 
 impl Gpu {
     /// The backend of shard number `shard`. One shard is enough to keep a device busy.
+    #[doc(hidden)]
     pub fn backend(&self, shard: usize) -> Result<GpuBackend> {
         let seed = RandomState::new().hash_one(shard);
         Ok(GpuBackend {

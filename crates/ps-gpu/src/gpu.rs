@@ -43,6 +43,7 @@ struct Shared {
 /// What this crate has asked of a [`Gpu`] so far.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Activity {
     /// The buffers created.
     pub buffers: u64,
@@ -111,6 +112,7 @@ impl Gpu {
     }
 
     /// What has been asked of it so far.
+    #[doc(hidden)]
     pub fn activity(&self) -> Activity {
         let [buffers, submissions, downloads] =
             [&self.0.buffers, &self.0.submissions, &self.0.downloads]

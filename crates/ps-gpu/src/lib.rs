@@ -1,10 +1,9 @@
-//! Optimizer kernels for Vulkan, Metal and DX12, with no CUDA to install.
+#![doc = include_str!("../README.md")]
 //!
-//! - [`Gpu::backend`] keeps a server's weights and optimizer state on the device. Only gradients go
-//!   up, and only pulled values come down.
-//! - [`Stepper`] applies an optimizer to ranges of your own [`wgpu::Buffer`]s.
+//! # Where to start
 //!
-//! With `ps-coordinator`'s `gpu` feature, give a [`Gpu`] to its builder's `device`.
+//! - [`Gpu`] opens an adapter, or wraps your device.
+//! - [`Stepper`] applies an optimizer to [`Ranges`] of buffers.
 
 mod adapter;
 mod backend;
@@ -21,9 +20,11 @@ mod transfer;
 mod work;
 mod workbench;
 
+#[doc(hidden)]
 pub use backend::GpuBackend;
 pub use gpu::{Activity, Gpu};
 pub use ps_core::*;
 pub use stepper::{Ranges, Stepper};
 pub use wgpu;
+#[doc(hidden)]
 pub use workbench::Workbench;

@@ -42,8 +42,20 @@ impl<'a> Ranges<'a> {
 
     /// Adds the optimizer's state.
     #[must_use]
-    pub fn with_state(self, state: BufferSlice<'a>) -> Self {
+    pub fn state(self, state: BufferSlice<'a>) -> Self {
         Self { state: Some(state), ..self }
+    }
+
+    /// Sets the floats in a row, for row-wise Adagrad.
+    #[must_use]
+    pub fn row_len(self, row_len: usize) -> Self {
+        Self { row_len: Some(row_len), ..self }
+    }
+
+    /// Sets what each gradient is multiplied by.
+    #[must_use]
+    pub fn scale(self, scale: f32) -> Self {
+        Self { scale, ..self }
     }
 
     /// The floats of the weights, and of each of their records.

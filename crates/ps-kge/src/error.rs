@@ -13,35 +13,67 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why reading, training or saving failed.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
-#[expect(missing_docs, reason = "each variant's message shows what its fields mean")]
 pub enum Error {
     /// The system refused to read or write a file.
     #[error("{}: {cause}", path.display())]
-    Io { path: PathBuf, cause: io::Error },
+    Io {
+        /// The file or folder.
+        path: PathBuf,
+        /// Why.
+        cause: io::Error,
+    },
 
     /// A line of a data file is malformed.
     #[error("{} line {line}: {problem}", path.display())]
-    Line { path: PathBuf, line: u64, problem: String },
+    Line {
+        /// The file or folder.
+        path: PathBuf,
+        /// Counted from 1.
+        line: u64,
+        /// What is wrong.
+        problem: String,
+    },
 
     /// A file or folder is not what it should be.
     #[error("{}: {problem}", path.display())]
-    File { path: PathBuf, problem: String },
+    File {
+        /// The file or folder.
+        path: PathBuf,
+        /// What is wrong.
+        problem: String,
+    },
 
     /// A setting is impossible.
     #[error("{problem}")]
-    Setting { problem: String },
+    Setting {
+        /// What is wrong.
+        problem: String,
+    },
 
     /// A run cannot be resumed or joined with this data or this option.
     #[error("cannot go on with the run: it has {planned}, not {asked}")]
-    Conflict { planned: String, asked: String },
+    Conflict {
+        /// What the run has.
+        planned: String,
+        /// What was asked for.
+        asked: String,
+    },
 
     /// No entity or relation has this name, or several do.
     #[error("{problem}")]
-    Name { problem: String },
+    Name {
+        /// What is wrong.
+        problem: String,
+    },
 
-    /// The weights or the loss stopped being finite. `kept` has the best weights from before that.
+    /// The weights or the loss stopped being finite.
     #[error("{cause}")]
-    Diverged { cause: WorkerError, kept: Option<Box<Embeddings>> },
+    Diverged {
+        /// Why.
+        cause: WorkerError,
+        /// The best weights from before, if an epoch was finished.
+        kept: Option<Box<Embeddings>>,
+    },
 
     /// A worker or the server failed.
     #[error(transparent)]
@@ -55,6 +87,10 @@ impl Error {
 
     pub(crate) fn line(path: &Path, line: u64, problem: impl std::fmt::Display) -> Self {
         Self::Line { path: path.into(), line, problem: problem.to_string() }
+    }
+
+    pub(crate) fn setting(problem: impl std::fmt::Display) -> Self {
+        Self::Setting { problem: problem.to_string() }
     }
 
     pub(crate) fn file(path: &Path, problem: impl std::fmt::Display) -> Self {

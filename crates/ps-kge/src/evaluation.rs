@@ -1,4 +1,4 @@
-//! A model's scores on held-out facts: in all, by direction and by relation, beside a baseline.
+//! A model's scores on held-out triples: in all, by direction and by relation, beside a baseline.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::rank::Ranking;
 use crate::{Embeddings, Graph, HeldOut, Metrics, TripleSample};
 
-/// How well a model ranks some facts.
+/// How well a model ranks some triples.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Evaluation {
@@ -20,7 +20,7 @@ pub struct Evaluation {
     pub heads: Metrics,
     /// What ranking by frequency gets: by how often an entity is on that side of the relation in training.
     pub baseline: Metrics,
-    /// Each relation that has such facts, the most frequent first.
+    /// Each relation that has such triples, the most frequent first.
     pub relations: Vec<RelationScores>,
 }
 
@@ -42,31 +42,37 @@ pub struct RelationScores {
 }
 
 impl Embeddings {
-    /// Ranks the test facts of the graph that it was trained on, or those of its targets if it has any.
+    /// Ranks the test triples of the graph that it was trained on, or those of its targets if it has any.
     pub fn evaluate(&self, graph: &Graph) -> Option<Evaluation> {
-        let facts = graph.targeted(graph.test());
-        (!facts.is_empty())
-            .then(|| self.assess(graph, &facts, &Ranking::new(&facts, graph.facts()), 0))
+        let triples = graph.targeted(graph.test());
+        (!triples.is_empty())
+            .then(|| self.assess(graph, &triples, &Ranking::new(&triples, graph.triples()), 0))
     }
 
-    /// Ranks other facts, filtering those of `graph` as well as those of their own files.
+    /// Ranks other triples, filtering those of `graph` as well as those of their own files.
     pub fn evaluate_on(&self, held_out: &HeldOut, graph: &Graph) -> Evaluation {
-        let known = graph.facts().chain(held_out.facts.iter().chain(&held_out.all_facts).copied());
-        self.assess(graph, &held_out.facts, &Ranking::new(&held_out.facts, known), held_out.unknown)
+        let known =
+            graph.triples().chain(held_out.triples.iter().chain(&held_out.all_triples).copied());
+        self.assess(
+            graph,
+            &held_out.triples,
+            &Ranking::new(&held_out.triples, known),
+            held_out.unknown,
+        )
     }
 
-    /// `misses` further facts count as never found.
+    /// `misses` further triples count as never found.
     fn assess(
         &self,
         graph: &Graph,
-        facts: &[TripleSample],
+        triples: &[TripleSample],
         ranking: &Ranking,
         misses: usize,
     ) -> Evaluation {
         let mut ranks =
             [ranking.ranks(self), ranking.frequency_ranks(graph.train(), self.entity_count())];
         for ranks in &mut ranks {
-            ranks.resize(2 * (facts.len() + misses), f64::INFINITY);
+            ranks.resize(2 * (triples.len() + misses), f64::INFINITY);
         }
         let [model, baseline] = ranks.each_ref().map(|ranks| ranks.as_chunks::<2>().0);
         let measure = |numbers: &[usize]| {
@@ -84,10 +90,9 @@ impl Embeddings {
             }
         };
         let mut by_relation = BTreeMap::<_, Vec<_>>::new();
-        facts
-            .iter()
-            .enumerate()
-            .for_each(|(number, fact)| by_relation.entry(fact.relation).or_default().push(number));
+        triples.iter().enumerate().for_each(|(number, triple)| {
+            by_relation.entry(triple.relation).or_default().push(number)
+        });
         let scores = |(relation, numbers): (u32, Vec<usize>)| {
             let Evaluation { overall, tails, heads, baseline, .. } = measure(&numbers);
             let relation = graph.labels().relations[relation as usize].clone();

@@ -20,7 +20,8 @@ pub fn as_cell(name: &str) -> Cow<'_, str> {
 impl Embeddings {
     /// Writes `entities` and `relations` into `folder`, each as a `.tsv` of names and values and as a
     /// `.npy` of the same rows, and returns those files. It replaces none.
-    pub fn export(&self, labels: &Labels, folder: &Path) -> Result<[PathBuf; 4]> {
+    pub fn export(&self, labels: &Labels, folder: impl AsRef<Path>) -> Result<[PathBuf; 4]> {
+        let folder = folder.as_ref();
         let names = ["entities.tsv", "entities.npy", "relations.tsv", "relations.npy"];
         fs::create_dir_all(folder).map_err(Error::io(folder))?;
         if let Some(name) = names.iter().find(|name| folder.join(name).exists()) {

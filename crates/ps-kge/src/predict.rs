@@ -11,14 +11,24 @@ use crate::{Embeddings, Error, Graph, Result, Split, TripleSample};
 /// The most pairs that are scored for one relation. That takes some minutes on two cores.
 const MAX_PAIRS: u64 = 100_000_000_000;
 
-/// A fact with one end missing.
+/// A triple with one end missing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "the fields are those of a fact")]
+#[non_exhaustive]
 pub enum Question {
     /// `head relation ?`
-    Tail { head: u32, relation: u32 },
+    Tail {
+        /// The known entity.
+        head: u32,
+        /// The relation.
+        relation: u32,
+    },
     /// `? relation tail`
-    Head { relation: u32, tail: u32 },
+    Head {
+        /// The relation.
+        relation: u32,
+        /// The known entity.
+        tail: u32,
+    },
 }
 
 impl From<Question> for Query {
@@ -30,12 +40,12 @@ impl From<Question> for Query {
     }
 }
 
-/// A fact that a model proposes.
+/// A triple that a model proposes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Prediction {
-    /// The fact.
-    pub fact: TripleSample,
+    /// The triple.
+    pub triple: TripleSample,
     /// Higher is more likely. It is no probability.
     pub score: f32,
     /// The split that has it, if the graph does.
@@ -59,7 +69,7 @@ impl<'a> Predictor<'a> {
         Self { graph, model, top, is_novel: false, candidates: None }
     }
 
-    /// Leaves out the facts of all splits, and an entity as its own answer unless the relation has such facts.
+    /// Leaves out the triples of all splits, and an entity as its own answer unless the relation has such triples.
     pub fn novel(self, is_novel: bool) -> Self {
         Self { is_novel, ..self }
     }
@@ -79,14 +89,14 @@ impl<'a> Predictor<'a> {
             groups.entry((query.relation, query.reciprocal)).or_default().push((number, query));
         }
         for ((relation, reciprocal), group) in groups {
-            let ((numbers, queries), facts): ((Vec<_>, Vec<_>), _) =
-                (group.into_iter().unzip(), Facts::new(self.graph, relation));
+            let ((numbers, queries), triples): ((Vec<_>, Vec<_>), _) =
+                (group.into_iter().unzip(), Triples::new(self.graph, relation));
             let candidates =
-                self.candidates.clone().unwrap_or_else(|| self.of_types(&facts.side(reciprocal)));
+                self.candidates.clone().unwrap_or_else(|| self.of_types(&triples.side(reciprocal)));
             let best = by_blocks(&queries, |queries| {
                 let mut best = vec![Best::new(self.top); queries.len()];
-                self.scan(queries, &candidates, |number, fact, score| {
-                    best[number].offer(score, || facts.judge(fact, self.is_novel))
+                self.scan(queries, &candidates, |number, triple, score| {
+                    best[number].offer(score, || triples.judge(triple, self.is_novel))
                 });
                 best
             });
@@ -98,11 +108,11 @@ impl<'a> Predictor<'a> {
         answers
     }
 
-    /// A relation's best facts that the graph lacks, among entities that have been on their side of it.
+    /// A relation's best triples that the graph lacks, among entities that have been on their side of it.
     /// Candidates take the place of the side that they suit better, and need not have been there.
     pub fn new_pairs(&self, relation: u32) -> Result<Vec<Prediction>> {
-        let facts = Facts::new(self.graph, relation);
-        let mut sides = [true, false].map(|is_head| facts.side(is_head));
+        let triples = Triples::new(self.graph, relation);
+        let mut sides = [true, false].map(|is_head| triples.side(is_head));
         if let Some(candidates) = &self.candidates {
             let fit = |seen: &[u32]| {
                 let count = |side: &[u32]| {
@@ -124,19 +134,20 @@ impl<'a> Predictor<'a> {
         let queries: Vec<_> =
             heads.into_iter().map(|entity| Query { entity, relation, reciprocal: false }).collect();
         // Both ways of a symmetric pair may be among the best, and only the better is listed.
-        let (is_symmetric, most) = (facts.is_symmetric(), self.top.saturating_mul(2));
+        let (is_symmetric, most) = (triples.is_symmetric(), self.top.saturating_mul(2));
         let blocks = by_blocks(&queries, |queries| {
             let mut best = Best::new(most);
-            self.scan(queries, &tails, |_, fact, score| {
-                best.offer(score, || facts.judge(fact, true))
+            self.scan(queries, &tails, |_, triple, score| {
+                best.offer(score, || triples.judge(triple, true))
             });
             best.into_predictions()
         });
-        let items = blocks.into_iter().map(|one| (one.score, (one.fact, None))).collect();
+        let items = blocks.into_iter().map(|one| (one.score, (one.triple, None))).collect();
         let (best, mut listed) =
             (Best { items, ..Best::new(most) }.into_predictions(), HashSet::default());
-        let is_first = |Prediction { fact, .. }: &Prediction| {
-            !is_symmetric || listed.insert([fact.head.min(fact.tail), fact.head.max(fact.tail)])
+        let is_first = |Prediction { triple, .. }: &Prediction| {
+            !is_symmetric
+                || listed.insert([triple.head.min(triple.tail), triple.head.max(triple.tail)])
         };
         Ok(best.into_iter().filter(is_first).take(self.top).collect())
     }
@@ -183,37 +194,40 @@ impl<'a> Predictor<'a> {
     }
 }
 
-/// The known facts of one relation.
-struct Facts {
+/// The known triples of one relation.
+struct Triples {
     splits: HashMap<TripleSample, Split>,
     has_loops: bool,
 }
 
-impl Facts {
+impl Triples {
     fn new(graph: &Graph, relation: u32) -> Self {
         let of = |split: Split| {
             graph
                 .split(split)
                 .iter()
-                .filter(move |fact| fact.relation == relation)
-                .map(move |&fact| (fact, split))
+                .filter(move |triple| triple.relation == relation)
+                .map(move |&triple| (triple, split))
         };
         let splits: HashMap<_, _> = Split::ALL.into_iter().rev().flat_map(of).collect();
-        Self { has_loops: splits.keys().any(|fact| fact.head == fact.tail), splits }
+        Self { has_loops: splits.keys().any(|triple| triple.head == triple.tail), splits }
     }
 
-    /// Whether it has most of its facts both ways.
+    /// Whether it has most of its triples both ways.
     fn is_symmetric(&self) -> bool {
-        let is_mirrored = |fact: &&TripleSample| {
-            self.splits.contains_key(&TripleSample::new(fact.tail, fact.relation, fact.head))
+        let is_mirrored = |triple: &&TripleSample| {
+            self.splits.contains_key(&TripleSample::new(triple.tail, triple.relation, triple.head))
         };
         5 * self.splits.keys().filter(is_mirrored).count() >= 4 * self.splits.len()
     }
 
     /// Its heads or its tails, in order.
     fn side(&self, heads: bool) -> Vec<u32> {
-        let mut side: Vec<_> =
-            self.splits.keys().map(|fact| if heads { fact.head } else { fact.tail }).collect();
+        let mut side: Vec<_> = self
+            .splits
+            .keys()
+            .map(|triple| if heads { triple.head } else { triple.tail })
+            .collect();
         side.sort_unstable();
         side.dedup();
         side
@@ -221,12 +235,12 @@ impl Facts {
 
     fn judge(
         &self,
-        fact: TripleSample,
+        triple: TripleSample,
         must_be_new: bool,
     ) -> Option<(TripleSample, Option<Split>)> {
-        let known = self.splits.get(&fact).copied();
-        let is_new = known.is_none() && (self.has_loops || fact.head != fact.tail);
-        (is_new || !must_be_new).then_some((fact, known))
+        let known = self.splits.get(&triple).copied();
+        let is_new = known.is_none() && (self.has_loops || triple.head != triple.tail);
+        (is_new || !must_be_new).then_some((triple, known))
     }
 }
 
@@ -270,6 +284,8 @@ impl<T> Best<T> {
 
 impl Best<(TripleSample, Option<Split>)> {
     fn into_predictions(self) -> Vec<Prediction> {
-        self.into_sorted().map(|(score, (fact, known))| Prediction { fact, score, known }).collect()
+        self.into_sorted()
+            .map(|(score, (triple, known))| Prediction { triple, score, known })
+            .collect()
     }
 }

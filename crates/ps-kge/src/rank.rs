@@ -8,9 +8,9 @@ use crate::data::Query;
 use crate::tiles::{Scorer, by_blocks};
 use crate::{Embeddings, TripleSample};
 
-/// How well a model ranks held-out facts.
+/// How well a model ranks held-out triples.
 ///
-/// Each fact is ranked twice, for its tail and for its head, among all entities but the other known
+/// Each triple is ranked twice, for its tail and for its head, among all entities but the other known
 /// answers. Tied candidates share the mean of their ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -23,35 +23,41 @@ pub struct Metrics {
     pub hits_at_3: f64,
     /// The share that rank tenth or better.
     pub hits_at_10: f64,
-    /// How many facts were ranked.
+    /// How many triples were ranked.
     pub triples: usize,
 }
 
 impl Metrics {
-    /// From `per_fact` ranks for each fact, and at least one fact.
-    pub(crate) fn of(ranks: &(impl Iterator<Item = f64> + Clone), per_fact: usize) -> Self {
+    /// From `per_triple` ranks for each triple, and at least one triple.
+    pub(crate) fn of(ranks: &(impl Iterator<Item = f64> + Clone), per_triple: usize) -> Self {
         let count = ranks.clone().count();
         let mean =
             |value: &dyn Fn(f64) -> f64| ranks.clone().map(value).sum::<f64>() / count as f64;
         let [hits_at_1, hits_at_3, hits_at_10] =
             [1.0, 3.0, 10.0].map(|most| mean(&|rank| f64::from(rank <= most)));
-        Self { mrr: mean(&f64::recip), hits_at_1, hits_at_3, hits_at_10, triples: count / per_fact }
+        Self {
+            mrr: mean(&f64::recip),
+            hits_at_1,
+            hits_at_3,
+            hits_at_10,
+            triples: count / per_triple,
+        }
     }
 }
 
 /// Questions with their answers, ready to be put to any number of models.
 #[derive(Debug)]
 pub(crate) struct Ranking {
-    /// For each fact, the question for its tail and then that for its head.
+    /// For each triple, the question for its tail and then that for its head.
     questions: Vec<(Query, u32)>,
     /// The distinct right answers of each query, the one asked for among them.
     known: HashMap<Query, Vec<u32>>,
 }
 
 impl Ranking {
-    /// `known` must include `facts`.
-    pub(crate) fn new(facts: &[TripleSample], known: impl Iterator<Item = TripleSample>) -> Self {
-        let questions: Vec<_> = facts.iter().flat_map(|fact| fact.both_ways()).collect();
+    /// `known` must include `triples`.
+    pub(crate) fn new(triples: &[TripleSample], known: impl Iterator<Item = TripleSample>) -> Self {
+        let questions: Vec<_> = triples.iter().flat_map(|triple| triple.both_ways()).collect();
         let mut answers: HashMap<_, _> =
             questions.iter().map(|(query, _)| (*query, Vec::new())).collect();
         for (query, answer) in known.flat_map(TripleSample::both_ways) {
@@ -64,14 +70,15 @@ impl Ranking {
         Self { questions, known: answers }
     }
 
-    /// Of at most `most` of `facts`, evenly spread, unless there are none.
+    /// Of at most `most` of `triples`, evenly spread, unless there are none.
     pub(crate) fn sample(
-        facts: &[TripleSample],
+        triples: &[TripleSample],
         most: usize,
         known: impl Iterator<Item = TripleSample>,
     ) -> Option<Self> {
-        let count = facts.len().min(most);
-        let sample: Vec<_> = (0..count).map(|number| facts[number * facts.len() / count]).collect();
+        let count = triples.len().min(most);
+        let sample: Vec<_> =
+            (0..count).map(|number| triples[number * triples.len() / count]).collect();
         (count > 0).then(|| Self::new(&sample, known))
     }
 
@@ -88,7 +95,7 @@ impl Ranking {
     /// The same for a baseline that scores an entity by how often it answers that relation in `train`.
     pub(crate) fn frequency_ranks(&self, train: &[TripleSample], entities: usize) -> Vec<f64> {
         let mut counts: HashMap<_, HashMap<u32, u32>> = HashMap::default();
-        for (query, answer) in train.iter().flat_map(|fact| fact.both_ways()) {
+        for (query, answer) in train.iter().flat_map(|triple| triple.both_ways()) {
             *counts
                 .entry((query.relation, query.reciprocal))
                 .or_default()
@@ -246,7 +253,7 @@ mod tests {
         let train = [(0, 1), (2, 1), (0, 2), (3, 2), (1, 3)]
             .map(|(head, tail)| TripleSample::new(head, 0, tail));
         let test = [TripleSample::new(3, 0, 3), TripleSample::new(4, 0, 4)];
-        // As tails, 1 and 2 have two facts and 3 has one. As heads, 0 has two, and 1, 2 and 3 have one.
+        // As tails, 1 and 2 have two triples and 3 has one. As heads, 0 has two, and 1, 2 and 3 have one.
         let ranks = Ranking::new(&test, train.into_iter().chain(test)).frequency_ranks(&train, 5);
         assert_eq!(ranks, [2.0, 2.5, 4.5, 5.0]);
     }

@@ -43,19 +43,20 @@ struct Manifest {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct SavedModel {
-    /// The names, the facts and their split.
+    /// The names, the triples and their split.
     pub graph: Graph,
     /// The rows.
     pub embeddings: Embeddings,
     /// Whether the weights had a checksum. They lack one if another program wrote them.
     pub is_verified: bool,
-    /// Set if the model was refitted on all facts: the test score of the one that had not seen them.
+    /// Set if the model was refitted on all triples: the test score of the one that had not seen them.
     pub held_out: Option<Evaluation>,
 }
 
 impl SavedModel {
     /// Creates `folder`, and fails if [`save`](Self::save) would not be able to write there.
-    pub fn prepare(folder: &Path) -> Result<()> {
+    pub fn prepare(folder: impl AsRef<Path>) -> Result<()> {
+        let folder = folder.as_ref();
         fs::create_dir_all(folder).map_err(Error::io(folder))?;
         if let Some(name) =
             [WEIGHTS, MANIFEST, LABELS, TRIPLES].into_iter().find(|name| folder.join(name).exists())
@@ -76,22 +77,23 @@ impl SavedModel {
     }
 
     /// Writes it into `folder`. It never replaces a file, and each appears whole or not at all.
-    pub fn save(&self, folder: &Path) -> Result<()> {
+    pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let folder = folder.as_ref();
         Self::prepare(folder)?;
         self.write(folder, Existing::Refuse)
     }
 
     /// Like [`save`](Self::save), in place of an earlier model of the same graph.
-    pub fn replace(&self, folder: &Path) -> Result<()> {
-        self.write(folder, Existing::Replace)
+    pub fn replace(&self, folder: impl AsRef<Path>) -> Result<()> {
+        self.write(folder.as_ref(), Existing::Replace)
     }
 
     fn write(&self, folder: &Path, existing: Existing) -> Result<()> {
         let Self { graph, embeddings: embeddings @ Embeddings { kind, dim, .. }, held_out, .. } =
             self;
         let splits = [("train", graph.train()), ("valid", graph.valid()), ("test", graph.test())];
-        let splits =
-            splits.map(|(name, facts)| (name, matrix(Dtype::U32, bytemuck::cast_slice(facts), 3)));
+        let splits = splits
+            .map(|(name, triples)| (name, matrix(Dtype::U32, bytemuck::cast_slice(triples), 3)));
         let rows = [
             ("entities", embeddings.entities(), *dim),
             ("relations", embeddings.relations(), kind.relation_dim(*dim)),
@@ -129,12 +131,13 @@ impl SavedModel {
     }
 
     /// Whether `folder` has the file that marks a complete model.
-    pub fn exists(folder: &Path) -> bool {
-        folder.join(MANIFEST).exists()
+    pub fn exists(folder: impl AsRef<Path>) -> bool {
+        folder.as_ref().join(MANIFEST).exists()
     }
 
     /// Reads the model in `folder`, and checks that its files belong together.
-    pub fn load(folder: &Path) -> Result<Self> {
+    pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
+        let folder = folder.as_ref();
         let Manifest { model, crc32: [labels_crc32, triples_crc32], targets, held_out, .. } =
             read_manifest(folder)?;
         let kind: ModelKind =
@@ -157,15 +160,16 @@ impl SavedModel {
             Dtype::U32,
             ["train", "valid", "test"],
         )?;
-        let fits = |fact: &TripleSample| {
-            (fact.head.max(fact.tail) as usize) < entities && (fact.relation as usize) < relations
+        let fits = |triple: &TripleSample| {
+            (triple.head.max(triple.tail) as usize) < entities
+                && (triple.relation as usize) < relations
         };
         if splits[0].0.is_empty()
-            || splits.iter().any(|(facts, columns)| *columns != 3 || !facts.iter().all(fits))
+            || splits.iter().any(|(triples, columns)| *columns != 3 || !triples.iter().all(fits))
         {
             return Err(Error::file(&path, format_args!("its triples do not fit {LABELS}")));
         }
-        let [train, valid, test] = splits.map(|(facts, _)| facts);
+        let [train, valid, test] = splits.map(|(triples, _)| triples);
 
         let path = folder.join(WEIGHTS);
         let bytes = fs::read(&path).map_err(Error::io(&path))?;

@@ -139,7 +139,7 @@ impl Client {
                 (rates.learning_rate, rates.momentum, rates.weight_decay) =
                     (learning_rate, momentum, weight_decay);
                 update.step = step;
-                update.with_rates(rates)
+                update.rates(rates)
             };
         let (mut push, (weight, max_norm, compute_time)) =
             (Push::new(step, updates.into_iter().map(update)).then_pull(reads), options);
@@ -172,7 +172,7 @@ impl Client {
         cursor: Option<[u64; 2]>,
         limit: usize,
     ) -> Result<Page> {
-        let scan = Scan { table: table.into(), cursor: cursor.map(Cursor::from_words), limit };
+        let scan = Scan::new(table, cursor.map(Cursor::from_words), limit);
         let page = self.call(py, |client| client.page(scan))?;
         Ok((page.keys, Output(page.values), page.next.map(Cursor::to_words)))
     }
@@ -215,10 +215,10 @@ impl Client {
 
 /// Also gives the address of each one's target.
 fn reads(readings: Vec<Reading>) -> (Vec<Read>, Vec<Option<usize>>) {
-    let read = |(table, keys, look_up, target): Reading| {
+    let read = |(table, keys, lookup, target): Reading| {
         let mut read = Read::dense(table);
-        (read.keys, read.look_up, read.spare) =
-            (keys.map(|keys| keys.0), look_up, target.map(|target| target.0));
+        (read.keys, read.lookup, read.spare) =
+            (keys.map(|keys| keys.0), lookup, target.map(|target| target.0));
         let address = read.spare.as_ref().map(|spare| spare.as_bytes().as_ptr().addr());
         (read, address)
     };

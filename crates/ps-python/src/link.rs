@@ -48,7 +48,7 @@ impl Link {
         let connect = move |address: String| {
             let mut builder = Remote::builder(address).insecure(insecure).wait(wait);
             builder = token.iter().cloned().fold(builder, ps_net::RemoteBuilder::token);
-            builder = tls_ca.iter().fold(builder, ps_net::RemoteBuilder::tls);
+            builder = tls_ca.iter().fold(builder, ps_net::RemoteBuilder::tls_ca);
             builder = server_name.iter().fold(builder, ps_net::RemoteBuilder::server_name);
             if let Some((certificate, key)) = &identity {
                 builder = builder.identity(Identity::from_pem(certificate, key));

@@ -24,7 +24,7 @@ use crate::waiting::on_thread;
 struct Settings {
     mode: Mode,
     max_staleness: Option<u64>,
-    staleness_damping: Option<f64>,
+    delay_compensation: Option<f64>,
     lease: f64,
     shards: Option<usize>,
     /// Part of an adapter's name.
@@ -107,7 +107,7 @@ impl Settings {
         let mut builder = ParameterServer::builder()
             .consistency(self.mode.consistency()?)
             .delay_compensation(
-                self.staleness_damping.map(DelayCompensation::Inverse).unwrap_or_default(),
+                self.delay_compensation.map(DelayCompensation::Inverse).unwrap_or_default(),
             )
             .lease(seconds(self.lease)?)
             .limits(self.limits);
@@ -134,7 +134,7 @@ impl Port {
         builder = token(self.token)?.into_iter().fold(builder, ServiceBuilder::token);
         builder = token(self.read_token)?.into_iter().fold(builder, ServiceBuilder::read_token);
         builder = identity.into_iter().fold(builder, ServiceBuilder::tls);
-        builder = self.tls_client_ca.into_iter().fold(builder, ServiceBuilder::client_authority);
+        builder = self.tls_client_ca.into_iter().fold(builder, ServiceBuilder::tls_client_ca);
         self.http.into_iter().fold(builder, ServiceBuilder::http).listen(self.listen)
     }
 }

@@ -11,7 +11,11 @@ import pytest
 ROOT = Path(__file__).parents[3]
 PAGES = [
     page
-    for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/src/*.md")))
+    for page in (
+        ROOT / "README.md",
+        ROOT / "crates/ps-python/README.md",
+        *sorted(ROOT.glob("docs/src/*.md")),
+    )
     if "```python\n" in page.read_text(encoding="utf-8")
 ]
 

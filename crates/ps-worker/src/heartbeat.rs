@@ -29,7 +29,7 @@ impl Heartbeat {
             while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
                 // Whatever is wrong, the worker learns of it from its own next call.
                 connection.submit(
-                    Call { caller: caller.clone(), request: Request::Heartbeat, timeout: interval },
+                    Call::new(caller.clone(), Request::Heartbeat, interval),
                     Box::new(drop),
                 );
             }

@@ -104,7 +104,7 @@ impl Group {
 
     fn ask(&self, request: Request, timeout: Duration) -> Result<()> {
         let (sender, answer) = bounded(1);
-        let call = Call { caller: Caller::guest("router"), request, timeout };
+        let call = Call::new(Caller::guest("router"), request, timeout);
         self.submit(call, Box::new(move |result| drop(sender.send(result))));
         Ticket::new(answer, timeout, |_| Some(())).wait()
     }
@@ -133,7 +133,8 @@ impl Group {
                 }
             };
             let timeout = deadline.saturating_duration_since(Instant::now());
-            self.servers[call.caller.place.index].submit(Call { timeout, ..call }, Box::new(reply));
+            let server = &self.servers[call.caller.place.index];
+            server.submit(Call::new(call.caller, call.request, timeout), Box::new(reply));
         }
     }
 }

@@ -44,7 +44,7 @@ fn sync_mean(device: Device) -> Result<Vec<f32>> {
     server.create(TableSpec::dense("w", noise(0, LEN), Sgd::new(0.5)))?;
     let [first, second] = [Client::join(server.clone(), 0)?, Client::join(server, 1)?];
     let held = first.start_push(
-        Push::new(first.step(), [first.update("w", noise(1, LEN), Version::new(0))]).weighted(3.0),
+        Push::new(first.step(), [first.update("w", noise(1, LEN), Version::new(0))]).weight(3.0),
     );
     second.push("w", noise(2, LEN), Version::new(0))?;
     held.wait()?;

@@ -111,7 +111,7 @@ impl Serve {
             builder = builder.tls(identity);
         }
         if let Some(path) = &self.tls_client_ca {
-            builder = builder.client_authority(credentials::read(path)?);
+            builder = builder.tls_client_ca(credentials::read(path)?);
         }
         Ok(self
             .http

@@ -133,20 +133,13 @@ impl Job<'_> {
             trained.embeddings.evaluate(graph),
             SavedModel::new(graph.clone(), trained.embeddings.clone()),
         );
-        if self.run.refit && graph.facts().count() > graph.train().len() {
+        if self.run.refit && graph.triples().count() > graph.train().len() {
             (model.embeddings, model.held_out) = (self.refit(&trained)?, test.clone());
         }
         self.save(&model)?;
         let title = &self.run.title();
-        let report = Report {
-            title,
-            model: &model,
-            settings,
-            trained: &trained,
-            test: test.as_ref(),
-            stats,
-            warnings,
-        };
+        let mut report = Report::new(title, &model, settings, &trained, stats);
+        (report.test, report.warnings) = (test.as_ref(), warnings);
         report.save(path)?;
         if self.arguments.json {
             return print(summary::json(report, path, device));

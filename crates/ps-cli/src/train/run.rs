@@ -47,7 +47,7 @@ impl Run {
             Some(plan) => plan.resume(&graph, &options, &mode.to_string())?,
             None => Settings::choose(&graph, &options)?,
         };
-        // The generated graph is meant to give its held-out facts away.
+        // The generated graph is meant to give its held-out triples away.
         let warnings = if source.is_some() { graph.warnings(&graph.audit()) } else { Vec::new() };
         let refit = arguments.refit || plan.is_some_and(|plan| plan.refit);
         Ok(Self { source, reading, graph, warnings, settings, mode, refit })
@@ -95,7 +95,7 @@ impl Run {
         note!("triples   {}", describe_splits(graph));
         let (valid, ranked, targets) = (
             graph.targeted(graph.valid()).len(),
-            settings.validation_facts(graph),
+            settings.validation_triples(graph),
             graph.targets().collect::<Vec<_>>(),
         );
         if !targets.is_empty() {

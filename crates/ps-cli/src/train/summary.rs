@@ -49,7 +49,7 @@ pub(crate) fn json(
         "test": test,
         "untrained": trained.untrained,
         "valid_mrr": trained.valid_mrr,
-        "valid_triples": settings.validation_facts(&model.graph),
+        "valid_triples": settings.validation_triples(&model.graph),
         "targets": model.graph.targets().collect::<Vec<_>>(),
         "refit": model.held_out.is_some(),
         "epochs": trained.epochs,

@@ -4,6 +4,7 @@ mod predict;
 mod resume;
 #[cfg(unix)]
 mod serve;
+mod stored;
 
 use std::fs;
 use std::process::{Command, Output};
@@ -235,4 +236,12 @@ fn a_gpu_that_is_missing_is_an_error_and_never_the_cpu() {
     );
     assert!(desk.run("train facts.tsv --adapter any", 2).1.contains("--device gpu"));
     assert!(!desk.0.path().join("runs").exists());
+}
+
+#[test]
+fn completions_know_the_commands_and_their_flags() {
+    for shell in ["bash", "elvish", "fish", "powershell", "zsh"] {
+        let (script, _) = Desk::new().run(&format!("completions {shell}"), 0);
+        assert!(script.contains("reshard") && script.contains("batch-size"), "{shell}");
+    }
 }

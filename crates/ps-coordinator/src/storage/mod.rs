@@ -25,6 +25,7 @@ mod reshard;
 mod settings;
 
 pub(crate) use self::checkpoint::Draft;
+#[doc(hidden)]
 pub use self::disk::{Disk, DiskFile, LocalDisk};
 pub(crate) use self::folder::Folder;
 pub use self::inspect::{CheckpointReport, FolderReport, inspect};

@@ -64,6 +64,7 @@ impl Storage {
     }
 
     /// What does the file operations. Default: [`LocalDisk`].
+    #[doc(hidden)]
     pub fn disk(self, disk: Arc<dyn Disk>) -> Self {
         Self { disk, ..self }
     }

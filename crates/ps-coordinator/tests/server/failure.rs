@@ -73,7 +73,7 @@ fn a_shard_that_fails_or_panics_stops_the_server_and_tells_every_waiter() {
         let server =
             rigged(ParameterServer::builder().shards(2).consistency(Consistency::sync(1)), fault);
         let client = join(&server, "a", LONG);
-        let held = client.start_pull(Pull::new([Read::dense("w")]).for_step(Step(5)));
+        let held = client.start_pull(Pull::new([Read::dense("w")]).step(Step(5)));
         for error in [
             push(&client).wait().unwrap_err(),
             held.wait().unwrap_err(),
@@ -135,7 +135,7 @@ fn a_dropped_client_leaves_at_once() {
 #[test]
 fn a_reply_that_panics_harms_nobody() {
     let server = ParameterServer::builder().start().unwrap();
-    let call = Call { caller: Caller::guest("careless"), request: Request::Stats, timeout: LONG };
+    let call = Call::new(Caller::guest("careless"), Request::Stats, LONG);
     server.submit(call, Box::new(|_| panic!("a bug in the caller")));
     server.stats().unwrap();
 }
@@ -157,7 +157,7 @@ fn impossible_settings_are_refused() {
 fn a_reply_may_make_the_next_request() {
     let (server, (done, answer)) =
         (Arc::new(ParameterServer::builder().start().unwrap()), bounded(1));
-    let call = || Call { caller: Caller::guest("chain"), request: Request::Stats, timeout: LONG };
+    let call = || Call::new(Caller::guest("chain"), Request::Stats, LONG);
     for _ in 0..100 {
         let (same, done) = (server.clone(), done.clone());
         let next = move |_| same.submit(call(), Box::new(move |result| drop(done.send(result))));

@@ -41,7 +41,7 @@ pub(crate) fn requests(dense_len: usize) -> Vec<Request> {
             GradientUpdate::new("a", table, values, Step(0), Version::new(0))
         });
         updates[0].rates.learning_rate = Some(0.3 / (1.0 + sequence as f64));
-        let mut push = Push::new(Step(0), updates).clipped(1.0);
+        let mut push = Push::new(Step(0), updates).max_norm(1.0);
         push.id = id(sequence);
         Request::Push(push)
     };
@@ -79,7 +79,7 @@ pub(crate) type View = Vec<(Tensor, u64, Vec<bool>)>;
 
 pub(crate) fn view(server: &ParameterServer) -> View {
     let reads = server.stats().unwrap().tables.into_iter().map(|table| match table.layout {
-        Layout::Rows { .. } => Read::look_up(table.name, KEYS),
+        Layout::Rows { .. } => Read::lookup(table.name, KEYS),
         _ => Read::dense(table.name),
     });
     let Ok(Response::Pulled(pulled)) =

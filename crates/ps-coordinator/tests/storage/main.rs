@@ -31,7 +31,7 @@ fn start(storage: Storage, shards: usize) -> Result<Arc<ParameterServer>> {
 /// Makes one call, with no client to number or resend it.
 fn call(server: &ParameterServer, caller: &Caller, request: Request) -> Result<Response> {
     let (sender, answer) = std::sync::mpsc::channel();
-    let call = Call { caller: caller.clone(), request, timeout: std::time::Duration::from_mins(1) };
+    let call = Call::new(caller.clone(), request, std::time::Duration::from_mins(1));
     server.submit(call, Box::new(move |result| drop(sender.send(result))));
     answer.recv().unwrap()
 }

@@ -77,6 +77,7 @@ impl Merge {
     }
 
     /// Refuses a quorum in which those who may send anything could be half.
+    #[doc(hidden)]
     pub fn check_quorum(&self, quorum: usize) -> Result<()> {
         match self.strategy.faulty() {
             Some(faulty) if quorum <= faulty.saturating_mul(2) => Err(Error::invalid(format!(

@@ -50,7 +50,7 @@ impl Fetch {
                     (routes.shards(), Destination::rows(tensor, routes, width));
                 destination
                     .found
-                    .resize_with(if read.look_up { keys.len() } else { 0 }, AtomicBool::default);
+                    .resize_with(if read.lookup { keys.len() } else { 0 }, AtomicBool::default);
                 (shards, destination)
             }
             (_, Some(_)) => return Err(table.wrong_kind("read by keys")),

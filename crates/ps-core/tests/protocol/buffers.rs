@@ -34,7 +34,7 @@ fn an_async_push_replaces_floats_and_only_raises_counters() {
 fn a_sync_step_takes_the_weighted_mean_of_those_who_sent_the_buffer() {
     let mut rig = with_buffers(Consistency::sync(3), &["a", "b", "c"]);
     for (name, weight, variance, count) in [("a", 1.0, 2.0_f32, 9_i64), ("b", 3.0, 6.0, 7)] {
-        let mut push = push(name, 0, 0, 0.0).weighted(weight);
+        let mut push = push(name, 0, 0, 0.0).weight(weight);
         let updates =
             [("variance", Gradients::from(vec![variance, 0.1])), ("batches", vec![count].into())];
         push.updates.extend(updates.map(|(table, values)| {
@@ -42,7 +42,7 @@ fn a_sync_step_takes_the_weighted_mean_of_those_who_sent_the_buffer() {
         }));
         rig.send(name, Request::Push(push));
     }
-    rig.call("c", Request::Push(push("c", 0, 0, 0.0).weighted(100.0))).unwrap();
+    rig.call("c", Request::Push(push("c", 0, 0, 0.0).weight(100.0))).unwrap();
     assert_eq!((rig.values(Read::dense("variance")), batches(&mut rig)), (vec![5.0, 0.1], 9));
 }
 

@@ -75,7 +75,7 @@ fn when_every_worker_has_died_a_wait_fails_and_names_them() {
     let mut rig = rig(Consistency::sync(2), &["a", "b"]);
     let watching = rig.send_as(
         Caller::guest("reader"),
-        Request::Pull(Pull::new([Read::dense("w")]).for_step(Step(1))),
+        Request::Pull(Pull::new([Read::dense("w")]).step(Step(1))),
     );
     rig.pass(TIMEOUT);
     assert_eq!(

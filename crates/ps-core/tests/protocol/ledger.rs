@@ -17,10 +17,7 @@ fn task(index: u64) -> Task {
 }
 
 fn ask(rig: &mut Rig, name: &str, holding: &[u64]) -> Receipt {
-    rig.send(
-        name,
-        Request::Lease(Lease { holding: holding.iter().copied().map(task).collect(), wait: true }),
-    )
+    rig.send(name, Request::Lease(Lease::new(holding.iter().copied().map(task).collect(), true)))
 }
 
 fn granted(rig: &mut Rig, receipt: Receipt) -> Assignment {
@@ -38,7 +35,7 @@ fn lease(rig: &mut Rig, name: &str, holding: &[u64]) -> u64 {
 }
 
 fn do_task(rig: &mut Rig, name: &str, sequence: u64, index: u64, gradient: f32) -> Receipt {
-    rig.send(name, Request::Push(push(name, sequence, 0, gradient).for_task(task(index))))
+    rig.send(name, Request::Push(push(name, sequence, 0, gradient).task(task(index))))
 }
 
 #[test]
@@ -100,7 +97,7 @@ fn the_review_follows_the_last_task_and_opens_the_next_stage() {
         Assignment::Train { task: next, state: (*b"second").into() }
     );
 
-    rig.call("a", Request::Push(push("a", 1, 1, 1.0).for_task(next))).unwrap();
+    rig.call("a", Request::Push(push("a", 1, 1, 1.0).task(next))).unwrap();
     assert_eq!((rig.values(Read::dense("w").kept()), rig.weight()), (vec![-1.0], (-2.0, 2)));
 }
 

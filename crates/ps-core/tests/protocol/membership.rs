@@ -67,7 +67,7 @@ fn statistics_count_staleness_and_refusals() {
 #[test]
 fn one_client_cannot_be_two_members() {
     let mut rig = Rig::new(Consistency::Async, &["a"]);
-    let twin = Caller { worker: "b".into(), ..crate::rig::member("a") };
+    let twin = Caller::member("b", crate::rig::member("a").client.unwrap());
     assert!(
         rig.call_as(twin, Request::Join { next_sequence: 0 })
             .unwrap_err()

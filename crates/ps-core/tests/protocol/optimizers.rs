@@ -71,7 +71,7 @@ fn train(optimizer: Optimizer, variant: &str, steps: u64) -> [Vec<f64>; 3] {
         for update in
             [update("f32", noise(step)), update("f64", widen(noise(step))), update("rows", rows)]
         {
-            let mut push = Push::new(Step(0), [update.with_rates(rates)]);
+            let mut push = Push::new(Step(0), [update.rates(rates)]);
             push.max_norm = (variant == "clipped").then_some(1.75);
             rig.guest(Request::Push(push)).unwrap();
         }
@@ -163,7 +163,7 @@ fn clipping_takes_one_norm_over_all_tables_after_summing_repeated_keys() {
         update("rows", Gradients::rows([1, 1], vec![1e18_f32, 3e18])),
         update("buffer", vec![9e18_f32]),
     ];
-    rig.guest(Request::Push(Push::new(Step(0), updates).clipped(10.0))).unwrap();
+    rig.guest(Request::Push(Push::new(Step(0), updates).max_norm(10.0))).unwrap();
     let values = [
         rig.weight().0,
         rig.values(Read::rows("rows", [1]))[0],
@@ -183,7 +183,7 @@ fn a_setting_that_would_be_ignored_or_is_out_of_range_is_refused() {
     let mut rig = Rig::new(Consistency::Async, &[]);
     rig.create(TableSpec::dense("ftrl", vec![0.0_f32], Ftrl::default()));
     rig.create(TableSpec::buffer("buffer", vec![0.0_f32]));
-    let push = |table, rates| Push::new(Step(0), [update(table, vec![1.0_f32]).with_rates(rates)]);
+    let push = |table, rates| Push::new(Step(0), [update(table, vec![1.0_f32]).rates(rates)]);
     let rates = Rates::default();
     for push in [
         push("w", rates.momentum(0.9)),
@@ -191,9 +191,9 @@ fn a_setting_that_would_be_ignored_or_is_out_of_range_is_refused() {
         push("buffer", rates.learning_rate(0.1)),
         push("w", rates.learning_rate(-1.0)),
         push("w", rates.weight_decay(f64::NAN)),
-        push("w", rates).weighted(2.0),
-        push("w", rates).weighted(f64::NAN),
-        push("w", rates).clipped(0.0),
+        push("w", rates).weight(2.0),
+        push("w", rates).weight(f64::NAN),
+        push("w", rates).max_norm(0.0),
     ] {
         assert_eq!(Refusal::from(&rig.guest(Request::Push(push)).unwrap_err()), Refusal::Invalid);
     }

@@ -74,11 +74,7 @@ impl Rig {
     pub(crate) fn send_as(&mut self, caller: Caller, request: Request) -> Receipt {
         self.sent += 1;
         let receipt = Receipt(self.sent);
-        match self
-            .sequencer
-            .validator()
-            .validate(Call { caller, request, timeout: TIMEOUT }, self.now)
-        {
+        match self.sequencer.validator().validate(Call::new(caller, request, TIMEOUT), self.now) {
             Ok(valid) => self.sequencer.handle_request(self.now, valid, receipt),
             Err(error) => drop(self.answers.insert(receipt, Err(error))),
         }

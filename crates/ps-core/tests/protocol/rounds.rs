@@ -85,7 +85,7 @@ fn the_server_merges_dense_tables_rows_and_buffers_as_a_merger_does() {
                         .compute_time(time),
                 );
 
-                let mut push = push(name, round, round, 0.0).weighted(size);
+                let mut push = push(name, round, round, 0.0).weight(size);
                 let update = |(table, change)| {
                     GradientUpdate::new(name, table, change, Step(round), Version::new(round))
                 };
@@ -165,7 +165,7 @@ fn a_bad_or_repeated_update_is_refused_alone() {
     rig.send("a", Request::Push(push("a", 0, 0, 1.0)));
     let mut misshapen = push("b", 4, 0, 1.0);
     misshapen.updates[0].gradients = vec![1.0_f32; 2].into();
-    let weighted = |sequence, weight| push("b", sequence, 0, 1.0).weighted(weight);
+    let weighted = |sequence, weight| push("b", sequence, 0, 1.0).weight(weight);
     for bad in [
         push("b", 0, 0, f32::NAN),
         weighted(1, -1.0),
@@ -213,7 +213,7 @@ fn a_seed_picks_each_rounds_sample_and_the_last_round_ends_training() {
 fn a_drawn_node_that_goes_is_replaced_and_a_newcomer_takes_part() {
     let mut rig = rig(Rounds::new(1, Federated).sample(1, 0));
     rig.join("late");
-    let waiting = rig.send("late", Request::Lease(Lease { holding: Vec::new(), wait: true }));
+    let waiting = rig.send("late", Request::Lease(Lease::new(Vec::new(), true)));
     assert!(rig.is_held(waiting));
     rig.call("a", Request::Leave).unwrap();
     assert!(matches!(rig.take(waiting), Ok(Response::Assigned(Assignment::Round(Step(0))))));

@@ -37,7 +37,7 @@ fn a_pull_beyond_the_bound_waits_for_the_slowest_and_the_server_says_so() {
 #[test]
 fn a_prefetch_does_not_advance_a_clock_and_a_refused_push_does() {
     let mut rig = Rig::new(Consistency::Bounded(0), &["a"]);
-    let ahead = rig.send("a", Request::Pull(pull().for_step(Step(1))));
+    let ahead = rig.send("a", Request::Pull(pull().step(Step(1))));
     assert!(rig.is_held(ahead));
     rig.call("a", Request::Push(push("a", 0, 0, f32::NAN))).unwrap_err();
     rig.take(ahead).unwrap();

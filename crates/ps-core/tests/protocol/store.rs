@@ -31,8 +31,7 @@ fn edit(rig: &mut Rig, edit: Edit) -> Result<Response> {
 fn scan(rig: &mut Rig, limit: usize, mut between: impl FnMut(&mut Rig)) -> Vec<(u64, f32)> {
     let (mut found, mut cursor) = (Vec::new(), None);
     loop {
-        let Ok(Response::Page(page)) =
-            rig.guest(Request::Scan(Scan { table: "rows".into(), cursor, limit }))
+        let Ok(Response::Page(page)) = rig.guest(Request::Scan(Scan::new("rows", cursor, limit)))
         else {
             panic!()
         };
@@ -73,7 +72,7 @@ proptest! {
             }
             expected.retain(|_, (_, written)| version - *written < expiry.unwrap_or(u64::MAX));
 
-            let found = rig.read(Read::look_up("rows", (0..60).collect::<Vec<_>>())).unwrap();
+            let found = rig.read(Read::lookup("rows", (0..60).collect::<Vec<_>>())).unwrap();
             prop_assert!(found.found.into_iter().eq((0..60).map(|key| expected.contains_key(&key))));
             prop_assert_eq!((found.version.count(), rig.stats().tables[1].rows), (version, expected.len() as u64));
         }

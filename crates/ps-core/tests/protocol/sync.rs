@@ -93,7 +93,7 @@ fn the_order_of_arrival_changes_no_bit() {
 #[test]
 fn a_pull_for_the_next_step_waits_for_it() {
     let mut rig = sync(1, &["a"]);
-    let ahead = rig.send("a", Request::Pull(Pull::new([Read::dense("w")]).for_step(Step(1))));
+    let ahead = rig.send("a", Request::Pull(Pull::new([Read::dense("w")]).step(Step(1))));
     assert!(rig.is_held(ahead));
     rig.call("a", Request::Push(push("a", 0, 0, 2.0))).unwrap();
     let Ok(Response::Pulled(pulled)) = rig.take(ahead) else { panic!() };
@@ -124,7 +124,7 @@ fn a_deadline_withdraws_the_push_and_names_who_was_missing() {
 #[test]
 fn held_pulls_are_limited() {
     let mut rig = Rig::with_limits(Consistency::sync(1), Limits::default().held_pulls(2), &["a"]);
-    let ahead = || Request::Pull(Pull::new([Read::dense("w")]).for_step(Step(1)));
+    let ahead = || Request::Pull(Pull::new([Read::dense("w")]).step(Step(1)));
     let held = [rig.send("a", ahead()), rig.send("a", ahead())];
     assert!(matches!(rig.call("a", ahead()), Err(Error::LimitExceeded { .. })));
 

@@ -213,11 +213,8 @@ impl Server {
         let caller = arrival
             .as_ref()
             .map_or_else(|| Caller::guest("probe"), |arrival| arrival.message.caller.clone());
-        let valid = self
-            .sequencer
-            .validator()
-            .validate(Call { caller, request, timeout: TIMEOUT }, now)
-            .unwrap();
+        let valid =
+            self.sequencer.validator().validate(Call::new(caller, request, TIMEOUT), now).unwrap();
         self.sequencer.handle_request(now, valid, Asker(arrival));
     }
 

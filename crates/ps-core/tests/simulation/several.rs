@@ -85,8 +85,7 @@ struct Worker {
 impl Worker {
     fn start(name: usize, client: u64, servers: &mut [Server], now: Duration) -> Self {
         let stats = |server: &mut Server| {
-            let call =
-                Call { caller: Caller::guest("router"), request: Request::Stats, timeout: TIMEOUT };
+            let call = Call::new(Caller::guest("router"), Request::Stats, TIMEOUT);
             let Ok(Response::Stats(stats)) = server.call(call, now) else { unreachable!() };
             *stats
         };
@@ -105,8 +104,7 @@ impl Worker {
 
     fn begin(&mut self, request: Request) {
         self.request = request.clone();
-        let next =
-            self.routing.begin(Call { caller: self.caller.clone(), request, timeout: TIMEOUT });
+        let next = self.routing.begin(Call::new(self.caller.clone(), request, TIMEOUT));
         assert!(self.go_on(next).is_none());
     }
 
@@ -203,7 +201,7 @@ impl Worker {
                     )
                 };
                 let mut push =
-                    Push::new(Step(0), parts.into_iter().zip(weights).map(update)).for_task(task);
+                    Push::new(Step(0), parts.into_iter().zip(weights).map(update)).task(task);
                 push.id = Some(PushId { sequence: self.sequence, answered_below: self.sequence });
                 self.sequence += 1;
                 Some(Request::Push(push))

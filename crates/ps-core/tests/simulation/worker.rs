@@ -169,7 +169,7 @@ impl Worker {
 
     fn lease(&mut self, timeline: &mut Timeline) {
         let holding = self.life().pushes().filter_map(|push| push.task).collect();
-        self.send(Request::Lease(Lease { holding, wait: true }), timeline);
+        self.send(Request::Lease(Lease::new(holding, true)), timeline);
     }
 
     fn push(&mut self, timeline: &mut Timeline) {

@@ -26,7 +26,7 @@ fn destroying_the_device_mid_run_fails_every_waiting_worker() {
         server.create(TableSpec::dense("w", noise(0, 70_000), Adam::default())).unwrap();
         let held = Client::reader(server.clone())
             .unwrap()
-            .start_pull(Pull::new([Read::dense("w")]).for_step(Step(1 << 40)));
+            .start_pull(Pull::new([Read::dense("w")]).step(Step(1 << 40)));
         let work = |number: usize| -> Result<()> {
             let client = Client::join(server.clone(), number)?;
             for step in 0..100 {

@@ -67,7 +67,7 @@ fn a_weighted_and_clipped_sync_step_with_its_own_rates_agrees() {
                     .weight_decay(0.1)
                     .momentum(0.2 * step as f64);
                 let updates = [
-                    client.update("dense", noise(seed, 70_001), &version).with_rates(rates),
+                    client.update("dense", noise(seed, 70_001), &version).rates(rates),
                     client.update(
                         "rows",
                         Gradients::rows([7, number, 7], noise(seed, 12)),
@@ -77,8 +77,8 @@ fn a_weighted_and_clipped_sync_step_with_its_own_rates_agrees() {
                 ];
                 client.start_push(
                     Push::new(Step(step), updates)
-                        .weighted(1.0 + number as f64)
-                        .clipped(50.0)
+                        .weight(1.0 + number as f64)
+                        .max_norm(50.0)
                         .then_pull(reads.clone()),
                 )
             };

@@ -88,7 +88,7 @@ fn weights_that_overlap_their_state_are_refused() {
     let mut stepper = Stepper::new(&gpu).unwrap();
     let mut step = |state: u64| {
         let ranges = Ranges::new(both.slice(..16), gradient.slice(..16))
-            .with_state(both.slice(state..state + 16));
+            .state(both.slice(state..state + 16));
         stepper.step(&Adagrad::default().into(), Rates::default(), 1, ranges)
     };
     assert!(step(12).unwrap_err().to_string().contains("overlap"));

@@ -9,17 +9,17 @@ use crate::{Graph, TripleSample};
 /// A relation gives another away if it mirrors this share of it, as in Toutanova and Chen 2015 and Dettmers et al. 2018.
 const LEAKING_SHARE: f64 = 0.8;
 
-/// Counts of a graph's facts.
+/// Counts of a graph's triples.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Audit {
     /// The distinct ones of all splits.
     pub triples: usize,
-    /// The test facts, of the targets if there are any, that the rest is about.
+    /// The test triples, of the targets if there are any, that the rest is about.
     pub tested: usize,
-    /// Those with an entity that no training fact has. They are ranked like any other.
+    /// Those with an entity that no training triple has. They are ranked like any other.
     pub unseen: usize,
-    /// Those that are training facts too.
+    /// Those that are training triples too.
     pub leaked: usize,
     /// The others that training has backwards, in an inverse relation or in the same symmetric one,
     /// or forwards in a duplicate relation.
@@ -27,29 +27,30 @@ pub struct Audit {
 }
 
 impl Graph {
-    /// Counts its facts.
+    /// Counts its triples.
     pub fn audit(&self) -> Audit {
         let (mut train, uses, tested) =
             (self.train.to_vec(), self.uses(), self.targeted(&self.test));
         train.sort_unstable_by_key(pair);
         let mirrors = Mirrors::find(&train, LEAKING_SHARE);
-        let same_pair = |fact: &TripleSample| {
-            let rest = &train[train.partition_point(|other| pair(other) < pair(fact))..];
-            &rest[..rest.partition_point(|other| pair(other) == pair(fact))]
+        let same_pair = |triple: &TripleSample| {
+            let rest = &train[train.partition_point(|other| pair(other) < pair(triple))..];
+            &rest[..rest.partition_point(|other| pair(other) == pair(triple))]
         };
-        let is_leaked = |fact: &TripleSample| same_pair(fact).contains(fact);
+        let is_leaked = |triple: &TripleSample| same_pair(triple).contains(triple);
         let count = |holds: &dyn Fn(&TripleSample) -> bool| {
-            tested.iter().filter(|fact| holds(fact)).count()
+            tested.iter().filter(|triple| holds(triple)).count()
         };
         let others: HashSet<_> =
-            self.valid.iter().chain(&self.test).filter(|fact| !is_leaked(fact)).collect();
+            self.valid.iter().chain(&self.test).filter(|triple| !is_leaked(triple)).collect();
         Audit {
             triples: train.len() + others.len(),
             tested: tested.len(),
-            unseen: count(&|fact| pair(fact).iter().any(|&entity| uses[entity as usize] == 0)),
+            unseen: count(&|triple| pair(triple).iter().any(|&entity| uses[entity as usize] == 0)),
             leaked: count(&is_leaked),
-            mirrored: count(&|fact| {
-                !is_leaked(fact) && same_pair(fact).iter().any(|other| mirrors.leak(fact, other))
+            mirrored: count(&|triple| {
+                !is_leaked(triple)
+                    && same_pair(triple).iter().any(|other| mirrors.leak(triple, other))
             }),
         }
     }

@@ -31,7 +31,7 @@ struct Town {
     people: Vec<Person>,
     namesakes: HashMap<String, usize>,
     names: Names,
-    facts: Vec<TripleSample>,
+    triples: Vec<TripleSample>,
 }
 
 pub(super) fn generate(people: usize, seed: u64) -> (Labels, Vec<TripleSample>) {
@@ -40,14 +40,14 @@ pub(super) fn generate(people: usize, seed: u64) -> (Labels, Vec<TripleSample>) 
         people: Vec::new(),
         namesakes: HashMap::default(),
         names: Names::default(),
-        facts: Vec::new(),
+        triples: Vec::new(),
     };
     while town.people.len() < people.max(1) {
         let surname = town.pick(SURNAMES);
         let founder = town.add_person(None, surname);
         town.raise_family(founder, surname, &[], &[], GENERATIONS - 1);
     }
-    (town.names.into_labels(), town.facts)
+    (town.names.into_labels(), town.triples)
 }
 
 impl Town {
@@ -89,7 +89,7 @@ impl Town {
         for &head in heads {
             for &tail in tails.iter().filter(|&&tail| tail != head) {
                 let relation = if self.people[head].is_woman { woman } else { man };
-                self.facts.extend(self.names.triple(
+                self.triples.extend(self.names.triple(
                     [&self.people[head].name, relation, &self.people[tail].name],
                     Default::default(),
                 ));

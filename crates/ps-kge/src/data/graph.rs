@@ -1,4 +1,4 @@
-//! A set of named facts, split for training, validation and testing.
+//! A set of named triples, split for training, validation and testing.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use super::{Names, family, lookup};
 use crate::read::{SplitFiles, read_nodes};
 use crate::{Error, Labels, ReadOptions, Reading, Result, TripleSample};
 
-/// A part of a graph's facts.
+/// A part of a graph's triples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Split {
@@ -32,7 +32,7 @@ impl Split {
     }
 }
 
-/// A set of named facts, split for training, validation and testing. No split repeats a fact.
+/// A set of named triples, split for training, validation and testing. No split repeats a triple.
 #[derive(Clone, Debug)]
 pub struct Graph {
     pub(crate) labels: Labels,
@@ -55,7 +55,7 @@ impl PartialEq for Graph {
 impl Graph {
     /// Reads a folder of `train`, `valid` and `test` files, or one file, in any of the usual formats.
     ///
-    /// A split that has no file is held out of the training facts, as `seed` picks. Each fact stays with
+    /// A split that has no file is held out of the training triples, as `seed` picks. Each triple stays with
     /// its mirror, and each entity and relation in the training part.
     pub fn read(path: impl AsRef<Path>, seed: u64) -> Result<Self> {
         Self::read_with(path, &ReadOptions::default(), seed)
@@ -107,10 +107,10 @@ impl Graph {
 
     /// Generates the family ties of about `people` people.
     ///
-    /// Every fact follows from others, its mirror among them, so a model that learns the rules can find
+    /// Every triple follows from others, its mirror among them, so a model that learns the rules can find
     /// those held out.
     pub fn family(people: usize, seed: u64) -> Self {
-        let (labels, facts) = family::generate(people, seed);
+        let (labels, triples) = family::generate(people, seed);
         let whole = Self {
             labels,
             train: Arc::default(),
@@ -119,16 +119,16 @@ impl Graph {
             targets: Vec::new(),
             reading: Reading::default(),
         };
-        whole.with_splits(facts, [None, None], false, seed)
+        whole.with_splits(triples, [None, None], false, seed)
     }
 
-    /// The same graph with all of its facts to train on.
+    /// The same graph with all of its triples to train on.
     #[must_use]
     pub fn merged(&self) -> Self {
-        let mut facts: Vec<_> = self.facts().collect();
-        facts.sort_unstable();
-        facts.dedup();
-        Self { train: facts.into(), valid: Vec::new(), test: Vec::new(), ..self.clone() }
+        let mut triples: Vec<_> = self.triples().collect();
+        triples.sort_unstable();
+        triples.dedup();
+        Self { train: triples.into(), valid: Vec::new(), test: Vec::new(), ..self.clone() }
     }
 
     fn with_splits(
@@ -156,22 +156,22 @@ impl Graph {
         &self.labels
     }
 
-    /// The facts to train on.
+    /// The triples to train on.
     pub fn train(&self) -> &[TripleSample] {
         &self.train
     }
 
-    /// The facts that decide when to stop, and which model to keep. A tiny graph may have none.
+    /// The triples that decide when to stop, and which model to keep. A tiny graph may have none.
     pub fn valid(&self) -> &[TripleSample] {
         &self.valid
     }
 
-    /// The facts that the final score is measured on. A tiny graph may have none.
+    /// The triples that the final score is measured on. A tiny graph may have none.
     pub fn test(&self) -> &[TripleSample] {
         &self.test
     }
 
-    /// The facts of one split.
+    /// The triples of one split.
     pub fn split(&self, split: Split) -> &[TripleSample] {
         [self.train(), self.valid(), self.test()][split as usize]
     }
@@ -181,12 +181,12 @@ impl Graph {
         self.targets.iter().map(|&relation| self.labels.relations[relation as usize].as_str())
     }
 
-    /// Those of `facts` that are of the targets, or all if there are none.
-    pub fn targeted(&self, facts: &[TripleSample]) -> Vec<TripleSample> {
-        facts
+    /// Those of `triples` that are of the targets, or all if there are none.
+    pub fn targeted(&self, triples: &[TripleSample]) -> Vec<TripleSample> {
+        triples
             .iter()
             .copied()
-            .filter(|fact| self.targets.is_empty() || self.targets.contains(&fact.relation))
+            .filter(|triple| self.targets.is_empty() || self.targets.contains(&triple.relation))
             .collect()
     }
 
@@ -195,17 +195,17 @@ impl Graph {
         &self.reading
     }
 
-    /// The facts of all splits.
-    pub fn facts(&self) -> impl Iterator<Item = TripleSample> + '_ {
+    /// The triples of all splits.
+    pub fn triples(&self) -> impl Iterator<Item = TripleSample> + '_ {
         self.train.iter().chain(&self.valid).chain(&self.test).copied()
     }
 
-    /// For each entity, how often the training facts name it.
+    /// For each entity, how often the training triples name it.
     pub(crate) fn uses(&self) -> Vec<usize> {
         let mut uses = vec![0; self.labels.entities.len()];
         self.train
             .iter()
-            .flat_map(|fact| [fact.head, fact.tail])
+            .flat_map(|triple| [triple.head, triple.tail])
             .for_each(|entity| uses[entity as usize] += 1);
         uses
     }

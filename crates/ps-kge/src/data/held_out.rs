@@ -1,4 +1,4 @@
-//! Test facts for a trained model, from files that it may never have seen.
+//! Test triples for a trained model, from files that it may never have seen.
 
 use std::path::{Path, PathBuf};
 
@@ -8,26 +8,26 @@ use super::Names;
 use crate::read::SplitFiles;
 use crate::{Error, Graph, ReadOptions, Reading, Result, TripleSample};
 
-/// Facts to rank, in the numbering of the graph that a model was trained on.
+/// Triples to rank, in the numbering of the graph that a model was trained on.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct HeldOut {
-    /// The facts whose names the model knows.
-    pub facts: Vec<TripleSample>,
-    /// How many facts have a name that the model lacks. They count as misses.
+    /// The triples whose names the model knows.
+    pub triples: Vec<TripleSample>,
+    /// How many triples have a name that the model lacks. They count as misses.
     pub unknown: usize,
-    /// How many facts were left out because the model was trained or validated on them.
+    /// How many triples were left out because the model was trained or validated on them.
     pub seen: usize,
     /// What may have been misread.
     pub warnings: Vec<String>,
-    /// Every known fact of the files, to be filtered from the rankings.
-    pub(crate) all_facts: Vec<TripleSample>,
+    /// Every known triple of the files, to be filtered from the rankings.
+    pub(crate) all_triples: Vec<TripleSample>,
 }
 
 impl HeldOut {
-    /// Reads the test file of a folder, or else all the facts at `path`, without those that `graph`
+    /// Reads the test file of a folder, or else all the triples at `path`, without those that `graph`
     /// trained or validated on. So the data that a model was trained on gives that model's own test split.
-    /// If the graph has targets, only their facts are ranked.
+    /// If the graph has targets, only their triples are ranked.
     pub fn read(path: impl AsRef<Path>, options: &ReadOptions, graph: &Graph) -> Result<Self> {
         let path = path.as_ref();
         let files = SplitFiles::find(path)?;
@@ -36,31 +36,32 @@ impl HeldOut {
             file.as_ref().map(|file| reading.read(file, options, &mut names)).transpose()
         };
         let (train, valid, test) = (read(&files.train)?, read(&files.valid)?, read(&files.test)?);
-        let mut all_facts: Vec<_> =
+        let mut all_triples: Vec<_> =
             [&train, &valid, &test].into_iter().flatten().flatten().copied().collect();
-        if all_facts.is_empty() {
+        if all_triples.is_empty() {
             return Err(Error::file(
                 path,
                 "found no test.txt or the like; give a folder that has one, or a single file",
             ));
         }
 
-        let mut facts = graph.targeted(test.as_ref().unwrap_or(&all_facts));
-        let given = facts.len();
+        let mut triples = graph.targeted(test.as_ref().unwrap_or(&all_triples));
+        let given = triples.len();
         // A published test set may overlap its own training set, and is still ranked as published.
         let own_test: HashSet<_> = graph.test().iter().collect();
         let used: HashSet<_> = graph.train().iter().chain(graph.valid()).collect();
-        facts.retain(|fact| own_test.contains(fact) || !used.contains(fact));
-        let seen = given - facts.len();
+        triples.retain(|triple| own_test.contains(triple) || !used.contains(triple));
+        let seen = given - triples.len();
 
         let (entities, relations) = (graph.labels.entities.len(), graph.labels.relations.len());
-        let is_known = |fact: &TripleSample| {
-            (fact.head.max(fact.tail) as usize) < entities && (fact.relation as usize) < relations
+        let is_known = |triple: &TripleSample| {
+            (triple.head.max(triple.tail) as usize) < entities
+                && (triple.relation as usize) < relations
         };
-        let total = facts.len();
-        facts.retain(is_known);
-        all_facts.retain(is_known);
-        match (facts.len(), total) {
+        let total = triples.len();
+        triples.retain(is_known);
+        all_triples.retain(is_known);
+        match (triples.len(), total) {
             (0, 0) if given == 0 => {
                 Err(Error::file(path, "it has no triple of the model's targets"))
             }
@@ -73,11 +74,11 @@ impl HeldOut {
                 "each of its test triples has a name that the model lacks; is it the same graph?",
             )),
             (known, _) => Ok(Self {
-                facts,
+                triples,
                 unknown: total - known,
                 seen,
                 warnings: reading.warnings,
-                all_facts,
+                all_triples,
             }),
         }
     }

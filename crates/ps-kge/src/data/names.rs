@@ -29,7 +29,7 @@ impl Names {
         }
     }
 
-    /// The fact in numbers, unless the numbers have run out. Each end has a display name and a type,
+    /// The triple in numbers, unless the numbers have run out. Each end has a display name and a type,
     /// either of which may be empty.
     pub(crate) fn triple(
         &mut self,

@@ -1,4 +1,4 @@
-//! Holds facts out of a training set.
+//! Holds triples out of a training set.
 
 use std::ops::Range;
 
@@ -9,15 +9,15 @@ use rand::seq::SliceRandom;
 use super::mirrors::{Mirrors, pair};
 use crate::{Labels, TripleSample};
 
-/// This many facts already give an MRR to within about 0.003.
+/// This many triples already give an MRR to within about 0.003.
 const MOST_HELD_OUT: usize = 20_000;
-/// Facts stay together if their relations mirror this share of each other. It is low, since to keep too
+/// Triples stay together if their relations mirror this share of each other. It is low, since to keep too
 /// many together only makes a test harder.
 const MIRROR_SHARE: f64 = 0.3;
 
-/// Takes facts out of a training set, but never the last one of an entity or a relation.
+/// Takes triples out of a training set, but never the last one of an entity or a relation.
 pub(super) struct Splitter<'a> {
-    facts: Vec<TripleSample>,
+    triples: Vec<TripleSample>,
     /// Those that may still go, each as a whole, in random order.
     groups: Vec<Range<usize>>,
     is_gone: Vec<bool>,
@@ -29,17 +29,17 @@ pub(super) struct Splitter<'a> {
 }
 
 impl<'a> Splitter<'a> {
-    /// Each part gets a twentieth of the facts, or a tenth of those of `targets` if there are any.
+    /// Each part gets a twentieth of the triples, or a tenth of those of `targets` if there are any.
     pub(super) fn new(
-        mut facts: Vec<TripleSample>,
+        mut triples: Vec<TripleSample>,
         labels: &Labels,
         targets: &'a [u32],
         keeps_mirrors: bool,
         seed: u64,
     ) -> Self {
         let is_target =
-            |fact: &TripleSample| targets.is_empty() || targets.contains(&fact.relation);
-        let size = facts.iter().filter(|fact| is_target(fact)).count()
+            |triple: &TripleSample| targets.is_empty() || targets.contains(&triple.relation);
+        let size = triples.iter().filter(|triple| is_target(triple)).count()
             / if targets.is_empty() { 20 } else { 10 };
         let mut groups: Vec<Range<usize>> = Vec::new();
         let mut add = |size| {
@@ -47,21 +47,28 @@ impl<'a> Splitter<'a> {
             groups.push(start..start + size);
         };
         if keeps_mirrors {
-            facts.sort_unstable_by_key(|fact| (pair(fact), *fact));
-            let mirrors = Mirrors::find(&facts, MIRROR_SHARE);
-            facts
+            triples.sort_unstable_by_key(|triple| (pair(triple), *triple));
+            let mirrors = Mirrors::find(&triples, MIRROR_SHARE);
+            triples
                 .chunk_by_mut(|a, b| pair(a) == pair(b))
                 .for_each(|same_pair| mirrors.group(same_pair, &mut add));
         } else {
-            (0..facts.len()).for_each(|_| add(1));
+            (0..triples.len()).for_each(|_| add(1));
         }
-        groups.retain(|group| facts[group.clone()].iter().any(is_target));
+        groups.retain(|group| triples[group.clone()].iter().any(is_target));
         groups.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(seed));
-        let (entities, is_gone) = (labels.entities.len(), vec![false; facts.len()]);
+        let (entities, is_gone) = (labels.entities.len(), vec![false; triples.len()]);
         let uses = vec![0; entities + labels.relations.len()];
-        let mut this =
-            Self { facts, groups, is_gone, uses, entities, targets, size: size.min(MOST_HELD_OUT) };
-        this.count(0..this.facts.len(), 1);
+        let mut this = Self {
+            triples,
+            groups,
+            is_gone,
+            uses,
+            entities,
+            targets,
+            size: size.min(MOST_HELD_OUT),
+        };
+        this.count(0..this.triples.len(), 1);
         this
     }
 
@@ -71,12 +78,14 @@ impl<'a> Splitter<'a> {
             && let Some(group) = self.groups.pop()
         {
             if self.count(group.clone(), -1) {
-                let facts = &self.facts[group.clone()];
-                targeted += facts
+                let triples = &self.triples[group.clone()];
+                targeted += triples
                     .iter()
-                    .filter(|fact| self.targets.is_empty() || self.targets.contains(&fact.relation))
+                    .filter(|triple| {
+                        self.targets.is_empty() || self.targets.contains(&triple.relation)
+                    })
                     .count();
-                part.extend(facts);
+                part.extend(triples);
                 self.is_gone[group].fill(true);
             } else {
                 self.count(group, 1);
@@ -86,20 +95,22 @@ impl<'a> Splitter<'a> {
     }
 
     pub(super) fn into_rest(self) -> Vec<TripleSample> {
-        self.facts
+        self.triples
             .into_iter()
             .zip(self.is_gone)
-            .filter_map(|(fact, is_gone)| (!is_gone).then_some(fact))
+            .filter_map(|(triple, is_gone)| (!is_gone).then_some(triple))
             .collect()
     }
 
-    /// Changes the uses of all that these facts name, and says whether each still has some.
-    fn count(&mut self, facts: Range<usize>, change: i64) -> bool {
+    /// Changes the uses of all that these triples name, and says whether each still has some.
+    fn count(&mut self, triples: Range<usize>, change: i64) -> bool {
         let mut are_all_used = true;
-        for fact in &self.facts[facts] {
-            for name in
-                [fact.head as usize, fact.tail as usize, self.entities + fact.relation as usize]
-            {
+        for triple in &self.triples[triples] {
+            for name in [
+                triple.head as usize,
+                triple.tail as usize,
+                self.entities + triple.relation as usize,
+            ] {
                 self.uses[name] += change;
                 are_all_used &= self.uses[name] > 0;
             }

@@ -1,12 +1,12 @@
-//! One fact, and the two questions that it answers.
+//! One triple, and the two questions that it answers.
 
 use bytemuck::{Pod, Zeroable};
 
-/// One fact, with its entities and its relation as numbers counted from 0.
+/// One triple, with its entities and its relation as numbers counted from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct TripleSample {
-    /// The entity that the fact is about.
+    /// The entity that the triple is about.
     pub head: u32,
     /// How the two are related.
     pub relation: u32,
@@ -15,7 +15,7 @@ pub struct TripleSample {
 }
 
 impl TripleSample {
-    /// The fact `head relation tail`.
+    /// The triple `head relation tail`.
     pub fn new(head: u32, relation: u32, tail: u32) -> Self {
         Self { head, relation, tail }
     }
@@ -30,7 +30,7 @@ impl TripleSample {
     }
 }
 
-/// Asks which entities complete a fact. Asking for a head uses the relation's reciprocal, which has
+/// Asks which entities complete a triple. Asking for a head uses the relation's reciprocal, which has
 /// an embedding of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Query {

@@ -1,5 +1,6 @@
 //! The training job: workers that share the epochs of one graph, and the best model at the end.
 
+mod options;
 mod plan;
 mod review;
 mod search;
@@ -13,10 +14,11 @@ use ps_worker::{
     WorkerLoss,
 };
 
+pub use self::options::{LossKind, Options};
 pub use self::plan::Plan;
 use self::review::{Reviewer, Reviews};
 use self::search::{MAX_TRIAL_EPOCHS, MAX_TRIALS, Point, Rules, Search};
-pub use self::settings::{LossKind, Options, Settings};
+pub use self::settings::Settings;
 use crate::embeddings::Shape;
 use crate::rank::Ranking;
 use crate::{Embeddings, Error, Graph, KgeModel, Metrics, Result};
@@ -25,7 +27,7 @@ use crate::{Embeddings, Error, Graph, KgeModel, Metrics, Result};
 const TIMEOUT: Duration = Duration::from_mins(30);
 
 /// Enough to show what chance is.
-const UNTRAINED_FACTS: usize = 2000;
+const UNTRAINED_TRIPLES: usize = 2000;
 
 /// Something that happened during training. Events come from the workers' threads.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,7 +46,7 @@ pub enum Event {
     Step {
         /// How many epochs, over all trials, came before its own.
         epochs_before: u64,
-        /// Its directed examples: an epoch has two for each training fact.
+        /// Its directed examples: an epoch has two for each training triple.
         examples: usize,
         /// Their mean loss.
         loss: f64,
@@ -53,7 +55,7 @@ pub enum Event {
     Epoch {
         /// Its number in the current trial, counted from 1.
         epoch: u64,
-        /// Its score, if the graph has validation facts.
+        /// Its score, if the graph has validation triples.
         valid_mrr: Option<f64>,
         /// Whether its weights are now the ones kept.
         is_best: bool,
@@ -75,22 +77,22 @@ pub struct Trained {
     pub regularization: f64,
     /// The epoch of their trial that gave them, counted from 1.
     pub best_epoch: u64,
-    /// Their validation MRR, on [`Settings::validation_facts`].
+    /// Their validation MRR, on [`Settings::validation_triples`].
     pub valid_mrr: Option<f64>,
-    /// The test score of the weights before the first step, on at most 2,000 facts.
+    /// The test score of the weights before the first step, on at most 2,000 triples.
     pub untrained: Option<Metrics>,
     /// Each epoch of all trials, in order.
     pub history: Vec<EpochRecord>,
     /// The epochs of all trials.
     pub epochs: u64,
-    /// The directed examples that this call trained on: two for each fact and epoch.
+    /// The directed examples that this call trained on: two for each triple and epoch.
     pub examples: u64,
     /// The time that this call spent training, without any ranking.
     pub train_time: Duration,
 }
 
 impl Trained {
-    /// The facts that this call trained on each second. Reciprocals do not count.
+    /// The triples that this call trained on each second. Reciprocals do not count.
     pub fn triples_per_second(&self) -> f64 {
         self.examples as f64 / 2.0 / self.train_time.as_secs_f64()
     }
@@ -104,7 +106,7 @@ pub struct EpochRecord {
     pub epoch: u64,
     /// Its trial's N3 weight.
     pub regularization: f64,
-    /// Its validation MRR, if the graph has validation facts.
+    /// Its validation MRR, if the graph has validation triples.
     pub valid_mrr: Option<f64>,
     /// The mean loss of the batches of it that this call trained on, if there were any.
     pub loss: Option<f64>,
@@ -134,8 +136,8 @@ pub fn train(
     resume(server, graph, settings, observer)
 }
 
-/// Like [`train`], on a server that may have recovered part of this run. A [`Plan`] checks that it is
-/// the same run. In sync mode, with the same width of a step, the result has the same bits.
+/// Like [`train`], on a server that may have recovered part of this run. Give it the same graph and
+/// settings. In sync mode, with the same width of a step, the result has the same bits.
 pub fn resume(
     server: impl Connection + 'static,
     graph: &Graph,
@@ -172,8 +174,9 @@ fn run(
     settings.model.check()?;
     let client = Client::builder(server.clone()).timeout(TIMEOUT).reader()?;
     let shape = Shape::new(settings.model.kind, graph.labels());
-    let untrained = Ranking::sample(&graph.targeted(graph.test()), UNTRAINED_FACTS, graph.facts())
-        .map(|ranking| ranking.measure(&Embeddings::first(&settings.model, shape)));
+    let untrained =
+        Ranking::sample(&graph.targeted(graph.test()), UNTRAINED_TRIPLES, graph.triples())
+            .map(|ranking| ranking.measure(&Embeddings::first(&settings.model, shape)));
 
     let rules = Rules {
         first_regularization: settings.model.regularization,
@@ -205,7 +208,7 @@ fn run(
     let best = search
         .best()
         .ok_or_else(|| ps_core::Error::unknown("the job ended before its first epoch"))?;
-    let validates = settings.validation_facts(graph) > 0;
+    let validates = settings.validation_triples(graph) > 0;
     let mut sums = vec![(0, 0.0); search.epochs() as usize];
     for step in steps {
         if let Some((examples, loss)) = sums.get_mut(step.epoch as usize) {

@@ -19,12 +19,13 @@ const SHARED_BYTES: usize = 1024;
 
 /// What a run was started with.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct Plan {
     /// Where its graph was read from, unless that was generated.
     pub source: Option<String>,
     /// How it was read.
     pub reading: ReadOptions,
-    /// Whether the run ends by training on all facts.
+    /// Whether the run ends by training on all triples.
     pub refit: bool,
     /// Its server's mode, in the caller's words.
     pub consistency: String,
@@ -60,8 +61,8 @@ impl Fingerprint {
             hasher.update(name.as_bytes());
             hasher.update(&[0xff]);
         }
-        for facts in splits {
-            hasher.update(bytemuck::cast_slice(facts));
+        for triples in splits {
+            hasher.update(bytemuck::cast_slice(triples));
         }
         hasher.update(bytemuck::cast_slice(&graph.targets));
         let (entities, relations) = (labels.entities.len(), labels.relations.len());

@@ -37,8 +37,8 @@ impl Reviews {
             shape: Shape::new(settings.model.kind, graph.labels()),
             validation: Ranking::sample(
                 &graph.targeted(graph.valid()),
-                settings.validation_facts(graph),
-                graph.facts(),
+                settings.validation_triples(graph),
+                graph.triples(),
             ),
             nanoseconds: AtomicU64::new(0),
             known_epochs: AtomicU64::new(0),

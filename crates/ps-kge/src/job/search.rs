@@ -38,7 +38,7 @@ pub(super) struct Search {
 struct Trial {
     /// Its regularisation is the first one times `FACTOR` to this power.
     level: i32,
-    /// The validation MRR after each epoch; all 0 if the graph has no validation facts.
+    /// The validation MRR after each epoch; all 0 if the graph has no validation triples.
     scores: Vec<f64>,
 }
 

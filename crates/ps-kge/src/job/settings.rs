@@ -5,109 +5,18 @@ use std::thread;
 
 use ps_core::Limits;
 
-use crate::model::metric::Metric;
-use crate::{Error, Graph, KgeModel, Loss, ModelKind, Negatives, Result, Trained};
+use crate::{Error, Graph, KgeModel, LossKind, Options, Result, Trained};
 
-const MAX_WORKERS: usize = 256;
 /// More workers than this make gradients stale enough to cost quality on a small graph.
 const MOST_DEFAULT_WORKERS: usize = 4;
 
-/// Below this many facts an entity, a graph is sparse: each row is seen so rarely that it needs
+/// Below this many triples an entity, a graph is sparse: each row is seen so rarely that it needs
 /// longer steps, and is so loosely pinned that it needs a stronger penalty.
-const SPARSE_FACTS_PER_ENTITY: usize = 5;
+const SPARSE_TRIPLES_PER_ENTITY: usize = 5;
 /// Up to this many entities, a graph that is not sparse validates best with a light penalty.
 const SMALL_ENTITIES: usize = 5000;
-const RANKING_MARGIN: f32 = 2.0;
-const ADVERSARIAL_MARGIN: f32 = 9.0;
 /// The softmax's gradients are so many times those of the other losses, and so is the penalty that suits it.
 const SOFTMAX_STRENGTH: f64 = 10.0;
-
-/// A [`Loss`] without its margin.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "they are those of `Loss`")]
-pub enum LossKind {
-    Softmax,
-    Margin,
-    Adversarial,
-}
-
-impl From<Loss> for LossKind {
-    fn from(loss: Loss) -> Self {
-        match loss {
-            Loss::Softmax => Self::Softmax,
-            Loss::Margin(_) => Self::Margin,
-            Loss::Adversarial(_) => Self::Adversarial,
-        }
-    }
-}
-
-/// What the user asked for. Whatever is `None` is chosen by [`Settings::choose`].
-#[derive(Clone, Debug, Default, PartialEq)]
-#[non_exhaustive]
-pub struct Options {
-    /// The scoring function.
-    pub model: Option<ModelKind>,
-    /// What training lowers.
-    pub loss: Option<LossKind>,
-    /// The margin of a loss that has one.
-    pub margin: Option<f32>,
-    /// The floats in an entity's row.
-    pub dim: Option<usize>,
-    /// Which wrong answers each example is contrasted with.
-    pub negatives: Option<Negatives>,
-    /// Exactly this many passes over the facts and their reciprocals.
-    pub epochs: Option<u64>,
-    /// The directed examples in one push.
-    pub batch_size: Option<usize>,
-    /// Adagrad's rate.
-    pub learning_rate: Option<f64>,
-    /// The weight of the N3 penalty.
-    pub regularization: Option<f64>,
-    /// The worker threads.
-    pub workers: Option<usize>,
-    /// Picks the first weights, the batches and the negatives.
-    pub seed: u64,
-}
-
-impl Options {
-    /// Refuses what is impossible for any graph.
-    pub fn check(&self) -> Result<()> {
-        self.apply(KgeModel::new(self.model.unwrap_or_default(), 1)).check().map_err(setting)?;
-        if self.margin.is_some() && self.loss.is_none_or(|loss| loss == LossKind::Softmax) {
-            return Err(setting("a margin needs the margin loss or the adversarial one"));
-        }
-        if self.epochs == Some(0) || self.batch_size == Some(0) {
-            return Err(setting("the number of epochs and the batch size must be at least 1"));
-        }
-        match self.workers {
-            Some(workers) if !(1..=MAX_WORKERS).contains(&workers) => {
-                Err(setting(format_args!("workers must be from 1 to {MAX_WORKERS}, got {workers}")))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    pub(super) fn loss_of(&self, kind: ModelKind) -> Option<Loss> {
-        // Products lie around 0, and distances below it.
-        let offset = if kind.scoring().metric() == Metric::Dot { 0.0 } else { ADVERSARIAL_MARGIN };
-        Some(match self.loss? {
-            LossKind::Softmax => Loss::Softmax,
-            LossKind::Margin => Loss::Margin(self.margin.unwrap_or(RANKING_MARGIN)),
-            LossKind::Adversarial => Loss::Adversarial(self.margin.unwrap_or(offset)),
-        })
-    }
-
-    fn apply(&self, mut model: KgeModel) -> KgeModel {
-        model.loss = self.loss_of(model.kind).unwrap_or(model.loss);
-        model.dim = self.dim.unwrap_or(model.dim);
-        model.negatives = self.negatives.unwrap_or(model.negatives);
-        model.learning_rate = self.learning_rate.unwrap_or(model.learning_rate);
-        model.regularization = self.regularization.unwrap_or(model.regularization);
-        model.seed = self.seed;
-        model
-    }
-}
 
 /// Everything that training needs to know.
 #[derive(Clone, Debug)]
@@ -128,17 +37,17 @@ pub struct Settings {
 impl Settings {
     /// Fills in what `options` leaves open from the size and density of `graph`.
     pub fn choose(graph: &Graph, options: &Options) -> Result<Self> {
-        /// With no validation facts there is nothing to stop by.
+        /// With no validation triples there is nothing to stop by.
         const BLIND_EPOCHS: u64 = 50;
         options.check()?;
-        let (entities, facts) = (graph.labels().entities.len(), graph.train().len());
+        let (entities, triples) = (graph.labels().entities.len(), graph.train().len());
 
-        if facts == 0 {
+        if triples == 0 {
             return Err(graph.reading.emptiness());
         }
         let mut model = KgeModel::new(options.model.unwrap_or_default(), entities);
         let has_penalty = model.regularization > 0.0;
-        if has_penalty && facts < SPARSE_FACTS_PER_ENTITY * entities {
+        if has_penalty && triples < SPARSE_TRIPLES_PER_ENTITY * entities {
             (model.learning_rate, model.regularization) = (0.3, 0.1);
         } else if has_penalty && entities <= SMALL_ENTITIES {
             model.regularization = 0.01;
@@ -151,27 +60,27 @@ impl Settings {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         let settings = Self {
             model: options.apply(model),
-            batch_size: options.batch_size.unwrap_or(default_batch_size(2 * facts)),
+            batch_size: options.batch_size.unwrap_or(default_batch_size(2 * triples)),
             epochs,
             tunes_regularization: has_penalty
                 && epochs.is_none()
                 && options.regularization.is_none(),
             workers: options.workers.unwrap_or(cores.min(MOST_DEFAULT_WORKERS)),
         };
-        settings.check_step_size(facts)?;
+        settings.check_step_size(triples)?;
         settings.check_model_size(graph.labels().relations.len())?;
         Ok(settings)
     }
 
-    /// How many of the graph's validation facts are ranked after each epoch: at most 5,000, and fewer
+    /// How many of the graph's validation triples are ranked after each epoch: at most 5,000, and fewer
     /// where that would take more than 100 GFLOP and a quarter of an epoch.
-    pub fn validation_facts(&self, graph: &Graph) -> usize {
+    pub fn validation_triples(&self, graph: &Graph) -> usize {
         let budget = (self.epoch_flops(graph.train().len()) / 4.0).max(1e11);
         let affordable = budget / (4 * self.model.entities * self.model.dim) as f64;
         graph.targeted(graph.valid()).len().min((affordable as usize).clamp(200, 5000))
     }
 
-    /// The settings that train on all of a graph's facts as `trained` did best on a part.
+    /// The settings that train on all of a graph's triples as `trained` did best on a part.
     #[must_use]
     pub fn for_refit(&self, trained: &Trained) -> Self {
         let mut settings =
@@ -181,9 +90,12 @@ impl Settings {
     }
 
     /// The arithmetic of the three matrix products of one epoch.
-    pub(crate) fn epoch_flops(&self, facts: usize) -> f64 {
+    pub(crate) fn epoch_flops(&self, triples: usize) -> f64 {
         let KgeModel { entities, dim, negatives, .. } = self.model;
-        [6, 2 * facts, negatives.count(entities), dim].iter().map(|&factor| factor as f64).product()
+        [6, 2 * triples, negatives.count(entities), dim]
+            .iter()
+            .map(|&factor| factor as f64)
+            .product()
     }
 
     /// Validation and saving read the whole model in one request.
@@ -193,22 +105,22 @@ impl Settings {
         if self.model.dim as u64 <= most {
             return Ok(());
         }
-        Err(setting(format_args!(
+        Err(Error::setting(format_args!(
             "a model can take at most {} GiB, so with {rows} rows dim can be at most {most}",
             limit >> 30
         )))
     }
 
-    fn check_step_size(&self, facts: usize) -> Result<()> {
+    fn check_step_size(&self, triples: usize) -> Result<()> {
         // A worker has up to four such buffers in flight.
         let limit = Limits::default().request_bytes / 8;
         let KgeModel { entities, dim, negatives, .. } = self.model;
-        let rows = negatives.count(entities) as u128 + 3 * self.batch_size.min(2 * facts) as u128;
+        let rows = negatives.count(entities) as u128 + 3 * self.batch_size.min(2 * triples) as u128;
         let bytes = rows * dim as u128 * 4;
         if bytes <= limit.into() {
             return Ok(());
         }
-        Err(setting(format_args!(
+        Err(Error::setting(format_args!(
             "one step would move {} MiB, and the limit is {}; lower the negatives, the batch size or dim",
             bytes >> 20,
             limit >> 20
@@ -221,8 +133,4 @@ fn default_batch_size(examples: usize) -> usize {
     const STEPS: usize = 100;
     let size = (examples / STEPS).clamp(100, 1000);
     size - size % 100
-}
-
-fn setting(problem: impl std::fmt::Display) -> Error {
-    Error::Setting { problem: problem.to_string() }
 }

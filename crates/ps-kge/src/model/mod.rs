@@ -154,7 +154,7 @@ impl KgeModel {
         let (count, ends) = (self.entities as u64, Distinct::entities(batch).keys);
         if let Some(entity) = ends.iter().find(|&&entity| entity >= count) {
             return Err(Error::invalid(format!(
-                "a fact names entity {entity}, which is beyond the model's {count}"
+                "a triple names entity {entity}, which is beyond the model's {count}"
             )));
         }
         let mut keys: Vec<u64> = match self.negatives {
@@ -186,7 +186,7 @@ impl Model for KgeModel {
     type Sample = TripleSample;
     type Error = Error;
 
-    /// A fact asks for its tail, and through the reciprocal for its head.
+    /// A triple asks for its tail, and through the reciprocal for its head.
     const VIEWS: usize = 2;
 
     fn tables(&self) -> Vec<TableSpec> {
@@ -271,7 +271,7 @@ impl Sample for TripleSample {
     type Model = KgeModel;
 
     fn usual_model(samples: &[Self]) -> KgeModel {
-        let entities = samples.iter().map(|fact| fact.head.max(fact.tail) as usize + 1).max();
+        let entities = samples.iter().map(|triple| triple.head.max(triple.tail) as usize + 1).max();
         KgeModel::new(ModelKind::ComplEx, entities.unwrap_or(0))
     }
 }

@@ -19,16 +19,16 @@ pub(super) struct Distinct {
 impl Distinct {
     /// Of each example's given entity and then its answer.
     pub(super) fn entities(batch: &Batch<TripleSample>) -> Self {
-        let ends = batch.examples().flat_map(|(fact, view)| {
-            let (query, answer) = fact.both_ways()[view];
+        let ends = batch.examples().flat_map(|(triple, view)| {
+            let (query, answer) = triple.both_ways()[view];
             [query.entity, answer].map(u64::from)
         });
         Self::of(&ends.collect::<Vec<_>>())
     }
 
     pub(super) fn relations(batch: &Batch<TripleSample>) -> Self {
-        let links = batch.examples().map(|(fact, view)| {
-            let (query, _) = fact.both_ways()[view];
+        let links = batch.examples().map(|(triple, view)| {
+            let (query, _) = triple.both_ways()[view];
             relation_key(query.relation, query.reciprocal)
         });
         Self::of(&links.collect::<Vec<_>>())

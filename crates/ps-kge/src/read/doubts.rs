@@ -42,9 +42,11 @@ impl Doubts {
 
     fn header(&self, names: &[String; 3], triples: &[TripleSample]) -> Option<String> {
         let (first, rest) = triples.split_first()?;
-        let shares_a_name = |fact: &TripleSample| {
-            fact.relation == first.relation
-                || [first.head, first.tail].iter().any(|&end| end == fact.head || end == fact.tail)
+        let shares_a_name = |triple: &TripleSample| {
+            triple.relation == first.relation
+                || [first.head, first.tail]
+                    .iter()
+                    .any(|&end| end == triple.head || end == triple.tail)
         };
         (self.lacks_header && !rest.iter().any(shares_a_name)).then(|| {
             format!(
@@ -62,9 +64,9 @@ impl Doubts {
             triples.iter().map(column).collect::<HashSet<_>>().len()
         };
         let (heads, relations, tails) = (
-            distinct(|fact| fact.head),
-            distinct(|fact| fact.relation),
-            distinct(|fact| fact.tail),
+            distinct(|triple| triple.head),
+            distinct(|triple| triple.relation),
+            distinct(|triple| triple.tail),
         );
         let (role, order, count) =
             if heads <= tails { ("head", "rht", heads) } else { ("tail", "htr", tails) };

@@ -10,7 +10,8 @@ use crate::{Error, Lookup, Question, Result};
 impl Lookup<'_> {
     /// The entities of a file that has an id or a name first on each line, and the names that the graph
     /// lacks. A name that several entities have stands for them all.
-    pub fn read_entities(&self, path: &Path) -> Result<(Vec<u32>, Vec<String>)> {
+    pub fn read_entities(&self, path: impl AsRef<Path>) -> Result<(Vec<u32>, Vec<String>)> {
+        let path = path.as_ref();
         let (mut entities, mut unknown) = (Vec::new(), Vec::new());
         // Names may have commas, so a line is first tried whole.
         for row in open_table(path, Some(b'\t'), 1)?.after(0) {
@@ -43,7 +44,8 @@ impl Lookup<'_> {
     }
 
     /// The questions of a file of triples, each of which has `?` or nothing for its head or its tail.
-    pub fn read_questions(&self, path: &Path) -> Result<Vec<Question>> {
+    pub fn read_questions(&self, path: impl AsRef<Path>) -> Result<Vec<Question>> {
+        let path = path.as_ref();
         let mut questions = Vec::new();
         each_statement(path, &ReadOptions::default(), &mut |statement| {
             let [head, relation, tail] = statement.names;

@@ -39,7 +39,7 @@ const MAX_NAME_BYTES: usize = 64 << 10;
 pub struct Reading {
     /// Its files of triples.
     pub files: Vec<FileReport>,
-    /// The splits that had no file, and were held out of the training facts instead.
+    /// The splits that had no file, and were held out of the training triples instead.
     pub drawn: Vec<Split>,
     /// What may have been misread.
     pub warnings: Vec<String>,

@@ -26,6 +26,36 @@ pub struct ReadOptions {
 }
 
 impl ReadOptions {
+    /// Sets [`columns`](field@Self::columns).
+    #[must_use]
+    pub fn columns(self, columns: Columns) -> Self {
+        Self { columns: Some(columns), ..self }
+    }
+
+    /// Sets [`separator`](field@Self::separator).
+    #[must_use]
+    pub fn separator(self, separator: u8) -> Self {
+        Self { separator: Some(separator), ..self }
+    }
+
+    /// Sets [`no_header`](field@Self::no_header).
+    #[must_use]
+    pub fn no_header(self, no_header: bool) -> Self {
+        Self { no_header, ..self }
+    }
+
+    /// Sets [`nodes`](field@Self::nodes).
+    #[must_use]
+    pub fn nodes(self, nodes: impl Into<PathBuf>) -> Self {
+        Self { nodes: Some(nodes.into()), ..self }
+    }
+
+    /// Sets [`targets`](field@Self::targets).
+    #[must_use]
+    pub fn targets(self, targets: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { targets: targets.into_iter().map(Into::into).collect(), ..self }
+    }
+
     /// For a file whose format leaves nothing open.
     pub(super) fn refuse_layout(&self, path: &Path) -> Result<()> {
         if self.columns.is_none() && self.separator.is_none() && !self.no_header {
@@ -44,6 +74,7 @@ impl ReadOptions {
 /// `drug,action,gene` or `2,4,3`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Columns {
     /// Counted from 0.
     Numbers([usize; 3]),
@@ -58,9 +89,10 @@ impl FromStr for Columns {
         let (order, parts): (_, Vec<_>) =
             (text.to_ascii_lowercase(), text.split(',').map(clean).collect());
         let wrong = || {
-            Error::Setting {
-            problem: "expected an order such as hrt or htr, or three different header names or numbers from 1, for the head, the relation and the tail".into(),
-        }
+            Error::setting(
+                "expected an order such as hrt or htr, or three different header names \
+                 or numbers from 1, for the head, the relation and the tail",
+            )
         };
         if let (3, [Some(head), Some(relation), Some(tail)]) =
             (order.len(), ['h', 'r', 't'].map(|letter| order.find(letter)))

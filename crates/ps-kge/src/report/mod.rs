@@ -16,6 +16,7 @@ use crate::{
 
 /// What `report.html` shows.
 #[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct Report<'a> {
     /// What the data is called.
     pub title: &'a str,
@@ -33,10 +34,21 @@ pub struct Report<'a> {
     pub warnings: &'a [String],
 }
 
-impl Report<'_> {
+impl<'a> Report<'a> {
+    /// A report with no held-out score and no warnings.
+    pub fn new(
+        title: &'a str,
+        model: &'a SavedModel,
+        settings: &'a Settings,
+        trained: &'a Trained,
+        stats: &'a ParameterServerStats,
+    ) -> Self {
+        Self { title, model, settings, trained, test: None, stats, warnings: &[] }
+    }
+
     /// Writes `report.html` into `folder`, in place of an earlier one.
-    pub fn save(&self, folder: &Path) -> Result<()> {
-        write(folder, "report.html", self.to_string().as_bytes(), Existing::Replace)
+    pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
+        write(folder.as_ref(), "report.html", self.to_string().as_bytes(), Existing::Replace)
     }
 
     fn results(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -107,7 +119,7 @@ impl Report<'_> {
                 "Scored on",
                 if targets.is_empty() { "all relations".into() } else { targets.join(", ") },
             ),
-            ("Validated on", format!("{} triples", self.settings.validation_facts(graph))),
+            ("Validated on", format!("{} triples", self.settings.validation_triples(graph))),
             ("Model", format!("{}, dim {}", model.kind, model.dim)),
             ("Loss", format!("{}, negatives {}", model.loss, model.negatives)),
             (

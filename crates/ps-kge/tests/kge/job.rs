@@ -43,7 +43,7 @@ fn training_stops_by_itself_and_returns_the_epoch_that_validated_best() {
 
     // Ranking the validation facts again shows that the weights are those of that epoch.
     let mut validation = HeldOut::default();
-    validation.facts = graph.valid().to_vec();
+    validation.triples = graph.valid().to_vec();
     assert_eq!(
         Some(trained.embeddings.evaluate_on(&validation, &graph).overall.mrr),
         trained.valid_mrr

@@ -50,7 +50,7 @@ fn one_file_is_split_by_the_seed_and_every_name_stays_in_training() {
     let sorted =
         |facts: &[TripleSample]| facts.iter().copied().collect::<std::collections::BTreeSet<_>>();
     assert_eq!(
-        sorted(&HeldOut::read(&path, &ReadOptions::default(), &graph).unwrap().facts),
+        sorted(&HeldOut::read(&path, &ReadOptions::default(), &graph).unwrap().triples),
         sorted(graph.test())
     );
 }
@@ -62,7 +62,7 @@ fn held_out_facts_with_unknown_names_are_counted() {
     let held_out =
         HeldOut::read(folder.path().join("new"), &ReadOptions::default(), &graph).unwrap();
     assert_eq!(
-        (held_out.facts, held_out.unknown, held_out.seen),
+        (held_out.triples, held_out.unknown, held_out.seen),
         (vec![TripleSample::new(1, 0, 0)], 2, 1)
     );
 }
@@ -76,7 +76,7 @@ fn a_folder_of_test_facts_is_ranked_without_those_that_were_trained_on() {
         &graph,
     )
     .unwrap();
-    assert_eq!((held_out.facts, held_out.seen), (vec![TripleSample::new(1, 0, 0)], 1));
+    assert_eq!((held_out.triples, held_out.seen), (vec![TripleSample::new(1, 0, 0)], 1));
 }
 
 #[test]

@@ -77,7 +77,7 @@ impl Calls {
         }
     }
 
-    pub(super) fn submit(&self, Call { caller, request, timeout }: Call, reply: Reply) {
+    pub(super) fn submit(&self, Call { caller, request, timeout, .. }: Call, reply: Reply) {
         let checked = call::encode(&caller, request).and_then(|call| {
             at_most("seconds in a timeout", timeout.as_secs(), MAX_TIMEOUT.as_secs())?;
             at_most("bytes in a request", call.payload.len(), self.dialler.request_bytes())?;

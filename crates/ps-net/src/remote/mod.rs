@@ -89,7 +89,7 @@ impl RemoteBuilder {
     }
 
     /// Speaks TLS, and trusts only this authority or self-signed certificate, which is in PEM.
-    pub fn tls(self, authority: impl AsRef<[u8]>) -> Self {
+    pub fn tls_ca(self, authority: impl AsRef<[u8]>) -> Self {
         Self { authority: Some(Certificate::from_pem(authority)), ..self }
     }
 

@@ -73,11 +73,7 @@ impl Front {
 
     pub(super) async fn stats(&self) -> Result<Box<ParameterServerStats>> {
         let (sender, answer) = oneshot::channel();
-        let call = Call {
-            caller: Caller::guest("service"),
-            request: Request::Stats,
-            timeout: self.limits.patience,
-        };
+        let call = Call::new(Caller::guest("service"), Request::Stats, self.limits.patience);
         block_in_place(|| {
             self.connection.submit(call, Box::new(|result| drop(sender.send(result))))
         });

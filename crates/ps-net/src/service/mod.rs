@@ -40,6 +40,32 @@ pub struct ServiceLimits {
     pub patience: Duration,
 }
 
+impl ServiceLimits {
+    /// Sets [`request_bytes`](field@Self::request_bytes).
+    #[must_use]
+    pub fn request_bytes(self, request_bytes: u64) -> Self {
+        Self { request_bytes, ..self }
+    }
+
+    /// Sets [`upload_bytes`](field@Self::upload_bytes).
+    #[must_use]
+    pub fn upload_bytes(self, upload_bytes: u64) -> Self {
+        Self { upload_bytes, ..self }
+    }
+
+    /// Sets [`connections`](field@Self::connections).
+    #[must_use]
+    pub fn connections(self, connections: usize) -> Self {
+        Self { connections, ..self }
+    }
+
+    /// Sets [`patience`](field@Self::patience).
+    #[must_use]
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+}
+
 impl Default for ServiceLimits {
     fn default() -> Self {
         let request_bytes = Limits::default().request_bytes;
@@ -68,7 +94,7 @@ pub struct ServiceBuilder {
     connection: Arc<dyn Connection>,
     tokens: Tokens,
     identity: Option<Identity>,
-    client_authority: Option<Certificate>,
+    tls_client_ca: Option<Certificate>,
     is_insecure: bool,
     http: Option<String>,
     limits: ServiceLimits,
@@ -81,7 +107,7 @@ impl Service {
             connection: Arc::new(connection),
             tokens: Tokens::default(),
             identity: None,
-            client_authority: None,
+            tls_client_ca: None,
             is_insecure: false,
             http: None,
             limits: ServiceLimits::default(),
@@ -129,8 +155,8 @@ impl ServiceBuilder {
     }
 
     /// Lets in only clients with a certificate from this authority, which is in PEM. It needs TLS.
-    pub fn client_authority(self, pem: impl AsRef<[u8]>) -> Self {
-        Self { client_authority: Some(Certificate::from_pem(pem)), ..self }
+    pub fn tls_client_ca(self, pem: impl AsRef<[u8]>) -> Self {
+        Self { tls_client_ca: Some(Certificate::from_pem(pem)), ..self }
     }
 
     /// Allows addresses beyond loopback without a token and TLS.
@@ -200,7 +226,7 @@ impl ServiceBuilder {
             {
                 "the read-only token must differ from the full one"
             }
-            _ if self.client_authority.is_some() && self.identity.is_none() => {
+            _ if self.tls_client_ca.is_some() && self.identity.is_none() => {
                 "client certificates need TLS"
             }
             _ if !(1..=Limits::MAX_COUNT).contains(&connections) || patience.is_zero() => {
@@ -224,7 +250,7 @@ impl ServiceBuilder {
             .http2_keepalive_timeout(Some(KEEPALIVE));
         let Some(Identity(identity)) = self.identity.clone() else { return Ok(server) };
         let tls = self
-            .client_authority
+            .tls_client_ca
             .clone()
             .into_iter()
             .fold(ServerTlsConfig::new().identity(identity), ServerTlsConfig::client_ca_root);

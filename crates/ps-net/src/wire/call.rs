@@ -75,7 +75,7 @@ impl Encoded {
                     kind: Some(kind),
                 })
             }
-            Request::Scan(Scan { table, cursor, limit }) => Wire::Scan(proto::Scan {
+            Request::Scan(Scan { table, cursor, limit, .. }) => Wire::Scan(proto::Scan {
                 table: table.to_string(),
                 cursor: cursor.map(Into::into),
                 limit: limit as u64,
@@ -88,7 +88,7 @@ impl Encoded {
                     state: state.to_vec(),
                 })
             }
-            Request::Lease(Lease { holding, wait }) => {
+            Request::Lease(Lease { holding, wait, .. }) => {
                 Wire::Lease(proto::Lease { holding: into_all(holding), wait })
             }
             Request::Review(Verdict { task, state, keep, clear, next_tasks, .. }) => {
@@ -137,13 +137,13 @@ impl Encoded {
     }
 
     fn reads(&mut self, reads: Vec<Read>) -> Vec<proto::Read> {
-        let read = |Read { table, keys, kept, look_up, spare, .. }| {
+        let read = |Read { table, keys, kept, lookup, spare, .. }| {
             self.spares.push(spare);
             proto::Read {
                 table: table.to_string(),
                 keys: keys.map(|keys| self.payload.keys(keys)),
                 kept,
-                look_up,
+                lookup,
             }
         };
         reads.into_iter().map(read).collect()
@@ -226,11 +226,9 @@ pub(crate) fn is_repeatable(head: &proto::Call) -> bool {
 }
 
 pub(crate) fn decode(head: proto::Call, arrays: &mut Unpacker) -> Result<Call> {
-    let caller = Caller {
-        worker: head.worker.into(),
-        client: head.client.map(ClientId),
-        place: head.place.map(Into::into).unwrap_or_default(),
-    };
+    let mut caller = Caller::guest(head.worker);
+    caller.client = head.client.map(ClientId);
+    caller.place = head.place.map(Into::into).unwrap_or_default();
     let request = match required(head.request, "request that this server knows")? {
         Wire::Join(proto::Join { next_sequence }) => Request::Join { next_sequence },
         Wire::Leave(_) => Request::Leave,
@@ -254,18 +252,16 @@ pub(crate) fn decode(head: proto::Call, arrays: &mut Unpacker) -> Result<Call> {
             };
             Request::Edit(edit)
         }
-        Wire::Scan(proto::Scan { table, cursor, limit }) => Request::Scan(Scan {
-            table: table.into(),
-            cursor: cursor.map(Into::into),
-            limit: limit as usize,
-        }),
+        Wire::Scan(proto::Scan { table, cursor, limit }) => {
+            Request::Scan(Scan::new(table, cursor.map(Into::into), limit as usize))
+        }
         Wire::StartJob(proto::Job { terms, tasks, stages, state }) => {
             let mut job = JobSpec::new(terms, tasks, state);
             job.stages = stages.unwrap_or(job.stages);
             Request::StartJob(job)
         }
         Wire::Lease(proto::Lease { holding, wait }) => {
-            Request::Lease(Lease { holding: into_all(holding), wait })
+            Request::Lease(Lease::new(into_all(holding), wait))
         }
         Wire::Review(proto::Verdict { task, state, keep, clear, next_tasks }) => {
             let mut verdict = Verdict::new(required(task, "task")?.into(), state, next_tasks);
@@ -277,11 +273,11 @@ pub(crate) fn decode(head: proto::Call, arrays: &mut Unpacker) -> Result<Call> {
         Wire::Checkpoint(_) => Request::Checkpoint,
         Wire::Stats(_) => Request::Stats,
     };
-    Ok(Call {
+    Ok(Call::new(
         caller,
         request,
-        timeout: head.timeout_nanoseconds.map_or(DEFAULT_TIMEOUT, Duration::from_nanos),
-    })
+        head.timeout_nanoseconds.map_or(DEFAULT_TIMEOUT, Duration::from_nanos),
+    ))
 }
 
 fn decode_table(table: proto::Table, place: Place, arrays: &mut Unpacker) -> Result<TableSpec> {
@@ -310,10 +306,10 @@ fn decode_table(table: proto::Table, place: Place, arrays: &mut Unpacker) -> Res
 }
 
 fn decode_reads(reads: Vec<proto::Read>, arrays: &mut Unpacker) -> Result<Vec<Read>> {
-    let read = |proto::Read { table, keys, kept, look_up }| {
+    let read = |proto::Read { table, keys, kept, lookup }| {
         let mut read = Read::dense(table);
-        (read.keys, read.kept, read.look_up) =
-            (keys.map(|keys| arrays.keys(keys)).transpose()?, kept, look_up);
+        (read.keys, read.kept, read.lookup) =
+            (keys.map(|keys| arrays.keys(keys)).transpose()?, kept, lookup);
         Ok(read)
     };
     reads.into_iter().map(read).collect()

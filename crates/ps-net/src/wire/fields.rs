@@ -81,14 +81,14 @@ impl From<proto::Place> for Place {
 }
 
 impl From<Stage> for proto::Stage {
-    fn from(Stage { serial, keep, clear }: Stage) -> Self {
+    fn from(Stage { serial, keep, clear, .. }: Stage) -> Self {
         Self { serial, keep: names(&keep), clear: names(&clear) }
     }
 }
 
 impl From<proto::Stage> for Stage {
     fn from(proto::Stage { serial, keep, clear }: proto::Stage) -> Self {
-        Self { serial, keep: into_all(keep), clear: into_all(clear) }
+        Self::new(serial, into_all(keep), into_all(clear))
     }
 }
 

@@ -85,8 +85,8 @@ fn a_wrong_token_is_denied_and_a_read_only_one_changes_nothing() {
 fn tls_needs_a_trusted_certificate_on_each_side_that_is_asked_for_one() {
     let [(server_pem, server), (client_pem, client), (stranger_pem, stranger)] =
         [(); 3].map(|()| certificate());
-    let (_service, address) = listen(plain().tls(server).client_authority(client_pem));
-    let trusting = |pem: &str| Remote::builder(&address).tls(pem);
+    let (_service, address) = listen(plain().tls(server).tls_client_ca(client_pem));
+    let trusting = |pem: &str| Remote::builder(&address).tls_ca(pem);
     let untrusted = trusting(&stranger_pem).identity(client.clone()).connect().unwrap_err();
     assert!(untrusted.to_string().contains("certificate"), "{untrusted}");
     for refused in [

@@ -100,10 +100,9 @@ fn every_option_of_a_push_arrives_and_its_answer_reuses_the_callers_memory() {
                     ("dense", noise(100_000).into()),
                     ("rows", Gradients::rows([key, u64::MAX], noise(6))),
                 ];
-                let updates = updates.map(|(table, values)| {
-                    client.update(table, values, &version).with_rates(rates)
-                });
-                client.start_push(Push::new(client.step(), updates).clipped(2.0)).wait().unwrap();
+                let updates = updates
+                    .map(|(table, values)| client.update(table, values, &version).rates(rates));
+                client.start_push(Push::new(client.step(), updates).max_norm(2.0)).wait().unwrap();
             }
             let before = client.pull("dense").unwrap();
             let address = before.values.as_bytes().as_ptr();
@@ -198,7 +197,7 @@ fn a_sync_step_is_weighted_and_a_wait_names_who_is_missing() {
         };
         assert_eq!(waiting_for.workers[0].worker, "a".into());
         let held = a.start_push(
-            Push::new(a.step(), [a.update("w", vec![4.0_f32], Version::new(0))]).weighted(3.0),
+            Push::new(a.step(), [a.update("w", vec![4.0_f32], Version::new(0))]).weight(3.0),
         );
         b.push("w", vec![8.0_f32], Version::new(0)).unwrap();
         assert_eq!((held.wait().unwrap().next_step, weight(&a)), (Step(1), -5.0));
@@ -238,7 +237,7 @@ fn a_job_hands_out_tasks_and_keeps_what_its_review_says() {
         let (train, idle) = (client.lease().unwrap(), client.try_lease().unwrap());
         let update = client.update("w", vec![1.0_f32], Version::new(0));
         client
-            .start_push(Push::new(update.step, [update]).for_task(Task { stage: 0, index: 0 }))
+            .start_push(Push::new(update.step, [update]).task(Task { stage: 0, index: 0 }))
             .wait()
             .unwrap();
         let (review, mut verdict) =

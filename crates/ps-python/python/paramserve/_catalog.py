@@ -99,7 +99,7 @@ class Catalog:
                 f'table "{read.table}": out must be a writable {dtype} array of shape {shape}'
             )
         is_direct = out.flags.c_contiguous and out.flags.aligned
-        return (read.table, keys, read.look_up, out if is_direct else None), out
+        return (read.table, keys, read.lookup, out if is_direct else None), out
 
 
 def apart(
@@ -109,7 +109,7 @@ def apart(
     targets = [target for *_, target in readings if target is not None]
     if not targets or not _overlap(targets, gradients):
         return readings
-    return [(table, keys, look_up, None) for table, keys, look_up, _ in readings]
+    return [(table, keys, lookup, None) for table, keys, lookup, _ in readings]
 
 
 def _overlap(targets: Sequence[Array], gradients: Sequence[Array]) -> bool:

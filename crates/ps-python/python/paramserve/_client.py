@@ -122,7 +122,7 @@ class Client:
     def lookup_rows(self, table: str, keys: ArrayLike) -> tuple[Array, NDArray[np.bool_], Version]:
         """Like `pull_rows`, and says which rows are stored."""
         rows, version, found, _ = (
-            self.start_pull([Read(table, keys, look_up=True)]).wait().weights[0]
+            self.start_pull([Read(table, keys, lookup=True)]).wait().weights[0]
         )
         assert found is not None
         return rows, found, version

@@ -59,7 +59,7 @@ class OutcomeUnknown(ConnectionFailed):
 
 _KINDS: dict[type[Error], str] = {
     InvalidArgument: "invalid limit_exceeded unknown_table table_conflict wrong_kind wrong_length "
-    "wrong_shape wrong_d_type bad_value future_version wrong_place read_only",
+    "wrong_shape wrong_dtype bad_value future_version wrong_place read_only",
     StaleUpdate: "too_stale foreign_version wrong_step late_update not_in_round",
     NotMember: "not_member evicted replaced",
     TimedOut: "timed_out busy",

@@ -38,14 +38,14 @@ class Version(int):
 class Read:
     """One table's part of a pull: all of a tensor, or the rows of `keys`.
 
-    The answer is written into `out`, if that is given. With `look_up` it says which rows are stored.
+    The answer is written into `out`, if that is given. With `lookup` it says which rows are stored.
     """
 
     table: str
     keys: ArrayLike | None = None
     _: KW_ONLY
     out: Array | None = None
-    look_up: bool = False
+    lookup: bool = False
 
 
 @dataclass(slots=True)

@@ -33,7 +33,7 @@ class Server:
         quorum, grace: The pushes with which a step or a round may close, and the seconds that a
             sync step then waits for the rest.
         max_staleness: Refuses a push whose table has moved on by more versions.
-        staleness_damping: Divides a push's rate by 1 + this times its staleness.
+        delay_compensation: Divides a push's rate by 1 + this times its staleness.
         lease: The seconds that a worker may be silent before it is evicted.
         strategy, strategy_options: How rounds merge: as in `average`, such as "trimmed_mean" with
             {"trim": 0.2}; or "arithmetic", "speed", "momentum" (momentum) or "ema" (decay).
@@ -62,7 +62,7 @@ class Server:
         quorum: int | None = None,
         grace: float | None = None,
         max_staleness: int | None = None,
-        staleness_damping: float | None = None,
+        delay_compensation: float | None = None,
         lease: float = 10.0,
         strategy: str | None = None,
         strategy_options: Mapping[str, float] | None = None,
@@ -120,7 +120,7 @@ class Server:
                 consistency, {"sync": {**sync, "grace": grace}, "rounds": {**sync, **merge, **draw}}
             ),
             "max_staleness": max_staleness,
-            "staleness_damping": staleness_damping,
+            "delay_compensation": delay_compensation,
             "lease": lease,
             "shards": shards,
             "gpu": (adapter or "") if device == "gpu" else None,

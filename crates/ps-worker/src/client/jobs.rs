@@ -32,7 +32,7 @@ impl Client {
     }
 
     fn ask_for_task(&self, wait: bool) -> Result<Assignment> {
-        let lease = Request::Lease(Lease { holding: Vec::new(), wait });
+        let lease = Request::Lease(Lease::new(Vec::new(), wait));
         self.start(lease, expect!(Response::Assigned(assignment) => assignment)).wait()
     }
 }

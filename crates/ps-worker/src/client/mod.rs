@@ -229,10 +229,8 @@ impl Client {
                     session.lock().receive(in_flight, &answer);
                     drop(sender.send(answer));
                 };
-                self.connection.submit(
-                    Call { caller: self.caller.clone(), request, timeout: self.timeout },
-                    Box::new(reply),
-                );
+                self.connection
+                    .submit(Call::new(self.caller.clone(), request, self.timeout), Box::new(reply));
             }
             Err(error) => drop(sender.send(Err(error))),
         }

@@ -15,7 +15,7 @@ impl Client {
         table: impl Into<TableName>,
         keys: impl Into<Arc<[u64]>>,
     ) -> Result<Weights> {
-        self.read(Read::look_up(table, keys))
+        self.read(Read::lookup(table, keys))
     }
 
     /// Sets a dense table or a buffer. Its optimizer starts afresh.
@@ -60,7 +60,7 @@ impl Client {
         table: T,
         page_rows: usize,
     ) -> impl Iterator<Item = Result<Page>> + use<'_, T> {
-        let mut next = Some(Scan { table: table.into(), cursor: None, limit: page_rows });
+        let mut next = Some(Scan::new(table, None, page_rows));
         let pages = std::iter::from_fn(move || {
             let scan = next.take()?;
             let page = self.page(scan.clone());
@@ -68,7 +68,7 @@ impl Client {
                 .as_ref()
                 .ok()
                 .and_then(|page| page.next)
-                .map(|cursor| Scan { cursor: Some(cursor), ..scan });
+                .map(|cursor| Scan::new(scan.table, Some(cursor), scan.limit));
             Some(page)
         });
         pages.filter(|page| !page.as_ref().is_ok_and(|page| page.keys.is_empty()))

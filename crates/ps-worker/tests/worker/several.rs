@@ -108,7 +108,7 @@ fn train(client: &Client) -> Vec<Tensor> {
         client.update(table.name().clone(), gradients, client.create(table).unwrap())
     };
     client
-        .start_push(Push::new(client.step(), tables().map(update)).for_task(task).clipped(5.0))
+        .start_push(Push::new(client.step(), tables().map(update)).task(task).max_norm(5.0))
         .wait()
         .unwrap();
     let Assignment::Review { task, .. } = client.lease().unwrap() else { panic!("no review") };

@@ -215,11 +215,11 @@ fn heartbeats_go_on_while_a_worker_computes() {
     let slow = spawn("slow", false, server, move || {
         if std::mem::take(&mut is_first) {
             // It computes for as long as it takes to evict one who joined later and has no heartbeat.
-            let call = Call {
-                caller: Caller::member("silent", ClientId(1)),
-                request: Request::Join { next_sequence: 0 },
-                timeout: LEASE,
-            };
+            let call = Call::new(
+                Caller::member("silent", ClientId(1)),
+                Request::Join { next_sequence: 0 },
+                LEASE,
+            );
             observed.submit(call, Box::new(drop));
             wait_until(|| presence(&observed, "silent") == Some(Presence::Evicted));
         }
