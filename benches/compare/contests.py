@@ -15,8 +15,8 @@ ROW_OPTIMIZERS = ("adagrad", "adam")
 AS_PYTORCH = (
     "--dim 200 --negatives 1000 --batch-size 1000 --lr 0.1 --regularization 0.05 --epochs 2"
 )
-#: Chosen on the validation split.
-TO_GOAL = "--dim 200 --negatives 1000 --epochs 8"
+#: Chosen on the validation split. Four epochs only just reach the goal, and runs vary.
+TO_GOAL = "--dim 400 --negatives 500 --batch-size 500 --epochs 5"
 #: Each triple is also asked backwards here, so this makes twice as many steps as PyKEEN.
 AS_PYKEEN = "--dim 128 --negatives 32 --batch-size 1024 --epochs 3"
 GOAL = 0.33

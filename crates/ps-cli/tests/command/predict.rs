@@ -110,7 +110,7 @@ fn candidates_queries_neighbours_and_exports_work_and_names_stay_text() {
     assert!(
         report.contains("&#60;b&#62;Gene 3")
             && !report.contains("<b>Gene")
-            && !report.contains("http")
+            && !["://", "src=", "href="].iter().any(|outside| report.contains(outside))
     );
 }
 
