@@ -1,7 +1,7 @@
 """Runs paramserve and its peers back to back on two CPUs, and writes the book's table and plot.
 
 It needs Linux with user namespaces, `ip` and `taskset`, and installs the peers under target/.
-A round of all contests takes about ten minutes. Run nothing else meanwhile.
+A round of all contests takes about twelve minutes. Run nothing else meanwhile.
 """
 
 import argparse

@@ -18,10 +18,13 @@ static FOLDER: LazyLock<TempDir> = LazyLock::new(|| {
 });
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let name = ["facts", "facts", "facts", "facts.nt", "facts.ttl", "train2id.txt"][input.len() % 6];
+    let name =
+        ["facts", "facts", "facts", "facts.nt", "facts.ttl", "train2id.txt"][input.len() % 6];
     let (path, mut options) = (FOLDER.path().join(name), ReadOptions::default());
     fs::write(&path, input).unwrap();
-    if let Some(place) = input.iter().position(|&byte| byte == 0xff).filter(|_| input.len().is_multiple_of(5)) {
+    if let Some(place) =
+        input.iter().position(|&byte| byte == 0xff).filter(|_| input.len().is_multiple_of(5))
+    {
         fs::write(&path, &input[..place]).unwrap();
         fs::write(options.nodes.insert(FOLDER.path().join("nodes")), &input[place + 1..]).unwrap();
     }
