@@ -140,6 +140,23 @@ def test_a_push_of_several_tables_is_whole_and_can_be_clipped(client):
     assert_allclose([weights.values.item() for weights in answer.weights], [-0.6, -0.8], 1e-5)
 
 
+def test_errors_that_python_finds_have_the_servers_kinds():
+    with paramserve.Server() as server:
+        client = server.connect()
+        client.create_rows("rows", 1, SGD())
+        for kind, call in {
+            "wrong_kind": lambda: client.pull("rows"),
+            "unknown_table": lambda: client.pull("none"),
+            "bad_value": lambda: paramserve.average([{"w": np.array([np.nan])}]),
+        }.items():
+            with pytest.raises(InvalidArgument) as raised:
+                call()
+            assert raised.value.kind == kind
+        assert client.push_rows("rows", [1], [[1.0]], version=paramserve.Version(0)) == 1
+        with pytest.raises(AttributeError):
+            client.timeout = 1
+
+
 def test_errors_are_pythons_own_kinds_too_and_can_be_pickled():
     with paramserve.Server("127.0.0.1:0", consistency="sync", workers=2) as server:
         idle, client = server.connect("idle"), server.connect("busy", timeout=0.05)

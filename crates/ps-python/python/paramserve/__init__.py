@@ -11,7 +11,7 @@
 """
 
 from ._average import average
-from ._client import Checkpoint, Client
+from ._client import Checkpoint, Client, Role
 from ._connect import connect
 from ._errors import (
     ConnectionFailed,
@@ -26,7 +26,7 @@ from ._errors import (
 from ._messages import Answer, Read, Ticket, Update, Version, Weights
 from ._native import __version__
 from ._optimizers import FTRL, SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop, RowwiseAdagrad
-from ._rows import Normal, Uniform
+from ._rows import Init, Normal, Uniform
 from ._server import Server, reshard
 
 __all__ = [
@@ -40,6 +40,7 @@ __all__ = [
     "Client",
     "ConnectionFailed",
     "Error",
+    "Init",
     "InvalidArgument",
     "Normal",
     "NotMember",
@@ -48,6 +49,7 @@ __all__ = [
     "PullTimedOut",
     "RMSprop",
     "Read",
+    "Role",
     "RowwiseAdagrad",
     "Server",
     "StaleUpdate",

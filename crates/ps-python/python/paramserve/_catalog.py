@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._arrays import Array, as_array, as_keys, dtype_named
-from ._errors import InvalidArgument, from_native
+from ._errors import InvalidArgument, failure
 from ._messages import Read, Update, Version
 
 Keys = NDArray[np.uint64] | None
@@ -38,10 +38,10 @@ class Catalog:
             self.refresh()
         if (form := self.forms.get(table)) is None:
             message = f'table "{table}" does not exist; create it first'
-            raise from_native(message, json.dumps({"unknown_table": {"table": str(table)}}))
+            raise failure("unknown_table", message, {"table": str(table)})
         if form.has_rows != has_rows:
             kind = "holds rows, so it needs" if form.has_rows else "is one tensor, so it takes no"
-            raise InvalidArgument(f'table "{table}" {kind} keys')
+            raise failure("wrong_kind", f'table "{table}" {kind} keys')
         return form
 
     def refresh(self) -> None:

@@ -48,17 +48,37 @@ class Client:
         timeout: float,
         compression: str | None,
     ) -> None:
+        """@private"""
         if worker is None:
             worker = f"{socket.gethostname()}-{os.getpid()}-{secrets.token_hex(3)}"
-        self.worker, self.role, self.timeout = str(worker), role, timeout
+        self._worker, self._role, self._timeout = str(worker), role, timeout
         self._link = link
         self._native = _native.Client(link, self.worker, role, timeout, compression)
         self._catalog = Catalog(self._native)
         self._compression = compression
         self._on_close: list[Callable[[], object]] = [link.close, self._native.close]
-        #: The server's mode, such as "async", "bounded:2" or "sync".
-        self.consistency = self._native.consistency()
+        self._consistency = self._native.consistency()
         _OPEN.add(self)
+
+    @property
+    def worker(self) -> str:
+        """Its name."""
+        return self._worker
+
+    @property
+    def role(self) -> Role:
+        """The role that it connected with."""
+        return self._role
+
+    @property
+    def timeout(self) -> float:
+        """The seconds that each call may take."""
+        return self._timeout
+
+    @property
+    def consistency(self) -> str:
+        """The server's mode, such as "async", "bounded:2" or "sync"."""
+        return self._consistency
 
     @property
     def step(self) -> int:
@@ -276,7 +296,7 @@ class Client:
         """The same worker with other settings. It is closed with this one."""
         variant = object.__new__(type(self))
         vars(variant).update(vars(self))
-        variant.timeout = self.timeout if timeout is None else timeout
+        variant._timeout = self.timeout if timeout is None else timeout
         variant._native = self._native.variant(variant.timeout, compression or self._compression)
         self._on_close.append(variant._native.close)
         return variant

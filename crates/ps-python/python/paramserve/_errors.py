@@ -5,14 +5,17 @@ from typing import Any
 
 
 class Error(Exception):
-    """A call has failed. It has changed nothing, unless it is `OutcomeUnknown` or `PullTimedOut`.
+    """A call has failed.
 
-    `kind` names the cause, such as "too_stale" or "out_of_memory", and `details` has its values.
+    It has changed nothing, unless it is `OutcomeUnknown` or `PullTimedOut`, or its kind is
+    "device" or "diverged".
     """
 
     __module__ = "paramserve"
     kind: str = "invalid"
+    """The cause, such as "too_stale" or "out_of_memory"."""
     details: dict[str, Any] | None = None
+    """The values that the server gave with it."""
 
 
 class InvalidArgument(Error, ValueError):
@@ -63,16 +66,28 @@ _KINDS: dict[type[Error], str] = {
     StaleUpdate: "too_stale foreign_version wrong_step late_update not_in_round",
     NotMember: "not_member evicted replaced",
     TimedOut: "timed_out busy",
+    PullTimedOut: "pull_after_push",
     ConnectionFailed: "unreachable denied",
     OutcomeUnknown: "unknown stopped partial",
 }
 _CLASSES = {kind: cls for cls, kinds in _KINDS.items() for kind in kinds.split()}
 
 
+def failure(kind: str, message: str, details: dict[str, Any] | None = None) -> Error:
+    """The exception of this kind."""
+    error = _CLASSES.get(kind, Error)(message)
+    error.kind, error.details = kind, details
+    return error
+
+
+def diverged(table: str) -> Error:
+    return failure(
+        "diverged", f"the table {table!r} has diverged: a step would have made it infinite"
+    )
+
+
 def from_native(message: str, as_json: str) -> Error:
     """The exception for one of the native module's errors."""
     value = json.loads(as_json)
     kind, details = (value, None) if isinstance(value, str) else value.popitem()
-    error = (PullTimedOut if kind == "pull_after_push" else _CLASSES.get(kind, Error))(message)
-    error.kind, error.details = kind, details
-    return error
+    return failure(kind, message, details)

@@ -19,8 +19,8 @@ class Version(int):
 
     servers: tuple[tuple[int | None, int], ...]
 
-    def __new__(cls, servers: Iterable[tuple[int | None, int]]) -> Self:
-        servers = tuple(servers)
+    def __new__(cls, servers: int | Iterable[tuple[int | None, int]]) -> Self:
+        servers = ((None, int(servers)),) if isinstance(servers, int) else tuple(servers)
         version = super().__new__(cls, min([count for _, count in servers]))
         version.servers = servers
         return version
@@ -87,7 +87,7 @@ class Ticket:
     """A request in flight. Leave its arrays alone until `wait` has returned."""
 
     def __init__(self, ticket: _native.Ticket, outs: Sequence[tuple[Array, bool]]) -> None:
-        """`outs` has each read's array, and whether it is a look-up."""
+        """@private `outs` has each read's array, and whether it is a look-up."""
         self._ticket, self._outs = ticket, outs
         self._answer: Answer | None = None
 

@@ -47,7 +47,7 @@ class Server:
         checkpoint_interval, keep: The seconds between checkpoints (300), and how many stay (3).
         device, adapter: "cpu" or "gpu", and part of the adapter's name.
         shards: The threads that share each table.
-        limits: Such as {"memory_bytes": 2**30}. The book's page on limits has the names.
+        limits: Such as {"memory_bytes": 2**30}. The names are those of Rust's `Limits`.
         token, read_token: Default: the variables PARAMSERVE_TOKEN and PARAMSERVE_READ_TOKEN.
         tls_cert, tls_key, tls_client_ca: Files, or PEM text.
     """
@@ -132,9 +132,18 @@ class Server:
         self._clients: weakref.WeakSet[Client] = weakref.WeakSet()
         self._consistency = consistency
         self._on_close: list[Callable[[], object]] = [self._native.close]
-        #: Where it serves gRPC and its page, if it does.
-        self.address, self.http_address = self._native.addresses()
+        self._address, self._http_address = self._native.addresses()
         _RUNNING.add(self)
+
+    @property
+    def address(self) -> str | None:
+        """Where it serves gRPC, if it does."""
+        return self._address
+
+    @property
+    def http_address(self) -> str | None:
+        """Where it serves its metrics and its page, if it does."""
+        return self._http_address
 
     def connect(
         self,

@@ -13,9 +13,10 @@ import ray
 from ray.exceptions import RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from . import Client, ConnectionFailed, Error, InvalidArgument, Server, TimedOut, _native, connect
+from . import Client, Error, InvalidArgument, Server, _native, connect
 from ._arrays import StrPath
 from ._client import Role
+from ._errors import failure
 
 __all__ = ["Servers", "start"]
 
@@ -44,6 +45,7 @@ class Servers:
     """
 
     actors: Sequence[Any]
+    """Each server's Ray actor."""
     _credentials: dict[str, Any] = field(repr=False)
 
     def connect(
@@ -85,9 +87,13 @@ class Servers:
                 [actor.address.remote() for actor in self.actors], timeout=timeout
             )
         except TimeoutError:
-            raise TimedOut(f"Ray has not started every server within {timeout:.0f} s") from None
+            raise failure(
+                "timed_out", f"Ray has not started every server within {timeout:.0f} s"
+            ) from None
         except RayError as error:
-            raise ConnectionFailed(f"a server has died, or could not start: {error}") from error
+            raise failure(
+                "unreachable", f"a server has died, or could not start: {error}"
+            ) from error
         return addresses
 
     def stop(self, timeout: float = 600.0) -> None:
@@ -102,7 +108,9 @@ class Servers:
                 failures.append(error)
             ray.kill(actor)
         if failures:
-            raise Error(f"a server's last checkpoint failed: {failures[0]}") from failures[0]
+            raise failure(
+                "file", f"a server's last checkpoint failed: {failures[0]}"
+            ) from failures[0]
 
     def __enter__(self) -> Self:
         return self

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .. import Client, Error, InvalidArgument, Normal, Optimizer, Read, Ticket, Update, Weights
+from .. import Client, InvalidArgument, Normal, Optimizer, Read, Ticket, Update, Weights
+from .._errors import diverged
 from .._rows import Init
 from ._mirror import HasRows, to_numpy
 
@@ -314,5 +315,5 @@ def _as_ids(ids: Tensor) -> Tensor:
 
 def _checked(table: str, weights: Weights) -> tuple[Tensor, int]:
     if weights.diverged:
-        raise Error(f"the table {table!r} has diverged: a step would have made it infinite")
+        raise diverged(table)
     return torch.from_numpy(weights.values), weights.version

@@ -8,8 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .. import Answer, Client, Error, InvalidArgument, Optimizer, Read, Update
+from .. import Answer, Client, InvalidArgument, Optimizer, Read, Update
 from .._arrays import Array
+from .._errors import diverged
 
 # The parameter behind each table of each client.
 _USERS: "weakref.WeakKeyDictionary[Client, weakref.WeakValueDictionary[str, Tensor]]" = (
@@ -166,9 +167,7 @@ class Mirrors:
                 mirror.remember()
         for mirror, weights in zip(mirrors, answer.weights, strict=True):
             if weights.diverged:
-                raise Error(
-                    f"the table {mirror.table!r} has diverged: a step would have made it infinite"
-                )
+                raise diverged(mirror.table)
         return answer
 
 

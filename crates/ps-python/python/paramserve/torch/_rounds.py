@@ -107,12 +107,16 @@ class Rounds:
                 self._started = time.monotonic()
                 yield self.round
 
+    @property
+    def round(self) -> int:
+        """The round whose model is loaded, counted from 0."""
+        return self._round
+
     def __repr__(self) -> str:
         return f"<paramserve.torch.Rounds, in round {self.round}>"
 
     def _begin(self, number: int) -> None:
-        #: The round whose model is loaded, counted from 0.
-        self.round, self._started = number, time.monotonic()
+        self._round, self._started = number, time.monotonic()
         for mirror in self._trained:
             mirror.remember()
 
