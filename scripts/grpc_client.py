@@ -58,7 +58,7 @@ class Guest:
 
 def check(guest: Guest) -> None:
     start = np.arange(2_000_000, dtype=np.float32)
-    sgd = '{"Sgd": {"learning_rate": 0.5}}'
+    sgd = '{"sgd": {"learning_rate": 0.5}}'
     created, _ = guest.call(start, create_table={"name": "w", "optimizer_json": sgd, "initial": 0})
 
     update = {"table": "w", "gradients": {"values": 0}, "version": created.version}

@@ -7,9 +7,8 @@ use ps_coordinator::{AveragingStrategy, DistributedCoordinator, Merge, NodeUpdat
 fn main() -> anyhow::Result<()> {
     let len = if is_full_size() { 1 << 22 } else { 1 << 16 };
     let mut criterion = Criterion::default().sample_size(10).configure_from_args();
-    let update = |node: usize| {
-        NodeUpdate::new(node, [noise(node as u64, len)]).data_size(100.0 + node as f64)
-    };
+    let update =
+        |node: usize| NodeUpdate::new(node, [noise(node as u64, len)]).weight(100.0 + node as f64);
     let updates: Vec<_> = (0..33).map(update).collect();
     let cases: [(_, Merge, &[usize]); 5] = [
         ("mean", AveragingStrategy::Federated.into(), &[13, 16, 17]),

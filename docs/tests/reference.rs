@@ -47,3 +47,18 @@ fn every_page_with_a_rust_sample_is_run() {
         }
     }
 }
+
+#[test]
+fn json_has_the_names_that_the_book_gives() {
+    use ps_worker::{AdamW, AveragingStrategy, Optimizer, RmsProp, RowwiseAdagrad};
+
+    let optimizers: [Optimizer; 3] =
+        [AdamW::default().into(), RmsProp::default().into(), RowwiseAdagrad::default().into()];
+    for optimizer in optimizers {
+        assert!(serde_json::json!(optimizer).get(optimizer.name()).is_some(), "{optimizer:?}");
+    }
+    for kind in ps_kge::ModelKind::ALL {
+        assert_eq!(serde_json::json!(kind), kind.name());
+    }
+    assert_eq!(serde_json::json!(AveragingStrategy::default()), "mean");
+}

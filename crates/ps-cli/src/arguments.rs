@@ -92,7 +92,7 @@ pub(crate) struct Train {
     #[arg(long, help_heading = "Model", value_name = "N")]
     dim: Option<usize>,
     /// The wrong answers that a batch is contrasted with [default: from the number of entities]
-    #[arg(long, help_heading = "Model", value_name = "N|all", value_parser = negatives)]
+    #[arg(long, help_heading = "Model", value_name = "N|all")]
     negatives: Option<Negatives>,
     /// The weight of the N3 penalty [default: 0 for distances; otherwise from the graph's density, then tuned]
     #[arg(long, help_heading = "Model", value_name = "X")]
@@ -288,12 +288,5 @@ pub(crate) fn mode(text: &str) -> Result<Mode, &'static str> {
         ("sync", _) => Ok(Mode::Sync),
         (_, Some(Ok(steps))) => Ok(Mode::Bounded(steps)),
         _ => Err("expected async, sync, or bounded:S with a number of steps, such as bounded:2"),
-    }
-}
-
-fn negatives(text: &str) -> Result<Negatives, &'static str> {
-    match text {
-        "all" => Ok(Negatives::All),
-        count => count.parse().map(Negatives::Sampled).map_err(|_| "expected a number, or all"),
     }
 }

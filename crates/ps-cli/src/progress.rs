@@ -61,19 +61,21 @@ impl Progress {
     pub(crate) fn show(&mut self, event: Event) {
         match event {
             Event::Start => self.tally = Tally::new(),
-            Event::Resume { epochs_before, epoch } => {
+            Event::Resume { epochs_before, epoch, .. } => {
                 if self.tally.examples > 0 {
                     self.line(&format!("{}  {}", self.epoch_label(), self.loss_and_rate()));
                 }
                 (self.epochs_done, self.epoch, self.tally) = (epochs_before, epoch, Tally::new());
             }
-            Event::Step { epochs_before, examples, loss } if epochs_before == self.epochs_done => {
+            Event::Step { epochs_before, examples, loss, .. }
+                if epochs_before == self.epochs_done =>
+            {
                 self.tally.examples += examples;
                 self.tally.loss += loss * examples as f64;
                 self.tally.last_step = Instant::now();
                 self.show_step();
             }
-            Event::Epoch { epoch, valid_mrr, is_best } => {
+            Event::Epoch { epoch, valid_mrr, is_best, .. } => {
                 let mut line = self.epoch_label();
                 // In sync mode, an epoch of one step may end before that step is reported.
                 if self.tally.examples > 0 {
@@ -86,7 +88,7 @@ impl Progress {
                 (self.epochs_done, self.epoch, self.tally) =
                     (self.epochs_done + 1, epoch + 1, Tally::new());
             }
-            Event::Restart { regularization } => {
+            Event::Restart { regularization, .. } => {
                 self.line(&format!(
                     "starting again with regularization {}",
                     rounded(regularization)

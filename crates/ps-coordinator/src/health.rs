@@ -77,5 +77,5 @@ pub(crate) fn backend_error(error: BackendError) -> Error {
 }
 
 pub(crate) fn cannot_start(error: impl std::fmt::Display) -> Error {
-    Error::Stopped { cause: format!("it could not start: {error}") }
+    Error::system("start the server")(error)
 }

@@ -96,9 +96,7 @@ impl ParameterServer {
         let started = thread.spawn(move || {
             messages.into_iter().for_each(|message| server.deliver(&table, message))
         });
-        started
-            .map(|_| sender)
-            .map_err(|error| Error::invalid(format!("cannot start a thread: {error}")))
+        started.map(|_| sender).map_err(Error::system("start a thread"))
     }
 
     fn deliver(&self, table: &TableName, message: ParameterServerMsg) {

@@ -20,6 +20,7 @@ pub enum Consistency {
     /// A step is the weighted mean of one push from each of its slots, summed in a fixed order.
     ///
     /// The slots are the members or, while a job runs, `workers` of its tasks.
+    #[non_exhaustive]
     Sync {
         /// How many workers the first step waits for, and how many tasks make a step of a job.
         workers: usize,
@@ -38,6 +39,7 @@ impl From<Rounds> for Consistency {
 
 /// When a sync step may close although some slots are empty. Their pushes are then refused as late.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
 pub struct Quorum {
     /// How many slots must be filled.
     pub pushes: usize,

@@ -368,6 +368,15 @@ pub enum Error {
         cause: String,
     },
 
+    /// The operating system gave no thread, or no random number.
+    #[error("cannot {action}: {cause}")]
+    System {
+        /// What was tried.
+        action: String,
+        /// Why it failed.
+        cause: String,
+    },
+
     /// The server has shut down or failed.
     #[error("the server has stopped: {cause}")]
     Stopped {
@@ -433,6 +442,12 @@ impl Error {
     /// An [`Error::Invalid`].
     pub fn invalid(reason: impl Into<String>) -> Self {
         Self::Invalid { reason: reason.into() }
+    }
+
+    /// Makes an [`Error::System`] from the cause of a failed `action`.
+    #[doc(hidden)]
+    pub fn system<E: std::fmt::Display>(action: &str) -> impl Fn(E) -> Self + Copy {
+        move |cause| Self::System { action: action.into(), cause: cause.to_string() }
     }
 
     /// Says which table an invalid argument was for.

@@ -61,6 +61,7 @@ pub struct Lease {
 
 impl Lease {
     /// From its fields.
+    #[doc(hidden)]
     pub fn new(holding: Vec<Task>, wait: bool) -> Self {
         Self { holding, wait }
     }
@@ -121,6 +122,7 @@ impl Verdict {
 /// How far the jobs on the first of several servers have come. A router takes it to the others.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Stage {
     /// The job's number times 2³², plus how many of its reviews are finished.
     pub serial: u64,

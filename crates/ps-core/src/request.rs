@@ -39,6 +39,7 @@ pub enum Request {
     /// Finishes a stage's review.
     Review(Verdict),
     /// Has one of several servers catch up with the first, unless it has. Routers send this.
+    #[doc(hidden)]
     Follow(Stage),
     /// Ends the caller's job for every worker, and discards its open step.
     StopJob {
@@ -138,6 +139,7 @@ pub struct Push {
     /// The largest L2 norm of all its gradients together. Larger ones are scaled down to it.
     pub max_norm: Option<f64>,
     /// Multiplies its gradients, by at most 1. With it a router clips all parts of a push alike.
+    #[doc(hidden)]
     pub scale: f64,
     /// The leased task that applying it marks as done.
     pub task: Option<Task>,

@@ -25,6 +25,7 @@ pub enum Response {
     /// To `Lease`.
     Assigned(Assignment),
     /// To `Lease` and `Review`, from the first of several servers. Its router has the others follow.
+    #[doc(hidden)]
     Staged(Stage, Assignment),
     /// To `Checkpoint`.
     Checkpointed(Checkpointed),
@@ -46,6 +47,7 @@ pub struct Checkpointed {
 
 impl Checkpointed {
     /// For a server's answer.
+    #[doc(hidden)]
     pub fn new(number: u64, step: Step, bytes: u64) -> Self {
         Self { number, step, bytes }
     }
@@ -104,6 +106,7 @@ pub struct Weights {
 
 impl Joined {
     /// From its fields.
+    #[doc(hidden)]
     pub fn new(step: Step, consistency: Consistency, lease: Duration) -> Self {
         Self { step, consistency, lease }
     }
@@ -111,6 +114,7 @@ impl Joined {
 
 impl Pulled {
     /// From its fields.
+    #[doc(hidden)]
     pub fn new(step: Step, weights: Vec<Weights>) -> Self {
         Self { step, weights }
     }
@@ -118,6 +122,7 @@ impl Pulled {
 
 impl Pushed {
     /// From its fields.
+    #[doc(hidden)]
     pub fn new(
         next_step: Step,
         versions: Vec<Version>,
@@ -130,6 +135,7 @@ impl Pushed {
 
 impl Weights {
     /// From its fields.
+    #[doc(hidden)]
     pub fn new(values: Tensor, version: Version, found: Vec<bool>, diverged: bool) -> Self {
         Self { values, version, found, diverged }
     }

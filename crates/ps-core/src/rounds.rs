@@ -105,6 +105,7 @@ pub struct RoundReport {
 
 impl RoundReport {
     /// From its fields.
+    #[doc(hidden)]
     pub fn new(round: Step, participants: Arc<[WorkerId]>) -> Self {
         Self { round, participants }
     }

@@ -8,6 +8,14 @@ use fearless_simd::Level;
 #[derive(Clone, Copy, Debug)]
 pub struct SimdLevel(pub(crate) Level);
 
+impl PartialEq for SimdLevel {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl Eq for SimdLevel {}
+
 impl SimdLevel {
     /// The widest level of this machine.
     pub fn best() -> Self {

@@ -93,11 +93,13 @@ pub struct Cursor {
 
 impl Cursor {
     /// As two numbers, to carry it over a wire.
+    #[doc(hidden)]
     pub fn to_words(self) -> [u64; 2] {
         [self.shard as u64, self.end as u64]
     }
 
     /// The reverse of [`to_words`](Self::to_words).
+    #[doc(hidden)]
     pub fn from_words([shard, end]: [u64; 2]) -> Self {
         Self { shard: shard as usize, end: end as usize }
     }
@@ -134,6 +136,7 @@ pub struct Page {
 
 impl Page {
     /// From its fields.
+    #[doc(hidden)]
     pub fn new(keys: Vec<u64>, values: Tensor, version: Version, next: Option<Cursor>) -> Self {
         Self { keys, values, version, next }
     }

@@ -176,11 +176,11 @@ impl Stepper {
 
     /// Waits for the steps so far, and returns how many weights they left unchanged to keep them
     /// finite since this was last called.
-    pub fn take_diverged(&mut self) -> Result<u32> {
+    pub fn take_diverged(&mut self) -> Result<u64> {
         self.stream.gpu.clone().catch(|| {
             let spot = self.stream.download(&self.diverged, 4);
             self.stream.clear(&self.diverged);
-            self.stream.finish(|downloads| downloads.get(spot)[0])
+            self.stream.finish(|downloads| u64::from(downloads.get::<u32>(spot)[0]))
         })
     }
 }

@@ -19,6 +19,19 @@ pub struct Embeddings {
 }
 
 impl Embeddings {
+    /// The current weights of a [`KgeModel`] of `kind`, which your own workers train on a graph with `labels`.
+    pub fn from_server(client: &Client, kind: ModelKind, labels: &Labels) -> crate::Result<Self> {
+        let model = Self::pull(client, Shape::new(kind, labels), false)?;
+        if model.relations.len() != 2 * labels.relations.len() * kind.relation_dim(model.dim)
+            || (kind.scoring().is_complex() && !model.dim.is_multiple_of(2))
+        {
+            return Err(crate::Error::setting(format_args!(
+                "the server's rows are not those of {kind}"
+            )));
+        }
+        Ok(model)
+    }
+
     /// Reads the model of a graph from a server: its current weights, or those that a review kept.
     pub(crate) fn pull(client: &Client, shape: Shape, kept: bool) -> ps_core::Result<Self> {
         let [entities, relations] = shape.keys();

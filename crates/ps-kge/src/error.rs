@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use ps_worker::WorkerError;
+use ps_worker::{FileFault, WorkerError};
 
 use crate::Embeddings;
 
@@ -16,6 +16,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// The system refused to read or write a file.
     #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
     Io {
         /// The file or folder.
         path: PathBuf,
@@ -25,6 +26,7 @@ pub enum Error {
 
     /// A line of a data file is malformed.
     #[error("{} line {line}: {problem}", path.display())]
+    #[non_exhaustive]
     Line {
         /// The file or folder.
         path: PathBuf,
@@ -36,6 +38,7 @@ pub enum Error {
 
     /// A file or folder is not what it should be.
     #[error("{}: {problem}", path.display())]
+    #[non_exhaustive]
     File {
         /// The file or folder.
         path: PathBuf,
@@ -43,8 +46,19 @@ pub enum Error {
         problem: String,
     },
 
+    /// A later release wrote the file.
+    #[error("{}: {problem}", path.display())]
+    #[non_exhaustive]
+    NewerFormat {
+        /// The file.
+        path: PathBuf,
+        /// Both versions, in words.
+        problem: String,
+    },
+
     /// A setting is impossible.
     #[error("{problem}")]
+    #[non_exhaustive]
     Setting {
         /// What is wrong.
         problem: String,
@@ -52,6 +66,7 @@ pub enum Error {
 
     /// A run cannot be resumed or joined with this data or this option.
     #[error("cannot go on with the run: it has {planned}, not {asked}")]
+    #[non_exhaustive]
     Conflict {
         /// What the run has.
         planned: String,
@@ -61,6 +76,7 @@ pub enum Error {
 
     /// No entity or relation has this name, or several do.
     #[error("{problem}")]
+    #[non_exhaustive]
     Name {
         /// What is wrong.
         problem: String,
@@ -68,6 +84,7 @@ pub enum Error {
 
     /// The weights or the loss stopped being finite.
     #[error("{cause}")]
+    #[non_exhaustive]
     Diverged {
         /// Why.
         cause: WorkerError,
@@ -101,6 +118,9 @@ impl Error {
 impl From<ps_core::Error> for Error {
     fn from(error: ps_core::Error) -> Self {
         match error {
+            ps_core::Error::File { path, problem, fault: FileFault::NewerFormat } => {
+                Self::NewerFormat { path, problem }
+            }
             ps_core::Error::File { path, problem, .. } => Self::File { path, problem },
             other => Self::Training(other.into()),
         }

@@ -20,7 +20,7 @@ pub fn as_cell(name: &str) -> Cow<'_, str> {
 impl Embeddings {
     /// Writes `entities` and `relations` into `folder`, each as a `.tsv` of names and values and as a
     /// `.npy` of the same rows, and returns those files. It replaces none.
-    pub fn export(&self, labels: &Labels, folder: impl AsRef<Path>) -> Result<[PathBuf; 4]> {
+    pub fn export(&self, labels: &Labels, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
         let folder = folder.as_ref();
         let names = ["entities.tsv", "entities.npy", "relations.tsv", "relations.npy"];
         fs::create_dir_all(folder).map_err(Error::io(folder))?;
@@ -50,7 +50,7 @@ impl Embeddings {
             tsv(out, ["relation", "direction"], relations, &self.relations, link_dim)
         })?;
         write_with(folder, names[3], Existing::Refuse, |out| npy(out, &self.relations, link_dim))?;
-        Ok(names.map(|name| folder.join(name)))
+        Ok(names.map(|name| folder.join(name)).into())
     }
 }
 

@@ -32,7 +32,7 @@ pub use job::{
 };
 pub use model::{KgeModel, Loss, ModelKind, Negatives};
 pub use predict::{Prediction, Predictor, Question};
-pub use ps_worker::{Connection, ParameterServerStats, WorkerError};
+pub use ps_worker::{self, Connection, ParameterServerStats, WorkerError};
 pub use rank::Metrics;
 pub use read::{Columns, FileReport, ReadOptions, Reading};
 pub use report::Report;

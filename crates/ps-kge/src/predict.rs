@@ -12,7 +12,7 @@ use crate::{Embeddings, Error, Graph, Result, Split, TripleSample};
 const MAX_PAIRS: u64 = 100_000_000_000;
 
 /// A triple with one end missing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Question {
     /// `head relation ?`

@@ -45,7 +45,7 @@ fn run(py: Python<'_>, arguments: Vec<OsString>) -> u8 {
 fn average(py: Python<'_>, models: Vec<(Vec<Input>, f64)>, strategy: &str) -> Result<Vec<Output>> {
     let strategy: AveragingStrategy = from_json(strategy)?;
     let model = |(node, (tensors, weight)): (usize, (Vec<Input>, f64))| {
-        NodeUpdate::new(node, tensors).data_size(weight)
+        NodeUpdate::new(node, tensors).weight(weight)
     };
     let models: Vec<_> = models.into_iter().enumerate().map(model).collect();
     let merged = on_thread(py, move || strategy.merge(&models, &ScopedThreads::default()))?;

@@ -30,15 +30,23 @@ struct Shared {
 
 #[derive(Debug, Default)]
 struct End {
+    is_reached: bool,
+    /// Until it is joined or awaited.
     outcome: Option<Outcome>,
     waker: Option<Waker>,
 }
 
+impl End {
+    fn take(&mut self) -> Outcome {
+        let taken = || Err(Error::invalid("the worker's result has been awaited already").into());
+        self.outcome.take().unwrap_or_else(taken)
+    }
+}
+
 impl Shared {
     fn finish(&self, outcome: Outcome) {
-        let waker =
-            std::mem::replace(&mut *self.end.lock(), End { outcome: Some(outcome), waker: None })
-                .waker;
+        let end = End { is_reached: true, outcome: Some(outcome), waker: None };
+        let waker = std::mem::replace(&mut *self.end.lock(), end).waker;
         self.ended.notify_all();
         waker.into_iter().for_each(Waker::wake);
     }
@@ -61,10 +69,7 @@ impl WorkerHandle {
                 }));
             });
         if let Err(error) = started {
-            handle.0.finish(Err(Error::invalid(format!(
-                "cannot start a thread for worker {worker:?}: {error}"
-            ))
-            .into()));
+            handle.0.finish(Err(Error::system("start a thread for the worker")(error).into()));
         }
         handle
     }
@@ -78,14 +83,14 @@ impl WorkerHandle {
 
     /// Whether [`join`](Self::join) would return at once.
     pub fn is_finished(&self) -> bool {
-        self.0.end.lock().outcome.is_some()
+        self.0.end.lock().is_reached
     }
 
     /// Waits for the worker's result.
     pub fn join(self) -> Outcome {
         let mut end = self.0.end.lock();
-        self.0.ended.wait_while(&mut end, |end| end.outcome.is_none());
-        end.outcome.take().expect("just waited for it")
+        self.0.ended.wait_while(&mut end, |end| !end.is_reached);
+        end.take()
     }
 }
 
@@ -94,8 +99,11 @@ impl Future for WorkerHandle {
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Outcome> {
         let mut end = self.0.end.lock();
+        if end.is_reached {
+            return Poll::Ready(end.take());
+        }
         end.waker = Some(context.waker().clone());
-        end.outcome.take().map_or(Poll::Pending, Poll::Ready)
+        Poll::Pending
     }
 }
 

@@ -35,9 +35,7 @@ impl Heartbeat {
             }
         };
         let thread = thread::Builder::new().name("ps-heartbeat".into()).spawn(beat);
-        let thread = thread.map_err(|error| {
-            Error::invalid(format!("cannot start a thread for heartbeats: {error}"))
-        })?;
+        let thread = thread.map_err(Error::system("start a thread for heartbeats"))?;
         Ok(Self { stop, thread: Some(thread) })
     }
 }

@@ -70,9 +70,10 @@ impl Router {
         let weak = Arc::downgrade(&group);
         let relay =
             move || rounds.into_iter().for_each(|(calls, journey)| relay(&weak, calls, journey));
-        thread::Builder::new().name("ps-router".into()).spawn(relay).map_err(|error| {
-            Error::invalid(format!("cannot start a thread for routing: {error}"))
-        })?;
+        thread::Builder::new()
+            .name("ps-router".into())
+            .spawn(relay)
+            .map_err(Error::system("start a thread for routing"))?;
         // A server that cannot take its place says why.
         group.ask(Request::Pull(Pull::default()), DEFAULT_TIMEOUT)?;
         Ok(Self(Target::Several(group)))

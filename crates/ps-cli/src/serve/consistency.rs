@@ -40,9 +40,11 @@ pub(super) fn strategy(text: &str) -> Result<AveragingStrategy, &'static str> {
         ("median", [], _) => AveragingStrategy::Median,
         ("momentum", &[momentum], _) => AveragingStrategy::Momentum { momentum },
         ("ema", &[decay], _) => AveragingStrategy::ExponentialMovingAverage { decay },
-        ("trimmed-mean", &[trim], _) => AveragingStrategy::TrimmedMean { trim },
+        ("trimmed-mean" | "trimmed_mean", &[trim], _) => AveragingStrategy::TrimmedMean { trim },
         ("krum", _, &[faulty]) => AveragingStrategy::Krum { faulty },
-        ("multi-krum", _, &[faulty, keep]) => AveragingStrategy::MultiKrum { faulty, keep },
+        ("multi-krum" | "multi_krum", _, &[faulty, keep]) => {
+            AveragingStrategy::MultiKrum { faulty, keep }
+        }
         _ => return Err("expected one of the forms in --help, such as median or trimmed-mean:0.2"),
     })
 }

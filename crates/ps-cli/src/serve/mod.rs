@@ -31,11 +31,10 @@ pub(crate) fn run(arguments: &Serve) -> Result<()> {
     if let Some(recovery) =
         server.recovery().filter(|recovery| recovery.checkpoint.is_some() || recovery.replayed > 0)
     {
-        let checkpoint = recovery.checkpoint.map(|(number, _)| number);
         info!(
             step = stats.version,
             tables = stats.tables.len(),
-            checkpoint,
+            checkpoint = recovery.checkpoint,
             journal_records = recovery.replayed,
             "recovered"
         );

@@ -123,7 +123,7 @@ impl Job<'_> {
     ) -> Result<()> {
         let (Run { graph, settings, warnings, .. }, path) = (&self.run, &self.folder.path);
         let trained = match trained {
-            Err(Error::Diverged { cause, kept: Some(kept) }) => {
+            Err(Error::Diverged { cause, kept: Some(kept), .. }) => {
                 self.save(&SavedModel::new(graph.clone(), *kept))?;
                 bail!("{cause}; the best weights from before that are saved in {}", path.display());
             }

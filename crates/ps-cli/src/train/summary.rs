@@ -68,8 +68,8 @@ pub(crate) fn json(
             "margin": margin,
             "dim": settings.model.dim,
             "negatives": match settings.model.negatives {
-                Negatives::All => json!("all"),
                 Negatives::Sampled(count) => json!(count),
+                other => json!(other),
             },
             "batch_size": settings.batch_size,
             "lr": settings.model.learning_rate,

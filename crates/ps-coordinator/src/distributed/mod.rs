@@ -19,8 +19,8 @@ use crate::ScopedThreads;
 /// let mut coordinator = DistributedCoordinator::<f32>::new(AveragingStrategy::Federated, 2, 2, 10)?;
 /// coordinator.initialize([vec![0.0_f32]])?;
 /// let result = coordinator.communication_round([
-///     NodeUpdate::new(0, [vec![1.0_f32]]).data_size(300.0),
-///     NodeUpdate::new(1, [vec![5.0_f32]]).data_size(100.0),
+///     NodeUpdate::new(0, [vec![1.0_f32]]).weight(300.0),
+///     NodeUpdate::new(1, [vec![5.0_f32]]).weight(100.0),
 /// ])?;
 /// assert_eq!(result.global_parameters[0].as_slice::<f32>()?, [2.0]);
 /// assert!(result.should_continue);

@@ -34,8 +34,8 @@ pub struct CommunicationResult {
 pub struct RoundStats {
     /// How many more updates it needs for its quorum.
     pub missing_updates: usize,
-    /// The sum of the participants' data sizes.
-    pub data_size: f64,
+    /// The sum of the participants' weights.
+    pub weight: f64,
     /// The longest compute time that a participant gave.
     pub slowest: Option<Duration>,
     /// The participants whose changes were clipped.

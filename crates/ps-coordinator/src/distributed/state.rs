@@ -167,7 +167,7 @@ impl<T: Float> RoundState<T> {
             refused,
             stats: RoundStats {
                 missing_updates: self.quorum.saturating_sub(updates.len()),
-                data_size: updates.values().map(|update| update.data_size).sum(),
+                weight: updates.values().map(|update| update.weight).sum(),
                 slowest: updates.values().filter_map(|update| update.compute_time).max(),
                 ..RoundStats::default()
             },

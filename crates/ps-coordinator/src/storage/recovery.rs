@@ -16,8 +16,10 @@ use crate::pending::Pending;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Recovery {
-    /// The number of the checkpoint that it loaded, and how many steps that held.
-    pub checkpoint: Option<(u64, Step)>,
+    /// The number of the checkpoint that it loaded.
+    pub checkpoint: Option<u64>,
+    /// How many steps that checkpoint held.
+    pub checkpoint_step: Step,
     /// How many records of the journal it replayed after that.
     pub replayed: u64,
     /// The bytes of a torn write at the journal's end, which it dropped. Nobody had been told of them.
@@ -47,7 +49,7 @@ pub(crate) fn recover(
     let mut faults = Vec::new();
     let mut sequencer = match newest_whole(&folder, config, &mut faults)? {
         Some((number, checkpoint)) => {
-            recovery.checkpoint = Some((number, checkpoint.step));
+            (recovery.checkpoint, recovery.checkpoint_step) = (Some(number), checkpoint.step);
             checkpoint.load(backends)?
         }
         None if faults.is_empty()
@@ -76,8 +78,8 @@ pub(crate) fn recover(
     end.settle(folder.disk())?;
     (recovery.replayed, recovery.torn_bytes) = (end.decisions - first, end.torn_bytes);
 
-    let instead = recovery.checkpoint.map_or("the start".into(), |(number, step)| {
-        format!("the OLDER checkpoint {number}, of step {step},")
+    let instead = recovery.checkpoint.map_or("the start".into(), |number| {
+        format!("the OLDER checkpoint {number}, of step {},", recovery.checkpoint_step)
     });
     let journal = match recovery.replayed {
         0 => "so all that came later is LOST".into(),

@@ -57,10 +57,10 @@ fn each_kind_of_bad_update_is_refused_alone() {
         (update(3, 9.0), "has no place"),
         (update(0, 9.0), "has already pushed"),
         (update(2, 9.0).round(1), "has no place in round 1"),
-        (update(2, 9.0).data_size(-1.0), "weight"),
-        (update(2, 9.0).data_size(f64::NAN), "weight"),
-        (update(2, 9.0).data_size(f64::INFINITY), "weight"),
-        (update(2, 9.0).data_size(f64::MAX), "weight"),
+        (update(2, 9.0).weight(-1.0), "weight"),
+        (update(2, 9.0).weight(f64::NAN), "weight"),
+        (update(2, 9.0).weight(f64::INFINITY), "weight"),
+        (update(2, 9.0).weight(f64::MAX), "weight"),
     ];
     for (bad, cause) in cases {
         let mut coordinator = coordinator(3, 2);
@@ -141,7 +141,7 @@ proptest! {
         early in 1..9_usize,
     ) {
         let noise = |node: usize| (0..70_000).map(|index| (seed::derive(node as u64, index) >> 40) as f32 / 1e7).collect::<Vec<_>>();
-        let update = |&node: &usize| NodeUpdate::new(node, [noise(node)]).data_size(1.0 + node as f64);
+        let update = |&node: &usize| NodeUpdate::new(node, [noise(node)]).weight(1.0 + node as f64);
         for merge in [Merge::diloco().max_change(9.0), Median.into(), TrimmedMean { trim: 0.2 }.into(), MultiKrum { faulty: 2, keep: 4 }.into()] {
             let mut sorted = DistributedCoordinator::<f32>::new(merge, 9, 9, 1)?;
             sorted.initialize([noise(99)])?;

@@ -159,10 +159,8 @@ fn a_checkpoint_is_written_only_if_something_has_changed_and_at_the_end() {
     assert_eq!(server.checkpoint().unwrap(), server.checkpoint().unwrap());
     call(&server, &member(), requests[7].clone()).unwrap();
     drop(server);
-    assert_eq!(
-        start(storage(&disk), 1).unwrap().recovery().unwrap().checkpoint,
-        Some((2, Step(2)))
-    );
+    let recovery = start(storage(&disk), 1).unwrap().recovery().unwrap().clone();
+    assert_eq!((recovery.checkpoint, recovery.checkpoint_step), (Some(2), Step(2)));
 
     let without = ParameterServer::builder().start().unwrap();
     assert!(without.checkpoint().unwrap_err().to_string().contains("no folder"));

@@ -69,7 +69,7 @@ fn a_folder_of_format_1_opens_whole_from_either_checkpoint() {
             storage::Disk::remove(&disk, Path::new("/store/checkpoint-00000003")).unwrap();
         }
         let server = start(storage(&disk), 3).unwrap();
-        assert_eq!(server.recovery().unwrap().checkpoint.unwrap().0, checkpoint);
+        assert_eq!(server.recovery().unwrap().checkpoint, Some(checkpoint));
         for _and_after_every_push_is_resent in 0..2 {
             assert_eq!(view(&server).len(), 5);
             for (actual, expected) in view(&server).iter().zip(views.last().unwrap()) {

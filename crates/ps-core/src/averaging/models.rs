@@ -13,8 +13,8 @@ pub struct NodeUpdate {
     pub node: WorkerId,
     /// Its tensors, in the same order on every node.
     pub parameters: Vec<Tensor>,
-    /// How many examples it has, or has worked through. Default: 1.
-    pub data_size: f64,
+    /// Its data size: how many examples it has, or has worked through. Default: 1.
+    pub weight: f64,
     /// How long it trained, for [`AveragingStrategy::WeightedBySpeed`].
     pub compute_time: Option<Duration>,
     /// The round that it trained for, counted from 0. If it is given, no other round takes it.
@@ -28,13 +28,13 @@ impl NodeUpdate {
         parameters: impl IntoIterator<Item = impl Into<Tensor>>,
     ) -> Self {
         let parameters = parameters.into_iter().map(Into::into).collect();
-        Self { node: node.into(), parameters, data_size: 1.0, compute_time: None, round: None }
+        Self { node: node.into(), parameters, weight: 1.0, compute_time: None, round: None }
     }
 
-    /// Sets its data size.
+    /// Sets its weight.
     #[must_use]
-    pub fn data_size(self, data_size: f64) -> Self {
-        Self { data_size, ..self }
+    pub fn weight(self, weight: f64) -> Self {
+        Self { weight, ..self }
     }
 
     /// Sets its compute time.
@@ -64,7 +64,7 @@ impl NodeUpdate {
         for (number, (actual, expected)) in self.parameters.iter().zip(model).enumerate() {
             actual.check_form(&number.into(), expected.dtype(), expected.shape())?;
         }
-        strategy.weight(self.data_size, self.compute_time).map_err(|error| invalid(&error))
+        strategy.weight(self.weight, self.compute_time).map_err(|error| invalid(&error))
     }
 
     pub(super) fn check_values(&self) -> Result<()> {

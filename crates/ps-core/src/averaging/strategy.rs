@@ -20,9 +20,11 @@ pub enum AveragingStrategy {
     WeightedByData,
     /// `Σ sᵢ xᵢ / Σ sᵢ`, where the speed `sᵢ` is `dᵢ`, as the work done, over the node's compute
     /// time. With equal times this is the weighting of Anytime SGD (Ferdinand and Draper 2018).
+    #[serde(rename = "speed")]
     WeightedBySpeed,
     /// FedAvg (McMahan et al. 2017): `Σ dᵢ xᵢ / Σ dᵢ`.
     #[default]
+    #[serde(rename = "mean")]
     Federated,
     /// FedAvgM (Hsu, Qi and Brown 2019): `v = momentum * v + (global - fedavg)`, then `global -= v`.
     Momentum {
@@ -30,6 +32,7 @@ pub enum AveragingStrategy {
         momentum: f64,
     },
     /// `global = decay * global + (1 - decay) * fedavg`, the mixing of Xie, Koyejo and Gupta 2019.
+    #[serde(rename = "ema")]
     ExponentialMovingAverage {
         /// At least 0 and below 1.
         decay: f64,
@@ -73,21 +76,21 @@ impl AveragingStrategy {
     }
 
     /// How much a node counts in a mean.
-    pub(crate) fn weight(self, data_size: f64, compute_time: Option<Duration>) -> Result<f64> {
-        positive("an update's weight", data_size)?;
+    pub(crate) fn weight(self, weight: f64, compute_time: Option<Duration>) -> Result<f64> {
+        positive("an update's weight", weight)?;
         // So that no sum of weights overflows, and no speed rounds to 0.
-        if !(1e-100..=1e100).contains(&data_size) {
+        if !(1e-100..=1e100).contains(&weight) {
             return Err(Error::invalid(format!(
-                "an update's weight must be from 1e-100 to 1e100, got {data_size:e}"
+                "an update's weight must be from 1e-100 to 1e100, got {weight:e}"
             )));
         }
         match (self, compute_time.filter(|time| !time.is_zero())) {
             (Self::Arithmetic, _) => Ok(1.0),
-            (Self::WeightedBySpeed, Some(time)) => Ok(data_size / time.as_secs_f64()),
+            (Self::WeightedBySpeed, Some(time)) => Ok(weight / time.as_secs_f64()),
             (Self::WeightedBySpeed, None) => {
                 Err(Error::invalid("weighting by speed needs each update's compute time, above 0"))
             }
-            _ => Ok(data_size),
+            _ => Ok(weight),
         }
     }
 

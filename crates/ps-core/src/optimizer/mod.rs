@@ -40,18 +40,19 @@ trait Method {
 }
 
 macro_rules! optimizers {
-    ($($name:ident),+) => {
+    ($($(#[$tag:meta])? $name:ident),+) => {
         /// How a table turns gradients into new weights.
         ///
         /// Those that `torch.optim` has follow its equations and defaults.
         #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+        #[serde(rename_all = "lowercase")]
         #[non_exhaustive]
         pub enum Optimizer {
-            $(#[doc = concat!("See [`", stringify!($name), "`].")] $name($name),)+
+            $(#[doc = concat!("See [`", stringify!($name), "`].")] $(#[$tag])? $name($name),)+
         }
 
         impl Optimizer {
-            /// The optimizer's name, in lower case.
+            /// The optimizer's name in lower case, which is also its tag in JSON.
             pub fn name(&self) -> &'static str {
                 match self { $(Self::$name(_) => $name::NAME,)+ }
             }
@@ -97,7 +98,16 @@ macro_rules! optimizers {
     };
 }
 
-optimizers!(Sgd, Adagrad, RowwiseAdagrad, Adam, AdamW, RmsProp, Ftrl);
+optimizers!(
+    Sgd,
+    Adagrad,
+    #[serde(rename = "rowwise_adagrad")]
+    RowwiseAdagrad,
+    Adam,
+    AdamW,
+    RmsProp,
+    Ftrl
+);
 
 impl Optimizer {
     /// How many values of a tensor of this `shape` one call of a [`Kernel`](crate::Kernel) can take,

@@ -82,7 +82,7 @@ fn a_bad_value_anywhere_fails_the_merge_and_changes_nothing() {
 #[test]
 fn a_node_with_next_to_no_weight_costs_no_precision() {
     let updates = [(1e4_f32, 1e-30), (1e-4, 1.0)]
-        .map(|(value, size)| NodeUpdate::new("node", [vec![value]]).data_size(size));
+        .map(|(value, size)| NodeUpdate::new("node", [vec![value]]).weight(size));
     assert_eq!(
         AveragingStrategy::Federated.merge(&updates, &OneThread).unwrap(),
         [vec![1e-4_f32].into()]

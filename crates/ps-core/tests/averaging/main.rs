@@ -20,7 +20,7 @@ fn noise(seed: u64, len: usize) -> Vec<f32> {
 /// A node with a data size and a compute time of its own.
 fn update(node: usize, tensors: impl IntoIterator<Item = impl Into<Tensor>>) -> NodeUpdate {
     NodeUpdate::new(node, tensors)
-        .data_size((1 + node % 7) as f64)
+        .weight((1 + node % 7) as f64)
         .compute_time(Duration::from_secs(1 + node as u64 % 3))
 }
 

@@ -55,9 +55,9 @@ impl Reference {
         let weight = |&node: &usize| match self.merge.strategy {
             Arithmetic => 1.0,
             WeightedBySpeed => {
-                updates[node].data_size / updates[node].compute_time.unwrap().as_secs_f64()
+                updates[node].weight / updates[node].compute_time.unwrap().as_secs_f64()
             }
-            _ => updates[node].data_size,
+            _ => updates[node].weight,
         };
         let total: f64 = chosen.iter().map(weight).sum();
         let merged = |index: usize| {

@@ -81,7 +81,7 @@ fn the_server_merges_dense_tables_rows_and_buffers_as_a_merger_does() {
                 let (size, time) = (1.0 + node as f64, Duration::from_secs(1 + node % 2));
                 models.push(
                     NodeUpdate::new(name, [trained(0, &dense), trained(1, &rows), buffer.clone()])
-                        .data_size(size)
+                        .weight(size)
                         .compute_time(time),
                 );
 

@@ -349,7 +349,7 @@ impl Oracle {
         if let Some(rounds) = self.scenario.rounds() {
             return self.close_round_if_due(&rounds);
         }
-        if let Consistency::Sync { workers, quorum } = self.scenario.consistency {
+        if let Consistency::Sync { workers, quorum, .. } = self.scenario.consistency {
             let open_tasks = self.open_tasks();
             let pushed_tasks = self
                 .held

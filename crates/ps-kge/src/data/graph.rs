@@ -1,17 +1,19 @@
 //! A set of named triples, split for training, validation and testing.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use foldhash::HashSet;
 use serde::Serialize;
 
 use super::split::Splitter;
 use super::{Names, family, lookup};
-use crate::read::{SplitFiles, read_nodes};
+use crate::read::{SplitFiles, clean, number, read_nodes};
 use crate::{Error, Labels, ReadOptions, Reading, Result, TripleSample};
 
 /// A part of a graph's triples.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Split {
     /// What a model is trained on.
@@ -32,6 +34,12 @@ impl Split {
     }
 }
 
+impl fmt::Display for Split {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
 /// A set of named triples, split for training, validation and testing. No split repeats a triple.
 #[derive(Clone, Debug)]
 pub struct Graph {
@@ -44,11 +52,11 @@ pub struct Graph {
     pub(crate) reading: Reading,
 }
 
-/// Graphs are equal when their names and splits are, wherever those came from.
+/// Graphs are equal when their names, splits and targets are, wherever those came from.
 impl PartialEq for Graph {
     fn eq(&self, other: &Self) -> bool {
-        (&self.labels, &self.train, &self.valid, &self.test)
-            == (&other.labels, &other.train, &other.valid, &other.test)
+        (&self.labels, &self.train, &self.valid, &self.test, &self.targets)
+            == (&other.labels, &other.train, &other.valid, &other.test, &other.targets)
     }
 }
 
@@ -94,15 +102,32 @@ impl Graph {
             .collect::<Result<_>>()?;
         targets.sort_unstable();
         targets.dedup();
-        let whole = Self {
-            labels,
-            train: Arc::default(),
-            valid: Vec::new(),
-            test: Vec::new(),
-            targets,
-            reading,
-        };
-        Ok(whole.with_splits(train, given, true, seed))
+        Ok(Self { targets, reading, ..Self::empty(labels) }.with_splits(train, given, true, seed))
+    }
+
+    /// A graph of these names of a head, a relation and a tail, taken and split as those of one file are.
+    ///
+    /// ```
+    /// let graph = ps_kge::Graph::from_triples([["aspirin", "treats", "headache"]], 0)?;
+    /// assert_eq!(graph.labels().entities, ["aspirin", "headache"]);
+    /// # Ok::<(), ps_kge::Error>(())
+    /// ```
+    pub fn from_triples(
+        triples: impl IntoIterator<Item = [impl AsRef<str>; 3]>,
+        seed: u64,
+    ) -> Result<Self> {
+        let (mut names, mut distinct, mut train) =
+            (Names::default(), HashSet::default(), Vec::new());
+        for (index, triple) in triples.into_iter().enumerate() {
+            let given = triple.each_ref().map(|name| clean(name.as_ref()));
+            let triple = number(&mut names, given, Default::default())
+                .map_err(|problem| Error::Name { problem: format!("triple {index}: {problem}") })?;
+            train.extend(distinct.insert(triple).then_some(triple));
+        }
+        if train.is_empty() {
+            return Err(Error::setting("a graph needs at least one triple"));
+        }
+        Ok(Self::empty(names.into_labels()).with_splits(train, [None, None], true, seed))
     }
 
     /// Generates the family ties of about `people` people.
@@ -111,15 +136,7 @@ impl Graph {
     /// those held out.
     pub fn family(people: usize, seed: u64) -> Self {
         let (labels, triples) = family::generate(people, seed);
-        let whole = Self {
-            labels,
-            train: Arc::default(),
-            valid: Vec::new(),
-            test: Vec::new(),
-            targets: Vec::new(),
-            reading: Reading::default(),
-        };
-        whole.with_splits(triples, [None, None], false, seed)
+        Self::empty(labels).with_splits(triples, [None, None], false, seed)
     }
 
     /// The same graph with all of its triples to train on.
@@ -129,6 +146,17 @@ impl Graph {
         triples.sort_unstable();
         triples.dedup();
         Self { train: triples.into(), valid: Vec::new(), test: Vec::new(), ..self.clone() }
+    }
+
+    fn empty(labels: Labels) -> Self {
+        Self {
+            labels,
+            train: Arc::default(),
+            valid: Vec::new(),
+            test: Vec::new(),
+            targets: Vec::new(),
+            reading: Reading::default(),
+        }
     }
 
     fn with_splits(

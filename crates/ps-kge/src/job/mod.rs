@@ -36,6 +36,7 @@ pub enum Event {
     /// The workers are about to start.
     Start,
     /// Training goes on from where an earlier run, or another process, has brought it.
+    #[non_exhaustive]
     Resume {
         /// How many epochs, over all trials, are done.
         epochs_before: u64,
@@ -43,6 +44,7 @@ pub enum Event {
         epoch: u64,
     },
     /// A push was applied. In sync mode, the last few of an epoch may be reported after its [`Event::Epoch`].
+    #[non_exhaustive]
     Step {
         /// How many epochs, over all trials, came before its own.
         epochs_before: u64,
@@ -52,6 +54,7 @@ pub enum Event {
         loss: f64,
     },
     /// An epoch was finished and validated.
+    #[non_exhaustive]
     Epoch {
         /// Its number in the current trial, counted from 1.
         epoch: u64,
@@ -61,6 +64,7 @@ pub enum Event {
         is_best: bool,
     },
     /// A new trial starts from the first weights.
+    #[non_exhaustive]
     Restart {
         /// Its N3 weight.
         regularization: f64,

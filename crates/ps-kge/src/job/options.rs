@@ -126,9 +126,7 @@ impl Options {
 
     /// Refuses what is impossible for any graph.
     pub fn check(&self) -> Result<()> {
-        self.apply(KgeModel::new(self.model.unwrap_or_default(), 1))
-            .check()
-            .map_err(Error::setting)?;
+        self.apply(KgeModel::new(self.model.unwrap_or_default(), 1)).check()?;
         if self.margin.is_some() && self.loss.is_none_or(|loss| loss == LossKind::Softmax) {
             return Err(Error::setting("a margin needs the margin loss or the adversarial one"));
         }

@@ -16,6 +16,7 @@ mod transe;
 
 use std::f32::consts::PI;
 use std::fmt;
+use std::str::FromStr;
 
 use ps_core::{Adagrad, Error, Result, RowInit, TableName, TableSpec};
 use ps_worker::{Batch, Model, Sample, TableView};
@@ -44,11 +45,26 @@ pub(crate) fn relation_key(relation: u32, reciprocal: bool) -> u64 {
 /// Which wrong answers each example is contrasted with.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[non_exhaustive]
 pub enum Negatives {
     /// Every entity.
     All,
     /// This many entities, drawn with replacement once for the whole batch.
     Sampled(usize),
+}
+
+impl FromStr for Negatives {
+    type Err = crate::Error;
+
+    fn from_str(text: &str) -> crate::Result<Self> {
+        match text {
+            "all" => Ok(Self::All),
+            count => count
+                .parse()
+                .map(Self::Sampled)
+                .map_err(|_| crate::Error::setting("expected a number, or all")),
+        }
+    }
 }
 
 impl Negatives {
@@ -121,7 +137,11 @@ impl KgeModel {
     }
 
     /// Refuses settings that are out of range.
-    pub fn check(&self) -> Result<()> {
+    pub fn check(&self) -> crate::Result<()> {
+        self.problem().map_or(Ok(()), |problem| Err(crate::Error::setting(problem)))
+    }
+
+    fn problem(&self) -> Option<String> {
         const MAX_DIM: usize = ps_core::limits::MAX_ROW_WIDTH;
         let Self { dim, negatives, learning_rate, regularization, .. } = *self;
         let problem = if !(1..=MAX_DIM).contains(&dim) {
@@ -144,9 +164,9 @@ impl KgeModel {
         } else if !(regularization >= 0.0 && (regularization as f32).is_finite()) {
             format!("regularization must be finite and at least 0, got {regularization:?}")
         } else {
-            return Ok(());
+            return None;
         };
-        Err(Error::invalid(problem))
+        Some(problem)
     }
 
     /// The sorted negatives, then the distinct entities of the examples.
@@ -206,7 +226,7 @@ impl Model for KgeModel {
     }
 
     fn rows(&mut self, batch: &Batch<TripleSample>, table: &TableName) -> Result<Vec<u64>> {
-        self.check()?;
+        self.problem().map_or(Ok(()), |problem| Err(Error::invalid(problem)))?;
         if table.as_str() == ENTITIES {
             return self.entity_keys(batch);
         }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use ps_core::{Error, RowInit};
+use ps_core::RowInit;
 use serde::{Deserialize, Serialize};
 
 use super::complex::ComplEx;
@@ -11,6 +11,7 @@ use super::distmult::DistMult;
 use super::metric::Metric;
 use super::rotate::RotatE;
 use super::transe::TransE;
+use crate::Error;
 
 /// A model turns an entity and a relation into a query, and scores each candidate by a metric.
 pub(crate) trait Scoring: Sync {
@@ -60,8 +61,8 @@ impl Row<'_> {
 }
 
 /// A scoring function.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum ModelKind {
     /// `Re(Σ head · relation · conj(tail))` (Trouillon et al. 2016).
@@ -72,6 +73,7 @@ pub enum ModelKind {
     /// `-4 ‖head + relation - tail‖₂` (Bordes et al. 2013).
     TransE,
     /// `-‖head + relation - tail‖₁ / 3`.
+    #[serde(rename = "transe-l1")]
     TransEL1,
     /// `-4 ‖head · exp(i · relation) - tail‖₂` (Sun et al. 2019, with the Euclidean norm).
     RotatE,
@@ -120,25 +122,11 @@ impl FromStr for ModelKind {
         Self::ALL.iter().copied().find(|kind| kind.name().eq_ignore_ascii_case(name)).ok_or_else(
             || {
                 let names: Vec<_> = Self::ALL.iter().map(|kind| kind.name()).collect();
-                Error::invalid(format!(
+                Error::setting(format!(
                     "there is no model called {name:?}; choose one of {}",
                     names.join(", ")
                 ))
             },
         )
-    }
-}
-
-impl TryFrom<String> for ModelKind {
-    type Error = Error;
-
-    fn try_from(name: String) -> Result<Self, Error> {
-        name.parse()
-    }
-}
-
-impl From<ModelKind> for String {
-    fn from(kind: ModelKind) -> Self {
-        kind.name().into()
     }
 }

@@ -91,10 +91,7 @@ impl Reading {
         let (mut triples, mut distinct, mut sample, mut count) =
             (Vec::new(), HashSet::default(), Vec::new(), 0);
         let mut report = each_statement(path, options, &mut |statement| {
-            check_names(statement.names)?;
-            let triple = names
-                .triple(statement.names, statement.details)
-                .ok_or_else(|| format!("a graph holds at most {} names", u32::MAX))?;
+            let triple = number(names, statement.names, statement.details)?;
             sample.extend((count < 3).then(|| statement.names.map(String::from)));
             triples.extend(distinct.insert(triple).then_some(triple));
             count += 1;
@@ -136,8 +133,13 @@ fn each_statement(path: &Path, options: &ReadOptions, take: &mut Take<'_>) -> Re
     Ok(report)
 }
 
-fn check_names(names: [&str; 3]) -> Result<(), String> {
-    for (name, role) in names.into_iter().zip(header::ROLES) {
+/// A triple in numbers, if its names are fit for a graph.
+pub(crate) fn number(
+    names: &mut Names,
+    triple: [&str; 3],
+    details: [[&str; 2]; 2],
+) -> Result<TripleSample, String> {
+    for (name, role) in triple.into_iter().zip(header::ROLES) {
         if name.is_empty() {
             return Err(format!("the {role} is empty"));
         }
@@ -147,5 +149,5 @@ fn check_names(names: [&str; 3]) -> Result<(), String> {
             ));
         }
     }
-    Ok(())
+    names.triple(triple, details).ok_or_else(|| format!("a graph holds at most {} names", u32::MAX))
 }

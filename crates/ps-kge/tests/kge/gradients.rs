@@ -127,8 +127,8 @@ fn check(mut model: KgeModel, facts: &[TripleSample]) {
     });
 
     let drawn = &keys[0][..match model.negatives {
-        Negatives::All => ENTITIES,
         Negatives::Sampled(count) => count,
+        _ => ENTITIES,
     }];
     let loss = model.gradients(&batch, &mut views).unwrap();
     let case = format!("{} with {}", model.kind, model.loss);

@@ -4,9 +4,10 @@ use std::sync::{Arc, mpsc};
 
 use ps_coordinator::{Consistency, ParameterServer, ServerBuilder};
 use ps_kge::{
-    Event, Graph, HeldOut, LossKind, ModelKind, Options, Settings, Trained, TripleSample,
+    Embeddings, Event, Graph, HeldOut, LossKind, ModelKind, Options, Predictor, Question, Settings,
+    Trained, TripleSample,
 };
-use ps_worker::{Worker, WorkerConfig};
+use ps_worker::{Client, Worker, WorkerConfig};
 
 pub(crate) fn options(epochs: Option<u64>) -> Options {
     let mut options = Options::default();
@@ -122,6 +123,25 @@ fn a_vector_of_triples_is_enough_to_make_a_worker() {
 }
 
 #[test]
+fn names_in_memory_and_a_worker_of_ones_own_lead_to_a_prediction() {
+    let ring = (0..20).map(|n| [format!("{n} "), "next".into(), ((n + 1) % 20).to_string()]);
+    let graph = Graph::from_triples(ring.clone().chain(ring), 0).unwrap().merged();
+    assert_eq!((graph.train().len(), graph.labels().entities.len()), (20, 20));
+    let server = Arc::new(ParameterServer::builder().start().unwrap());
+    let config = WorkerConfig::default().epochs(30);
+    Worker::new(config, server.clone(), graph.train().to_vec()).run().unwrap();
+
+    let reader = Client::reader(server).unwrap();
+    let model = Embeddings::from_server(&reader, ModelKind::ComplEx, graph.labels()).unwrap();
+    let answers =
+        Predictor::new(&graph, &model, 1).answer(&[Question::Tail { head: 4, relation: 0 }]);
+    assert_eq!(answers[0][0].triple.tail, 5);
+    assert!(Embeddings::from_server(&reader, ModelKind::RotatE, graph.labels()).is_err());
+    let error = Graph::from_triples([["a", "r", "b"], ["a", " ", "b"]], 0).unwrap_err();
+    assert_eq!(error.to_string(), "triple 1: the relation is empty");
+}
+
+#[test]
 fn evaluation_ranks_unseen_entities_and_filters_the_answers_of_every_split() {
     // Every other entity is a known answer both ways, so any model ranks the test fact first.
     let files: [(&str, &[u8]); 3] = [
@@ -141,5 +161,5 @@ fn a_symmetric_relations_new_pairs_are_listed_once() {
     let graph = crate::reading::read(ring).unwrap();
     let model = train(ParameterServer::builder(), &graph, &options(Some(1))).unwrap().0.embeddings;
     // Six entities make 15 pairs, and the ring has 6.
-    assert_eq!(ps_kge::Predictor::new(&graph, &model, 100).new_pairs(0).unwrap().len(), 9);
+    assert_eq!(Predictor::new(&graph, &model, 100).new_pairs(0).unwrap().len(), 9);
 }

@@ -52,5 +52,7 @@ fn a_file_that_is_missing_cut_short_or_from_another_model_is_named() {
 fn a_newer_format_is_refused_by_its_number() {
     let folder = saved(50);
     fs::write(folder.path().join("model.json"), r#"{"format_version": 99}"#).unwrap();
-    assert!(SavedModel::load(folder.path()).unwrap_err().to_string().contains("format version 99"));
+    let error = SavedModel::load(folder.path()).unwrap_err();
+    assert!(matches!(error, ps_kge::Error::NewerFormat { .. }));
+    assert!(error.to_string().contains("format version 99"));
 }

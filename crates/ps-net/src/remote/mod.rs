@@ -137,8 +137,7 @@ impl RemoteBuilder {
                 calls.give_up_all("the connection was closed");
             }
         };
-        let failed =
-            |error| Error::invalid(format!("cannot start a thread for the connection: {error}"));
+        let failed = Error::system("start a thread for the connection");
         let runtime =
             runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
         let run = move || {

@@ -278,7 +278,7 @@ fn grpc_routes(front: &Arc<Front>, runtime: &Runtime) -> Result<Routes> {
 }
 
 fn cannot_start(error: impl fmt::Display) -> Error {
-    Error::Stopped { cause: format!("its service could not start: {error}") }
+    Error::system("start the service")(error)
 }
 
 impl fmt::Debug for ServiceBuilder {

@@ -7,19 +7,19 @@ from numpy.typing import ArrayLike
 
 from . import _native
 from ._arrays import Array, as_array, from_output, to_json
-from ._errors import InvalidArgument
+from ._errors import InvalidArgument, failure
 
-# Each strategy's native name, and the options that it needs.
+# The options that each strategy needs.
 _STRATEGIES = {
-    "mean": ("federated", ""),
-    "arithmetic": ("arithmetic", ""),
-    "speed": ("weighted_by_speed", ""),
-    "momentum": ("momentum", "momentum"),
-    "ema": ("exponential_moving_average", "decay"),
-    "median": ("median", ""),
-    "trimmed_mean": ("trimmed_mean", "trim"),
-    "krum": ("krum", "faulty"),
-    "multi_krum": ("multi_krum", "faulty keep"),
+    "mean": [],
+    "arithmetic": [],
+    "speed": [],
+    "momentum": ["momentum"],
+    "ema": ["decay"],
+    "median": [],
+    "trimmed_mean": ["trim"],
+    "krum": ["faulty"],
+    "multi_krum": ["faulty", "keep"],
 }
 
 
@@ -27,14 +27,14 @@ def native_strategy(name: str, options: Mapping[str, float | None]) -> object:
     """A strategy as the native module has it. Options that are None count as not given."""
     if name not in _STRATEGIES:
         raise InvalidArgument(f"strategy must be one of {', '.join(_STRATEGIES)}, got {name!r}")
-    native, needed = _STRATEGIES[name]
+    needed = _STRATEGIES[name]
     given = {option: value for option, value in options.items() if value is not None}
-    if set(given) != set(needed.split()):
-        takes = " and ".join(f"{option}=" for option in needed.split()) or "no options"
+    if set(given) != set(needed):
+        takes = " and ".join(f"{option}=" for option in needed) or "no options"
         raise InvalidArgument(
             f"the strategy {name!r} takes {takes}, got {', '.join(given) or 'none'}"
         )
-    return {native: given} if given else native
+    return {name: given} if given else name
 
 
 def average(
@@ -83,9 +83,8 @@ def average(
         name, number, value, place = (
             error.details[key] for key in ("table", "worker", "value", "place")
         )
-        raise InvalidArgument(
-            f"{names[int(name)]!r} of model {number} has {value} at {place}"
-        ) from None
+        message = f"{names[int(name)]!r} of model {number} has {value} at {place}"
+        raise failure("bad_value", message) from None
     return {
         name: from_output(output).view(first.dtype)
         for name, output, first in zip(names, merged, tensors[0], strict=True)

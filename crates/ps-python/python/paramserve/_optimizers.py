@@ -44,7 +44,7 @@ def native_optimizer(optimizer: Optimizer) -> dict[str, Any]:
 class SGD(Optimizer):
     """Stochastic gradient descent. Steps can change its momentum only if it starts with some."""
 
-    _NATIVE = "Sgd"
+    _NATIVE = "sgd"
     lr: float = 1e-3
     momentum: float = 0.0
     dampening: float = 0.0
@@ -56,7 +56,7 @@ class SGD(Optimizer):
 class Adam(Optimizer):
     """Adam (Kingma and Ba 2015)."""
 
-    _NATIVE = "Adam"
+    _NATIVE = "adam"
     lr: float = 1e-3
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
@@ -68,7 +68,7 @@ class Adam(Optimizer):
 class AdamW(Adam):
     """Adam with decoupled weight decay (Loshchilov and Hutter 2019)."""
 
-    _NATIVE = "AdamW"
+    _NATIVE = "adamw"
     weight_decay: float = 1e-2
 
 
@@ -76,7 +76,7 @@ class AdamW(Adam):
 class Adagrad(Optimizer):
     """Adagrad (Duchi, Hazan and Singer 2011)."""
 
-    _NATIVE = "Adagrad"
+    _NATIVE = "adagrad"
     lr: float = 1e-2
     lr_decay: float = 0.0
     weight_decay: float = 0.0
@@ -88,7 +88,7 @@ class Adagrad(Optimizer):
 class RowwiseAdagrad(Optimizer):
     """Adagrad with one accumulator for each row, which nearly halves an embedding's memory."""
 
-    _NATIVE = "RowwiseAdagrad"
+    _NATIVE = "rowwise_adagrad"
     lr: float = 1e-2
     initial_accumulator_value: float = 0.0
     eps: float = 1e-10
@@ -98,7 +98,7 @@ class RowwiseAdagrad(Optimizer):
 class RMSprop(Optimizer):
     """RMSprop (Tieleman and Hinton 2012)."""
 
-    _NATIVE = "RmsProp"
+    _NATIVE = "rmsprop"
     lr: float = 1e-2
     alpha: float = 0.99
     eps: float = 1e-8
@@ -111,7 +111,7 @@ class RMSprop(Optimizer):
 class FTRL(Optimizer):
     """FTRL-Proximal (McMahan et al. 2013), which sets rarely useful weights to exactly 0."""
 
-    _NATIVE = "Ftrl"
+    _NATIVE = "ftrl"
     lr: float = 0.1
     beta: float = 1.0
     l1: float = 0.0

@@ -39,8 +39,7 @@ impl ClientBuilder {
 
     /// Joins the server as `worker`, and keeps the lease alive from a thread of its own.
     pub fn join(self, worker: impl Into<WorkerId>) -> Result<Client> {
-        let id = getrandom::u64()
-            .map_err(|error| Error::invalid(format!("cannot draw a client id: {error}")))?;
+        let id = getrandom::u64().map_err(Error::system("draw a client id"))?;
         let mut client = self.build(Caller::member(worker, ClientId(id)))?;
         let joined = client.send_join()?;
         client.consistency = joined.consistency;

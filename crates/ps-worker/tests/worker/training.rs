@@ -256,15 +256,16 @@ fn a_handle_can_be_awaited() {
         }
     }
     let waker = Waker::from(Arc::new(Unpark(thread::current())));
-    let mut future =
-        pin!(Worker::new(config("a"), server(Consistency::Async), points(0..95)).spawn());
+    let mut handle = Worker::new(config("a"), server(Consistency::Async), points(0..95)).spawn();
     let loss = loop {
-        match future.as_mut().poll(&mut Context::from_waker(&waker)) {
+        match pin!(&mut handle).poll(&mut Context::from_waker(&waker)) {
             Poll::Ready(loss) => break loss.unwrap(),
             Poll::Pending => thread::park(),
         }
     };
     assert_eq!(loss.steps.len(), 1000);
+    assert!(handle.is_finished());
+    assert!(handle.join().unwrap_err().to_string().contains("awaited already"));
 }
 
 #[test]
