@@ -23,10 +23,21 @@ jobs:
           rustup default 1.95
       - name: Make room for the builds and for PyTorch
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
-      - run: .ci/run
+      - name: Run the checks as root, which the tests in network namespaces need
+        run: sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" .ci/run
       - uses: actions/upload-pages-artifact@v4
         with:
           path: docs/book
+
+  packages:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 90
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: scripts/packages
 
   publish:
     if: github.event_name == 'push'
