@@ -55,7 +55,9 @@ def table(results: Results, description: str) -> str:
     for row, rounds in results:
         ours, theirs = (cell(key, row.unit, rounds) for key in (row.ours, row.theirs))
         ratios = speedups(row, rounds)
-        spread = f"{short(ratios[0])} to {short(ratios[-1])}" if len(ratios) > 1 else "one round"
+        spread = f"{short(ratios[0])} to {short(ratios[-1])} in {len(ratios)} rounds"
+        if len(ratios) == 1:
+            spread = "one round"
         lines.append(
             f"| {row.work} | {ours} | {row.beside} | {theirs} | {short(median(ratios))} × | {spread} |"
         )
