@@ -1,5 +1,7 @@
 """An SGD step on weights in a Ray actor. On one host its tensors go through shared memory."""
 
+from typing import Any
+
 import numpy as np
 import ray
 import torch
@@ -18,7 +20,8 @@ class Holder:
 
 
 def time_step(size: int, calls: int) -> float:
-    holder, gradient = ray.remote(Holder).remote(size), torch.rand(size).numpy()
+    holder: Any = ray.remote(Holder).remote(size)  # Its methods are made at run time.
+    gradient = torch.rand(size).numpy()
     return seconds_for(lambda: ray.get(holder.step.remote(gradient)), calls)
 
 

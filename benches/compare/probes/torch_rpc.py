@@ -5,6 +5,7 @@ from functools import cache, partial
 
 import torch
 from torch.distributed import rpc
+from torch.multiprocessing.spawn import start_processes
 
 from . import WIRE_CALLS, emit, seconds_for
 
@@ -35,4 +36,4 @@ def take_part(rank: int, way: str) -> None:
 
 
 if __name__ == "__main__":
-    torch.multiprocessing.start_processes(take_part, (sys.argv[1],), nprocs=2)
+    start_processes(take_part, (sys.argv[1],), nprocs=2)
