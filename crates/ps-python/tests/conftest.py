@@ -1,5 +1,6 @@
 import functools
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -81,6 +82,8 @@ def offline_python(python, monkeypatch):
     tests = Path(__file__).parent
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [tests, tests.parent / "examples"])))
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    # Ray would look for a token in the home folder, and leave one there.
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex(32))
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     # Ray notes its latest cluster there, and the paths of its sockets must be short.
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
