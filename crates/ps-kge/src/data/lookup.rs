@@ -27,7 +27,7 @@ impl<'a> Lookup<'a> {
         Self { labels, ids: labels.entities.iter().map(String::as_str).zip(0..).collect(), names }
     }
 
-    /// The entity with this id, or else the only one with this display name.
+    /// The entity with this id, or else the only one with this display name, or with both as `name (id)`.
     pub fn entity(&self, text: &str) -> Result<u32> {
         let (labels, text) = (self.labels, clean(text));
         match self.matches(text)[..] {
@@ -71,7 +71,15 @@ impl<'a> Lookup<'a> {
             .get(text)
             .map(|&entity| vec![entity])
             .or_else(|| self.names.get(text).cloned())
-            .unwrap_or_default()
+            .unwrap_or_else(|| self.described_as(text).into_iter().collect())
+    }
+
+    /// The reverse of [`Labels::describe`]. Both the name and the id may have brackets of their own.
+    fn described_as(&self, text: &str) -> Option<u32> {
+        let open = text.strip_suffix(')')?;
+        open.match_indices(" (")
+            .filter_map(|(place, mark)| self.ids.get(&open[place + mark.len()..]).copied())
+            .find(|&entity| self.labels.describe(entity) == text)
     }
 }
 

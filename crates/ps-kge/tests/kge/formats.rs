@@ -84,6 +84,12 @@ fn hetionets_layout_takes_names_from_a_node_table_and_equal_names_never_merge() 
             .to_string()
             .contains("did you mean \"Fixol (Compound::1)\"")
     );
+    let lookup = Lookup::new(graph.labels());
+    assert_eq!(
+        lookup.entity("Fixol (Compound::1)").unwrap(),
+        lookup.entity("Compound::1").unwrap()
+    );
+    assert!(lookup.entity("Other (Compound::1)").is_err());
 }
 
 #[test]
