@@ -45,7 +45,11 @@ pub(super) fn strategy(text: &str) -> Result<AveragingStrategy, &'static str> {
         ("multi-krum" | "multi_krum", _, &[faulty, keep]) => {
             AveragingStrategy::MultiKrum { faulty, keep }
         }
-        _ => return Err("expected one of the forms in --help, such as median or trimmed-mean:0.2"),
+        _ => {
+            return Err(
+                "expected a strategy of --help with all of its numbers, such as median or krum:1",
+            );
+        }
     })
 }
 

@@ -130,6 +130,21 @@ fn a_file_gives_flags_and_the_command_line_overrides_them() {
 }
 
 #[test]
+fn a_wrong_setting_is_named_with_its_file() {
+    let desk = Desk::new();
+    for (setting, problem) in [
+        ("jornal = true", "jornal: there is no such setting"),
+        ("journal = 'yes'", "journal: expected true or false"),
+        ("lease = '10s'", "lease: invalid value '10s'"),
+        ("dir = '~/state'", "dir starts with ~"),
+    ] {
+        fs::write(desk.0.path().join("serve.toml"), setting).unwrap();
+        let (_, error) = desk.run("serve --listen 127.0.0.1:0 --config serve.toml", 2);
+        assert!(error.contains(&format!("serve.toml: {problem}")), "{error}");
+    }
+}
+
+#[test]
 fn flags_that_would_do_nothing_are_refused() {
     let desk = Desk::new();
     fs::write(desk.0.path().join("typo.toml"), "sharts = 2").unwrap();
