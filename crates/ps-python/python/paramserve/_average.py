@@ -23,7 +23,7 @@ _STRATEGIES = {
 }
 
 
-def native_strategy(name: str, options: Mapping[str, float | None]) -> object:
+def native_strategy(name: str, options: Mapping[str, float | None], where: str = "") -> object:
     """A strategy as the native module has it. Options that are None count as not given."""
     if name not in _STRATEGIES:
         raise InvalidArgument(f"strategy must be one of {', '.join(_STRATEGIES)}, got {name!r}")
@@ -32,7 +32,7 @@ def native_strategy(name: str, options: Mapping[str, float | None]) -> object:
     if set(given) != set(needed):
         takes = " and ".join(f"{option}=" for option in needed) or "no options"
         raise InvalidArgument(
-            f"the strategy {name!r} takes {takes}, got {', '.join(given) or 'none'}"
+            f"the strategy {name!r} takes {takes}{where}, got {', '.join(given) or 'none'}"
         )
     return {name: given} if given else name
 
@@ -53,6 +53,8 @@ def average(
     `weights`, such as numbers of examples, count in "mean" and "multi_krum"; the others trust no
     model's own claim, and refuse them. Contiguous arrays are read where they are.
     """
+    if strategy in ("speed", "momentum", "ema"):
+        raise InvalidArgument(f"the strategy {strategy!r} needs a Server with consistency='rounds'")
     native = native_strategy(strategy, {"trim": trim, "faulty": faulty, "keep": keep})
     if weights is not None and strategy not in ("mean", "multi_krum"):
         raise InvalidArgument(f"the strategy {strategy!r} takes no weights")

@@ -95,7 +95,9 @@ class Server:
             raise InvalidArgument(f"device must be 'cpu' or 'gpu', got {device!r}")
         sync = {"workers": workers, "quorum": quorum}
         merge = {
-            "strategy": native_strategy(strategy or "mean", strategy_options or {}),
+            "strategy": native_strategy(
+                strategy or "mean", strategy_options or {}, " in strategy_options"
+            ),
             "outer": None if outer is None else native_optimizer(outer),
             "max_change": max_change,
         }
