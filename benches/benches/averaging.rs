@@ -1,12 +1,12 @@
 //! One whole round of a coordinator on all cores, with its checks and its convergence metric.
 
-use criterion::{BenchmarkId, Criterion, Throughput};
+use criterion::{BenchmarkId, Throughput};
 use ps_benches::{is_full_size, noise};
 use ps_coordinator::{AveragingStrategy, DistributedCoordinator, Merge, NodeUpdate};
 
 fn main() -> anyhow::Result<()> {
     let len = if is_full_size() { 1 << 22 } else { 1 << 16 };
-    let mut criterion = Criterion::default().sample_size(10).configure_from_args();
+    let mut criterion = ps_benches::criterion();
     let update =
         |node: usize| NodeUpdate::new(node, [noise(node as u64, len)]).weight(100.0 + node as f64);
     let updates: Vec<_> = (0..33).map(update).collect();

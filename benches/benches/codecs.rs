@@ -1,11 +1,11 @@
 //! Compressing a gradient with its residual, and decompressing it, on one thread.
 
-use criterion::{BatchSize, Criterion, Throughput};
+use criterion::{BatchSize, Throughput};
 use ps_benches::noise;
 use ps_core::Compression;
 
 fn main() -> anyhow::Result<()> {
-    let mut criterion = Criterion::default().sample_size(10).configure_from_args();
+    let mut criterion = ps_benches::criterion();
     let values = noise(1, 1 << 20);
     let codecs = [
         ("f16", Compression::F16),

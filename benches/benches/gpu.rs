@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use criterion::{Criterion, Throughput};
+use criterion::Throughput;
 use ps_benches::{keys, noise};
 use ps_coordinator::gpu::{Gpu, Workbench};
 use ps_coordinator::{Adam, ParameterServer, Result, RowInit, TableSpec, Tensor};
@@ -19,7 +19,7 @@ fn main() -> Result<()> {
             return Ok(());
         }
     };
-    let mut criterion = Criterion::default().sample_size(10).configure_from_args();
+    let mut criterion = ps_benches::criterion();
     let mut group =
         criterion.benchmark_group(if gpu.is_software() { "gpu (software)" } else { "gpu" });
     // `work` does something so many times, waits for the device, and returns the bytes that it moved.

@@ -9,7 +9,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
+use criterion::{BenchmarkId, SamplingMode, Throughput};
 use ps_benches::{is_full_size, keys, noise, resident_mib};
 use ps_coordinator::{Adagrad, ParameterServer, RowInit, Storage, TableSpec, Tensor, Version};
 use ps_worker::Client;
@@ -107,7 +107,7 @@ fn pushes(server: &Arc<ParameterServer>, writers: usize, each: u64) -> Result<Du
 }
 
 fn main() -> Result<()> {
-    let mut criterion = Criterion::default().sample_size(10).configure_from_args();
+    let mut criterion = ps_benches::criterion();
     let (folder, mut group) = (scratch()?, criterion.benchmark_group("journal"));
     group.sampling_mode(SamplingMode::Flat).throughput(Throughput::Elements(1));
     let mut file = File::create(folder.path().join("bare"))?;

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use criterion::{Criterion, SamplingMode, Throughput};
+use criterion::{SamplingMode, Throughput};
 use ps_coordinator::{
     Call, Caller, ClientId, Connection, Consistency, Error, ParameterServer, Request, Sgd,
     TableSpec,
@@ -71,7 +71,7 @@ fn longest_step_after_a_death(consistency: Consistency) -> Result<Duration> {
 }
 
 fn main() {
-    let mut criterion = Criterion::default().sample_size(10).configure_from_args();
+    let mut criterion = ps_benches::criterion();
     let mut group = criterion.benchmark_group("stragglers");
     group.throughput(Throughput::Elements(PUSHES)).sampling_mode(SamplingMode::Flat);
     for mode in [
