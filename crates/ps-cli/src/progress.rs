@@ -1,6 +1,5 @@
 //! Shows how training is going: a bar on a terminal, and plain lines anywhere.
 
-use std::fmt::Write;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
@@ -21,7 +20,17 @@ pub(crate) struct Progress {
     /// In the current trial, counted from 1.
     epoch: u64,
     tally: Tally,
+    /// An epoch of few steps may be reviewed before any is reported. Its line then waits for the next event.
+    ended: Option<Ended>,
     last_line: Instant,
+}
+
+/// An epoch whose line is still to be written.
+#[derive(Debug)]
+struct Ended {
+    label: String,
+    tally: Tally,
+    score: Option<String>,
 }
 
 /// The current epoch so far.
@@ -36,6 +45,17 @@ struct Tally {
 impl Tally {
     fn new() -> Self {
         Self { start: Instant::now(), last_step: Instant::now(), examples: 0, loss: 0.0 }
+    }
+
+    fn add(&mut self, examples: usize, loss: f64) {
+        self.examples += examples;
+        self.loss += loss * examples as f64;
+        self.last_step = Instant::now();
+    }
+
+    fn loss_and_rate(&self) -> String {
+        let loss = self.loss / self.examples as f64;
+        format!("loss {loss:.4}  {} triples/s", grouped(self.examples_per_second() as usize / 2))
     }
 
     fn examples_per_second(&self) -> f64 {
@@ -54,39 +74,43 @@ impl Progress {
             epochs_done: 0,
             epoch: 1,
             tally: Tally::new(),
+            ended: None,
             last_line: Instant::now(),
         }
     }
 
     pub(crate) fn show(&mut self, event: Event) {
+        if let (Some(ended), Event::Step { epochs_before, examples, loss, .. }) =
+            (&mut self.ended, event)
+            && epochs_before + 1 == self.epochs_done
+        {
+            ended.tally.add(examples, loss);
+        }
+        self.show_ended();
         match event {
             Event::Start => self.tally = Tally::new(),
             Event::Resume { epochs_before, epoch, .. } => {
                 if self.tally.examples > 0 {
-                    self.line(&format!("{}  {}", self.epoch_label(), self.loss_and_rate()));
+                    self.line(&format!("{}  {}", self.epoch_label(), self.tally.loss_and_rate()));
                 }
                 (self.epochs_done, self.epoch, self.tally) = (epochs_before, epoch, Tally::new());
             }
             Event::Step { epochs_before, examples, loss, .. }
                 if epochs_before == self.epochs_done =>
             {
-                self.tally.examples += examples;
-                self.tally.loss += loss * examples as f64;
-                self.tally.last_step = Instant::now();
+                self.tally.add(examples, loss);
                 self.show_step();
             }
             Event::Epoch { epoch, valid_mrr, is_best, .. } => {
-                let mut line = self.epoch_label();
-                // In sync mode, an epoch of one step may end before that step is reported.
-                if self.tally.examples > 0 {
-                    let _ = write!(line, "  {}", self.loss_and_rate());
+                let (label, mark) = (self.epoch_label(), if is_best { " *" } else { "" });
+                let tally = std::mem::replace(&mut self.tally, Tally::new());
+                let is_reported = tally.examples > 0;
+                let score = valid_mrr.map(|mrr| format!("valid MRR {mrr:.4}{mark}"));
+                self.ended = Some(Ended { label, tally, score });
+                if is_reported {
+                    self.show_ended();
                 }
-                if let Some(mrr) = valid_mrr {
-                    let _ = write!(line, "  valid MRR {mrr:.4}{}", if is_best { " *" } else { "" });
-                }
-                self.line(&line);
-                (self.epochs_done, self.epoch, self.tally) =
-                    (self.epochs_done + 1, epoch + 1, Tally::new());
+                (self.epochs_done, self.epoch) = (self.epochs_done + 1, epoch + 1);
             }
             Event::Restart { regularization, .. } => {
                 self.line(&format!(
@@ -108,7 +132,8 @@ impl Progress {
             (later_epochs as f64 + 1.0) * self.epoch_examples as f64 - self.tally.examples as f64;
         let left = Duration::try_from_secs_f64(examples_left / self.tally.examples_per_second())
             .unwrap_or_default();
-        let status = format!("{}  {:#} left{scope}", self.loss_and_rate(), HumanDuration(left));
+        let status =
+            format!("{}  {:#} left{scope}", self.tally.loss_and_rate(), HumanDuration(left));
         if !self.bar.is_hidden() {
             self.bar.set_prefix(self.epoch_label());
             self.bar.set_position(self.tally.examples as u64);
@@ -127,12 +152,11 @@ impl Progress {
         format!("epoch {:>2}{}", self.epoch, total.unwrap_or_default())
     }
 
-    fn loss_and_rate(&self) -> String {
-        let loss = self.tally.loss / self.tally.examples as f64;
-        format!(
-            "loss {loss:.4}  {} triples/s",
-            grouped(self.tally.examples_per_second() as usize / 2)
-        )
+    fn show_ended(&mut self) {
+        let Some(Ended { label, tally, score }) = self.ended.take() else { return };
+        let loss = (tally.examples > 0).then(|| tally.loss_and_rate());
+        let parts: Vec<_> = [Some(label), loss, score].into_iter().flatten().collect();
+        self.line(&parts.join("  "));
     }
 
     fn line(&mut self, line: &str) {
@@ -143,6 +167,7 @@ impl Progress {
 
 impl Drop for Progress {
     fn drop(&mut self) {
+        self.show_ended();
         self.bar.finish_and_clear();
     }
 }

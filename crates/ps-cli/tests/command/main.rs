@@ -205,10 +205,12 @@ fn a_model_that_diverges_in_its_last_step_is_not_saved() {
 
 #[test]
 fn an_epoch_of_one_step_shows_its_loss() {
-    let (_, progress) =
-        Desk::new().run("train facts.tsv --epochs 1 --batch-size 9999 --workers 2", 0);
-    // Before the first step, all 60 entities are equally likely.
-    assert!(progress.contains(&format!("loss {:.3}", 60_f64.ln())), "{progress}");
+    for mode in ["async", "sync"] {
+        let flags = format!("--epochs 1 --batch-size 9999 --workers 2 --consistency {mode}");
+        let (_, progress) = Desk::new().run(&format!("train facts.tsv {flags}"), 0);
+        // Before the first step, all 60 entities are equally likely.
+        assert!(progress.contains(&format!("loss {:.3}", 60_f64.ln())), "{progress}");
+    }
 }
 
 #[test]

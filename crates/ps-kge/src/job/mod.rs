@@ -43,7 +43,7 @@ pub enum Event {
         /// The number of the current one in its trial, counted from 1.
         epoch: u64,
     },
-    /// A push was applied. In sync mode, the last few of an epoch may be reported after its [`Event::Epoch`].
+    /// A push was applied. The last few of an epoch may be reported after its [`Event::Epoch`].
     #[non_exhaustive]
     Step {
         /// How many epochs, over all trials, came before its own.
