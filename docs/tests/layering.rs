@@ -50,7 +50,7 @@ fn each_crate_depends_only_on_the_layers_below_it() {
             "ps-coordinator -> ps-core ps-gpu",
             "ps-core -> ",
             "ps-gpu -> ps-core",
-            "ps-kge -> ps-core ps-worker",
+            "ps-kge -> ps-core ps-gpu ps-worker",
             "ps-net -> ps-core",
             "ps-worker -> ps-core",
         ]
@@ -75,16 +75,18 @@ fn only_the_command_knows_the_terminal_and_the_core_knows_no_channels_or_entropy
 }
 
 #[test]
-fn only_the_gpu_crate_knows_wgpu_and_the_server_needs_it_only_with_its_feature() {
+fn only_the_gpu_crate_knows_wgpu_and_others_need_it_only_with_their_feature() {
     let users = dependencies().into_iter().filter(|(_, needs)| needs.contains("wgpu"));
     assert!(users.map(|(name, _)| name).eq(["ps-gpu"]));
 
-    let tree = Command::new(env!("CARGO"))
-        .args(["tree", "--edges=normal", "--package=ps-coordinator"])
-        .current_dir(ROOT)
-        .output();
-    let tree = String::from_utf8(tree.unwrap().stdout).unwrap();
-    assert!(tree.contains("ps-core") && !tree.contains("wgpu"), "{tree}");
+    for package in ["ps-coordinator", "ps-kge"] {
+        let tree = Command::new(env!("CARGO"))
+            .args(["tree", "--edges=normal", "--package", package])
+            .current_dir(ROOT)
+            .output();
+        let tree = String::from_utf8(tree.unwrap().stdout).unwrap();
+        assert!(tree.contains("ps-core") && !tree.contains("wgpu"), "{tree}");
+    }
 }
 
 #[test]

@@ -88,15 +88,18 @@ pub(crate) struct Train {
     /// For the margin loss [default: 2], and the adversarial one [default: 9 for distances, otherwise 0]
     #[arg(long, help_heading = "Model", value_name = "X")]
     margin: Option<f32>,
-    /// The floats in an entity's row, which for complex numbers is twice the rank [default: 200]
+    /// The floats in an entity's row, which for complex numbers is twice the rank [default: 200; up to 2,000 on a GPU]
     #[arg(long, help_heading = "Model", value_name = "N")]
     dim: Option<usize>,
-    /// The wrong answers that a batch is contrasted with [default: from the number of entities]
+    /// The wrong answers that a batch is contrasted with [default: from the number of entities, and the device]
     #[arg(long, help_heading = "Model", value_name = "N|all")]
     negatives: Option<Negatives>,
     /// The weight of the N3 penalty [default: 0 for distances; otherwise from the graph's density, then tuned]
     #[arg(long, help_heading = "Model", value_name = "X")]
     regularization: Option<f64>,
+    /// The weight of relation prediction, an extra loss [default: 4 for ComplEx of 1,000 floats or more on a graph of 100 relations or more, otherwise 0]
+    #[arg(long, help_heading = "Model", value_name = "X")]
+    relation_weight: Option<f64>,
 
     /// Run exactly N passes, and keep the best [default: until validation stops improving]
     #[arg(long, help_heading = "Training", value_name = "N")]
@@ -111,10 +114,10 @@ pub(crate) struct Train {
     #[arg(long, help_heading = "Training", value_name = "N")]
     pub(crate) seed: Option<u64>,
 
-    /// The worker threads [default: one a core, up to 4]
+    /// The worker threads. For tables that stay on a GPU, they prepare its batches [default: one a core; for a GPU up to 4, or 1 if sync]
     #[arg(long, help_heading = "Server", value_name = "N")]
     workers: Option<usize>,
-    /// The server threads that share each table [default: one a core, up to 8; one for a GPU]
+    /// The server threads that share each table [default: one a core, up to 8]
     #[arg(long, help_heading = "Server", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_SHARDS as u64))]
     pub(crate) shards: Option<usize>,
     #[command(flatten)]
@@ -125,7 +128,7 @@ pub(crate) struct Train {
     pub(crate) consistency: Option<Mode>,
     /// Train on the servers that `serve` runs, together with any other process that has the same data
     /// and options. Several servers share the model, and must be async
-    #[arg(long, help_heading = "Remote server", value_name = "HOST:PORT[,...]", conflicts_with_all = ["resume", "refit", "checkpoint_interval", "shards", "device", "adapter", "consistency"])]
+    #[arg(long, help_heading = "Remote server", value_name = "HOST:PORT[,...]", conflicts_with_all = ["resume", "refit", "checkpoint_interval", "shards", "consistency"])]
     pub(crate) server: Option<String>,
     #[command(flatten)]
     pub(crate) credentials: Credentials,
@@ -143,6 +146,7 @@ impl Train {
         options.dim = self.dim;
         options.negatives = self.negatives;
         options.regularization = self.regularization;
+        options.relation_weight = self.relation_weight;
         options.epochs = self.epochs;
         options.batch_size = self.batch_size;
         options.learning_rate = self.lr;
@@ -161,6 +165,8 @@ pub(crate) struct Evaluate {
     pub(crate) data: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) layout: FileLayout,
+    #[command(flatten)]
+    pub(crate) device: DeviceChoice,
     /// Print the results as one JSON object
     #[arg(long)]
     pub(crate) json: bool,
@@ -204,7 +210,7 @@ pub(crate) struct Devices {
     /// Compare every kernel of the GPU with the CPU's, and fail if one differs
     #[arg(long)]
     pub(crate) check: bool,
-    /// Time every kernel beside a copy and an upload, and a whole push beside the CPU's
+    /// Time the matrix product and a training step, every optimizer beside a copy and an upload, and a whole push beside the CPU's
     #[arg(long)]
     pub(crate) bench: bool,
     /// Part of the name of the adapter to use, or '#N' for its place in the list [default: the first]
@@ -217,17 +223,16 @@ pub(crate) struct Devices {
 
 #[derive(Debug, Args)]
 pub(crate) struct DeviceChoice {
-    /// Where the server keeps the weights and runs the optimizer
-    #[arg(long, help_heading = "Server", value_enum, default_value_t)]
-    pub(crate) device: DeviceKind,
+    /// Where the arithmetic is done [default: cpu]
+    #[arg(long, help_heading = "Device", value_enum)]
+    pub(crate) device: Option<DeviceKind>,
     /// With --device gpu, part of the adapter's name, or '#N' for its place in `devices` [default: the first]
-    #[arg(long, help_heading = "Server", value_name = "NAME")]
+    #[arg(long, help_heading = "Device", value_name = "NAME")]
     pub(crate) adapter: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum DeviceKind {
-    #[default]
     Cpu,
     Gpu,
 }

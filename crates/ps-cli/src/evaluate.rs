@@ -3,29 +3,28 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use ps_kge::{Evaluation, HeldOut, ReadOptions, SavedModel};
+use ps_kge::{Device, Evaluation, HeldOut, ReadOptions, SavedModel};
 use serde_json::json;
 
 use crate::arguments::{Evaluate, WrongUsage};
 use crate::console::{grouped, note, print};
 use crate::results;
 
-pub(crate) fn run(Evaluate { dir, data, layout, json }: &Evaluate) -> Result<()> {
+pub(crate) fn run(Evaluate { dir, data, layout, device, json }: &Evaluate) -> Result<()> {
     let options = layout.over(ReadOptions::default());
     ensure!(
         data.is_some() || options == ReadOptions::default(),
         WrongUsage("the flags for reading need DATA")
     );
-    let model = SavedModel::load(dir)?;
+    let (device, model) = (device.open::<Device>()?, SavedModel::load(dir)?);
     let test = match (data, &model.held_out) {
-        (Some(path), _) => on_other_triples(&model, path, &options)?,
+        (Some(path), _) => on_other_triples(&device, &model, path, &options)?,
         (None, Some(held_out)) => {
             note!("the model was refitted on all triples, so this is its score from before that");
             held_out.clone()
         }
-        (None, None) => model
-            .embeddings
-            .evaluate(&model.graph)
+        (None, None) => device
+            .evaluate(&model.embeddings, &model.graph)?
             .context("the model's graph has no test triples; name a file of some")?,
     };
     if *json {
@@ -39,7 +38,12 @@ pub(crate) fn run(Evaluate { dir, data, layout, json }: &Evaluate) -> Result<()>
     ))
 }
 
-fn on_other_triples(model: &SavedModel, path: &Path, options: &ReadOptions) -> Result<Evaluation> {
+fn on_other_triples(
+    device: &Device,
+    model: &SavedModel,
+    path: &Path,
+    options: &ReadOptions,
+) -> Result<Evaluation> {
     let merged = model.held_out.as_ref().map(|_| model.graph.merged());
     let graph = merged.as_ref().unwrap_or(&model.graph);
     let held_out = HeldOut::read(path, options, graph)?;
@@ -56,5 +60,5 @@ fn on_other_triples(model: &SavedModel, path: &Path, options: &ReadOptions) -> R
             grouped(held_out.unknown)
         );
     }
-    Ok(model.embeddings.evaluate_on(&held_out, graph))
+    Ok(device.evaluate_on(&model.embeddings, &held_out, graph)?)
 }

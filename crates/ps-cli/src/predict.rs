@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use ps_kge::{Labels, Lookup, Prediction, Predictor, Question, SavedModel, Split};
+use ps_kge::{Device, Labels, Lookup, Prediction, Predictor, Question, SavedModel, Split};
 use serde_json::json;
 
+use crate::arguments::DeviceChoice;
 use crate::console::{grouped, note, print};
 use crate::table::{Format, aligned};
 
@@ -37,6 +38,8 @@ pub(crate) struct Predict {
     novel: bool,
     #[command(flatten)]
     choice: Choice,
+    #[command(flatten)]
+    device: DeviceChoice,
 }
 
 #[derive(Debug, Args)]
@@ -79,19 +82,22 @@ impl Choice {
 }
 
 pub(crate) fn run(
-    Predict { dir, relation, head, tail, queries, novel, choice }: &Predict,
+    Predict { dir, relation, head, tail, queries, novel, choice, device }: &Predict,
 ) -> Result<()> {
-    let model = SavedModel::load(dir)?;
+    let (device, model) = (device.open::<Device>()?, SavedModel::load(dir)?);
     let (labels, lookup) = (model.graph.labels(), Lookup::new(model.graph.labels()));
     let predictor = choice.predictor(&model, &lookup)?.novel(*novel);
     let relation = || lookup.relation(relation.as_deref().unwrap_or_default());
+    let answer = |questions: &[Question]| predictor.answer_with(&device, questions);
     let lists = match (queries, head, tail) {
-        (Some(path), ..) => predictor.answer(&lookup.read_questions(path)?),
-        (_, Some(head), _) => predictor
-            .answer(&[Question::Tail { head: lookup.entity(head)?, relation: relation()? }]),
-        (_, _, Some(tail)) => predictor
-            .answer(&[Question::Head { relation: relation()?, tail: lookup.entity(tail)? }]),
-        _ => vec![predictor.new_pairs(relation()?)?],
+        (Some(path), ..) => answer(&lookup.read_questions(path)?)?,
+        (_, Some(head), _) => {
+            answer(&[Question::Tail { head: lookup.entity(head)?, relation: relation()? }])?
+        }
+        (_, _, Some(tail)) => {
+            answer(&[Question::Head { relation: relation()?, tail: lookup.entity(tail)? }])?
+        }
+        _ => vec![predictor.new_pairs_with(&device, relation()?)?],
     };
     if choice.format.is_for_people() {
         return print(lists.iter().map(|list| text(labels, list)).collect::<Vec<_>>().join("\n\n"));

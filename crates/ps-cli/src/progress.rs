@@ -88,6 +88,14 @@ impl Progress {
         }
         self.show_ended();
         match event {
+            Event::Streaming { for_lack_of_room, .. } => self.line(&format!(
+                "note: {}, so each batch's rows go to the GPU and back, which is slower",
+                if for_lack_of_room {
+                    "the tables do not fit the GPU"
+                } else {
+                    "several workers share the tables"
+                }
+            )),
             Event::Start => self.tally = Tally::new(),
             Event::Resume { epochs_before, epoch, .. } => {
                 if self.tally.examples > 0 {

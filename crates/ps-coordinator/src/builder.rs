@@ -112,6 +112,8 @@ impl ServerBuilder {
         let mut backends: Vec<_> =
             (0..config.shards).map(backend).collect::<Result<_, _>>().map_err(backend_error)?;
         config.abilities = backends[0].abilities();
+        // The memory limit must also cover what the backends need.
+        config.check()?;
         config.is_journaled = self.storage.as_ref().is_some_and(|storage| storage.has_journal);
         let (sequencer, storage) = match self.storage {
             Some(storage) => recover(storage, &config, &mut backends)

@@ -136,4 +136,8 @@ impl Connection for ParameterServer {
             Err(error) => reply(Err(error)),
         }
     }
+
+    fn lends_tables(&self) -> bool {
+        true
+    }
 }

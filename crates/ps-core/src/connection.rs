@@ -12,11 +12,21 @@ pub trait Connection: Send + Sync {
     /// This blocks only while the server's queues are full, and never past the call's timeout.
     /// Calls made one after another are considered in that order.
     fn submit(&self, call: Call, reply: Reply);
+
+    /// Whether it takes the requests of a [loan](crate::loan). Only a server in this process does.
+    #[doc(hidden)]
+    fn lends_tables(&self) -> bool {
+        false
+    }
 }
 
 impl<C: Connection + ?Sized> Connection for Arc<C> {
     fn submit(&self, call: Call, reply: Reply) {
         (**self).submit(call, reply);
+    }
+
+    fn lends_tables(&self) -> bool {
+        (**self).lends_tables()
     }
 }
 

@@ -25,6 +25,8 @@ mod inspect;
 mod job;
 mod kernel;
 pub mod limits;
+#[doc(hidden)]
+pub mod loan;
 mod optimizer;
 mod place;
 mod prefetch;

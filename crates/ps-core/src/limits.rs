@@ -45,8 +45,8 @@ options! {
         workers: usize = 1024,
         /// How many workers that have gone keep their statistics and the outcomes of their pushes.
         former_workers: usize = 4096,
-        /// The most bytes of weights, optimizer state, row indexes and kept copies. A push is refused
-        /// unless it would fit even if every key in it were new.
+        /// The most bytes of weights, optimizer state, row indexes, kept copies and a GPU's staging buffers.
+        /// A push is refused unless it would fit even if every key in it were new.
         memory_bytes: u64 = u64::MAX,
         /// The most tables.
         tables: usize = 65_536,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::loan::{Borrow, Return};
 use crate::{
     Edit, GradientUpdate, JobSpec, Lease, PushId, Scan, Stage, Step, TableName, TableSpec, Task,
     Tensor, Verdict,
@@ -36,6 +37,12 @@ pub enum Request {
     StartJob(JobSpec),
     /// Asks for a task of the job, or for a place in a round.
     Lease(Lease),
+    /// Reads rows with their optimizer state, to train a run of tasks on them.
+    #[doc(hidden)]
+    Borrow(Borrow),
+    /// Brings borrowed rows back, and marks the run's tasks as done.
+    #[doc(hidden)]
+    Return(Return),
     /// Finishes a stage's review.
     Review(Verdict),
     /// Has one of several servers catch up with the first, unless it has. Routers send this.

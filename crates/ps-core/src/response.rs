@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::loan::Loan;
 use crate::{
     Assignment, Consistency, Page, ParameterServerStats, RoundReport, Stage, Step, Tensor, Version,
 };
@@ -18,7 +19,7 @@ pub enum Response {
     Version(Version),
     /// To `Pull`.
     Pulled(Pulled),
-    /// To `Push`.
+    /// To `Push`, and to the return of a loan.
     Pushed(Pushed),
     /// To `Scan`.
     Page(Page),
@@ -27,6 +28,9 @@ pub enum Response {
     /// To `Lease` and `Review`, from the first of several servers. Its router has the others follow.
     #[doc(hidden)]
     Staged(Stage, Assignment),
+    /// To `Borrow`.
+    #[doc(hidden)]
+    Lent(Loan),
     /// To `Checkpoint`.
     Checkpointed(Checkpointed),
     /// To `Stats`.

@@ -47,11 +47,6 @@ impl Gpu {
         })?;
         Self::from_device(device, queue)
     }
-
-    /// Whether the shaders run on the CPU, which is several times slower than the CPU backend.
-    pub fn is_software(&self) -> bool {
-        self.info().device_type == DeviceType::Cpu
-    }
 }
 
 fn ranked() -> Vec<Adapter> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
+use std::mem;
 use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
@@ -13,9 +14,10 @@ use ps_core::limits::MAX_ROW_WIDTH;
 use ps_core::{Result, SimdLevel, Tensor};
 
 use crate::Gpu;
-use crate::records::Half;
+use crate::reads::{Reads, Target};
+use crate::staging::STAGING_BYTES;
 use crate::store::Store;
-use crate::stream::{Downloads, Spot, Stream};
+use crate::stream::Stream;
 
 /// One shard's weights and optimizer state on a [`Gpu`].
 ///
@@ -45,13 +47,6 @@ impl Gpu {
     }
 }
 
-/// A part of an answer, and where each of its records will come down. A row that is missing has none.
-struct Incoming<'a> {
-    table: &'a Table,
-    part: Part<'a>,
-    spots: Vec<Option<Spot>>,
-}
-
 impl GpuBackend {
     fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T, BackendError> {
         Ok(self.stream.gpu.clone().catch(|| work(self))?)
@@ -70,65 +65,37 @@ impl GpuBackend {
         })
     }
 
-    fn request<'a>(&mut self, table: &'a Table, part: Part<'a>) -> Result<Incoming<'a>> {
-        let Store { records, directory, .. } = &self.stores[&table.id()].1;
-        let places: Vec<_> = match &part {
-            Part::Dense(_) => directory.places.iter().copied().map(Some).collect(),
-            Part::Rows(rows) => rows.keys().map(|key| directory.find(key)).collect(),
-        };
-        let mut spots = records
-            .gather(&mut self.stream, Half::Weights, places.iter().flatten().copied())?
-            .into_iter();
-        Ok(Incoming {
-            table,
-            part,
-            spots: places.iter().map(|place| place.and_then(|_| spots.next())).collect(),
-        })
-    }
-
-    /// Fills `incoming`, and brings along the divergence of `tables`.
-    fn bring_down(&mut self, incoming: Vec<Incoming<'_>>, tables: Vec<TableId>) -> Result<()> {
-        let mut counters = Vec::new();
-        for id in tables {
-            if let Some((table, store)) =
-                self.stores.get_mut(&id).filter(|(_, store)| store.has_news)
-            {
-                store.has_news = false;
-                counters.push((table.clone(), self.stream.download(&store.records.diverged, 4)));
-                self.stream.clear(&store.records.diverged);
+    /// Answers this shard's part of `fetches`, and brings along the divergence of `tables`.
+    fn bring_down(&mut self, fetches: &[&Fetch], mut tables: Vec<TableId>) -> Result<()> {
+        tables.retain(|id| {
+            self.stores.get_mut(id).is_some_and(|(_, store)| mem::take(&mut store.has_news))
+        });
+        let mut reads = Reads::new(&mut self.stream);
+        for fetch in fetches {
+            let (table, Store { records, directory, .. }) = &self.stores[&fetch.table().id()];
+            match fetch.claim(self.shard) {
+                Some(Part::Dense(out)) => {
+                    let tiles =
+                        cast_slice_mut(out).chunks_mut(table.record_len()).map(Target::Values);
+                    reads.request(records, false, directory.places.iter().copied().zip(tiles))?
+                }
+                Some(Part::Rows(rows)) => {
+                    let stored = rows.filter_map(|row| {
+                        let Some(place) = directory.find(row.key()) else {
+                            row.set_missing(table);
+                            return None;
+                        };
+                        Some((place, Target::Row(row)))
+                    });
+                    reads.request(records, fetch.row_len() > table.record_len(), stored)?
+                }
+                None => {}
             }
         }
-        self.stream.finish(|downloads| {
-            for (table, spot) in counters {
-                table.count_diverged(downloads.get::<u32>(spot)[0].into());
-            }
-            for answer in incoming {
-                answer.fill(downloads);
-            }
-        })
-    }
-}
-
-impl Incoming<'_> {
-    fn fill(self, downloads: &Downloads) {
-        match self.part {
-            Part::Dense(out) => {
-                for (tile, spot) in cast_slice_mut::<_, f32>(out)
-                    .chunks_mut(self.table.record_len())
-                    .zip(self.spots.into_iter().flatten())
-                {
-                    tile.copy_from_slice(downloads.get(spot));
-                }
-            }
-            Part::Rows(rows) => {
-                for (row, spot) in rows.zip(self.spots) {
-                    match spot {
-                        Some(spot) => row.set_stored(downloads.get(spot)),
-                        None => row.set_missing(self.table),
-                    }
-                }
-            }
+        for (table, store) in tables.iter().map(|id| &self.stores[id]) {
+            reads.request_divergence(&store.records, table)?;
         }
+        reads.finish()
     }
 }
 
@@ -142,6 +109,7 @@ impl Backend for GpuBackend {
             .has_f64(false)
             .max_record_len(MAX_ROW_WIDTH)
             .counts_divergence_late(true)
+            .staging_bytes(STAGING_BYTES as u64)
     }
 
     fn create(&mut self, table: &Arc<Table>, initial: Option<&Tensor>) -> Result<(), BackendError> {
@@ -206,15 +174,8 @@ impl Backend for GpuBackend {
             |fetch: &&Fetch| is_buffer(fetch.table()) || fetch.edition() == Edition::Kept;
         let (on_host, on_device): (Vec<_>, Vec<_>) = fetches.iter().copied().partition(is_on_host);
         self.host.finish(&on_host)?;
-        self.guarded(|this| {
-            let mut incoming = Vec::new();
-            for fetch in &on_device {
-                if let Some(part) = fetch.claim(this.shard) {
-                    incoming.push(this.request(fetch.table(), part)?);
-                }
-            }
-            this.bring_down(incoming, on_device.iter().map(|fetch| fetch.table().id()).collect())
-        })
+        let tables = on_device.iter().map(|fetch| fetch.table().id()).collect();
+        self.guarded(|this| this.bring_down(&on_device, tables))
     }
 
     fn list(&mut self, listing: &Listing) -> Result<(), BackendError> {
@@ -230,7 +191,7 @@ impl Backend for GpuBackend {
 
     fn save(&mut self, table: &Table, sink: &mut dyn Sink) -> Result<(), BackendError> {
         if !is_buffer(table) {
-            self.guarded(|this| this.bring_down(Vec::new(), vec![table.id()]))?;
+            self.guarded(|this| this.bring_down(&[], vec![table.id()]))?;
             self.with_store(table, |store, stream| store.save(stream, table, sink))?;
         }
         self.host.save(table, sink)
@@ -244,6 +205,6 @@ impl Backend for GpuBackend {
     }
 
     fn count_divergence(&mut self) -> Result<(), BackendError> {
-        self.guarded(|this| this.bring_down(Vec::new(), this.stores.keys().copied().collect()))
+        self.guarded(|this| this.bring_down(&[], this.stores.keys().copied().collect()))
     }
 }

@@ -5,7 +5,6 @@ use std::fmt::Display;
 use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
@@ -20,10 +19,12 @@ use wgpu::{
 use crate::params::Params;
 use crate::program::Program;
 
-/// The longest wait for the device.
+/// The longest wait for a card.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(30);
+/// A software adapter may honestly need minutes for one large training step.
+const SOFTWARE_TIMEOUT: Duration = Duration::from_mins(10);
 
-/// A wgpu device and its queue. Clones share them, and their compiled kernels.
+/// A wgpu device and its queue. Clones share them and their compiled kernels, and are equal.
 #[derive(Clone, Debug)]
 pub struct Gpu(Arc<Shared>);
 
@@ -31,17 +32,18 @@ pub struct Gpu(Arc<Shared>);
 struct Shared {
     device: Device,
     queue: Queue,
+    is_software: bool,
     layout: BindGroupLayout,
     pipelines: Mutex<HashMap<Program, ComputePipeline>>,
+    /// Those of [`compute`](crate::compute), by their source.
+    kernels: Mutex<HashMap<String, ComputePipeline>>,
     /// Read while a buffer is mapped into a view.
     viewing: RwLock<()>,
-    buffers: AtomicU64,
-    submissions: AtomicU64,
-    downloads: AtomicU64,
+    activity: Mutex<Activity>,
 }
 
 /// What this crate has asked of a [`Gpu`] so far.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 #[doc(hidden)]
 pub struct Activity {
@@ -51,6 +53,16 @@ pub struct Activity {
     pub submissions: u64,
     /// The submissions whose results were read back.
     pub downloads: u64,
+    /// The bytes staged for the device.
+    pub uploaded_bytes: u64,
+    /// The most compute passes in one submission.
+    pub most_passes: usize,
+}
+
+impl PartialEq for Gpu {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
 }
 
 impl Gpu {
@@ -67,32 +79,16 @@ impl Gpu {
             storage(false),
             storage(false),
         ];
-        let entries: Vec<_> = (0..)
-            .zip(kinds)
-            .map(|(binding, ty)| wgpu::BindGroupLayoutEntry {
-                binding,
-                visibility: wgpu::ShaderStages::COMPUTE,
-                ty: BindingType::Buffer {
-                    ty,
-                    has_dynamic_offset: binding == 0,
-                    min_binding_size: None,
-                },
-                count: None,
-            })
-            .collect();
-        let descriptor =
-            wgpu::BindGroupLayoutDescriptor { label: Some("paramserve"), entries: &entries };
-        let layout = catch(&device, || Ok(device.create_bind_group_layout(&descriptor)))?;
-        let [buffers, submissions, downloads] = Default::default();
+        let layout = catch(&device, || Ok(layout(&device, kinds, Some(0))))?;
         Ok(Self(Arc::new(Shared {
+            is_software: device.adapter_info().device_type == wgpu::DeviceType::Cpu,
             device,
             queue,
             layout,
             pipelines: Mutex::default(),
             viewing: RwLock::default(),
-            buffers,
-            submissions,
-            downloads,
+            kernels: Mutex::default(),
+            activity: Mutex::default(),
         })))
     }
 
@@ -111,16 +107,25 @@ impl Gpu {
         self.device().adapter_info()
     }
 
+    /// Whether the shaders run on the CPU, which is several times slower than the CPU backend.
+    pub fn is_software(&self) -> bool {
+        self.0.is_software
+    }
+
     /// What has been asked of it so far.
     #[doc(hidden)]
     pub fn activity(&self) -> Activity {
-        let [buffers, submissions, downloads] =
-            [&self.0.buffers, &self.0.submissions, &self.0.downloads]
-                .map(|count| count.load(Relaxed));
-        Activity { buffers, submissions, downloads }
+        *self.0.activity.lock()
     }
 
-    /// Waits until the device has finished all that has been submitted, for at most 30 s.
+    /// The WGSL of each [`compute`](crate::compute) kernel that has been compiled for it.
+    #[doc(hidden)]
+    pub fn kernel_sources(&self) -> Vec<String> {
+        self.0.kernels.lock().keys().cloned().collect()
+    }
+
+    /// Waits until the device has finished all that has been submitted, for at most 30 s, or 10 minutes
+    /// on a software adapter.
     pub fn finish(&self) -> Result<()> {
         self.catch(|| self.wait_for(None))
     }
@@ -142,15 +147,21 @@ impl Gpu {
         catch(self.device(), work)
     }
 
-    /// The most bytes that one binding of one buffer can hold.
-    pub(crate) fn binding_bytes(&self) -> usize {
+    /// The most bytes that the device lets one binding of one buffer hold.
+    pub(crate) fn largest_binding(&self) -> usize {
         let limits = self.device().limits();
-        limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(128 << 20) as usize
+        limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(u32::MAX.into())
+            as usize
+    }
+
+    /// The most bytes that the server's kernels bind of one buffer.
+    pub(crate) fn binding_bytes(&self) -> usize {
+        self.largest_binding().min(128 << 20)
     }
 
     /// A buffer of zeros. It is never empty, since an empty binding is an error.
     pub(crate) fn buffer(&self, bytes: usize, usage: BufferUsages) -> Buffer {
-        self.0.buffers.fetch_add(1, Relaxed);
+        self.count(|activity| activity.buffers += 1);
         self.device().create_buffer(&wgpu::BufferDescriptor {
             label: Some("paramserve"),
             size: bytes.max(1).next_multiple_of(16) as u64,
@@ -173,42 +184,70 @@ impl Gpu {
             offset: 0,
             size: NonZero::new(size_of::<Params>() as u64),
         };
-        let bindings =
-            (0..).zip([params, input.as_entire_buffer_binding()].into_iter().chain(rest));
-        let entries: Vec<_> = bindings
-            .map(|(binding, range)| wgpu::BindGroupEntry {
-                binding,
-                resource: BindingResource::Buffer(range),
-            })
-            .collect();
+        self.bind_group(
+            &self.0.layout,
+            [params, input.as_entire_buffer_binding()].into_iter().chain(rest),
+        )
+    }
+
+    pub(crate) fn bind_group<'a>(
+        &self,
+        layout: &BindGroupLayout,
+        bindings: impl Iterator<Item = BufferBinding<'a>>,
+    ) -> BindGroup {
+        let entry = |(binding, range)| wgpu::BindGroupEntry {
+            binding,
+            resource: BindingResource::Buffer(range),
+        };
+        let entries: Vec<_> = (0..).zip(bindings).map(entry).collect();
         self.device().create_bind_group(&wgpu::BindGroupDescriptor {
             label: None,
-            layout: &self.0.layout,
+            layout,
             entries: &entries,
         })
     }
 
     pub(crate) fn pipeline(&self, program: Program) -> ComputePipeline {
-        let compile = || {
-            let source = wgpu::ShaderSource::Wgsl(program.source().into());
-            let module = self
-                .device()
-                .create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source });
-            let layout = wgpu::PipelineLayoutDescriptor {
-                label: None,
-                bind_group_layouts: &[Some(&self.0.layout)],
-                immediate_size: 0,
-            };
-            self.device().create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
-                label: Some(&format!("{program:?}")),
-                layout: Some(&self.device().create_pipeline_layout(&layout)),
-                module: &module,
-                entry_point: Some("main"),
-                compilation_options: wgpu::PipelineCompilationOptions::default(),
-                cache: None,
-            })
-        };
+        let compile = || self.compile(&format!("{program:?}"), &program.source(), &self.0.layout);
         self.0.pipelines.lock().entry(program).or_insert_with(compile).clone()
+    }
+
+    /// The pipeline of `source`, which must determine its `layout`.
+    pub(crate) fn kernel(
+        &self,
+        name: &str,
+        source: String,
+        layout: &BindGroupLayout,
+    ) -> ComputePipeline {
+        let mut kernels = self.0.kernels.lock();
+        kernels
+            .entry(source)
+            .or_insert_with_key(|source| self.compile(name, source, layout))
+            .clone()
+    }
+
+    fn compile(&self, name: &str, source: &str, layout: &BindGroupLayout) -> ComputePipeline {
+        let source = wgpu::ShaderSource::Wgsl(source.into());
+        let module = self
+            .device()
+            .create_shader_module(wgpu::ShaderModuleDescriptor { label: Some(name), source });
+        let layout = wgpu::PipelineLayoutDescriptor {
+            label: None,
+            bind_group_layouts: &[Some(layout)],
+            immediate_size: 0,
+        };
+        self.device().create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label: Some(name),
+            layout: Some(&self.device().create_pipeline_layout(&layout)),
+            module: &module,
+            entry_point: Some("main"),
+            compilation_options: wgpu::PipelineCompilationOptions {
+                // Every kernel writes its workgroup memory before it reads it.
+                zero_initialize_workgroup_memory: false,
+                ..Default::default()
+            },
+            cache: None,
+        })
     }
 
     pub(crate) fn encoder(&self) -> CommandEncoder {
@@ -216,24 +255,25 @@ impl Gpu {
     }
 
     pub(crate) fn submit(&self, encoder: CommandEncoder) -> Result<SubmissionIndex> {
-        self.0.submissions.fetch_add(1, Relaxed);
+        self.count(|activity| activity.submissions += 1);
         self.queue().submit([encoder.finish()]).ok_or_else(|| lost("it took no more work"))
     }
 
-    pub(crate) fn count_download(&self) {
-        self.0.downloads.fetch_add(1, Relaxed);
+    pub(crate) fn count(&self, change: impl FnOnce(&mut Activity)) {
+        change(&mut self.0.activity.lock());
     }
 
     pub(crate) fn wait_for(&self, submission_index: Option<SubmissionIndex>) -> Result<()> {
+        let timeout = if self.is_software() { SOFTWARE_TIMEOUT } else { TIMEOUT };
         let poll =
-            || self.device().poll(PollType::Wait { submission_index, timeout: Some(TIMEOUT) });
+            || self.device().poll(PollType::Wait { submission_index, timeout: Some(timeout) });
         // wgpu panics if it is in a wait that the driver reports the loss of the device.
         match catch_unwind(AssertUnwindSafe(poll)) {
             Ok(Ok(_)) => Ok(()),
             Ok(Err(PollError::Timeout)) => {
                 // Dropping the last handle would wait for the queue to be idle, with no limit.
                 std::mem::forget(self.clone());
-                Err(lost("it has not finished its work in 30 s"))
+                Err(lost(format_args!("it has not finished its work in {} s", timeout.as_secs())))
             }
             Ok(Err(error)) => Err(lost(error)),
             Err(panic) => Err(lost(panic_message(&*panic))),
@@ -241,10 +281,33 @@ impl Gpu {
     }
 }
 
+/// The layout of buffers of these kinds. The one at binding `dynamic` takes its offset at each dispatch.
+pub(crate) fn layout(
+    device: &Device,
+    kinds: impl IntoIterator<Item = BufferBindingType>,
+    dynamic: Option<u32>,
+) -> BindGroupLayout {
+    let entry = |(binding, ty)| wgpu::BindGroupLayoutEntry {
+        binding,
+        visibility: wgpu::ShaderStages::COMPUTE,
+        ty: BindingType::Buffer {
+            ty,
+            has_dynamic_offset: Some(binding) == dynamic,
+            min_binding_size: None,
+        },
+        count: None,
+    };
+    let entries: Vec<_> = (0..).zip(kinds).map(entry).collect();
+    device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+        label: Some("paramserve"),
+        entries: &entries,
+    })
+}
+
 /// A lost device raises no error of its own. It shows in that submitting and mapping fail.
 pub(crate) fn lost(sign: impl Display) -> Error {
     let cause = format!(
-        "it was reset, removed or destroyed, or it hangs ({}); restart the server, or use the CPU",
+        "it was reset, removed or destroyed, or it hangs ({}); start again, or use the CPU",
         one_line(sign)
     );
     Error::Device { fault: DeviceFault::Lost, cause }

@@ -7,10 +7,13 @@
 
 mod adapter;
 mod backend;
+#[doc(hidden)]
+pub mod compute;
 mod directory;
 mod gpu;
 mod params;
 mod program;
+mod reads;
 mod records;
 mod staging;
 mod stepper;

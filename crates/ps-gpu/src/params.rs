@@ -7,11 +7,18 @@ use crate::program::Kind;
 
 macro_rules! params {
     ($($field:ident: $type:ty,)+) => {
-        /// The twin of `Params` in `prelude.wgsl`, which says what the fields mean.
+        /// The twin of `Params` in `optimizer.wgsl`, which says what the fields mean.
         #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
         #[repr(C)]
         pub(crate) struct Params {
             $(pub(crate) $field: $type,)+
+        }
+
+        impl Params {
+            /// As a WGSL expression.
+            pub(crate) fn literal(&self) -> String {
+                format!("Params({})", [$(format!("{:?}", self.$field)),+].join(", "))
+            }
         }
 
         /// The name, the type and the offset of each field.

@@ -52,23 +52,40 @@ impl Program {
     }
 
     pub(crate) fn source(self) -> String {
-        macro_rules! pieces {
-            ($($name:literal),+) => {
-                concat!(include_str!("shaders/prelude.wgsl"), $(include_str!(concat!("shaders/", $name, ".wgsl"))),+)
+        let main = match self.kind {
+            Kind::Sgd { .. }
+            | Kind::Adagrad
+            | Kind::Adam { .. }
+            | Kind::RmsProp { .. }
+            | Kind::Ftrl => {
+                include_str!("shaders/step.wgsl")
+            }
+            Kind::Rowwise => include_str!("shaders/rowwise.wgsl"),
+            Kind::Scatter => include_str!("shaders/scatter.wgsl"),
+            Kind::Gather => include_str!("shaders/gather.wgsl"),
+        };
+        [&self.rule_source(), include_str!("shaders/prelude.wgsl"), main].concat()
+    }
+
+    /// All but the bindings and the entry point. For an element-wise optimizer, that includes `guarded_step`.
+    pub(crate) fn rule_source(self) -> String {
+        macro_rules! rule {
+            ($name:literal) => {
+                concat!(
+                    include_str!(concat!("shaders/rules/", $name, ".wgsl")),
+                    include_str!("shaders/guarded.wgsl")
+                )
             };
         }
-        let (pieces, planes, option) = match self.kind {
-            Kind::Sgd { planes, nesterov } => (pieces!("rules/sgd", "step"), planes, nesterov),
-            Kind::Adagrad => (pieces!("rules/adagrad", "step"), 1, false),
-            Kind::Adam { planes } => (pieces!("rules/adam", "step"), planes, false),
-            Kind::RmsProp { planes, centered } => {
-                (pieces!("rules/rmsprop", "step"), planes, centered)
-            }
-            Kind::Ftrl => (pieces!("rules/ftrl", "step"), 2, false),
-            Kind::Rowwise => (pieces!("rowwise"), 0, false),
-            Kind::Scatter => (pieces!("scatter"), 0, false),
-            Kind::Gather => (pieces!("gather"), 0, false),
+        let (rule, planes, option) = match self.kind {
+            Kind::Sgd { planes, nesterov } => (rule!("sgd"), planes, nesterov),
+            Kind::Adagrad => (rule!("adagrad"), 1, false),
+            Kind::Adam { planes } => (rule!("adam"), planes, false),
+            Kind::RmsProp { planes, centered } => (rule!("rmsprop"), planes, centered),
+            Kind::Ftrl => (rule!("ftrl"), 2, false),
+            Kind::Rowwise | Kind::Scatter | Kind::Gather => ("", 0, false),
         };
+        let shared = include_str!("shaders/optimizer.wgsl");
         let (lanes, bits, total) = if self.lanes == 4 {
             ("vec4f", "vec4u", "v.x + v.y + v.z + v.w")
         } else {
@@ -76,7 +93,7 @@ impl Program {
         };
         format!(
             "alias Lanes = {lanes};\nalias Bits = {bits};\nfn total(v: Lanes) -> f32 {{ return {total}; }}\n\
-             const PLANES = {planes}u;\nconst OPTION = {option};\n{pieces}"
+             const PLANES = {planes}u;\nconst OPTION = {option};\n{shared}{rule}"
         )
     }
 }

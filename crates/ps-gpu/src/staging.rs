@@ -11,6 +11,12 @@ use crate::gpu::{TIMEOUT, lost};
 
 /// The size of each.
 pub(crate) const SEGMENT_BYTES: usize = 4 << 20;
+/// The most segments of each direction in one submission.
+pub(crate) const MAX_SEGMENTS: usize = 4;
+/// The most bytes to ask for before they are read. It leaves room for each segment's unused end.
+pub(crate) const DOWNLOAD_BYTES: usize = (MAX_SEGMENTS - 1) * SEGMENT_BYTES;
+/// All that a stream allocates: the uploads of two submissions, the downloads of one, `input` and `output`.
+pub(crate) const STAGING_BYTES: usize = (3 * MAX_SEGMENTS + 2) * SEGMENT_BYTES;
 
 /// Buffers that become mapped once a submission has run.
 #[derive(Debug)]
@@ -61,6 +67,7 @@ impl Segments {
     }
 
     pub(crate) fn take_another(&mut self, gpu: &Gpu) {
+        assert!(self.taken.len() < MAX_SEGMENTS, "staging stays within what is counted for it");
         self.taken.push(self.free.pop().unwrap_or_else(|| gpu.buffer(SEGMENT_BYTES, self.usage)));
         self.used = 0;
     }

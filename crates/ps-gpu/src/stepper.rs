@@ -165,7 +165,7 @@ impl Stepper {
                 self.stream.run(Launch { program, group: &group, params }, &work)?;
                 done += count * width;
             }
-            self.stream.submit().map(drop)
+            self.stream.submit()
         });
         if result.is_err() {
             // Half a submission must not go out with the next step.
@@ -178,7 +178,7 @@ impl Stepper {
     /// finite since this was last called.
     pub fn take_diverged(&mut self) -> Result<u64> {
         self.stream.gpu.clone().catch(|| {
-            let spot = self.stream.download(&self.diverged, 4);
+            let spot = self.stream.download(&self.diverged, 0, 4);
             self.stream.clear(&self.diverged);
             self.stream.finish(|downloads| u64::from(downloads.get::<u32>(spot)[0]))
         })

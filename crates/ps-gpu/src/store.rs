@@ -13,9 +13,6 @@ use crate::stream::Stream;
 /// A row table's first chunk holds about this many floats, and each further one doubles its room.
 const FIRST_CHUNK_FLOATS: usize = 1 << 16;
 
-/// A tensor is assigned in submissions of this size, so that it is never all staged at once.
-const PIECE_FLOATS: usize = 1 << 23;
-
 #[derive(Debug)]
 pub(crate) struct Store {
     pub(crate) shard: usize,
@@ -59,13 +56,7 @@ impl Store {
             .iter()
             .copied()
             .zip(values.chunks(table.record_len()).map(Cow::Borrowed));
-        let mut tiles = tiles.peekable();
-        while tiles.peek().is_some() {
-            let piece = tiles.by_ref().take(PIECE_FLOATS / table.record_len());
-            self.records.write(stream, table.initial_state_value(), piece)?;
-            tiles.peek().map(|_| stream.submit()).transpose()?;
-        }
-        Ok(())
+        self.records.write(stream, table.initial_state_value(), tiles)
     }
 
     pub(crate) fn step(&mut self, stream: &mut Stream, step: &TableStep) -> Result<()> {
@@ -126,6 +117,10 @@ impl Store {
                 self.records.write(stream, table.initial_state_value(), rows.into_iter())?;
             }
             Operation::Assign(values) => self.assign_dense(stream, table, values.dense(shard))?,
+            Operation::Trained { records, .. } => {
+                let records = records.rows(shard).map(|(key, record)| (key, edit.version, record));
+                self.write_records(stream, table, records)?
+            }
             Operation::Delete(keys) => {
                 for key in keys.of(shard) {
                     self.directory
@@ -144,7 +139,25 @@ impl Store {
         Ok(())
     }
 
-    pub(crate) fn place_of(
+    /// Sets records with their optimizer state. Each comes with its key and the version that wrote it.
+    pub(crate) fn write_records<'a>(
+        &mut self,
+        stream: &mut Stream,
+        table: &Table,
+        records: impl Iterator<Item = (u64, u64, &'a [f32])>,
+    ) -> Result<()> {
+        let (mut weights, mut state) = (Vec::new(), Vec::new());
+        for (key, version, values) in records {
+            let (place, _) = self.place_of(stream, table, key, version);
+            let (width, state_width) = self.records.widths(place);
+            weights.push((place, Cow::Borrowed(&values[..width])));
+            state.push((place, Cow::Borrowed(&values[width..][..state_width])));
+        }
+        self.records.write(stream, 0.0, weights.into_iter())?;
+        self.records.write_state(stream, state.into_iter())
+    }
+
+    fn place_of(
         &mut self,
         stream: &Stream,
         table: &Table,

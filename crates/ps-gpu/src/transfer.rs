@@ -1,13 +1,12 @@
 //! Moves whole tables between the device and the host, a few megabytes at a time.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use ps_core::Result;
 use ps_core::engine::{Block, Column, Edition, Piece, Sink, Table};
 
-use crate::records::Half;
+use crate::reads::{Reads, Target};
 use crate::staging::SEGMENT_BYTES;
 use crate::store::Store;
 use crate::stream::Stream;
@@ -29,22 +28,12 @@ impl Store {
         slots: Range<usize>,
     ) -> Result<Vec<f32>> {
         let record_len = table.record_bytes(edition) / 4;
-        let places = self.directory.places[slots].iter().copied();
-        let mut halves = vec![self.records.gather(stream, Half::Weights, places.clone())?];
-        if record_len > table.record_len() {
-            halves.push(self.records.gather(stream, Half::State, places.clone())?);
-        }
-        let mut values = vec![0.0; places.len() * record_len];
-        stream.finish(|downloads| {
-            for (number, mut record) in values.chunks_mut(record_len).enumerate() {
-                for half in halves.iter().map(|spots| downloads.get(spots[number])) {
-                    record
-                        .split_off_mut(..half.len())
-                        .expect("both halves fit")
-                        .copy_from_slice(half);
-                }
-            }
-        })?;
+        let mut values = vec![0.0; slots.len() * record_len];
+        let records = self.directory.places[slots].iter().zip(values.chunks_mut(record_len));
+        let mut reads = Reads::new(stream);
+        let targets = records.map(|(&place, record)| (place, Target::Values(record)));
+        reads.request(&self.records, record_len > table.record_len(), targets)?;
+        reads.finish()?;
         Ok(values)
     }
 
@@ -87,17 +76,11 @@ impl Store {
         piece: Piece<'_>,
     ) -> Result<()> {
         let before = self.directory.places.len();
-        let (mut weights, mut state) = (Vec::new(), Vec::new());
-        for record in piece.of(table, self.shard) {
-            let (place, _) = self.place_of(stream, table, record.key, record.written);
-            let (width, state_width) = self.records.widths(place);
-            let values: &[f32] = cast_slice(record.bytes);
-            weights.push((place, Cow::Borrowed(&values[..width])));
-            state.push((place, Cow::Borrowed(&values[width..][..state_width])));
-        }
+        let records = piece
+            .of(table, self.shard)
+            .map(|record| (record.key, record.written, cast_slice(record.bytes)));
+        self.write_records(stream, table, records)?;
         table.count_rows(self.directory.places.len(), before);
-        self.records.write(stream, 0.0, weights.into_iter())?;
-        self.records.write_state(stream, state.into_iter())?;
-        stream.submit().map(drop)
+        stream.submit()
     }
 }

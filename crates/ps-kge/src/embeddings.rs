@@ -53,8 +53,7 @@ impl Embeddings {
 
     /// The weights before the first step.
     pub(crate) fn first(model: &KgeModel, shape: Shape) -> Self {
-        let mut tables =
-            model.tables().into_iter().zip([model.dim, model.kind.relation_dim(model.dim)]);
+        let mut tables = model.tables().into_iter().zip(model.widths());
         let [entities, relations] = shape.keys().map(|keys| {
             let (table, width) = tables.next().expect("the model has both tables");
             let mut rows = vec![0.0; keys.len() * width];

@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use ps_worker::{FileFault, WorkerError};
+use ps_worker::{DeviceFault, FileFault, WorkerError};
 
 use crate::Embeddings;
 
@@ -98,6 +98,16 @@ pub enum Error {
 }
 
 impl Error {
+    /// What went wrong with the GPU, if that is the cause.
+    pub fn device_fault(&self) -> Option<DeviceFault> {
+        match self {
+            Self::Training(WorkerError::Server(ps_core::Error::Device { fault, .. })) => {
+                Some(*fault)
+            }
+            _ => None,
+        }
+    }
+
     pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Self {
         |cause| Self::Io { path: path.into(), cause }
     }

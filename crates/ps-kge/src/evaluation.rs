@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::rank::Ranking;
-use crate::{Embeddings, Graph, HeldOut, Metrics, TripleSample};
+use crate::{Device, Embeddings, Graph, HeldOut, Metrics, Result, TripleSample};
 
 /// How well a model ranks some triples.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,16 +44,35 @@ pub struct RelationScores {
 impl Embeddings {
     /// Ranks the test triples of the graph that it was trained on, or those of its targets if it has any.
     pub fn evaluate(&self, graph: &Graph) -> Option<Evaluation> {
-        let triples = graph.targeted(graph.test());
-        (!triples.is_empty())
-            .then(|| self.assess(graph, &triples, &Ranking::new(&triples, graph.triples()), 0))
+        Device::default().evaluate(self, graph).expect("only a GPU can fail")
     }
 
     /// Ranks other triples, filtering those of `graph` as well as those of their own files.
     pub fn evaluate_on(&self, held_out: &HeldOut, graph: &Graph) -> Evaluation {
+        Device::default().evaluate_on(self, held_out, graph).expect("only a GPU can fail")
+    }
+}
+
+impl Device {
+    /// [`Embeddings::evaluate`] on this device.
+    pub fn evaluate(&self, model: &Embeddings, graph: &Graph) -> Result<Option<Evaluation>> {
+        let triples = graph.targeted(graph.test());
+        let assess =
+            || self.assess(model, graph, &triples, &Ranking::new(&triples, graph.triples()), 0);
+        (!triples.is_empty()).then(assess).transpose()
+    }
+
+    /// [`Embeddings::evaluate_on`] on this device.
+    pub fn evaluate_on(
+        &self,
+        model: &Embeddings,
+        held_out: &HeldOut,
+        graph: &Graph,
+    ) -> Result<Evaluation> {
         let known =
             graph.triples().chain(held_out.triples.iter().chain(&held_out.all_triples).copied());
         self.assess(
+            model,
             graph,
             &held_out.triples,
             &Ranking::new(&held_out.triples, known),
@@ -64,13 +83,16 @@ impl Embeddings {
     /// `misses` further triples count as never found.
     fn assess(
         &self,
+        model: &Embeddings,
         graph: &Graph,
         triples: &[TripleSample],
         ranking: &Ranking,
         misses: usize,
-    ) -> Evaluation {
-        let mut ranks =
-            [ranking.ranks(self), ranking.frequency_ranks(graph.train(), self.entity_count())];
+    ) -> Result<Evaluation> {
+        let mut ranks = [
+            self.ranks(model, ranking)?,
+            ranking.frequency_ranks(graph.train(), model.entity_count()),
+        ];
         for ranks in &mut ranks {
             ranks.resize(2 * (triples.len() + misses), f64::INFINITY);
         }
@@ -106,6 +128,6 @@ impl Embeddings {
         };
         let mut relations: Vec<_> = by_relation.into_iter().map(scores).collect();
         relations.sort_by_key(|scores| std::cmp::Reverse(scores.overall.triples));
-        Evaluation { relations, ..measure(&(0..model.len()).collect::<Vec<_>>()) }
+        Ok(Evaluation { relations, ..measure(&(0..model.len()).collect::<Vec<_>>()) })
     }
 }

@@ -4,14 +4,18 @@
 //!
 //! - A [`Graph`] is read from files or generated, and [`Settings`] are chosen for it.
 //! - [`train`] runs the whole job: workers, validation after each epoch, and the best model at the end.
+//! - A [`Device`] says where that is computed: on the CPU, or with the `gpu` feature on a GPU.
 //! - A [`Predictor`] answers questions, and a [`SavedModel`] is the folder that the command writes.
 
 mod data;
+mod device;
 mod embeddings;
 mod error;
 mod evaluation;
 mod export;
 mod files;
+#[cfg(feature = "gpu")]
+mod gpu;
 mod job;
 mod model;
 mod predict;
@@ -22,16 +26,24 @@ mod saved;
 mod tiles;
 
 pub use data::{Audit, Graph, HeldOut, Labels, Lookup, Split, TripleSample};
+pub use device::Device;
 pub use embeddings::Embeddings;
 pub use error::{Error, Result};
 pub use evaluation::{Evaluation, RelationScores};
 #[doc(hidden)]
 pub use export::as_cell;
+#[cfg(feature = "gpu")]
+pub use gpu::GpuModel;
+#[cfg(feature = "gpu")]
+#[doc(hidden)]
+pub use gpu::step_time;
 pub use job::{
     EpochRecord, Event, LossKind, Options, Plan, Settings, Trained, join, resume, train,
 };
 pub use model::{KgeModel, Loss, ModelKind, Negatives};
 pub use predict::{Prediction, Predictor, Question};
+#[cfg(feature = "gpu")]
+pub use ps_gpu::{self, Gpu};
 pub use ps_worker::{self, Connection, ParameterServerStats, WorkerError};
 pub use rank::Metrics;
 pub use read::{Columns, FileReport, ReadOptions, Reading};

@@ -5,8 +5,8 @@ use foldhash::{HashMap, HashSet};
 use crate::data::Query;
 use crate::model::algebra::dot;
 use crate::model::metric::Metric;
-use crate::tiles::{Scorer, by_blocks};
-use crate::{Embeddings, Error, Graph, Result, Split, TripleSample};
+use crate::tiles::Shortlist;
+use crate::{Device, Embeddings, Error, Graph, Result, Split, TripleSample};
 
 /// The most pairs that are scored for one relation. That takes some minutes on two cores.
 const MAX_PAIRS: u64 = 100_000_000_000;
@@ -83,6 +83,15 @@ impl<'a> Predictor<'a> {
 
     /// The best answers to each question.
     pub fn answer(&self, questions: &[Question]) -> Vec<Vec<Prediction>> {
+        self.answer_with(&Device::default(), questions).expect("only a GPU can fail")
+    }
+
+    /// [`answer`](Self::answer) on `device`.
+    pub fn answer_with(
+        &self,
+        device: &Device,
+        questions: &[Question],
+    ) -> Result<Vec<Vec<Prediction>>> {
         let (mut groups, mut answers) =
             (HashMap::<_, Vec<_>>::default(), vec![Vec::new(); questions.len()]);
         for (number, query) in questions.iter().map(|&question| Query::from(question)).enumerate() {
@@ -93,24 +102,27 @@ impl<'a> Predictor<'a> {
                 (group.into_iter().unzip(), Triples::new(self.graph, relation));
             let candidates =
                 self.candidates.clone().unwrap_or_else(|| self.of_types(&triples.side(reciprocal)));
-            let best = by_blocks(&queries, |queries| {
-                let mut best = vec![Best::new(self.top); queries.len()];
-                self.scan(queries, &candidates, |number, triple, score| {
-                    best[number].offer(score, || triples.judge(triple, self.is_novel))
-                });
-                best
-            });
-            numbers
-                .into_iter()
-                .zip(best)
-                .for_each(|(number, best)| answers[number] = best.into_predictions());
+            let blocks = device.scan(self.model, &queries, &candidates, |queries| {
+                let best = vec![Best::new(self.top); queries.len()];
+                Answers { queries, best, triples: &triples, must_be_new: self.is_novel }
+            })?;
+            for (number, best) in
+                numbers.into_iter().zip(blocks.into_iter().flat_map(|block| block.best))
+            {
+                answers[number] = best.into_predictions();
+            }
         }
-        answers
+        Ok(answers)
     }
 
     /// A relation's best triples that the graph lacks, among entities that have been on their side of it.
     /// Candidates take the place of the side that they suit better, and need not have been there.
     pub fn new_pairs(&self, relation: u32) -> Result<Vec<Prediction>> {
+        self.new_pairs_with(&Device::default(), relation)
+    }
+
+    /// [`new_pairs`](Self::new_pairs) on `device`.
+    pub fn new_pairs_with(&self, device: &Device, relation: u32) -> Result<Vec<Prediction>> {
         let triples = Triples::new(self.graph, relation);
         let mut sides = [true, false].map(|is_head| triples.side(is_head));
         if let Some(candidates) = &self.candidates {
@@ -135,14 +147,14 @@ impl<'a> Predictor<'a> {
             heads.into_iter().map(|entity| Query { entity, relation, reciprocal: false }).collect();
         // Both ways of a symmetric pair may be among the best, and only the better is listed.
         let (is_symmetric, most) = (triples.is_symmetric(), self.top.saturating_mul(2));
-        let blocks = by_blocks(&queries, |queries| {
-            let mut best = Best::new(most);
-            self.scan(queries, &tails, |_, triple, score| {
-                best.offer(score, || triples.judge(triple, true))
-            });
-            best.into_predictions()
-        });
-        let items = blocks.into_iter().map(|one| (one.score, (one.triple, None))).collect();
+        let blocks = device.scan(self.model, &queries, &tails, |queries| Answers {
+            queries,
+            best: vec![Best::new(most)],
+            triples: &triples,
+            must_be_new: true,
+        })?;
+        let items =
+            blocks.into_iter().flat_map(|block| block.best).flat_map(Best::into_sorted).collect();
         let (best, mut listed) =
             (Best { items, ..Best::new(most) }.into_predictions(), HashSet::default());
         let is_first = |Prediction { triple, .. }: &Prediction| {
@@ -166,22 +178,6 @@ impl<'a> Predictor<'a> {
             best.offer(likeness, || (other != entity).then_some(other));
         }
         best.into_sorted().map(|(likeness, other)| (other, likeness)).collect()
-    }
-
-    fn scan(
-        &self,
-        queries: &[Query],
-        candidates: &[u32],
-        mut visit: impl FnMut(usize, TripleSample, f32),
-    ) {
-        let mut scorer = Scorer::new(self.model, queries.iter().copied());
-        for tile in candidates.chunks(scorer.width) {
-            for (number, (scores, query)) in scorer.tile(tile).zip(queries).enumerate() {
-                tile.iter()
-                    .zip(scores)
-                    .for_each(|(&answer, score)| visit(number, query.with_answer(answer), *score));
-            }
-        }
     }
 
     /// Every entity that has the type of one of `entities`. Without types that is every entity.
@@ -241,6 +237,27 @@ impl Triples {
         let known = self.splits.get(&triple).copied();
         let is_new = known.is_none() && (self.has_loops || triple.head != triple.tail);
         (is_new || !must_be_new).then_some((triple, known))
+    }
+}
+
+/// The best triples for a block of queries.
+struct Answers<'a> {
+    queries: &'a [Query],
+    /// One for each query, or one that they share.
+    best: Vec<Best<(TripleSample, Option<Split>)>>,
+    triples: &'a Triples,
+    must_be_new: bool,
+}
+
+impl Shortlist for Answers<'_> {
+    fn bar(&self, query: usize) -> f32 {
+        self.best[query.min(self.best.len() - 1)].bar
+    }
+
+    fn offer(&mut self, query: usize, candidate: u32, score: f32) {
+        let (own, triple) =
+            (query.min(self.best.len() - 1), self.queries[query].with_answer(candidate));
+        self.best[own].offer(score, || self.triples.judge(triple, self.must_be_new));
     }
 }
 

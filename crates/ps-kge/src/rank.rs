@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::data::Query;
 use crate::tiles::{Scorer, by_blocks};
-use crate::{Embeddings, TripleSample};
+use crate::{Device, Embeddings, TripleSample};
 
 /// How well a model ranks held-out triples.
 ///
@@ -49,9 +49,9 @@ impl Metrics {
 #[derive(Debug)]
 pub(crate) struct Ranking {
     /// For each triple, the question for its tail and then that for its head.
-    questions: Vec<(Query, u32)>,
-    /// The distinct right answers of each query, the one asked for among them.
-    known: HashMap<Query, Vec<u32>>,
+    pub(crate) questions: Vec<(Query, u32)>,
+    /// The distinct right answers of each query, in rising order, the one asked for among them.
+    pub(crate) known: HashMap<Query, Vec<u32>>,
 }
 
 impl Ranking {
@@ -82,11 +82,11 @@ impl Ranking {
         (count > 0).then(|| Self::new(&sample, known))
     }
 
-    pub(crate) fn measure(&self, model: &Embeddings) -> Metrics {
-        Metrics::of(&self.ranks(model).into_iter(), 2)
+    pub(crate) fn measure(&self, device: &Device, model: &Embeddings) -> ps_core::Result<Metrics> {
+        Ok(Metrics::of(&device.ranks(model, self)?.into_iter(), 2))
     }
 
-    /// The rank of each question's answer.
+    /// The rank of each question's answer, on the CPU.
     pub(crate) fn ranks(&self, model: &Embeddings) -> Vec<f64> {
         let entities: Vec<u32> = (0..model.entity_count() as u32).collect();
         by_blocks(&self.questions, |questions| self.rank_block(model, &entities, questions))
@@ -147,15 +147,13 @@ impl Ranking {
                 .zip(&mut contests)
                 .for_each(|(scores, contest)| contest.take(tile[0], scores));
         }
-        let rank = |contest: Contest<'_>| {
-            if contest.truth.is_finite() {
-                1.0 + contest.halves as f64 / 2.0
-            } else {
-                f64::INFINITY
-            }
-        };
-        contests.into_iter().map(rank).collect()
+        contests.into_iter().map(|contest| rank(contest.truth, contest.halves)).collect()
     }
+}
+
+/// The rank of an answer that scores `truth`, with two `halves` for each rival above it and one for each tie.
+pub(crate) fn rank(truth: f32, halves: u64) -> f64 {
+    if truth.is_finite() { 1.0 + halves as f64 / 2.0 } else { f64::INFINITY }
 }
 
 /// One question on its way through the entities.
@@ -204,7 +202,8 @@ mod tests {
         let model = model(&[1.0, 2.0, 3.0, 4.0]);
         let test = [TripleSample::new(0, 0, 1)];
         // The tail ranks third and the head fourth.
-        let raw = Ranking::new(&test, test.into_iter()).measure(&model);
+        let raw =
+            Ranking::new(&test, test.into_iter()).measure(&Device::default(), &model).unwrap();
         assert_eq!((raw.mrr, raw.hits_at_3), (f64::midpoint(1.0 / 3.0, 1.0 / 4.0), 0.5));
 
         let others = [
@@ -213,7 +212,9 @@ mod tests {
             TripleSample::new(3, 0, 1),
             TripleSample::new(0, 0, 2),
         ];
-        let filtered = Ranking::new(&test, test.into_iter().chain(others)).measure(&model);
+        let filtered = Ranking::new(&test, test.into_iter().chain(others))
+            .measure(&Device::default(), &model)
+            .unwrap();
         assert_eq!((filtered.mrr, filtered.hits_at_1), (f64::midpoint(1.0, 1.0 / 3.0), 0.5));
     }
 
@@ -243,7 +244,10 @@ mod tests {
     fn a_score_that_is_not_finite_is_a_miss() {
         let test = [TripleSample::new(0, 0, 1)];
         assert_eq!(
-            Ranking::new(&test, test.into_iter()).measure(&model(&[f32::NAN, 1.0])).mrr,
+            Ranking::new(&test, test.into_iter())
+                .measure(&Device::default(), &model(&[f32::NAN, 1.0]))
+                .unwrap()
+                .mrr,
             0.0
         );
     }

@@ -61,11 +61,43 @@ impl<'a> Scorer<'a> {
     }
 }
 
+/// Keeps the best candidates for a block of queries, which are numbered from 0.
+pub(crate) trait Shortlist {
+    /// No score up to this can get in.
+    fn bar(&self, query: usize) -> f32;
+
+    fn offer(&mut self, query: usize, candidate: u32, score: f32);
+}
+
+/// Cuts `queries` into blocks, and offers each block's `shortlist` every candidate for each query, in order.
+pub(crate) fn scan<'q, S: Shortlist + Send>(
+    model: &Embeddings,
+    queries: &'q [Query],
+    candidates: &[u32],
+    shortlist: impl Fn(&'q [Query]) -> S + Sync,
+) -> Vec<S> {
+    by_blocks(queries, |queries| {
+        let (mut scorer, mut list) =
+            (Scorer::new(model, queries.iter().copied()), shortlist(queries));
+        for tile in candidates.chunks(scorer.width) {
+            for (query, scores) in scorer.tile(tile).enumerate() {
+                let bar = list.bar(query);
+                for (&candidate, &score) in
+                    tile.iter().zip(&*scores).filter(|(_, score)| **score > bar)
+                {
+                    list.offer(query, candidate, score);
+                }
+            }
+        }
+        vec![list]
+    })
+}
+
 /// Does `work` on each block of [`TILE_QUERIES`] items, and joins the results in order. The blocks do not
 /// depend on the number of cores, so no score does.
-pub(crate) fn by_blocks<T: Sync, R: Send>(
-    items: &[T],
-    work: impl Fn(&[T]) -> Vec<R> + Sync,
+pub(crate) fn by_blocks<'a, T: Sync, R: Send>(
+    items: &'a [T],
+    work: impl Fn(&'a [T]) -> Vec<R> + Sync,
 ) -> Vec<R> {
     let (blocks, next): (Vec<_>, _) = (items.chunks(TILE_QUERIES).collect(), AtomicUsize::new(0));
     let take_turns = || {

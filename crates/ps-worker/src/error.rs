@@ -39,13 +39,16 @@ pub enum WorkerError {
 }
 
 impl WorkerError {
-    /// A supervisor's own calls to the server may fail in ways that the worker can recover from.
+    /// A supervisor's own calls to the server may fail in ways that the worker can recover from. The failure
+    /// of a device keeps its type too.
     pub(crate) fn model(error: impl Into<BoxError>) -> Self {
         let error = error.into();
         match error.downcast_ref() {
-            Some(refusal @ (ps_core::Error::Evicted { .. } | ps_core::Error::NotMember { .. })) => {
-                Self::Server(refusal.clone())
-            }
+            Some(
+                refusal @ (ps_core::Error::Evicted { .. }
+                | ps_core::Error::NotMember { .. }
+                | ps_core::Error::Device { .. }),
+            ) => Self::Server(refusal.clone()),
             _ => Self::Model(error),
         }
     }

@@ -7,6 +7,8 @@
 //! - [`Router`] makes one connection of several servers.
 
 mod batch;
+#[doc(hidden)]
+pub mod borrowing;
 mod client;
 mod config;
 mod error;

@@ -30,6 +30,7 @@ impl Session {
             Request::Lease(lease) => lease.holding.clone_from(&self.tasks),
             Request::Pull(pull) => in_flight.is_prefetch = pull.step.is_some(),
             Request::Review(verdict) => in_flight.task = Some(verdict.task),
+            Request::Return(run) => in_flight.task = Some(run.first),
             Request::Push(push) if is_member => {
                 let id = self.next_id()?;
                 push.id = Some(id);

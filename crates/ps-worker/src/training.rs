@@ -152,6 +152,9 @@ impl<'a, M: Model> Training<'a, M> {
             self.settle_all()?;
         }
         match self.feed.next(self.client, true)? {
+            Assignment::Train { task, state } if self.worker.borrowing.is_some() => {
+                self.train_run(task, &state)?
+            }
             Assignment::Train { task, state } => {
                 let fetching = self.fetch(task, &state, None)?;
                 self.train(fetching)?;
@@ -166,18 +169,32 @@ impl<'a, M: Model> Training<'a, M> {
         Ok(())
     }
 
+    /// Sets the model up for the epoch of `task`, unless it is.
+    fn begin_epoch(&mut self, task: Task, state: &[u8]) -> Result<()> {
+        let Worker { model, supervisor, .. } = &mut self.worker;
+        if self.epoch.replace(task.stage) != Some(task.stage) {
+            supervisor.begin_epoch(model, state).map_err(WorkerError::Model)?;
+        }
+        Ok(())
+    }
+
+    fn train_run(&mut self, first: Task, state: &[u8]) -> Result<()> {
+        self.begin_epoch(first, state)?;
+        let Worker { model, borrowing, .. } = &mut self.worker;
+        let borrowing = borrowing.as_mut().expect("the caller has checked");
+        let answer = borrowing.train(self.client, model, &self.batches, first)?;
+        self.take_answer(answer)
+    }
+
     fn fetch(
         &mut self,
         task: Task,
         state: &[u8],
         step: Option<Step>,
     ) -> Result<Fetching<M::Sample>> {
-        let Worker { model, supervisor, .. } = &mut self.worker;
-        if self.epoch.replace(task.stage) != Some(task.stage) {
-            supervisor.begin_epoch(model, state).map_err(WorkerError::Model)?;
-        }
+        self.begin_epoch(task, state)?;
         let batch = self.batches.get(task);
-        let (mut pull, keys) = self.exchange.pull(model, &batch)?;
+        let (mut pull, keys) = self.exchange.pull(&mut self.worker.model, &batch)?;
         pull.step = step;
         Ok(Fetching { task, batch, keys, ticket: self.client.start_pull(pull) })
     }
@@ -235,15 +252,20 @@ impl<'a, M: Model> Training<'a, M> {
             let answer = push.ticket.wait();
             self.feed.settle(push.task, answer.is_ok());
             self.exchange.recycle(push.gradients);
-            match answer {
-                Ok(_) => {
-                    (self.worker.on_step)(&push.loss);
-                    self.loss.steps.push(push.loss);
-                }
-                Err(error) => self.take_refusal(error)?,
-            }
+            self.take_answer(answer.map(|_| push.loss))?;
         }
         Ok(())
+    }
+
+    fn take_answer(&mut self, answer: ps_core::Result<StepLoss>) -> Result<()> {
+        match answer {
+            Ok(loss) => {
+                (self.worker.on_step)(&loss);
+                self.loss.steps.push(loss);
+                Ok(())
+            }
+            Err(error) => self.take_refusal(error),
+        }
     }
 
     /// Counts a refusal that only means that this worker was slow, and fails on any other.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use ps_core::{Connection, Consistency, Error, panic_message};
 
+use crate::borrowing::{Borrower, Borrowing, Recall};
 use crate::handle::Stop;
 use crate::node::Node;
 use crate::supervisor::Unsupervised;
@@ -32,6 +33,7 @@ pub struct Worker<M: Model> {
     pub(crate) model: M,
     pub(crate) supervisor: Box<dyn Supervisor<M>>,
     is_supervised: bool,
+    pub(crate) borrowing: Option<Borrowing<M>>,
     pub(crate) on_step: Box<dyn FnMut(&StepLoss) + Send>,
 }
 
@@ -65,6 +67,7 @@ impl<M: Model> Worker<M> {
             model,
             supervisor: Box::new(Unsupervised),
             is_supervised: false,
+            borrowing: None,
             on_step: Box::new(|_| {}),
         }
     }
@@ -72,6 +75,14 @@ impl<M: Model> Worker<M> {
     /// Has `supervisor` review each epoch. The worker must share a [job](WorkerConfig::job).
     pub fn supervised_by(self, supervisor: impl Supervisor<M>) -> Self {
         Self { supervisor: Box::new(supervisor), is_supervised: true, ..self }
+    }
+
+    /// Has `borrower` train whole runs of batches, in place of a pull and a push for each. The worker must
+    /// have a [job](WorkerConfig::job), on a server that [lends its tables](Connection::lends_tables). Each
+    /// run is reported as one step.
+    #[doc(hidden)]
+    pub fn borrowing(self, borrower: impl Borrower<M>, recall: Recall) -> Self {
+        Self { borrowing: Some(Borrowing::new(&self.model, borrower, recall)), ..self }
     }
 
     /// Calls `observer` on the worker's thread for each batch, once it has been applied.

@@ -7,6 +7,7 @@ use std::fmt::Write;
 
 use anyhow::{Result, bail, ensure};
 use ps_coordinator::gpu::Gpu;
+use ps_coordinator::gpu::compute::product_rate;
 use ps_coordinator::gpu::wgpu::{AdapterInfo, DeviceType};
 use ps_coordinator::{Device, SimdLevel, seed};
 use serde_json::json;
@@ -15,13 +16,33 @@ use crate::arguments::{DeviceChoice, DeviceKind, Devices, WrongUsage};
 use crate::console::{note, print};
 
 impl DeviceChoice {
-    pub(crate) fn open(&self) -> Result<Device> {
+    /// The device of a server, or that of a model.
+    pub(crate) fn open<D: Default + From<Gpu>>(&self) -> Result<D> {
         match (self.device, self.adapter.as_deref()) {
-            (DeviceKind::Cpu, None) => Ok(Device::default()),
-            (DeviceKind::Cpu, Some(_)) => bail!(WrongUsage("--adapter needs --device gpu")),
-            (DeviceKind::Gpu, name) => Ok(open_gpu(name)?.into()),
+            (None | Some(DeviceKind::Cpu), None) => Ok(D::default()),
+            (None | Some(DeviceKind::Cpu), Some(_)) => {
+                bail!(WrongUsage("--adapter needs --device gpu"))
+            }
+            (Some(DeviceKind::Gpu), name) => Ok(open_gpu(name)?.into()),
         }
     }
+
+    /// Says so if no device was chosen, and this machine has a real card.
+    pub(crate) fn mention_unused_card(&self) {
+        if self.device.is_none()
+            && let Some(advice) = unused_card(&Gpu::adapters())
+        {
+            note!("{advice}");
+        }
+    }
+}
+
+fn unused_card(adapters: &[AdapterInfo]) -> Option<String> {
+    let card = adapters.iter().find(|info| info.device_type != DeviceType::Cpu)?;
+    Some(format!(
+        "note: this machine's GPU, {}, is not being used; add --device gpu to train on it",
+        card.name
+    ))
 }
 
 /// `cpu`, or the adapter's name.
@@ -83,6 +104,16 @@ pub(crate) fn run(arguments: &Devices) -> Result<()> {
             }
         }
         if *bench {
+            let (rate, step) = (product_rate(&gpu)? / 1e9, ps_kge::step_time(&gpu)?.as_secs_f64());
+            write!(text, "\n\nTraining on {name}\n{:<24}{rate:>9.1} GFLOP/s", "matrix product")?;
+            write!(
+                text,
+                "\n{:<24}{:>9.3} ms, for ComplEx of 200 floats and 1,000 examples and negatives",
+                "training step",
+                1e3 * step
+            )?;
+            (object["matrix_gflop_per_second"], object["training_step_seconds"]) =
+                (rate.into(), step.into());
             write!(text, "\n\nGB/s of {name} ({}) on 2^24 values", kind(&gpu.info()))?;
             for (work, rate) in bench::run(&gpu)? {
                 write!(text, "\n{work:<24}{rate:>9.2}")?;
@@ -117,4 +148,27 @@ fn noise(seed: u64, len: usize) -> Vec<f32> {
     (0..len as u64)
         .map(|index| seed::derive(seed, index) as f32 / (u64::MAX / 2) as f32 - 1.0)
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use ps_coordinator::gpu::wgpu::Backend;
+
+    use super::*;
+
+    #[test]
+    fn only_a_real_card_is_worth_a_mention() {
+        let adapter = |name: &str, kind| AdapterInfo {
+            name: name.into(),
+            ..AdapterInfo::new(kind, Backend::Vulkan)
+        };
+        let adapters =
+            [adapter("Big Card", DeviceType::DiscreteGpu), adapter("llvmpipe", DeviceType::Cpu)];
+        assert!(
+            unused_card(&adapters).is_some_and(
+                |advice| advice.contains("Big Card") && advice.contains("--device gpu")
+            )
+        );
+        assert_eq!(unused_card(&adapters[1..]), None);
+    }
 }

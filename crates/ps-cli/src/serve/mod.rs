@@ -20,7 +20,7 @@ use crate::{devices, interrupt};
 const READ_TOKEN_VARIABLE: &str = "PARAMSERVE_READ_TOKEN";
 
 pub(crate) fn run(arguments: &Serve) -> Result<()> {
-    let device = arguments.device.open()?;
+    let device = arguments.device.open::<ps_coordinator::Device>()?;
     let device_name = devices::name(&device);
     let server = Arc::new(arguments.server()?.device(device).start()?);
     let (stop, stopped) = mpsc::sync_channel(1);

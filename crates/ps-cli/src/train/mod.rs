@@ -1,6 +1,7 @@
 //! `paramserve train`.
 
 mod run;
+mod saving;
 mod summary;
 
 use std::fs;
@@ -10,15 +11,15 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
-use ps_coordinator::{Device, ParameterServer, ParameterServerStats, Storage};
+use ps_coordinator::{ParameterServer, ParameterServerStats, Storage};
 use ps_kge::{Embeddings, Error, Event, Graph, Report, SavedModel, Settings, Trained};
-use ps_worker::Client;
+use ps_worker::{Client, DeviceFault};
 
 use self::run::Run;
-use crate::arguments::{DeviceKind, Train};
+use self::saving::Saver;
+use crate::arguments::Train;
 use crate::console::{note, print};
-use crate::devices;
-use crate::interrupt::{FAREWELL, Farewell};
+use crate::interrupt::FAREWELL;
 use crate::progress::Progress;
 use crate::run_folder::{CHECKPOINTS, RunFolder};
 
@@ -35,7 +36,8 @@ pub(crate) fn run(arguments: &Train) -> Result<()> {
         note!("{} holds no run yet, so this starts one", folder.path.display());
     }
     let job =
-        Job { run: Run::new(arguments, folder.plan.as_ref())?, arguments, device, folder: &folder };
+        Job { run: Run::new(arguments, device, folder.plan.as_ref())?, arguments, folder: &folder };
+    arguments.device.mention_unused_card();
     match &arguments.server {
         Some(addresses) => job.join(addresses),
         None => job.train(),
@@ -45,7 +47,6 @@ pub(crate) fn run(arguments: &Train) -> Result<()> {
 struct Job<'a> {
     run: Run,
     arguments: &'a Train,
-    device: Device,
     folder: &'a RunFolder,
 }
 
@@ -56,7 +57,7 @@ impl Job<'_> {
         if earlier.is_none() {
             plan.create(path)?;
         }
-        let server = self.start_server(&path.join(CHECKPOINTS))?;
+        let (server, saver) = self.start_server(&path.join(CHECKPOINTS))?;
         if earlier.is_some() {
             let has_checkpoint =
                 server.recovery().is_some_and(|recovery| recovery.checkpoint.is_some());
@@ -68,9 +69,9 @@ impl Job<'_> {
             // The server's lock now keeps any other run out.
             plan.replace(path)?;
         }
-        let device = devices::name(&self.device);
-        self.run.announce(&server.stats()?, &device, path);
-        let trained = ps_kge::resume(server.clone(), graph, settings, observer(graph, settings));
+        let device = settings.device.name();
+        self.run.announce(&server.stats()?, None, path);
+        let trained = self.resume(&server, &saver, graph, settings)?;
         if let (Err(Error::Conflict { .. }), Some(earlier)) = (&trained, earlier) {
             earlier.replace(path)?;
         }
@@ -83,7 +84,7 @@ impl Job<'_> {
         let server = self.arguments.credentials.connect(addresses, SERVER_WAIT)?;
         let reader = Client::reader(server.clone())?;
         *FAREWELL.lock() = Some(Box::new(|| "the job goes on without this process".into()));
-        self.run.announce(&reader.stats()?, addresses, &self.folder.path);
+        self.run.announce(&reader.stats()?, Some(addresses), &self.folder.path);
         let lot = getrandom::u32().map_err(|error| anyhow!("cannot draw a name: {error}"))?;
         let name = format!("{}-{lot:08x}", std::process::id());
         let trained = ps_kge::join(server, &name, graph, settings, observer(graph, settings));
@@ -94,15 +95,10 @@ impl Job<'_> {
         self.conclude(trained, &stats, addresses)
     }
 
-    fn start_server(&self, checkpoints: &Path) -> Result<Arc<ParameterServer>> {
-        let storage = Storage::new(checkpoints)
-            .interval(self.arguments.checkpoint_interval)
-            .keep(KEPT_CHECKPOINTS);
+    fn start_server(&self, checkpoints: &Path) -> Result<(Arc<ParameterServer>, Saver)> {
+        let storage = Storage::new(checkpoints).interval(None).keep(KEPT_CHECKPOINTS);
         let consistency = self.run.mode.with_workers(self.run.settings.workers);
-        let builder = ParameterServer::builder()
-            .consistency(consistency)
-            .device(self.device.clone())
-            .storage(storage);
+        let builder = ParameterServer::builder().consistency(consistency).storage(storage);
         let server = Arc::new(
             self.arguments
                 .shards
@@ -110,8 +106,28 @@ impl Job<'_> {
                 .fold(builder, ps_coordinator::ServerBuilder::shards)
                 .start()?,
         );
-        *FAREWELL.lock() = Some(farewell(&server, self.arguments, &self.folder.path));
-        Ok(server)
+        let saver =
+            Saver::new(&server, &self.run.settings.device, self.arguments, &self.folder.path);
+        let on_interrupt = saver.clone();
+        *FAREWELL.lock() = Some(Box::new(move || on_interrupt.farewell()));
+        Ok((server, saver))
+    }
+
+    /// Trains on our own server. The inner error is one that the caller may have more to do about.
+    fn resume(
+        &self,
+        server: &Arc<ParameterServer>,
+        saver: &Saver,
+        graph: &Graph,
+        settings: &Settings,
+    ) -> Result<ps_kge::Result<Trained>> {
+        let train = || ps_kge::resume(server.clone(), graph, settings, observer(graph, settings));
+        match saver.during(self.arguments.checkpoint_interval, train)? {
+            Err(error) if error.device_fault() == Some(DeviceFault::Lost) => {
+                bail!("{error}; {}", saver.farewell())
+            }
+            outcome => Ok(outcome),
+        }
     }
 
     /// Scores the model, saves it with its report, and prints the results.
@@ -130,7 +146,7 @@ impl Job<'_> {
             other => other?,
         };
         let (test, mut model) = (
-            trained.embeddings.evaluate(graph),
+            settings.device.evaluate(&trained.embeddings, graph)?,
             SavedModel::new(graph.clone(), trained.embeddings.clone()),
         );
         if self.run.refit && graph.triples().count() > graph.train().len() {
@@ -155,12 +171,9 @@ impl Job<'_> {
             .path
             .join(format!("refit-{}-{:e}", trained.best_epoch, trained.regularization));
         note!("training again, on all triples");
-        let refitted = ps_kge::resume(
-            self.start_server(&checkpoints)?,
-            &graph,
-            &settings,
-            observer(&graph, &settings),
-        )?;
+        let (server, saver) = self.start_server(&checkpoints)?;
+        let refitted = self.resume(&server, &saver, &graph, &settings)??;
+        drop(server);
         fs::remove_dir_all(checkpoints)?;
         Ok(refitted.embeddings)
     }
@@ -178,22 +191,4 @@ impl Job<'_> {
 fn observer(graph: &Graph, settings: &Settings) -> impl Fn(Event) + use<> {
     let progress = Mutex::new(Progress::new(graph.train().len(), settings.epochs));
     move |event| progress.lock().show(event)
-}
-
-/// Takes a checkpoint, and says how to go on from it.
-fn farewell(server: &Arc<ParameterServer>, arguments: &Train, folder: &Path) -> Farewell {
-    let mut words = vec!["paramserve", "train", "--resume", "--out"];
-    let folder = folder.to_string_lossy();
-    words.push(&folder);
-    if matches!(arguments.device.device, DeviceKind::Gpu) {
-        words.extend(["--device", "gpu"]);
-    }
-    words.extend(arguments.device.adapter.iter().flat_map(|name| ["--adapter", name]));
-    let (command, server) = (shlex::try_join(words).unwrap_or_default(), Arc::downgrade(server));
-    Box::new(move || match server.upgrade().map(|server| server.checkpoint()) {
-        Some(Err(error)) => {
-            format!("saving failed: {error}\nTo go on from the last checkpoint:\n  {command}")
-        }
-        _ => format!("the run is saved. To go on:\n  {command}"),
-    })
 }

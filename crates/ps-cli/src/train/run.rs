@@ -4,7 +4,7 @@ use std::path::{self, Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use ps_coordinator::{ParameterServerStats, SimdLevel};
-use ps_kge::{Graph, KgeModel, Plan, ReadOptions, Settings};
+use ps_kge::{Device, Graph, KgeModel, Plan, ReadOptions, Settings};
 
 use crate::arguments::{self, Mode, Train, WrongUsage};
 use crate::console::{counted, grouped, note, rounded};
@@ -23,9 +23,9 @@ pub(super) struct Run {
 }
 
 impl Run {
-    pub(super) fn new(arguments: &Train, plan: Option<&Plan>) -> Result<Self> {
+    pub(super) fn new(arguments: &Train, device: Device, plan: Option<&Plan>) -> Result<Self> {
         let (mut options, mut source, mut mode) =
-            (arguments.options(), arguments.data.clone(), Mode::Async);
+            (arguments.options().device(device), arguments.data.clone(), Mode::Async);
         if let Some(plan) = plan {
             options.seed = arguments.seed.unwrap_or(plan.seed);
             source = source.or(plan.source.as_ref().map(PathBuf::from));
@@ -43,8 +43,13 @@ impl Run {
             Some(path) => Graph::read_with(path, &reading, options.seed)?,
             None => Graph::family(FAMILY_PEOPLE, options.seed),
         };
+        if matches!(mode, Mode::Sync) && options.device.is_gpu() && plan.is_none() {
+            // A step of one batch lets the tables stay on the GPU.
+            options.workers.get_or_insert(1);
+        }
         let settings = match plan {
             Some(plan) => plan.resume(&graph, &options, &mode.to_string())?,
+            None if arguments.server.is_some() => Settings::choose_portable(&graph, &options)?,
             None => Settings::choose(&graph, &options)?,
         };
         // The generated graph is meant to give its held-out triples away.
@@ -73,10 +78,23 @@ impl Run {
     }
 
     /// Says what was read and what was chosen.
-    pub(super) fn announce(&self, server: &ParameterServerStats, device: &str, folder: &Path) {
+    pub(super) fn announce(
+        &self,
+        server: &ParameterServerStats,
+        addresses: Option<&str>,
+        folder: &Path,
+    ) {
         let Self { graph, settings, .. } = self;
         let KgeModel {
-            kind, loss, dim, negatives, learning_rate, regularization, entities, ..
+            kind,
+            loss,
+            dim,
+            negatives,
+            learning_rate,
+            regularization,
+            relation_weight,
+            entities,
+            ..
         } = settings.model;
         note!(
             "graph     {}: {} entities, {}",
@@ -107,27 +125,38 @@ impl Run {
             );
         }
         let tuning = if settings.tunes_regularization { " at first" } else { "" };
+        let relations = if relation_weight > 0.0 {
+            format!(", relation weight {relation_weight}")
+        } else {
+            String::new()
+        };
         note!(
-            "model     {kind}, dim {dim}, loss {loss}, negatives {negatives}, regularization {}{tuning}",
+            "model     {kind}, dim {dim}, loss {loss}{relations}, negatives {negatives}, regularization {}{tuning}",
             rounded(regularization)
         );
         let epochs = settings
             .epochs
             .map_or("until validation stops improving".into(), |epochs| counted(epochs, "epoch"));
+        let limit = settings
+            .epoch_limit
+            .map(|epochs| format!(", for at most {}", counted(epochs, "epoch")))
+            .unwrap_or_default();
         let sampled = if ranked < valid {
             format!("; validation is on a sample of {} triples", grouped(ranked))
         } else {
             String::new()
         };
         note!(
-            "training  batch size {}, lr {learning_rate}, {epochs}{sampled}",
+            "training  batch size {}, lr {learning_rate}, {epochs}{limit}{sampled}",
             settings.batch_size
         );
         note!(
-            "server    {}, workers {}, shards {}, {device}, {}",
+            "server    {}, workers {}, shards {}, {}{}, {}",
             server.consistency,
             settings.workers,
             server.shards,
+            addresses.map(|addresses| format!("{addresses}, ")).unwrap_or_default(),
+            settings.device.name(),
             SimdLevel::best()
         );
         let resumed = if server.version > 0 {

@@ -74,6 +74,7 @@ pub(crate) fn json(
             "batch_size": settings.batch_size,
             "lr": settings.model.learning_rate,
             "regularization": trained.regularization,
+            "relation_weight": settings.model.relation_weight,
             "seed": settings.model.seed,
             "workers": settings.workers,
             "shards": stats.shards,

@@ -36,7 +36,7 @@ pub use self::reshard::reshard;
 pub use self::settings::Storage;
 
 /// The version of the checkpoints and the journals that this release writes and reads.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 
 /// Makes sure that someone hears of trouble that no caller is waiting for.
 pub(crate) fn warn(message: impl std::fmt::Display) {

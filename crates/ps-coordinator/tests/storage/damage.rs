@@ -114,12 +114,12 @@ fn a_newer_format_is_refused_by_name_although_an_older_checkpoint_is_there() {
     let disk = with(
         &killed(false),
         Path::new("/store/checkpoint-00000003/manifest.json"),
-        Some(br#"{"format_version": 2}"#),
+        Some(br#"{"format_version": 3}"#),
     );
     let error = start(storage(&disk), 1).unwrap_err();
     assert!(
         matches!(error, Error::File { fault: FileFault::NewerFormat, .. })
-            && error.to_string().contains("format version 2")
+            && error.to_string().contains("format version 3")
     );
 }
 

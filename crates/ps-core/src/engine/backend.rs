@@ -63,6 +63,8 @@ options! {
         max_record_len: usize = usize::MAX,
         /// Whether it learns of divergence only when it reads, so that statistics must ask it.
         counts_divergence_late: bool = false,
+        /// The most memory of each shard's staging buffers, which counts against the server's limit.
+        staging_bytes: u64 = 0,
     }
 }
 

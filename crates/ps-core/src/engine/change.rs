@@ -77,6 +77,13 @@ impl TableEdit {
 pub enum Operation {
     /// Sets these values, and gives them fresh optimizer state.
     Assign(Gradient),
+    /// Sets rows and their optimizer state to what a borrower has made of them.
+    Trained {
+        /// Each row, followed by its optimizer state.
+        records: Gradient,
+        /// How many steps that took.
+        steps: u64,
+    },
     /// Forgets these rows, where they are stored.
     Delete(Keys),
     /// Forgets every row, but not the kept copy.
@@ -108,7 +115,9 @@ impl Change {
             Self::Create { table, .. } | Self::Keep(table) => table.shards(),
             Self::Step(step) => step.terms.iter().map(|term| term.gradient.shards()).collect(),
             Self::Edit(edit) => match &edit.operation {
-                Operation::Assign(values) => values.shards(),
+                Operation::Assign(values) | Operation::Trained { records: values, .. } => {
+                    values.shards()
+                }
                 Operation::Delete(keys) => keys.0.shards(),
                 Operation::Clear => edit.table.shards(),
             },

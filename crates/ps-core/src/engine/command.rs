@@ -35,8 +35,8 @@ impl Valid {
     }
 }
 
-/// A push or an edit that failed validation comes along too: it may repeat one that was applied, and
-/// otherwise its refusal must be remembered, and its task handed out again.
+/// A push, an edit or a return that failed validation comes along too: it may repeat one that was applied,
+/// and otherwise its refusal must be remembered, and its task handed out again.
 #[derive(Debug)]
 pub(crate) enum Command {
     Join { next_sequence: u64 },
@@ -49,6 +49,8 @@ pub(crate) enum Command {
     Scan(Listing),
     StartJob(JobSpec),
     Lease(Lease),
+    Borrow { task: Task, fetches: Vec<Fetch> },
+    Return { first: Task, body: Result<TrainedRun> },
     Review(Review),
     Follow { serial: u64, consequences: Consequences },
     StopJob { cause: String },
@@ -80,6 +82,13 @@ pub(crate) struct Update {
     pub(crate) rates: Rates,
     /// The size of its values as they travelled.
     pub(crate) bytes: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct TrainedRun {
+    pub(crate) tasks: u64,
+    /// Each table's records, and the version from which they were trained.
+    pub(crate) tables: Vec<(Gradient, Version)>,
 }
 
 #[derive(Debug)]

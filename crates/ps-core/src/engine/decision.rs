@@ -34,6 +34,7 @@ pub(crate) enum Entry {
     Create(TableForm),
     Step { table: TableId, rates: Rates, terms: Vec<TermEntry> },
     Assign { table: TableId, rows: usize },
+    Trained { table: TableId, rows: usize, steps: u64 },
     Delete { table: TableId, rows: usize },
     Clear { table: TableId },
     Keep { table: TableId },
@@ -71,6 +72,12 @@ pub(crate) enum Note {
         id: PushId,
         version: Version,
     },
+    /// A borrower has returned a run of tasks.
+    Returned {
+        worker: WorkerId,
+        first: Task,
+        tasks: u64,
+    },
     /// A job has started, has finished a review, or has been stopped or taken up again.
     Job(JobImage),
     Attached {
@@ -106,6 +113,9 @@ impl From<&Change> for Entry {
                 Operation::Assign(values) => {
                     Self::Assign { table: table.id, rows: values.row_count() }
                 }
+                Operation::Trained { records, steps } => {
+                    Self::Trained { table: table.id, rows: records.row_count(), steps: *steps }
+                }
                 Operation::Delete(keys) => Self::Delete { table: table.id, rows: keys.0.len() },
                 Operation::Clear => Self::Clear { table: table.id },
             },
@@ -126,7 +136,10 @@ pub(super) fn write_values(change: &Change, out: &mut dyn FnMut(&[u8])) {
     match change {
         Change::Create { initial: Some(initial), .. } => out(initial.as_bytes()),
         Change::Step(step) => step.terms.iter().for_each(|term| write(&term.gradient)),
-        Change::Edit(TableEdit { operation: Operation::Assign(values), .. }) => write(values),
+        Change::Edit(TableEdit {
+            operation: Operation::Assign(values) | Operation::Trained { records: values, .. },
+            ..
+        }) => write(values),
         Change::Edit(TableEdit { operation: Operation::Delete(keys), table, .. }) => {
             out(cast_slice(
                 &(0..table.shard_count).flat_map(|shard| keys.of(shard)).collect::<Vec<_>>(),
@@ -166,6 +179,24 @@ impl Values<'_> {
             }
         };
         Gradient::new(table.clone(), values, &"journal".into(), hasher, &crate::OneThread)
+    }
+
+    pub(super) fn records(
+        &mut self,
+        table: &Arc<Table>,
+        rows: usize,
+        hasher: &FixedState,
+    ) -> Result<Gradient> {
+        let keys = self.keys(rows)?;
+        let values = self.tensor(DType::F32, &[rows, table.record_len() + table.state_len()])?;
+        Gradient::records(
+            table.clone(),
+            &keys,
+            values,
+            &"journal".into(),
+            hasher,
+            &crate::OneThread,
+        )
     }
 
     fn take(&mut self, bytes: usize) -> Result<&[u8]> {

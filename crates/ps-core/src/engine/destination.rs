@@ -161,14 +161,23 @@ pub struct RowOut<'a> {
 }
 
 impl RowOut<'_> {
-    /// Answers with the stored row.
-    pub fn set_stored(self, row: &[f32]) {
-        self.values.copy_from_slice(row);
+    /// Its key.
+    pub fn key(&self) -> u64 {
+        self.key
+    }
+
+    /// Answers with a stored row, which may come in pieces.
+    pub fn set_stored<'v>(mut self, pieces: impl IntoIterator<Item = &'v [f32]>) {
+        for piece in pieces {
+            self.values.split_off_mut(..piece.len()).expect("the row fits").copy_from_slice(piece);
+        }
         self.found.inspect(|found| found.store(true, Relaxed));
     }
 
     /// Answers with the first value of a row that `table` does not store.
     pub fn set_missing(self, table: &Table) {
-        table.first_row(self.key, self.values);
+        let (row, state) = self.values.split_at_mut(table.record_len());
+        table.first_row(self.key, row);
+        state.fill(table.initial_state_value());
     }
 }

@@ -14,6 +14,7 @@ use crate::{Layout, Read, Result, Tensor, Version, Weights};
 pub struct Fetch {
     pub(crate) table: Arc<Table>,
     pub(crate) kept: bool,
+    with_state: bool,
     pub(crate) shards: ShardSet,
     /// Set by the sequencer when it gives the read its place in history.
     pub(crate) version: Option<Version>,
@@ -22,18 +23,21 @@ pub struct Fetch {
 
 impl Fetch {
     /// The size of the answer, so that it can be refused before it is allocated.
-    pub(crate) fn bytes(table: &Table, read: &Read) -> u64 {
+    pub(crate) fn bytes(table: &Table, read: &Read, with_state: bool) -> u64 {
         let records = read.keys.as_ref().map_or(1, |keys| keys.len() as u64);
         let values = match &table.layout {
             Layout::Dense { shape, .. } | Layout::Buffer { shape, .. } => {
                 shape.iter().product::<usize>() as u64
             }
-            Layout::Rows { width } => records.saturating_mul(*width as u64),
+            Layout::Rows { .. } => records.saturating_mul(row_len(table, with_state) as u64),
         };
         values.saturating_mul(table.dtype().size() as u64)
     }
 
-    pub(crate) fn new(table: Arc<Table>, read: Read) -> Result<Self> {
+    pub(crate) fn new(table: Arc<Table>, read: Read, with_state: bool) -> Result<Self> {
+        if with_state && (read.kept || !table.is_rows()) {
+            return Err(table.wrong_kind("lent, but for its live rows"));
+        }
         let (shards, destination) = match (&table.layout, read.keys) {
             (Layout::Dense { dtype, shape } | Layout::Buffer { dtype, shape }, None) => {
                 let ranges = (0..table.shard_count).map(|shard| table.range(shard));
@@ -42,7 +46,8 @@ impl Fetch {
                     Destination::ranges(Tensor::recycled(read.spare, *dtype, shape), ranges),
                 )
             }
-            (&Layout::Rows { width }, Some(keys)) => {
+            (Layout::Rows { .. }, Some(keys)) => {
+                let width = row_len(&table, with_state);
                 at_most("keys in a read", keys.len(), MAX_KEYS)?;
                 let routes = Routes::new(&keys, table.shard_count);
                 let tensor = Tensor::recycled(read.spare, table.dtype(), &[keys.len(), width]);
@@ -56,7 +61,7 @@ impl Fetch {
             (_, Some(_)) => return Err(table.wrong_kind("read by keys")),
             (_, None) => return Err(table.wrong_kind("read without keys")),
         };
-        Ok(Self { table, kept: read.kept, shards, version: None, destination })
+        Ok(Self { table, kept: read.kept, with_state, shards, version: None, destination })
     }
 
     /// The table to read.
@@ -67,6 +72,11 @@ impl Fetch {
     /// What to read of it.
     pub fn edition(&self) -> Edition {
         if self.kept { Edition::Kept } else { Edition::Live }
+    }
+
+    /// The values of each row in its answer: the row's own, and for a loan its optimizer state too.
+    pub fn row_len(&self) -> usize {
+        row_len(&self.table, self.with_state)
     }
 
     /// The part that `shard` must fill, unless it has none or has taken it already.
@@ -83,4 +93,8 @@ impl Fetch {
             found,
         }
     }
+}
+
+fn row_len(table: &Table, with_state: bool) -> usize {
+    table.record_len() + if with_state { table.state_len() } else { 0 }
 }

@@ -10,7 +10,9 @@ use super::routes::Routes;
 use super::{ShardSet, Table};
 use crate::inspect::{Flaw, first_flaw, first_flaw_in, sum_of_squares};
 use crate::limits::{MAX_KEYS, at_most};
-use crate::{DType, Element, Gradients, Layout, Result, SimdLevel, Tensor, Threads, WorkerId};
+use crate::{
+    DType, Element, Error, Gradients, Layout, Result, SimdLevel, Tensor, Threads, WorkerId,
+};
 
 /// A gradient, or new values, that fits its table, has no bad value, and names no row twice.
 #[derive(Debug)]
@@ -28,7 +30,6 @@ impl Gradient {
         hasher: &FixedState,
         threads: &dyn Threads,
     ) -> Result<Self> {
-        let bad_value = |place: String, flaw: Flaw| flaw.at(place, &table.name, worker);
         match (&table.layout, gradients) {
             (
                 Layout::Dense { shape, .. } | Layout::Buffer { shape, .. },
@@ -41,18 +42,7 @@ impl Gradient {
                 Ok(Self { table, values, rows: None })
             }
             (&Layout::Rows { width }, Gradients::Rows { keys, values }) => {
-                at_most("keys in an update", keys.len(), MAX_KEYS)?;
-                values.check_form(&table.name, table.dtype(), &[keys.len(), width])?;
-                let given = values.as_slice()?;
-                if let Some(flaw) = first_flaw_in(&values, threads) {
-                    return Err(bad_value(format!("key {}", keys[flaw.index / width]), flaw));
-                }
-                let rows = DistinctRows::new(&keys, given, &table, hasher);
-                if let Some(flaw) = first_flaw(&rows.sums) {
-                    let key = rows.repeated_keys[flaw.index / width];
-                    return Err(bad_value(format!("key {key}, once its rows are summed"), flaw));
-                }
-                Ok(Self { table, values, rows: Some(rows) })
+                Self::of_rows(table, width, &keys, values, worker, hasher, threads)
             }
             (_, Gradients::Rows { .. }) => Err(table.wrong_kind("written by keys")),
             (_, Gradients::Dense(_)) => Err(table.wrong_kind("written without keys")),
@@ -62,9 +52,49 @@ impl Gradient {
         }
     }
 
+    /// Rows that are each followed by their optimizer state.
+    pub(crate) fn records(
+        table: Arc<Table>,
+        keys: &[u64],
+        values: Tensor,
+        worker: &WorkerId,
+        hasher: &FixedState,
+        threads: &dyn Threads,
+    ) -> Result<Self> {
+        if !table.is_rows() {
+            return Err(table.wrong_kind("written by keys"));
+        }
+        let width = table.record_len() + table.state_len();
+        Self::of_rows(table, width, keys, values, worker, hasher, threads)
+    }
+
+    fn of_rows(
+        table: Arc<Table>,
+        width: usize,
+        keys: &[u64],
+        values: Tensor,
+        worker: &WorkerId,
+        hasher: &FixedState,
+        threads: &dyn Threads,
+    ) -> Result<Self> {
+        let bad_value = |place: String, flaw: Flaw| flaw.at(place, &table.name, worker);
+        at_most("keys in an update", keys.len(), MAX_KEYS)?;
+        values.check_form(&table.name, table.dtype(), &[keys.len(), width])?;
+        if let Some(flaw) = first_flaw_in(&values, threads) {
+            return Err(bad_value(format!("key {}", keys[flaw.index / width]), flaw));
+        }
+        let rows = DistinctRows::new(keys, values.as_slice()?, width, table.shard_count, hasher);
+        if let Some(flaw) = first_flaw(&rows.sums) {
+            let key = rows.repeated_keys[flaw.index / width];
+            return Err(bad_value(format!("key {key}, once its rows are summed"), flaw));
+        }
+        Ok(Self { table, values, rows: Some(rows) })
+    }
+
     /// Values that were merged from valid ones, under distinct `keys` for a row table.
     pub(crate) fn merged(table: Arc<Table>, keys: Option<&[u64]>, values: Tensor) -> Self {
         let rows = keys.map(|keys| DistinctRows {
+            width: table.record_len(),
             routes: Routes::new(keys, table.shard_count),
             sources: (0..keys.len() as u32).map(Source::Given).collect(),
             sums: Vec::new(),
@@ -97,12 +127,8 @@ impl Gradient {
     /// The distinct keys of a row table that `shard` holds, each with its gradient.
     pub fn rows(&self, shard: usize) -> impl ExactSizeIterator<Item = (u64, &[f32])> + Clone {
         let rows = self.rows.as_ref().expect("a row table");
-        let (given, width) =
-            (bytemuck::cast_slice(self.values.as_bytes()), self.table.record_len());
-        rows.routes
-            .of(shard)
-            .iter()
-            .map(move |route| (route.key, rows.get(route.position, given, width)))
+        let given = bytemuck::cast_slice(self.values.as_bytes());
+        rows.routes.of(shard).iter().map(move |route| (route.key, rows.get(route.position, given)))
     }
 
     /// Its squared L2 norm, once the rows of each key are summed. The shards do not affect it.
@@ -110,9 +136,7 @@ impl Gradient {
         let (bytes, level) = (self.values.as_bytes(), SimdLevel::best());
         match &self.rows {
             Some(rows) => {
-                let row = |position| {
-                    rows.get(position, bytemuck::cast_slice(bytes), self.table.record_len())
-                };
+                let row = |position| rows.get(position, bytemuck::cast_slice(bytes));
                 (0..rows.sources.len()).map(|position| sum_of_squares(row(position), level)).sum()
             }
             None if self.values.dtype() == DType::F32 => {
@@ -127,9 +151,12 @@ impl Gradient {
         self.rows.as_ref().map_or(0, |rows| rows.sources.len())
     }
 
-    /// A key that it was given more than once.
-    pub(crate) fn repeated_key(&self) -> Option<u64> {
-        self.rows.as_ref()?.repeated_keys.first().copied()
+    /// Fails if it was given a key more than once, which only a gradient may be.
+    pub(crate) fn with_distinct_keys(self) -> Result<Self> {
+        let Some(key) = self.rows.as_ref().and_then(|rows| rows.repeated_keys.first()) else {
+            return Ok(self);
+        };
+        Err(Error::invalid(format!("key {key} is assigned twice")).in_table(&self.table.name))
     }
 
     /// The memory that it would take if every one of its rows were new.
@@ -145,6 +172,7 @@ impl Gradient {
 /// One row for each distinct key. Only the rows of repeated keys are copied.
 #[derive(Debug)]
 struct DistinctRows {
+    width: usize,
     routes: Routes,
     /// Indexed by a route's position.
     sources: Vec<Source>,
@@ -160,16 +188,15 @@ enum Source {
 }
 
 impl DistinctRows {
-    fn get<'a>(&'a self, position: usize, given: &'a [f32], width: usize) -> &'a [f32] {
+    fn get<'a>(&'a self, position: usize, given: &'a [f32]) -> &'a [f32] {
         let (values, row) = match self.sources[position] {
             Source::Given(row) => (given, row),
             Source::Sum(row) => (self.sums.as_slice(), row),
         };
-        &values[row as usize * width..][..width]
+        &values[row as usize * self.width..][..self.width]
     }
 
-    fn new(keys: &[u64], given: &[f32], table: &Table, hasher: &FixedState) -> Self {
-        let width = table.record_len();
+    fn new(keys: &[u64], given: &[f32], width: usize, shards: usize, hasher: &FixedState) -> Self {
         let (may_repeat, mut positions) =
             (sieve(keys, hasher), HashMap::with_hasher(hasher.clone()));
         let mut distinct = Vec::with_capacity(keys.len());
@@ -197,7 +224,7 @@ impl DistinctRows {
                 *total += value;
             }
         }
-        Self { routes: Routes::new(&distinct, table.shard_count), sources, sums, repeated_keys }
+        Self { width, routes: Routes::new(&distinct, shards), sources, sums, repeated_keys }
     }
 }
 

@@ -9,6 +9,7 @@ use super::decision::{Note, write_values};
 use super::memory::Reservation;
 use super::robust::RobustMerge;
 use super::{Backend, BackendError, Cut, Decision, Fetch, Image, Listing, ShardSet, Table};
+use crate::loan::Loan;
 use crate::{
     Epoch, Error, ParameterServerStats, Pulled, Pushed, Response, Result, Step, Threads, Version,
 };
@@ -253,7 +254,8 @@ impl<W> Order<W> {
             Answer::Result(mut result, fetches) => {
                 if let Ok(
                     Response::Pulled(Pulled { weights: place, .. })
-                    | Response::Pushed(Pushed { weights: place, .. }),
+                    | Response::Pushed(Pushed { weights: place, .. })
+                    | Response::Lent(Loan { records: place, .. }),
                 )
                 | Err(Error::LateUpdate { weights: place, .. }) = &mut result
                 {

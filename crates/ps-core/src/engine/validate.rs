@@ -6,13 +6,14 @@ use std::time::Duration;
 use foldhash::fast::FixedState;
 
 use super::catalog::Catalog;
-use super::command::{Command, Consequences, PushBody, PushLabel, Review, Update};
+use super::command::{Command, Consequences, PushBody, PushLabel, Review, TrainedRun, Update};
 use super::routes::Routes;
 use super::{Fetch, Gradient, Keys, Listing, Operation, Table, Valid};
 use crate::inspect::clipping_scale;
 use crate::limits::{
     MAX_JOB_BYTES, MAX_KEYS, MAX_TIMEOUT, MAX_UNANSWERED_PUSHES, at_most, check_name,
 };
+use crate::loan::{Borrow, Return, ReturnedRows};
 use crate::range::positive;
 use crate::tensor::check_shape;
 use crate::{
@@ -47,7 +48,9 @@ impl Validator {
         let command = check.request(request)?;
         let is_refused = matches!(
             command,
-            Command::Push { body: Err(_), .. } | Command::Edit { body: Err(_), .. }
+            Command::Push { body: Err(_), .. }
+                | Command::Edit { body: Err(_), .. }
+                | Command::Return { body: Err(_), .. }
         );
         let bytes = if is_refused { 0 } else { check.bytes };
         Ok(Valid { caller, command, submitted: now, deadline: now + timeout, bytes })
@@ -76,7 +79,7 @@ impl Check<'_> {
                 Command::CreateTable(spec)
             }
             Request::Pull(pull) => {
-                Command::Pull { fetches: self.fetches(pull.reads)?, step: pull.step }
+                Command::Pull { fetches: self.fetches(pull.reads, false)?, step: pull.step }
             }
             Request::Push(push) => {
                 let label = PushLabel { id: self.id(push.id)?, step: push.step, task: push.task };
@@ -96,6 +99,12 @@ impl Check<'_> {
             Request::Lease(lease) => {
                 at_most("tasks held by one worker", lease.holding.len(), MAX_UNANSWERED_PUSHES)?;
                 Command::Lease(lease)
+            }
+            Request::Borrow(Borrow { task, reads }) => {
+                Command::Borrow { task, fetches: self.fetches(reads, true)? }
+            }
+            Request::Return(run) => {
+                Command::Return { first: run.first, body: self.trained_run(run) }
             }
             Request::Review(verdict) => Command::Review(self.review(verdict)?),
             Request::Follow(Stage { serial, keep, clear }) => {
@@ -123,12 +132,12 @@ impl Check<'_> {
         Err(Error::invalid("a member's push or edit needs an id, and a guest's cannot have one"))
     }
 
-    fn fetches(&mut self, reads: Vec<Read>) -> Result<Vec<Fetch>> {
+    fn fetches(&mut self, reads: Vec<Read>, with_state: bool) -> Result<Vec<Fetch>> {
         at_most("reads in a request", reads.len(), self.validator.limits.tables)?;
         let fetch = |read: Read| {
             let table = self.validator.catalog.get(&read.table)?;
-            self.weigh(Fetch::bytes(&table, &read))?;
-            Fetch::new(table, read)
+            self.weigh(Fetch::bytes(&table, &read, with_state))?;
+            Fetch::new(table, read, with_state)
         };
         reads.into_iter().map(fetch).collect()
     }
@@ -136,9 +145,7 @@ impl Check<'_> {
     fn push(&mut self, push: Push) -> Result<PushBody> {
         let merge = self.validator.merge.unwrap_or_default();
         let weight = merge.strategy.weight(push.weight, push.compute_time)?;
-        let mut names: Vec<_> = push.updates.iter().map(|update| &update.layer_id).collect();
-        names.sort_unstable();
-        if let Some([name, _]) = names.array_windows().find(|[a, b]| a == b) {
+        if let Some(name) = repeated(push.updates.iter().map(|update| &update.layer_id)) {
             return Err(Error::invalid(format!(
                 "a push has two updates for table {name:?}; sum them first"
             )));
@@ -163,7 +170,7 @@ impl Check<'_> {
             updates,
             weight,
             clip: clip * push.scale,
-            fetches: self.fetches(push.then_pull)?,
+            fetches: self.fetches(push.then_pull, false)?,
             timestamp,
         })
     }
@@ -233,12 +240,7 @@ impl Check<'_> {
         let table = self.validator.catalog.get(&edit.table)?;
         let operation = match edit.kind {
             EditKind::Assign(values) => {
-                let values = self.values(table.clone(), values)?;
-                if let Some(key) = values.repeated_key() {
-                    return Err(Error::invalid(format!("key {key} is assigned twice"))
-                        .in_table(&table.name));
-                }
-                Operation::Assign(values)
+                Operation::Assign(self.values(table.clone(), values)?.with_distinct_keys()?)
             }
             EditKind::Delete(keys) if table.is_rows() => {
                 at_most("keys in a deletion", keys.len(), MAX_KEYS)?;
@@ -249,6 +251,26 @@ impl Check<'_> {
             EditKind::Delete(_) | EditKind::Clear => return Err(table.wrong_kind("deleted from")),
         };
         Ok((table, operation))
+    }
+
+    fn trained_run(&mut self, Return { tasks, tables, .. }: Return) -> Result<TrainedRun> {
+        if tasks == 0 || repeated(tables.iter().map(|rows| &rows.table)).is_some() {
+            return Err(Error::invalid("a return needs at least one task, and each table once"));
+        }
+        let check = |ReturnedRows { table, version, keys, records }| {
+            let (Validator { catalog, hasher, .. }, worker) = (self.validator, &self.caller.worker);
+            self.weigh((records.as_bytes().len() + size_of_val(&*keys)) as u64)?;
+            let records = Gradient::records(
+                catalog.get(&table)?,
+                &keys,
+                records,
+                worker,
+                hasher,
+                self.threads,
+            )?;
+            Ok((records.with_distinct_keys()?, version))
+        };
+        Ok(TrainedRun { tasks, tables: tables.into_iter().map(check).collect::<Result<_>>()? })
     }
 
     fn review(&self, verdict: Verdict) -> Result<Review> {
@@ -271,6 +293,13 @@ impl Check<'_> {
         }
         Ok(Consequences { keep, clear })
     }
+}
+
+/// A name that is among `names` twice.
+fn repeated<'a>(names: impl Iterator<Item = &'a TableName>) -> Option<&'a TableName> {
+    let mut names: Vec<_> = names.collect();
+    names.sort_unstable();
+    names.array_windows().find(|[a, b]| a == b).map(|[name, _]| *name)
 }
 
 /// The L2 norm of a push. Buffers are no gradients, and stay out of it.

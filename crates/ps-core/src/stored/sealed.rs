@@ -40,12 +40,13 @@ pub fn unseal<T: DeserializeOwned>(format_version: u32, path: &Path, bytes: &[u8
     serde_json::from_str(contents.get()).map_err(damaged)
 }
 
-/// Fails unless the file at `path`, which has version `found`, has the one that this release reads.
+/// Fails unless the file at `path`, which has version `found`, has one from 1 to `supported`.
 pub fn check_format(supported: u32, path: &Path, found: u32) -> Result<()> {
-    let problem =
-        format_args!("it has format version {found}, and this release reads version {supported}");
+    let problem = format_args!(
+        "it has format version {found}, and this release reads up to version {supported}"
+    );
     match found {
-        _ if found == supported => Ok(()),
+        _ if (1..=supported).contains(&found) => Ok(()),
         _ if found > supported => {
             Err(FileFault::NewerFormat.at(path, format_args!("{problem}; upgrade paramserve")))
         }

@@ -10,23 +10,12 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     let weight_at = p.weights_at + slot_of(record) * p.width + column;
     let state_at = p.state_at + slot_of(record) * p.state_width + column;
 
-    let old_weight = weights[weight_at];
-    var old_state: State;
+    var moments: State;
     for (var plane = 0u; plane < PLANES; plane++) {
-        old_state[plane] = state[state_at + plane * p.width];
+        moments[plane] = state[state_at + plane * p.width];
     }
-    var new_state = old_state;
-    let weight = rule(old_weight, gradient_of(record, column) + p.decay * old_weight, &new_state);
-
-    var exponents = exponent(weight);
+    weights[weight_at] = guarded_step(weights[weight_at], gradient_of(record, column), &moments);
     for (var plane = 0u; plane < PLANES; plane++) {
-        exponents = max(exponents, exponent(new_state[plane]));
+        state[state_at + plane * p.width] = moments[plane];
     }
-    let finite = exponents != NOT_FINITE;
-    weights[weight_at] = select(old_weight, weight, finite);
-    for (var plane = 0u; plane < PLANES; plane++) {
-        let flushed = select(new_state[plane], Lanes(), exponent(new_state[plane]) == Bits());
-        state[state_at + plane * p.width] = select(old_state[plane], flushed, finite);
-    }
-    count_diverged(exponents);
 }

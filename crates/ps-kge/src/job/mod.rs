@@ -5,23 +5,23 @@ mod plan;
 mod review;
 mod search;
 mod settings;
+pub(crate) mod sizing;
+mod workers;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ps_worker::{
-    Client, Connection, Model, StepLoss, Worker, WorkerConfig, WorkerError, WorkerHandle,
-    WorkerLoss,
-};
+use ps_worker::{Client, Connection, Model, StepLoss, WorkerError, WorkerHandle, WorkerLoss};
 
 pub use self::options::{LossKind, Options};
 pub use self::plan::Plan;
-use self::review::{Reviewer, Reviews};
-use self::search::{MAX_TRIAL_EPOCHS, MAX_TRIALS, Point, Rules, Search};
+use self::review::Reviews;
+use self::search::{Point, Rules, Search};
 pub use self::settings::Settings;
+use self::workers::Workers;
 use crate::embeddings::Shape;
 use crate::rank::Ranking;
-use crate::{Embeddings, Error, Graph, KgeModel, Metrics, Result};
+use crate::{Embeddings, Error, Graph, Metrics, Result};
 
 /// Workers wait for each other's steps and reviews, which can be long on a large graph.
 const TIMEOUT: Duration = Duration::from_mins(30);
@@ -33,6 +33,12 @@ const UNTRAINED_TRIPLES: usize = 2000;
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Event {
+    /// The tables will not stay on the GPU, so each batch's rows go there and their gradients come back.
+    #[non_exhaustive]
+    Streaming {
+        /// Whether they are too large. Otherwise the job is shared, or its steps are means of several batches.
+        for_lack_of_room: bool,
+    },
     /// The workers are about to start.
     Start,
     /// Training goes on from where an earlier run, or another process, has brought it.
@@ -43,7 +49,8 @@ pub enum Event {
         /// The number of the current one in its trial, counted from 1.
         epoch: u64,
     },
-    /// A push was applied. The last few of an epoch may be reported after its [`Event::Epoch`].
+    /// A push was applied, or a GPU has returned the tables after a run of steps. The last few of an epoch
+    /// may be reported after its [`Event::Epoch`].
     #[non_exhaustive]
     Step {
         /// How many epochs, over all trials, came before its own.
@@ -119,7 +126,8 @@ pub struct EpochRecord {
 /// Trains a model of `graph` with workers on threads of this process, and tells `observer` how it goes.
 ///
 /// `server` must not have trained another model before. If it is sync, the result has the same bits
-/// in every run with the same settings and width of a step, on one kind of CPU.
+/// in every run with the same settings and width of a step, on one kind of CPU or on one adapter. While
+/// the tables stay on a GPU, that holds in every mode.
 pub fn train(
     server: impl Connection + 'static,
     graph: &Graph,
@@ -148,7 +156,7 @@ pub fn resume(
     settings: &Settings,
     observer: impl Fn(Event) + Send + Sync + 'static,
 ) -> Result<Trained> {
-    run(&(Arc::new(server) as _), graph, settings, "", Box::new(observer))
+    run(&(Arc::new(server) as _), graph, settings, None, Box::new(observer))
 }
 
 /// Like [`train`], as one of any number of processes that share the server and the job. They may come
@@ -165,14 +173,14 @@ pub fn join(
     let server = Arc::new(server);
     Plan::new(graph, settings, None, String::new())
         .agree(&Client::builder(server.clone()).timeout(TIMEOUT).guest(name)?)?;
-    run(&(server as _), graph, settings, &format!("{name}/"), Box::new(observer))
+    run(&(server as _), graph, settings, Some(name), Box::new(observer))
 }
 
 fn run(
     server: &Arc<dyn Connection>,
     graph: &Graph,
     settings: &Settings,
-    prefix: &str,
+    process: Option<&str>,
     observer: Box<dyn Fn(Event) + Send + Sync>,
 ) -> Result<Trained> {
     settings.model.check()?;
@@ -180,20 +188,23 @@ fn run(
     let shape = Shape::new(settings.model.kind, graph.labels());
     let untrained =
         Ranking::sample(&graph.targeted(graph.test()), UNTRAINED_TRIPLES, graph.triples())
-            .map(|ranking| ranking.measure(&Embeddings::first(&settings.model, shape)));
+            .map(|ranking| {
+                ranking.measure(&settings.device, &Embeddings::first(&settings.model, shape))
+            })
+            .transpose()?;
 
     let rules = Rules {
         first_regularization: settings.model.regularization,
         stops_early: settings.epochs.is_none(),
         tunes_regularization: settings.tunes_regularization,
         epoch_flops: settings.epoch_flops(graph.train().len()),
+        epoch_limit: settings.epoch_limit.filter(|_| settings.epochs.is_none()),
     };
     let reviews = Arc::new(Reviews::new(graph, settings, rules, observer));
+    let workers = Workers { process, server, graph, settings, reviews: &reviews }.prepare()?;
     (reviews.observer)(Event::Start);
     let start = Instant::now();
-    let workers = (0..settings.workers).map(|number| {
-        worker(format!("{prefix}{number}"), server, graph, settings, &reviews).spawn()
-    });
+    let workers = workers.into_iter().map(|start| start());
     let (search, steps) = finish(workers.collect()).map_err(|cause| match cause {
         cause if is_divergence(&cause) => Error::Diverged {
             cause,
@@ -237,31 +248,6 @@ fn run(
         examples: sums.iter().map(|(examples, _)| *examples as u64).sum(),
         train_time,
     })
-}
-
-fn worker(
-    name: String,
-    server: &Arc<dyn Connection>,
-    graph: &Graph,
-    settings: &Settings,
-    reviews: &Arc<Reviews>,
-) -> Worker<KgeModel> {
-    let config = WorkerConfig::new(name)
-        .job("knowledge-graph embeddings")
-        .batch_size(settings.batch_size)
-        .epochs(settings.epochs.unwrap_or((MAX_TRIALS * MAX_TRIAL_EPOCHS) as u64))
-        .seed(settings.model.seed)
-        .timeout(TIMEOUT);
-    let shared = reviews.clone();
-    Worker::with_model(config, server.clone(), graph.train.clone(), settings.model.clone())
-        .supervised_by(Reviewer(reviews.clone()))
-        .on_step(move |step| {
-            (shared.observer)(Event::Step {
-                epochs_before: step.epoch,
-                examples: step.examples,
-                loss: step.loss,
-            })
-        })
 }
 
 /// Waits for every worker, and returns the job's final state and their steps, or the error that ended it.

@@ -1,9 +1,9 @@
 //! What the user asks of a training run.
 
 use crate::model::metric::Metric;
-use crate::{Error, KgeModel, Loss, ModelKind, Negatives, Result};
+use crate::{Device, Error, KgeModel, Loss, ModelKind, Negatives, Result};
 
-const MAX_WORKERS: usize = 256;
+pub(super) const MAX_WORKERS: usize = 256;
 const RANKING_MARGIN: f32 = 2.0;
 const ADVERSARIAL_MARGIN: f32 = 9.0;
 
@@ -51,7 +51,11 @@ pub struct Options {
     pub learning_rate: Option<f64>,
     /// The weight of the N3 penalty.
     pub regularization: Option<f64>,
-    /// The worker threads.
+    /// The weight of relation prediction, or 0 for none.
+    pub relation_weight: Option<f64>,
+    /// Where gradients and scores are computed. A real card gets larger defaults.
+    pub device: Device,
+    /// The worker threads. For tables that stay on a GPU, they are the threads that prepare its batches.
     pub workers: Option<usize>,
     /// Picks the first weights, the batches and the negatives.
     pub seed: u64,
@@ -112,6 +116,18 @@ impl Options {
         Self { regularization: Some(regularization), ..self }
     }
 
+    /// Sets [`relation_weight`](field@Self::relation_weight).
+    #[must_use]
+    pub fn relation_weight(self, relation_weight: f64) -> Self {
+        Self { relation_weight: Some(relation_weight), ..self }
+    }
+
+    /// Sets [`device`](field@Self::device).
+    #[must_use]
+    pub fn device(self, device: impl Into<Device>) -> Self {
+        Self { device: device.into(), ..self }
+    }
+
     /// Sets [`workers`](field@Self::workers).
     #[must_use]
     pub fn workers(self, workers: usize) -> Self {
@@ -126,7 +142,9 @@ impl Options {
 
     /// Refuses what is impossible for any graph.
     pub fn check(&self) -> Result<()> {
-        self.apply(KgeModel::new(self.model.unwrap_or_default(), 1)).check()?;
+        let mut model = self.apply(KgeModel::new(self.model.unwrap_or_default(), 1));
+        model.relations = 1;
+        model.check()?;
         if self.margin.is_some() && self.loss.is_none_or(|loss| loss == LossKind::Softmax) {
             return Err(Error::setting("a margin needs the margin loss or the adversarial one"));
         }
@@ -159,6 +177,7 @@ impl Options {
         model.negatives = self.negatives.unwrap_or(model.negatives);
         model.learning_rate = self.learning_rate.unwrap_or(model.learning_rate);
         model.regularization = self.regularization.unwrap_or(model.regularization);
+        model.relation_weight = self.relation_weight.unwrap_or(model.relation_weight);
         model.seed = self.seed;
         model
     }

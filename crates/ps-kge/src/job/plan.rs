@@ -9,9 +9,11 @@ use ps_worker::{Client, TableSpec};
 use serde::{Deserialize, Serialize};
 
 use crate::files::{Existing, write};
-use crate::{Error, Graph, Loss, ModelKind, Negatives, Options, ReadOptions, Result, Settings};
+use crate::{
+    Device, Error, Graph, Loss, ModelKind, Negatives, Options, ReadOptions, Result, Settings,
+};
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 const FILE_NAME: &str = "run.json";
 /// The buffer in which processes that share a server keep their plan, padded so that all can attach to it.
 const SHARED_TABLE: &str = "plan";
@@ -42,6 +44,11 @@ pub struct Plan {
     tunes_regularization: bool,
     epochs: Option<u64>,
     workers: usize,
+    /// Version 1 has neither of these.
+    #[serde(default)]
+    relation_weight: f64,
+    #[serde(default)]
+    epoch_limit: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,7 +103,15 @@ impl Plan {
         source: Option<String>,
         consistency: String,
     ) -> Self {
-        let Settings { ref model, batch_size, epochs, tunes_regularization, workers } = *settings;
+        let Settings {
+            ref model,
+            batch_size,
+            epochs,
+            tunes_regularization,
+            epoch_limit,
+            workers,
+            ..
+        } = *settings;
         Self {
             source,
             reading: ReadOptions::default(),
@@ -114,6 +129,8 @@ impl Plan {
             tunes_regularization,
             epochs,
             workers,
+            relation_weight: model.relation_weight,
+            epoch_limit,
         }
     }
 
@@ -135,7 +152,7 @@ impl Plan {
         write(folder, FILE_NAME, seal(FORMAT_VERSION, self).as_bytes(), Existing::Replace)
     }
 
-    /// The settings to go on with. `options` may ask for other epochs and workers, and
+    /// The settings to go on with. `options` may ask for other epochs and workers and another device, and
     /// otherwise only for what the run already has.
     pub fn resume(&self, graph: &Graph, options: &Options, consistency: &str) -> Result<Settings> {
         self.check(Fingerprint::new(graph), options)?;
@@ -144,11 +161,13 @@ impl Plan {
             epochs: options.epochs.or(self.epochs),
             workers: options.workers.or(Some(self.workers)),
             regularization: Some(self.regularization),
+            device: options.device.clone(),
             ..self.options()
         };
         Ok(Settings {
             tunes_regularization: self.tunes_regularization && whole.epochs.is_none(),
-            ..Settings::choose(graph, &whole)?
+            epoch_limit: self.epoch_limit.filter(|_| whole.epochs.is_none()),
+            ..Settings::choose_portable(graph, &whole)?
         })
     }
 
@@ -168,6 +187,8 @@ impl Plan {
                 .map_or("until validation stops improving".into(), |epochs| epochs.to_string())
         };
         same("epochs", &*epochs(&first), Some(&*epochs(self)))?;
+        let limit = |plan: &Self| plan.epoch_limit.unwrap_or(u64::MAX);
+        same("an epoch limit of", limit(&first), Some(limit(self)))?;
         same(
             "tuning of its regularization",
             first.tunes_regularization,
@@ -186,6 +207,8 @@ impl Plan {
             batch_size: Some(self.batch_size),
             learning_rate: Some(self.learning_rate),
             regularization: Some(self.regularization).filter(|_| !self.tunes_regularization),
+            relation_weight: Some(self.relation_weight),
+            device: Device::default(),
             workers: Some(self.workers),
             seed: self.seed,
         }
@@ -205,6 +228,7 @@ impl Plan {
         same("batch size", self.batch_size, options.batch_size)?;
         same("learning rate", self.learning_rate, options.learning_rate)?;
         same("regularization", self.regularization, options.regularization)?;
+        same("relation weight", self.relation_weight, options.relation_weight)?;
         if self.tunes_regularization && options.regularization.is_some() {
             return Err(conflict("its regularization tuned", "a fixed one"));
         }

@@ -11,13 +11,14 @@ use super::search::{Next, Rules, Search};
 use crate::embeddings::Shape;
 use crate::model::{ENTITIES, RELATIONS};
 use crate::rank::Ranking;
-use crate::{Embeddings, Graph, KgeModel, Settings};
+use crate::{Device, Embeddings, Graph, KgeModel, Settings};
 
 /// What the workers of one process share.
 pub(super) struct Reviews {
     pub(super) rules: Rules,
     pub(super) observer: Box<dyn Fn(Event) + Send + Sync>,
     shape: Shape,
+    device: Device,
     validation: Option<Ranking>,
     nanoseconds: AtomicU64,
     /// The epochs, over all trials, that the observer knows to be done.
@@ -35,6 +36,7 @@ impl Reviews {
             rules,
             observer,
             shape: Shape::new(settings.model.kind, graph.labels()),
+            device: settings.device.clone(),
             validation: Ranking::sample(
                 &graph.targeted(graph.valid()),
                 settings.validation_triples(graph),
@@ -56,26 +58,32 @@ impl Reviews {
         if !model.is_sound() {
             return Err(WorkerError::Diverged(ENTITIES.into()).into());
         }
-        let mrr = self.validation.as_ref().map(|validation| validation.measure(&model).mrr);
+        let mrr = self
+            .validation
+            .as_ref()
+            .map(|validation| validation.measure(&self.device, &model))
+            .transpose()?
+            .map(|metrics| metrics.mrr);
         self.nanoseconds.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
         Ok(mrr)
     }
 }
 
-pub(super) struct Reviewer(pub(super) Arc<Reviews>);
+/// Supervises a model whose settings are the [`KgeModel`] that the function finds in it.
+pub(super) struct Reviewer<M>(pub(super) Arc<Reviews>, pub(super) fn(&mut M) -> &mut KgeModel);
 
-impl Supervisor<KgeModel> for Reviewer {
+impl<M: 'static> Supervisor<M> for Reviewer<M> {
     fn first_state(&self) -> Vec<u8> {
         serde_json::to_vec(&Search::new()).expect("plain data")
     }
 
-    fn begin_epoch(&mut self, model: &mut KgeModel, state: &[u8]) -> Result<(), BoxError> {
+    fn begin_epoch(&mut self, model: &mut M, state: &[u8]) -> Result<(), BoxError> {
         let search: Search = serde_json::from_slice(state)?;
         let ((level, finished), epochs_before) = (search.current(), search.epochs());
         if self.0.known_epochs.fetch_max(epochs_before, Relaxed) < epochs_before {
             (self.0.observer)(Event::Resume { epochs_before, epoch: finished + 1 });
         }
-        model.regularization = self.0.rules.regularization(level);
+        self.1(model).regularization = self.0.rules.regularization(level);
         Ok(())
     }
 

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 /// Small graphs have cheap epochs and noisy scores, and so get more.
 const PATIENCE: RangeInclusive<usize> = 3..=20;
 const PATIENCE_FLOPS: f64 = 1e11;
+/// A model that is sized to a card gains slowly for long, and has the time to wait.
+const CARD_PATIENCE: usize = 10;
 /// A gain is real if it is above this share of the best score.
 const MIN_GAIN: f64 = 0.003;
 pub(super) const MAX_TRIAL_EPOCHS: usize = 100;
@@ -25,6 +27,8 @@ pub(super) struct Rules {
     pub(super) stops_early: bool,
     pub(super) tunes_regularization: bool,
     pub(super) epoch_flops: f64,
+    /// The epochs that a card has time for. They take the place of the budget.
+    pub(super) epoch_limit: Option<u64>,
 }
 
 /// The job's state: every trial so far. The last is the one in progress.
@@ -59,7 +63,8 @@ pub(super) struct Point {
 
 impl Rules {
     fn patience(&self) -> usize {
-        ((PATIENCE_FLOPS / self.epoch_flops) as usize).clamp(*PATIENCE.start(), *PATIENCE.end())
+        let least = if self.epoch_limit.is_some() { CARD_PATIENCE } else { *PATIENCE.start() };
+        ((PATIENCE_FLOPS / self.epoch_flops) as usize).clamp(least, *PATIENCE.end())
     }
 
     pub(super) fn regularization(&self, level: i32) -> f64 {
@@ -92,7 +97,11 @@ impl Search {
         let is_best = self.best().is_none_or(|best| score >= best.score);
         let Some(trial) = self.trials.last_mut() else { return (is_best, Next::Stop) };
         trial.scores.push(score);
-        if !rules.stops_early || !trial.has_levelled_off(rules.patience()) {
+        let has_levelled_off = trial.has_levelled_off(rules.patience());
+        if rules.epoch_limit.is_some_and(|limit| self.epochs() >= limit) {
+            return (is_best, Next::Stop);
+        }
+        if !rules.stops_early || !has_levelled_off {
             return (is_best, Next::Continue);
         }
         let Some(level) = self.next_level(rules) else { return (is_best, Next::Stop) };
@@ -105,8 +114,12 @@ impl Search {
         let best = self.best()?;
         let (least, most) = BUDGET_FLOPS.into_inner();
         let budget = (most * (2.0 * (1.0 - best.score)).powi(2)).clamp(least, most);
-        let spent = self.epochs() as f64 * rules.epoch_flops;
-        if !rules.tunes_regularization || self.trials.len() >= MAX_TRIALS || spent >= budget {
+        let can_afford = match rules.epoch_limit {
+            // Another trial takes about as long as the last.
+            Some(limit) => self.epochs() + self.current().1 <= limit,
+            None => (self.epochs() as f64 * rules.epoch_flops) < budget,
+        };
+        if !rules.tunes_regularization || self.trials.len() >= MAX_TRIALS || !can_afford {
             return None;
         }
         [best.level - 1, best.level + 1]
@@ -143,6 +156,7 @@ mod tests {
         stops_early: true,
         tunes_regularization: true,
         epoch_flops: 1e11,
+        epoch_limit: None,
     };
 
     /// Runs a job whose score is `peak(level)` from the second epoch on, and returns the levels tried.
@@ -170,6 +184,14 @@ mod tests {
         assert_eq!(run(&RULES, |_| 0.99).0, [0]);
         let (levels, search) = run(&Rules { tunes_regularization: false, ..RULES }, |_| 0.5);
         assert_eq!((levels, search.epochs()), (vec![0], 5));
+    }
+
+    #[test]
+    fn a_card_waits_longer_and_stays_within_its_epochs() {
+        let run =
+            |limit| run(&Rules { epoch_flops: 1e14, epoch_limit: Some(limit), ..RULES }, |_| 0.5);
+        let epochs = |(levels, search): (Vec<i32>, Search)| (levels.len(), search.epochs());
+        assert_eq!([7, 23, 24].map(run).map(epochs), [(1, 7), (1, 12), (2, 24)]);
     }
 
     #[test]

@@ -5,10 +5,17 @@ use std::thread;
 
 use ps_core::Limits;
 
-use crate::{Error, Graph, KgeModel, LossKind, Options, Result, Trained};
+use super::options::MAX_WORKERS;
+use crate::{Device, Error, Graph, KgeModel, Loss, LossKind, ModelKind, Options, Result, Trained};
 
-/// More workers than this make gradients stale enough to cost quality on a small graph.
-const MOST_DEFAULT_WORKERS: usize = 4;
+/// So many threads prepare batches faster than any card trains on them.
+const MOST_DEFAULT_GPU_WORKERS: usize = 4;
+
+/// Relation prediction pays for ComplEx with rows this wide, on a graph with this many relations. Its weight
+/// is the one that Chen et al. (2021) chose on the validation split of such a graph.
+const WIDE_DIM: usize = 1000;
+const MANY_RELATIONS: usize = 100;
+const RELATION_WEIGHT: f64 = 4.0;
 
 /// Below this many triples an entity, a graph is sparse: each row is seen so rarely that it needs
 /// longer steps, and is so loosely pinned that it needs a stronger penalty.
@@ -30,12 +37,17 @@ pub struct Settings {
     pub epochs: Option<u64>,
     /// Whether to train again with other regularisation while that is cheap and validation gains.
     pub tunes_regularization: bool,
-    /// The worker threads.
+    /// If it stops by validation, the most epochs of all trials together: those that a card has time for.
+    pub epoch_limit: Option<u64>,
+    /// The worker threads. For tables that stay on a GPU, they are the threads that prepare its batches.
     pub workers: usize,
+    /// Where gradients and scores are computed.
+    pub device: Device,
 }
 
 impl Settings {
-    /// Fills in what `options` leaves open from the size and density of `graph`.
+    /// Fills in what `options` leaves open from the size and density of `graph`. If their device is a real
+    /// card, this measures it for under a second, and sizes the model to it.
     pub fn choose(graph: &Graph, options: &Options) -> Result<Self> {
         /// With no validation triples there is nothing to stop by.
         const BLIND_EPOCHS: u64 = 50;
@@ -46,6 +58,7 @@ impl Settings {
             return Err(graph.reading.emptiness());
         }
         let mut model = KgeModel::new(options.model.unwrap_or_default(), entities);
+        model.relations = graph.labels().relations.len();
         let has_penalty = model.regularization > 0.0;
         if has_penalty && triples < SPARSE_TRIPLES_PER_ENTITY * entities {
             (model.learning_rate, model.regularization) = (0.3, 0.1);
@@ -57,19 +70,35 @@ impl Settings {
         }
         let epochs =
             options.epochs.or(graph.targeted(graph.valid()).is_empty().then_some(BLIND_EPOCHS));
-        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        let batch_size = options.batch_size.unwrap_or(default_batch_size(2 * triples));
+        // The scale of a distance suits one width, so only models that score by products grow.
+        let card = if has_penalty { options.device.card()? } else { None };
+        let (mut model, epoch_limit) = card
+            .and_then(|card| card.size(&model, options, 2 * triples, batch_size.min(2 * triples)))
+            .map_or_else(|| (options.apply(model), None), |(model, epochs)| (model, Some(epochs)));
+        model.relation_weight = options.relation_weight.unwrap_or(default_relation_weight(&model));
         let settings = Self {
-            model: options.apply(model),
-            batch_size: options.batch_size.unwrap_or(default_batch_size(2 * triples)),
+            model,
+            batch_size,
             epochs,
             tunes_regularization: has_penalty
                 && epochs.is_none()
                 && options.regularization.is_none(),
-            workers: options.workers.unwrap_or(cores.min(MOST_DEFAULT_WORKERS)),
+            epoch_limit: epoch_limit.filter(|_| epochs.is_none()),
+            workers: options.workers.unwrap_or(default_workers(&options.device)),
+            device: options.device.clone(),
         };
         settings.check_step_size(triples)?;
         settings.check_model_size(graph.labels().relations.len())?;
         Ok(settings)
+    }
+
+    /// Like [`choose`](Self::choose), with the model that any machine would choose, whatever its device.
+    /// Processes that [`join`](crate::join) one job need that.
+    pub fn choose_portable(graph: &Graph, options: &Options) -> Result<Self> {
+        let workers = options.workers.unwrap_or(default_workers(&options.device));
+        let on_cpu = options.clone().device(Device::default()).workers(workers);
+        Ok(Self { device: options.device.clone(), ..Self::choose(graph, &on_cpu)? })
     }
 
     /// How many of the graph's validation triples are ranked after each epoch: at most 5,000, and fewer
@@ -83,19 +112,19 @@ impl Settings {
     /// The settings that train on all of a graph's triples as `trained` did best on a part.
     #[must_use]
     pub fn for_refit(&self, trained: &Trained) -> Self {
-        let mut settings =
-            Self { epochs: Some(trained.best_epoch), tunes_regularization: false, ..self.clone() };
+        let mut settings = Self {
+            epochs: Some(trained.best_epoch),
+            tunes_regularization: false,
+            epoch_limit: None,
+            ..self.clone()
+        };
         settings.model.regularization = trained.regularization;
         settings
     }
 
-    /// The arithmetic of the three matrix products of one epoch.
+    /// The arithmetic of the matrix products of one epoch.
     pub(crate) fn epoch_flops(&self, triples: usize) -> f64 {
-        let KgeModel { entities, dim, negatives, .. } = self.model;
-        [6, 2 * triples, negatives.count(entities), dim]
-            .iter()
-            .map(|&factor| factor as f64)
-            .product()
+        self.model.flops(2 * triples)
     }
 
     /// Validation and saving read the whole model in one request.
@@ -126,6 +155,18 @@ impl Settings {
             limit >> 20
         )))
     }
+}
+
+fn default_workers(device: &Device) -> usize {
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    cores.min(if device.is_gpu() { MOST_DEFAULT_GPU_WORKERS } else { MAX_WORKERS })
+}
+
+fn default_relation_weight(model: &KgeModel) -> f64 {
+    let is_like_the_papers = (model.kind, model.loss) == (ModelKind::ComplEx, Loss::Softmax)
+        && model.dim >= WIDE_DIM
+        && model.relations >= MANY_RELATIONS;
+    if is_like_the_papers { RELATION_WEIGHT } else { 0.0 }
 }
 
 /// A round number that gives about a hundred steps an epoch, within what keeps matrix products efficient.

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use super::KgeModel;
 use super::loss::Loss;
 use super::metric::{self, Metric};
 use super::scoring::Row;
@@ -11,19 +10,19 @@ use super::scoring::Row;
 const BLOCK_SCORES: usize = 1 << 20;
 const LEAST_BLOCK_ROWS: usize = 96;
 
-/// How the negatives stand to the answers.
+/// The loss of each example's answer against candidates that the batch shares.
 ///
 /// An answer is scored apart from the negatives, and masked wherever it is among them. With every
-/// entity as a negative that is exactly the full softmax, so one path serves both.
-#[derive(Debug)]
-pub(super) struct Contest {
-    metric: Metric,
-    loss: Loss,
-    negatives: usize,
-    /// The examples of the whole batch.
-    size: usize,
-    /// The logarithm of how many entities each negative stands for.
-    handicap: f32,
+/// candidate as a negative that is exactly the full softmax, so one path serves both.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Contest {
+    pub(crate) metric: Metric,
+    pub(crate) loss: Loss,
+    pub(crate) negatives: usize,
+    /// The logarithm of how many candidates each negative stands for.
+    pub(crate) handicap: f32,
+    /// What the loss is multiplied by.
+    pub(crate) weight: f32,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -56,29 +55,25 @@ impl Answer {
 }
 
 impl Contest {
-    pub(super) fn new(model: &KgeModel, size: usize) -> Self {
-        let negatives = model.negatives.count(model.entities);
-        let handicap = (model.entities as f32 / negatives as f32).ln();
-        Self { metric: model.kind.scoring().metric(), loss: model.loss, negatives, size, handicap }
-    }
-
     /// Cuts the batch evenly. A small block stays near the core, but each repacks all the negatives, so
     /// it has about as many rows as they have.
-    pub(super) fn blocks(&self) -> impl Iterator<Item = Range<usize>> {
+    pub(super) fn blocks(&self, size: usize) -> impl Iterator<Item = Range<usize>> {
         let most_rows = self.negatives.min(BLOCK_SCORES / self.negatives).max(LEAST_BLOCK_ROWS);
-        let (size, count) = (self.size, self.size.div_ceil(most_rows));
+        let count = size.div_ceil(most_rows);
         (0..count).map(move |block| block * size / count..(block + 1) * size / count)
     }
 
-    /// Returns a block's share of the mean loss. Sets the gradients of `queries`, and adds to the other two.
+    /// Returns a block's share of the mean loss of `size` examples. Sets the gradients of `queries`, and adds
+    /// to the other two.
     pub(super) fn run(
         &self,
+        size: usize,
         answers: &[Answer],
         [mut queries, mut entities, negatives]: [Row<'_>; 3],
         scratch: &mut Scratch,
     ) -> f64 {
         let (metric, dim, share) =
-            (self.metric, queries.values.len() / answers.len(), (self.size as f32).recip());
+            (self.metric, queries.values.len() / answers.len(), self.weight / size as f32);
         scratch.scores.resize(answers.len() * self.negatives, 0.0);
         metric.score(
             &mut scratch.scores,
@@ -119,6 +114,6 @@ impl Contest {
                 entities.row(answers[example].row, dim),
             );
         }
-        loss / self.size as f64
+        f64::from(self.weight) * loss / size as f64
     }
 }

@@ -9,10 +9,10 @@ use super::matrix::{Matrix, add_product, product};
 use super::scoring::Row;
 
 /// What distances are multiplied by, so that a softmax over them is neither flat nor all on one.
-const L2_SCALE: f32 = 4.0;
-const L1_SCALE: f32 = 1.0 / 3.0;
+pub(crate) const L2_SCALE: f32 = 4.0;
+pub(crate) const L1_SCALE: f32 = 1.0 / 3.0;
 /// A squared distance from a matrix product is rounding noise below this, and has no direction.
-const LEAST_SQUARE: f32 = 1e-6;
+pub(crate) const LEAST_SQUARE: f32 = 1e-6;
 /// Slopes are read by columns for the candidates' gradients, which is slow once they leave the cache.
 const ROWS_AT_ONCE: usize = 144;
 

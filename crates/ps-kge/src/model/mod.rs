@@ -2,7 +2,7 @@
 
 pub(crate) mod algebra;
 mod complex;
-mod contest;
+pub(crate) mod contest;
 mod distmult;
 mod functions;
 mod loss;
@@ -10,8 +10,9 @@ mod manhattan;
 pub(crate) mod matrix;
 pub(crate) mod metric;
 mod needs;
+pub(crate) mod relation;
 mod rotate;
-mod scoring;
+pub(crate) mod scoring;
 mod transe;
 
 use std::f32::consts::PI;
@@ -25,7 +26,9 @@ use rand::{RngExt, SeedableRng};
 
 use self::contest::{Answer, Contest};
 pub use self::loss::Loss;
+use self::metric::Metric;
 use self::needs::Distinct;
+use self::relation::RelationLoss;
 pub use self::scoring::ModelKind;
 use self::scoring::Row;
 use crate::TripleSample;
@@ -107,6 +110,10 @@ pub struct KgeModel {
     pub learning_rate: f64,
     /// The weight of the N3 penalty.
     pub regularization: f64,
+    /// The weight of relation prediction (Chen et al. 2021), or 0 for none.
+    pub relation_weight: f64,
+    /// How many relations there are, without reciprocals. Only relation prediction needs it.
+    pub relations: usize,
     /// Picks the first weights.
     pub seed: u64,
     scratch: Scratch,
@@ -117,6 +124,7 @@ struct Scratch {
     queries: Vec<f32>,
     query_gradients: Vec<f32>,
     contest: contest::Scratch,
+    relation: relation::Scratch,
 }
 
 impl KgeModel {
@@ -130,7 +138,9 @@ impl KgeModel {
             dim: 200,
             negatives: if entities <= 2500 { Negatives::All } else { Negatives::Sampled(1000) },
             learning_rate: kind.scoring().start(0).1,
-            regularization: if kind.scoring().metric() == metric::Metric::Dot { 0.05 } else { 0.0 },
+            regularization: if kind.scoring().metric() == Metric::Dot { 0.05 } else { 0.0 },
+            relation_weight: 0.0,
+            relations: 0,
             seed: 0,
             scratch: Scratch::default(),
         }
@@ -143,7 +153,7 @@ impl KgeModel {
 
     fn problem(&self) -> Option<String> {
         const MAX_DIM: usize = ps_core::limits::MAX_ROW_WIDTH;
-        let Self { dim, negatives, learning_rate, regularization, .. } = *self;
+        let Self { dim, negatives, learning_rate, regularization, relation_weight, .. } = *self;
         let problem = if !(1..=MAX_DIM).contains(&dim) {
             format!("dim must be from 1 to {MAX_DIM}, got {dim}")
         } else if self.kind.scoring().is_complex() && !dim.is_multiple_of(2) {
@@ -163,30 +173,90 @@ impl KgeModel {
             )
         } else if !(regularization >= 0.0 && (regularization as f32).is_finite()) {
             format!("regularization must be finite and at least 0, got {regularization:?}")
+        } else if !(relation_weight >= 0.0 && (relation_weight as f32).is_finite()) {
+            format!("the relation weight must be finite and at least 0, got {relation_weight:?}")
+        } else if relation_weight > 0.0 && self.relations == 0 {
+            "a relation weight needs the number of relations".into()
         } else {
             return None;
         };
         Some(problem)
     }
 
-    /// The sorted negatives, then the distinct entities of the examples.
-    fn entity_keys(&self, batch: &Batch<TripleSample>) -> Result<Vec<u64>> {
-        let (count, ends) = (self.entities as u64, Distinct::entities(batch).keys);
-        if let Some(entity) = ends.iter().find(|&&entity| entity >= count) {
-            return Err(Error::invalid(format!(
-                "a triple names entity {entity}, which is beyond the model's {count}"
-            )));
-        }
-        let mut keys: Vec<u64> = match self.negatives {
-            Negatives::All => (0..count).collect(),
-            Negatives::Sampled(draws) => {
-                let mut random = Xoshiro256PlusPlus::seed_from_u64(batch.seed());
-                (0..draws).map(|_| random.random_range(0..count)).collect()
-            }
+    /// Fails unless the model is sound and has every entity of `batch`, and every relation that it must.
+    pub(crate) fn check_batch(&self, batch: &Batch<TripleSample>) -> Result<()> {
+        self.problem().map_or(Ok(()), |problem| Err(Error::invalid(problem)))?;
+        let beyond = |what, number: u32, count| {
+            Err(Error::invalid(format!(
+                "a triple names {what} {number}, which is beyond the model's {count}"
+            )))
         };
+        batch.samples().try_for_each(|triple| match triple.head.max(triple.tail) {
+            entity if entity as usize >= self.entities => beyond("entity", entity, self.entities),
+            _ if self.relation_weight > 0.0 && triple.relation as usize >= self.relations => {
+                beyond("relation", triple.relation, self.relations)
+            }
+            _ => Ok(()),
+        })
+    }
+
+    /// The keys of the negative samples of `batch`, in rising order.
+    pub(crate) fn negatives_of(&self, batch: &Batch<TripleSample>) -> Vec<u64> {
+        let count = self.entities as u64;
+        let Negatives::Sampled(draws) = self.negatives else { return (0..count).collect() };
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(batch.seed());
+        let mut keys: Vec<u64> = (0..draws).map(|_| random.random_range(0..count)).collect();
         keys.sort_unstable();
-        keys.extend(ends);
-        Ok(keys)
+        keys
+    }
+
+    /// The loss of each example's answer against the negative samples.
+    pub(crate) fn entity_contest(&self) -> Contest {
+        let negatives = self.negatives.count(self.entities);
+        let handicap = (self.entities as f32 / negatives as f32).ln();
+        Contest {
+            metric: self.kind.scoring().metric(),
+            loss: self.loss,
+            negatives,
+            handicap,
+            weight: 1.0,
+        }
+    }
+
+    /// The loss of each example's relation against all relations and reciprocals, if that has a weight.
+    pub(crate) fn relation_contest(&self) -> Option<Contest> {
+        let scoring = self.kind.scoring();
+        (self.relation_weight > 0.0).then(|| Contest {
+            metric: if scoring.has_phases() { Metric::Dot } else { scoring.metric() },
+            loss: Loss::Softmax,
+            negatives: 2 * self.relations,
+            handicap: 0.0,
+            weight: self.relation_weight as f32,
+        })
+    }
+
+    /// The arithmetic of the matrix products of so many examples.
+    pub(crate) fn flops(&self, examples: usize) -> f64 {
+        let candidates = self.entity_contest().negatives as f64
+            + self.relation_contest().map_or(0.0, |contest| contest.negatives as f64);
+        6.0 * examples as f64 * candidates * self.dim as f64
+    }
+
+    /// The size of both tables with their optimizer state.
+    pub(crate) fn table_bytes(&self) -> u64 {
+        let [dim, link_dim] = self.widths().map(|width| width as u64);
+        8 * (self.entities as u64 * dim + 2 * self.relations as u64 * link_dim)
+    }
+
+    /// Those of the entities' table, and of the relations'.
+    pub(crate) fn optimizers(&self) -> [Adagrad; 2] {
+        let link_factor = if self.kind.scoring().has_phases() { PHASE_RATE } else { 1.0 };
+        [1.0, link_factor].map(|factor| Adagrad::new(factor * self.learning_rate))
+    }
+
+    /// The floats in a row of the entities' table, and of the relations'.
+    pub(crate) fn widths(&self) -> [usize; 2] {
+        [self.dim, self.kind.relation_dim(self.dim)]
     }
 
     /// Adds the gradients of the N3 penalty on `rows`, which a batch of `size` examples `uses` so often.
@@ -210,27 +280,28 @@ impl Model for KgeModel {
     const VIEWS: usize = 2;
 
     fn tables(&self) -> Vec<TableSpec> {
-        let (scoring, rate) = (self.kind.scoring(), self.learning_rate);
+        let (scoring, [dim, link_dim], [optimizer, link_optimizer]) =
+            (self.kind.scoring(), self.widths(), self.optimizers());
         let (init, _) = scoring.start(self.seed);
-        let phases = (RowInit::Uniform { bound: PI, seed: self.seed }, PHASE_RATE * rate);
-        let (link_init, link_rate) = if scoring.has_phases() { phases } else { (init, rate) };
+        let link_init = if scoring.has_phases() {
+            RowInit::Uniform { bound: PI, seed: self.seed }
+        } else {
+            init
+        };
         vec![
-            TableSpec::rows(ENTITIES, self.dim, init, Adagrad::new(rate)),
-            TableSpec::rows(
-                RELATIONS,
-                self.kind.relation_dim(self.dim),
-                link_init,
-                Adagrad::new(link_rate),
-            ),
+            TableSpec::rows(ENTITIES, dim, init, optimizer),
+            TableSpec::rows(RELATIONS, link_dim, link_init, link_optimizer),
         ]
     }
 
+    /// The candidates in rising order, and then the distinct rows of the examples.
     fn rows(&mut self, batch: &Batch<TripleSample>, table: &TableName) -> Result<Vec<u64>> {
-        self.problem().map_or(Ok(()), |problem| Err(Error::invalid(problem)))?;
         if table.as_str() == ENTITIES {
-            return self.entity_keys(batch);
+            self.check_batch(batch)?;
+            return Ok([self.negatives_of(batch), Distinct::entities(batch).keys].concat());
         }
-        Ok(Distinct::relations(batch).keys)
+        let candidates = self.relation_contest().map_or(0, |contest| contest.negatives as u64);
+        Ok((0..candidates).chain(Distinct::relations(batch).keys).collect())
     }
 
     fn gradients(&mut self, batch: &Batch<TripleSample>, tables: &mut [TableView]) -> Result<f64> {
@@ -239,23 +310,32 @@ impl Model for KgeModel {
         };
         let (scoring, size, negative_count) =
             (self.kind.scoring(), batch.len(), self.negatives.count(self.entities));
-        let (dim, link_dim) = (self.dim, self.kind.relation_dim(self.dim));
+        let [dim, link_dim] = self.widths();
         let (ends, links) = (Distinct::entities(batch), Distinct::relations(batch));
         let negatives = &entities.keys()[..negative_count];
         let pairs = ends.places.as_chunks::<2>().0;
         let answers: Vec<_> =
             pairs.iter().map(|&[_, row]| Answer::new(row, ends.keys[row], negatives)).collect();
-        let contest = Contest::new(self, size);
+        let contest = self.entity_contest();
 
-        let (values, gradients) = relations.weights_and_gradient::<f32>()?;
-        let mut link_rows = Row { values, gradients };
         let (values, gradients) = entities.weights_and_gradient::<f32>()?;
         let (mut negatives, mut end_rows) =
             Row { values, gradients }.split_at(negative_count * dim);
 
-        let Scratch { queries, query_gradients, contest: scratch } = &mut self.scratch;
-        let mut loss = 0.0;
-        for block in contest.blocks() {
+        let (values, gradients) = relations.weights_and_gradient::<f32>()?;
+        let (mut link_rows, mut loss) = (Row { values, gradients }, 0.0);
+        if let Some(contest) = self.relation_contest() {
+            let relation_loss = RelationLoss { scoring, contest, dim, ends: pairs, links: &links };
+            loss += relation_loss.add(
+                end_rows.reborrow(),
+                link_rows.reborrow(),
+                &mut self.scratch.relation,
+            );
+            (_, link_rows) = link_rows.split_at(contest.negatives * link_dim);
+        }
+
+        let Scratch { queries, query_gradients, contest: scratch, .. } = &mut self.scratch;
+        for block in contest.blocks(size) {
             let factors = block.clone().map(|example| (pairs[example][0], links.places[example]));
             queries.resize(block.len() * dim, 0.0);
             query_gradients.resize(block.len() * dim, 0.0);
@@ -271,7 +351,7 @@ impl Model for KgeModel {
                 end_rows.reborrow(),
                 negatives.reborrow(),
             ];
-            loss += contest.run(&answers[block], rows, scratch);
+            loss += contest.run(size, &answers[block], rows, scratch);
             for (slope, (given, link)) in query_gradients.chunks(dim).zip(factors) {
                 scoring.backward(slope, end_rows.row(given, dim), link_rows.row(link, link_dim));
             }
@@ -292,6 +372,10 @@ impl Sample for TripleSample {
 
     fn usual_model(samples: &[Self]) -> KgeModel {
         let entities = samples.iter().map(|triple| triple.head.max(triple.tail) as usize + 1).max();
-        KgeModel::new(ModelKind::ComplEx, entities.unwrap_or(0))
+        let relations = samples.iter().map(|triple| triple.relation as usize + 1).max();
+        KgeModel {
+            relations: relations.unwrap_or(0),
+            ..KgeModel::new(ModelKind::ComplEx, entities.unwrap_or(0))
+        }
     }
 }

@@ -18,6 +18,11 @@ pub(crate) trait Scoring: Sync {
     /// How a query is compared with an entity's row.
     fn metric(&self) -> Metric;
 
+    /// How an entity and a relation make a query.
+    fn composition(&self) -> Composition {
+        Composition::Product
+    }
+
     /// Whether an entity's row is real parts and then imaginary parts.
     fn is_complex(&self) -> bool;
 
@@ -33,6 +38,14 @@ pub(crate) trait Scoring: Sync {
     fn has_phases(&self) -> bool {
         false
     }
+}
+
+/// What is done with each number of an entity and the same number of a relation. An angle counts as the
+/// complex number of modulus 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Composition {
+    Product,
+    Sum,
 }
 
 /// Values, and the place for their gradients: of one row, or of several.

@@ -4,13 +4,17 @@ use ps_core::RowInit;
 
 use super::algebra::add_scaled;
 use super::metric::Metric;
-use super::scoring::{Row, Scoring};
+use super::scoring::{Composition, Row, Scoring};
 
 pub(super) struct TransE(pub(super) Metric);
 
 impl Scoring for TransE {
     fn metric(&self) -> Metric {
         self.0
+    }
+
+    fn composition(&self) -> Composition {
+        Composition::Sum
     }
 
     fn is_complex(&self) -> bool {

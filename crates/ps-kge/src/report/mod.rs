@@ -122,6 +122,8 @@ impl<'a> Report<'a> {
             ("Validated on", format!("{} triples", self.settings.validation_triples(graph))),
             ("Model", format!("{}, dim {}", model.kind, model.dim)),
             ("Loss", format!("{}, negatives {}", model.loss, model.negatives)),
+            ("Relation weight", model.relation_weight.to_string()),
+            ("Device", self.settings.device.name()),
             (
                 "Steps",
                 format!("batch size {batch_size}, lr {}, seed {}", model.learning_rate, model.seed),

@@ -3,8 +3,11 @@
 #[cfg(feature = "parquet")]
 mod columnar;
 mod formats;
+#[cfg(feature = "gpu")]
+mod gpu;
 mod gradients;
 mod job;
 mod reading;
+mod reference;
 mod saved;
 mod splitting;

@@ -1,6 +1,7 @@
 //! A client's calls to the task ledger.
 
-use ps_core::{Assignment, JobSpec, Lease, Request, Response, Result, Verdict};
+use ps_core::loan::{Borrow, Loan, Return};
+use ps_core::{Assignment, JobSpec, Lease, Pushed, Request, Response, Result, Verdict};
 
 use super::Client;
 
@@ -29,6 +30,14 @@ impl Client {
     /// Ends this worker's job for every worker, telling them `cause`.
     pub fn stop_job(&self, cause: impl Into<String>) -> Result<()> {
         self.command(Request::StopJob { cause: cause.into() })
+    }
+
+    pub(crate) fn borrow(&self, borrow: Borrow) -> Result<Loan> {
+        self.start(Request::Borrow(borrow), expect!(Response::Lent(loan) => loan)).wait()
+    }
+
+    pub(crate) fn give_back(&self, run: Return) -> Result<Pushed> {
+        self.start(Request::Return(run), expect!(Response::Pushed(pushed) => pushed)).wait()
     }
 
     fn ask_for_task(&self, wait: bool) -> Result<Assignment> {

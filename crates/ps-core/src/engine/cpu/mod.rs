@@ -125,7 +125,7 @@ impl Backend for CpuBackend {
             let Some(part) = fetch.claim(self.shard) else { continue };
             match (self.store(&fetch.table, fetch.edition()), part) {
                 (Store::Tiles(tiles), Part::Dense(out)) => tiles.read(out),
-                (Store::Rows(rows), Part::Rows(out)) => rows.read(&fetch.table, out),
+                (Store::Rows(rows), Part::Rows(out)) => rows.read(fetch, out),
                 _ => unreachable!("validation matches a read to its table"),
             }
         }

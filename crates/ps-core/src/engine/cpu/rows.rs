@@ -5,7 +5,7 @@ use bytemuck::cast_slice;
 use super::add_scaled;
 use super::records::{AHEAD, Records};
 use crate::engine::{
-    Column, Edition, Listing, Operation, Record, RowIndex, RowsOut, Sink, Table, TableEdit,
+    Column, Edition, Fetch, Listing, Operation, Record, RowIndex, RowsOut, Sink, Table, TableEdit,
     TableStep,
 };
 use crate::{Kernel, prefetch};
@@ -69,6 +69,11 @@ impl Rows {
                     state.fill(edit.table.initial_state_value());
                 }
             }
+            Operation::Trained { records: trained, .. } => {
+                for (key, record) in trained.rows(shard) {
+                    records.write(key, edit.version, |_| {}).copy_from_slice(record);
+                }
+            }
             Operation::Delete(keys) => {
                 for key in keys.of(shard) {
                     records.index.find(key).into_iter().for_each(|slot| records.swap_remove(slot));
@@ -79,13 +84,14 @@ impl Rows {
         finish_version(records, &edit.table, edit.version, before);
     }
 
-    pub(super) fn read(&mut self, table: &Table, out: RowsOut<'_>) {
+    pub(super) fn read(&mut self, fetch: &Fetch, out: RowsOut<'_>) {
+        let len = fetch.row_len();
         self.records.find_all(out.keys(), &mut self.slots);
         for (number, row) in out.enumerate() {
-            self.records.prefetch(&self.slots, number, self.width);
+            self.records.prefetch(&self.slots, number, len);
             match self.slots[number] {
-                Some(slot) => row.set_stored(self.row(slot)),
-                None => row.set_missing(table),
+                Some(slot) => row.set_stored([&self.records.values.get(slot)[..len]]),
+                None => row.set_missing(fetch.table()),
             }
         }
     }

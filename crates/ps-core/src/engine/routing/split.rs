@@ -47,6 +47,9 @@ impl Routing {
                 }
                 (vec![(server, Request::Scan(Scan { cursor, ..scan }))], End::Page(server))
             }
+            Request::Borrow(_) | Request::Return(_) => {
+                return Err(Error::invalid("several servers do not lend their tables"));
+            }
             request @ Request::Review(_) => (vec![(0, request)], End::Review),
             request @ (Request::StartJob(_)
             | Request::Lease(_)

@@ -47,6 +47,11 @@ impl Config {
         }
     }
 
+    /// The memory that all shards together keep for staging.
+    pub(super) fn staging_bytes(&self) -> u64 {
+        self.shards as u64 * self.abilities.staging_bytes
+    }
+
     /// Refuses settings that are out of range, or that would have no effect.
     pub fn check(&self) -> Result<()> {
         self.limits.check()?;
@@ -58,6 +63,12 @@ impl Config {
             format!("a server needs 1 to {MAX_SHARDS} shards, got {}", self.shards)
         } else if !(Duration::from_millis(10)..=MAX_TIMEOUT).contains(&self.lease) {
             format!("a lease must last from 10 ms to 7 days, got {:?}", self.lease)
+        } else if self.staging_bytes() > self.limits.memory_bytes {
+            format!(
+                "the device's staging buffers take {} bytes, and the memory limit is {}; raise the limit, or use fewer shards",
+                self.staging_bytes(),
+                self.limits.memory_bytes
+            )
         } else if self.consistency.is_sync() && minds_staleness {
             "sync steps are never stale, so max_staleness and delay compensation would do nothing"
                 .into()

@@ -214,6 +214,19 @@ impl Ledger {
         self.done += 1;
     }
 
+    /// How many consecutive tasks start with the held task `first` and go on with open ones.
+    pub(super) fn run_from(&self, first: Task) -> u64 {
+        let taken = (first.index + 1..self.drawn).find(|index| !self.ready.contains(index));
+        taken.unwrap_or(self.tasks) - first.index
+    }
+
+    /// Marks so many tasks of the [run from](Self::run_from) `first` as done.
+    pub(super) fn complete_run(&mut self, worker: &WorkerId, first: Task, tasks: u64) {
+        self.complete(worker, first);
+        (1..tasks).for_each(|later| self.mark_done(self.task(first.index + later)));
+        self.open_step();
+    }
+
     /// Opens `task` to others, if `worker` holds it.
     pub(super) fn release(&mut self, worker: &WorkerId, task: Task) {
         if self.take_back(worker, task) {

@@ -3,7 +3,7 @@
 //! It decides the order of everything, and never looks at a value. The files beside this one are of
 //! two kinds. `roster`, `tables`, `ledger`, `outcomes` and `held` each keep one piece of state.
 //! `membership`, `clocks`, `pull`, `push`, `step`, `barrier`, `rounds`, `edit`, `jobs`,
-//! `sharing`, `report` and `recovery` are the rules that tie them together.
+//! `lending`, `sharing`, `report` and `recovery` are the rules that tie them together.
 
 mod barrier;
 mod clocks;
@@ -13,6 +13,7 @@ mod former;
 mod held;
 mod jobs;
 mod ledger;
+mod lending;
 mod membership;
 mod outcomes;
 mod pull;
@@ -188,6 +189,8 @@ impl<W: Waiter> Sequencer<W> {
             Command::Edit { id, body } => return self.edit(asker, id, body),
             Command::Scan(listing) => return self.scan(asker, listing),
             Command::Lease(lease) => return self.lease(asker, &lease),
+            Command::Borrow { task, fetches } => return self.lend(asker, task, fetches),
+            Command::Return { first, body } => return self.take_back(asker, first, body),
             Command::Review(review) => return self.review(asker, review),
             Command::Follow { serial, consequences } => {
                 let order = self.follow(serial, consequences);

@@ -11,7 +11,7 @@ use crate::engine::decision::{Contribution, Entry, Note, TermEntry, Values};
 use crate::engine::image::{ClientImage, Effect, History, are_plausible, ensure};
 use crate::engine::routes::Routes;
 use crate::engine::{Cut, Decision, Image, Keys, Operation, Order, Table, TableId, Term};
-use crate::{Error, Layout, Presence, PushId, Rates, Result, RoundReport, TableStats};
+use crate::{Error, Layout, Presence, PushId, Rates, Result, RoundReport, TableStats, Task};
 
 impl<W: Waiter> Sequencer<W> {
     /// Takes a cut after all that has been admitted, even if the server has stopped.
@@ -158,6 +158,12 @@ impl<W: Waiter> Sequencer<W> {
                 let table = self.table(table, false)?;
                 (table.clone(), Operation::Assign(values.gradient(&table, rows, &hasher)?))
             }
+            Entry::Trained { table, rows, steps } => {
+                ensure(steps > 0 && are_plausible(&[steps]), "such a run")?;
+                let table = self.table(table, true)?;
+                let records = values.records(&table, rows, &hasher)?;
+                (table, Operation::Trained { records, steps })
+            }
             Entry::Delete { table, rows } => {
                 let keys = Keys(Routes::new(&values.keys(rows)?, self.config.shards));
                 (self.table(table, true)?, Operation::Delete(keys))
@@ -184,6 +190,11 @@ impl<W: Waiter> Sequencer<W> {
             Note::Stepped { pushes, is_round } => self.replay_step(pushes, is_round)?,
             Note::Edited { client, id, version } => {
                 self.outcomes.restore(client, id, Effect::Edited(version))
+            }
+            Note::Returned { worker, first, tasks } => {
+                let mut indices = first.index..first.index.saturating_add(tasks);
+                indices.try_for_each(|index| self.replay_task(Task { index, ..first }))?;
+                self.count_run(&worker, tasks);
             }
             Note::Job(image) => {
                 let job = Ledger::restore(image, self.config.consistency.sync_workers())?;
@@ -218,11 +229,13 @@ impl<W: Waiter> Sequencer<W> {
                 );
                 self.roster.member_mut(&worker).into_iter().for_each(|member| member.clock = clock);
             }
-            if let Some(task) = task {
-                ensure(self.running_job().is_some(), "a task without its job")?;
-                self.job.as_mut().expect("just checked").replay(task)?;
-            }
+            task.map_or(Ok(()), |task| self.replay_task(task))?;
         }
         Ok(())
+    }
+
+    fn replay_task(&mut self, task: Task) -> Result<()> {
+        ensure(self.running_job().is_some(), "a task without its job")?;
+        self.job.as_mut().expect("just checked").replay(task)
     }
 }

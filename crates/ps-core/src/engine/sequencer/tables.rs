@@ -29,13 +29,15 @@ pub(super) struct Tables {
 
 impl Tables {
     pub(super) fn new(config: &Config) -> Self {
+        let memory = Memory::new(config.limits.memory_bytes);
+        memory.count(config.staging_bytes(), 0);
         Self {
             epoch: config.epoch,
             shards: config.shards,
             limit: config.limits.tables,
             abilities: config.abilities,
             catalog: Catalog::default(),
-            memory: Memory::new(config.limits.memory_bytes),
+            memory,
             tables: Vec::new(),
             histories: Vec::new(),
         }
@@ -198,7 +200,12 @@ impl Tables {
 
     pub(super) fn edit(&mut self, table: Arc<Table>, operation: Operation) -> (Change, Version) {
         let history = &mut self.histories[table.id.0];
-        history.version += 1;
+        if let Operation::Trained { steps, .. } = operation {
+            (history.version, history.steps) = (history.version + steps, history.steps + steps);
+            history.stepped = history.version;
+        } else {
+            history.version += 1;
+        }
         let edit = TableEdit { table, version: history.version, operation };
         if edit.replaces_all() {
             history.steps = 0;

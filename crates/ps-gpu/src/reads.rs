@@ -1,0 +1,100 @@
+//! Brings records down into their places in an answer, never more at once than the staging buffers hold.
+
+use ps_core::Result;
+use ps_core::engine::{RowOut, Table};
+
+use crate::records::{Half, Place, Records};
+use crate::staging::DOWNLOAD_BYTES;
+use crate::stream::{Spot, Stream};
+
+/// Where one record goes.
+pub(crate) enum Target<'a> {
+    /// The start of this slice.
+    Values(&'a mut [f32]),
+    Row(RowOut<'a>),
+}
+
+/// Downloads that have been asked for, and are filled in by one wait for the device.
+pub(crate) struct Reads<'s, 'a> {
+    stream: &'s mut Stream,
+    /// With the spot of each record's weights, and of its state if that is wanted.
+    records: Vec<(Target<'a>, Spot, Option<Spot>)>,
+    counters: Vec<(&'a Table, Spot)>,
+    bytes: usize,
+}
+
+impl<'s, 'a> Reads<'s, 'a> {
+    pub(crate) fn new(stream: &'s mut Stream) -> Self {
+        Self { stream, records: Vec::new(), counters: Vec::new(), bytes: 0 }
+    }
+
+    /// Asks for the weights at each place, followed by their optimizer state if `with_state`.
+    pub(crate) fn request(
+        &mut self,
+        records: &Records,
+        with_state: bool,
+        targets: impl Iterator<Item = (Place, Target<'a>)>,
+    ) -> Result<()> {
+        let mut group = Vec::new();
+        for (place, target) in targets {
+            let (width, state_width) = records.widths(place);
+            let bytes = 4 * (width + if with_state { state_width } else { 0 });
+            if self.bytes + bytes > DOWNLOAD_BYTES {
+                self.gather(records, with_state, &mut group)?;
+                self.finish()?;
+            }
+            self.bytes += bytes;
+            group.push((place, target));
+        }
+        self.gather(records, with_state, &mut group)
+    }
+
+    /// Moves the count of diverged weights from the device to `table`.
+    pub(crate) fn request_divergence(&mut self, records: &Records, table: &'a Table) -> Result<()> {
+        if self.bytes + 4 > DOWNLOAD_BYTES {
+            self.finish()?;
+        }
+        self.bytes += 4;
+        self.counters.push((table, self.stream.download(&records.diverged, 0, 4)));
+        self.stream.clear(&records.diverged);
+        Ok(())
+    }
+
+    /// Submits, and fills in all that has been asked for.
+    pub(crate) fn finish(&mut self) -> Result<()> {
+        self.bytes = 0;
+        self.stream.finish(|downloads| {
+            for (table, spot) in self.counters.drain(..) {
+                table.count_diverged(downloads.get::<u32>(spot)[0].into());
+            }
+            for (target, weights, state) in self.records.drain(..) {
+                let halves =
+                    [weights].into_iter().chain(state).map(|spot| downloads.get::<f32>(spot));
+                match target {
+                    Target::Row(row) => row.set_stored(halves),
+                    Target::Values(mut values) => halves.for_each(|half| {
+                        values
+                            .split_off_mut(..half.len())
+                            .expect("both halves fit")
+                            .copy_from_slice(half)
+                    }),
+                }
+            }
+        })
+    }
+
+    fn gather(
+        &mut self,
+        records: &Records,
+        with_state: bool,
+        group: &mut Vec<(Place, Target<'a>)>,
+    ) -> Result<()> {
+        let mut gather =
+            |half| records.gather(self.stream, half, group.iter().map(|(place, _)| *place));
+        let weights = gather(Half::Weights)?;
+        let mut state = if with_state { gather(Half::State)? } else { Vec::new() }.into_iter();
+        let spots = group.drain(..).zip(weights);
+        self.records.extend(spots.map(|((_, target), weights)| (target, weights, state.next())));
+        Ok(())
+    }
+}

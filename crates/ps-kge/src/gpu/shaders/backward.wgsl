@@ -1,0 +1,56 @@
+// Takes the gradients of each example's query and pair to its three rows, and adds the N3 penalty.
+// The loss has already written what its answer gets directly: the answer entity, and the link if that is predicted.
+
+// The sum of the parts of a query's gradient, which start in row `first`.
+fn slope_of(first: u32, parts: u32, k: u32) -> vec2f {
+    var sum = vec2f();
+    for (var part = 0u; part < parts; part++) {
+        let at = places(first + part * args.examples, k);
+        sum += number(query_gradients[at.x], query_gradients[at.y]);
+    }
+    return sum;
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32) {
+    let example = group_number(id);
+    if example >= batch_len() {
+        return;
+    }
+    let pull = 3.0 * regularization() / f32(batch_len());
+    var cubes = 0.0;
+    for (var k = thread; k < args.rank; k += THREADS) {
+        let row = triple_of(example, k);
+        let own = places(example, k);
+        let answer = places(args.examples + example, k);
+        var slopes = query_backward(row, slope_of(example, args.query_parts, k));
+        slopes.answer += number(entity_gradients[answer.x], entity_gradients[answer.y]);
+        if PREDICTS_RELATIONS {
+            let first = args.query_parts * args.examples + example;
+            let by_pair = pair_backward(row, args.pair_scale * slope_of(first, args.pair_parts, k));
+            slopes.given += by_pair.given;
+            slopes.link += number(link_gradients[own.x], link_gradients[own.y]);
+            slopes.answer += by_pair.answer;
+        }
+        if pull > 0.0 {
+            // Angles are not penalised.
+            let moduli = vec3f(length(row.given), select(length(row.link), 0.0, HAS_PHASES), length(row.answer));
+            cubes += dot(moduli * moduli, moduli);
+            slopes.given += pull * moduli.x * row.given;
+            slopes.link += pull * moduli.y * row.link;
+            slopes.answer += pull * moduli.z * row.answer;
+        }
+        entity_gradients[own.x] = slopes.given.x;
+        link_gradients[own.x] = slopes.link.x;
+        entity_gradients[answer.x] = slopes.answer.x;
+        if IS_COMPLEX {
+            entity_gradients[own.y] = slopes.given.y;
+            link_gradients[own.y] = slopes.link.y;
+            entity_gradients[answer.y] = slopes.answer.y;
+        }
+    }
+    let penalty = regularization() * reduce(thread, vec3f(cubes, 0.0, 0.0)).x;
+    if thread == 0u {
+        losses[example] += penalty;
+    }
+}

@@ -1,0 +1,83 @@
+// One example's loss. It replaces the example's `sums` by pulls, and writes the gradients that come from
+// the answer's own score. A file in `losses/` gives `addends`, `outcome` and `slopes`.
+
+// The scores of one example.
+struct Standing {
+    truth: f32,
+    // The highest of the negative samples, or LOWEST if all are masked.
+    top: f32,
+    // The sums of their `addends`, once those are known.
+    totals: vec2f,
+}
+
+// Below this a term is lost in the sum's rounding. Making it 0 keeps denormals out of the products.
+fn flushed_exp(x: vec4f) -> vec4f {
+    return select(exp(x), vec4f(), x < vec4f(-40.0));
+}
+
+fn total(values: vec4f) -> f32 {
+    return (values.x + values.y) + (values.z + values.w);
+}
+
+// Which of four candidates count against an answer: not the padding, and not the answer's own row.
+fn are_rivals(quad: u32, answer_row: u32) -> vec4<bool> {
+    let at = args.rows_at + args.first_candidate + 4u * quad;
+    let rows = vec4u(words[at], words[at + 1u], words[at + 2u], words[at + 3u]);
+    return (rows != vec4u(answer_row)) & (4u * quad + vec4u(0u, 1u, 2u, 3u) < vec4u(args.negatives));
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32) {
+    let example = group_number(id);
+    let quads = (args.negatives + 3u) / 4u;
+    let sums_at = example * quads;
+    if example >= batch_len() {
+        // The products read the rows that a short batch lacks too.
+        for (var quad = thread; quad < quads && example < args.examples; quad += THREADS) {
+            sums[sums_at + quad] = vec4f();
+        }
+        return;
+    }
+    let answer_row = words[args.rows_at + args.first_answer + example];
+    let stride = args.stride / 4u;
+    let query_at = (args.first_query + example) * stride;
+    let answer_at = (args.first_answer + example) * stride;
+
+    var own = vec4f();
+    for (var quad = thread; quad < stride; quad += THREADS) {
+        own += terms(queries[query_at + quad], copies[answer_at + quad]);
+    }
+    var tops = vec4f(LOWEST);
+    for (var quad = thread; quad < quads; quad += THREADS) {
+        tops = select(tops, max(tops, scores_of(sums[sums_at + quad])), are_rivals(quad, answer_row));
+    }
+    let first = reduce(thread, vec3f(total(own), 0.0, max(max(tops.x, tops.y), max(tops.z, tops.w))));
+    var standing = Standing(score_of(first.x), first.z, vec2f());
+
+    var totals = vec2f();
+    for (var quad = thread; quad < quads; quad += THREADS) {
+        let both = addends(standing, scores_of(sums[sums_at + quad]));
+        let counts = are_rivals(quad, answer_row);
+        totals += vec2f(total(select(vec4f(), both[0], counts)), total(select(vec4f(), both[1], counts)));
+    }
+    standing.totals = reduce(thread, vec3f(totals, 0.0)).xy;
+
+    let share = args.weight / f32(batch_len());
+    for (var quad = thread; quad < quads; quad += THREADS) {
+        let scores = scores_of(sums[sums_at + quad]);
+        let pulls = pulls_of(share * slopes(standing, scores), scores);
+        sums[sums_at + quad] = select(vec4f(), pulls, are_rivals(quad, answer_row));
+    }
+    // The loss, and its derivative by the answer's score.
+    let result = outcome(standing);
+    let pull = pulls_of(vec4f(share * result.y), vec4f(standing.truth));
+    for (var quad = thread; quad < stride; quad += THREADS) {
+        let query = queries[query_at + quad];
+        let answer = copies[answer_at + quad];
+        query_gradients[(args.first_gradient + example) * stride + quad] = pull * toward(query, answer);
+        gradients[answer_at + quad] = pull * back_toward(query, answer);
+    }
+    if thread == 0u {
+        losses[example] += args.weight * result.x;
+    }
+}

@@ -1,0 +1,31 @@
+// -ln σ(margin + s) - Σ pᵢ ln σ(-margin - nᵢ), where p is the softmax of the negatives and counts as a constant.
+// The totals are that softmax's denominator, and the sum before it is divided by that.
+
+// ln(1 + eˣ)
+fn softplus(x: vec4f) -> vec4f {
+    return max(x, vec4f()) + log(1.0 + flushed_exp(-abs(x)));
+}
+
+fn sigmoid(x: vec4f) -> vec4f {
+    let small = flushed_exp(-abs(x));
+    return select(vec4f(1.0), small, x < vec4f()) / (1.0 + small);
+}
+
+// It is at least 1, unless every negative is masked.
+fn denominator(standing: Standing) -> f32 {
+    return max(standing.totals.x, 1.0);
+}
+
+fn addends(standing: Standing, scores: vec4f) -> mat2x4f {
+    let weights = flushed_exp(scores - standing.top);
+    return mat2x4f(weights, weights * softplus(scores + args.margin));
+}
+
+fn outcome(standing: Standing) -> vec2f {
+    let own = vec4f(-args.margin - standing.truth);
+    return vec2f(softplus(own).x + standing.totals.y / denominator(standing), -sigmoid(own).x);
+}
+
+fn slopes(standing: Standing, scores: vec4f) -> vec4f {
+    return flushed_exp(scores - standing.top) * sigmoid(scores + args.margin) / denominator(standing);
+}

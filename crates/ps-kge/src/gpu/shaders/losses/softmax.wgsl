@@ -1,0 +1,23 @@
+// -ln(eˢ / (eˢ + E / K · Σ exp(nᵢ))), where `args.handicap` is ln(E / K). The one total is that sum of exponentials.
+
+// What is taken from every score, so that no exponential overflows.
+fn shift(standing: Standing) -> f32 {
+    return max(standing.top, standing.truth - args.handicap);
+}
+
+fn denominator(standing: Standing) -> f32 {
+    return standing.totals.x + exp(standing.truth - args.handicap - shift(standing));
+}
+
+fn addends(standing: Standing, scores: vec4f) -> mat2x4f {
+    return mat2x4f(flushed_exp(scores - shift(standing)), vec4f());
+}
+
+fn outcome(standing: Standing) -> vec2f {
+    let gap = shift(standing) - (standing.truth - args.handicap);
+    return vec2f(log(denominator(standing)) + gap, -standing.totals.x / denominator(standing));
+}
+
+fn slopes(standing: Standing, scores: vec4f) -> vec4f {
+    return flushed_exp(scores - shift(standing)) / denominator(standing);
+}

@@ -1,0 +1,27 @@
+// A row is `args.rank` numbers, each a vec2f. A real one has no imaginary part, in memory or in its value.
+
+// Where number k of a row has its real part, and its imaginary part.
+fn places(row: u32, k: u32) -> vec2u {
+    return row * args.stride + k + vec2u(0u, select(0u, args.rank, IS_COMPLEX));
+}
+
+fn number(real: f32, imaginary: f32) -> vec2f {
+    return vec2f(real, select(0.0, imaginary, IS_COMPLEX));
+}
+
+// One number of each of an example's rows.
+struct Triple {
+    given: vec2f,
+    link: vec2f,
+    answer: vec2f,
+}
+
+fn triple_of(example: u32, k: u32) -> Triple {
+    let own = places(example, k);
+    let answer = places(args.examples + example, k);
+    return Triple(
+        number(entities[own.x], entities[own.y]),
+        number(links[own.x], links[own.y]),
+        number(entities[answer.x], entities[answer.y]),
+    );
+}

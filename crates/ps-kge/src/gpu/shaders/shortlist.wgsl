@@ -1,0 +1,24 @@
+// Lists the candidates that score above each query's bar, in order, so that only those come down.
+// `found` has every query's first one, then every query's second, and so on.
+
+struct Found {
+    candidate: u32,
+    score: f32,
+}
+
+@compute @workgroup_size(THREADS)
+fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32) {
+    let query = group_number(id) * THREADS + thread;
+    if query >= args.queries {
+        return;
+    }
+    var count = 0u;
+    for (var candidate = 0u; candidate < candidates(); candidate++) {
+        let own = score(query, candidate);
+        if own > bars[query] {
+            found[count * args.queries + query] = Found(candidate, own);
+            count++;
+        }
+    }
+    counts[query] = count;
+}

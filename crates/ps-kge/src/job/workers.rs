@@ -1,0 +1,105 @@
+//! Makes the workers of one process, for its device.
+
+use std::sync::Arc;
+
+use ps_worker::{Connection, Model, Worker, WorkerConfig, WorkerHandle};
+
+use super::review::{Reviewer, Reviews};
+use super::search::{MAX_TRIAL_EPOCHS, MAX_TRIALS};
+use super::{Event, TIMEOUT};
+use crate::{Graph, KgeModel, Result, Settings, TripleSample};
+
+/// Starts a worker whose kernels have been built.
+pub(super) type Start = Box<dyn FnOnce() -> WorkerHandle>;
+
+/// What the workers have in common.
+pub(super) struct Workers<'a> {
+    /// If the job is shared with other processes, this one's name.
+    pub(super) process: Option<&'a str>,
+    pub(super) server: &'a Arc<dyn Connection>,
+    pub(super) graph: &'a Graph,
+    pub(super) settings: &'a Settings,
+    pub(super) reviews: &'a Arc<Reviews>,
+}
+
+impl Workers<'_> {
+    #[cfg_attr(
+        not(feature = "gpu"),
+        expect(clippy::unnecessary_wraps, reason = "only a GPU can fail")
+    )]
+    pub(super) fn prepare(&self) -> Result<Vec<Start>> {
+        let mut model = self.settings.model.clone();
+        model.relations = self.graph.labels().relations.len();
+        #[cfg(feature = "gpu")]
+        if let Some(gpu) = &self.settings.device.gpu {
+            return self.on_gpu(gpu, &model);
+        }
+        let worker = |number| start(self.worker(number, model.clone(), |model| model));
+        Ok((0..self.settings.workers).map(worker).collect())
+    }
+
+    /// One worker that borrows the tables if it may and they fit, or else workers that pull and push.
+    #[cfg(feature = "gpu")]
+    fn on_gpu(&self, gpu: &ps_gpu::Gpu, model: &KgeModel) -> Result<Vec<Start>> {
+        use ps_worker::{Client, Consistency};
+
+        use crate::GpuModel;
+        use crate::gpu::resident::Resident;
+
+        let Settings { device, workers, .. } = self.settings;
+        let batch_size = self.settings.batch_size.min(KgeModel::VIEWS * self.graph.train().len());
+        let takes_means = matches!(
+            Client::reader(self.server.clone())?.consistency(),
+            Consistency::Sync { workers: 2.., .. }
+        );
+        let may_borrow = self.process.is_none() && self.server.lends_tables() && !takes_means;
+        if may_borrow
+            && let Some(resident) =
+                Resident::new(gpu, model, batch_size, *workers, device.most_table_bytes())?
+        {
+            let worker = self.worker(0, model.clone(), |model| model);
+            return Ok(vec![start(worker.borrowing(resident, device.recall.clone()))]);
+        }
+        let worker = |number| {
+            Ok(start(self.worker(
+                number,
+                GpuModel::new(gpu, model.clone(), batch_size)?,
+                |streamed| &mut streamed.model,
+            )))
+        };
+        let starts = (0..*workers).map(worker).collect::<Result<_>>()?;
+        (self.reviews.observer)(Event::Streaming { for_lack_of_room: may_borrow });
+        Ok(starts)
+    }
+
+    fn worker<M: Model<Sample = TripleSample>>(
+        &self,
+        number: usize,
+        model: M,
+        settings_of: fn(&mut M) -> &mut KgeModel,
+    ) -> Worker<M> {
+        let name = self
+            .process
+            .map_or_else(|| number.to_string(), |process| format!("{process}/{number}"));
+        let config = WorkerConfig::new(name)
+            .job("knowledge-graph embeddings")
+            .batch_size(self.settings.batch_size)
+            .epochs(self.settings.epochs.unwrap_or((MAX_TRIALS * MAX_TRIAL_EPOCHS) as u64))
+            .seed(self.settings.model.seed)
+            .timeout(TIMEOUT);
+        let reviews = self.reviews.clone();
+        Worker::with_model(config, self.server.clone(), self.graph.train.clone(), model)
+            .supervised_by(Reviewer(reviews.clone(), settings_of))
+            .on_step(move |step| {
+                (reviews.observer)(Event::Step {
+                    epochs_before: step.epoch,
+                    examples: step.examples,
+                    loss: step.loss,
+                })
+            })
+    }
+}
+
+fn start<M: Model>(worker: Worker<M>) -> Start {
+    Box::new(|| worker.spawn())
+}

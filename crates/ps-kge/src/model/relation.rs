@@ -1,0 +1,133 @@
+//! Relation prediction (Chen et al. 2021): each example's relation must beat all others between its two ends.
+//!
+//! The ends make one row, the pair, whose score for a relation's row is the triple's score. RotatE's pair
+//! gives the triple's negative squared distance instead, but for a term that all relations share.
+
+use super::algebra::{add_scaled, add_times_conjugate, halves, halves_mut, multiply};
+use super::contest::{self, Answer, Contest};
+use super::functions::sin_cos;
+use super::needs::Distinct;
+use super::scoring::{Composition, Row, Scoring};
+
+/// `-‖h·r - t‖² = 2 r·(conj(h) t) - ‖h‖² - ‖t‖²` where each number of `r` has modulus 1.
+pub(crate) const PHASE_PAIR_SCALE: f32 = 2.0;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Scratch {
+    pairs: Vec<f32>,
+    pair_gradients: Vec<f32>,
+    /// One product of two rows.
+    product: Vec<f32>,
+    /// Relations' angles as complex numbers.
+    units: Vec<f32>,
+    unit_gradients: Vec<f32>,
+    contest: contest::Scratch,
+}
+
+/// The relation prediction of one batch.
+pub(super) struct RelationLoss<'a> {
+    pub(super) scoring: &'a dyn Scoring,
+    pub(super) contest: Contest,
+    pub(super) dim: usize,
+    /// Each example's given entity and answer, as rows of the batch's ends.
+    pub(super) ends: &'a [[usize; 2]],
+    pub(super) links: &'a Distinct,
+}
+
+impl RelationLoss<'_> {
+    /// Returns the weighted mean loss, and adds its gradients. `relations` has the rows of all keys in order,
+    /// and then those of `links`.
+    pub(super) fn add(&self, ends: Row<'_>, relations: Row<'_>, scratch: &mut Scratch) -> f64 {
+        if !self.scoring.has_phases() {
+            return self.add_for_rows(ends, relations, scratch);
+        }
+        let (rank, mut units, mut gradients) = (
+            self.dim / 2,
+            std::mem::take(&mut scratch.units),
+            std::mem::take(&mut scratch.unit_gradients),
+        );
+        units.resize(2 * relations.values.len(), 0.0);
+        gradients.clear();
+        gradients.resize(units.len(), 0.0);
+        for (unit, angles) in units.chunks_mut(self.dim).zip(relations.values.chunks(rank)) {
+            let (cosines, sines) = halves_mut(unit, rank);
+            (0..rank).for_each(|k| (sines[k], cosines[k]) = sin_cos(angles[k]));
+        }
+        let loss =
+            self.add_for_rows(ends, Row { values: &units, gradients: &mut gradients }, scratch);
+        let rows = units.chunks(self.dim).zip(gradients.chunks(self.dim));
+        for (angles, (unit, slope)) in relations.gradients.chunks_mut(rank).zip(rows) {
+            let ((cosines, sines), (by_cosine, by_sine)) =
+                (halves(unit, rank), halves(slope, rank));
+            (0..rank).for_each(|k| angles[k] += cosines[k] * by_sine[k] - sines[k] * by_cosine[k]);
+        }
+        (scratch.units, scratch.unit_gradients) = (units, gradients);
+        loss
+    }
+
+    fn add_for_rows(&self, mut ends: Row<'_>, relations: Row<'_>, scratch: &mut Scratch) -> f64 {
+        let Self { contest, dim, links, .. } = *self;
+        let Scratch { pairs, pair_gradients, product, contest: scratch, .. } = scratch;
+        let (mut candidates, mut link_rows) = relations.split_at(contest.negatives * dim);
+        let keys: Vec<u64> = (0..contest.negatives as u64).collect();
+        let answers: Vec<_> =
+            links.places.iter().map(|&row| Answer::new(row, links.keys[row], &keys)).collect();
+        let values = ends.values;
+        let end = |row: usize| &values[row * dim..][..dim];
+        product.resize(dim, 0.0);
+
+        let mut loss = 0.0;
+        for block in contest.blocks(answers.len()) {
+            pairs.clear();
+            pairs.resize(block.len() * dim, 0.0);
+            pair_gradients.resize(pairs.len(), 0.0);
+            for (pair, &[given, answer]) in pairs.chunks_mut(dim).zip(&self.ends[block.clone()]) {
+                self.add_quotient(pair, end(answer), end(given), product);
+            }
+            let rows = [
+                Row { values: pairs, gradients: pair_gradients },
+                link_rows.reborrow(),
+                candidates.reborrow(),
+            ];
+            loss += contest.run(answers.len(), &answers[block.clone()], rows, scratch);
+            for (slope, &[given, answer]) in pair_gradients.chunks(dim).zip(&self.ends[block]) {
+                if self.scoring.composition() == Composition::Sum {
+                    add_scaled(ends.row(given, dim).gradients, -1.0, slope);
+                    add_scaled(ends.row(answer, dim).gradients, 1.0, slope);
+                } else {
+                    self.add_quotient(ends.row(given, dim).gradients, end(answer), slope, product);
+                    self.multiply(product, slope, end(given));
+                    add_scaled(ends.row(answer, dim).gradients, self.scale(), product);
+                }
+            }
+        }
+        loss
+    }
+
+    /// Adds what leads from `from` to `to`: their difference, or `to · conj(from)`.
+    fn add_quotient(&self, out: &mut [f32], to: &[f32], from: &[f32], product: &mut [f32]) {
+        if self.scoring.composition() == Composition::Sum {
+            add_scaled(out, 1.0, to);
+            return add_scaled(out, -1.0, from);
+        }
+        if self.scoring.is_complex() {
+            product.fill(0.0);
+            add_times_conjugate(product, to, from);
+        } else {
+            self.multiply(product, to, from);
+        }
+        add_scaled(out, self.scale(), product);
+    }
+
+    fn multiply(&self, out: &mut [f32], left: &[f32], right: &[f32]) {
+        if self.scoring.is_complex() {
+            multiply(out, left, right)
+        } else {
+            self.scoring.query(out, left, right)
+        }
+    }
+
+    fn scale(&self) -> f32 {
+        if self.scoring.has_phases() { PHASE_PAIR_SCALE } else { 1.0 }
+    }
+}
