@@ -20,4 +20,5 @@ pages! {
     deployment: "src/deployment.md",
     several_servers: "src/several-servers.md",
     gpu: "src/gpu.md",
+    gpu_server: "src/gpu-server.md",
 }

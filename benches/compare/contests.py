@@ -12,9 +12,8 @@ MODELS = ("ComplEx", "DistMult", "TransE", "RotatE")
 OPTIMIZERS = ("sgd", "adagrad", "adam", "adamw", "rmsprop", "ftrl")
 ROW_OPTIMIZERS = ("adagrad", "adam")
 
-AS_PYTORCH = (
-    "--dim 200 --negatives 1000 --batch-size 1000 --lr 0.1 --regularization 0.05 --epochs 2"
-)
+SAME_STEPS = "--batch-size 1000 --lr 0.1 --regularization 0.05 --relation-weight 0"
+AS_PYTORCH = f"{SAME_STEPS} --dim 200 --negatives 1000 --epochs 2"
 #: Chosen on the validation split. Four epochs only just reach the goal, and runs vary.
 TO_GOAL = "--dim 400 --negatives 500 --batch-size 500 --epochs 5"
 #: Each triple is also asked backwards here, so this makes twice as many steps as PyKEEN.
@@ -68,10 +67,15 @@ def wire(build: Build, _: Path) -> Figures:
     )
 
 
+def require_equal_quality(figures: Figures) -> Figures:
+    if figures["epoch/mrr"] < figures["torch epoch/mrr"] - 0.005:
+        raise SystemExit(f"as many epochs reached a lower MRR than PyTorch's: {figures}")
+    return figures
+
+
 def quality(build: Build, graph: Path) -> Figures:
     def train(flags: str, cores: int = 2) -> tuple[float, float, float]:
-        with TemporaryDirectory() as out:
-            run, _ = build.command("train", graph, "--out", out, *flags.split(), cores=cores)
+        run, _ = build.train(graph, flags, cores)
         return run["train_seconds"], run["epochs"], run["test"]["mrr"]
 
     figures = probe("sgemm")
@@ -80,9 +84,7 @@ def quality(build: Build, graph: Path) -> Figures:
     # Three products of 1,000 negatives and 200 floats, for each triple and its reciprocal.
     triples = len((graph / "train.txt").read_text().splitlines())
     figures["flop"] = figures["epoch"] / (3 * 2 * 1000 * 200 * 2 * triples)
-    figures |= probe("torch_complex", graph)
-    if figures["epoch/mrr"] < figures["torch epoch/mrr"] - 0.005:
-        raise SystemExit(f"two epochs reached a lower MRR than PyTorch's: {figures}")
+    figures = require_equal_quality(figures | probe("torch_complex", graph))
     figures["goal"], _, figures["goal/mrr"] = train(TO_GOAL)
     if figures["goal/mrr"] < GOAL:
         raise SystemExit(f"paramserve reached an MRR of {figures['goal/mrr']}, short of {GOAL}")

@@ -6,9 +6,10 @@ from pathlib import Path
 from statistics import median
 
 import matplotlib.pyplot as plt
+import torch
 
 from .contests import Row
-from .runner import Figures, output
+from .runner import Build, Figures, output
 
 Results = list[tuple[Row, list[Figures]]]
 
@@ -23,12 +24,22 @@ UNITS = {
 }
 
 
-def machine() -> str:
+def machine(cpus: int) -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     cpu = next((line.split(": ")[1] for line in lines if "model name" in line), platform.machine())
     peers = {"PyTorch": "torch", "PyKEEN": "pykeen", "Ray": "ray", "NumPy": "numpy"}
     versions = ", ".join(f"{name} {version(package)}" for name, package in peers.items())
-    return f"2 CPUs of {cpu}; Rust {output(['rustc', '--version']).split()[1]}, {versions}"
+    return f"{cpus} CPUs of {cpu}; Rust {output(['rustc', '--version']).split()[1]}, {versions}"
+
+
+def gpus(build: Build) -> str:
+    """The devices of both sides."""
+    adapters = build.command("devices")[0]["adapters"]
+    if not adapters:
+        raise SystemExit("paramserve finds no GPU; install the card's Vulkan driver")
+    has_cuda = torch.cuda.is_available()
+    theirs = torch.cuda.get_device_name() if has_cuda else "the CPU, for lack of CUDA"
+    return f"paramserve on {adapters[0]['name']} ({adapters[0]['driver']}), PyTorch on {theirs}"
 
 
 def short(value: float) -> str:

@@ -1,4 +1,4 @@
-"""Runs a probe, a benchmark or the command, on two cores, and collects its figures."""
+"""Runs a probe, a benchmark or the command, on two cores unless told otherwise, and collects its figures."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from typing import Any
 Figures = dict[str, float]
 
 ROOT = Path(__file__).parents[2]
-CORES = sorted(os.sched_getaffinity(0))[:2]
+CORES = sorted(os.sched_getaffinity(0))
 MOST_SECONDS = 3600
 
 # Each probe gets a network of its own, so that no peer can reach anything outside.
@@ -45,11 +45,11 @@ def output(command: Sequence[object], cores: int = 2, **variables: str) -> str:
     return done.stdout
 
 
-def probe(name: str, *arguments: object, **variables: str) -> Figures:
+def probe(name: str, *arguments: object, cores: int = 2, **variables: str) -> Figures:
     command = [*ISOLATED, sys.executable, "-m", f"compare.probes.{name}", *arguments]
     lines = [
         line
-        for line in output(command, 2, **LOCAL, **variables).splitlines()
+        for line in output(command, cores, **LOCAL, **variables).splitlines()
         if line.startswith("{")
     ]
     return {key: value for line in lines for key, value in json.loads(line).items()}
@@ -91,3 +91,8 @@ class Build:
         start = time.perf_counter()
         text = output([self._programs["paramserve"], *arguments, "--json"], cores)
         return json.loads(text), time.perf_counter() - start
+
+    def train(self, graph: Path, flags: str, cores: int) -> tuple[dict[str, Any], float]:
+        """The same for `paramserve train`, whose model is thrown away."""
+        with TemporaryDirectory() as out:
+            return self.command("train", graph, "--out", out, *flags.split(), cores=cores)

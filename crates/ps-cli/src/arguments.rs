@@ -114,7 +114,7 @@ pub(crate) struct Train {
     #[arg(long, help_heading = "Training", value_name = "N")]
     pub(crate) seed: Option<u64>,
 
-    /// The worker threads. For tables that stay on a GPU, they prepare its batches [default: one a core; for a GPU up to 4, or 1 if sync]
+    /// The worker threads. For tables that stay on a GPU, they prepare its batches [default: those of the resumed run, or one a core; up to 4 if sync or on a GPU, and 1 if both]
     #[arg(long, help_heading = "Server", value_name = "N")]
     workers: Option<usize>,
     /// The server threads that share each table [default: one a core, up to 8]
@@ -122,6 +122,9 @@ pub(crate) struct Train {
     pub(crate) shards: Option<usize>,
     #[command(flatten)]
     pub(crate) device: DeviceChoice,
+    /// Keep the tables on the GPU only if, with their optimizer state, they take at most this much [default: whenever the GPU has room]
+    #[arg(long, help_heading = "Server", value_name = "N", value_parser = RangedU64ValueParser::<u64>::new().range(0..1 << 40))]
+    pub(crate) max_gpu_table_mib: Option<u64>,
     /// How workers are kept in step. With bounded:S, none gets more than S steps ahead of the
     /// slowest. Sync runs with the same number of workers repeat bit for bit [default: async]
     #[arg(long, help_heading = "Server", value_name = "async|sync|bounded:S", value_parser = mode)]

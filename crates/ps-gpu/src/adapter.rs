@@ -4,7 +4,7 @@ use pollster::block_on;
 use ps_core::{DeviceFault, Error, Result};
 use wgpu::{
     Adapter, AdapterInfo, Backends, DeviceDescriptor, DeviceType, Instance, InstanceDescriptor,
-    InstanceFlags,
+    InstanceFlags, MemoryBudgetThresholds,
 };
 
 use crate::Gpu;
@@ -52,6 +52,11 @@ impl Gpu {
 fn ranked() -> Vec<Adapter> {
     let descriptor = InstanceDescriptor {
         flags: InstanceFlags::empty(),
+        // Many drivers grant more memory than the card has, and then page over the bus or lose the device.
+        memory_budget_thresholds: MemoryBudgetThresholds {
+            for_resource_creation: Some(95),
+            for_device_loss: None,
+        },
         ..InstanceDescriptor::new_without_display_handle()
     };
     let mut adapters =

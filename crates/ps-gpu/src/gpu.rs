@@ -68,7 +68,7 @@ impl PartialEq for Gpu {
 impl Gpu {
     /// Uses a device of your own. Its error handler and its lost callback are left alone.
     ///
-    /// Its limits must allow 5 storage buffers in a shader, as wgpu's defaults do.
+    /// Its limits must allow 5 storage buffers in a shader, or 7 for training, as wgpu's defaults do.
     pub fn from_device(device: Device, queue: Queue) -> Result<Self> {
         let storage = |read_only| BufferBindingType::Storage { read_only };
         let kinds = [

@@ -97,6 +97,7 @@ impl Device {
             return Ok(Some(Card {
                 rate: product_rate(gpu)?,
                 largest_array: Queue::largest_array(gpu),
+                table_bytes: self.most_table_bytes(),
             }));
         }
         Ok(None)

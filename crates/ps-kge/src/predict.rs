@@ -1,5 +1,7 @@
 //! A model's best answers: to a question, for a whole relation, or as an entity's neighbours.
 
+use std::collections::BTreeSet;
+
 use foldhash::{HashMap, HashSet};
 
 use crate::data::Query;
@@ -92,16 +94,21 @@ impl<'a> Predictor<'a> {
         device: &Device,
         questions: &[Question],
     ) -> Result<Vec<Vec<Prediction>>> {
+        // Questions with the same candidates share one pass over those, whatever their relations.
+        let (mut triples, mut types) = (HashMap::default(), HashMap::default());
         let (mut groups, mut answers) =
             (HashMap::<_, Vec<_>>::default(), vec![Vec::new(); questions.len()]);
         for (number, query) in questions.iter().map(|&question| Query::from(question)).enumerate() {
-            groups.entry((query.relation, query.reciprocal)).or_default().push((number, query));
+            let Query { relation, reciprocal, .. } = query;
+            let own = triples.entry(relation).or_insert_with(|| Triples::new(self.graph, relation));
+            let types = types
+                .entry((relation, reciprocal))
+                .or_insert_with(|| self.types_of(&own.side(reciprocal)));
+            groups.entry(types.clone()).or_default().push((number, query));
         }
-        for ((relation, reciprocal), group) in groups {
-            let ((numbers, queries), triples): ((Vec<_>, Vec<_>), _) =
-                (group.into_iter().unzip(), Triples::new(self.graph, relation));
-            let candidates =
-                self.candidates.clone().unwrap_or_else(|| self.of_types(&triples.side(reciprocal)));
+        for (types, group) in groups {
+            let (numbers, queries): (Vec<_>, Vec<_>) = group.into_iter().unzip();
+            let candidates = self.candidates.clone().unwrap_or_else(|| self.entities_of(&types));
             let blocks = device.scan(self.model, &queries, &candidates, |queries| {
                 let best = vec![Best::new(self.top); queries.len()];
                 Answers { queries, best, triples: &triples, must_be_new: self.is_novel }
@@ -147,6 +154,7 @@ impl<'a> Predictor<'a> {
             heads.into_iter().map(|entity| Query { entity, relation, reciprocal: false }).collect();
         // Both ways of a symmetric pair may be among the best, and only the better is listed.
         let (is_symmetric, most) = (triples.is_symmetric(), self.top.saturating_mul(2));
+        let triples = HashMap::from_iter([(relation, triples)]);
         let blocks = device.scan(self.model, &queries, &tails, |queries| Answers {
             queries,
             best: vec![Best::new(most)],
@@ -182,8 +190,15 @@ impl<'a> Predictor<'a> {
 
     /// Every entity that has the type of one of `entities`. Without types that is every entity.
     fn of_types(&self, entities: &[u32]) -> Vec<u32> {
+        self.entities_of(&self.types_of(entities))
+    }
+
+    fn types_of(&self, entities: &[u32]) -> BTreeSet<Option<&str>> {
+        entities.iter().map(|&entity| self.graph.labels().entity_type(entity)).collect()
+    }
+
+    fn entities_of(&self, types: &BTreeSet<Option<&str>>) -> Vec<u32> {
         let labels = self.graph.labels();
-        let types: HashSet<_> = entities.iter().map(|&entity| labels.entity_type(entity)).collect();
         (0..labels.entities.len() as u32)
             .filter(|&entity| types.contains(&labels.entity_type(entity)))
             .collect()
@@ -245,7 +260,8 @@ struct Answers<'a> {
     queries: &'a [Query],
     /// One for each query, or one that they share.
     best: Vec<Best<(TripleSample, Option<Split>)>>,
-    triples: &'a Triples,
+    /// By relation.
+    triples: &'a HashMap<u32, Triples>,
     must_be_new: bool,
 }
 
@@ -257,7 +273,8 @@ impl Shortlist for Answers<'_> {
     fn offer(&mut self, query: usize, candidate: u32, score: f32) {
         let (own, triple) =
             (query.min(self.best.len() - 1), self.queries[query].with_answer(candidate));
-        self.best[own].offer(score, || self.triples.judge(triple, self.must_be_new));
+        self.best[own]
+            .offer(score, || self.triples[&triple.relation].judge(triple, self.must_be_new));
     }
 }
 

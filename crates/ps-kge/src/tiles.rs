@@ -6,7 +6,7 @@ use std::thread;
 
 use crate::Embeddings;
 use crate::data::Query;
-use crate::model::metric::Scratch;
+use crate::model::metric::{CandidateMemory, Scratch};
 
 /// The most queries and candidates of a tile.
 pub(crate) const TILE_QUERIES: usize = 256;
@@ -20,6 +20,7 @@ pub(crate) struct Scorer<'a> {
     pub(crate) width: usize,
     gathered: Vec<f32>,
     scores: Vec<f32>,
+    memory: CandidateMemory,
     scratch: Scratch,
 }
 
@@ -32,7 +33,15 @@ impl<'a> Scorer<'a> {
         let width =
             entities.div_ceil(entities.div_ceil(TILE_CANDIDATES)).max(count).next_multiple_of(64);
         let (queries, scores) = (model.query_rows(queries), vec![0.0; count * width]);
-        Self { model, queries, width, gathered: Vec::new(), scores, scratch: Scratch::default() }
+        Self {
+            model,
+            queries,
+            width,
+            gathered: Vec::new(),
+            scores,
+            memory: CandidateMemory::default(),
+            scratch: Scratch::default(),
+        }
     }
 
     /// For each query, its scores of at most `width` candidates.
@@ -49,13 +58,8 @@ impl<'a> Scorer<'a> {
             self.gathered.resize(floats, 0.0);
             &self.gathered
         };
-        self.model.kind.scoring().metric().score(
-            &mut self.scores,
-            &self.queries,
-            rows,
-            dim,
-            &mut self.scratch,
-        );
+        let rows = self.model.kind.scoring().metric().candidates(rows, dim, &mut self.memory);
+        rows.score(&mut self.scores, &self.queries, &mut self.scratch);
         let len = candidates.len();
         self.scores.chunks_mut(self.width).map(move |scores| &mut scores[..len])
     }

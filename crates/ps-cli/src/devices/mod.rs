@@ -8,7 +8,7 @@ use std::fmt::Write;
 use anyhow::{Result, bail, ensure};
 use ps_coordinator::gpu::Gpu;
 use ps_coordinator::gpu::compute::product_rate;
-use ps_coordinator::gpu::wgpu::{AdapterInfo, DeviceType};
+use ps_coordinator::gpu::wgpu::{AdapterInfo, Backend, DeviceType};
 use ps_coordinator::{Device, SimdLevel, seed};
 use serde_json::json;
 
@@ -37,8 +37,11 @@ impl DeviceChoice {
     }
 }
 
+/// An integrated GPU is often slower than the CPU beside it, unless it is Apple's.
 fn unused_card(adapters: &[AdapterInfo]) -> Option<String> {
-    let card = adapters.iter().find(|info| info.device_type != DeviceType::Cpu)?;
+    let card = adapters.iter().find(|info| {
+        info.device_type == DeviceType::DiscreteGpu || info.backend == Backend::Metal
+    })?;
     Some(format!(
         "note: this machine's GPU, {}, is not being used; add --device gpu to train on it",
         card.name
@@ -152,8 +155,6 @@ fn noise(seed: u64, len: usize) -> Vec<f32> {
 
 #[cfg(test)]
 mod tests {
-    use ps_coordinator::gpu::wgpu::Backend;
-
     use super::*;
 
     #[test]
@@ -162,8 +163,11 @@ mod tests {
             name: name.into(),
             ..AdapterInfo::new(kind, Backend::Vulkan)
         };
-        let adapters =
-            [adapter("Big Card", DeviceType::DiscreteGpu), adapter("llvmpipe", DeviceType::Cpu)];
+        let adapters = [
+            adapter("Big Card", DeviceType::DiscreteGpu),
+            adapter("Small", DeviceType::IntegratedGpu),
+            adapter("llvmpipe", DeviceType::Cpu),
+        ];
         assert!(
             unused_card(&adapters).is_some_and(
                 |advice| advice.contains("Big Card") && advice.contains("--device gpu")

@@ -12,12 +12,12 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
 use ps_coordinator::{ParameterServer, ParameterServerStats, Storage};
-use ps_kge::{Embeddings, Error, Event, Graph, Report, SavedModel, Settings, Trained};
+use ps_kge::{Device, Embeddings, Error, Event, Graph, Report, SavedModel, Settings, Trained};
 use ps_worker::{Client, DeviceFault};
 
 use self::run::Run;
 use self::saving::Saver;
-use crate::arguments::Train;
+use crate::arguments::{Train, WrongUsage};
 use crate::console::{note, print};
 use crate::interrupt::FAREWELL;
 use crate::progress::Progress;
@@ -29,7 +29,11 @@ const SERVER_WAIT: Duration = Duration::from_secs(10);
 
 pub(crate) fn run(arguments: &Train) -> Result<()> {
     arguments.options().check()?;
-    let device = arguments.device.open()?;
+    let mut device: Device = arguments.device.open()?;
+    if let Some(mib) = arguments.max_gpu_table_mib {
+        ensure!(device.is_gpu(), WrongUsage("--max-gpu-table-mib needs --device gpu"));
+        device = device.table_limit(mib << 20);
+    }
     let folder = RunFolder::claim(arguments.out.as_deref(), arguments.resume)?;
     if arguments.resume && folder.plan.is_none() {
         ensure!(arguments.data.is_some(), "{}: it holds no run to resume", folder.path.display());
@@ -75,7 +79,12 @@ impl Job<'_> {
         if let (Err(Error::Conflict { .. }), Some(earlier)) = (&trained, earlier) {
             earlier.replace(path)?;
         }
-        self.conclude(trained, &server.stats()?, &device)
+        self.conclude(trained, &server.stats()?, &device).map_err(|error| {
+            match error.downcast_ref().and_then(Error::device_fault) {
+                Some(_) => anyhow!("{error}; {}", saver.farewell()),
+                None => error,
+            }
+        })
     }
 
     /// Trains on other processes' servers, which do any checkpointing.

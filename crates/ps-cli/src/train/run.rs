@@ -1,6 +1,8 @@
 //! What a run trains on and how: from the arguments, and for the rest the run that is resumed or the defaults.
 
+use std::num::NonZero;
 use std::path::{self, Path, PathBuf};
+use std::thread;
 
 use anyhow::{Result, anyhow, ensure};
 use ps_coordinator::{ParameterServerStats, SimdLevel};
@@ -11,6 +13,8 @@ use crate::console::{counted, grouped, note, rounded};
 use crate::data::describe_splits;
 
 const FAMILY_PEOPLE: usize = 2600;
+/// A sync step is the mean of one batch for each worker, so more workers would leave an epoch too few steps.
+const MOST_DEFAULT_SYNC_WORKERS: usize = 4;
 
 pub(super) struct Run {
     pub(super) source: Option<PathBuf>,
@@ -43,13 +47,19 @@ impl Run {
             Some(path) => Graph::read_with(path, &reading, options.seed)?,
             None => Graph::family(FAMILY_PEOPLE, options.seed),
         };
-        if matches!(mode, Mode::Sync) && options.device.is_gpu() && plan.is_none() {
-            // A step of one batch lets the tables stay on the GPU.
-            options.workers.get_or_insert(1);
+        if matches!(mode, Mode::Sync) && plan.is_none() {
+            // A step of one batch lets the tables stay on a GPU.
+            let most = if options.device.is_gpu() { 1 } else { MOST_DEFAULT_SYNC_WORKERS };
+            options
+                .workers
+                .get_or_insert(thread::available_parallelism().map_or(1, NonZero::get).min(most));
         }
+        // Sizes that suit a card would be far too slow if each batch's rows crossed the bus.
+        let streams =
+            arguments.server.is_some() || (matches!(mode, Mode::Sync) && options.workers > Some(1));
         let settings = match plan {
             Some(plan) => plan.resume(&graph, &options, &mode.to_string())?,
-            None if arguments.server.is_some() => Settings::choose_portable(&graph, &options)?,
+            None if streams => Settings::choose_portable(&graph, &options)?,
             None => Settings::choose(&graph, &options)?,
         };
         // The generated graph is meant to give its held-out triples away.

@@ -1,5 +1,6 @@
 //! The binary, as a user runs it.
 
+mod gpu;
 mod predict;
 mod resume;
 #[cfg(unix)]
@@ -106,6 +107,7 @@ fn every_model_option_changes_the_result_and_shards_do_not() {
         "--batch-size 7",
         "--lr 0.02",
         "--regularization 0",
+        "--relation-weight 0.5",
         "--seed 1",
         "--model distmult",
         "--model transe",
@@ -145,6 +147,8 @@ fn an_impossible_option_is_refused_before_anything_is_read_or_made() {
         "--lr -1",
         "--lr nan",
         "--regularization -0.1",
+        "--relation-weight -1",
+        "--relation-weight inf",
         "--workers 0",
         "--workers 9999",
         "--shards 0",
@@ -211,33 +215,6 @@ fn an_epoch_of_one_step_shows_its_loss() {
         // Before the first step, all 60 entities are equally likely.
         assert!(progress.contains(&format!("loss {:.3}", 60_f64.ln())), "{progress}");
     }
-}
-
-#[test]
-fn a_gpu_is_listed_checked_and_trains_as_the_cpu_does() {
-    let desk = Desk::new();
-    let Some(adapter) = desk.json("devices")["adapters"].get(0).cloned() else {
-        return assert!(std::env::var_os("PARAMSERVE_REQUIRE_GPU").is_none());
-    };
-    assert_eq!(desk.json("devices --check")["check"]["adam"]["ok"], true);
-
-    let train = "train facts.tsv --consistency sync --workers 2 --epochs 10 --dim 32";
-    let [cpu, gpu] = ["cpu", "gpu"].map(|device| desk.json(&format!("{train} --device {device}")));
-    assert_eq!((&cpu["device"], &gpu["device"]), (&"cpu".into(), &adapter["name"]));
-    let mrr = |run: &Value| run["test"]["mrr"].as_f64().unwrap();
-    assert!((mrr(&cpu) - mrr(&gpu)).abs() < 0.01, "{cpu} {gpu}");
-}
-
-#[test]
-fn a_gpu_that_is_missing_is_an_error_and_never_the_cpu() {
-    let desk = Desk::new();
-    assert!(
-        desk.run("train facts.tsv --device gpu --adapter nonesuch", 1)
-            .1
-            .contains("no GPU is available")
-    );
-    assert!(desk.run("train facts.tsv --adapter any", 2).1.contains("--device gpu"));
-    assert!(!desk.0.path().join("runs").exists());
 }
 
 #[test]

@@ -24,7 +24,19 @@ pub(crate) fn start(
     (child, lines)
 }
 
-fn weights(desk: &Desk, folder: &str) -> Vec<u8> {
+/// Runs a command in the folder `cut`, and kills it once it has shown so many epochs and has a checkpoint.
+pub(crate) fn kill_after_a_checkpoint(desk: &Desk, line: &str, epochs: usize) {
+    let (mut child, _lines) =
+        start(desk, &format!("{line} --out cut --checkpoint-interval 0.002"), epochs);
+    while desk
+        .json_if_it_succeeds("inspect cut")
+        .is_none_or(|found| found["checkpoints"][0].is_null())
+    {}
+    child.kill().unwrap();
+    child.wait().unwrap();
+}
+
+pub(crate) fn weights(desk: &Desk, folder: &str) -> Vec<u8> {
     desk.read(&format!("{folder}/model.safetensors")).unwrap()
 }
 
@@ -37,15 +49,7 @@ fn a_sync_run_that_is_killed_and_resumed_ends_with_the_same_bits() {
         "train --resume --shards 3".into(),
         "train --resume --shards 1".into(),
     ] {
-        let (mut child, _lines) =
-            start(&desk, &format!("{line} --out cut --checkpoint-interval 0.002"), 4);
-        // Whenever the kill comes, it must come after a checkpoint.
-        while desk
-            .json_if_it_succeeds("inspect cut")
-            .is_none_or(|found| found["checkpoints"][0].is_null())
-        {}
-        child.kill().unwrap();
-        child.wait().unwrap();
+        kill_after_a_checkpoint(&desk, &line, 4);
     }
     let (results, progress) = desk.run("train --resume --out cut --json", 0);
     assert!(
@@ -94,6 +98,7 @@ fn other_data_or_options_are_refused_by_name() {
         ("--batch-size 9", "batch size 20, not 9"),
         ("--lr 0.5", "learning rate 0.1, not 0.5"),
         ("--regularization 1", "regularization 0.01, not 1"),
+        ("--relation-weight 2", "relation weight 0, not 2"),
         ("--consistency async", "consistency sync, not async"),
         ("--epochs 1", "done 2 epochs, not 1"),
     ] {

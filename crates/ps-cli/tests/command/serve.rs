@@ -8,10 +8,10 @@ use crate::resume::start;
 use crate::{Desk, signal};
 
 /// It is killed if a test fails before it has ended.
-struct Server(Child, String);
+pub(crate) struct Server(Child, pub(crate) String);
 
 impl Server {
-    fn start(desk: &Desk, flags: &str) -> Self {
+    pub(crate) fn start(desk: &Desk, flags: &str) -> Self {
         let mut child = desk
             .command(&format!("serve --listen 127.0.0.1:0 {flags}"))
             .stdout(Stdio::piped())

@@ -4,7 +4,7 @@ use ps_core::*;
 
 use crate::rig::{Receipt, Rig, TIMEOUT, push};
 
-fn job(consistency: Consistency, tasks: u64) -> Rig {
+pub(crate) fn job(consistency: Consistency, tasks: u64) -> Rig {
     let mut rig = Rig::new(consistency, &["a", "b"]);
     for name in ["a", "b"] {
         rig.call(name, Request::StartJob(JobSpec::new("job", tasks, *b"first"))).unwrap();
@@ -12,7 +12,7 @@ fn job(consistency: Consistency, tasks: u64) -> Rig {
     rig
 }
 
-fn task(index: u64) -> Task {
+pub(crate) fn task(index: u64) -> Task {
     Task { stage: 0, index }
 }
 
@@ -25,7 +25,7 @@ fn granted(rig: &mut Rig, receipt: Receipt) -> Assignment {
     assignment
 }
 
-fn lease(rig: &mut Rig, name: &str, holding: &[u64]) -> u64 {
+pub(crate) fn lease(rig: &mut Rig, name: &str, holding: &[u64]) -> u64 {
     let receipt = ask(rig, name, holding);
     let (Assignment::Train { task, .. } | Assignment::Review { task, .. }) = granted(rig, receipt)
     else {
@@ -34,7 +34,13 @@ fn lease(rig: &mut Rig, name: &str, holding: &[u64]) -> u64 {
     task.index
 }
 
-fn do_task(rig: &mut Rig, name: &str, sequence: u64, index: u64, gradient: f32) -> Receipt {
+pub(crate) fn do_task(
+    rig: &mut Rig,
+    name: &str,
+    sequence: u64,
+    index: u64,
+    gradient: f32,
+) -> Receipt {
     rig.send(name, Request::Push(push(name, sequence, 0, gradient).task(task(index))))
 }
 

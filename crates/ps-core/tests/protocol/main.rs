@@ -3,6 +3,7 @@
 mod buffers;
 mod eviction;
 mod ledger;
+mod lending;
 mod membership;
 mod optimizers;
 mod quorum;

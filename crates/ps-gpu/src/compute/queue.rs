@@ -2,7 +2,7 @@
 
 use bytemuck::cast_slice;
 use ps_core::{DeviceFault, Error, Result};
-use wgpu::Buffer;
+use wgpu::{Buffer, DeviceType};
 
 use super::{Kernel, KernelBuilder};
 use crate::Gpu;
@@ -34,6 +34,16 @@ impl Queue {
     /// The most words in one array.
     pub fn largest_array(gpu: &Gpu) -> usize {
         gpu.largest_binding() / 16 * 4
+    }
+
+    /// The most arithmetic to put in one submission. A slow card of this kind does that in under a second, well
+    /// within the 2 s after which Windows resets a GPU. Software has no such watchdog.
+    pub fn submission_flops(gpu: &Gpu) -> f64 {
+        match gpu.info().device_type {
+            DeviceType::DiscreteGpu => 2e11,
+            DeviceType::IntegratedGpu | DeviceType::VirtualGpu | DeviceType::Other => 4e10,
+            DeviceType::Cpu => 2e10,
+        }
     }
 
     /// An array of zeros.

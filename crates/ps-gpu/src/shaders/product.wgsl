@@ -38,6 +38,12 @@ fn share_of(thread: u32) -> Share {
     return Share(is_left, false, number % QUADS, 4u * (number / QUADS));
 }
 
+// Where in row k of a tile a quad is kept. Four threads that load one quad's values of k then write to
+// different banks of workgroup memory.
+fn swizzled(quad: u32, k: u32) -> u32 {
+    return quad ^ (k / 4u * 2u);
+}
+
 // As it lies in memory. Beyond the matrix it is zero.
 fn load(share: Share, corner: vec2u, start: u32, end: u32) -> mat4x4f {
     let quad = select(corner.y, corner.x, share.is_left) + share.quad;
@@ -61,7 +67,7 @@ fn keep(share: Share, loaded: mat4x4f) {
     if share.runs_inward {
         block = transpose(loaded);
     }
-    let at = select(DEPTH * QUADS, 0u, share.is_left) + share.k * QUADS + share.quad;
+    let at = select(DEPTH * QUADS, 0u, share.is_left) + share.k * QUADS + swizzled(share.quad, share.k);
     tiles[at] = block[0];
     tiles[at + QUADS] = block[1];
     tiles[at + 2u * QUADS] = block[2];
@@ -78,8 +84,8 @@ fn add_terms(sums: mat4x4f, a: vec4f, b: vec4f, own: mat4x4f) -> mat4x4f {
 }
 
 fn add_one(sums: ptr<function, Blocks>, place: vec2u, own: mat4x4f, k: u32) {
-    let row_at = k * QUADS + place.x;
-    let column_at = (DEPTH + k) * QUADS + place.y;
+    let row_at = k * QUADS + swizzled(place.x, k);
+    let column_at = (DEPTH + k) * QUADS + swizzled(place.y, k);
     let a = tiles[row_at];
     let b = tiles[column_at];
     sums.top_left = add_terms(sums.top_left, a, b, own);
@@ -135,7 +141,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     let end = min(start + args.split_len, args.inner);
     // In quads: the tile's first row and column, and this thread's within the tile.
     let corner = QUADS * vec2u(group % counts.x, group / counts.x % counts.y);
-    let place = vec2u(thread / 16u, thread % 16u);
+    let place = vec2u(thread / 16u % 16u, thread % 16u);
     let block = corner + place;
 
     let own = own_block(block);

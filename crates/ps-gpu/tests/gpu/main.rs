@@ -13,8 +13,10 @@ macro_rules! gpu {
 }
 
 mod faults;
+mod memory;
 mod migration;
 mod parity;
+mod product;
 mod rig;
 mod stepper;
 mod traffic;

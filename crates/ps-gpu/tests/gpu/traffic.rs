@@ -3,7 +3,7 @@
 use ps_coordinator::ParameterServer;
 use ps_gpu::*;
 
-use crate::rig::{INIT, join, noise, start};
+use crate::rig::{INIT, join, noise, start, values};
 
 #[test]
 fn in_steady_state_a_push_of_many_tables_is_one_submission_a_shard_and_nothing_else() {
@@ -28,17 +28,18 @@ fn in_steady_state_a_push_of_many_tables_is_one_submission_a_shard_and_nothing_e
 }
 
 #[test]
-fn a_row_table_that_is_cleared_gives_its_memory_back() {
+fn a_submission_has_a_bounded_number_of_passes() {
+    const TABLES: usize = 1500;
     let gpu = gpu!();
     let client = join(&start(&gpu, ParameterServer::builder()));
-    let allocated = |table: usize| {
-        client.create(TableSpec::rows(table, 1024, INIT, Sgd::default())).unwrap();
-        client.assign_rows(table, (0..1024).collect::<Vec<u64>>(), noise(0, 1 << 20)).unwrap();
-        client.clear(table).unwrap();
-        client.pull_rows(table, [0]).unwrap();
-        gpu.finish().unwrap();
-        gpu.device().generate_allocator_report().map_or(0, |report| report.total_allocated_bytes)
-    };
-    let [.., middle, _, _, last] = [0, 1, 2, 3, 4, 5].map(allocated);
-    assert!(last < middle + (1 << 20), "{middle} {last}");
+    for table in 0..TABLES {
+        client.create(TableSpec::rows(table, 1, RowInit::Zeros, Sgd::new(1.0))).unwrap();
+        client.assign_rows(table, [5], vec![table as f32]).unwrap();
+    }
+    // Each table's gather is a pass of its own, since a copy follows it.
+    let reads = (0..TABLES).map(|table| Read::rows(table, [5]));
+    let pulled = client.start_pull(Pull::new(reads)).wait().unwrap();
+    let rows = pulled.weights.into_iter().flat_map(|weights| values(Ok(weights)));
+    assert!(rows.eq((0..TABLES).map(|table| table as f32)));
+    assert!((2..=256).contains(&gpu.activity().most_passes), "{:?}", gpu.activity());
 }

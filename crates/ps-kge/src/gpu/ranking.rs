@@ -18,6 +18,8 @@ const SOFTWARE_SIDE: usize = 512;
 const FIRST_CANDIDATES: usize = 256;
 /// As in `tile.wgsl`.
 const THREADS: usize = 64;
+/// The candidates that one thread compares with an answer.
+const SLICE: usize = 128;
 
 /// As in `rank.wgsl`.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
@@ -53,10 +55,11 @@ pub(crate) fn ranks(gpu: &Gpu, model: &Embeddings, ranking: &Ranking) -> Result<
             (tile.queue.array(4 * tile.queries)?, tile.queue.array(known.len())?);
         let kernel = |holds_answers: bool| {
             tile.kernel("rank", include_str!("shaders/rank.wgsl"))
+                .constant("SLICE", SLICE)
                 .number("holds_answers", holds_answers.into())
                 .reads("known", "array<u32>", &known_array)
                 .writes("tallies", "array<Tally>", &tally_array)
-                .build(tile.queries.div_ceil(THREADS))
+                .build((tile.queries * tile.candidates.div_ceil(SLICE)).div_ceil(THREADS))
         };
         let (take_truths, count_rivals) = (kernel(true)?, kernel(false)?);
         tile.queue.write(&tally_array, 0, &tallies)?;

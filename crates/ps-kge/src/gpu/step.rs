@@ -3,7 +3,6 @@
 use ps_core::{DeviceFault, Error, Result};
 use ps_gpu::Gpu;
 use ps_gpu::compute::{Array, Kernel, Queue};
-use ps_gpu::wgpu::DeviceType;
 
 use super::chain::Chain;
 use super::lists::{Layout, Placement};
@@ -104,16 +103,9 @@ impl Step {
     }
 }
 
-/// As many steps as a slow adapter of this kind does in a few seconds, so that Ctrl-C is heard and no
-/// watchdog takes the device for hung.
 fn submission_len(gpu: &Gpu, model: &KgeModel, layout: &Layout) -> usize {
-    let flops = match gpu.info().device_type {
-        DeviceType::DiscreteGpu => 3e12,
-        DeviceType::Cpu => 2e10,
-        _ => 3e11,
-    };
     let most = MOST_STEPS_A_SUBMISSION.min(Queue::largest_array(gpu) / layout.len);
-    ((flops / model.flops(layout.examples)) as usize).min(most).max(1)
+    ((Queue::submission_flops(gpu) / model.flops(layout.examples)) as usize).min(most).max(1)
 }
 
 fn check_size(gpu: &Gpu, model: &KgeModel, Layout { examples, slots, .. }: &Layout) -> Result<()> {

@@ -7,6 +7,12 @@ pub(super) const MAX_WORKERS: usize = 256;
 const RANKING_MARGIN: f32 = 2.0;
 const ADVERSARIAL_MARGIN: f32 = 9.0;
 
+/// Relation prediction pays for ComplEx against all entities, with rows this wide, on a graph with this many
+/// relations. Its weight is the one that Chen et al. (2021) chose on the validation split of such a graph.
+const WIDE_DIM: usize = 1000;
+const MANY_RELATIONS: usize = 100;
+const RELATION_WEIGHT: f64 = 4.0;
+
 /// A [`Loss`] without its margin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -177,8 +183,17 @@ impl Options {
         model.negatives = self.negatives.unwrap_or(model.negatives);
         model.learning_rate = self.learning_rate.unwrap_or(model.learning_rate);
         model.regularization = self.regularization.unwrap_or(model.regularization);
-        model.relation_weight = self.relation_weight.unwrap_or(model.relation_weight);
+        model.relation_weight =
+            self.relation_weight.unwrap_or_else(|| default_relation_weight(&model));
         model.seed = self.seed;
         model
     }
+}
+
+fn default_relation_weight(model: &KgeModel) -> f64 {
+    let is_like_the_papers = (model.kind, model.loss, model.negatives)
+        == (ModelKind::ComplEx, Loss::Softmax, Negatives::All)
+        && model.dim >= WIDE_DIM
+        && model.relations >= MANY_RELATIONS;
+    if is_like_the_papers { RELATION_WEIGHT } else { 0.0 }
 }

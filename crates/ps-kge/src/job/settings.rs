@@ -6,16 +6,10 @@ use std::thread;
 use ps_core::Limits;
 
 use super::options::MAX_WORKERS;
-use crate::{Device, Error, Graph, KgeModel, Loss, LossKind, ModelKind, Options, Result, Trained};
+use crate::{Device, Error, Graph, KgeModel, LossKind, Options, Result, Trained};
 
 /// So many threads prepare batches faster than any card trains on them.
 const MOST_DEFAULT_GPU_WORKERS: usize = 4;
-
-/// Relation prediction pays for ComplEx with rows this wide, on a graph with this many relations. Its weight
-/// is the one that Chen et al. (2021) chose on the validation split of such a graph.
-const WIDE_DIM: usize = 1000;
-const MANY_RELATIONS: usize = 100;
-const RELATION_WEIGHT: f64 = 4.0;
 
 /// Below this many triples an entity, a graph is sparse: each row is seen so rarely that it needs
 /// longer steps, and is so loosely pinned that it needs a stronger penalty.
@@ -73,10 +67,10 @@ impl Settings {
         let batch_size = options.batch_size.unwrap_or(default_batch_size(2 * triples));
         // The scale of a distance suits one width, so only models that score by products grow.
         let card = if has_penalty { options.device.card()? } else { None };
-        let (mut model, epoch_limit) = card
+        let options = &Options { epochs, ..options.clone() };
+        let (model, epoch_limit) = card
             .and_then(|card| card.size(&model, options, 2 * triples, batch_size.min(2 * triples)))
             .map_or_else(|| (options.apply(model), None), |(model, epochs)| (model, Some(epochs)));
-        model.relation_weight = options.relation_weight.unwrap_or(default_relation_weight(&model));
         let settings = Self {
             model,
             batch_size,
@@ -160,13 +154,6 @@ impl Settings {
 fn default_workers(device: &Device) -> usize {
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
     cores.min(if device.is_gpu() { MOST_DEFAULT_GPU_WORKERS } else { MAX_WORKERS })
-}
-
-fn default_relation_weight(model: &KgeModel) -> f64 {
-    let is_like_the_papers = (model.kind, model.loss) == (ModelKind::ComplEx, Loss::Softmax)
-        && model.dim >= WIDE_DIM
-        && model.relations >= MANY_RELATIONS;
-    if is_like_the_papers { RELATION_WEIGHT } else { 0.0 }
 }
 
 /// A round number that gives about a hundred steps an epoch, within what keeps matrix products efficient.

@@ -5,7 +5,7 @@ use crate::{KgeModel, Negatives, Options};
 /// The estimated seconds of all epochs. The rest of the 10 minutes is for a step that runs below the rate of
 /// a bare product, and for reading, testing and saving.
 const SECONDS: f64 = 400.0;
-/// A size is taken only if it gets this many epochs, or as many as were asked for.
+/// A size is taken only if it gets this many epochs, and as many as were asked for.
 const LEAST_EPOCHS: u64 = 40;
 /// The floats in a row and the most negative samples, from the best size down.
 const SIZES: [(usize, usize); 5] =
@@ -23,6 +23,8 @@ pub(crate) struct Card {
     pub(crate) rate: f64,
     /// The most floats in one array.
     pub(crate) largest_array: usize,
+    /// The most that the user lets it keep of tables and their optimizer state.
+    pub(crate) table_bytes: u64,
 }
 
 impl Card {
@@ -50,9 +52,10 @@ impl Card {
                 (SECONDS / seconds) as u64,
                 sized.negatives.count(sized.entities) + 2 * batch_size,
             );
-            let fits = sized.table_bytes() <= MOST_TABLE_BYTES
+            let fits = sized.table_bytes() <= MOST_TABLE_BYTES.min(self.table_bytes)
                 && rows.saturating_mul(sized.dim.max(batch_size)) <= self.largest_array / 2;
-            (fits && epochs >= options.epochs.unwrap_or(LEAST_EPOCHS)).then_some((sized, epochs))
+            (fits && epochs >= LEAST_EPOCHS.max(options.epochs.unwrap_or(0)))
+                .then_some((sized, epochs))
         })
     }
 }
@@ -64,7 +67,7 @@ mod tests {
 
     /// For a graph of FB15k-237's size, on a card of so many TFLOP/s.
     fn size(tflops: f64, entities: usize, options: &Options) -> Option<(usize, Negatives, u64)> {
-        let card = Card { rate: tflops * 1e12, largest_array: 1 << 29 };
+        let card = Card { rate: tflops * 1e12, largest_array: 1 << 29, table_bytes: u64::MAX };
         let (model, epochs) =
             card.size(&KgeModel::new(ModelKind::ComplEx, entities), options, 544_230, 1000)?;
         Some((model.dim, model.negatives, epochs))

@@ -63,22 +63,22 @@ fn panel_distances<S: Simd>(simd: S, queries: &[f32], panel: &[f32]) -> [[f32; P
     out
 }
 
-/// As [`Metric::backward`](super::metric::Metric::backward), for scores of `-scale` times the distance.
+/// As [`Candidates::backward`](super::metric::Candidates::backward), for scores of `-scale` times the distance.
 pub(super) fn backward(
     slopes: &[f32],
-    factors: &[f32],
     scale: f32,
+    dim: usize,
     queries: Row<'_>,
     mut candidates: Row<'_>,
 ) {
-    let (dim, count) = (queries.values.len() / factors.len(), slopes.len() / factors.len());
+    let count = candidates.values.len() / dim;
     queries.gradients.fill(0.0);
     for first in (0..count).step_by(PANEL) {
         let rows = queries.values.chunks(dim).zip(queries.gradients.chunks_mut(dim));
-        for ((query, gradients), (slopes, factor)) in rows.zip(slopes.chunks(count).zip(factors)) {
+        for ((query, gradients), slopes) in rows.zip(slopes.chunks(count)) {
             dispatch!(Level::new(), _ => {
                 for (number, slope) in slopes.iter().enumerate().skip(first).take(PANEL) {
-                    let (candidate, slope) = (candidates.row(number, dim), (scale * factor * slope).to_bits());
+                    let (candidate, slope) = (candidates.row(number, dim), (scale * slope).to_bits());
                     let both = gradients.iter_mut().zip(candidate.gradients);
                     for ((dq, dc), (q, c)) in both.zip(query.iter().zip(candidate.values)) {
                         let pull = f32::from_bits(slope ^ ((c - q).to_bits() & (1 << 31)));

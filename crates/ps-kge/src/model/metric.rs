@@ -5,7 +5,7 @@ use fearless_simd::{Level, dispatch, prelude::*};
 
 use super::algebra::{add_scaled, dot, sum, sum_of};
 use super::manhattan;
-use super::matrix::{Matrix, add_product, product};
+use super::matrix::{Factor, Matrix, Panels, add_product, product};
 use super::scoring::Row;
 
 /// What distances are multiplied by, so that a softmax over them is neither flat nor all on one.
@@ -24,48 +24,129 @@ pub(crate) enum Metric {
     L1,
 }
 
-/// Scratch space. After [`Metric::score`] it has what [`Metric::backward`] needs.
+/// Memory for [`Candidates`].
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Scratch {
-    /// One for each candidate.
-    columns: Vec<f32>,
-    rows: Vec<f32>,
+pub(crate) struct CandidateMemory {
+    panels: Panels,
+    squares: Vec<f32>,
 }
 
-impl Metric {
+/// Rows that are ready to be scored by any number of queries and threads.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Candidates<'a> {
+    metric: Metric,
+    values: &'a [f32],
+    dim: usize,
+    /// Unless the metric is L1.
+    transposed: Option<Factor<'a>>,
+    /// For L2, each one's squared norm.
+    squares: &'a [f32],
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Scratch {
+    floats: Vec<f32>,
+    panels: Panels,
+}
+
+impl Candidates<'_> {
+    pub(super) fn len(&self) -> usize {
+        self.values.len() / self.dim
+    }
+
     /// Fills `scores` with a row for each query, and a column for each candidate.
-    pub(crate) fn score(
-        self,
-        scores: &mut [f32],
-        queries: &[f32],
-        candidates: &[f32],
-        dim: usize,
-        scratch: &mut Scratch,
-    ) {
-        if self == Self::L1 {
+    pub(crate) fn score(&self, scores: &mut [f32], queries: &[f32], scratch: &mut Scratch) {
+        let Self { metric, values, dim, transposed, squares } = *self;
+        let Some(transposed) = transposed else {
             return manhattan::distances(
                 scores,
                 queries,
-                candidates,
+                values,
                 dim,
                 -L1_SCALE,
-                &mut scratch.rows,
+                &mut scratch.floats,
             );
-        }
-        product(scores, Matrix::new(queries, dim), Matrix::new(candidates, dim).transposed());
-        if self == Self::L2 {
-            let squares = &mut scratch.columns;
-            squares.clear();
-            squares.extend(candidates.chunks(dim).map(|row| dot(row, row)));
+        };
+        product(scores, Matrix::new(queries, dim), transposed);
+        if metric == Metric::L2 {
             for (scores, query) in scores.chunks_mut(squares.len()).zip(queries.chunks(dim)) {
                 let own = dot(query, query);
                 dispatch!(Level::new(), _ => {
-                    for (score, square) in scores.iter_mut().zip(squares.iter()) {
+                    for (score, square) in scores.iter_mut().zip(squares) {
                         *score = euclidean(own + square - 2.0 * *score);
                     }
                 });
             }
         }
+    }
+
+    /// The candidates as [`backward`](Self::backward) takes them.
+    pub(super) fn factor<'p>(&'p self, panels: &'p mut Panels) -> Option<Factor<'p>> {
+        self.transposed.map(|_| panels.pack(Matrix::new(self.values, self.dim)))
+    }
+
+    /// Sets the gradients of `queries`, and adds to the candidates' `gradients`. `pulls` has a row for each
+    /// query, from [`Metric::replace_by_pulls`].
+    pub(super) fn backward(
+        &self,
+        factor: Option<Factor<'_>>,
+        pulls: &[f32],
+        queries: Row<'_>,
+        gradients: &mut [f32],
+        scratch: &mut Scratch,
+    ) {
+        let (dim, count) = (self.dim, self.len());
+        let Some(factor) = factor else {
+            return manhattan::backward(
+                pulls,
+                L1_SCALE,
+                dim,
+                queries,
+                Row { values: self.values, gradients },
+            );
+        };
+        product(queries.gradients, Matrix::new(pulls, count), factor);
+        for (pulls, rows) in
+            pulls.chunks(ROWS_AT_ONCE * count).zip(queries.values.chunks(ROWS_AT_ONCE * dim))
+        {
+            add_product(
+                gradients,
+                Matrix::new(pulls, count).transposed(),
+                scratch.panels.pack(Matrix::new(rows, dim)),
+            );
+        }
+        if self.metric == Metric::L2 {
+            let totals = &mut scratch.floats;
+            totals.clear();
+            totals.resize(count, 0.0);
+            let rows = queries.gradients.chunks_mut(dim).zip(queries.values.chunks(dim));
+            for ((gradients, query), pulls) in rows.zip(pulls.chunks(count)) {
+                add_scaled(gradients, -sum(pulls), query);
+                add_scaled(totals, 1.0, pulls);
+            }
+            let rows = gradients.chunks_mut(dim).zip(self.values.chunks(dim));
+            rows.zip(totals)
+                .for_each(|((gradients, values), total)| add_scaled(gradients, -*total, values));
+        }
+    }
+}
+
+impl Metric {
+    /// Prepares `values`, which are rows of `dim`.
+    pub(crate) fn candidates<'a>(
+        self,
+        values: &'a [f32],
+        dim: usize,
+        memory: &'a mut CandidateMemory,
+    ) -> Candidates<'a> {
+        let CandidateMemory { panels, squares } = memory;
+        squares.clear();
+        if self == Self::L2 {
+            squares.extend(values.chunks(dim).map(|row| dot(row, row)));
+        }
+        let transposed =
+            (self != Self::L1).then(|| panels.pack(Matrix::new(values, dim).transposed()));
+        Candidates { metric: self, values, dim, transposed, squares }
     }
 
     /// The score of one candidate.
@@ -92,68 +173,14 @@ impl Metric {
         });
     }
 
-    /// Whether [`prepare`](Self::prepare) needs the scores.
-    pub(super) fn needs_scores(self) -> bool {
-        self == Self::L2
-    }
-
-    /// Turns one query's derivatives by its `scores` into what [`backward`](Self::backward) takes.
-    pub(super) fn prepare(self, slopes: &mut [f32], scores: &[f32]) {
-        if self == Self::L2 {
-            dispatch!(Level::new(), _ => {
-                for (slope, &score) in slopes.iter_mut().zip(scores) {
-                    *slope = euclidean_slope(*slope, score);
-                }
-            });
-        }
-    }
-
-    /// Sets the gradients of `queries`, and adds to those of `candidates`. Each row of `slopes` counts
-    /// times its one of `factors`: applying those to rows of `dim` saves a pass over the slopes.
-    pub(super) fn backward(
-        self,
-        slopes: &[f32],
-        factors: &[f32],
-        queries: Row<'_>,
-        candidates: Row<'_>,
-        scratch: &mut Scratch,
-    ) {
-        let (dim, count) = (queries.values.len() / factors.len(), slopes.len() / factors.len());
-        if self == Self::L1 {
-            return manhattan::backward(slopes, factors, L1_SCALE, queries, candidates);
-        }
-        let (Scratch { columns, rows }, matrix) = (scratch, Matrix::new(slopes, count));
-        product(queries.gradients, matrix, Matrix::new(candidates.values, dim));
-        rows.resize(queries.values.len(), 0.0);
-        columns.clear();
-        columns.resize(count, 0.0);
-        let outputs = queries.gradients.chunks_mut(dim).zip(rows.chunks_mut(dim));
-        let inputs = queries.values.chunks(dim).zip(slopes.chunks(count)).zip(factors);
-        for ((gradients, scaled), ((query, slopes), &factor)) in outputs.zip(inputs) {
-            let total = if self == Self::L2 { sum(slopes) } else { 0.0 };
-            dispatch!(Level::new(), _ => {
-                for ((gradient, scaled), value) in gradients.iter_mut().zip(scaled.iter_mut()).zip(query) {
-                    (*gradient, *scaled) = (factor * (*gradient - total * value), factor * value);
-                }
-            });
-            if self == Self::L2 {
-                add_scaled(columns, factor, slopes);
-            }
-        }
-        for (slopes, rows) in
-            slopes.chunks(ROWS_AT_ONCE * count).zip(rows.chunks(ROWS_AT_ONCE * dim))
-        {
-            add_product(
-                candidates.gradients,
-                Matrix::new(slopes, count).transposed(),
-                Matrix::new(rows, dim),
-            );
-        }
-        if self == Self::L2 {
-            let rows = candidates.gradients.chunks_mut(dim).zip(candidates.values.chunks(dim));
-            rows.zip(columns)
-                .for_each(|((gradients, values), total)| add_scaled(gradients, -*total, values));
-        }
+    /// Replaces one query's `scores` by what [`Candidates::backward`] takes, for derivatives by them of
+    /// `factor` times `slopes`.
+    pub(super) fn replace_by_pulls(self, scores: &mut [f32], factor: f32, slopes: &[f32]) {
+        let both = scores.iter_mut().zip(slopes);
+        dispatch!(Level::new(), _ => match self {
+            Self::Dot | Self::L1 => both.for_each(|(score, slope)| *score = factor * slope),
+            Self::L2 => both.for_each(|(score, slope)| *score = euclidean_slope(factor * slope, *score)),
+        });
     }
 }
 

@@ -24,10 +24,10 @@ use ps_worker::{Batch, Model, Sample, TableView};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use self::contest::{Answer, Contest};
+use self::contest::{Contest, Rows};
 pub use self::loss::Loss;
 use self::metric::Metric;
-use self::needs::Distinct;
+use self::needs::{Distinct, Questions};
 use self::relation::RelationLoss;
 pub use self::scoring::ModelKind;
 use self::scoring::Row;
@@ -116,6 +116,8 @@ pub struct KgeModel {
     pub relations: usize,
     /// Picks the first weights.
     pub seed: u64,
+    /// How many threads share each batch.
+    pub(crate) threads: usize,
     scratch: Scratch,
 }
 
@@ -142,6 +144,7 @@ impl KgeModel {
             relation_weight: 0.0,
             relations: 0,
             seed: 0,
+            threads: 1,
             scratch: Scratch::default(),
         }
     }
@@ -294,11 +297,15 @@ impl Model for KgeModel {
         ]
     }
 
-    /// The candidates in rising order, and then the distinct rows of the examples.
+    /// The distinct candidates in rising order, any repeated draws, and then the distinct rows of the examples.
     fn rows(&mut self, batch: &Batch<TripleSample>, table: &TableName) -> Result<Vec<u64>> {
         if table.as_str() == ENTITIES {
             self.check_batch(batch)?;
-            return Ok([self.negatives_of(batch), Distinct::entities(batch).keys].concat());
+            let (mut draws, mut repeats) = (self.negatives_of(batch), Vec::new());
+            draws.dedup_by(|later, earlier| {
+                (later == earlier).then(|| repeats.push(*later)).is_some()
+            });
+            return Ok([draws, repeats, Distinct::entities(batch).keys].concat());
         }
         let candidates = self.relation_contest().map_or(0, |contest| contest.negatives as u64);
         Ok((0..candidates).chain(Distinct::relations(batch).keys).collect())
@@ -308,24 +315,22 @@ impl Model for KgeModel {
         let [entities, relations] = tables else {
             return Err(Error::invalid("the model has two tables"));
         };
-        let (scoring, size, negative_count) =
-            (self.kind.scoring(), batch.len(), self.negatives.count(self.entities));
-        let [dim, link_dim] = self.widths();
+        let (scoring, size, contest) = (self.kind.scoring(), batch.len(), self.entity_contest());
+        let ([dim, link_dim], threads) = (self.widths(), self.threads);
         let (ends, links) = (Distinct::entities(batch), Distinct::relations(batch));
-        let negatives = &entities.keys()[..negative_count];
-        let pairs = ends.places.as_chunks::<2>().0;
-        let answers: Vec<_> =
-            pairs.iter().map(|&[_, row]| Answer::new(row, ends.keys[row], negatives)).collect();
-        let contest = self.entity_contest();
-
+        let (keys, pairs) =
+            (entities.keys()[..contest.negatives].to_vec(), ends.places.as_chunks::<2>().0);
         let (values, gradients) = entities.weights_and_gradient::<f32>()?;
-        let (mut negatives, mut end_rows) =
-            Row { values, gradients }.split_at(negative_count * dim);
-
+        let (negatives, mut end_rows) = Row { values, gradients }.split_at(contest.negatives * dim);
         let (values, gradients) = relations.weights_and_gradient::<f32>()?;
         let (mut link_rows, mut loss) = (Row { values, gradients }, 0.0);
+
         if let Some(contest) = self.relation_contest() {
-            let relation_loss = RelationLoss { scoring, contest, dim, ends: pairs, links: &links };
+            let questions = Questions::new(
+                pairs.iter().copied().zip(links.places.iter().copied()),
+                &links.keys,
+            );
+            let relation_loss = RelationLoss { scoring, contest, dim, threads, questions };
             loss += relation_loss.add(
                 end_rows.reborrow(),
                 link_rows.reborrow(),
@@ -334,27 +339,30 @@ impl Model for KgeModel {
             (_, link_rows) = link_rows.split_at(contest.negatives * link_dim);
         }
 
+        let examples = pairs
+            .iter()
+            .zip(&links.places)
+            .map(|(&[given, answer], &link)| ([given, link], answer));
+        let Questions { queries: factors, answers } = Questions::new(examples, &ends.keys);
         let Scratch { queries, query_gradients, contest: scratch, .. } = &mut self.scratch;
-        for block in contest.blocks(size) {
-            let factors = block.clone().map(|example| (pairs[example][0], links.places[example]));
-            queries.resize(block.len() * dim, 0.0);
-            query_gradients.resize(block.len() * dim, 0.0);
-            for (query, (given, link)) in queries.chunks_mut(dim).zip(factors.clone()) {
-                scoring.query(
-                    query,
-                    end_rows.row(given, dim).values,
-                    link_rows.row(link, link_dim).values,
-                );
-            }
-            let rows = [
-                Row { values: queries, gradients: query_gradients },
-                end_rows.reborrow(),
-                negatives.reborrow(),
-            ];
-            loss += contest.run(size, &answers[block], rows, scratch);
-            for (slope, (given, link)) in query_gradients.chunks(dim).zip(factors) {
-                scoring.backward(slope, end_rows.row(given, dim), link_rows.row(link, link_dim));
-            }
+        queries.resize(factors.len() * dim, 0.0);
+        query_gradients.resize(queries.len(), 0.0);
+        for (query, &[given, link]) in queries.chunks_mut(dim).zip(&factors) {
+            scoring.query(
+                query,
+                end_rows.row(given, dim).values,
+                link_rows.row(link, link_dim).values,
+            );
+        }
+        let queries = Row { values: queries, gradients: query_gradients };
+        loss += contest.run(
+            &answers,
+            Rows { dim, queries, answers: end_rows.reborrow(), negatives, keys: &keys },
+            threads,
+            scratch,
+        );
+        for (slope, &[given, link]) in query_gradients.chunks(dim).zip(&factors) {
+            scoring.backward(slope, end_rows.row(given, dim), link_rows.row(link, link_dim));
         }
         if self.regularization > 0.0 {
             loss += self.penalize(end_rows, &ends.uses, size);

@@ -53,3 +53,45 @@ impl Distinct {
         Self { keys, uses, places }
     }
 }
+
+/// The right answer of one example.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Answer {
+    /// The number of its query.
+    pub(super) query: usize,
+    /// Its place among the distinct keys of its table, and that key.
+    pub(super) row: usize,
+    pub(super) key: u64,
+}
+
+/// The distinct queries of a batch, and each one's answers.
+#[derive(Debug)]
+pub(super) struct Questions {
+    /// The two rows that make each query.
+    pub(super) queries: Vec<[usize; 2]>,
+    /// In the order of their queries.
+    pub(super) answers: Vec<Answer>,
+}
+
+impl Questions {
+    /// Each example is the two rows of its query, and its answer's place in `keys`.
+    pub(super) fn new(examples: impl Iterator<Item = ([usize; 2], usize)>, keys: &[u64]) -> Self {
+        let (rows, queries): (Vec<_>, Vec<_>) = examples
+            .map(|([first, second], row)| (row, (first as u64) << 32 | second as u64))
+            .unzip();
+        let Distinct { keys: queries, places, .. } = Distinct::of(&queries);
+        let mut answers: Vec<_> = places
+            .into_iter()
+            .zip(rows)
+            .map(|(query, row)| Answer { query, row, key: keys[row] })
+            .collect();
+        answers.sort_by_key(|answer| answer.query);
+        Self {
+            queries: queries
+                .into_iter()
+                .map(|both| [(both >> 32) as usize, both as u32 as usize])
+                .collect(),
+            answers,
+        }
+    }
+}

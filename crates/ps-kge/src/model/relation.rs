@@ -4,9 +4,9 @@
 //! gives the triple's negative squared distance instead, but for a term that all relations share.
 
 use super::algebra::{add_scaled, add_times_conjugate, halves, halves_mut, multiply};
-use super::contest::{self, Answer, Contest};
+use super::contest::{self, Contest, Rows};
 use super::functions::sin_cos;
-use super::needs::Distinct;
+use super::needs::Questions;
 use super::scoring::{Composition, Row, Scoring};
 
 /// `-‖h·r - t‖² = 2 r·(conj(h) t) - ‖h‖² - ‖t‖²` where each number of `r` has modulus 1.
@@ -29,14 +29,14 @@ pub(super) struct RelationLoss<'a> {
     pub(super) scoring: &'a dyn Scoring,
     pub(super) contest: Contest,
     pub(super) dim: usize,
-    /// Each example's given entity and answer, as rows of the batch's ends.
-    pub(super) ends: &'a [[usize; 2]],
-    pub(super) links: &'a Distinct,
+    pub(super) threads: usize,
+    /// Each query is a given entity and an answer, as rows of the batch's ends.
+    pub(super) questions: Questions,
 }
 
 impl RelationLoss<'_> {
     /// Returns the weighted mean loss, and adds its gradients. `relations` has the rows of all keys in order,
-    /// and then those of `links`.
+    /// and then those of the examples.
     pub(super) fn add(&self, ends: Row<'_>, relations: Row<'_>, scratch: &mut Scratch) -> f64 {
         if !self.scoring.has_phases() {
             return self.add_for_rows(ends, relations, scratch);
@@ -66,39 +66,36 @@ impl RelationLoss<'_> {
     }
 
     fn add_for_rows(&self, mut ends: Row<'_>, relations: Row<'_>, scratch: &mut Scratch) -> f64 {
-        let Self { contest, dim, links, .. } = *self;
+        let Self { contest, dim, threads, ref questions, .. } = *self;
         let Scratch { pairs, pair_gradients, product, contest: scratch, .. } = scratch;
-        let (mut candidates, mut link_rows) = relations.split_at(contest.negatives * dim);
-        let keys: Vec<u64> = (0..contest.negatives as u64).collect();
-        let answers: Vec<_> =
-            links.places.iter().map(|&row| Answer::new(row, links.keys[row], &keys)).collect();
         let values = ends.values;
         let end = |row: usize| &values[row * dim..][..dim];
         product.resize(dim, 0.0);
+        pairs.clear();
+        pairs.resize(questions.queries.len() * dim, 0.0);
+        pair_gradients.resize(pairs.len(), 0.0);
+        for (pair, &[given, answer]) in pairs.chunks_mut(dim).zip(&questions.queries) {
+            self.add_quotient(pair, end(answer), end(given), product);
+        }
 
-        let mut loss = 0.0;
-        for block in contest.blocks(answers.len()) {
-            pairs.clear();
-            pairs.resize(block.len() * dim, 0.0);
-            pair_gradients.resize(pairs.len(), 0.0);
-            for (pair, &[given, answer]) in pairs.chunks_mut(dim).zip(&self.ends[block.clone()]) {
-                self.add_quotient(pair, end(answer), end(given), product);
-            }
-            let rows = [
-                Row { values: pairs, gradients: pair_gradients },
-                link_rows.reborrow(),
-                candidates.reborrow(),
-            ];
-            loss += contest.run(answers.len(), &answers[block.clone()], rows, scratch);
-            for (slope, &[given, answer]) in pair_gradients.chunks(dim).zip(&self.ends[block]) {
-                if self.scoring.composition() == Composition::Sum {
-                    add_scaled(ends.row(given, dim).gradients, -1.0, slope);
-                    add_scaled(ends.row(answer, dim).gradients, 1.0, slope);
-                } else {
-                    self.add_quotient(ends.row(given, dim).gradients, end(answer), slope, product);
-                    self.multiply(product, slope, end(given));
-                    add_scaled(ends.row(answer, dim).gradients, self.scale(), product);
-                }
+        let keys: Vec<u64> = (0..contest.negatives as u64).collect();
+        let (negatives, answers) = relations.split_at(keys.len() * dim);
+        let queries = Row { values: pairs, gradients: pair_gradients };
+        let loss = contest.run(
+            &questions.answers,
+            Rows { dim, queries, answers, negatives, keys: &keys },
+            threads,
+            scratch,
+        );
+
+        for (slope, &[given, answer]) in pair_gradients.chunks(dim).zip(&questions.queries) {
+            if self.scoring.composition() == Composition::Sum {
+                add_scaled(ends.row(given, dim).gradients, -1.0, slope);
+                add_scaled(ends.row(answer, dim).gradients, 1.0, slope);
+            } else {
+                self.add_quotient(ends.row(given, dim).gradients, end(answer), slope, product);
+                self.multiply(product, slope, end(given));
+                add_scaled(ends.row(answer, dim).gradients, self.scale(), product);
             }
         }
         loss

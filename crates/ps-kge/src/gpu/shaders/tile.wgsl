@@ -1,4 +1,4 @@
-// What the ranking kernels share. Each has one thread for each query, and `sums` has a row for each candidate.
+// What the ranking kernels share. Neighbouring threads take neighbouring queries, and `sums` has a row for each candidate.
 
 const THREADS = 64u;
 

@@ -1,0 +1,185 @@
+//! A matrix product for AVX2 whose right factor is packed once, and whose left one is read where it is.
+//!
+//! A general library packs at every call, so it wants large blocks. Here the scores of a hundred examples
+//! stay in the L2 cache through all three products of a step, which makes those about a tenth faster.
+
+use fearless_simd::{Level, dispatch, f32x8, prelude::*};
+
+use super::Matrix;
+
+/// A tile of results is this many rows by two vectors. That takes 12 registers, and leaves 4 for the factors.
+pub(super) const TILE_ROWS: usize = 6;
+const LANES: usize = 8;
+const WIDTH: usize = 2 * LANES;
+/// The right factor is taken in blocks of at most this many rows and columns, which stay in the L2 cache.
+const BLOCK_SIDE: usize = 256;
+
+/// One row of a panel, which is [`WIDTH`] columns of the right factor. The last panel is padded with zeros.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(align(64))]
+pub(super) struct PanelRow([f32; WIDTH]);
+
+/// Whether this CPU is one that the kernel has been measured on. For the others, `gemm` has wider tiles.
+pub(super) fn are_faster() -> bool {
+    cfg_select! {
+        target_arch = "x86_64" => Level::new().as_avx2().is_some() && !is_x86_feature_detected!("avx512f"),
+        _ => false,
+    }
+}
+
+pub(super) fn pack<'a>(memory: &'a mut Vec<PanelRow>, right: Matrix<'_>) -> &'a [PanelRow] {
+    let [inner, columns] = right.shape;
+    memory.resize(columns.div_ceil(WIDTH) * inner, PanelRow::default());
+    dispatch!(Level::new(), _ => for (first, panel) in (0..columns).step_by(WIDTH).zip(memory.chunks_exact_mut(inner)) {
+        let width = WIDTH.min(columns - first);
+        if width < WIDTH {
+            panel.fill(PanelRow::default());
+        }
+        if right.strides[1] != 1 {
+            for (column, values) in right.values[first * inner..].chunks_exact(inner).take(WIDTH).enumerate() {
+                panel.iter_mut().zip(values).for_each(|(row, &value)| row.0[column] = value);
+            }
+            continue;
+        }
+        for (row, values) in panel.iter_mut().zip(right.values.chunks_exact(columns)) {
+            match values[first..].first_chunk() {
+                Some(values) => row.0 = *values,
+                None => row.0[..width].copy_from_slice(&values[first..]),
+            }
+        }
+    });
+    memory
+}
+
+/// Sets `out` to the product, or adds that. `left` must have at least [`TILE_ROWS`] rows.
+pub(super) fn multiply(out: &mut [f32], adds: bool, left: Matrix<'_>, panels: &[PanelRow]) {
+    let [rows, inner] = left.shape;
+    let (columns, depth) = (out.len() / rows, inner.div_ceil(inner.div_ceil(BLOCK_SIDE)));
+    for (start, block) in (0..inner)
+        .step_by(depth)
+        .flat_map(|start| (0..columns).step_by(BLOCK_SIDE).map(move |block| (start, block)))
+    {
+        let depth = depth.min(inner - start);
+        for wanted in (0..rows).step_by(TILE_ROWS) {
+            // The last tile starts early enough to be whole, and drops the rows that are done.
+            let first_row = wanted.min(rows - TILE_ROWS);
+            let out = &mut out[first_row * columns..][..TILE_ROWS * columns];
+            let mut band = Band {
+                out,
+                done: wanted - first_row,
+                adds: adds || start > 0,
+                block,
+                inner,
+                panels: &panels[start..],
+                depth,
+            };
+            if left.strides[1] == 1 {
+                let values = &left.values[first_row * inner + start..];
+                dispatch!(Level::new(), simd => {
+                    let rows: [&[f32]; TILE_ROWS] = std::array::from_fn(|row| &values[row * inner..]);
+                    // Cut here, one by one, so that the compiler sees that no index needs a check.
+                    let [r0, r1, r2, r3, r4, r5] = rows;
+                    let (r0, r1, r2) = (&r0[..depth], &r1[..depth], &r2[..depth]);
+                    let (r3, r4, r5) = (&r3[..depth], &r4[..depth], &r5[..depth]);
+                    band.fill(simd, #[inline(always)] |k| [r0[k], r1[k], r2[k], r3[k], r4[k], r5[k]]);
+                });
+            } else {
+                let values = &left.values[start * rows + first_row..];
+                dispatch!(Level::new(), simd => band.fill(simd, #[inline(always)] |k| {
+                    *values[k.wrapping_mul(rows)..].first_chunk().expect("the tile is whole")
+                }));
+            }
+        }
+    }
+}
+
+/// Does something for each row of a tile. A loop would leave the sums in memory unless it were unrolled.
+macro_rules! for_each_row {
+    ($row:ident => $body:expr) => {
+        for_each_row!($row in 0 1 2 3 4 5 => $body)
+    };
+    ($row:ident in $($number:literal)+ => $body:expr) => {
+        $({
+            let $row: usize = $number;
+            $body;
+        })+
+    };
+}
+
+/// The tiles of [`TILE_ROWS`] rows that one block of the right factor adds to.
+struct Band<'a> {
+    /// The whole rows.
+    out: &'a mut [f32],
+    /// How many of them to leave alone.
+    done: usize,
+    adds: bool,
+    /// The block's first column.
+    block: usize,
+    /// From the block's first row on. Each panel has `inner` rows, and the block `depth` of those.
+    panels: &'a [PanelRow],
+    inner: usize,
+    depth: usize,
+}
+
+impl Band<'_> {
+    /// `left` gives the rows' values for each row of the block.
+    #[inline(always)]
+    fn fill<S: Simd>(&mut self, simd: S, left: impl Fn(usize) -> [f32; TILE_ROWS] + Copy) {
+        let columns = self.out.len() / TILE_ROWS;
+        for first in (self.block..columns.min(self.block + BLOCK_SIDE)).step_by(WIDTH) {
+            if columns - first > LANES {
+                self.fill_tile::<S, true>(simd, first, left)
+            } else {
+                self.fill_tile::<S, false>(simd, first, left)
+            }
+        }
+    }
+
+    /// The tile at column `first`: both of its vectors if `IS_WIDE`, and otherwise the first.
+    #[inline(always)]
+    fn fill_tile<S: Simd, const IS_WIDE: bool>(
+        &mut self,
+        simd: S,
+        first: usize,
+        left: impl Fn(usize) -> [f32; TILE_ROWS],
+    ) {
+        let panel = &self.panels[first / WIDTH * self.inner..][..self.depth];
+        let mut sums = [[f32x8::splat(simd, 0.0); 2]; TILE_ROWS];
+        for (k, PanelRow(values)) in panel.iter().enumerate() {
+            let (low, high) = (
+                f32x8::from_slice(simd, &values[..LANES]),
+                f32x8::from_slice(simd, &values[LANES..]),
+            );
+            let factors = left(k);
+            for_each_row!(row => {
+                let factor = f32x8::splat(simd, factors[row]);
+                sums[row][0] = low.mul_add(factor, sums[row][0]);
+                if IS_WIDE {
+                    sums[row][1] = high.mul_add(factor, sums[row][1]);
+                }
+            });
+        }
+        let columns = self.out.len() / TILE_ROWS;
+        let len = WIDTH.min(columns - first);
+        for_each_row!(row => if row >= self.done {
+            let (low, high) = self.out[row * columns + first..][..len].split_at_mut(len.min(LANES));
+            store(simd, low, sums[row][0], self.adds);
+            if IS_WIDE {
+                store(simd, high, sums[row][1], self.adds);
+            }
+        });
+    }
+}
+
+/// Sets or adds to `out`, which may be shorter than a vector.
+#[inline(always)]
+fn store<S: Simd>(simd: S, out: &mut [f32], sums: f32x8<S>, adds: bool) {
+    if out.len() == LANES {
+        return if adds { sums + f32x8::from_slice(simd, out) } else { sums }.store_slice(out);
+    }
+    let mut values = [0.0; LANES];
+    sums.store_slice(&mut values);
+    for (out, sum) in out.iter_mut().zip(values) {
+        *out = if adds { sum + *out } else { sum };
+    }
+}
