@@ -58,8 +58,9 @@ fn join(server: &Arc<ParameterServer>, name: &str, timeout: Duration) -> Client 
 }
 
 fn push(client: &Client) -> ps_worker::Ticket<Pushed> {
-    client
-        .start_push(Push::new(client.step(), [client.update("w", vec![1.0_f32], Version::new(0))]))
+    // An earlier push's answer may move the client's step on at any moment.
+    let update = client.update("w", vec![1.0_f32], Version::new(0));
+    client.start_push(Push::new(update.step, [update]))
 }
 
 const LONG: Duration = Duration::from_mins(10);

@@ -37,7 +37,8 @@ fn staging_does_not_grow_with_a_push_or_a_pull() {
     let client = join(&start(&gpu, ParameterServer::builder().shards(1)));
     client.create(TableSpec::dense("w", vec![0.0_f32; LEN], Sgd::new(1.0))).unwrap();
     let gradient: Vec<f32> = noise(1, 1021).into_iter().cycle().take(LEN).collect();
-    let weights = values(client.push_pull("w", gradient.clone(), Version::new(0)));
+    client.push("w", gradient.clone(), Version::new(0)).unwrap();
+    let weights = values(client.pull("w"));
     assert!(weights.iter().zip(gradient).all(|(weight, gradient)| *weight == -gradient));
     assert!(allocated(&gpu) - before <= 4 * LEN as u64 + STAGING + MIB);
 }

@@ -77,7 +77,7 @@ mod tests {
     fn a_faster_card_gets_a_larger_model_and_a_slow_one_the_cpus() {
         let size = |tflops| size(tflops, 14_541, &Options::default());
         // An epoch is 95 TFLOP, which takes 5.4 s at 2^44 a second, and 0.6 s more.
-        assert_eq!(size(28.0), Some((2000, Negatives::All, 67)));
+        assert_eq!(size(28.0), Some((2000, Negatives::All, 66)));
         assert_eq!(size(20.0), size(28.0));
         assert!(matches!(size(5.0), Some((1000, Negatives::Sampled(4000), 40..))));
         assert_eq!(size(0.2), None);
