@@ -29,7 +29,8 @@ pub mod limits;
 pub mod loan;
 mod optimizer;
 mod place;
-mod prefetch;
+#[doc(hidden)]
+pub mod prefetch;
 mod range;
 mod request;
 mod response;

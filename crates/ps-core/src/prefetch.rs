@@ -11,7 +11,7 @@ pub(crate) const LINE_BYTES: usize = 64;
 
 /// Prefetches the line of `values[index]`. An index past the end is harmless.
 #[inline(always)]
-pub(crate) fn line<T>(values: &[T], index: usize) {
+pub fn line<T>(values: &[T], index: usize) {
     at(values.as_ptr().wrapping_add(index));
 }
 
@@ -22,6 +22,12 @@ pub(crate) fn start<T>(first: *const T, len: usize) {
     for byte in (0..(len * size_of::<T>()).min(MOST_BYTES)).step_by(LINE_BYTES) {
         at(first.wrapping_byte_add(byte));
     }
+}
+
+/// The same for a row.
+#[inline(always)]
+pub fn row<T>(values: &[T]) {
+    start(values.as_ptr(), values.len());
 }
 
 #[inline(always)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ps_core::{Step, Task, seed};
+use ps_core::{Step, Task, prefetch, seed};
 
 use crate::WorkerConfig;
 use crate::shuffle::Shuffle;
@@ -91,9 +91,12 @@ impl<S> Batches<S> {
         let shuffle = Shuffle::new(self.examples(), seed::derive_named(epoch_seed, "order"));
         let positions =
             (task.index as usize * self.batch_size..self.examples()).take(self.batch_size);
+        let examples = positions
+            .map(|position| shuffle.get(position))
+            .inspect(|example| prefetch::line(&self.samples, example / self.views));
         Batch {
             samples: self.samples.clone(),
-            examples: positions.map(|position| shuffle.get(position)).collect(),
+            examples: examples.collect(),
             views: self.views,
             seed: seed::derive(epoch_seed, task.index),
             number: Step(task.stage * self.per_epoch() + task.index),

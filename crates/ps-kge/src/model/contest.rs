@@ -2,6 +2,7 @@
 //!
 //! The products are over distinct queries and distinct negatives, since real batches repeat about a tenth.
 
+use ps_core::prefetch;
 use rayon::prelude::*;
 
 use super::algebra::add_scaled;
@@ -119,9 +120,9 @@ impl Contest {
             shared.run_in_parallel(shares, share_len, queries.reborrow(), negatives.gradients);
         }
 
-        for (answer, &(slope, truth)) in
-            answers.iter().zip(shares.iter().flat_map(|share| &share.truths))
-        {
+        let truths = shares.iter().flat_map(|share| &share.truths);
+        for (number, (answer, &(slope, truth))) in answers.iter().zip(truths).enumerate() {
+            answers.get(number + 1).inspect(|next| answer_rows.row(next.row, dim).prefetch());
             self.metric.backward_one(
                 slope,
                 truth,
@@ -196,14 +197,20 @@ impl Shared<'_> {
         let (count, mean) = (scores.len(), weight / self.answers.len() as f32);
         slopes.clear();
         for answer in answers {
+            let row = &self.answer_rows[answer.row * self.dim..][..self.dim];
             scores[..].clone_into(draws);
             if let Ok(own) = self.keys.binary_search(&answer.key) {
                 draws[own] = f32::NEG_INFINITY;
             }
             draws.resize(count + self.repeats.len(), 0.0);
             (count..).zip(&self.repeats).for_each(|(draw, &first)| draws[draw] = draws[first]);
-            let truth =
-                metric.score_one(query, &self.answer_rows[answer.row * self.dim..][..self.dim]);
+            let truth = metric.score_one(query, row);
+            // The next example's answer arrives while this one's loss is computed.
+            if let Some(next) =
+                self.answers.element_offset(answer).and_then(|place| self.answers.get(place + 1))
+            {
+                prefetch::row(&self.answer_rows[next.row * self.dim..][..self.dim]);
+            }
             let terms = loss.terms(truth, draws, handicap, weights);
             (count..).zip(&self.repeats).for_each(|(draw, &first)| draws[first] += draws[draw]);
 

@@ -19,7 +19,7 @@ use std::f32::consts::PI;
 use std::fmt;
 use std::str::FromStr;
 
-use ps_core::{Adagrad, Error, Result, RowInit, TableName, TableSpec};
+use ps_core::{Adagrad, Error, Result, RowInit, TableName, TableSpec, prefetch};
 use ps_worker::{Batch, Model, Sample, TableView};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -347,7 +347,10 @@ impl Model for KgeModel {
         let Scratch { queries, query_gradients, contest: scratch, .. } = &mut self.scratch;
         queries.resize(factors.len() * dim, 0.0);
         query_gradients.resize(queries.len(), 0.0);
-        for (query, &[given, link]) in queries.chunks_mut(dim).zip(&factors) {
+        for (number, (query, &[given, link])) in queries.chunks_mut(dim).zip(&factors).enumerate() {
+            factors
+                .get(number + 1)
+                .inspect(|&&[next, _]| prefetch::row(end_rows.row(next, dim).values));
             scoring.query(
                 query,
                 end_rows.row(given, dim).values,
@@ -361,7 +364,10 @@ impl Model for KgeModel {
             threads,
             scratch,
         );
-        for (slope, &[given, link]) in query_gradients.chunks(dim).zip(&factors) {
+        for (number, (slope, &[given, link])) in
+            query_gradients.chunks(dim).zip(&factors).enumerate()
+        {
+            factors.get(number + 1).inspect(|&&[next, _]| end_rows.row(next, dim).prefetch());
             scoring.backward(slope, end_rows.row(given, dim), link_rows.row(link, link_dim));
         }
         if self.regularization > 0.0 {

@@ -68,6 +68,11 @@ impl Row<'_> {
         Row { values: &self.values[range.clone()], gradients: &mut self.gradients[range] }
     }
 
+    pub(super) fn prefetch(&self) {
+        ps_core::prefetch::row(self.values);
+        ps_core::prefetch::row(self.gradients);
+    }
+
     pub(super) fn reborrow(&mut self) -> Row<'_> {
         Row { values: self.values, gradients: self.gradients }
     }

@@ -4,6 +4,7 @@
 //! stay in the L2 cache through all three products of a step, which makes those about a tenth faster.
 
 use fearless_simd::{Level, dispatch, f32x8, prelude::*};
+use ps_core::prefetch;
 
 use super::Matrix;
 
@@ -127,23 +128,26 @@ impl Band<'_> {
     fn fill<S: Simd>(&mut self, simd: S, left: impl Fn(usize) -> [f32; TILE_ROWS] + Copy) {
         let columns = self.out.len() / TILE_ROWS;
         for first in (self.block..columns.min(self.block + BLOCK_SIDE)).step_by(WIDTH) {
-            if columns - first > LANES {
-                self.fill_tile::<S, true>(simd, first, left)
-            } else {
-                self.fill_tile::<S, false>(simd, first, left)
+            match (columns - first > LANES, self.adds) {
+                (true, true) => self.fill_tile::<S, true, true>(simd, first, left),
+                (true, false) => self.fill_tile::<S, true, false>(simd, first, left),
+                (false, true) => self.fill_tile::<S, false, true>(simd, first, left),
+                (false, false) => self.fill_tile::<S, false, false>(simd, first, left),
             }
         }
     }
 
     /// The tile at column `first`: both of its vectors if `IS_WIDE`, and otherwise the first.
     #[inline(always)]
-    fn fill_tile<S: Simd, const IS_WIDE: bool>(
+    fn fill_tile<S: Simd, const IS_WIDE: bool, const ADDS: bool>(
         &mut self,
         simd: S,
         first: usize,
         left: impl Fn(usize) -> [f32; TILE_ROWS],
     ) {
         let panel = &self.panels[first / WIDTH * self.inner..][..self.depth];
+        let columns = self.out.len() / TILE_ROWS;
+        for_each_row!(row => prefetch::line(self.out, row * columns + first + WIDTH - 1));
         let mut sums = [[f32x8::splat(simd, 0.0); 2]; TILE_ROWS];
         for (k, PanelRow(values)) in panel.iter().enumerate() {
             let (low, high) = (
@@ -159,13 +163,23 @@ impl Band<'_> {
                 }
             });
         }
-        let columns = self.out.len() / TILE_ROWS;
         let len = WIDTH.min(columns - first);
+        // Nearly all tiles are whole, and the branches below would take a tenth of their time.
+        if self.done == 0 && len == if IS_WIDE { WIDTH } else { LANES } {
+            for_each_row!(row => {
+                let out = &mut self.out[row * columns + first..][..if IS_WIDE { WIDTH } else { LANES }];
+                store(simd, &mut out[..LANES], sums[row][0], ADDS);
+                if IS_WIDE {
+                    store(simd, &mut out[LANES..], sums[row][1], ADDS);
+                }
+            });
+            return;
+        }
         for_each_row!(row => if row >= self.done {
             let (low, high) = self.out[row * columns + first..][..len].split_at_mut(len.min(LANES));
-            store(simd, low, sums[row][0], self.adds);
+            store(simd, low, sums[row][0], ADDS);
             if IS_WIDE {
-                store(simd, high, sums[row][1], self.adds);
+                store(simd, high, sums[row][1], ADDS);
             }
         });
     }
