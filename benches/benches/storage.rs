@@ -16,6 +16,7 @@ use ps_worker::Client;
 use tempfile::TempDir;
 
 const WIDTH: usize = 64;
+const LARGE_PUSH_ROWS: usize = 16_384;
 
 fn scratch() -> Result<TempDir> {
     Ok(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?)
@@ -43,7 +44,10 @@ fn plain_write(folder: &TempDir, bytes: u64) -> Result<Duration> {
 /// Checkpoints so many rows while another thread pushes to a few of them, or to any.
 fn checkpoints(rows: u64) -> Result<()> {
     let folder = scratch()?;
-    let client = Client::join(start(Some(Storage::new(folder.path().join("store"))))?, "bench")?;
+    let client = Client::join(
+        start(Some(Storage::new(folder.path().join("store")).journal(false)))?,
+        "bench",
+    )?;
     let gradient = Tensor::from(noise(1, 64 * WIDTH));
     let push = |keys: Vec<u64>| client.push_rows("rows", keys, gradient.clone(), Version::new(0));
     (0..rows).step_by(64).try_for_each(|first| push((first..first + 64).collect()).map(drop))?;
@@ -106,6 +110,18 @@ fn pushes(server: &Arc<ParameterServer>, writers: usize, each: u64) -> Result<Du
     Ok(start.elapsed())
 }
 
+/// How long so many pushes of [`LARGE_PUSH_ROWS`] random rows take, one after another.
+fn large_pushes(server: &Arc<ParameterServer>, count: u64) -> Result<Duration> {
+    let client = Client::join(server.clone(), "large")?;
+    let (gradient, mut time) = (Tensor::from(noise(1, LARGE_PUSH_ROWS * WIDTH)), Duration::ZERO);
+    for push in 0..count {
+        let (keys, start) = (keys(push % 16, LARGE_PUSH_ROWS, 1 << 22), Instant::now());
+        client.push_rows("rows", keys, gradient.clone(), Version::new(0))?;
+        time += start.elapsed();
+    }
+    Ok(time)
+}
+
 fn main() -> Result<()> {
     let mut criterion = ps_benches::criterion();
     let (folder, mut group) = (scratch()?, criterion.benchmark_group("journal"));
@@ -116,8 +132,14 @@ fn main() -> Result<()> {
             file.write_all(&[1; 600]).and_then(|()| file.sync_data()).expect("the disk works")
         });
     });
-    for (name, storage) in
-        [("on", Some(Storage::new(folder.path().join("store")).journal(true))), ("off", None)]
+    let large = vec![1; LARGE_PUSH_ROWS * (4 * WIDTH + 8)];
+    group.bench_function("bare append and sync of a large push", |bencher| {
+        bencher.iter(|| {
+            file.write_all(&large).and_then(|()| file.sync_data()).expect("the disk works")
+        });
+    });
+    file.set_len(0)?;
+    for (name, storage) in [("on", Some(Storage::new(folder.path().join("store")))), ("off", None)]
     {
         let server = start(storage)?;
         for writers in [1, 8, 64] {
@@ -128,6 +150,11 @@ fn main() -> Result<()> {
                 });
             });
         }
+        group.throughput(Throughput::Elements(1));
+        group.bench_function(BenchmarkId::new(name, "a large push"), |bencher| {
+            bencher
+                .iter_custom(|count| large_pushes(&server, count).expect("the pushes are valid"));
+        });
     }
     group.finish();
     criterion.final_summary();

@@ -41,7 +41,7 @@ impl Credentials {
         Ok(Router::new(servers.collect::<Result<Vec<_>>>()?)?)
     }
 
-    fn connect_one(&self, address: &str, wait: Duration) -> Result<Remote> {
+    pub(crate) fn connect_one(&self, address: &str, wait: Duration) -> Result<Remote> {
         let mut builder = Remote::builder(address).insecure(self.insecure).wait(wait);
         if let Some(token) = token(self.token_file.as_deref(), TOKEN_VARIABLE)? {
             builder = builder.token(token);

@@ -1,20 +1,41 @@
 //! `paramserve status`.
 
 use std::fmt::Write;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::{HumanBytes, HumanCount};
 use ps_coordinator::{Layout, Optimizer, ParameterServerStats, TableStats, WorkerStats};
-use ps_worker::Client;
+use ps_worker::{Client, Connection, Router};
+use serde_json::{Value, json};
 
 use crate::arguments::Status;
 use crate::console::{counted, print};
 use crate::table::aligned;
 
 pub(crate) fn run(Status { server, json, credentials }: &Status) -> Result<()> {
-    let remote = credentials.connect(server, Duration::ZERO)?;
-    let stats = Client::builder(remote).timeout(Duration::from_secs(10)).reader()?.stats()?;
+    let servers: Vec<_> = server
+        .split(',')
+        .map(str::trim)
+        .map(|address| {
+            let remote = credentials.connect_one(address, Duration::ZERO).map(Arc::new);
+            (address, remote.and_then(|remote| Ok((stats_of(remote.clone())?, remote))))
+        })
+        .collect();
+    let stats = match servers.iter().filter(|(_, found)| found.is_ok()).count() {
+        up if up > 0 && up < servers.len() => {
+            return print_each(
+                servers
+                    .into_iter()
+                    .map(|(address, found)| (address, found.map(|(stats, _)| stats))),
+                *json,
+            );
+        }
+        _ => stats_of(Router::new(
+            servers.into_iter().map(|(_, found)| Ok(found?.1)).collect::<Result<Vec<_>>>()?,
+        )?)?,
+    };
     if *json {
         return print(serde_json::to_string(&stats)?);
     }
@@ -27,6 +48,29 @@ pub(crate) fn run(Status { server, json, credentials }: &Status) -> Result<()> {
         None => {}
     }
     print(text(&stats)?)
+}
+
+fn stats_of(server: impl Connection + 'static) -> Result<ParameterServerStats> {
+    Ok(Client::builder(server).timeout(Duration::from_secs(10)).reader()?.stats()?)
+}
+
+/// With a server down there is no whole model to describe, so each of the others shows its own part.
+fn print_each<'a>(
+    servers: impl Iterator<Item = (&'a str, Result<ParameterServerStats>)>,
+    is_json: bool,
+) -> Result<()> {
+    if is_json {
+        let entry = |(address, found): (_, Result<_>)| match found {
+            Ok(stats) => json!({ "address": address, "stats": stats }),
+            Err(error) => json!({ "address": address, "error": format!("{error:#}") }),
+        };
+        return print(json!({ "servers": servers.map(entry).collect::<Value>() }));
+    }
+    let section = |(address, found): (_, Result<_>)| match found {
+        Ok(stats) => Ok(format!("{address} is up: {}", text(&stats)?)),
+        Err(error) => Ok(format!("{address} is down: {error:#}")),
+    };
+    print(servers.map(section).collect::<Result<Vec<_>>>()?.join("\n\n"))
 }
 
 fn text(stats: &ParameterServerStats) -> Result<String> {

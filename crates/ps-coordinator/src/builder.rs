@@ -5,6 +5,7 @@ use std::time::Duration;
 use ps_core::engine::{Backend, BackendError, Config, Sequencer};
 use ps_core::{Consistency, DelayCompensation, Epoch, Error, Limits, Result, Tensor};
 
+use crate::capacity::default_memory_limit;
 use crate::health::{backend_error, cannot_start};
 use crate::storage::recover;
 use crate::{Device, ParameterServer, Storage};
@@ -73,7 +74,7 @@ impl ServerBuilder {
         Self { device: device.into(), ..self }
     }
 
-    /// The folder to recover from and to write checkpoints to. Default: none, so a crash loses all.
+    /// The folder to recover from, and to write the journal and checkpoints to. Default: none, so a crash loses all.
     pub fn storage(self, storage: Storage) -> Self {
         Self { storage: Some(storage), ..self }
     }
@@ -114,12 +115,17 @@ impl ServerBuilder {
         config.abilities = backends[0].abilities();
         // The memory limit must also cover what the backends need.
         config.check()?;
+        let default_limit = default_memory_limit();
         config.is_journaled = self.storage.as_ref().is_some_and(|storage| storage.has_journal);
         let (sequencer, storage) = match self.storage {
             Some(storage) => recover(storage, &config, &mut backends)
                 .map(|(sequencer, storage)| (sequencer, Some(storage)))?,
             None => (Sequencer::new(config)?, None),
         };
+        // Only now, so that whatever was stored still opens, even if it is beyond the default.
+        if config.limits.memory_bytes == u64::MAX {
+            sequencer.memory().set_limit(default_limit);
+        }
         ParameterServer::spawn(sequencer, backends, storage, &config).map_err(cannot_start)
     }
 }

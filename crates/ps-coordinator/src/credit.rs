@@ -4,9 +4,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::thread::{self, Thread};
-use std::time::Instant;
+use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
+
+use crate::clock::Clock;
 
 #[derive(Debug)]
 pub(crate) struct Credit {
@@ -37,7 +39,12 @@ impl Credit {
     }
 
     /// Waits for room for one request of `bytes`, until `deadline`.
-    pub(crate) fn take(self: &Arc<Self>, bytes: u64, deadline: Instant) -> Option<Permit> {
+    pub(crate) fn take(
+        self: &Arc<Self>,
+        bytes: u64,
+        clock: &Clock,
+        deadline: Duration,
+    ) -> Option<Permit> {
         // A request larger than all the credit goes in alone.
         let fits = |state: &State| {
             state.requests == 0
@@ -48,10 +55,8 @@ impl Credit {
             let me = thread::current().id();
             state.queue.push_back(thread::current());
             let my_turn = |state: &State| state.queue[0].id() == me && fits(state);
-            while !my_turn(&state) && Instant::now() < deadline {
-                MutexGuard::unlocked(&mut state, || {
-                    thread::park_timeout(deadline - Instant::now())
-                });
+            while !my_turn(&state) && clock.now() < deadline {
+                MutexGuard::unlocked(&mut state, || thread::park_timeout(clock.nap(deadline)));
             }
             let admitted = my_turn(&state);
             state.queue.retain(|waiter| waiter.id() != me);
@@ -106,7 +111,7 @@ mod tests {
     use super::*;
 
     fn try_take(credit: &Arc<Credit>, bytes: u64) -> Option<Permit> {
-        credit.take(bytes, Instant::now())
+        credit.take(bytes, &Clock::new(Duration::MAX), Duration::ZERO)
     }
 
     #[test]

@@ -1,11 +1,12 @@
-//! Whether the server is still running, and if not, why.
+//! How far the server has come, whether it is still running, and if not, why.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::Sender;
-use ps_core::Error;
-use ps_core::engine::BackendError;
+use ps_core::engine::{BackendError, Memory, Order, Position};
+use ps_core::{Epoch, Error, Vitals};
 
 use crate::sequencing::Message;
 
@@ -16,11 +17,20 @@ pub(crate) struct Health {
     stopped: OnceLock<Error>,
     /// Set once the weights cannot be trusted, so that admitted requests fail too.
     failed: OnceLock<Error>,
+    /// As [`ps_core::Vitals::revealed`].
+    revealed: AtomicU64,
 }
 
 impl Health {
     pub(crate) fn new(inbox: Sender<Message>) -> Self {
-        Self { inbox, stopped: OnceLock::new(), failed: OnceLock::new() }
+        Self { inbox, stopped: OnceLock::new(), failed: OnceLock::new(), revealed: 0.into() }
+    }
+
+    /// Says that `order` may now be answered.
+    pub(crate) fn reveal<W>(&self, order: &Order<W>) {
+        if let Some(position) = order.position().filter(|_| self.failed().is_none()) {
+            self.revealed.store(position, SeqCst);
+        }
     }
 
     pub(crate) fn stopped(&self) -> Option<&Error> {
@@ -68,6 +78,36 @@ impl Health {
         };
         self.stop(self.failed.get_or_init(|| error).clone());
         false
+    }
+}
+
+/// What a service may know of one run of a server.
+pub(crate) struct Run {
+    pub(crate) epoch: Epoch,
+    pub(crate) recovered: Vec<Position>,
+    pub(crate) memory: Arc<Memory>,
+    pub(crate) health: Arc<Health>,
+}
+
+impl Vitals for Run {
+    fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    fn recovered(&self) -> &[Position] {
+        &self.recovered
+    }
+
+    fn revealed(&self) -> u64 {
+        self.health.revealed.load(SeqCst)
+    }
+
+    fn memory(&self) -> &Arc<Memory> {
+        &self.memory
+    }
+
+    fn stopped(&self) -> Option<&Error> {
+        self.health.stopped()
     }
 }
 

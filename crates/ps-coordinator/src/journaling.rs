@@ -1,36 +1,40 @@
-//! The journal's thread: holds orders back until their records are synced. All that arrive during
-//! one sync share the next.
+//! The journal's thread: keeps orders from being answered until their records, and all earlier ones, are
+//! synced. All that arrive during one sync share the next. The shards work on them meanwhile.
 
 use std::iter;
+use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
 use ps_core::engine::Order;
 
 use crate::health::Health;
-use crate::outlet::Outlet;
 use crate::pending::Pending;
+use crate::shard::let_go;
 use crate::storage::Journal;
 
 /// `has_grown` asks for a checkpoint.
 pub(crate) fn run(
     mut journal: Journal,
-    orders: &Receiver<Box<Order<Pending>>>,
-    outlet: &Outlet,
+    orders: &Receiver<Arc<Order<Pending>>>,
     has_grown: &Sender<()>,
     health: &Health,
 ) {
     let mut group = Vec::new();
+    let release = |order: Arc<Order<Pending>>| {
+        health.reveal(&order);
+        let_go(order, health);
+    };
     for first in orders {
         for order in iter::once(first).chain(orders.try_iter().take(orders.len())) {
             health.guard("the journal", || Ok(journal.append(&order)?));
             if group.is_empty() && journal.is_synced() {
-                outlet.send(order, health);
+                release(order);
             } else {
                 group.push(order);
             }
         }
         health.guard("the journal", || Ok(journal.sync()?));
-        group.drain(..).for_each(|order| outlet.send(order, health));
+        group.drain(..).for_each(release);
         if journal.take_need_of_a_checkpoint() {
             let _ = has_grown.try_send(());
         }

@@ -7,7 +7,9 @@
 //! - A [`DistributedCoordinator`] merges models round by round, with no server at all.
 
 mod builder;
+mod capacity;
 mod checkpointing;
+mod clock;
 mod credit;
 mod device;
 mod distributed;

@@ -15,15 +15,22 @@ const BOUNDED: &str = "credit bounds the orders in a queue";
 pub(crate) enum Outlet {
     /// A thread that works on each order before the shards do.
     Stage(Sender<Box<Order<Pending>>>),
-    Shards(Vec<Sender<Arc<Order<Pending>>>>),
+    /// The shards run an order while the journal writes it. The last of them to let go of it answers.
+    Shards { shards: Vec<Queue>, journal: Option<Queue> },
 }
+
+type Queue = Sender<Arc<Order<Pending>>>;
 
 impl Outlet {
     pub(crate) fn send(&self, order: Box<Order<Pending>>, health: &Health) {
         match self {
             Self::Stage(stage) => stage.try_send(order).expect(BOUNDED),
-            Self::Shards(shards) => {
+            Self::Shards { shards, journal } => {
                 let order = Arc::new(*order);
+                match journal {
+                    Some(journal) => journal.try_send(order.clone()).expect(BOUNDED),
+                    None => health.reveal(&order),
+                }
                 for shard in order.shards().iter() {
                     shards[shard].try_send(order.clone()).expect(BOUNDED);
                 }

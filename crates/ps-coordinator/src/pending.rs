@@ -3,7 +3,7 @@
 use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
 
-use ps_core::engine::Waiter;
+use ps_core::engine::{Reservation, Waiter};
 use ps_core::{Error, Reply, Response, Result};
 
 use crate::credit::Permit;
@@ -11,11 +11,13 @@ use crate::credit::Permit;
 pub(crate) struct Pending {
     reply: Option<Reply>,
     permit: Permit,
+    /// A held request keeps its memory, although it gives its credit back.
+    _memory: Reservation,
 }
 
 impl Pending {
-    pub(crate) fn new(reply: Reply, permit: Permit) -> Self {
-        Self { reply: Some(reply), permit }
+    pub(crate) fn new(reply: Reply, permit: Permit, memory: Reservation) -> Self {
+        Self { reply: Some(reply), permit, _memory: memory }
     }
 
     pub(crate) fn answer(mut self, result: Result<Response>) {

@@ -1,20 +1,21 @@
 //! Starts a server's threads, connects them, and ends them.
 //!
 //! ```text
-//! callers ──> sequencer ──> merger, in rounds ──> journal, if it is on ──> shards
-//!    └──> checkpointer ──┘
+//! callers ──> sequencer ──> merger, in rounds ──┬──> shards
+//!    └──> checkpointer ──┘                      └──> journal, if it is on
 //! ```
 
 use std::io;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
-use std::time::Instant;
+use std::time::Duration;
 
 use crossbeam_channel::{Sender, bounded};
 use ps_core::engine::{Backend, Config, Sequencer, Valid};
 use ps_core::{Consistency, Error};
 
 use crate::checkpointing::Checkpointing;
+use crate::clock::Clock;
 use crate::health::Health;
 use crate::outlet::Outlet;
 use crate::pending::Pending;
@@ -32,9 +33,7 @@ const OWN_MESSAGES: usize = 4;
 #[derive(Debug)]
 pub(crate) struct Pipeline {
     pub(crate) health: Arc<Health>,
-    /// The moment from which the state machine's times count.
-    pub(crate) start: Instant,
-    sequencing: Arc<Sequencing>,
+    pub(crate) sequencing: Arc<Sequencing>,
     checkpointer: Option<Sender<Pending>>,
     threads: Vec<JoinHandle<()>>,
 }
@@ -55,8 +54,7 @@ impl Pipeline {
         let health = Arc::new(Health::new(inbox.clone()));
         let mut this = Self {
             health,
-            start: Instant::now(),
-            sequencing: Arc::new(Sequencing::new(inbox)),
+            sequencing: Arc::new(Sequencing::new(inbox, Clock::new(config.lease))),
             checkpointer: None,
             threads: Vec::new(),
         };
@@ -69,26 +67,26 @@ impl Pipeline {
             })?;
             shards.push(sender);
         }
-        let mut outlet = Outlet::Shards(shards);
         let (folder, journal) = storage
             .map(|storage| ((storage.folder, storage.saved_decisions), storage.journal))
             .unzip();
         let (has_grown, journal_has_grown) = bounded(1);
-        if let Some(journal) = journal.flatten() {
+        let start_journal = |journal| {
             let (sender, orders) = bounded(most_orders);
             this.spawn("journal", move |health| {
-                journaling::run(journal, &orders, &outlet, &has_grown, health)
-            })?;
-            outlet = Outlet::Stage(sender);
-        }
+                journaling::run(journal, &orders, &has_grown, health)
+            })
+            .map(|()| sender)
+        };
+        let mut outlet =
+            Outlet::Shards { shards, journal: journal.flatten().map(start_journal).transpose()? };
         if matches!(config.consistency, Consistency::Rounds(_)) {
             let (sender, orders) = bounded(most_orders);
             this.spawn("merger", move |health| merging::run(&orders, &outlet, health))?;
             outlet = Outlet::Stage(sender);
         }
-        let (sequencing, start) = (this.sequencing.clone(), this.start);
-        let machine =
-            Machine { sequencer, outlet, shards: config.shards, start, alarm: Some(start) };
+        let sequencing = this.sequencing.clone();
+        let machine = Machine { sequencer, outlet, shards: config.shards, alarm: Duration::ZERO };
         this.spawn("sequencer", move |health| sequencing.run(machine, &messages, health))?;
         if let Some((folder, saved_decisions)) = folder {
             let (sender, requests) = bounded(CHECKPOINT_REQUESTS);
@@ -120,9 +118,16 @@ impl Pipeline {
     }
 
     fn spawn(&mut self, name: &str, run: impl FnOnce(&Health) + Send + 'static) -> io::Result<()> {
-        let health = self.health.clone();
-        self.threads
-            .push(thread::Builder::new().name(format!("ps-{name}")).spawn(move || run(&health))?);
+        let (health, name) = (self.health.clone(), format!("ps-{name}"));
+        let builder = thread::Builder::new().name(name.clone());
+        // A thread that dies must stop the server, wherever it panics.
+        let watched = move || {
+            health.watch(name, || {
+                run(&health);
+                Ok(())
+            });
+        };
+        self.threads.push(builder.spawn(watched)?);
         Ok(())
     }
 }

@@ -4,13 +4,14 @@
 //! The sequencer's own thread takes the requests of those who find it busy, and keeps the deadlines.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::Instant;
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 use ps_core::Error;
 use ps_core::engine::{Action, Cut, Sequencer, Valid};
 
+use crate::clock::Clock;
 use crate::health::Health;
 use crate::outlet::Outlet;
 use crate::pending::Pending;
@@ -35,6 +36,7 @@ pub(crate) struct Sequencing {
     /// Empty before the thread runs, after it has ended, and after a panic.
     machine: Mutex<Option<Machine>>,
     pub(crate) inbox: Sender<Message>,
+    pub(crate) clock: Clock,
     /// The requests sent to the inbox and not yet handled. None may be overtaken.
     queued: AtomicUsize,
 }
@@ -44,15 +46,13 @@ pub(crate) struct Machine {
     pub(crate) sequencer: Sequencer<Pending>,
     pub(crate) outlet: Outlet,
     pub(crate) shards: usize,
-    /// The moment from which the state machine's times count.
-    pub(crate) start: Instant,
-    /// When the thread wakes by itself.
-    pub(crate) alarm: Option<Instant>,
+    /// When the thread wakes by itself, at the latest.
+    pub(crate) alarm: Duration,
 }
 
 impl Sequencing {
-    pub(crate) fn new(inbox: Sender<Message>) -> Self {
-        Self { machine: Mutex::new(None), inbox, queued: AtomicUsize::new(0) }
+    pub(crate) fn new(inbox: Sender<Message>, clock: Clock) -> Self {
+        Self { machine: Mutex::new(None), inbox, clock, queued: AtomicUsize::new(0) }
     }
 
     /// It never waits for the machine, so a reply that runs within it may make a request.
@@ -60,7 +60,7 @@ impl Sequencing {
         let is_idle = |machine: &Machine| {
             self.queued.load(SeqCst) == 0
                 && self.inbox.is_empty()
-                && machine.alarm.is_none_or(|alarm| Instant::now() < alarm)
+                && self.clock.now() < machine.alarm
         };
         let Some(mut machine) =
             self.machine.try_lock().filter(|machine| machine.as_ref().is_some_and(is_idle))
@@ -70,12 +70,19 @@ impl Sequencing {
             return self.inbox.try_send(message).expect("credit bounds the requests in a queue");
         };
         work(&mut machine, health, |machine| {
-            machine.sequencer.handle_request(machine.start.elapsed(), request, pending);
-            if machine.deadline().is_some_and(|due| machine.alarm.is_none_or(|alarm| due < alarm)) {
+            machine.sequencer.handle_request(self.clock.now(), request, pending);
+            if machine.deadline() < machine.alarm {
                 // The inbox was empty, and keeps a place for this one message.
                 let _ = self.inbox.try_send(Message::Wake);
             }
         });
+    }
+
+    /// Does nothing if the machine is busy, since the caller may be running within it.
+    pub(crate) fn release_memory(&self) {
+        if let Some(Some(machine)) = self.machine.try_lock().as_deref_mut() {
+            machine.sequencer.release_memory();
+        }
     }
 
     /// The life of the sequencer's thread.
@@ -83,13 +90,10 @@ impl Sequencing {
         let mut alarm = machine.alarm;
         *self.machine.lock() = Some(machine);
         loop {
-            let first = match alarm {
-                Some(alarm) => messages.recv_deadline(alarm).ok(),
-                None => messages.recv().ok(),
-            };
-            let (mut machine, now) = (self.machine.lock(), Instant::now());
+            let first = messages.recv_timeout(self.clock.nap(alarm)).ok();
+            let (mut machine, now) = (self.machine.lock(), self.clock.now());
             // A lease is judged only after the heartbeats that came in time for it.
-            let is_due = machine.as_ref().and_then(Machine::deadline).is_some_and(|due| due <= now);
+            let is_due = machine.as_ref().is_some_and(|machine| machine.deadline() <= now);
             let arrived = messages.try_iter().take(if is_due { messages.len() } else { 0 });
             for message in first.into_iter().chain(arrived) {
                 self.queued.fetch_sub(matches!(message, Message::Request(..)).into(), SeqCst);
@@ -105,11 +109,11 @@ impl Sequencing {
             }
             work(&mut machine, health, |machine| {
                 if is_due {
-                    machine.sequencer.handle_timeout(now - machine.start);
+                    machine.sequencer.handle_timeout(now);
                 }
                 machine.alarm = machine.deadline();
             });
-            alarm = machine.as_ref().and_then(|machine| machine.alarm);
+            alarm = machine.as_ref().map_or(Duration::MAX, |machine| machine.alarm);
         }
     }
 }
@@ -131,14 +135,14 @@ fn work(place: &mut Option<Machine>, health: &Health, step: impl FnOnce(&mut Mac
 }
 
 impl Machine {
-    fn deadline(&self) -> Option<Instant> {
-        self.sequencer.poll_deadline().map(|deadline| self.start + deadline)
+    fn deadline(&self) -> Duration {
+        self.sequencer.poll_deadline().unwrap_or(Duration::MAX)
     }
 
-    fn handle(&mut self, message: Message, now: Instant) {
+    fn handle(&mut self, message: Message, now: Duration) {
         match message {
             Message::Request(request, pending) => {
-                self.sequencer.handle_request(now - self.start, *request, pending)
+                self.sequencer.handle_request(now, *request, pending)
             }
             Message::Stop(error) => self.sequencer.handle_stop(error),
             Message::Draft(answer) => {

@@ -3,21 +3,28 @@
 use std::io;
 use std::num::NonZero;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::thread;
+use std::time::Duration;
 
 use crossbeam_channel::bounded;
-use ps_core::engine::{Backend, Config, Sequencer, Valid, Validator};
-use ps_core::limits::MAX_TIMEOUT;
+use ps_core::engine::{
+    Backend, Config, Footprint, Memory, Position, Reservation, Sequencer, Valid, Validator,
+};
+use ps_core::limits::{MAX_TIMEOUT, at_most};
 use ps_core::{
-    Call, Caller, Checkpointed, Connection, Error, ParameterServerStats, Reply, Request, Response,
-    Result, TableSpec, WorkerId,
+    Call, Caller, Checkpointed, Connection, Epoch, Error, ParameterServerStats, Reply, Request,
+    Response, Result, TableSpec, Vitals, WorkerId,
 };
 
 use crate::credit::{Credit, Permit};
+use crate::health::Run;
 use crate::pending::Pending;
 use crate::pipeline::{CHECKPOINT_REQUESTS, CONTROL_REQUESTS, Pipeline};
 use crate::storage::{Opened, Recovery};
 use crate::{ScopedThreads, ServerBuilder};
+
+/// How often a request that waits for memory looks again.
+const MEMORY_POLL: Duration = Duration::from_millis(2);
 
 /// A parameter server in this process: one sequencer thread, and one thread for each shard.
 ///
@@ -31,7 +38,10 @@ pub struct ParameterServer {
     data_credit: Arc<Credit>,
     control_credit: Arc<Credit>,
     checkpoint_credit: Arc<Credit>,
+    memory: Arc<Memory>,
     pipeline: Pipeline,
+    epoch: Epoch,
+    recovered: Vec<Position>,
     recovery: Option<Recovery>,
     /// How many tables the short way in has.
     pub(crate) parameters: Option<usize>,
@@ -59,6 +69,12 @@ impl ParameterServer {
     /// Fails every held request and every later one. Work that was admitted is finished.
     pub fn shutdown(&self) {
         self.pipeline.stop();
+    }
+
+    /// What has made it fail, if anything has: a write to the journal, its GPU, or a bug. It then refuses every
+    /// request, so a process that only serves should end, and be started again.
+    pub fn failure(&self) -> Option<&Error> {
+        self.pipeline.health.failed()
     }
 
     /// Writes a checkpoint of all that has been admitted, unless the latest has all of it, and waits
@@ -91,6 +107,9 @@ impl ParameterServer {
             checkpoint_credit: Credit::new(CHECKPOINT_REQUESTS, 0),
             recovery: storage.as_ref().map(|storage| storage.recovery.clone()),
             parameters: None,
+            memory: sequencer.memory().clone(),
+            epoch: config.epoch,
+            recovered: sequencer.changes().into(),
             pipeline: Pipeline::start(sequencer, backends, storage, config)?,
         })
     }
@@ -101,43 +120,86 @@ impl ParameterServer {
     }
 
     fn wait(&self, call: Call) -> Result<Response> {
-        let ((sender, answer), patience) = (bounded(1), 2 * call.timeout);
+        let ((sender, answer), clock) = (bounded(1), &self.pipeline.sequencing.clock);
+        let deadline = clock.now() + 2 * call.timeout;
         self.submit(call, Box::new(move |result| drop(sender.send(result))));
-        answer
-            .recv_timeout(patience)
-            .unwrap_or_else(|_| Err(Error::unknown("the server did not answer in time")))
+        loop {
+            match answer.recv_timeout(clock.nap(deadline)) {
+                Ok(result) => return result,
+                Err(error) if error.is_timeout() && clock.now() < deadline => {}
+                Err(_) => return Err(Error::unknown("the server did not answer in time")),
+            }
+        }
     }
 
-    fn admit(&self, call: Call) -> Result<(Valid, Permit)> {
+    fn admit(&self, call: Call) -> Result<(Valid, Permit, Reservation)> {
         if let Some(error) =
             self.pipeline.health.stopped().filter(|_| !matches!(call.request, Request::Checkpoint))
         {
             return Err(error.clone());
         }
-        let (now, timeout) = (Instant::now(), call.timeout);
-        let valid = self.validator.validate_on(&self.checkers, call, now - self.pipeline.start)?;
+        let (clock, timeout, is_control) =
+            (&self.pipeline.sequencing.clock, call.timeout, call.request.is_control());
+        at_most("seconds in a timeout", timeout.as_secs(), MAX_TIMEOUT.as_secs())?;
+        let now = clock.now();
+        let memory = self.reserve(self.validator.footprint(&call.request), now + timeout)?;
+        let valid = self.validator.validate_on(&self.checkers, call, now)?;
         let credit = if valid.is_checkpoint() && self.recovery.is_some() {
             &self.checkpoint_credit
-        } else if valid.is_control() {
+        } else if is_control {
             &self.control_credit
         } else {
             &self.data_credit
         };
-        let permit =
-            credit.take(valid.bytes(), now + timeout).ok_or(Error::Busy { waited: timeout })?;
-        Ok((valid, permit))
+        let permit = credit
+            .take(valid.bytes(), clock, now + timeout)
+            .ok_or(Error::Busy { waited: timeout })?;
+        Ok((valid, permit, memory))
+    }
+
+    /// Waits for other requests to give their memory back, unless even that would not be enough.
+    fn reserve(
+        &self,
+        Footprint { sent, work }: Footprint,
+        deadline: Duration,
+    ) -> Result<Reservation> {
+        let (clock, mut waiting) = (&self.pipeline.sequencing.clock, None);
+        loop {
+            match self.memory.reserve_request(work) {
+                Err(_) if clock.now() < deadline && self.pipeline.health.stopped().is_none() => {}
+                outcome => return outcome,
+            }
+            self.memory.check_request(work.saturating_add(sent))?;
+            waiting.get_or_insert_with(|| self.memory.start_waiting());
+            thread::sleep(MEMORY_POLL);
+        }
     }
 }
 
 impl Connection for ParameterServer {
     fn submit(&self, call: Call, reply: Reply) {
         match self.admit(call) {
-            Ok((valid, permit)) => self.pipeline.send(valid, Pending::new(reply, permit)),
+            Ok((valid, permit, memory)) => {
+                self.pipeline.send(valid, Pending::new(reply, permit, memory))
+            }
             Err(error) => reply(Err(error)),
         }
     }
 
     fn lends_tables(&self) -> bool {
         true
+    }
+
+    fn release_memory(&self) {
+        self.pipeline.sequencing.release_memory();
+    }
+
+    fn vitals(&self) -> Option<Arc<dyn Vitals>> {
+        Some(Arc::new(Run {
+            epoch: self.epoch,
+            recovered: self.recovered.clone(),
+            memory: self.memory.clone(),
+            health: self.pipeline.health.clone(),
+        }))
     }
 }

@@ -1,22 +1,70 @@
 //! The one interface between a client and a server, wherever the server is.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use crate::{ClientId, Place, Request, Response, Result, WorkerId};
+use crate::engine::{Memory, Position};
+use crate::{ClientId, Epoch, Error, Place, Request, Response, Result, WorkerId};
 
 /// A way to reach a server.
 pub trait Connection: Send + Sync {
     /// Sends `call`, and arranges for `reply` to be called exactly once.
     ///
     /// This blocks only while the server's queues are full, and never past the call's timeout.
-    /// Calls made one after another are considered in that order.
+    /// Calls made one after another are considered in that order. The connection lets go of the call's
+    /// tensors before it replies.
     fn submit(&self, call: Call, reply: Reply);
 
     /// Whether it takes the requests of a [loan](crate::loan). Only a server in this process does.
     #[doc(hidden)]
     fn lends_tables(&self) -> bool {
         false
+    }
+
+    /// Replaces each [recalled](crate::TensorMemory::is_recalled) tensor of a waiting call by a copy. It need
+    /// not reach those that are being worked on, so call it again until the memory is free.
+    #[doc(hidden)]
+    fn release_memory(&self) {}
+
+    /// What a service needs to know of the server, if that is in this process.
+    #[doc(hidden)]
+    fn vitals(&self) -> Option<Arc<dyn Vitals>> {
+        None
+    }
+}
+
+/// The state of a running server that can be read without a request. It does not keep the server running.
+#[doc(hidden)]
+pub trait Vitals: Send + Sync {
+    /// This run's random number.
+    fn epoch(&self) -> Epoch;
+
+    /// For each earlier run that changed a table, the last such change that this run has recovered.
+    fn recovered(&self) -> &[Position];
+
+    /// The [number](Position::decisions) of the latest change of a table in this run that an answer may have
+    /// revealed, or 0. With a journal, that change is durable.
+    fn revealed(&self) -> u64;
+
+    /// Its memory limit, against which a service counts its own buffers too.
+    fn memory(&self) -> &Arc<Memory>;
+
+    /// Why it takes no more requests, if so.
+    fn stopped(&self) -> Option<&Error>;
+}
+
+/// Orders two kinds of event in this process: a client accepts the state of its server, and a connection finds
+/// that the server has lost state.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(u64);
+
+impl Moment {
+    /// Later than every moment so far.
+    pub fn next() -> Self {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        Self(COUNT.fetch_add(1, SeqCst))
     }
 }
 
@@ -27,6 +75,14 @@ impl<C: Connection + ?Sized> Connection for Arc<C> {
 
     fn lends_tables(&self) -> bool {
         (**self).lends_tables()
+    }
+
+    fn release_memory(&self) {
+        (**self).release_memory();
+    }
+
+    fn vitals(&self) -> Option<Arc<dyn Vitals>> {
+        (**self).vitals()
     }
 }
 
@@ -45,12 +101,15 @@ pub struct Call {
     /// How long the request may wait for room or for other workers. Work that has been admitted is
     /// always finished.
     pub timeout: Duration,
+    /// The call fails with [`Error::StateLost`] if the server is found to have lost state after this.
+    #[doc(hidden)]
+    pub since: Option<Moment>,
 }
 
 impl Call {
     /// From its fields.
     pub fn new(caller: Caller, request: Request, timeout: Duration) -> Self {
-        Self { caller, request, timeout }
+        Self { caller, request, timeout, since: None }
     }
 }
 

@@ -13,7 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a request failed.
 ///
 /// A request that fails has changed nothing, unless the error is [`Error::Unknown`],
-/// [`Error::PullAfterPush`] or [`Error::Partial`], or the server has [stopped](Error::Stopped).
+/// [`Error::PullAfterPush`], [`Error::Partial`] or [`Error::StateLost`], or the server has [stopped](Error::Stopped).
 #[derive(Clone, Debug, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -143,6 +143,15 @@ pub enum Error {
         worker: WorkerId,
     },
 
+    /// A scan's cursor is from before a restart of the server, or from another server.
+    #[error(
+        "table {table:?}: the scan began on another run of the server; scan again from the start"
+    )]
+    ForeignCursor {
+        /// The table.
+        table: TableName,
+    },
+
     /// An update is older than the server's `max_staleness` allows.
     #[error(
         "table {table:?}: the gradient of worker {worker:?} is {staleness} versions old, and the limit \
@@ -162,7 +171,7 @@ pub enum Error {
     /// The server's memory limit leaves no room.
     #[error(
         "the request may need {needed} bytes, but {used} of the server's {limit} are in use; nothing \
-         was applied, so delete rows or raise the limit"
+         was applied, so send less at a time, delete rows or raise the limit"
     )]
     OutOfMemory {
         /// The most bytes that the request may take.
@@ -359,7 +368,17 @@ pub enum Error {
         cause: String,
     },
 
-    /// The server does not accept the caller's token.
+    /// The server has come back with less than it had acknowledged. Every call fails until the client rejoins.
+    #[error(
+        "the server at {address} has restarted and lost changes that it had acknowledged, because it has no \
+         journal or its folder was replaced; rejoin to go on from what it has now"
+    )]
+    StateLost {
+        /// The server's address.
+        address: String,
+    },
+
+    /// The server does not accept the caller's token, or its user.
     #[error("the server at {address} refused this client: {cause}")]
     Denied {
         /// The server's address.
@@ -368,7 +387,7 @@ pub enum Error {
         cause: String,
     },
 
-    /// The operating system gave no thread, or no random number.
+    /// The operating system gave no thread, no memory or no random number.
     #[error("cannot {action}: {cause}")]
     System {
         /// What was tried.
@@ -422,7 +441,7 @@ impl FileFault {
 #[non_exhaustive]
 pub enum DeviceFault {
     /// There is no such adapter, or it cannot be opened.
-    #[error("no GPU is available")]
+    #[error("the GPU is not available")]
     Unavailable,
     /// A table is beyond its abilities. The server goes on without that table.
     #[error("the GPU cannot hold the table")]

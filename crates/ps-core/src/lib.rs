@@ -51,7 +51,7 @@ mod waiting;
 
 pub use averaging::{AveragingStrategy, Merge, Merged, Merger, NodeUpdate};
 pub use compression::{Codec, Compressed, Compression};
-pub use connection::{Call, Caller, Connection, Reply};
+pub use connection::{Call, Caller, Connection, Moment, Reply, Vitals};
 pub use consistency::{Consistency, DelayCompensation, Quorum};
 pub use dtype::{DType, Element, Float, Real};
 pub use error::{DeviceFault, Error, FileFault, Result, panic_message};

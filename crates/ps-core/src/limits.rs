@@ -16,6 +16,8 @@ pub const MAX_ROW_WIDTH: usize = 1 << 16;
 pub const MAX_TENSOR_LEN: u64 = 1 << 40;
 /// The most restarts of a server that a version stays valid through.
 pub const MAX_EARLIER_EPOCHS: usize = 16;
+/// The most runs of a server that change tables, through which an idle client can tell that nothing was lost.
+pub(crate) const MAX_RECOVERED_RUNS: usize = 256;
 /// The most keys that one read or one update names.
 pub const MAX_KEYS: usize = 1 << 30;
 /// The most bytes in a job's terms, in its state, or in the cause of its stop.
@@ -46,7 +48,9 @@ options! {
         /// How many workers that have gone keep their statistics and the outcomes of their pushes.
         former_workers: usize = 4096,
         /// The most bytes of weights, optimizer state, row indexes, kept copies and a GPU's staging buffers.
-        /// A push is refused unless it would fit even if every key in it were new.
+        /// A push is refused unless it would fit even if every key in it were new. Requests in progress may
+        /// take what the tables leave of it, and an eighth more. `u64::MAX` stands for two thirds of the memory
+        /// that the process may have.
         memory_bytes: u64 = u64::MAX,
         /// The most tables.
         tables: usize = 65_536,

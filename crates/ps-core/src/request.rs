@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crate::loan::{Borrow, Return};
 use crate::{
-    Edit, GradientUpdate, JobSpec, Lease, PushId, Scan, Stage, Step, TableName, TableSpec, Task,
-    Tensor, Verdict,
+    Edit, EditKind, GradientUpdate, JobSpec, Lease, PushId, Scan, Stage, Step, TableName,
+    TableSpec, Task, Tensor, Verdict,
 };
 
 /// Everything that a client can ask of a server. Each is safe to send twice.
@@ -57,6 +57,52 @@ pub enum Request {
     Checkpoint,
     /// Asks for statistics.
     Stats,
+}
+
+impl Request {
+    /// The tensors that it sends, and those that it offers for its answer.
+    #[doc(hidden)]
+    pub fn tensors_mut(&mut self) -> Vec<&mut Tensor> {
+        fn spares(reads: &mut [Read]) -> impl Iterator<Item = &mut Tensor> {
+            reads.iter_mut().filter_map(|read| read.spare.as_mut())
+        }
+        match self {
+            Self::CreateTable(spec) => spec.initial.iter_mut().collect(),
+            Self::Pull(Pull { reads, .. }) | Self::Borrow(Borrow { reads, .. }) => {
+                spares(reads).collect()
+            }
+            Self::Push(Push { updates, then_pull, .. }) => {
+                let gradients =
+                    updates.iter_mut().filter_map(|update| update.gradients.tensor_mut());
+                gradients.chain(spares(then_pull)).collect()
+            }
+            Self::Edit(Edit { kind: EditKind::Assign(values), .. }) => {
+                values.tensor_mut().into_iter().collect()
+            }
+            Self::Return(run) => run.tables.iter_mut().map(|rows| &mut rows.records).collect(),
+            Self::Edit(Edit { kind: EditKind::Delete(_) | EditKind::Clear, .. })
+            | Self::Join { .. }
+            | Self::Leave
+            | Self::Heartbeat
+            | Self::Scan(_)
+            | Self::StartJob(_)
+            | Self::Lease(_)
+            | Self::Review(_)
+            | Self::Follow(_)
+            | Self::StopJob { .. }
+            | Self::Checkpoint
+            | Self::Stats => Vec::new(),
+        }
+    }
+
+    /// Whether it gives the shards no work and is never held, and so need not queue behind tensors.
+    #[doc(hidden)]
+    pub fn is_control(&self) -> bool {
+        matches!(
+            self,
+            Self::Join { .. } | Self::Leave | Self::Heartbeat | Self::StopJob { .. } | Self::Stats
+        )
+    }
 }
 
 /// Reads of any number of tables, all from one moment in the server's history.

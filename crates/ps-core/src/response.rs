@@ -103,8 +103,8 @@ pub struct Weights {
     pub version: Version,
     /// For a [look-up](crate::Read::lookup), whether each row is stored. Otherwise empty.
     pub found: Vec<bool>,
-    /// Whether a step has left some of the table's weights unchanged to keep them finite, since the
-    /// table was last created, cleared or assigned as a whole.
+    /// Whether the table has weights that a step left unchanged to keep them finite, and that have not
+    /// been assigned or deleted since.
     pub diverged: bool,
 }
 

@@ -62,7 +62,8 @@ pub struct TableStats {
     pub rows: u64,
     /// How many versions a row outlives its last write, if rows expire.
     pub expiry: Option<u64>,
-    /// How many times a weight was left unchanged because its result would not have been finite.
+    /// The rows that have [diverged](crate::Weights::diverged). For a tensor, how many times since it was last
+    /// assigned a weight was left unchanged because its result would not have been finite.
     pub diverged: u64,
 }
 

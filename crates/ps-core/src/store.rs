@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::limits::MAX_SHARDS;
+use crate::limits::{MAX_SERVERS, MAX_SHARDS};
 use crate::{Gradients, PushId, TableName, Tensor, Version};
 
 /// A change to one table that bypasses its optimizer.
@@ -74,49 +74,69 @@ pub struct Scan {
     pub cursor: Option<Cursor>,
     /// The most rows on the page.
     pub limit: usize,
+    /// Whether to list only the rows that have [diverged](crate::Weights::diverged).
+    pub only_diverged: bool,
 }
 
 impl Scan {
     /// Asks for at most `limit` rows from `cursor` on, or from the start.
     pub fn new(table: impl Into<TableName>, cursor: Option<Cursor>, limit: usize) -> Self {
-        Self { table: table.into(), cursor, limit }
+        Self { table: table.into(), cursor, limit, only_diverged: false }
+    }
+
+    /// Lists only the rows that have diverged.
+    #[must_use]
+    pub fn only_diverged(self) -> Self {
+        Self { only_diverged: true, ..self }
     }
 }
 
-/// A place in a scan, which only the server that gave it understands.
+/// A place in a scan. Only the run of the server that gave it understands it, and any other refuses it with
+/// [`Error::ForeignCursor`](crate::Error::ForeignCursor).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cursor {
+    /// The low [`STAMP_BITS`] of that run's epoch, or of the group if no row of the server has been listed yet.
+    stamp: u64,
     pub(crate) shard: usize,
     /// The shard's slots from here up have been listed.
     pub(crate) end: usize,
 }
 
+/// The other bits of a word number the shards of all servers.
+const STAMP_BITS: u32 = u64::BITS - (MAX_SERVERS * MAX_SHARDS).ilog2();
+
 impl Cursor {
     /// As two numbers, to carry it over a wire.
     #[doc(hidden)]
     pub fn to_words(self) -> [u64; 2] {
-        [self.shard as u64, self.end as u64]
+        [(self.shard as u64) << STAMP_BITS | self.stamp, self.end as u64]
     }
 
     /// The reverse of [`to_words`](Self::to_words).
     #[doc(hidden)]
-    pub fn from_words([shard, end]: [u64; 2]) -> Self {
-        Self { shard: shard as usize, end: end as usize }
+    pub fn from_words([high, end]: [u64; 2]) -> Self {
+        Self::new(high, (high >> STAMP_BITS) as usize, end as usize)
     }
 
-    /// The same place, or the start, as a router gives it out for the server with this index.
-    pub(crate) fn on_server(server: usize, cursor: Option<Self>) -> Self {
-        let Self { shard, end } = cursor.unwrap_or(Self::start_of(0));
-        Self { shard: server * MAX_SHARDS + shard, end }
+    /// A place that `issuer`, which is an epoch or a group, gives out.
+    pub(crate) fn new(issuer: u64, shard: usize, end: usize) -> Self {
+        Self { stamp: issuer & ((1 << STAMP_BITS) - 1), shard, end }
+    }
+
+    pub(crate) fn is_from(self, issuer: u64) -> bool {
+        self == Self::new(issuer, self.shard, self.end)
+    }
+
+    /// The same place, or the start, as a router gives it out for the server with this index in `group`.
+    pub(crate) fn on_server(group: u64, server: usize, cursor: Option<Self>) -> Self {
+        let cursor = cursor.unwrap_or(Self::new(group, 0, usize::MAX));
+        Self { shard: server * MAX_SHARDS + cursor.shard, ..cursor }
     }
 
     /// The reverse of [`on_server`](Self::on_server).
-    pub(crate) fn split_server(self) -> (usize, Option<Self>) {
-        (self.shard / MAX_SHARDS, Some(Self { shard: self.shard % MAX_SHARDS, ..self }))
-    }
-
-    pub(crate) fn start_of(shard: usize) -> Self {
-        Self { shard, end: usize::MAX }
+    pub(crate) fn split_server(self, group: u64) -> (usize, Option<Self>) {
+        let own = Self { shard: self.shard % MAX_SHARDS, ..self };
+        (self.shard / MAX_SHARDS, Some(own).filter(|&own| own != Self::on_server(group, 0, None)))
     }
 }
 

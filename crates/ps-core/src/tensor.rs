@@ -20,6 +20,12 @@ pub trait TensorMemory: Any + Send + Sync {
     fn bytes_mut(&mut self) -> Option<&mut [u8]> {
         None
     }
+
+    /// Whether its owner wants it back, so that whoever holds it must [take a copy](Tensor::copy_if_recalled).
+    #[doc(hidden)]
+    fn is_recalled(&self) -> bool {
+        false
+    }
 }
 
 impl<T: Element> TensorMemory for Vec<T> {
@@ -38,6 +44,10 @@ struct Slice(Tensor, Range<usize>);
 impl TensorMemory for Slice {
     fn bytes(&self) -> &[u8] {
         &self.0.as_bytes()[self.1.clone()]
+    }
+
+    fn is_recalled(&self) -> bool {
+        self.0.is_recalled()
     }
 }
 
@@ -65,10 +75,18 @@ pub struct Tensor {
 impl Tensor {
     /// A tensor of zeros.
     pub fn zeros(dtype: DType, shape: &[usize]) -> Self {
-        let len = shape.iter().product();
+        Self::try_zeros(dtype, shape).unwrap_or_else(|error| panic!("{error}"))
+    }
+
+    fn try_zeros(dtype: DType, shape: &[usize]) -> Result<Self> {
+        let len: usize = shape.iter().product();
+        let failed = |()| Error::System {
+            action: format!("allocate {len} values of {dtype}"),
+            cause: "the process is out of memory".into(),
+        };
         let owner: Arc<dyn TensorMemory> =
-            with_dtype!(dtype, T => Arc::new(bytemuck::zeroed_vec::<T>(len)));
-        Self { dtype, shape: shape.into(), owner }
+            with_dtype!(dtype, T => Arc::new(bytemuck::try_zeroed_vec::<T>(len).map_err(failed)?));
+        Ok(Self { dtype, shape: shape.into(), owner })
     }
 
     /// A tensor over `memory`, without a copy. That must have the size and the alignment for it.
@@ -85,22 +103,23 @@ impl Tensor {
 
     /// A tensor with unspecified values, in the memory of `spare` if nobody else shares it.
     #[doc(hidden)]
-    pub fn recycled(spare: Option<Self>, dtype: DType, shape: &[usize]) -> Self {
+    pub fn recycled(spare: Option<Self>, dtype: DType, shape: &[usize]) -> Result<Self> {
         let len = shape.iter().product();
         let Some(mut spare) = spare.filter(|spare| spare.dtype == dtype) else {
-            return Self::zeros(dtype, shape);
+            return Self::try_zeros(dtype, shape);
         };
         if let Some(owner) = Arc::get_mut(&mut spare.owner) {
             let owner: &mut dyn Any = owner;
-            with_dtype!(dtype, T => owner.downcast_mut::<Vec<T>>().into_iter().for_each(|values| values.resize(len, T::default())));
+            with_dtype!(dtype, T => owner.downcast_mut::<Vec<T>>().into_iter().for_each(|values| refit(values, len)));
         }
         if spare.len() != len || !spare.is_writable() {
-            return Self::zeros(dtype, shape);
+            drop(spare);
+            return Self::try_zeros(dtype, shape);
         }
         if *spare.shape != *shape {
             spare.shape = shape.into();
         }
-        spare
+        Ok(spare)
     }
 
     /// The values in `range`, as a flat tensor that shares them.
@@ -139,6 +158,30 @@ impl Tensor {
         Arc::strong_count(&self.owner) > 1
     }
 
+    /// Whether its values lie in memory that was [given to it](Self::over), which others may reach too.
+    #[doc(hidden)]
+    pub fn is_foreign(&self) -> bool {
+        with_dtype!(self.dtype, T => self.memory::<Vec<T>>().is_none())
+    }
+
+    /// What owns its values, if that is an `M`.
+    #[doc(hidden)]
+    pub fn memory<M: TensorMemory>(&self) -> Option<&M> {
+        <dyn Any>::downcast_ref(&*self.owner)
+    }
+
+    /// Whether the owner of its memory [wants that back](TensorMemory::is_recalled).
+    #[doc(hidden)]
+    pub fn is_recalled(&self) -> bool {
+        self.owner.is_recalled()
+    }
+
+    /// Lets go of recalled memory, and keeps a copy of the values. Returns whether it did.
+    #[doc(hidden)]
+    pub fn copy_if_recalled(&mut self) -> bool {
+        self.is_recalled().then(|| self.copy_values()).is_some()
+    }
+
     /// The type of the values.
     pub fn dtype(&self) -> DType {
         self.dtype
@@ -174,7 +217,7 @@ impl Tensor {
     /// The values as a vector, if they are of type `T`. Copies them only if they are shared.
     pub fn into_vec<T: Element>(self) -> Result<Vec<T>> {
         self.check_dtype::<T>()?;
-        if !<dyn Any>::is::<Vec<T>>(&*self.owner) {
+        if self.is_foreign() {
             return Ok(self.as_slice()?.into());
         }
         let owner: Arc<dyn Any + Send + Sync> = self.owner;
@@ -189,16 +232,26 @@ impl Tensor {
     /// The values as bytes for writing. Copies them first if they are shared.
     pub fn as_mut_bytes(&mut self) -> &mut [u8] {
         if !self.is_writable() {
-            self.owner = with_dtype!(self.dtype, T => Arc::new(bytemuck::cast_slice::<_, T>(self.as_bytes()).to_vec()));
+            self.copy_values();
         }
-        Arc::get_mut(&mut self.owner).and_then(TensorMemory::bytes_mut).expect("just made writable")
+        self.bytes_in_place().expect("just made writable")
     }
 
-    fn is_writable(&mut self) -> bool {
+    /// The values as bytes for writing, unless that would take a copy.
+    #[doc(hidden)]
+    pub fn bytes_in_place(&mut self) -> Option<&mut [u8]> {
         let len = self.as_bytes().len();
         Arc::get_mut(&mut self.owner)
             .and_then(TensorMemory::bytes_mut)
-            .is_some_and(|bytes| bytes.len() == len)
+            .filter(|bytes| bytes.len() == len)
+    }
+
+    fn is_writable(&mut self) -> bool {
+        self.bytes_in_place().is_some()
+    }
+
+    fn copy_values(&mut self) {
+        self.owner = with_dtype!(self.dtype, T => Arc::new(bytemuck::cast_slice::<_, T>(self.as_bytes()).to_vec()));
     }
 
     /// Fails, as a server would for this `table` and `worker`, if a value or its square is not finite.
@@ -230,6 +283,15 @@ impl Tensor {
             return Ok(());
         }
         Err(Error::invalid(format!("the tensor holds {}, not {}", self.dtype, T::DTYPE)))
+    }
+}
+
+/// Gives `values` this length, unless that fails or would leave most of a large allocation unused.
+fn refit<T: Element>(values: &mut Vec<T>, len: usize) {
+    if values.capacity() <= 2 * len + (1 << 16)
+        && values.try_reserve_exact(len.saturating_sub(values.len())).is_ok()
+    {
+        values.resize(len, T::default());
     }
 }
 
@@ -301,9 +363,9 @@ mod tests {
     fn only_unshared_memory_is_recycled() {
         let spare = Tensor::zeros(DType::F32, &[8]);
         let address = spare.as_bytes().as_ptr();
-        let other = Tensor::recycled(Some(spare.clone()), DType::F32, &[8]);
+        let other = Tensor::recycled(Some(spare.clone()), DType::F32, &[8]).unwrap();
         assert_ne!(other.as_bytes().as_ptr(), address);
-        let same = Tensor::recycled(Some(spare), DType::F32, &[2, 3]);
+        let same = Tensor::recycled(Some(spare), DType::F32, &[2, 3]).unwrap();
         assert_eq!((same.as_bytes().as_ptr(), same.len()), (address, 6));
     }
 
@@ -315,10 +377,15 @@ mod tests {
         slice.as_mut_slice::<f32>().unwrap()[0] = 9.0;
         assert_eq!(slice.into_vec::<f32>().unwrap(), [9.0, 3.0]);
         assert_eq!(
-            Tensor::recycled(Some(whole.slice(1..3)), DType::F32, &[2]),
+            Tensor::recycled(Some(whole.slice(1..3)), DType::F32, &[2]).unwrap(),
             vec![0.0_f32; 2].into()
         );
         assert_eq!(whole.slice(0..2).into_vec::<f32>().unwrap(), [1.0, 2.0]);
+    }
+
+    #[test]
+    fn an_allocation_that_fails_is_an_error() {
+        assert!(matches!(Tensor::recycled(None, DType::U8, &[1 << 60]), Err(Error::System { .. })));
     }
 
     #[test]

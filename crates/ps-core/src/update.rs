@@ -88,6 +88,13 @@ impl Gradients {
         }
     }
 
+    pub(crate) fn tensor_mut(&mut self) -> Option<&mut Tensor> {
+        match self {
+            Self::Dense(values) | Self::Rows { values, .. } => Some(values),
+            Self::Compressed { .. } => None,
+        }
+    }
+
     /// The size of the values, without the keys.
     pub(crate) fn bytes(&self) -> u64 {
         match self {

@@ -1,5 +1,6 @@
 //! The server's [`Backend`] on a GPU.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::mem;
@@ -70,6 +71,7 @@ impl GpuBackend {
         tables.retain(|id| {
             self.stores.get_mut(id).is_some_and(|(_, store)| mem::take(&mut store.has_news))
         });
+        let counts = vec![Cell::new(0); tables.len()];
         let mut reads = Reads::new(&mut self.stream);
         for fetch in fetches {
             let (table, Store { records, directory, .. }) = &self.stores[&fetch.table().id()];
@@ -92,10 +94,19 @@ impl GpuBackend {
                 None => {}
             }
         }
-        for (table, store) in tables.iter().map(|id| &self.stores[id]) {
-            reads.request_divergence(&store.records, table)?;
+        for (id, count) in tables.iter().zip(&counts) {
+            reads.request_divergence(&self.stores[id].1.records, count)?;
         }
-        reads.finish()
+        reads.finish()?;
+        for (id, count) in tables.iter().zip(counts).filter(|(_, count)| count.get() > 0) {
+            match self.stores.get_mut(id).expect("it has news") {
+                (table, store) if table.is_rows() => {
+                    store.mark_diverged(&mut self.stream, table)?
+                }
+                (table, _) => table.count_diverged(count.get()),
+            }
+        }
+        Ok(())
     }
 }
 
@@ -162,6 +173,7 @@ impl Backend for GpuBackend {
                     edition: Edition::Kept,
                     keys: &keys,
                     written: &[],
+                    diverged: &[],
                     records: cast_slice(&values),
                 },
             )?;
@@ -179,11 +191,13 @@ impl Backend for GpuBackend {
     }
 
     fn list(&mut self, listing: &Listing) -> Result<(), BackendError> {
+        self.guarded(|this| this.bring_down(&[], vec![listing.table().id()]))?;
         self.with_store(listing.table(), |store, stream| {
-            let index = &store.directory.index;
+            let (index, slots) = (&store.directory.index, listing.slots(&store.directory.index));
             listing.fill(
                 index,
-                store.download(stream, listing.table(), Edition::Kept, listing.slots(index))?,
+                &slots,
+                store.download(stream, listing.table(), Edition::Kept, slots.iter().copied())?,
             );
             Ok(())
         })

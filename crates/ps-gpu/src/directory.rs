@@ -43,6 +43,12 @@ impl Directory {
         (self.places[slot], is_new)
     }
 
+    pub(crate) fn set_diverged(&mut self, key: u64, has_diverged: bool) {
+        if let Some(slot) = self.index.find(key) {
+            self.index.set_diverged(slot, has_diverged);
+        }
+    }
+
     pub(crate) fn forget_free_places(&mut self) {
         self.free = Vec::new();
     }

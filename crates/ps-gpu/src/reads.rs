@@ -1,7 +1,10 @@
 //! Brings records down into their places in an answer, never more at once than the staging buffers hold.
 
+use std::cell::Cell;
+
 use ps_core::Result;
-use ps_core::engine::{RowOut, Table};
+use ps_core::engine::RowOut;
+use wgpu::Buffer;
 
 use crate::records::{Half, Place, Records};
 use crate::staging::DOWNLOAD_BYTES;
@@ -19,7 +22,7 @@ pub(crate) struct Reads<'s, 'a> {
     stream: &'s mut Stream,
     /// With the spot of each record's weights, and of its state if that is wanted.
     records: Vec<(Target<'a>, Spot, Option<Spot>)>,
-    counters: Vec<(&'a Table, Spot)>,
+    counters: Vec<(&'a Cell<u64>, Spot)>,
     bytes: usize,
 }
 
@@ -49,23 +52,46 @@ impl<'s, 'a> Reads<'s, 'a> {
         self.gather(records, with_state, &mut group)
     }
 
-    /// Moves the count of diverged weights from the device to `table`.
-    pub(crate) fn request_divergence(&mut self, records: &Records, table: &'a Table) -> Result<()> {
-        if self.bytes + 4 > DOWNLOAD_BYTES {
+    /// Moves the count of diverged weights from the device to `count`.
+    pub(crate) fn request_divergence(
+        &mut self,
+        records: &Records,
+        count: &'a Cell<u64>,
+    ) -> Result<()> {
+        for buffer in records.divergence() {
+            let spot = self.download(buffer, 0, 4)?;
+            self.counters.push((count, spot));
+            self.stream.clear(buffer, Some(4));
+        }
+        Ok(())
+    }
+
+    /// Asks for the words of `buffer` from `start` on.
+    pub(crate) fn request_words(
+        &mut self,
+        buffer: &Buffer,
+        start: usize,
+        words: &'a mut [u32],
+    ) -> Result<()> {
+        let spot = self.download(buffer, 4 * start, size_of_val(words))?;
+        self.records.push((Target::Values(bytemuck::cast_slice_mut(words)), spot, None));
+        Ok(())
+    }
+
+    fn download(&mut self, buffer: &Buffer, at: usize, bytes: usize) -> Result<Spot> {
+        if self.bytes + bytes > DOWNLOAD_BYTES {
             self.finish()?;
         }
-        self.bytes += 4;
-        self.counters.push((table, self.stream.download(&records.diverged, 0, 4)));
-        self.stream.clear(&records.diverged);
-        Ok(())
+        self.bytes += bytes;
+        Ok(self.stream.download(buffer, at, bytes))
     }
 
     /// Submits, and fills in all that has been asked for.
     pub(crate) fn finish(&mut self) -> Result<()> {
         self.bytes = 0;
         self.stream.finish(|downloads| {
-            for (table, spot) in self.counters.drain(..) {
-                table.count_diverged(downloads.get::<u32>(spot)[0].into());
+            for (count, spot) in self.counters.drain(..) {
+                count.update(|count| count + u64::from(downloads.get::<u32>(spot)[0]));
             }
             for (target, weights, state) in self.records.drain(..) {
                 let halves =

@@ -30,20 +30,22 @@ struct Chunk {
     width: usize,
     state_width: usize,
     state: Buffer,
+    /// As `Diverged` in `prelude.wgsl`.
+    diverged: Buffer,
     step_group: BindGroup,
     gather_group: BindGroup,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Records {
     chunks: Vec<Chunk>,
-    /// Counts the weights that steps left unchanged to keep them finite.
-    pub(crate) diverged: Buffer,
 }
 
 impl Records {
-    pub(crate) fn new(stream: &Stream) -> Self {
-        Self { chunks: Vec::new(), diverged: stream.gpu.storage(1) }
+    /// For each chunk, a word that counts the weights that steps left unchanged to keep them finite, and
+    /// then a bit for each record that has such a weight.
+    pub(crate) fn divergence(&self) -> impl Iterator<Item = &Buffer> {
+        self.chunks.iter().map(|chunk| &chunk.diverged)
     }
 
     /// Adds room for `wanted` records, or for as many as one binding holds. Returns their places.
@@ -57,10 +59,11 @@ impl Records {
         let gpu = &stream.gpu;
         let count = wanted.min(gpu.binding_bytes() / 4 / width.max(state_width)).max(1);
         let [weights, state] = [width, state_width].map(|floats| gpu.storage(count * floats));
+        let diverged = gpu.storage(1 + count.div_ceil(32));
         let [step_group, gather_group] =
-            [&state, &stream.output].map(|second| self.bind(stream, &weights, second));
+            [&state, &stream.output].map(|second| bind(stream, [&weights, second, &diverged]));
         let chunk = self.chunks.len() as u32;
-        self.chunks.push(Chunk { width, state_width, state, step_group, gather_group });
+        self.chunks.push(Chunk { width, state_width, state, diverged, step_group, gather_group });
         (0..count as u32).map(move |slot| Place { chunk, slot })
     }
 
@@ -124,7 +127,7 @@ impl Records {
             .zip(&self.plan_writes(rows))
             .filter(|(chunk, _)| chunk.state_width > 0)
         {
-            let group = self.bind(stream, &chunk.state, &stream.output);
+            let group = bind(stream, [&chunk.state, &stream.output, &chunk.diverged]);
             stream.run(
                 launch(Kind::Scatter, &group, Params::default(), chunk.state_width, 0),
                 work,
@@ -146,9 +149,10 @@ impl Records {
         for (chunk, work) in self.chunks.iter().zip(&plan) {
             let (group, width) = match half {
                 Half::Weights => (Cow::Borrowed(&chunk.gather_group), chunk.width),
-                Half::State => {
-                    (Cow::Owned(self.bind(stream, &chunk.state, &stream.output)), chunk.state_width)
-                }
+                Half::State => (
+                    Cow::Owned(bind(stream, [&chunk.state, &stream.output, &chunk.diverged])),
+                    chunk.state_width,
+                ),
             };
             spots.push(
                 stream
@@ -171,13 +175,13 @@ impl Records {
         });
         plan
     }
+}
 
-    fn bind(&self, stream: &Stream, first: &Buffer, second: &Buffer) -> BindGroup {
-        stream.gpu.bind(
-            &stream.input,
-            [&stream.input, first, second, &self.diverged].map(Buffer::as_entire_buffer_binding),
-        )
-    }
+fn bind(stream: &Stream, [first, second, diverged]: [&Buffer; 3]) -> BindGroup {
+    stream.gpu.bind(
+        &stream.input,
+        [&stream.input, first, second, diverged].map(Buffer::as_entire_buffer_binding),
+    )
 }
 
 fn launch(

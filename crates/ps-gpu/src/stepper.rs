@@ -179,7 +179,7 @@ impl Stepper {
     pub fn take_diverged(&mut self) -> Result<u64> {
         self.stream.gpu.clone().catch(|| {
             let spot = self.stream.download(&self.diverged, 0, 4);
-            self.stream.clear(&self.diverged);
+            self.stream.clear(&self.diverged, None);
             self.stream.finish(|downloads| u64::from(downloads.get::<u32>(spot)[0]))
         })
     }

@@ -3,15 +3,18 @@
 use std::borrow::Cow;
 
 use ps_core::Result;
-use ps_core::engine::{Operation, RowIndex, Table, TableEdit, TableStep};
+use ps_core::engine::{Operation, RowCounts, RowIndex, Table, TableEdit, TableStep};
 
 use crate::directory::Directory;
 use crate::params;
+use crate::reads::Reads;
 use crate::records::{Place, Records};
 use crate::stream::Stream;
 
 /// A row table's first chunk holds about this many floats, and each further one doubles its room.
 const FIRST_CHUNK_FLOATS: usize = 1 << 16;
+/// The marks of diverged rows come down in pieces of this many words, which fit any staging segment.
+const MARK_WORDS: usize = 1 << 16;
 
 #[derive(Debug)]
 pub(crate) struct Store {
@@ -27,7 +30,7 @@ impl Store {
     pub(crate) fn new(stream: &Stream, table: &Table, shard: usize, seed: u64) -> Self {
         let mut store = Self {
             shard,
-            records: Records::new(stream),
+            records: Records::default(),
             directory: Directory::new(RowIndex::new(table.expiry(), seed)),
             has_news: false,
         };
@@ -60,7 +63,7 @@ impl Store {
     }
 
     pub(crate) fn step(&mut self, stream: &mut Stream, step: &TableStep) -> Result<()> {
-        let (table, shard, before) = (&*step.table, self.shard, self.directory.places.len());
+        let (table, shard, before) = (&*step.table, self.shard, self.directory.index.counts());
         let mut terms = Vec::new();
         let mut first_rows = Vec::new();
         for term in &step.terms {
@@ -107,12 +110,12 @@ impl Store {
     }
 
     pub(crate) fn edit(&mut self, stream: &mut Stream, edit: &TableEdit) -> Result<()> {
-        let (table, shard, before) = (&*edit.table, self.shard, self.directory.places.len());
+        let (table, shard, before) = (&*edit.table, self.shard, self.directory.index.counts());
         match &edit.operation {
             Operation::Assign(values) if table.is_rows() => {
-                let rows = values.rows(shard).map(|(key, row)| {
-                    (self.place_of(stream, table, key, edit.version).0, row.into())
-                });
+                let rows = values
+                    .rows(shard)
+                    .map(|(key, row)| (self.reset(stream, table, key, edit.version), row.into()));
                 let rows: Vec<_> = rows.collect();
                 self.records.write(stream, table.initial_state_value(), rows.into_iter())?;
             }
@@ -130,10 +133,12 @@ impl Store {
                         .for_each(|slot| self.directory.remove(slot));
                 }
             }
-            Operation::Clear => (0..before).rev().for_each(|slot| self.directory.remove(slot)),
+            Operation::Clear => {
+                (0..self.directory.places.len()).rev().for_each(|slot| self.directory.remove(slot))
+            }
         }
-        if edit.replaces_all() {
-            stream.clear(&self.records.diverged);
+        if !table.is_rows() {
+            self.records.divergence().for_each(|buffer| stream.clear(buffer, None));
         }
         self.finish_version(table, edit.version, before);
         Ok(())
@@ -148,13 +153,42 @@ impl Store {
     ) -> Result<()> {
         let (mut weights, mut state) = (Vec::new(), Vec::new());
         for (key, version, values) in records {
-            let (place, _) = self.place_of(stream, table, key, version);
+            let place = self.reset(stream, table, key, version);
             let (width, state_width) = self.records.widths(place);
             weights.push((place, Cow::Borrowed(&values[..width])));
             state.push((place, Cow::Borrowed(&values[width..][..state_width])));
         }
         self.records.write(stream, 0.0, weights.into_iter())?;
         self.records.write_state(stream, state.into_iter())
+    }
+
+    /// Finds out which rows the device has marked as diverged.
+    pub(crate) fn mark_diverged(&mut self, stream: &mut Stream, table: &Table) -> Result<()> {
+        let words = |buffer: &wgpu::Buffer| vec![0_u32; buffer.size() as usize / 4 - 1];
+        let (mut marks, mut reads): (Vec<_>, _) =
+            (self.records.divergence().map(words).collect(), Reads::new(stream));
+        for (buffer, marks) in self.records.divergence().zip(&mut marks) {
+            for (start, piece) in (1..).step_by(MARK_WORDS).zip(marks.chunks_mut(MARK_WORDS)) {
+                reads.request_words(buffer, start, piece)?;
+            }
+        }
+        reads.finish()?;
+        let Directory { index, places, .. } = &mut self.directory;
+        let before = index.counts();
+        for (slot, place) in places.iter().enumerate() {
+            if marks[place.chunk as usize][place.slot as usize / 32] >> (place.slot % 32) & 1 == 1 {
+                index.set_diverged(slot, true);
+            }
+        }
+        table.count_rows(index.counts(), before);
+        Ok(())
+    }
+
+    /// The place of a row whose values are about to be replaced, which ends its divergence.
+    fn reset(&mut self, stream: &Stream, table: &Table, key: u64, version: u64) -> Place {
+        let (place, _) = self.place_of(stream, table, key, version);
+        self.directory.set_diverged(key, false);
+        place
     }
 
     fn place_of(
@@ -175,11 +209,13 @@ impl Store {
         })
     }
 
-    fn finish_version(&mut self, table: &Table, version: u64, before: usize) {
+    fn finish_version(&mut self, table: &Table, version: u64, before: RowCounts) {
         while let Some(slot) = self.directory.index.expired(version) {
             self.directory.remove(slot);
         }
-        table.count_rows(self.directory.places.len(), before);
+        if table.is_rows() {
+            table.count_rows(self.directory.index.counts(), before);
+        }
         if self.directory.places.is_empty() {
             self.directory.forget_free_places();
             self.records.release();

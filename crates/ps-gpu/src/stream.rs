@@ -68,7 +68,8 @@ enum Command {
         at: usize,
         to: Spot,
     },
-    Clear(Buffer),
+    /// So many bytes from its start, or all.
+    Clear(Buffer, Option<u64>),
 }
 
 #[derive(Debug)]
@@ -164,8 +165,8 @@ impl Stream {
         to
     }
 
-    pub(crate) fn clear(&mut self, buffer: &Buffer) {
-        self.commands.push(Command::Clear(buffer.clone()));
+    pub(crate) fn clear(&mut self, buffer: &Buffer, bytes: Option<u64>) {
+        self.commands.push(Command::Clear(buffer.clone(), bytes));
     }
 
     /// Submits what has been gathered, and waits only for the submission before it. So the host
@@ -320,7 +321,7 @@ impl Stream {
                     to.offset as u64,
                     to.bytes as u64,
                 ),
-                Command::Clear(buffer) => encoder.clear_buffer(buffer, 0, None),
+                Command::Clear(buffer, bytes) => encoder.clear_buffer(buffer, 0, *bytes),
                 Command::Dispatch(_) => encode_pass(encoder, run),
             }
         }

@@ -25,13 +25,14 @@ impl Store {
         stream: &mut Stream,
         table: &Table,
         edition: Edition,
-        slots: Range<usize>,
+        slots: impl ExactSizeIterator<Item = usize>,
     ) -> Result<Vec<f32>> {
         let record_len = table.record_bytes(edition) / 4;
         let mut values = vec![0.0; slots.len() * record_len];
-        let records = self.directory.places[slots].iter().zip(values.chunks_mut(record_len));
+        let records =
+            slots.map(|slot| self.directory.places[slot]).zip(values.chunks_mut(record_len));
         let mut reads = Reads::new(stream);
-        let targets = records.map(|(&place, record)| (place, Target::Values(record)));
+        let targets = records.map(|(place, record)| (place, Target::Values(record)));
         reads.request(&self.records, record_len > table.record_len(), targets)?;
         reads.finish()?;
         Ok(values)
@@ -75,12 +76,15 @@ impl Store {
         table: &Table,
         piece: Piece<'_>,
     ) -> Result<()> {
-        let before = self.directory.places.len();
+        let before = self.directory.index.counts();
         let records = piece
             .of(table, self.shard)
             .map(|record| (record.key, record.written, cast_slice(record.bytes)));
         self.write_records(stream, table, records)?;
-        table.count_rows(self.directory.places.len(), before);
+        for record in piece.of(table, self.shard).filter(|record| record.has_diverged) {
+            self.directory.set_diverged(record.key, true);
+        }
+        table.count_rows(self.directory.index.counts(), before);
         stream.submit()
     }
 }

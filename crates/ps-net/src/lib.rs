@@ -8,6 +8,8 @@
 mod remote;
 mod security;
 mod service;
+mod socket;
+mod token_file;
 mod wire;
 
 pub use ps_core::*;

@@ -40,12 +40,15 @@ impl fmt::Debug for Token {
 
 /// A TLS certificate with its private key.
 #[derive(Clone)]
-pub struct Identity(pub(crate) tonic::transport::Identity);
+pub struct Identity {
+    pub(crate) certificate: Arc<[u8]>,
+    pub(crate) key: Arc<[u8]>,
+}
 
 impl Identity {
     /// Both in PEM. The certificate may be followed by the rest of its chain.
     pub fn from_pem(certificate: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
-        Self(tonic::transport::Identity::from_pem(certificate, key))
+        Self { certificate: certificate.as_ref().into(), key: key.as_ref().into() }
     }
 }
 
@@ -53,4 +56,11 @@ impl fmt::Debug for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Identity(..)")
     }
+}
+
+pub(crate) fn unusable_tls(error: &(dyn std::error::Error + 'static)) -> Error {
+    Error::invalid(format!(
+        "the TLS certificates or the key cannot be used: {}",
+        crate::wire::with_causes(error)
+    ))
 }

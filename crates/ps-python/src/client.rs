@@ -14,7 +14,7 @@ use crate::link::Link;
 use crate::owned::Owned;
 use crate::seconds;
 use crate::ticket::{Pending, Stamps, Ticket, stamps, version};
-use crate::waiting::on_thread;
+use crate::waiting::{answer_of, on_thread};
 
 /// The table, the keys of its rows, whether to say which are stored, and where the answer goes.
 type Reading = (String, Option<Keys>, bool, Option<Target>);
@@ -38,7 +38,8 @@ impl Client {
     }
 
     fn create(&self, py: Python<'_>, table: TableSpec) -> Result<Stamps> {
-        self.call(py, |client| client.create(table)).map(|version| stamps(&version))
+        let client = self.0.get()?;
+        answer_of(py, || client.start_create(table)).map(|version| stamps(&version))
     }
 }
 
@@ -116,7 +117,7 @@ impl Client {
         let (client, (reads, targets)) = (self.0.get()?, reads(readings));
         let mut pull = Pull::new(reads);
         pull.step = step.map(Step);
-        Ok(Ticket::new(py.detach(|| Pending::Pull(client.start_pull(pull))), targets))
+        Ticket::start(py, || Pending::Pull(client.start_pull(pull)), targets)
     }
 
     /// `options` are its weight, the largest norm, and the seconds that it took to compute.
@@ -145,7 +146,7 @@ impl Client {
             (Push::new(step, updates.into_iter().map(update)).then_pull(reads), options);
         (push.weight, push.max_norm, push.compute_time) =
             (weight, max_norm, compute_time.map(seconds).transpose()?);
-        Ok(Ticket::new(py.detach(|| Pending::Push(client.start_push(push))), targets))
+        Ticket::start(py, || Pending::Push(client.start_push(push)), targets)
     }
 
     /// With values it assigns, with keys alone it deletes, and with neither it clears.
@@ -162,7 +163,8 @@ impl Client {
             (Some(Keys(keys)), None) => Edit::delete_rows(table, keys),
             (None, None) => Edit::clear(table),
         };
-        self.call(py, |client| client.edit(edit)).map(|version| stamps(&version))
+        let client = self.0.get()?;
+        answer_of(py, || client.start_edit(edit)).map(|version| stamps(&version))
     }
 
     fn page(
@@ -175,6 +177,10 @@ impl Client {
         let scan = Scan::new(table, cursor.map(Cursor::from_words), limit);
         let page = self.call(py, |client| client.page(scan))?;
         Ok((page.keys, Output(page.values), page.next.map(Cursor::to_words)))
+    }
+
+    fn diverged_rows(&self, py: Python<'_>, table: String) -> Result<Vec<u64>> {
+        self.call(py, |client| client.diverged_rows(table))
     }
 
     /// Waits for a place in a round. It gives whether rounds are left, and whether the open one has a place.
@@ -206,6 +212,10 @@ impl Client {
 
     fn rejoin(&self, py: Python<'_>) -> Result<()> {
         self.call(py, ps_worker::Client::rejoin)
+    }
+
+    fn join_after_eviction(&self, py: Python<'_>) -> Result<()> {
+        self.call(py, ps_worker::Client::join_after_eviction)
     }
 
     fn close(&self, py: Python<'_>) {

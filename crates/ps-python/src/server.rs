@@ -183,6 +183,11 @@ impl Server {
         Ok(Link::local(self.0.get()?.server.clone()))
     }
 
+    /// Raises what has made the server fail, if anything has.
+    fn check(&self) -> Result<()> {
+        self.0.get()?.server.failure().map_or(Ok(()), |failure| Err(failure.clone().into()))
+    }
+
     /// It fails if the last checkpoint does.
     fn close(&self, py: Python<'_>) -> Result<()> {
         let Some(running) = self.0.take() else { return Ok(()) };

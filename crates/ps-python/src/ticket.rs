@@ -43,6 +43,13 @@ impl Pending {
         }
     }
 
+    fn release_memory(&self) {
+        match self {
+            Self::Pull(ticket) => ticket.release_memory(),
+            Self::Push(ticket) => ticket.release_memory(),
+        }
+    }
+
     fn wait(self) -> ps_worker::Result<Pushed> {
         match self {
             Self::Pull(ticket) => ticket
@@ -68,8 +75,15 @@ pub(crate) struct Ticket {
 }
 
 impl Ticket {
-    pub(crate) fn new(pending: Pending, targets: Vec<Option<usize>>) -> Self {
-        Self { pending: Owned::new("request", Some(pending).into()), targets }
+    pub(crate) fn start(
+        py: Python<'_>,
+        start: impl FnOnce() -> Pending + Send,
+        targets: Vec<Option<usize>>,
+    ) -> Result<Self> {
+        let pending = py.detach(start);
+        // Were Ctrl-C raised once Python has the ticket, its traceback would keep the caller's arrays lent.
+        py.check_signals()?;
+        Ok(Self { pending: Owned::new("request", Some(pending).into()), targets })
     }
 }
 
@@ -83,6 +97,9 @@ impl Ticket {
                 .as_ref()
                 .is_none_or(|pending| pending.is_ready_within(time))
                 .then(|| pending.take().map(Pending::wait))
+        });
+        let answer = answer.inspect_err(|_| {
+            py.detach(|| pending.lock().iter().for_each(Pending::release_memory))
         })?;
         let Pushed { next_step, versions, round, weights, .. } =
             answer.ok_or_else(|| invalid("this request's answer has been taken"))??;

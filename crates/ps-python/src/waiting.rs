@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use crossbeam_channel::{RecvTimeoutError, bounded};
-use ps_worker::Error;
+use ps_worker::{Error, Ticket};
 use pyo3::prelude::*;
 
 use crate::error::{Result, invalid};
@@ -25,7 +25,18 @@ pub(crate) fn until_some<T: Send>(
     }
 }
 
-/// Does blocking `work` on a thread of its own, where it goes on if the wait is interrupted.
+/// Starts a request, and waits for its answer. However this returns, the request has let go of its arrays.
+pub(crate) fn answer_of<T: Send>(
+    py: Python<'_>,
+    start: impl FnOnce() -> Ticket<T> + Send,
+) -> Result<T> {
+    let ticket = py.detach(start);
+    let waited = until_some(py, |time| ticket.is_ready_within(time).then_some(()));
+    py.detach(|| waited.and_then(|()| Ok(ticket.wait()?)))
+}
+
+/// Does blocking `work` on a thread of its own, where it goes on if the wait is interrupted. So it must have
+/// none of the caller's arrays.
 pub(crate) fn on_thread<T: Send + 'static>(
     py: Python<'_>,
     work: impl FnOnce() -> ps_worker::Result<T> + Send + 'static,

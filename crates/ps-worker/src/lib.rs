@@ -17,6 +17,7 @@ mod feed;
 mod feedback;
 mod handle;
 mod heartbeat;
+mod lent;
 mod loss;
 mod model;
 mod node;

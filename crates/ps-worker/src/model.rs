@@ -89,12 +89,18 @@ impl TableView {
     /// The weights, and their gradient of the same length, which starts as zeros.
     pub fn weights_and_gradient<T: Element>(&mut self) -> Result<(&[T], &mut [T])> {
         let weights = self.weights.as_slice()?;
-        let gradient = self.gradient.get_or_insert_with(|| {
-            let mut gradient =
-                Tensor::recycled(self.spare.take(), self.weights.dtype(), self.weights.shape());
-            gradient.as_mut_bytes().fill(0);
-            gradient
-        });
+        let gradient = match &mut self.gradient {
+            Some(gradient) => gradient,
+            none => {
+                let gradient = none.insert(Tensor::recycled(
+                    self.spare.take(),
+                    self.weights.dtype(),
+                    self.weights.shape(),
+                )?);
+                gradient.as_mut_bytes().fill(0);
+                gradient
+            }
+        };
         Ok((weights, gradient.as_mut_slice()?))
     }
 

@@ -62,7 +62,7 @@ impl<'a, M: Model> Node<'a, M> {
                 }
                 Err(WorkerError::Server(Error::Evicted { .. })) => {
                     self.loss.rejoins += 1;
-                    self.client.rejoin()?;
+                    self.client.join_after_eviction()?;
                 }
                 Err(WorkerError::Server(error @ Error::BadValue { .. })) => {
                     return Err(WorkerError::BadGradient(error));

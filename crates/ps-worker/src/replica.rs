@@ -196,7 +196,8 @@ impl Replica {
         self.touched.sort_unstable();
         self.touched.dedup();
 
-        let mut sums = Tensor::recycled(self.gradient.take(), DType::F32, self.trained.shape());
+        let mut sums = Tensor::recycled(self.gradient.take(), DType::F32, self.trained.shape())
+            .expect("a worker has memory for its own rows");
         let values: &mut [f32] = sums.as_mut_slice().expect(FITS);
         self.touched.iter().for_each(|&number| values[self.record(number)].fill(0.0));
         for (number, row) in numbers.into_iter().zip(rows.chunks(self.record_len)) {

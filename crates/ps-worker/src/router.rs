@@ -45,7 +45,12 @@ struct Group {
     /// To the thread that sends later rounds, since a reply must not block. It has at most one entry
     /// for each unanswered call, which the servers' own queues bound.
     later: Sender<(Vec<Call>, Journey)>,
+    /// Those in progress, and some that have ended.
+    rounds: Mutex<Vec<Weak<Round>>>,
 }
+
+/// The numbered answers so far, and the call that is waiting for them.
+type Round = Mutex<(Vec<(usize, Result<Response>)>, Option<Journey>)>;
 
 /// A call that is waiting for one round.
 struct Journey {
@@ -66,7 +71,7 @@ impl Router {
         let stats = servers.iter().map(|server| Client::reader(server.clone())?.stats());
         let routing = Arc::new(Routing::new(&stats.collect::<Result<Vec<_>>>()?)?);
         let (later, rounds) = unbounded();
-        let group = Arc::new(Group { servers, routing, later });
+        let group = Arc::new(Group { servers, routing, later, rounds: Mutex::default() });
         let weak = Arc::downgrade(&group);
         let relay =
             move || rounds.into_iter().for_each(|(calls, journey)| relay(&weak, calls, journey));
@@ -87,6 +92,13 @@ impl Connection for Router {
             Target::Several(group) => group.submit(call, reply),
         }
     }
+
+    fn release_memory(&self) {
+        match &self.0 {
+            Target::One(server) => server.release_memory(),
+            Target::Several(group) => group.release_memory(),
+        }
+    }
 }
 
 impl Group {
@@ -95,6 +107,7 @@ impl Group {
         if !self.routing.knows_tables_of(&call.request)
             && let Err(error) = self.ask(Request::Stats, call.timeout)
         {
+            drop(call);
             return reply(Err(error));
         }
         match self.routing.begin(call) {
@@ -103,18 +116,32 @@ impl Group {
         }
     }
 
+    fn release_memory(&self) {
+        self.servers.iter().for_each(Connection::release_memory);
+        let rounds: Vec<_> = self.rounds.lock().iter().filter_map(Weak::upgrade).collect();
+        for round in rounds {
+            round.lock().1.iter_mut().for_each(|journey| journey.flight.release_memory());
+        }
+    }
+
     fn ask(&self, request: Request, timeout: Duration) -> Result<()> {
         let (sender, answer) = bounded(1);
         let call = Call::new(Caller::guest("router"), request, timeout);
         self.submit(call, Box::new(move |result| drop(sender.send(result))));
-        Ticket::new(answer, timeout, |_| Some(())).wait()
+        Ticket::new(answer, timeout, |_| Some(()), None).wait()
     }
 
     /// Whichever answer comes last takes the journey on.
     fn send(&self, calls: Vec<Call>, journey: Journey) {
         let (deadline, count) = (journey.deadline, calls.len());
         let round = Arc::new(Mutex::new((Vec::new(), Some(journey))));
-        for (number, call) in calls.into_iter().enumerate() {
+        let mut rounds = self.rounds.lock();
+        if rounds.len() == rounds.capacity() {
+            rounds.retain(|round| round.strong_count() > 0);
+        }
+        rounds.push(Arc::downgrade(&round));
+        drop(rounds);
+        for (number, mut call) in calls.into_iter().enumerate() {
             let (round, routing, later) = (round.clone(), self.routing.clone(), self.later.clone());
             let reply = move |answer: Result<Response>| {
                 let (mut answers, Journey { flight, deadline, reply }) = {
@@ -133,20 +160,20 @@ impl Group {
                     Next::Answer(result) => reply(result),
                 }
             };
-            let timeout = deadline.saturating_duration_since(Instant::now());
-            let server = &self.servers[call.caller.place.index];
-            server.submit(Call::new(call.caller, call.request, timeout), Box::new(reply));
+            call.timeout = deadline.saturating_duration_since(Instant::now());
+            self.servers[call.caller.place.index].submit(call, Box::new(reply));
         }
     }
 }
 
 fn relay(group: &Weak<Group>, calls: Vec<Call>, journey: Journey) {
-    match group.upgrade() {
-        Some(group) => group.send(calls, journey),
-        None => (journey.reply)(Err(Error::unknown(
-            "the router was dropped before all servers had their parts",
-        ))),
+    if let Some(group) = group.upgrade() {
+        return group.send(calls, journey);
     }
+    drop((calls, journey.flight));
+    (journey.reply)(Err(Error::unknown(
+        "the router was dropped before all servers had their parts",
+    )));
 }
 
 impl fmt::Debug for Router {

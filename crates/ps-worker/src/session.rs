@@ -3,19 +3,34 @@
 use std::collections::BTreeSet;
 
 use ps_core::limits::MAX_UNANSWERED_PUSHES;
-use ps_core::{Assignment, Error, PushId, Request, Response, Result, Step, Task};
+use ps_core::{Assignment, Error, Moment, PushId, Request, Response, Result, Step, Task};
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Session {
+    /// When the client last accepted the state of its server.
+    pub(crate) since: Moment,
     pub(crate) clock: Step,
     next_sequence: u64,
     unanswered: BTreeSet<u64>,
     tasks: Vec<Task>,
 }
 
+impl Default for Session {
+    fn default() -> Self {
+        Self {
+            since: Moment::next(),
+            clock: Step::default(),
+            next_sequence: 0,
+            unanswered: BTreeSet::new(),
+            tasks: Vec::new(),
+        }
+    }
+}
+
 /// What the answer to a request in flight will settle.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct InFlight {
+    pub(crate) since: Option<Moment>,
     sequence: Option<u64>,
     task: Option<Task>,
     is_prefetch: bool,
@@ -24,8 +39,10 @@ pub(crate) struct InFlight {
 impl Session {
     /// Fills in the parts of `request` that come from the session.
     pub(crate) fn send(&mut self, request: &mut Request, is_member: bool) -> Result<InFlight> {
-        let mut in_flight = InFlight::default();
+        let mut in_flight = InFlight { since: Some(self.since), ..InFlight::default() };
         match request {
+            // Nobody should wait for a client that has gone, whatever the server has lost.
+            Request::Leave => in_flight.since = None,
             Request::Join { next_sequence } => *next_sequence = self.next_sequence,
             Request::Lease(lease) => lease.holding.clone_from(&self.tasks),
             Request::Pull(pull) => in_flight.is_prefetch = pull.step.is_some(),

@@ -135,7 +135,7 @@ impl<'a, M: Model> Training<'a, M> {
         self.settle_all()?;
         self.feed.take_back_all();
         self.loss.rejoins += 1;
-        self.client.rejoin()?;
+        self.client.join_after_eviction()?;
         // To attach again could start a job that has ended a second time.
         self.standing = if self.is_set_up { Standing::Training } else { Standing::Joined };
         Ok(())

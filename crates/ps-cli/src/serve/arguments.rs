@@ -22,12 +22,15 @@ pub(crate) struct Serve {
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
-    /// The folder to recover from and to write checkpoints to
+    /// The folder to recover from, and to write the journal and checkpoints to
     #[arg(long, help_heading = "Storage", value_name = "DIR")]
     pub(super) dir: Option<PathBuf>,
-    /// Sync each change to a journal before it is acknowledged
+    /// Sync each change to a journal before it is acknowledged. This is the default
+    #[arg(long, help_heading = "Storage", requires = "dir", overrides_with = "no_journal")]
+    journal: bool,
+    /// Write only checkpoints, so that a crash loses all since the last
     #[arg(long, help_heading = "Storage", requires = "dir")]
-    pub(super) journal: bool,
+    pub(super) no_journal: bool,
     /// The seconds between checkpoints
     #[arg(long, help_heading = "Storage", value_name = "X", default_value = "300", value_parser = seconds, requires = "dir")]
     pub(super) checkpoint_interval: Duration,
@@ -89,7 +92,7 @@ pub(crate) struct Serve {
     )]
     pub(super) seed: u64,
 
-    /// The memory of the tables [default: no limit]
+    /// The memory of the tables. Requests may take what they leave, and an eighth more [default: two thirds of what the process may have]
     #[arg(long, help_heading = "Limits", value_name = "N", value_parser = value_parser!(u64).range(1..1 << 40))]
     pub(super) max_memory_mib: Option<u64>,
     /// The values of one request
@@ -101,7 +104,7 @@ pub(crate) struct Serve {
     /// The tables
     #[arg(long, help_heading = "Limits", value_name = "N", default_value_t = 65_536)]
     pub(super) max_tables: usize,
-    /// The connections of each port. A process with workers makes two
+    /// The connections of each port, as far as there are file descriptors for them
     #[arg(long, help_heading = "Limits", value_name = "N", default_value_t = 4096)]
     pub(super) max_connections: usize,
 
@@ -120,7 +123,7 @@ pub(crate) struct Serve {
     /// Let in only clients with a certificate from this authority
     #[arg(long, help_heading = "Security", value_name = "PEM", requires = "tls_cert")]
     pub(super) tls_client_ca: Option<PathBuf>,
-    /// Listen beyond loopback without a token and TLS
+    /// Listen beyond loopback without a token and TLS, and without a token admit anyone
     #[arg(long, help_heading = "Security")]
     pub(super) insecure: bool,
 }

@@ -26,6 +26,13 @@ pub(crate) fn with_file(mut words: Vec<OsString>) -> Result<Vec<OsString>> {
 
     let mut flags = Vec::new();
     for (key, value) in table {
+        let (key, value) = match value {
+            // This is the one flag that is on by default.
+            Value::Boolean(false) if key == "journal" => {
+                ("no-journal".into(), Value::Boolean(true))
+            }
+            value => (key, value),
+        };
         let value = match value {
             _ if key == "config" => bail!("{}: one file cannot name another", path.display()),
             Value::Boolean(false) => continue,

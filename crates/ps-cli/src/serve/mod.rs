@@ -5,8 +5,9 @@ mod config;
 mod consistency;
 
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use ps_coordinator::{Limits, ParameterServer, ServerBuilder, Storage};
 use ps_net::{Service, ServiceBuilder, ServiceLimits};
 use tracing::info;
@@ -18,6 +19,8 @@ use crate::credentials::{self, TOKEN_VARIABLE};
 use crate::{devices, interrupt};
 
 const READ_TOKEN_VARIABLE: &str = "PARAMSERVE_READ_TOKEN";
+/// How soon a failure of the server ends the process.
+const HEALTH_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) fn run(arguments: &Serve) -> Result<()> {
     let device = arguments.device.open::<ps_coordinator::Device>()?;
@@ -40,6 +43,9 @@ pub(crate) fn run(arguments: &Serve) -> Result<()> {
         );
     }
     info!(mode = %stats.consistency, shards = stats.shards, device = device_name, "serving");
+    if let Some(path) = service.token_file() {
+        info!(file = %path.display(), "other clients than paramserve's need the token in this file");
+    }
     print(format_args!("listening on {}", service.address()))?;
     if let Some(address) = service.http_address() {
         print(format_args!(
@@ -48,7 +54,14 @@ pub(crate) fn run(arguments: &Serve) -> Result<()> {
         ))?;
     }
 
-    let status = stopped.recv()?;
+    let status = loop {
+        if let Some(failure) = server.failure() {
+            bail!("{failure}");
+        }
+        if let Ok(status) = stopped.recv_timeout(HEALTH_INTERVAL) {
+            break status;
+        }
+    };
     info!("stopping");
     // A server with a folder may come back. Its clients must see a broken link and resend, where one that
     // is gone for good tells them so.
@@ -83,7 +96,7 @@ impl Serve {
         if let Some(dir) = &self.dir {
             builder = builder.storage(
                 Storage::new(dir)
-                    .journal(self.journal)
+                    .journal(!self.no_journal)
                     .interval(self.checkpoint_interval)
                     .keep(self.keep),
             );

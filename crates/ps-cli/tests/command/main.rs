@@ -1,5 +1,7 @@
 //! The binary, as a user runs it.
 
+#[cfg(target_os = "linux")]
+mod bad_days;
 mod gpu;
 mod predict;
 mod resume;

@@ -2,22 +2,21 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader};
-use std::process::{Child, Stdio};
+use std::process::{Child, Command, Stdio};
 
 use crate::resume::start;
 use crate::{Desk, signal};
 
 /// It is killed if a test fails before it has ended.
-pub(crate) struct Server(Child, pub(crate) String);
+pub(crate) struct Server(pub(crate) Child, pub(crate) String);
 
 impl Server {
     pub(crate) fn start(desk: &Desk, flags: &str) -> Self {
-        let mut child = desk
-            .command(&format!("serve --listen 127.0.0.1:0 {flags}"))
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
+        Self::spawn(&mut desk.command(&format!("serve --listen 127.0.0.1:0 {flags}")))
+    }
+
+    pub(crate) fn spawn(command: &mut Command) -> Self {
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
         let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         Self(child, line.strip_prefix("listening on ").unwrap().into())
     }
@@ -150,6 +149,7 @@ fn flags_that_would_do_nothing_are_refused() {
     fs::write(desk.0.path().join("typo.toml"), "sharts = 2").unwrap();
     for flags in [
         "--journal",
+        "--no-journal",
         "--workers 2",
         "--consistency sync",
         "--strategy median",

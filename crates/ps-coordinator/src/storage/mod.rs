@@ -4,7 +4,7 @@
 //! use ps_coordinator::{ParameterServer, Storage};
 //!
 //! # let folder = tempfile::tempdir().unwrap();
-//! let start = || ParameterServer::builder().storage(Storage::new(&folder).journal(true)).start_with([vec![1.0_f32]]);
+//! let start = || ParameterServer::builder().storage(Storage::new(&folder)).start_with([vec![1.0_f32]]);
 //! let server = start()?;
 //! let (_, versions) = server.get_parameters("a")?;
 //! server.update_parameters("a", [vec![1.0_f32]], &versions, 0.25)?;

@@ -143,19 +143,26 @@ fn load_own(
             .map(|tile| tile - own_tiles.start)
     };
     // Words keep the records aligned for any dtype.
-    let (mut keys, mut written, mut words) =
-        (Vec::new(), Vec::new(), vec![0_u64; piece.records.len().div_ceil(8)]);
+    let (mut keys, mut written, mut diverged, mut words) =
+        (Vec::new(), Vec::new(), Vec::new(), vec![0_u64; piece.records.len().div_ceil(8)]);
     let records: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
     for (entry, (&key, record)) in piece.keys.iter().zip(piece.records.chunks(size)).enumerate() {
         if let Some(key) = own_key(key) {
             records[keys.len() * size..][..size].copy_from_slice(record);
             keys.push(key);
             written.extend(piece.written.get(entry));
+            diverged.extend(piece.diverged.get(entry));
         }
     }
     load_piece(
         to,
-        Piece { keys: &keys, written: &written, records: &records[..keys.len() * size], ..piece },
+        Piece {
+            keys: &keys,
+            written: &written,
+            diverged: &diverged,
+            records: &records[..keys.len() * size],
+            ..piece
+        },
         backends,
     )
 }

@@ -9,7 +9,7 @@ use ps_core::{Error, Result};
 
 use super::{Disk, LocalDisk};
 
-/// A folder that a server recovers from when it starts, and writes checkpoints to: on request, on a
+/// A folder that a server recovers from when it starts, and writes its journal and checkpoints to: on request, on a
 /// timer, and when it is closed or dropped.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -29,7 +29,7 @@ impl Storage {
         Self {
             path: folder.as_ref().into(),
             disk: Arc::new(LocalDisk),
-            has_journal: false,
+            has_journal: true,
             interval: Some(Duration::from_mins(5)),
             keep: 3,
             journal_bytes: 1 << 30,
@@ -37,7 +37,8 @@ impl Storage {
         }
     }
 
-    /// Whether each change is synced to a journal before it is acknowledged or shown. Default: no.
+    /// Whether each change is synced to a journal before it is acknowledged or shown. Without one, a crash
+    /// loses all since the last checkpoint. Default: yes.
     pub fn journal(self, has_journal: bool) -> Self {
         Self { has_journal, ..self }
     }

@@ -19,7 +19,7 @@ use crate::memory_disk::MemoryDisk;
 fn storage(disk: &MemoryDisk) -> Storage {
     // Thousands of warnings would otherwise go straight to standard error.
     let _ = tracing_subscriber::fmt().with_test_writer().try_init();
-    Storage::new("/store").disk(Arc::new(disk.clone())).interval(None).keep(2)
+    Storage::new("/store").disk(Arc::new(disk.clone())).journal(false).interval(None).keep(2)
 }
 
 fn start(storage: Storage, shards: usize) -> Result<Arc<ParameterServer>> {

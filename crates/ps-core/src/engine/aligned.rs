@@ -5,7 +5,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, RangeInclusive};
 use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 
@@ -15,8 +15,9 @@ use parking_lot::Mutex;
 use crate::prefetch::LINE_BYTES;
 
 /// From this size on, huge pages are worth the part of one that stays unused.
-pub(super) const LARGE_BYTES: usize = 4 << 20;
-const MAPPING_BYTES: usize = 32 << 20;
+const LARGE_BYTES: usize = 4 << 20;
+/// The sizes of an arena's mappings. The smallest is one huge page.
+pub(super) const MAPPING_BYTES: RangeInclusive<usize> = 2 << 20..=32 << 20;
 
 #[derive(Debug)]
 pub(super) struct Aligned {
@@ -53,13 +54,15 @@ impl Arena {
         Arc::new(Self { block_bytes, free: Mutex::default() })
     }
 
-    /// A block with unspecified values.
-    pub(super) fn take(self: &Arc<Self>) -> Aligned {
+    /// A block, which is zeros unless it has been used before. A new mapping has about `mapping_bytes`.
+    pub(super) fn take(self: &Arc<Self>, mapping_bytes: usize) -> Aligned {
+        let (least, most) = MAPPING_BYTES.into_inner();
+        let mapping_bytes = mapping_bytes.clamp(least, most) / least * least;
         let (mut free, stride) = (self.free.lock(), self.block_bytes.next_multiple_of(LINE_BYTES));
         let recycled = std::iter::from_fn(|| free.pop())
             .find_map(|(mapping, offset)| Some((mapping.upgrade()?, offset)));
         let fresh = || {
-            let mapping = Arc::new(map(MAPPING_BYTES.max(stride))?);
+            let mapping = Arc::new(map(mapping_bytes.max(stride))?);
             let others = (1..mapping.len() / stride).rev();
             free.extend(others.map(|block| (Arc::downgrade(&mapping), block * stride)));
             Some((mapping, 0))
@@ -130,7 +133,7 @@ impl Default for Aligned {
 impl Clone for Aligned {
     fn clone(&self) -> Self {
         let mut copy = match &self.owner {
-            Owner::Arena(arena, _) => arena.take(),
+            Owner::Arena(arena, _) => arena.take(0),
             _ => Self::zeros(self.len()),
         };
         copy.copy_from_slice(self);
@@ -172,7 +175,7 @@ mod tests {
     #[test]
     fn blocks_are_aligned_and_apart_across_mappings_and_copies() {
         let arena = Arena::new((5 << 20) + 4);
-        let mut blocks: Vec<_> = (0..8).map(|_| arena.take()).collect();
+        let mut blocks: Vec<_> = (0..8).map(|_| arena.take(16 << 20)).collect();
         blocks.swap_remove(2);
         blocks.extend([blocks[0].clone(), Aligned::zeros(100), Aligned::zeros(LARGE_BYTES)]);
         blocks.iter_mut().zip(1..).for_each(|(block, value)| block.fill(value));
@@ -185,7 +188,7 @@ mod tests {
     #[test]
     fn discarding_a_block_spares_its_neighbours() {
         let arena = Arena::new(10_000);
-        let mut blocks = [arena.take(), arena.take(), arena.take()];
+        let mut blocks = [arena.take(16 << 20), arena.take(16 << 20), arena.take(16 << 20)];
         for block in &mut blocks {
             block.fill(7);
         }
@@ -197,10 +200,10 @@ mod tests {
     #[test]
     fn a_freed_block_is_used_again_and_an_unused_mapping_is_given_back() {
         let arena = Arena::new(1024);
-        let [first, mut second] = [arena.take(), arena.take()];
+        let [first, mut second] = [arena.take(16 << 20), arena.take(16 << 20)];
         second.fill(7);
         drop(second);
-        assert_eq!(arena.take()[0], 7);
+        assert_eq!(arena.take(16 << 20)[0], 7);
         drop(first);
         assert!(arena.free.lock().iter().all(|(mapping, _)| mapping.upgrade().is_none()));
     }

@@ -16,6 +16,10 @@ impl Catalog {
         self.0.read().get(name).cloned().ok_or_else(|| Error::UnknownTable { table: name.clone() })
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.0.read().len()
+    }
+
     pub(crate) fn insert(&self, table: Arc<Table>) {
         self.0.write().insert(table.name.clone(), table);
     }

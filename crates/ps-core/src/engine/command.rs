@@ -27,12 +27,6 @@ impl Valid {
     pub fn is_checkpoint(&self) -> bool {
         matches!(self.command, Command::Checkpoint)
     }
-
-    /// Whether it gives the shards no work and is never held, and so need not queue behind tensors.
-    pub fn is_control(&self) -> bool {
-        use Command::{Heartbeat, Join, Leave, Stats, StopJob};
-        matches!(self.command, Join { .. } | Leave | Heartbeat | StopJob { .. } | Stats)
-    }
 }
 
 /// A push, an edit or a return that failed validation comes along too: it may repeat one that was applied,

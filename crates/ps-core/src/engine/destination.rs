@@ -19,7 +19,7 @@ use crate::{DType, Tensor, prefetch};
 
 #[derive(Debug)]
 pub(crate) struct Destination {
-    /// Owns the memory. It is unshared, and untouched until [`Self::finish`].
+    /// Owns the memory. It is unshared, and untouched while any part is handed out.
     tensor: Tensor,
     start: NonNull<u8>,
     partition: Partition,
@@ -96,6 +96,13 @@ impl Destination {
                 memory: PhantomData,
             }),
         })
+    }
+
+    /// Moves to memory of its own, if the caller wants the tensor's back.
+    pub(crate) fn release_memory(&mut self) {
+        if self.tensor.copy_if_recalled() {
+            self.start = NonNull::from(self.tensor.as_mut_bytes()).cast();
+        }
     }
 
     pub(crate) fn finish(self) -> (Tensor, Vec<bool>) {

@@ -43,14 +43,14 @@ impl Fetch {
                 let ranges = (0..table.shard_count).map(|shard| table.range(shard));
                 (
                     table.shards(),
-                    Destination::ranges(Tensor::recycled(read.spare, *dtype, shape), ranges),
+                    Destination::ranges(Tensor::recycled(read.spare, *dtype, shape)?, ranges),
                 )
             }
             (Layout::Rows { .. }, Some(keys)) => {
                 let width = row_len(&table, with_state);
                 at_most("keys in a read", keys.len(), MAX_KEYS)?;
                 let routes = Routes::new(&keys, table.shard_count);
-                let tensor = Tensor::recycled(read.spare, table.dtype(), &[keys.len(), width]);
+                let tensor = Tensor::recycled(read.spare, table.dtype(), &[keys.len(), width])?;
                 let (shards, mut destination) =
                     (routes.shards(), Destination::rows(tensor, routes, width));
                 destination
@@ -82,6 +82,10 @@ impl Fetch {
     /// The part that `shard` must fill, unless it has none or has taken it already.
     pub fn claim(&self, shard: usize) -> Option<Part<'_>> {
         self.shards.contains(shard).then(|| self.destination.claim(shard)).flatten()
+    }
+
+    pub(crate) fn release_memory(&mut self) {
+        self.destination.release_memory();
     }
 
     pub(crate) fn into_weights(self) -> Weights {

@@ -161,7 +161,11 @@ impl Gradient {
 
     /// The memory that it would take if every one of its rows were new.
     pub(crate) fn most_new_bytes(&self) -> u64 {
-        self.row_count() as u64 * self.table.row_bytes()
+        self.table.most_new_bytes(self.row_count() as u64)
+    }
+
+    pub(crate) fn release_memory(&mut self) {
+        self.values.copy_if_recalled();
     }
 
     pub(crate) fn shards(&self) -> ShardSet {

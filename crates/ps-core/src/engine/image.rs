@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Sink;
 use crate::table::TableForm;
 use crate::{
-    ClientId, Epoch, Error, Presence, Result, RoundReport, Stage, Step, TableName, Version,
+    ClientId, Epoch, Error, Layout, Presence, Result, RoundReport, Stage, Step, TableName, Version,
     WorkerId,
 };
 
@@ -29,12 +29,36 @@ pub struct Image {
     pub(crate) clients: Vec<ClientImage>,
     pub(crate) job: Option<JobImage>,
     pub(crate) previous_job: Option<JobImage>,
+    /// For each run that changed a table, the last such change. Format version 1 has none.
+    #[serde(default)]
+    pub(crate) changes: Vec<Position>,
+}
+
+impl Image {
+    /// For each table, whether it has rows that have diverged and that its files do not mark. Format version 1
+    /// only counted them.
+    pub fn has_unmarked_divergence(&self) -> Vec<bool> {
+        self.tables
+            .iter()
+            .map(|table| table.diverged > 0 && matches!(table.form.layout, Layout::Rows { .. }))
+            .collect()
+    }
+}
+
+/// A place in a server's history.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    /// The run that reached it.
+    pub epoch: Epoch,
+    /// How many decisions had been made then, over all runs.
+    pub decisions: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct TableImage {
     pub(crate) form: TableForm,
     pub(crate) history: History,
+    /// Of a tensor. A row table's files say which rows have diverged.
     pub(crate) diverged: u64,
 }
 

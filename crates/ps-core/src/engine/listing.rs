@@ -1,11 +1,13 @@
 //! A scan that has passed validation, with the place for its page.
 
-use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::{RowIndex, Table};
 use crate::limits::{MAX_KEYS, at_most};
-use crate::{Cursor, Error, Layout, Page, Result, Scan, Tensor, Version};
+use crate::{Cursor, Epoch, Error, Layout, Page, Result, Scan, Tensor, Version};
+
+/// A page has room for this many rows even in a smaller table, which may grow before it is listed.
+const LEAST_PAGE_ROWS: usize = 1024;
 
 /// One page of a [`Scan`], which one shard fills.
 ///
@@ -14,14 +16,16 @@ use crate::{Cursor, Error, Layout, Page, Result, Scan, Tensor, Version};
 #[derive(Debug)]
 pub struct Listing {
     pub(crate) table: Arc<Table>,
-    pub(crate) cursor: Cursor,
+    cursor: Option<Cursor>,
     limit: usize,
+    only_diverged: bool,
     filled: OnceLock<Filled>,
 }
 
 #[derive(Debug)]
 struct Filled {
-    first_slot: usize,
+    /// The slots below this are still to be listed.
+    rest: usize,
     keys: Vec<u64>,
     values: Vec<f32>,
 }
@@ -30,18 +34,28 @@ impl Listing {
     pub(crate) fn new(table: Arc<Table>, scan: &Scan) -> Result<Self> {
         let Layout::Rows { .. } = table.layout else { return Err(table.wrong_kind("scanned")) };
         at_most("rows on a page", scan.limit, MAX_KEYS)?;
-        let cursor = scan.cursor.unwrap_or(Cursor::start_of(0));
-        if scan.limit == 0 || cursor.shard >= table.shard_count {
-            return Err(Error::invalid(
-                "a scan needs a limit of at least 1, and a cursor from this server",
-            ));
+        if scan.limit == 0 {
+            return Err(Error::invalid("a scan needs a limit of at least 1"));
         }
-        Ok(Self { table, cursor, limit: scan.limit, filled: OnceLock::new() })
+        let (limit, &Scan { cursor, only_diverged, .. }) = (page_rows(&table, scan.limit), scan);
+        Ok(Self { table, cursor, limit, only_diverged, filled: OnceLock::new() })
     }
 
-    /// The most bytes of its page.
-    pub(crate) fn bytes(&self) -> u64 {
-        self.limit as u64 * (4 * self.table.record_len() as u64 + 8)
+    /// The most bytes of a page of `table` with this `limit`.
+    pub(crate) fn page_bytes(table: &Table, limit: usize) -> u64 {
+        page_rows(table, limit) as u64 * (4 * table.record_len() as u64 + 16)
+    }
+
+    /// The shard that fills it. Slots and shards are numbered anew in each run of a server, so this fails
+    /// unless the cursor is from `epoch`.
+    pub(crate) fn shard(&self, epoch: Epoch) -> Result<usize> {
+        match self.cursor {
+            None => Ok(0),
+            Some(cursor) if cursor.is_from(epoch.0) && cursor.shard < self.table.shard_count => {
+                Ok(cursor.shard)
+            }
+            Some(_) => Err(Error::ForeignCursor { table: self.table.name.clone() }),
+        }
     }
 
     /// The table to list.
@@ -49,34 +63,43 @@ impl Listing {
         &self.table
     }
 
-    /// The slots to list, if the shard's rows are those of `index`.
-    pub fn slots(&self, index: &RowIndex) -> Range<usize> {
-        let end = self.cursor.end.min(index.len());
-        end.saturating_sub(self.limit)..end
+    /// The slots to list, in rising order, if the shard's rows are those of `index`.
+    pub fn slots(&self, index: &RowIndex) -> Vec<usize> {
+        let end = self.cursor.map_or(usize::MAX, |cursor| cursor.end).min(index.len());
+        let wanted = (0..end).rev().filter(|&slot| !self.only_diverged || index.has_diverged(slot));
+        let mut slots: Vec<_> = wanted.take(self.limit).collect();
+        slots.reverse();
+        slots
     }
 
-    /// Answers with `values`, the rows in those [slots](Self::slots).
-    pub fn fill(&self, index: &RowIndex, values: Vec<f32>) {
-        let slots = self.slots(index);
+    /// Answers with `values`, the rows in those [`slots`](Self::slots).
+    pub fn fill(&self, index: &RowIndex, slots: &[usize], values: Vec<f32>) {
         let filled = Filled {
-            first_slot: slots.start,
-            keys: slots.map(|slot| index.key(slot)).collect(),
+            rest: if slots.len() == self.limit { slots[0] } else { 0 },
+            keys: slots.iter().map(|&slot| index.key(slot)).collect(),
             values,
         };
         self.filled.set(filled).expect("one shard fills a page, once");
     }
 
     pub(crate) fn into_page(self, version: Version) -> Page {
-        let Filled { first_slot, keys, values } =
-            self.filled.into_inner().expect("the shard has run");
-        let shard = self.cursor.shard;
-        let next = match first_slot {
-            0 => (shard + 1 < self.table.shard_count).then(|| Cursor::start_of(shard + 1)),
-            end => Some(Cursor { shard, end }),
+        let Filled { rest, keys, values } = self.filled.into_inner().expect("the shard has run");
+        let (shard, Epoch(epoch)) = (
+            self.cursor.map_or(0, |cursor| cursor.shard),
+            version.epoch().expect("the server issued it"),
+        );
+        let next = match rest {
+            0 => (shard + 1 < self.table.shard_count)
+                .then(|| Cursor::new(epoch, shard + 1, usize::MAX)),
+            end => Some(Cursor::new(epoch, shard, end)),
         };
         let values = Tensor::from(values)
             .reshape([keys.len(), self.table.record_len()])
             .expect("a row for each key");
         Page { keys, values, version, next }
     }
+}
+
+fn page_rows(table: &Table, limit: usize) -> usize {
+    limit.min(LEAST_PAGE_ROWS.max(table.rows() as usize))
 }

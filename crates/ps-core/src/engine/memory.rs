@@ -1,64 +1,179 @@
-//! Counts the bytes that tables take, so that a limit refuses a request before the system kills us.
+//! Counts the bytes that tables and requests take, so that a limit refuses a call before the system kills us.
+//!
+//! Tables may take the whole limit. Requests may take what the tables leave, and some headroom beyond the
+//! limit, so that a full server can still be read and have rows deleted.
 
-use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use crate::{Error, Result};
 
+const LEAST_HEADROOM_BYTES: u64 = 32 << 20;
+
+/// The memory limit of one server.
 #[derive(Debug)]
-pub(crate) struct Memory {
-    limit: u64,
-    /// Stored, and reserved for work in progress. Shards add only what a reservation covers.
-    used: AtomicU64,
+pub struct Memory {
+    limit: AtomicU64,
+    /// Shards add only what a reservation covers.
+    tables: AtomicU64,
+    /// What admitted changes may add to the tables. Their requests count it too, for as long as they last.
+    growth: AtomicU64,
+    requests: AtomicU64,
+    /// How many requests are waiting for room.
+    waiting: AtomicU64,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Account {
+    Growth,
+    Requests,
+    Waiting,
 }
 
 impl Memory {
-    pub(crate) fn new(limit: u64) -> Arc<Self> {
-        Arc::new(Self { limit, used: AtomicU64::new(0) })
+    /// Larger requests leave a quarter of the headroom to the others.
+    pub const SMALL_REQUEST_BYTES: u64 = 1 << 20;
+
+    /// With nothing counted yet.
+    pub fn new(limit: u64) -> Arc<Self> {
+        Arc::new(Self {
+            limit: limit.into(),
+            tables: 0.into(),
+            growth: 0.into(),
+            requests: 0.into(),
+            waiting: 0.into(),
+        })
     }
 
-    pub(crate) fn used(&self) -> u64 {
-        self.used.load(Relaxed)
+    /// Changes the limit. What is counted already stays, even beyond it.
+    pub fn set_limit(&self, limit: u64) {
+        self.limit.store(limit, SeqCst);
     }
 
-    /// Only the sequencer reserves, so nothing can slip in between the check and the count.
-    pub(crate) fn reserve(self: &Arc<Self>, bytes: u64) -> Result<Reservation> {
-        if bytes == 0 {
-            return Ok(Reservation::default());
-        }
-        let (used, limit) = (self.used(), self.limit);
+    /// What requests may take beyond the limit.
+    pub fn headroom(&self) -> u64 {
+        LEAST_HEADROOM_BYTES.max(self.limit.load(SeqCst) / 8)
+    }
+
+    /// What tables and requests may take together.
+    pub fn total(&self) -> u64 {
+        self.limit.load(SeqCst).saturating_add(self.headroom())
+    }
+
+    /// What all requests together may take beside today's tables.
+    pub fn request_room(&self) -> u64 {
+        self.limit.load(SeqCst).saturating_sub(self.table_bytes()).saturating_add(self.headroom())
+    }
+
+    /// Fails if a request of `bytes` would not fit even if no other were in progress.
+    pub fn check_request(&self, bytes: u64) -> Result<()> {
+        if bytes <= self.room_for(bytes) { Ok(()) } else { Err(self.refusal(bytes)) }
+    }
+
+    /// Counts `bytes` for a request, if there is room now.
+    pub fn reserve_request(self: &Arc<Self>, bytes: u64) -> Result<Reservation> {
+        let room = self.room_for(bytes);
+        let add = |used: u64| used.checked_add(bytes).filter(|&sum| sum <= room || bytes == 0);
+        self.requests.try_update(SeqCst, SeqCst, add).map_err(|_| self.refusal(bytes))?;
+        Ok(Reservation(Some((self.clone(), Account::Requests, bytes))))
+    }
+
+    /// Counts `bytes` that a request has already, whether or not there is room.
+    pub fn count_request(self: &Arc<Self>, bytes: u64) -> Reservation {
+        self.add(Account::Requests, bytes)
+    }
+
+    /// Says, for as long as the result lives, that a request is waiting for room.
+    pub fn start_waiting(self: &Arc<Self>) -> Reservation {
+        self.add(Account::Waiting, 1)
+    }
+
+    /// Whether any request is waiting for room, so that stalled transfers should give theirs up.
+    pub fn is_wanted(&self) -> bool {
+        self.waiting.load(SeqCst) > 0
+    }
+
+    pub(crate) fn table_bytes(&self) -> u64 {
+        self.tables.load(SeqCst)
+    }
+
+    /// Only the sequencer reserves for tables, so nothing can slip in between the check and the count.
+    pub(crate) fn reserve_tables(self: &Arc<Self>, bytes: u64) -> Result<Reservation> {
+        let (used, limit) =
+            (self.growth.load(SeqCst) + self.table_bytes(), self.limit.load(SeqCst));
         if bytes > limit.saturating_sub(used) {
             return Err(Error::OutOfMemory { needed: bytes, used, limit });
         }
-        self.count(bytes, 0);
-        Ok(Reservation { memory: Some(self.clone()), bytes })
+        Ok(if bytes == 0 { Reservation(None) } else { self.add(Account::Growth, bytes) })
     }
 
-    pub(crate) fn count(&self, added: u64, removed: u64) {
-        self.used.fetch_add(added.wrapping_sub(removed), Relaxed);
+    pub(crate) fn count_tables(&self, added: u64, removed: u64) {
+        self.tables.fetch_add(added.wrapping_sub(removed), SeqCst);
+    }
+
+    fn room_for(&self, bytes: u64) -> u64 {
+        self.request_room()
+            - if bytes > Self::SMALL_REQUEST_BYTES { self.headroom() / 4 } else { 0 }
+    }
+
+    fn refusal(&self, needed: u64) -> Error {
+        let used = self.table_bytes() + self.requests.load(SeqCst);
+        Error::OutOfMemory { needed, used, limit: self.limit.load(SeqCst) }
+    }
+
+    fn add(self: &Arc<Self>, account: Account, amount: u64) -> Reservation {
+        self.counter(account).fetch_add(amount, SeqCst);
+        Reservation(Some((self.clone(), account, amount)))
+    }
+
+    fn counter(&self, account: Account) -> &AtomicU64 {
+        match account {
+            Account::Growth => &self.growth,
+            Account::Requests => &self.requests,
+            Account::Waiting => &self.waiting,
+        }
     }
 }
 
-/// Room that is given back when this is dropped.
+/// Room in a [`Memory`], which is given back when this is dropped.
 #[derive(Debug, Default)]
 #[must_use]
-pub(crate) struct Reservation {
-    memory: Option<Arc<Memory>>,
-    bytes: u64,
-}
+pub struct Reservation(Option<(Arc<Memory>, Account, u64)>);
 
 impl Reservation {
-    /// Keeps the room for good.
-    pub(crate) fn commit(mut self) {
-        self.memory = None;
+    /// Counts the room as the tables', for good.
+    pub(crate) fn commit(self) {
+        if let Some((memory, _, bytes)) = &self.0 {
+            memory.count_tables(*bytes, 0);
+        }
     }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        if let Some(memory) = mem::take(&mut self.memory) {
-            memory.count(0, self.bytes);
+        if let Some((memory, account, amount)) = &self.0 {
+            memory.counter(*account).fetch_sub(*amount, SeqCst);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    #[test]
+    fn requests_share_what_the_tables_leave_and_small_ones_outlast_large_ones() {
+        let memory = Memory::new(800 * MIB);
+        memory.reserve_tables(700 * MIB).unwrap().commit();
+        assert!(
+            memory.check_request(175 * MIB).is_ok() && memory.check_request(176 * MIB).is_err()
+        );
+
+        let large = memory.reserve_request(175 * MIB).unwrap();
+        assert!(memory.reserve_request(2 * MIB).is_err() && memory.reserve_request(MIB).is_ok());
+        drop(large);
+        assert!(memory.reserve_request(175 * MIB).is_ok());
     }
 }

@@ -25,6 +25,7 @@ pub struct Order<W> {
     pub(crate) robust_merge: Option<RobustMerge>,
     /// Set if it goes into the journal.
     pub(crate) minutes: Option<Minutes>,
+    pub(crate) position: Option<u64>,
     capture: Option<Box<Capture>>,
     shards: ShardSet,
     /// Covers the rows that `changes` may add, until the shards have counted those that they did.
@@ -60,7 +61,7 @@ impl Capture {
 
     fn finish(mut self) {
         for (image, table) in self.image.tables.iter_mut().zip(self.tables) {
-            image.diverged = table.diverged();
+            image.diverged = if table.is_rows() { 0 } else { table.diverged() };
         }
         (self.cut.into_inner().done)(self.image);
     }
@@ -113,6 +114,7 @@ impl<W> Order<W> {
             survey: None,
             robust_merge: None,
             minutes: None,
+            position: None,
             capture: None,
             shards,
             reservations: Vec::new(),
@@ -120,12 +122,8 @@ impl<W> Order<W> {
         }
     }
 
-    pub(crate) fn list(waiter: W, listing: Listing, version: Version) -> Self {
-        Self::survey(
-            waiter,
-            [listing.cursor.shard].into_iter().collect(),
-            Survey::Page(listing, version),
-        )
+    pub(crate) fn list(waiter: W, shard: usize, listing: Listing, version: Version) -> Self {
+        Self::survey(waiter, [shard].into_iter().collect(), Survey::Page(listing, version))
     }
 
     pub(crate) fn report(
@@ -168,6 +166,11 @@ impl<W> Order<W> {
         !self.changes.is_empty()
     }
 
+    /// If it changes a table, the [number](super::Position::decisions) of that change.
+    pub fn position(&self) -> Option<u64> {
+        self.position
+    }
+
     /// Whether it takes a [`Cut`].
     pub fn is_cut(&self) -> bool {
         self.capture.is_some()
@@ -175,7 +178,7 @@ impl<W> Order<W> {
 
     /// On a [journaled](super::Config::is_journaled) server, its decision and that one's number, if it
     /// changes anything. They and the [values](Self::write_values) must be durable before it or any later
-    /// order is run. Call it after [`merge`](Self::merge).
+    /// order is finished. Call it after [`merge`](Self::merge).
     pub fn decision(&self) -> Option<(u64, Decision)> {
         let Minutes { number, epoch, notes } = self.minutes.as_ref()?;
         Some((
@@ -239,7 +242,7 @@ impl<W> Order<W> {
     pub fn finish(self) -> impl Iterator<Item = (W, Result<Response>)> {
         for change in &self.changes {
             if let Change::Edit(edit) = change
-                && edit.replaces_all()
+                && !edit.table.is_rows()
             {
                 edit.table.forgive();
             }

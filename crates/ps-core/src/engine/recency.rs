@@ -42,6 +42,9 @@ impl Recency {
         if slot < self.links.len() {
             self.unlink(slot);
         } else {
+            if self.links.len() == self.links.capacity() {
+                self.links.reserve_exact(1 + self.links.len() / 8);
+            }
             self.links.push(Link { older: NONE, newer: NONE });
             self.versions.push::<u64>();
         }
@@ -72,7 +75,7 @@ impl Recency {
             self.join(older, slot as u32);
             self.join(slot as u32, newer);
         }
-        if self.links.len() < self.links.capacity() / 4 {
+        if self.links.len() < self.links.capacity() / 4 * 3 {
             self.links.shrink_to_fit();
         }
     }

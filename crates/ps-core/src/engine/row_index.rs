@@ -3,7 +3,7 @@
 use super::recency::Recency;
 use super::slabs::Slabs;
 use super::slot_map::SlotMap;
-use super::{Column, Edition, Sink, Table};
+use super::{Block, Column, Edition, Sink, Table};
 
 /// The keys of one shard's records of a table, and their ages if they expire. Slots count from 0
 /// without gaps, so that a backend can keep whatever belongs to them in an array.
@@ -12,6 +12,17 @@ pub struct RowIndex {
     slots: SlotMap,
     keys: Slabs,
     recency: Option<Recency>,
+    /// For the first slots, whether a step has left weights of the row unchanged to keep them finite. No
+    /// later slot has diverged.
+    diverged: Vec<bool>,
+    diverged_count: u64,
+}
+
+/// How many rows an index has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RowCounts {
+    pub(super) stored: u64,
+    pub(super) diverged: u64,
 }
 
 impl RowIndex {
@@ -21,6 +32,8 @@ impl RowIndex {
             slots: SlotMap::new(seed),
             keys: Slabs::of_words(),
             recency: expiry.map(Recency::new),
+            diverged: Vec::new(),
+            diverged_count: 0,
         }
     }
 
@@ -32,6 +45,30 @@ impl RowIndex {
     /// Whether there are no keys.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    /// For [`Table::count_rows`].
+    pub fn counts(&self) -> RowCounts {
+        RowCounts { stored: self.len() as u64, diverged: self.diverged_count }
+    }
+
+    /// Whether the row in `slot` has diverged since its values were last set.
+    pub fn has_diverged(&self, slot: usize) -> bool {
+        self.diverged.get(slot) == Some(&true)
+    }
+
+    /// Changes that.
+    pub fn set_diverged(&mut self, slot: usize, has_diverged: bool) {
+        if self.has_diverged(slot) == has_diverged {
+            return;
+        }
+        self.diverged.resize(self.diverged.len().max(slot + 1), false);
+        self.diverged[slot] = has_diverged;
+        self.diverged_count =
+            if has_diverged { self.diverged_count + 1 } else { self.diverged_count - 1 };
+        if self.diverged_count == 0 {
+            self.diverged = Vec::new();
+        }
     }
 
     /// The key in `slot`.
@@ -74,7 +111,10 @@ impl RowIndex {
 
     /// Removes the key in `slot`, and gives its slot to the last key.
     pub fn swap_remove(&mut self, slot: usize) {
-        self.slots.insert(self.key(self.len() - 1), slot);
+        let last = self.len() - 1;
+        self.set_diverged(slot, self.has_diverged(last));
+        self.set_diverged(last, false);
+        self.slots.insert(self.key(last), slot);
         self.slots.remove(self.key(slot));
         self.keys.swap_remove(slot);
         if let Some(recency) = &mut self.recency {
@@ -95,6 +135,17 @@ impl RowIndex {
                 sink.put(table, edition, column, block);
             }
         }
+        if self.diverged_count > 0 {
+            let fill = |out: &mut [u8]| {
+                out.iter_mut().zip(&self.diverged).for_each(|(out, &mark)| *out = mark.into())
+            };
+            sink.put(
+                table,
+                edition,
+                Column::Diverged,
+                Block::filled(sink.budget(), self.len(), fill),
+            );
+        }
     }
 
     #[inline]
@@ -102,11 +153,5 @@ impl RowIndex {
         if let Some(recency) = &mut self.recency {
             recency.touch(slot, version);
         }
-    }
-
-    /// Only for an index whose rows do not expire.
-    pub(super) fn clear(&mut self) {
-        self.slots.clear();
-        self.keys.clear();
     }
 }

@@ -1,18 +1,26 @@
-//! Numbered records of one size, in aligned blocks that never move as the store grows, and that can
-//! be lent to a checkpoint without a copy.
+//! Numbered records of one size, in aligned blocks that can be lent to a checkpoint without a copy.
+//!
+//! Full blocks never move as the store grows. In a small store the last block is short, so that little
+//! memory lies unused.
 
 use std::mem;
 use std::sync::{Arc, OnceLock};
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::aligned::{Aligned, Arena, LARGE_BYTES};
+use super::aligned::{Aligned, Arena, MAPPING_BYTES};
 use super::snapshot::Loan;
 use super::{Block, Budget};
 use crate::prefetch;
 
 /// During a checkpoint, a push to one row copies this much.
 const SLAB_BYTES: usize = 128 << 10;
+/// The room that a store has allocated and does not use is at most one in so many of its bytes.
+pub(super) const SPARE_SHARE: u64 = 8;
+/// However large the store is, that room is at most this.
+pub(super) const MOST_SPARE_BYTES: u64 = (*MAPPING_BYTES.end() + 2 * SLAB_BYTES) as u64;
+/// From this size on, a whole mapping of the arena is within that share.
+const ARENA_BYTES: usize = SPARE_SHARE as usize * *MAPPING_BYTES.start();
 
 #[derive(Debug)]
 pub(super) struct Slabs {
@@ -21,7 +29,9 @@ pub(super) struct Slabs {
     shift: u32,
     slabs: Vec<Slab>,
     len: usize,
-    /// For the slabs after the first few.
+    /// The records that the slabs have room for.
+    capacity: usize,
+    /// For the slabs of a large store.
     arena: Arc<Arena>,
 }
 
@@ -79,22 +89,29 @@ impl Slab {
 }
 
 impl Slabs {
-    /// `most_records` only keeps the slabs of a small store small.
-    pub(super) fn new(record_bytes: usize, most_records: usize) -> Self {
-        let per_slab = (SLAB_BYTES / record_bytes).min(most_records).max(1);
-        let shift = per_slab.ilog2();
+    pub(super) fn new(record_bytes: usize) -> Self {
+        let shift = (SLAB_BYTES / record_bytes).max(1).ilog2();
         Self {
             record_bytes,
             shift,
             slabs: Vec::new(),
             len: 0,
+            capacity: 0,
             arena: Arena::new(record_bytes << shift),
         }
     }
 
+    /// `len` records of zeros, with no spare room.
+    pub(super) fn zeros(record_bytes: usize, len: usize) -> Self {
+        let mut this = Self::new(record_bytes);
+        this.set_capacity(len, |missing_bytes| missing_bytes);
+        this.len = len;
+        this
+    }
+
     /// For records that are one `u64` each.
     pub(super) fn of_words() -> Self {
-        Self::new(size_of::<u64>(), 4096)
+        Self::new(size_of::<u64>())
     }
 
     pub(super) fn len(&self) -> usize {
@@ -103,14 +120,8 @@ impl Slabs {
 
     /// Adds a record with unspecified values.
     pub(super) fn push<T: Pod>(&mut self) -> &mut [T] {
-        if self.len >> self.shift == self.slabs.len() {
-            let is_large = self.len * self.record_bytes >= LARGE_BYTES;
-            let slab = if is_large {
-                self.arena.take()
-            } else {
-                Aligned::zeros(self.record_bytes << self.shift)
-            };
-            self.slabs.push(Slab::Own(slab));
+        if self.len == self.capacity {
+            self.refit(self.len + 1);
         }
         self.len += 1;
         self.get_mut(self.len - 1)
@@ -127,17 +138,49 @@ impl Slabs {
             Err(_) => self.slabs[to_slab].bytes_mut().copy_within(source, to),
         }
         self.len -= 1;
-        // One empty slab stays, which spares a store that hovers at a boundary.
-        while self.slabs.len() > self.len.div_ceil(1 << self.shift) + 1 {
-            if let Some(Slab::Own(unused)) = self.slabs.pop() {
-                unused.discard();
-            }
+        if self.capacity - self.len > (self.len / SPARE_SHARE as usize).min(2 << self.shift) {
+            self.refit(self.len);
         }
     }
 
-    /// Forgets the records, and keeps their memory for the next ones.
-    pub(super) fn clear(&mut self) {
-        self.len = 0;
+    /// Leaves room for `len` records and half of the spare share, so that a store does not refit at every change.
+    fn refit(&mut self, len: usize) {
+        let (spare, per_slab) = (len / (2 * SPARE_SHARE as usize), 1 << self.shift);
+        let mapping_bytes = spare * self.record_bytes;
+        self.set_capacity(
+            if spare < per_slab { len + spare } else { len.next_multiple_of(per_slab) },
+            |_| mapping_bytes,
+        );
+    }
+
+    /// `mapping_bytes` says how much a new mapping of the arena should hold, given how much is still missing.
+    fn set_capacity(&mut self, capacity: usize, mapping_bytes: impl Fn(usize) -> usize) {
+        let (per_slab, count) = (1 << self.shift, capacity.div_ceil(1 << self.shift));
+        for slab in self.slabs.drain(count.min(self.slabs.len())..) {
+            if let Slab::Own(unused) = slab {
+                unused.discard();
+            }
+        }
+        for number in self.slabs.len().saturating_sub(1)..count {
+            let missing = capacity - number * per_slab;
+            let (bytes, old) = (
+                missing.min(per_slab) * self.record_bytes,
+                self.slabs.get(number).map(Slab::bytes),
+            );
+            if old.is_some_and(|old| old.len() == bytes) {
+                continue;
+            }
+            let mut slab = if missing >= per_slab && capacity * self.record_bytes >= ARENA_BYTES {
+                self.arena.take(mapping_bytes(missing * self.record_bytes))
+            } else {
+                Aligned::zeros(bytes)
+            };
+            let kept = old.map_or(&[][..], |old| &old[..old.len().min(bytes)]);
+            slab[..kept.len()].copy_from_slice(kept);
+            self.slabs.truncate(number);
+            self.slabs.push(Slab::Own(slab));
+        }
+        self.capacity = capacity;
     }
 
     #[inline(always)]
@@ -179,5 +222,36 @@ impl Slabs {
     fn locate(&self, record: usize) -> (usize, usize) {
         debug_assert!(record < self.len);
         (record >> self.shift, (record & ((1 << self.shift) - 1)) * self.record_bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_store_keeps_its_records_and_little_spare_room_while_it_grows_and_shrinks() {
+        for (words, count) in [(1, 40_000), (700, 4000), (40_000, 70)] {
+            let mut slabs = Slabs::new(8 * words);
+            let check = |slabs: &Slabs| {
+                let (used, allocated) = (
+                    slabs.len * 8 * words,
+                    slabs.slabs.iter().map(|slab| slab.bytes().len()).sum::<usize>(),
+                );
+                assert!(
+                    (used..=used + used / 8).contains(&allocated),
+                    "{allocated} bytes for {used}"
+                );
+            };
+            for record in 0..count {
+                slabs.push().fill(record as u64);
+                check(&slabs);
+            }
+            for last in (1..count).rev() {
+                slabs.swap_remove(0);
+                assert!(slabs.get::<u64>(0).iter().all(|&word| word == last as u64));
+                check(&slabs);
+            }
+        }
     }
 }

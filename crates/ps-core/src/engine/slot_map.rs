@@ -87,15 +87,7 @@ impl SlotMap {
         }
         self.entries_mut()[gap] = Entry::zeroed();
         self.len -= 1;
-        if 4 * self.len < self.capacity && self.capacity > LEAST_ENTRIES {
-            self.refit();
-        }
-    }
-
-    /// Keeps the memory, unless it was far more than was needed.
-    pub(super) fn clear(&mut self) {
-        self.room.fill(0);
-        if 16 * mem::take(&mut self.len) < self.capacity && self.capacity > LEAST_ENTRIES {
+        if 3 * self.len < self.capacity && self.capacity > LEAST_ENTRIES {
             self.refit();
         }
     }
@@ -165,7 +157,7 @@ mod tests {
                     ours.remove(key);
                 }
                 assert!(keys.iter().all(|key| ours.get(*key) == reference.get(key).copied()));
-                assert!(ours.capacity <= LEAST_ENTRIES.max(4 * reference.len()));
+                assert!(ours.capacity <= LEAST_ENTRIES.max(3 * reference.len()));
             }
         }
     }

@@ -29,6 +29,8 @@ pub enum Column {
     Keys,
     /// Where rows expire, the version that last wrote it, as a `u64`.
     Written,
+    /// Where any row has diverged, a byte that is 1 for each that has.
+    Diverged,
     /// Its values.
     Records,
 }
@@ -104,6 +106,8 @@ pub struct Piece<'a> {
     pub keys: &'a [u64],
     /// [`Column::Written`], or nothing if the rows do not expire.
     pub written: &'a [u64],
+    /// [`Column::Diverged`], or nothing if no row has.
+    pub diverged: &'a [u8],
     /// [`Column::Records`], aligned for the table's dtype.
     pub records: &'a [u8],
 }
@@ -116,6 +120,8 @@ pub struct Record<'a> {
     pub key: u64,
     /// The version that last wrote it, or 0.
     pub written: u64,
+    /// Whether it is a row that has diverged.
+    pub has_diverged: bool,
     /// Its weights, state and padding.
     pub bytes: &'a [u8],
 }
@@ -134,6 +140,7 @@ impl<'a> Piece<'a> {
             Some(Record {
                 key: key?,
                 written: self.written.get(entry).copied().unwrap_or(0),
+                has_diverged: self.diverged.get(entry) == Some(&1),
                 bytes,
             })
         })

@@ -5,15 +5,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::memory::Memory;
-use super::{Edition, ShardSet};
+use super::slabs::{MOST_SPARE_BYTES, SPARE_SHARE};
+use super::{Edition, RowCounts, ShardSet};
 use crate::table::TableForm;
 use crate::{DType, Error, Float, Layout, Optimizer, TableName, Tensor};
 
 /// Waking one more shard costs about as much as stepping this many values.
 const MIN_VALUES_PER_SHARD: usize = 1 << 15;
-/// What the memory limit counts for a row's key and its place in the index, and for its age.
-const INDEX_BYTES: u64 = 32;
+/// What the memory limit counts for a row's key and its place in the index, even while that is rebuilt.
+const INDEX_BYTES: u64 = 40;
+/// The same for its age.
 const EXPIRY_BYTES: u64 = 16;
+/// A table's description, and what each shard allocates for it before any value.
+const TABLE_BYTES: u64 = 1024;
+const STORE_BYTES: u64 = 2048;
 
 /// A table's number: tables are numbered from 0 in the order of their creation.
 #[derive(
@@ -161,12 +166,14 @@ impl Table {
         self.form.init.fill(self.name_seed, key, row);
     }
 
-    /// Records that a shard stores `now` rows, where it stored `before`.
-    pub fn count_rows(&self, now: usize, before: usize) {
+    /// Records that a shard has these rows `now`, where it had those `before`.
+    pub fn count_rows(&self, now: RowCounts, before: RowCounts) {
         if now != before {
-            let (now, before) = (now as u64, before as u64);
-            self.rows.fetch_add(now.wrapping_sub(before), Relaxed);
-            self.memory.count(now * self.row_bytes(), before * self.row_bytes());
+            let change = now.stored.wrapping_sub(before.stored);
+            let rows = self.rows.fetch_add(change, Relaxed);
+            self.memory
+                .count_tables(self.rows_bytes(rows.wrapping_add(change)), self.rows_bytes(rows));
+            self.diverged.fetch_add(now.diverged.wrapping_sub(before.diverged), Relaxed);
         }
     }
 
@@ -175,29 +182,51 @@ impl Table {
         matches!(self.layout, Layout::Rows { .. })
     }
 
-    /// The memory of one stored row.
-    pub(crate) fn row_bytes(&self) -> u64 {
-        let bookkeeping = INDEX_BYTES + self.form.expiry.map_or(0, |_| EXPIRY_BYTES);
-        self.record_bytes(Edition::Live) as u64 + bookkeeping
+    /// The most by which so many new rows raise its memory.
+    pub(crate) fn most_new_bytes(&self, rows: u64) -> u64 {
+        let bytes = rows * self.row_bytes();
+        bytes + bytes.div_ceil(SPARE_SHARE)
     }
 
     /// The memory that it takes before any row is stored.
     pub(crate) fn fixed_bytes(&self) -> u64 {
-        (self.tile_count() * self.record_bytes(Edition::Live)) as u64
+        TABLE_BYTES + self.edition_bytes(self.tile_count() * self.record_bytes(Edition::Live))
     }
 
     /// The memory of a copy of its weights.
     pub(crate) fn copy_bytes(&self) -> u64 {
-        (self.layout.dense_len() * self.dtype().size()) as u64
-            + self.rows() * (4 * self.record_len as u64 + INDEX_BYTES)
+        let records = self.tile_count() + self.rows() as usize;
+        self.edition_bytes(records * self.record_bytes(Edition::Kept))
+            + self.with_spare_room(self.rows() * INDEX_BYTES)
     }
 
-    /// Forgets that it has diverged, once all of its values have been replaced.
+    fn edition_bytes(&self, values: usize) -> u64 {
+        let values =
+            if self.is_rows() { self.with_spare_room(values as u64) } else { values as u64 };
+        values + STORE_BYTES * self.shards().iter().count() as u64
+    }
+
+    fn row_bytes(&self) -> u64 {
+        self.record_bytes(Edition::Live) as u64
+            + INDEX_BYTES
+            + self.form.expiry.map_or(0, |_| EXPIRY_BYTES)
+    }
+
+    fn rows_bytes(&self, rows: u64) -> u64 {
+        self.with_spare_room(rows * self.row_bytes())
+    }
+
+    /// Adds what each shard's values, keys and ages may have allocated to grow into.
+    fn with_spare_room(&self, bytes: u64) -> u64 {
+        bytes + (bytes / SPARE_SHARE).min(3 * MOST_SPARE_BYTES * self.shard_count as u64)
+    }
+
+    /// Forgets that a tensor has diverged, once its values have been replaced.
     pub(crate) fn forgive(&self) {
         self.diverged.store(0, Relaxed);
     }
 
-    /// Records that a step left `count` weights unchanged to keep them finite.
+    /// Records that a step left `count` weights of a tensor unchanged to keep them finite.
     pub fn count_diverged(&self, count: u64) {
         if count > 0 {
             self.diverged.fetch_add(count, Relaxed);

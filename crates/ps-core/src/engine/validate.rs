@@ -40,7 +40,7 @@ impl Validator {
 
     /// The same, with `threads` for the values of large tensors.
     pub fn validate_on(&self, threads: &dyn Threads, call: Call, now: Duration) -> Result<Valid> {
-        let Call { caller, request, timeout } = call;
+        let Call { caller, request, timeout, .. } = call;
         check_name(caller.worker.as_str())?;
         caller.place.check()?;
         at_most("seconds in a timeout", timeout.as_secs(), MAX_TIMEOUT.as_secs())?;
@@ -88,7 +88,7 @@ impl Check<'_> {
             Request::Edit(edit) => Command::Edit { id: self.id(edit.id)?, body: self.edit(edit) },
             Request::Scan(scan) => {
                 let listing = Listing::new(self.validator.catalog.get(&scan.table)?, &scan)?;
-                self.weigh(listing.bytes())?;
+                self.weigh(Listing::page_bytes(&listing.table, scan.limit))?;
                 Command::Scan(listing)
             }
             Request::StartJob(job) => {

@@ -1,10 +1,12 @@
 //! The rules of the protocol, in virtual time and on one thread.
 
 mod buffers;
+mod divergence;
 mod eviction;
 mod ledger;
 mod lending;
 mod membership;
+mod memory;
 mod optimizers;
 mod quorum;
 mod resending;

@@ -102,6 +102,7 @@ impl Store {
                         edition,
                         keys: &keys,
                         written: &[],
+                        diverged: column(Column::Diverged),
                         records: bytemuck::cast_slice(&records),
                     };
                     backends[shard].load(table, piece).unwrap();

@@ -28,5 +28,10 @@ pub fn adagrad_source(optimizer: Adagrad) -> Result<String> {
         return Err(Error::invalid("a kernel's learning rate is constant, so it cannot decay"));
     }
     let (kind, params) = params::for_step(&optimizer.into(), Rates::default(), 1)?;
-    Ok(format!("{}const p = {};\n", Program::new(kind, &[1]).rule_source(), params.literal()))
+    let note = "fn note_diverged(weights: u32) { atomicAdd(&diverged, weights); }";
+    Ok(format!(
+        "{}{note}\nconst p = {};\n",
+        Program::new(kind, &[1]).rule_source(),
+        params.literal()
+    ))
 }

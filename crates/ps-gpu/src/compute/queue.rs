@@ -74,7 +74,7 @@ impl Queue {
 
     /// Sets every word of `array` to 0.
     pub fn clear(&mut self, array: &Array) {
-        self.stream.clear(&array.0);
+        self.stream.clear(&array.0, None);
     }
 
     /// Runs `kernel`. If it has a [window](KernelBuilder::window), that starts at word `window`.

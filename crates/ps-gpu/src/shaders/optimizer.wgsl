@@ -1,4 +1,4 @@
-// What every kernel with an optimizer's rule shares. It needs `p: Params` and `diverged: atomic<u32>`.
+// What every kernel with an optimizer's rule shares. It needs `p: Params` and `fn note_diverged(weights: u32)`.
 // The host puts these before it:
 //   Lanes and Bits   vec4f and vec4u, or f32 and u32
 //   PLANES           how many values of state each weight has
@@ -41,6 +41,6 @@ const NOT_FINITE = Bits(0x7f800000u);
 fn count_diverged(exponents: Bits) {
     let failed = exponents == NOT_FINITE;
     if any(failed) {
-        atomicAdd(&diverged, u32(total(Lanes(failed))));
+        note_diverged(u32(total(Lanes(failed))));
     }
 }

@@ -7,7 +7,24 @@
 @group(0) @binding(2) var<storage, read> gradient: array<Lanes>;
 @group(0) @binding(3) var<storage, read_write> weights: array<Lanes>;
 @group(0) @binding(4) var<storage, read_write> state: array<Lanes>;
-@group(0) @binding(5) var<storage, read_write> diverged: atomic<u32>;
+@group(0) @binding(5) var<storage, read_write> diverged: Diverged;
+
+struct Diverged {
+    // The weights that steps have left unchanged to keep them finite.
+    count: atomic<u32>,
+    // A bit for each slot that has such a weight, as far as the buffer goes.
+    marks: array<atomic<u32>>,
+}
+
+// The slot that this thread steps.
+var<private> own_slot: u32;
+
+fn note_diverged(weights: u32) {
+    atomicAdd(&diverged.count, weights);
+    if own_slot / 32u < arrayLength(&diverged.marks) {
+        atomicOr(&diverged.marks[own_slot / 32u], 1u << (own_slot % 32u));
+    }
+}
 
 const GROUP_SIZE = 256u;
 

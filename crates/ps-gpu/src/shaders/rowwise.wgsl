@@ -8,6 +8,7 @@ var<workgroup> shares: array<f32, ROW_THREADS>;
 fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) thread: u32) {
     let record = group.x;
     let slot = slot_of(record);
+    own_slot = slot;
     var sum = state[p.state_at + slot];
     var share = 0.0;
     for (var column = thread; column < p.width; column += ROW_THREADS) {

@@ -1,4 +1,4 @@
-// Sets each record's weights to its one source, and gives it fresh state.
+// Sets each record's weights to its one source, and gives it fresh state that has not diverged.
 
 @compute @workgroup_size(GROUP_SIZE)
 fn main(@builtin(global_invocation_id) id: vec3u) {
@@ -8,6 +8,9 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
         return;
     }
     let slot = slot_of(record);
+    if column == 0u && slot / 32u < arrayLength(&diverged.marks) {
+        atomicAnd(&diverged.marks[slot / 32u], ~(1u << (slot % 32u)));
+    }
     weights[slot * p.width + column] = gradient[p.gradient_at + record * p.width + column];
     for (var at = column; at < p.state_width; at += p.width) {
         state[slot * p.state_width + at] = Lanes(p.initial_state);

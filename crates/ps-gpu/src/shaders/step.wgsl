@@ -7,8 +7,9 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     if record >= p.records {
         return;
     }
-    let weight_at = p.weights_at + slot_of(record) * p.width + column;
-    let state_at = p.state_at + slot_of(record) * p.state_width + column;
+    own_slot = slot_of(record);
+    let weight_at = p.weights_at + own_slot * p.width + column;
+    let state_at = p.state_at + own_slot * p.state_width + column;
 
     var moments: State;
     for (var plane = 0u; plane < PLANES; plane++) {

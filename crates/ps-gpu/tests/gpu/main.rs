@@ -12,6 +12,7 @@ macro_rules! gpu {
     };
 }
 
+mod divergence;
 mod faults;
 mod memory;
 mod migration;

@@ -62,6 +62,7 @@ impl Backend for Nomad {
             let [keys, written] = [Column::Keys, Column::Written]
                 .map(|column| bytemuck::pod_collect_to_vec(&take(column)));
             let records: Vec<f32> = bytemuck::pod_collect_to_vec(&take(Column::Records));
+            let diverged = take(Column::Diverged);
             next.create(table, None)?;
             next.load(
                 table,
@@ -69,6 +70,7 @@ impl Backend for Nomad {
                     edition: Edition::Live,
                     keys: &keys,
                     written: &written,
+                    diverged: &diverged,
                     records: bytemuck::cast_slice(&records),
                 },
             )?;

@@ -136,9 +136,10 @@ impl Borrower<KgeModel> for Resident {
         run: &Run<'_, TripleSample>,
     ) -> Result<TrainedRun, BoxError> {
         let (batches, examples) = self.submit(model, run)?;
-        let mut records = [0, 1].map(|table| {
+        let mut room = |table: usize| {
             Tensor::recycled(self.spares[table].take(), DType::F32, &self.shapes[table])
-        });
+        };
+        let mut records = [room(0)?, room(1)?];
         let [entities, relations] = &mut records;
         let totals = self.step.finish([entities.as_mut_slice()?, relations.as_mut_slice()?])?;
         if totals.has_diverged {

@@ -2,19 +2,23 @@
 
 mod calls;
 mod dial;
-mod lane;
+mod history;
+mod link;
+mod outgoing;
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use ps_core::{Call, Connection, Error, Reply, Request, Result};
+use parking_lot::Mutex;
+use ps_core::{Call, Connection, Error, Reply, Result};
 use tokio::runtime;
 use tokio::sync::oneshot;
 use tonic::transport::Certificate;
 
 use self::calls::Calls;
 use self::dial::Dialler;
+use self::history::History;
 use crate::{Identity, Token};
 
 /// How long a connection that is dropped still waits for answers, so that a `Leave` gets there.
@@ -25,11 +29,13 @@ const FAREWELL: Duration = Duration::from_secs(1);
 /// If the link breaks, it connects again and resends what is unanswered, until each call's timeout
 /// and a second more. A call then fails with [`Error::Unreachable`] if it was never sent, and
 /// otherwise with [`Error::Unknown`]. A guest's pushes and edits are never resent.
+///
+/// If the server comes back without a change that it had revealed, each client's calls fail with
+/// [`Error::StateLost`] until that client rejoins.
 #[derive(Debug)]
 pub struct Remote {
-    data: Arc<Calls>,
-    /// They have a TCP connection of their own.
-    heartbeats: Arc<Calls>,
+    calls: Arc<Calls>,
+    history: Arc<Mutex<History>>,
     dialler: Arc<Dialler>,
     thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
@@ -68,7 +74,7 @@ impl Remote {
 
     /// Whether it has a link at the moment. A broken one is made again by the next call.
     pub fn is_connected(&self) -> bool {
-        self.data.has_link()
+        self.calls.has_link()
     }
 
     /// Makes its next links to `HOST:PORT`, for a server that has been restarted elsewhere.
@@ -78,7 +84,7 @@ impl Remote {
 
     /// How often it has found the server restarted. Each time is logged as a warning too.
     pub fn server_restarts(&self) -> u64 {
-        self.dialler.restarts()
+        self.history.lock().restarts
     }
 }
 
@@ -117,25 +123,23 @@ impl RemoteBuilder {
     pub fn connect(self) -> Result<Remote> {
         crate::wire::keep_freed_buffers();
         let (wait, dialler) = (self.wait, Arc::new(Dialler::new(self)?));
-        let [data, heartbeats] = [(); 2].map(|()| Arc::new(Calls::new(dialler.clone())));
+        let (calls, history) =
+            (Arc::new(Calls::new(dialler.clone())), Arc::<Mutex<History>>::default());
         let ((ready, connected), (close, closed)) =
             (std::sync::mpsc::sync_channel(1), oneshot::channel());
-        let shared = (dialler.clone(), data.clone(), heartbeats.clone());
+        let shared = (dialler.clone(), calls.clone(), history.clone());
         let work = async move {
-            let (dialler, data, heartbeats) = shared;
-            let first = match lane::connect(&dialler, Instant::now(), wait).await {
+            let (dialler, calls, history) = shared;
+            let first = match link::connect(&dialler, Instant::now(), wait).await {
                 Ok(first) => first,
                 Err(error) => return drop(ready.send(Err(error))),
             };
             let _ = ready.send(Ok(()));
             tokio::select! {
-                () = lane::run(&data, &dialler, Some(first)) => {}
-                () = lane::run(&heartbeats, &dialler, None) => {}
-                () = async { drop((closed.await, tokio::time::timeout(FAREWELL, data.drained()).await)) } => {}
+                () = link::run(&calls, &dialler, &history, first) => {}
+                () = async { drop((closed.await, tokio::time::timeout(FAREWELL, calls.drained()).await)) } => {}
             }
-            for calls in [data, heartbeats] {
-                calls.give_up_all("the connection was closed");
-            }
+            calls.give_up_all("the connection was closed");
         };
         let failed = Error::system("start a thread for the connection");
         let runtime =
@@ -147,15 +151,17 @@ impl RemoteBuilder {
         };
         let thread = thread::Builder::new().name("ps-remote".into()).spawn(run).map_err(failed)?;
         connected.recv().map_err(|_| Error::unknown("the connection's thread has failed"))??;
-        Ok(Remote { data, heartbeats, dialler, thread: Some((close, thread)) })
+        Ok(Remote { calls, history, dialler, thread: Some((close, thread)) })
     }
 }
 
 impl Connection for Remote {
     fn submit(&self, call: Call, reply: Reply) {
-        let calls =
-            if matches!(call.request, Request::Heartbeat) { &self.heartbeats } else { &self.data };
-        calls.submit(call, reply);
+        self.calls.submit(call, reply);
+    }
+
+    fn release_memory(&self) {
+        self.calls.release_memory();
     }
 }
 

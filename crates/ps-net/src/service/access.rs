@@ -1,14 +1,13 @@
-//! What a request's token lets it do.
+//! What a request may do, by its token or by the user who has connected.
 
-use axum::http::{Extensions, HeaderMap, header};
+use axum::http::{HeaderMap, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::listener::Peer;
+use super::peer::Peer;
 use crate::Token;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Tokens {
-    /// Without one, anyone may do anything.
     pub(super) full: Option<Token>,
     pub(super) read_only: Option<Token>,
 }
@@ -19,23 +18,48 @@ pub(super) enum Access {
     ReadOnly,
 }
 
-impl Tokens {
-    /// A request that has any access also keeps its connection open.
-    pub(super) fn admit(&self, headers: &HeaderMap, extensions: &Extensions) -> Option<Access> {
-        let offered = offered_token(headers).unwrap_or_default();
-        let is = |token: &Option<Token>| token.as_ref().is_some_and(|token| token.is(&offered));
-        let access = match (is(&self.full) || self.full.is_none(), is(&self.read_only)) {
-            (true, _) => Some(Access::Full),
-            (_, is_reader) => is_reader.then_some(Access::ReadOnly),
-        };
-        match (Peer::of(extensions), access) {
-            (Some(peer), Some(_)) => peer.trust(),
-            (Some(peer), None) if !offered.is_empty() => {
-                tracing::warn!("refused a wrong token from {}", peer.address)
+/// Who is let in.
+#[derive(Clone, Debug)]
+pub(super) enum Policy {
+    Anyone,
+    /// This process's user, and root.
+    OwnUser,
+    Tokens(Tokens),
+}
+
+impl Policy {
+    /// A request that has any access also keeps its connection open. The error is for the client.
+    pub(super) fn admit(&self, headers: &HeaderMap, peer: &Peer) -> Result<Access, &'static str> {
+        let access = match self {
+            Self::Anyone => Access::Full,
+            Self::OwnUser if peer.is_own_user() => Access::Full,
+            Self::OwnUser => {
+                tracing::warn!("refused another user's connection from {}", peer.address);
+                return Err(
+                    "it admits only its own user and root; start it with a token to admit others",
+                );
             }
-            _ => {}
+            Self::Tokens(tokens) => {
+                tokens.access(headers, peer).ok_or("the token is missing or wrong")?
+            }
+        };
+        peer.trust();
+        Ok(access)
+    }
+}
+
+impl Tokens {
+    fn access(&self, headers: &HeaderMap, peer: &Peer) -> Option<Access> {
+        let offered = offered_token(headers)?;
+        let is = |token: &Option<Token>| token.as_ref().is_some_and(|token| token.is(&offered));
+        match (is(&self.full), is(&self.read_only)) {
+            (true, _) => Some(Access::Full),
+            (false, true) => Some(Access::ReadOnly),
+            (false, false) => {
+                tracing::warn!("refused a wrong token from {}", peer.address);
+                None
+            }
         }
-        access
     }
 }
 

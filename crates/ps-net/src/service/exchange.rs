@@ -1,105 +1,40 @@
-//! One client's stream: puts its calls together, hands them on in order, and sends back the answers.
+//! One client's stream: puts its calls together, and hands them on in order.
 
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
-use std::{fmt, thread};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
-use ps_core::limits::{MAX_UNANSWERED_PUSHES, at_most};
-use ps_core::{
-    Call, Caller, Connection, Error, ParameterServerStats, Pulled, Pushed, Request, Response,
-    Result,
-};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot, watch};
-use tokio::task::block_in_place;
-use tokio::time::{timeout, timeout_at};
+use prost::Message;
+use ps_core::engine::Reservation;
+use ps_core::limits::at_most;
+use ps_core::{Call, Error, Pulled, Pushed, Request, Response, Result};
+use tokio::time::{Instant, sleep};
 use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::{BoxFuture, Service, http};
 use tonic::server::NamedService;
 
-use super::ServiceLimits;
-use super::access::{Access, Tokens};
-use super::pool::{Pool, Purpose};
-use crate::wire::framing::{self, Frames};
-use crate::wire::payload::{Claim, Packer, Unpacker};
-use crate::wire::proto::{self, ClientFrame, Hello, ServerFrame};
-use crate::wire::{answer, call};
+use super::access::Access;
+use super::front::Front;
+use super::outbox::{Outbox, Place};
+use super::peer::Peer;
+use super::pool::Purpose;
+use super::uploads::{READER_UPLOAD_BYTES, Share};
+use super::watch::{Stall, TICK};
+use crate::wire::framing::{self, Frames, RawClientFrame};
+use crate::wire::payload::{Claim, Unpacker};
+use crate::wire::proto::{self, ServerFrame};
+use crate::wire::{PULSES, call};
 
-/// While a client has left this much of its answers unread, its next call is not read either.
-const MOST_UNREAD_BYTES: u64 = 256 << 20;
-
-/// The keys of all unfinished reads under the read-only token.
-const READER_UPLOAD_BYTES: u64 = 256 << 20;
 const MAX_FRAME_BYTES: usize = 4 << 20;
-/// So that a sender cannot keep an upload open by trickling bytes.
-const LEAST_PROGRESS_BYTES: usize = 16 << 10;
-
-/// What all streams share.
-pub(super) struct Front {
-    connection: Arc<dyn Connection>,
-    pub(super) tokens: Tokens,
-    limits: ServiceLimits,
-    /// In KiB.
-    uploads: Semaphore,
-    /// The same for the read-only token, which must not be able to keep writers out.
-    reader_uploads: Semaphore,
-    pool: Pool,
-    /// The answers of all streams that are ready and not sent yet.
-    unsent: AtomicUsize,
-}
-
-impl Front {
-    pub(super) fn new(
-        connection: Arc<dyn Connection>,
-        tokens: Tokens,
-        limits: ServiceLimits,
-    ) -> Self {
-        let uploads = Semaphore::new(limits.upload_bytes.div_ceil(1024) as usize);
-        Self {
-            connection,
-            tokens,
-            limits,
-            uploads,
-            reader_uploads: Semaphore::new((READER_UPLOAD_BYTES / 1024) as usize),
-            pool: Pool::default(),
-            unsent: 0.into(),
-        }
-    }
-
-    pub(super) async fn stats(&self) -> Result<Box<ParameterServerStats>> {
-        let (sender, answer) = oneshot::channel();
-        let call = Call::new(Caller::guest("service"), Request::Stats, self.limits.patience);
-        block_in_place(|| {
-            self.connection.submit(call, Box::new(|result| drop(sender.send(result))))
-        });
-        match answer.await {
-            Ok(Ok(Response::Stats(stats))) => Ok(stats),
-            Ok(Err(error)) => Err(error),
-            _ => Err(Error::unknown("the server gave no statistics")),
-        }
-    }
-
-    /// Waits until no answer is unsent, but no longer than `most`.
-    pub(super) fn linger(&self, most: Duration) {
-        let start = Instant::now();
-        // The last one must still get from the stream to the socket.
-        while {
-            thread::sleep(Duration::from_millis(5));
-            self.unsent.load(Relaxed) > 0 && start.elapsed() < most
-        } {}
-    }
-}
-
-impl fmt::Debug for Front {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Front").field("limits", &self.limits).finish_non_exhaustive()
-    }
-}
+/// A smaller head is decoded without counting its memory.
+const LARGE_HEAD_BYTES: usize = 16 << 10;
+/// An upload that stalls for this long while others wait for memory gives its own up.
+const YIELD_TIME: Duration = Duration::from_secs(1);
 
 /// The gRPC service, whose one method is `Exchange`.
 #[derive(Clone)]
@@ -128,98 +63,45 @@ async fn open(
     front: Arc<Front>,
     request: http::Request<Body>,
 ) -> Result<http::Response<Body>, Status> {
-    if request.uri().path() != framing::PATH {
+    let (head, body) = request.into_parts();
+    let peer = Peer::of(&head.extensions).clone();
+    if head.uri.path() != framing::PATH {
         return Err(Status::unimplemented("the only method is Exchange"));
     }
-    let access = front.tokens.admit(request.headers(), request.extensions());
-    let access = access.ok_or_else(|| Status::unauthenticated("the token is missing or wrong"))?;
-    let frames = Frames::new(request.into_body(), MAX_FRAME_BYTES);
-    let epoch =
-        front.stats().await.map_err(|error| Status::unavailable(error.to_string()))?.epoch.0;
-    let hello = Some(Hello { epoch, max_request_bytes: front.limits.request_bytes });
-    let hello = framing::pieces(ServerFrame { hello, ..ServerFrame::default() }, Packer::default());
+    peer.refusal.as_deref().map_or(Ok(()), |refusal| Err(Status::resource_exhausted(refusal)))?;
+    let access = front.policy.admit(&head.headers, &peer).map_err(Status::unauthenticated)?;
+    let hello = Some(front.hello().await.map_err(|error| Status::unavailable(error.to_string()))?);
+    let hello = framing::encode(&ServerFrame { hello, ..ServerFrame::default() });
 
-    let (sender, mut answers) = mpsc::unbounded_channel();
-    let outbox = Outbox { front: front.clone(), sender, unread: watch::Sender::new(0) };
-    let places = Arc::new(Semaphore::new(2 * MAX_UNANSWERED_PUSHES));
-    tokio::spawn(Exchange { front, access, frames, outbox, places }.run());
-    let answers =
-        stream::poll_fn(move |context| answers.poll_recv(context)).flat_map(|item| match item {
-            Ok(Queued { head, payload, receipt }) => {
-                let head = ServerFrame { answer: Some(head), ..ServerFrame::default() };
-                let pieces = framing::pieces(head, payload).map(move |piece| {
-                    let _until_the_last = &receipt;
-                    Ok(piece)
-                });
-                stream::iter(pieces).left_stream()
-            }
-            Err(status) => stream::iter([Err(status)]).right_stream(),
-        });
-    let body = framing::response_body(stream::iter(hello.map(Ok)).chain(answers));
+    let (outbox, answers) = Outbox::new(front, peer, head.headers.contains_key(PULSES));
+    tokio::spawn(Exchange { access, frames: Frames::new(body, MAX_FRAME_BYTES), outbox }.run());
+    let body = framing::response_body(stream::iter([Ok(hello)]).chain(answers));
     Ok(http::Response::builder()
         .header("content-type", framing::CONTENT_TYPE)
         .body(body)
         .expect("its header is valid"))
 }
 
-struct Queued {
-    head: proto::Answer,
-    payload: Packer,
-    receipt: Receipt,
-}
-
-/// Counts an answer as unsent for as long as it lives.
-struct Receipt {
-    front: Arc<Front>,
-    unread: watch::Sender<u64>,
-    bytes: u64,
-    _place: OwnedSemaphorePermit,
-}
-
-impl Drop for Receipt {
-    fn drop(&mut self) {
-        self.unread.send_modify(|unread| *unread -= self.bytes);
-        self.front.unsent.fetch_sub(1, Relaxed);
-    }
-}
-
-#[derive(Clone)]
-struct Outbox {
-    front: Arc<Front>,
-    /// Each answer in it holds one of the stream's places.
-    sender: mpsc::UnboundedSender<Result<Queued, Status>>,
-    unread: watch::Sender<u64>,
-}
-
-impl Outbox {
-    fn send(self, id: u64, result: Result<Response>, place: OwnedSemaphorePermit) {
-        let (head, payload) = answer::encode(id, result);
-        let bytes = payload.len() + prost::Message::encoded_len(&head) as u64;
-        self.unread.send_modify(|unread| *unread += bytes);
-        self.front.unsent.fetch_add(1, Relaxed);
-        let receipt = Receipt { front: self.front, unread: self.unread, bytes, _place: place };
-        let _ = self.sender.send(Ok(Queued { head, payload, receipt }));
-    }
-}
-
 struct Exchange {
-    front: Arc<Front>,
     access: Access,
-    frames: Frames<ClientFrame>,
+    frames: Frames<RawClientFrame>,
     outbox: Outbox,
-    /// One for each call that may be unanswered.
-    places: Arc<Semaphore>,
+}
+
+/// The arrays of a call that are being received, and their room.
+struct Upload<'a> {
+    arrays: Unpacker,
+    share: Share<'a>,
+    memory: Reservation,
 }
 
 impl Exchange {
     /// A stream that breaks the framing ends, since nothing after that can be told apart.
     async fn run(mut self) {
         let status = loop {
-            let _ =
-                self.outbox.unread.subscribe().wait_for(|&unread| unread < MOST_UNREAD_BYTES).await;
-            let place = self.places.clone().acquire_owned().await.expect("it is never closed");
+            let place = self.outbox.place().await;
             let taken = match self.frames.next().await {
-                Ok(Some(ClientFrame { call: Some(head), data })) => {
+                Ok(Some(RawClientFrame { call: Some(head), data })) => {
                     self.take(head, data, place).await
                 }
                 Ok(Some(_)) => {
@@ -233,114 +115,149 @@ impl Exchange {
             }
         };
         tracing::debug!("a stream has ended: {}", status.message());
-        let _ = self.outbox.sender.send(Err(status));
+        self.outbox.end(status);
     }
 
-    async fn take(
-        &mut self,
-        head: proto::Call,
-        data: Bytes,
-        place: OwnedSemaphorePermit,
-    ) -> Result<(), Status> {
-        let (front, id) = (self.front.clone(), head.id);
+    async fn take(&mut self, head: Bytes, data: Bytes, place: Place) -> Result<(), Status> {
+        let (front, start) = (self.outbox.front.clone(), Instant::now());
+        let too_large = |error: Error| Status::resource_exhausted(error.to_string());
+        let (_, head_memory) = front
+            .uploads
+            .admit(decoded_bytes(&head), self.access, front.limits.patience)
+            .await
+            .map_err(too_large)?;
+        let head = proto::Call::decode(head)
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
         let claim = Claim::new(&head.arrays)
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
-        let bytes = claim.bytes;
-        at_most("bytes in a request", bytes, front.limits.request_bytes)
-            .map_err(|error| Status::resource_exhausted(error.to_string()))?;
+        let (id, bytes, is_reader) = (head.id, claim.bytes, self.access == Access::ReadOnly);
+        at_most("bytes in a request", bytes, front.limits.request_bytes).map_err(too_large)?;
 
-        if self.access == Access::ReadOnly && call::only_reads(&head) {
-            at_most("bytes in a reader's request", bytes, READER_UPLOAD_BYTES)
-                .map_err(|error| Status::resource_exhausted(error.to_string()))?;
-        }
-        let kibibytes = if bytes > data.len() as u64 { bytes.div_ceil(1024) as u32 } else { 0 };
-        let room = if self.access == Access::ReadOnly && !call::only_reads(&head) {
+        let room = if is_reader && !call::only_reads(&head) {
             Err(Error::ReadOnly)
         } else {
-            let uploads = if self.access == Access::ReadOnly {
-                &front.reader_uploads
-            } else {
-                &front.uploads
-            };
-            timeout(front.limits.patience, uploads.acquire_many(kibibytes))
-                .await
-                .map_err(|_| Error::Busy { waited: front.limits.patience })
+            at_most(
+                "bytes in a reader's request",
+                if is_reader { bytes } else { 0 },
+                READER_UPLOAD_BYTES,
+            )
+            .map_err(too_large)?;
+            self.outbox.peer.hear(&call::caller(&head));
+            front.uploads.admit(bytes, self.access, call::timeout(&head)).await
         };
-        let mut upload = room.map(|room| {
-            (claim.allocate(|_, dtype, len| front.pool.take(&Purpose::Upload(dtype, len))), room)
+        let mut upload = room.and_then(|(share, memory)| {
+            let arrays =
+                claim.allocate(|_, dtype, len| front.pool.take(&Purpose::Upload(dtype, len)))?;
+            Ok(Upload { arrays, share, memory })
         });
-        self.receive(data, bytes, upload.as_mut().ok().map(|(arrays, _)| arrays)).await?;
+        let freezes = self.receive(data, bytes, &mut upload).await?;
 
-        // The room lasts until the server has taken the call.
-        let call = upload.and_then(|(mut arrays, room)| {
+        let call = upload.and_then(|Upload { mut arrays, share, memory }| {
             arrays.tensors().for_each(|tensor| {
                 front.pool.keep(Purpose::Upload(tensor.dtype(), tensor.len()), tensor)
             });
-            Ok((call::decode(head, &mut arrays)?, room))
+            Ok((call::decode(head, &mut arrays)?, share, memory))
         });
         match call {
-            Ok((call, _room)) => block_in_place(|| self.submit(id, call, place)),
-            Err(error) => self.outbox.clone().send(id, Err(error), place),
+            Ok((mut call, _share, memory)) => {
+                // The client gives up at its own deadline, so the server must not hold the call beyond that.
+                let spent = start.elapsed().saturating_sub(freezes);
+                call.timeout =
+                    call.timeout.saturating_sub(if spent > TICK { spent } else { Duration::ZERO });
+                self.outbox.peer.receive(&call);
+                submit(front.clone(), id, call, place, [head_memory, memory]).await;
+            }
+            Err(error) => place.answer(id, Err(error)),
         }
         Ok(())
     }
 
-    /// Reads the `left` bytes of a call, starting with `data`, into `arrays` or into nothing.
+    /// Reads the `left` bytes of a call, starting with `data`, into `upload` or into nothing. Returns for how
+    /// long the process was frozen meanwhile.
     async fn receive(
         &mut self,
         mut data: Bytes,
         mut left: u64,
-        mut arrays: Option<&mut Unpacker>,
-    ) -> Result<(), Status> {
-        let (mut deadline, mut owed) =
-            (Instant::now() + self.front.limits.patience, LEAST_PROGRESS_BYTES);
+        upload: &mut Result<Upload<'_>>,
+    ) -> Result<Duration, Status> {
+        let Outbox { front, peer, .. } = &self.outbox;
+        let (mut stall, mut tick, mut freezes) =
+            (Stall::starting_at(peer.traffic.bytes_read()), pin!(sleep(TICK)), Duration::ZERO);
         loop {
             left = left.checked_sub(data.len() as u64).ok_or_else(|| {
                 Status::invalid_argument("a call has more data than its arrays hold")
             })?;
-            if let Some(arrays) = &mut arrays {
+            if let Ok(Upload { arrays, .. }) = upload {
                 arrays.fill(&data);
             }
             if left == 0 {
-                return Ok(());
-            }
-            owed = owed.saturating_sub(data.len());
-            if owed == 0 {
-                (deadline, owed) =
-                    (Instant::now() + self.front.limits.patience, LEAST_PROGRESS_BYTES);
+                return Ok(freezes);
             }
             drop(data);
-            let frame = timeout_at(deadline.into(), self.frames.next()).await;
-            data = match frame.map_err(|_| Status::deadline_exceeded("an upload has stalled"))?? {
-                Some(ClientFrame { call: None, data }) if !data.is_empty() => data,
+            // On a slow link one frame takes many ticks, so progress is judged at the socket.
+            let mut next = pin!(self.frames.next());
+            let frame = loop {
+                tokio::select! {
+                    biased;
+                    frame = &mut next => break frame?,
+                    () = &mut tick => freezes += tick.deadline().elapsed(),
+                }
+                tick.as_mut().reset(Instant::now() + TICK);
+                let stalled = stall.tick(peer.traffic.bytes_read());
+                if stalled >= front.limits.patience {
+                    return Err(Status::deadline_exceeded("an upload has stalled"));
+                }
+                if stalled >= YIELD_TIME && upload.is_ok() && front.memory.is_wanted() {
+                    *upload = Err(Error::Busy { waited: stalled });
+                }
+            };
+            data = match frame {
+                Some(RawClientFrame { call: None, data }) if !data.is_empty() => data,
                 _ => return Err(Status::invalid_argument("a call's data has ended early")),
             };
         }
     }
+}
 
-    fn submit(&self, id: u64, mut call: Call, place: OwnedSemaphorePermit) {
-        let reads = match &mut call.request {
-            Request::Pull(pull) => &mut pull.reads[..],
-            Request::Push(push) => &mut push.then_pull[..],
-            _ => &mut [],
-        };
-        let purposes: Vec<_> = reads.iter().map(|read| Purpose::Read(read.table.clone())).collect();
-        reads
-            .iter_mut()
-            .zip(&purposes)
-            .for_each(|(read, purpose)| read.spare = self.front.pool.take(purpose));
-        let outbox = self.outbox.clone();
-        let reply = move |result| {
-            if let Ok(
-                Response::Pulled(Pulled { weights, .. }) | Response::Pushed(Pushed { weights, .. }),
-            ) = &result
-            {
-                purposes.into_iter().zip(weights).for_each(|(purpose, weights)| {
-                    outbox.front.pool.keep(purpose, &weights.values)
-                });
-            }
-            outbox.send(id, result, place);
-        };
-        self.front.connection.submit(call, Box::new(reply));
+/// The most memory that decoding a large `head` takes. Two bytes can stand for a whole message, whose tag then
+/// has the wire type 2 in its low bits.
+fn decoded_bytes(head: &[u8]) -> u64 {
+    if head.len() < LARGE_HEAD_BYTES {
+        return 0;
     }
+    head.iter().map(|byte| if byte & 7 == 2 { 512 } else { 16 }).sum()
+}
+
+async fn submit(
+    front: Arc<Front>,
+    id: u64,
+    mut call: Call,
+    place: Place,
+    memory: [Reservation; 2],
+) {
+    let reads = match &mut call.request {
+        Request::Pull(pull) => &mut pull.reads[..],
+        Request::Push(push) => &mut push.then_pull[..],
+        _ => &mut [],
+    };
+    let purposes: Vec<_> = reads.iter().map(|read| Purpose::Read(read.table.clone())).collect();
+    reads
+        .iter_mut()
+        .zip(&purposes)
+        .for_each(|(read, purpose)| read.spare = front.pool.take(purpose));
+    let keeper = front.clone();
+    let reply = move |result| {
+        if let Ok(
+            Response::Pulled(Pulled { weights, .. }) | Response::Pushed(Pushed { weights, .. }),
+        ) = &result
+        {
+            purposes
+                .into_iter()
+                .zip(weights)
+                .for_each(|(purpose, weights)| keeper.pool.keep(purpose, &weights.values));
+        }
+        drop(memory);
+        place.answer(id, result);
+    };
+    front.submit(call, Box::new(reply)).await;
 }

@@ -66,7 +66,7 @@ pub(super) fn render(stats: &ParameterServerStats) -> String {
     text.family("table_rows", "The rows stored.", tables(|table| table.rows));
     text.family(
         "table_diverged",
-        "The weights left unchanged to keep them finite.",
+        "The rows that have diverged, or the times that a tensor's weight has.",
         tables(|table| table.diverged),
     );
 

@@ -1,40 +1,57 @@
 //! The service: its settings, and the ports that it listens on.
 
 mod access;
+mod descriptors;
 mod exchange;
+mod front;
 mod listener;
+mod local_user;
 mod metrics;
+mod outbox;
 mod page;
+mod peer;
 mod pool;
+mod tls;
+mod uploads;
+mod watch;
 
+use std::cmp::Ordering;
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ps_core::{Connection, Error, Limits, Result};
 use tokio::runtime::{self, Runtime};
 use tonic::service::Routes;
-use tonic::transport::{Certificate, Server, ServerTlsConfig};
+use tonic::transport::Server;
+use tonic_health::ServingStatus;
 
-use self::access::Tokens;
-use self::exchange::{Door, Front};
-use crate::wire::{DESCRIPTORS, FRAME_BYTES, WINDOW_BYTES, with_causes};
+use self::access::{Policy, Tokens};
+use self::exchange::Door;
+use self::front::{Front, SUBMITTING_THREADS};
+use self::listener::{Capacity, MOST_REFUSED};
+use crate::token_file::TokenFile;
+use crate::wire::{DESCRIPTORS, FRAME_BYTES, framing};
 use crate::{Identity, Token};
 
-/// A client that answers no ping for this long is cut off.
-const KEEPALIVE: Duration = Duration::from_secs(20);
 const STREAMS_PER_CONNECTION: u32 = 8;
+/// Set to 1, it has a service use a token file even where the system can tell who a peer is.
+const TOKEN_FILE_VARIABLE: &str = "PARAMSERVE_LOCAL_TOKEN";
+/// Where descriptors are short, the HTTP port gets one in so many.
+const HTTP_SHARE: usize = 16;
 
 /// What a [`Service`] lets its clients take. Each is checked before memory is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ServiceLimits {
-    /// The bytes of one call's arrays. Default: 8 GiB.
+    /// The bytes of one call's arrays. The server's memory limit bounds it too. Default: 8 GiB.
     pub request_bytes: u64,
-    /// The bytes that all unfinished uploads have announced. Others wait. Default: 16 GiB.
+    /// The bytes that all unfinished uploads have announced. Others wait. The server's memory limit
+    /// bounds it too. Default: 16 GiB.
     pub upload_bytes: u64,
-    /// The connections of each port. A member makes two. Default: 4,096.
+    /// The connections of each port, as far as the process has file descriptors for them. Default: 4,096.
     pub connections: usize,
     /// How long an upload may pause, and a new connection may go without a valid call. Default: 10 s.
     pub patience: Duration,
@@ -79,12 +96,13 @@ impl Default for ServiceLimits {
 }
 
 /// A gRPC service in front of a [`Connection`], on threads of its own. Dropping it closes its ports.
-#[derive(Debug)]
 pub struct Service {
     address: SocketAddr,
     http_address: Option<SocketAddr>,
     runtime: Option<Runtime>,
     front: Arc<Front>,
+    token_file: Option<TokenFile>,
+    _connection: Arc<dyn Connection>,
 }
 
 /// The settings of a [`Service`].
@@ -94,7 +112,7 @@ pub struct ServiceBuilder {
     connection: Arc<dyn Connection>,
     tokens: Tokens,
     identity: Option<Identity>,
-    tls_client_ca: Option<Certificate>,
+    tls_client_ca: Option<Vec<u8>>,
     is_insecure: bool,
     http: Option<String>,
     limits: ServiceLimits,
@@ -123,6 +141,12 @@ impl Service {
     pub fn http_address(&self) -> Option<SocketAddr> {
         self.http_address
     }
+
+    /// The file with its token, if it has drawn one because the system cannot tell which user has connected.
+    /// A [`Remote`](crate::Remote) of the same user reads that by itself.
+    pub fn token_file(&self) -> Option<&Path> {
+        self.token_file.as_ref().map(TokenFile::path)
+    }
 }
 
 /// Answers that are ready get a moment to leave.
@@ -137,7 +161,8 @@ impl Drop for Service {
 }
 
 impl ServiceBuilder {
-    /// Lets in only clients that have this token, or the read-only one.
+    /// Lets in only clients that have this token, or the read-only one. Default: only those of this process's
+    /// user, and of root.
     pub fn token(mut self, token: Token) -> Self {
         self.tokens.full = Some(token);
         self
@@ -156,10 +181,10 @@ impl ServiceBuilder {
 
     /// Lets in only clients with a certificate from this authority, which is in PEM. It needs TLS.
     pub fn tls_client_ca(self, pem: impl AsRef<[u8]>) -> Self {
-        Self { tls_client_ca: Some(Certificate::from_pem(pem)), ..self }
+        Self { tls_client_ca: Some(pem.as_ref().into()), ..self }
     }
 
-    /// Allows addresses beyond loopback without a token and TLS.
+    /// Allows addresses beyond loopback without a token and TLS. Without a token, it then lets in anyone.
     pub fn insecure(self, is_insecure: bool) -> Self {
         Self { is_insecure, ..self }
     }
@@ -187,32 +212,96 @@ impl ServiceBuilder {
             .map(|address| listener::bind(address, may_be_public))
             .transpose()?;
 
-        // A call that waits for room in the server blocks a thread.
-        let threads = self.limits.connections * STREAMS_PER_CONNECTION as usize;
+        let (address, http_address) =
+            (grpc.local_addr(), http.as_ref().map(TcpListener::local_addr).transpose());
+        let (address, http_address) =
+            (address.map_err(cannot_start)?, http_address.map_err(cannot_start)?);
+        let tls = self
+            .identity
+            .as_ref()
+            .map(|identity| tls::acceptor(identity, self.tls_client_ca.as_deref()))
+            .transpose()?;
+        let (policy, token_file) = self.policy(address.port())?;
         let runtime = runtime::Builder::new_multi_thread()
             .enable_all()
             .thread_name("ps-service")
-            .max_blocking_threads(threads)
+            .max_blocking_threads(SUBMITTING_THREADS.iter().sum())
             .build()
             .map_err(cannot_start)?;
-        let front = Arc::new(Front::new(self.connection.clone(), self.tokens.clone(), self.limits));
-        let serve = |listener: std::net::TcpListener, routes: Routes, is_http: bool| {
-            let (address, _inside) =
-                (listener.local_addr().map_err(cannot_start)?, runtime.enter());
-            let incoming = listener::incoming(listener, self.limits).map_err(cannot_start)?;
-            runtime.spawn(
-                self.server()?
-                    .accept_http1(is_http)
-                    .add_routes(routes)
-                    .serve_with_incoming(incoming),
-            );
-            Ok::<_, Error>(address)
+        let [grpc_capacity, http_capacity] = self.capacities()?;
+        let front = Arc::new(Front::new(&self.connection, policy, self.limits));
+        let serve = |listener, capacity, routes: Routes, is_http: bool| {
+            let (window, _inside) = (front.uploads.window_bytes(), runtime.enter());
+            let incoming = listener::incoming(listener, capacity, tls.clone(), front.clone())
+                .map_err(cannot_start)?;
+            let mut server = Server::builder()
+                .initial_stream_window_size(window)
+                // A stream that is not being read must leave room for heartbeats on another.
+                .initial_connection_window_size(2 * window)
+                .max_frame_size(FRAME_BYTES)
+                .max_concurrent_streams(STREAMS_PER_CONNECTION)
+                .accept_http1(is_http);
+            runtime.spawn(server.add_routes(routes).serve_with_incoming(incoming));
+            Ok::<_, Error>(())
         };
-        let address = serve(grpc, grpc_routes(&front, &runtime)?, false)?;
-        let http_address = http
-            .map(|listener| serve(listener, page::routes(front.clone()).into(), true))
-            .transpose()?;
-        Ok(Service { address, http_address, runtime: Some(runtime), front })
+        serve(grpc, grpc_capacity, grpc_routes(&front, &runtime)?, false)?;
+        http.map_or(Ok(()), |listener| {
+            serve(listener, http_capacity, page::routes(front.clone()).into(), true)
+        })?;
+        runtime.spawn(watch::run(front.clone()));
+        Ok(Service {
+            address,
+            http_address,
+            runtime: Some(runtime),
+            front,
+            token_file,
+            _connection: self.connection,
+        })
+    }
+
+    fn policy(&self, port: u16) -> Result<(Policy, Option<TokenFile>)> {
+        if self.tokens.full.is_some() {
+            return Ok((Policy::Tokens(self.tokens.clone()), None));
+        }
+        // A client's certificate has been checked before its first request.
+        if self.is_insecure || self.tls_client_ca.is_some() {
+            return Ok((Policy::Anyone, None));
+        }
+        if std::env::var_os(TOKEN_FILE_VARIABLE).is_none_or(|value| value != "1")
+            && local_user::can_tell()
+        {
+            return Ok((Policy::OwnUser, None));
+        }
+        let (file, token) = TokenFile::create(port)?;
+        Ok((Policy::Tokens(Tokens { full: Some(token), read_only: None }), Some(file)))
+    }
+
+    /// Those of the gRPC port and of the HTTP port.
+    fn capacities(&self) -> Result<[Capacity; 2]> {
+        let (wanted, ports) = (self.limits.connections, 1 + usize::from(self.http.is_some()));
+        let available = descriptors::available(ports * (wanted + MOST_REFUSED))
+            .saturating_sub(ports * MOST_REFUSED);
+        let for_http = if ports == 1 {
+            0
+        } else {
+            available.saturating_sub(wanted).max(available.div_ceil(HTTP_SHARE))
+        };
+        if available <= for_http {
+            return Err(cannot_start("the process may open too few files; raise `ulimit -n`"));
+        }
+        Ok([available - for_http, for_http].map(|available| {
+            let (connections, advice) = match available.cmp(&wanted) {
+                Ordering::Less => (available, "it has file descriptors for; raise its `ulimit -n`"),
+                Ordering::Equal | Ordering::Greater => (wanted, "its limit allows; raise that"),
+            };
+            Capacity {
+                connections,
+                refusal: format!(
+                    "the server has {connections} connections, which is all that {advice}"
+                )
+                .into(),
+            }
+        }))
     }
 
     fn check(&self) -> Result<()> {
@@ -239,34 +328,22 @@ impl ServiceBuilder {
         };
         Err(Error::invalid(problem))
     }
-
-    fn server(&self) -> Result<Server> {
-        let server = Server::builder()
-            .initial_stream_window_size(WINDOW_BYTES)
-            .initial_connection_window_size(WINDOW_BYTES)
-            .max_frame_size(FRAME_BYTES)
-            .max_concurrent_streams(STREAMS_PER_CONNECTION)
-            .http2_keepalive_interval(Some(KEEPALIVE / 2))
-            .http2_keepalive_timeout(Some(KEEPALIVE));
-        let Some(Identity(identity)) = self.identity.clone() else { return Ok(server) };
-        let tls = self
-            .tls_client_ca
-            .clone()
-            .into_iter()
-            .fold(ServerTlsConfig::new().identity(identity), ServerTlsConfig::client_ca_root);
-        server.tls_config(tls).map_err(|error| {
-            Error::invalid(format!(
-                "the TLS certificates or the key cannot be used: {}",
-                with_causes(&error)
-            ))
-        })
-    }
 }
 
 /// Health and reflection need no token: they tell nothing of the model.
 fn grpc_routes(front: &Arc<Front>, runtime: &Runtime) -> Result<Routes> {
     let (reporter, health) = tonic_health::server::health_reporter();
-    runtime.spawn(async move { reporter.set_serving::<Door>().await });
+    let watched = front.clone();
+    runtime.spawn(async move {
+        reporter.set_serving::<Door>().await;
+        while !watched.has_stopped() {
+            tokio::time::sleep(watch::TICK).await;
+        }
+        // The empty name stands for the whole server.
+        for service in ["", framing::SERVICE] {
+            reporter.set_service_status(service, ServingStatus::NotServing).await;
+        }
+    });
     let reflection = || {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
@@ -279,6 +356,12 @@ fn grpc_routes(front: &Arc<Front>, runtime: &Runtime) -> Result<Routes> {
 
 fn cannot_start(error: impl fmt::Display) -> Error {
     Error::system("start the service")(error)
+}
+
+impl fmt::Debug for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Service").field("address", &self.address).finish_non_exhaustive()
+    }
 }
 
 impl fmt::Debug for ServiceBuilder {

@@ -8,8 +8,10 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 
-use super::exchange::Front;
+use super::access::Policy;
+use super::front::Front;
 use super::metrics;
+use super::peer::Peer;
 
 /// The page may load nothing but its own script and the statistics.
 const POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; frame-ancestors 'none'";
@@ -20,14 +22,24 @@ pub(super) fn routes(front: Arc<Front>) -> Router {
 
 async fn answer(State(front): State<Arc<Front>>, request: Request) -> Response {
     let (request, _) = request.into_parts();
-    if front.tokens.admit(&request.headers, &request.extensions).is_none() {
-        let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"paramserve\"")];
-        return (
-            StatusCode::UNAUTHORIZED,
-            challenge,
-            "give a token, as a bearer or as any user's password\n",
-        )
-            .into_response();
+    let peer = Peer::of(&request.extensions);
+    if let Some(refusal) = &peer.refusal {
+        return (StatusCode::SERVICE_UNAVAILABLE, format!("{refusal}\n")).into_response();
+    }
+    match (front.policy.admit(&request.headers, peer), &front.policy) {
+        (Ok(_), _) => {}
+        (Err(_), Policy::Tokens(_)) => {
+            let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"paramserve\"")];
+            return (
+                StatusCode::UNAUTHORIZED,
+                challenge,
+                "give a token, as a bearer or as any user's password\n",
+            )
+                .into_response();
+        }
+        (Err(cause), Policy::Anyone | Policy::OwnUser) => {
+            return (StatusCode::FORBIDDEN, format!("{cause}\n")).into_response();
+        }
     }
     let (kind, body) = match request.uri.path() {
         "/" => ("text/html; charset=utf-8", Ok(include_str!("page.html").into())),

@@ -21,7 +21,12 @@ pub(crate) fn encode(id: u64, answer: Result<Response>) -> (proto::Answer, Packe
     let outcome =
         outcome.unwrap_or_else(|error| Outcome::Failure(encode_error(error, &mut payload)));
     (
-        proto::Answer { id, arrays: std::mem::take(&mut payload.arrays), outcome: Some(outcome) },
+        proto::Answer {
+            id,
+            arrays: std::mem::take(&mut payload.arrays),
+            outcome: Some(outcome),
+            change: 0,
+        },
         payload,
     )
 }

@@ -22,7 +22,7 @@ const CODECS: [(compression::Codec, Codec); 4] = [
     (compression::Codec::Sparse, Codec::Sparse),
 ];
 
-/// A call that is ready to be sent, any number of times.
+/// A call that is ready to be sent.
 #[derive(Debug)]
 pub(crate) struct Encoded {
     /// It still lacks its id and its timeout.
@@ -46,11 +46,6 @@ pub(crate) fn encode(caller: &Caller, request: Request) -> Result<Encoded> {
 }
 
 impl Encoded {
-    /// Its head, under `id` and with so much time left.
-    pub(crate) fn head(&self, id: u64, timeout: Duration) -> proto::Call {
-        proto::Call { id, timeout_nanoseconds: Some(nanoseconds(timeout)), ..self.head.clone() }
-    }
-
     fn request(&mut self, request: Request) -> Result<Wire> {
         Ok(match request {
             Request::Join { next_sequence } => Wire::Join(proto::Join { next_sequence }),
@@ -75,11 +70,14 @@ impl Encoded {
                     kind: Some(kind),
                 })
             }
-            Request::Scan(Scan { table, cursor, limit, .. }) => Wire::Scan(proto::Scan {
-                table: table.to_string(),
-                cursor: cursor.map(Into::into),
-                limit: limit as u64,
-            }),
+            Request::Scan(Scan { table, cursor, limit, only_diverged, .. }) => {
+                Wire::Scan(proto::Scan {
+                    table: table.to_string(),
+                    cursor: cursor.map(Into::into),
+                    limit: limit as u64,
+                    only_diverged,
+                })
+            }
             Request::StartJob(JobSpec { terms, tasks, stages, state, .. }) => {
                 Wire::StartJob(proto::Job {
                     terms,
@@ -220,15 +218,29 @@ pub(crate) fn only_reads(head: &proto::Call) -> bool {
         && matches!(head.request, Some(Wire::Pull(_) | Wire::Scan(_) | Wire::Stats(_)))
 }
 
+/// Whether it is a push or an edit.
+pub(crate) fn writes(head: &proto::Call) -> bool {
+    matches!(head.request, Some(Wire::Push(_) | Wire::Edit(_)))
+}
+
 /// Whether a second copy of it does no harm. A guest's push has no id to be recognised by.
 pub(crate) fn is_repeatable(head: &proto::Call) -> bool {
-    head.client.is_some() || !matches!(head.request, Some(Wire::Push(_) | Wire::Edit(_)))
+    head.client.is_some() || !writes(head)
+}
+
+pub(crate) fn timeout(head: &proto::Call) -> Duration {
+    head.timeout_nanoseconds.map_or(DEFAULT_TIMEOUT, Duration::from_nanos)
+}
+
+pub(crate) fn caller(head: &proto::Call) -> Caller {
+    let mut caller = Caller::guest(head.worker.as_str());
+    caller.client = head.client.map(ClientId);
+    caller.place = head.place.map(Into::into).unwrap_or_default();
+    caller
 }
 
 pub(crate) fn decode(head: proto::Call, arrays: &mut Unpacker) -> Result<Call> {
-    let mut caller = Caller::guest(head.worker);
-    caller.client = head.client.map(ClientId);
-    caller.place = head.place.map(Into::into).unwrap_or_default();
+    let (caller, timeout) = (caller(&head), timeout(&head));
     let request = match required(head.request, "request that this server knows")? {
         Wire::Join(proto::Join { next_sequence }) => Request::Join { next_sequence },
         Wire::Leave(_) => Request::Leave,
@@ -252,8 +264,10 @@ pub(crate) fn decode(head: proto::Call, arrays: &mut Unpacker) -> Result<Call> {
             };
             Request::Edit(edit)
         }
-        Wire::Scan(proto::Scan { table, cursor, limit }) => {
-            Request::Scan(Scan::new(table, cursor.map(Into::into), limit as usize))
+        Wire::Scan(proto::Scan { table, cursor, limit, only_diverged }) => {
+            let mut scan = Scan::new(table, cursor.map(Into::into), limit as usize);
+            scan.only_diverged = only_diverged;
+            Request::Scan(scan)
         }
         Wire::StartJob(proto::Job { terms, tasks, stages, state }) => {
             let mut job = JobSpec::new(terms, tasks, state);
@@ -273,11 +287,7 @@ pub(crate) fn decode(head: proto::Call, arrays: &mut Unpacker) -> Result<Call> {
         Wire::Checkpoint(_) => Request::Checkpoint,
         Wire::Stats(_) => Request::Stats,
     };
-    Ok(Call::new(
-        caller,
-        request,
-        head.timeout_nanoseconds.map_or(DEFAULT_TIMEOUT, Duration::from_nanos),
-    ))
+    Ok(Call::new(caller, request, timeout))
 }
 
 fn decode_table(table: proto::Table, place: Place, arrays: &mut Unpacker) -> Result<TableSpec> {

@@ -4,6 +4,7 @@
 //! its own memory to the socket, and from HTTP/2's buffer into its new place. `--bench wire` shows the gain.
 
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use futures_util::{Stream, StreamExt, stream};
@@ -13,7 +14,7 @@ use tonic::body::Body;
 use tonic::codegen::http::HeaderMap;
 use tonic::{Code, Status};
 
-use super::payload::Packer;
+use super::payload::{Sending, chunks};
 use super::proto::{ClientFrame, ServerFrame};
 
 pub(crate) const SERVICE: &str = "paramserve.v1.ParameterServer";
@@ -38,20 +39,37 @@ impl Frame for ClientFrame {
     }
 }
 
+/// A [`ClientFrame`] whose call is still encoded, so that the service can find memory for it first.
+#[derive(Message)]
+pub(crate) struct RawClientFrame {
+    #[prost(bytes = "bytes", optional, tag = "1")]
+    pub(crate) call: Option<Bytes>,
+    #[prost(bytes = "bytes", tag = "2")]
+    pub(crate) data: Bytes,
+}
+
+impl Frame for RawClientFrame {
+    fn data(&mut self) -> &mut Bytes {
+        &mut self.data
+    }
+}
+
 impl Frame for ServerFrame {
     fn data(&mut self) -> &mut Bytes {
         &mut self.data
     }
 }
 
-/// The bytes of a call or an answer: the frame `head`, and then the chunks of `payload`.
-pub(crate) fn pieces(mut head: impl Frame, payload: Packer) -> impl Iterator<Item = Bytes> {
-    let (is_small, mut chunks) = (payload.len() < INLINE_BYTES, payload.chunks());
+/// The bytes of a call or an answer: the frame `head`, and then the chunks of the payload.
+pub(crate) fn pieces(
+    mut head: impl Frame,
+    sending: Arc<impl Sending>,
+) -> impl Iterator<Item = Bytes> {
+    let is_small = sending.payload().lock().len() < INLINE_BYTES;
+    let mut chunks = chunks(sending);
     if is_small {
         *head.data() = chunks.next().unwrap_or_default();
     }
-    let mut first = prefix(head.encoded_len(), head.encoded_len());
-    head.encode(&mut first).expect("it grows as needed");
     let frame = |chunk: Bytes| {
         let field_bytes = 1 + prost::length_delimiter_len(chunk.len());
         let mut start = prefix(field_bytes + chunk.len(), field_bytes);
@@ -59,7 +77,14 @@ pub(crate) fn pieces(mut head: impl Frame, payload: Packer) -> impl Iterator<Ite
         prost::encode_length_delimiter(chunk.len(), &mut start).expect("it grows as needed");
         [start.freeze(), chunk]
     };
-    [first.freeze()].into_iter().chain(chunks.flat_map(frame))
+    [encode(&head)].into_iter().chain(chunks.flat_map(frame))
+}
+
+/// The bytes of one frame.
+pub(crate) fn encode(frame: &impl Frame) -> Bytes {
+    let mut bytes = prefix(frame.encoded_len(), frame.encoded_len());
+    frame.encode(&mut bytes).expect("it grows as needed");
+    bytes.freeze()
 }
 
 fn prefix(message_bytes: usize, room: usize) -> BytesMut {
@@ -193,7 +218,14 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::*;
+    use crate::wire::payload::Packer;
     use crate::wire::proto::Call;
+
+    impl Sending for parking_lot::Mutex<Packer> {
+        fn payload(&self) -> &Self {
+            self
+        }
+    }
 
     #[test]
     fn frames_read_the_same_wherever_the_bytes_are_cut() {
@@ -201,8 +233,11 @@ mod tests {
         let call = |len| {
             let mut payload = Packer::default();
             payload.bytes(values[..len].to_vec());
-            pieces(ClientFrame { call: Some(Call::default()), data: Bytes::new() }, payload)
-                .flatten()
+            pieces(
+                ClientFrame { call: Some(Call::default()), data: Bytes::new() },
+                Arc::new(parking_lot::Mutex::new(payload)),
+            )
+            .flatten()
         };
         let bytes: Vec<u8> = [0, 9, values.len()].into_iter().flat_map(call).collect();
         for cut in (1..40).chain([1 << 14, 1 << 20]) {

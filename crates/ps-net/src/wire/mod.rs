@@ -2,7 +2,7 @@
 
 pub(crate) mod answer;
 pub(crate) mod call;
-mod fields;
+pub(crate) mod fields;
 pub(crate) mod framing;
 pub(crate) mod payload;
 
@@ -20,7 +20,10 @@ pub mod proto {
 
 pub(crate) const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
-/// What HTTP/2 may have in flight on a connection, and its largest frame.
+/// The metadata with which a stream asks for signs of life.
+pub(crate) const PULSES: &str = "paramserve-pulses";
+
+/// The most that HTTP/2 may have in flight on a stream, and its largest frame.
 pub(crate) const WINDOW_BYTES: u32 = 8 << 20;
 pub(crate) const FRAME_BYTES: u32 = 1 << 20;
 

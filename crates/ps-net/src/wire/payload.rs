@@ -1,10 +1,11 @@
 //! The arrays of one call or answer: cut into chunks on one side, and put together on the other.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, Weak};
 
 use bytemuck::cast_slice;
 use bytes::Bytes;
+use parking_lot::Mutex;
 use ps_core::{DType, Error, Result, Tensor};
 
 use super::proto::{self, array};
@@ -28,26 +29,68 @@ const DTYPES: [(array::DType, DType); 9] = [
 ];
 
 /// Arrays to send. It shares their memory.
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub(crate) struct Packer {
     pub(crate) arrays: Vec<proto::Array>,
-    values: VecDeque<Bytes>,
+    /// None is empty.
+    values: Vec<Values>,
+    /// Each chunk that points into `values` has a clone.
+    readers: Arc<()>,
 }
 
-struct TensorBytes(Tensor);
+#[derive(Clone, Debug)]
+enum Values {
+    Tensor(Tensor),
+    Keys(Arc<[u64]>),
+    Bytes(Bytes),
+}
 
-impl AsRef<[u8]> for TensorBytes {
-    fn as_ref(&self) -> &[u8] {
-        self.0.as_bytes()
+impl Values {
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Tensor(tensor) => tensor.as_bytes(),
+            Self::Keys(keys) => cast_slice(keys),
+            Self::Bytes(bytes) => bytes,
+        }
     }
 }
 
-struct KeyBytes(Arc<[u64]>);
+/// A call or an answer that is being sent. It lives until HTTP/2 has written its last chunk.
+pub(crate) trait Sending: Send + Sync + 'static {
+    fn payload(&self) -> &Mutex<Packer>;
 
-impl AsRef<[u8]> for KeyBytes {
+    /// Says that the last chunk is being handed over.
+    fn ends(&self) {}
+}
+
+/// The fields are dropped in this order, so the others can tell that the values have been let go of.
+struct Chunk<S> {
+    values: Values,
+    range: Range<usize>,
+    _reader: Arc<()>,
+    _sending: Arc<S>,
+}
+
+impl<S> AsRef<[u8]> for Chunk<S> {
     fn as_ref(&self) -> &[u8] {
-        cast_slice(&self.0)
+        &self.values.bytes()[self.range.clone()]
     }
+}
+
+/// The chunks of a payload, each cut when it is asked for. After the last, it has let go of `sending`.
+pub(crate) fn chunks<S: Sending>(sending: Arc<S>) -> impl Iterator<Item = Bytes> {
+    let (mut sending, mut place) = (Some(sending), [0, 0]);
+    std::iter::from_fn(move || {
+        let own = sending.take()?;
+        let payload = own.payload().lock();
+        let chunk = payload.next_chunk(&mut place, &own);
+        if place[0] < payload.values.len() {
+            sending = Some(own.clone());
+        } else {
+            own.ends();
+        }
+        Some(chunk).filter(|chunk| !chunk.is_empty())
+    })
 }
 
 impl Packer {
@@ -57,49 +100,62 @@ impl Packer {
             .find(|(_, dtype)| *dtype == tensor.dtype())
             .expect("every dtype has a tag");
         let shape = tensor.shape().to_vec();
-        self.add(dtype, &shape, Bytes::from_owner(TensorBytes(tensor)))
+        self.add(dtype, &shape, Values::Tensor(tensor))
     }
 
     pub(crate) fn keys(&mut self, keys: Arc<[u64]>) -> u32 {
-        self.add(array::DType::I64, &[keys.len()], Bytes::from_owner(KeyBytes(keys)))
+        self.add(array::DType::I64, &[keys.len()], Values::Keys(keys))
     }
 
     pub(crate) fn bytes(&mut self, bytes: impl AsRef<[u8]> + Send + 'static) -> u32 {
-        self.add(array::DType::U8, &[bytes.as_ref().len()], Bytes::from_owner(bytes))
+        self.add(array::DType::U8, &[bytes.as_ref().len()], Values::Bytes(Bytes::from_owner(bytes)))
     }
 
-    fn add(&mut self, dtype: array::DType, shape: &[usize], values: Bytes) -> u32 {
+    fn add(&mut self, dtype: array::DType, shape: &[usize], values: Values) -> u32 {
         self.arrays.push(proto::Array {
             dtype: dtype.into(),
             shape: shape.iter().map(|&side| side as u64).collect(),
         });
-        self.values.extend(Some(values).filter(|values| !values.is_empty()));
+        self.values.extend(Some(values).filter(|values| !values.bytes().is_empty()));
         self.arrays.len() as u32 - 1
     }
 
     pub(crate) fn len(&self) -> u64 {
-        self.values.iter().map(|values| values.len() as u64).sum()
+        self.values.iter().map(|values| values.bytes().len() as u64).sum()
     }
 
-    pub(crate) fn chunks(mut self) -> impl Iterator<Item = Bytes> {
-        std::iter::from_fn(move || (!self.values.is_empty()).then(|| self.next_chunk()))
+    /// Copies the tensors that are recalled. If there were any, the result lives for as long as a chunk does
+    /// that was cut before.
+    pub(crate) fn release_memory(&mut self) -> Option<Weak<()>> {
+        let release = |values: &mut Values| match values {
+            Values::Tensor(tensor) => usize::from(tensor.copy_if_recalled()),
+            Values::Keys(_) | Values::Bytes(_) => 0,
+        };
+        let copies: usize = self.values.iter_mut().map(release).sum();
+        (copies > 0).then(|| Arc::downgrade(&std::mem::take(&mut self.readers)))
     }
 
-    /// Only small pieces are copied, to share a frame.
-    fn next_chunk(&mut self) -> Bytes {
+    /// The chunk from byte `offset` of array `index` on. Only small pieces are copied, to share a frame.
+    fn next_chunk<S: Sending>(&self, [index, offset]: &mut [usize; 2], sending: &Arc<S>) -> Bytes {
         let mut joined = Vec::new();
-        while let Some(mut values) = self.values.pop_front() {
-            let piece = values.split_to(values.len().min(CHUNK_BYTES - joined.len()));
-            if !values.is_empty() {
-                self.values.push_front(values);
+        while let Some(values) = self.values.get(*index).filter(|_| joined.len() < CHUNK_BYTES) {
+            let range = *offset..values.bytes().len().min(*offset + CHUNK_BYTES - joined.len());
+            (*index, *offset) = if range.end == values.bytes().len() {
+                (*index + 1, 0)
+            } else {
+                (*index, range.end)
+            };
+            if joined.is_empty()
+                && (range.len() >= LEAST_CHUNK_BYTES || *index == self.values.len())
+            {
+                return Bytes::from_owner(Chunk {
+                    values: values.clone(),
+                    range,
+                    _reader: self.readers.clone(),
+                    _sending: sending.clone(),
+                });
             }
-            if joined.is_empty() && (piece.len() >= LEAST_CHUNK_BYTES || self.values.is_empty()) {
-                return piece;
-            }
-            joined.extend_from_slice(&piece);
-            if joined.len() == CHUNK_BYTES {
-                break;
-            }
+            joined.extend_from_slice(&values.bytes()[range]);
         }
         joined.into()
     }
@@ -138,15 +194,15 @@ impl Claim {
     pub(crate) fn allocate(
         self,
         mut spare: impl FnMut(usize, DType, usize) -> Option<Tensor>,
-    ) -> Unpacker {
+    ) -> Result<Unpacker> {
         let tensor = |(index, (dtype, shape)): (usize, &(DType, Vec<usize>))| {
-            Some(Tensor::recycled(spare(index, *dtype, shape.iter().product()), *dtype, shape))
+            Tensor::recycled(spare(index, *dtype, shape.iter().product()), *dtype, shape).map(Some)
         };
-        Unpacker {
-            tensors: self.forms.iter().enumerate().map(tensor).collect(),
+        Ok(Unpacker {
+            tensors: self.forms.iter().enumerate().map(tensor).collect::<Result<_>>()?,
             current: 0,
             filled: 0,
-        }
+        })
     }
 }
 
@@ -174,6 +230,13 @@ impl Unpacker {
                 (self.current, self.filled + piece.len())
             };
             data = rest;
+        }
+    }
+
+    /// Goes on in copies of the tensors that are recalled.
+    pub(crate) fn release_memory(&mut self) {
+        for tensor in self.tensors.iter_mut().flatten() {
+            tensor.copy_if_recalled();
         }
     }
 

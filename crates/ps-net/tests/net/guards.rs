@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -10,7 +11,12 @@ use ps_net::proto::parameter_server_client::ParameterServerClient;
 use ps_net::proto::{self, ClientFrame};
 use ps_net::{Identity, Remote, ServiceBuilder, ServiceLimits, Token};
 use ps_worker::{Client, Error, Sgd, TableSpec, Version};
+use tokio_rustls::rustls::pki_types::CertificateDer;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 use tonic::Code;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
 
 use crate::{front, listen, weight};
 
@@ -189,8 +195,66 @@ fn connections_beyond_the_limit_are_turned_away() {
     let mut limits = ServiceLimits::default();
     limits.connections = 1;
     let (_service, address) = listen(plain().limits(limits));
-    let first = Remote::connect(&address).unwrap();
-    assert!(matches!(Remote::connect(&address), Err(Error::Unreachable { .. })));
+    let first = Arc::new(Remote::connect(&address).unwrap());
+    let refused = Remote::connect(&address).unwrap_err();
+    assert!(
+        matches!(&refused, Error::Unreachable { cause, .. } if cause.contains("has 1 connections")),
+        "{refused}"
+    );
+    // A member's heartbeats need no second one.
+    Client::join(first.clone(), "a").unwrap();
     drop(first);
     Remote::builder(&address).wait(Duration::from_mins(1)).connect().unwrap();
+}
+
+#[test]
+fn with_tls_a_client_of_http_1_reads_the_metrics() {
+    let (pem, identity) = certificate();
+    let (service, _) = listen(plain().tls(identity).http("127.0.0.1:0"));
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_slice(pem.as_bytes()).unwrap()).unwrap();
+    for protocols in [vec![], vec![b"http/1.1".to_vec()]] {
+        #[allow(deprecated, reason = "the server has the same provider")]
+        let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
+        let mut config = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots.clone())
+            .with_no_client_auth();
+        config.alpn_protocols = protocols;
+        let connection =
+            ClientConnection::new(config.into(), "127.0.0.1".try_into().unwrap()).unwrap();
+        let mut stream = StreamOwned::new(
+            connection,
+            TcpStream::connect(service.http_address().unwrap()).unwrap(),
+        );
+        stream
+            .write_all(b"GET /metrics HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n")
+            .unwrap();
+        let mut answer = String::new();
+        stream.read_to_string(&mut answer).unwrap();
+        assert!(answer.contains("\nparamserve_step 0\n"), "{answer}");
+    }
+}
+
+#[test]
+fn health_turns_off_when_the_server_stops() {
+    let (server, builder) = front(ParameterServer::builder());
+    let (_service, address) = listen(builder);
+    let watch = async {
+        let channel = tonic::transport::Endpoint::new(format!("http://{address}"))
+            .unwrap()
+            .connect()
+            .await
+            .unwrap();
+        let mut news = HealthClient::new(channel)
+            .watch(tonic_health::pb::HealthCheckRequest::default())
+            .await
+            .unwrap()
+            .into_inner();
+        assert_eq!(news.message().await.unwrap().unwrap().status(), ServingStatus::Serving);
+        server.shutdown();
+        assert_eq!(news.message().await.unwrap().unwrap().status(), ServingStatus::NotServing);
+    };
+    tokio::runtime::Runtime::new().unwrap().block_on(watch);
 }

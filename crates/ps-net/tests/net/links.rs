@@ -9,8 +9,9 @@ use std::time::Duration;
 
 use ps_coordinator::{ParameterServer, Storage};
 use ps_net::Remote;
-use ps_worker::{Client, Error, Push, Version, seed};
+use ps_worker::{Client, Consistency, Error, Push, Sgd, TableSpec, Version, seed};
 
+use crate::link::{Condition, Link};
 use crate::{front, listen, weight};
 
 /// Forwards to `address`, and cuts each direction of each connection after a seeded number of bytes.
@@ -75,7 +76,7 @@ fn each_push_is_applied_once_however_often_the_link_is_cut() {
 #[test]
 fn a_client_goes_on_through_a_restart_and_knows_of_it() {
     let folder = tempfile::tempdir().unwrap();
-    let start = || front(ParameterServer::builder().storage(Storage::new(&folder).journal(true))).1;
+    let start = || front(ParameterServer::builder().storage(Storage::new(&folder))).1;
     let (service, address) = listen(start());
     let remote = Arc::new(Remote::connect(&address).unwrap());
     let client = Client::join(remote.clone(), "a").unwrap();
@@ -87,6 +88,48 @@ fn a_client_goes_on_through_a_restart_and_knows_of_it() {
     let _service = start().listen(&address).unwrap();
     waiting.wait().unwrap();
     assert_eq!((weight(&client), remote.server_restarts()), (-2.0, 1));
+}
+
+#[test]
+fn each_client_of_a_server_that_has_lost_state_fails_until_it_rejoins() {
+    let (service, address) = listen(front(ParameterServer::builder()).1);
+    let remote = Arc::new(Remote::connect(&address).unwrap());
+    let (member, reader) =
+        (Client::join(remote.clone(), "a").unwrap(), Client::reader(remote.clone()).unwrap());
+    member.push("w", vec![1.0_f32], Version::new(0)).unwrap();
+    drop(service);
+    let _service = front(ParameterServer::builder()).1.listen(&address).unwrap();
+
+    for client in [&member, &reader] {
+        for _ in 0..2 {
+            assert_eq!(
+                client.pull("w").unwrap_err(),
+                Error::StateLost { address: address.clone() }
+            );
+        }
+        client.rejoin().unwrap();
+        assert_eq!(weight(client), 0.0);
+    }
+    assert_eq!(weight(&Client::reader(remote).unwrap()), 0.0);
+}
+
+#[test]
+fn a_transfer_that_outlasts_the_lease_and_the_wait_for_a_sign_of_life_finishes() {
+    // At 500 KB a second it takes over 6 s, all of which the system's buffers may hold.
+    let values = || vec![1.0_f32; 800_000];
+    let (server, builder) = front(ParameterServer::builder().lease(Duration::from_secs(2)));
+    server.create(TableSpec::dense("large", values(), Sgd::new(1.0))).unwrap();
+    let (service, link) = (listen(builder).0, Link::start());
+    link.lead_to(Some(service.address()));
+    let [pusher, puller] = ["a", "b"].map(|name| {
+        Client::join(Remote::connect(link.address.to_string()).unwrap(), name).unwrap()
+    });
+    link.set([Condition::Throttled; 2]);
+    thread::scope(|scope| {
+        scope.spawn(|| puller.pull("large").unwrap());
+        pusher.push("large", values(), Version::new(0)).unwrap();
+    });
+    puller.push("w", vec![1.0_f32], Version::new(0)).unwrap();
 }
 
 #[test]
@@ -121,4 +164,15 @@ fn host_names_ipv4_and_ipv6_all_work() {
             0.0
         );
     }
+}
+
+#[test]
+fn a_held_push_does_not_keep_a_server_running_once_its_service_is_gone() {
+    let (server, builder) = front(ParameterServer::builder().consistency(Consistency::sync(2)));
+    let (service, address) = listen(builder);
+    let client = Client::join(Remote::connect(address).unwrap(), "a").unwrap();
+    let _held = client.start_push(Push::new(client.step(), []));
+    client.stats().unwrap();
+    drop(service);
+    assert_eq!(Arc::strong_count(&server), 1);
 }

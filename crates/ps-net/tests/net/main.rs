@@ -1,7 +1,11 @@
 //! Clients and a service, on loopback.
 
 mod guards;
+#[path = "../faults/link.rs"]
+#[expect(dead_code, reason = "the test of faults uses the rest")]
+mod link;
 mod links;
+mod memory;
 mod suite;
 
 use std::sync::Arc;

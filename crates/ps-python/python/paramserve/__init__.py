@@ -21,6 +21,7 @@ from ._errors import (
     OutcomeUnknown,
     PullTimedOut,
     StaleUpdate,
+    StateLost,
     TimedOut,
 )
 from ._messages import Answer, Read, Ticket, Update, Version, Weights
@@ -53,6 +54,7 @@ __all__ = [
     "RowwiseAdagrad",
     "Server",
     "StaleUpdate",
+    "StateLost",
     "Ticket",
     "TimedOut",
     "Uniform",

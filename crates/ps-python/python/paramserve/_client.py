@@ -241,6 +241,10 @@ class Client:
             if cursor is None:
                 return
 
+    def diverged_rows(self, table: str) -> NDArray[np.int64]:
+        """The keys of the rows that have diverged. Assign or delete them to repair the table."""
+        return np.array(self._native.diverged_rows(table), np.uint64).view(np.int64)
+
     def stats(self) -> dict[str, Any]:
         """What `paramserve status --json` prints: counters, and lists of "tables" and "workers"."""
         stats: dict[str, Any] = json.loads(self._native.stats())
@@ -266,7 +270,8 @@ class Client:
         return reader
 
     def rejoin(self) -> None:
-        """Joins again after `NotMember`."""
+        """Joins again after `NotMember`. After `StateLost`, it accepts what the server has now."""
+        self._catalog.forms.clear()
         self._native.rejoin()
 
     def close(self) -> None:

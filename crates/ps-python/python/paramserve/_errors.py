@@ -7,8 +7,8 @@ from typing import Any
 class Error(Exception):
     """A call has failed.
 
-    It has changed nothing, unless it is `OutcomeUnknown` or `PullTimedOut`, or its kind is
-    "device" or "diverged".
+    It has changed nothing, unless it is `OutcomeUnknown`, `PullTimedOut` or `StateLost`, or its kind
+    is "device" or "diverged".
     """
 
     __module__ = "paramserve"
@@ -36,6 +36,15 @@ class NotMember(Error):
     __module__ = "paramserve"
 
 
+class StateLost(Error):
+    """The server has restarted with less than it had acknowledged.
+
+    Every call raises this until `Client.rejoin` accepts what the server has now.
+    """
+
+    __module__ = "paramserve"
+
+
 class TimedOut(Error, TimeoutError):
     """A wait has reached its timeout. The message names who was missing."""
 
@@ -49,7 +58,7 @@ class PullTimedOut(TimedOut):
 
 
 class ConnectionFailed(Error, ConnectionError):
-    """The server cannot be reached, or refuses the token."""
+    """The server cannot be reached, or refuses the token or the user."""
 
     __module__ = "paramserve"
 
@@ -65,6 +74,7 @@ _KINDS: dict[type[Error], str] = {
     "wrong_shape wrong_dtype bad_value future_version wrong_place read_only",
     StaleUpdate: "too_stale foreign_version wrong_step late_update not_in_round",
     NotMember: "not_member evicted replaced",
+    StateLost: "state_lost",
     TimedOut: "timed_out busy",
     PullTimedOut: "pull_after_push",
     ConnectionFailed: "unreachable denied",
@@ -82,7 +92,9 @@ def failure(kind: str, message: str, details: dict[str, Any] | None = None) -> E
 
 def diverged(table: str) -> Error:
     return failure(
-        "diverged", f"the table {table!r} has diverged: a step would have made it infinite"
+        "diverged",
+        f"the table {table!r} has diverged: a step would have made it infinite; assign it, or "
+        "assign or delete its client.diverged_rows",
     )
 
 

@@ -66,7 +66,7 @@ class Update:
 
 
 class Weights(NamedTuple):
-    """The answer to one `Read`. `diverged` says that a step has left weights alone to keep them finite."""
+    """The answer to one `Read`. `diverged` says that the table has weights that a step could not keep finite."""
 
     values: Array
     version: Version
@@ -84,7 +84,10 @@ class Answer(NamedTuple):
 
 
 class Ticket:
-    """A request in flight. Leave its arrays alone until `wait` has returned."""
+    """A request in flight. Leave its arrays alone until `wait` has returned or raised.
+
+    If the ticket is dropped sooner, the request goes on with copies of them.
+    """
 
     def __init__(self, ticket: _native.Ticket, outs: Sequence[tuple[Array, bool]]) -> None:
         """@private `outs` has each read's array, and whether it is a look-up."""
@@ -92,7 +95,7 @@ class Ticket:
         self._answer: Answer | None = None
 
     def wait(self) -> Answer:
-        """Waits for the answer. After Ctrl-C the request goes on, and it can be waited for again."""
+        """Waits for the answer. After Ctrl-C the request goes on with copies, and can be waited for again."""
         if self._answer is None:
             step, versions, participants, reads = self._ticket.wait()
             weights = []

@@ -1,8 +1,10 @@
 """A server in this process."""
 
 import atexit
+import contextlib
 import os
 import re
+import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, Self
@@ -26,7 +28,8 @@ class Server:
 
     Args:
         listen: "HOST:PORT" to serve gRPC on too. Port 0 picks a free one, and `address` has it.
-            Beyond loopback it needs a token and TLS, or `insecure`.
+            Beyond loopback it needs a token and TLS, or `insecure`. With neither a token nor
+            `insecure`, it admits only this user and root.
         http: "HOST:PORT" for Prometheus metrics and a live page.
         consistency: "async", "bounded:S", "sync" or "rounds".
         workers: For sync and rounds, how many the first step waits for.
@@ -42,8 +45,9 @@ class Server:
         deadline: The seconds after which a round closes with its quorum.
         sample, seed: How many nodes each round draws.
         rounds: How many rounds to run.
-        dir: The folder to recover from and to write checkpoints to.
-        journal: Syncs each change to disk before it is acknowledged.
+        dir: The folder to recover from, and to write the journal and checkpoints to.
+        journal: Whether each change is synced to disk before it is acknowledged. With a folder
+            it is, by default. Otherwise a crash loses all since the last checkpoint.
         checkpoint_interval, keep: The seconds between checkpoints (300), and how many stay (3).
         device, adapter: "cpu" or "gpu", and part of the adapter's name.
         shards: The threads that share each table.
@@ -73,7 +77,7 @@ class Server:
         seed: int | None = None,
         rounds: int | None = None,
         dir: StrPath | None = None,
-        journal: bool = False,
+        journal: bool | None = None,
         checkpoint_interval: float | None = None,
         keep: int | None = None,
         device: Literal["cpu", "gpu"] = "cpu",
@@ -104,7 +108,7 @@ class Server:
         draw = {"deadline": deadline, "sample": sample, "seed": seed, "rounds": rounds}
         storage = {
             "dir": dir,
-            "journal": journal,
+            "journal": journal is None or journal,
             "checkpoint_interval": checkpoint_interval,
             "keep": keep,
         }
@@ -159,6 +163,16 @@ class Server:
         client = Client(self._native.link(), worker, role, timeout, compression)
         self._clients.add(client)
         return client
+
+    def wait(self) -> None:
+        """Waits until the server is closed. If it fails first, such as on a full disk, this raises.
+
+        A script that only serves should end with this, so that a supervisor can restart it.
+        """
+        while self in _RUNNING:
+            with contextlib.suppress(InvalidArgument):  # Another thread has just closed it.
+                self._native.check()
+            time.sleep(0.1)
 
     def close(self) -> None:
         """Finishes what was admitted, writes a checkpoint if it has a folder, and closes its clients."""

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import sys
 import threading
 import time
 import weakref
@@ -29,6 +30,15 @@ class _Actor:
     def __init__(self, options: dict[str, Any]) -> None:
         host = ray.util.get_node_ip_address()
         self._server = Server(f"[{host}]:0" if ":" in host else f"{host}:0", **options)
+        threading.Thread(target=self._die_on_failure, daemon=True).start()
+
+    def _die_on_failure(self) -> None:
+        """Ray restarts only an actor whose process has ended."""
+        try:
+            self._server.wait()
+        except Error as error:
+            print(f"paramserve: {error}", file=sys.stderr, flush=True)
+            os._exit(1)
 
     def address(self) -> str | None:
         return self._server.address
@@ -159,7 +169,7 @@ def start(
         num_cpus: What Ray reserves for each.
         insecure: No token and no TLS.
         timeout: The seconds to wait for them to start.
-        options: Those of `paramserve.Server`. With a folder, `journal` is on by default.
+        options: Those of `paramserve.Server`.
     """
     if servers < 1 or (shared_storage and dir is None):
         raise InvalidArgument("start needs at least 1 server, and shared_storage needs a dir")
@@ -182,9 +192,7 @@ def start(
     actors = []
     for index in range(servers):
         storage = (
-            {}
-            if dir is None
-            else {"dir": os.path.abspath(os.path.join(dir, f"server-{index}")), "journal": True}
+            {} if dir is None else {"dir": os.path.abspath(os.path.join(dir, f"server-{index}"))}
         )
         actor = ray.remote(_Actor).options(
             num_cpus=num_cpus,

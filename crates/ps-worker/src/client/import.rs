@@ -1,5 +1,6 @@
 //! Streams an ordinary safetensors file into a server's tables.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
@@ -32,7 +33,8 @@ impl Client {
     ///
     /// A plain matrix gives a row table the rows 0, 1 and so on, as those of an embedding layer.
     /// Floats are converted to the table's dtype, and rows that the file lacks stay. The whole file is
-    /// checked before anything is assigned, and a tensor that no table takes is an error.
+    /// checked before anything is assigned, and a tensor that no table takes is an error. If an assignment
+    /// fails after an earlier one was made, the error is [`Error::Unknown`].
     pub fn import(&self, path: impl AsRef<Path>) -> Result<Vec<TableName>> {
         let path = path.as_ref();
         let path = &if path.is_dir() { path.join(FILE_NAME) } else { path.into() };
@@ -83,10 +85,24 @@ impl Client {
                 values.check_values(&import.table.name, self.worker_id())
             })?;
         }
+        let has_begun = Cell::new(false);
         for import @ Import { table, .. } in &imports {
-            source.each_piece(import, |keys, values| match keys {
-                Some(keys) => self.assign_rows(&table.name, keys, values).map(drop),
-                None => self.assign(&table.name, values).map(drop),
+            let assigned = source.each_piece(import, |keys, values| {
+                match keys {
+                    Some(keys) => self.assign_rows(&table.name, keys, values),
+                    None => self.assign(&table.name, values),
+                }?;
+                has_begun.set(true);
+                Ok(())
+            });
+            assigned.map_err(|error| match error {
+                Error::StateLost { .. } => error,
+                _ if has_begun.get() => Error::unknown(format!(
+                    "only a part of {} was imported, so import it again; at table {:?}: {error}",
+                    path.display(),
+                    table.name
+                )),
+                _ => error,
             })?;
         }
         Ok(imports.iter().map(|import| import.table.name.clone()).collect())

@@ -20,8 +20,8 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use ps_core::{
     Call, Caller, Checkpointed, Connection, Consistency, Error, GradientUpdate, Gradients, Joined,
-    ParameterServerStats, Pull, Pulled, Push, Pushed, Read, Request, Response, Result, Step,
-    TableName, TableSpec, Tensor, Version, Weights, WorkerId,
+    Moment, ParameterServerStats, Pull, Pulled, Push, Pushed, Read, Request, Response, Result,
+    Step, TableName, TableSpec, Tensor, Version, Weights, WorkerId,
 };
 
 pub use self::builder::ClientBuilder;
@@ -29,6 +29,7 @@ pub(crate) use self::builder::DEFAULT_TIMEOUT;
 use crate::Ticket;
 use crate::feedback::Feedback;
 use crate::heartbeat::Heartbeat;
+use crate::lent::Lent;
 use crate::session::Session;
 
 /// A member of a server, a guest or a reader. It can be shared between threads, and leaves when it is dropped.
@@ -82,8 +83,12 @@ impl Client {
 
     /// Creates a table, or attaches to it, and returns its version.
     pub fn create(&self, table: TableSpec) -> Result<Version> {
+        self.start_create(table).wait()
+    }
+
+    /// Starts what [`create`](Self::create) does.
+    pub fn start_create(&self, table: TableSpec) -> Ticket<Version> {
         self.start(Request::CreateTable(table), expect!(Response::Version(version) => version))
-            .wait()
     }
 
     /// Reads a dense table.
@@ -191,7 +196,27 @@ impl Client {
     }
 
     /// Joins again after [`Error::Evicted`] or [`leave`](Self::leave). Its tasks have gone to others.
+    ///
+    /// After [`Error::StateLost`], this accepts whatever the server has now, also for a guest or a reader.
     pub fn rejoin(&self) -> Result<()> {
+        let accept = || {
+            self.session.lock().since = Moment::next();
+            if self.caller.client.is_some() {
+                self.send_join().map(drop)
+            } else {
+                self.stats().map(drop)
+            }
+        };
+        // This call may be the one that finds the loss.
+        match accept() {
+            Err(Error::StateLost { .. }) => accept(),
+            outcome => outcome,
+        }
+    }
+
+    /// Like [`rejoin`](Self::rejoin) for a member, but a loss of the server's state stays an error.
+    #[doc(hidden)]
+    pub fn join_after_eviction(&self) -> Result<()> {
         self.send_join().map(drop)
     }
 
@@ -206,7 +231,8 @@ impl Client {
 
     fn start<T>(&self, mut request: Request, unpack: fn(Response) -> Option<T>) -> Ticket<T> {
         let (sender, answer) = crossbeam_channel::bounded(1);
-        let ticket = Ticket::new(answer, self.timeout, unpack);
+        let ticket =
+            Ticket::new(answer, self.timeout, unpack, Lent::new(&mut request, &self.connection));
         let only_reads = matches!(request, Request::Pull(_) | Request::Scan(_) | Request::Stats);
         let in_flight = if self.is_reader && !only_reads {
             Err(Error::ReadOnly)
@@ -229,8 +255,9 @@ impl Client {
                     session.lock().receive(in_flight, &answer);
                     drop(sender.send(answer));
                 };
-                self.connection
-                    .submit(Call::new(self.caller.clone(), request, self.timeout), Box::new(reply));
+                let mut call = Call::new(self.caller.clone(), request, self.timeout);
+                call.since = in_flight.since;
+                self.connection.submit(call, Box::new(reply));
             }
             Err(error) => drop(sender.send(Err(error))),
         }

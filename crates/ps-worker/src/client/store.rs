@@ -7,6 +7,9 @@ use ps_core::{
 };
 
 use super::Client;
+use crate::Ticket;
+
+const DIVERGED_PAGE_ROWS: usize = 1024;
 
 impl Client {
     /// Like [`pull_rows`](Self::pull_rows), and says in [`Weights::found`] which rows are stored.
@@ -46,7 +49,7 @@ impl Client {
         self.edit(Edit::delete_rows(table, keys))
     }
 
-    /// Forgets every row of a row table, and that it has diverged. Its optimizer starts afresh.
+    /// Forgets every row of a row table. Its optimizer starts afresh.
     pub fn clear(&self, table: impl Into<TableName>) -> Result<Version> {
         self.edit(Edit::clear(table))
     }
@@ -54,21 +57,31 @@ impl Client {
     /// The stored rows of a table, in pages of at most `page_rows`. Training goes on between pages.
     ///
     /// A row that is stored throughout comes at least once, and exactly once unless rows are deleted
-    /// or expire meanwhile. The pages end after an error.
+    /// or expire meanwhile. A restart of the server fails the scan. The pages end after an error.
     pub fn scan<T: Into<TableName>>(
         &self,
         table: T,
         page_rows: usize,
     ) -> impl Iterator<Item = Result<Page>> + use<'_, T> {
-        let mut next = Some(Scan::new(table, None, page_rows));
+        self.pages(Scan::new(table, None, page_rows))
+    }
+
+    /// The keys of the rows that have [diverged](Weights::diverged). Assign or delete them to repair the table.
+    pub fn diverged_rows(&self, table: impl Into<TableName>) -> Result<Vec<u64>> {
+        let pages = self.pages(Scan::new(table, None, DIVERGED_PAGE_ROWS).only_diverged());
+        let mut keys = pages.map(|page| Ok(page?.keys)).collect::<Result<Vec<_>>>()?.concat();
+        keys.sort_unstable();
+        keys.dedup();
+        Ok(keys)
+    }
+
+    fn pages(&self, first: Scan) -> impl Iterator<Item = Result<Page>> + use<'_> {
+        let mut next = Some(first);
         let pages = std::iter::from_fn(move || {
-            let scan = next.take()?;
+            let mut scan = next.take()?;
             let page = self.page(scan.clone());
-            next = page
-                .as_ref()
-                .ok()
-                .and_then(|page| page.next)
-                .map(|cursor| Scan::new(scan.table, Some(cursor), scan.limit));
+            scan.cursor = page.as_ref().ok().and_then(|page| page.next);
+            next = scan.cursor.is_some().then_some(scan);
             Some(page)
         });
         pages.filter(|page| !page.as_ref().is_ok_and(|page| page.keys.is_empty()))
@@ -81,6 +94,11 @@ impl Client {
 
     /// Makes one edit of any kind.
     pub fn edit(&self, edit: Edit) -> Result<Version> {
-        self.start(Request::Edit(edit), expect!(Response::Version(version) => version)).wait()
+        self.start_edit(edit).wait()
+    }
+
+    /// Starts what [`edit`](Self::edit) does.
+    pub fn start_edit(&self, edit: Edit) -> Ticket<Version> {
+        self.start(Request::Edit(edit), expect!(Response::Version(version) => version))
     }
 }

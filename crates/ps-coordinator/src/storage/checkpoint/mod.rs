@@ -8,7 +8,7 @@ use std::path::Path;
 
 use ps_core::engine::{Column, Edition, Image, Table};
 use ps_core::stored::{Entry, unseal};
-use ps_core::{FileFault, Result};
+use ps_core::{DType, FileFault, Result};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::read::{Checkpoint, create_tables, load_piece};
@@ -55,6 +55,7 @@ fn entry(table: &Table, edition: Edition, column: Column, records: usize) -> Ent
     let (column, dtype, shape) = match column {
         Column::Keys => ("keys", None, vec![records]),
         Column::Written => ("written", None, vec![records]),
+        Column::Diverged => ("diverged", Some(DType::U8), vec![records]),
         Column::Records => ("records", Some(table.dtype()), vec![records, record_len]),
     };
     let edition = if edition == Edition::Live { "live" } else { "kept" };

@@ -41,7 +41,10 @@ struct Run {
     len: usize,
     keys: u64,
     written: Option<u64>,
+    diverged: Option<u64>,
     records: u64,
+    /// Format version 1 says that rows have diverged, but not which.
+    has_unmarked_divergence: bool,
 }
 
 impl Checkpoint {
@@ -51,7 +54,8 @@ impl Checkpoint {
         config: &Config,
     ) -> Result<Self> {
         let Manifest { files, state } = Manifest::read(disk, folder)?;
-        let (manifest, step) = (folder.join(MANIFEST), state.step);
+        let (manifest, step, unmarked) =
+            (folder.join(MANIFEST), state.step, state.has_unmarked_divergence());
         let sequencer = Sequencer::restore(*config, state).map_err(|error| match error {
             Error::Invalid { reason } => FileFault::Damaged.at(&manifest, reason),
             beyond_this_server => beyond_this_server,
@@ -66,7 +70,7 @@ impl Checkpoint {
             })
             .collect();
         let part = |(number, digest)| {
-            Part::verify(disk, folder.join(file_name(number)), digest, &editions)
+            Part::verify(disk, folder.join(file_name(number)), digest, &editions, &unmarked)
         };
         let parts: Vec<_> = files.iter().enumerate().map(part).collect::<Result<_>>()?;
 
@@ -143,6 +147,7 @@ impl Part {
         path: PathBuf,
         expected: &Digest,
         editions: &[(&Arc<Table>, Edition)],
+        unmarked: &[bool],
     ) -> Result<Self> {
         let (mut file, bytes) = open(disk, &path)?;
         if bytes != expected.bytes {
@@ -172,6 +177,10 @@ impl Part {
                 continue;
             };
             let len = keys.shape.first().copied().unwrap_or(0);
+            let is_live = edition == Edition::Live;
+            let has_marks = is_live
+                && table.is_rows()
+                && tensors.contains_key(&entry(table, edition, Column::Diverged, 0).name);
             let mut start = |column| {
                 let expected = entry(table, edition, column, len);
                 tensors
@@ -180,7 +189,7 @@ impl Part {
                     .map(|(_, start)| start)
                     .ok_or_else(misfit)
             };
-            let expires = table.expiry().is_some() && edition == Edition::Live;
+            let expires = table.expiry().is_some() && is_live;
             let written = expires.then(|| start(Column::Written)).transpose()?;
             runs.push(Run {
                 table: table.clone(),
@@ -188,7 +197,9 @@ impl Part {
                 len,
                 keys: start(Column::Keys)?,
                 written,
+                diverged: has_marks.then(|| start(Column::Diverged)).transpose()?,
                 records: start(Column::Records)?,
+                has_unmarked_divergence: is_live && unmarked[table.id().index()],
             });
         }
         if !tensors.is_empty() {
@@ -203,7 +214,7 @@ impl Run {
         let record_bytes = self.table.record_bytes(self.edition);
         let per_piece = (PIECE_BYTES / record_bytes).max(1);
         // Words keep the records aligned for any dtype.
-        let [mut keys, mut written, mut records] = <[Vec<u64>; 3]>::default();
+        let [mut keys, mut written, mut marks, mut records] = <[Vec<u64>; 4]>::default();
         for first in (0..self.len).step_by(per_piece) {
             let len = per_piece.min(self.len - first);
             let mut read = |start: u64, size: usize, out: &mut Vec<u64>| {
@@ -214,14 +225,21 @@ impl Run {
             read(self.keys, 8, &mut keys)?;
             self.written.map_or(Ok(()), |start| read(start, 8, &mut written))?;
             read(self.records, record_bytes, &mut records)?;
-            let piece = Piece {
-                edition: self.edition,
-                keys: &keys,
-                written: &written,
-                records: &cast_slice(&records)[..len * record_bytes],
-            };
+            self.diverged.map_or(Ok(()), |start| read(start, 1, &mut marks))?;
+            let records = &cast_slice(&records)[..len * record_bytes];
+            let inferred = self
+                .has_unmarked_divergence
+                .then(|| records.chunks(record_bytes).map(is_near_overflow).collect::<Vec<_>>());
+            let diverged = inferred.as_deref().unwrap_or(cast_slice(&marks));
+            let piece =
+                Piece { edition: self.edition, keys: &keys, written: &written, diverged, records };
             take(&self.table, piece)?;
         }
         Ok(())
     }
+}
+
+/// 1 if the square of a weight of the row, or of its optimizer state, is not finite. Steps overflow from there.
+fn is_near_overflow(record: &[u8]) -> u8 {
+    cast_slice(record).iter().any(|value: &f32| !(value * value).is_finite()).into()
 }

@@ -18,9 +18,9 @@ use crate::storage::folder::PARTIAL;
 use crate::storage::{Disk, FORMAT_VERSION, Folder};
 
 const LEAST_COPY_BYTES: u64 = 16 << 20;
-/// A table has three columns, and two more for a kept copy.
-const MOST_COLUMNS: usize = 5;
-const LONGEST_NAME: &str = "1048576.live.records";
+/// A table has four columns, and two more for a kept copy.
+const MOST_COLUMNS: usize = 6;
+const LONGEST_NAME: &str = "1048576.live.diverged";
 
 /// What a checkpoint needs to know of its server before the cut.
 #[derive(Clone, Copy, Debug)]

@@ -3,6 +3,7 @@
 mod buffer;
 mod records;
 mod rows;
+mod scratch;
 mod tiles;
 
 use std::collections::BTreeMap;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use fearless_simd::{Level, dispatch};
 
 use self::rows::Rows;
+use self::scratch::Scratch;
 use self::tiles::Tiles;
 use super::{
     Backend, BackendError, Edition, Fetch, Listing, Operation, Part, Piece, Record, Sink, Table,
@@ -23,8 +25,15 @@ use crate::{DType, Float, Kernel, SimdLevel, Tensor};
 pub struct CpuBackend {
     shard: usize,
     level: SimdLevel,
+    stores: Stores,
+    scratch: Scratch,
+}
+
+#[derive(Debug)]
+struct Stores {
+    shard: usize,
     seed: u64,
-    stores: BTreeMap<(TableId, Edition), Store>,
+    all: BTreeMap<(TableId, Edition), Store>,
 }
 
 #[derive(Debug)]
@@ -45,15 +54,22 @@ impl Store {
 impl CpuBackend {
     /// The backend of shard number `shard`. `seed` varies the hashing of keys, and never a result.
     pub fn new(shard: usize, level: SimdLevel, seed: u64) -> Self {
-        Self { shard, level, seed, stores: BTreeMap::new() }
+        Self {
+            shard,
+            level,
+            stores: Stores { shard, seed, all: BTreeMap::new() },
+            scratch: Scratch::new(seed),
+        }
     }
 
     /// Frees one edition of a table. A backend that leaves its kept copies to this one does so
     /// before it loads the next.
     pub fn forget(&mut self, table: &Table, edition: Edition) {
-        self.stores.remove(&(table.id, edition));
+        self.stores.all.remove(&(table.id, edition));
     }
+}
 
+impl Stores {
     fn empty(&self, table: &Table, edition: Edition) -> Store {
         if table.is_rows() {
             Store::Rows(Box::new(Rows::new(table, edition, self.seed)))
@@ -63,19 +79,21 @@ impl CpuBackend {
     }
 
     /// A store is made at its first use. The kept copy of a shard that had no rows has none before.
-    fn store(&mut self, table: &Table, edition: Edition) -> &mut Store {
+    fn get(&mut self, table: &Table, edition: Edition) -> &mut Store {
         let key = (table.id, edition);
-        if !self.stores.contains_key(&key) {
-            self.stores.insert(key, self.empty(table, edition));
+        if !self.all.contains_key(&key) {
+            self.all.insert(key, self.empty(table, edition));
         }
-        self.stores.get_mut(&key).expect("just made")
+        self.all.get_mut(&key).expect("just made")
     }
 }
 
 impl Backend for CpuBackend {
     fn create(&mut self, table: &Arc<Table>, initial: Option<&Tensor>) -> Result<(), BackendError> {
         let shard = self.shard;
-        if let (Store::Tiles(tiles), Some(initial)) = (self.store(table, Edition::Live), initial) {
+        if let (Store::Tiles(tiles), Some(initial)) =
+            (self.stores.get(table, Edition::Live), initial)
+        {
             tiles.assign(table, table.part(initial, shard));
         }
         Ok(())
@@ -83,23 +101,22 @@ impl Backend for CpuBackend {
 
     fn step(&mut self, step: &TableStep, fetches: &[&Fetch]) -> Result<(), BackendError> {
         let (shard, level, table) = (self.shard, self.level, &*step.table);
-        table.count_diverged(match self.store(table, Edition::Live) {
-            Store::Rows(rows) => rows.step(kernel(step, level)?, step, shard),
-            Store::Tiles(tiles) if table.optimizer.is_none() => {
-                tiles.merge(step, shard);
-                0
-            }
-            Store::Tiles(tiles) if table.dtype() == DType::F32 => {
-                tiles.step::<f32>(kernel(step, level)?, step, shard, fetches)
-            }
-            Store::Tiles(tiles) => tiles.step::<f64>(kernel(step, level)?, step, shard, fetches),
-        });
+        let scratch = &mut self.scratch;
+        match self.stores.get(table, Edition::Live) {
+            Store::Rows(rows) => rows.step(kernel(step, level)?, step, shard, scratch),
+            Store::Tiles(tiles) if table.optimizer.is_none() => tiles.merge(step, shard),
+            Store::Tiles(tiles) => table.count_diverged(if table.dtype() == DType::F32 {
+                tiles.step::<f32>(kernel(step, level)?, step, shard, fetches, &mut scratch.tile)
+            } else {
+                tiles.step::<f64>(kernel(step, level)?, step, shard, fetches, &mut scratch.tile)
+            }),
+        }
         Ok(())
     }
 
     fn edit(&mut self, edit: &TableEdit) -> Result<(), BackendError> {
         let (shard, table) = (self.shard, &*edit.table);
-        match (self.store(table, Edition::Live), &edit.operation) {
+        match (self.stores.get(table, Edition::Live), &edit.operation) {
             (Store::Rows(rows), _) => rows.edit(edit, shard),
             (Store::Tiles(tiles), Operation::Assign(values)) => {
                 tiles.assign(table, values.dense_bytes(shard))
@@ -111,29 +128,32 @@ impl Backend for CpuBackend {
 
     fn keep(&mut self, table: &Table) -> Result<(), BackendError> {
         self.forget(table, Edition::Kept);
-        let mut kept = self.empty(table, Edition::Kept);
-        match self.store(table, Edition::Live) {
+        let mut kept = self.stores.empty(table, Edition::Kept);
+        match self.stores.get(table, Edition::Live) {
             Store::Tiles(tiles) => tiles.weights().for_each(|record| kept.load(record)),
             Store::Rows(rows) => rows.weights().for_each(|record| kept.load(record)),
         }
-        self.stores.insert((table.id, Edition::Kept), kept);
+        self.stores.all.insert((table.id, Edition::Kept), kept);
         Ok(())
     }
 
     fn finish(&mut self, fetches: &[&Fetch]) -> Result<(), BackendError> {
         for fetch in fetches {
             let Some(part) = fetch.claim(self.shard) else { continue };
-            match (self.store(&fetch.table, fetch.edition()), part) {
+            match (self.stores.get(&fetch.table, fetch.edition()), part) {
                 (Store::Tiles(tiles), Part::Dense(out)) => tiles.read(out),
-                (Store::Rows(rows), Part::Rows(out)) => rows.read(fetch, out),
+                (Store::Rows(rows), Part::Rows(out)) => {
+                    rows.read(fetch, out, &mut self.scratch.slots)
+                }
                 _ => unreachable!("validation matches a read to its table"),
             }
         }
+        self.scratch.trim();
         Ok(())
     }
 
     fn list(&mut self, listing: &Listing) -> Result<(), BackendError> {
-        let Store::Rows(rows) = self.store(&listing.table, Edition::Live) else {
+        let Store::Rows(rows) = self.stores.get(&listing.table, Edition::Live) else {
             unreachable!("only rows are scanned")
         };
         rows.list(listing);
@@ -142,7 +162,7 @@ impl Backend for CpuBackend {
 
     fn save(&mut self, table: &Table, sink: &mut dyn Sink) -> Result<(), BackendError> {
         for (&(_, edition), store) in
-            self.stores.range_mut((table.id, Edition::Live)..=(table.id, Edition::Kept))
+            self.stores.all.range_mut((table.id, Edition::Live)..=(table.id, Edition::Kept))
         {
             match store {
                 Store::Tiles(tiles) => tiles.save(table, edition, self.shard, sink),
@@ -154,11 +174,11 @@ impl Backend for CpuBackend {
 
     fn load(&mut self, table: &Table, piece: Piece<'_>) -> Result<(), BackendError> {
         let records = piece.of(table, self.shard);
-        match self.store(table, piece.edition) {
+        match self.stores.get(table, piece.edition) {
             Store::Rows(rows) if piece.edition == Edition::Live => {
-                let before = rows.len();
+                let before = rows.counts();
                 records.for_each(|record| rows.load(record));
-                table.count_rows(rows.len(), before);
+                table.count_rows(rows.counts(), before);
             }
             store => records.for_each(|record| store.load(record)),
         }

@@ -15,21 +15,16 @@ pub(super) struct Records {
 
 impl Records {
     pub(super) fn new(record_bytes: usize, index: RowIndex) -> Self {
-        Self { index, values: Slabs::new(record_bytes, usize::MAX) }
+        Self { index, values: Slabs::new(record_bytes) }
     }
 
-    /// The record of `key`, which `version` is about to change. A new one is first given to `fill`.
-    pub(super) fn write(
-        &mut self,
-        key: u64,
-        version: u64,
-        fill: impl FnOnce(&mut [f32]),
-    ) -> &mut [f32] {
+    /// The slot of `key`, whose record `version` is about to set. A new record has unspecified values.
+    pub(super) fn write(&mut self, key: u64, version: u64) -> usize {
         let (slot, is_new) = self.index.write(key, version);
         if is_new {
-            fill(self.values.push());
+            self.values.push::<u8>();
         }
-        self.values.get_mut(slot)
+        slot
     }
 
     /// Replaces `slots` by those of `keys`, so that their records can be prefetched.
@@ -57,11 +52,5 @@ impl Records {
     pub(super) fn swap_remove(&mut self, slot: usize) {
         self.index.swap_remove(slot);
         self.values.swap_remove(slot);
-    }
-
-    /// Forgets the records, and keeps their memory for the next ones.
-    pub(super) fn clear(&mut self) {
-        self.index.clear();
-        self.values.clear();
     }
 }

@@ -2,11 +2,11 @@
 
 use bytemuck::cast_slice;
 
-use super::add_scaled;
 use super::records::{AHEAD, Records};
+use super::scratch::Scratch;
 use crate::engine::{
-    Column, Edition, Fetch, Listing, Operation, Record, RowIndex, RowsOut, Sink, Table, TableEdit,
-    TableStep,
+    Column, Edition, Fetch, Listing, Operation, Record, RowCounts, RowIndex, RowsOut, Sink, Table,
+    TableEdit, TableStep,
 };
 use crate::{Kernel, prefetch};
 
@@ -15,10 +15,6 @@ pub(super) struct Rows {
     width: usize,
     /// Each is a row followed by its optimizer state, so a step misses the cache once.
     records: Records,
-    /// Scratch for a sync step's mean.
-    mean: Records,
-    /// Scratch for the slots of one request's keys.
-    slots: Vec<Option<usize>>,
 }
 
 impl Rows {
@@ -27,51 +23,44 @@ impl Rows {
         Self {
             width: table.record_len(),
             records: Records::new(table.record_bytes(edition), RowIndex::new(expiry, seed)),
-            mean: Records::new(table.record_bytes(Edition::Kept), RowIndex::new(None, seed)),
-            slots: Vec::new(),
         }
     }
 
-    pub(super) fn len(&self) -> usize {
-        self.records.index.len()
+    pub(super) fn counts(&self) -> RowCounts {
+        self.records.index.counts()
     }
 
-    /// Returns how many weights were left unchanged to keep them finite.
-    pub(super) fn step(&mut self, kernel: Kernel<f32>, step: &TableStep, shard: usize) -> u64 {
-        let Self { records, mean, slots, .. } = self;
-        if let [term] = &step.terms[..] {
-            return step_rows(
-                records,
+    pub(super) fn step(
+        &mut self,
+        kernel: Kernel<f32>,
+        step: &TableStep,
+        shard: usize,
+        scratch: &mut Scratch,
+    ) {
+        let Scratch { slots, mean, .. } = scratch;
+        match &step.terms[..] {
+            [term] => step_rows(
+                &mut self.records,
                 step,
                 kernel.scale(term.scale),
                 term.gradient.rows(shard),
                 slots,
-            );
+            ),
+            _ => step_rows(&mut self.records, step, kernel, mean.of(step, shard), slots),
         }
-        mean.clear();
-        for term in &step.terms {
-            for (key, gradient) in term.gradient.rows(shard) {
-                add_scaled(mean.write(key, 0, |sum| sum.fill(0.0)), term.scale, gradient);
-            }
-        }
-        let rows = (0..mean.index.len()).map(|slot| (mean.index.key(slot), mean.values.get(slot)));
-        step_rows(records, step, kernel, rows, slots)
     }
 
     pub(super) fn edit(&mut self, edit: &TableEdit, shard: usize) {
-        let (before, records) = (self.len(), &mut self.records);
+        let (before, records) = (self.counts(), &mut self.records);
         match &edit.operation {
-            Operation::Assign(rows) => {
-                for (key, row) in rows.rows(shard) {
-                    let (weights, state) =
-                        records.write(key, edit.version, |_| {}).split_at_mut(self.width);
-                    weights.copy_from_slice(row);
+            // Only a borrower's rows come with their optimizer state.
+            Operation::Assign(rows) | Operation::Trained { records: rows, .. } => {
+                for (key, values) in rows.rows(shard) {
+                    let slot = records.write(key, edit.version);
+                    records.index.set_diverged(slot, false);
+                    let (given, state) = records.values.get_mut(slot).split_at_mut(values.len());
+                    given.copy_from_slice(values);
                     state.fill(edit.table.initial_state_value());
-                }
-            }
-            Operation::Trained { records: trained, .. } => {
-                for (key, record) in trained.rows(shard) {
-                    records.write(key, edit.version, |_| {}).copy_from_slice(record);
                 }
             }
             Operation::Delete(keys) => {
@@ -79,17 +68,19 @@ impl Rows {
                     records.index.find(key).into_iter().for_each(|slot| records.swap_remove(slot));
                 }
             }
-            Operation::Clear => (0..before).rev().for_each(|slot| records.swap_remove(slot)),
+            Operation::Clear => {
+                (0..records.index.len()).rev().for_each(|slot| records.swap_remove(slot))
+            }
         }
         finish_version(records, &edit.table, edit.version, before);
     }
 
-    pub(super) fn read(&mut self, fetch: &Fetch, out: RowsOut<'_>) {
+    pub(super) fn read(&self, fetch: &Fetch, out: RowsOut<'_>, slots: &mut Vec<Option<usize>>) {
         let len = fetch.row_len();
-        self.records.find_all(out.keys(), &mut self.slots);
+        self.records.find_all(out.keys(), slots);
         for (number, row) in out.enumerate() {
-            self.records.prefetch(&self.slots, number, len);
-            match self.slots[number] {
+            self.records.prefetch(slots, number, len);
+            match slots[number] {
                 Some(slot) => row.set_stored([&self.records.values.get(slot)[..len]]),
                 None => row.set_missing(fetch.table()),
             }
@@ -97,22 +88,24 @@ impl Rows {
     }
 
     pub(super) fn list(&self, listing: &Listing) {
-        let rows: Vec<_> = listing.slots(&self.records.index).map(|slot| self.row(slot)).collect();
-        listing.fill(&self.records.index, rows.concat());
+        let slots = listing.slots(&self.records.index);
+        let rows: Vec<_> = slots.iter().map(|&slot| self.row(slot)).collect();
+        listing.fill(&self.records.index, &slots, rows.concat());
     }
 
     pub(super) fn weights(&self) -> impl Iterator<Item = Record<'_>> {
-        (0..self.len()).map(|slot| Record {
+        (0..self.records.index.len()).map(|slot| Record {
             key: self.records.index.key(slot),
             written: 0,
+            has_diverged: false,
             bytes: cast_slice(self.row(slot)),
         })
     }
 
     pub(super) fn load(&mut self, record: Record<'_>) {
-        self.records
-            .write(record.key, record.written, |_| {})
-            .copy_from_slice(cast_slice(record.bytes));
+        let slot = self.records.write(record.key, record.written);
+        self.records.values.get_mut(slot).copy_from_slice(record.bytes);
+        self.records.index.set_diverged(slot, record.has_diverged);
     }
 
     pub(super) fn save(&mut self, table: &Table, edition: Edition, sink: &mut dyn Sink) {
@@ -134,37 +127,33 @@ fn step_rows<'a>(
     kernel: Kernel<f32>,
     rows: impl Iterator<Item = (u64, &'a [f32])> + Clone,
     slots: &mut Vec<Option<usize>>,
-) -> u64 {
-    let (table, before) = (&*step.table, records.index.len());
+) {
+    let (table, before) = (&*step.table, records.index.counts());
     let (width, state_len) = (table.record_len(), table.state_len());
     records.find_all(rows.clone().map(|(key, _)| key), slots);
 
-    let (mut diverged, mut coming) = (0, rows.clone().skip(AHEAD));
+    let mut coming = rows.clone().skip(AHEAD);
     for (number, (key, gradient)) in rows.enumerate() {
         coming.next().inspect(|(_, gradient)| prefetch::start(gradient.as_ptr(), width));
         records.prefetch(slots, number, width + state_len);
-        let record = match slots[number] {
-            Some(slot) => {
-                records.index.touch(slot, step.version);
-                records.values.get_mut(slot)
-            }
-            None => records.write(key, step.version, |record| {
-                let (weights, state) = record.split_at_mut(width);
-                table.first_row(key, weights);
-                state.fill(table.initial_state_value());
-            }),
-        };
-        let (weights, state) = record.split_at_mut(width);
-        diverged += kernel.apply(weights, state, gradient);
+        let known = slots[number].inspect(|&slot| records.index.touch(slot, step.version));
+        let slot = known.unwrap_or_else(|| records.write(key, step.version));
+        let (weights, state) = records.values.get_mut(slot).split_at_mut(width);
+        if known.is_none() {
+            table.first_row(key, weights);
+            state.fill(table.initial_state_value());
+        }
+        if kernel.apply(weights, state, gradient) > 0 {
+            records.index.set_diverged(slot, true);
+        }
     }
     finish_version(records, table, step.version, before);
-    diverged
 }
 
 /// Drops the rows that `version` outlives, and reports the change from `before` rows.
-fn finish_version(records: &mut Records, table: &Table, version: u64, before: usize) {
+fn finish_version(records: &mut Records, table: &Table, version: u64, before: RowCounts) {
     while let Some(slot) = records.index.expired(version) {
         records.swap_remove(slot);
     }
-    table.count_rows(records.index.len(), before);
+    table.count_rows(records.index.counts(), before);
 }

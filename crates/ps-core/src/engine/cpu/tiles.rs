@@ -14,19 +14,13 @@ pub(super) struct Tiles {
     /// The bytes of a whole tile's weights.
     tile_bytes: usize,
     pub(super) records: Slabs,
-    /// Scratch for one tile of a sync step's mean, of either float type.
-    mean: Vec<u64>,
 }
 
 impl Tiles {
     /// Tiles of zeros.
     pub(super) fn new(table: &Table, edition: Edition, shard: usize) -> Self {
-        let count = table.tiles(shard).count();
-        let mut records = Slabs::new(table.record_bytes(edition), count);
-        for _ in 0..count {
-            records.push::<u8>().fill(0);
-        }
-        Self { tile_bytes: table.record_bytes(Edition::Kept), records, mean: Vec::new() }
+        let records = Slabs::zeros(table.record_bytes(edition), table.tiles(shard).count());
+        Self { tile_bytes: table.record_bytes(Edition::Kept), records }
     }
 
     pub(super) fn assign(&mut self, table: &Table, bytes: &[u8]) {
@@ -48,6 +42,7 @@ impl Tiles {
         step: &TableStep,
         shard: usize,
         fetches: &[&Fetch],
+        scratch: &mut Vec<u64>,
     ) -> u64 {
         let terms: Vec<(f64, &[T])> =
             step.terms.iter().map(|term| (term.scale, term.gradient.dense(shard))).collect();
@@ -68,8 +63,8 @@ impl Tiles {
             diverged += if let [(scale, gradient)] = terms[..] {
                 kernel.scale(scale).apply(weights, state, &gradient[range.clone()])
             } else {
-                self.mean.resize(tile_len, 0);
-                let mean = &mut cast_slice_mut(&mut self.mean)[..range.len()];
+                scratch.resize(tile_len, 0);
+                let mean = &mut cast_slice_mut(scratch)[..range.len()];
                 mean.fill(T::default());
                 for (scale, gradient) in &terms {
                     add_scaled(mean, *scale, &gradient[range.clone()]);
@@ -93,6 +88,7 @@ impl Tiles {
         (0..self.records.len()).map(|tile| Record {
             key: tile as u64,
             written: 0,
+            has_diverged: false,
             bytes: &self.records.get(tile)[..self.tile_bytes],
         })
     }

@@ -47,8 +47,8 @@ impl Routing {
             End::Page(server) => {
                 let mut page = each!(responses, Response::Page(page) => page).remove(0);
                 let server = server + usize::from(page.next.is_none());
-                page.next =
-                    (server < self.place.count).then(|| Cursor::on_server(server, page.next));
+                page.next = (server < self.place.count)
+                    .then(|| Cursor::on_server(self.place.group, server, page.next));
                 return Ok(Response::Page(page));
             }
             End::Create(form) => {
@@ -152,7 +152,7 @@ impl Gather {
                 Tensor::recycled(spare, dtype, shape)
             }
             Layout::Rows { width } => Tensor::recycled(spare, dtype, &[rows, *width]),
-        };
+        }?;
         let looks_up = parts.iter().any(|part| !part.found.is_empty());
         let (out, mut found) =
             (values.as_mut_bytes(), vec![false; if looks_up { rows } else { 0 }]);
@@ -194,7 +194,12 @@ fn all_or_error(answers: Vec<Option<Result<Response>>>, writes: bool) -> Result<
     // A refusal must not hide that another server may have written.
     let is_certain =
         |error: &Error| !matches!(error, Error::Unknown { .. } | Error::Stopped { .. });
-    match errors.into_iter().min_by_key(|(_, error)| is_certain(error)) {
+    // A loss comes before all else, since only rejoining ends it.
+    match errors
+        .into_iter()
+        .min_by_key(|(_, error)| (!matches!(error, Error::StateLost { .. }), is_certain(error)))
+    {
+        Some((_, lost @ Error::StateLost { .. })) => Err(lost),
         Some((failed, cause)) if writes && !applied.is_empty() => {
             Err(Error::Partial { applied, failed, cause: cause.into() })
         }

@@ -19,8 +19,8 @@ use super::memory::Memory;
 use super::{Table, TableId, Validator};
 use crate::table::TableForm;
 use crate::{
-    Assignment, Call, Caller, ClientId, Error, Limits, ParameterServerStats, Place, Request,
-    Response, Result, Stage,
+    Assignment, Call, Caller, ClientId, Error, Limits, Moment, ParameterServerStats, Place,
+    Request, Response, Result, Stage,
 };
 
 /// What a client knows of several servers. It can be shared between threads.
@@ -55,6 +55,7 @@ pub enum Next {
 pub struct Flight {
     caller: Caller,
     timeout: Duration,
+    since: Option<Moment>,
     /// Whom the round has asked.
     asked: Vec<usize>,
     /// For each server, its answer in an earlier round.
@@ -62,6 +63,20 @@ pub struct Flight {
     /// A second round, for the other servers, if this one succeeds.
     later: Parts,
     end: End,
+}
+
+impl Flight {
+    /// As [`Connection::release_memory`](crate::Connection::release_memory).
+    pub fn release_memory(&mut self) {
+        for tensor in self.later.iter_mut().flat_map(|(_, request)| request.tensors_mut()) {
+            tensor.copy_if_recalled();
+        }
+        if let End::Read(gathers) | End::Write(gathers) = &mut self.end {
+            for gather in gathers {
+                gather.spare.take_if(|spare| spare.is_recalled());
+            }
+        }
+    }
 }
 
 /// Requests, with the index of the server that each is for.
@@ -147,11 +162,14 @@ impl Routing {
 
     /// Starts on a call.
     pub fn begin(&self, call: Call) -> Next {
-        let (caller, timeout) = (call.caller.clone(), call.timeout);
+        let (caller, timeout, since) = (call.caller.clone(), call.timeout, call.since);
         match self.split(call) {
             Ok((parts, later, end)) => {
                 let answers = vec![None; self.place.count];
-                self.send(Flight { caller, timeout, asked: Vec::new(), answers, later, end }, parts)
+                self.send(
+                    Flight { caller, timeout, since, asked: Vec::new(), answers, later, end },
+                    parts,
+                )
             }
             Err(error) => Next::Answer(Err(error)),
         }
@@ -199,7 +217,7 @@ impl Routing {
         flight.asked = parts.iter().map(|(server, _)| *server).collect();
         let call = |(index, request)| {
             let caller = Caller { place: Place { index, ..self.place }, ..flight.caller.clone() };
-            Call { caller, request, timeout: flight.timeout }
+            Call { caller, request, timeout: flight.timeout, since: flight.since }
         };
         Next::Send(parts.into_iter().map(call).collect(), flight)
     }

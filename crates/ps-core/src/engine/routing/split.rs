@@ -8,8 +8,8 @@ use super::{End, Parts, Routing};
 use crate::engine::Table;
 use crate::engine::command::Command;
 use crate::{
-    Call, Caller, Codec, Compression, Cursor, DType, Edit, EditKind, Error, GradientUpdate,
-    Gradients, Pull, Push, Read, Request, Result, Scan, Stage, TableSpec, Task, Tensor, Version,
+    Call, Caller, Codec, Compression, DType, Edit, EditKind, Error, GradientUpdate, Gradients,
+    Pull, Push, Read, Request, Result, Scan, Stage, TableSpec, Task, Tensor, Version,
 };
 
 impl Routing {
@@ -41,9 +41,10 @@ impl Routing {
                 (numbered(self.split_edit(&call.caller, &edit)?), End::Write(Vec::new()))
             }
             Request::Scan(scan) => {
-                let (server, cursor) = scan.cursor.map_or((0, None), Cursor::split_server);
+                let (server, cursor) =
+                    scan.cursor.map_or((0, None), |cursor| cursor.split_server(self.place.group));
                 if server >= self.place.count {
-                    return Err(Error::invalid("a scan needs a cursor from these servers"));
+                    return Err(Error::ForeignCursor { table: scan.table });
                 }
                 (vec![(server, Request::Scan(Scan { cursor, ..scan }))], End::Page(server))
             }
@@ -199,7 +200,7 @@ impl Routing {
     }
 
     fn check(&self, caller: &Caller, request: Request) -> Result<Command> {
-        let call = Call { caller: caller.clone(), request, timeout: Duration::ZERO };
+        let call = Call::new(caller.clone(), request, Duration::ZERO);
         Ok(self.validator.validate(call, Duration::ZERO)?.command)
     }
 }

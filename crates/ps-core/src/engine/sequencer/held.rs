@@ -122,6 +122,14 @@ impl<W: Waiter> Held<W> {
         refused
     }
 
+    pub(super) fn release_memory(&mut self) {
+        for AcceptedPush { body, .. } in self.pushes.values_mut() {
+            body.updates.iter_mut().for_each(|update| update.gradient.release_memory());
+            body.fetches.iter_mut().for_each(Fetch::release_memory);
+        }
+        self.pulls.iter_mut().flat_map(|pull| &mut pull.fetches).for_each(Fetch::release_memory);
+    }
+
     fn askers(&self) -> impl Iterator<Item = &Asker<W>> {
         let pushes = self.pushes.values().map(|push| &push.asker);
         pushes.chain(self.pulls.iter().map(|pull| &pull.asker)).chain(&self.leases)

@@ -42,7 +42,7 @@ use self::tables::Tables;
 use super::command::Command;
 use super::decision::Note;
 use super::order::Minutes;
-use super::{Fetch, Order, Valid, Validator};
+use super::{Fetch, Order, Position, Valid, Validator};
 use crate::{Consistency, Error, Response, Result, Step};
 
 /// The driver's handle on a caller who is owed an answer.
@@ -86,6 +86,9 @@ pub struct Sequencer<W> {
     totals: Totals,
     /// How many decisions have been made, over all runs of the server.
     decisions: u64,
+    /// For each run that has changed a table, the last such change. By these a client tells whether a restart
+    /// has lost anything.
+    changes: Vec<Position>,
     /// Set once the sequencer's own state has changed, until an order takes that along. Without a
     /// journal it stays empty.
     notes: Option<Vec<Note>>,
@@ -110,6 +113,7 @@ impl<W: Waiter> Sequencer<W> {
             held: Held::new(config.limits.held_pulls),
             totals: Totals::default(),
             decisions: 0,
+            changes: Vec::new(),
             notes: None,
             stopped: None,
             actions: VecDeque::new(),
@@ -164,6 +168,11 @@ impl<W: Waiter> Sequencer<W> {
     pub fn handle_stop(&mut self, error: Error) {
         self.withdraw(|_| Some(error.clone()));
         self.stopped = Some(error);
+    }
+
+    /// Has each held request take a copy of the memory that its caller wants back.
+    pub fn release_memory(&mut self) {
+        self.held.release_memory();
     }
 
     /// The next thing to do.
@@ -285,6 +294,10 @@ impl<W: Waiter> Sequencer<W> {
             let minutes = Minutes { number: self.decisions, epoch: self.tables.epoch, notes };
             order.minutes = self.config.is_journaled.then_some(minutes);
             self.decisions += 1;
+        }
+        if order.changes_a_table() {
+            self.note_change();
+            order.position = Some(self.decisions);
         }
         self.actions.push_back(Action::Run(Box::new(order)));
     }

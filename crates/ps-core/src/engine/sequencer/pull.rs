@@ -20,7 +20,10 @@ impl<W: Waiter> Sequencer<W> {
 
     pub(super) fn scan(&mut self, asker: Asker<W>, listing: Listing) {
         let version = self.tables.version(&listing.table);
-        self.run(Order::list(asker.waiter, listing, version));
+        match listing.shard(self.tables.epoch) {
+            Ok(shard) => self.run(Order::list(asker.waiter, shard, listing, version)),
+            Err(error) => self.reply(asker, Err(error)),
+        }
     }
 
     pub(super) fn serve_or_hold(&mut self, mut pull: PendingPull<W>) {

@@ -10,7 +10,10 @@ use crate::engine::change::Change;
 use crate::engine::decision::{Contribution, Entry, Note, TermEntry, Values};
 use crate::engine::image::{ClientImage, Effect, History, are_plausible, ensure};
 use crate::engine::routes::Routes;
-use crate::engine::{Cut, Decision, Image, Keys, Operation, Order, Table, TableId, Term};
+use crate::engine::{
+    Cut, Decision, Image, Keys, Memory, Operation, Order, Position, Table, TableId, Term,
+};
+use crate::limits::MAX_RECOVERED_RUNS;
 use crate::{Error, Layout, Presence, PushId, Rates, Result, RoundReport, TableStats, Task};
 
 impl<W: Waiter> Sequencer<W> {
@@ -28,6 +31,7 @@ impl<W: Waiter> Sequencer<W> {
             clients: self.outcomes.image(),
             job: self.job.as_ref().map(Ledger::image),
             previous_job: self.previous_job.as_ref().map(Ledger::image),
+            changes: self.changes.clone(),
         };
         self.run(Order::cut(cut, image, self.tables.all().into()));
     }
@@ -38,6 +42,7 @@ impl<W: Waiter> Sequencer<W> {
         let mut this = Self::new(config)?;
         ensure(are_plausible(&[image.decisions, image.step.0]), "so many steps")?;
         (this.tables.epoch, this.decisions, this.step) = (image.epoch, image.decisions, image.step);
+        this.changes = image.changes;
         image.tables.into_iter().try_for_each(|table| this.tables.restore(table))?;
         this.roster.restore(image.workers, image.arrivals)?;
 
@@ -76,6 +81,9 @@ impl<W: Waiter> Sequencer<W> {
         ensure(values.0.is_empty(), "values without their decision")?;
         decision.notes.into_iter().try_for_each(|note| self.replay_note(note))?;
         self.decisions += 1;
+        if !changes.is_empty() {
+            self.note_change();
+        }
         Ok(Order::new(changes))
     }
 
@@ -109,7 +117,25 @@ impl<W: Waiter> Sequencer<W> {
 
     /// The bytes that the tables take.
     pub fn memory_bytes(&self) -> u64 {
-        self.tables.memory_used()
+        self.tables.memory.table_bytes()
+    }
+
+    /// Its memory limit, against which the driver counts requests.
+    pub fn memory(&self) -> &Arc<Memory> {
+        &self.tables.memory
+    }
+
+    /// For each run that has changed a table, the last such change, oldest first.
+    pub fn changes(&self) -> &[Position] {
+        &self.changes
+    }
+
+    /// Records that the latest decision changes a table.
+    pub(super) fn note_change(&mut self) {
+        let epoch = self.tables.epoch;
+        self.changes.pop_if(|last| last.epoch == epoch);
+        self.changes.drain(..self.changes.len().saturating_sub(MAX_RECOVERED_RUNS - 1));
+        self.changes.push(Position { epoch, decisions: self.decisions });
     }
 
     fn table(&self, id: TableId, must_be_rows: bool) -> Result<Arc<Table>> {

@@ -60,7 +60,7 @@ impl<W: Waiter> Sequencer<W> {
             consistency: self.config.consistency,
             place: self.tables.place(),
             shards: self.config.shards,
-            memory_bytes: self.tables.memory_used(),
+            memory_bytes: self.memory_bytes(),
             waiting_for: is_waiting.then(|| self.waiting_for()),
             tables: self.tables.stats(),
             workers: workers.collect(),

@@ -21,7 +21,7 @@ pub(super) struct Tables {
     limit: usize,
     abilities: Abilities,
     catalog: Catalog,
-    memory: Arc<Memory>,
+    pub(super) memory: Arc<Memory>,
     /// Both are indexed by [`TableId`].
     tables: Vec<Arc<Table>>,
     histories: Vec<History>,
@@ -30,7 +30,7 @@ pub(super) struct Tables {
 impl Tables {
     pub(super) fn new(config: &Config) -> Self {
         let memory = Memory::new(config.limits.memory_bytes);
-        memory.count(config.staging_bytes(), 0);
+        memory.count_tables(config.staging_bytes(), 0);
         Self {
             epoch: config.epoch,
             shards: config.shards,
@@ -104,7 +104,8 @@ impl Tables {
             has_order && are_plausible(&[history.version, history.steps, history.kept_bytes]),
             "such versions",
         )?;
-        self.add(form, history)?.count_diverged(diverged);
+        let table = self.add(form, history)?;
+        table.count_diverged(if table.is_rows() { 0 } else { diverged });
         Ok(())
     }
 
@@ -135,11 +136,7 @@ impl Tables {
     }
 
     pub(super) fn reserve(&self, bytes: u64) -> Result<Reservation> {
-        self.memory.reserve(bytes)
-    }
-
-    pub(super) fn memory_used(&self) -> u64 {
-        self.memory.used()
+        self.memory.reserve_tables(bytes)
     }
 
     /// Fails unless the table has had `version`, at most `max_staleness` versions ago.
@@ -219,7 +216,7 @@ impl Tables {
         let before: u64 = tables.iter().map(|table| self.histories[table.id.0].kept_bytes).sum();
         let after: u64 = sizes.iter().sum();
         self.reserve(after.saturating_sub(before))?.commit();
-        self.memory.count(0, before.saturating_sub(after));
+        self.memory.count_tables(0, before.saturating_sub(after));
         for (table, bytes) in tables.iter().zip(sizes) {
             let history = &mut self.histories[table.id.0];
             (history.kept, history.kept_bytes) = (Some(history.version), bytes);

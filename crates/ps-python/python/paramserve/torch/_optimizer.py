@@ -113,7 +113,7 @@ class Optimizer(torch.optim.Optimizer):
             if isinstance(error, NotMember):
                 if error.kind != "evicted":
                     raise
-                self.client.rejoin()
+                self.client._native.join_after_eviction()
             self.refused += 1
             self._mirrors.pull()
         for module in self._embeddings.values():

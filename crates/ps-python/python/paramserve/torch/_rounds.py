@@ -122,6 +122,6 @@ class Rounds:
 
     def _rejoin_after(self, error: StaleUpdate | NotMember) -> None:
         if error.kind == "evicted":
-            self._client.rejoin()
+            self._client._native.join_after_eviction()
         elif isinstance(error, NotMember):
             raise error

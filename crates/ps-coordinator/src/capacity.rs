@@ -1,0 +1,56 @@
+//! Finds out how much memory this process may have, and so a server's default limit.
+
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+
+/// For code, stacks and the allocator's own use.
+const OVERHEAD_BYTES: u64 = 128 << 20;
+const LEAST_LIMIT_BYTES: u64 = 16 << 20;
+
+/// Two thirds of what the process may have. Requests' headroom and a checkpoint's copies take most of the rest.
+pub(crate) fn default_memory_limit() -> u64 {
+    let (mut system, own) = (System::new(), sysinfo::get_current_pid().ok());
+    system.refresh_memory();
+    let only_own = ProcessesToUpdate::Some(own.as_slice());
+    system.refresh_processes_specifics(
+        only_own,
+        false,
+        ProcessRefreshKind::nothing().with_memory(),
+    );
+    let process = own.and_then(|own| system.process(own));
+    let cgroups = [system.cgroup_limits(), process.and_then(sysinfo::Process::cgroup_limits)];
+    let bounds = cgroups
+        .into_iter()
+        .flatten()
+        .map(|cgroup| cgroup.total_memory)
+        .chain([system.total_memory()]);
+    // A size of 0 is one that the system does not tell.
+    let capacity = bounds.filter(|&bytes| bytes > 0).chain(process.and_then(resource_room)).min();
+    capacity.map_or(u64::MAX, |bytes| {
+        LEAST_LIMIT_BYTES.max(bytes.saturating_sub(OVERHEAD_BYTES) / 3 * 2)
+    })
+}
+
+/// What the process's resource limits still leave it.
+#[cfg(target_os = "linux")]
+fn resource_room(process: &sysinfo::Process) -> Option<u64> {
+    use rustix::process::{Resource, getrlimit};
+
+    let addresses =
+        getrlimit(Resource::As).current.map(|limit| limit.saturating_sub(process.virtual_memory()));
+    #[cfg(target_env = "gnu")]
+    if addresses.is_some() {
+        // Each further arena of glibc's allocator would reserve 64 MiB of addresses, up to eight for each core.
+        #[expect(unsafe_code, reason = "glibc has no other way to set this in a running process")]
+        // SAFETY: it only sets a parameter, under the allocator's own lock.
+        let _ = unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    }
+    let data =
+        getrlimit(Resource::Data).current.map(|limit| limit.saturating_sub(process.memory()));
+    addresses.into_iter().chain(data).min()
+}
+
+/// Other systems do not enforce these limits.
+#[cfg(not(target_os = "linux"))]
+fn resource_room(_: &sysinfo::Process) -> Option<u64> {
+    None
+}

@@ -1,0 +1,61 @@
+//! The token of a service on loopback, in a file that only its user can read.
+//!
+//! This admits that user's clients where the system cannot say who a peer is. Each port has a token of its own,
+//! so another user who listens on another port learns nothing from a client.
+
+use std::fmt::Write as _;
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use ps_core::{Error, FileFault, Result};
+
+use crate::Token;
+
+/// It is removed when this is dropped.
+#[derive(Debug)]
+pub(crate) struct TokenFile(PathBuf);
+
+impl TokenFile {
+    /// Draws a token for the service on `port`.
+    pub(crate) fn create(port: u16) -> Result<(Self, Token)> {
+        let path = path(port).ok_or_else(|| {
+            Error::invalid("there is no home folder to keep a token in; give a token")
+        })?;
+        let mut random = [0; 32];
+        getrandom::fill(&mut random).map_err(Error::system("draw a token"))?;
+        let mut text = String::new();
+        for byte in random {
+            write!(text, "{byte:02x}").expect("a string takes any text");
+        }
+        let write = || {
+            let folder = path.parent().expect("it is in a folder");
+            fs::create_dir_all(folder)?;
+            // Only its owner can read a temporary file.
+            let mut file = tempfile::NamedTempFile::new_in(folder)?;
+            file.write_all(text.as_bytes())?;
+            Ok::<_, std::io::Error>(file.persist(&path)?)
+        };
+        write().map_err(|error| FileFault::Io.at(&path, error))?;
+        Ok((Self(path), Token::new(&text)?))
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for TokenFile {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+/// The token of this user's service on `port` of this host, if that has left one.
+pub(crate) fn read(port: u16) -> Option<Token> {
+    Token::new(&fs::read_to_string(path(port)?).ok()?).ok()
+}
+
+fn path(port: u16) -> Option<PathBuf> {
+    Some(std::env::home_dir()?.join(".paramserve").join(format!("token-{port}")))
+}
