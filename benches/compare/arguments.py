@@ -35,7 +35,9 @@ def parse() -> argparse.Namespace:
     arguments.only = arguments.only or list(contests)
     arguments.out = arguments.out or ROOT / "docs/src/measured" / ("gpu" if arguments.gpu else "")
     if not contests.keys() >= set(arguments.only):
-        parser.error(f"{'with' if arguments.gpu else 'without'} --gpu, choose from {list(contests)}")
+        parser.error(
+            f"{'with' if arguments.gpu else 'without'} --gpu, choose from {list(contests)}"
+        )
 
     has_graph = arguments.graph and all(
         (arguments.graph / f"{split}.txt").is_file() for split in ("train", "valid", "test")

@@ -47,6 +47,8 @@ GPU_CONTESTS = {
         default, [Row("The whole default run", "run", "Its limit", "limit", "s")], needs_graph=True
     ),
     "cores": Contest(
-        cores, [Row("The CPU epoch on all cores", "all", "Itself on 1", "one", "s")], needs_graph=True
+        cores,
+        [Row("The CPU epoch on all cores", "all", "Itself on 1", "one", "s")],
+        needs_graph=True,
     ),
 }

@@ -91,9 +91,9 @@ impl Progress {
             Event::Streaming { for_lack_of_room, .. } => self.line(&format!(
                 "note: {}, so each batch's rows go to the GPU and back, which is slower",
                 if for_lack_of_room {
-                    "the tables do not fit the GPU"
+                    "the tables do not fit the GPU, or --max-gpu-table-mib"
                 } else {
-                    "several workers share the tables"
+                    "the tables are shared, through --server or by sync --workers"
                 }
             )),
             Event::Start => self.tally = Tally::new(),

@@ -90,6 +90,7 @@ pub(crate) fn run(arguments: &Devices) -> Result<()> {
         let name = gpu.info().name;
         object["device"] = name.as_str().into();
         if *check {
+            note!("checking the optimizers");
             write!(
                 text,
                 "\n\nLargest difference of {name} from the CPU, for each optimizer after {} steps",
@@ -107,6 +108,7 @@ pub(crate) fn run(arguments: &Devices) -> Result<()> {
             }
         }
         if *bench {
+            note!("timing a matrix product and a training step");
             let (rate, step) = (product_rate(&gpu)? / 1e9, ps_kge::step_time(&gpu)?.as_secs_f64());
             write!(text, "\n\nTraining on {name}\n{:<24}{rate:>9.1} GFLOP/s", "matrix product")?;
             write!(
@@ -118,6 +120,7 @@ pub(crate) fn run(arguments: &Devices) -> Result<()> {
             (object["matrix_gflop_per_second"], object["training_step_seconds"]) =
                 (rate.into(), step.into());
             write!(text, "\n\nGB/s of {name} ({}) on 2^24 values", kind(&gpu.info()))?;
+            note!("timing the optimizers");
             for (work, rate) in bench::run(&gpu)? {
                 write!(text, "\n{work:<24}{rate:>9.2}")?;
                 object["gb_per_second"][work] = rate.into();

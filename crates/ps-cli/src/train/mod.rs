@@ -12,7 +12,9 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
 use ps_coordinator::{ParameterServer, ParameterServerStats, Storage};
-use ps_kge::{Device, Embeddings, Error, Event, Graph, Report, SavedModel, Settings, Trained};
+use ps_kge::{
+    Device, Embeddings, Error, Event, Graph, Plan, Report, SavedModel, Settings, Trained,
+};
 use ps_worker::{Client, DeviceFault};
 
 use self::run::Run;
@@ -79,7 +81,15 @@ impl Job<'_> {
         if let (Err(Error::Conflict { .. }), Some(earlier)) = (&trained, earlier) {
             earlier.replace(path)?;
         }
-        self.conclude(trained, &server.stats()?, &device).map_err(|error| {
+        let stats = server.stats()?;
+        if trained.is_err() && earlier.is_none() && stats.version == 0 {
+            // There is nothing to resume, and the run would stand in the way of one with other options.
+            drop(server);
+            fs::remove_dir_all(path.join(CHECKPOINTS))?;
+            Plan::remove(path)?;
+            return Ok(trained.map(drop)?);
+        }
+        self.conclude(trained, &stats, &device).map_err(|error| {
             match error.downcast_ref().and_then(Error::device_fault) {
                 Some(_) => anyhow!("{error}; {}", saver.farewell()),
                 None => error,
@@ -105,7 +115,9 @@ impl Job<'_> {
     }
 
     fn start_server(&self, checkpoints: &Path) -> Result<(Arc<ParameterServer>, Saver)> {
-        let storage = Storage::new(checkpoints).interval(None).keep(KEPT_CHECKPOINTS);
+        // A resumed run repeats the tasks that a crash has lost, so it needs no journal.
+        let storage =
+            Storage::new(checkpoints).journal(false).interval(None).keep(KEPT_CHECKPOINTS);
         let consistency = self.run.mode.with_workers(self.run.settings.workers);
         let builder = ParameterServer::builder().consistency(consistency).storage(storage);
         let server = Arc::new(

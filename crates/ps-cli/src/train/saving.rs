@@ -31,12 +31,14 @@ impl Saver {
         arguments: &Train,
         folder: &Path,
     ) -> Self {
-        let folder = folder.to_string_lossy();
+        let (folder, table_mib) =
+            (folder.to_string_lossy(), arguments.max_gpu_table_mib.map(|mib| mib.to_string()));
         let mut words = vec!["paramserve", "train", "--resume", "--out", &folder];
         if arguments.device.device == Some(DeviceKind::Gpu) {
             words.extend(["--device", "gpu"]);
         }
         words.extend(arguments.device.adapter.iter().flat_map(|name| ["--adapter", name]));
+        words.extend(table_mib.iter().flat_map(|mib| ["--max-gpu-table-mib", mib]));
         Self {
             server: Arc::downgrade(server),
             device: device.clone(),
@@ -65,6 +67,9 @@ impl Saver {
 
     /// Takes a checkpoint, and says how to go on from it.
     pub(super) fn farewell(&self) -> String {
+        if self.device.is_gpu() {
+            note!("\nsaving the steps that are on the GPU");
+        }
         match self.save() {
             Ok(()) => format!("the run is saved. To go on:\n  {}", self.command),
             Err(error) => format!(

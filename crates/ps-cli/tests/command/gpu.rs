@@ -129,8 +129,19 @@ fn a_gpu_that_is_missing_is_an_error_and_never_the_cpu() {
     assert!(
         desk.run("train facts.tsv --device gpu --adapter nonesuch", 1)
             .1
-            .contains("no GPU is available")
+            .contains("the GPU is not available")
     );
     assert!(desk.run("train facts.tsv --adapter any", 2).1.contains("--device gpu"));
     assert!(!desk.0.path().join("runs").exists());
+}
+
+#[test]
+fn a_step_that_is_too_large_for_the_adapter_leaves_no_run_behind() {
+    let Some((desk, _)) = desk() else { return };
+    if desk.json("devices")["adapters"][0]["kind"] == "software" {
+        let (_, error) =
+            desk.run("train facts.tsv --dim 4 --negatives 30000 --device gpu --out m", 1);
+        assert!(error.contains("lower the negatives") && !error.contains("--resume"), "{error}");
+        assert!(!desk.0.path().join("m").exists());
+    }
 }

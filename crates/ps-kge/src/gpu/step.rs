@@ -1,6 +1,6 @@
 //! Runs training steps on the card: tables and row numbers go in, and tables and the loss come out.
 
-use ps_core::{DeviceFault, Error, Result};
+use ps_core::{Error, Result};
 use ps_gpu::Gpu;
 use ps_gpu::compute::{Array, Kernel, Queue};
 
@@ -115,12 +115,17 @@ fn check_size(gpu: &Gpu, model: &KgeModel, Layout { examples, slots, .. }: &Layo
     });
     let (words, most) = (largest[0].max(largest[1]), Queue::largest_array(gpu));
     let problem = if words > most {
-        format!("one step needs an array of {} MiB, and the most is {}", words >> 18, most >> 18)
+        format!(
+            "one step needs an array of {} MiB, and the GPU allows {} MiB",
+            words >> 18,
+            most >> 18
+        )
     } else if gpu.is_software() && 2 * examples + draws > MOST_SOFTWARE_SLOTS {
         format!("a software adapter takes at most {MOST_SOFTWARE_SLOTS} sampled rows in a step")
     } else {
         return Ok(());
     };
-    let cause = format!("{problem}; lower the negatives, the batch size or dim, or use the CPU");
-    Err(Error::Device { fault: DeviceFault::OutOfMemory, cause })
+    Err(Error::invalid(format!(
+        "{problem}; lower the negatives, the batch size or dim, or use the CPU"
+    )))
 }

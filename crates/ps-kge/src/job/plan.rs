@@ -152,6 +152,12 @@ impl Plan {
         write(folder, FILE_NAME, seal(FORMAT_VERSION, self).as_bytes(), Existing::Replace)
     }
 
+    /// Removes the plan from `folder`.
+    pub fn remove(folder: &Path) -> Result<()> {
+        let path = folder.join(FILE_NAME);
+        fs::remove_file(&path).map_err(Error::io(&path))
+    }
+
     /// The settings to go on with. `options` may ask for other epochs and workers and another device, and
     /// otherwise only for what the run already has.
     pub fn resume(&self, graph: &Graph, options: &Options, consistency: &str) -> Result<Settings> {

@@ -52,6 +52,14 @@ impl Reviews {
         Duration::from_nanos(self.nanoseconds.load(Relaxed))
     }
 
+    /// Tells the observer of the epochs that an earlier run, or another process, has done.
+    fn catch_up(&self, search: &Search) {
+        let ((_, finished), epochs_before) = (search.current(), search.epochs());
+        if self.known_epochs.fetch_max(epochs_before, Relaxed) < epochs_before {
+            (self.observer)(Event::Resume { epochs_before, epoch: finished + 1 });
+        }
+    }
+
     fn validate(&self, client: &Client) -> Result<Option<f64>, BoxError> {
         let start = Instant::now();
         let model = Embeddings::pull(client, self.shape, false)?;
@@ -79,17 +87,15 @@ impl<M: 'static> Supervisor<M> for Reviewer<M> {
 
     fn begin_epoch(&mut self, model: &mut M, state: &[u8]) -> Result<(), BoxError> {
         let search: Search = serde_json::from_slice(state)?;
-        let ((level, finished), epochs_before) = (search.current(), search.epochs());
-        if self.0.known_epochs.fetch_max(epochs_before, Relaxed) < epochs_before {
-            (self.0.observer)(Event::Resume { epochs_before, epoch: finished + 1 });
-        }
-        self.1(model).regularization = self.0.rules.regularization(level);
+        self.0.catch_up(&search);
+        self.1(model).regularization = self.0.rules.regularization(search.current().0);
         Ok(())
     }
 
     fn review(&mut self, client: &Client, end: EpochEnd<'_>) -> Result<Decision, BoxError> {
         let Reviews { rules, observer, .. } = &*self.0;
         let mut search: Search = serde_json::from_slice(end.state)?;
+        self.0.catch_up(&search);
         let (_, finished) = search.current();
         let valid_mrr = self.0.validate(client)?;
         let (is_best, next) = search.record(valid_mrr.unwrap_or_default(), rules);
