@@ -103,7 +103,7 @@ impl GpuBackend {
                 (table, store) if table.is_rows() => {
                     store.mark_diverged(&mut self.stream, table)?
                 }
-                (table, _) => table.count_diverged(count.get()),
+                (table, _) => table.count_diverged(self.shard, count.get()),
             }
         }
         Ok(())

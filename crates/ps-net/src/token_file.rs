@@ -1,11 +1,12 @@
 //! The token of a service on loopback, in a file that only its user can read.
 //!
-//! This admits that user's clients where the system cannot say who a peer is. Each port has a token of its own,
-//! so another user who listens on another port learns nothing from a client.
+//! This admits that user's clients where the system cannot say who a peer is. Each address has a token of its
+//! own, so another user who listens on another address learns nothing from a client.
 
 use std::fmt::Write as _;
 use std::fs;
 use std::io::Write;
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use ps_core::{Error, FileFault, Result};
@@ -17,9 +18,9 @@ use crate::Token;
 pub(crate) struct TokenFile(PathBuf);
 
 impl TokenFile {
-    /// Draws a token for the service on `port`.
-    pub(crate) fn create(port: u16) -> Result<(Self, Token)> {
-        let path = path(port).ok_or_else(|| {
+    /// Draws a token for the service at `address`.
+    pub(crate) fn create(address: SocketAddr) -> Result<(Self, Token)> {
+        let path = path(address).ok_or_else(|| {
             Error::invalid("there is no home folder to keep a token in; give a token")
         })?;
         let mut random = [0; 32];
@@ -51,11 +52,13 @@ impl Drop for TokenFile {
     }
 }
 
-/// The token of this user's service on `port` of this host, if that has left one.
-pub(crate) fn read(port: u16) -> Option<Token> {
-    Token::new(&fs::read_to_string(path(port)?).ok()?).ok()
+/// The token of this user's service at `address`, if that has left one.
+pub(crate) fn read(address: SocketAddr) -> Option<Token> {
+    Token::new(&fs::read_to_string(path(address)?).ok()?).ok()
 }
 
-fn path(port: u16) -> Option<PathBuf> {
-    Some(std::env::home_dir()?.join(".paramserve").join(format!("token-{port}")))
+fn path(address: SocketAddr) -> Option<PathBuf> {
+    let name =
+        format!("token-{}-{}", address.ip().to_canonical(), address.port()).replace(':', "_");
+    Some(std::env::home_dir()?.join(".paramserve").join(name))
 }

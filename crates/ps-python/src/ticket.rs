@@ -121,3 +121,12 @@ impl Ticket {
         ))
     }
 }
+
+/// Getting the caller's arrays back may take a while, in which other threads should go on.
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        if self.pending.get().is_ok_and(|pending| pending.lock().is_some()) {
+            Python::try_attach(|py| self.pending.close(py));
+        }
+    }
+}

@@ -8,7 +8,9 @@ use ps_core::{Assignment, Error, Moment, PushId, Request, Response, Result, Step
 #[derive(Debug)]
 pub(crate) struct Session {
     /// When the client last accepted the state of its server.
-    pub(crate) since: Moment,
+    since: Moment,
+    /// The loss that it has been told of since. Of several servers, the others would still take its calls.
+    loss: Option<Error>,
     pub(crate) clock: Step,
     next_sequence: u64,
     unanswered: BTreeSet<u64>,
@@ -19,6 +21,7 @@ impl Default for Session {
     fn default() -> Self {
         Self {
             since: Moment::next(),
+            loss: None,
             clock: Step::default(),
             next_sequence: 0,
             unanswered: BTreeSet::new(),
@@ -37,12 +40,18 @@ pub(crate) struct InFlight {
 }
 
 impl Session {
+    /// Accepts whatever the server has now.
+    pub(crate) fn accept_state(&mut self) {
+        (self.since, self.loss) = (Moment::next(), None);
+    }
+
     /// Fills in the parts of `request` that come from the session.
     pub(crate) fn send(&mut self, request: &mut Request, is_member: bool) -> Result<InFlight> {
         let mut in_flight = InFlight { since: Some(self.since), ..InFlight::default() };
         match request {
             // Nobody should wait for a client that has gone, whatever the server has lost.
             Request::Leave => in_flight.since = None,
+            _ if let Some(loss) = &self.loss => return Err(loss.clone()),
             Request::Join { next_sequence } => *next_sequence = self.next_sequence,
             Request::Lease(lease) => lease.holding.clone_from(&self.tasks),
             Request::Pull(pull) => in_flight.is_prefetch = pull.step.is_some(),
@@ -73,6 +82,9 @@ impl Session {
             Ok(Response::Joined(joined)) => {
                 self.clock = joined.step;
                 self.tasks.clear();
+            }
+            Err(loss @ Error::StateLost { .. }) if in_flight.since == Some(self.since) => {
+                self.loss = Some(loss.clone())
             }
             Ok(Response::Pushed(pushed)) => self.advance(pushed.next_step),
             Ok(Response::Pulled(pulled)) if !in_flight.is_prefetch => self.advance(pulled.step),

@@ -125,6 +125,7 @@ fn by_default_memory_runs_out_as_a_refusal() {
     };
     let refusals = [
         client.pull_rows("rows", vec![0; 1 << 18]).unwrap_err(),
+        client.delete_rows("rows", vec![0; 50 << 20]).unwrap_err(),
         (0..200).find_map(|page| grow(page).err()).unwrap(),
         client.pull_rows("rows", vec![0; 1 << 16]).unwrap_err(),
         client.create(TableSpec::buffer("large", vec![0_u8; 200 << 20])).unwrap_err(),
@@ -171,8 +172,7 @@ fn another_user_needs_a_token_unless_the_server_is_insecure() {
 fn a_token_in_the_users_own_file_can_stand_in_for_the_system() {
     let desk = Desk::new();
     let mut server = start_after(&desk, "export HOME=$PWD PARAMSERVE_LOCAL_TOKEN=1", "");
-    let file =
-        desk.0.path().join(format!(".paramserve/token-{}", server.1.rsplit(':').next().unwrap()));
+    let file = desk.0.path().join(format!(".paramserve/token-{}", server.1.replace(':', "-")));
     assert_eq!(fs::metadata(&file).unwrap().mode() & 0o777, 0o600);
     let status = |home| {
         desk.command(&format!("status {}", server.1))

@@ -72,6 +72,7 @@ fn a_finished_run_takes_more_epochs_and_other_workers() {
     let (_, progress) = desk.run(&format!("train {SYNC} --resume --epochs 5"), 0);
     assert!(progress.contains("epoch  3/5") && !progress.contains("epoch  2/5"), "{progress}");
     assert!(weights(&desk, "runs/1") == weights(&desk, "whole"));
+    assert!(desk.json("inspect runs/1")["journal"].is_null());
     assert_eq!(desk.json("train --resume --epochs 7 --workers 3")["epochs"], 7);
 
     let epochs = desk.json(&format!("train {SYNC}"))["epochs"].as_u64().unwrap();

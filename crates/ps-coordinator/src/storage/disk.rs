@@ -34,6 +34,8 @@ pub trait Disk: Debug + Send + Sync {
 pub trait DiskFile: Read + Write + Seek + Send {
     /// Makes its bytes durable.
     fn sync(&mut self) -> io::Result<()>;
+    /// Has the disk begin on the bytes written so far, without waiting for it. A later sync is then shorter.
+    fn start_sync(&mut self) {}
     /// Drops its bytes from `len` on.
     fn truncate(&mut self, len: u64) -> io::Result<()>;
 }
@@ -91,6 +93,12 @@ impl Drop for Lock {
 impl DiskFile for File {
     fn sync(&mut self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    /// Linux writes changed pages out when it is told that they are not needed again.
+    #[cfg(target_os = "linux")]
+    fn start_sync(&mut self) {
+        let _ = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
     }
 
     fn truncate(&mut self, len: u64) -> io::Result<()> {

@@ -1,6 +1,7 @@
 //! Bounds the memory that a request will take, before any of it is allocated.
 
-use super::{Fetch, Listing, Table, Validator};
+use super::{Fetch, Listing, Memory, Table, Validator};
+use crate::limits::MAX_ROW_WIDTH;
 use crate::loan::Borrow;
 use crate::{Edit, EditKind, Gradients, Pull, Read, Request, TableName};
 
@@ -25,7 +26,13 @@ impl Validator {
     pub fn footprint(&self, request: &Request) -> Footprint {
         let mut tally = Tally { validator: self, sum: Footprint::default() };
         match request {
-            Request::CreateTable(spec) => tally.add(spec.bytes(), spec.bytes()),
+            Request::CreateTable(spec) => {
+                let is_new = self.catalog.get(spec.name()).is_err();
+                let len = spec.form.record_len().clamp(1, MAX_ROW_WIDTH);
+                let state =
+                    spec.optimizer().map_or(0, |optimizer| optimizer.state_len(len).div_ceil(len));
+                tally.add(spec.bytes(), if is_new { spec.bytes() * (1 + state as u64) } else { 0 })
+            }
             Request::Pull(Pull { reads, .. }) => tally.reads(reads, false),
             Request::Borrow(Borrow { reads, .. }) => tally.reads(reads, true),
             Request::Push(push) => {
@@ -46,7 +53,11 @@ impl Validator {
                 .for_each(|rows| tally.add(0, rows.keys.len() as u64 * WRITTEN_KEY_BYTES)),
             Request::Scan(scan) => tally
                 .with_table(&scan.table, |table| [0, 2 * Listing::page_bytes(table, scan.limit)]),
-            Request::Stats => tally.add(0, self.catalog.len() as u64 * PART_BYTES),
+            // A full server must still say what fills it.
+            Request::Stats => tally.add(
+                0,
+                (self.catalog.len() as u64 * PART_BYTES).min(Memory::SMALL_REQUEST_BYTES / 2),
+            ),
             Request::Edit(Edit { kind: EditKind::Clear, .. })
             | Request::Join { .. }
             | Request::Leave

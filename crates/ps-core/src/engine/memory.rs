@@ -107,6 +107,12 @@ impl Memory {
         Ok(if bytes == 0 { Reservation(None) } else { self.add(Account::Growth, bytes) })
     }
 
+    /// The same for copies of tables, which no request has counted.
+    pub(crate) fn reserve_copies(self: &Arc<Self>, bytes: u64) -> Result<Reservation> {
+        let _beside_the_requests = self.reserve_request(bytes)?;
+        self.reserve_tables(bytes)
+    }
+
     pub(crate) fn count_tables(&self, added: u64, removed: u64) {
         self.tables.fetch_add(added.wrapping_sub(removed), SeqCst);
     }

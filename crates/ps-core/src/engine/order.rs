@@ -45,7 +45,7 @@ pub(crate) struct Minutes {
 /// A [`Cut`] on its way through the shards.
 #[derive(Debug)]
 struct Capture {
-    image: Image,
+    image: Mutex<Image>,
     tables: Vec<Arc<Table>>,
     /// Each shard takes out one of its sinks.
     cut: Mutex<Cut>,
@@ -56,14 +56,15 @@ impl Capture {
         let mut sink = self.cut.lock().sinks.pop().expect("a sink for each shard");
         sink.expect(self.tables.len());
         let mut own = self.tables.iter().filter(|table| table.shards().contains(shard));
-        own.try_for_each(|table| backend.save(table, &mut *sink))
+        own.try_for_each(|table| backend.save(table, &mut *sink))?;
+        for (image, table) in self.image.lock().tables.iter_mut().zip(&self.tables) {
+            image.diverged += table.diverged_weights(shard);
+        }
+        Ok(())
     }
 
-    fn finish(mut self) {
-        for (image, table) in self.image.tables.iter_mut().zip(self.tables) {
-            image.diverged = if table.is_rows() { 0 } else { table.diverged() };
-        }
-        (self.cut.into_inner().done)(self.image);
+    fn finish(self) {
+        (self.cut.into_inner().done)(self.image.into_inner());
     }
 }
 
@@ -137,7 +138,7 @@ impl<W> Order<W> {
     pub(crate) fn cut(cut: Cut, image: Image, tables: Vec<Arc<Table>>) -> Self {
         let shards = (0..cut.sinks.len()).collect();
         Self {
-            capture: Some(Box::new(Capture { image, tables, cut: cut.into() })),
+            capture: Some(Box::new(Capture { image: image.into(), tables, cut: cut.into() })),
             ..Self::after(shards)
         }
     }
@@ -224,7 +225,10 @@ impl<W> Order<W> {
                     let end = live.partition_point(|fetch| fetch.table.id <= step.table.id);
                     backend.step(step, &live[start..end])?;
                 }
-                Change::Edit(edit) => backend.edit(edit)?,
+                Change::Edit(edit) => {
+                    backend.edit(edit)?;
+                    edit.table.reset_divergence(shard);
+                }
                 Change::Keep(table) => backend.keep(table)?,
             }
         }
@@ -240,13 +244,6 @@ impl<W> Order<W> {
 
     /// The answers, once every shard has run it. The callers' gradients are released first.
     pub fn finish(self) -> impl Iterator<Item = (W, Result<Response>)> {
-        for change in &self.changes {
-            if let Change::Edit(edit) = change
-                && !edit.table.is_rows()
-            {
-                edit.table.forgive();
-            }
-        }
         drop((self.changes, self.reservations));
         if let Some(capture) = self.capture {
             capture.finish();

@@ -46,7 +46,10 @@ pub struct Table {
     memory: Arc<Memory>,
     name_seed: u64,
     rows: AtomicU64,
-    diverged: AtomicU64,
+    diverged_rows: AtomicU64,
+    /// For each shard of a tensor, the weights that its steps have left unchanged. Each shard is at its own
+    /// place in history, so it alone changes its count.
+    diverged_weights: Box<[AtomicU64]>,
 }
 
 impl Table {
@@ -67,7 +70,8 @@ impl Table {
             name_seed: form.name_seed(),
             form,
             rows: 0.into(),
-            diverged: 0.into(),
+            diverged_rows: 0.into(),
+            diverged_weights: (0..shard_count).map(|_| 0.into()).collect(),
         }
     }
 
@@ -173,7 +177,7 @@ impl Table {
             let rows = self.rows.fetch_add(change, Relaxed);
             self.memory
                 .count_tables(self.rows_bytes(rows.wrapping_add(change)), self.rows_bytes(rows));
-            self.diverged.fetch_add(now.diverged.wrapping_sub(before.diverged), Relaxed);
+            self.diverged_rows.fetch_add(now.diverged.wrapping_sub(before.diverged), Relaxed);
         }
     }
 
@@ -221,16 +225,20 @@ impl Table {
         bytes + (bytes / SPARE_SHARE).min(3 * MOST_SPARE_BYTES * self.shard_count as u64)
     }
 
-    /// Forgets that a tensor has diverged, once its values have been replaced.
-    pub(crate) fn forgive(&self) {
-        self.diverged.store(0, Relaxed);
+    /// Forgets that `shard`'s range of a tensor has diverged, once its values have been replaced.
+    pub(crate) fn reset_divergence(&self, shard: usize) {
+        self.diverged_weights[shard].store(0, Relaxed);
     }
 
-    /// Records that a step left `count` weights of a tensor unchanged to keep them finite.
-    pub fn count_diverged(&self, count: u64) {
+    /// Records that a step on `shard` left `count` weights of a tensor unchanged to keep them finite.
+    pub fn count_diverged(&self, shard: usize, count: u64) {
         if count > 0 {
-            self.diverged.fetch_add(count, Relaxed);
+            self.diverged_weights[shard].fetch_add(count, Relaxed);
         }
+    }
+
+    pub(crate) fn diverged_weights(&self, shard: usize) -> u64 {
+        self.diverged_weights[shard].load(Relaxed)
     }
 
     pub(crate) fn rows(&self) -> u64 {
@@ -238,7 +246,10 @@ impl Table {
     }
 
     pub(crate) fn diverged(&self) -> u64 {
-        self.diverged.load(Relaxed)
+        if self.is_rows() {
+            return self.diverged_rows.load(Relaxed);
+        }
+        self.diverged_weights.iter().map(|count| count.load(Relaxed)).sum()
     }
 
     /// The shards that hold any of it.

@@ -163,12 +163,8 @@ impl Dialler {
         let stream = TcpStream::connect(address)
             .await
             .map_err(|error| Status::unavailable(error.to_string()))?;
-        let local_port = stream
-            .peer_addr()
-            .ok()
-            .filter(|peer| peer.ip().to_canonical().is_loopback())
-            .map(|peer| peer.port());
-        let token = self.settings.token.clone().or_else(|| token_file::read(local_port?));
+        let local = stream.peer_addr().ok().filter(|peer| peer.ip().to_canonical().is_loopback());
+        let token = self.settings.token.clone().or_else(|| token_file::read(local?));
         // The channel would connect again by itself, perhaps to another run of the server.
         let mut socket = Some(TokioIo::new(Socket::new(stream, traffic.clone())));
         let connector = tower::service_fn(move |_| {

@@ -143,7 +143,7 @@ impl Exchange {
             )
             .map_err(too_large)?;
             self.outbox.peer.hear(&call::caller(&head));
-            front.uploads.admit(bytes, self.access, call::timeout(&head)).await
+            front.uploads.admit(claim.memory_bytes(), self.access, call::timeout(&head)).await
         };
         let mut upload = room.and_then(|(share, memory)| {
             let arrays =

@@ -221,7 +221,7 @@ impl ServiceBuilder {
             .as_ref()
             .map(|identity| tls::acceptor(identity, self.tls_client_ca.as_deref()))
             .transpose()?;
-        let (policy, token_file) = self.policy(address.port())?;
+        let (policy, token_file) = self.policy(address)?;
         let runtime = runtime::Builder::new_multi_thread()
             .enable_all()
             .thread_name("ps-service")
@@ -259,7 +259,7 @@ impl ServiceBuilder {
         })
     }
 
-    fn policy(&self, port: u16) -> Result<(Policy, Option<TokenFile>)> {
+    fn policy(&self, address: SocketAddr) -> Result<(Policy, Option<TokenFile>)> {
         if self.tokens.full.is_some() {
             return Ok((Policy::Tokens(self.tokens.clone()), None));
         }
@@ -272,7 +272,7 @@ impl ServiceBuilder {
         {
             return Ok((Policy::OwnUser, None));
         }
-        let (file, token) = TokenFile::create(port)?;
+        let (file, token) = TokenFile::create(address)?;
         Ok((Policy::Tokens(Tokens { full: Some(token), read_only: None }), Some(file)))
     }
 

@@ -22,28 +22,32 @@ const LEAST_WINDOW_BYTES: u64 = 256 << 10;
 pub(super) struct Uploads {
     memory: Arc<Memory>,
     most_bytes: u64,
-    state: Mutex<State>,
+    /// The bytes of each [`Account`].
+    taken: Mutex<[u64; 3]>,
 }
 
-#[derive(Debug, Default)]
-struct State {
-    /// Of the uploads that the server has not taken yet: those of full access, and those of readers.
-    bytes: [u64; 2],
+/// What a [`Share`] is of.
+#[derive(Clone, Copy, Debug)]
+enum Account {
+    /// The uploads with full access that the server has not taken yet.
+    Writers,
+    /// The same for those under the read-only token.
+    Readers,
     /// What HTTP/2 may have buffered for the uploads that wait.
-    buffered: u64,
+    Buffered,
 }
 
-/// One upload's share of a [`State`], which is given back when this is dropped.
+/// One upload's share of an [`Account`], which is given back when this is dropped.
 #[derive(Debug)]
 pub(super) struct Share<'a> {
     uploads: &'a Uploads,
-    account: fn(&mut State) -> &mut u64,
+    account: Account,
     bytes: u64,
 }
 
 impl Uploads {
     pub(super) fn new(memory: Arc<Memory>, most_bytes: u64) -> Self {
-        Self { memory, most_bytes, state: Mutex::default() }
+        Self { memory, most_bytes, taken: Mutex::default() }
     }
 
     /// What HTTP/2 may have in flight on a stream. It is smaller on a small machine, so that 64 uploads can wait.
@@ -68,8 +72,7 @@ impl Uploads {
             self.memory.check_request(bytes)?;
             if waiting.is_none() {
                 let buffered = bytes.min(self.window_bytes().into());
-                let share =
-                    self.take(|state| &mut state.buffered, buffered, self.memory.headroom() / 2);
+                let share = self.take(Account::Buffered, buffered, self.memory.headroom() / 2);
                 waiting = share.map(|share| (share, self.memory.start_waiting()));
             }
             if waiting.is_none() || waited >= timeout {
@@ -89,27 +92,19 @@ impl Uploads {
         let fair_share = self.memory.request_room() / 4;
         let share = match access {
             Access::Full if bytes <= Memory::SMALL_REQUEST_BYTES => {
-                self.take(|state| &mut state.bytes[0], 0, u64::MAX)
+                self.take(Account::Writers, 0, u64::MAX)
             }
-            Access::Full => {
-                self.take(|state| &mut state.bytes[0], bytes, self.most_bytes.min(fair_share))
-            }
+            Access::Full => self.take(Account::Writers, bytes, self.most_bytes.min(fair_share)),
             Access::ReadOnly => {
-                self.take(|state| &mut state.bytes[1], bytes, READER_UPLOAD_BYTES.min(fair_share))
+                self.take(Account::Readers, bytes, READER_UPLOAD_BYTES.min(fair_share))
             }
         };
         Ok((share.ok_or(None)?, self.memory.reserve_request(bytes)?))
     }
 
     /// More than the `most` goes in alone.
-    fn take(
-        &self,
-        account: fn(&mut State) -> &mut u64,
-        bytes: u64,
-        most: u64,
-    ) -> Option<Share<'_>> {
-        let mut state = self.state.lock();
-        let taken = account(&mut state);
+    fn take(&self, account: Account, bytes: u64, most: u64) -> Option<Share<'_>> {
+        let taken = &mut self.taken.lock()[account as usize];
         (*taken == 0 || *taken + bytes <= most).then(|| {
             *taken += bytes;
             Share { uploads: self, account, bytes }
@@ -119,6 +114,6 @@ impl Uploads {
 
 impl Drop for Share<'_> {
     fn drop(&mut self) {
-        *(self.account)(&mut self.uploads.state.lock()) -= self.bytes;
+        self.uploads.taken.lock()[self.account as usize] -= self.bytes;
     }
 }

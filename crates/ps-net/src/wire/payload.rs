@@ -190,6 +190,14 @@ impl Claim {
         Ok(claim)
     }
 
+    /// Its bytes, and those of the copies that decoding makes of keys and of compressed values.
+    pub(crate) fn memory_bytes(&self) -> u64 {
+        let copied = self.forms.iter().filter(|(dtype, _)| matches!(dtype, DType::I64 | DType::U8));
+        copied
+            .map(|(dtype, shape)| (dtype.size() * shape.iter().product::<usize>()) as u64)
+            .fold(self.bytes, u64::saturating_add)
+    }
+
     /// `spare` may have memory for the array of this index, dtype and length.
     pub(crate) fn allocate(
         self,

@@ -8,8 +8,8 @@ use std::thread;
 use std::time::Duration;
 
 use ps_coordinator::{ParameterServer, Storage};
-use ps_net::Remote;
-use ps_worker::{Client, Consistency, Error, Push, Sgd, TableSpec, Version, seed};
+use ps_net::{Remote, Service};
+use ps_worker::{Client, Consistency, Error, Push, Router, Sgd, TableSpec, Version, seed};
 
 use crate::link::{Condition, Link};
 use crate::{front, listen, weight};
@@ -175,4 +175,23 @@ fn a_held_push_does_not_keep_a_server_running_once_its_service_is_gone() {
     client.stats().unwrap();
     drop(service);
     assert_eq!(Arc::strong_count(&server), 1);
+}
+
+#[test]
+fn once_one_of_several_servers_has_lost_state_the_others_take_nothing_either() {
+    let start = || Service::builder(ParameterServer::builder().start().unwrap());
+    let [(_kept, first), (lost, second)] = [listen(start()), listen(start())];
+    let remotes = [&first, &second].map(|address| Remote::connect(address).unwrap());
+    let client = Client::join(Router::new(remotes).unwrap(), "a").unwrap();
+    client.create(TableSpec::dense("w", vec![0.0_f32], Sgd::new(1.0))).unwrap();
+    drop(lost);
+    let _empty = start().listen(&second).unwrap();
+
+    assert!(matches!(client.pull("w"), Err(Error::StateLost { .. })));
+    assert!(matches!(
+        client.push("w", vec![1.0_f32], Version::new(0)),
+        Err(Error::StateLost { .. })
+    ));
+    let stats = Client::reader(Remote::connect(&first).unwrap()).unwrap().stats().unwrap();
+    assert_eq!(stats.tables[0].version.count(), 0);
 }

@@ -7,7 +7,7 @@ use ps_coordinator::ParameterServer;
 use ps_net::proto::parameter_server_client::ParameterServerClient;
 use ps_net::proto::{self, ClientFrame};
 use ps_net::{Remote, Service};
-use ps_worker::{Client, Error, Limits, RowInit, Sgd, TableSpec, Version};
+use ps_worker::{Adam, Client, Error, Limits, RowInit, Sgd, TableSpec, Version};
 
 use crate::{front, listen};
 
@@ -101,4 +101,11 @@ fn stalled_uploads_give_their_room_to_others() {
         push(&client, 10).unwrap();
         client.pull_rows("rows", vec![0; 30 << 10]).unwrap();
     }
+}
+
+#[test]
+fn a_table_that_fills_the_server_can_be_attached_to_again() {
+    let (_service, _, client) = limited();
+    let table = || TableSpec::dense("large", vec![0.0_f32; 5 * MIB], Adam::default());
+    assert_eq!(client.create(table()).unwrap(), client.create(table()).unwrap());
 }

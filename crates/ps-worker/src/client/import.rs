@@ -98,7 +98,7 @@ impl Client {
             assigned.map_err(|error| match error {
                 Error::StateLost { .. } => error,
                 _ if has_begun.get() => Error::unknown(format!(
-                    "only a part of {} was imported, so import it again; at table {:?}: {error}",
+                    "only a part of {} was imported; remove the cause and import it again. A piece for table {:?} failed: {error}",
                     path.display(),
                     table.name
                 )),

@@ -20,8 +20,8 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 use ps_core::{
     Call, Caller, Checkpointed, Connection, Consistency, Error, GradientUpdate, Gradients, Joined,
-    Moment, ParameterServerStats, Pull, Pulled, Push, Pushed, Read, Request, Response, Result,
-    Step, TableName, TableSpec, Tensor, Version, Weights, WorkerId,
+    ParameterServerStats, Pull, Pulled, Push, Pushed, Read, Request, Response, Result, Step,
+    TableName, TableSpec, Tensor, Version, Weights, WorkerId,
 };
 
 pub use self::builder::ClientBuilder;
@@ -200,7 +200,7 @@ impl Client {
     /// After [`Error::StateLost`], this accepts whatever the server has now, also for a guest or a reader.
     pub fn rejoin(&self) -> Result<()> {
         let accept = || {
-            self.session.lock().since = Moment::next();
+            self.session.lock().accept_state();
             if self.caller.client.is_some() {
                 self.send_join().map(drop)
             } else {

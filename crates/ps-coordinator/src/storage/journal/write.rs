@@ -17,6 +17,8 @@ use crate::storage::{DiskFile, FORMAT_VERSION, Folder};
 
 /// A segment ends at the first sync after it has this size.
 const SEGMENT_BYTES: u64 = 64 << 20;
+/// A large record goes to the disk in pieces of this size.
+const PIECE_BYTES: usize = 512 << 10;
 
 pub(crate) struct Journal {
     folder: Arc<Folder>,
@@ -31,8 +33,25 @@ pub(crate) struct Journal {
 
 struct Segment {
     path: PathBuf,
-    file: BufWriter<Box<dyn DiskFile>>,
+    file: BufWriter<Streaming>,
     bytes: u64,
+}
+
+/// Has the disk work on one piece of a large record while the next is gathered.
+struct Streaming(Box<dyn DiskFile>);
+
+impl Write for Streaming {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.0.write(&bytes[..bytes.len().min(PIECE_BYTES)])?;
+        if written > PIECE_BYTES / 2 {
+            self.0.start_sync();
+        }
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 impl Journal {
@@ -106,7 +125,7 @@ impl Journal {
         else {
             return Ok(());
         };
-        file.flush().and_then(|()| file.get_mut().sync()).map_err(at(path))?;
+        file.flush().and_then(|()| file.get_mut().0.sync()).map_err(at(path))?;
         self.synced = self.appended;
         self.mark
             .rewind()
@@ -122,7 +141,7 @@ impl Segment {
         let path = segment_path(folder.path(), first);
         let file = folder.disk().create(&path).map_err(at(&path))?;
         folder.disk().sync_folder(&folder.path().join(FOLDER)).map_err(at(&path))?;
-        Ok(Self { path, file: BufWriter::with_capacity(256 << 10, file), bytes: 0 })
+        Ok(Self { path, file: BufWriter::with_capacity(PIECE_BYTES, Streaming(file)), bytes: 0 })
     }
 
     fn write<W>(&mut self, head: &Head, text: &[u8], order: &Order<W>) -> io::Result<()> {

@@ -105,11 +105,14 @@ impl Backend for CpuBackend {
         match self.stores.get(table, Edition::Live) {
             Store::Rows(rows) => rows.step(kernel(step, level)?, step, shard, scratch),
             Store::Tiles(tiles) if table.optimizer.is_none() => tiles.merge(step, shard),
-            Store::Tiles(tiles) => table.count_diverged(if table.dtype() == DType::F32 {
-                tiles.step::<f32>(kernel(step, level)?, step, shard, fetches, &mut scratch.tile)
-            } else {
-                tiles.step::<f64>(kernel(step, level)?, step, shard, fetches, &mut scratch.tile)
-            }),
+            Store::Tiles(tiles) => table.count_diverged(
+                shard,
+                if table.dtype() == DType::F32 {
+                    tiles.step::<f32>(kernel(step, level)?, step, shard, fetches, &mut scratch.tile)
+                } else {
+                    tiles.step::<f64>(kernel(step, level)?, step, shard, fetches, &mut scratch.tile)
+                },
+            ),
         }
         Ok(())
     }

@@ -88,7 +88,8 @@ impl Tables {
         let image = |(table, history): (&Arc<Table>, &History)| TableImage {
             form: table.form.clone(),
             history: history.clone(),
-            diverged: table.diverged(),
+            // Each shard adds its own once it has come this far.
+            diverged: 0,
         };
         self.tables.iter().zip(&self.histories).map(image).collect()
     }
@@ -105,7 +106,9 @@ impl Tables {
             "such versions",
         )?;
         let table = self.add(form, history)?;
-        table.count_diverged(if table.is_rows() { 0 } else { diverged });
+        if let Some(shard) = table.shards().iter().next().filter(|_| !table.is_rows()) {
+            table.count_diverged(shard, diverged);
+        }
         Ok(())
     }
 
@@ -215,7 +218,7 @@ impl Tables {
         let sizes: Vec<u64> = tables.iter().map(|table| table.copy_bytes()).collect();
         let before: u64 = tables.iter().map(|table| self.histories[table.id.0].kept_bytes).sum();
         let after: u64 = sizes.iter().sum();
-        self.reserve(after.saturating_sub(before))?.commit();
+        self.memory.reserve_copies(after.saturating_sub(before))?.commit();
         self.memory.count_tables(0, before.saturating_sub(after));
         for (table, bytes) in tables.iter().zip(sizes) {
             let history = &mut self.histories[table.id.0];
