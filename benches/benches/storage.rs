@@ -92,6 +92,45 @@ fn checkpoints(rows: u64) -> Result<()> {
     Ok(())
 }
 
+/// The slowest push while a checkpoint or a snapshot of so many narrow rows is taken, and for at least 2 s.
+fn pauses(rows: u64) -> Result<()> {
+    const NARROW: usize = 16;
+    let folder = scratch()?;
+    let client = Client::join(
+        start(Some(Storage::new(folder.path().join("store")).journal(false)))?,
+        "bench",
+    )?;
+    client.create(TableSpec::rows("narrow", NARROW, RowInit::Zeros, Adagrad::default()))?;
+    let push = |keys: Vec<u64>| {
+        let gradient = vec![1.0_f32; keys.len() * NARROW];
+        client.push_rows("narrow", keys, gradient, Version::new(0)).map(drop)
+    };
+    (0..rows).step_by(4096).try_for_each(|first| push((first..first + 4096).collect()))?;
+    let after = Duration::from_millis(if is_full_size() { 2000 } else { 10 });
+    for kind in ["checkpoint", "snapshot"].repeat(3) {
+        let (mut pause, mut seed, start) = (Duration::ZERO, 0, Instant::now());
+        thread::scope(|scope| {
+            let taker = scope.spawn(|| {
+                if kind == "snapshot" {
+                    client.snapshot(kind)
+                } else {
+                    client.checkpoint().map(drop)
+                }
+            });
+            while !taker.is_finished() || start.elapsed() < after {
+                let sent = Instant::now();
+                push(keys(seed, 64, rows))?;
+                (pause, seed) = (pause.max(sent.elapsed()), seed + 1);
+                thread::sleep(Duration::from_millis(1));
+            }
+            anyhow::Ok(taker.join().expect("it does not panic")?)
+        })?;
+        client.snapshots()?.into_iter().try_for_each(|name| client.drop_snapshot(name))?;
+        println!("{kind} of {rows} rows: the slowest push to any of them took {pause:.1?}");
+    }
+    Ok(())
+}
+
 /// How long `writers` take to have so many pushes of one row answered, each.
 fn pushes(server: &Arc<ParameterServer>, writers: usize, each: u64) -> Result<Duration> {
     let clients = (0..writers)
@@ -158,5 +197,6 @@ fn main() -> Result<()> {
     }
     group.finish();
     criterion.final_summary();
+    pauses(if is_full_size() { 10_000_000 } else { 1 << 12 })?;
     checkpoints(if is_full_size() { 1 << 21 } else { 1 << 12 })
 }

@@ -104,12 +104,16 @@ pub struct Call {
     /// The call fails with [`Error::StateLost`] if the server is found to have lost state after this.
     #[doc(hidden)]
     pub since: Option<Moment>,
+    /// A digest of the tables by which a router has cut the request into parts. The call fails with
+    /// [`Error::TableChanged`] if the server's tables of those names are others.
+    #[doc(hidden)]
+    pub schema: Option<u64>,
 }
 
 impl Call {
     /// From its fields.
     pub fn new(caller: Caller, request: Request, timeout: Duration) -> Self {
-        Self { caller, request, timeout, since: None }
+        Self { caller, request, timeout, since: None, schema: None }
     }
 }
 

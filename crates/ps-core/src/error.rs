@@ -43,8 +43,10 @@ pub enum Error {
         table: TableName,
     },
 
-    /// A table of this name exists in another form.
-    #[error("table {table:?} exists as {existing}, so it cannot be created as {requested}")]
+    /// A table of this name exists in another form, or with other options.
+    #[error(
+        "table {table:?} exists as {existing}, so it cannot be created as {requested}; change its options with alter, or drop it"
+    )]
     TableConflict {
         /// The table.
         table: TableName,
@@ -52,6 +54,23 @@ pub enum Error {
         existing: String,
         /// What was asked for.
         requested: String,
+    },
+
+    /// A table was altered, renamed, replaced or restored after a request for it was made, or after the
+    /// weights of its gradient were pulled.
+    #[error(
+        "table {table:?} has been altered, replaced or restored meanwhile; nothing was applied, so pull again"
+    )]
+    TableChanged {
+        /// The table.
+        table: TableName,
+    },
+
+    /// No snapshot has this name.
+    #[error("there is no snapshot {name:?}")]
+    UnknownSnapshot {
+        /// The name.
+        name: String,
     },
 
     /// A table was used as a kind that it is not.
@@ -143,9 +162,11 @@ pub enum Error {
         worker: WorkerId,
     },
 
-    /// A scan's cursor is from before a restart of the server, or from another server.
+    /// A scan's cursor is from before a restart of the server, or from another server. Or the server has given an
+    /// export up, since that paused for too long, or since training needed the memory.
     #[error(
-        "table {table:?}: the scan began on another run of the server; scan again from the start"
+        "table {table:?}: the scan or the export cannot go on, since the server has restarted, or has needed its \
+         memory for training; start it again"
     )]
     ForeignCursor {
         /// The table.

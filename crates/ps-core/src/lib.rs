@@ -27,6 +27,7 @@ mod kernel;
 pub mod limits;
 #[doc(hidden)]
 pub mod loan;
+mod manage;
 mod optimizer;
 mod place;
 #[doc(hidden)]
@@ -62,6 +63,7 @@ pub use inspect::clipping_scale;
 pub use job::{Assignment, JobSpec, Lease, Stage, Task, Verdict};
 pub use kernel::Kernel;
 pub use limits::Limits;
+pub use manage::{Alteration, Manage, TableAction};
 #[cfg(feature = "ndarray")]
 pub use ndarray;
 pub use optimizer::{Adagrad, Adam, AdamW, Ftrl, Optimizer, Rates, RmsProp, RowwiseAdagrad, Sgd};
@@ -72,7 +74,8 @@ pub use rounds::{RoundReport, Rounds};
 pub use schedule::Schedule;
 pub use simd::SimdLevel;
 pub use stats::{
-    ParameterServerStats, Presence, Refusal, StalenessHistogram, TableStats, WorkerStats,
+    ParameterServerStats, Presence, Refusal, SnapshotStats, StalenessHistogram, TableStats,
+    WorkerStats,
 };
 pub use store::{Cursor, Edit, EditKind, Page, Scan};
 pub use table::{Layout, RowInit, TableSpec};

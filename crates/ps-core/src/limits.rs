@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::{Error, Result};
 
-/// The most bytes in the name of a worker or a table.
+/// The most bytes in the name of a worker, a table or a snapshot.
 pub const MAX_NAME_BYTES: usize = 256;
 /// The most shards of one server.
 pub const MAX_SHARDS: usize = 64;
@@ -18,6 +18,12 @@ pub const MAX_TENSOR_LEN: u64 = 1 << 40;
 pub const MAX_EARLIER_EPOCHS: usize = 16;
 /// The most runs of a server that change tables, through which an idle client can tell that nothing was lost.
 pub(crate) const MAX_RECOVERED_RUNS: usize = 256;
+/// The most snapshots of one server.
+pub const MAX_SNAPSHOTS: usize = 256;
+/// The most exports, and reads of optimizer state, that are in progress on one server.
+pub const MAX_VIEWS: usize = 1024;
+/// How long one of those may pause before the server gives it up.
+pub const MAX_VIEW_PAUSE: Duration = Duration::from_mins(5);
 /// The most keys that one read or one update names.
 pub const MAX_KEYS: usize = 1 << 30;
 /// The most bytes in a job's terms, in its state, or in the cause of its stop.
@@ -97,7 +103,7 @@ pub fn at_most<N: TryInto<u64>>(what: &'static str, actual: N, limit: N) -> Resu
 
 pub(crate) fn check_name(name: &str) -> Result<()> {
     if name.is_empty() {
-        return Err(Error::invalid("the name of a worker or a table cannot be empty"));
+        return Err(Error::invalid("the name of a worker, a table or a snapshot cannot be empty"));
     }
     at_most("bytes in a name", name.len(), MAX_NAME_BYTES)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::loan::{Borrow, Return};
 use crate::{
-    Edit, EditKind, GradientUpdate, JobSpec, Lease, PushId, Scan, Stage, Step, TableName,
+    Edit, EditKind, GradientUpdate, JobSpec, Lease, Manage, PushId, Scan, Stage, Step, TableName,
     TableSpec, Task, Tensor, Verdict,
 };
 
@@ -31,8 +31,22 @@ pub enum Request {
     Push(Push),
     /// Sets or deletes values.
     Edit(Edit),
+    /// Drops, renames or alters a table, or takes, restores or drops a snapshot.
+    Manage(Manage),
     /// Lists stored rows.
     Scan(Scan),
+    /// Holds tables still at one moment, for scans, while training goes on. The answer is the statistics of
+    /// that moment.
+    #[doc(hidden)]
+    OpenView {
+        /// A random number that names it.
+        view: u64,
+        /// Its tables, or `None` for all.
+        tables: Option<Vec<TableName>>,
+    },
+    /// Ends a view, if it is open.
+    #[doc(hidden)]
+    CloseView(u64),
     /// Starts a job, or attaches to it. Each member does this before it asks for a task.
     StartJob(JobSpec),
     /// Asks for a task of the job, or for a place in a round.
@@ -76,9 +90,11 @@ impl Request {
                     updates.iter_mut().filter_map(|update| update.gradients.tensor_mut());
                 gradients.chain(spares(then_pull)).collect()
             }
-            Self::Edit(Edit { kind: EditKind::Assign(values), .. }) => {
-                values.tensor_mut().into_iter().collect()
-            }
+            Self::Edit(Edit {
+                kind: EditKind::Assign(values) | EditKind::Overwrite { values, .. },
+                ..
+            }) => values.tensor_mut().into_iter().collect(),
+            Self::Edit(Edit { kind: EditKind::SetState { states, .. }, .. }) => vec![states],
             Self::Return(run) => run.tables.iter_mut().map(|rows| &mut rows.records).collect(),
             Self::Edit(Edit { kind: EditKind::Delete(_) | EditKind::Clear, .. })
             | Self::Join { .. }
@@ -90,9 +106,37 @@ impl Request {
             | Self::Review(_)
             | Self::Follow(_)
             | Self::StopJob { .. }
+            | Self::Manage(_)
+            | Self::OpenView { .. }
+            | Self::CloseView(_)
             | Self::Checkpoint
             | Self::Stats => Vec::new(),
         }
+    }
+
+    /// The tables of a pull, a push or an edit.
+    pub(crate) fn tables(&self) -> impl Iterator<Item = &TableName> {
+        let (edited, updates, reads) = match self {
+            Self::Pull(pull) => (None, &[][..], &pull.reads[..]),
+            Self::Push(push) => (None, &push.updates[..], &push.then_pull[..]),
+            Self::Edit(edit) => (Some(&edit.table), &[][..], &[][..]),
+            _ => (None, &[][..], &[][..]),
+        };
+        let updated = updates.iter().map(|update| &update.layer_id);
+        edited.into_iter().chain(updated).chain(reads.iter().map(|read| &read.table))
+    }
+
+    /// Whether a reader may make it.
+    #[doc(hidden)]
+    pub fn only_reads(&self) -> bool {
+        matches!(
+            self,
+            Self::Pull(_)
+                | Self::Scan(_)
+                | Self::OpenView { .. }
+                | Self::CloseView(_)
+                | Self::Stats
+        )
     }
 
     /// Whether it gives the shards no work and is never held, and so need not queue behind tensors.

@@ -15,7 +15,7 @@ pub enum Response {
     Done,
     /// To `Join`.
     Joined(Joined),
-    /// To `CreateTable` and `Edit`: the table's version afterwards.
+    /// To `CreateTable` and `Edit`: the table's version afterwards. To `Manage`: the global step.
     Version(Version),
     /// To `Pull`.
     Pulled(Pulled),

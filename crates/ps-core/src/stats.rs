@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use crate::{
-    Consistency, Epoch, Error, Layout, Optimizer, Place, Step, TableName, Version, WaitingFor,
-    WorkerId,
+    Consistency, Epoch, Error, Layout, Optimizer, Place, RowInit, Step, TableName, Version,
+    WaitingFor, WorkerId,
 };
 
-/// A snapshot of a server.
+/// The statistics of a server.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct ParameterServerStats {
@@ -42,11 +42,14 @@ pub struct ParameterServerStats {
     pub waiting_for: Option<WaitingFor>,
     /// The tables, in the order of their creation.
     pub tables: Vec<TableStats>,
+    /// The snapshots, by name.
+    #[serde(default)]
+    pub snapshots: Vec<SnapshotStats>,
     /// The workers, by name.
     pub workers: Vec<WorkerStats>,
 }
 
-/// A snapshot of one table.
+/// The statistics of one table.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct TableStats {
@@ -58,6 +61,15 @@ pub struct TableStats {
     pub optimizer: Option<Optimizer>,
     /// Its version.
     pub version: Version,
+    /// How many steps its optimizer's state is from.
+    #[serde(default)]
+    pub steps: u64,
+    /// What its rows read as until they are stored.
+    #[serde(default)]
+    pub init: RowInit,
+    /// If it has been renamed, its first name, from which the first values of its rows still derive.
+    #[serde(default)]
+    pub origin: Option<TableName>,
     /// The rows stored; 0 for a dense table.
     pub rows: u64,
     /// How many versions a row outlives its last write, if rows expire.
@@ -67,7 +79,19 @@ pub struct TableStats {
     pub diverged: u64,
 }
 
-/// A snapshot of one worker.
+/// The statistics of one [snapshot](crate::TableAction::Snapshot).
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub struct SnapshotStats {
+    /// Its name.
+    pub name: String,
+    /// The global step at which it was taken.
+    pub step: Step,
+    /// What it counts against the memory limit.
+    pub bytes: u64,
+}
+
+/// The statistics of one worker.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct WorkerStats {
@@ -115,7 +139,7 @@ pub enum Presence {
 pub enum Refusal {
     /// Its tables, shapes, values, versions or options were wrong.
     Invalid,
-    /// It was older than `max_staleness`.
+    /// It was older than `max_staleness`, or than a restore of its table.
     Stale,
     /// Its step had closed, or its slot or task was no longer open to it.
     Late,
@@ -132,7 +156,7 @@ pub enum Refusal {
 impl From<&Error> for Refusal {
     fn from(error: &Error) -> Self {
         match error {
-            Error::TooStale { .. } => Self::Stale,
+            Error::TooStale { .. } | Error::TableChanged { .. } => Self::Stale,
             Error::WrongStep { .. }
             | Error::LateUpdate { .. }
             | Error::NotInRound { .. }

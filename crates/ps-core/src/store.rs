@@ -25,6 +25,23 @@ pub struct Edit {
 pub enum EditKind {
     /// Sets a whole tensor, or rows with distinct keys. Their optimizer state starts afresh.
     Assign(Gradients),
+    /// Sets a whole tensor, or rows with distinct keys, and keeps their optimizer state.
+    Overwrite {
+        /// The new weights.
+        values: Gradients,
+        /// If this is set, the edit is refused as too stale unless the table is still at this version.
+        expected: Option<Version>,
+    },
+    /// Sets optimizer state, and keeps the weights.
+    #[doc(hidden)]
+    SetState {
+        /// Distinct keys of rows, or numbers of a tensor's tiles.
+        keys: Arc<[u64]>,
+        /// The state of each, one moment after another, padded to the size of a whole tile's.
+        states: Tensor,
+        /// How many steps the table's state is from.
+        steps: u64,
+    },
     /// Forgets these rows, where they are stored.
     Delete(Arc<[u64]>),
     /// Forgets every row. The optimizer starts afresh.
@@ -48,6 +65,11 @@ impl Edit {
         rows: impl Into<Tensor>,
     ) -> Self {
         Self { id: None, table: table.into(), kind: EditKind::Assign(Gradients::rows(keys, rows)) }
+    }
+
+    /// An edit of any kind.
+    pub fn new(table: impl Into<TableName>, kind: EditKind) -> Self {
+        Self { id: None, table: table.into(), kind }
     }
 
     /// Forgets every row.
@@ -76,12 +98,26 @@ pub struct Scan {
     pub limit: usize,
     /// Whether to list only the rows that have [diverged](crate::Weights::diverged).
     pub only_diverged: bool,
+    /// Lists the table as an [open view](crate::Request::OpenView) has it. A tensor's rows are then its tiles,
+    /// under their numbers.
+    #[doc(hidden)]
+    pub view: Option<u64>,
+    /// In a view, has each row followed by its optimizer state.
+    #[doc(hidden)]
+    pub with_state: bool,
 }
 
 impl Scan {
     /// Asks for at most `limit` rows from `cursor` on, or from the start.
     pub fn new(table: impl Into<TableName>, cursor: Option<Cursor>, limit: usize) -> Self {
-        Self { table: table.into(), cursor, limit, only_diverged: false }
+        Self {
+            table: table.into(),
+            cursor,
+            limit,
+            only_diverged: false,
+            view: None,
+            with_state: false,
+        }
     }
 
     /// Lists only the rows that have diverged.

@@ -1,22 +1,25 @@
 //! What a caller says to create a table.
 
-use std::fmt;
+use std::fmt::{self, Write};
 use std::ops::Range;
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
+use serde_json::{Value, json};
 
 use crate::kernel::TILE_LEN;
 use crate::limits::{MAX_ROW_WIDTH, MAX_TENSOR_LEN, at_most, check_name};
+use crate::manage::Expiry;
 use crate::{
-    DType, Error, Optimizer, Place, Result, TableName, TableStats, Tensor, WorkerId, seed,
+    Alteration, DType, Error, Optimizer, Place, Result, TableName, TableStats, Tensor, WorkerId,
+    seed,
 };
 
 /// A table to create.
 ///
-/// Creating a table that exists with the same layout and kind of optimizer attaches to it and keeps
-/// its values and options, so every worker may create the tables that it needs.
+/// Creating a table that exists with the same layout and options attaches to it and keeps its values, so
+/// every worker may create the tables that it needs. Only the [`Rates`](crate::Rates) may differ.
 #[derive(Clone, Debug)]
 pub struct TableSpec {
     pub(crate) form: TableForm,
@@ -24,8 +27,8 @@ pub struct TableSpec {
     pub(crate) initial: Option<Tensor>,
 }
 
-/// All about a table that never changes.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+/// All about a table but its values.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(crate) struct TableForm {
     pub(crate) name: TableName,
     pub(crate) layout: Layout,
@@ -36,6 +39,9 @@ pub(crate) struct TableForm {
     /// Which part of it the server holds. `layout` is that of the whole.
     #[serde(default, skip_serializing_if = "Place::is_alone")]
     pub(crate) place: Place,
+    /// If it has been renamed, the name that its first rows and its servers' ranges still derive from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) origin: Option<TableName>,
 }
 
 impl TableSpec {
@@ -162,12 +168,77 @@ impl TableForm {
             init: RowInit::Zeros,
             expiry: None,
             place: Place::default(),
+            origin: None,
         }
     }
 
     /// The form of a table that a server has described, as far as checking requests needs it.
-    pub(crate) fn described(TableStats { name, layout, optimizer, .. }: &TableStats) -> Self {
-        Self::new(name.clone(), layout.clone(), *optimizer)
+    pub(crate) fn described(
+        TableStats { name, layout, optimizer, origin, .. }: &TableStats,
+    ) -> Self {
+        Self { origin: origin.clone(), ..Self::new(name.clone(), layout.clone(), *optimizer) }
+    }
+
+    /// Fails unless a table that is created as `requested` may attach to this one.
+    pub(crate) fn check_same(&self, requested: &Self) -> Result<()> {
+        let kind = |form: &Self| match form.optimizer {
+            Some(optimizer) => format!("{} with {}", form.layout, optimizer.name()),
+            None => form.layout.to_string(),
+        };
+        let (mut existing, mut wanted) = (kind(self), kind(requested));
+        if existing == wanted {
+            for ((name, ours), (_, theirs)) in self.fixed_options().zip(requested.fixed_options()) {
+                if ours != theirs {
+                    let _ = write!(existing, ", {name} {ours}")
+                        .and(write!(wanted, ", {name} {theirs}"));
+                }
+            }
+        }
+        if existing == wanted {
+            return Ok(());
+        }
+        Err(Error::TableConflict { table: self.name.clone(), existing, requested: wanted })
+    }
+
+    /// The options that no step can set, by name.
+    fn fixed_options(&self) -> impl Iterator<Item = (String, Value)> {
+        let optimizer = self.optimizer.map(|optimizer| json!(optimizer)[optimizer.name()].take());
+        let mut options =
+            optimizer.and_then(|options| options.as_object().cloned()).unwrap_or_default();
+        options
+            .retain(|name, _| !["learning_rate", "beta1", "weight_decay"].contains(&name.as_str()));
+        // A step can set any momentum, if the table has the state for it.
+        options.entry("momentum").and_modify(|value| *value = json!(value.as_f64() > Some(0.0)));
+        options
+            .into_iter()
+            .chain([("init".into(), json!(self.init)), ("expire_after".into(), json!(self.expiry))])
+    }
+
+    /// The form with the options of `alteration`.
+    pub(crate) fn altered(
+        &self,
+        Alteration { optimizer, init, expiry }: Alteration,
+    ) -> Result<Self> {
+        let expiry = match expiry {
+            None => self.expiry,
+            Some(Expiry::Never) => None,
+            Some(Expiry::After(versions)) => Some(versions),
+        };
+        let altered = Self {
+            optimizer: optimizer.or(self.optimizer),
+            init: init.unwrap_or(self.init),
+            expiry,
+            ..self.clone()
+        };
+        altered.check()?;
+        let problem = if init.is_some() && !matches!(self.layout, Layout::Rows { .. }) {
+            "only rows have an init; assign a tensor its values"
+        } else if altered.record_len() != self.record_len() {
+            "row-wise Adagrad divides a tensor in its own way; pull the tensor, drop it and create it anew"
+        } else {
+            return Ok(altered);
+        };
+        Err(Error::invalid(problem).in_table(&self.name))
     }
 
     /// The values that share one slice of optimizer state. It is the same on each of several servers.
@@ -200,7 +271,7 @@ impl TableForm {
     }
 
     pub(crate) fn name_seed(&self) -> u64 {
-        seed::derive_named(0, self.name.as_str())
+        seed::derive_named(0, self.origin.as_ref().unwrap_or(&self.name).as_str())
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -323,7 +394,7 @@ impl RowInit {
         }
     }
 
-    fn check(self) -> Result<()> {
+    pub(crate) fn check(self) -> Result<()> {
         let (Self::Uniform { bound: spread, .. } | Self::Normal { deviation: spread, .. }) = self
         else {
             return Ok(());

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use ps_core::engine::{
-    Abilities, Backend, BackendError, CpuBackend, Edition, Fetch, Listing, Part, Piece, Sink,
-    Table, TableEdit, TableId, TableStep,
+    Abilities, Backend, BackendError, CpuBackend, Edition, Fetch, Listing, Part, Piece, RowCounts,
+    Sink, Table, TableEdit, TableId, TableStep,
 };
 use ps_core::limits::MAX_ROW_WIDTH;
 use ps_core::{Result, SimdLevel, Tensor};
@@ -74,7 +74,8 @@ impl GpuBackend {
         let counts = vec![Cell::new(0); tables.len()];
         let mut reads = Reads::new(&mut self.stream);
         for fetch in fetches {
-            let (table, Store { records, directory, .. }) = &self.stores[&fetch.table().id()];
+            let (table, (_, Store { records, directory, .. })) =
+                (fetch.table(), &self.stores[&fetch.table().id()]);
             match fetch.claim(self.shard) {
                 Some(Part::Dense(out)) => {
                     let tiles =
@@ -139,6 +140,13 @@ impl Backend for GpuBackend {
             this.stores.insert(table.id(), (table.clone(), store));
             Ok(())
         })
+    }
+
+    fn remove(&mut self, table: &Table) -> Result<(), BackendError> {
+        if let Some((_, store)) = self.stores.remove(&table.id()).filter(|_| table.is_rows()) {
+            table.count_rows(RowCounts::default(), store.directory.index.counts());
+        }
+        self.host.remove(table)
     }
 
     fn step(&mut self, step: &TableStep, fetches: &[&Fetch]) -> Result<(), BackendError> {

@@ -115,6 +115,21 @@ impl Records {
         )
     }
 
+    /// Sets the weights of distinct records, and keeps their state.
+    pub(crate) fn write_weights<'a>(
+        &self,
+        stream: &mut Stream,
+        rows: impl Iterator<Item = (Place, Cow<'a, [f32]>)>,
+    ) -> Result<()> {
+        for (chunk, work) in self.chunks.iter().zip(&self.plan_writes(rows)) {
+            stream.run(
+                launch(Kind::Scatter, &chunk.step_group, Params::default(), chunk.width, 0),
+                work,
+            )?;
+        }
+        Ok(())
+    }
+
     /// Sets the state of distinct records.
     pub(crate) fn write_state<'a>(
         &self,

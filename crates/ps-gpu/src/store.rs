@@ -71,11 +71,7 @@ impl Store {
             if table.is_rows() {
                 for (key, gradient) in term.gradient.rows(shard) {
                     let (place, is_new) = self.place_of(stream, table, key, step.version);
-                    if is_new {
-                        let mut row = vec![0.0; table.record_len()];
-                        table.first_row(key, &mut row);
-                        first_rows.push((place, row.into()));
-                    }
+                    first_rows.extend(is_new.then(|| (place, first_row(table, key))));
                     terms.push((place, scale, gradient));
                 }
             } else {
@@ -120,6 +116,26 @@ impl Store {
                 self.records.write(stream, table.initial_state_value(), rows.into_iter())?;
             }
             Operation::Assign(values) => self.assign_dense(stream, table, values.dense(shard))?,
+            Operation::Overwrite(values) if table.is_rows() => {
+                let (keys, rows): (Vec<_>, Vec<_>) =
+                    values.rows(shard).map(|(key, row)| (key, Cow::Borrowed(row))).unzip();
+                let places = self.store_all(stream, edit, &keys)?;
+                for key in keys {
+                    self.directory.set_diverged(key, false);
+                }
+                self.records.write_weights(stream, places.into_iter().zip(rows))?;
+            }
+            Operation::Overwrite(values) => {
+                let tiles = values.dense(shard).chunks(table.record_len()).map(Cow::Borrowed);
+                self.records
+                    .write_weights(stream, self.directory.places.iter().copied().zip(tiles))?;
+            }
+            Operation::SetState { states, .. } => {
+                let (keys, states): (Vec<_>, Vec<_>) =
+                    states.of(table, shard).map(|(key, state)| (key, Cow::Borrowed(state))).unzip();
+                let places = self.store_all(stream, edit, &keys)?;
+                self.records.write_state(stream, places.into_iter().zip(states))?;
+            }
             Operation::Trained { records, .. } => {
                 let records = records.rows(shard).map(|(key, record)| (key, edit.version, record));
                 self.write_records(stream, table, records)?
@@ -142,6 +158,23 @@ impl Store {
         }
         self.finish_version(table, edit.version, before);
         Ok(())
+    }
+
+    /// The places of the records that `edit` writes a part of. A new row has its first value, and fresh state.
+    fn store_all(
+        &mut self,
+        stream: &mut Stream,
+        TableEdit { table, version, .. }: &TableEdit,
+        keys: &[u64],
+    ) -> Result<Vec<Place>> {
+        let (mut places, mut first_rows) = (Vec::new(), Vec::new());
+        for &key in keys {
+            let (place, is_new) = self.place_of(stream, table, key, *version);
+            first_rows.extend(is_new.then(|| (place, first_row(table, key))));
+            places.push(place);
+        }
+        self.records.write(stream, table.initial_state_value(), first_rows.into_iter())?;
+        Ok(places)
     }
 
     /// Sets records with their optimizer state. Each comes with its key and the version that wrote it.
@@ -221,4 +254,10 @@ impl Store {
             self.records.release();
         }
     }
+}
+
+fn first_row(table: &Table, key: u64) -> Cow<'static, [f32]> {
+    let mut row = vec![0.0; table.record_len()];
+    table.first_row(key, &mut row);
+    row.into()
 }

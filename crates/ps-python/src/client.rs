@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use ps_worker::{
-    Assignment, Compression, Cursor, Edit, Gradients, Optimizer, Pull, Push, Rates, Read, Scan,
-    Step, TableSpec,
+    Assignment, Compression, Cursor, Edit, EditKind, Gradients, Optimizer, OptimizerState, Pull,
+    Push, Rates, Read, Scan, Step, TableSpec, TableState,
 };
 use pyo3::prelude::*;
 
@@ -24,6 +24,16 @@ type Update = (String, Option<Keys>, Input, Stamps, [Option<f64>; 3]);
 /// The keys, the rows, and where the next page starts.
 type Page = (Vec<u64>, Output, Option<[u64; 2]>);
 
+/// All that one table holds. It becomes a dictionary.
+#[derive(IntoPyObject)]
+struct State {
+    table: String,
+    keys: Output,
+    weights: Output,
+    moments: Vec<(&'static str, Output)>,
+    steps: u64,
+}
+
 #[pyclass(frozen, module = "paramserve._native")]
 pub(crate) struct Client(Owned<ps_worker::Client>);
 
@@ -39,7 +49,12 @@ impl Client {
 
     fn create(&self, py: Python<'_>, table: TableSpec) -> Result<Stamps> {
         let client = self.0.get()?;
-        answer_of(py, || client.start_create(table)).map(|version| stamps(&version))
+        let version = if client.is_reader() {
+            Ok(py.detach(|| client.create(table))?)
+        } else {
+            answer_of(py, || client.start_create(table))
+        };
+        version.map(|version| stamps(&version))
     }
 }
 
@@ -167,6 +182,76 @@ impl Client {
         answer_of(py, || client.start_edit(edit)).map(|version| stamps(&version))
     }
 
+    /// Sets weights and keeps their optimizer state, unless the table has moved on from `expected`.
+    fn overwrite(
+        &self,
+        py: Python<'_>,
+        table: String,
+        keys: Option<Keys>,
+        values: Input,
+        expected: Option<Stamps>,
+    ) -> Result<Stamps> {
+        let kind = EditKind::Overwrite {
+            values: gradients(keys, values),
+            expected: expected.map(version),
+        };
+        let client = self.0.get()?;
+        answer_of(py, || client.start_edit(Edit::new(table, kind))).map(|version| stamps(&version))
+    }
+
+    fn manage(&self, py: Python<'_>, action: &str) -> Result<()> {
+        let action = from_json(action)?;
+        self.call(py, |client| client.manage(action))
+    }
+
+    fn states(
+        &self,
+        py: Python<'_>,
+        tables: Vec<String>,
+        with_moments: bool,
+    ) -> Result<Vec<State>> {
+        let state = |TableState { table, weights, state, .. }| {
+            let OptimizerState { keys, moments, steps } = state;
+            let names = table.optimizer.map_or(&[][..], |optimizer| optimizer.moments());
+            State {
+                table: table.name.to_string(),
+                keys: Output(keys.into_iter().map(u64::cast_signed).collect::<Vec<_>>().into()),
+                weights: Output(weights),
+                moments: names.iter().copied().zip(moments.into_iter().map(Output)).collect(),
+                steps,
+            }
+        };
+        Ok(self
+            .call(
+                py,
+                move |client| {
+                    if with_moments { client.states(tables) } else { client.weights(tables) }
+                },
+            )?
+            .into_iter()
+            .map(state)
+            .collect())
+    }
+
+    /// `table` is its entry of the statistics, as JSON.
+    fn set_state(
+        &self,
+        py: Python<'_>,
+        table: &str,
+        keys: Keys,
+        moments: Vec<Input>,
+        steps: u64,
+    ) -> Result<()> {
+        let (client, table) = (self.0.get()?, from_json(table)?);
+        let Keys(keys) = keys;
+        let state = OptimizerState {
+            keys: keys.to_vec(),
+            moments: moments.into_iter().map(Into::into).collect(),
+            steps,
+        };
+        Ok(py.detach(move || client.set_state(&table, &state))?)
+    }
+
     fn page(
         &self,
         py: Python<'_>,
@@ -206,8 +291,10 @@ impl Client {
         self.call(py, |client| client.export(folder))
     }
 
-    fn load(&self, py: Python<'_>, path: PathBuf) -> Result<Vec<String>> {
-        Ok(self.call(py, |client| client.import(path))?.iter().map(ToString::to_string).collect())
+    /// The tables that it has set, and the tensors that it has not used.
+    fn load(&self, py: Python<'_>, path: PathBuf) -> Result<(Vec<String>, Vec<String>)> {
+        let imported = self.call(py, |client| client.import(path))?;
+        Ok((imported.tables.iter().map(ToString::to_string).collect(), imported.unused))
     }
 
     fn rejoin(&self, py: Python<'_>) -> Result<()> {

@@ -4,6 +4,7 @@
 //! `_native.pyi` has the types.
 
 mod arrays;
+mod checksums;
 mod client;
 mod error;
 mod link;
@@ -27,8 +28,8 @@ use crate::waiting::on_thread;
 mod _native {
     #[pymodule_export]
     use super::{
-        average, check_optimizer, client::Client, link::Link, reshard, run, self_signed,
-        server::Server, ticket::Ticket,
+        average, check_optimizer, checksums::checksums, client::Client, link::Link, moments,
+        reshard, run, self_signed, server::Server, ticket::Ticket,
     };
 
     #[pymodule_export]
@@ -57,6 +58,12 @@ fn check_optimizer(optimizer: &str) -> Result<()> {
     Ok(from_json::<Optimizer>(optimizer)?.check()?)
 }
 
+/// The names of the arrays of an optimizer's state.
+#[pyfunction]
+fn moments(optimizer: &str) -> Result<Vec<&'static str>> {
+    Ok(from_json::<Optimizer>(optimizer)?.moments().into())
+}
+
 #[pyfunction]
 fn reshard(py: Python<'_>, sources: Vec<PathBuf>, targets: Vec<PathBuf>) -> Result<()> {
     on_thread(py, move || storage::reshard(&sources, &targets).map(drop))
@@ -65,8 +72,14 @@ fn reshard(py: Python<'_>, sources: Vec<PathBuf>, targets: Vec<PathBuf>) -> Resu
 /// A certificate for `name` and its key, in PEM.
 #[pyfunction]
 fn self_signed(name: String) -> Result<(String, String)> {
-    let made = rcgen::generate_simple_self_signed([name]).map_err(error::invalid)?;
-    Ok((made.cert.pem(), made.signing_key.serialize_pem()))
+    let make = || {
+        let (key, mut fields) =
+            (rcgen::KeyPair::generate()?, rcgen::CertificateParams::new([name.clone()])?);
+        // A server that trusts many of these finds each by its name.
+        fields.distinguished_name.push(rcgen::DnType::CommonName, name);
+        Ok::<_, rcgen::Error>((fields.self_signed(&key)?.pem(), key.serialize_pem()))
+    };
+    make().map_err(error::invalid)
 }
 
 fn seconds(seconds: f64) -> Result<Duration> {

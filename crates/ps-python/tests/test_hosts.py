@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -127,3 +128,46 @@ def test_the_ray_example_runs_on_its_own(offline_python):
         )
         < 0.56
     )
+
+
+@pytest.mark.parametrize("token", [None, "a-token-of-the-jobs-own"])
+def test_torchrun_on_two_hosts_needs_no_certificate_and_goes_on_after_a_rank_is_killed(
+    offline_python, tmp_path, monkeypatch, token
+):
+    (tmp_path / "train.py").write_text(
+        textwrap.dedent("""
+        import os, signal, time, torch, paramserve, paramserve.torch as ours
+
+        client, model = ours.connect(dir="state", timeout=120), torch.nn.Linear(1, 1, bias=False)
+        torch.nn.init.zeros_(model.weight)
+        optimizer = ours.Optimizer(model, client, paramserve.SGD(lr=1))
+        while client.step < 20:
+            if (os.environ["RANK"], client.step) == ("0", 10) and not os.path.exists("waited"):
+                open("waited", "w").close()
+                time.sleep(600)  # Alone, it would finish before its launcher restarts it.
+            if (os.environ["RANK"], client.step) == ("1", 10) and not os.path.exists("killed"):
+                open("killed", "w").close()
+                os.kill(os.getpid(), signal.SIGKILL)
+            optimizer.zero_grad()
+            model.weight.sum().backward()
+            optimizer.step()
+        open(f"rank-{os.environ['RANK']}", "w").write(str(model.weight.item()))
+    """)
+    )
+    if token:
+        monkeypatch.setenv("PARAMSERVE_TOKEN", token)
+    script = """
+        import subprocess, sys
+        from hosts import FIRST, SECOND, second_host
+
+        with second_host() as host:
+            run = [sys.executable, "-m", "torch.distributed.run", "--nnodes", "2", "--max-restarts", "2", "--rdzv-backend", "c10d", "--rdzv-endpoint", f"{FIRST}:29500"]
+            agents = [
+                subprocess.Popen([*prefix, *run, "--local-addr", address, "--rdzv-conf", f"is_host={int(not prefix)}", "train.py"])
+                for prefix, address in [([], FIRST), (host.prefix, SECOND)]
+            ]
+            assert [agent.wait() for agent in agents] == [0, 0]
+    """
+    offline_python(script=script, timeout=400)
+    assert {(tmp_path / f"rank-{rank}").read_text() for rank in (0, 1)} == {"-20.0"}
+    assert (tmp_path / "killed").exists()

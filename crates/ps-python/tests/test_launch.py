@@ -92,3 +92,39 @@ def test_the_federated_example_halves_each_sites_loss(python):
         r"loss (\S+) before, (\S+) after", python(EXAMPLES / "federated_gpt2.py").stdout
     )
     assert len(losses) == 2 and all(float(after) < float(before) / 2 for before, after in losses)
+
+
+def test_spawned_ranks_share_the_server_of_their_process_group_and_each_loads_a_state_dict(python):
+    script = """
+        import os, torch, paramserve, paramserve.torch as ours
+        from torch import distributed, nn
+
+        def run(rank):
+            distributed.init_process_group("gloo", f"file://{os.getcwd()}/store", rank=rank, world_size=2)
+            client = ours.connect()
+            model = nn.Sequential(ours.Embedding(client, "items", 2, paramserve.Adam(lr=0.1)), nn.Linear(2, 1))
+            optimizer = ours.Optimizer(model, client, paramserve.Adam(lr=0.1))
+
+            def train(steps):
+                for step in steps:
+                    optimizer.zero_grad()
+                    model(torch.arange(4) + step + rank).square().mean().backward()
+                    optimizer.step()
+                return model.state_dict()
+
+            torch.save([train(range(3)), optimizer.state_dict()], f"{rank}.pt")
+            whole = train(range(3, 6))
+            distributed.barrier()
+            for target, state in zip([model, optimizer], torch.load("0.pt")):
+                target.load_state_dict(state)
+            torch.testing.assert_close(train(range(3, 6)), whole, atol=0, rtol=0)
+            assert (len(client.stats()["workers"]), optimizer.refused) == (2, 0)
+            distributed.barrier()
+            client.close()
+            distributed.destroy_process_group()
+
+        if __name__ == "__main__":
+            os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+            torch.multiprocessing.spawn(run, nprocs=2)
+    """
+    python(script=script)

@@ -1,7 +1,6 @@
 """`paramserve.torch` beside PyTorch's own optimizers and embeddings."""
 
 import copy
-import io
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -180,6 +179,7 @@ def test_several_tables_are_fetched_in_one_request_and_ahead(options):
         for _ in range(3):
             ours.fetch({model[0]: IDS, model[1]: IDS}, steps_ahead=1)
             seen.append(model[0](IDS[3]) + model[1](IDS[5:7]).sum())
+            optimizer.zero_grad()
             seen[-1].backward()
             optimizer.step()
         assert (client.stats()["weights_pulled"], optimizer.refused) == (4, 0)
@@ -227,20 +227,6 @@ def test_a_parameter_that_is_unfrozen_later_trains_and_fixed_options_cannot_chan
         optimizer.step()
 
 
-def test_saving_warns_of_what_stays_on_the_server_and_loading_of_what_must_go_there(client):
-    model = nn.Sequential(ours.Embedding(client, "items", 1, SGD()), nn.Linear(1, 1))
-    optimizer = ours.Optimizer(model, client, paramserve.Adam())
-    for saved in (optimizer, model):
-        with pytest.warns(UserWarning, match="checkpoint.*export"):
-            state = saved.state_dict()
-    with pytest.raises(TypeError, match="checkpoint"):
-        torch.save(model, io.BytesIO())
-    with pytest.warns(UserWarning, match="assign"):
-        model.load_state_dict({name: torch.full_like(values, 7) for name, values in state.items()})
-    optimizer.assign()
-    assert client.pull("1.bias")[0] == 7 and copy.deepcopy(model)(IDS).equal(model(IDS))
-
-
 def test_a_forked_data_loader_does_no_harm(any_client):
     items = ours.Embedding(any_client, "items", 1, SGD(lr=1), init=None)
     optimizer = ours.Optimizer(items, any_client)
@@ -248,6 +234,7 @@ def test_a_forked_data_loader_does_no_harm(any_client):
         for ids in torch.utils.data.DataLoader(
             IDS, 5, num_workers=2, multiprocessing_context="fork"
         ):
+            optimizer.zero_grad()
             items(ids).sum().backward()
             optimizer.step()
     assert (items(IDS) == -2).all()
@@ -284,19 +271,6 @@ def test_a_bfloat16_site_that_changes_nothing_leaves_the_model_and_a_late_one_ca
         nn.init.zeros_(models[0].weight)
         assert (late.sync(), late.round) == ((0, [], False), 3)
         assert models[0].weight.equal(first)
-
-
-def test_what_would_go_wrong_without_a_word_warns(client):
-    first, second = nn.Linear(1, 1), nn.Linear(1, 1)
-    optimizer = ours.Optimizer(first, client, paramserve.Adam())
-    with pytest.warns(UserWarning, match="prefix="):
-        ours.Optimizer(second, client, paramserve.Adam())
-    with pytest.warns(UserWarning, match="keeps its epsilon"):
-        ours.Optimizer(first, client, paramserve.Adam(eps=1))
-    nn.init.zeros_(first.bias)
-    first(torch.ones(1)).backward()
-    with pytest.warns(UserWarning, match="changed in place"):
-        optimizer.step()
 
 
 def test_a_groups_options_reach_its_embeddings_and_an_integer_that_falls_stays_local(client):

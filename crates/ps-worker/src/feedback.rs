@@ -57,12 +57,24 @@ impl Feedback {
         }
     }
 
+    /// Drops the residuals of one table or of all, once the weights that they were for are gone.
+    pub(crate) fn forget(&self, table: Option<&TableName>) {
+        let stays = |name: &TableName| table.is_some_and(|table| table != name);
+        self.tables.lock().retain(|name, _| stays(name));
+        self.returned.lock().retain(|rows| stays(&rows.table));
+    }
+
     /// Buffers stay as they are, and so does whatever the server will refuse, for it to say why.
     pub(crate) fn compress(&self, push: &mut Push) -> Vec<Stake> {
         let mut tables = self.tables.lock();
         let returned = std::mem::take(&mut *self.returned.lock());
         for rows in returned {
-            tables.get_mut(&rows.table).expect("it was compressed").add(&rows);
+            let own = tables
+                .get_mut(&rows.table)
+                .filter(|own| rows.values.len() == rows.keys.len() * own.width());
+            if let Some(own) = own {
+                own.add(&rows);
+            }
         }
         let stakes = push.updates.iter_mut().filter_map(|update| {
             tables.get_mut(&update.layer_id)?.compress(

@@ -31,7 +31,7 @@ mod training;
 mod worker;
 
 pub use batch::Batch;
-pub use client::{Client, ClientBuilder};
+pub use client::{Client, ClientBuilder, Imported, OptimizerState, TableState};
 pub use config::WorkerConfig;
 pub use error::{BoxError, WorkerError};
 pub use handle::WorkerHandle;

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use ps_core::limits::MAX_UNANSWERED_PUSHES;
-use ps_core::{Assignment, Error, Moment, PushId, Request, Response, Result, Step, Task};
+use ps_core::{
+    Assignment, Edit, Error, Manage, Moment, PushId, Request, Response, Result, Step, Task,
+};
 
 #[derive(Debug)]
 pub(crate) struct Session {
@@ -62,9 +64,8 @@ impl Session {
                 push.id = Some(id);
                 (in_flight.sequence, in_flight.task) = (Some(id.sequence), push.task);
             }
-            Request::Edit(edit) if is_member => {
-                let id = self.next_id()?;
-                (edit.id, in_flight.sequence) = (Some(id), Some(id.sequence));
+            Request::Edit(Edit { id, .. }) | Request::Manage(Manage { id, .. }) if is_member => {
+                in_flight.sequence = Some(id.insert(self.next_id()?).sequence);
             }
             _ => {}
         }

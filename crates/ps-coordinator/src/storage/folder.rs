@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use ps_core::{FileFault, Result};
 
-use super::checkpoint::Manifest;
+use super::checkpoint::{MANIFEST, Manifest};
 use super::disk::{at, numbered};
 use super::{Disk, Storage, journal};
 
@@ -51,6 +51,14 @@ impl Folder {
     pub(super) fn lock(settings: Storage) -> Result<Self> {
         settings.check()?;
         let Storage { disk, path, .. } = &settings;
+        if disk.list(path).is_ok_and(|names| {
+            names.iter().any(|name| name == MANIFEST)
+                && names.iter().any(|name| name.starts_with("part-"))
+        }) {
+            let advice = "it is one checkpoint, and no server's folder; serve the folder above it, or go back to it with \
+                          `paramserve reshard CHECKPOINT --to NEW_FOLDER`";
+            return Err(FileFault::Io.at(path, advice));
+        }
         let lock = create_all(&**disk, path).and_then(|()| disk.lock(&path.join(LOCK))).map_err(
             |error| match error.kind() {
                 ErrorKind::WouldBlock => {

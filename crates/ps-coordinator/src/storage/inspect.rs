@@ -89,7 +89,10 @@ fn read(path: &Path, names: &[String]) -> Option<FolderReport> {
 fn describe(path: &Path) -> Result<CheckpointReport> {
     let checkpoint = Checkpoint::verify(&LocalDisk, path, &any_server())?;
     let mut tables = checkpoint.sequencer.table_stats();
-    tables.iter_mut().zip(checkpoint.rows()).for_each(|(table, rows)| table.rows = rows);
+    let rows = checkpoint.rows();
+    for table in &mut tables {
+        table.rows = rows.get(&table.name).copied().unwrap_or(0);
+    }
     Ok(CheckpointReport {
         step: checkpoint.step,
         bytes: checkpoint.bytes,

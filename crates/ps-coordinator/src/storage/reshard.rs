@@ -103,12 +103,14 @@ fn write(
     let mut backends: Vec<Box<dyn Backend>> =
         vec![Device::default().backend(0, random()?).map_err(backend_error)?];
     create_tables(&sequencer, &mut backends)?;
+    let label =
+        |table: &Table| (table.snapshot().map(|(_, name)| name.to_owned()), table.name().clone());
     let tables: HashMap<_, _> =
-        sequencer.tables().map(|(table, _)| (table.name().clone(), table.clone())).collect();
+        sequencer.tables().map(|(table, _)| (label(table), table.clone())).collect();
     for source in sources {
         source.read(&mut |from, piece| {
             tables
-                .get(from.name())
+                .get(&label(from))
                 .map_or(Ok(()), |to| load_own(from, to, place, piece, &mut backends))
         })?;
     }

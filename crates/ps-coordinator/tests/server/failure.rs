@@ -30,6 +30,9 @@ impl<F: FnMut() -> Result<(), BackendError> + Send> Backend for Rigged<F> {
     fn load(&mut self, table: &Table, piece: Piece<'_>) -> Result<(), BackendError> {
         self.0.load(table, piece)
     }
+    fn remove(&mut self, table: &Table) -> Result<(), BackendError> {
+        self.0.remove(table)
+    }
     fn keep(&mut self, table: &Table) -> Result<(), BackendError> {
         self.0.keep(table)
     }

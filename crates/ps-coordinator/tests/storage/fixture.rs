@@ -95,3 +95,27 @@ fn a_folder_of_format_1_opens_whole_from_either_checkpoint() {
         );
     }
 }
+
+#[test]
+fn rows_that_a_checkpoint_counts_as_diverged_but_does_not_mark_are_found_by_their_size() {
+    let (disk, guest) = (MemoryDisk::default(), Caller::guest("a"));
+    let server = start(storage(&disk), 2).unwrap();
+    server.create(TableSpec::rows("rows", 1, RowInit::Zeros, Sgd::new(1e10))).unwrap();
+    let update = GradientUpdate::new(
+        "a",
+        "rows",
+        Gradients::rows([1, 2], vec![1.0_f32, 1e19]),
+        Step(0),
+        Version::new(0),
+    );
+    call(&server, &guest, Request::Push(Push::new(Step(0), [update]))).unwrap();
+    drop(server);
+
+    let path = Path::new("/store/checkpoint-00000001/manifest.json");
+    let mut manifest: serde_json::Value = stored::unseal(2, path, &disk.files(path)[path]).unwrap();
+    manifest["state"]["tables"][0]["diverged"] = 5.into();
+    disk.put(path, stored::seal(1, &manifest).as_bytes());
+    let server = start(storage(&disk), 1).unwrap();
+    let page = call(&server, &guest, Request::Scan(Scan::new("rows", None, 9).only_diverged()));
+    assert!(matches!(page, Ok(Response::Page(page)) if page.keys == [2]));
+}

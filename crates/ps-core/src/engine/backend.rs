@@ -22,6 +22,10 @@ pub trait Backend: Send {
     /// Makes room for a table. `initial` is the whole of a tensor, unless that is about to be loaded.
     fn create(&mut self, table: &Arc<Table>, initial: Option<&Tensor>) -> Result<(), BackendError>;
 
+    /// Frees a table with its kept copy, and [counts](Table::count_rows) its rows as gone. Its number may be
+    /// given to another afterwards.
+    fn remove(&mut self, table: &Table) -> Result<(), BackendError>;
+
     /// Applies one optimizer step, or merges a buffer.
     ///
     /// `fetches` read the same table just after it. The backend may [claim](Fetch::claim) and fill

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use super::replacement::Replacement;
 use super::routes::Routes;
-use super::{Gradient, ShardSet, Table};
-use crate::{Rates, Tensor};
+use super::{Gradient, ShardSet, States, Table};
+use crate::{Rates, TableAction, Tensor};
 
 #[derive(Debug)]
 pub(crate) enum Change {
@@ -12,6 +13,7 @@ pub(crate) enum Change {
     Step(TableStep),
     Edit(TableEdit),
     Keep(Arc<Table>),
+    Manage(TableAction, Vec<Replacement>),
 }
 
 /// One optimizer step of a table, or one merge of a buffer.
@@ -68,7 +70,14 @@ pub struct TableEdit {
 impl TableEdit {
     /// Whether no weight and no optimizer state outlives it.
     pub fn replaces_all(&self) -> bool {
-        !self.table.is_rows() || matches!(self.operation, Operation::Clear)
+        match self.operation {
+            Operation::Assign(_) => !self.table.is_rows(),
+            Operation::Clear => true,
+            Operation::Overwrite(_)
+            | Operation::SetState { .. }
+            | Operation::Trained { .. }
+            | Operation::Delete(_) => false,
+        }
     }
 }
 
@@ -77,6 +86,15 @@ impl TableEdit {
 pub enum Operation {
     /// Sets these values, and gives them fresh optimizer state.
     Assign(Gradient),
+    /// Sets these values, and keeps the optimizer state of those that are stored.
+    Overwrite(Gradient),
+    /// Sets optimizer state. A row that is not stored gets its first value.
+    SetState {
+        /// The state of some records.
+        states: States,
+        /// How many steps the table's state is from.
+        steps: u64,
+    },
     /// Sets rows and their optimizer state to what a borrower has made of them.
     Trained {
         /// Each row, followed by its optimizer state.
@@ -115,12 +133,13 @@ impl Change {
             Self::Create { table, .. } | Self::Keep(table) => table.shards(),
             Self::Step(step) => step.terms.iter().map(|term| term.gradient.shards()).collect(),
             Self::Edit(edit) => match &edit.operation {
-                Operation::Assign(values) | Operation::Trained { records: values, .. } => {
-                    values.shards()
-                }
+                Operation::Assign(values)
+                | Operation::Overwrite(values)
+                | Operation::Trained { records: values, .. } => values.shards(),
                 Operation::Delete(keys) => keys.0.shards(),
-                Operation::Clear => edit.table.shards(),
+                Operation::Clear | Operation::SetState { .. } => edit.table.shards(),
             },
+            Self::Manage(_, replacements) => replacements.iter().map(Replacement::shards).collect(),
         }
     }
 }

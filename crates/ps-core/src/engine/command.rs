@@ -5,7 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use super::image::VerdictImage;
 use super::{Fetch, Gradient, Listing, Operation, Table};
-use crate::{Caller, JobSpec, Lease, PushId, Rates, Result, Step, TableSpec, Task, Version};
+use crate::{
+    Caller, Error, JobSpec, Lease, PushId, Rates, Result, Step, TableAction, TableName, TableSpec,
+    Task, Version,
+};
 
 /// A call whose shapes and values have been checked.
 #[derive(Debug)]
@@ -39,7 +42,10 @@ pub(crate) enum Command {
     CreateTable(TableSpec),
     Pull { fetches: Vec<Fetch>, step: Option<Step> },
     Push { label: PushLabel, body: Result<PushBody> },
-    Edit { id: Option<PushId>, body: Result<(Arc<Table>, Operation)> },
+    Edit { id: Option<PushId>, body: Result<EditBody> },
+    Manage { id: Option<PushId>, action: TableAction },
+    OpenView { view: u64, tables: Option<Vec<TableName>> },
+    CloseView(u64),
     Scan(Listing),
     StartJob(JobSpec),
     Lease(Lease),
@@ -50,6 +56,58 @@ pub(crate) enum Command {
     StopJob { cause: String },
     Checkpoint,
     Stats,
+}
+
+impl Command {
+    /// Calls `check` on each live table that validation has found for it.
+    pub(crate) fn check_tables(&self, check: impl Fn(&Arc<Table>) -> Result<()>) -> Result<()> {
+        match self {
+            Self::Pull { fetches, .. } | Self::Borrow { fetches, .. } => {
+                fetches.iter().map(|fetch| &fetch.table).try_for_each(check)
+            }
+            Self::Push { body, .. } => body.iter().flat_map(PushBody::tables).try_for_each(check),
+            Self::Edit { body, .. } => body.iter().map(|body| &body.table).try_for_each(check),
+            Self::Scan(listing) => listing.view.map_or_else(|| check(&listing.table), |_| Ok(())),
+            Self::Return { body, .. } => body
+                .iter()
+                .flat_map(|run| &run.tables)
+                .map(|(records, _)| &records.table)
+                .try_for_each(check),
+            Self::Review(Review { consequences, .. }) | Self::Follow { consequences, .. } => {
+                consequences.keep.iter().chain(&consequences.clear).try_for_each(check)
+            }
+            Self::Join { .. }
+            | Self::Leave
+            | Self::Heartbeat
+            | Self::CreateTable(_)
+            | Self::Manage { .. }
+            | Self::OpenView { .. }
+            | Self::CloseView(_)
+            | Self::StartJob(_)
+            | Self::Lease(_)
+            | Self::StopJob { .. }
+            | Self::Checkpoint
+            | Self::Stats => Ok(()),
+        }
+    }
+
+    /// Treats it as having failed validation with `error`.
+    pub(crate) fn refuse(self, error: Error) -> Result<Self> {
+        match self {
+            Self::Push { label, .. } => Ok(Self::Push { label, body: Err(error) }),
+            Self::Edit { id, .. } => Ok(Self::Edit { id, body: Err(error) }),
+            Self::Return { first, .. } => Ok(Self::Return { first, body: Err(error) }),
+            _ => Err(error),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct EditBody {
+    pub(crate) table: Arc<Table>,
+    pub(crate) operation: Operation,
+    /// The version that the table must still be at.
+    pub(crate) expected: Option<Version>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -67,6 +125,13 @@ pub(crate) struct PushBody {
     pub(crate) clip: f64,
     pub(crate) fetches: Vec<Fetch>,
     pub(crate) timestamp: Option<SystemTime>,
+}
+
+impl PushBody {
+    pub(crate) fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        let updated = self.updates.iter().map(|update| &update.gradient.table);
+        updated.chain(self.fetches.iter().map(|fetch| &fetch.table))
+    }
 }
 
 #[derive(Debug)]

@@ -14,8 +14,8 @@ use super::image::{JobImage, ensure};
 use super::{Gradient, Operation, Table, TableEdit, TableId};
 use crate::table::TableForm;
 use crate::{
-    ClientId, DType, Epoch, Gradients, Layout, Presence, PushId, Rates, Result, Step, Task, Tensor,
-    Version, WorkerId,
+    ClientId, DType, Epoch, Gradients, Layout, Presence, PushId, Rates, Result, Step, TableAction,
+    Task, Tensor, Version, WorkerId,
 };
 
 /// One moment of a server's history, without its values.
@@ -34,10 +34,13 @@ pub(crate) enum Entry {
     Create(TableForm),
     Step { table: TableId, rates: Rates, terms: Vec<TermEntry> },
     Assign { table: TableId, rows: usize },
+    Overwrite { table: TableId, rows: usize },
+    SetState { table: TableId, rows: usize, steps: u64 },
     Trained { table: TableId, rows: usize, steps: u64 },
     Delete { table: TableId, rows: usize },
     Clear { table: TableId },
     Keep { table: TableId },
+    Manage(TableAction),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -113,6 +116,12 @@ impl From<&Change> for Entry {
                 Operation::Assign(values) => {
                     Self::Assign { table: table.id, rows: values.row_count() }
                 }
+                Operation::Overwrite(values) => {
+                    Self::Overwrite { table: table.id, rows: values.row_count() }
+                }
+                Operation::SetState { states, steps } => {
+                    Self::SetState { table: table.id, rows: states.keys.len(), steps: *steps }
+                }
                 Operation::Trained { records, steps } => {
                     Self::Trained { table: table.id, rows: records.row_count(), steps: *steps }
                 }
@@ -120,6 +129,7 @@ impl From<&Change> for Entry {
                 Operation::Clear => Self::Clear { table: table.id },
             },
             Change::Keep(table) => Self::Keep { table: table.id },
+            Change::Manage(action, _) => Self::Manage(action.clone()),
         }
     }
 }
@@ -137,9 +147,16 @@ pub(super) fn write_values(change: &Change, out: &mut dyn FnMut(&[u8])) {
         Change::Create { initial: Some(initial), .. } => out(initial.as_bytes()),
         Change::Step(step) => step.terms.iter().for_each(|term| write(&term.gradient)),
         Change::Edit(TableEdit {
-            operation: Operation::Assign(values) | Operation::Trained { records: values, .. },
+            operation:
+                Operation::Assign(values)
+                | Operation::Overwrite(values)
+                | Operation::Trained { records: values, .. },
             ..
         }) => write(values),
+        Change::Edit(TableEdit { operation: Operation::SetState { states, .. }, .. }) => {
+            out(cast_slice(&states.keys));
+            out(states.values.as_bytes());
+        }
         Change::Edit(TableEdit { operation: Operation::Delete(keys), table, .. }) => {
             out(cast_slice(
                 &(0..table.shard_count).flat_map(|shard| keys.of(shard)).collect::<Vec<_>>(),

@@ -41,9 +41,20 @@ impl Validator {
                     .for_each(|update| tally.write(&update.layer_id, &update.gradients));
                 tally.reads(&push.then_pull, false);
             }
-            Request::Edit(Edit { table, kind: EditKind::Assign(values), .. }) => {
-                tally.write(table, values)
-            }
+            Request::Edit(Edit {
+                table,
+                kind: EditKind::Assign(values) | EditKind::Overwrite { values, .. },
+                ..
+            }) => tally.write(table, values),
+            Request::Edit(Edit {
+                table, kind: EditKind::SetState { keys, states, .. }, ..
+            }) => tally.with_table(table, |table| {
+                let rows = if table.is_rows() { keys.len() as u64 } else { 0 };
+                [
+                    states.as_bytes().len() as u64,
+                    keys.len() as u64 * WRITTEN_KEY_BYTES + table.most_new_bytes(rows),
+                ]
+            }),
             Request::Edit(Edit { kind: EditKind::Delete(keys), .. }) => {
                 tally.add(0, keys.len() as u64 * READ_KEY_BYTES)
             }
@@ -51,16 +62,21 @@ impl Validator {
                 .tables
                 .iter()
                 .for_each(|rows| tally.add(0, rows.keys.len() as u64 * WRITTEN_KEY_BYTES)),
-            Request::Scan(scan) => tally
-                .with_table(&scan.table, |table| [0, 2 * Listing::page_bytes(table, scan.limit)]),
+            Request::Scan(scan) => {
+                let page =
+                    self.catalog.scanned(scan).map(|table| Listing::page_bytes(&table, scan.limit));
+                tally.add(0, 2 * page.unwrap_or(0))
+            }
             // A full server must still say what fills it.
-            Request::Stats => tally.add(
+            Request::Stats | Request::OpenView { .. } => tally.add(
                 0,
                 (self.catalog.len() as u64 * PART_BYTES).min(Memory::SMALL_REQUEST_BYTES / 2),
             ),
             Request::Edit(Edit { kind: EditKind::Clear, .. })
             | Request::Join { .. }
             | Request::Leave
+            | Request::Manage(_)
+            | Request::CloseView(_)
             | Request::Heartbeat
             | Request::StartJob(_)
             | Request::Lease(_)

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Sink;
+use super::{Sink, TableId};
 use crate::table::TableForm;
 use crate::{
     ClientId, Epoch, Error, Layout, Presence, Result, RoundReport, Stage, Step, TableName, Version,
@@ -32,6 +32,21 @@ pub struct Image {
     /// For each run that changed a table, the last such change. Format version 1 has none.
     #[serde(default)]
     pub(crate) changes: Vec<Position>,
+    /// No table has had a number from this one up. In format version 1 it is the number of tables.
+    #[serde(default)]
+    pub(crate) next_table: usize,
+    #[serde(default)]
+    pub(crate) snapshots: Vec<SnapshotImage>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct SnapshotImage {
+    pub(crate) name: String,
+    /// Names its tensors in a checkpoint.
+    pub(crate) number: u64,
+    pub(crate) step: Step,
+    pub(crate) bytes: u64,
+    pub(crate) tables: Vec<TableImage>,
 }
 
 impl Image {
@@ -56,6 +71,9 @@ pub struct Position {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct TableImage {
+    /// Format version 1 numbers the tables by their places.
+    #[serde(default)]
+    pub(crate) id: Option<TableId>,
     pub(crate) form: TableForm,
     pub(crate) history: History,
     /// Of a tensor. A row table's files say which rows have diverged.
@@ -69,6 +87,9 @@ pub(crate) struct History {
     pub(crate) steps: u64,
     /// The version that the latest of them made.
     pub(crate) stepped: u64,
+    /// The version that the latest restore made. Gradients from before it are refused.
+    #[serde(default)]
+    pub(crate) restored: u64,
     /// The version of the kept copy.
     pub(crate) kept: Option<u64>,
     pub(crate) kept_bytes: u64,

@@ -25,6 +25,7 @@ pub struct Memory {
 
 #[derive(Clone, Copy, Debug)]
 enum Account {
+    Tables,
     Growth,
     Requests,
     Waiting,
@@ -45,9 +46,9 @@ impl Memory {
         })
     }
 
-    /// Changes the limit. What is counted already stays, even beyond it.
-    pub fn set_limit(&self, limit: u64) {
-        self.limit.store(limit, SeqCst);
+    /// Changes the limit. What is counted already stays, even beyond it. Returns the earlier limit.
+    pub fn set_limit(&self, limit: u64) -> u64 {
+        self.limit.swap(limit, SeqCst)
     }
 
     /// What requests may take beyond the limit.
@@ -93,6 +94,11 @@ impl Memory {
         self.waiting.load(SeqCst) > 0
     }
 
+    /// Whether tables, what has been reserved for them, and requests are together beyond the total.
+    pub(crate) fn is_overdrawn(&self) -> bool {
+        self.table_bytes() + self.growth.load(SeqCst) + self.requests.load(SeqCst) > self.total()
+    }
+
     pub(crate) fn table_bytes(&self) -> u64 {
         self.tables.load(SeqCst)
     }
@@ -111,6 +117,11 @@ impl Memory {
     pub(crate) fn reserve_copies(self: &Arc<Self>, bytes: u64) -> Result<Reservation> {
         let _beside_the_requests = self.reserve_request(bytes)?;
         self.reserve_tables(bytes)
+    }
+
+    /// Counts `bytes` as the tables' for as long as the result lives, whether or not there is room.
+    pub(crate) fn count_copies(self: &Arc<Self>, bytes: u64) -> Reservation {
+        self.add(Account::Tables, bytes)
     }
 
     pub(crate) fn count_tables(&self, added: u64, removed: u64) {
@@ -134,6 +145,7 @@ impl Memory {
 
     fn counter(&self, account: Account) -> &AtomicU64 {
         match account {
+            Account::Tables => &self.tables,
             Account::Growth => &self.growth,
             Account::Requests => &self.requests,
             Account::Waiting => &self.waiting,

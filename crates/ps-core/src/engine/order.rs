@@ -7,8 +7,11 @@ use parking_lot::Mutex;
 use super::change::Change;
 use super::decision::{Note, write_values};
 use super::memory::Reservation;
+use super::replacement::Replacement;
 use super::robust::RobustMerge;
-use super::{Backend, BackendError, Cut, Decision, Fetch, Image, Listing, ShardSet, Table};
+use super::{
+    Backend, BackendError, Cut, Decision, Fetch, Image, Listing, Operation, ShardSet, Table,
+};
 use crate::loan::Loan;
 use crate::{
     Epoch, Error, ParameterServerStats, Pulled, Pushed, Response, Result, Step, Threads, Version,
@@ -19,6 +22,8 @@ use crate::{
 #[derive(Debug)]
 pub struct Order<W> {
     changes: Vec<Change>,
+    /// For a view, which changes no table and is not journalled.
+    freezes: Vec<Replacement>,
     /// They see all of `changes`.
     fetches: Vec<Fetch>,
     survey: Option<Survey>,
@@ -46,6 +51,7 @@ pub(crate) struct Minutes {
 #[derive(Debug)]
 struct Capture {
     image: Mutex<Image>,
+    /// The live ones, and then those of each snapshot, as in the image.
     tables: Vec<Arc<Table>>,
     /// Each shard takes out one of its sinks.
     cut: Mutex<Cut>,
@@ -56,8 +62,10 @@ impl Capture {
         let mut sink = self.cut.lock().sinks.pop().expect("a sink for each shard");
         sink.expect(self.tables.len());
         let mut own = self.tables.iter().filter(|table| table.shards().contains(shard));
-        own.try_for_each(|table| backend.save(table, &mut *sink))?;
-        for (image, table) in self.image.lock().tables.iter_mut().zip(&self.tables) {
+        own.try_for_each(|table| table.save(shard, backend, &mut *sink))?;
+        let Image { tables, snapshots, .. } = &mut *self.image.lock();
+        let frozen = snapshots.iter_mut().flat_map(|snapshot| &mut snapshot.tables);
+        for (image, table) in tables.iter_mut().chain(frozen).zip(&self.tables) {
             image.diverged += table.diverged_weights(shard);
         }
         Ok(())
@@ -111,6 +119,7 @@ impl<W> Order<W> {
     pub(crate) fn after(shards: ShardSet) -> Self {
         Self {
             changes: Vec::new(),
+            freezes: Vec::new(),
             fetches: Vec::new(),
             survey: None,
             robust_merge: None,
@@ -121,6 +130,11 @@ impl<W> Order<W> {
             reservations: Vec::new(),
             answers: Mutex::default(),
         }
+    }
+
+    pub(crate) fn freeze(freezes: Vec<Replacement>) -> Self {
+        let shards = freezes.iter().map(Replacement::shards).collect();
+        Self { freezes, ..Self::after(shards) }
     }
 
     pub(crate) fn list(waiter: W, shard: usize, listing: Listing, version: Version) -> Self {
@@ -214,6 +228,7 @@ impl<W> Order<W> {
         if let Some(capture) = &self.capture {
             return capture.run(shard, backend);
         }
+        self.freezes.iter().try_for_each(|freeze| freeze.run(shard, backend))?;
         let mut live: Vec<&Fetch> = self.fetches.iter().filter(|fetch| !fetch.kept).collect();
         live.sort_by_key(|fetch| fetch.table.id);
 
@@ -227,12 +242,21 @@ impl<W> Order<W> {
                 }
                 Change::Edit(edit) => {
                     backend.edit(edit)?;
-                    edit.table.reset_divergence(shard);
+                    if !matches!(edit.operation, Operation::SetState { .. }) {
+                        edit.table.reset_divergence(shard);
+                    }
                 }
                 Change::Keep(table) => backend.keep(table)?,
+                Change::Manage(_, replacements) => replacements
+                    .iter()
+                    .try_for_each(|replacement| replacement.run(shard, backend))?,
             }
         }
         match &self.survey {
+            Some(Survey::Page(listing, _)) if listing.view.is_some() => {
+                listing.fill_from_view(shard);
+                Ok(())
+            }
             Some(Survey::Page(listing, _)) => backend.list(listing),
             Some(Survey::Stats(..)) => backend.count_divergence(),
             None => {

@@ -1,7 +1,7 @@
 //! The image of one server of a new group, from those of all servers of an old one.
 
 use super::Image;
-use super::image::{History, JobEnd, JobImage, TableImage, VerdictImage};
+use super::image::{History, JobEnd, JobImage, SnapshotImage, TableImage, VerdictImage};
 use crate::table::TableForm;
 use crate::{Error, Place, Result};
 
@@ -54,7 +54,15 @@ impl Image {
                 .tables
                 .iter()
                 .filter(is_whole)
-                .map(|table| regroup_table(table, group, place))
+                .map(|table| {
+                    regroup_table(table, group.iter().map(|image| &image.tables[..]), place)
+                })
+                .collect::<Result<_>>()?,
+            next_table: first.next_table,
+            snapshots: first
+                .snapshots
+                .iter()
+                .filter_map(|snapshot| regroup_snapshot(snapshot, group, place))
                 .collect::<Result<_>>()?,
             job: if place.follows() { serial.map(JobImage::following) } else { first.job.clone() },
             ..Self::default()
@@ -62,13 +70,43 @@ impl Image {
     }
 
     fn place(&self) -> Option<Place> {
-        self.tables.first().map(|table| table.form.place)
+        self.tables
+            .iter()
+            .chain(self.snapshots.iter().flat_map(|snapshot| &snapshot.tables))
+            .next()
+            .map(|table| table.form.place)
     }
 }
 
-fn regroup_table(first: &TableImage, group: &[Image], place: Place) -> Result<TableImage> {
+/// Nobody could restore a snapshot that some server lacks, so that one is left out.
+fn regroup_snapshot(
+    first: &SnapshotImage,
+    group: &[Image],
+    place: Place,
+) -> Option<Result<SnapshotImage>> {
+    let parts =
+        group.iter().map(|image| image.snapshots.iter().find(|part| part.name == first.name));
+    let parts: Vec<_> = parts.collect::<Option<_>>()?;
+    let tables = first
+        .tables
+        .iter()
+        .map(|table| regroup_table(table, parts.iter().map(|part| &part.tables[..]), place));
+    let bytes = parts.iter().map(|part| part.bytes / place.count as u64).sum();
+    Some(tables.collect::<Result<_>>().map(|tables| SnapshotImage {
+        bytes,
+        tables,
+        ..first.clone()
+    }))
+}
+
+/// `group` has the tables of each server.
+fn regroup_table<'a>(
+    first: &TableImage,
+    group: impl Iterator<Item = &'a [TableImage]>,
+    place: Place,
+) -> Result<TableImage> {
     let (mut history, mut diverged) = (History::default(), 0_u64);
-    for image in group {
+    for tables in group {
         let is_same = |part: &&TableImage| {
             (&part.form.name, &part.form.layout, part.form.optimizer, part.history.kept.is_some())
                 == (
@@ -78,12 +116,12 @@ fn regroup_table(first: &TableImage, group: &[Image], place: Place) -> Result<Ta
                     first.history.kept.is_some(),
                 )
         };
-        let part =
-            image.tables.iter().find(is_same).ok_or_else(|| apart("have different tables"))?;
+        let part = tables.iter().find(is_same).ok_or_else(|| apart("have different tables"))?;
         history = History {
             version: history.version.max(part.history.version),
             steps: history.steps.max(part.history.steps),
             stepped: history.stepped.max(part.history.stepped),
+            restored: history.restored.max(part.history.restored),
             kept: history.kept.max(part.history.kept),
             kept_bytes: history.kept_bytes + part.history.kept_bytes / place.count as u64,
             earlier: Vec::new(),
@@ -91,7 +129,12 @@ fn regroup_table(first: &TableImage, group: &[Image], place: Place) -> Result<Ta
         diverged = diverged.saturating_add(part.diverged);
     }
     let diverged = if place.follows() { 0 } else { diverged };
-    Ok(TableImage { form: TableForm { place, ..first.form.clone() }, history, diverged })
+    Ok(TableImage {
+        id: first.id,
+        form: TableForm { place, ..first.form.clone() },
+        history,
+        diverged,
+    })
 }
 
 fn apart(how: &str) -> Error {

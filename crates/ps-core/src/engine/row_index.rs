@@ -19,7 +19,7 @@ pub struct RowIndex {
 }
 
 /// How many rows an index has.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RowCounts {
     pub(super) stored: u64,
     pub(super) diverged: u64,

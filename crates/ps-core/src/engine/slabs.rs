@@ -4,7 +4,8 @@
 //! memory lies unused.
 
 use std::mem;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
@@ -66,11 +67,12 @@ impl Slab {
     fn take_back(&mut self) {
         let Self::Lent(loan) = mem::replace(self, Self::Own(Aligned::default())) else { return };
         let is_shared = Arc::strong_count(&loan) > 1;
-        let charge = is_shared.then(|| loan.budget.charge(loan.lines.len()));
+        let charge = (is_shared && !loan.is_prepaid.load(Relaxed))
+            .then(|| loan.budget.charge(loan.lines.len()));
         *self = Self::Own(match Arc::try_unwrap(loan) {
             Ok(loan) => loan.lines,
             Err(loan) => {
-                loan.charge.get_or_init(|| charge.expect("it was shared before too"));
+                let _ = charge.map(|charge| loan.charge.set(charge));
                 loan.lines.clone()
             }
         });
@@ -78,10 +80,10 @@ impl Slab {
 
     fn lend(&mut self, budget: &Arc<dyn Budget>) -> Arc<Loan> {
         let loan = match mem::replace(self, Self::Own(Aligned::default())) {
-            Self::Own(lines) => {
-                Arc::new(Loan { lines, budget: budget.clone(), charge: OnceLock::new() })
-            }
-            Self::Lent(loan) => loan,
+            Self::Own(lines) => Arc::new(Loan::new(lines, budget)),
+            // If its last borrower has gone, the next copy is charged to this one.
+            Self::Lent(loan) => Arc::try_unwrap(loan)
+                .map_or_else(|shared| shared, |ended| Arc::new(Loan::new(ended.lines, budget))),
         };
         *self = Self::Lent(loan.clone());
         loan

@@ -7,6 +7,7 @@
 use std::any::Any;
 use std::fmt;
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use super::Table;
@@ -65,10 +66,18 @@ pub(super) struct Loan {
     pub(super) lines: Aligned,
     pub(super) budget: Arc<dyn Budget>,
     pub(super) charge: OnceLock<Charge>,
+    /// A frozen table shares it, whose memory is counted already. So a copy is not charged.
+    pub(super) is_prepaid: AtomicBool,
+}
+
+impl Loan {
+    pub(super) fn new(lines: Aligned, budget: &Arc<dyn Budget>) -> Self {
+        Self { lines, budget: budget.clone(), charge: OnceLock::new(), is_prepaid: false.into() }
+    }
 }
 
 /// Bytes that no later push changes.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Block {
     pub(super) loan: Arc<Loan>,
     pub(super) len: usize,
@@ -80,7 +89,7 @@ impl Block {
         let charge = budget.charge(len).into();
         let mut lines = Aligned::zeros(len);
         fill(&mut lines[..len]);
-        Self { loan: Arc::new(Loan { lines, budget: budget.clone(), charge }), len }
+        Self { loan: Arc::new(Loan { charge, ..Loan::new(lines, budget) }), len }
     }
 
     /// The [keys](Column::Keys) of a tensor's [tiles](Table::tiles).

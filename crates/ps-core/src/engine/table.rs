@@ -1,12 +1,16 @@
-//! A table as the server knows it: what never changes about it, and where its values live.
+//! A table as the server knows it: its options, and where its values live. A table whose name or options
+//! change is succeeded by a new one with the same number.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use parking_lot::MutexGuard;
+
+use super::frozen::{Columns, Frozen};
 use super::memory::Memory;
 use super::slabs::{MOST_SPARE_BYTES, SPARE_SHARE};
-use super::{Edition, RowCounts, ShardSet};
+use super::{Backend, BackendError, Edition, Piece, RowCounts, ShardSet, Sink};
 use crate::table::TableForm;
 use crate::{DType, Error, Float, Layout, Optimizer, TableName, Tensor};
 
@@ -17,10 +21,11 @@ const INDEX_BYTES: u64 = 40;
 /// The same for its age.
 const EXPIRY_BYTES: u64 = 16;
 /// A table's description, and what each shard allocates for it before any value.
-const TABLE_BYTES: u64 = 1024;
+pub(super) const TABLE_BYTES: u64 = 1024;
 const STORE_BYTES: u64 = 2048;
 
-/// A table's number: tables are numbered from 0 in the order of their creation.
+/// A table's number: tables are numbered from 0 in the order of their creation. That of a dropped
+/// table comes back only with a snapshot of it.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
 )]
@@ -45,7 +50,16 @@ pub struct Table {
     record_len: usize,
     memory: Arc<Memory>,
     name_seed: u64,
+    counts: Arc<Counts>,
+    pub(crate) frozen: Option<Frozen>,
+}
+
+/// What the shards report of a table's values.
+#[derive(Debug)]
+struct Counts {
     rows: AtomicU64,
+    /// The rows that it has from another table, while the shards may not have counted them.
+    inherited_rows: AtomicU64,
     diverged_rows: AtomicU64,
     /// For each shard of a tensor, the weights that its steps have left unchanged. Each shard is at its own
     /// place in history, so it alone changes its count.
@@ -69,10 +83,75 @@ impl Table {
             memory,
             name_seed: form.name_seed(),
             form,
-            rows: 0.into(),
-            diverged_rows: 0.into(),
-            diverged_weights: (0..shard_count).map(|_| 0.into()).collect(),
+            counts: Arc::new(Counts {
+                rows: 0.into(),
+                inherited_rows: 0.into(),
+                diverged_rows: 0.into(),
+                diverged_weights: (0..shard_count).map(|_| 0.into()).collect(),
+            }),
+            frozen: None,
         }
+    }
+
+    /// An empty table with this one's number, and so with the same part on each shard.
+    pub(crate) fn successor(&self, form: TableForm) -> Self {
+        Self::new(self.id, form, self.shard_count, self.memory.clone())
+    }
+
+    /// The same values under another name, or with options that leave their records as they are.
+    pub(crate) fn relabelled(&self, form: TableForm) -> Self {
+        Self { counts: self.counts.clone(), ..self.successor(form) }
+    }
+
+    pub(crate) fn into_frozen(self, snapshot: Option<(u64, Arc<str>)>, version: u64) -> Self {
+        Self { frozen: Some(Frozen::new(snapshot, version, self.shard_count)), ..self }
+    }
+
+    /// An empty frozen table, for this one's values at `version`.
+    pub(crate) fn frozen_copy(&self, snapshot: Option<(u64, Arc<str>)>, version: u64) -> Self {
+        let copy = self.successor(self.form.clone()).into_frozen(snapshot, version);
+        copy.inherit_rows(self.rows());
+        copy
+    }
+
+    /// If it is part of a snapshot, that one's number and name. No backend holds it then.
+    pub fn snapshot(&self) -> Option<(u64, &str)> {
+        self.frozen.as_ref()?.snapshot.as_ref().map(|(number, name)| (*number, &**name))
+    }
+
+    /// Stores `shard`'s records of `piece`, in `backend` unless the table is part of a snapshot.
+    pub fn load(
+        &self,
+        shard: usize,
+        backend: &mut dyn Backend,
+        piece: Piece<'_>,
+    ) -> Result<(), BackendError> {
+        if self.frozen.is_none() {
+            return backend.load(self, piece);
+        }
+        self.columns(shard).load(self, shard, piece);
+        if self.is_rows() {
+            self.counts.inherited_rows.fetch_add(piece.of(self, shard).count() as u64, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// The reverse of [`load`](Self::load).
+    pub(super) fn save(
+        &self,
+        shard: usize,
+        backend: &mut dyn Backend,
+        sink: &mut dyn Sink,
+    ) -> Result<(), BackendError> {
+        if self.frozen.is_none() {
+            return backend.save(self, sink);
+        }
+        self.columns(shard).save(self, sink);
+        Ok(())
+    }
+
+    pub(super) fn columns(&self, shard: usize) -> MutexGuard<'_, Columns> {
+        self.frozen.as_ref().expect("a frozen table").shards[shard].lock()
     }
 
     /// Its number.
@@ -90,7 +169,7 @@ impl Table {
         &self.layout
     }
 
-    /// The optimizer that it was created with. A buffer has none.
+    /// Its optimizer. A buffer has none.
     pub fn optimizer(&self) -> Option<&Optimizer> {
         self.optimizer.as_ref()
     }
@@ -121,6 +200,15 @@ impl Table {
     /// The values that share one slice of optimizer state: a row, or a tile of a dense table.
     pub fn record_len(&self) -> usize {
         self.record_len
+    }
+
+    /// The weights in the record of this key, or of this tile among the server's. The last tile may be short.
+    pub(crate) fn weights_in(&self, key: u64) -> usize {
+        if self.is_rows() {
+            self.record_len
+        } else {
+            self.record_len.min(self.layout.dense_len() - key as usize * self.record_len)
+        }
     }
 
     /// The values of a dense table that `shard` holds. Ranges follow each other in shard order.
@@ -174,10 +262,12 @@ impl Table {
     pub fn count_rows(&self, now: RowCounts, before: RowCounts) {
         if now != before {
             let change = now.stored.wrapping_sub(before.stored);
-            let rows = self.rows.fetch_add(change, Relaxed);
+            let rows = self.counts.rows.fetch_add(change, Relaxed);
             self.memory
                 .count_tables(self.rows_bytes(rows.wrapping_add(change)), self.rows_bytes(rows));
-            self.diverged_rows.fetch_add(now.diverged.wrapping_sub(before.diverged), Relaxed);
+            self.counts
+                .diverged_rows
+                .fetch_add(now.diverged.wrapping_sub(before.diverged), Relaxed);
         }
     }
 
@@ -195,6 +285,11 @@ impl Table {
     /// The memory that it takes before any row is stored.
     pub(crate) fn fixed_bytes(&self) -> u64 {
         TABLE_BYTES + self.edition_bytes(self.tile_count() * self.record_bytes(Edition::Live))
+    }
+
+    /// The memory that it takes with so many rows, but for a kept copy.
+    pub(crate) fn live_bytes(&self, rows: u64) -> u64 {
+        self.fixed_bytes() + self.rows_bytes(rows)
     }
 
     /// The memory of a copy of its weights.
@@ -227,29 +322,34 @@ impl Table {
 
     /// Forgets that `shard`'s range of a tensor has diverged, once its values have been replaced.
     pub(crate) fn reset_divergence(&self, shard: usize) {
-        self.diverged_weights[shard].store(0, Relaxed);
+        self.counts.diverged_weights[shard].store(0, Relaxed);
     }
 
     /// Records that a step on `shard` left `count` weights of a tensor unchanged to keep them finite.
     pub fn count_diverged(&self, shard: usize, count: u64) {
         if count > 0 {
-            self.diverged_weights[shard].fetch_add(count, Relaxed);
+            self.counts.diverged_weights[shard].fetch_add(count, Relaxed);
         }
     }
 
     pub(crate) fn diverged_weights(&self, shard: usize) -> u64 {
-        self.diverged_weights[shard].load(Relaxed)
+        self.counts.diverged_weights[shard].load(Relaxed)
     }
 
     pub(crate) fn rows(&self) -> u64 {
-        self.rows.load(Relaxed)
+        self.counts.rows.load(Relaxed).max(self.counts.inherited_rows.load(Relaxed))
+    }
+
+    /// Has it count as having so many rows, until this is called with 0.
+    pub(crate) fn inherit_rows(&self, rows: u64) {
+        self.counts.inherited_rows.store(rows, Relaxed);
     }
 
     pub(crate) fn diverged(&self) -> u64 {
         if self.is_rows() {
-            return self.diverged_rows.load(Relaxed);
+            return self.counts.diverged_rows.load(Relaxed);
         }
-        self.diverged_weights.iter().map(|count| count.load(Relaxed)).sum()
+        self.counts.diverged_weights.iter().map(|count| count.load(Relaxed)).sum()
     }
 
     /// The shards that hold any of it.

@@ -6,9 +6,11 @@ use std::time::Duration;
 use foldhash::fast::FixedState;
 
 use super::catalog::Catalog;
-use super::command::{Command, Consequences, PushBody, PushLabel, Review, TrainedRun, Update};
+use super::command::{
+    Command, Consequences, EditBody, PushBody, PushLabel, Review, TrainedRun, Update,
+};
 use super::routes::Routes;
-use super::{Fetch, Gradient, Keys, Listing, Operation, Table, Valid};
+use super::{Fetch, Gradient, Keys, Listing, Operation, States, Table, Valid};
 use crate::inspect::clipping_scale;
 use crate::limits::{
     MAX_JOB_BYTES, MAX_KEYS, MAX_TIMEOUT, MAX_UNANSWERED_PUSHES, at_most, check_name,
@@ -18,8 +20,8 @@ use crate::range::positive;
 use crate::tensor::check_shape;
 use crate::{
     Call, Caller, Compressed, Edit, EditKind, Error, GradientUpdate, Gradients, Layout, Limits,
-    Merge, OneThread, Push, PushId, Rates, Read, Request, Result, Stage, Step, TableName, Tensor,
-    Threads, Verdict,
+    Manage, Merge, OneThread, Push, PushId, Rates, Read, Request, Result, Stage, Step, TableName,
+    Tensor, Threads, Verdict,
 };
 
 /// Turns calls into [`Valid`] requests for the [`Sequencer`](super::Sequencer) that made it.
@@ -40,12 +42,19 @@ impl Validator {
 
     /// The same, with `threads` for the values of large tensors.
     pub fn validate_on(&self, threads: &dyn Threads, call: Call, now: Duration) -> Result<Valid> {
-        let Call { caller, request, timeout, .. } = call;
+        let Call { caller, request, timeout, schema, .. } = call;
         check_name(caller.worker.as_str())?;
         caller.place.check()?;
         at_most("seconds in a timeout", timeout.as_secs(), MAX_TIMEOUT.as_secs())?;
         let mut check = Check { validator: self, threads, caller: &caller, bytes: 0 };
-        let command = check.request(request)?;
+        let is_miscut = schema
+            .is_some_and(|schema| self.catalog.schema(&request).is_some_and(|own| own != schema));
+        let miscut = request.tables().next().filter(|_| is_miscut).cloned();
+        let command = match (check.request(request), miscut) {
+            (command, None) => command?,
+            (Ok(command), Some(table)) => command.refuse(Error::TableChanged { table })?,
+            (Err(_), Some(table)) => return Err(Error::TableChanged { table }),
+        };
         let is_refused = matches!(
             command,
             Command::Push { body: Err(_), .. }
@@ -87,10 +96,16 @@ impl Check<'_> {
             }
             Request::Edit(edit) => Command::Edit { id: self.id(edit.id)?, body: self.edit(edit) },
             Request::Scan(scan) => {
-                let listing = Listing::new(self.validator.catalog.get(&scan.table)?, &scan)?;
+                let listing = Listing::new(self.validator.catalog.scanned(&scan)?, &scan)?;
                 self.weigh(Listing::page_bytes(&listing.table, scan.limit))?;
                 Command::Scan(listing)
             }
+            Request::Manage(Manage { id, action }) => {
+                action.check()?;
+                Command::Manage { id: self.id(id)?, action }
+            }
+            Request::OpenView { view, tables } => Command::OpenView { view, tables },
+            Request::CloseView(view) => Command::CloseView(view),
             Request::StartJob(job) => {
                 at_most("bytes in a job's terms", job.terms.len(), MAX_JOB_BYTES)?;
                 at_most("bytes in a job's state", job.state.len(), MAX_JOB_BYTES)?;
@@ -236,11 +251,20 @@ impl Check<'_> {
         Gradient::new(table, gradients, &self.caller.worker, &self.validator.hasher, self.threads)
     }
 
-    fn edit(&mut self, edit: Edit) -> Result<(Arc<Table>, Operation)> {
-        let table = self.validator.catalog.get(&edit.table)?;
+    fn edit(&mut self, edit: Edit) -> Result<EditBody> {
+        let (table, mut expected) = (self.validator.catalog.get(&edit.table)?, None);
         let operation = match edit.kind {
             EditKind::Assign(values) => {
                 Operation::Assign(self.values(table.clone(), values)?.with_distinct_keys()?)
+            }
+            EditKind::Overwrite { values, expected: version } => {
+                expected = version;
+                Operation::Overwrite(self.values(table.clone(), values)?.with_distinct_keys()?)
+            }
+            EditKind::SetState { keys, states, steps } => {
+                at_most("steps of an optimizer", steps, 1 << 60)?;
+                self.weigh((states.as_bytes().len() + size_of_val(&*keys)) as u64)?;
+                Operation::SetState { states: States::new(&table, keys, states)?, steps }
             }
             EditKind::Delete(keys) if table.is_rows() => {
                 at_most("keys in a deletion", keys.len(), MAX_KEYS)?;
@@ -250,7 +274,7 @@ impl Check<'_> {
             EditKind::Clear if table.is_rows() => Operation::Clear,
             EditKind::Delete(_) | EditKind::Clear => return Err(table.wrong_kind("deleted from")),
         };
-        Ok((table, operation))
+        Ok(EditBody { table, operation, expected })
     }
 
     fn trained_run(&mut self, Return { tasks, tables, .. }: Return) -> Result<TrainedRun> {

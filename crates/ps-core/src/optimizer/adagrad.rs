@@ -42,8 +42,8 @@ impl Method for Adagrad {
         Rates::default().learning_rate(self.learning_rate).weight_decay(self.weight_decay)
     }
 
-    fn state_len(&self, weights: usize) -> usize {
-        weights
+    fn moments(&self) -> &'static [&'static str] {
+        &["sum"]
     }
 
     fn initial_state(&self) -> f64 {

@@ -41,8 +41,8 @@ macro_rules! adam {
                 Rates::default().learning_rate(self.learning_rate).momentum(self.beta1).weight_decay(self.weight_decay)
             }
 
-            fn state_len(&self, weights: usize) -> usize {
-                (2 + usize::from(self.amsgrad)) * weights
+            fn moments(&self) -> &'static [&'static str] {
+                &["exp_avg", "exp_avg_sq", "max_exp_avg_sq"][..2 + usize::from(self.amsgrad)]
             }
 
             fn rule<T: Float>(&self, rates: Rates, step: u64) -> AnyRule<T> {

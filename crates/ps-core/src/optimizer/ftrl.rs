@@ -45,8 +45,8 @@ impl Method for Ftrl {
         Rates::default().learning_rate(self.learning_rate)
     }
 
-    fn state_len(&self, weights: usize) -> usize {
-        2 * weights
+    fn moments(&self) -> &'static [&'static str] {
+        &["z", "n"]
     }
 
     fn rule<T: Float>(&self, rates: Rates, _: u64) -> AnyRule<T> {

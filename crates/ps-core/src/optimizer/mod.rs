@@ -29,7 +29,12 @@ trait Method {
     /// Its own value for each rate that a step may set, and `None` for the others.
     fn rates(&self) -> Rates;
 
-    fn state_len(&self, weights: usize) -> usize;
+    /// The arrays of its state, in their order, as `torch.optim` names them.
+    fn moments(&self) -> &'static [&'static str];
+
+    fn state_len(&self, weights: usize) -> usize {
+        self.moments().len() * weights
+    }
 
     fn initial_state(&self) -> f64 {
         0.0
@@ -65,6 +70,11 @@ macro_rules! optimizers {
             /// Its own value for each of the [`Rates`] that a step may set, and `None` for the others.
             pub fn rates(&self) -> Rates {
                 match self { $(Self::$name(method) => method.rates(),)+ }
+            }
+
+            /// The arrays of its state, in their order, as `torch.optim` names them.
+            pub fn moments(&self) -> &'static [&'static str] {
+                match self { $(Self::$name(method) => method.moments(),)+ }
             }
 
             /// How many values of state a slice of `weights` values needs.
@@ -117,6 +127,14 @@ impl Optimizer {
             Self::RowwiseAdagrad(_) => shape.last().map_or(1, |&width| width.max(1)),
             _ => shape.iter().product::<usize>().clamp(1, TILE_LEN),
         }
+    }
+
+    /// For each of its [moments](Self::moments), the one of `earlier` that means the same, if there is one.
+    pub(crate) fn moments_from(&self, earlier: &Self) -> Vec<Option<usize>> {
+        let is_alike = self.name() == earlier.name()
+            || [self, earlier].iter().all(|one| matches!(one, Self::Adam(_) | Self::AdamW(_)));
+        let source = |name| earlier.moments().iter().position(|other| is_alike && other == name);
+        self.moments().iter().map(source).collect()
     }
 
     /// The state of a slice of `weights` values before its first step.

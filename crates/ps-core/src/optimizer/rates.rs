@@ -71,7 +71,7 @@ impl Rates {
     }
 
     /// The learning rate, the momentum and the weight decay, with 0 for any that is not set.
-    pub(super) fn values(self) -> [f64; 3] {
+    pub(crate) fn values(self) -> [f64; 3] {
         [self.learning_rate, self.momentum, self.weight_decay].map(Option::unwrap_or_default)
     }
 

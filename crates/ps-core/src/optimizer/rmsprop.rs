@@ -46,8 +46,13 @@ impl Method for RmsProp {
         Rates::with_optional_momentum(self.learning_rate, self.momentum, self.weight_decay)
     }
 
-    fn state_len(&self, weights: usize) -> usize {
-        (1 + usize::from(self.centered) + usize::from(self.momentum > 0.0)) * weights
+    fn moments(&self) -> &'static [&'static str] {
+        match (self.centered, self.momentum > 0.0) {
+            (false, false) => &["square_avg"],
+            (true, false) => &["square_avg", "grad_avg"],
+            (false, true) => &["square_avg", "momentum_buffer"],
+            (true, true) => &["square_avg", "grad_avg", "momentum_buffer"],
+        }
     }
 
     fn rule<T: Float>(&self, rates: Rates, _: u64) -> AnyRule<T> {
@@ -67,7 +72,6 @@ impl Method for RmsProp {
     }
 }
 
-/// The state is `v`, then `m` if centred, then `b` if the table has momentum.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RmsPropRule<T> {
     rate: T,

@@ -40,6 +40,10 @@ impl Method for RowwiseAdagrad {
         Rates::default().learning_rate(self.learning_rate)
     }
 
+    fn moments(&self) -> &'static [&'static str] {
+        &["sum"]
+    }
+
     fn state_len(&self, _: usize) -> usize {
         1
     }

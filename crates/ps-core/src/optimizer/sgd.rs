@@ -50,8 +50,8 @@ impl Method for Sgd {
         Rates::with_optional_momentum(self.learning_rate, self.momentum, self.weight_decay)
     }
 
-    fn state_len(&self, weights: usize) -> usize {
-        if self.momentum > 0.0 { weights } else { 0 }
+    fn moments(&self) -> &'static [&'static str] {
+        if self.momentum > 0.0 { &["momentum_buffer"] } else { &[] }
     }
 
     fn rule<T: Float>(&self, rates: Rates, step: u64) -> AnyRule<T> {

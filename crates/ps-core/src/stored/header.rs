@@ -3,6 +3,7 @@
 //! A writer leaves room for the header, writes the tensors, and then fills the room. The format
 //! allows spaces after the header's JSON.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use safetensors::Dtype;
@@ -32,6 +33,8 @@ pub struct Header {
     pub start: u64,
     /// They follow each other with no gaps.
     pub entries: Vec<Entry>,
+    /// What a file that was read says besides. A weight that is tied to a stored one has that one's name here.
+    pub metadata: HashMap<String, String>,
 }
 
 impl Entry {
@@ -50,7 +53,7 @@ impl Header {
             tensors.into_iter().map(|(name, rank)| 64 + 6 * name + 21 * (2 + rank)).sum();
         Self {
             start: (room as u64 + 2 * LENGTH_BYTES).next_multiple_of(64).min(MAX_BYTES),
-            entries: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -110,6 +113,8 @@ impl Header {
         let entry = |name: String| {
             let TensorInfo { dtype, shape, .. } =
                 metadata.info(&name).expect("a name of its own").clone();
+            // A model's masks are booleans, each of which is a byte.
+            let dtype = if dtype == Dtype::BOOL { Dtype::U8 } else { dtype };
             let mut known = DType::ALL.iter().copied().map(Some).chain([None]);
             let unknown = || {
                 FileFault::Damaged
@@ -124,6 +129,7 @@ impl Header {
         Ok(Self {
             start,
             entries: metadata.offset_keys().into_iter().map(entry).collect::<Result<_>>()?,
+            metadata: metadata.metadata().clone().unwrap_or_default(),
         })
     }
 

@@ -54,11 +54,11 @@ fn one_bad_push_leaves_the_others_held_and_its_own_slot_open() {
 }
 
 #[test]
-fn a_step_is_weighted_and_takes_the_rates_of_its_first_slot() {
+fn a_step_is_weighted_and_takes_the_rate_that_its_pushes_send() {
     let mut rig = Rig::new(Consistency::sync(2), &["a", "b"]);
-    for (name, gradient, weight, rate) in [("b", 8.0, 1.0, 9.0), ("a", 4.0, 3.0, 0.5)] {
+    for (name, gradient, weight) in [("b", 8.0, 1.0), ("a", 4.0, 3.0)] {
         let mut push = push(name, 0, 0, gradient).weight(weight);
-        push.updates[0].rates.learning_rate = Some(rate);
+        push.updates[0].rates.learning_rate = Some(0.5);
         rig.send(name, Request::Push(push));
     }
     assert_eq!(rig.weight(), (-2.5, 1));

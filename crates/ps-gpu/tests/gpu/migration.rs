@@ -83,6 +83,10 @@ impl Backend for Nomad {
         unreachable!()
     }
 
+    fn remove(&mut self, _: &Table) -> Outcome {
+        unreachable!()
+    }
+
     fn keep(&mut self, _: &Table) -> Outcome {
         unreachable!()
     }

@@ -84,7 +84,11 @@ impl Calls {
         }
     }
 
-    pub(super) fn submit(&self, Call { caller, request, timeout, since, .. }: Call, reply: Reply) {
+    pub(super) fn submit(
+        &self,
+        Call { caller, request, timeout, since, schema, .. }: Call,
+        reply: Reply,
+    ) {
         let checked = call::encode(&caller, request).and_then(|call| {
             at_most("seconds in a timeout", timeout.as_secs(), MAX_TIMEOUT.as_secs())?;
             at_most("bytes in a request", call.payload.len(), self.dialler.request_bytes())?;
@@ -119,7 +123,7 @@ impl Calls {
         }
 
         let id = state.next_id;
-        head.id = id;
+        (head.id, head.schema) = (id, schema);
         let outgoing = Outgoing::new(head, deadline, payload, reply);
         match &state.link {
             Some(link) => link.send(&outgoing),

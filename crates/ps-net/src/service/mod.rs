@@ -203,8 +203,8 @@ impl ServiceBuilder {
     pub fn listen(self, address: impl AsRef<str>) -> Result<Service> {
         self.check()?;
         crate::wire::keep_freed_buffers();
-        let may_be_public =
-            self.is_insecure || (self.tokens.full.is_some() && self.identity.is_some());
+        let knows_its_clients = self.tokens.full.is_some() || self.tls_client_ca.is_some();
+        let may_be_public = self.is_insecure || (knows_its_clients && self.identity.is_some());
         let grpc = listener::bind(address.as_ref(), may_be_public)?;
         let http = self
             .http

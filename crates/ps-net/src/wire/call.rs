@@ -4,8 +4,8 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use ps_core::{
     Call, Caller, ClientId, Codec, Compressed, Edit, EditKind, Error, GradientUpdate, Gradients,
-    JobSpec, Layout, Lease, Optimizer, Place, Pull, Push, Read, Request, Result, Scan, Step,
-    TableSpec, Tensor, Verdict, WorkerId,
+    JobSpec, Layout, Lease, Manage, Optimizer, Place, Pull, Push, Read, Request, Result, Scan,
+    Step, TableAction, TableSpec, Tensor, Verdict, WorkerId,
 };
 
 use super::fields::{from_json, into_all, names, nanoseconds, required, to_json};
@@ -60,6 +60,19 @@ impl Encoded {
             Request::Edit(edit) => {
                 let kind = match edit.kind {
                     EditKind::Assign(values) => edit::Kind::Assign(self.gradients(values)?),
+                    EditKind::Overwrite { values, expected } => {
+                        edit::Kind::Overwrite(edit::Overwrite {
+                            values: Some(self.gradients(values)?),
+                            expected: expected.map(Into::into),
+                        })
+                    }
+                    EditKind::SetState { keys, states, steps } => {
+                        edit::Kind::SetState(edit::State {
+                            keys: self.payload.keys(keys),
+                            states: self.payload.tensor(states),
+                            steps,
+                        })
+                    }
                     EditKind::Delete(keys) => edit::Kind::Delete(self.payload.keys(keys)),
                     EditKind::Clear => edit::Kind::Clear(Empty {}),
                     _ => return Err(unsupported()),
@@ -70,14 +83,30 @@ impl Encoded {
                     kind: Some(kind),
                 })
             }
-            Request::Scan(Scan { table, cursor, limit, only_diverged, .. }) => {
-                Wire::Scan(proto::Scan {
-                    table: table.to_string(),
-                    cursor: cursor.map(Into::into),
-                    limit: limit as u64,
-                    only_diverged,
+            Request::Manage(Manage { id, action, .. }) => {
+                // JSON could not carry an option that is not finite to the server, for that to refuse.
+                action.check()?;
+                Wire::Manage(proto::Manage {
+                    id: id.map(Into::into),
+                    action_json: to_json(&action)?,
                 })
             }
+            Request::OpenView { view, tables } => Wire::OpenView(proto::View {
+                number: view,
+                all: tables.is_none(),
+                tables: names(&tables.unwrap_or_default()),
+            }),
+            Request::CloseView(view) => Wire::CloseView(view),
+            Request::Scan(Scan {
+                table, cursor, limit, only_diverged, view, with_state, ..
+            }) => Wire::Scan(proto::Scan {
+                table: table.to_string(),
+                cursor: cursor.map(Into::into),
+                limit: limit as u64,
+                only_diverged,
+                view,
+                with_state,
+            }),
             Request::StartJob(JobSpec { terms, tasks, stages, state, .. }) => {
                 Wire::StartJob(proto::Job {
                     terms,
@@ -215,12 +244,21 @@ pub(super) fn unsupported() -> Error {
 /// Whether a read-only token may make it.
 pub(crate) fn only_reads(head: &proto::Call) -> bool {
     head.client.is_none()
-        && matches!(head.request, Some(Wire::Pull(_) | Wire::Scan(_) | Wire::Stats(_)))
+        && matches!(
+            head.request,
+            Some(
+                Wire::Pull(_)
+                    | Wire::Scan(_)
+                    | Wire::OpenView(_)
+                    | Wire::CloseView(_)
+                    | Wire::Stats(_)
+            )
+        )
 }
 
-/// Whether it is a push or an edit.
+/// Whether it is a push, an edit or an action on whole tables.
 pub(crate) fn writes(head: &proto::Call) -> bool {
-    matches!(head.request, Some(Wire::Push(_) | Wire::Edit(_)))
+    matches!(head.request, Some(Wire::Push(_) | Wire::Edit(_) | Wire::Manage(_)))
 }
 
 /// Whether a second copy of it does no harm. A guest's push has no id to be recognised by.
@@ -259,14 +297,34 @@ pub(crate) fn decode(head: proto::Call, arrays: &mut Unpacker) -> Result<Call> {
             edit.id = id.map(Into::into);
             edit.kind = match required(kind, "kind of edit")? {
                 edit::Kind::Assign(values) => EditKind::Assign(decode_gradients(values, arrays)?),
+                edit::Kind::Overwrite(edit::Overwrite { values, expected }) => {
+                    EditKind::Overwrite {
+                        values: decode_gradients(required(values, "values")?, arrays)?,
+                        expected: expected.map(Into::into),
+                    }
+                }
+                edit::Kind::SetState(edit::State { keys, states, steps }) => EditKind::SetState {
+                    keys: arrays.keys(keys)?,
+                    states: arrays.tensor(states)?,
+                    steps,
+                },
                 edit::Kind::Delete(keys) => EditKind::Delete(arrays.keys(keys)?),
                 edit::Kind::Clear(_) => EditKind::Clear,
             };
             Request::Edit(edit)
         }
-        Wire::Scan(proto::Scan { table, cursor, limit, only_diverged }) => {
+        Wire::Manage(proto::Manage { id, action_json }) => {
+            let mut manage = Manage::from(from_json::<TableAction>(&action_json, "action_json")?);
+            manage.id = id.map(Into::into);
+            Request::Manage(manage)
+        }
+        Wire::OpenView(proto::View { number, tables, all }) => {
+            Request::OpenView { view: number, tables: (!all).then(|| into_all(tables)) }
+        }
+        Wire::CloseView(view) => Request::CloseView(view),
+        Wire::Scan(proto::Scan { table, cursor, limit, only_diverged, view, with_state }) => {
             let mut scan = Scan::new(table, cursor.map(Into::into), limit as usize);
-            scan.only_diverged = only_diverged;
+            (scan.only_diverged, scan.view, scan.with_state) = (only_diverged, view, with_state);
             Request::Scan(scan)
         }
         Wire::StartJob(proto::Job { terms, tasks, stages, state }) => {
@@ -287,7 +345,9 @@ pub(crate) fn decode(head: proto::Call, arrays: &mut Unpacker) -> Result<Call> {
         Wire::Checkpoint(_) => Request::Checkpoint,
         Wire::Stats(_) => Request::Stats,
     };
-    Ok(Call::new(caller, request, timeout))
+    let mut call = Call::new(caller, request, timeout);
+    call.schema = head.schema;
+    Ok(call)
 }
 
 fn decode_table(table: proto::Table, place: Place, arrays: &mut Unpacker) -> Result<TableSpec> {

@@ -11,7 +11,7 @@
 """
 
 from ._average import average
-from ._client import Checkpoint, Client, Role
+from ._client import Checkpoint, Client, Loaded, Role
 from ._connect import connect
 from ._errors import (
     ConnectionFailed,
@@ -43,6 +43,7 @@ __all__ = [
     "Error",
     "Init",
     "InvalidArgument",
+    "Loaded",
     "Normal",
     "NotMember",
     "Optimizer",

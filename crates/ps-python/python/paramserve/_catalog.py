@@ -34,7 +34,7 @@ class Catalog:
 
     def form(self, table: str, has_rows: bool) -> Form:
         """Fails unless the table exists, and is of this kind."""
-        if table not in self.forms:
+        if table not in self.forms or self.forms[table].has_rows != has_rows:
             self.refresh()
         if (form := self.forms.get(table)) is None:
             message = f'table "{table}" does not exist; create it first'
@@ -46,7 +46,10 @@ class Catalog:
 
     def refresh(self) -> None:
         """Learns of all the server's tables."""
-        for table in json.loads(self._client.stats())["tables"]:
+        tables = json.loads(self._client.stats())["tables"]
+        for gone in self.forms.keys() - {table["name"] for table in tables}:
+            self.forms.pop(gone, None)
+        for table in tables:
             kind, layout = table["layout"].popitem()
             if kind == "rows":
                 self.forms[table["name"]] = Form(np.dtype("f4"), (layout["width"],), True)
@@ -81,6 +84,13 @@ class Catalog:
 
     def reading(self, read: Read) -> "tuple[_native._Reading, Array]":
         """A read as the native module takes it, and the array that its caller gets."""
+        try:
+            return self._reading(read)
+        except InvalidArgument:
+            self.refresh()  # Another client may have replaced the table.
+            return self._reading(read)
+
+    def _reading(self, read: Read) -> "tuple[_native._Reading, Array]":
         dtype, shape, _ = self.form(read.table, read.keys is not None)
         keys, out = None, read.out
         if read.keys is not None:

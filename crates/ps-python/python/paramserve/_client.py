@@ -5,10 +5,11 @@ import json
 import os
 import secrets
 import socket
+import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, NoReturn, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, NoReturn, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -34,6 +35,31 @@ class Checkpoint(NamedTuple):
     bytes: int
 
 
+class Loaded(list[str]):
+    """The tables that `Client.load` has set."""
+
+    unused: list[str]
+    """The tensors of the file that no table has taken."""
+
+
+class Follower(Protocol):
+    """Holds copies of a client's tables, as a PyTorch model does."""
+
+    def send_changes(self) -> None:
+        """Brings its own changes to the server, which is about to be saved."""
+
+    def follow(self) -> None:
+        """Takes the server's weights, which have been replaced."""
+
+
+class _Unchanged:
+    def __repr__(self) -> str:
+        return "unchanged"
+
+
+_UNCHANGED = _Unchanged()
+
+
 class Client:
     """A worker, a guest or a reader, from `paramserve.connect` or `Server.connect`.
 
@@ -56,6 +82,7 @@ class Client:
         self._native = _native.Client(link, self.worker, role, timeout, compression)
         self._catalog = Catalog(self._native)
         self._compression = compression
+        self._followers: weakref.WeakSet[Follower] = weakref.WeakSet()
         self._on_close: list[Callable[[], object]] = [link.close, self._native.close]
         self._consistency = self._native.consistency()
         _OPEN.add(self)
@@ -93,7 +120,8 @@ class Client:
     def create_dense(self, table: str, initial: ArrayLike, optimizer: Optimizer) -> Version:
         """Creates a tensor with an optimizer. It is float32, unless `initial` is a float64 array.
 
-        If the table exists with this shape and kind of optimizer, it keeps its values and options.
+        If the table exists with this shape and these options, it keeps its values. Only the learning
+        rate, the momentum and the weight decay may differ, which each step can set.
         """
         array = as_array(initial, f'table "{table}"')
         if array.dtype != np.float64 or not hasattr(initial, "dtype"):
@@ -187,8 +215,11 @@ class Client:
 
     def start_pull(self, reads: Iterable[Read], *, step: int | None = None) -> Ticket:
         """Starts reading any tables at one moment. With `step`, it fetches ahead for that step."""
+        reads = list(reads)
         readings, outs = self._readings(reads, [])
-        return Ticket(self._native.start_pull(readings, step), outs)
+        return Ticket(
+            self._native.start_pull(readings, step), reads, outs, self._catalog.forms.clear
+        )
 
     def start_push(
         self,
@@ -207,10 +238,13 @@ class Client:
         serves rounds that are weighted by speed. With no updates it only lets a sync step close.
         """
         native = [self._catalog.update(update) for update in updates]
-        readings, outs = self._readings(then_pull, [update[2] for update in native])
+        reads = list(then_pull)
+        readings, outs = self._readings(reads, [update[2] for update in native])
         return Ticket(
             self._native.start_push(native, readings, step, (weight, max_norm, compute_time)),
+            reads,
             outs,
+            self._catalog.forms.clear,
         )
 
     def assign(self, table: str, values: ArrayLike) -> Version:
@@ -228,6 +262,54 @@ class Client:
     def clear(self, table: str) -> Version:
         """Forgets every row of a row table."""
         return Version(self._native.edit(table, None, None))
+
+    def drop(self, table: str) -> None:
+        """Removes a table, and frees its memory. Snapshots keep their copies of it."""
+        self._manage(drop=table)
+
+    def rename(self, table: str, name: str) -> None:
+        """Gives a table a name that is free."""
+        self._manage(rename=[table, name])
+
+    def alter(
+        self,
+        table: str,
+        optimizer: Optimizer | None = None,
+        *,
+        init: Init | _Unchanged = _UNCHANGED,
+        expire_after: int | _Unchanged | None = _UNCHANGED,
+    ) -> None:
+        """Changes the options that are given, and keeps the weights.
+
+        The optimizer's state carries over within one kind of optimizer, and between Adam and AdamW.
+        Otherwise it starts afresh.
+        """
+        options: dict[str, object] = {}
+        if optimizer is not None:
+            options["optimizer"] = native_optimizer(optimizer)
+        if not isinstance(init, _Unchanged):
+            options["init"] = json.loads(init_json(init))
+        if not isinstance(expire_after, _Unchanged):
+            options["expiry"] = "never" if expire_after is None else {"after": expire_after}
+        self._manage(alter=[table, options])
+
+    def snapshot(self, name: str) -> None:
+        """Keeps all tables with their optimizer state, at one moment, in place of any of this name."""
+        self._collect_changes()
+        self._manage(snapshot=name)
+
+    def restore(self, name: str) -> None:
+        """Goes back to exactly the tables of a snapshot, which stays. This client's models load them."""
+        self._manage(restore=name)
+        self._reload_followers()
+
+    def snapshots(self) -> list[str]:
+        """The names of the snapshots, in their order."""
+        return [snapshot["name"] for snapshot in self.stats()["snapshots"]]
+
+    def drop_snapshot(self, name: str) -> None:
+        """Removes a snapshot, and frees its memory."""
+        self._manage(drop_snapshot=name)
 
     def scan(
         self, table: str, page_rows: int = 65_536
@@ -252,15 +334,35 @@ class Client:
 
     def checkpoint(self) -> Checkpoint:
         """Has each server write all that it holds into its own folder."""
+        self._collect_changes()
         return Checkpoint(*self._native.checkpoint())
 
     def export(self, folder: StrPath) -> Path:
-        """Writes all weights to `weights.safetensors` in a folder on this machine, and returns that."""
+        """Writes all weights to `weights.safetensors` in a folder on this machine, and returns that.
+
+        They are of one moment, even while others push.
+        """
+        self._collect_changes()
         return self._native.export(folder)
 
-    def load(self, path: StrPath) -> list[str]:
-        """Assigns an export, or any safetensors file, to the tables of its names, and returns those."""
-        return self._native.load(path)
+    def load(self, path: StrPath) -> Loaded:
+        """Assigns an export, or any safetensors file, to the tables of its names, and returns those.
+
+        An export leaves a row table with exactly its rows. The names in another file may have one
+        prefix more or less than the tables', and a warning names the tensors that no table takes.
+        This client's models load the result.
+        """
+        self._collect_changes()
+        tables, unused = self._native.load(path)
+        self._reload_followers()
+        if unused:
+            more = f" and {len(unused) - 8} more" if len(unused) > 8 else ""
+            warnings.warn(
+                f"{os.fspath(path)}: no table takes its tensors {unused[:8]}{more}", stacklevel=2
+            )
+        loaded = Loaded(tables)
+        loaded.unused = unused
+        return loaded
 
     def reader(self) -> "Client":
         """A reader of the same servers. It is closed with this client."""
@@ -295,7 +397,7 @@ class Client:
         )
 
     def __deepcopy__(self, memo: object) -> Self:
-        return self  # A copy of a model has the same server.
+        return self  # A module may hold its client as an attribute.
 
     def _variant(self, timeout: float | None, compression: str | None) -> Self:
         """The same worker with other settings. It is closed with this one."""
@@ -306,6 +408,33 @@ class Client:
         self._on_close.append(variant._native.close)
         return variant
 
+    def _tables(self) -> dict[str, dict[str, Any]]:
+        """The statistics of each table, by name."""
+        return {table["name"]: table for table in self.stats()["tables"]}
+
+    def _overwrite(
+        self, table: str, keys: ArrayLike | None, values: ArrayLike, expected: Version | None = None
+    ) -> Version:
+        """Sets weights and keeps their optimizer state, unless the table has moved on from `expected`."""
+        stamps = None if expected is None else expected.servers
+        return Version(
+            self._native.overwrite(table, *self._catalog.values(table, keys, values), stamps)
+        )
+
+    def _manage(self, **action: object) -> None:
+        try:
+            self._native.manage(to_json(action))
+        finally:
+            self._catalog.forms.clear()
+
+    def _collect_changes(self) -> None:
+        for follower in list(self._followers):
+            follower.send_changes()
+
+    def _reload_followers(self) -> None:
+        for follower in list(self._followers):
+            follower.follow()
+
     def _create(self, table: str, initial: Array, optimizer: str | None) -> Version:
         version = Version(self._native.create_tensor(table, initial, optimizer))
         self._catalog.forms[table] = Form(initial.dtype, initial.shape, False)
@@ -313,11 +442,9 @@ class Client:
 
     def _readings(
         self, reads: Iterable[Read], gradients: list[Array]
-    ) -> "tuple[list[_native._Reading], list[tuple[Array, bool]]]":
+    ) -> "tuple[list[_native._Reading], list[Array]]":
         pairs = [self._catalog.reading(read) for read in reads]
-        return apart([reading for reading, _ in pairs], gradients), [
-            (out, reading[2]) for reading, out in pairs
-        ]
+        return apart([reading for reading, _ in pairs], gradients), [out for _, out in pairs]
 
 
 @atexit.register

@@ -1,6 +1,6 @@
 """The parts of a request for several tables, and of its answer."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple, Self
 
@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._arrays import Array, from_output
+from ._errors import InvalidArgument
 
 
 class Version(int):
@@ -89,28 +90,53 @@ class Ticket:
     If the ticket is dropped sooner, the request goes on with copies of them.
     """
 
-    def __init__(self, ticket: _native.Ticket, outs: Sequence[tuple[Array, bool]]) -> None:
-        """@private `outs` has each read's array, and whether it is a look-up."""
-        self._ticket, self._outs = ticket, outs
+    def __init__(
+        self,
+        ticket: _native.Ticket,
+        reads: Sequence[Read],
+        outs: Sequence[Array],
+        on_error: Callable[[], object],
+    ) -> None:
+        """@private `outs` has each read's array. `on_error` has the client forget the forms of the tables."""
+        self._ticket, self._reads, self._outs, self._on_error = ticket, reads, outs, on_error
         self._answer: Answer | None = None
 
     def wait(self) -> Answer:
         """Waits for the answer. After Ctrl-C the request goes on with copies, and can be waited for again."""
         if self._answer is None:
-            step, versions, participants, reads = self._ticket.wait()
-            weights = []
-            for (values, looks_up), (output, stamps, found, diverged) in zip(
-                self._outs, reads, strict=True
-            ):
-                if output is not None:
-                    values[...] = from_output(output).reshape(values.shape)
-                if looks_up:
-                    found = (np.zeros(0, bool) if found is None else found).reshape(
-                        values.shape[:-1]
-                    )
-                weights.append(Weights(values, Version(stamps), found, diverged))
-            self._answer = Answer(step, list(map(Version, versions)), weights, participants)
+            try:
+                self._answer = self._receive()
+            except InvalidArgument:
+                self._on_error()
+                raise
         return self._answer
+
+    def _receive(self) -> Answer:
+        step, versions, participants, answers = self._ticket.wait()
+        weights = []
+        for read, values, (output, stamps, found, diverged) in zip(
+            self._reads, self._outs, answers, strict=True
+        ):
+            if output is not None:
+                values = self._place(read, values, from_output(output))
+            if read.lookup:
+                found = (np.zeros(0, bool) if found is None else found).reshape(values.shape[:-1])
+            weights.append(Weights(values, Version(stamps), found, diverged))
+        return Answer(step, list(map(Version, versions)), weights, participants)
+
+    def _place(self, read: Read, out: Array, answer: Array) -> Array:
+        """Copies an answer that did not arrive in `out`. Another client may have replaced its table."""
+        if read.keys is not None:
+            answer = answer.reshape(*out.shape[:-1], answer.shape[-1])
+        if (answer.shape, answer.dtype) == (out.shape, out.dtype):
+            out[...] = answer
+            return out
+        if read.out is not None:
+            raise InvalidArgument(
+                f'table "{read.table}" is now {answer.dtype} {answer.shape}, which does not fit out'
+            )
+        self._on_error()
+        return answer
 
     def __repr__(self) -> str:
         return f"<paramserve.Ticket, {'answered' if self._answer else 'not waited for'}>"

@@ -1,7 +1,8 @@
 """How the rows of a row table start. Each is a function of the seed, the table's name and its key."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from ._arrays import to_json
 from ._errors import InvalidArgument
@@ -24,6 +25,16 @@ class Uniform:
 
 
 Init: TypeAlias = Normal | Uniform | None
+
+
+def init_of(table: Mapping[str, Any]) -> Init:
+    """That of a table, from its statistics."""
+    match table["init"]:
+        case {"normal": {"deviation": std, "seed": seed}}:
+            return Normal(std, seed)
+        case {"uniform": {"bound": bound, "seed": seed}}:
+            return Uniform(bound, seed)
+    return None
 
 
 def init_json(init: Init) -> str:

@@ -28,7 +28,7 @@ class Server:
 
     Args:
         listen: "HOST:PORT" to serve gRPC on too. Port 0 picks a free one, and `address` has it.
-            Beyond loopback it needs a token and TLS, or `insecure`. With neither a token nor
+            Beyond loopback it needs TLS with a token or `tls_client_ca`, or `insecure`. With neither a token nor
             `insecure`, it admits only this user and root.
         http: "HOST:PORT" for Prometheus metrics and a live page.
         consistency: "async", "bounded:S", "sync" or "rounds".

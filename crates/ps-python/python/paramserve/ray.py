@@ -6,7 +6,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -14,7 +14,7 @@ import ray
 from ray.exceptions import RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from . import Client, Error, InvalidArgument, Server, _native, connect
+from . import Client, Error, InvalidArgument, Server, _folders, _native, connect
 from ._arrays import StrPath
 from ._client import Role
 from ._errors import failure
@@ -162,7 +162,8 @@ def start(
 
     Args:
         dir: Server `i` keeps its state in `dir/server-i` on its node, and is restarted from there when
-            it dies. Without a folder it would come back empty, and so is not restarted.
+            it dies. A later job starts each server on the node that has its folder, or is refused.
+            Without a folder it would come back empty, and so is not restarted.
         shared_storage: Says that every node sees the same `dir`, on a file system with working locks
             and fsync. Only then can a server restart on another node.
         nodes: The ids of the nodes to use, in turn. Default: all that are alive.
@@ -184,25 +185,48 @@ def start(
         certificate, key = _native.self_signed(_NAME)
         options.update(token=secrets.token_hex(32), tls_cert=certificate, tls_key=key)
         credentials = {"token": options["token"], "tls_ca": certificate, "server_name": _NAME}
-    # By address, so that a later run finds each folder on its node.
-    alive = sorted(
-        (node["NodeManagerAddress"], node["NodeID"]) for node in ray.nodes() if node["Alive"]
-    )
-    nodes = nodes or [node for _, node in alive]
+    alive = [
+        node["NodeID"]
+        for node in sorted(ray.nodes(), key=lambda node: node["NodeManagerAddress"])
+        if node["Alive"]
+    ]
+    homes = [(nodes or alive)[index % len(nodes or alive)] for index in range(servers)]
+    folder = None if dir is None else os.path.abspath(dir)
+    if folder is not None:
+        surveys = dict(zip(alive, _on_each(alive, timeout, _folders.survey, folder), strict=True))
+        homes = _folders.place(folder, homes, surveys, is_chosen=bool(nodes))
     actors = []
-    for index in range(servers):
-        storage = (
-            {} if dir is None else {"dir": os.path.abspath(os.path.join(dir, f"server-{index}"))}
-        )
+    for index, home in enumerate(homes):
+        storage = {} if folder is None else {"dir": _folders.server_folder(folder, index)}
         actor = ray.remote(_Actor).options(
             num_cpus=num_cpus,
             max_restarts=0 if dir is None else -1,
             max_task_retries=0 if dir is None else -1,
-            scheduling_strategy=NodeAffinitySchedulingStrategy(
-                nodes[index % len(nodes)], soft=shared_storage
-            ),
+            scheduling_strategy=NodeAffinitySchedulingStrategy(home, soft=shared_storage),
         )
         actors.append(actor.remote({**storage, **options}))
     handle = Servers(actors, credentials)
-    handle.connect(role="read", timeout=timeout).close()
+    with handle.connect(role="guest", timeout=timeout) as client:
+        if folder is not None and not any(found.folders for found in surveys.values()):
+            client.checkpoint()  # From now on no server's folder is empty, even without a journal.
+    if folder is not None:
+        _on_each(alive, timeout, _folders.mark, folder, servers)
     return handle
+
+
+def _on_each(
+    nodes: Sequence[str], timeout: float, work: Callable[..., Any], *arguments: object
+) -> list[Any]:
+    """The result of `work` on each node."""
+    task = ray.remote(num_cpus=0)(work)
+    started = [
+        task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(
+            *arguments
+        )
+        for node in nodes
+    ]
+    try:
+        results: list[Any] = ray.get(started, timeout=timeout)
+    except RayError as error:
+        raise failure("unreachable", f"cannot look at the folder on every node: {error}") from error
+    return results

@@ -6,18 +6,14 @@ use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use ps_core::stored::{Entry, Header};
-use ps_core::{DType, Error, FileFault, Layout, Result, TableStats};
+use ps_core::{DType, Error, FileFault, Layout, Result, TableStats, Tensor};
 
 use super::Client;
+use super::view::{View, misfit};
 
 pub(super) const FILE_NAME: &str = "weights.safetensors";
 pub(super) const KEYS: &str = ".keys";
 pub(super) const VALUES: &str = ".values";
-
-/// How many rows of this width travel at a time: 4 MiB of them.
-pub(super) fn page_rows(width: usize) -> usize {
-    (1 << 20) / width
-}
 
 pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| FileFault::Io.at(path, error)
@@ -27,11 +23,11 @@ impl Client {
     /// Writes all weights, without optimizer state, to `weights.safetensors` in a folder on this
     /// machine, and returns that file's path. It replaces an earlier export at once and whole.
     ///
-    /// A row table becomes `NAME.keys`, as `i64` with the keys' bits, and `NAME.values`. Tables, and
-    /// pages of rows, are read one after another, so they are of one version only if nobody pushes.
+    /// A row table becomes `NAME.keys`, as `i64` with the keys' bits, and `NAME.values`. All tables
+    /// are of one moment, even while others push.
     pub fn export(&self, folder: impl AsRef<Path>) -> Result<PathBuf> {
-        let (folder, tables) = (folder.as_ref(), self.stats()?.tables);
-        let mut header = plan(&tables)?;
+        let (folder, view) = (folder.as_ref(), View::open(self, None)?);
+        let mut header = plan(&view.tables)?;
         let path = folder.join(FILE_NAME);
         fs::create_dir_all(folder).map_err(at(folder))?;
         // The usual permissions of a new file, rather than those of a secret.
@@ -40,10 +36,10 @@ impl Client {
             .map_err(at(folder))?;
         let mut file = BufWriter::new(temporary.as_file());
         file.seek(SeekFrom::Start(header.start)).map_err(at(&path))?;
-        for table in &tables {
-            header.entries.extend(
-                self.export_table(table, &mut |bytes| file.write_all(bytes).map_err(at(&path)))?,
-            );
+        for table in &view.tables {
+            header.entries.extend(export_table(&view, table, &mut |bytes| {
+                file.write_all(bytes).map_err(at(&path))
+            })?);
         }
         let start = header.to_bytes(&path)?;
         file.rewind()
@@ -60,41 +56,39 @@ impl Client {
         let _ = File::open(folder).and_then(|folder| folder.sync_all());
         Ok(path)
     }
+}
 
-    fn export_table(
-        &self,
-        TableStats { name, layout, .. }: &TableStats,
-        write: &mut dyn FnMut(&[u8]) -> Result<()>,
-    ) -> Result<Vec<Entry>> {
-        let entry = |ending, dtype, shape: &[usize]| Entry {
-            name: format!("{name}{ending}"),
-            dtype: Some(dtype),
-            shape: shape.into(),
-        };
-        let &Layout::Rows { width } = layout else {
-            let values = self.pull(name)?.values;
+fn export_table(
+    view: &View<'_>,
+    TableStats { name, layout, .. }: &TableStats,
+    write: &mut dyn FnMut(&[u8]) -> Result<()>,
+) -> Result<Vec<Entry>> {
+    let entry = |ending, dtype, shape: &[usize]| Entry {
+        name: format!("{name}{ending}"),
+        dtype: Some(dtype),
+        shape: shape.into(),
+    };
+    match layout {
+        Layout::Dense { dtype, shape } | Layout::Buffer { dtype, shape } => {
+            let mut values = Tensor::zeros(*dtype, shape);
+            view.read_tensor(name, &mut values)?;
             write(values.as_bytes())?;
-            return Ok(vec![entry("", values.dtype(), values.shape())]);
-        };
-        // A scan may repeat a row if others are deleted meanwhile.
-        let (mut keys, mut seen) = (Vec::new(), HashSet::new());
-        for page in self.scan(name, page_rows(width)) {
-            let page = page?;
-            for (&key, row) in page
-                .keys
-                .iter()
-                .zip(page.values.as_bytes().chunks(4 * width))
-                .filter(|(key, _)| seen.insert(**key))
-            {
-                keys.push(key);
-                write(row)?;
-            }
+            Ok(vec![entry("", *dtype, shape)])
         }
-        write(bytemuck::cast_slice(&keys))?;
-        Ok(vec![
-            entry(VALUES, DType::F32, &[keys.len(), width]),
-            entry(KEYS, DType::I64, &[keys.len()]),
-        ])
+        &Layout::Rows { width } => {
+            let mut keys = Vec::new();
+            for page in view.pages(name, false) {
+                let page = page?;
+                write(page.values.as_bytes())?;
+                keys.extend(page.keys);
+            }
+            write(bytemuck::cast_slice(&keys))?;
+            Ok(vec![
+                entry(VALUES, DType::F32, &[keys.len(), width]),
+                entry(KEYS, DType::I64, &[keys.len()]),
+            ])
+        }
+        _ => Err(misfit()),
     }
 }
 

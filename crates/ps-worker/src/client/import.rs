@@ -1,16 +1,22 @@
 //! Streams an ordinary safetensors file into a server's tables.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
-use std::path::Path;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
 
 use ps_core::stored::{Entry, Header};
 use ps_core::{DType, Error, Layout, Result, TableName, TableStats, Tensor};
 
 use super::Client;
-use super::export::{FILE_NAME, KEYS, VALUES, at, page_rows};
+use super::export::{FILE_NAME, KEYS, VALUES, at};
+use super::naming::Prefixes;
+use super::state::page_len;
+
+/// How many values of rows travel at a time.
+const PAGE_VALUES: usize = 1 << 20;
 
 /// A tensor, and where in the file it starts.
 type Place<'a> = (&'a Entry, u64);
@@ -25,61 +31,47 @@ struct Import<'a> {
     table: &'a TableStats,
     values: Place<'a>,
     keys: Option<Vec<u64>>,
+    /// Whether a row table is to have no other rows.
+    is_whole: bool,
+}
+
+/// What [`Client::import`] has done. It stands for the list of the tables that it has set.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Imported {
+    /// The tables that it has set.
+    pub tables: Vec<TableName>,
+    /// The tensors of the file that no table has taken, such as masks and other constant buffers.
+    pub unused: Vec<String>,
+}
+
+impl Deref for Imported {
+    type Target = [TableName];
+
+    fn deref(&self) -> &[TableName] {
+        &self.tables
+    }
 }
 
 impl Client {
-    /// Assigns each tensor of a safetensors file, or of a folder that [`export`](Self::export) wrote,
-    /// to the table of its name, and returns those tables. Create them first.
+    /// Assigns the tensors of a safetensors file, or of a folder that [`export`](Self::export) wrote, to the
+    /// tables of their names. Create those first. Tables that the file lacks stay as they are.
     ///
-    /// A plain matrix gives a row table the rows 0, 1 and so on, as those of an embedding layer.
-    /// Floats are converted to the table's dtype, and rows that the file lacks stay. The whole file is
-    /// checked before anything is assigned, and a tensor that no table takes is an error. If an assignment
-    /// fails after an earlier one was made, the error is [`Error::Unknown`].
-    pub fn import(&self, path: impl AsRef<Path>) -> Result<Vec<TableName>> {
+    /// An export leaves a row table with exactly its rows, and each of its tables must exist. In any other file the
+    /// names may have one prefix more or less than the tables', and a plain matrix gives a row table the rows 0, 1 and
+    /// so on. Floats are converted to the table's dtype.
+    ///
+    /// The whole file is checked before anything is assigned. If an assignment fails after an earlier one was made,
+    /// the error is [`Error::Unknown`].
+    pub fn import(&self, path: impl AsRef<Path>) -> Result<Imported> {
         let path = path.as_ref();
-        let path = &if path.is_dir() { path.join(FILE_NAME) } else { path.into() };
+        let path = &if path.is_dir() { folder_file(path) } else { path.into() };
         let mut file = File::open(path).map_err(at(path))?;
         let header = Header::read(path, file.metadata().map_err(at(path))?.len(), |out| {
             file.read_exact(out).map_err(at(path))
         })?;
         let (mut source, tables) = (Source { path, file }, self.stats()?.tables);
-
-        let mut places: BTreeMap<_, _> =
-            header.places().map(|place| (place.0.name.as_str(), place)).collect();
-        let mut imports = Vec::new();
-        for table in &tables {
-            let mut take = |ending| places.remove(format!("{}{ending}", table.name).as_str());
-            let (values, keys) = if matches!(table.layout, Layout::Rows { .. }) {
-                (take(VALUES).or_else(|| take("")), take(KEYS))
-            } else {
-                (take(""), None)
-            };
-            match (values, keys.map(|keys| source.keys(keys)).transpose()?) {
-                (Some(values @ (entry, _)), None)
-                    if matches!(table.layout, Layout::Rows { .. })
-                        && entry.name == table.name.as_str() =>
-                {
-                    let rows = entry
-                        .shape
-                        .first()
-                        .filter(|_| entry.bytes() > 0)
-                        .map_or(0, |&rows| rows as u64);
-                    imports.push(Import { table, values, keys: Some((0..rows).collect()) });
-                }
-                (Some(values), keys) => imports.push(Import { table, values, keys }),
-                (None, Some(_)) => {
-                    return Err(
-                        source.misfit(format_args!("it has no tensor \"{}{VALUES}\"", table.name))
-                    );
-                }
-                (None, None) => {}
-            }
-        }
-        if let Some(name) = places.keys().next() {
-            return Err(source.misfit(format_args!(
-                "no table takes its tensor {name:?}; create the tables first"
-            )));
-        }
+        let (imports, unused) = source.pair(&header, &tables)?;
         for import in &imports {
             source.each_piece(import, |_, values| {
                 values.check_values(&import.table.name, self.worker_id())
@@ -87,13 +79,20 @@ impl Client {
         }
         let has_begun = Cell::new(false);
         for import @ Import { table, .. } in &imports {
-            let assigned = source.each_piece(import, |keys, values| {
-                match keys {
-                    Some(keys) => self.assign_rows(&table.name, keys, values),
-                    None => self.assign(&table.name, values),
-                }?;
-                has_begun.set(true);
+            let cleared = if import.is_whole {
+                self.clear(&table.name).map(|_| has_begun.set(true))
+            } else {
                 Ok(())
+            };
+            let assigned = cleared.and_then(|()| {
+                source.each_piece(import, |keys, values| {
+                    match keys {
+                        Some(keys) => self.assign_rows(&table.name, keys, values),
+                        None => self.assign(&table.name, values),
+                    }?;
+                    has_begun.set(true);
+                    Ok(())
+                })
             });
             assigned.map_err(|error| match error {
                 Error::StateLost { .. } => error,
@@ -105,11 +104,85 @@ impl Client {
                 _ => error,
             })?;
         }
-        Ok(imports.iter().map(|import| import.table.name.clone()).collect())
+        Ok(Imported {
+            tables: imports.iter().map(|import| import.table.name.clone()).collect(),
+            unused,
+        })
     }
 }
 
+/// That of an export, or else that of a Hugging Face model.
+fn folder_file(folder: &Path) -> PathBuf {
+    let [ours, theirs] = [FILE_NAME, "model.safetensors"].map(|name| folder.join(name));
+    if !ours.exists() && theirs.exists() { theirs } else { ours }
+}
+
 impl Source<'_> {
+    /// What the file has for each table, and the names of its other tensors.
+    fn pair<'a>(
+        &mut self,
+        header: &'a Header,
+        tables: &'a [TableStats],
+    ) -> Result<(Vec<Import<'a>>, Vec<String>)> {
+        let mut places: BTreeMap<_, _> =
+            header.places().map(|place| (place.0.name.as_str(), place)).collect();
+        let mut unused: BTreeSet<_> = places.keys().copied().collect();
+        for (alias, name) in &header.metadata {
+            if let Some(&tied) = places.get(name.as_str()) {
+                places.entry(alias).or_insert(tied);
+            }
+        }
+        let is_export = self.path.ends_with(FILE_NAME);
+        let names: Vec<_> = tables.iter().map(|table| table.name.as_str()).collect();
+        let tensors: Vec<_> = places.keys().copied().filter(|_| !is_export).collect();
+        let prefixes = Prefixes::find(&tensors, &names).map_err(|both| {
+            let [first, second] = both.map(|Prefixes { of_tensors, of_tables }| [of_tensors, of_tables].concat());
+            self.misfit(format_args!("its names fit the tables' as well with the prefix {first:?} as with {second:?}; rename its tensors"))
+        })?;
+
+        let mut imports = Vec::new();
+        for table in tables {
+            let mut take = |ending| {
+                let place = prefixes
+                    .tensors_for(&format!("{}{ending}", table.name))
+                    .find_map(|name| places.get(name.as_str()).copied());
+                place.inspect(|(entry, _)| _ = unused.remove(entry.name.as_str()))
+            };
+            let is_rows = matches!(table.layout, Layout::Rows { .. });
+            // A PyTorch embedding's state dict has `rows`.
+            let [values, rows, keys] =
+                [VALUES, ".rows", KEYS].map(|ending| is_rows.then(|| take(ending)).flatten());
+            let values = values.or(rows);
+            imports.extend(match (values, keys.map(|keys| self.keys(keys)).transpose()?) {
+                (Some(values), keys) => Some(Import { table, values, keys, is_whole: true }),
+                (None, Some(_)) => {
+                    return Err(
+                        self.misfit(format_args!("it has no tensor \"{}{VALUES}\"", table.name))
+                    );
+                }
+                (None, None) => take("").map(|values @ (entry, _)| {
+                    let rows = entry
+                        .shape
+                        .first()
+                        .filter(|_| entry.bytes() > 0)
+                        .map_or(0, |&rows| rows as u64);
+                    Import {
+                        table,
+                        values,
+                        keys: is_rows.then(|| (0..rows).collect()),
+                        is_whole: false,
+                    }
+                }),
+            });
+        }
+        if let Some(name) = unused.first().filter(|_| is_export || imports.is_empty()) {
+            return Err(self.misfit(format_args!(
+                "no table takes its tensor {name:?}; create the tables first"
+            )));
+        }
+        Ok((imports, unused.into_iter().map(Into::into).collect()))
+    }
+
     fn keys(&mut self, (entry, start): Place<'_>) -> Result<Vec<u64>> {
         let (None | Some(DType::I64), &[len]) = (entry.dtype, &entry.shape[..]) else {
             return Err(
@@ -134,7 +207,7 @@ impl Source<'_> {
         import: &Import<'_>,
         work: impl Fn(Option<&[u64]>, Tensor) -> Result<()>,
     ) -> Result<()> {
-        let Import { table, values: (entry, start), keys } = import;
+        let Import { table, values: (entry, start), keys, .. } = import;
         let (dtype, shape) = match (&table.layout, keys) {
             (Layout::Dense { dtype, shape } | Layout::Buffer { dtype, shape }, _) => {
                 (*dtype, shape.clone())
@@ -154,10 +227,7 @@ impl Source<'_> {
             return work(None, self.read(*start, stored, &shape)?.to_dtype(dtype)?);
         };
         let (width, mut start) = (shape[1], *start);
-        // Each page is a version, and the first must not have expired by the last.
-        let least_rows =
-            table.expiry.map_or(0, |versions| (keys.len() as u64).div_ceil(versions) as usize);
-        for keys in keys.chunks(page_rows(width).max(least_rows)) {
+        for keys in keys.chunks(page_len(table, keys.len(), PAGE_VALUES / width)) {
             let rows = self.read(start, stored, &[keys.len(), width])?;
             start += rows.as_bytes().len() as u64;
             work(Some(keys), rows.to_dtype(dtype)?)?;

@@ -11,7 +11,11 @@ mod builder;
 mod export;
 mod import;
 mod jobs;
+mod manage;
+mod naming;
+mod state;
 mod store;
+mod view;
 
 use std::fmt;
 use std::sync::Arc;
@@ -26,6 +30,8 @@ use ps_core::{
 
 pub use self::builder::ClientBuilder;
 pub(crate) use self::builder::DEFAULT_TIMEOUT;
+pub use self::import::Imported;
+pub use self::state::{OptimizerState, TableState};
 use crate::Ticket;
 use crate::feedback::Feedback;
 use crate::heartbeat::Heartbeat;
@@ -81,12 +87,29 @@ impl Client {
         self.session.lock().clock
     }
 
-    /// Creates a table, or attaches to it, and returns its version.
+    /// Creates a table, or attaches to it, and returns its version. A reader attaches whatever options it passes.
     pub fn create(&self, table: TableSpec) -> Result<Version> {
-        self.start_create(table).wait()
+        if !self.is_reader {
+            return self.start_create(table).wait();
+        }
+        let existing =
+            self.stats()?.tables.into_iter().find(|existing| existing.name == *table.name());
+        match existing.ok_or(Error::ReadOnly)? {
+            existing if existing.layout == table.layout() => Ok(existing.version),
+            existing => Err(Error::TableConflict {
+                table: existing.name,
+                existing: existing.layout.to_string(),
+                requested: table.layout().to_string(),
+            }),
+        }
     }
 
-    /// Starts what [`create`](Self::create) does.
+    /// Whether it only reads.
+    pub fn is_reader(&self) -> bool {
+        self.is_reader
+    }
+
+    /// Starts what [`create`](Self::create) does for a member or a guest.
     pub fn start_create(&self, table: TableSpec) -> Ticket<Version> {
         self.start(Request::CreateTable(table), expect!(Response::Version(version) => version))
     }
@@ -233,8 +256,7 @@ impl Client {
         let (sender, answer) = crossbeam_channel::bounded(1);
         let ticket =
             Ticket::new(answer, self.timeout, unpack, Lent::new(&mut request, &self.connection));
-        let only_reads = matches!(request, Request::Pull(_) | Request::Scan(_) | Request::Stats);
-        let in_flight = if self.is_reader && !only_reads {
+        let in_flight = if self.is_reader && !request.only_reads() {
             Err(Error::ReadOnly)
         } else {
             self.session.lock().send(&mut request, self.caller.client.is_some())

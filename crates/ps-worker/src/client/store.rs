@@ -75,7 +75,7 @@ impl Client {
         Ok(keys)
     }
 
-    fn pages(&self, first: Scan) -> impl Iterator<Item = Result<Page>> + use<'_> {
+    pub(super) fn pages(&self, first: Scan) -> impl Iterator<Item = Result<Page>> + use<'_> {
         let mut next = Some(first);
         let pages = std::iter::from_fn(move || {
             let mut scan = next.take()?;

@@ -2,6 +2,7 @@
 
 mod client;
 mod compression;
+mod life_cycle;
 mod rounds;
 mod several;
 mod training;

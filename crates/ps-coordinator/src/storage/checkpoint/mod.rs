@@ -59,5 +59,7 @@ fn entry(table: &Table, edition: Edition, column: Column, records: usize) -> Ent
         Column::Records => ("records", Some(table.dtype()), vec![records, record_len]),
     };
     let edition = if edition == Edition::Live { "live" } else { "kept" };
+    let edition =
+        table.snapshot().map_or(edition.into(), |(number, _)| format!("snapshot-{number}"));
     Entry { name: format!("{}.{edition}.{column}", table.id().index()), dtype, shape }
 }

@@ -9,7 +9,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use crc32fast::Hasher;
 use ps_core::engine::{Backend, Column, Config, Edition, Piece, Sequencer, Table};
 use ps_core::stored::Header;
-use ps_core::{Error, FileFault, Result, Step};
+use ps_core::{Error, FileFault, Result, Step, TableName};
 
 use super::{Digest, MANIFEST, Manifest, entry, file_name};
 use crate::health::backend_error;
@@ -76,10 +76,11 @@ impl Checkpoint {
 
         let mut counts = HashMap::new();
         for run in parts.iter().flat_map(|part| &part.runs) {
-            *counts.entry((run.table.id(), run.edition == Edition::Live)).or_insert(0) += run.len;
+            *counts.entry(entry(&run.table, run.edition, Column::Keys, 0).name).or_insert(0) +=
+                run.len;
         }
         for (table, edition) in editions.into_iter().filter(|(table, _)| !table.is_rows()) {
-            if counts.get(&(table.id(), edition == Edition::Live)).copied().unwrap_or(0)
+            if counts.get(&entry(table, edition, Column::Keys, 0).name).copied().unwrap_or(0)
                 != table.tile_count()
             {
                 return Err(FileFault::Damaged
@@ -89,12 +90,13 @@ impl Checkpoint {
         Ok(Self { sequencer, step, bytes: files.iter().map(|file| file.bytes).sum(), parts })
     }
 
-    /// How many rows a row table has.
-    pub(in crate::storage) fn rows(&self) -> Vec<u64> {
-        let mut rows = vec![0; self.sequencer.tables().count()];
-        let runs = self.parts.iter().flat_map(|part| &part.runs);
-        for run in runs.filter(|run| run.table.is_rows() && run.edition == Edition::Live) {
-            rows[run.table.id().index()] += run.len as u64;
+    /// How many rows each live row table has.
+    pub(in crate::storage) fn rows(&self) -> HashMap<&TableName, u64> {
+        let mut rows = HashMap::new();
+        for Run { table, edition, len, .. } in self.parts.iter().flat_map(|part| &part.runs) {
+            if table.is_rows() && table.snapshot().is_none() && *edition == Edition::Live {
+                *rows.entry(table.name()).or_default() += *len as u64;
+            }
         }
         rows
     }
@@ -126,7 +128,11 @@ pub(in crate::storage) fn create_tables(
     let create = |(table, _): (&Arc<Table>, _)| {
         table.shards().iter().try_for_each(|shard| backends[shard].create(table, None))
     };
-    sequencer.tables().try_for_each(create).map_err(backend_error)
+    sequencer
+        .tables()
+        .filter(|(table, _)| table.snapshot().is_none())
+        .try_for_each(create)
+        .map_err(backend_error)
 }
 
 pub(in crate::storage) fn load_piece(
@@ -137,7 +143,7 @@ pub(in crate::storage) fn load_piece(
     table
         .shards()
         .iter()
-        .try_for_each(|shard| backends[shard].load(table, piece))
+        .try_for_each(|shard| table.load(shard, &mut *backends[shard], piece))
         .map_err(backend_error)
 }
 
@@ -199,7 +205,7 @@ impl Part {
                 written,
                 diverged: has_marks.then(|| start(Column::Diverged)).transpose()?,
                 records: start(Column::Records)?,
-                has_unmarked_divergence: is_live && unmarked[table.id().index()],
+                has_unmarked_divergence: is_live && unmarked.get(table.id().index()) == Some(&true),
             });
         }
         if !tensors.is_empty() {

@@ -20,7 +20,7 @@ use crate::storage::{Disk, FORMAT_VERSION, Folder};
 const LEAST_COPY_BYTES: u64 = 16 << 20;
 /// A table has four columns, and two more for a kept copy.
 const MOST_COLUMNS: usize = 6;
-const LONGEST_NAME: &str = "1048576.live.diverged";
+const LONGEST_NAME: &str = "1099511627776.snapshot-255.diverged";
 
 /// What a checkpoint needs to know of its server before the cut.
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +41,7 @@ struct Feed {
     budget: Arc<dyn Budget>,
     /// It takes at most one message for each slab that the shard has, or as many as the budget covers.
     writer: Sender<Message>,
-    column: Option<(TableId, Edition, Column)>,
+    column: Option<(Option<u64>, TableId, Edition, Column)>,
 }
 
 impl Sink for Feed {
@@ -55,7 +55,7 @@ impl Sink for Feed {
 
     fn put(&mut self, table: &Table, edition: Edition, column: Column, block: Block) {
         // A writer that has failed takes nothing more, and tells of that itself.
-        let current = (table.id(), edition, column);
+        let current = (table.snapshot().map(|(number, _)| number), table.id(), edition, column);
         if self.column.replace(current) != Some(current) {
             let _ = self.writer.send(Message::Column(entry(table, edition, column, 1)));
         }

@@ -15,8 +15,8 @@ use self::rows::Rows;
 use self::scratch::Scratch;
 use self::tiles::Tiles;
 use super::{
-    Backend, BackendError, Edition, Fetch, Listing, Operation, Part, Piece, Record, Sink, Table,
-    TableEdit, TableId, TableStep,
+    Backend, BackendError, Edition, Fetch, Listing, Operation, Part, Piece, Record, RowCounts,
+    Sink, Table, TableEdit, TableId, TableStep,
 };
 use crate::{DType, Float, Kernel, SimdLevel, Tensor};
 
@@ -99,6 +99,14 @@ impl Backend for CpuBackend {
         Ok(())
     }
 
+    fn remove(&mut self, table: &Table) -> Result<(), BackendError> {
+        self.forget(table, Edition::Kept);
+        if let Some(Store::Rows(rows)) = self.stores.all.remove(&(table.id, Edition::Live)) {
+            table.count_rows(RowCounts::default(), rows.counts());
+        }
+        Ok(())
+    }
+
     fn step(&mut self, step: &TableStep, fetches: &[&Fetch]) -> Result<(), BackendError> {
         let (shard, level, table) = (self.shard, self.level, &*step.table);
         let scratch = &mut self.scratch;
@@ -123,6 +131,17 @@ impl Backend for CpuBackend {
             (Store::Rows(rows), _) => rows.edit(edit, shard),
             (Store::Tiles(tiles), Operation::Assign(values)) => {
                 tiles.assign(table, values.dense_bytes(shard))
+            }
+            (Store::Tiles(tiles), Operation::Overwrite(values)) => {
+                tiles.overwrite(values.dense_bytes(shard))
+            }
+            (Store::Tiles(tiles), Operation::SetState { states, .. })
+                if table.dtype() == DType::F32 =>
+            {
+                tiles.set_state::<f32>(table, shard, states)
+            }
+            (Store::Tiles(tiles), Operation::SetState { states, .. }) => {
+                tiles.set_state::<f64>(table, shard, states)
             }
             _ => unreachable!("only rows are deleted"),
         }

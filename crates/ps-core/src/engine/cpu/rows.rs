@@ -63,6 +63,19 @@ impl Rows {
                     state.fill(edit.table.initial_state_value());
                 }
             }
+            Operation::Overwrite(rows) => {
+                for (key, values) in rows.rows(shard) {
+                    let slot = store(records, edit, key);
+                    records.index.set_diverged(slot, false);
+                    records.values.get_mut(slot)[..self.width].copy_from_slice(values);
+                }
+            }
+            Operation::SetState { states, .. } => {
+                for (key, state) in states.of::<f32>(&edit.table, shard) {
+                    let slot = store(records, edit, key);
+                    records.values.get_mut(slot)[self.width..].copy_from_slice(state);
+                }
+            }
             Operation::Delete(keys) => {
                 for key in keys.of(shard) {
                     records.index.find(key).into_iter().for_each(|slot| records.swap_remove(slot));
@@ -118,6 +131,18 @@ impl Rows {
     fn row(&self, slot: usize) -> &[f32] {
         &self.records.values.get(slot)[..self.width]
     }
+}
+
+/// The slot of a row that `edit` writes a part of. A new row has its first value, and fresh state.
+fn store(records: &mut Records, TableEdit { table, version, .. }: &TableEdit, key: u64) -> usize {
+    let stored = records.index.len();
+    let slot = records.write(key, *version);
+    if slot == stored {
+        let (weights, state) = records.values.get_mut(slot).split_at_mut(table.record_len());
+        table.first_row(key, weights);
+        state.fill(table.initial_state_value());
+    }
+    slot
 }
 
 /// Steps each of `rows`, whose keys are distinct, and creates those that are missing.

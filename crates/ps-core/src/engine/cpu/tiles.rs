@@ -4,7 +4,7 @@ use bytemuck::cast_slice_mut;
 
 use super::add_scaled;
 use crate::engine::slabs::Slabs;
-use crate::engine::{Block, Column, Edition, Fetch, Part, Record, Sink, Table, TableStep};
+use crate::engine::{Block, Column, Edition, Fetch, Part, Record, Sink, States, Table, TableStep};
 use crate::{DType, Float, Kernel};
 
 /// Each record is a tile of weights followed by its optimizer state. A step finishes a tile (mean,
@@ -32,6 +32,20 @@ impl Tiles {
                 DType::F64 => cast_slice_mut::<_, f64>(state).fill(table.initial_state_value()),
                 _ => {}
             }
+        }
+    }
+
+    pub(super) fn overwrite(&mut self, bytes: &[u8]) {
+        for (tile, bytes) in bytes.chunks(self.tile_bytes).enumerate() {
+            self.records.get_mut(tile)[..bytes.len()].copy_from_slice(bytes);
+        }
+    }
+
+    pub(super) fn set_state<T: Float>(&mut self, table: &Table, shard: usize, states: &States) {
+        let first_tile = table.tiles(shard).start;
+        for (tile, state) in states.of::<T>(table, shard) {
+            let record = self.records.get_mut(tile as usize);
+            record[table.weights_in(first_tile + tile)..][..state.len()].copy_from_slice(state);
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use super::{End, Routing};
 use crate::engine::Table;
@@ -34,10 +35,23 @@ impl Routing {
     /// `answers` has an entry for each server that was asked.
     pub(super) fn merge(
         &self,
-        answers: Vec<Option<Result<Response>>>,
+        mut answers: Vec<Option<Result<Response>>>,
         end: End,
     ) -> Result<Response> {
-        let responses = all_or_error(answers, matches!(end, End::Write(_) | End::Create(_)))?;
+        let manages = matches!(end, End::Removal | End::Manage);
+        self.is_outdated.fetch_or(manages, SeqCst);
+        if matches!(end, End::Removal) && answers.iter().flatten().any(Result::is_ok) {
+            for answer in &mut answers {
+                answer.take_if(|answer| {
+                    matches!(
+                        answer,
+                        Err(Error::UnknownTable { .. } | Error::UnknownSnapshot { .. })
+                    )
+                });
+            }
+        }
+        let responses =
+            all_or_error(answers, manages || matches!(end, End::Write(_) | End::Create(_)))?;
         let gathers = match end {
             End::Follow(serial, response) => {
                 let followed = &mut self.progress.lock().followed;
@@ -52,11 +66,17 @@ impl Routing {
                 return Ok(Response::Page(page));
             }
             End::Create(form) => {
-                self.learn(*form);
+                // A table that has a history may have been renamed, and is then divided by its first name.
+                let is_new =
+                    matches!(&responses[0], Response::Version(version) if version.count() == 0);
+                self.is_outdated.fetch_or(!is_new, SeqCst);
+                if is_new || self.validator.catalog.get(&form.name).is_err() {
+                    self.learn(*form);
+                }
                 Vec::new()
             }
             End::Read(gathers) | End::Write(gathers) => gathers,
-            End::Merge | End::Review => Vec::new(),
+            End::Merge | End::Review | End::Removal | End::Manage => Vec::new(),
         };
         Ok(match &responses[0] {
             Response::Version(_) => Response::Version(Version::of_servers(
@@ -111,6 +131,10 @@ impl Routing {
             all.bytes_pushed += server.bytes_pushed;
             all.bytes_saved += server.bytes_saved;
             all.shards += server.shards;
+            all.snapshots.retain_mut(|snapshot| {
+                let part = server.snapshots.iter().find(|part| part.name == snapshot.name);
+                part.map(|part| snapshot.bytes += part.bytes).is_some()
+            });
             server
                 .tables
                 .into_iter()

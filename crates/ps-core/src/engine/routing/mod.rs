@@ -8,6 +8,7 @@ mod split;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use foldhash::fast::FixedState;
@@ -31,6 +32,8 @@ pub struct Routing {
     /// Knows the whole of each table that all servers have, so that a bad push reaches none of them.
     validator: Validator,
     progress: Mutex<Progress>,
+    /// Set when a table may have been dropped, renamed or altered since it was learnt of.
+    is_outdated: AtomicBool,
 }
 
 #[derive(Debug, Default)]
@@ -56,6 +59,7 @@ pub struct Flight {
     caller: Caller,
     timeout: Duration,
     since: Option<Moment>,
+    schema: Option<u64>,
     /// Whom the round has asked.
     asked: Vec<usize>,
     /// For each server, its answer in an earlier round.
@@ -90,6 +94,10 @@ enum End {
     Create(Box<TableForm>),
     Read(Vec<Gather>),
     Write(Vec<Gather>),
+    /// Any other action on whole tables.
+    Manage,
+    /// Servers that lack the table or the snapshot have done this already, in an earlier try.
+    Removal,
     Page(usize),
     Review,
     /// The others have been told of this stage, so the caller may have this response.
@@ -141,37 +149,44 @@ impl Routing {
             merge: None,
             hasher: FixedState::with_seed(group),
         };
-        let this = Self { place, validator, progress: Mutex::default() };
+        let this = Self { place, validator, progress: Mutex::default(), is_outdated: false.into() };
         this.merge_stats(servers.into());
         Ok(this)
     }
 
     /// Whether it knows the tables that `request` names. If not, route a request for statistics first.
     pub fn knows_tables_of(&self, request: &Request) -> bool {
-        let knows = |table| self.validator.catalog.get(table).is_ok();
-        match request {
-            Request::Pull(pull) => pull.reads.iter().all(|read| knows(&read.table)),
-            Request::Push(push) => {
-                push.updates.iter().all(|update| knows(&update.layer_id))
-                    && push.then_pull.iter().all(|read| knows(&read.table))
-            }
-            Request::Edit(edit) => knows(&edit.table),
-            _ => true,
-        }
+        let mut tables = request.tables().peekable();
+        tables.peek().is_none()
+            || (!self.is_outdated.swap(false, SeqCst)
+                && tables.all(|table| self.validator.catalog.get(table).is_ok()))
     }
 
     /// Starts on a call.
     pub fn begin(&self, call: Call) -> Next {
         let (caller, timeout, since) = (call.caller.clone(), call.timeout, call.since);
+        let schema = self.validator.catalog.schema(&call.request).filter(|&digest| digest != 0);
         match self.split(call) {
             Ok((parts, later, end)) => {
                 let answers = vec![None; self.place.count];
                 self.send(
-                    Flight { caller, timeout, since, asked: Vec::new(), answers, later, end },
+                    Flight {
+                        caller,
+                        timeout,
+                        since,
+                        schema,
+                        asked: Vec::new(),
+                        answers,
+                        later,
+                        end,
+                    },
                     parts,
                 )
             }
-            Err(error) => Next::Answer(Err(error)),
+            Err(error) => {
+                self.is_outdated.store(true, SeqCst);
+                Next::Answer(Err(error))
+            }
         }
     }
 
@@ -187,6 +202,7 @@ impl Routing {
         if has_failed {
             // One of them may have been set back by a restart.
             self.progress.lock().followed = None;
+            self.is_outdated.store(true, SeqCst);
         } else if !flight.later.is_empty() {
             let parts = std::mem::take(&mut flight.later);
             return self.send(flight, parts);
@@ -217,13 +233,19 @@ impl Routing {
         flight.asked = parts.iter().map(|(server, _)| *server).collect();
         let call = |(index, request)| {
             let caller = Caller { place: Place { index, ..self.place }, ..flight.caller.clone() };
-            Call { caller, request, timeout: flight.timeout, since: flight.since }
+            Call {
+                caller,
+                request,
+                timeout: flight.timeout,
+                since: flight.since,
+                schema: flight.schema,
+            }
         };
         Next::Send(parts.into_iter().map(call).collect(), flight)
     }
 
     fn learn(&self, form: TableForm) {
-        if self.validator.catalog.get(&form.name).is_err() {
+        if self.validator.catalog.get(&form.name).ok().is_none_or(|known| known.form != form) {
             self.validator.catalog.insert(Arc::new(Table::new(
                 TableId(0),
                 form,

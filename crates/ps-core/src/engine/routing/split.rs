@@ -9,7 +9,8 @@ use crate::engine::Table;
 use crate::engine::command::Command;
 use crate::{
     Call, Caller, Codec, Compression, DType, Edit, EditKind, Error, GradientUpdate, Gradients,
-    Pull, Push, Read, Request, Result, Scan, Stage, TableSpec, Task, Tensor, Version,
+    Pull, Push, Read, Request, Result, Scan, Stage, TableAction, TableName, TableSpec, Task,
+    Tensor, Version, WorkerId,
 };
 
 impl Routing {
@@ -40,6 +41,17 @@ impl Routing {
             Request::Edit(edit) => {
                 (numbered(self.split_edit(&call.caller, &edit)?), End::Write(Vec::new()))
             }
+            Request::Manage(manage) => {
+                let end = match manage.action {
+                    TableAction::Drop(_)
+                    | TableAction::Rename(..)
+                    | TableAction::DropSnapshot(_) => End::Removal,
+                    TableAction::Alter(..) | TableAction::Snapshot(_) | TableAction::Restore(_) => {
+                        End::Manage
+                    }
+                };
+                (numbered(vec![Request::Manage(manage); self.place.count]), end)
+            }
             Request::Scan(scan) => {
                 let (server, cursor) =
                     scan.cursor.map_or((0, None), |cursor| cursor.split_server(self.place.group));
@@ -59,6 +71,8 @@ impl Routing {
             request @ (Request::Join { .. }
             | Request::Leave
             | Request::Heartbeat
+            | Request::OpenView { .. }
+            | Request::CloseView(_)
             | Request::Checkpoint
             | Request::Stats) => {
                 if let (Request::Leave, Some(client)) = (&request, call.caller.client) {
@@ -99,9 +113,11 @@ impl Routing {
         for (update, checked) in updates.iter().zip(&body.updates) {
             let (table, values) = (&checked.gradient.table, checked.gradient.whole());
             let pieces = self.split_values(table, update.gradients.keys(), values);
-            for ((part, piece), version) in
-                parts.iter_mut().zip(pieces).zip(self.split_version(update)?)
-            {
+            for ((part, piece), version) in parts.iter_mut().zip(pieces).zip(self.split_version(
+                &update.version,
+                &update.layer_id,
+                &update.worker_id,
+            )?) {
                 let gradients = match &update.gradients {
                     Gradients::Compressed { values, .. } => recode(&piece, values.codec)?,
                     _ => piece,
@@ -114,12 +130,14 @@ impl Routing {
 
     fn split_version(
         &self,
-        GradientUpdate { version, layer_id, worker_id, .. }: &GradientUpdate,
+        version: &Version,
+        table: &TableName,
+        worker: &WorkerId,
     ) -> Result<Vec<Version>> {
         match version.servers() {
             Some(servers) if servers.len() == self.place.count => Ok(servers.into()),
             None if version.epoch().is_none() => Ok(vec![version.clone(); self.place.count]),
-            _ => Err(Error::ForeignVersion { table: layer_id.clone(), worker: worker_id.clone() }),
+            _ => Err(Error::ForeignVersion { table: table.clone(), worker: worker.clone() }),
         }
     }
 
@@ -127,7 +145,7 @@ impl Routing {
         let Command::Edit { body, .. } = self.check(caller, Request::Edit(edit.clone()))? else {
             unreachable!("an edit stays an edit")
         };
-        let (table, _) = body?;
+        let table = body?.table;
         let kinds: Vec<_> = match &edit.kind {
             EditKind::Assign(
                 whole @ (Gradients::Dense(values) | Gradients::Rows { values, .. }),
@@ -136,6 +154,19 @@ impl Routing {
                 .into_iter()
                 .map(EditKind::Assign)
                 .collect(),
+            EditKind::Overwrite {
+                values: whole @ (Gradients::Dense(values) | Gradients::Rows { values, .. }),
+                expected,
+            } => {
+                let versions = expected
+                    .as_ref()
+                    .map(|version| self.split_version(version, &edit.table, &caller.worker));
+                let mut versions = versions.transpose()?.into_iter().flatten();
+                let parts = self.split_values(&table, whole.keys(), values).into_iter();
+                parts
+                    .map(|values| EditKind::Overwrite { values, expected: versions.next() })
+                    .collect()
+            }
             EditKind::Delete(keys) => {
                 self.positions(keys).iter().map(|own| EditKind::Delete(pick(keys, own))).collect()
             }

@@ -1,14 +1,16 @@
-//! How tables are created and edited.
+//! How tables are created, edited and managed.
 
-use std::sync::Arc;
+use std::mem;
 
 use super::held::Asker;
 use super::outcomes::Outcome;
 use super::{Sequencer, Waiter};
+use crate::engine::change::Change;
+use crate::engine::command::EditBody;
 use crate::engine::decision::Note;
 use crate::engine::image::Effect;
-use crate::engine::{Operation, Order, Table};
-use crate::{Caller, PushId, Response, Result, TableSpec, Version};
+use crate::engine::{Operation, Order, Reservation};
+use crate::{Caller, PushId, Response, Result, TableAction, TableSpec, Version};
 
 impl<W: Waiter> Sequencer<W> {
     pub(super) fn create_table(&mut self, asker: Asker<W>, spec: TableSpec) {
@@ -21,44 +23,85 @@ impl<W: Waiter> Sequencer<W> {
         );
     }
 
-    pub(super) fn edit(
+    pub(super) fn edit(&mut self, asker: Asker<W>, id: Option<PushId>, body: Result<EditBody>) {
+        self.apply_once(asker, id, |this, caller| {
+            let EditBody { table, operation, expected } = body?;
+            this.check_editor(caller)?;
+            expected.map_or(Ok(()), |version| {
+                this.tables.check_version(&table, &version, &caller.worker, Some(0))
+            })?;
+            let new_bytes = match &operation {
+                Operation::Assign(values) | Operation::Overwrite(values) => values.most_new_bytes(),
+                Operation::SetState { states, .. } if table.is_rows() => {
+                    table.most_new_bytes(states.keys.len() as u64)
+                }
+                Operation::SetState { .. }
+                | Operation::Trained { .. }
+                | Operation::Delete(_)
+                | Operation::Clear => 0,
+            };
+            let reservation = this.tables.reserve(new_bytes)?;
+            let (change, version) = this.tables.edit(table, operation);
+            Ok((change, reservation, version))
+        });
+    }
+
+    pub(super) fn manage(&mut self, asker: Asker<W>, id: Option<PushId>, action: TableAction) {
+        self.apply_once(asker, id, |this, caller| {
+            this.check_editor(caller)?;
+            let (change, reservation) = this.tables.manage(action, this.step)?;
+            Ok((change, reservation, Version::in_epoch(this.tables.epoch, this.step.0)))
+        });
+        self.withdraw_outdated();
+    }
+
+    /// Answers a request that has been seen before as it was answered then, and otherwise as `admit` decides.
+    fn apply_once(
         &mut self,
         asker: Asker<W>,
         id: Option<PushId>,
-        body: Result<(Arc<Table>, Operation)>,
+        admit: impl FnOnce(&mut Self, &Caller) -> Result<(Change, Reservation, Version)>,
     ) {
         match self.outcomes.look_up(&asker.caller, id) {
             Ok(None) => {}
             Ok(Some(outcome)) => return self.repeat(asker, outcome, Vec::new()),
             Err(error) => return self.reply(asker, Err(error)),
         }
-        let decision =
-            body.and_then(|(table, operation)| self.admit_edit(&asker.caller, table, operation));
+        let decision = admit(self, &asker.caller);
         self.outcomes.record(&asker.caller, id, || match &decision {
-            Ok((_, version)) => Outcome::Done(Effect::Edited(version.clone())),
+            Ok((.., version)) => Outcome::Done(Effect::Edited(version.clone())),
             Err(error) => Outcome::Refused(error.clone()),
         });
-        if let (Some(client), Some(id), Ok((_, version))) = (asker.caller.client, id, &decision) {
+        if let (Some(client), Some(id), Ok((.., version))) = (asker.caller.client, id, &decision) {
             self.note(|_| Note::Edited { client, id, version: version.clone() });
         }
-        self.run_for(asker, decision.map(|(order, version)| (order, Response::Version(version))));
+        let decision = decision.map(|(change, reservation, version)| {
+            let mut order = Order::new(vec![change]);
+            order.reservations.push(reservation);
+            (order, Response::Version(version))
+        });
+        self.run_for(asker, decision);
     }
 
-    fn admit_edit(
-        &mut self,
-        caller: &Caller,
-        table: Arc<Table>,
-        operation: Operation,
-    ) -> Result<(Order<W>, Version)> {
-        if caller.client.is_some() {
-            self.check_writer(caller)?;
+    fn check_editor(&self, caller: &Caller) -> Result<()> {
+        caller.client.map_or(Ok(()), |_| self.check_writer(caller))
+    }
+
+    /// Refuses the held requests for tables that have been dropped or replaced.
+    fn withdraw_outdated(&mut self) {
+        for (slot, push) in mem::take(&mut self.held.pushes) {
+            let checked = push.body.tables().try_for_each(|table| self.tables.check_current(table));
+            match checked {
+                Ok(()) => drop(self.held.pushes.insert(slot, push)),
+                Err(error) => self.refuse_push(push.asker, push.label, error),
+            }
         }
-        let new_bytes =
-            if let Operation::Assign(values) = &operation { values.most_new_bytes() } else { 0 };
-        let reservation = self.tables.reserve(new_bytes)?;
-        let (change, version) = self.tables.edit(table, operation);
-        let mut order = Order::new(vec![change]);
-        order.reservations.push(reservation);
-        Ok((order, version))
+        for pull in mem::take(&mut self.held.pulls) {
+            match pull.fetches.iter().try_for_each(|fetch| self.tables.check_current(&fetch.table))
+            {
+                Ok(()) => self.held.pulls.push_back(pull),
+                Err(error) => self.refuse_pull(pull, error),
+            }
+        }
     }
 }

@@ -2,9 +2,10 @@
 //!
 //! It decides the order of everything, and never looks at a value. The files beside this one are of
 //! two kinds. `roster`, `tables`, `ledger`, `outcomes` and `held` each keep one piece of state.
-//! `membership`, `clocks`, `pull`, `push`, `step`, `barrier`, `rounds`, `edit`, `jobs`,
+//! `membership`, `clocks`, `pull`, `push`, `step`, `barrier`, `agreement`, `rounds`, `edit`, `jobs`,
 //! `lending`, `sharing`, `report` and `recovery` are the rules that tie them together.
 
+mod agreement;
 mod barrier;
 mod clocks;
 mod config;
@@ -31,6 +32,7 @@ use std::time::Duration;
 
 use foldhash::fast::FixedState;
 
+use self::agreement::Agreement;
 pub use self::config::Config;
 use self::held::{Asker, Held, Withdrawn};
 use self::ledger::Ledger;
@@ -75,6 +77,7 @@ pub struct Sequencer<W> {
     step: Step,
     /// When the open step closes without its missing slots, once it has its quorum.
     grace_end: Option<Duration>,
+    agreement: Agreement,
     round: Round,
     tables: Tables,
     roster: Roster,
@@ -104,6 +107,7 @@ impl<W: Waiter> Sequencer<W> {
             now: Duration::ZERO,
             step: Step::default(),
             grace_end: None,
+            agreement: Agreement::default(),
             round: Round::default(),
             tables: Tables::new(&config),
             roster: Roster::new(&config),
@@ -140,8 +144,14 @@ impl<W: Waiter> Sequencer<W> {
             return self.reply(asker, Err(error));
         }
         self.roster.hear(&asker.caller, now);
-        match self.check_place(&asker.caller, &command) {
-            Ok(()) => self.dispatch(asker, command),
+        let command = self.check_place(&asker.caller, &command).and_then(|()| {
+            match command.check_tables(|table| self.tables.check_current(table)) {
+                Ok(()) => Ok(command),
+                Err(error) => command.refuse(error),
+            }
+        });
+        match command {
+            Ok(command) => self.dispatch(asker, command),
             Err(error) => self.reply(asker, Err(error)),
         }
         self.advance();
@@ -152,6 +162,7 @@ impl<W: Waiter> Sequencer<W> {
     pub fn handle_timeout(&mut self, now: Duration) {
         self.now = now;
         self.evict_silent_members();
+        self.tables.views.expire(now);
         self.advance();
         if self.held.next_deadline().is_some_and(|deadline| deadline <= now) {
             let waiting_for = Box::new(self.waiting_for());
@@ -182,10 +193,15 @@ impl<W: Waiter> Sequencer<W> {
 
     /// When to call [`Self::handle_timeout`] next.
     pub fn poll_deadline(&self) -> Option<Duration> {
-        [self.held.next_deadline(), self.roster.next_expiry(), self.grace_end]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.held.next_deadline(),
+            self.roster.next_expiry(),
+            self.grace_end,
+            self.tables.views.next_expiry(),
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
     fn dispatch(&mut self, asker: Asker<W>, command: Command) {
@@ -196,6 +212,15 @@ impl<W: Waiter> Sequencer<W> {
             Command::Pull { fetches, step } => return self.pull(asker, fetches, step),
             Command::Push { label, body } => return self.push(asker, label, body),
             Command::Edit { id, body } => return self.edit(asker, id, body),
+            Command::Manage { id, action } => return self.manage(asker, id, action),
+            Command::OpenView { view, tables } => {
+                let opened = self.open_view(view, tables);
+                return self.run_for(asker, opened);
+            }
+            Command::CloseView(view) => {
+                self.tables.views.close(view);
+                Ok(Response::Done)
+            }
             Command::Scan(listing) => return self.scan(asker, listing),
             Command::Lease(lease) => return self.lease(asker, &lease),
             Command::Borrow { task, fetches } => return self.lend(asker, task, fetches),
@@ -296,6 +321,7 @@ impl<W: Waiter> Sequencer<W> {
             self.decisions += 1;
         }
         if order.changes_a_table() {
+            self.tables.views.close_those_without_room(&self.tables.memory);
             self.note_change();
             order.position = Some(self.decisions);
         }

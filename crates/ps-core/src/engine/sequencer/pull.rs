@@ -1,10 +1,12 @@
 //! When a pull is served.
 
+use std::collections::BTreeSet;
+
 use super::held::{Asker, PendingPull};
 use super::{Sequencer, Waiter};
 use crate::engine::order::pulled;
 use crate::engine::{Fetch, Listing, Order, ShardSet};
-use crate::{Error, Response, Step};
+use crate::{Error, Response, Result, Step, TableName, Version};
 
 impl<W: Waiter> Sequencer<W> {
     pub(super) fn pull(&mut self, asker: Asker<W>, fetches: Vec<Fetch>, step: Option<Step>) {
@@ -19,11 +21,34 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     pub(super) fn scan(&mut self, asker: Asker<W>, listing: Listing) {
-        let version = self.tables.version(&listing.table);
+        if listing.view.is_some_and(|view| !self.tables.views.renew(view, self.now)) {
+            return self
+                .reply(asker, Err(Error::ForeignCursor { table: listing.table.name.clone() }));
+        }
+        let version = match &listing.table.frozen {
+            Some(frozen) => Version::in_epoch(self.tables.epoch, frozen.version),
+            None => self.tables.version(&listing.table),
+        };
         match listing.shard(self.tables.epoch) {
             Ok(shard) => self.run(Order::list(asker.waiter, shard, listing, version)),
             Err(error) => self.reply(asker, Err(error)),
         }
+    }
+
+    pub(super) fn open_view(
+        &mut self,
+        view: u64,
+        names: Option<Vec<TableName>>,
+    ) -> Result<(Order<W>, Response)> {
+        let (catalog, mut stats) = (self.tables.catalog(), Box::new(self.stats()));
+        if let Some(names) = names {
+            names.iter().try_for_each(|name| catalog.get(name).map(drop))?;
+            let names: BTreeSet<_> = names.into_iter().collect();
+            stats.tables.retain(|table| names.contains(&table.name));
+        }
+        let tables: Vec<_> =
+            stats.tables.iter().map(|table| catalog.get(&table.name)).collect::<Result<_>>()?;
+        Ok((Order::freeze(self.tables.open_view(view, &tables, self.now)?), Response::Stats(stats)))
     }
 
     pub(super) fn serve_or_hold(&mut self, mut pull: PendingPull<W>) {

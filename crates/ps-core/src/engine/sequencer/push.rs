@@ -109,6 +109,9 @@ impl<W: Waiter> Sequencer<W> {
             self.check_slot(caller, label, body)?;
         }
         task_is_held?;
+        if matches!(mode, Consistency::Sync { .. }) && label.task.is_none() {
+            self.check_agreement(worker, body)?;
+        }
         if !mode.is_sync() && body.weight != 1.0 {
             return Err(Error::invalid(format!(
                 "a push's weight counts only in the mean of a sync step, and this server is {mode}"

@@ -8,10 +8,10 @@ use super::ledger::Ledger;
 use super::{Config, Sequencer, Waiter};
 use crate::engine::change::Change;
 use crate::engine::decision::{Contribution, Entry, Note, TermEntry, Values};
-use crate::engine::image::{ClientImage, Effect, History, are_plausible, ensure};
+use crate::engine::image::{ClientImage, Effect, are_plausible, ensure};
 use crate::engine::routes::Routes;
 use crate::engine::{
-    Cut, Decision, Image, Keys, Memory, Operation, Order, Position, Table, TableId, Term,
+    Cut, Decision, Image, Keys, Memory, Operation, Order, Position, States, Table, TableId, Term,
 };
 use crate::limits::MAX_RECOVERED_RUNS;
 use crate::{Error, Layout, Presence, PushId, Rates, Result, RoundReport, TableStats, Task};
@@ -22,28 +22,26 @@ impl<W: Waiter> Sequencer<W> {
         assert_eq!(cut.sinks.len(), self.config.shards, "a sink for each shard");
         let (workers, arrivals) = self.roster.image();
         let image = Image {
-            epoch: self.tables.epoch,
             decisions: self.decisions,
             step: self.step,
-            tables: self.tables.image(),
             workers,
             arrivals,
             clients: self.outcomes.image(),
             job: self.job.as_ref().map(Ledger::image),
             previous_job: self.previous_job.as_ref().map(Ledger::image),
             changes: self.changes.clone(),
+            ..self.tables.image()
         };
-        self.run(Order::cut(cut, image, self.tables.all().into()));
+        self.run(Order::cut(cut, image, self.tables.with_snapshots().cloned().collect()));
     }
 
     /// The state that `image` shows. Load the [tables](Self::tables) into the backends,
     /// [replay](Self::replay) what came after, and then [resume](Self::resume).
-    pub fn restore(config: Config, image: Image) -> Result<Self> {
+    pub fn restore(config: Config, mut image: Image) -> Result<Self> {
         let mut this = Self::new(config)?;
         ensure(are_plausible(&[image.decisions, image.step.0]), "so many steps")?;
-        (this.tables.epoch, this.decisions, this.step) = (image.epoch, image.decisions, image.step);
-        this.changes = image.changes;
-        image.tables.into_iter().try_for_each(|table| this.tables.restore(table))?;
+        this.tables.recover(&mut image)?;
+        (this.decisions, this.step, this.changes) = (image.decisions, image.step, image.changes);
         this.roster.restore(image.workers, image.arrivals)?;
 
         let mut members: BTreeSet<_> =
@@ -105,9 +103,10 @@ impl<W: Waiter> Sequencer<W> {
         self.decisions
     }
 
-    /// The tables, in the order of their creation, and whether each has a kept copy.
+    /// The live tables in the order of their creation, then those of each [snapshot](Table::snapshot), and
+    /// whether each has a kept copy.
     pub fn tables(&self) -> impl Iterator<Item = (&Arc<Table>, bool)> {
-        self.tables.all().iter().map(|table| (table, self.tables.has_kept(table)))
+        self.tables.with_snapshots().map(|table| (table, self.tables.has_kept(table)))
     }
 
     /// What its statistics say of the tables.
@@ -139,7 +138,7 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     fn table(&self, id: TableId, must_be_rows: bool) -> Result<Arc<Table>> {
-        let table = self.tables.all().get(id.0).filter(|table| table.is_rows() || !must_be_rows);
+        let table = self.tables.get(id).filter(|table| table.is_rows() || !must_be_rows);
         ensure(table.is_some(), "a change of a table that it did not have")?;
         Ok(table.expect("just checked").clone())
     }
@@ -155,10 +154,7 @@ impl<W: Waiter> Sequencer<W> {
                     }
                     Layout::Rows { .. } => None,
                 };
-                return Ok(Change::Create {
-                    table: self.tables.add(form, History::default())?,
-                    initial,
-                });
+                return Ok(Change::Create { table: self.tables.add(form)?, initial });
             }
             Entry::Step { table, rates, terms } => {
                 let table = self.table(table, false)?;
@@ -183,6 +179,28 @@ impl<W: Waiter> Sequencer<W> {
             Entry::Assign { table, rows } => {
                 let table = self.table(table, false)?;
                 (table.clone(), Operation::Assign(values.gradient(&table, rows, &hasher)?))
+            }
+            Entry::Manage(action) => {
+                action.check()?;
+                // It was admitted by counts of rows that may have lagged, and must not be refused by exact ones.
+                let limit = self.memory().set_limit(u64::MAX);
+                let managed = self.tables.manage(action, self.step);
+                self.memory().set_limit(limit);
+                return Ok(managed?.0);
+            }
+            Entry::Overwrite { table, rows } => {
+                let table = self.table(table, false)?;
+                (table.clone(), Operation::Overwrite(values.gradient(&table, rows, &hasher)?))
+            }
+            Entry::SetState { table, rows, steps } => {
+                ensure(are_plausible(&[steps]), "so many steps")?;
+                let (table, keys) = (self.table(table, false)?, values.keys(rows)?.into());
+                let states = States::new(
+                    &table,
+                    keys,
+                    values.tensor(table.dtype(), &[rows, table.state_len()])?,
+                )?;
+                (table, Operation::SetState { states, steps })
             }
             Entry::Trained { table, rows, steps } => {
                 ensure(steps > 0 && are_plausible(&[steps]), "such a run")?;

@@ -26,13 +26,13 @@ impl<W: Waiter> Sequencer<W> {
     pub(super) fn report(&mut self, asker: Asker<W>) {
         let stats = Box::new(self.stats());
         if self.config.abilities.counts_divergence_late {
-            self.run(Order::report(asker.waiter, stats, self.tables.all().into()));
+            self.run(Order::report(asker.waiter, stats, self.tables.all().cloned().collect()));
         } else {
             self.actions.push_back(Action::Reply(asker.waiter, Ok(Response::Stats(stats))));
         }
     }
 
-    fn stats(&self) -> ParameterServerStats {
+    pub(super) fn stats(&self) -> ParameterServerStats {
         let workers = self.roster.records().map(|(worker, record)| WorkerStats {
             worker: worker.clone(),
             presence: record.presence,
@@ -63,6 +63,7 @@ impl<W: Waiter> Sequencer<W> {
             memory_bytes: self.memory_bytes(),
             waiting_for: is_waiting.then(|| self.waiting_for()),
             tables: self.tables.stats(),
+            snapshots: self.tables.snapshot_stats(),
             workers: workers.collect(),
         }
     }

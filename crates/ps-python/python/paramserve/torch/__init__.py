@@ -3,7 +3,7 @@
 - `Optimizer` takes the place of a `torch.optim` optimizer, and of `DistributedDataParallel`.
 - `Embedding` and `EmbeddingBag` keep their rows on the server.
 - `Rounds` merges models that train with a local optimizer, as in federated learning and DiLoCo.
-- `connect` starts or finds the server under `torchrun`.
+- `connect` starts or finds the server under `torchrun`, or of a process group.
 """
 
 from ._embedding import Embedding, EmbeddingBag, exclude_from_ddp, fetch

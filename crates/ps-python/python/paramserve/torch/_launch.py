@@ -1,21 +1,17 @@
-"""Starts or finds the server from the environment of `torchrun`."""
+"""Starts or finds the server of a job of several processes."""
 
-import itertools
 import os
 import time
 import warnings
-from datetime import timedelta
 from typing import Any
-
-from torch.distributed.rendezvous import rendezvous
 
 from .. import Client, InvalidArgument, Server
 from .. import connect as connect_to
 from .._arrays import StrPath
+from .._credentials import TOKEN_VARIABLE, token_or
+from ._meeting import CERTIFICATE_NAME, Meeting, rank_and_world
 
 _ADDRESS_VARIABLE = "PARAMSERVE_SERVER"
-# Every rank makes the same calls, and each finds its own server.
-_CALLS = itertools.count()
 _CLIENT_OPTIONS = ("token", "insecure")
 
 
@@ -33,13 +29,15 @@ def connect(
     Otherwise rank 0 starts one with `server_options`, which are those of `paramserve.Server`. It is
     sync over all ranks by default, and outlives rank 0's client until the others have left.
 
-    On one host it listens on loopback. For several it needs PARAMSERVE_TOKEN with `tls_cert` and
-    `tls_key`, or `insecure=True`: the launcher's store is no place for a secret. The certificate must
-    be for MASTER_ADDR or `server_name`, and is itself the default `tls_ca`.
+    The ranks are those of the default process group, if there is one, or else those of `torchrun`.
+    Without either it is a job of one process.
 
-    Without a launcher it is a job of one process.
+    On one host the server listens on loopback. On several it speaks TLS with a new certificate, and
+    admits those who have PARAMSERVE_TOKEN, or without a token only the ranks, by certificates of their
+    own. No secret goes through the launcher's store. A `tls_cert` of your own needs a token, must be
+    for MASTER_ADDR or `server_name`, and is itself the default `tls_ca`.
     """
-    rank, world = int(os.environ.get("RANK", "0")), int(os.environ.get("WORLD_SIZE", "1"))
+    rank, world = rank_and_world()
     worker = f"rank-{rank}"
     options = {name: server_options[name] for name in _CLIENT_OPTIONS if name in server_options}
     options.update(
@@ -55,39 +53,42 @@ def connect(
             )
         return connect_to(address, worker, wait=timeout, **options)
 
-    is_one_host = int(os.environ.get("LOCAL_WORLD_SIZE", "1")) == world
-    host = (
-        "127.0.0.1"
-        if is_one_host and options["tls_ca"] is None
-        else os.environ.get("MASTER_ADDR", "localhost")
-    )
-    store, key = (
-        None,
-        f"paramserve/{os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')}/{next(_CALLS)}/port",
-    )
-    if world > 1:
-        store, _, _ = next(rendezvous("env://", timeout=timedelta(seconds=timeout)))
-    if rank > 0:
-        assert store is not None
-        return connect_to(
-            f"{f'[{host}]' if ':' in host else host}:{store.get(key).decode()}", worker, **options
-        )
+    meeting = Meeting(timeout) if world > 1 else None
+    has_token = token_or(server_options.get("token"), TOKEN_VARIABLE) is not None
+    if meeting is not None and rank > 0:
+        invitation = meeting.attend(rank)
+        if invitation.certificate is not None:
+            options.update(tls_ca=invitation.certificate, server_name=CERTIFICATE_NAME)
+        if invitation.needs_certificate:
+            options.update(tls_cert=meeting.certificate, tls_key=meeting.key)
+        return connect_to(invitation.address, worker, **options)
 
     if server_options.setdefault("consistency", "sync") in ("sync", "rounds"):
         server_options.setdefault("workers", world)
+    guests = meeting.gather(world) if meeting else []
+    is_one_host = meeting is None or meeting.is_one_host(guests)
+    is_ours = not (is_one_host or options["tls_ca"] or server_options.get("insecure"))
+    if meeting is not None and is_ours:
+        server_options.update(tls_cert=meeting.certificate, tls_key=meeting.key)
+        if not has_token:
+            server_options["tls_client_ca"] = "".join(guest.certificate for guest in guests)
     server = Server(**{"listen": "127.0.0.1:0" if is_one_host else "0.0.0.0:0", **server_options})
     client = server.connect(worker, timeout=timeout, compression=compression)
-    if store is not None and server.address is not None:
-        store.set(key, server.address.rpartition(":")[2])
-    server._on_close.append(lambda: _outlive(server, world, timeout, store))
+    if meeting is not None and server.address is not None:
+        host = "127.0.0.1" if is_one_host and options["tls_ca"] is None else meeting.host
+        address = f"{f'[{host}]' if ':' in host else host}:{server.address.rpartition(':')[2]}"
+        meeting.invite(
+            guests, address, has_certificate=is_ours, needs_certificate=is_ours and not has_token
+        )
+    server._on_close.append(lambda: _outlive(server, world, timeout, meeting))
     client._on_close.insert(0, server.close)
     return client
 
 
-def _outlive(server: Server, world: int, timeout: float, _store: object) -> None:
+def _outlive(server: Server, world: int, timeout: float, _meeting: object) -> None:
     """Waits until all ranks have come and gone, or none has pushed or pulled for `timeout`.
 
-    The store must last as long, since rank 0 may be its host.
+    The meeting's store must last as long, since rank 0 may be its host.
     """
     for own in list(server._clients):
         own._native.close()

@@ -1,65 +1,80 @@
 """Keeps a module's tensors equal to the server's tables of their names."""
 
-import warnings
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .. import Answer, Client, InvalidArgument, Optimizer, Read, Update
+from .. import Answer, Client, Error, InvalidArgument, Optimizer, Read, Update, Version, _native
 from .._arrays import Array
 from .._errors import diverged
+from ._names import named_modules, parameter_name, stored_names
+from ._rows import HasRows
+from ._tensors import device_checksums, to_numpy
 
-# The parameter behind each table of each client.
-_USERS: "weakref.WeakKeyDictionary[Client, weakref.WeakValueDictionary[str, Tensor]]" = (
-    weakref.WeakKeyDictionary()
-)
-
-
-def to_numpy(tensor: Tensor) -> Array:
-    """Its values on the CPU, with narrow floats as float32. It shares them if it can."""
-    tensor = tensor.detach()
-    if tensor.layout != torch.strided:
-        tensor = tensor.to_dense()
-    is_narrow = tensor.is_floating_point() and tensor.dtype != torch.float64
-    return tensor.to("cpu", torch.float32 if is_narrow else tensor.dtype).numpy()
+# For each table of each client, the latest mirror that has created it or attached to it.
+_USERS: "weakref.WeakKeyDictionary[Client, dict[str, Mirror]]" = weakref.WeakKeyDictionary()
 
 
 class Mirror:
-    """One parameter or buffer of a module, and the version that it was loaded from.
+    """One parameter of a module, and the version that it was loaded from."""
 
-    It finds the tensor by its place in the module, since modules replace their buffers.
-    """
-
-    def __init__(self, table: str, owner: nn.Module, attribute: str) -> None:
-        self.table, self._owner, self._attribute = table, owner, attribute
+    def __init__(self, table: str, tensor: Tensor) -> None:
+        self.table, self._tensor = table, tensor
         #: None until the table exists.
-        self.version: int | None = None
+        self.version: Version | None = None
         #: A copy of what was loaded, where that is needed.
         self.loaded: Tensor | None = None
-        #: PyTorch's count of the tensor's changes, as of the latest load.
-        self.changes: int | None = None
+        #: Of the values that the server has from or has given to this tensor.
+        self.checksum: int | None = None
+        #: Its values from before it had a table, if a restore may take that away again.
+        self.first: Tensor | None = None
+        #: Whether a later mirror has taken its table.
+        self.is_replaced = False
+        self._view: tuple[object, Array | None] = (None, None)
 
     @property
     def tensor(self) -> Tensor:
         """The module's own."""
-        tensor: Tensor = getattr(self._owner, self._attribute)
-        return tensor
+        return self._tensor
 
-    def create(self, client: Client, optimizer: Optimizer) -> None:
-        """Creates a parameter's table from its values, or attaches to it."""
+    @property
+    def array(self) -> Array | None:
+        """The tensor's own memory, if the server can read and write that."""
+        tensor = self.tensor
+        place = (tensor.data_ptr(), tensor.shape, tensor.dtype, tensor.is_contiguous())
+        if place != self._view[0]:
+            is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
+            is_direct = tensor.is_cpu and tensor.is_contiguous() and not is_narrow
+            is_direct = is_direct and tensor.data_ptr() % tensor.element_size() == 0
+            self._view = (place, tensor.detach().numpy() if is_direct else None)
+        return self._view[1]
+
+    def create(self, client: Client, optimizer: Optimizer) -> bool:
+        """Creates a parameter's table or attaches to it. Returns whether it was this parameter's before."""
         if not self.tensor.is_floating_point():
             raise InvalidArgument(
                 f"{self.table!r} is {self.tensor.dtype}; only real floats can be optimized"
             )
         self.version = client.create_dense(self.table, to_numpy(self.tensor), optimizer)
-        users = _USERS.setdefault(client, weakref.WeakValueDictionary())
-        if users.setdefault(self.table, self.tensor) is not self.tensor:
-            warnings.warn(
-                f"another model of this client has the table {self.table!r}, so they share their weights; give each its own prefix=",
-                stacklevel=4,
+        users = _USERS.setdefault(client, {})
+        earlier, users[self.table] = users.get(self.table), self
+        self.checksum = checksums([self])[0]
+        if earlier is None or earlier is self:
+            return False
+        earlier.is_replaced = True
+        if earlier.tensor is self.tensor and earlier.checksum is not None:
+            self.checksum = earlier.checksum
+        return earlier.tensor is self.tensor
+
+    def check_still_its_own(self) -> None:
+        """Fails if two models, or two optimizers of one, would train its table."""
+        if self.is_replaced:
+            raise InvalidArgument(
+                f"a later optimizer of this client has taken the table {self.table!r}; give each model its own prefix=, and each parameter one optimizer"
             )
 
     def remember(self) -> None:
@@ -68,17 +83,55 @@ class Mirror:
 
     def read(self, client: Client) -> Read:
         """A read into the tensor's own memory, if that has the table's dtype."""
-        tensor, form = self.tensor.detach(), client._catalog.form(self.table, has_rows=False)
-        if tensor.shape != form.shape:
+        array, form = self.array, client._catalog.form(self.table, has_rows=False)
+        if self.tensor.shape != form.shape:
             raise InvalidArgument(
-                f"the table {self.table!r} has the shape {form.shape}, and the model's tensor {tuple(tensor.shape)}"
+                f"the table {self.table!r} has the shape {form.shape}, and the model's tensor {tuple(self.tensor.shape)}; drop the table, and make a new optimizer"
             )
-        is_direct = (
-            tensor.is_cpu
-            and tensor.is_contiguous()
-            and tensor.dtype == getattr(torch, form.dtype.name)
+        return Read(
+            self.table, out=array if array is not None and array.dtype == form.dtype else None
         )
-        return Read(self.table, out=tensor.numpy() if is_direct else None)
+
+
+class BufferMirror(Mirror):
+    """It finds its tensor by its place, since modules replace their buffers."""
+
+    def __init__(self, table: str, owner: nn.Module, attribute: str) -> None:
+        super().__init__(table, getattr(owner, attribute))
+        self._owner, self._attribute = owner, attribute
+        #: An integer that has fallen is no counter, and a maximum would be wrong. So steps leave it alone.
+        self.is_local = False
+
+    def create_table(self, client: Client) -> Version:
+        """Creates its table, unless it has one."""
+        if self.version is None:
+            self.first = self.tensor.detach().clone() if self.loaded is None else self.loaded
+            self.version = client.create_buffer(self.table, to_numpy(self.first))
+        return self.version
+
+    def has_changed(self) -> bool:
+        """Since it was last loaded. One that has taken another shape starts anew."""
+        if self.loaded is None or self.loaded.shape != self.tensor.shape:
+            self.remember()
+            return False
+        return not torch.equal(self.loaded.to(self.tensor), self.tensor)
+
+    @property
+    def tensor(self) -> Tensor:
+        """The module's own, or the last that it had."""
+        tensor = self._owner._buffers.get(self._attribute)
+        self._tensor = self._tensor if tensor is None else tensor
+        return self._tensor
+
+
+def checksums(mirrors: Sequence[Mirror]) -> list[int]:
+    """PyTorch does not count a change through `.data`, so only the values tell of one."""
+    arrays = [mirror.array for mirror in mirrors]
+    direct = iter(_native.checksums([array for array in arrays if array is not None]))
+    others = device_checksums(
+        [mirror.tensor for mirror, array in zip(mirrors, arrays, strict=True) if array is None]
+    )
+    return [next(others if array is None else direct) for array in arrays]
 
 
 class Mirrors:
@@ -90,45 +143,69 @@ class Mirrors:
     def __init__(self, model: nn.Module, client: Client, prefix: str) -> None:
         self._client = client
         self.parameters: dict[Tensor, Mirror] = {}
-        self.placeholders: set[Tensor] = set()
-        buffers: dict[Tensor, Mirror] = {}
-        for path, owner in model.named_modules(prefix=prefix):
-            start = f"{path}." if path else ""
+        self.embeddings: list[HasRows] = []
+        buffers: dict[Tensor, BufferMirror] = {}
+        for start, owner in named_modules(model, prefix):
+            if isinstance(owner, HasRows):
+                self.embeddings.append(owner)
+                continue
             for name, parameter in owner.named_parameters(recurse=False):
                 if isinstance(parameter, nn.UninitializedParameter):
                     raise InvalidArgument(
                         f"{start}{name} has no shape yet; run the model once first"
                     )
-                if isinstance(owner, HasRows):
-                    self.placeholders.add(parameter)
-                else:
-                    self.parameters.setdefault(parameter, Mirror(start + name, owner, name))
+                self.parameters.setdefault(
+                    parameter, Mirror(parameter_name(start, owner, name), parameter)
+                )
             for name, buffer in owner.named_buffers(recurse=False):
                 if name not in owner._non_persistent_buffers_set and _can_merge(buffer):
-                    buffers.setdefault(buffer, Mirror(start + name, owner, name))
+                    buffers.setdefault(buffer, BufferMirror(start + name, owner, name))
         self.buffers = list(buffers.values())
+        #: The server's tables, as they were before this made any.
+        self.found = client._tables()
+        mirrors = {mirror.table: mirror for mirror in (*self.parameters.values(), *self.buffers)}
+        for name, table in stored_names(mirrors, self.found).items():
+            mirrors[name].table = table
 
-    def attach(self, mirrors: Iterable[Mirror]) -> None:
+    def attach(self, mirrors: Iterable[Mirror], tables: Mapping[str, object] | None = None) -> None:
         """Notes which of `mirrors` have tables already."""
-        tables = {table["name"] for table in self._client.stats()["tables"]}
         for mirror in mirrors:
-            if mirror.table in tables:
-                mirror.version = 0
+            mirror.version = (
+                Version(0) if mirror.table in (self.found if tables is None else tables) else None
+            )
 
     def buffer_updates(self) -> Iterator[Update]:
         """The new values of the buffers that have changed."""
-        for mirror in list(self.buffers):
-            tensor = mirror.tensor
-            if mirror.loaded is None or mirror.loaded.shape != tensor.shape:
+        for mirror in self.buffers:
+            if not mirror.is_local and mirror.has_changed():
+                tensor, loaded = mirror.tensor, mirror.loaded
+                assert loaded is not None
+                mirror.is_local = not tensor.is_floating_point() and bool(
+                    (tensor < loaded.to(tensor)).any()
+                )
+                if not mirror.is_local:
+                    yield Update(mirror.table, to_numpy(tensor), mirror.create_table(self._client))
+
+    def send_buffers(self, *, all_with_tables: bool = False) -> None:
+        """Gives the server the buffers that have changed, outside any step."""
+        for mirror in self.buffers:
+            if mirror.has_changed() or (all_with_tables and mirror.version is not None):
+                mirror.create_table(self._client)
+                self._overwrite(mirror, None)
                 mirror.remember()
-            elif not tensor.is_floating_point() and (tensor < mirror.loaded.to(tensor)).any():
-                self.buffers.remove(mirror)  # It is no counter, and a maximum would be wrong.
-            elif not torch.equal(mirror.loaded.to(mirror.tensor), mirror.tensor):
-                if mirror.version is None:
-                    mirror.version = self._client.create_buffer(
-                        mirror.table, to_numpy(mirror.loaded)
-                    )
-                yield Update(mirror.table, to_numpy(mirror.tensor), mirror.version)
+
+    def attach_anew(self, tables: Mapping[str, object]) -> None:
+        """Notes which tables are left. A tensor that has none goes back to its values from before it changed."""
+        self.attach(mirrors := [*self._watched(), *self.buffers], tables)
+        for mirror in mirrors:
+            earlier = mirror.loaded if mirror.first is None else mirror.first
+            if (
+                mirror.version is None
+                and earlier is not None
+                and earlier.shape == mirror.tensor.shape
+            ):
+                mirror.tensor.detach().copy_(earlier)
+                mirror.loaded = mirror.loaded if mirror.loaded is None else earlier
 
     def shared(self) -> list[Mirror]:
         """Those that have tables."""
@@ -138,45 +215,75 @@ class Mirrors:
             if mirror.version is not None
         ]
 
-    def pull(self) -> Answer:
-        """Loads the server's values."""
-        return self._load(None)
+    def send_changes(self, *, is_loaded: bool = False) -> None:
+        """Gives the server the parameters that were changed in place, and keeps their optimizer state.
+
+        Weights that `is_loaded` from a state dict replace the server's in any case, with the buffers.
+        """
+        mirrors = [mirror for mirror in self._watched() if not mirror.is_replaced]
+        for mirror, checksum in zip(mirrors, checksums(mirrors), strict=True):
+            if is_loaded or mirror.checksum not in (None, checksum):
+                self._overwrite(mirror, None if is_loaded else mirror.version)
+                mirror.checksum = checksum
+        if is_loaded:
+            self.send_buffers(all_with_tables=True)
+
+    def note_values(self) -> None:
+        """Takes the parameters' values for the server's."""
+        mirrors = self._watched()
+        for mirror, checksum in zip(mirrors, checksums(mirrors), strict=True):
+            mirror.checksum = checksum
+
+    def pull(self, *, with_local: bool = False) -> Answer:
+        """Loads the server's values, and `with_local` also those of the buffers that steps leave alone."""
+        return self._load(None, with_local)
 
     def push(self, updates: Sequence[Update], **options: Any) -> Answer:
         """Pushes `updates` with the changed buffers, and loads the values that result."""
-        return self._load([*updates, *self.buffer_updates()], **options)
+        return self._load([*updates, *self.buffer_updates()], False, **options)
 
-    def _load(self, updates: Sequence[Update] | None, **options: Any) -> Answer:
-        mirrors = self.shared()
+    def _watched(self) -> list[Mirror]:
+        return [mirror for mirror in self.parameters.values() if mirror.version is not None]
+
+    def _overwrite(self, mirror: Mirror, expected: Version | None) -> None:
+        values = to_numpy(mirror.tensor)
+        try:
+            mirror.version = self._client._overwrite(mirror.table, None, values, expected)
+        except Error as error:
+            if error.kind not in ("too_stale", "table_changed", "partial"):
+                raise
+            # Another worker may have made the same change.
+            theirs, version = self._client.pull(mirror.table)
+            if not np.array_equal(theirs, values):
+                raise InvalidArgument(
+                    f"{mirror.table!r} was changed in place, but another worker has changed its table otherwise; make the same change on every worker of a sync server, or call optimizer.pull() to drop it, or optimizer.assign() to force it"
+                ) from None
+            mirror.version = version
+
+    def _load(self, updates: Sequence[Update] | None, with_local: bool, **options: Any) -> Answer:
+        buffers = [mirror for mirror in self.buffers if with_local or not mirror.is_local]
+        mirrors = [*self._watched(), *(mirror for mirror in buffers if mirror.version is not None)]
         reads = [mirror.read(self._client) for mirror in mirrors]
         ticket = (
             self._client.start_pull(reads)
             if updates is None
             else self._client.start_push(updates, reads, **options)
         )
-        answer = ticket.wait()
+        answer, written = ticket.wait(), []
         for mirror, read, weights in zip(mirrors, reads, answer.weights, strict=True):
-            mirror.version = weights.version
-            if read.out is not None:
-                torch.autograd.graph.increment_version(mirror.tensor)
-            else:
+            mirror.version, mirror.checksum = weights.version, None
+            if read.out is None:
                 mirror.tensor.detach().copy_(torch.from_numpy(weights.values))
-            mirror.changes = mirror.tensor._version
-        for mirror in self.buffers:
+            else:
+                written.append(mirror.tensor)
+        torch.autograd.graph.increment_version(written)
+        for mirror in buffers:
             if mirror.version is not None or mirror.loaded is None:
                 mirror.remember()
         for mirror, weights in zip(mirrors, answer.weights, strict=True):
             if weights.diverged:
                 raise diverged(mirror.table)
         return answer
-
-
-class HasRows(nn.Module):
-    """A module whose one parameter only stands for rows on the server."""
-
-    def forget_fetches(self) -> None:
-        """Drops the rows that were fetched ahead."""
-        raise NotImplementedError
 
 
 def _can_merge(buffer: Tensor) -> bool:
@@ -186,22 +293,24 @@ def _can_merge(buffer: Tensor) -> bool:
     return not buffer.is_floating_point() or bool(buffer.float().square().isfinite().all())
 
 
-def load(model: nn.Module, client: Client, *, prefix: str = "") -> list[str]:
+def load(model: nn.Module, client: Client, *, prefix: str = "", strict: bool = True) -> list[str]:
     """Copies the server's weights into a model, as for evaluation, and returns those tables' names.
 
-    It creates nothing, so a reader can do it while others train.
+    It creates nothing, so a reader can do it while others train. A trainable parameter that has no
+    table is an error, unless `strict` is false.
     """
     mirrors = Mirrors(model, client, prefix)
     mirrors.attach([*mirrors.parameters.values(), *mirrors.buffers])
-    trainable = [
-        mirror.table for tensor, mirror in mirrors.parameters.items() if tensor.requires_grad
+    missing = [
+        mirror.table
+        for tensor, mirror in mirrors.parameters.items()
+        if tensor.requires_grad and mirror.version is None
     ]
-    if trainable and not mirrors.shared():
+    if missing and strict:
         raise InvalidArgument(
-            f"the server has none of the model's tables, such as {trainable[0]!r}"
+            f"the server has no table for {len(missing)} of the model's trainable parameters, such as {missing[0]!r}; check prefix=, or pass strict=False to leave them as they are"
         )
     mirrors.pull()
-    for module in model.modules():
-        if isinstance(module, HasRows):
-            module.forget_fetches()
+    for module in mirrors.embeddings:
+        module.forget_fetches()
     return [mirror.table for mirror in mirrors.shared()]

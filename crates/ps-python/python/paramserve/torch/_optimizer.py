@@ -1,18 +1,26 @@
 """A `torch.optim.Optimizer` whose steps the server takes."""
 
-import dataclasses
-import warnings
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, overload
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .. import Client, InvalidArgument, NotMember, StaleUpdate, Update
+from .. import Client, Error, InvalidArgument, StaleUpdate, Update, _native
 from .. import Optimizer as Options
-from .._optimizers import native_optimizer
-from ._embedding import _Rows
-from ._mirror import Mirrors, to_numpy
+from ._embedding import exclude_from_ddp
+from ._groups import as_groups, rates_of, tie, with_embeddings, with_options
+from ._mirror import Mirror, Mirrors, checksums
+from ._rows import HasRows
+from ._scaling import unscale
+from ._state import read_states, write_state
+from ._tensors import to_numpy
+
+# The weight of a push whose step was skipped. A server takes no weight of 0.
+_NO_SHARE = 1e-30
+_OPTIMIZERS: "weakref.WeakSet[Optimizer]" = weakref.WeakSet()
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -25,12 +33,17 @@ class Optimizer(torch.optim.Optimizer):
         optimizer: The options of the dense parameters, such as `paramserve.AdamW(lr=1e-3)`. A model
             of `Embedding`s alone needs none.
         params: Parameters or groups, as for `torch.optim`. Default: all. Embeddings are always trained,
-            each in a group of its own, so with `[]` only they are.
+            each in a group of its own, so with `[]` only they are. Of several optimizers for parts of
+            one model, the first trains them.
         prefix: Goes before the names of the dense tables, for a server that holds several models.
 
-    `refused` counts the steps that the server took for too late or too stale. Their gradients are
+    A change of the weights in place goes to the server with the next step, and keeps the optimizer state.
+
+    `refused` counts the steps that were too late, too stale, or from before a restore. Their gradients are
     dropped, and training goes on from the server's weights.
     """
+
+    _steps_on_a_server = True
 
     def __init__(
         self,
@@ -47,53 +60,78 @@ class Optimizer(torch.optim.Optimizer):
             raise InvalidArgument("this server runs rounds; use paramserve.torch.Rounds")
         self.client, self.refused = client, 0
         self._dense_options, self._mirrors = optimizer, Mirrors(model, client, prefix)
-        self._embeddings: dict[Tensor, _Rows] = {
-            module.rows: module
-            for module in model.modules()
-            if isinstance(module, _Rows) and module.optimizer is not None
+        self._model = weakref.ref(model)
+        given = as_groups(self._mirrors.parameters if params is None else params)
+        owners = tie(self._mirrors.embeddings, client)
+        listed = {
+            owners[one].rows if one in owners else one for group in given for one in group["params"]
         }
-        self._check_embeddings()
-        #: What each parameter's table was created with.
+        self._embeddings: dict[Tensor, HasRows] = {
+            module.rows: module
+            for module in owners.values()
+            if module.optimizer is not None and _is_free_for(module, listed)
+        }
+        #: The options of each parameter's table.
         self._created: dict[Tensor, Options] = {}
-        self._is_set_up = False
+        #: Until the first step, the weights that gave way to those of a table that existed.
+        self._displaced: dict[Mirror, Tensor] = {}
+        self._is_set_up = self._follows_another = False
         defaults = optimizer or next(
             (module.optimizer for module in self._embeddings.values()), None
         )
         if defaults is None:
             raise InvalidArgument("pass an optimizer, such as paramserve.AdamW(lr=1e-3)")
         super().__init__(
-            self._groups(self._mirrors.parameters if params is None else params), defaults.options()
+            with_embeddings(given, self._embeddings.values(), owners), defaults.options()
         )
-        if not self._created.keys() - self._embeddings.keys():
-            self._mirrors.buffers = []  # They go with the dense layers, which someone else trains.
-        else:
-            frozen = [
+        self._trains_dense = bool(self._created.keys() - self._embeddings.keys())
+        if self._trains_dense:
+            self._mirrors.attach(
                 mirror
                 for tensor, mirror in self._mirrors.parameters.items()
                 if not tensor.requires_grad
+            )
+            self._mirrors.attach(self._mirrors.buffers)
+            if self._follows_another:
+                self._mirrors.send_buffers(all_with_tables=True)
+        else:
+            self._mirrors.buffers = []  # They go with the dense layers, which someone else trains.
+        if not self._follows_another:
+            found = [
+                mirror for mirror in self._mirrors.shared() if mirror.table in self._mirrors.found
             ]
-            self._mirrors.attach([*frozen, *self._mirrors.buffers])
-        self._mirrors.pull()
-        self._compare_with_server()
+            self._displaced = {
+                mirror: mirror.tensor.detach().to("cpu", copy=True) for mirror in found
+            }
+        self._pull()
         self._is_set_up = True
-        model.register_load_state_dict_post_hook(_warn_of_loading)
+        # Others wait for each step of a sync worker, so `GradScaler` must call it even to skip it.
+        self._step_supports_amp_scaling = _has_peers(client)
+        if self._embeddings:
+            exclude_from_ddp(model)
+        if _after_loading not in model._load_state_dict_post_hooks.values():
+            model.register_load_state_dict_post_hook(_after_loading)
+        _OPTIMIZERS.add(self)
+        client._followers.add(self)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Adds parameters of the model, and loads the server's values of them."""
         if param_group.get("maximize"):
             raise InvalidArgument("the server cannot maximize; negate the loss")
+        if self._is_set_up:
+            self._mirrors.send_changes()
         super().add_param_group(param_group)
         for parameter in param_group["params"]:
             if parameter in self._embeddings:
-                module = self._embeddings[parameter]
-                assert module.optimizer is not None
-                self._created[parameter] = module.optimizer
+                self._take_over(self._embeddings[parameter])
             elif parameter not in self._mirrors.parameters:
-                raise InvalidArgument("a parameter in params= is not one of the model's")
+                raise InvalidArgument(
+                    "a parameter in params= was not one of the model's when this optimizer was made; make a new optimizer"
+                )
             elif parameter.requires_grad:
                 self._create(parameter, param_group)
         if self._is_set_up:
-            self._mirrors.pull()
+            self._pull()
 
     @overload
     def step(self, closure: None = None, *, weight: float = 1.0) -> None: ...
@@ -107,141 +145,257 @@ class Optimizer(torch.optim.Optimizer):
         """Pushes all gradients. `weight` is this worker's share of a sync step, such as its examples."""
         with torch.enable_grad():
             loss = None if closure is None else closure()
+        self._displaced.clear()
+        self._mirrors.send_changes()
+        is_finite = unscale(self, None if self._trains_dense else list(self._mirrors.parameters))
+        updates = list(self._updates()) if is_finite else []
+        if not is_finite and not self.client.consistency.startswith("sync"):
+            return loss
         try:
-            self._mirrors.push(list(self._updates()), weight=weight)
-        except (StaleUpdate, NotMember) as error:
-            if isinstance(error, NotMember):
-                if error.kind != "evicted":
-                    raise
+            versions = self._mirrors.push(
+                updates, weight=weight if is_finite else _NO_SHARE
+            ).versions
+        except Error as error:
+            if error.kind == "evicted":
                 self.client._native.join_after_eviction()
+            elif not (isinstance(error, StaleUpdate) or self._has_lost_a_dense_table(error)):
+                raise
             self.refused += 1
-            self._mirrors.pull()
+            self._reload(with_local=error.kind in ("table_changed", "unknown_table"))
+            return loss
+        self._mirrors.note_values()
+        # A gradient stays until it is cleared, and counts for the next step too.
+        stepped = {
+            update.table: version for update, version in zip(updates, versions, strict=False)
+        }
         for module in self._embeddings.values():
-            module._forget_gradient()
+            module._gradient.version = stepped.get(module.table, module._gradient.version)
         return loss
 
     def pull(self) -> None:
-        """Loads the server's dense weights without a step."""
-        self._mirrors.pull()
+        """Loads the server's dense weights without a step, in place of any change to the model's."""
+        self._reload()
 
     def assign(self) -> None:
-        """Sets the server's dense weights to the model's, as after `load_state_dict`, with new moments."""
+        """Sets the server's dense weights to the model's, and starts their optimizer state afresh."""
         for mirror in self._mirrors.shared():
             self.client.assign(mirror.table, to_numpy(mirror.tensor))
-        self._mirrors.pull()
+        self.pull()
+
+    def send_changes(self) -> None:
+        """@private"""
+        if not self._is_replaced():
+            self._mirrors.send_changes()
+            self._mirrors.send_buffers()
+
+    def follow(self) -> None:
+        """@private"""
+        if not self._is_replaced():
+            self._reload()
+
+    def _reload(self, *, with_local: bool = True) -> None:
+        """Starts again from what the server has, which may be fewer tables than before."""
+        tables = self.client._tables()
+        self._mirrors.attach_anew(tables)
+        for parameter, mirror in self._mirrors.parameters.items():
+            if mirror.version is None:
+                self._created.pop(parameter, None)
+        self._pull(with_local=with_local)
+        for module in self._mirrors.embeddings:
+            module.forget_fetches()
+        for module in (module for module in self._embeddings.values() if module.table in tables):
+            module._gradient.version = self.client.pull_rows(module.table, [])[1]
 
     def state_dict(self) -> dict[str, Any]:
-        """The groups' options. The moments are on the server, so it warns."""
-        warnings.warn(
-            "the optimizer's moments are on the server, and not in this state_dict; save them with client.checkpoint(), or the weights alone with client.export()",
-            stacklevel=2,
-        )
-        return super().state_dict()
+        """The groups, and each parameter's step count and moments from the server, under PyTorch's names.
+
+        The entry of an embedding has the `keys` of its rows too.
+        """
+        saved, tables = super().state_dict(), self._tables()
+        limits = {module.table: module.max_state_bytes for module in self._embeddings.values()}
+        states = read_states(self.client, list(tables.values()), limits)
+        for number, parameter in self._numbered(saved):
+            keys, _, moments, steps = states[tables[parameter]]
+            saved["state"][number] = entry = {
+                "step": torch.tensor(float(steps), dtype=torch.float64),
+                **moments,
+            }
+            if parameter in self._embeddings:
+                entry["keys"] = keys
+            else:
+                entry["weights_checksum"] = torch.tensor(_checksum_of(parameter))
+        return saved
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Restores the groups' options."""
-        if state_dict["state"]:
-            warnings.warn("the moments in this state_dict are not sent to the server", stacklevel=2)
+        """Restores the groups, and puts the step counts and moments on the server.
+
+        It takes those of `torch.optim` too. One with no state at all leaves the server's as it is.
+        """
         super().load_state_dict({**state_dict, "state": {}})
-
-    def _check_embeddings(self) -> None:
-        modules = self._embeddings.values()
-        if any(module.client is not self.client for module in modules):
-            raise InvalidArgument("the embeddings and the optimizer must have the same client")
-        if len({module.table for module in modules}) < len(modules):
-            raise InvalidArgument("two embeddings train one table; use one module in both places")
-
-    def _compare_with_server(self) -> None:
-        """A table that existed keeps the options that no step can set."""
-        tables = {table["name"]: table["optimizer"] for table in self.client.stats()["tables"]}
-        for parameter, options in self._created.items():
-            table = (self._embeddings.get(parameter) or self._mirrors.parameters[parameter]).table
-            (ours,), (theirs,) = native_optimizer(options).values(), tables[table].values()
-            for name in sorted(
-                ours.keys() - {"learning_rate", "momentum", "beta1", "weight_decay"}
-            ):
-                if ours[name] != theirs[name]:
-                    message = f"the table {table!r} exists, and keeps its {name} of {theirs[name]}"
-                    return warnings.warn(f"{message} in place of {ours[name]}", stacklevel=3)
-
-    def _groups(self, params: Iterable[Any]) -> list[dict[str, Any]]:
-        """Gives each embedding a group of its own: its optimizer's options, under those of its group."""
-        given, groups = list(params), []
+        states = state_dict["state"]
+        for number, parameter, group in _numbered_in(self.param_groups, state_dict["param_groups"]):
+            if parameter not in self._created and number in states:
+                self._create(parameter, group)
+            elif parameter in self._created:
+                self._follow_options(parameter, group)
+        if not states:
+            return
+        self.send_changes()
+        names, tables = self._tables(), self.client._tables()
         own = {
-            rows: {**_options_of(module), "params": [rows]}
-            for rows, module in self._embeddings.items()
+            parameter: states.get(number, {}) for number, parameter in self._numbered(state_dict)
         }
-        for group in given if given and isinstance(given[0], dict) else [{"params": given}]:
-            items = [group["params"]] if isinstance(group["params"], Tensor) else group["params"]
-            tensors = [item[1] if isinstance(item, tuple) else item for item in items]
-            for rows in own.keys() & set(tensors):
-                own[rows].update(group, params=[rows])
-            if dense := [tensor for tensor in tensors if tensor not in self._mirrors.placeholders]:
-                groups.append({**group, "params": dense})
-            else:
-                groups += [own.pop(rows) for rows in tensors if rows in own]
-        return groups + list(own.values())
+        for parameter, state in own.items():
+            write_state(self.client, tables[names[parameter]], state)
+        for module in self._embeddings.values():
+            module._gradient.has_own_state = True
+        self._bring_back_displaced(own)
+        self._reload()
+
+    def _pull(self, *, with_local: bool = False) -> None:
+        self._mirrors.pull(with_local=with_local)
+        self._mirrors.note_values()
+
+    def _has_lost_a_dense_table(self, error: Error) -> bool:
+        """A restore removes the tables of layers that were first trained after its snapshot."""
+        table = (error.details or {}).get("table") if error.kind == "unknown_table" else None
+        return any(mirror.table == table for mirror in self._mirrors.shared())
+
+    def _bring_back_displaced(self, states: Mapping[Tensor, Mapping[str, Any]]) -> None:
+        """Lightning loads a model before it makes the optimizer, whose state then tells if that was its model."""
+        displaced, self._displaced = self._displaced, {}
+        matches = [
+            int(state.get("weights_checksum", -1)) == _checksum_of(displaced[mirror])
+            for parameter, state in states.items()
+            if (mirror := self._mirrors.parameters.get(parameter)) and mirror in displaced
+        ]
+        if matches and all(matches):
+            for mirror, values in displaced.items():
+                mirror.tensor.detach().copy_(values)
+            self._mirrors.send_changes(is_loaded=True)
+
+    def _is_replaced(self) -> bool:
+        return any(mirror.is_replaced for mirror in self._mirrors.parameters.values())
+
+    def _tables(self) -> dict[Tensor, str]:
+        return {
+            parameter: (
+                self._embeddings.get(parameter) or self._mirrors.parameters[parameter]
+            ).table
+            for parameter in self._created
+        }
+
+    def _numbered(self, saved: Mapping[str, Any]) -> list[tuple[int, Tensor]]:
+        """The parameters that have tables, with their numbers in a state dict."""
+        numbered = _numbered_in(self.param_groups, saved["param_groups"])
+        return [
+            (number, parameter) for number, parameter, _ in numbered if parameter in self._created
+        ]
 
     def _create(self, parameter: Tensor, group: Mapping[str, Any]) -> None:
         if self._dense_options is None:
             raise InvalidArgument(
                 "the model has dense parameters; pass an optimizer for them, or params=[]"
             )
-        options = dataclasses.replace(
-            self._dense_options, **{name: group[name] for name in self._dense_options.options()}
+        mirror, options = (
+            self._mirrors.parameters[parameter],
+            with_options(self._dense_options, group),
         )
-        self._mirrors.parameters[parameter].create(self.client, options)
+        was_its_own = mirror.create(self.client, options)
         self._created[parameter] = options
+        if was_its_own:
+            self._follows_another = True
+            # As in PyTorch, a new optimizer keeps the weights and has fresh state.
+            if checksums([mirror]) != [mirror.checksum]:
+                self.client._overwrite(mirror.table, None, to_numpy(parameter))
+            self._reset_state(mirror.table)
+        elif self._is_set_up and self.client.snapshots():
+            mirror.first = parameter.detach().to(
+                "cpu", copy=True
+            )  # Those snapshots lack its table.
+
+    def _take_over(self, module: HasRows) -> None:
+        """Only one optimizer pushes a table's rows."""
+        assert module.optimizer is not None
+        self._created[module.rows] = module.optimizer
+        earlier = _owner_of(module)
+        if earlier is not None and earlier is not self:
+            del earlier._embeddings[module.rows], earlier._created[module.rows]
+            for group in earlier.param_groups:
+                group["params"] = [one for one in group["params"] if one is not module.rows]
+        if module._gradient.has_own_state:
+            self._reset_state(module.table)
+
+    def _reset_state(self, table: str) -> None:
+        if (found := self._mirrors.found.get(table)) and found["steps"] > 0:
+            write_state(self.client, found, {})
+
+    def _follow_options(self, parameter: Tensor, group: Mapping[str, Any]) -> None:
+        """Alters a table whose group has got other options than a step can send."""
+        created = self._created[parameter]
+        try:
+            rates_of(created, group)
+        except InvalidArgument:
+            self._created[parameter] = with_options(created, group)
+            self.client.alter(self._tables()[parameter], self._created[parameter])
 
     def _updates(self) -> Iterator[Update]:
         for group in self.param_groups:
-            for parameter in (
-                parameter for parameter in group["params"] if parameter.grad is not None
-            ):
+            rates: dict[int, dict[str, Any]] = {}
+            for parameter in group["params"]:
+                if (gradient := parameter.grad) is None:
+                    continue
                 if parameter not in self._created:
                     self._create(parameter, group)  # It was frozen until now.
                 created = self._created[parameter]
+                own = rates.get(id(created)) or rates.setdefault(
+                    id(created), rates_of(created, group)
+                )
                 if parameter in self._embeddings:
-                    if update := self._embeddings[parameter]._update(_rates(created, group)):
+                    if update := self._embeddings[parameter]._gradient.update(own):
                         yield update
                 else:
                     mirror = self._mirrors.parameters[parameter]
+                    mirror.check_still_its_own()
                     assert mirror.version is not None
-                    if mirror.changes not in (None, parameter._version):
-                        warnings.warn(
-                            "a parameter was changed in place, and this step undoes that; call optimizer.assign() after such a change",
-                            stacklevel=2,
-                        )
-                    yield Update(
-                        mirror.table,
-                        to_numpy(parameter.grad),
-                        mirror.version,
-                        **_rates(created, group),
-                    )
+                    yield Update(mirror.table, to_numpy(gradient), mirror.version, **own)
 
 
-def _options_of(module: _Rows) -> dict[str, Any]:
-    return {} if module.optimizer is None else module.optimizer.options()
+def _owner_of(module: HasRows) -> Optimizer | None:
+    return next((one for one in list(_OPTIMIZERS) if module.rows in one._embeddings), None)
 
 
-def _rates(created: Options, group: Mapping[str, Any]) -> dict[str, Any]:
-    """What a step sends of a group's options. The others must be what its table was created with."""
-    rates = {}
-    for name, first in created.options().items():
-        now = group[name]
-        if name == "betas":
-            rates["momentum"], name, first, now = float(now[0]), "betas[1]", first[1], now[1]
-        if name in ("lr", "momentum", "weight_decay"):
-            rates[name] = float(now)
-        elif now != first:
-            raise InvalidArgument(
-                f"{name} is fixed when a table is created, so it cannot go from {first} to {now}"
-            )
-    return rates
+def _is_free_for(module: HasRows, listed: set[Tensor]) -> bool:
+    """An optimizer of other dense parameters leaves an embedding to the one that has it."""
+    owner = _owner_of(module)
+    return owner is None or not listed or not listed.isdisjoint(owner._created)
 
 
-def _warn_of_loading(_model: nn.Module, _keys: object) -> None:
-    warnings.warn(
-        "the next step replaces these weights with the server's; call optimizer.assign() to keep them",
-        stacklevel=2,
-    )
+def _numbered_in(
+    groups: list[dict[str, Any]], saved: list[dict[str, Any]]
+) -> Iterator[tuple[int, Tensor, dict[str, Any]]]:
+    for group, numbers in zip(groups, saved, strict=True):
+        for number, parameter in zip(numbers["params"], group["params"], strict=True):
+            yield number, parameter, group
+
+
+def _checksum_of(parameter: Tensor) -> int:
+    return _native.checksums([np.require(to_numpy(parameter), requirements=["C", "A"])])[0]
+
+
+def _has_peers(client: Client) -> bool:
+    if not client.consistency.startswith("sync"):
+        return torch.distributed.is_available() and torch.distributed.is_initialized()
+    return bool(client.stats()["consistency"]["sync"]["workers"] > 1)
+
+
+def _after_loading(model: nn.Module, _keys: object) -> None:
+    """A copy of the model has this hook too, and no optimizer."""
+    for optimizer in list(_OPTIMIZERS):
+        if (
+            optimizer._model() is model
+            and optimizer.client._on_close
+            and not optimizer._is_replaced()
+        ):
+            optimizer._displaced.clear()
+            optimizer._mirrors.send_changes(is_loaded=True)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from torch import nn
 
 from .. import SGD, Client, InvalidArgument, NotMember, Optimizer, StaleUpdate, Update
-from ._mirror import Mirrors, to_numpy
+from ._mirror import Mirrors
+from ._tensors import to_numpy
 
 
 class RoundResult(NamedTuple):
@@ -50,7 +51,7 @@ class Rounds:
             )
         self._client = client._variant(timeout, compression)
         self._mirrors = Mirrors(model, self._client, prefix)
-        if any(rows.requires_grad for rows in self._mirrors.placeholders):
+        if any(module.rows.requires_grad for module in self._mirrors.embeddings):
             raise InvalidArgument(
                 "a site trains alone between rounds, so it needs nn.Embedding, not rows on the server"
             )
@@ -74,6 +75,7 @@ class Rounds:
                     f"{mirror.table!r} was frozen when this Rounds was made; make a new one before training it"
                 )
         for mirror in self._trained:
+            mirror.check_still_its_own()
             assert mirror.loaded is not None and mirror.version is not None
             # From what the site really loaded, so that rounding to bfloat16 is no gradient.
             updates.append(

@@ -1,0 +1,120 @@
+"""The part of an embedding that owns a row table: creating it, and saving, loading and copying its rows."""
+
+import copy
+import warnings
+import weakref
+from collections.abc import Mapping
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from .. import SGD, Client, InvalidArgument, Optimizer, Server
+from .._rows import Init, init_of
+from ._gradient import RowGradient
+from ._state import MAX_STATE_BYTES, TableState, read_states, replace_rows
+from ._tensors import as_ids
+
+
+class HasRows(nn.Module):
+    """A module whose one parameter, `rows`, only stands for rows on the server."""
+
+    # A state dict of version 1 has no rows.
+    _version = 2
+    max_state_bytes = MAX_STATE_BYTES
+    """The most bytes of keys and rows that `state_dict` and `copy.deepcopy` take from the server."""
+
+    def __init__(
+        self,
+        client: Client,
+        table: str,
+        dim: int,
+        optimizer: Optimizer | None,
+        init: Init,
+        expire_after: int | None,
+    ) -> None:
+        super().__init__()
+        self.client, self.table, self.embedding_dim, self.optimizer = client, table, dim, optimizer
+        if optimizer is not None and client.role != "read":
+            client.create_rows(table, dim, optimizer, init=init, expire_after=expire_after)
+        elif (width := client.pull_rows(table, [])[0].shape[1]) != dim:
+            raise InvalidArgument(f"the table {table!r} has rows of {width} values, not {dim}")
+        self.rows = nn.Parameter(torch.zeros(1, dim), requires_grad=optimizer is not None)
+        self._gradient = RowGradient(table, self.rows)
+
+    def forget_fetches(self) -> None:
+        """Drops the rows that were fetched ahead."""
+        raise NotImplementedError
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """The copy has the rows as they are now, on a server of its own in this process."""
+        self.forget_fetches()
+        twin = memo[id(self)] = object.__new__(type(self))
+        own = {name: value for name, value in vars(self).items() if name != "_gradient"}
+        vars(twin).update(copy.deepcopy(own, memo))
+        if id(self._gradient) not in memo:
+            twin.rows.data, twin.rows.grad = twin.rows.new_zeros(1, self.embedding_dim), None
+            memo[id(self._gradient)] = RowGradient(self.table, twin.rows), self._copy_table()
+        twin._gradient, twin.client = memo[id(self._gradient)]
+        return twin
+
+    def _copy_table(self) -> Client:
+        state, table = self._read_state(), self.client._tables()[self.table]
+        server, first_name = Server(shards=1), table["origin"] or self.table
+        client = server.connect(role="guest")
+        weakref.finalize(client, server.close)
+        # Rows that are not stored derive from the table's first name.
+        client.create_rows(first_name, self.embedding_dim, SGD(), init=init_of(table))
+        if first_name != self.table:
+            client.rename(first_name, self.table)
+        replace_rows(client, self.table, state.keys, state.weights)
+        return client
+
+    def _read_state(self) -> TableState:
+        return read_states(
+            self.client, [self.table], {self.table: self.max_state_bytes}, with_moments=False
+        )[self.table]
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        state = self._read_state()
+        destination[f"{prefix}keys"], destination[f"{prefix}rows"] = state.keys, state.weights
+
+    def _load_from_state_dict(
+        self,
+        state_dict: Mapping[str, Any],
+        prefix: str,
+        local_metadata: Mapping[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        own = {
+            key.removeprefix(prefix): value
+            for key, value in state_dict.items()
+            if key.startswith(prefix)
+        }
+        if "weight" in own:  # It is an `nn.Embedding`'s.
+            own.update(keys=torch.arange(len(own["weight"])), rows=own.pop("weight"))
+        unexpected_keys.extend(prefix + name for name in own.keys() - {"keys", "rows"})
+        if "keys" in own and "rows" in own:
+            keys = self._checked_ids(own["rows"], own["keys"])
+            replace_rows(self.client, self.table, keys, own["rows"])
+            self.forget_fetches()
+        elif own or local_metadata.get("version", 1) > 1:
+            missing_keys.extend(prefix + name for name in ("keys", "rows") if name not in own)
+        else:
+            warnings.warn(
+                f"this state dict has no rows, so those of {self.table!r} stay as the server has them",
+                stacklevel=2,
+            )
+
+    def _checked_ids(self, weight: Tensor, ids: Tensor) -> Tensor:
+        keys = as_ids(ids)
+        if weight.shape != (*keys.shape, self.embedding_dim) or len(keys.unique()) != len(keys):
+            raise InvalidArgument(
+                f"expected distinct ids with a row of {self.embedding_dim} each, got {tuple(keys.shape)} ids and weights of {tuple(weight.shape)}"
+            )
+        return keys

@@ -1,0 +1,34 @@
+"""Turns tensors into arrays for the server, and sums their bits."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from .. import InvalidArgument
+from .._arrays import Array
+
+
+def to_numpy(tensor: Tensor) -> Array:
+    """Its values on the CPU, with narrow floats as float32. It shares them if it can."""
+    tensor = tensor.detach()
+    if tensor.layout != torch.strided:
+        tensor = tensor.to_dense()
+    is_narrow = tensor.is_floating_point() and tensor.dtype != torch.float64
+    return tensor.to("cpu", torch.float32 if is_narrow else tensor.dtype).numpy()
+
+
+def as_ids(ids: Tensor | Sequence[int]) -> Tensor:
+    ids = torch.as_tensor(ids)
+    if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
+        raise InvalidArgument(f"ids must be integers, got {ids.dtype}")
+    return ids.to("cpu", torch.int64)
+
+
+def device_checksums(tensors: Sequence[Tensor]) -> Iterator[int]:
+    """For tensors that NumPy cannot see: the sum of each one's bits, with PyTorch's count of its changes."""
+    integers = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+    sums = [one.detach().view(integers[one.element_size()]).sum() for one in tensors]
+    # Reading them all at once waits for the device once.
+    read = torch.stack([one.to(sums[0].device) for one in sums]).tolist() if sums else []
+    return map(hash, zip([one._version for one in tensors], read, strict=True))
