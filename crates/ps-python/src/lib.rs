@@ -29,7 +29,7 @@ mod _native {
     #[pymodule_export]
     use super::{
         average, check_optimizer, checksums::checksums, client::Client, link::Link, moments,
-        reshard, run, self_signed, server::Server, ticket::Ticket,
+        reshard, run, self_signed, server::Server, tensor_names, ticket::Ticket,
     };
 
     #[pymodule_export]
@@ -62,6 +62,11 @@ fn check_optimizer(optimizer: &str) -> Result<()> {
 #[pyfunction]
 fn moments(optimizer: &str) -> Result<Vec<&'static str>> {
     Ok(from_json::<Optimizer>(optimizer)?.moments().into())
+}
+
+#[pyfunction]
+fn tensor_names(path: PathBuf) -> Result<Vec<String>> {
+    Ok(ps_worker::Client::tensor_names(path)?)
 }
 
 #[pyfunction]

@@ -430,3 +430,40 @@ def test_a_step_that_one_workers_scaler_skips_is_the_others_alone():
     with ps.Server(consistency="sync", workers=2) as server, ThreadPoolExecutor() as pool:
         clients = [server.connect(timeout=20) for _ in range(2)]
         assert list(pool.map(work, [0, 1])) == [-3, -3]
+
+
+def test_a_new_optimizer_keeps_a_replaced_head_and_the_weights_that_came_with_loaded_rows(servers):
+    run = Run(servers)
+    run.step(0)
+    run.save(0)
+    run.model.head = nn.Linear(4, 1)
+    for prepare in (
+        lambda: None,
+        lambda: setattr(run, "model", Net(run.client)) or run.load_the_model(0),
+    ):
+        prepare()
+        expected = copy.deepcopy(run.model.state_dict())
+        run.new_optimizer()
+        assert_close(run.model.state_dict(), expected)
+        run.step(1)
+
+
+def test_an_export_with_buffers_loads_into_a_new_model_on_a_new_server(servers, tmp_path):
+    trained, new = Run(servers), Run(servers)
+    trained.step(0)
+    new.client.load(trained.client.export(tmp_path))
+    assert_close(new.weights(), trained.weights())
+
+
+def test_rows_that_are_changed_in_a_state_dict_must_be_loaded(client):
+    items = ours.Embedding(client, "items", 1, ps.SGD())
+    items.load_rows(torch.ones(len(IDS), 1))
+    items.state_dict()["rows"].mul_(2)
+    with pytest.raises(ps.Error, match="load_state_dict"):
+        items(IDS)
+    (state := items.state_dict())["rows"].mul_(2)
+    items.load_state_dict(state)
+    assert (items(IDS) == 2).all()
+    for whole in (items, ours.Optimizer(items, client)):
+        with pytest.raises(ps.Error, match="state_dict"):
+            torch.save(whole, io.BytesIO())

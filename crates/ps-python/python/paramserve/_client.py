@@ -7,7 +7,7 @@ import secrets
 import socket
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, NoReturn, Protocol, Self, TypeAlias
 
@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _native
 from ._arrays import Array, StrPath, as_array, as_keys, from_output, is_real, to_json
 from ._catalog import Catalog, Form, apart
-from ._errors import InvalidArgument
+from ._errors import CannotPickle, InvalidArgument
 from ._messages import Read, Ticket, Update, Version
 from ._optimizers import Optimizer, native_optimizer
 from ._rows import Init, init_json
@@ -47,6 +47,9 @@ class Follower(Protocol):
 
     def send_changes(self) -> None:
         """Brings its own changes to the server, which is about to be saved."""
+
+    def expect(self, tensors: Collection[str]) -> None:
+        """Creates its tables for these tensors of a file, which is about to be loaded."""
 
     def follow(self) -> None:
         """Takes the server's weights, which have been replaced."""
@@ -353,6 +356,8 @@ class Client:
         This client's models load the result.
         """
         self._collect_changes()
+        for follower in list(self._followers):
+            follower.expect(_native.tensor_names(path))
         tables, unused = self._native.load(path)
         self._reload_followers()
         if unused:
@@ -392,8 +397,8 @@ class Client:
         return f"<paramserve.Client {self.worker!r}, role={self.role!r}, {state}>"
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError(
-            "a paramserve client cannot be pickled; connect in each process, and save the server's tables with client.checkpoint() or client.export()"
+        raise CannotPickle(
+            "a paramserve client cannot be pickled; connect in each process, and save a model's state_dict(), or the server's tables with client.checkpoint() or client.export()"
         )
 
     def __deepcopy__(self, memo: object) -> Self:

@@ -24,6 +24,10 @@ class InvalidArgument(Error, ValueError):
     __module__ = "paramserve"
 
 
+class CannotPickle(InvalidArgument, TypeError):
+    """What is on a server cannot go into a pickle."""
+
+
 class StaleUpdate(Error):
     """A push is from weights or for a step that the server no longer takes. Pull again."""
 

@@ -54,6 +54,17 @@ impl Deref for Imported {
 }
 
 impl Client {
+    /// The names of the tensors that [`import`](Self::import) would find at `path`.
+    #[doc(hidden)]
+    pub fn tensor_names(path: impl AsRef<Path>) -> Result<Vec<String>> {
+        Ok(Source::open(&file_of(path.as_ref()))?
+            .1
+            .entries
+            .into_iter()
+            .map(|entry| entry.name)
+            .collect())
+    }
+
     /// Assigns the tensors of a safetensors file, or of a folder that [`export`](Self::export) wrote, to the
     /// tables of their names. Create those first. Tables that the file lacks stay as they are.
     ///
@@ -64,13 +75,8 @@ impl Client {
     /// The whole file is checked before anything is assigned. If an assignment fails after an earlier one was made,
     /// the error is [`Error::Unknown`].
     pub fn import(&self, path: impl AsRef<Path>) -> Result<Imported> {
-        let path = path.as_ref();
-        let path = &if path.is_dir() { folder_file(path) } else { path.into() };
-        let mut file = File::open(path).map_err(at(path))?;
-        let header = Header::read(path, file.metadata().map_err(at(path))?.len(), |out| {
-            file.read_exact(out).map_err(at(path))
-        })?;
-        let (mut source, tables) = (Source { path, file }, self.stats()?.tables);
+        let path = &file_of(path.as_ref());
+        let ((mut source, header), tables) = (Source::open(path)?, self.stats()?.tables);
         let (imports, unused) = source.pair(&header, &tables)?;
         for import in &imports {
             source.each_piece(import, |_, values| {
@@ -111,13 +117,23 @@ impl Client {
     }
 }
 
-/// That of an export, or else that of a Hugging Face model.
-fn folder_file(folder: &Path) -> PathBuf {
-    let [ours, theirs] = [FILE_NAME, "model.safetensors"].map(|name| folder.join(name));
+/// In a folder, that of an export, or else that of a Hugging Face model.
+fn file_of(path: &Path) -> PathBuf {
+    if !path.is_dir() {
+        return path.into();
+    }
+    let [ours, theirs] = [FILE_NAME, "model.safetensors"].map(|name| path.join(name));
     if !ours.exists() && theirs.exists() { theirs } else { ours }
 }
 
-impl Source<'_> {
+impl<'p> Source<'p> {
+    fn open(path: &'p Path) -> Result<(Self, Header)> {
+        let mut file = File::open(path).map_err(at(path))?;
+        let len = file.metadata().map_err(at(path))?.len();
+        let header = Header::read(path, len, |out| file.read_exact(out).map_err(at(path)))?;
+        Ok((Self { path, file }, header))
+    }
+
     /// What the file has for each table, and the names of its other tensors.
     fn pair<'a>(
         &mut self,

@@ -32,6 +32,7 @@ class RowGradient:
         self.has_own_state = False
         self._changes, self._is_watched = parameter._version, False
         self._unpushed_steps, self._is_fresh = 0, False
+        self._copy: tuple[Tensor, int] | None = None
         _ALL.add(self)
 
     def attach(self, rows: Tensor, keys: Tensor, version: int) -> Tensor:
@@ -49,8 +50,23 @@ class RowGradient:
         attached: Tensor = _Pulled.apply(parameter, rows.to(parameter), self, keys, version)
         return attached
 
+    def watch_copy(self, rows: Tensor | None) -> None:
+        """In PyTorch a change of a state dict's tensor changes the model, and that of `rows` cannot."""
+        self._copy = None
+        if rows is not None:
+            counter = rows.detach()
+            counter.data = rows.new_empty(
+                0
+            )  # It still shares their count of changes, but not their memory.
+            self._copy = counter, counter._version
+
     def check_unchanged(self) -> None:
-        """Fails once after each change of the parameter, which cannot reach the rows."""
+        """Fails once after each change of the parameter or of its copy, which cannot reach the rows."""
+        if self._copy is not None and self._copy[0]._version != self._copy[1]:
+            self._copy = None
+            raise InvalidArgument(
+                f"the rows of {self.table!r} were changed in a state dict, which has only a copy of them; give that state dict to load_state_dict"
+            )
         changes, self._changes = self._changes, self.parameter._version
         # Until its first gradient it is one row of zeros, which shows an initialization through `.data`.
         is_filled = not self._is_watched and bool(self.parameter.detach().any())

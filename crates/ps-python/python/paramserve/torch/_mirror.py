@@ -53,8 +53,8 @@ class Mirror:
             self._view = (place, tensor.detach().numpy() if is_direct else None)
         return self._view[1]
 
-    def create(self, client: Client, optimizer: Optimizer) -> bool:
-        """Creates a parameter's table or attaches to it. Returns whether it was this parameter's before."""
+    def create(self, client: Client, optimizer: Optimizer) -> "Mirror | None":
+        """Creates a parameter's table or attaches to it. Returns the mirror that had the table before."""
         if not self.tensor.is_floating_point():
             raise InvalidArgument(
                 f"{self.table!r} is {self.tensor.dtype}; only real floats can be optimized"
@@ -64,11 +64,9 @@ class Mirror:
         earlier, users[self.table] = users.get(self.table), self
         self.checksum = checksums([self])[0]
         if earlier is None or earlier is self:
-            return False
+            return None
         earlier.is_replaced = True
-        if earlier.tensor is self.tensor and earlier.checksum is not None:
-            self.checksum = earlier.checksum
-        return earlier.tensor is self.tensor
+        return earlier
 
     def check_still_its_own(self) -> None:
         """Fails if two models, or two optimizers of one, would train its table."""
@@ -167,6 +165,14 @@ class Mirrors:
         for name, table in stored_names(mirrors, self.found).items():
             mirrors[name].table = table
 
+    def has_had_an_optimizer(self) -> bool:
+        """Whether any of the parameters has had its table on this client before."""
+        users = _USERS.get(self._client, {})
+        return any(
+            mirror.table in users and users[mirror.table].tensor is tensor
+            for tensor, mirror in self.parameters.items()
+        )
+
     def attach(self, mirrors: Iterable[Mirror], tables: Mapping[str, object] | None = None) -> None:
         """Notes which of `mirrors` have tables already."""
         for mirror in mirrors:
@@ -191,7 +197,7 @@ class Mirrors:
         for mirror in self.buffers:
             if mirror.has_changed() or (all_with_tables and mirror.version is not None):
                 mirror.create_table(self._client)
-                self._overwrite(mirror, None)
+                self.overwrite(mirror, None)
                 mirror.remember()
 
     def attach_anew(self, tables: Mapping[str, object]) -> None:
@@ -223,7 +229,7 @@ class Mirrors:
         mirrors = [mirror for mirror in self._watched() if not mirror.is_replaced]
         for mirror, checksum in zip(mirrors, checksums(mirrors), strict=True):
             if is_loaded or mirror.checksum not in (None, checksum):
-                self._overwrite(mirror, None if is_loaded else mirror.version)
+                self.overwrite(mirror, None if is_loaded else mirror.version)
                 mirror.checksum = checksum
         if is_loaded:
             self.send_buffers(all_with_tables=True)
@@ -245,7 +251,8 @@ class Mirrors:
     def _watched(self) -> list[Mirror]:
         return [mirror for mirror in self.parameters.values() if mirror.version is not None]
 
-    def _overwrite(self, mirror: Mirror, expected: Version | None) -> None:
+    def overwrite(self, mirror: Mirror, expected: Version | None) -> None:
+        """Gives the server a tensor's values, unless its table has moved on from `expected`."""
         values = to_numpy(mirror.tensor)
         try:
             mirror.version = self._client._overwrite(mirror.table, None, values, expected)

@@ -1,8 +1,8 @@
 """A `torch.optim.Optimizer` whose steps the server takes."""
 
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, overload
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import Any, NoReturn, overload
 
 import numpy as np
 import torch
@@ -10,9 +10,10 @@ from torch import Tensor, nn
 
 from .. import Client, Error, InvalidArgument, StaleUpdate, Update, _native
 from .. import Optimizer as Options
+from .._errors import CannotPickle
 from ._embedding import exclude_from_ddp
 from ._groups import as_groups, rates_of, tie, with_embeddings, with_options
-from ._mirror import Mirror, Mirrors, checksums
+from ._mirror import Mirror, Mirrors
 from ._rows import HasRows
 from ._scaling import unscale
 from ._state import read_states, write_state
@@ -20,6 +21,8 @@ from ._tensors import to_numpy
 
 # The weight of a push whose step was skipped. A server takes no weight of 0.
 _NO_SHARE = 1e-30
+# The client of each model's latest optimizer.
+_CLIENTS: "weakref.WeakKeyDictionary[nn.Module, weakref.ref[Client]]" = weakref.WeakKeyDictionary()
 _OPTIMIZERS: "weakref.WeakSet[Optimizer]" = weakref.WeakSet()
 
 
@@ -56,6 +59,10 @@ class Optimizer(torch.optim.Optimizer):
     ) -> None:
         if not isinstance(model, nn.Module):
             raise InvalidArgument("pass the model itself; its parameters or groups go in params=")
+        if not isinstance(optimizer, Options | None):
+            raise InvalidArgument(
+                f"expected options such as paramserve.AdamW(lr=1e-3), got a {type(optimizer).__module__} object"
+            )
         if client.consistency.startswith("rounds"):
             raise InvalidArgument("this server runs rounds; use paramserve.torch.Rounds")
         self.client, self.refused = client, 0
@@ -75,7 +82,10 @@ class Optimizer(torch.optim.Optimizer):
         self._created: dict[Tensor, Options] = {}
         #: Until the first step, the weights that gave way to those of a table that existed.
         self._displaced: dict[Mirror, Tensor] = {}
-        self._is_set_up = self._follows_another = False
+        self._is_set_up = False
+        self._follows_another = (
+            self._mirrors.has_had_an_optimizer() or _CLIENTS.get(model, lambda: None)() is client
+        )
         defaults = optimizer or next(
             (module.optimizer for module in self._embeddings.values()), None
         )
@@ -96,7 +106,11 @@ class Optimizer(torch.optim.Optimizer):
                 self._mirrors.send_buffers(all_with_tables=True)
         else:
             self._mirrors.buffers = []  # They go with the dense layers, which someone else trains.
-        if not self._follows_another:
+        if any(module.was_just_loaded for module in self._mirrors.embeddings):
+            self._mirrors.send_changes(
+                is_loaded=True
+            )  # They belong with the rows that were loaded.
+        elif not self._follows_another:
             found = [
                 mirror for mirror in self._mirrors.shared() if mirror.table in self._mirrors.found
             ]
@@ -104,6 +118,8 @@ class Optimizer(torch.optim.Optimizer):
                 mirror: mirror.tensor.detach().to("cpu", copy=True) for mirror in found
             }
         self._pull()
+        for module in self._mirrors.embeddings:
+            module.was_just_loaded = False
         self._is_set_up = True
         # Others wait for each step of a sync worker, so `GradScaler` must call it even to skip it.
         self._step_supports_amp_scaling = _has_peers(client)
@@ -112,6 +128,7 @@ class Optimizer(torch.optim.Optimizer):
         if _after_loading not in model._load_state_dict_post_hooks.values():
             model.register_load_state_dict_post_hook(_after_loading)
         _OPTIMIZERS.add(self)
+        _CLIENTS[model] = weakref.ref(client)
         client._followers.add(self)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
@@ -120,7 +137,12 @@ class Optimizer(torch.optim.Optimizer):
             raise InvalidArgument("the server cannot maximize; negate the loss")
         if self._is_set_up:
             self._mirrors.send_changes()
-        super().add_param_group(param_group)
+        try:
+            super().add_param_group(param_group)
+        except ValueError as error:
+            raise InvalidArgument(
+                f"{error}; an embedding has a group from the start, and trains once it requires a gradient"
+            ) from None
         for parameter in param_group["params"]:
             if parameter in self._embeddings:
                 self._take_over(self._embeddings[parameter])
@@ -188,6 +210,15 @@ class Optimizer(torch.optim.Optimizer):
             self._mirrors.send_changes()
             self._mirrors.send_buffers()
 
+    def expect(self, tensors: Collection[str]) -> None:
+        """@private A buffer has no table until it changes, and needs one to be loaded."""
+        for mirror in () if self._is_replaced() else self._mirrors.buffers:
+            if any(
+                f".{name}".endswith(f".{mirror.table}") or mirror.table.endswith(f".{name}")
+                for name in tensors
+            ):
+                mirror.create_table(self.client)
+
     def follow(self) -> None:
         """@private"""
         if not self._is_replaced():
@@ -231,7 +262,12 @@ class Optimizer(torch.optim.Optimizer):
 
         It takes those of `torch.optim` too. One with no state at all leaves the server's as it is.
         """
-        super().load_state_dict({**state_dict, "state": {}})
+        try:
+            super().load_state_dict({**state_dict, "state": {}})
+        except ValueError as error:
+            raise InvalidArgument(
+                f"{error}; each embedding has a group of its own here, after the others"
+            ) from None
         states = state_dict["state"]
         for number, parameter, group in _numbered_in(self.param_groups, state_dict["param_groups"]):
             if parameter not in self._created and number in states:
@@ -251,6 +287,11 @@ class Optimizer(torch.optim.Optimizer):
             module._gradient.has_own_state = True
         self._bring_back_displaced(own)
         self._reload()
+
+    def __getstate__(self) -> NoReturn:
+        raise CannotPickle(
+            "an optimizer whose state is on a server cannot be copied or pickled; use its state_dict(), or client.snapshot(name)"
+        )
 
     def _pull(self, *, with_local: bool = False) -> None:
         self._mirrors.pull(with_local=with_local)
@@ -301,13 +342,11 @@ class Optimizer(torch.optim.Optimizer):
             self._mirrors.parameters[parameter],
             with_options(self._dense_options, group),
         )
-        was_its_own = mirror.create(self.client, options)
-        self._created[parameter] = options
-        if was_its_own:
-            self._follows_another = True
-            # As in PyTorch, a new optimizer keeps the weights and has fresh state.
-            if checksums([mirror]) != [mirror.checksum]:
-                self.client._overwrite(mirror.table, None, to_numpy(parameter))
+        earlier, self._created[parameter] = mirror.create(self.client, options), options
+        if earlier is not None and self._follows_another:
+            # As in PyTorch, a new optimizer keeps the model's weights and has fresh state.
+            if mirror.checksum != earlier.checksum:
+                self._mirrors.overwrite(mirror, earlier.version)
             self._reset_state(mirror.table)
         elif self._is_set_up and self.client.snapshots():
             mirror.first = parameter.detach().to(

@@ -41,6 +41,8 @@ class HasRows(nn.Module):
             raise InvalidArgument(f"the table {table!r} has rows of {width} values, not {dim}")
         self.rows = nn.Parameter(torch.zeros(1, dim), requires_grad=optimizer is not None)
         self._gradient = RowGradient(table, self.rows)
+        #: @private Whether it has loaded a state dict since an optimizer was last made for it.
+        self.was_just_loaded = False
 
     def forget_fetches(self) -> None:
         """Drops the rows that were fetched ahead."""
@@ -79,6 +81,7 @@ class HasRows(nn.Module):
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
         state = self._read_state()
+        self._gradient.watch_copy(state.weights)
         destination[f"{prefix}keys"], destination[f"{prefix}rows"] = state.keys, state.weights
 
     def _load_from_state_dict(
@@ -103,6 +106,8 @@ class HasRows(nn.Module):
             keys = self._checked_ids(own["rows"], own["keys"])
             replace_rows(self.client, self.table, keys, own["rows"])
             self.forget_fetches()
+            self._gradient.watch_copy(None)
+            self.was_just_loaded = True
         elif own or local_metadata.get("version", 1) > 1:
             missing_keys.extend(prefix + name for name in ("keys", "rows") if name not in own)
         else:
