@@ -1,6 +1,6 @@
 //! A folder in format version 1, which every later release must open.
 //!
-//! `PARAMSERVE_WRITE_FIXTURE=1` writes it anew. Never do that once the format has been released.
+//! Its server ran `requests(5)`. After the first 14, a job's review kept the tables "dense" and "rows".
 
 use std::fs;
 use std::path::Path;
@@ -12,30 +12,6 @@ use crate::memory_disk::MemoryDisk;
 use crate::{call, start, storage};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/storage/format-1");
-const FIRST_TASK: Task = Task { stage: 0, index: 0 };
-
-/// A job whose review keeps two tables, and leaves a state.
-fn job() -> [Request; 3] {
-    let mut verdict = Verdict::new(FIRST_TASK, *b"state", Some(2));
-    verdict.keep = vec!["dense".into(), "rows".into()];
-    [
-        Request::StartJob(JobSpec::new("job", 0, [])),
-        Request::Lease(Lease::default()),
-        Request::Review(verdict),
-    ]
-}
-
-fn write() {
-    let (disk, requests) = (MemoryDisk::default(), requests(5));
-    let server = start(storage(&disk).journal(true), 2).unwrap();
-    send_all(&server, &[&requests[..14], &job(), &requests[14..]].concat());
-    let _ = fs::remove_dir_all(FOLDER);
-    for (path, bytes) in disk.files("/store") {
-        let path = Path::new(FOLDER).join(path.strip_prefix("/store").unwrap());
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, bytes).unwrap();
-    }
-}
 
 fn copy(from: &Path, disk: &MemoryDisk, to: &Path) {
     match fs::read_dir(from) {
@@ -48,9 +24,6 @@ fn copy(from: &Path, disk: &MemoryDisk, to: &Path) {
 
 #[test]
 fn a_folder_of_format_1_opens_whole_from_either_checkpoint() {
-    if std::env::var_os("PARAMSERVE_WRITE_FIXTURE").is_some() {
-        write();
-    }
     let views = views(&requests(5));
     // The last bits of a replayed step depend on the CPU's instruction level.
     let assert_close = |actual: &Tensor, expected: &Tensor| {

@@ -1,5 +1,6 @@
 //! Checkpoints and the journal, through crashes, power cuts, full disks and damage.
 
+mod bytes;
 mod checkpoints;
 mod damage;
 mod failures;

@@ -3,6 +3,7 @@
 mod buffers;
 mod divergence;
 mod eviction;
+mod formats;
 mod ledger;
 mod lending;
 mod membership;

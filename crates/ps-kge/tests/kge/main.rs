@@ -11,3 +11,4 @@ mod reading;
 mod reference;
 mod saved;
 mod splitting;
+mod stored;

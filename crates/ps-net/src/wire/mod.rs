@@ -43,3 +43,39 @@ pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
 pub(crate) fn keep_freed_buffers() {
     drop(std::hint::black_box(Vec::<u8>::with_capacity(3 * WINDOW_BYTES as usize)));
 }
+
+#[cfg(test)]
+mod tests {
+    use prost::Message;
+    use ps_core::{
+        Caller, ClientId, Epoch, GradientUpdate, Gradients, Push, PushId, Pushed, Request,
+        Response, Step, Version,
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_push_and_its_answer_have_the_bytes_that_the_proto_file_gives() {
+        let (gradient, version) =
+            (Gradients::rows([9], vec![1.0_f32]), Version::in_epoch(Epoch(7), 3));
+        let mut push =
+            Push::new(Step(4), [GradientUpdate::new("a", "t", gradient, Step(4), &version)]);
+        push.id = Some(PushId { sequence: 2, answered_below: 1 });
+        let call = call::encode(&Caller::member("a", ClientId(8)), Request::Push(push)).unwrap();
+        let version_bytes = b"\x0b\x08\x03\x11\x07\0\0\0\0\0\0\0";
+        let expected: [&[u8]; _] = [
+            b"\x12\x01a\x19\x08\0\0\0\0\0\0\0", // worker, client
+            b"\x2a\x03\x12\x01\x01\x2a\x05\x08\x08\x12\x01\x01", // arrays: F32 [1], I64 [1]
+            b"\x5a\x30\x0a\x04\x08\x02\x10\x01\x10\x04", // push: id, step
+            b"\x1a\x14\x0a\x01t\x12\x02\x10\x01\x1a", // update: table, gradients
+            version_bytes,
+            b"\x21\0\0\0\0\0\0\xf0\x3f\x49\0\0\0\0\0\0\xf0\x3f", // weight, scale
+        ];
+        assert_eq!(call.head.encode_to_vec(), expected.concat());
+
+        let pushed = Pushed::new(Step(5), vec![version], None, Vec::new());
+        let (head, _) = answer::encode(6, Ok(Response::Pushed(pushed)));
+        let expected = [&b"\x08\x06\x42\x0f\x08\x05\x12"[..], &version_bytes[..]];
+        assert_eq!(head.encode_to_vec(), expected.concat());
+    }
+}
