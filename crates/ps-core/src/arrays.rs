@@ -2,7 +2,9 @@
 
 use ndarray::{Array, ArrayBase, ArrayD, ArrayViewD, Data, Dimension};
 
-use crate::{Element, Error, Result, Tensor};
+use crate::dtype::Element;
+use crate::error::{Error, Result};
+use crate::tensor::Tensor;
 
 /// Copies the values in their logical order, whatever the array's strides.
 impl<T: Element, S: Data<Elem = T>, D: Dimension> From<&ArrayBase<S, D>> for Tensor {

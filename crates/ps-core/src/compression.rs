@@ -10,8 +10,9 @@ use std::sync::Arc;
 
 use half::{bf16, f16};
 
+use crate::dtype::Real;
+use crate::error::{Error, Result};
 use crate::inspect::first_flaw;
-use crate::{Error, Real, Result};
 
 const BLOCK_LEN: usize = 256;
 

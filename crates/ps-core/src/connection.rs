@@ -5,7 +5,12 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use crate::engine::{Memory, Position};
-use crate::{ClientId, Epoch, Error, Place, Request, Response, Result, WorkerId};
+use crate::error::{Error, Result};
+use crate::id::{ClientId, WorkerId};
+use crate::place::Place;
+use crate::request::Request;
+use crate::response::Response;
+use crate::version::Epoch;
 
 /// A way to reach a server.
 pub trait Connection: Send + Sync {

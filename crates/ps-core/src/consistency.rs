@@ -3,31 +3,38 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::limits::MAX_TIMEOUT;
+use crate::error::{Error, Result};
+use crate::limits::{Limits, MAX_TIMEOUT};
 use crate::range::{fraction, positive};
-use crate::{Error, Limits, Result, Rounds};
+use crate::rounds::Rounds;
 
 /// How a server keeps its workers in step.
+// It spells out its own JSON names, so that a new mode needs no entry in `format`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Consistency {
     /// Each push is applied on arrival, as a step of its own. Nobody waits.
+    #[serde(rename = "async")]
     #[default]
     Async,
     /// As async, but a pull for a step more than this far ahead of the slowest member waits.
+    #[serde(rename = "bounded")]
     Bounded(u64),
     /// A step is the weighted mean of one push from each of its slots, summed in a fixed order.
     ///
     /// The slots are the members or, while a job runs, `workers` of its tasks.
+    #[serde(rename = "sync")]
     #[non_exhaustive]
     Sync {
         /// How many workers the first step waits for, and how many tasks make a step of a job.
+        #[serde(rename = "workers")]
         workers: usize,
         /// Lets a step close without its slowest slots.
+        #[serde(rename = "quorum")]
         quorum: Option<Quorum>,
     },
     /// Nodes train on their own, and their models are merged now and then.
+    #[serde(rename = "rounds")]
     Rounds(Rounds),
 }
 
@@ -38,7 +45,7 @@ impl From<Rounds> for Consistency {
 }
 
 /// When a sync step may close although some slots are empty. Their pushes are then refused as late.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Quorum {
     /// How many slots must be filled.

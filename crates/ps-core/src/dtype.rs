@@ -33,8 +33,7 @@ pub trait Float: Real + fearless_simd::SimdFloatElement {
 macro_rules! dtypes {
     ($($tag:ident: $type:ident,)+) => {
         /// The type of a tensor's values. Only `f32` and `f64` can be optimized.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
-        #[serde(rename_all = "lowercase")]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum DType {
             $(#[doc = concat!("`", stringify!($type), "`")] $tag,)+
@@ -96,6 +95,8 @@ macro_rules! with_dtype {
         }
     };
 }
+
+pub(crate) use with_dtype;
 
 impl DType {
     /// Whether its values have fractions.

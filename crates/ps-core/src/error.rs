@@ -4,8 +4,14 @@ use std::borrow::Cow;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::waiting::Seconds;
-use crate::{DType, Layout, Place, Step, TableName, Task, Version, WaitingFor, Weights, WorkerId};
+use crate::dtype::DType;
+use crate::id::{TableName, WorkerId};
+use crate::job::Task;
+use crate::place::Place;
+use crate::response::Weights;
+use crate::table::Layout;
+use crate::version::{Step, Version};
+use crate::waiting::{Seconds, WaitingFor};
 
 /// The result of anything that can be refused.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -14,8 +20,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// A request that fails has changed nothing, unless the error is [`Error::Unknown`],
 /// [`Error::PullAfterPush`], [`Error::Partial`] or [`Error::StateLost`], or the server has [stopped](Error::Stopped).
-#[derive(Clone, Debug, PartialEq, thiserror::Error, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// An argument makes no sense, whatever the server holds.
@@ -108,7 +113,6 @@ pub enum Error {
 
     /// The values are of another type.
     #[error("table {table:?}: expected {expected} values, got {actual}; nothing was applied")]
-    #[serde(rename = "wrong_dtype")]
     WrongDType {
         /// The table.
         table: TableName,
@@ -131,7 +135,6 @@ pub enum Error {
         /// Where the value is.
         place: String,
         /// The value.
-        #[serde(with = "as_text")]
         value: f64,
     },
 
@@ -260,7 +263,6 @@ pub enum Error {
         /// The step or round that is open.
         open: Step,
         /// The model to go on from.
-        #[serde(skip)]
         weights: Vec<Weights>,
     },
 
@@ -433,8 +435,7 @@ pub enum Error {
 }
 
 /// What is wrong with a file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FileFault {
     /// The system refused to read or write it.
@@ -455,10 +456,7 @@ impl FileFault {
 }
 
 /// What is wrong with a GPU.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize,
-)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum DeviceFault {
     /// There is no such adapter, or it cannot be opened.
@@ -501,20 +499,6 @@ impl Error {
     /// An [`Error::Unknown`].
     pub fn unknown(reason: impl Into<String>) -> Self {
         Self::Unknown { reason: reason.into() }
-    }
-}
-
-/// JSON has no number for NaN or infinity.
-mod as_text {
-    use serde::{Deserialize, Deserializer, Serializer, de};
-
-    #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde calls it so")]
-    pub(super) fn serialize<S: Serializer>(value: &f64, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&format_args!("{value:e}"))
-    }
-
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<f64, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }
 }
 

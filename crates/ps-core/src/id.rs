@@ -7,8 +7,8 @@ use std::sync::Arc;
 macro_rules! name {
     ($(#[$attribute:meta])* $name:ident) => {
         $(#[$attribute])*
-        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
-        pub struct $name(Arc<str>);
+        #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub struct $name(pub(crate) Arc<str>);
 
         impl $name {
             /// The name as text.
@@ -72,13 +72,11 @@ name! {
 }
 
 /// A random number that a client draws once, and keeps through reconnects and rejoins.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClientId(pub u64);
 
 /// What makes a push safe to send twice: its number among the pushes of its [`ClientId`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PushId {
     /// Counts up from 0. A resent push keeps its number.
     pub sequence: u64,

@@ -3,9 +3,13 @@
 use fearless_simd::{Level, dispatch, prelude::*};
 use parking_lot::Mutex;
 
-use crate::{
-    DType, Error, Float, Real, SimdLevel, TableName, Tensor, Threads, WorkerId, prefetch, threads,
-};
+use crate::dtype::{DType, Float, Real, with_dtype};
+use crate::error::Error;
+use crate::id::{TableName, WorkerId};
+use crate::simd::SimdLevel;
+use crate::tensor::Tensor;
+use crate::threads::Threads;
+use crate::{prefetch, threads};
 
 /// A value that would poison a table: NaN, infinity, or any whose square overflows.
 #[derive(Clone, Copy, Debug)]
@@ -112,7 +116,7 @@ mod tests {
         let mut values = vec![0.0_f32; (1 << 22) + 5];
         for index in [(1 << 22) + 4, 3 << 18, (1 << 18) - 1] {
             values[index] = f32::NAN;
-            assert_eq!(first_flaw_on(&crate::OneThread, &values).unwrap().index, index);
+            assert_eq!(first_flaw_on(&crate::threads::OneThread, &values).unwrap().index, index);
         }
     }
 

@@ -7,7 +7,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Step, TableName};
+use crate::id::TableName;
+use crate::version::Step;
 
 /// A job to start, or to attach to if it has been started.
 #[derive(Clone, Debug)]
@@ -32,9 +33,7 @@ impl JobSpec {
 }
 
 /// One piece of a job's work.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Task {
     /// Its stage, counted from 0.
     pub stage: u64,

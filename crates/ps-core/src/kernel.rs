@@ -4,8 +4,11 @@ use std::array;
 
 use fearless_simd::{dispatch, prelude::*};
 
-use crate::optimizer::{AnyRule, Rule, Vector};
-use crate::{Float, Optimizer, Rates, Result, SimdLevel, prefetch};
+use crate::dtype::Float;
+use crate::error::Result;
+use crate::optimizer::{AnyRule, Optimizer, Rates, Rule, Vector};
+use crate::prefetch;
+use crate::simd::SimdLevel;
 
 /// State is laid out by tiles of this many weights: all that one tile needs, then the next.
 ///
@@ -38,7 +41,7 @@ impl<T: Float> Kernel<T> {
         optimizer.check()?;
         rates.check(optimizer)?;
         if step == 0 {
-            return Err(crate::Error::invalid("optimizer steps are counted from 1"));
+            return Err(crate::error::Error::invalid("optimizer steps are counted from 1"));
         }
         Ok(Self {
             rule: optimizer.rule(rates, step),

@@ -6,20 +6,17 @@
 //! - An [`AveragingStrategy`] merges the models of a round, and a [`Compression`] shrinks updates.
 //! - Clients speak [`Request`] and [`Response`] through a [`Connection`].
 
-#[macro_use]
-mod dtype;
-#[macro_use]
-mod options;
-
 #[cfg(feature = "ndarray")]
 mod arrays;
 mod averaging;
 mod compression;
 mod connection;
 mod consistency;
+mod dtype;
 #[doc(hidden)]
 pub mod engine;
 mod error;
+mod format;
 mod id;
 mod inspect;
 mod job;
@@ -29,6 +26,7 @@ pub mod limits;
 pub mod loan;
 mod manage;
 mod optimizer;
+mod option_set;
 mod place;
 #[doc(hidden)]
 pub mod prefetch;

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
+use crate::option_set::options;
 
 /// The most bytes in the name of a worker, a table or a snapshot.
 pub const MAX_NAME_BYTES: usize = 256;

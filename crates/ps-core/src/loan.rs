@@ -6,7 +6,12 @@
 
 use std::sync::Arc;
 
-use crate::{Read, TableName, Task, Tensor, Version, Weights};
+use crate::id::TableName;
+use crate::job::Task;
+use crate::request::Read;
+use crate::response::Weights;
+use crate::tensor::Tensor;
+use crate::version::Version;
 
 /// Asks for rows with their optimizer state, and for the length of the run that starts at a task.
 #[derive(Clone, Debug)]

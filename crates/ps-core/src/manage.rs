@@ -1,9 +1,10 @@
 //! The messages that drop, rename and alter tables, and that take and restore snapshots.
 
-use serde::{Deserialize, Serialize};
-
+use crate::error::Result;
+use crate::id::{PushId, TableName};
 use crate::limits::check_name;
-use crate::{Optimizer, PushId, Result, RowInit, TableName};
+use crate::optimizer::Optimizer;
+use crate::table::RowInit;
 
 /// A change of which tables there are, or of their options.
 ///
@@ -25,8 +26,7 @@ impl From<TableAction> for Manage {
 }
 
 /// What a [`Manage`] does.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum TableAction {
     /// Removes a table, and frees its memory. Snapshots keep their copies of it.
@@ -63,16 +63,14 @@ impl TableAction {
 }
 
 /// New options for a table. Those that are not set stay as they are.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Alteration {
     pub(crate) optimizer: Option<Optimizer>,
     pub(crate) init: Option<RowInit>,
     pub(crate) expiry: Option<Expiry>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Expiry {
     Never,
     After(u64),

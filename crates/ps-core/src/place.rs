@@ -2,12 +2,13 @@
 
 use std::fmt;
 
+use crate::error::{Error, Result};
 use crate::limits::MAX_SERVERS;
-use crate::{Error, Result, seed};
+use crate::seed;
 
 /// Which of several servers this is. A server takes its place from the call that creates its first
 /// table, and from then on refuses callers who take it for another. The default is a lone server.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Place {
     /// Counted from 0.
     pub index: usize,

@@ -1,6 +1,6 @@
 //! Checks of numeric options. They use the range of `f32`, since one option may serve either type.
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 pub(crate) fn non_negative(name: &str, value: f64) -> Result<()> {
     require(name, value, (0.0..=f32::MAX.into()).contains(&value), "finite and at least 0")

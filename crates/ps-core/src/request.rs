@@ -3,11 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::id::{PushId, TableName};
+use crate::job::{JobSpec, Lease, Stage, Task, Verdict};
 use crate::loan::{Borrow, Return};
-use crate::{
-    Edit, EditKind, GradientUpdate, JobSpec, Lease, Manage, PushId, Scan, Stage, Step, TableName,
-    TableSpec, Task, Tensor, Verdict,
-};
+use crate::manage::Manage;
+use crate::store::{Edit, EditKind, Scan};
+use crate::table::TableSpec;
+use crate::tensor::Tensor;
+use crate::update::GradientUpdate;
+use crate::version::Step;
 
 /// Everything that a client can ask of a server. Each is safe to send twice.
 #[derive(Clone, Debug)]

@@ -2,10 +2,14 @@
 
 use std::time::Duration;
 
+use crate::consistency::Consistency;
+use crate::job::{Assignment, Stage};
 use crate::loan::Loan;
-use crate::{
-    Assignment, Consistency, Page, ParameterServerStats, RoundReport, Stage, Step, Tensor, Version,
-};
+use crate::rounds::RoundReport;
+use crate::stats::ParameterServerStats;
+use crate::store::Page;
+use crate::tensor::Tensor;
+use crate::version::{Step, Version};
 
 /// The answer to a [`Request`](crate::Request) that succeeded.
 #[derive(Clone, Debug)]

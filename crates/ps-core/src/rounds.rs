@@ -3,12 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::averaging::Merge;
+use crate::error::{Error, Result};
+use crate::id::WorkerId;
 use crate::limits::MAX_TIMEOUT;
-use crate::{Error, Merge, Optimizer, Result, Sgd, Step, WorkerId};
+use crate::optimizer::{Optimizer, Sgd};
+use crate::version::Step;
 
 /// How a server runs rounds. Each is one step, to which each node brings what its local training
 /// has changed: for each table `loaded - trained`, and for each buffer its new values.
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 #[must_use]
 pub struct Rounds {
@@ -94,7 +98,7 @@ impl Rounds {
 }
 
 /// A round that has closed.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RoundReport {
     /// Its number, counted from 0.

@@ -2,7 +2,7 @@
 
 use std::f64::consts::PI;
 
-use crate::Step;
+use crate::version::Step;
 
 /// A learning rate for each step.
 ///

@@ -3,13 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use crate::{
-    Consistency, Epoch, Error, Layout, Optimizer, Place, RowInit, Step, TableName, Version,
-    WaitingFor, WorkerId,
-};
+use crate::consistency::Consistency;
+use crate::error::Error;
+use crate::id::{TableName, WorkerId};
+use crate::optimizer::Optimizer;
+use crate::place::Place;
+use crate::table::{Layout, RowInit};
+use crate::version::{Epoch, Step, Version};
+use crate::waiting::WaitingFor;
 
 /// The statistics of a server.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ParameterServerStats {
     /// This run of the server.
@@ -43,14 +47,13 @@ pub struct ParameterServerStats {
     /// The tables, in the order of their creation.
     pub tables: Vec<TableStats>,
     /// The snapshots, by name.
-    #[serde(default)]
     pub snapshots: Vec<SnapshotStats>,
     /// The workers, by name.
     pub workers: Vec<WorkerStats>,
 }
 
 /// The statistics of one table.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TableStats {
     /// Its name.
@@ -62,13 +65,10 @@ pub struct TableStats {
     /// Its version.
     pub version: Version,
     /// How many steps its optimizer's state is from.
-    #[serde(default)]
     pub steps: u64,
     /// What its rows read as until they are stored.
-    #[serde(default)]
     pub init: RowInit,
     /// If it has been renamed, its first name, from which the first values of its rows still derive.
-    #[serde(default)]
     pub origin: Option<TableName>,
     /// The rows stored; 0 for a dense table.
     pub rows: u64,
@@ -80,7 +80,7 @@ pub struct TableStats {
 }
 
 /// The statistics of one [snapshot](crate::TableAction::Snapshot).
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SnapshotStats {
     /// Its name.
@@ -92,7 +92,7 @@ pub struct SnapshotStats {
 }
 
 /// The statistics of one worker.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct WorkerStats {
     /// Its name.
@@ -116,8 +116,7 @@ pub struct WorkerStats {
 }
 
 /// Whether a worker is a member.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Presence {
     /// It has joined, and others may wait for it.
@@ -131,10 +130,7 @@ pub enum Presence {
 }
 
 /// Why a push was refused.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
-)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Refusal {
     /// Its tables, shapes, values, versions or options were wrong.
@@ -179,11 +175,11 @@ impl From<&Error> for Refusal {
 /// Counts pushes by their staleness: the most versions by which any of their tables had moved on.
 ///
 /// Values below 16 are counted exactly, and larger ones by powers of two.
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct StalenessHistogram {
-    counts: Vec<u64>,
-    sum: u128,
-    max: u64,
+    pub(crate) counts: Vec<u64>,
+    pub(crate) sum: u128,
+    pub(crate) max: u64,
 }
 
 impl StalenessHistogram {

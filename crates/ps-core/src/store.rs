@@ -2,8 +2,11 @@
 
 use std::sync::Arc;
 
+use crate::id::{PushId, TableName};
 use crate::limits::{MAX_SERVERS, MAX_SHARDS};
-use crate::{Gradients, PushId, TableName, Tensor, Version};
+use crate::tensor::Tensor;
+use crate::update::Gradients;
+use crate::version::Version;
 
 /// A change to one table that bypasses its optimizer.
 ///

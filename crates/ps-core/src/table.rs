@@ -8,13 +8,17 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use serde_json::{Value, json};
 
+use crate::dtype::DType;
+use crate::error::{Error, Result};
+use crate::id::{TableName, WorkerId};
 use crate::kernel::TILE_LEN;
 use crate::limits::{MAX_ROW_WIDTH, MAX_TENSOR_LEN, at_most, check_name};
-use crate::manage::Expiry;
-use crate::{
-    Alteration, DType, Error, Optimizer, Place, Result, TableName, TableStats, Tensor, WorkerId,
-    seed,
-};
+use crate::manage::{Alteration, Expiry};
+use crate::optimizer::Optimizer;
+use crate::place::Place;
+use crate::seed;
+use crate::stats::TableStats;
+use crate::tensor::Tensor;
 
 /// A table to create.
 ///
@@ -28,7 +32,7 @@ pub struct TableSpec {
 }
 
 /// All about a table but its values.
-#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct TableForm {
     pub(crate) name: TableName,
     pub(crate) layout: Layout,
@@ -37,10 +41,8 @@ pub(crate) struct TableForm {
     pub(crate) init: RowInit,
     pub(crate) expiry: Option<u64>,
     /// Which part of it the server holds. `layout` is that of the whole.
-    #[serde(default, skip_serializing_if = "Place::is_alone")]
     pub(crate) place: Place,
     /// If it has been renamed, the name that its first rows and its servers' ranges still derive from.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) origin: Option<TableName>,
 }
 
@@ -306,8 +308,7 @@ impl TableForm {
 }
 
 /// The form of a table's values.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Layout {
     /// One tensor.
@@ -352,8 +353,7 @@ impl fmt::Display for Layout {
 }
 
 /// The value of a row that has not been pushed: a function of the seed, the table's name and the key.
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum RowInit {
     /// All zeros.

@@ -5,9 +5,10 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::dtype::read_reals;
+use crate::dtype::{DType, Element, read_reals, with_dtype};
+use crate::error::{Error, Result};
+use crate::id::{TableName, WorkerId};
 use crate::inspect::first_flaw_in;
-use crate::{DType, Element, Error, Result, TableName, WorkerId};
 
 /// Whatever owns a tensor's values: a vector, or another library's array.
 ///
@@ -257,7 +258,7 @@ impl Tensor {
     /// Fails, as a server would for this `table` and `worker`, if a value or its square is not finite.
     #[doc(hidden)]
     pub fn check_values(&self, table: &TableName, worker: &WorkerId) -> Result<()> {
-        first_flaw_in(self, &crate::OneThread)
+        first_flaw_in(self, &crate::threads::OneThread)
             .map_or(Ok(()), |flaw| Err(flaw.at_index(table, worker)))
     }
 

@@ -3,7 +3,12 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use crate::{Compressed, Element, Rates, Step, TableName, Tensor, Version, WorkerId};
+use crate::compression::Compressed;
+use crate::dtype::Element;
+use crate::id::{TableName, WorkerId};
+use crate::optimizer::Rates;
+use crate::tensor::Tensor;
+use crate::version::{Step, Version};
 
 /// One worker's gradient for one table. Cloning shares the values.
 #[derive(Clone, Debug)]

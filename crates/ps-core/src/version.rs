@@ -4,18 +4,15 @@ use std::fmt;
 use std::sync::Arc;
 
 /// A random number drawn at each server start, so that versions of two runs are never confused.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Epoch(pub u64);
 
 /// How many times a table has changed, and in which run of the server. Cheap to clone.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Version {
-    epoch: Option<Epoch>,
-    count: u64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    servers: Option<Arc<[Version]>>,
+    pub(crate) epoch: Option<Epoch>,
+    pub(crate) count: u64,
+    pub(crate) servers: Option<Arc<[Version]>>,
 }
 
 impl Version {
@@ -65,19 +62,7 @@ impl fmt::Display for Version {
 }
 
 /// A position in training: the server's global step, or a worker's clock. The first is step 0.
-#[derive(
-    Clone,
-    Copy,
-    Debug,
-    Default,
-    PartialEq,
-    Eq,
-    PartialOrd,
-    Ord,
-    Hash,
-    serde::Serialize,
-    serde::Deserialize,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Step(pub u64);
 
 impl Step {

@@ -3,10 +3,11 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::{Step, WorkerId};
+use crate::id::WorkerId;
+use crate::version::Step;
 
 /// What stands between a server and its next step.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct WaitingFor {
     /// The step that cannot finish yet.
@@ -20,7 +21,7 @@ pub struct WaitingFor {
 }
 
 /// A member that others are waiting for.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Absentee {
     /// Its name.

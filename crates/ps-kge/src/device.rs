@@ -7,11 +7,12 @@ use ps_core::Result;
 use ps_gpu::{Gpu, compute::Queue, compute::product_rate};
 use ps_worker::borrowing::Recall;
 
-use crate::Embeddings;
 use crate::data::Query;
-use crate::job::sizing::Card;
+use crate::embeddings::Embeddings;
+use crate::job::Card;
 use crate::rank::Ranking;
-use crate::tiles::{self, Shortlist};
+use crate::tiles;
+use crate::tiles::Shortlist;
 
 /// Where gradients and scores are computed. The default is the CPU. With the `gpu` feature, make one from a `Gpu`.
 ///
@@ -107,7 +108,7 @@ impl Device {
     pub(crate) fn ranks(&self, model: &Embeddings, ranking: &Ranking) -> Result<Vec<f64>> {
         #[cfg(feature = "gpu")]
         if let Some(gpu) = &self.gpu {
-            return crate::gpu::ranking::ranks(gpu, model, ranking);
+            return crate::gpu::ranks(gpu, model, ranking);
         }
         Ok(ranking.ranks(model))
     }
@@ -122,7 +123,7 @@ impl Device {
     ) -> Result<Vec<S>> {
         #[cfg(feature = "gpu")]
         if let Some(gpu) = &self.gpu {
-            return crate::gpu::ranking::scan(gpu, model, queries, candidates, shortlist);
+            return crate::gpu::scan(gpu, model, queries, candidates, shortlist);
         }
         Ok(tiles::scan(model, queries, candidates, shortlist))
     }

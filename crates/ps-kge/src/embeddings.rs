@@ -5,9 +5,8 @@ use std::sync::Arc;
 use ps_core::{Pull, Read};
 use ps_worker::{Client, Model};
 
-use crate::data::Query;
-use crate::model::{ENTITIES, RELATIONS, relation_key};
-use crate::{KgeModel, Labels, ModelKind};
+use crate::data::{Labels, Query};
+use crate::model::{ENTITIES, KgeModel, ModelKind, RELATIONS, relation_key};
 
 /// The rows of a model. A complex one holds its real parts, then its imaginary parts. Cloning shares them.
 #[derive(Clone, PartialEq)]
@@ -20,12 +19,16 @@ pub struct Embeddings {
 
 impl Embeddings {
     /// The current weights of a [`KgeModel`] of `kind`, which your own workers train on a graph with `labels`.
-    pub fn from_server(client: &Client, kind: ModelKind, labels: &Labels) -> crate::Result<Self> {
+    pub fn from_server(
+        client: &Client,
+        kind: ModelKind,
+        labels: &Labels,
+    ) -> crate::error::Result<Self> {
         let model = Self::pull(client, Shape::new(kind, labels), false)?;
         if model.relations.len() != 2 * labels.relations.len() * kind.relation_dim(model.dim)
             || (kind.scoring().is_complex() && !model.dim.is_multiple_of(2))
         {
-            return Err(crate::Error::setting(format_args!(
+            return Err(crate::error::Error::setting(format_args!(
                 "the server's rows are not those of {kind}"
             )));
         }

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-
-use crate::rank::Ranking;
-use crate::{Device, Embeddings, Graph, HeldOut, Metrics, Result, TripleSample};
+use crate::data::{Graph, HeldOut, TripleSample};
+use crate::device::Device;
+use crate::embeddings::Embeddings;
+use crate::error::Result;
+use crate::rank::{Metrics, Ranking};
 
 /// How well a model ranks some triples.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Evaluation {
     /// Of both directions.
-    #[serde(flatten)]
     pub overall: Metrics,
     /// Of the questions for a tail.
     pub tails: Metrics,
@@ -25,13 +25,12 @@ pub struct Evaluation {
 }
 
 /// The part of an [`Evaluation`] that is about one relation.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct RelationScores {
     /// Its name.
     pub relation: String,
     /// Of both directions.
-    #[serde(flatten)]
     pub overall: Metrics,
     /// The MRR of the questions for a tail.
     pub tails_mrr: f64,

@@ -5,8 +5,10 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
+use crate::data::Labels;
+use crate::embeddings::Embeddings;
+use crate::error::{Error, Result};
 use crate::files::{Existing, write_with};
-use crate::{Embeddings, Error, Labels, Result};
 
 /// A name as a spreadsheet's cell that stays text: one that could start a formula gets an apostrophe.
 pub fn as_cell(name: &str) -> Cow<'_, str> {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use tempfile::NamedTempFile;
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// What to do about a file that is already there.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -14,6 +14,7 @@ mod error;
 mod evaluation;
 mod export;
 mod files;
+mod format;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod job;

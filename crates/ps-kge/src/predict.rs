@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::data::Query;
-use crate::model::algebra::dot;
-use crate::model::metric::Metric;
+use crate::data::{Graph, Query, Split, TripleSample};
+use crate::device::Device;
+use crate::embeddings::Embeddings;
+use crate::error::{Error, Result};
+use crate::model::{Metric, dot};
 use crate::tiles::Shortlist;
-use crate::{Device, Embeddings, Error, Graph, Result, Split, TripleSample};
 
 /// The most pairs that are scored for one relation. That takes some minutes on two cores.
 const MAX_PAIRS: u64 = 100_000_000_000;

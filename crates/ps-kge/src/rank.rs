@@ -2,17 +2,17 @@
 
 use fearless_simd::{Level, dispatch};
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
-use crate::data::Query;
+use crate::data::{Query, TripleSample};
+use crate::device::Device;
+use crate::embeddings::Embeddings;
 use crate::tiles::{Scorer, by_blocks};
-use crate::{Device, Embeddings, TripleSample};
 
 /// How well a model ranks held-out triples.
 ///
 /// Each triple is ranked twice, for its tail and for its head, among all entities but the other known
 /// answers. Tied candidates share the mean of their ranks.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Metrics {
     /// The mean of 1 / rank.
@@ -185,7 +185,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::ModelKind;
+    use crate::model::ModelKind;
 
     /// Entities are real numbers, and the one relation and its reciprocal are 1.
     fn model(values: &[f32]) -> Embeddings {

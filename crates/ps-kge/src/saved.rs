@@ -8,10 +8,13 @@ use safetensors::{Dtype, SafeTensors};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::data::{Graph, Labels, TripleSample};
+use crate::embeddings::Embeddings;
+use crate::error::{Error, Result};
+use crate::evaluation::Evaluation;
 use crate::files::{Existing, persist, temporary_file, write};
-use crate::{
-    Embeddings, Error, Evaluation, Graph, Labels, ModelKind, Reading, Result, TripleSample,
-};
+use crate::model::ModelKind;
+use crate::read::Reading;
 
 const FORMAT_VERSION: u32 = 1;
 

@@ -4,9 +4,9 @@ use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
-use crate::Embeddings;
 use crate::data::Query;
-use crate::model::metric::{CandidateMemory, Scratch};
+use crate::embeddings::Embeddings;
+use crate::model::{CandidateMemory, MetricScratch};
 
 /// The most queries and candidates of a tile.
 pub(crate) const TILE_QUERIES: usize = 256;
@@ -21,7 +21,7 @@ pub(crate) struct Scorer<'a> {
     gathered: Vec<f32>,
     scores: Vec<f32>,
     memory: CandidateMemory,
-    scratch: Scratch,
+    scratch: MetricScratch,
 }
 
 impl<'a> Scorer<'a> {
@@ -40,7 +40,7 @@ impl<'a> Scorer<'a> {
             gathered: Vec::new(),
             scores,
             memory: CandidateMemory::default(),
-            scratch: Scratch::default(),
+            scratch: MetricScratch::default(),
         }
     }
 

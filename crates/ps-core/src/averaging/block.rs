@@ -2,8 +2,9 @@
 
 use fearless_simd::prelude::*;
 
+use crate::dtype::Float;
 use crate::optimizer::Vector;
-use crate::{Float, prefetch};
+use crate::prefetch;
 
 /// The coordinates that a kernel takes together. A hundred nodes' blocks fit the first-level cache.
 pub(super) const BLOCK: usize = 64;

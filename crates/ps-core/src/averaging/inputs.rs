@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::band::{Band, Wire};
-use super::{AveragingStrategy, krum, mean};
-use crate::dtype::{read_reals, write_reals};
+use super::strategy::AveragingStrategy;
+use super::{krum, mean};
+use crate::dtype::{DType, Float, read_reals, write_reals};
 use crate::inspect::first_flaw;
-use crate::threads::for_each;
-use crate::{DType, Float, Threads};
+use crate::threads::{Threads, for_each};
 
 /// The values that a thread takes at a time, of each node.
 const PIECE_LEN: usize = 1 << 15;

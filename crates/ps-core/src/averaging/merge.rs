@@ -1,10 +1,11 @@
 //! All that turns a round's updates into the next model: clipping, a strategy and an outer optimizer.
 
-use super::AveragingStrategy;
+use super::strategy::AveragingStrategy;
+use crate::compression::Codec;
+use crate::error::{Error, Result};
+use crate::optimizer::{Adagrad, Adam, Optimizer, Rates, Sgd};
 use crate::range::positive;
-use crate::{
-    Adagrad, Adam, Codec, Error, GradientUpdate, Gradients, Optimizer, Rates, Result, Sgd,
-};
+use crate::update::{GradientUpdate, Gradients};
 
 /// How a round's updates become the next model. Any [`AveragingStrategy`] converts into one.
 ///
@@ -13,7 +14,7 @@ use crate::{
 ///
 /// let robust_diloco = Merge::diloco().strategy(AveragingStrategy::Median).max_change(10.0);
 /// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 #[must_use]
 pub struct Merge {

@@ -2,13 +2,18 @@
 
 use std::ops::Range;
 
-use super::models::{merge_into, raise, segment};
-use super::{Inputs, Merge, NodeUpdate, Recipe, Segment};
-use crate::dtype::{read_reals, write_reals};
+use super::inputs::{Inputs, Recipe, Segment};
+use super::merge::Merge;
+use super::models::{NodeUpdate, merge_into, raise, segment};
+use crate::dtype::{Float, read_reals, write_reals};
+use crate::error::{Error, Result};
+use crate::id::WorkerId;
 use crate::inspect::{clipping_scale, sum_of_squares};
-use crate::kernel::TILE_LEN;
-use crate::threads::for_each;
-use crate::{Error, Float, Kernel, Result, Sgd, SimdLevel, Tensor, Threads, WorkerId};
+use crate::kernel::{Kernel, TILE_LEN};
+use crate::optimizer::Sgd;
+use crate::simd::SimdLevel;
+use crate::tensor::Tensor;
+use crate::threads::{Threads, for_each};
 
 /// A global model that is merged round after round, with master weights and optimizer state in `T`.
 ///

@@ -2,8 +2,13 @@
 
 use std::time::Duration;
 
-use super::{AveragingStrategy, Inputs, Recipe, Segment};
-use crate::{Element, Error, Result, Tensor, Threads, WorkerId};
+use super::inputs::{Inputs, Recipe, Segment};
+use super::strategy::AveragingStrategy;
+use crate::dtype::{Element, with_dtype};
+use crate::error::{Error, Result};
+use crate::id::WorkerId;
+use crate::tensor::Tensor;
+use crate::threads::Threads;
 
 /// One node's model after its local training. Cloning shares the values.
 #[derive(Clone, Debug)]
@@ -76,7 +81,7 @@ impl NodeUpdate {
 impl AveragingStrategy {
     /// Merges models, in their order, into one with the same dtypes and shapes.
     ///
-    /// Momentum and the moving average need the previous model, and so a [`Merger`](super::Merger).
+    /// Momentum and the moving average need the previous model, and so a [`Merger`](crate::Merger).
     ///
     /// ```
     /// use ps_core::{AveragingStrategy, NodeUpdate, OneThread};

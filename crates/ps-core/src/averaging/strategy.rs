@@ -3,15 +3,15 @@
 use std::fmt;
 use std::time::Duration;
 
+use crate::error::{Error, Result};
+use crate::optimizer::{Optimizer, Sgd};
 use crate::range::{fraction, positive};
-use crate::{Error, Optimizer, Result, Sgd};
 
 /// How the models `xᵢ` of `n` nodes, with data sizes `dᵢ`, become one.
 ///
 /// Integers, which are counters, take their maximum instead. Sums run in a fixed order, and models
 /// that are all the same give exactly that model.
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum AveragingStrategy {
     /// `Σ xᵢ / n` (Zinkevich et al. 2010).
@@ -20,11 +20,9 @@ pub enum AveragingStrategy {
     WeightedByData,
     /// `Σ sᵢ xᵢ / Σ sᵢ`, where the speed `sᵢ` is `dᵢ`, as the work done, over the node's compute
     /// time. With equal times this is the weighting of Anytime SGD (Ferdinand and Draper 2018).
-    #[serde(rename = "speed")]
     WeightedBySpeed,
     /// FedAvg (McMahan et al. 2017): `Σ dᵢ xᵢ / Σ dᵢ`.
     #[default]
-    #[serde(rename = "mean")]
     Federated,
     /// FedAvgM (Hsu, Qi and Brown 2019): `v = momentum * v + (global - fedavg)`, then `global -= v`.
     Momentum {
@@ -32,7 +30,6 @@ pub enum AveragingStrategy {
         momentum: f64,
     },
     /// `global = decay * global + (1 - decay) * fedavg`, the mixing of Xie, Koyejo and Gupta 2019.
-    #[serde(rename = "ema")]
     ExponentialMovingAverage {
         /// At least 0 and below 1.
         decay: f64,

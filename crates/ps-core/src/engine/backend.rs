@@ -2,8 +2,15 @@
 
 use std::sync::Arc;
 
-use super::{Fetch, Listing, Piece, Sink, Table, TableEdit, TableStep};
-use crate::{DType, DeviceFault, Error, Result, Tensor};
+use super::change::{TableEdit, TableStep};
+use super::fetch::Fetch;
+use super::listing::Listing;
+use super::snapshot::{Piece, Sink};
+use super::table::Table;
+use crate::dtype::DType;
+use crate::error::{DeviceFault, Error, Result};
+use crate::option_set::options;
+use crate::tensor::Tensor;
 
 /// A failure of the hardware. It stops the server, since an admitted push cannot be refused. If it
 /// is an [`Error::Device`], waiters get it as it is.

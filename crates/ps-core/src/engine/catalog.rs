@@ -5,8 +5,12 @@ use std::sync::Arc;
 
 use parking_lot::RwLock;
 
-use super::Table;
-use crate::{Error, Request, Result, Scan, TableName, seed};
+use super::table::Table;
+use crate::error::{Error, Result};
+use crate::id::TableName;
+use crate::request::Request;
+use crate::seed;
+use crate::store::Scan;
 
 type ByName = HashMap<TableName, Arc<Table>>;
 

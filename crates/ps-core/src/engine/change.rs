@@ -2,10 +2,15 @@
 
 use std::sync::Arc;
 
+use super::gradient::Gradient;
 use super::replacement::Replacement;
 use super::routes::Routes;
-use super::{Gradient, ShardSet, States, Table};
-use crate::{Rates, TableAction, Tensor};
+use super::shard_set::ShardSet;
+use super::states::States;
+use super::table::Table;
+use crate::manage::TableAction;
+use crate::optimizer::Rates;
+use crate::tensor::Tensor;
 
 #[derive(Debug)]
 pub(crate) enum Change {

@@ -3,12 +3,20 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::change::Operation;
+use super::fetch::Fetch;
+use super::gradient::Gradient;
 use super::image::VerdictImage;
-use super::{Fetch, Gradient, Listing, Operation, Table};
-use crate::{
-    Caller, Error, JobSpec, Lease, PushId, Rates, Result, Step, TableAction, TableName, TableSpec,
-    Task, Version,
-};
+use super::listing::Listing;
+use super::table::Table;
+use crate::connection::Caller;
+use crate::error::{Error, Result};
+use crate::id::{PushId, TableName};
+use crate::job::{JobSpec, Lease, Task};
+use crate::manage::TableAction;
+use crate::optimizer::Rates;
+use crate::table::TableSpec;
+use crate::version::{Step, Version};
 
 /// A call whose shapes and values have been checked.
 #[derive(Debug)]

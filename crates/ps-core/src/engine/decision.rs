@@ -9,14 +9,21 @@ use bytemuck::cast_slice;
 use foldhash::fast::FixedState;
 use serde::{Deserialize, Serialize};
 
-use super::change::Change;
+use super::change::{Change, Operation, TableEdit};
+use super::gradient::Gradient;
 use super::image::{JobImage, ensure};
-use super::{Gradient, Operation, Table, TableEdit, TableId};
-use crate::table::TableForm;
-use crate::{
-    ClientId, DType, Epoch, Gradients, Layout, Presence, PushId, Rates, Result, Step, TableAction,
-    Task, Tensor, Version, WorkerId,
-};
+use super::table::{Table, TableId};
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::id::{ClientId, PushId, WorkerId};
+use crate::job::Task;
+use crate::manage::TableAction;
+use crate::optimizer::Rates;
+use crate::stats::Presence;
+use crate::table::{Layout, TableForm};
+use crate::tensor::Tensor;
+use crate::update::Gradients;
+use crate::version::{Epoch, Step, Version};
 
 /// One moment of a server's history, without its values.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -195,7 +202,7 @@ impl Values<'_> {
                 self.tensor(*dtype, shape)?.into()
             }
         };
-        Gradient::new(table.clone(), values, &"journal".into(), hasher, &crate::OneThread)
+        Gradient::new(table.clone(), values, &"journal".into(), hasher, &crate::threads::OneThread)
     }
 
     pub(super) fn records(
@@ -212,7 +219,7 @@ impl Values<'_> {
             values,
             &"journal".into(),
             hasher,
-            &crate::OneThread,
+            &crate::threads::OneThread,
         )
     }
 

@@ -12,10 +12,12 @@ use std::ptr::NonNull;
 use std::slice;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use super::Table;
 use super::routes::{Route, Routes};
+use super::table::Table;
+use crate::dtype::DType;
 use crate::limits::MAX_SHARDS;
-use crate::{DType, Tensor, prefetch};
+use crate::prefetch;
+use crate::tensor::Tensor;
 
 #[derive(Debug)]
 pub(crate) struct Destination {

@@ -3,11 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-use super::destination::Destination;
+use super::destination::{Destination, Part};
 use super::routes::Routes;
-use super::{Edition, Part, ShardSet, Table};
+use super::shard_set::ShardSet;
+use super::snapshot::Edition;
+use super::table::Table;
+use crate::error::Result;
 use crate::limits::{MAX_KEYS, at_most};
-use crate::{Layout, Read, Result, Tensor, Version, Weights};
+use crate::request::Read;
+use crate::response::Weights;
+use crate::table::Layout;
+use crate::tensor::Tensor;
+use crate::version::Version;
 
 /// A [`Read`] that has passed validation.
 #[derive(Debug)]

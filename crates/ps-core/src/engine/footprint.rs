@@ -1,9 +1,16 @@
 //! Bounds the memory that a request will take, before any of it is allocated.
 
-use super::{Fetch, Listing, Memory, Table, Validator};
+use super::fetch::Fetch;
+use super::listing::Listing;
+use super::memory::Memory;
+use super::table::Table;
+use super::validate::Validator;
+use crate::id::TableName;
 use crate::limits::MAX_ROW_WIDTH;
 use crate::loan::Borrow;
-use crate::{Edit, EditKind, Gradients, Pull, Read, Request, TableName};
+use crate::request::{Pull, Read, Request};
+use crate::store::{Edit, EditKind};
+use crate::update::Gradients;
 
 /// The descriptions of one table's part of a request, on its way in and out.
 const PART_BYTES: u64 = 1024;

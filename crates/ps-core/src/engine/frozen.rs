@@ -10,7 +10,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytemuck::{Pod, cast_slice};
 use parking_lot::Mutex;
 
-use super::{Backend, BackendError, Block, Budget, Charge, Column, Edition, Piece, Sink, Table};
+use super::backend::{Backend, BackendError};
+use super::snapshot::{Block, Budget, Charge, Column, Edition, Piece, Sink};
+use super::table::Table;
 
 /// What makes a [`Table`] part of a snapshot or a view. No backend holds such a table.
 #[derive(Debug)]

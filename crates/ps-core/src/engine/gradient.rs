@@ -7,12 +7,18 @@ use std::sync::Arc;
 use foldhash::fast::FixedState;
 
 use super::routes::Routes;
-use super::{ShardSet, Table};
+use super::shard_set::ShardSet;
+use super::table::Table;
+use crate::dtype::{DType, Element};
+use crate::error::{Error, Result};
+use crate::id::WorkerId;
 use crate::inspect::{Flaw, first_flaw, first_flaw_in, sum_of_squares};
 use crate::limits::{MAX_KEYS, at_most};
-use crate::{
-    DType, Element, Error, Gradients, Layout, Result, SimdLevel, Tensor, Threads, WorkerId,
-};
+use crate::simd::SimdLevel;
+use crate::table::Layout;
+use crate::tensor::Tensor;
+use crate::threads::Threads;
+use crate::update::Gradients;
 
 /// A gradient, or new values, that fits its table, has no bad value, and names no row twice.
 #[derive(Debug)]

@@ -6,12 +6,15 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Sink, TableId};
-use crate::table::TableForm;
-use crate::{
-    ClientId, Epoch, Error, Layout, Presence, Result, RoundReport, Stage, Step, TableName, Version,
-    WorkerId,
-};
+use super::snapshot::Sink;
+use super::table::TableId;
+use crate::error::{Error, Result};
+use crate::id::{ClientId, TableName, WorkerId};
+use crate::job::Stage;
+use crate::rounds::RoundReport;
+use crate::stats::Presence;
+use crate::table::{Layout, TableForm};
+use crate::version::{Epoch, Step, Version};
 
 /// All of a [`Sequencer`](super::Sequencer) that outlives a restart. The default is a new server's.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -2,9 +2,14 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::{Column, Edition, RowIndex, Table};
+use super::row_index::RowIndex;
+use super::snapshot::{Column, Edition};
+use super::table::Table;
+use crate::error::{Error, Result};
 use crate::limits::{MAX_KEYS, at_most};
-use crate::{Cursor, Epoch, Error, Page, Result, Scan, Tensor, Version};
+use crate::store::{Cursor, Page, Scan};
+use crate::tensor::Tensor;
+use crate::version::{Epoch, Version};
 
 /// A page has room for this many rows even in a smaller table, which may grow before it is listed.
 const LEAST_PAGE_ROWS: usize = 1024;

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 const LEAST_HEADROOM_BYTES: u64 = 32 << 20;
 

@@ -4,18 +4,23 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::change::Change;
-use super::decision::{Note, write_values};
+use super::backend::{Backend, BackendError};
+use super::change::{Change, Operation};
+use super::decision::{Decision, Note, write_values};
+use super::fetch::Fetch;
+use super::image::{Cut, Image};
+use super::listing::Listing;
 use super::memory::Reservation;
 use super::replacement::Replacement;
 use super::robust::RobustMerge;
-use super::{
-    Backend, BackendError, Cut, Decision, Fetch, Image, Listing, Operation, ShardSet, Table,
-};
+use super::shard_set::ShardSet;
+use super::table::Table;
+use crate::error::{Error, Result};
 use crate::loan::Loan;
-use crate::{
-    Epoch, Error, ParameterServerStats, Pulled, Pushed, Response, Result, Step, Threads, Version,
-};
+use crate::response::{Pulled, Pushed, Response};
+use crate::stats::ParameterServerStats;
+use crate::threads::Threads;
+use crate::version::{Epoch, Step, Version};
 
 /// Work for some shards. Each runs it with [`run`](Self::run), and then [`finish`](Self::finish)
 /// gives the answers.

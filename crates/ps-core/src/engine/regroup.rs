@@ -1,9 +1,9 @@
 //! The image of one server of a new group, from those of all servers of an old one.
 
-use super::Image;
-use super::image::{History, JobEnd, JobImage, SnapshotImage, TableImage, VerdictImage};
+use super::image::{History, Image, JobEnd, JobImage, SnapshotImage, TableImage, VerdictImage};
+use crate::error::{Error, Result};
+use crate::place::Place;
 use crate::table::TableForm;
-use crate::{Error, Place, Result};
 
 impl Image {
     /// The image for `place`, given those of a whole group in their order. It keeps the tables and the

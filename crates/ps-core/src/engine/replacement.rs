@@ -7,9 +7,12 @@ use std::sync::Arc;
 
 use bytemuck::{bytes_of, cast_slice_mut};
 
+use super::backend::{Backend, BackendError};
 use super::frozen::Columns;
-use super::{Backend, BackendError, Edition, Piece, ShardSet, Table};
-use crate::DType;
+use super::shard_set::ShardSet;
+use super::snapshot::{Edition, Piece};
+use super::table::Table;
+use crate::dtype::DType;
 
 #[derive(Debug)]
 pub(crate) enum Replacement {

@@ -5,9 +5,11 @@
 
 use bytemuck::cast_slice;
 
-use super::{Gradient, TableStep, Term};
-use crate::averaging::{Inputs, Recipe, Segment};
-use crate::{AveragingStrategy, Tensor, Threads};
+use super::change::{TableStep, Term};
+use super::gradient::Gradient;
+use crate::averaging::{AveragingStrategy, Inputs, Recipe, Segment};
+use crate::tensor::Tensor;
+use crate::threads::Threads;
 
 /// How many values of rows, over all slots, are laid side by side at a time.
 const GATHERED_VALUES: usize = 1 << 18;

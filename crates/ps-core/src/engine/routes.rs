@@ -1,6 +1,6 @@
 //! Sorts a list of row keys by the shard that holds each.
 
-use super::ShardSet;
+use super::shard_set::ShardSet;
 use crate::seed;
 
 /// Every position of a list of keys, exactly once, under its key's shard and in the list's order.

@@ -3,7 +3,8 @@
 use super::recency::Recency;
 use super::slabs::Slabs;
 use super::slot_map::SlotMap;
-use super::{Block, Column, Edition, Sink, Table};
+use super::snapshot::{Block, Column, Edition, Sink};
+use super::table::Table;
 
 /// The keys of one shard's records of a table, and their ages if they expire. Slots count from 0
 /// without gaps, so that a backend can keep whatever belongs to them in an array.

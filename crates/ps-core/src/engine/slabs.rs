@@ -10,8 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
 use super::aligned::{Aligned, Arena, MAPPING_BYTES};
-use super::snapshot::Loan;
-use super::{Block, Budget};
+use super::snapshot::{Block, Budget, Loan};
 use crate::prefetch;
 
 /// During a checkpoint, a push to one row copies this much.

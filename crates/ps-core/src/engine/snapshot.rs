@@ -10,9 +10,9 @@ use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
-use super::Table;
 use super::aligned::Aligned;
 use super::routes::shard_of;
+use super::table::Table;
 
 /// The weights with their optimizer state, or the copy of the weights that a review kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use bytemuck::cast_slice;
 
-use super::Table;
 use super::routes::shard_of;
+use super::table::Table;
+use crate::dtype::{DType, Element};
+use crate::error::{Error, Result};
 use crate::limits::{MAX_KEYS, at_most};
-use crate::{DType, Element, Error, Result, Tensor};
+use crate::tensor::Tensor;
 
 /// The state of distinct records of one table. Each of several servers gets all of them.
 #[derive(Debug)]

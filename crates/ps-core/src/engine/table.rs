@@ -7,12 +7,19 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::MutexGuard;
 
+use super::backend::{Backend, BackendError};
 use super::frozen::{Columns, Frozen};
 use super::memory::Memory;
+use super::row_index::RowCounts;
+use super::shard_set::ShardSet;
 use super::slabs::{MOST_SPARE_BYTES, SPARE_SHARE};
-use super::{Backend, BackendError, Edition, Piece, RowCounts, ShardSet, Sink};
-use crate::table::TableForm;
-use crate::{DType, Error, Float, Layout, Optimizer, TableName, Tensor};
+use super::snapshot::{Edition, Piece, Sink};
+use crate::dtype::{DType, Float};
+use crate::error::Error;
+use crate::id::TableName;
+use crate::optimizer::Optimizer;
+use crate::table::{Layout, TableForm};
+use crate::tensor::Tensor;
 
 /// Waking one more shard costs about as much as stepping this many values.
 const MIN_VALUES_PER_SHARD: usize = 1 << 15;
@@ -26,9 +33,7 @@ const STORE_BYTES: u64 = 2048;
 
 /// A table's number: tables are numbered from 0 in the order of their creation. That of a dropped
 /// table comes back only with a snapshot of it.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TableId(pub(crate) usize);
 
 impl TableId {
@@ -374,7 +379,8 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::{Sgd, TableSpec};
+    use crate::optimizer::Sgd;
+    use crate::table::TableSpec;
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]

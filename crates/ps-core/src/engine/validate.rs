@@ -6,23 +6,37 @@ use std::time::Duration;
 use foldhash::fast::FixedState;
 
 use super::catalog::Catalog;
+use super::change::{Keys, Operation};
 use super::command::{
-    Command, Consequences, EditBody, PushBody, PushLabel, Review, TrainedRun, Update,
+    Command, Consequences, EditBody, PushBody, PushLabel, Review, TrainedRun, Update, Valid,
 };
+use super::fetch::Fetch;
+use super::gradient::Gradient;
+use super::listing::Listing;
 use super::routes::Routes;
-use super::{Fetch, Gradient, Keys, Listing, Operation, States, Table, Valid};
+use super::states::States;
+use super::table::Table;
+use crate::averaging::Merge;
+use crate::compression::Compressed;
+use crate::connection::{Call, Caller};
+use crate::error::{Error, Result};
+use crate::id::{PushId, TableName};
 use crate::inspect::clipping_scale;
+use crate::job::{Stage, Verdict};
 use crate::limits::{
-    MAX_JOB_BYTES, MAX_KEYS, MAX_TIMEOUT, MAX_UNANSWERED_PUSHES, at_most, check_name,
+    Limits, MAX_JOB_BYTES, MAX_KEYS, MAX_TIMEOUT, MAX_UNANSWERED_PUSHES, at_most, check_name,
 };
 use crate::loan::{Borrow, Return, ReturnedRows};
+use crate::manage::Manage;
+use crate::optimizer::Rates;
 use crate::range::positive;
-use crate::tensor::check_shape;
-use crate::{
-    Call, Caller, Compressed, Edit, EditKind, Error, GradientUpdate, Gradients, Layout, Limits,
-    Manage, Merge, OneThread, Push, PushId, Rates, Read, Request, Result, Stage, Step, TableName,
-    Tensor, Threads, Verdict,
-};
+use crate::request::{Push, Read, Request};
+use crate::store::{Edit, EditKind};
+use crate::table::Layout;
+use crate::tensor::{Tensor, check_shape};
+use crate::threads::{OneThread, Threads};
+use crate::update::{GradientUpdate, Gradients};
+use crate::version::Step;
 
 /// Turns calls into [`Valid`] requests for the [`Sequencer`](super::Sequencer) that made it.
 #[derive(Clone, Debug)]

@@ -2,9 +2,12 @@
 
 use fearless_simd::prelude::*;
 
-use super::{AnyRule, Method, Rates, Rule, Vector};
+use super::rates::Rates;
+use super::{AnyRule, Method, Rule, Vector};
+use crate::dtype::Float;
+use crate::error::Result;
+use crate::option_set::options;
 use crate::range::{non_negative, positive};
-use crate::{Float, Result};
 
 options! {
     /// Adagrad (Duchi, Hazan and Singer 2011), where `t` counts the table's steps from 1.

@@ -2,10 +2,13 @@
 
 use fearless_simd::prelude::*;
 
-use super::{AnyRule, Method, Rates, Rule, Vector};
+use super::rates::Rates;
+use super::{AnyRule, Method, Rule, Vector};
+use crate::dtype::Float;
+use crate::error::Result;
 use crate::kernel::Pass;
+use crate::option_set::options;
 use crate::range::{fraction, positive};
-use crate::{Float, Result};
 
 macro_rules! adam {
     ($(#[$doc:meta])* $name:ident, $text:literal, weight_decay: $decay:literal, decoupled: $decoupled:literal) => {

@@ -17,8 +17,9 @@ pub use self::rates::Rates;
 pub use self::rmsprop::RmsProp;
 pub use self::rowwise::RowwiseAdagrad;
 pub use self::sgd::Sgd;
+use crate::dtype::Float;
+use crate::error::Result;
 use crate::kernel::{Pass, TILE_LEN};
-use crate::{Float, Result};
 
 /// What each optimizer's options say about it.
 trait Method {
@@ -45,15 +46,14 @@ trait Method {
 }
 
 macro_rules! optimizers {
-    ($($(#[$tag:meta])? $name:ident),+) => {
+    ($($name:ident),+) => {
         /// How a table turns gradients into new weights.
         ///
         /// Those that `torch.optim` has follow its equations and defaults.
-        #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-        #[serde(rename_all = "lowercase")]
+        #[derive(Clone, Copy, Debug, PartialEq)]
         #[non_exhaustive]
         pub enum Optimizer {
-            $(#[doc = concat!("See [`", stringify!($name), "`].")] $(#[$tag])? $name($name),)+
+            $(#[doc = concat!("See [`", stringify!($name), "`].")] $name($name),)+
         }
 
         impl Optimizer {
@@ -108,16 +108,7 @@ macro_rules! optimizers {
     };
 }
 
-optimizers!(
-    Sgd,
-    Adagrad,
-    #[serde(rename = "rowwise_adagrad")]
-    RowwiseAdagrad,
-    Adam,
-    AdamW,
-    RmsProp,
-    Ftrl
-);
+optimizers!(Sgd, Adagrad, RowwiseAdagrad, Adam, AdamW, RmsProp, Ftrl);
 
 impl Optimizer {
     /// How many values of a tensor of this `shape` one call of a [`Kernel`](crate::Kernel) can take,

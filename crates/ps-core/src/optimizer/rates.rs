@@ -1,11 +1,13 @@
 //! The options that may change from step to step.
 
+use super::Optimizer;
+use crate::dtype::Float;
+use crate::error::{Error, Result};
 use crate::range::{fraction, non_negative};
-use crate::{Error, Float, Optimizer, Result};
 
 /// One step's own settings, in place of those of its table's optimizer. Schedules thus live with
 /// the caller. Setting one that the optimizer lacks is an error.
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Rates {
     /// The learning rate, which may be 0.

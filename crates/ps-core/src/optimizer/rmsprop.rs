@@ -2,10 +2,13 @@
 
 use fearless_simd::prelude::*;
 
-use super::{AnyRule, Method, Rates, Rule, Vector};
+use super::rates::Rates;
+use super::{AnyRule, Method, Rule, Vector};
+use crate::dtype::Float;
+use crate::error::Result;
 use crate::kernel::Pass;
+use crate::option_set::options;
 use crate::range::{fraction, positive};
-use crate::{Float, Result};
 
 options! {
     /// RMSprop (Tieleman and Hinton 2012; centred as in Graves 2013).

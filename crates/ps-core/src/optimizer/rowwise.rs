@@ -1,11 +1,14 @@
 //! Adagrad with one accumulator for each row.
 
+use super::rates::Rates;
 use super::sgd::SgdRule;
-use super::{AnyRule, Method, Rates};
+use super::{AnyRule, Method};
+use crate::dtype::Float;
+use crate::error::Result;
 use crate::inspect::sum_of_squares;
 use crate::kernel::Pass;
+use crate::option_set::options;
 use crate::range::{non_negative, positive};
-use crate::{Float, Result};
 
 options! {
     /// Adagrad with one accumulator for each row, which nearly halves an embedding table's memory.

@@ -2,10 +2,13 @@
 
 use fearless_simd::prelude::*;
 
-use super::{AnyRule, Method, Rates, Rule, Vector};
+use super::rates::Rates;
+use super::{AnyRule, Method, Rule, Vector};
+use crate::dtype::Float;
+use crate::error::{Error, Result};
 use crate::kernel::Pass;
+use crate::option_set::options;
 use crate::range::fraction;
-use crate::{Error, Float, Result};
 
 options! {
     /// Stochastic gradient descent, with the momentum of Sutskever et al. 2013 in PyTorch's form.

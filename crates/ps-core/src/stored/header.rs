@@ -9,7 +9,8 @@ use std::path::Path;
 use safetensors::Dtype;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use crate::{DType, FileFault, Result};
+use crate::dtype::DType;
+use crate::error::{FileFault, Result};
 
 /// The limit of the format.
 const MAX_BYTES: u64 = 100_000_000;

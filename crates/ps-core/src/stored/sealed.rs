@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::{FileFault, Result};
+use crate::error::{FileFault, Result};
 
 #[derive(Deserialize)]
 struct Label {

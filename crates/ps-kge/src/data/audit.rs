@@ -4,7 +4,7 @@ use foldhash::HashSet;
 use serde::Serialize;
 
 use super::mirrors::{Mirrors, pair};
-use crate::{Graph, TripleSample};
+use super::{Graph, TripleSample};
 
 /// A relation gives another away if it mirrors this share of it, as in Toutanova and Chen 2015 and Dettmers et al. 2018.
 const LEAKING_SHARE: f64 = 0.8;

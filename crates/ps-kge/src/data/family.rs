@@ -5,8 +5,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::names::Names;
-use crate::{Labels, TripleSample};
+use super::{Labels, Names, TripleSample};
 
 const GENERATIONS: usize = 4;
 

@@ -8,9 +8,9 @@ use foldhash::HashSet;
 use serde::Serialize;
 
 use super::split::Splitter;
-use super::{Names, family, lookup};
-use crate::read::{SplitFiles, clean, number, read_nodes};
-use crate::{Error, Labels, ReadOptions, Reading, Result, TripleSample};
+use super::{Labels, Names, TripleSample, family, lookup};
+use crate::error::{Error, Result};
+use crate::read::{ReadOptions, Reading, SplitFiles, clean, number, read_nodes};
 
 /// A part of a graph's triples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
 
-use super::Names;
-use crate::read::SplitFiles;
-use crate::{Error, Graph, ReadOptions, Reading, Result, TripleSample};
+use super::{Graph, Names, TripleSample};
+use crate::error::{Error, Result};
+use crate::read::{ReadOptions, Reading, SplitFiles};
 
 /// Triples to rank, in the numbering of the graph that a model was trained on.
 #[derive(Clone, Debug, Default)]

@@ -1,9 +1,7 @@
 //! What a graph's entities and relations are called.
 
-use serde::{Deserialize, Serialize};
-
 /// The names of a graph's entities and relations, in the order of their numbers.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Labels {
     /// Every entity of every split, by its id: the text that the triples have for it.
@@ -11,10 +9,8 @@ pub struct Labels {
     /// Every relation, without the reciprocals.
     pub relations: Vec<String>,
     /// For each entity its display name or nothing, unless none has one.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) names: Vec<String>,
     /// The same for types.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) types: Vec<String>,
 }
 

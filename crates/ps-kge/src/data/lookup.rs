@@ -2,8 +2,9 @@
 
 use foldhash::HashMap;
 
+use super::Labels;
+use crate::error::{Error, Result};
 use crate::read::clean;
-use crate::{Error, Labels, Result};
 
 const SUGGESTIONS: usize = 5;
 /// The least Jaro-Winkler similarity of a suggestion.

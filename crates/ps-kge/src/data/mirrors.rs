@@ -2,7 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 
-use crate::TripleSample;
+use super::TripleSample;
 
 /// Beyond this many triples between two entities, all count as mirrors of each other.
 const MOST_COMPARED: usize = 256;

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::{Labels, TripleSample};
+use super::{Labels, TripleSample};
 
 /// Names are opaque text: `007` is not `7`, and `nan` is a name like any other.
 #[derive(Debug, Default)]

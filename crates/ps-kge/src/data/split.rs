@@ -7,7 +7,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 
 use super::mirrors::{Mirrors, pair};
-use crate::{Labels, TripleSample};
+use super::{Labels, TripleSample};
 
 /// This many triples already give an MRR to within about 0.003.
 const MOST_HELD_OUT: usize = 20_000;

@@ -9,7 +9,8 @@ use ps_worker::{Batch, Model};
 use super::lists::Placement;
 use super::resident::shapes;
 use super::step::Step;
-use crate::{KgeModel, ModelKind, TripleSample};
+use crate::data::TripleSample;
+use crate::model::{KgeModel, ModelKind};
 
 const ENTITIES: usize = 15_000;
 const RELATIONS: usize = 250;

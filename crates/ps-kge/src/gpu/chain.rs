@@ -9,10 +9,7 @@ use ps_gpu::compute::{Array, Kernel, KernelBuilder, Matrix, Queue, Tiling};
 
 use super::padded;
 use super::table::{Copies, Table, Words};
-use crate::model::contest::Contest;
-use crate::model::relation::PHASE_PAIR_SCALE;
-use crate::model::scoring::Composition;
-use crate::{KgeModel, Loss};
+use crate::model::{Composition, Contest, KgeModel, Loss, PHASE_PAIR_SCALE};
 
 /// One contest's part of the chain.
 #[derive(Debug)]

@@ -8,8 +8,8 @@ use ps_gpu::compute::WINDOW_ALIGNMENT;
 use ps_worker::Batch;
 
 use super::padded;
-use crate::model::relation_key;
-use crate::{KgeModel, TripleSample};
+use crate::data::TripleSample;
+use crate::model::{KgeModel, relation_key};
 
 /// The row of a slot that holds none: padding, or an example that a short batch lacks.
 const NO_ROW: u32 = u32::MAX;

@@ -2,7 +2,7 @@
 
 use ps_gpu::compute::{KernelBuilder, Matrix, Product};
 
-use crate::model::metric::{L1_SCALE, L2_SCALE, LEAST_SQUARE, Metric};
+use crate::model::{L1_SCALE, L2_SCALE, LEAST_SQUARE, Metric};
 
 impl Metric {
     /// The sum for each row of `left` and each row of `right`, of which WGSL's `score_of` makes a score.

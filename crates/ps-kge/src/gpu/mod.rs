@@ -7,13 +7,15 @@ mod bench;
 mod chain;
 mod lists;
 mod metric;
-pub(crate) mod ranking;
-pub(crate) mod resident;
+mod ranking;
+mod resident;
 mod step;
 mod streamed;
 mod table;
 
 pub use self::bench::step_time;
+pub(crate) use self::ranking::{ranks, scan};
+pub(crate) use self::resident::Resident;
 pub use self::streamed::GpuModel;
 
 /// Matrices on the card have sides that are multiples of 4, and are zero beyond their values.

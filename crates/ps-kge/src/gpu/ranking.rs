@@ -6,8 +6,8 @@ use ps_gpu::Gpu;
 use ps_gpu::compute::{Array, Kernel, KernelBuilder, Matrix, Queue, Tiling};
 
 use super::padded;
-use crate::Embeddings;
 use crate::data::Query;
+use crate::embeddings::Embeddings;
 use crate::rank::{Ranking, rank};
 use crate::tiles::Shortlist;
 

@@ -13,8 +13,8 @@ use ps_worker::{BoxError, WorkerError};
 
 use super::lists::Placement;
 use super::step::Step;
-use crate::model::ENTITIES;
-use crate::{KgeModel, TripleSample};
+use crate::data::TripleSample;
+use crate::model::{ENTITIES, KgeModel};
 
 /// A run lasts at least this long, unless its epoch ends or the tables are recalled.
 const RUN_TIME: Duration = Duration::from_secs(5);

@@ -8,7 +8,7 @@ use super::chain::Chain;
 use super::lists::{Layout, Placement};
 use super::padded;
 use super::table::{Table, Words};
-use crate::{KgeModel, Negatives};
+use crate::model::{KgeModel, Negatives};
 
 const MOST_STEPS_A_SUBMISSION: usize = 32;
 /// Lavapipe silently ends a shader's loops after 65,535 iterations, and all slots could hold one row.

@@ -6,8 +6,8 @@ use ps_worker::{Batch, Model, TableView};
 
 use super::lists::Placement;
 use super::step::Step;
-use crate::model::ENTITIES;
-use crate::{KgeModel, TripleSample};
+use crate::data::TripleSample;
+use crate::model::{ENTITIES, KgeModel};
 
 /// A [`KgeModel`] for a [`Worker`](ps_worker::Worker) that computes on a GPU. Each batch's rows go up, and
 /// their gradients come down, so the tables can be of any size and on any server.
@@ -21,7 +21,7 @@ pub struct GpuModel {
 
 impl GpuModel {
     /// Builds the kernels of `model` for batches of up to `batch_size` examples.
-    pub fn new(gpu: &Gpu, model: KgeModel, batch_size: usize) -> crate::Result<Self> {
+    pub fn new(gpu: &Gpu, model: KgeModel, batch_size: usize) -> crate::error::Result<Self> {
         model.check()?;
         let step = Step::new(gpu, &model, batch_size.max(1), Placement::Streamed)?;
         Ok(Self { model, batch_size, step })

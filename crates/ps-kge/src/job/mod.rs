@@ -5,7 +5,7 @@ mod plan;
 mod review;
 mod search;
 mod settings;
-pub(crate) mod sizing;
+mod sizing;
 mod workers;
 
 use std::sync::Arc;
@@ -16,12 +16,15 @@ use ps_worker::{Client, Connection, Model, StepLoss, WorkerError, WorkerHandle, 
 pub use self::options::{LossKind, Options};
 pub use self::plan::Plan;
 use self::review::Reviews;
-use self::search::{Point, Rules, Search};
+pub(crate) use self::search::Search;
+use self::search::{Point, Rules};
 pub use self::settings::Settings;
+pub(crate) use self::sizing::Card;
 use self::workers::Workers;
-use crate::embeddings::Shape;
-use crate::rank::Ranking;
-use crate::{Embeddings, Error, Graph, Metrics, Result};
+use crate::data::Graph;
+use crate::embeddings::{Embeddings, Shape};
+use crate::error::{Error, Result};
+use crate::rank::{Metrics, Ranking};
 
 /// Workers wait for each other's steps and reviews, which can be long on a large graph.
 const TIMEOUT: Duration = Duration::from_mins(30);

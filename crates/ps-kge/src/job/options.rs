@@ -1,7 +1,8 @@
 //! What the user asks of a training run.
 
-use crate::model::metric::Metric;
-use crate::{Device, Error, KgeModel, Loss, ModelKind, Negatives, Result};
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::model::{KgeModel, Loss, Metric, ModelKind, Negatives};
 
 pub(super) const MAX_WORKERS: usize = 256;
 const RANKING_MARGIN: f32 = 2.0;

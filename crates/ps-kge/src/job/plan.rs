@@ -6,12 +6,14 @@ use std::path::Path;
 
 use ps_core::stored::{seal, unseal};
 use ps_worker::{Client, TableSpec};
-use serde::{Deserialize, Serialize};
 
+use super::{Options, Settings};
+use crate::data::Graph;
+use crate::device::Device;
+use crate::error::{Error, Result};
 use crate::files::{Existing, write};
-use crate::{
-    Device, Error, Graph, Loss, ModelKind, Negatives, Options, ReadOptions, Result, Settings,
-};
+use crate::model::{Loss, ModelKind, Negatives};
+use crate::read::ReadOptions;
 
 const FORMAT_VERSION: u32 = 2;
 const FILE_NAME: &str = "run.json";
@@ -20,7 +22,7 @@ const SHARED_TABLE: &str = "plan";
 const SHARED_BYTES: usize = 1024;
 
 /// What a run was started with.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 #[doc(hidden)]
 pub struct Plan {
     /// Where its graph was read from, unless that was generated.
@@ -33,31 +35,29 @@ pub struct Plan {
     pub consistency: String,
     /// Its seed, which may also have split the graph.
     pub seed: u64,
-    graph: Fingerprint,
-    model: ModelKind,
-    loss: Loss,
-    dim: usize,
-    negatives: Negatives,
-    batch_size: usize,
-    learning_rate: f64,
-    regularization: f64,
-    tunes_regularization: bool,
-    epochs: Option<u64>,
-    workers: usize,
+    pub(crate) graph: Fingerprint,
+    pub(crate) model: ModelKind,
+    pub(crate) loss: Loss,
+    pub(crate) dim: usize,
+    pub(crate) negatives: Negatives,
+    pub(crate) batch_size: usize,
+    pub(crate) learning_rate: f64,
+    pub(crate) regularization: f64,
+    pub(crate) tunes_regularization: bool,
+    pub(crate) epochs: Option<u64>,
+    pub(crate) workers: usize,
     /// Version 1 has neither of these.
-    #[serde(default)]
-    relation_weight: f64,
-    #[serde(default)]
-    epoch_limit: Option<u64>,
+    pub(crate) relation_weight: f64,
+    pub(crate) epoch_limit: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-struct Fingerprint {
-    entities: usize,
-    relations: usize,
-    triples: [usize; 3],
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Fingerprint {
+    pub(crate) entities: usize,
+    pub(crate) relations: usize,
+    pub(crate) triples: [usize; 3],
     /// Of the names, the splits and the targets, in their order.
-    crc32: u32,
+    pub(crate) crc32: u32,
 }
 
 impl Fingerprint {

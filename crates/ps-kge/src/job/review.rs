@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 
 use ps_worker::{BoxError, Client, Decision, EpochEnd, Supervisor, WorkerError};
 
-use super::Event;
-use super::search::{Next, Rules, Search};
-use crate::embeddings::Shape;
-use crate::model::{ENTITIES, RELATIONS};
+use super::search::{Next, Rules};
+use super::{Event, Search, Settings};
+use crate::data::Graph;
+use crate::device::Device;
+use crate::embeddings::{Embeddings, Shape};
+use crate::model::{ENTITIES, KgeModel, RELATIONS};
 use crate::rank::Ranking;
-use crate::{Device, Embeddings, Graph, KgeModel, Settings};
 
 /// What the workers of one process share.
 pub(super) struct Reviews {

@@ -2,8 +2,6 @@
 
 use std::ops::RangeInclusive;
 
-use serde::{Deserialize, Serialize};
-
 /// A trial ends after as many epochs without a real gain as `PATIENCE_FLOPS` buys, within this range.
 /// Small graphs have cheap epochs and noisy scores, and so get more.
 const PATIENCE: RangeInclusive<usize> = 3..=20;
@@ -32,18 +30,18 @@ pub(super) struct Rules {
 }
 
 /// The job's state: every trial so far. The last is the one in progress.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Search {
-    trials: Vec<Trial>,
+#[derive(Clone, Debug)]
+pub(crate) struct Search {
+    pub(crate) trials: Vec<Trial>,
 }
 
 /// One training from the first weights.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Trial {
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Trial {
     /// Its regularisation is the first one times `FACTOR` to this power.
-    level: i32,
+    pub(crate) level: i32,
     /// The validation MRR after each epoch; all 0 if the graph has no validation triples.
-    scores: Vec<f64>,
+    pub(crate) scores: Vec<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,7 +6,11 @@ use std::thread;
 use ps_core::Limits;
 
 use super::options::MAX_WORKERS;
-use crate::{Device, Error, Graph, KgeModel, LossKind, Options, Result, Trained};
+use super::{LossKind, Options, Trained};
+use crate::data::Graph;
+use crate::device::Device;
+use crate::error::{Error, Result};
+use crate::model::KgeModel;
 
 /// So many threads prepare batches faster than any card trains on them.
 const MOST_DEFAULT_GPU_WORKERS: usize = 4;

@@ -1,6 +1,7 @@
 //! Sizes the default model to a card, so that its run ends within 10 minutes.
 
-use crate::{KgeModel, Negatives, Options};
+use super::Options;
+use crate::model::{KgeModel, Negatives};
 
 /// The estimated seconds of all epochs. The rest of the 10 minutes is for a step that runs below the rate of
 /// a bare product, and for reading, testing and saving.
@@ -63,7 +64,7 @@ impl Card {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::ModelKind;
+    use crate::model::ModelKind;
 
     /// For a graph of FB15k-237's size, on a card of so many TFLOP/s.
     fn size(tflops: f64, entities: usize, options: &Options) -> Option<(usize, Negatives, u64)> {

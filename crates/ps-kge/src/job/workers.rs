@@ -7,8 +7,10 @@ use ps_worker::{Client, Connection, Consistency, Model, Worker, WorkerConfig, Wo
 
 use super::review::{Reviewer, Reviews};
 use super::search::{MAX_TRIAL_EPOCHS, MAX_TRIALS};
-use super::{Event, TIMEOUT};
-use crate::{Graph, KgeModel, Result, Settings, TripleSample};
+use super::{Event, Settings, TIMEOUT};
+use crate::data::{Graph, TripleSample};
+use crate::error::Result;
+use crate::model::KgeModel;
 
 /// A gradient is about twice as many steps stale as there are batches in progress. That costs quality
 /// once it is more than a small share of an epoch, so one batch is in progress for so many steps of an epoch.
@@ -55,8 +57,8 @@ impl Workers<'_> {
         consistency: Consistency,
         count: usize,
     ) -> Result<Vec<Start>> {
-        use crate::GpuModel;
-        use crate::gpu::resident::Resident;
+        use crate::gpu::GpuModel;
+        use crate::gpu::Resident;
 
         let Settings { device, workers, .. } = self.settings;
         let batch_size = self.settings.batch_size.min(KgeModel::VIEWS * self.graph.train().len());

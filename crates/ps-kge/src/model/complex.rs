@@ -2,8 +2,8 @@
 
 use ps_core::RowInit;
 
+use super::Metric;
 use super::algebra::{add_times_conjugate, multiply};
-use super::metric::Metric;
 use super::scoring::{Row, Scoring};
 
 pub(super) struct ComplEx;

@@ -5,12 +5,11 @@
 use ps_core::prefetch;
 use rayon::prelude::*;
 
-use super::algebra::add_scaled;
-use super::loss::Loss;
 use super::matrix::{Factor, Panels, block_rows};
-use super::metric::{self, CandidateMemory, Candidates, Metric};
+use super::metric::Candidates;
 use super::needs::Answer;
 use super::scoring::Row;
+use super::{CandidateMemory, Loss, Metric, add_scaled, metric};
 
 /// A thread's share of a batch has at least this many queries, and multiplications in each product.
 const LEAST_SHARE_QUERIES: usize = 48;
@@ -47,7 +46,7 @@ struct Share {
     /// The sum of those over the examples of one query.
     slopes: Vec<f32>,
     weights: Vec<f32>,
-    metric: metric::Scratch,
+    metric: MetricScratch,
     loss: f64,
     /// For each of its examples, the derivative by the answer's score, and that score.
     truths: Vec<(f32, f32)>,

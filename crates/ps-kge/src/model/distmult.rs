@@ -3,7 +3,7 @@
 use fearless_simd::{Level, dispatch};
 use ps_core::RowInit;
 
-use super::metric::Metric;
+use super::Metric;
 use super::scoring::{Row, Scoring};
 
 pub(super) struct DistMult;

@@ -8,8 +8,7 @@ use super::algebra::sum;
 use super::functions::{exponentiate, softplus, softplus_terms};
 
 /// The loss of one example, whose answer scores `s` and whose `K` negatives score `nᵢ`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum Loss {
     /// `-ln(eˢ / (eˢ + E / K · Σ exp(nᵢ)))`, for `E` entities.

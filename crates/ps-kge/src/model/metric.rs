@@ -3,10 +3,10 @@
 
 use fearless_simd::{Level, dispatch, prelude::*};
 
-use super::algebra::{add_scaled, dot, sum, sum_of};
-use super::manhattan;
+use super::algebra::{sum, sum_of};
 use super::matrix::{Factor, Matrix, Panels, add_product, product};
 use super::scoring::Row;
+use super::{add_scaled, dot, manhattan};
 
 /// What distances are multiplied by, so that a softmax over them is neither flat nor all on one.
 pub(crate) const L2_SCALE: f32 = 4.0;
@@ -44,7 +44,7 @@ pub(crate) struct Candidates<'a> {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Scratch {
+pub(crate) struct MetricScratch {
     floats: Vec<f32>,
     panels: Panels,
 }
@@ -55,7 +55,7 @@ impl Candidates<'_> {
     }
 
     /// Fills `scores` with a row for each query, and a column for each candidate.
-    pub(crate) fn score(&self, scores: &mut [f32], queries: &[f32], scratch: &mut Scratch) {
+    pub(crate) fn score(&self, scores: &mut [f32], queries: &[f32], scratch: &mut MetricScratch) {
         let Self { metric, values, dim, transposed, squares } = *self;
         let Some(transposed) = transposed else {
             return manhattan::distances(
@@ -93,7 +93,7 @@ impl Candidates<'_> {
         pulls: &[f32],
         queries: Row<'_>,
         gradients: &mut [f32],
-        scratch: &mut Scratch,
+        scratch: &mut MetricScratch,
     ) {
         let (dim, count) = (self.dim, self.len());
         let Some(factor) = factor else {

@@ -1,18 +1,18 @@
 //! The models as one [`Model`]: which rows a batch needs, and their gradients.
 
-pub(crate) mod algebra;
+mod algebra;
 mod complex;
-pub(crate) mod contest;
+mod contest;
 mod distmult;
 mod functions;
 mod loss;
 mod manhattan;
-pub(crate) mod matrix;
-pub(crate) mod metric;
+mod matrix;
+mod metric;
 mod needs;
-pub(crate) mod relation;
+mod relation;
 mod rotate;
-pub(crate) mod scoring;
+mod scoring;
 mod transe;
 
 use std::f32::consts::PI;
@@ -24,14 +24,18 @@ use ps_worker::{Batch, Model, Sample, TableView};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-use self::contest::{Contest, Rows};
+pub(crate) use self::algebra::{add_scaled, dot};
+pub(crate) use self::contest::Contest;
+use self::contest::Rows;
 pub use self::loss::Loss;
-use self::metric::Metric;
+pub(crate) use self::metric::{CandidateMemory, L1_SCALE, L2_SCALE, LEAST_SQUARE, Metric};
 use self::needs::{Distinct, Questions};
+pub(crate) use self::relation::PHASE_PAIR_SCALE;
 use self::relation::RelationLoss;
+pub(crate) use self::scoring::Composition;
 pub use self::scoring::ModelKind;
 use self::scoring::Row;
-use crate::TripleSample;
+use crate::data::TripleSample;
 
 pub(crate) const ENTITIES: &str = "entities";
 pub(crate) const RELATIONS: &str = "relations";
@@ -46,8 +50,7 @@ pub(crate) fn relation_key(relation: u32, reciprocal: bool) -> u64 {
 }
 
 /// Which wrong answers each example is contrasted with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Negatives {
     /// Every entity.
@@ -57,15 +60,15 @@ pub enum Negatives {
 }
 
 impl FromStr for Negatives {
-    type Err = crate::Error;
+    type Err = crate::error::Error;
 
-    fn from_str(text: &str) -> crate::Result<Self> {
+    fn from_str(text: &str) -> crate::error::Result<Self> {
         match text {
             "all" => Ok(Self::All),
             count => count
                 .parse()
                 .map(Self::Sampled)
-                .map_err(|_| crate::Error::setting("expected a number, or all")),
+                .map_err(|_| crate::error::Error::setting("expected a number, or all")),
         }
     }
 }
@@ -122,7 +125,7 @@ pub struct KgeModel {
 }
 
 #[derive(Clone, Debug, Default)]
-struct Scratch {
+pub(crate) struct Scratch {
     queries: Vec<f32>,
     query_gradients: Vec<f32>,
     contest: contest::Scratch,
@@ -150,8 +153,8 @@ impl KgeModel {
     }
 
     /// Refuses settings that are out of range.
-    pub fn check(&self) -> crate::Result<()> {
-        self.problem().map_or(Ok(()), |problem| Err(crate::Error::setting(problem)))
+    pub fn check(&self) -> crate::error::Result<()> {
+        self.problem().map_or(Ok(()), |problem| Err(crate::error::Error::setting(problem)))
     }
 
     fn problem(&self) -> Option<String> {

@@ -4,7 +4,7 @@ use foldhash::{HashMap, HashMapExt};
 use ps_worker::Batch;
 
 use super::relation_key;
-use crate::TripleSample;
+use crate::data::TripleSample;
 
 /// The distinct keys of a list, in the order of their first appearance.
 #[derive(Debug)]

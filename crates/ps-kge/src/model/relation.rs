@@ -3,11 +3,12 @@
 //! The ends make one row, the pair, whose score for a relation's row is the triple's score. RotatE's pair
 //! gives the triple's negative squared distance instead, but for a term that all relations share.
 
-use super::algebra::{add_scaled, add_times_conjugate, halves, halves_mut, multiply};
-use super::contest::{self, Contest, Rows};
+use super::algebra::{add_times_conjugate, halves, halves_mut, multiply};
+use super::contest::Rows;
 use super::functions::sin_cos;
 use super::needs::Questions;
-use super::scoring::{Composition, Row, Scoring};
+use super::scoring::{Row, Scoring};
+use super::{Composition, Contest, add_scaled, contest};
 
 /// `-‖h·r - t‖² = 2 r·(conj(h) t) - ‖h‖² - ‖t‖²` where each number of `r` has modulus 1.
 pub(crate) const PHASE_PAIR_SCALE: f32 = 2.0;

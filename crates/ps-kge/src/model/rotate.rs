@@ -3,9 +3,9 @@
 use fearless_simd::{Level, dispatch};
 use ps_core::RowInit;
 
+use super::Metric;
 use super::algebra::{halves, halves_mut};
 use super::functions::sin_cos;
-use super::metric::Metric;
 use super::scoring::{Row, Scoring};
 
 pub(super) struct RotatE;

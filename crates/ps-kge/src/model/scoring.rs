@@ -4,14 +4,13 @@ use std::fmt;
 use std::str::FromStr;
 
 use ps_core::RowInit;
-use serde::{Deserialize, Serialize};
 
+use super::Metric;
 use super::complex::ComplEx;
 use super::distmult::DistMult;
-use super::metric::Metric;
 use super::rotate::RotatE;
 use super::transe::TransE;
-use crate::Error;
+use crate::error::Error;
 
 /// A model turns an entity and a relation into a query, and scores each candidate by a metric.
 pub(crate) trait Scoring: Sync {
@@ -79,8 +78,7 @@ impl Row<'_> {
 }
 
 /// A scoring function.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ModelKind {
     /// `Re(Σ head · relation · conj(tail))` (Trouillon et al. 2016).
@@ -91,7 +89,6 @@ pub enum ModelKind {
     /// `-4 ‖head + relation - tail‖₂` (Bordes et al. 2013).
     TransE,
     /// `-‖head + relation - tail‖₁ / 3`.
-    #[serde(rename = "transe-l1")]
     TransEL1,
     /// `-4 ‖head · exp(i · relation) - tail‖₂` (Sun et al. 2019, with the Euclidean norm).
     RotatE,

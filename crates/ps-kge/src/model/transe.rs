@@ -2,9 +2,8 @@
 
 use ps_core::RowInit;
 
-use super::algebra::add_scaled;
-use super::metric::Metric;
-use super::scoring::{Composition, Row, Scoring};
+use super::scoring::{Row, Scoring};
+use super::{Composition, Metric, add_scaled};
 
 pub(super) struct TransE(pub(super) Metric);
 

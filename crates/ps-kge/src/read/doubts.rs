@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use crate::TripleSample;
+use crate::data::TripleSample;
 
 /// Fewer triples than this say nothing by their counts.
 const LEAST_TRIPLES: usize = 20;

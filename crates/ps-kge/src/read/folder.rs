@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 const EXTENSIONS: [&str; 12] =
     ["", "txt", "tsv", "csv", "tab", "sif", "dat", "nt", "ttl", "n3", "parquet", "pq"];

@@ -2,10 +2,11 @@
 
 use std::path::Path;
 
+use super::doubts::Doubts;
 use super::header::{ROLES, TripleHeader, Words};
-use super::rows::{Row, Rows, clean};
-use super::{Doubts, FileReport, Statement, Take};
-use crate::{Columns, Error, ReadOptions, Result};
+use super::rows::{Row, Rows};
+use super::{Columns, FileReport, ReadOptions, Statement, Take, clean};
+use crate::error::{Error, Result};
 
 /// So many rows above a header can be taken for a title although they have three cells or more.
 const MOST_WIDE_TITLES: usize = 2;

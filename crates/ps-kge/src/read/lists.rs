@@ -3,9 +3,11 @@
 use std::path::Path;
 
 use super::header::Words;
-use super::rows::{Row, clean, open_table};
-use super::{ReadOptions, each_statement};
-use crate::{Error, Lookup, Question, Result};
+use super::rows::{Row, open_table};
+use super::{ReadOptions, clean, each_statement};
+use crate::data::Lookup;
+use crate::error::{Error, Result};
+use crate::predict::Question;
 
 impl Lookup<'_> {
     /// The entities of a file that has an id or a name first on each line, and the names that the graph

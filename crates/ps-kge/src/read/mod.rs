@@ -28,8 +28,8 @@ pub(crate) use self::nodes::read_nodes;
 pub use self::options::{Columns, ReadOptions};
 use self::rows::Opened;
 pub(crate) use self::rows::clean;
-use crate::data::Names;
-use crate::{Error, Result, Split, TripleSample};
+use crate::data::{Names, Split, TripleSample};
+use crate::error::{Error, Result};
 
 const MAX_NAME_BYTES: usize = 64 << 10;
 

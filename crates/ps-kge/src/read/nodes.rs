@@ -5,7 +5,7 @@ use std::path::Path;
 use super::header::Words;
 use super::rows::open_table;
 use crate::data::Names;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// Describes the entities that `names` has. Without a header the columns are the id, the name and the
 /// type. Returns how many entities it has left undescribed.

@@ -7,7 +7,7 @@ use foldhash::{HashMap, HashSet};
 use super::folder::{plain_name, sibling};
 use super::rows::{Row, open_table};
 use super::{FileReport, Statement, Take};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 pub(super) fn is_split(path: &Path) -> bool {
     plain_name(path).0.ends_with("2id")

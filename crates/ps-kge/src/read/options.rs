@@ -4,13 +4,11 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
-
 use super::clean;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// How to read a graph. What is left open is found from the files.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ReadOptions {
     /// Where the head, the relation and the tail are.
@@ -72,8 +70,7 @@ impl ReadOptions {
 ///
 /// It is parsed from their order, such as `htr`, or from three header names or numbers, such as
 /// `drug,action,gene` or `2,4,3`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Columns {
     /// Counted from 0.

@@ -10,8 +10,9 @@ use parquet::record::Field;
 use parquet::record::reader::RowIter;
 
 use super::bytes::MAX_UNPACKED_BYTES;
-use super::rows::{Row, Rows, clean};
-use crate::{Error, Result};
+use super::clean;
+use super::rows::{Row, Rows};
+use crate::error::{Error, Result};
 
 pub(super) fn open(path: &Path) -> Result<Rows> {
     let file = File::open(path).map_err(Error::io(path))?;

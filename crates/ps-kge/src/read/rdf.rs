@@ -9,7 +9,7 @@ use oxttl::{NTriplesParser, TurtleParseError, TurtleParser};
 use super::bytes::Bytes;
 use super::folder::plain_name;
 use super::{FileReport, Statement, Take};
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Syntax {

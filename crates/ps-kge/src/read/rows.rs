@@ -5,7 +5,7 @@ use std::path::Path;
 use super::bytes::Bytes;
 use super::rdf::Syntax;
 use super::text;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 
 /// A layout is found from this many rows.
 const FIRST_ROWS: usize = 500;
@@ -89,7 +89,7 @@ pub(super) fn open(
         #[cfg(feature = "parquet")]
         [b'P', b'A', b'R', b'1', 0x15 | 0x19, ..] if format.is_empty() && separator.is_none() => {
             format.push("Parquet".into());
-            return super::parquet::open(path).map(Opened::Rows);
+            return crate::read::parquet::open(path).map(Opened::Rows);
         }
         [b'P', b'A', b'R', b'1', 0x15 | 0x19, ..] => {
             "it is Parquet, which must be unpacked, takes no separator, and needs the parquet feature"

@@ -7,9 +7,10 @@ use csv::{ByteRecord, Reader, ReaderBuilder};
 use encoding_rs::WINDOWS_1252;
 
 use super::bytes::{Bytes, Metered};
+use super::clean;
 use super::header::TripleHeader;
-use super::rows::{Row, Rows, clean};
-use crate::{Error, Result};
+use super::rows::{Row, Rows};
+use crate::error::{Error, Result};
 
 const SEPARATORS: [(u8, &str); 5] =
     [(b'\t', "tabs"), (b',', "commas"), (b';', "semicolons"), (b'|', "bars"), (b' ', "spaces")];

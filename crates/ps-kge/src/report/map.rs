@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::svg::{COLOURS, Plot, Series};
-use crate::model::algebra::{add_scaled, dot};
-use crate::{Embeddings, Graph};
+use crate::data::Graph;
+use crate::embeddings::Embeddings;
+use crate::model::{add_scaled, dot};
 
 const MOST_ENTITIES: usize = 2000;
 const POWER_STEPS: usize = 50;

@@ -9,10 +9,12 @@ use std::path::Path;
 use ps_core::ParameterServerStats;
 
 use self::svg::{Plot, Series};
+use crate::error::Result;
+use crate::evaluation::{Evaluation, RelationScores};
 use crate::files::{Existing, write};
-use crate::{
-    EpochRecord, Evaluation, Metrics, RelationScores, Result, SavedModel, Settings, Trained,
-};
+use crate::job::{EpochRecord, Settings, Trained};
+use crate::rank::Metrics;
+use crate::saved::SavedModel;
 
 /// What `report.html` shows.
 #[derive(Clone, Copy, Debug)]

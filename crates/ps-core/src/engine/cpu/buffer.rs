@@ -1,8 +1,8 @@
 //! Merges the pushed values of a buffer into one shard's range of it.
 
 use super::tiles::Tiles;
-use crate::engine::TableStep;
-use crate::{Element, Real};
+use crate::dtype::{Element, Real, with_dtype};
+use crate::engine::change::TableStep;
 
 impl Tiles {
     pub(super) fn merge(&mut self, step: &TableStep, shard: usize) {

@@ -14,11 +14,18 @@ use fearless_simd::{Level, dispatch};
 use self::rows::Rows;
 use self::scratch::Scratch;
 use self::tiles::Tiles;
-use super::{
-    Backend, BackendError, Edition, Fetch, Listing, Operation, Part, Piece, Record, RowCounts,
-    Sink, Table, TableEdit, TableId, TableStep,
-};
-use crate::{DType, Float, Kernel, SimdLevel, Tensor};
+use super::backend::{Backend, BackendError};
+use super::change::{Operation, TableEdit, TableStep};
+use super::destination::Part;
+use super::fetch::Fetch;
+use super::listing::Listing;
+use super::row_index::RowCounts;
+use super::snapshot::{Edition, Piece, Record, Sink};
+use super::table::{Table, TableId};
+use crate::dtype::{DType, Float};
+use crate::kernel::Kernel;
+use crate::simd::SimdLevel;
+use crate::tensor::Tensor;
 
 /// One shard's weights in main memory.
 #[derive(Debug)]
@@ -208,7 +215,7 @@ impl Backend for CpuBackend {
     }
 }
 
-fn kernel<T: Float>(step: &TableStep, level: SimdLevel) -> crate::Result<Kernel<T>> {
+fn kernel<T: Float>(step: &TableStep, level: SimdLevel) -> crate::error::Result<Kernel<T>> {
     let optimizer = step.table.optimizer().expect("only a buffer has no optimizer");
     Ok(Kernel::with_rates(optimizer, step.rates, step.number)?.level(level))
 }

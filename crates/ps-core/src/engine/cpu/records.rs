@@ -1,6 +1,6 @@
 //! Records of `f32` under keys: an index, and the slabs that it points into.
 
-use crate::engine::RowIndex;
+use crate::engine::row_index::RowIndex;
 use crate::engine::slabs::Slabs;
 use crate::prefetch;
 

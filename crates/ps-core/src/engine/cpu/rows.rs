@@ -4,11 +4,15 @@ use bytemuck::cast_slice;
 
 use super::records::{AHEAD, Records};
 use super::scratch::Scratch;
-use crate::engine::{
-    Column, Edition, Fetch, Listing, Operation, Record, RowCounts, RowIndex, RowsOut, Sink, Table,
-    TableEdit, TableStep,
-};
-use crate::{Kernel, prefetch};
+use crate::engine::change::{Operation, TableEdit, TableStep};
+use crate::engine::destination::RowsOut;
+use crate::engine::fetch::Fetch;
+use crate::engine::listing::Listing;
+use crate::engine::row_index::{RowCounts, RowIndex};
+use crate::engine::snapshot::{Column, Edition, Record, Sink};
+use crate::engine::table::Table;
+use crate::kernel::Kernel;
+use crate::prefetch;
 
 #[derive(Debug)]
 pub(super) struct Rows {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use foldhash::fast::FixedState;
 
 use super::add_scaled;
-use crate::engine::TableStep;
+use crate::engine::change::TableStep;
 
 /// No limit counts this memory between requests, so no part of it stays larger.
 const MOST_KEPT_BYTES: usize = 4 << 20;

@@ -3,9 +3,15 @@
 use bytemuck::cast_slice_mut;
 
 use super::add_scaled;
+use crate::dtype::{DType, Float};
+use crate::engine::change::TableStep;
+use crate::engine::destination::Part;
+use crate::engine::fetch::Fetch;
 use crate::engine::slabs::Slabs;
-use crate::engine::{Block, Column, Edition, Fetch, Part, Record, Sink, States, Table, TableStep};
-use crate::{DType, Float, Kernel};
+use crate::engine::snapshot::{Block, Column, Edition, Record, Sink};
+use crate::engine::states::States;
+use crate::engine::table::Table;
+use crate::kernel::Kernel;
 
 /// Each record is a tile of weights followed by its optimizer state. A step finishes a tile (mean,
 /// update, copies out) while it is in the cache, so main memory is crossed once.

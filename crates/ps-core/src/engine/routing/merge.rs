@@ -5,12 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::{End, Routing};
-use crate::engine::Table;
-use crate::table::TableForm;
-use crate::{
-    Cursor, Error, Layout, ParameterServerStats, Place, Pulled, Pushed, Response, Result,
-    TableStats, Tensor, Version, Weights,
-};
+use crate::engine::table::Table;
+use crate::error::{Error, Result};
+use crate::place::Place;
+use crate::response::{Pulled, Pushed, Response, Weights};
+use crate::stats::{ParameterServerStats, TableStats};
+use crate::store::Cursor;
+use crate::table::{Layout, TableForm};
+use crate::tensor::Tensor;
+use crate::version::Version;
 
 /// How the answers to the parts of one read become one.
 #[derive(Debug)]

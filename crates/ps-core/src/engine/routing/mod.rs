@@ -17,12 +17,18 @@ use parking_lot::Mutex;
 use self::merge::Gather;
 use super::catalog::Catalog;
 use super::memory::Memory;
-use super::{Table, TableId, Validator};
+use super::table::{Table, TableId};
+use super::validate::Validator;
+use crate::connection::{Call, Caller, Moment};
+use crate::error::{Error, Result};
+use crate::id::ClientId;
+use crate::job::{Assignment, Stage};
+use crate::limits::Limits;
+use crate::place::Place;
+use crate::request::Request;
+use crate::response::Response;
+use crate::stats::ParameterServerStats;
 use crate::table::TableForm;
-use crate::{
-    Assignment, Call, Caller, ClientId, Error, Limits, Moment, ParameterServerStats, Place,
-    Request, Response, Result, Stage,
-};
 
 /// What a client knows of several servers. It can be shared between threads.
 #[derive(Debug)]

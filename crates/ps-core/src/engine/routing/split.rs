@@ -5,13 +5,21 @@ use std::time::Duration;
 
 use super::merge::Gather;
 use super::{End, Parts, Routing};
-use crate::engine::Table;
+use crate::compression::{Codec, Compression};
+use crate::connection::{Call, Caller};
+use crate::dtype::DType;
 use crate::engine::command::Command;
-use crate::{
-    Call, Caller, Codec, Compression, DType, Edit, EditKind, Error, GradientUpdate, Gradients,
-    Pull, Push, Read, Request, Result, Scan, Stage, TableAction, TableName, TableSpec, Task,
-    Tensor, Version, WorkerId,
-};
+use crate::engine::table::Table;
+use crate::error::{Error, Result};
+use crate::id::{TableName, WorkerId};
+use crate::job::{Stage, Task};
+use crate::manage::TableAction;
+use crate::request::{Pull, Push, Read, Request};
+use crate::store::{Edit, EditKind, Scan};
+use crate::table::TableSpec;
+use crate::tensor::Tensor;
+use crate::update::{GradientUpdate, Gradients};
+use crate::version::Version;
 
 impl Routing {
     /// The first round, the second if there is one, and what becomes of their answers.

@@ -5,9 +5,12 @@ use std::mem;
 
 use super::held::Slot;
 use super::{Sequencer, Waiter};
-use crate::engine::TableId;
 use crate::engine::command::{PushBody, Update};
-use crate::{Error, Rates, Result, Step, WorkerId};
+use crate::engine::table::TableId;
+use crate::error::{Error, Result};
+use crate::id::WorkerId;
+use crate::optimizer::Rates;
+use crate::version::Step;
 
 /// What is known of the open step's rates.
 #[derive(Debug, Default)]

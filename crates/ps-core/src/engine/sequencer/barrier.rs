@@ -5,8 +5,12 @@ use std::mem;
 use super::held::{AcceptedPush, Slot};
 use super::outcomes::Outcome;
 use super::{Sequencer, Waiter};
+use crate::connection::Caller;
+use crate::consistency::Consistency;
 use crate::engine::command::{PushBody, PushLabel};
-use crate::{Caller, Consistency, Error, Result, Task, WorkerId};
+use crate::error::{Error, Result};
+use crate::id::WorkerId;
+use crate::job::Task;
 
 fn slot_of(caller: &Caller, label: PushLabel) -> Slot {
     label.task.map_or_else(|| Slot::Worker(caller.worker.clone()), Slot::Task)

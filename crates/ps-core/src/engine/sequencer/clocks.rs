@@ -1,7 +1,10 @@
 //! Each worker's clock, and how far ahead of the others it may read.
 
 use super::{Sequencer, Waiter};
-use crate::{Caller, Consistency, Step, WorkerId};
+use crate::connection::Caller;
+use crate::consistency::Consistency;
+use crate::id::WorkerId;
+use crate::version::Step;
 
 impl<W: Waiter> Sequencer<W> {
     /// The step of a worker's next push: in sync mode the open one, and otherwise one more for each

@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use crate::engine::Abilities;
-use crate::limits::{MAX_SHARDS, MAX_TIMEOUT};
-use crate::{Consistency, DelayCompensation, Epoch, Error, Limits, Result};
+use crate::consistency::{Consistency, DelayCompensation};
+use crate::engine::backend::Abilities;
+use crate::error::{Error, Result};
+use crate::limits::{Limits, MAX_SHARDS, MAX_TIMEOUT};
+use crate::version::Epoch;
 
 /// What a [`Sequencer`](super::Sequencer) is made from.
 #[derive(Clone, Copy, Debug)]

@@ -5,12 +5,19 @@ use std::mem;
 use super::held::Asker;
 use super::outcomes::Outcome;
 use super::{Sequencer, Waiter};
-use crate::engine::change::Change;
+use crate::connection::Caller;
+use crate::engine::change::{Change, Operation};
 use crate::engine::command::EditBody;
 use crate::engine::decision::Note;
 use crate::engine::image::Effect;
-use crate::engine::{Operation, Order, Reservation};
-use crate::{Caller, PushId, Response, Result, TableAction, TableSpec, Version};
+use crate::engine::memory::Reservation;
+use crate::engine::order::Order;
+use crate::error::Result;
+use crate::id::PushId;
+use crate::manage::TableAction;
+use crate::response::Response;
+use crate::table::TableSpec;
+use crate::version::Version;
 
 impl<W: Waiter> Sequencer<W> {
     pub(super) fn create_table(&mut self, asker: Asker<W>, spec: TableSpec) {

@@ -5,11 +5,17 @@ use std::mem;
 use std::time::Duration;
 
 use super::Waiter;
+use crate::connection::Caller;
 use crate::engine::command::{PushBody, PushLabel};
+use crate::engine::fetch::Fetch;
 use crate::engine::memory::Reservation;
-use crate::engine::{Fetch, ShardSet};
+use crate::engine::shard_set::ShardSet;
+use crate::error::{Error, Result};
+use crate::id::WorkerId;
+use crate::job::Task;
 use crate::limits::at_most;
-use crate::{Caller, Error, Response, Result, Step, Task, WorkerId};
+use crate::response::Response;
+use crate::version::Step;
 
 /// Someone who is owed an answer.
 #[derive(Debug)]

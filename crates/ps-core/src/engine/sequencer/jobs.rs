@@ -3,11 +3,15 @@
 use super::held::Asker;
 use super::ledger::Ledger;
 use super::{Sequencer, Waiter};
+use crate::connection::Caller;
+use crate::engine::change::Operation;
 use crate::engine::command::{Consequences, Review};
 use crate::engine::decision::Note;
 use crate::engine::image::JobEnd;
-use crate::engine::{Operation, Order};
-use crate::{Assignment, Caller, Error, JobSpec, Lease, Response, Result};
+use crate::engine::order::Order;
+use crate::error::{Error, Result};
+use crate::job::{Assignment, JobSpec, Lease};
+use crate::response::Response;
 
 impl<W: Waiter> Sequencer<W> {
     pub(super) fn running_job(&self) -> Option<&Ledger> {

@@ -5,7 +5,9 @@ use std::mem;
 use std::sync::Arc;
 
 use crate::engine::image::{JobEnd, JobImage, VerdictImage, are_plausible, ensure};
-use crate::{Assignment, Error, JobSpec, Result, Stage, Task, WorkerId};
+use crate::error::{Error, Result};
+use crate::id::WorkerId;
+use crate::job::{Assignment, JobSpec, Stage, Task};
 
 /// Every task of the current stage is in exactly one place: not yet drawn, `ready`, `leased` or done.
 #[derive(Debug)]

@@ -2,11 +2,19 @@
 
 use super::held::Asker;
 use super::{Sequencer, Waiter};
+use crate::connection::Caller;
+use crate::engine::change::Operation;
 use crate::engine::command::TrainedRun;
 use crate::engine::decision::Note;
-use crate::engine::{Fetch, Gradient, Operation, Order};
+use crate::engine::fetch::Fetch;
+use crate::engine::gradient::Gradient;
+use crate::engine::order::Order;
+use crate::error::{Error, Result};
+use crate::id::WorkerId;
+use crate::job::Task;
 use crate::loan::Loan;
-use crate::{Caller, Error, Pushed, Response, Result, Step, Task, WorkerId};
+use crate::response::{Pushed, Response};
+use crate::version::Step;
 
 impl<W: Waiter> Sequencer<W> {
     pub(super) fn lend(&mut self, asker: Asker<W>, task: Task, fetches: Vec<Fetch>) {

@@ -1,8 +1,12 @@
 //! How workers join, leave and are evicted.
 
 use super::{Sequencer, Waiter};
+use crate::connection::Caller;
 use crate::engine::decision::Note;
-use crate::{Caller, Error, Joined, Presence, Result, WorkerId};
+use crate::error::{Error, Result};
+use crate::id::WorkerId;
+use crate::response::Joined;
+use crate::stats::Presence;
 
 impl<W: Waiter> Sequencer<W> {
     pub(super) fn join(&mut self, caller: &Caller, next_sequence: u64) -> Result<Joined> {

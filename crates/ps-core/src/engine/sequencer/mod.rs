@@ -41,11 +41,16 @@ use self::report::Totals;
 use self::roster::Roster;
 use self::rounds::Round;
 use self::tables::Tables;
-use super::command::Command;
+use super::command::{Command, Valid};
 use super::decision::Note;
-use super::order::Minutes;
-use super::{Fetch, Order, Position, Valid, Validator};
-use crate::{Consistency, Error, Response, Result, Step};
+use super::fetch::Fetch;
+use super::image::Position;
+use super::order::{Minutes, Order};
+use super::validate::Validator;
+use crate::consistency::Consistency;
+use crate::error::{Error, Result};
+use crate::response::Response;
+use crate::version::Step;
 
 /// The driver's handle on a caller who is owed an answer.
 pub trait Waiter {

@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::former::Former;
 use super::held::Slot;
+use crate::connection::Caller;
 use crate::engine::image::{ClientImage, Effect};
+use crate::error::{Error, Result};
+use crate::id::{ClientId, PushId};
 use crate::limits::{MAX_UNANSWERED_PUSHES, at_most};
-use crate::{Caller, ClientId, Error, PushId, Result};
 
 #[derive(Clone, Debug)]
 pub(super) enum Outcome {

@@ -4,9 +4,14 @@ use std::collections::BTreeSet;
 
 use super::held::{Asker, PendingPull};
 use super::{Sequencer, Waiter};
-use crate::engine::order::pulled;
-use crate::engine::{Fetch, Listing, Order, ShardSet};
-use crate::{Error, Response, Result, Step, TableName, Version};
+use crate::engine::fetch::Fetch;
+use crate::engine::listing::Listing;
+use crate::engine::order::{Order, pulled};
+use crate::engine::shard_set::ShardSet;
+use crate::error::{Error, Result};
+use crate::id::TableName;
+use crate::response::Response;
+use crate::version::{Step, Version};
 
 impl<W: Waiter> Sequencer<W> {
     pub(super) fn pull(&mut self, asker: Asker<W>, fetches: Vec<Fetch>, step: Option<Step>) {

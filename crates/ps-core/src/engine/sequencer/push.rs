@@ -5,11 +5,16 @@ use std::mem;
 use super::held::{AcceptedPush, Asker, PendingPull};
 use super::outcomes::Outcome;
 use super::{Sequencer, Waiter};
+use crate::connection::Caller;
+use crate::consistency::Consistency;
 use crate::engine::command::{PushBody, PushLabel};
+use crate::engine::fetch::Fetch;
 use crate::engine::image::Effect;
 use crate::engine::memory::Reservation;
-use crate::engine::{Fetch, ShardSet};
-use crate::{Caller, Consistency, Error, Pushed, Response, Result, Step};
+use crate::engine::shard_set::ShardSet;
+use crate::error::{Error, Result};
+use crate::response::{Pushed, Response};
+use crate::version::Step;
 
 impl<W: Waiter> Sequencer<W> {
     pub(super) fn push(&mut self, asker: Asker<W>, label: PushLabel, body: Result<PushBody>) {

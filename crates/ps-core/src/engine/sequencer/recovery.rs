@@ -4,17 +4,25 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::config::Config;
 use super::ledger::Ledger;
-use super::{Config, Sequencer, Waiter};
-use crate::engine::change::Change;
-use crate::engine::decision::{Contribution, Entry, Note, TermEntry, Values};
-use crate::engine::image::{ClientImage, Effect, are_plausible, ensure};
+use super::{Sequencer, Waiter};
+use crate::engine::change::{Change, Keys, Operation, Term};
+use crate::engine::decision::{Contribution, Decision, Entry, Note, TermEntry, Values};
+use crate::engine::image::{ClientImage, Cut, Effect, Image, Position, are_plausible, ensure};
+use crate::engine::memory::Memory;
+use crate::engine::order::Order;
 use crate::engine::routes::Routes;
-use crate::engine::{
-    Cut, Decision, Image, Keys, Memory, Operation, Order, Position, States, Table, TableId, Term,
-};
+use crate::engine::states::States;
+use crate::engine::table::{Table, TableId};
+use crate::error::{Error, Result};
+use crate::id::PushId;
+use crate::job::Task;
 use crate::limits::MAX_RECOVERED_RUNS;
-use crate::{Error, Layout, Presence, PushId, Rates, Result, RoundReport, TableStats, Task};
+use crate::optimizer::Rates;
+use crate::rounds::RoundReport;
+use crate::stats::{Presence, TableStats};
+use crate::table::Layout;
 
 impl<W: Waiter> Sequencer<W> {
     /// Takes a cut after all that has been admitted, even if the server has stopped.

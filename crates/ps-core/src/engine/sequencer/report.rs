@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use super::held::Asker;
 use super::ledger::Ledger;
 use super::{Action, Sequencer, Waiter};
-use crate::engine::Order;
-use crate::{
-    Consistency, ParameterServerStats, Presence, Response, StalenessHistogram, WaitingFor,
-    WorkerStats,
-};
+use crate::consistency::Consistency;
+use crate::engine::order::Order;
+use crate::response::Response;
+use crate::stats::{ParameterServerStats, Presence, StalenessHistogram, WorkerStats};
+use crate::waiting::WaitingFor;
 
 #[derive(Debug, Default)]
 pub(super) struct Totals {

@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
-use super::Config;
+use super::config::Config;
 use super::former::Former;
+use crate::connection::Caller;
 use crate::engine::image::{WorkerImage, ensure};
+use crate::error::{Error, Result};
+use crate::id::{ClientId, WorkerId};
 use crate::limits::at_most;
-use crate::{
-    Absentee, Caller, ClientId, Error, Presence, Refusal, Result, StalenessHistogram, Step,
-    WorkerId,
-};
+use crate::stats::{Presence, Refusal, StalenessHistogram};
+use crate::version::Step;
+use crate::waiting::Absentee;
 
 #[derive(Debug)]
 pub(super) struct Record {

@@ -7,8 +7,16 @@ use std::time::Duration;
 
 use super::held::{Asker, Slot};
 use super::{Sequencer, Waiter};
-use crate::engine::{Fetch, Order};
-use crate::{Assignment, Caller, Error, Response, Result, Rounds, TableSpec, WorkerId, seed};
+use crate::connection::Caller;
+use crate::engine::fetch::Fetch;
+use crate::engine::order::Order;
+use crate::error::{Error, Result};
+use crate::id::WorkerId;
+use crate::job::Assignment;
+use crate::response::Response;
+use crate::rounds::Rounds;
+use crate::seed;
+use crate::table::TableSpec;
 
 #[derive(Debug, Default)]
 pub(super) struct Round {

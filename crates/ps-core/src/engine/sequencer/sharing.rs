@@ -7,10 +7,14 @@
 
 use super::ledger::Ledger;
 use super::{Sequencer, Waiter};
-use crate::engine::Order;
+use crate::connection::Caller;
+use crate::consistency::Consistency;
 use crate::engine::command::{Command, Consequences, PushBody};
 use crate::engine::image::{Effect, JobImage};
-use crate::{Assignment, Caller, Consistency, Error, Response, Result, Task};
+use crate::engine::order::Order;
+use crate::error::{Error, Result};
+use crate::job::{Assignment, Task};
+use crate::response::Response;
 
 impl<W: Waiter> Sequencer<W> {
     /// Fails unless this server is, or can become, what the caller takes it for.

@@ -5,13 +5,17 @@ use std::collections::BTreeMap;
 use super::held::{AcceptedPush, PendingPull};
 use super::outcomes::Outcome;
 use super::{Sequencer, Waiter};
-use crate::engine::change::Change;
+use crate::connection::Caller;
+use crate::engine::change::{Change, TableStep, Term};
 use crate::engine::command::Update;
 use crate::engine::decision::{Contribution, Note};
 use crate::engine::image::Effect;
+use crate::engine::order::Order;
 use crate::engine::robust::RobustMerge;
-use crate::engine::{Order, TableId, TableStep, Term};
-use crate::{Caller, Pushed, Response, RoundReport, Version};
+use crate::engine::table::TableId;
+use crate::response::{Pushed, Response};
+use crate::rounds::RoundReport;
+use crate::version::Version;
 
 impl<W: Waiter> Sequencer<W> {
     /// Admits one step: the weighted mean of `pushes`, summed in their order.

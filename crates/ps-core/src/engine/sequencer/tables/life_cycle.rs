@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use super::{Entry, Tables};
-use crate::engine::Table;
 use crate::engine::change::Change;
 use crate::engine::memory::Reservation;
 use crate::engine::replacement::Replacement;
+use crate::engine::table::Table;
+use crate::error::{Error, Result};
+use crate::id::TableName;
+use crate::manage::{Alteration, TableAction};
 use crate::table::TableForm;
-use crate::{Alteration, Error, Result, Step, TableAction, TableName};
+use crate::version::Step;
 
 /// The shards' work for an action, and room for the rows that it adds until they have counted those.
 pub(super) type Plan = (Vec<Replacement>, Reservation);

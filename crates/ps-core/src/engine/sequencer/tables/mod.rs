@@ -9,15 +9,22 @@ use std::sync::Arc;
 
 use self::snapshots::Snapshot;
 use self::views::Views;
-use super::Config;
+use super::config::Config;
+use crate::engine::backend::Abilities;
 use crate::engine::catalog::Catalog;
-use crate::engine::change::Change;
-use crate::engine::image::{History, TableImage, are_plausible, ensure};
+use crate::engine::change::{Change, Operation, TableEdit, TableStep};
+use crate::engine::fetch::Fetch;
+use crate::engine::image::{History, Image, TableImage, are_plausible, ensure};
 use crate::engine::memory::{Memory, Reservation};
-use crate::engine::{Abilities, Fetch, Image, Operation, Table, TableEdit, TableId, TableStep};
+use crate::engine::table::{Table, TableId};
+use crate::error::{Error, Result};
+use crate::id::WorkerId;
 use crate::limits::{MAX_EARLIER_EPOCHS, at_most};
-use crate::table::TableForm;
-use crate::{Epoch, Error, Place, Rates, Result, TableSpec, TableStats, Version, WorkerId};
+use crate::optimizer::Rates;
+use crate::place::Place;
+use crate::stats::TableStats;
+use crate::table::{TableForm, TableSpec};
+use crate::version::{Epoch, Version};
 
 #[derive(Debug)]
 pub(super) struct Tables {

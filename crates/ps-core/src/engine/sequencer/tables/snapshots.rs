@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use super::life_cycle::Plan;
 use super::{Entry, Tables};
-use crate::engine::Table;
 use crate::engine::image::{History, SnapshotImage, are_plausible, ensure};
 use crate::engine::memory::Reservation;
 use crate::engine::replacement::Replacement;
+use crate::engine::table::Table;
+use crate::error::{Error, Result};
 use crate::limits::{MAX_SNAPSHOTS, at_most};
-use crate::{Error, Result, SnapshotStats, Step};
+use crate::stats::SnapshotStats;
+use crate::version::Step;
 
 #[derive(Debug)]
 pub(super) struct Snapshot {

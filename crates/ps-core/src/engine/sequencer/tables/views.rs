@@ -8,12 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Tables;
-use crate::Result;
-use crate::engine::Table;
 use crate::engine::catalog::Catalog;
 use crate::engine::memory::{Memory, Reservation};
 use crate::engine::replacement::Replacement;
-use crate::engine::table::TABLE_BYTES;
+use crate::engine::table::{TABLE_BYTES, Table};
+use crate::error::Result;
 use crate::limits::{MAX_VIEW_PAUSE, MAX_VIEWS, at_most};
 
 #[derive(Debug)]

@@ -1,0 +1,31 @@
+//! Every shape that is stored or sent as JSON, and the pure parts of the file formats.
+//!
+//! The types that the server works with derive no serialization. Each has a format type here, which lists its
+//! serialized fields. Renaming or adding a field elsewhere therefore fails to compile until this folder says what
+//! happens on disk and on the wire. `tests/protocol/formats.txt` pins the exact bytes.
+
+/// Implements `Serialize` and `Deserialize` for each type on the left by the format type on its right, which
+/// derives them with `#[serde(remote)]`.
+#[macro_export]
+macro_rules! serialize_as {
+    ($($type:ty => $format:ty,)+) => {$(
+        impl ::serde::Serialize for $type {
+            fn serialize<S: ::serde::Serializer>(&self, serializer: S) -> ::std::result::Result<S::Ok, S::Error> {
+                <$format>::serialize(self, serializer)
+            }
+        }
+
+        impl<'de> ::serde::Deserialize<'de> for $type {
+            fn deserialize<D: ::serde::Deserializer<'de>>(deserializer: D) -> ::std::result::Result<Self, D::Error> {
+                <$format>::deserialize(deserializer)
+            }
+        }
+    )+};
+}
+
+mod error;
+mod ids;
+mod optimizer;
+mod settings;
+mod stats;
+mod table;

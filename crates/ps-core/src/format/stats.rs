@@ -1,0 +1,148 @@
+//! The serialized form of a server's statistics, which the wire and `status --json` share.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::consistency::Consistency;
+use crate::id::{TableName, WorkerId};
+use crate::optimizer::Optimizer;
+use crate::place::Place;
+use crate::rounds::RoundReport;
+use crate::stats::{
+    ParameterServerStats, Presence, Refusal, SnapshotStats, StalenessHistogram, TableStats,
+    WorkerStats,
+};
+use crate::table::{Layout, RowInit};
+use crate::version::{Epoch, Step, Version};
+use crate::waiting::{Absentee, WaitingFor};
+
+serialize_as! {
+    ParameterServerStats => ParameterServerStatsFormat,
+    TableStats => TableStatsFormat,
+    SnapshotStats => SnapshotStatsFormat,
+    WorkerStats => WorkerStatsFormat,
+    Presence => PresenceFormat,
+    Refusal => RefusalFormat,
+    StalenessHistogram => StalenessHistogramFormat,
+    WaitingFor => WaitingForFormat,
+    Absentee => AbsenteeFormat,
+    RoundReport => RoundReportFormat,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "ParameterServerStats")]
+struct ParameterServerStatsFormat {
+    epoch: Epoch,
+    version: u64,
+    gradients_applied: u64,
+    gradients_refused: u64,
+    weights_pulled: u64,
+    bytes_pushed: u64,
+    bytes_saved: u64,
+    avg_staleness: f64,
+    staleness: StalenessHistogram,
+    consistency: Consistency,
+    place: Option<Place>,
+    shards: usize,
+    memory_bytes: u64,
+    waiting_for: Option<WaitingFor>,
+    tables: Vec<TableStats>,
+    #[serde(default)]
+    snapshots: Vec<SnapshotStats>,
+    workers: Vec<WorkerStats>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "TableStats")]
+struct TableStatsFormat {
+    name: TableName,
+    layout: Layout,
+    optimizer: Option<Optimizer>,
+    version: Version,
+    #[serde(default)]
+    steps: u64,
+    #[serde(default)]
+    init: RowInit,
+    #[serde(default)]
+    origin: Option<TableName>,
+    rows: u64,
+    expiry: Option<u64>,
+    diverged: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "SnapshotStats")]
+struct SnapshotStatsFormat {
+    name: String,
+    step: Step,
+    bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "WorkerStats")]
+struct WorkerStatsFormat {
+    worker: WorkerId,
+    presence: Presence,
+    clock: Step,
+    pushes: u64,
+    refusals: BTreeMap<Refusal, u64>,
+    staleness: StalenessHistogram,
+    waited: Duration,
+    last_heard: Duration,
+    last_timestamp: Option<SystemTime>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Presence", rename_all = "snake_case")]
+enum PresenceFormat {
+    Member,
+    Left,
+    Evicted,
+    Guest,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Refusal", rename_all = "snake_case")]
+enum RefusalFormat {
+    Invalid,
+    Stale,
+    Late,
+    Membership,
+    TimedOut,
+    Memory,
+    Stopped,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "StalenessHistogram")]
+struct StalenessHistogramFormat {
+    counts: Vec<u64>,
+    sum: u128,
+    max: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "WaitingFor")]
+struct WaitingForFormat {
+    step: Step,
+    workers: Vec<Absentee>,
+    unjoined: usize,
+    unleased: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Absentee")]
+struct AbsenteeFormat {
+    worker: WorkerId,
+    last_heard: Duration,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "RoundReport")]
+struct RoundReportFormat {
+    round: Step,
+    participants: Arc<[WorkerId]>,
+}
