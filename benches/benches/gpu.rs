@@ -4,7 +4,8 @@ use std::time::Instant;
 
 use criterion::Throughput;
 use ps_benches::{keys, noise};
-use ps_coordinator::gpu::{Gpu, Workbench};
+use ps_coordinator::gpu::Gpu;
+use ps_coordinator::gpu::advanced::Workbench;
 use ps_coordinator::{Adam, ParameterServer, Result, RowInit, TableSpec, Tensor};
 use ps_worker::Client;
 

@@ -1,31 +1,19 @@
 #![doc = include_str!("../README.md")]
 
-mod arguments;
-mod completions;
-mod console;
-mod credentials;
-mod data;
-mod devices;
-mod evaluate;
-mod export;
-mod inspect;
-mod interrupt;
-mod predict;
-mod progress;
-mod reshard;
-mod results;
-mod run_folder;
-mod serve;
-mod status;
-mod table;
-mod train;
+mod commands;
+mod flags;
+mod output;
+mod signals;
 
 use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser};
 
-use crate::arguments::{Arguments, Command, WrongUsage};
-use crate::console::note;
+use crate::commands::{
+    Arguments, Command, WrongUsage, completions, devices, evaluate, export, inspect, predict,
+    reshard, serve, status, train, with_file,
+};
+use crate::output::note;
 
 const FAILURE: u8 = 1;
 const WRONG_USAGE: u8 = 2;
@@ -35,7 +23,7 @@ const WRONG_USAGE: u8 = 2;
 /// That is 0 on success, 2 for wrong usage and 1 for any other failure. Ctrl-C ends the process with
 /// status 130.
 pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
-    let arguments = match serve::with_file(arguments.into_iter().map(Into::into).collect()) {
+    let arguments = match with_file(arguments.into_iter().map(Into::into).collect()) {
         Ok(arguments) => arguments,
         Err(error) => {
             note!("error: {error:#}");
@@ -49,7 +37,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> 
             return if message.use_stderr() { WRONG_USAGE } else { 0 };
         }
     };
-    interrupt::install();
+    signals::install();
     let is_server = matches!(command, Command::Serve(_));
     let logger = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
     // If a program that embeds us has its own logger, that one stays.

@@ -6,35 +6,19 @@
 //! - [`ParameterServerMsg`] is a channel into a server, for programs made of actors.
 //! - A [`DistributedCoordinator`] merges models round by round, with no server at all.
 
-mod builder;
-mod capacity;
-mod checkpointing;
-mod clock;
-mod credit;
-mod device;
-mod distributed;
-mod health;
-mod journaling;
-mod mailbox;
-mod merging;
-mod outlet;
-mod pending;
+mod facade;
+mod flow;
 mod pipeline;
-mod sequencing;
 mod server;
-mod shard;
-mod short;
 pub mod storage;
-mod threads;
 
-pub use builder::ServerBuilder;
 pub use crossbeam_channel;
-pub use device::Device;
-pub use distributed::{CommunicationResult, DistributedCoordinator, RoundState, RoundStats};
-pub use mailbox::ParameterServerMsg;
+pub use facade::{
+    CommunicationResult, DistributedCoordinator, ParameterServerMsg, RoundState, RoundStats,
+};
+pub use flow::ScopedThreads;
 pub use ps_core::*;
 #[cfg(feature = "gpu")]
 pub use ps_gpu as gpu;
-pub use server::ParameterServer;
+pub use server::{Device, ParameterServer, ServerBuilder};
 pub use storage::Storage;
-pub use threads::ScopedThreads;

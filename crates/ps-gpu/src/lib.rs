@@ -5,29 +5,13 @@
 //! - [`Gpu`] opens an adapter, or wraps your device.
 //! - [`Stepper`] applies an optimizer to [`Ranges`] of buffers.
 
-mod adapter;
+pub mod advanced;
 mod backend;
-#[doc(hidden)]
-pub mod compute;
-mod directory;
-mod gpu;
-mod params;
-mod program;
-mod reads;
-mod records;
-mod staging;
-mod stepper;
-mod store;
-mod stream;
-mod transfer;
-mod work;
-mod workbench;
+mod device;
+mod kernels;
+mod shaders;
 
-#[doc(hidden)]
-pub use backend::GpuBackend;
-pub use gpu::{Activity, Gpu};
+pub use device::Gpu;
+pub use kernels::{Ranges, Stepper};
 pub use ps_core::*;
-pub use stepper::{Ranges, Stepper};
 pub use wgpu;
-#[doc(hidden)]
-pub use workbench::Workbench;

@@ -5,12 +5,11 @@ use std::path::PathBuf;
 use ps_core::serialize_as;
 use serde::{Deserialize, Serialize};
 
-use crate::data::Labels;
-use crate::evaluation::{Evaluation, RelationScores};
-use crate::job::{Plan, Search};
+use crate::base::Labels;
+use crate::eval::{Evaluation, Metrics, RelationScores};
+use crate::import::{Columns, ReadOptions};
 use crate::model::{Loss, ModelKind, Negatives};
-use crate::rank::Metrics;
-use crate::read::{Columns, ReadOptions};
+use crate::train::{Fingerprint, Plan, Search, Trial};
 
 serialize_as! {
     Negatives => NegativesFormat,

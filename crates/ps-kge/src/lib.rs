@@ -7,46 +7,27 @@
 //! - A [`Device`] says where that is computed: on the CPU, or with the `gpu` feature on a GPU.
 //! - A [`Predictor`] answers questions, and a [`SavedModel`] is the folder that the command writes.
 
-mod data;
-mod device;
-mod embeddings;
-mod error;
-mod evaluation;
-mod export;
-mod files;
+pub mod advanced;
+mod artifact;
+mod base;
+mod eval;
 mod format;
-#[cfg(feature = "gpu")]
-mod gpu;
-mod job;
+mod graph;
+mod import;
 mod model;
 mod predict;
-mod rank;
-mod read;
-mod report;
-mod saved;
-mod tiles;
+mod train;
 
-pub use data::{Audit, Graph, HeldOut, Labels, Lookup, Split, TripleSample};
-pub use device::Device;
-pub use embeddings::Embeddings;
-pub use error::{Error, Result};
-pub use evaluation::{Evaluation, RelationScores};
-#[doc(hidden)]
-pub use export::as_cell;
+pub use artifact::{Report, SavedModel};
+pub use base::{Error, Labels, Result, TripleSample};
+pub use eval::{Device, Evaluation, Metrics, RelationScores};
+pub use graph::{Audit, Graph, Lookup, Split};
+pub use import::{Columns, FileReport, HeldOut, ReadOptions, Reading};
 #[cfg(feature = "gpu")]
-pub use gpu::GpuModel;
-#[cfg(feature = "gpu")]
-#[doc(hidden)]
-pub use gpu::step_time;
-pub use job::{
-    EpochRecord, Event, LossKind, Options, Plan, Settings, Trained, join, resume, train,
-};
-pub use model::{KgeModel, Loss, ModelKind, Negatives};
+pub use model::GpuModel;
+pub use model::{Embeddings, KgeModel, Loss, ModelKind, Negatives};
 pub use predict::{Prediction, Predictor, Question};
 #[cfg(feature = "gpu")]
 pub use ps_gpu::{self, Gpu};
 pub use ps_worker::{self, Connection, ParameterServerStats, WorkerError};
-pub use rank::Metrics;
-pub use read::{Columns, FileReport, ReadOptions, Reading};
-pub use report::Report;
-pub use saved::SavedModel;
+pub use train::{EpochRecord, Event, LossKind, Options, Settings, Trained, join, resume, train};

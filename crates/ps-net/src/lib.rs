@@ -5,16 +5,15 @@
 //! - A [`Service`] listens beyond loopback only with a [`Token`] and an [`Identity`] for TLS.
 //! - A [`Remote`] connects again when its link breaks, and resends what is unanswered.
 
-mod remote;
-mod security;
+mod admin;
+mod codec;
+mod grpc;
 mod service;
-mod socket;
-mod token_file;
-mod wire;
+mod session;
+mod transport;
 
+pub use codec::proto;
 pub use ps_core::*;
-pub use remote::{Remote, RemoteBuilder};
-pub use security::{Identity, Token};
 pub use service::{Service, ServiceBuilder, ServiceLimits};
-#[doc(hidden)]
-pub use wire::proto;
+pub use session::{Remote, RemoteBuilder};
+pub use transport::{Identity, Token};

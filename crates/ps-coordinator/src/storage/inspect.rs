@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use ps_core::{Result, Step, TableStats};
 
 use super::checkpoint::{Checkpoint, MANIFEST};
-use super::disk::{at, numbered};
-use super::folder::{CHECKPOINT, DAMAGED, LOCK, PARTIAL, checkpoint_path};
+use super::disk::{
+    CHECKPOINT, DAMAGED, Disk, LOCK, LocalDisk, PARTIAL, at, checkpoint_path, numbered,
+};
+use super::journal;
+use super::journal::{read_records, verify_before};
 use super::reshard::any_server;
-use super::{Disk, LocalDisk, journal};
 
 /// What [`inspect`] found.
 #[derive(Clone, Debug)]
@@ -75,8 +77,8 @@ fn read(path: &Path, names: &[String]) -> Option<FolderReport> {
     let newest = checkpoints.iter().rev().find_map(|(_, report)| report.as_ref().ok());
     let first = newest.map_or(0, |report| report.decisions);
     let journal = has(journal::FOLDER).then(|| {
-        journal::verify_before(&LocalDisk, path, first)?;
-        journal::read(&LocalDisk, path, first, |_, _| Ok(())).map(|end| end.decisions - first)
+        verify_before(&LocalDisk, path, first)?;
+        read_records(&LocalDisk, path, first, |_, _| Ok(())).map(|end| end.decisions - first)
     });
     let unused = paths(DAMAGED).chain(paths(PARTIAL)).collect();
     (has(LOCK) || journal.is_some() || !checkpoints.is_empty()).then_some(FolderReport {

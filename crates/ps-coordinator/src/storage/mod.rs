@@ -14,26 +14,23 @@
 //! # Ok::<(), ps_coordinator::Error>(())
 //! ```
 
-mod budget;
 mod checkpoint;
 mod disk;
-mod folder;
 mod inspect;
 mod journal;
 mod recovery;
 mod reshard;
-mod settings;
 
 pub(crate) use self::checkpoint::Draft;
+pub(crate) use self::disk::Folder;
+pub use self::disk::Storage;
 #[doc(hidden)]
 pub use self::disk::{Disk, DiskFile, LocalDisk};
-pub(crate) use self::folder::Folder;
 pub use self::inspect::{CheckpointReport, FolderReport, inspect};
 pub(crate) use self::journal::Journal;
 pub use self::recovery::Recovery;
 pub(crate) use self::recovery::{Opened, recover};
 pub use self::reshard::reshard;
-pub use self::settings::Storage;
 
 /// The version of the checkpoints and the journals that this release writes and reads.
 pub const FORMAT_VERSION: u32 = 2;

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ps_core::engine::{Backend, Config, Image, Sequencer};
+use ps_core::advanced::{Backend, Config, Image, Sequencer};
 use ps_core::{Error, FileFault, Result, Step};
 
 use super::checkpoint::Checkpoint;
-use super::folder::{DAMAGED, PARTIAL};
+use super::disk::{DAMAGED, PARTIAL};
+use super::journal::read_records;
 use super::{Folder, Journal, Storage, journal, warn};
-use crate::health::backend_error;
-use crate::pending::Pending;
+use crate::flow::Pending;
+use crate::pipeline::backend_error;
 
 /// What a server found in its folder when it started.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -61,7 +62,7 @@ pub(crate) fn recover(
     };
 
     let first = sequencer.decisions();
-    let end = journal::read(folder.disk(), folder.path(), first, |decision, values| {
+    let end = read_records(folder.disk(), folder.path(), first, |decision, values| {
         let order = sequencer.replay(decision, values)?;
         order
             .shards()

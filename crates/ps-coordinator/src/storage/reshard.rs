@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ps_core::engine::{Backend, Config, Image, Piece, Sequencer, Table};
+use ps_core::advanced::{Backend, Config, Image, Piece, Sequencer, Table};
 use ps_core::{Checkpointed, Epoch, Error, FileFault, Limits, Place, Result};
 
 use super::checkpoint::{Checkpoint, MANIFEST, Manifest, create_tables, load_piece};
-use super::{Folder, LocalDisk, Opened, Recovery, Storage, journal, warn};
-use crate::builder::random;
-use crate::health::{backend_error, cannot_start};
-use crate::{Device, ParameterServer};
+use super::disk::LocalDisk;
+use super::journal::read_records;
+use super::{Folder, Opened, Recovery, Storage, journal, warn};
+use crate::pipeline::{backend_error, cannot_start};
+use crate::server::{Device, ParameterServer, random};
 
 /// Spreads the tables of the servers `from`, with their optimizer state and their job, over new folders
 /// for the servers `to`. Both lists are in their servers' order, and either may be of one.
@@ -63,7 +64,7 @@ fn checkpoint_of(path: &Path) -> Result<PathBuf> {
     }
     let nothing =
         || FileFault::Io.at(path, "it is neither a checkpoint nor a server's folder that has one");
-    if !path.join(super::folder::LOCK).exists() {
+    if !path.join(crate::storage::disk::LOCK).exists() {
         return Err(nothing());
     }
     let newest = || {
@@ -72,7 +73,7 @@ fn checkpoint_of(path: &Path) -> Result<PathBuf> {
     };
     let saved = newest()?.map(|path| Manifest::read(&LocalDisk, &path)).transpose()?;
     let saved = saved.map_or(0, |manifest| manifest.state.decisions);
-    if journal::read(&LocalDisk, path, saved, |_, _| Ok(()))?.decisions > saved {
+    if read_records(&LocalDisk, path, saved, |_, _| Ok(()))?.decisions > saved {
         let limits = any_server().limits.workers(Limits::MAX_COUNT >> 4);
         ParameterServer::builder()
             .limits(limits)

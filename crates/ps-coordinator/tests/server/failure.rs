@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, bounded};
-use ps_coordinator::engine::{
+use ps_coordinator::advanced::{
     Backend, BackendError, CpuBackend, Fetch, Listing, Piece, Sink, Table, TableEdit, TableStep,
 };
 use ps_coordinator::*;

@@ -85,9 +85,10 @@ fn rows_that_a_checkpoint_counts_as_diverged_but_does_not_mark_are_found_by_thei
     drop(server);
 
     let path = Path::new("/store/checkpoint-00000001/manifest.json");
-    let mut manifest: serde_json::Value = stored::unseal(2, path, &disk.files(path)[path]).unwrap();
+    let mut manifest: serde_json::Value =
+        advanced::unseal(2, path, &disk.files(path)[path]).unwrap();
     manifest["state"]["tables"][0]["diverged"] = 5.into();
-    disk.put(path, stored::seal(1, &manifest).as_bytes());
+    disk.put(path, advanced::seal(1, &manifest).as_bytes());
     let server = start(storage(&disk), 1).unwrap();
     let page = call(&server, &guest, Request::Scan(Scan::new("rows", None, 9).only_diverged()));
     assert!(matches!(page, Ok(Response::Page(page)) if page.keys == [2]));

@@ -9,7 +9,7 @@ use std::ops::Range;
 use fearless_simd::{Level, dispatch, prelude::*};
 
 use super::block::{BLOCK, Watch, by_blocks};
-use crate::dtype::Float;
+use crate::base::Float;
 use crate::optimizer::Vector;
 
 /// Groups of this many wires are first sorted in registers.

@@ -2,9 +2,9 @@
 
 use fearless_simd::prelude::*;
 
-use crate::dtype::Float;
+use crate::base::Float;
+use crate::hardware::prefetch;
 use crate::optimizer::Vector;
-use crate::prefetch;
 
 /// The coordinates that a kernel takes together. A hundred nodes' blocks fit the first-level cache.
 pub(super) const BLOCK: usize = 64;

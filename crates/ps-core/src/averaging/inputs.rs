@@ -7,11 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::band::{Band, Wire};
-use super::strategy::AveragingStrategy;
-use super::{krum, mean};
-use crate::dtype::{DType, Float, read_reals, write_reals};
-use crate::inspect::first_flaw;
-use crate::threads::{Threads, for_each};
+use super::{AveragingStrategy, krum, mean};
+use crate::base::{DType, Float, read_reals, write_reals};
+use crate::hardware::{Threads, for_each};
+use crate::values::first_flaw;
 
 /// The values that a thread takes at a time, of each node.
 const PIECE_LEN: usize = 1 << 15;

@@ -2,7 +2,7 @@
 
 use fearless_simd::{Level, dispatch, prelude::*};
 
-use crate::dtype::Float;
+use crate::base::Float;
 use crate::optimizer::Vector;
 
 /// Adds the squared distance of each pair `i < j` of `nodes` to `distances[i * n + j]`.

@@ -3,7 +3,7 @@
 use fearless_simd::{Level, dispatch, prelude::*};
 
 use super::block::{BLOCK, Watch, by_blocks};
-use crate::dtype::Float;
+use crate::base::Float;
 use crate::optimizer::Vector;
 
 /// Sets `out` to `Σ share * nodes[node]`, in the order of `shares`, which add up to 1. Returns whether

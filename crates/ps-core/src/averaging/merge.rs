@@ -1,11 +1,10 @@
 //! All that turns a round's updates into the next model: clipping, a strategy and an outer optimizer.
 
-use super::strategy::AveragingStrategy;
-use crate::compression::Codec;
-use crate::error::{Error, Result};
+use super::AveragingStrategy;
+use crate::base::{Error, Result, positive};
 use crate::optimizer::{Adagrad, Adam, Optimizer, Rates, Sgd};
-use crate::range::positive;
-use crate::update::{GradientUpdate, Gradients};
+use crate::protocol::{GradientUpdate, Gradients};
+use crate::values::Codec;
 
 /// How a round's updates become the next model. Any [`AveragingStrategy`] converts into one.
 ///

@@ -2,18 +2,12 @@
 
 use std::ops::Range;
 
-use super::inputs::{Inputs, Recipe, Segment};
-use super::merge::Merge;
-use super::models::{NodeUpdate, merge_into, raise, segment};
-use crate::dtype::{Float, read_reals, write_reals};
-use crate::error::{Error, Result};
-use crate::id::WorkerId;
-use crate::inspect::{clipping_scale, sum_of_squares};
-use crate::kernel::{Kernel, TILE_LEN};
-use crate::optimizer::Sgd;
-use crate::simd::SimdLevel;
-use crate::tensor::Tensor;
-use crate::threads::{Threads, for_each};
+use super::models::{merge_into, raise, segment};
+use super::{Inputs, Merge, NodeUpdate, Recipe, Segment};
+use crate::base::{Error, Float, Result, Tensor, WorkerId, read_reals, write_reals};
+use crate::hardware::{SimdLevel, Threads, for_each};
+use crate::optimizer::{Kernel, Sgd, TILE_LEN};
+use crate::values::{clipping_scale, sum_of_squares};
 
 /// A global model that is merged round after round, with master weights and optimizer state in `T`.
 ///

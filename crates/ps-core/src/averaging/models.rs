@@ -2,13 +2,9 @@
 
 use std::time::Duration;
 
-use super::inputs::{Inputs, Recipe, Segment};
-use super::strategy::AveragingStrategy;
-use crate::dtype::{Element, with_dtype};
-use crate::error::{Error, Result};
-use crate::id::WorkerId;
-use crate::tensor::Tensor;
-use crate::threads::Threads;
+use super::{AveragingStrategy, Inputs, Recipe, Segment};
+use crate::base::{Element, Error, Result, Tensor, WorkerId, with_dtype};
+use crate::hardware::Threads;
 
 /// One node's model after its local training. Cloning shares the values.
 #[derive(Clone, Debug)]

@@ -3,9 +3,8 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::error::{Error, Result};
+use crate::base::{Error, Result, fraction, positive};
 use crate::optimizer::{Optimizer, Sgd};
-use crate::range::{fraction, positive};
 
 /// How the models `xᵢ` of `n` nodes, with data sizes `dᵢ`, become one.
 ///

@@ -6,15 +6,11 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::dtype::DType;
-use crate::error::{DeviceFault, Error, FileFault};
-use crate::id::{TableName, WorkerId};
-use crate::job::Task;
-use crate::place::Place;
-use crate::response::Weights;
+use crate::base::{
+    DType, DeviceFault, Error, FileFault, Place, Step, TableName, Version, WaitingFor, WorkerId,
+};
+use crate::protocol::{Task, Weights};
 use crate::table::Layout;
-use crate::version::{Step, Version};
-use crate::waiting::WaitingFor;
 
 serialize_as! {
     Error => ErrorFormat,

@@ -4,10 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::id::{ClientId, PushId, TableName, WorkerId};
-use crate::job::Task;
-use crate::place::Place;
-use crate::version::{Epoch, Step, Version};
+use crate::base::{ClientId, Epoch, Place, PushId, Step, TableName, Version, WorkerId};
+use crate::protocol::Task;
 
 serialize_as! {
     WorkerId => WorkerIdFormat,

@@ -25,7 +25,24 @@ macro_rules! serialize_as {
 
 mod error;
 mod ids;
+mod log;
 mod optimizer;
+mod safetensors;
+mod sealed;
 mod settings;
+mod snapshot;
 mod stats;
 mod table;
+
+pub use self::log::Decision;
+pub(crate) use self::log::{Contribution, Entry, Note, TermEntry, Values, write_values};
+pub use self::safetensors::{Header, TensorEntry};
+pub use self::sealed::{check_format, seal, unseal};
+pub(crate) use self::snapshot::{
+    ClientImage, Effect, History, JobEnd, JobImage, SnapshotImage, TableImage, VerdictImage,
+    WorkerImage, are_plausible, ensure,
+};
+pub use self::snapshot::{Cut, Image, Position};
+
+const _: () =
+    assert!(cfg!(target_endian = "little"), "files are little-endian, and are not converted");

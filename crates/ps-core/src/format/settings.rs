@@ -5,10 +5,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::averaging::{AveragingStrategy, Merge};
-use crate::consistency::Quorum;
-use crate::limits::Limits;
+use crate::base::Limits;
 use crate::optimizer::Optimizer;
-use crate::rounds::Rounds;
+use crate::protocol::{Quorum, Rounds};
 
 serialize_as! {
     Limits => LimitsFormat,

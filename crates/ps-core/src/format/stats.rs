@@ -6,18 +6,13 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::consistency::Consistency;
-use crate::id::{TableName, WorkerId};
+use crate::base::{Absentee, Epoch, Place, Step, TableName, Version, WaitingFor, WorkerId};
 use crate::optimizer::Optimizer;
-use crate::place::Place;
-use crate::rounds::RoundReport;
-use crate::stats::{
-    ParameterServerStats, Presence, Refusal, SnapshotStats, StalenessHistogram, TableStats,
-    WorkerStats,
+use crate::protocol::{
+    Consistency, ParameterServerStats, Presence, Refusal, RoundReport, SnapshotStats,
+    StalenessHistogram, TableStats, WorkerStats,
 };
 use crate::table::{Layout, RowInit};
-use crate::version::{Epoch, Step, Version};
-use crate::waiting::{Absentee, WaitingFor};
 
 serialize_as! {
     ParameterServerStats => ParameterServerStatsFormat,

@@ -2,13 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::dtype::DType;
-use crate::engine::TableId;
-use crate::id::TableName;
-use crate::manage::{Alteration, Expiry, TableAction};
+use crate::base::{DType, Place, TableName};
 use crate::optimizer::Optimizer;
-use crate::place::Place;
-use crate::table::{Layout, RowInit, TableForm};
+use crate::protocol::{Alteration, Expiry, TableAction};
+use crate::table::{Layout, RowInit, TableForm, TableId};
 
 serialize_as! {
     DType => DTypeFormat,

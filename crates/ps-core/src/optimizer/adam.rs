@@ -2,13 +2,9 @@
 
 use fearless_simd::prelude::*;
 
-use super::rates::Rates;
-use super::{AnyRule, Method, Rule, Vector};
-use crate::dtype::Float;
-use crate::error::Result;
-use crate::kernel::Pass;
-use crate::option_set::options;
-use crate::range::{fraction, positive};
+use super::kernel::Pass;
+use super::{AnyRule, Method, Rates, Rule, Vector};
+use crate::base::{Float, Result, fraction, options, positive};
 
 macro_rules! adam {
     ($(#[$doc:meta])* $name:ident, $text:literal, weight_decay: $decay:literal, decoupled: $decoupled:literal) => {

@@ -2,12 +2,8 @@
 
 use fearless_simd::prelude::*;
 
-use super::rates::Rates;
-use super::{AnyRule, Method, Rule, Vector};
-use crate::dtype::Float;
-use crate::error::Result;
-use crate::option_set::options;
-use crate::range::{non_negative, positive};
+use super::{AnyRule, Method, Rates, Rule, Vector};
+use crate::base::{Float, Result, non_negative, options, positive};
 
 options! {
     /// FTRL-Proximal (McMahan et al. 2013), which sets rarely useful weights to exactly 0.

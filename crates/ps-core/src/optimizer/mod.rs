@@ -3,9 +3,11 @@
 mod adagrad;
 mod adam;
 mod ftrl;
+mod kernel;
 mod rates;
 mod rmsprop;
 mod rowwise;
+mod schedule;
 mod sgd;
 
 use fearless_simd::{Simd, SimdFloatElement};
@@ -13,13 +15,14 @@ use fearless_simd::{Simd, SimdFloatElement};
 pub use self::adagrad::Adagrad;
 pub use self::adam::{Adam, AdamW};
 pub use self::ftrl::Ftrl;
+use self::kernel::Pass;
+pub use self::kernel::{Kernel, TILE_LEN};
 pub use self::rates::Rates;
 pub use self::rmsprop::RmsProp;
 pub use self::rowwise::RowwiseAdagrad;
+pub use self::schedule::Schedule;
 pub use self::sgd::Sgd;
-use crate::dtype::Float;
-use crate::error::Result;
-use crate::kernel::{Pass, TILE_LEN};
+use crate::base::{Float, Result};
 
 /// What each optimizer's options say about it.
 trait Method {

@@ -1,9 +1,7 @@
 //! The options that may change from step to step.
 
 use super::Optimizer;
-use crate::dtype::Float;
-use crate::error::{Error, Result};
-use crate::range::{fraction, non_negative};
+use crate::base::{Error, Float, Result, fraction, non_negative};
 
 /// One step's own settings, in place of those of its table's optimizer. Schedules thus live with
 /// the caller. Setting one that the optimizer lacks is an error.

@@ -1,14 +1,10 @@
 //! Adagrad with one accumulator for each row.
 
-use super::rates::Rates;
+use super::kernel::Pass;
 use super::sgd::SgdRule;
-use super::{AnyRule, Method};
-use crate::dtype::Float;
-use crate::error::Result;
-use crate::inspect::sum_of_squares;
-use crate::kernel::Pass;
-use crate::option_set::options;
-use crate::range::{non_negative, positive};
+use super::{AnyRule, Method, Rates};
+use crate::base::{Float, Result, non_negative, options, positive};
+use crate::values::sum_of_squares;
 
 options! {
     /// Adagrad with one accumulator for each row, which nearly halves an embedding table's memory.

@@ -2,13 +2,9 @@
 
 use fearless_simd::prelude::*;
 
-use super::rates::Rates;
-use super::{AnyRule, Method, Rule, Vector};
-use crate::dtype::Float;
-use crate::error::{Error, Result};
-use crate::kernel::Pass;
-use crate::option_set::options;
-use crate::range::fraction;
+use super::kernel::Pass;
+use super::{AnyRule, Method, Rates, Rule, Vector};
+use crate::base::{Error, Float, Result, fraction, options};
 
 options! {
     /// Stochastic gradient descent, with the momentum of Sutskever et al. 2013 in PyTorch's form.

@@ -1,6 +1,6 @@
 //! Row tables that a worker borrows, and returns with a run of tasks done.
 
-use ps_core::loan::{Borrow, Loan, Return, ReturnedRows};
+use ps_core::advanced::{Borrow, Loan, Return, ReturnedRows};
 use ps_core::*;
 
 use crate::ledger::{do_task, job, lease, task};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use ps_core::engine::{Action, Config, CpuBackend, Sequencer, Waiter};
+use ps_core::advanced::{Action, Config, CpuBackend, Sequencer, Waiter};
 use ps_core::*;
 
 pub(crate) const TIMEOUT: Duration = Duration::from_mins(1);

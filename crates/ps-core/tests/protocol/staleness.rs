@@ -1,6 +1,6 @@
 //! Bounded mode, `max_staleness` and delay compensation.
 
-use ps_core::engine::{Config, Sequencer};
+use ps_core::advanced::{Config, Sequencer};
 use ps_core::*;
 
 use crate::rig::{Receipt, Rig, TIMEOUT, push};

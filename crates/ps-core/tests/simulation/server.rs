@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ps_core::engine::{Action, Config, CpuBackend, Order, Sequencer, Waiter};
+use ps_core::advanced::{Action, Config, CpuBackend, Order, Sequencer, Waiter};
 use ps_core::*;
 use rand::RngExt;
 

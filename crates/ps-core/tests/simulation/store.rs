@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use bytemuck::pod_collect_to_vec;
 use ps_core::SimdLevel;
-use ps_core::engine::*;
+use ps_core::advanced::*;
 
 /// One shard's columns of each table.
 type Columns = BTreeMap<(TableId, Edition, Column), Vec<u8>>;

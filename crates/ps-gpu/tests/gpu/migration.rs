@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use ps_coordinator::ParameterServer;
-use ps_gpu::engine::*;
-use ps_gpu::{Gpu, SimdLevel, Tensor, Workbench};
+use ps_core::advanced::*;
+use ps_gpu::advanced::Workbench;
+use ps_gpu::{Gpu, SimdLevel, Tensor};
 
 use crate::rig::{assert_agrees, assert_close, start, train};
 

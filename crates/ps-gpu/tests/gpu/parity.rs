@@ -1,6 +1,7 @@
 //! The GPU gives what the CPU gives.
 
 use ps_coordinator::ParameterServer;
+use ps_gpu::advanced::Workbench;
 use ps_gpu::*;
 use ps_worker::Client;
 

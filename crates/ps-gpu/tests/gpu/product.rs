@@ -1,6 +1,6 @@
 //! The tiled matrix product against plain sums.
 
-use ps_gpu::compute::{Matrix, Product, Queue, Tiling};
+use ps_gpu::advanced::{Matrix, Product, Queue, Tiling};
 
 use crate::rig::noise;
 

@@ -1,5 +1,6 @@
 //! The kernels on a caller's own buffers.
 
+use ps_gpu::advanced::Workbench;
 use ps_gpu::wgpu::util::{BufferInitDescriptor, DeviceExt, DownloadBuffer};
 use ps_gpu::wgpu::{Buffer, BufferUsages};
 use ps_gpu::*;

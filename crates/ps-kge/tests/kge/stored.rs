@@ -1,6 +1,7 @@
 //! The exact JSON in `run.json` and in a model's folder. Stored runs depend on it, so never change a value here.
 
-use ps_kge::{Evaluation, Labels, Loss, ModelKind, Negatives, Plan, ReadOptions};
+use ps_kge::advanced::Plan;
+use ps_kge::{Evaluation, Labels, Loss, ModelKind, Negatives, ReadOptions};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

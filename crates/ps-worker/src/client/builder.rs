@@ -7,8 +7,8 @@ use std::time::Duration;
 use ps_core::{Caller, ClientId, Compression, Connection, Consistency, Error, Result, WorkerId};
 
 use super::Client;
-use crate::feedback::Feedback;
-use crate::heartbeat::Heartbeat;
+use super::error_feedback::Feedback;
+use super::heartbeat::Heartbeat;
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_mins(1);
 

@@ -1,6 +1,6 @@
 //! A client's calls to the task ledger.
 
-use ps_core::loan::{Borrow, Loan, Return};
+use ps_core::advanced::{Borrow, Loan, Return};
 use ps_core::{Assignment, JobSpec, Lease, Pushed, Request, Response, Result, Verdict};
 
 use super::Client;
@@ -33,15 +33,15 @@ impl Client {
     }
 
     pub(crate) fn borrow(&self, borrow: Borrow) -> Result<Loan> {
-        self.start(Request::Borrow(borrow), expect!(Response::Lent(loan) => loan)).wait()
+        self.start(Request::Borrow(borrow), answer_as!(Response::Lent(loan) => loan)).wait()
     }
 
     pub(crate) fn give_back(&self, run: Return) -> Result<Pushed> {
-        self.start(Request::Return(run), expect!(Response::Pushed(pushed) => pushed)).wait()
+        self.start(Request::Return(run), answer_as!(Response::Pushed(pushed) => pushed)).wait()
     }
 
     fn ask_for_task(&self, wait: bool) -> Result<Assignment> {
         let lease = Request::Lease(Lease::new(Vec::new(), wait));
-        self.start(lease, expect!(Response::Assigned(assignment) => assignment)).wait()
+        self.start(lease, answer_as!(Response::Assigned(assignment) => assignment)).wait()
     }
 }

@@ -43,7 +43,7 @@ impl Client {
 
     /// Takes one action of any kind.
     pub fn manage(&self, action: TableAction) -> Result<()> {
-        self.start(Request::Manage(action.clone().into()), expect!(Response::Version(_) => ()))
+        self.start(Request::Manage(action.clone().into()), answer_as!(Response::Version(_) => ()))
             .wait()?;
         match (&self.feedback, action) {
             (Some(feedback), TableAction::Drop(table) | TableAction::Rename(table, _)) => {

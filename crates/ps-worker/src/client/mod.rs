@@ -1,21 +1,23 @@
 //! Pull and push, as typed calls on any connection.
 
 /// Makes the `unpack` function of a [`Ticket`].
-macro_rules! expect {
+macro_rules! answer_as {
     ($pattern:pat => $value:expr) => {
         |response| if let $pattern = response { Some($value) } else { None }
     };
 }
 
+pub(crate) use answer_as;
+
 mod builder;
-mod export;
-mod import;
+mod error_feedback;
+mod heartbeat;
 mod jobs;
+mod lent;
 mod manage;
-mod naming;
-mod state;
-mod store;
-mod view;
+mod rows;
+mod session;
+mod ticket;
 
 use std::fmt;
 use std::sync::Arc;
@@ -30,13 +32,11 @@ use ps_core::{
 
 pub use self::builder::ClientBuilder;
 pub(crate) use self::builder::DEFAULT_TIMEOUT;
-pub use self::import::Imported;
-pub use self::state::{OptimizerState, TableState};
-use crate::Ticket;
-use crate::feedback::Feedback;
-use crate::heartbeat::Heartbeat;
-use crate::lent::Lent;
-use crate::session::Session;
+use self::error_feedback::Feedback;
+use self::heartbeat::Heartbeat;
+use self::lent::Lent;
+use self::session::Session;
+pub use self::ticket::Ticket;
 
 /// A member of a server, a guest or a reader. It can be shared between threads, and leaves when it is dropped.
 ///
@@ -111,7 +111,7 @@ impl Client {
 
     /// Starts what [`create`](Self::create) does for a member or a guest.
     pub fn start_create(&self, table: TableSpec) -> Ticket<Version> {
-        self.start(Request::CreateTable(table), expect!(Response::Version(version) => version))
+        self.start(Request::CreateTable(table), answer_as!(Response::Version(version) => version))
     }
 
     /// Reads a dense table.
@@ -186,7 +186,7 @@ impl Client {
 
     /// Starts a pull of any number of tables.
     pub fn start_pull(&self, pull: Pull) -> Ticket<Pulled> {
-        self.start(Request::Pull(pull), expect!(Response::Pulled(pulled) => pulled))
+        self.start(Request::Pull(pull), answer_as!(Response::Pulled(pulled) => pulled))
     }
 
     /// Starts a push of any number of tables. The client gives it its id.
@@ -198,19 +198,22 @@ impl Client {
         {
             feedback.learn(stats.tables);
         }
-        self.start(Request::Push(push), expect!(Response::Pushed(pushed) => pushed))
+        self.start(Request::Push(push), answer_as!(Response::Pushed(pushed) => pushed))
     }
 
     /// The server's statistics.
     pub fn stats(&self) -> Result<ParameterServerStats> {
-        self.start(Request::Stats, expect!(Response::Stats(stats) => *stats)).wait()
+        self.start(Request::Stats, answer_as!(Response::Stats(stats) => *stats)).wait()
     }
 
     /// Has the server write a checkpoint into its own folder. Give the client a timeout that is long
     /// enough for that.
     pub fn checkpoint(&self) -> Result<Checkpointed> {
-        self.start(Request::Checkpoint, expect!(Response::Checkpointed(checkpoint) => checkpoint))
-            .wait()
+        self.start(
+            Request::Checkpoint,
+            answer_as!(Response::Checkpointed(checkpoint) => checkpoint),
+        )
+        .wait()
     }
 
     /// Leaves the server. This worker's held requests fail, and nobody waits for it any longer.
@@ -244,15 +247,22 @@ impl Client {
     }
 
     fn send_join(&self) -> Result<Joined> {
-        self.start(Request::Join { next_sequence: 0 }, expect!(Response::Joined(joined) => joined))
-            .wait()
+        self.start(
+            Request::Join { next_sequence: 0 },
+            answer_as!(Response::Joined(joined) => joined),
+        )
+        .wait()
     }
 
     fn command(&self, request: Request) -> Result<()> {
-        self.start(request, expect!(Response::Done => ())).wait()
+        self.start(request, answer_as!(Response::Done => ())).wait()
     }
 
-    fn start<T>(&self, mut request: Request, unpack: fn(Response) -> Option<T>) -> Ticket<T> {
+    pub(crate) fn start<T>(
+        &self,
+        mut request: Request,
+        unpack: fn(Response) -> Option<T>,
+    ) -> Ticket<T> {
         let (sender, answer) = crossbeam_channel::bounded(1);
         let ticket =
             Ticket::new(answer, self.timeout, unpack, Lent::new(&mut request, &self.connection));

@@ -1,20 +1,21 @@
 //! A checkpoint: a folder with one safetensors file for each shard, and a manifest.
 
+mod budget;
 mod read;
 mod write;
 
 use std::io::Read;
 use std::path::Path;
 
-use ps_core::engine::{Column, Edition, Image, Table};
-use ps_core::stored::{Entry, unseal};
+use ps_core::advanced::{Column, Edition, Image, Table};
+use ps_core::advanced::{TensorEntry, unseal};
 use ps_core::{DType, FileFault, Result};
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::read::{Checkpoint, create_tables, load_piece};
+pub(crate) use self::read::{Checkpoint, create_tables, load_piece};
 pub(crate) use self::write::Draft;
-use super::disk::{at, open};
-use super::{Disk, FORMAT_VERSION};
+use super::FORMAT_VERSION;
+use super::disk::{Disk, at, open};
 
 pub(super) const MANIFEST: &str = "manifest.json";
 const MAX_MANIFEST_BYTES: u64 = 1 << 30;
@@ -50,7 +51,7 @@ fn file_name(number: usize) -> String {
 }
 
 /// The tensor that holds one column for so many records.
-fn entry(table: &Table, edition: Edition, column: Column, records: usize) -> Entry {
+fn entry(table: &Table, edition: Edition, column: Column, records: usize) -> TensorEntry {
     let record_len = table.record_bytes(edition) / table.dtype().size();
     let (column, dtype, shape) = match column {
         Column::Keys => ("keys", None, vec![records]),
@@ -61,5 +62,5 @@ fn entry(table: &Table, edition: Edition, column: Column, records: usize) -> Ent
     let edition = if edition == Edition::Live { "live" } else { "kept" };
     let edition =
         table.snapshot().map_or(edition.into(), |(number, _)| format!("snapshot-{number}"));
-    Entry { name: format!("{}.{edition}.{column}", table.id().index()), dtype, shape }
+    TensorEntry { name: format!("{}.{edition}.{column}", table.id().index()), dtype, shape }
 }

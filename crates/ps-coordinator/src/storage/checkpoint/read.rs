@@ -7,21 +7,20 @@ use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use crc32fast::Hasher;
-use ps_core::engine::{Backend, Column, Config, Edition, Piece, Sequencer, Table};
-use ps_core::stored::Header;
+use ps_core::advanced::Header;
+use ps_core::advanced::{Backend, Column, Config, Edition, Piece, Sequencer, Table};
 use ps_core::{Error, FileFault, Result, Step, TableName};
 
 use super::{Digest, MANIFEST, Manifest, entry, file_name};
-use crate::health::backend_error;
-use crate::pending::Pending;
-use crate::storage::disk::{at, open};
-use crate::storage::{Disk, DiskFile};
+use crate::flow::Pending;
+use crate::pipeline::backend_error;
+use crate::storage::disk::{Disk, DiskFile, at, open};
 
 /// How much is read at a time.
 const PIECE_BYTES: usize = 1 << 20;
 
 /// A checkpoint whose files have their checksums, and fit its tables.
-pub(in crate::storage) struct Checkpoint {
+pub(crate) struct Checkpoint {
     pub(in crate::storage) sequencer: Sequencer<Pending>,
     pub(in crate::storage) step: Step,
     pub(in crate::storage) bytes: u64,
@@ -121,7 +120,7 @@ impl Checkpoint {
 
 type Take<'a> = dyn FnMut(&Table, Piece<'_>) -> Result<()> + 'a;
 
-pub(in crate::storage) fn create_tables(
+pub(crate) fn create_tables(
     sequencer: &Sequencer<Pending>,
     backends: &mut [Box<dyn Backend>],
 ) -> Result<()> {
@@ -135,7 +134,7 @@ pub(in crate::storage) fn create_tables(
         .map_err(backend_error)
 }
 
-pub(in crate::storage) fn load_piece(
+pub(crate) fn load_piece(
     table: &Table,
     piece: Piece<'_>,
     backends: &mut [Box<dyn Backend>],

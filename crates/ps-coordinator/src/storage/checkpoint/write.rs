@@ -7,15 +7,14 @@ use std::thread;
 
 use crc32fast::Hasher;
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
-use ps_core::engine::{Block, Budget, Column, Cut, Edition, Sink, Table, TableId};
-use ps_core::stored::{Entry, Header, seal};
+use ps_core::advanced::{Block, Budget, Column, Cut, Edition, Sink, Table, TableId};
+use ps_core::advanced::{Header, TensorEntry, seal};
 use ps_core::{Checkpointed, Error, FileFault, Result};
 
+use super::budget::CopyBudget;
 use super::{Digest, MANIFEST, MAX_MANIFEST_BYTES, Manifest, entry, file_name};
-use crate::storage::budget::CopyBudget;
-use crate::storage::disk::at;
-use crate::storage::folder::PARTIAL;
-use crate::storage::{Disk, FORMAT_VERSION, Folder};
+use crate::storage::FORMAT_VERSION;
+use crate::storage::disk::{Disk, Folder, PARTIAL, at};
 
 const LEAST_COPY_BYTES: u64 = 16 << 20;
 /// A table has four columns, and two more for a kept copy.
@@ -33,7 +32,7 @@ pub(crate) struct Draft {
 enum Message {
     Tables(usize),
     /// The next blocks belong to this tensor, which is shaped for one record.
-    Column(Entry),
+    Column(TensorEntry),
     Block(Block),
 }
 
@@ -156,7 +155,7 @@ fn write_part(disk: &dyn Disk, path: &Path, messages: &Receiver<Message>) -> Res
     whole.update(&start);
     whole.combine(&values);
     Ok(Digest {
-        bytes: header.start + header.entries.iter().map(Entry::bytes).sum::<u64>(),
+        bytes: header.start + header.entries.iter().map(TensorEntry::bytes).sum::<u64>(),
         crc32: whole.finalize(),
     })
 }

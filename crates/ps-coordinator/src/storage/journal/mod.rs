@@ -11,10 +11,9 @@ use std::path::{Path, PathBuf};
 use bytemuck::{Pod, Zeroable, bytes_of};
 use ps_core::Result;
 
-pub(super) use self::read::{read, verify_before};
+pub(crate) use self::read::{read_records, verify_before};
 pub(crate) use self::write::Journal;
-use super::Disk;
-use super::disk::{at, numbered};
+use super::disk::{Disk, at, numbered};
 
 pub(super) const FOLDER: &str = "journal";
 const SEGMENT: (&str, &str) = ("from-", ".log");

@@ -3,13 +3,13 @@
 use std::io::{BufReader, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use ps_core::engine::Decision;
-use ps_core::stored::check_format;
+use ps_core::advanced::Decision;
+use ps_core::advanced::check_format;
 use ps_core::{Error, FileFault, Result};
 
 use super::{FOLDER, Head, MARK, mark, segment_path, segments};
-use crate::storage::disk::{at, open};
-use crate::storage::{Disk, DiskFile, FORMAT_VERSION};
+use crate::storage::FORMAT_VERSION;
+use crate::storage::disk::{Disk, DiskFile, at, open};
 
 const BROKEN: &str = "it is cut short, or its checksum does not match";
 
@@ -41,7 +41,7 @@ impl End {
 }
 
 /// Gives `replay` each record from number `first` on, with its values. It changes no file.
-pub(in crate::storage) fn read(
+pub(crate) fn read_records(
     disk: &dyn Disk,
     storage: &Path,
     first: u64,
@@ -87,7 +87,7 @@ pub(in crate::storage) fn read(
 }
 
 /// Verifies the segments before record `first`, which only a fall back to an older checkpoint needs.
-pub(in crate::storage) fn verify_before(disk: &dyn Disk, storage: &Path, first: u64) -> Result<()> {
+pub(crate) fn verify_before(disk: &dyn Disk, storage: &Path, first: u64) -> Result<()> {
     for start in segments(disk, storage)?.into_iter().filter(|&start| start < first) {
         let (mut segment, mut number) = (Segment::open(disk, segment_path(storage, start))?, start);
         while let Some(head) = segment.next(number)? {

@@ -7,13 +7,12 @@ use std::sync::Arc;
 use bytemuck::bytes_of;
 use crc32fast::Hasher;
 use ps_core::Result;
-use ps_core::engine::Order;
+use ps_core::advanced::Order;
 
 use super::read::End;
 use super::{FOLDER, Head, MAGIC, MARK, mark, segment_path};
-use crate::storage::disk::at;
-use crate::storage::folder::create_all;
-use crate::storage::{DiskFile, FORMAT_VERSION, Folder};
+use crate::storage::FORMAT_VERSION;
+use crate::storage::disk::{DiskFile, Folder, at, create_all};
 
 /// A segment ends at the first sync after it has this size.
 const SEGMENT_BYTES: u64 = 64 << 20;

@@ -4,7 +4,7 @@
 //! stay in the L2 cache through all three products of a step, which makes those about a tenth faster.
 
 use fearless_simd::{Level, dispatch, f32x8, prelude::*};
-use ps_core::prefetch;
+use ps_core::advanced::prefetch;
 
 use super::Matrix;
 

@@ -1,0 +1,183 @@
+//! Opens the device that was asked for, and `paramserve devices`.
+
+mod bench;
+mod check;
+
+use std::fmt::Write;
+
+use anyhow::{Result, bail, ensure};
+use ps_coordinator::gpu::Gpu;
+use ps_coordinator::gpu::advanced::product_rate;
+use ps_coordinator::gpu::wgpu::{AdapterInfo, Backend, DeviceType};
+use ps_coordinator::{Device, SimdLevel, seed};
+use serde_json::json;
+
+use super::WrongUsage;
+use super::arguments::{DeviceChoice, DeviceKind, Devices};
+use crate::output::{note, print};
+
+impl DeviceChoice {
+    /// The device of a server, or that of a model.
+    pub(crate) fn open<D: Default + From<Gpu>>(&self) -> Result<D> {
+        match (self.device, self.adapter.as_deref()) {
+            (None | Some(DeviceKind::Cpu), None) => Ok(D::default()),
+            (None | Some(DeviceKind::Cpu), Some(_)) => {
+                bail!(WrongUsage("--adapter needs --device gpu"))
+            }
+            (Some(DeviceKind::Gpu), name) => Ok(open_gpu(name)?.into()),
+        }
+    }
+
+    /// Says so if no device was chosen, and this machine has a real card.
+    pub(crate) fn mention_unused_card(&self) {
+        if self.device.is_none()
+            && let Some(advice) = unused_card(&Gpu::adapters())
+        {
+            note!("{advice}");
+        }
+    }
+}
+
+/// An integrated GPU is often slower than the CPU beside it, unless it is Apple's.
+fn unused_card(adapters: &[AdapterInfo]) -> Option<String> {
+    let card = adapters.iter().find(|info| {
+        info.device_type == DeviceType::DiscreteGpu || info.backend == Backend::Metal
+    })?;
+    Some(format!(
+        "note: this machine's GPU, {}, is not being used; add --device gpu to train on it",
+        card.name
+    ))
+}
+
+/// `cpu`, or the adapter's name.
+pub(crate) fn name(device: &Device) -> String {
+    if let Device::Gpu(gpu) = device { gpu.info().name } else { "cpu".into() }
+}
+
+fn open_gpu(name: Option<&str>) -> Result<Gpu> {
+    let gpu = Gpu::open(name)?;
+    if gpu.is_software() {
+        note!(
+            "warning: {:?} is software that runs on the CPU, and is slower than --device cpu",
+            gpu.info().name
+        );
+    }
+    Ok(gpu)
+}
+
+pub(crate) fn run(arguments: &Devices) -> Result<()> {
+    let Devices { check, bench, adapter, .. } = arguments;
+    ensure!(
+        adapter.is_none() || *check || *bench,
+        WrongUsage("--adapter needs --check or --bench")
+    );
+    let (simd, adapters) = (SimdLevel::best().name(), Gpu::adapters());
+    let mut text = format!("cpu  {simd}");
+    let mut object = json!({ "simd": simd, "adapters": [] });
+    for (number, info) in (1..).zip(&adapters) {
+        let (api, driver) =
+            (info.backend.to_str(), format!("{} {}", info.driver, info.driver_info));
+        write!(text, "\ngpu  #{number} {}: {}, {api}, driver {driver}", info.name, kind(info))?;
+        let entry = json!({ "name": info.name, "kind": kind(info), "api": api, "driver": driver });
+        object["adapters"].as_array_mut().expect("made above").push(entry);
+    }
+    if adapters.is_empty() {
+        text += "\ngpu  none: found no Vulkan, Metal or DX12 adapter";
+    }
+
+    let mut differing = 0;
+    if *check || *bench {
+        let gpu = open_gpu(adapter.as_deref())?;
+        let name = gpu.info().name;
+        object["device"] = name.as_str().into();
+        if *check {
+            note!("checking the optimizers");
+            write!(
+                text,
+                "\n\nLargest difference of {name} from the CPU, for each optimizer after {} steps",
+                check::STEPS
+            )?;
+            for (kernel, difference) in check::run(&gpu)? {
+                let agrees = difference <= check::TOLERANCE;
+                differing += usize::from(!agrees);
+                write!(
+                    text,
+                    "\n{kernel:<24}{difference:>9.1e}  {}",
+                    if agrees { "ok" } else { "DIFFERS" }
+                )?;
+                object["check"][kernel] = json!({ "difference": difference, "ok": agrees });
+            }
+        }
+        if *bench {
+            note!("timing a matrix product and a training step");
+            let (rate, step) =
+                (product_rate(&gpu)? / 1e9, ps_kge::advanced::step_time(&gpu)?.as_secs_f64());
+            write!(text, "\n\nTraining on {name}\n{:<24}{rate:>9.1} GFLOP/s", "matrix product")?;
+            write!(
+                text,
+                "\n{:<24}{:>9.3} ms, for ComplEx of 200 floats and 1,000 examples and negatives",
+                "training step",
+                1e3 * step
+            )?;
+            (object["matrix_gflop_per_second"], object["training_step_seconds"]) =
+                (rate.into(), step.into());
+            write!(text, "\n\nGB/s of {name} ({}) on 2^24 values", kind(&gpu.info()))?;
+            note!("timing the optimizers");
+            for (work, rate) in bench::run(&gpu)? {
+                write!(text, "\n{work:<24}{rate:>9.2}")?;
+                object["gb_per_second"][work] = rate.into();
+            }
+        }
+    }
+    if arguments.json {
+        print(object)?
+    } else {
+        print(text)?
+    }
+    ensure!(
+        differing == 0,
+        "{differing} kernels differ from the CPU's; update the driver, or use the CPU"
+    );
+    Ok(())
+}
+
+fn kind(info: &AdapterInfo) -> &'static str {
+    match info.device_type {
+        DeviceType::DiscreteGpu => "discrete",
+        DeviceType::IntegratedGpu => "integrated",
+        DeviceType::VirtualGpu => "virtual",
+        DeviceType::Cpu => "software",
+        DeviceType::Other => "unknown kind",
+    }
+}
+
+/// Repeatable values from -1 to 1.
+fn noise(seed: u64, len: usize) -> Vec<f32> {
+    (0..len as u64)
+        .map(|index| seed::derive(seed, index) as f32 / (u64::MAX / 2) as f32 - 1.0)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_real_card_is_worth_a_mention() {
+        let adapter = |name: &str, kind| AdapterInfo {
+            name: name.into(),
+            ..AdapterInfo::new(kind, Backend::Vulkan)
+        };
+        let adapters = [
+            adapter("Big Card", DeviceType::DiscreteGpu),
+            adapter("Small", DeviceType::IntegratedGpu),
+            adapter("llvmpipe", DeviceType::Cpu),
+        ];
+        assert!(
+            unused_card(&adapters).is_some_and(
+                |advice| advice.contains("Big Card") && advice.contains("--device gpu")
+            )
+        );
+        assert_eq!(unused_card(&adapters[1..]), None);
+    }
+}

@@ -1,0 +1,25 @@
+//! `paramserve export`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use ps_kge::SavedModel;
+
+use crate::output::print;
+
+#[derive(Debug, Args)]
+pub(crate) struct Export {
+    /// The folder that `train` wrote
+    dir: PathBuf,
+    /// Where to write [default: DIR/export]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+}
+
+pub(crate) fn run(Export { dir, out }: &Export) -> Result<()> {
+    let SavedModel { graph, embeddings, .. } = SavedModel::load(dir)?;
+    let files =
+        embeddings.export(graph.labels(), out.clone().unwrap_or_else(|| dir.join("export")))?;
+    files.iter().try_for_each(|file| print(file.display()))
+}

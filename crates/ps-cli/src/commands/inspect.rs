@@ -1,0 +1,228 @@
+//! `paramserve inspect`.
+
+use std::fmt::Write;
+use std::path::Path;
+
+use anyhow::{Result, bail, ensure};
+use indicatif::HumanBytes;
+use ps_coordinator::storage::{self, CheckpointReport, FolderReport};
+use ps_coordinator::{Layout, Optimizer, TableStats};
+use ps_kge::advanced::Plan;
+use ps_kge::{FileReport, Graph, ReadOptions, SavedModel, Split};
+use serde_json::{Map, Value, json};
+
+use super::WrongUsage;
+use super::arguments::Inspect;
+use super::train::CHECKPOINTS;
+use crate::flags::describe_splits;
+use crate::output::{counted, grouped, note, print};
+
+/// The same triples for people and for programs.
+#[derive(Default)]
+struct Findings {
+    text: String,
+    json: Map<String, Value>,
+    faults: Vec<String>,
+}
+
+pub(crate) fn run(Inspect { path, data_options, json }: &Inspect) -> Result<()> {
+    let options = data_options.over(ReadOptions::default());
+    let mut findings = Findings::default();
+    let stored = |path: &Path| if path.is_dir() { storage::inspect(path) } else { Ok(None) };
+    let is_stored = path
+        .extension()
+        .is_some_and(|extension| ["safetensors", "log"].iter().any(|own| extension == *own))
+        || ["model.json", "manifest.json"].iter().any(|own| path.ends_with(own));
+    ensure!(!(is_stored && path.is_file()), "{}: give the folder that holds it", path.display());
+    let plan = Plan::load(path)?;
+    let kind = if SavedModel::exists(path) {
+        findings.model(&SavedModel::load(path)?)?;
+        "model"
+    } else if let Some(report) = stored(path)? {
+        findings.storage(&report)?;
+        "checkpoints"
+    } else if plan.is_some() {
+        writeln!(findings.text, "run       unfinished; `train --resume` goes on with it")?;
+        "run"
+    } else {
+        findings.graph(&Graph::read_with(path, &options, 0)?)?;
+        "data"
+    };
+    ensure!(
+        kind == "data" || options == ReadOptions::default(),
+        WrongUsage("the flags for reading are only for a data set")
+    );
+    if let ("model" | "run", Some(report)) = (kind, stored(&path.join(CHECKPOINTS))?) {
+        findings.storage(&report)?;
+    }
+    findings.json.insert("kind".into(), kind.into());
+    if *json { print(Value::Object(findings.json)) } else { print(findings.text.trim_end()) }?;
+    if !findings.faults.is_empty() {
+        bail!(findings.faults.join("; "));
+    }
+    Ok(())
+}
+
+impl Findings {
+    fn graph(&mut self, graph: &Graph) -> Result<()> {
+        let (labels, reading, audit) = (graph.labels(), graph.reading(), graph.audit());
+        for FileReport { path, format, triples, duplicates, literals, sample, .. } in &reading.files
+        {
+            writeln!(self.text, "{}: {}", path.display(), format.join(", "))?;
+            let literals = if *literals > 0 {
+                format!(", {} skipped", counted(*literals as u64, "literal"))
+            } else {
+                String::new()
+            };
+            writeln!(
+                self.text,
+                "  {}, {}{literals}",
+                counted(*triples as u64, "triple"),
+                counted(*duplicates as u64, "duplicate")
+            )?;
+            sample.iter().try_for_each(|[head, relation, tail]| {
+                writeln!(self.text, "  {head:?}  {relation:?}  {tail:?}")
+            })?;
+        }
+        for (what, count) in [
+            ("triples", audit.triples),
+            ("entities", labels.entities.len()),
+            ("relations", labels.relations.len()),
+        ] {
+            writeln!(self.text, "{what:<10}{}", grouped(count))?;
+            self.json.insert(what.into(), count.into());
+        }
+        let first =
+            labels.entities.first().map(|id| (labels.describe(0), labels.entity_type(0), id));
+        if let Some((name, kind, _)) =
+            first.filter(|(name, kind, id)| kind.is_some() || name != *id)
+        {
+            writeln!(self.text, "names     such as {name}, of type {}", kind.unwrap_or("none"))?;
+        }
+        writeln!(self.text, "splits    {}", describe_splits(graph))?;
+        writeln!(
+            self.text,
+            "test      {} with an unseen entity, {} also in train, {} mirrored in train",
+            grouped(audit.unseen),
+            grouped(audit.leaked),
+            grouped(audit.mirrored)
+        )?;
+        let warnings = graph.warnings(&audit);
+        for warning in &warnings {
+            note!("warning: {warning}");
+        }
+        let splits: Map<_, _> = Split::ALL
+            .into_iter()
+            .map(|split| (split.name().into(), graph.split(split).len().into()))
+            .collect();
+        let total =
+            |count: fn(&FileReport) -> usize| json!(reading.files.iter().map(count).sum::<usize>());
+        let fields = [
+            ("files", json!(reading.files)),
+            ("duplicates", total(|file| file.duplicates)),
+            ("literals", total(|file| file.literals)),
+            ("splits", splits.into()),
+            (
+                "test",
+                json!({ "unseen": audit.unseen, "leaked": audit.leaked, "mirrored": audit.mirrored }),
+            ),
+            ("warnings", json!(warnings)),
+        ];
+        self.json.extend(fields.map(|(name, value)| (name.into(), value)));
+        Ok(())
+    }
+
+    fn model(
+        &mut self,
+        SavedModel { graph, embeddings, is_verified, .. }: &SavedModel,
+    ) -> Result<()> {
+        let checksums =
+            if *is_verified { "checksums match" } else { "the weights have no checksum" };
+        writeln!(
+            self.text,
+            "model     {}, dim {}; {checksums}",
+            embeddings.kind(),
+            embeddings.dim()
+        )?;
+        let fields = [
+            ("model", json!(embeddings.kind())),
+            ("dim", json!(embeddings.dim())),
+            ("verified", json!(is_verified)),
+        ];
+        self.json.extend(fields.map(|(name, value)| (name.into(), value)));
+        self.graph(graph)
+    }
+
+    fn storage(&mut self, report: &FolderReport) -> Result<()> {
+        let mut checkpoints = Vec::new();
+        for (path, checkpoint) in &report.checkpoints {
+            let mut object = match checkpoint {
+                Ok(checkpoint) => self.checkpoint(path, checkpoint)?,
+                Err(error) => self.fault(&path.display(), error)?,
+            };
+            object["path"] = path.to_string_lossy().into();
+            checkpoints.push(object);
+        }
+        self.json.insert("checkpoints".into(), checkpoints.into());
+        if report.checkpoints.is_empty() {
+            writeln!(self.text, "there is no checkpoint yet")?;
+        }
+        for path in &report.unused {
+            writeln!(self.text, "{}: not used", path.display())?;
+        }
+        self.json.insert(
+            "unused".into(),
+            report.unused.iter().map(|path| path.to_string_lossy()).collect(),
+        );
+        let journal = match &report.journal {
+            Some(Ok(records)) => {
+                writeln!(
+                    self.text,
+                    "journal: {} after the newest whole checkpoint; checksums match",
+                    counted(*records, "record")
+                )?;
+                json!({ "records": records })
+            }
+            Some(Err(error)) => self.fault(&"journal", error)?,
+            None => Value::Null,
+        };
+        self.json.insert("journal".into(), journal);
+        Ok(())
+    }
+
+    fn checkpoint(
+        &mut self,
+        path: &Path,
+        CheckpointReport { step, bytes, tables, .. }: &CheckpointReport,
+    ) -> Result<Value> {
+        writeln!(
+            self.text,
+            "{}: step {step}, {}; checksums match",
+            path.display(),
+            HumanBytes(*bytes)
+        )?;
+        let mut objects = Vec::new();
+        for TableStats { name, layout, optimizer, version, rows, .. } in tables {
+            let count = if matches!(layout, Layout::Rows { .. }) {
+                format!("{} ", grouped(*rows as usize))
+            } else {
+                String::new()
+            };
+            let optimizer = optimizer.as_ref().map(Optimizer::name);
+            let method = optimizer.map(|name| format!(", {name}")).unwrap_or_default();
+            writeln!(self.text, "  {name:?}: {count}{layout}{method}, version {version}")?;
+            objects.push(json!({ "name": name, "layout": layout, "optimizer": optimizer, "version": version.count(), "rows": rows }));
+        }
+        Ok(json!({ "step": step, "bytes": bytes, "tables": objects }))
+    }
+
+    fn fault(
+        &mut self,
+        what: &dyn std::fmt::Display,
+        error: &ps_coordinator::Error,
+    ) -> Result<Value> {
+        writeln!(self.text, "{what}: UNUSABLE")?;
+        self.faults.push(error.to_string());
+        Ok(json!({ "error": error.to_string() }))
+    }
+}

@@ -1,0 +1,188 @@
+//! `paramserve predict` and `paramserve similar`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use clap::builder::RangedU64ValueParser;
+use ps_kge::{Device, Labels, Lookup, Prediction, Predictor, Question, SavedModel, Split};
+use serde_json::json;
+
+use super::arguments::DeviceChoice;
+use crate::output::{Format, aligned, grouped, note, print};
+
+#[derive(Debug, Args)]
+pub(crate) struct Predict {
+    /// The folder that `train` wrote
+    dir: PathBuf,
+    /// The relation. Alone, it asks for its best new pairs
+    #[arg(
+        long,
+        value_name = "NAME",
+        required_unless_present = "queries",
+        allow_hyphen_values = true
+    )]
+    relation: Option<String>,
+    /// Asks for the best tails of this entity, by its id or its name
+    #[arg(long, value_name = "NAME", conflicts_with = "tail", allow_hyphen_values = true)]
+    head: Option<String>,
+    /// Asks for the best heads of this entity
+    #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
+    tail: Option<String>,
+    /// A file of triples, each with ? for the head or the tail that it asks for
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["relation", "head", "tail"])]
+    queries: Option<PathBuf>,
+    /// Leave out the triples that the graph has
+    #[arg(long)]
+    novel: bool,
+    #[command(flatten)]
+    choice: Choice,
+    #[command(flatten)]
+    device: DeviceChoice,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Similar {
+    /// The folder that `train` wrote
+    dir: PathBuf,
+    /// The entity, by its id or its name
+    #[arg(allow_hyphen_values = true)]
+    entity: String,
+    #[command(flatten)]
+    choice: Choice,
+}
+
+#[derive(Debug, Args)]
+struct Choice {
+    /// How many to list
+    #[arg(long, value_name = "K", default_value_t = 10, value_parser = RangedU64ValueParser::<usize>::new().range(1..=10_000_000))]
+    top: usize,
+    /// Rank only the entities of this file, one on each line [default: those of the fitting types]
+    #[arg(long, value_name = "FILE")]
+    candidates: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+}
+
+impl Choice {
+    fn predictor<'a>(&self, model: &'a SavedModel, lookup: &Lookup<'_>) -> Result<Predictor<'a>> {
+        let predictor = Predictor::new(&model.graph, &model.embeddings, self.top);
+        let Some(path) = &self.candidates else { return Ok(predictor) };
+        let (entities, unknown) = lookup.read_entities(path)?;
+        if let Some(name) = unknown.first() {
+            note!(
+                "warning: {}: the graph lacks {} of its entities, such as {name:?}",
+                path.display(),
+                grouped(unknown.len())
+            );
+        }
+        Ok(predictor.candidates(entities))
+    }
+}
+
+pub(crate) fn run(
+    Predict { dir, relation, head, tail, queries, novel, choice, device }: &Predict,
+) -> Result<()> {
+    let (device, model) = (device.open::<Device>()?, SavedModel::load(dir)?);
+    let (labels, lookup) = (model.graph.labels(), Lookup::new(model.graph.labels()));
+    let predictor = choice.predictor(&model, &lookup)?.novel(*novel);
+    let relation = || lookup.relation(relation.as_deref().unwrap_or_default());
+    let answer = |questions: &[Question]| predictor.answer_with(&device, questions);
+    let lists = match (queries, head, tail) {
+        (Some(path), ..) => answer(&lookup.read_questions(path)?)?,
+        (_, Some(head), _) => {
+            answer(&[Question::Tail { head: lookup.entity(head)?, relation: relation()? }])?
+        }
+        (_, _, Some(tail)) => {
+            answer(&[Question::Head { relation: relation()?, tail: lookup.entity(tail)? }])?
+        }
+        _ => vec![predictor.new_pairs_with(&device, relation()?)?],
+    };
+    if choice.format.is_for_people() {
+        return print(lists.iter().map(|list| text(labels, list)).collect::<Vec<_>>().join("\n\n"));
+    }
+    let row = |query: usize, rank: usize, Prediction { triple, score, known, .. }: &Prediction| {
+        let [head, tail] =
+            [triple.head, triple.tail].map(|entity| &labels.entities[entity as usize]);
+        let [head_name, tail_name] =
+            [triple.head, triple.tail].map(|entity| labels.display_name(entity));
+        let relation = &labels.relations[triple.relation as usize];
+        [
+            json!(query),
+            json!(rank),
+            json!(head),
+            json!(head_name),
+            json!(relation),
+            json!(tail),
+            json!(tail_name),
+            short(*score),
+            json!(known.is_some()),
+            json!(known),
+        ]
+    };
+    let rows = (1..).zip(&lists).flat_map(|(query, list)| {
+        (1..).zip(list).map(move |(rank, prediction)| row(query, rank, prediction))
+    });
+    choice.format.print(
+        "predictions",
+        [
+            "query",
+            "rank",
+            "head",
+            "head_name",
+            "relation",
+            "tail",
+            "tail_name",
+            "score",
+            "known",
+            "split",
+        ],
+        rows,
+    )
+}
+
+pub(crate) fn similar(Similar { dir, entity, choice }: &Similar) -> Result<()> {
+    let model = SavedModel::load(dir)?;
+    let (labels, lookup) = (model.graph.labels(), Lookup::new(model.graph.labels()));
+    let ranked =
+        (1_usize..).zip(choice.predictor(&model, &lookup)?.similar(lookup.entity(entity)?));
+    if choice.format.is_for_people() {
+        let row = |(rank, (entity, score)): (usize, (u32, f32))| {
+            [rank.to_string(), format!("{score:.3}"), labels.describe(entity)]
+        };
+        return print(aligned([" rank", " likeness", "entity"], ranked.map(row)));
+    }
+    let row = |(rank, (entity, score)): (usize, (u32, f32))| {
+        [
+            json!(rank),
+            json!(labels.entities[entity as usize]),
+            json!(labels.display_name(entity)),
+            json!(labels.entity_type(entity)),
+            short(score),
+        ]
+    };
+    choice.format.print("neighbours", ["rank", "entity", "name", "type", "score"], ranked.map(row))
+}
+
+fn text(labels: &Labels, list: &[Prediction]) -> String {
+    let row = |(rank, Prediction { triple, score, known, .. }): (usize, &Prediction)| {
+        let (relation, known) = (
+            labels.relations[triple.relation as usize].clone(),
+            known.map(Split::name).map(|split| format!("known ({split})")),
+        );
+        [
+            rank.to_string(),
+            format!("{score:.3}"),
+            labels.describe(triple.head),
+            relation,
+            labels.describe(triple.tail),
+            known.unwrap_or_default(),
+        ]
+    };
+    aligned([" rank", " score", "head", "relation", "tail", ""], (1..).zip(list).map(row))
+}
+
+/// With the digits of an `f32`, not those of the `f64` that holds it.
+fn short(score: f32) -> serde_json::Value {
+    json!(score.to_string().parse::<f64>().ok())
+}

@@ -1,0 +1,72 @@
+//! Reads a TOML file as more flags, so that one parser checks both.
+
+use std::ffi::OsString;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use clap::Parser;
+use clap::error::ErrorKind;
+use toml::{Table, Value};
+
+use crate::commands::arguments::Arguments;
+use crate::flags::read;
+
+/// The command line, with the flags of the file that `serve --config` names put before its own.
+pub(crate) fn with_file(mut words: Vec<OsString>) -> Result<Vec<OsString>> {
+    let named = |(place, word): (usize, &OsString)| match word.to_str()? {
+        "--config" => words.get(place + 1).cloned(),
+        word => word.strip_prefix("--config=").map(Into::into),
+    };
+    let Some(path) = words.iter().enumerate().rev().find_map(named).filter(|_| words[1] == "serve")
+    else {
+        return Ok(words);
+    };
+    let path = Path::new(&path);
+    let table: Table = read(path)?.parse().with_context(|| path.display().to_string())?;
+
+    let mut flags = Vec::new();
+    for (key, value) in table {
+        let (key, value) = match value {
+            // This is the one flag that is on by default.
+            Value::Boolean(false) if key == "journal" => {
+                ("no-journal".into(), Value::Boolean(true))
+            }
+            value => (key, value),
+        };
+        let value = match value {
+            _ if key == "config" => bail!("{}: one file cannot name another", path.display()),
+            Value::Boolean(false) => continue,
+            Value::Boolean(true) => String::new(),
+            Value::String(text) if text.starts_with("~/") => {
+                bail!("{}: {key} starts with ~, which only a shell expands", path.display())
+            }
+            Value::String(text) => format!("={text}"),
+            Value::Integer(number) => format!("={number}"),
+            Value::Float(number) => format!("={number}"),
+            _ => bail!("{}: {key} must be text, a number, true or false", path.display()),
+        };
+        let flag = format!("--{}{value}", key.replace('_', "-"));
+        check(&flag).with_context(|| format!("{}: {key}", path.display()))?;
+        flags.push(flag.into());
+    }
+    words.splice(2..2, flags);
+    Ok(words)
+}
+
+/// Refuses a flag that is wrong whatever stands beside it.
+fn check(flag: &str) -> Result<()> {
+    let Err(error) = Arguments::try_parse_from(["paramserve", "serve", flag]) else {
+        return Ok(());
+    };
+    match error.kind() {
+        ErrorKind::MissingRequiredArgument => Ok(()),
+        ErrorKind::UnknownArgument | ErrorKind::DisplayHelp => {
+            bail!("there is no such setting; serve --help lists them")
+        }
+        ErrorKind::TooManyValues => bail!("expected true or false"),
+        _ => bail!(
+            "{}",
+            error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ")
+        ),
+    }
+}

@@ -1,0 +1,136 @@
+//! `paramserve serve`.
+
+mod arguments;
+mod config;
+mod consistency;
+
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use ps_coordinator::{Limits, ParameterServer, ServerBuilder, Storage};
+use ps_net::{Service, ServiceBuilder, ServiceLimits};
+use tracing::info;
+
+pub(crate) use self::arguments::Serve;
+pub(crate) use self::config::with_file;
+use super::devices;
+use crate::flags::{TOKEN_VARIABLE, credentials};
+use crate::output::print;
+use crate::signals;
+
+const READ_TOKEN_VARIABLE: &str = "PARAMSERVE_READ_TOKEN";
+/// How soon a failure of the server ends the process.
+const HEALTH_INTERVAL: Duration = Duration::from_millis(100);
+
+pub(crate) fn run(arguments: &Serve) -> Result<()> {
+    let device = arguments.device.open::<ps_coordinator::Device>()?;
+    let device_name = devices::name(&device);
+    let server = Arc::new(arguments.server()?.device(device).start()?);
+    let (stop, stopped) = mpsc::sync_channel(1);
+    signals::forward_to(stop);
+    let service = arguments.service(Service::builder(server.clone()))?.listen(&arguments.listen)?;
+
+    let stats = server.stats()?;
+    if let Some(recovery) =
+        server.recovery().filter(|recovery| recovery.checkpoint.is_some() || recovery.replayed > 0)
+    {
+        info!(
+            step = stats.version,
+            tables = stats.tables.len(),
+            checkpoint = recovery.checkpoint,
+            journal_records = recovery.replayed,
+            "recovered"
+        );
+    }
+    info!(mode = %stats.consistency, shards = stats.shards, device = device_name, "serving");
+    if let Some(path) = service.token_file() {
+        info!(file = %path.display(), "other clients than paramserve's need the token in this file");
+    }
+    print(format_args!("listening on {}", service.address()))?;
+    if let Some(address) = service.http_address() {
+        print(format_args!(
+            "page and metrics on {}://{address}/",
+            if arguments.tls_cert.is_some() { "https" } else { "http" }
+        ))?;
+    }
+
+    let status = loop {
+        if let Some(failure) = server.failure() {
+            bail!("{failure}");
+        }
+        if let Ok(status) = stopped.recv_timeout(HEALTH_INTERVAL) {
+            break status;
+        }
+    };
+    info!("stopping");
+    // A server with a folder may come back. Its clients must see a broken link and resend, where one that
+    // is gone for good tells them so.
+    let service = arguments.dir.is_none().then_some(service);
+    server.shutdown();
+    if arguments.dir.is_some() {
+        let checkpoint = server.checkpoint()?;
+        info!(number = checkpoint.number, step = checkpoint.step.0, "checkpoint written");
+    }
+    drop((service, server));
+    signals::exit_unless_asked_to_stop(status);
+    Ok(())
+}
+
+impl Serve {
+    fn server(&self) -> Result<ServerBuilder> {
+        let mut limits = Limits::default()
+            .request_bytes(self.max_request_mib << 20)
+            .workers(self.max_workers)
+            .tables(self.max_tables);
+        limits.memory_bytes = self.max_memory_mib.map_or(limits.memory_bytes, |mib| mib << 20);
+        let mut builder = ParameterServer::builder()
+            .consistency(self.consistency()?)
+            .lease(self.lease)
+            .limits(limits);
+        if let Some(shards) = self.shards {
+            builder = builder.shards(shards);
+        }
+        if let Some(versions) = self.max_staleness {
+            builder = builder.max_staleness(versions);
+        }
+        if let Some(dir) = &self.dir {
+            builder = builder.storage(
+                Storage::new(dir)
+                    .journal(!self.no_journal)
+                    .interval(self.checkpoint_interval)
+                    .keep(self.keep),
+            );
+        }
+        Ok(builder)
+    }
+
+    fn service(&self, mut builder: ServiceBuilder) -> Result<ServiceBuilder> {
+        let mut limits = ServiceLimits::default();
+        (limits.request_bytes, limits.connections) =
+            (self.max_request_mib << 20, self.max_connections);
+        limits.upload_bytes = 2 * limits.request_bytes;
+        if let Some(token) = credentials::token(self.token_file.as_deref(), TOKEN_VARIABLE)? {
+            builder = builder.token(token);
+        }
+        if let Some(token) =
+            credentials::token(self.read_token_file.as_deref(), READ_TOKEN_VARIABLE)?
+        {
+            builder = builder.read_token(token);
+        }
+        if let Some(identity) =
+            credentials::identity(self.tls_cert.as_deref(), self.tls_key.as_deref())?
+        {
+            builder = builder.tls(identity);
+        }
+        if let Some(path) = &self.tls_client_ca {
+            builder = builder.tls_client_ca(credentials::read(path)?);
+        }
+        Ok(self
+            .http
+            .iter()
+            .fold(builder, ServiceBuilder::http)
+            .insecure(self.insecure)
+            .limits(limits))
+    }
+}

@@ -1,0 +1,162 @@
+//! `paramserve status`.
+
+use std::fmt::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use indicatif::{HumanBytes, HumanCount};
+use ps_coordinator::{Layout, Optimizer, ParameterServerStats, TableStats, WorkerStats};
+use ps_worker::{Client, Connection, Router};
+use serde_json::{Value, json};
+
+use super::arguments::Status;
+use crate::output::{aligned, counted, print};
+
+pub(crate) fn run(Status { server, json, credentials }: &Status) -> Result<()> {
+    let servers: Vec<_> = server
+        .split(',')
+        .map(str::trim)
+        .map(|address| {
+            let remote = credentials.connect_one(address, Duration::ZERO).map(Arc::new);
+            (address, remote.and_then(|remote| Ok((stats_of(remote.clone())?, remote))))
+        })
+        .collect();
+    let stats = match servers.iter().filter(|(_, found)| found.is_ok()).count() {
+        up if up > 0 && up < servers.len() => {
+            return print_each(
+                servers
+                    .into_iter()
+                    .map(|(address, found)| (address, found.map(|(stats, _)| stats))),
+                *json,
+            );
+        }
+        _ => stats_of(Router::new(
+            servers.into_iter().map(|(_, found)| Ok(found?.1)).collect::<Result<Vec<_>>>()?,
+        )?)?,
+    };
+    if *json {
+        return print(serde_json::to_string(&stats)?);
+    }
+    match stats.place.filter(|place| !place.is_alone()) {
+        Some(place) if server.contains(',') => print(format_args!(
+            "{} servers; the steps and the workers are the first one's",
+            place.count
+        ))?,
+        Some(place) => print(place)?,
+        None => {}
+    }
+    print(text(&stats)?)
+}
+
+fn stats_of(server: impl Connection + 'static) -> Result<ParameterServerStats> {
+    Ok(Client::builder(server).timeout(Duration::from_secs(10)).reader()?.stats()?)
+}
+
+/// With a server down there is no whole model to describe, so each of the others shows its own part.
+fn print_each<'a>(
+    servers: impl Iterator<Item = (&'a str, Result<ParameterServerStats>)>,
+    is_json: bool,
+) -> Result<()> {
+    if is_json {
+        let entry = |(address, found): (_, Result<_>)| match found {
+            Ok(stats) => json!({ "address": address, "stats": stats }),
+            Err(error) => json!({ "address": address, "error": format!("{error:#}") }),
+        };
+        return print(json!({ "servers": servers.map(entry).collect::<Value>() }));
+    }
+    let section = |(address, found): (_, Result<_>)| match found {
+        Ok(stats) => Ok(format!("{address} is up: {}", text(&stats)?)),
+        Err(error) => Ok(format!("{address} is down: {error:#}")),
+    };
+    print(servers.map(section).collect::<Result<Vec<_>>>()?.join("\n\n"))
+}
+
+fn text(stats: &ParameterServerStats) -> Result<String> {
+    let mut text = format!(
+        "step {}, {}, {}, {} of tables\n",
+        HumanCount(stats.version),
+        stats.consistency,
+        counted(stats.shards as u64, "shard"),
+        HumanBytes(stats.memory_bytes)
+    );
+    let [applied, refused, pulls] =
+        [stats.gradients_applied, stats.gradients_refused, stats.weights_pulled].map(HumanCount);
+    write!(
+        text,
+        "pushes: {applied} applied, {refused} refused; pulls: {pulls}; staleness: mean {:.1}, worst {}",
+        stats.avg_staleness,
+        stats.staleness.max()
+    )?;
+    if let Some(waiting) = stats
+        .waiting_for
+        .as_ref()
+        .filter(|waiting| waiting.workers.len() + waiting.unjoined + waiting.unleased > 0)
+    {
+        write!(text, "\nstep {} is waiting for {waiting}", waiting.step)?;
+    }
+    let table =
+        |TableStats { name, layout, optimizer, version, rows, diverged, .. }: &TableStats| {
+            let holds = if matches!(layout, Layout::Rows { .. }) {
+                format!("{} {layout}", HumanCount(*rows))
+            } else {
+                layout.to_string()
+            };
+            [
+                name.to_string(),
+                holds,
+                optimizer.as_ref().map_or("", Optimizer::name).into(),
+                version
+                    .servers()
+                    .filter(|all| all.iter().any(|one| one.count() != version.count()))
+                    .map_or(version.to_string(), |all| {
+                        all.iter().map(ToString::to_string).collect::<Vec<_>>().join("/")
+                    }),
+                diverged.to_string(),
+            ]
+        };
+    let worker = |WorkerStats {
+                      worker,
+                      presence,
+                      clock,
+                      pushes,
+                      refusals,
+                      staleness,
+                      waited,
+                      last_heard,
+                      ..
+                  }: &WorkerStats| {
+        [
+            worker.to_string(),
+            format!("{presence:?}").to_lowercase(),
+            clock.to_string(),
+            pushes.to_string(),
+            refusals.values().sum::<u64>().to_string(),
+            format!("{:.1}", staleness.mean()),
+            format!("{:.1} s", waited.as_secs_f64()),
+            format!("{:.1} s ago", last_heard.as_secs_f64()),
+        ]
+    };
+    columns(
+        &mut text,
+        ["table", "holds", "optimizer", "version", "diverged"],
+        stats.tables.iter().map(table),
+    )?;
+    columns(
+        &mut text,
+        ["worker", "state", "clock", "pushes", "refused", "staleness", "waited", "last heard"],
+        stats.workers.iter().map(worker),
+    )?;
+    Ok(text)
+}
+
+fn columns<const N: usize>(
+    text: &mut String,
+    titles: [&str; N],
+    rows: impl ExactSizeIterator<Item = [String; N]>,
+) -> Result<()> {
+    if rows.len() > 0 {
+        write!(text, "\n\n{}", aligned(titles, rows))?;
+    }
+    Ok(())
+}

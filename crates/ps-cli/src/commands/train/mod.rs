@@ -1,0 +1,218 @@
+//! `paramserve train`.
+
+mod progress;
+mod run;
+mod run_folder;
+mod saving;
+mod summary;
+
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail, ensure};
+use parking_lot::Mutex;
+use ps_coordinator::{ParameterServer, ParameterServerStats, Storage};
+use ps_kge::advanced::Plan;
+use ps_kge::{Device, Embeddings, Error, Event, Graph, Report, SavedModel, Settings, Trained};
+use ps_worker::{Client, DeviceFault};
+
+use self::progress::Progress;
+use self::run::Run;
+pub(crate) use self::run_folder::CHECKPOINTS;
+use self::run_folder::RunFolder;
+use self::saving::Saver;
+use super::WrongUsage;
+use super::arguments::Train;
+use crate::output::{note, print};
+use crate::signals::FAREWELL;
+
+const KEPT_CHECKPOINTS: usize = 2;
+/// A launcher may start the workers a little before their server.
+const SERVER_WAIT: Duration = Duration::from_secs(10);
+
+pub(crate) fn run(arguments: &Train) -> Result<()> {
+    arguments.options().check()?;
+    let mut device: Device = arguments.device.open()?;
+    if let Some(mib) = arguments.max_gpu_table_mib {
+        ensure!(device.is_gpu(), WrongUsage("--max-gpu-table-mib needs --device gpu"));
+        device = device.table_limit(mib << 20);
+    }
+    let folder = RunFolder::claim(arguments.out.as_deref(), arguments.resume)?;
+    if arguments.resume && folder.plan.is_none() {
+        ensure!(arguments.data.is_some(), "{}: it holds no run to resume", folder.path.display());
+        note!("{} holds no run yet, so this starts one", folder.path.display());
+    }
+    let job =
+        Job { run: Run::new(arguments, device, folder.plan.as_ref())?, arguments, folder: &folder };
+    arguments.device.mention_unused_card();
+    match &arguments.server {
+        Some(addresses) => job.join(addresses),
+        None => job.train(),
+    }
+}
+
+struct Job<'a> {
+    run: Run,
+    arguments: &'a Train,
+    folder: &'a RunFolder,
+}
+
+impl Job<'_> {
+    fn train(self) -> Result<()> {
+        let (Run { graph, settings, .. }, path) = (&self.run, &self.folder.path);
+        let (plan, earlier) = (self.run.plan()?, self.folder.plan.as_ref());
+        if earlier.is_none() {
+            plan.create(path)?;
+        }
+        let (server, saver) = self.start_server(&path.join(CHECKPOINTS))?;
+        if earlier.is_some() {
+            let has_checkpoint =
+                server.recovery().is_some_and(|recovery| recovery.checkpoint.is_some());
+            ensure!(
+                has_checkpoint || !SavedModel::exists(path),
+                "{}: its model is finished, and it has no checkpoint to go on from",
+                path.display()
+            );
+            // The server's lock now keeps any other run out.
+            plan.replace(path)?;
+        }
+        let device = settings.device.name();
+        self.run.announce(&server.stats()?, None, path);
+        let trained = self.resume(&server, &saver, graph, settings)?;
+        if let (Err(Error::Conflict { .. }), Some(earlier)) = (&trained, earlier) {
+            earlier.replace(path)?;
+        }
+        let stats = server.stats()?;
+        if trained.is_err() && earlier.is_none() && stats.version == 0 {
+            // There is nothing to resume, and the run would stand in the way of one with other options.
+            drop(server);
+            fs::remove_dir_all(path.join(CHECKPOINTS))?;
+            Plan::remove(path)?;
+            return Ok(trained.map(drop)?);
+        }
+        self.conclude(trained, &stats, &device).map_err(|error| {
+            match error.downcast_ref().and_then(Error::device_fault) {
+                Some(_) => anyhow!("{error}; {}", saver.farewell()),
+                None => error,
+            }
+        })
+    }
+
+    /// Trains on other processes' servers, which do any checkpointing.
+    fn join(self, addresses: &str) -> Result<()> {
+        let Run { graph, settings, .. } = &self.run;
+        let server = self.arguments.credentials.connect(addresses, SERVER_WAIT)?;
+        let reader = Client::reader(server.clone())?;
+        *FAREWELL.lock() = Some(Box::new(|| "the job goes on without this process".into()));
+        self.run.announce(&reader.stats()?, Some(addresses), &self.folder.path);
+        let lot = getrandom::u32().map_err(|error| anyhow!("cannot draw a name: {error}"))?;
+        let name = format!("{}-{lot:08x}", std::process::id());
+        let trained = ps_kge::join(server, &name, graph, settings, observer(graph, settings));
+        let stats = match (reader.stats(), &trained) {
+            (Err(_), Err(_)) => return Ok(trained.map(drop)?),
+            (stats, _) => stats?,
+        };
+        self.conclude(trained, &stats, addresses)
+    }
+
+    fn start_server(&self, checkpoints: &Path) -> Result<(Arc<ParameterServer>, Saver)> {
+        // A resumed run repeats the tasks that a crash has lost, so it needs no journal.
+        let storage =
+            Storage::new(checkpoints).journal(false).interval(None).keep(KEPT_CHECKPOINTS);
+        let consistency = self.run.mode.with_workers(self.run.settings.workers);
+        let builder = ParameterServer::builder().consistency(consistency).storage(storage);
+        let server = Arc::new(
+            self.arguments
+                .shards
+                .into_iter()
+                .fold(builder, ps_coordinator::ServerBuilder::shards)
+                .start()?,
+        );
+        let saver =
+            Saver::new(&server, &self.run.settings.device, self.arguments, &self.folder.path);
+        let on_interrupt = saver.clone();
+        *FAREWELL.lock() = Some(Box::new(move || on_interrupt.farewell()));
+        Ok((server, saver))
+    }
+
+    /// Trains on our own server. The inner error is one that the caller may have more to do about.
+    fn resume(
+        &self,
+        server: &Arc<ParameterServer>,
+        saver: &Saver,
+        graph: &Graph,
+        settings: &Settings,
+    ) -> Result<ps_kge::Result<Trained>> {
+        let train = || ps_kge::resume(server.clone(), graph, settings, observer(graph, settings));
+        match saver.during(self.arguments.checkpoint_interval, train)? {
+            Err(error) if error.device_fault() == Some(DeviceFault::Lost) => {
+                bail!("{error}; {}", saver.farewell())
+            }
+            outcome => Ok(outcome),
+        }
+    }
+
+    /// Scores the model, saves it with its report, and prints the results.
+    fn conclude(
+        &self,
+        trained: ps_kge::Result<Trained>,
+        stats: &ParameterServerStats,
+        device: &str,
+    ) -> Result<()> {
+        let (Run { graph, settings, warnings, .. }, path) = (&self.run, &self.folder.path);
+        let trained = match trained {
+            Err(Error::Diverged { cause, kept: Some(kept), .. }) => {
+                self.save(&SavedModel::new(graph.clone(), *kept))?;
+                bail!("{cause}; the best weights from before that are saved in {}", path.display());
+            }
+            other => other?,
+        };
+        let (test, mut model) = (
+            settings.device.evaluate(&trained.embeddings, graph)?,
+            SavedModel::new(graph.clone(), trained.embeddings.clone()),
+        );
+        if self.run.refit && graph.triples().count() > graph.train().len() {
+            (model.embeddings, model.held_out) = (self.refit(&trained)?, test.clone());
+        }
+        self.save(&model)?;
+        let title = &self.run.title();
+        let mut report = Report::new(title, &model, settings, &trained, stats);
+        (report.test, report.warnings) = (test.as_ref(), warnings);
+        report.save(path)?;
+        if self.arguments.json {
+            return print(summary::json(report, path, device));
+        }
+        print(summary::text(report, path, self.run.source.is_none() && !self.run.refit))
+    }
+
+    /// It has checkpoints of its own while it lasts.
+    fn refit(&self, trained: &Trained) -> Result<Embeddings> {
+        let (graph, settings) = (self.run.graph.merged(), self.run.settings.for_refit(trained));
+        let checkpoints = self
+            .folder
+            .path
+            .join(format!("refit-{}-{:e}", trained.best_epoch, trained.regularization));
+        note!("training again, on all triples");
+        let (server, saver) = self.start_server(&checkpoints)?;
+        let refitted = self.resume(&server, &saver, &graph, &settings)??;
+        drop(server);
+        fs::remove_dir_all(checkpoints)?;
+        Ok(refitted.embeddings)
+    }
+
+    fn save(&self, model: &SavedModel) -> Result<()> {
+        let _uninterrupted = FAREWELL.lock();
+        Ok(if self.arguments.resume {
+            model.replace(&self.folder.path)
+        } else {
+            model.save(&self.folder.path)
+        }?)
+    }
+}
+
+fn observer(graph: &Graph, settings: &Settings) -> impl Fn(Event) + use<> {
+    let progress = Mutex::new(Progress::new(graph.train().len(), settings.epochs));
+    move |event| progress.lock().show(event)
+}

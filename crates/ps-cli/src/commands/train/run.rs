@@ -1,0 +1,183 @@
+//! What a run trains on and how: from the arguments, and for the rest the run that is resumed or the defaults.
+
+use std::num::NonZero;
+use std::path::{self, Path, PathBuf};
+use std::thread;
+
+use anyhow::{Result, anyhow, ensure};
+use ps_coordinator::{ParameterServerStats, SimdLevel};
+use ps_kge::advanced::Plan;
+use ps_kge::{Device, Graph, KgeModel, ReadOptions, Settings};
+
+use crate::commands::arguments;
+use crate::commands::arguments::{Mode, Train, WrongUsage};
+use crate::flags::describe_splits;
+use crate::output::{counted, grouped, note, rounded};
+
+const FAMILY_PEOPLE: usize = 2600;
+/// A sync step is the mean of one batch for each worker, so more workers would leave an epoch too few steps.
+const MOST_DEFAULT_SYNC_WORKERS: usize = 4;
+
+pub(super) struct Run {
+    pub(super) source: Option<PathBuf>,
+    reading: ReadOptions,
+    pub(super) graph: Graph,
+    pub(super) warnings: Vec<String>,
+    pub(super) settings: Settings,
+    pub(super) mode: Mode,
+    pub(super) refit: bool,
+}
+
+impl Run {
+    pub(super) fn new(arguments: &Train, device: Device, plan: Option<&Plan>) -> Result<Self> {
+        let (mut options, mut source, mut mode) =
+            (arguments.options().device(device), arguments.data.clone(), Mode::Async);
+        if let Some(plan) = plan {
+            options.seed = arguments.seed.unwrap_or(plan.seed);
+            source = source.or(plan.source.as_ref().map(PathBuf::from));
+            mode = arguments::mode(&plan.consistency)
+                .map_err(|problem| anyhow!("the run's consistency: {problem}"))?;
+        }
+        let mode = arguments.consistency.unwrap_or(mode);
+        let reading =
+            arguments.data_options.over(plan.map(|plan| plan.reading.clone()).unwrap_or_default());
+        ensure!(
+            source.is_some() || reading == ReadOptions::default(),
+            WrongUsage("the flags for data need DATA")
+        );
+        let graph = match &source {
+            Some(path) => Graph::read_with(path, &reading, options.seed)?,
+            None => Graph::family(FAMILY_PEOPLE, options.seed),
+        };
+        if matches!(mode, Mode::Sync) && plan.is_none() {
+            // A step of one batch lets the tables stay on a GPU.
+            let most = if options.device.is_gpu() { 1 } else { MOST_DEFAULT_SYNC_WORKERS };
+            options
+                .workers
+                .get_or_insert(thread::available_parallelism().map_or(1, NonZero::get).min(most));
+        }
+        // Sizes that suit a card would be far too slow if each batch's rows crossed the bus.
+        let streams =
+            arguments.server.is_some() || (matches!(mode, Mode::Sync) && options.workers > Some(1));
+        let settings = match plan {
+            Some(plan) => plan.resume(&graph, &options, &mode.to_string())?,
+            None if streams => Settings::choose_portable(&graph, &options)?,
+            None => Settings::choose(&graph, &options)?,
+        };
+        // The generated graph is meant to give its held-out triples away.
+        let warnings = if source.is_some() { graph.warnings(&graph.audit()) } else { Vec::new() };
+        let refit = arguments.refit || plan.is_some_and(|plan| plan.refit);
+        Ok(Self { source, reading, graph, warnings, settings, mode, refit })
+    }
+
+    pub(super) fn title(&self) -> String {
+        self.source
+            .as_ref()
+            .map_or("a generated family graph".into(), |path| path.display().to_string())
+    }
+
+    pub(super) fn plan(&self) -> Result<Plan> {
+        let source = self.source.as_ref().map(path::absolute).transpose()?;
+        let mut plan = Plan::new(
+            &self.graph,
+            &self.settings,
+            source.map(|path| path.to_string_lossy().into()),
+            self.mode.to_string(),
+        );
+        (plan.reading, plan.refit) = (self.reading.clone(), self.refit);
+        plan.reading.nodes = self.reading.nodes.as_ref().map(path::absolute).transpose()?;
+        Ok(plan)
+    }
+
+    /// Says what was read and what was chosen.
+    pub(super) fn announce(
+        &self,
+        server: &ParameterServerStats,
+        addresses: Option<&str>,
+        folder: &Path,
+    ) {
+        let Self { graph, settings, .. } = self;
+        let KgeModel {
+            kind,
+            loss,
+            dim,
+            negatives,
+            learning_rate,
+            regularization,
+            relation_weight,
+            entities,
+            ..
+        } = settings.model;
+        note!(
+            "graph     {}: {} entities, {}",
+            self.title(),
+            grouped(entities),
+            counted(graph.labels().relations.len() as u64, "relation")
+        );
+        if let Some((file, [head, relation, tail])) =
+            graph.reading().files.first().and_then(|file| Some((file, file.sample.first()?)))
+        {
+            note!(
+                "read as   {}\nfirst     {head:?}  {relation:?}  {tail:?}",
+                file.format.join(", ")
+            );
+        }
+        note!("triples   {}", describe_splits(graph));
+        let (valid, ranked, targets) = (
+            graph.targeted(graph.valid()).len(),
+            settings.validation_triples(graph),
+            graph.targets().collect::<Vec<_>>(),
+        );
+        if !targets.is_empty() {
+            note!(
+                "target    {}: {} valid, {} test",
+                targets.join(", "),
+                grouped(valid),
+                grouped(graph.targeted(graph.test()).len())
+            );
+        }
+        let tuning = if settings.tunes_regularization { " at first" } else { "" };
+        let relations = if relation_weight > 0.0 {
+            format!(", relation weight {relation_weight}")
+        } else {
+            String::new()
+        };
+        note!(
+            "model     {kind}, dim {dim}, loss {loss}{relations}, negatives {negatives}, regularization {}{tuning}",
+            rounded(regularization)
+        );
+        let epochs = settings
+            .epochs
+            .map_or("until validation stops improving".into(), |epochs| counted(epochs, "epoch"));
+        let limit = settings
+            .epoch_limit
+            .map(|epochs| format!(", for at most {}", counted(epochs, "epoch")))
+            .unwrap_or_default();
+        let sampled = if ranked < valid {
+            format!("; validation is on a sample of {} triples", grouped(ranked))
+        } else {
+            String::new()
+        };
+        note!(
+            "training  batch size {}, lr {learning_rate}, {epochs}{limit}{sampled}",
+            settings.batch_size
+        );
+        note!(
+            "server    {}, workers {}, shards {}, {}{}, {}",
+            server.consistency,
+            settings.workers,
+            server.shards,
+            addresses.map(|addresses| format!("{addresses}, ")).unwrap_or_default(),
+            settings.device.name(),
+            SimdLevel::best()
+        );
+        let resumed = if server.version > 0 {
+            format!(", resumed after {}", counted(server.version, "step"))
+        } else {
+            String::new()
+        };
+        note!("output    {}{resumed}", folder.display());
+        self.warnings.iter().for_each(|warning| note!("warning: {warning}"));
+        note!();
+    }
+}

@@ -1,0 +1,93 @@
+//! Claims the folder of a run before training starts, so that no work is lost to a bad path.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context, Result, bail, ensure};
+use ps_kge::SavedModel;
+use ps_kge::advanced::Plan;
+
+use crate::signals::FAREWELL;
+
+const RUNS: &str = "runs";
+pub(crate) const CHECKPOINTS: &str = "checkpoints";
+
+/// If we made the folder and put nothing in it, it is removed again.
+#[derive(Debug)]
+pub(crate) struct RunFolder {
+    pub(crate) path: PathBuf,
+    /// That of the run to resume.
+    pub(crate) plan: Option<Plan>,
+    is_ours: bool,
+}
+
+impl RunFolder {
+    pub(crate) fn claim(chosen: Option<&Path>, resumes: bool) -> Result<Self> {
+        let mut farewell = FAREWELL.lock();
+        let is_ours = chosen.map_or(!resumes, |path| !path.exists());
+        let path = match chosen {
+            Some(path) => path.into(),
+            None if resumes => latest_run()
+                .ok()
+                .filter(|&number| number > 0)
+                .map(run_path)
+                .context("found no run under runs/ to resume; name its folder with --out")?,
+            None => fresh_run()
+                .context("cannot make a folder under runs/; choose another with --out")?,
+        };
+        let plan = Plan::load(&path)?;
+        match (&plan, resumes) {
+            (Some(_), true) => {}
+            (Some(_), false) => bail!(
+                "{}: it already holds a run; add --resume to go on with it, or remove it, or choose another folder",
+                path.display()
+            ),
+            (None, _) => {
+                ensure!(
+                    !path.join(CHECKPOINTS).exists(),
+                    "{}: it has {CHECKPOINTS}, but no run.json to say what they are of",
+                    path.display()
+                );
+                SavedModel::prepare(&path)?;
+            }
+        }
+        let unfilled = is_ours.then(|| path.clone());
+        *farewell = Some(Box::new(|| {
+            let _ = unfilled.map(fs::remove_dir);
+            "training had not started".into()
+        }));
+        Ok(Self { path, plan, is_ours })
+    }
+}
+
+impl Drop for RunFolder {
+    fn drop(&mut self) {
+        *FAREWELL.lock() = None;
+        // This removes only an empty folder.
+        let _ = self.is_ours.then(|| fs::remove_dir(&self.path));
+    }
+}
+
+fn run_path(number: u64) -> PathBuf {
+    Path::new(RUNS).join(number.to_string())
+}
+
+/// 0 if there is none.
+fn latest_run() -> io::Result<u64> {
+    let numbers = fs::read_dir(RUNS)?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok());
+    Ok(numbers.max().unwrap_or(0).into())
+}
+
+/// Creates `runs/N`, numbered after every earlier run.
+fn fresh_run() -> io::Result<PathBuf> {
+    fs::create_dir_all(RUNS)?;
+    let mut number = latest_run()?;
+    loop {
+        number += 1;
+        match fs::create_dir(run_path(number)) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            created => return created.map(|()| run_path(number)),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! Takes the checkpoints of a run: on a timer, on Ctrl-C, and after a failure of the device.
+
+use std::path::Path;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use ps_coordinator::ParameterServer;
+use ps_kge::Device;
+
+use crate::commands::arguments::{DeviceKind, Train};
+use crate::output::note;
+
+/// A card takes a few seconds to return the tables, and a software adapter may take minutes.
+const FLUSH_TIMEOUT: Duration = Duration::from_mins(20);
+
+#[derive(Clone, Debug)]
+pub(super) struct Saver {
+    server: Weak<ParameterServer>,
+    device: Device,
+    /// The command that resumes the run.
+    command: String,
+}
+
+impl Saver {
+    pub(super) fn new(
+        server: &Arc<ParameterServer>,
+        device: &Device,
+        arguments: &Train,
+        folder: &Path,
+    ) -> Self {
+        let (folder, table_mib) =
+            (folder.to_string_lossy(), arguments.max_gpu_table_mib.map(|mib| mib.to_string()));
+        let mut words = vec!["paramserve", "train", "--resume", "--out", &folder];
+        if arguments.device.device == Some(DeviceKind::Gpu) {
+            words.extend(["--device", "gpu"]);
+        }
+        words.extend(arguments.device.adapter.iter().flat_map(|name| ["--adapter", name]));
+        words.extend(table_mib.iter().flat_map(|mib| ["--max-gpu-table-mib", mib]));
+        Self {
+            server: Arc::downgrade(server),
+            device: device.clone(),
+            command: shlex::try_join(words).unwrap_or_default(),
+        }
+    }
+
+    /// Runs `work`, and meanwhile takes a checkpoint whenever `interval` has passed since the last.
+    pub(super) fn during<T>(&self, interval: Duration, work: impl FnOnce() -> T) -> Result<T> {
+        thread::scope(|scope| {
+            let (_working, ended) = mpsc::sync_channel::<()>(0);
+            let save = move || {
+                while ended.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
+                    if let Err(error) = self.save() {
+                        note!("warning: a checkpoint failed: {error}");
+                    }
+                }
+            };
+            thread::Builder::new()
+                .name("checkpoints".into())
+                .spawn_scoped(scope, save)
+                .context("cannot start a thread")?;
+            Ok(work())
+        })
+    }
+
+    /// Takes a checkpoint, and says how to go on from it.
+    pub(super) fn farewell(&self) -> String {
+        if self.device.is_gpu() {
+            note!("\nsaving the steps that are on the GPU");
+        }
+        match self.save() {
+            Ok(()) => format!("the run is saved. To go on:\n  {}", self.command),
+            Err(error) => format!(
+                "saving failed: {error}\nTo go on from the last checkpoint:\n  {}",
+                self.command
+            ),
+        }
+    }
+
+    /// The checkpoint has every step so far, also those that only the GPU had.
+    fn save(&self) -> Result<()> {
+        let is_flushed = self.device.flush(FLUSH_TIMEOUT);
+        self.server.upgrade().map(|server| server.checkpoint()).transpose()?;
+        ensure!(is_flushed, "the GPU has not returned its latest steps");
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! What `train` prints at the end.
+
+use std::path::Path;
+
+use ps_coordinator::SimdLevel;
+use ps_kge::{Loss, Negatives, Report};
+use serde_json::{Value, json};
+
+use crate::output::{counted, grouped, results, rounded};
+
+pub(crate) fn text(
+    Report { model, trained, test, stats, .. }: Report<'_>,
+    folder: &Path,
+    shows_predictions: bool,
+) -> String {
+    let mut sections = vec![match test.zip(trained.untrained) {
+        Some((test, untrained)) => {
+            format!("\n{}", results::scores(model, test, &[("untrained", untrained)]))
+        }
+        None => "\nThere is no triple to test on, so the model has no score.".into(),
+    }];
+    sections.push(format!(
+        "Trained {} in {:.1} s: {} triples/s, mean staleness {:.1}.\nSaved epoch {}, with regularization {}{}, in {}",
+        counted(trained.epochs, "epoch"),
+        trained.train_time.as_secs_f64(),
+        grouped(trained.triples_per_second() as usize),
+        stats.avg_staleness,
+        trained.best_epoch,
+        rounded(trained.regularization),
+        if model.held_out.is_some() { " and refitted on all triples" } else { "" },
+        folder.display()
+    ));
+    sections.extend(shows_predictions.then(|| results::predictions(model)));
+    sections.join("\n\n")
+}
+
+pub(crate) fn json(
+    Report { model, settings, trained, test, stats, warnings, .. }: Report<'_>,
+    folder: &Path,
+    device: &str,
+) -> Value {
+    let (loss, margin) = match settings.model.loss {
+        Loss::Margin(margin) => ("margin", Some(margin)),
+        Loss::Adversarial(margin) => ("adversarial", Some(margin)),
+        _ => ("softmax", None),
+    };
+    json!({
+        "test": test,
+        "untrained": trained.untrained,
+        "valid_mrr": trained.valid_mrr,
+        "valid_triples": settings.validation_triples(&model.graph),
+        "targets": model.graph.targets().collect::<Vec<_>>(),
+        "refit": model.held_out.is_some(),
+        "epochs": trained.epochs,
+        "best_epoch": trained.best_epoch,
+        "history": trained.history,
+        "train_seconds": trained.train_time.as_secs_f64(),
+        "triples_per_second": trained.triples_per_second(),
+        "avg_staleness": stats.avg_staleness,
+        "device": device,
+        "simd": SimdLevel::best().name(),
+        "out": folder.to_string_lossy(),
+        "warnings": warnings,
+        "settings": {
+            "model": settings.model.kind,
+            "loss": loss,
+            "margin": margin,
+            "dim": settings.model.dim,
+            "negatives": match settings.model.negatives {
+                Negatives::Sampled(count) => json!(count),
+                other => json!(other),
+            },
+            "batch_size": settings.batch_size,
+            "lr": settings.model.learning_rate,
+            "regularization": trained.regularization,
+            "relation_weight": settings.model.relation_weight,
+            "seed": settings.model.seed,
+            "workers": settings.workers,
+            "shards": stats.shards,
+            "consistency": stats.consistency.to_string(),
+        },
+    })
+}

@@ -1,0 +1,77 @@
+//! The flags that say how to read a graph, and the words for what was read.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use ps_kge::{Columns, Graph, ReadOptions, Split};
+
+use crate::output::grouped;
+
+#[derive(Debug, Args)]
+pub(crate) struct FileLayout {
+    /// Where the head, the relation and the tail are: an order such as htr, or three header names or
+    /// numbers [default: from the header, or else hrt]
+    #[arg(long, help_heading = "Data", value_name = "hrt|htr|...|HEAD,RELATION,TAIL")]
+    columns: Option<Columns>,
+    /// What is between fields: a character, tab or space [default: from the file]
+    #[arg(long, help_heading = "Data", value_name = "CHAR", value_parser = separator)]
+    separator: Option<u8>,
+    /// Read the first row as a triple, even if it has a header's words
+    #[arg(long, help_heading = "Data")]
+    no_header: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct DataOptions {
+    #[command(flatten)]
+    layout: FileLayout,
+    /// A table of the entities' ids, display names and types
+    #[arg(long, help_heading = "Data", value_name = "FILE")]
+    nodes: Option<PathBuf>,
+    /// Validate, stop and report on this relation alone. It can be given several times
+    #[arg(long, help_heading = "Data", value_name = "RELATION")]
+    target: Vec<String>,
+}
+
+impl FileLayout {
+    /// `options`, with what these flags say on top.
+    pub(crate) fn over(&self, mut options: ReadOptions) -> ReadOptions {
+        options.columns = self.columns.clone().or(options.columns);
+        options.separator = self.separator.or(options.separator);
+        options.no_header |= self.no_header;
+        options
+    }
+}
+
+impl DataOptions {
+    /// `options`, with what these flags say on top.
+    pub(crate) fn over(&self, options: ReadOptions) -> ReadOptions {
+        let mut options = self.layout.over(options);
+        options.nodes = self.nodes.clone().or(options.nodes);
+        if !self.target.is_empty() {
+            options.targets.clone_from(&self.target);
+        }
+        options
+    }
+}
+
+fn separator(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        b"space" => Ok(b' '),
+        &[byte] if !matches!(byte, b'"' | b'\n' | b'\r') => Ok(byte),
+        _ => Err("expected one ASCII character, tab or space"),
+    }
+}
+
+pub(crate) fn describe_splits(graph: &Graph) -> String {
+    let sizes = Split::ALL
+        .map(|split| format!("{} {}", grouped(graph.split(split).len()), split.name()))
+        .join(", ");
+    let drawn: Vec<_> = graph.reading().drawn.iter().map(|split| split.name()).collect();
+    if drawn.is_empty() {
+        sizes
+    } else {
+        format!("{sizes} ({} held out by the seed)", drawn.join(" and "))
+    }
+}

@@ -1,0 +1,61 @@
+//! Lays out scores and sample predictions for people.
+
+use ps_kge::{
+    Evaluation, Metrics, Predictor, Question, RelationScores, SavedModel, Split, TripleSample,
+};
+
+use super::{aligned, grouped};
+
+const PREDICTIONS: usize = 5;
+
+/// A heading, and a table with the rows `trained`, `more` and `baseline`.
+pub(crate) fn scores(model: &SavedModel, test: &Evaluation, more: &[(&str, Metrics)]) -> String {
+    let targets: Vec<_> = model.graph.targets().collect();
+    let of = if targets.is_empty() { String::new() } else { format!(" of {}", targets.join(", ")) };
+    let rows = [("trained", test.overall)]
+        .into_iter()
+        .chain(more.iter().copied())
+        .chain([("by frequency", test.baseline)]);
+    let row = |(name, Metrics { mrr, hits_at_1, hits_at_3, hits_at_10, .. }): (&str, _)| {
+        [name.into(), decimal(mrr), decimal(hits_at_1), decimal(hits_at_3), decimal(hits_at_10)]
+    };
+    let table = aligned(["", " MRR", " Hits@1", " Hits@3", " Hits@10"], rows.map(row));
+    format!("Filtered ranking of {} test triples{of}\n{table}", grouped(test.overall.triples))
+}
+
+pub(crate) fn by_relation(test: &Evaluation) -> String {
+    let row = |RelationScores { relation, overall, tails_mrr, heads_mrr, baseline_mrr, .. }: &RelationScores| {
+        let [mrr, tails, heads, hits, baseline] = [overall.mrr, *tails_mrr, *heads_mrr, overall.hits_at_10, *baseline_mrr].map(decimal);
+        [grouped(overall.triples).to_string(), mrr, tails, heads, hits, baseline, relation.clone()]
+    };
+    aligned(
+        [" triples", " MRR", " tails", " heads", " Hits@10", " by frequency", "relation"],
+        test.relations.iter().map(row),
+    )
+}
+
+/// For the first few test triples, the best tail that the model was not trained on.
+pub(crate) fn predictions(SavedModel { graph, embeddings, .. }: &SavedModel) -> String {
+    let (labels, asked) = (graph.labels(), graph.test().iter().take(PREDICTIONS));
+    let questions: Vec<_> = asked
+        .map(|&TripleSample { head, relation, .. }| Question::Tail { head, relation })
+        .collect();
+    let lines =
+        Predictor::new(graph, embeddings, 100).answer(&questions).into_iter().filter_map(|list| {
+            let best =
+                list.into_iter().find(|prediction| prediction.known != Some(Split::Train))?;
+            let (triple, verdict) =
+                (best.triple, if best.known.is_some() { "right" } else { "wrong" });
+            let relation = &labels.relations[triple.relation as usize];
+            Some(format!(
+                "\n  {:<22}{relation:<18}{:<22}{verdict}",
+                labels.describe(triple.head),
+                labels.describe(triple.tail)
+            ))
+        });
+    format!("Its best new answers, for triples that it never saw:{}", lines.collect::<String>())
+}
+
+fn decimal(value: f64) -> String {
+    format!("{value:.4}")
+}

@@ -1,0 +1,87 @@
+//! Rows of results as aligned text, CSV or JSON.
+
+use std::borrow::Cow;
+
+use anyhow::Result;
+use clap::Args;
+use ps_kge::advanced::as_cell;
+use serde_json::{Map, Value};
+
+use super::print;
+
+#[derive(Debug, Args)]
+pub(crate) struct Format {
+    /// Print CSV. A name that a spreadsheet would take for a formula gets an apostrophe before it
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    /// Print the results as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Format {
+    pub(crate) fn is_for_people(&self) -> bool {
+        !(self.csv || self.json)
+    }
+
+    /// In JSON the rows are objects, in a list called `name`.
+    pub(crate) fn print<const N: usize>(
+        &self,
+        name: &str,
+        titles: [&str; N],
+        rows: impl Iterator<Item = [Value; N]>,
+    ) -> Result<()> {
+        if self.json {
+            let object = |row: [Value; N]| {
+                titles.into_iter().map(String::from).zip(row).collect::<Map<_, _>>()
+            };
+            return print(serde_json::json!({ name: rows.map(object).collect::<Vec<_>>() }));
+        }
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        writer.write_record(titles)?;
+        for row in rows {
+            let cells = row.each_ref().map(|value| match value {
+                Value::String(text) => as_cell(text),
+                Value::Null => Cow::default(),
+                other => other.to_string().into(),
+            });
+            writer.write_record(cells.iter().map(|cell| cell.as_bytes()))?;
+        }
+        print(String::from_utf8(writer.into_inner()?)?.trim_end())
+    }
+}
+
+/// Columns under their titles. Those whose titles start with a space go to the right, and a name cannot
+/// steer the terminal.
+pub(crate) fn aligned<const N: usize>(
+    titles: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> String {
+    let visible = |cell: String| {
+        cell.chars()
+            .flat_map(|letter| {
+                if letter.is_control() { letter.escape_debug().collect() } else { vec![letter] }
+            })
+            .collect::<String>()
+    };
+    let rows: Vec<_> = [titles.map(|title| title.trim().into())]
+        .into_iter()
+        .chain(rows.map(|row| row.map(visible)))
+        .collect();
+    let widths: [_; N] = std::array::from_fn(|column| {
+        rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
+    });
+    let line = |row: &[String; N]| {
+        let cell = |column: usize| {
+            let (text, padding) =
+                (&row[column], " ".repeat(widths[column] - row[column].chars().count()));
+            if titles[column].starts_with(' ') {
+                padding + text
+            } else {
+                format!("{text}{padding}")
+            }
+        };
+        (0..N).map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}

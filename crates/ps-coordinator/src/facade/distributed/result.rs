@@ -1,0 +1,47 @@
+//! What a call of a coordinator reports.
+
+use std::time::Duration;
+
+use ps_core::{Error, Tensor, WorkerId};
+
+/// The outcome of [`communication_round`](crate::DistributedCoordinator::communication_round).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct CommunicationResult {
+    /// How many rounds have been merged, and so the number of the one that is open now.
+    pub round: u64,
+    /// Whether this call merged a round. If not, the round is below its quorum and keeps its updates.
+    pub merged: bool,
+    /// The model to go on from.
+    pub global_parameters: Vec<Tensor>,
+    /// `‖new - old‖ / ‖old‖` over the parameters, or infinity if nothing was merged.
+    pub convergence_metric: f64,
+    /// Whether that is below the threshold, and no weight has diverged in this round.
+    pub converged: bool,
+    /// Whether the model has not converged and rounds are left.
+    pub should_continue: bool,
+    /// The nodes whose updates were merged, or are being kept.
+    pub participants: Vec<WorkerId>,
+    /// The updates of this call that were refused, in their order, and why.
+    pub refused: Vec<(WorkerId, Error)>,
+    /// More about the round.
+    pub stats: RoundStats,
+}
+
+/// Figures of one round.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct RoundStats {
+    /// How many more updates it needs for its quorum.
+    pub missing_updates: usize,
+    /// The sum of the participants' weights.
+    pub weight: f64,
+    /// The longest compute time that a participant gave.
+    pub slowest: Option<Duration>,
+    /// The participants whose changes were clipped.
+    pub clipped: Vec<WorkerId>,
+    /// The participants whom Krum left out.
+    pub left_out: Vec<WorkerId>,
+    /// How many weights the outer optimizer left unchanged to keep them finite.
+    pub diverged: u64,
+}

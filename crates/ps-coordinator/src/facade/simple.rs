@@ -1,0 +1,105 @@
+//! The short way in: a list of dense tensors, with no client and no lease.
+
+use ps_core::{
+    Error, GradientUpdate, Pull, Push, Rates, Read, Request, Response, Result, Sgd, Step,
+    TableSpec, Tensor, Version, WorkerId,
+};
+
+use crate::server::ParameterServer;
+
+impl ParameterServer {
+    /// An async server with one plain SGD table for each tensor, named "0", "1" and so on.
+    ///
+    /// ```
+    /// use ps_coordinator::ParameterServer;
+    ///
+    /// let server = ParameterServer::new([vec![1.0_f32, 2.0], vec![3.0]])?;
+    /// let (_, versions) = server.get_parameters("a")?;
+    /// server.update_parameters("a", [vec![1.0_f32, 1.0], vec![2.0]], &versions, 0.5)?;
+    ///
+    /// let (parameters, _) = server.get_parameters("a")?;
+    /// assert_eq!(parameters[0].as_slice::<f32>()?, [0.5, 1.5]);
+    /// assert_eq!(server.get_global_step()?, 1);
+    /// # Ok::<(), ps_coordinator::Error>(())
+    /// ```
+    pub fn new(initial_parameters: impl IntoIterator<Item = impl Into<Tensor>>) -> Result<Self> {
+        Self::builder().start_with(initial_parameters)
+    }
+
+    /// The tensors that the server was started with, all from one moment, and their versions.
+    pub fn get_parameters(
+        &self,
+        worker: impl Into<WorkerId>,
+    ) -> Result<(Vec<Tensor>, Vec<Version>)> {
+        let pull = Pull::new((0..self.parameter_count()?).map(Read::dense));
+        let Response::Pulled(pulled) = self.call(worker.into(), Request::Pull(pull))? else {
+            unreachable!("the answer to a pull")
+        };
+        Ok(pulled.weights.into_iter().map(|weights| (weights.values, weights.version)).unzip())
+    }
+
+    /// Steps all of those tensors at once or none of them, and returns their new versions.
+    ///
+    /// `versions` are the ones that `gradients` were computed from.
+    pub fn update_parameters(
+        &self,
+        worker: impl Into<WorkerId>,
+        gradients: impl IntoIterator<Item = impl Into<Tensor>>,
+        versions: &[Version],
+        learning_rate: f64,
+    ) -> Result<Vec<Version>> {
+        let (worker, count) = (worker.into(), self.parameter_count()?);
+        let gradients: Vec<Tensor> = gradients.into_iter().map(Into::into).collect();
+        if (gradients.len(), versions.len()) != (count, count) {
+            return Err(Error::invalid(format!(
+                "expected {count} gradients and versions, got {} and {}; nothing was applied",
+                gradients.len(),
+                versions.len()
+            )));
+        }
+        let rates = Rates::default().learning_rate(learning_rate);
+        let update = |(table, (gradient, version))| {
+            GradientUpdate::new(&worker, table, gradient, Step(0), version).rates(rates)
+        };
+        let updates = gradients.into_iter().zip(versions).enumerate().map(update);
+        self.push_as_guest(&worker, updates.collect())
+    }
+
+    /// How many steps have been applied.
+    pub fn get_global_step(&self) -> Result<u64> {
+        Ok(self.stats()?.version)
+    }
+
+    pub(crate) fn create_parameters(
+        &mut self,
+        initial: impl Iterator<Item = Tensor>,
+    ) -> Result<()> {
+        let mut count = 0;
+        for tensor in initial {
+            self.create(TableSpec::dense(count, tensor, Sgd::default()))?;
+            count += 1;
+        }
+        self.parameters = Some(count);
+        Ok(())
+    }
+
+    pub(crate) fn push_as_guest(
+        &self,
+        worker: &WorkerId,
+        updates: Vec<GradientUpdate>,
+    ) -> Result<Vec<Version>> {
+        let push = Request::Push(Push::new(Step(0), updates));
+        let Response::Pushed(pushed) = self.call(worker.clone(), push)? else {
+            unreachable!("the answer to a push")
+        };
+        Ok(pushed.versions)
+    }
+
+    fn parameter_count(&self) -> Result<usize> {
+        self.parameters.ok_or_else(|| {
+            Error::invalid(
+                "this server has no list of parameters; start it with `new` or `start_with`",
+            )
+        })
+    }
+}

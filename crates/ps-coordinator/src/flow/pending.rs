@@ -1,0 +1,59 @@
+//! A caller who is owed exactly one answer.
+
+use std::fmt;
+use std::panic::{self, AssertUnwindSafe};
+
+use ps_core::advanced::{Reservation, Waiter};
+use ps_core::{Error, Reply, Response, Result};
+
+use super::Permit;
+
+pub(crate) struct Pending {
+    reply: Option<Reply>,
+    permit: Permit,
+    /// A held request keeps its memory, although it gives its credit back.
+    _memory: Reservation,
+}
+
+impl Pending {
+    pub(crate) fn new(reply: Reply, permit: Permit, memory: Reservation) -> Self {
+        Self { reply: Some(reply), permit, _memory: memory }
+    }
+
+    pub(crate) fn answer(mut self, result: Result<Response>) {
+        self.send(result);
+    }
+
+    fn send(&mut self, result: Result<Response>) {
+        self.permit.suspend();
+        if let Some(reply) = self.reply.take() {
+            // The reply is the caller's code: its bugs must not stop the server for everyone else.
+            let _ = panic::catch_unwind(AssertUnwindSafe(|| reply(result)));
+        }
+    }
+}
+
+impl Waiter for Pending {
+    fn on_hold(&mut self) {
+        self.permit.suspend();
+    }
+
+    fn on_admit(&mut self) {
+        self.permit.resume();
+    }
+}
+
+/// Even a bug that loses a request leaves nobody waiting.
+impl Drop for Pending {
+    fn drop(&mut self) {
+        if self.reply.is_some() {
+            self.send(Err(Error::unknown("the server failed while it had the request")));
+        }
+    }
+}
+
+impl fmt::Debug for Pending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pending").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,83 @@
+//! The thread that takes checkpoints, one at a time: on request, on a timer, and at the end.
+
+use std::sync::Arc;
+
+use crossbeam_channel::{Receiver, Sender, after, bounded, never, select};
+use ps_core::{Checkpointed, Error, Response, Result};
+
+use super::health::Health;
+use super::sequencing::Message;
+use crate::flow::Pending;
+use crate::storage::{Folder, warn};
+
+pub(crate) struct Checkpointing {
+    pub(crate) folder: Arc<Folder>,
+    pub(crate) inbox: Sender<Message>,
+    pub(crate) requests: Receiver<Pending>,
+    pub(crate) journal_has_grown: Receiver<()>,
+    /// Up to this many decisions, only a request is a reason for this run's first checkpoint.
+    pub(crate) saved_decisions: u64,
+    /// This run's latest checkpoint, and how many decisions it holds.
+    pub(crate) latest: Option<(Checkpointed, u64)>,
+}
+
+impl Checkpointing {
+    /// Runs until the server is dropped, and then has the sequencer end too.
+    pub(crate) fn run(mut self, health: &Health) {
+        let mut goes_on = true;
+        while goes_on {
+            let mut waiting = Vec::new();
+            select! {
+                recv(self.requests) -> request => {
+                    goes_on = request.is_ok();
+                    waiting.extend(request);
+                }
+                recv(self.journal_has_grown) -> news => if news.is_err() {
+                    self.journal_has_grown = never();
+                    continue;
+                },
+                recv(self.folder.settings.interval.map_or_else(never, after)) -> _ => {}
+            }
+            waiting.extend(self.requests.try_iter());
+            let mut outcome = None;
+            health.guard("the checkpointer", || {
+                outcome = self.take(!waiting.is_empty()).transpose();
+                Ok(())
+            });
+            let Some(outcome) = health.failed().cloned().map(Err).or(outcome) else { continue };
+            if let (Err(error), true) = (&outcome, waiting.is_empty() && health.failed().is_none())
+            {
+                warn(format_args!("a checkpoint failed: {error}"));
+            }
+            for pending in waiting {
+                pending.answer(outcome.clone().map(Response::Checkpointed));
+            }
+        }
+        let _ = self.inbox.try_send(Message::Exit);
+    }
+
+    /// If nothing has changed, the latest checkpoint is as good as a new one.
+    fn take(&mut self, is_requested: bool) -> Result<Option<Checkpointed>> {
+        let (sender, draft) = bounded(1);
+        self.send(Message::Draft(sender));
+        let draft = draft.recv().map_err(|_| Error::unknown("the sequencer has failed"))?;
+        match self.latest {
+            Some((latest, decisions))
+                if decisions == draft.decisions && self.folder.has(latest.number)? =>
+            {
+                return Ok(Some(latest));
+            }
+            None if draft.decisions == self.saved_decisions && !is_requested => return Ok(None),
+            _ => {}
+        }
+        let written = draft.write(&self.folder, |cut| self.send(Message::Cut(cut)))?;
+        if let Err(error) = self.folder.prune() {
+            warn(format_args!("older checkpoints could not be removed: {error}"));
+        }
+        Ok(Some(self.latest.insert(written).0))
+    }
+
+    fn send(&self, message: Message) {
+        self.inbox.try_send(message).expect("the inbox keeps a place for the checkpointer");
+    }
+}

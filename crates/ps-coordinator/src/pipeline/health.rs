@@ -1,0 +1,122 @@
+//! How far the server has come, whether it is still running, and if not, why.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
+
+use crossbeam_channel::Sender;
+use ps_core::advanced::Vitals;
+use ps_core::advanced::{BackendError, Memory, Order, Position};
+use ps_core::{Epoch, Error};
+
+use super::sequencing::Message;
+
+#[derive(Debug)]
+pub(crate) struct Health {
+    inbox: Sender<Message>,
+    /// Set once no more requests are admitted.
+    stopped: OnceLock<Error>,
+    /// Set once the weights cannot be trusted, so that admitted requests fail too.
+    failed: OnceLock<Error>,
+    /// As [`ps_core::advanced::Vitals::revealed`].
+    revealed: AtomicU64,
+}
+
+impl Health {
+    pub(crate) fn new(inbox: Sender<Message>) -> Self {
+        Self { inbox, stopped: OnceLock::new(), failed: OnceLock::new(), revealed: 0.into() }
+    }
+
+    /// Says that `order` may now be answered.
+    pub(crate) fn reveal<W>(&self, order: &Order<W>) {
+        if let Some(position) = order.position().filter(|_| self.failed().is_none()) {
+            self.revealed.store(position, SeqCst);
+        }
+    }
+
+    pub(crate) fn stopped(&self) -> Option<&Error> {
+        self.stopped.get()
+    }
+
+    pub(crate) fn failed(&self) -> Option<&Error> {
+        self.failed.get()
+    }
+
+    pub(crate) fn stop(&self, error: Error) {
+        if self.stopped.set(error.clone()).is_ok() {
+            // The inbox keeps a place for this one message. If it is closed, nobody is left to tell.
+            let _ = self.inbox.try_send(Message::Stop(error));
+        }
+    }
+
+    /// Runs `work` for the thread called `name`. An error or a panic fails the whole server, and
+    /// after that no work is run.
+    pub(crate) fn guard(
+        &self,
+        name: impl std::fmt::Display,
+        work: impl FnOnce() -> Result<(), BackendError>,
+    ) {
+        if self.failed().is_none() {
+            self.watch(name, work);
+        }
+    }
+
+    /// The same for work that must go on after another's failure. Returns whether it went well.
+    pub(crate) fn watch(
+        &self,
+        name: impl std::fmt::Display,
+        work: impl FnOnce() -> Result<(), BackendError>,
+    ) -> bool {
+        let error = match panic::catch_unwind(AssertUnwindSafe(work)) {
+            Ok(Ok(())) => return true,
+            Ok(Err(error)) => match error.downcast_ref() {
+                Some(error @ Error::Device { .. }) => error.clone(),
+                _ => Error::Stopped { cause: format!("{name} failed: {error}") },
+            },
+            Err(panic) => Error::Stopped {
+                cause: format!("{name} panicked: {}", ps_core::advanced::panic_message(&*panic)),
+            },
+        };
+        self.stop(self.failed.get_or_init(|| error).clone());
+        false
+    }
+}
+
+/// What a service may know of one run of a server.
+pub(crate) struct Run {
+    pub(crate) epoch: Epoch,
+    pub(crate) recovered: Vec<Position>,
+    pub(crate) memory: Arc<Memory>,
+    pub(crate) health: Arc<Health>,
+}
+
+impl Vitals for Run {
+    fn epoch(&self) -> Epoch {
+        self.epoch
+    }
+
+    fn recovered(&self) -> &[Position] {
+        &self.recovered
+    }
+
+    fn revealed(&self) -> u64 {
+        self.health.revealed.load(SeqCst)
+    }
+
+    fn memory(&self) -> &Arc<Memory> {
+        &self.memory
+    }
+
+    fn stopped(&self) -> Option<&Error> {
+        self.health.stopped()
+    }
+}
+
+/// A backend's failure while the server starts.
+pub(crate) fn backend_error(error: BackendError) -> Error {
+    error.downcast().map_or_else(cannot_start, |error| *error)
+}
+
+pub(crate) fn cannot_start(error: impl std::fmt::Display) -> Error {
+    Error::system("start the server")(error)
+}

@@ -1,0 +1,154 @@
+//! Starts a server's threads, connects them, and ends them.
+//!
+//! ```text
+//! callers ──> sequencer ──> merger, in rounds ──┬──> shards
+//!    └──> checkpointer ──┘                      └──> journal, if it is on
+//! ```
+
+mod checkpointing;
+mod health;
+mod journaling;
+mod merging;
+mod outlet;
+mod sequencing;
+mod shard;
+
+use std::io;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use crossbeam_channel::{Sender, bounded};
+use ps_core::advanced::{Backend, Config, Sequencer, Valid};
+use ps_core::{Consistency, Error};
+
+use self::checkpointing::Checkpointing;
+use self::health::Health;
+pub(crate) use self::health::{Run, backend_error, cannot_start};
+use self::outlet::Outlet;
+use self::sequencing::{Machine, Message, Sequencing};
+use crate::flow::{Clock, Pending};
+use crate::storage::Opened;
+
+/// Requests such as heartbeats and `Stats` have this much credit of their own, so that they get
+/// through when tensors have taken all the rest. So do those for checkpoints.
+pub(crate) const CONTROL_REQUESTS: usize = 256;
+pub(crate) const CHECKPOINT_REQUESTS: usize = 64;
+/// For `Wake`, `Stop`, `Exit` and the checkpointer's message.
+const OWN_MESSAGES: usize = 4;
+
+#[derive(Debug)]
+pub(crate) struct Pipeline {
+    pub(crate) health: Arc<Health>,
+    pub(crate) sequencing: Arc<Sequencing>,
+    checkpointer: Option<Sender<Pending>>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Pipeline {
+    pub(crate) fn start(
+        sequencer: Sequencer<Pending>,
+        backends: Vec<Box<dyn Backend>>,
+        storage: Option<Opened>,
+        config: &Config,
+    ) -> io::Result<Self> {
+        let limits = &config.limits;
+        let most_messages = limits.queue_requests + CONTROL_REQUESTS + OWN_MESSAGES;
+        // Every held request may be admitted at once, on top of those that have credit. A push whose
+        // pull was held makes two orders, and so may a request that changes who is a member.
+        let most_orders = 2 * (most_messages + limits.held_pulls + 2 * limits.workers);
+        let (inbox, messages) = bounded(most_messages);
+        let health = Arc::new(Health::new(inbox.clone()));
+        let mut this = Self {
+            health,
+            sequencing: Arc::new(Sequencing::new(inbox, Clock::new(config.lease))),
+            checkpointer: None,
+            threads: Vec::new(),
+        };
+
+        let mut shards = Vec::new();
+        for (number, backend) in backends.into_iter().enumerate() {
+            let (sender, orders) = bounded(most_orders);
+            this.spawn(&format!("shard-{number}"), move |health| {
+                shard::run(number, backend, &orders, health)
+            })?;
+            shards.push(sender);
+        }
+        let (folder, journal) = storage
+            .map(|storage| ((storage.folder, storage.saved_decisions), storage.journal))
+            .unzip();
+        let (has_grown, journal_has_grown) = bounded(1);
+        let start_journal = |journal| {
+            let (sender, orders) = bounded(most_orders);
+            this.spawn("journal", move |health| {
+                journaling::run(journal, &orders, &has_grown, health)
+            })
+            .map(|()| sender)
+        };
+        let mut outlet =
+            Outlet::Shards { shards, journal: journal.flatten().map(start_journal).transpose()? };
+        if matches!(config.consistency, Consistency::Rounds(_)) {
+            let (sender, orders) = bounded(most_orders);
+            this.spawn("merger", move |health| merging::run(&orders, &outlet, health))?;
+            outlet = Outlet::Stage(sender);
+        }
+        let sequencing = this.sequencing.clone();
+        let machine = Machine { sequencer, outlet, shards: config.shards, alarm: Duration::ZERO };
+        this.spawn("sequencer", move |health| sequencing.run(machine, &messages, health))?;
+        if let Some((folder, saved_decisions)) = folder {
+            let (sender, requests) = bounded(CHECKPOINT_REQUESTS);
+            let checkpointing = Checkpointing {
+                folder,
+                inbox: this.sequencing.inbox.clone(),
+                requests,
+                journal_has_grown,
+                saved_decisions,
+                latest: None,
+            };
+            this.spawn("checkpointer", |health| checkpointing.run(health))?;
+            this.checkpointer = Some(sender);
+        }
+        Ok(this)
+    }
+
+    pub(crate) fn send(&self, request: Valid, pending: Pending) {
+        match self.checkpointer.as_ref().filter(|_| request.is_checkpoint()) {
+            Some(checkpointer) => {
+                checkpointer.try_send(pending).expect("credit bounds the requests in a queue")
+            }
+            None => self.sequencing.send(request, pending, &self.health),
+        }
+    }
+
+    pub(crate) fn stop(&self) {
+        self.health.stop(Error::Stopped { cause: "it was shut down".into() });
+    }
+
+    fn spawn(&mut self, name: &str, run: impl FnOnce(&Health) + Send + 'static) -> io::Result<()> {
+        let (health, name) = (self.health.clone(), format!("ps-{name}"));
+        let builder = thread::Builder::new().name(name.clone());
+        // A thread that dies must stop the server, wherever it panics.
+        let watched = move || {
+            health.watch(name, || {
+                run(&health);
+                Ok(())
+            });
+        };
+        self.threads.push(builder.spawn(watched)?);
+        Ok(())
+    }
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        self.stop();
+        // A checkpointer sends this itself, after its last checkpoint.
+        if self.checkpointer.take().is_none() {
+            let _ = self.sequencing.inbox.try_send(Message::Exit);
+        }
+        // A reply may own the last reference, and so drop the server on one of its own threads.
+        if self.threads.iter().all(|thread| thread.thread().id() != thread::current().id()) {
+            self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        }
+    }
+}

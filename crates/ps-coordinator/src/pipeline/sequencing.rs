@@ -1,0 +1,156 @@
+//! Feeds the state machine, and passes its orders on.
+//!
+//! A caller who finds it idle does that itself, which spares a small request one thread's waking.
+//! The sequencer's own thread takes the requests of those who find it busy, and keeps the deadlines.
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender};
+use parking_lot::Mutex;
+use ps_core::Error;
+use ps_core::advanced::{Action, Cut, Sequencer, Valid};
+
+use super::health::Health;
+use super::outlet::Outlet;
+use crate::flow::{Clock, Pending};
+use crate::storage::Draft;
+
+#[derive(Debug)]
+pub(crate) enum Message {
+    Request(Box<Valid>, Pending),
+    /// A caller has left a deadline before the thread's alarm.
+    Wake,
+    Stop(Error),
+    /// The checkpointer asks whether there is anything to write, and then for the cut.
+    Draft(Sender<Draft>),
+    Cut(Cut),
+    /// The server has been dropped, so nothing follows.
+    Exit,
+}
+
+/// What callers share with the sequencer's thread.
+#[derive(Debug)]
+pub(crate) struct Sequencing {
+    /// Empty before the thread runs, after it has ended, and after a panic.
+    machine: Mutex<Option<Machine>>,
+    pub(crate) inbox: Sender<Message>,
+    pub(crate) clock: Clock,
+    /// The requests sent to the inbox and not yet handled. None may be overtaken.
+    queued: AtomicUsize,
+}
+
+#[derive(Debug)]
+pub(crate) struct Machine {
+    pub(crate) sequencer: Sequencer<Pending>,
+    pub(crate) outlet: Outlet,
+    pub(crate) shards: usize,
+    /// When the thread wakes by itself, at the latest.
+    pub(crate) alarm: Duration,
+}
+
+impl Sequencing {
+    pub(crate) fn new(inbox: Sender<Message>, clock: Clock) -> Self {
+        Self { machine: Mutex::new(None), inbox, clock, queued: AtomicUsize::new(0) }
+    }
+
+    /// It never waits for the machine, so a reply that runs within it may make a request.
+    pub(crate) fn send(&self, request: Valid, pending: Pending, health: &Health) {
+        let is_idle = |machine: &Machine| {
+            self.queued.load(SeqCst) == 0
+                && self.inbox.is_empty()
+                && self.clock.now() < machine.alarm
+        };
+        let Some(mut machine) =
+            self.machine.try_lock().filter(|machine| machine.as_ref().is_some_and(is_idle))
+        else {
+            self.queued.fetch_add(1, SeqCst);
+            let message = Message::Request(Box::new(request), pending);
+            return self.inbox.try_send(message).expect("credit bounds the requests in a queue");
+        };
+        work(&mut machine, health, |machine| {
+            machine.sequencer.handle_request(self.clock.now(), request, pending);
+            if machine.deadline() < machine.alarm {
+                // The inbox was empty, and keeps a place for this one message.
+                let _ = self.inbox.try_send(Message::Wake);
+            }
+        });
+    }
+
+    /// Does nothing if the machine is busy, since the caller may be running within it.
+    pub(crate) fn release_memory(&self) {
+        if let Some(Some(machine)) = self.machine.try_lock().as_deref_mut() {
+            machine.sequencer.release_memory();
+        }
+    }
+
+    /// The life of the sequencer's thread.
+    pub(crate) fn run(&self, machine: Machine, messages: &Receiver<Message>, health: &Health) {
+        let mut alarm = machine.alarm;
+        *self.machine.lock() = Some(machine);
+        loop {
+            let first = messages.recv_timeout(self.clock.nap(alarm)).ok();
+            let (mut machine, now) = (self.machine.lock(), self.clock.now());
+            // A lease is judged only after the heartbeats that came in time for it.
+            let is_due = machine.as_ref().is_some_and(|machine| machine.deadline() <= now);
+            let arrived = messages.try_iter().take(if is_due { messages.len() } else { 0 });
+            for message in first.into_iter().chain(arrived) {
+                self.queued.fetch_sub(matches!(message, Message::Request(..)).into(), SeqCst);
+                match (message, health.failed().filter(|_| machine.is_none())) {
+                    (Message::Exit, _) => return drop(machine.take()),
+                    (Message::Request(_, pending), Some(error)) => {
+                        pending.answer(Err(error.clone()))
+                    }
+                    (message, _) => {
+                        work(&mut machine, health, |machine| machine.handle(message, now))
+                    }
+                }
+            }
+            work(&mut machine, health, |machine| {
+                if is_due {
+                    machine.sequencer.handle_timeout(now);
+                }
+                machine.alarm = machine.deadline();
+            });
+            alarm = machine.as_ref().map_or(Duration::MAX, |machine| machine.alarm);
+        }
+    }
+}
+
+/// Does `step` and what follows from it. A machine that panics is dropped, which answers its waiters.
+fn work(place: &mut Option<Machine>, health: &Health, step: impl FnOnce(&mut Machine)) {
+    let Some(machine) = place else { return };
+    let is_sound = health.watch("the sequencer", || {
+        step(machine);
+        while let Some(action) = machine.sequencer.poll_action() {
+            match action {
+                Action::Reply(pending, result) => pending.answer(result),
+                Action::Run(order) => machine.outlet.send(order, health),
+            }
+        }
+        Ok(())
+    });
+    place.take_if(|_| !is_sound);
+}
+
+impl Machine {
+    fn deadline(&self) -> Duration {
+        self.sequencer.poll_deadline().unwrap_or(Duration::MAX)
+    }
+
+    fn handle(&mut self, message: Message, now: Duration) {
+        match message {
+            Message::Request(request, pending) => {
+                self.sequencer.handle_request(now, *request, pending)
+            }
+            Message::Stop(error) => self.sequencer.handle_stop(error),
+            Message::Draft(answer) => {
+                let (memory_bytes, decisions) =
+                    (self.sequencer.memory_bytes(), self.sequencer.decisions());
+                let _ = answer.send(Draft { shards: self.shards, memory_bytes, decisions });
+            }
+            Message::Cut(cut) => self.sequencer.handle_cut(cut),
+            Message::Wake | Message::Exit => {}
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! The running server: its threads, and the way in for callers.
+
+mod builder;
+mod capacity;
+mod device;
+
+use std::io;
+use std::num::NonZero;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use crossbeam_channel::bounded;
+use ps_core::advanced::Vitals;
+use ps_core::advanced::{
+    Backend, Config, Footprint, Memory, Position, Reservation, Sequencer, Valid, Validator,
+};
+use ps_core::limits::{MAX_TIMEOUT, at_most};
+use ps_core::{
+    Call, Caller, Checkpointed, Connection, Epoch, Error, ParameterServerStats, Reply, Request,
+    Response, Result, TableSpec, WorkerId,
+};
+
+pub use self::builder::ServerBuilder;
+pub(crate) use self::builder::random;
+pub use self::device::Device;
+use crate::flow::{Credit, Pending, Permit, ScopedThreads};
+use crate::pipeline::{CHECKPOINT_REQUESTS, CONTROL_REQUESTS, Pipeline, Run};
+use crate::storage::{Opened, Recovery};
+
+/// How often a request that waits for memory looks again.
+const MEMORY_POLL: Duration = Duration::from_millis(2);
+
+/// A parameter server in this process: one sequencer thread, and one thread for each shard.
+///
+/// Share it between threads in an [`Arc`]. Dropping it finishes the work that was admitted, fails
+/// the requests that were held, writes a last checkpoint if it has storage, and joins the threads.
+#[derive(Debug)]
+pub struct ParameterServer {
+    validator: Validator,
+    /// A large tensor is checked by as many threads as will apply it.
+    checkers: ScopedThreads,
+    data_credit: Arc<Credit>,
+    control_credit: Arc<Credit>,
+    checkpoint_credit: Arc<Credit>,
+    memory: Arc<Memory>,
+    pipeline: Pipeline,
+    epoch: Epoch,
+    recovered: Vec<Position>,
+    recovery: Option<Recovery>,
+    /// How many tables the short way in has.
+    pub(crate) parameters: Option<usize>,
+}
+
+impl ParameterServer {
+    /// The settings of a server with no tables, to change and then [`start`](ServerBuilder::start).
+    pub fn builder() -> ServerBuilder {
+        ServerBuilder::default()
+    }
+
+    /// Creates a table, or attaches to it, without a client.
+    pub fn create(&self, table: TableSpec) -> Result<()> {
+        self.call("server".into(), Request::CreateTable(table)).map(drop)
+    }
+
+    /// The server's statistics.
+    pub fn stats(&self) -> Result<ParameterServerStats> {
+        match self.call("server".into(), Request::Stats)? {
+            Response::Stats(stats) => Ok(*stats),
+            other => unreachable!("asked for statistics, got {other:?}"),
+        }
+    }
+
+    /// Fails every held request and every later one. Work that was admitted is finished.
+    pub fn shutdown(&self) {
+        self.pipeline.stop();
+    }
+
+    /// What has made it fail, if anything has: a write to the journal, its GPU, or a bug. It then refuses every
+    /// request, so a process that only serves should end, and be started again.
+    pub fn failure(&self) -> Option<&Error> {
+        self.pipeline.health.failed()
+    }
+
+    /// Writes a checkpoint of all that has been admitted, unless the latest has all of it, and waits
+    /// for the disk. Training goes on meanwhile. After a [shutdown](Self::shutdown) it is the last.
+    pub fn checkpoint(&self) -> Result<Checkpointed> {
+        let call = Call::new(Caller::guest("server"), Request::Checkpoint, MAX_TIMEOUT);
+        match self.wait(call)? {
+            Response::Checkpointed(checkpoint) => Ok(checkpoint),
+            other => unreachable!("asked for a checkpoint, got {other:?}"),
+        }
+    }
+
+    /// What it found in its storage when it started, if it has any.
+    pub fn recovery(&self) -> Option<&Recovery> {
+        self.recovery.as_ref()
+    }
+
+    pub(crate) fn spawn(
+        sequencer: Sequencer<Pending>,
+        backends: Vec<Box<dyn Backend>>,
+        storage: Option<Opened>,
+        config: &Config,
+    ) -> io::Result<Self> {
+        let limits = &config.limits;
+        Ok(Self {
+            validator: sequencer.validator(),
+            checkers: ScopedThreads(NonZero::new(config.shards).unwrap_or(NonZero::<usize>::MIN)),
+            data_credit: Credit::new(limits.queue_requests, limits.queue_bytes),
+            control_credit: Credit::new(CONTROL_REQUESTS, 0),
+            checkpoint_credit: Credit::new(CHECKPOINT_REQUESTS, 0),
+            recovery: storage.as_ref().map(|storage| storage.recovery.clone()),
+            parameters: None,
+            memory: sequencer.memory().clone(),
+            epoch: config.epoch,
+            recovered: sequencer.changes().into(),
+            pipeline: Pipeline::start(sequencer, backends, storage, config)?,
+        })
+    }
+
+    /// Makes a guest's request, and waits for the answer.
+    pub(crate) fn call(&self, worker: WorkerId, request: Request) -> Result<Response> {
+        self.wait(Call::new(Caller::guest(worker), request, Duration::from_mins(1)))
+    }
+
+    fn wait(&self, call: Call) -> Result<Response> {
+        let ((sender, answer), clock) = (bounded(1), &self.pipeline.sequencing.clock);
+        let deadline = clock.now() + 2 * call.timeout;
+        self.submit(call, Box::new(move |result| drop(sender.send(result))));
+        loop {
+            match answer.recv_timeout(clock.nap(deadline)) {
+                Ok(result) => return result,
+                Err(error) if error.is_timeout() && clock.now() < deadline => {}
+                Err(_) => return Err(Error::unknown("the server did not answer in time")),
+            }
+        }
+    }
+
+    fn admit(&self, call: Call) -> Result<(Valid, Permit, Reservation)> {
+        if let Some(error) =
+            self.pipeline.health.stopped().filter(|_| !matches!(call.request, Request::Checkpoint))
+        {
+            return Err(error.clone());
+        }
+        let (clock, timeout, is_control) =
+            (&self.pipeline.sequencing.clock, call.timeout, call.request.is_control());
+        at_most("seconds in a timeout", timeout.as_secs(), MAX_TIMEOUT.as_secs())?;
+        let now = clock.now();
+        let memory = self.reserve(self.validator.footprint(&call.request), now + timeout)?;
+        let valid = self.validator.validate_on(&self.checkers, call, now)?;
+        let credit = if valid.is_checkpoint() && self.recovery.is_some() {
+            &self.checkpoint_credit
+        } else if is_control {
+            &self.control_credit
+        } else {
+            &self.data_credit
+        };
+        let permit = credit
+            .take(valid.bytes(), clock, now + timeout)
+            .ok_or(Error::Busy { waited: timeout })?;
+        Ok((valid, permit, memory))
+    }
+
+    /// Waits for other requests to give their memory back, unless even that would not be enough.
+    fn reserve(
+        &self,
+        Footprint { sent, work }: Footprint,
+        deadline: Duration,
+    ) -> Result<Reservation> {
+        let (clock, mut waiting) = (&self.pipeline.sequencing.clock, None);
+        loop {
+            match self.memory.reserve_request(work) {
+                Err(_) if clock.now() < deadline && self.pipeline.health.stopped().is_none() => {}
+                outcome => return outcome,
+            }
+            self.memory.check_request(work.saturating_add(sent))?;
+            waiting.get_or_insert_with(|| self.memory.start_waiting());
+            thread::sleep(MEMORY_POLL);
+        }
+    }
+}
+
+impl Connection for ParameterServer {
+    fn submit(&self, call: Call, reply: Reply) {
+        match self.admit(call) {
+            Ok((valid, permit, memory)) => {
+                self.pipeline.send(valid, Pending::new(reply, permit, memory))
+            }
+            Err(error) => reply(Err(error)),
+        }
+    }
+
+    fn lends_tables(&self) -> bool {
+        true
+    }
+
+    fn release_memory(&self) {
+        self.pipeline.sequencing.release_memory();
+    }
+
+    fn vitals(&self) -> Option<Arc<dyn Vitals>> {
+        Some(Arc::new(Run {
+            epoch: self.epoch,
+            recovered: self.recovered.clone(),
+            memory: self.memory.clone(),
+            health: self.pipeline.health.clone(),
+        }))
+    }
+}

@@ -1,0 +1,136 @@
+//! The names in a storage folder, its lock, and which of its checkpoints are kept.
+
+use std::any::Any;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use ps_core::{FileFault, Result};
+
+use super::{Disk, Storage, at, numbered};
+use crate::storage::checkpoint::{MANIFEST, Manifest};
+use crate::storage::journal;
+
+pub(crate) const LOCK: &str = "lock";
+pub(crate) const CHECKPOINT: &str = "checkpoint-";
+/// The endings of a checkpoint that is being written, that is being removed, and that could not be read.
+pub(crate) const PARTIAL: &str = ".partial";
+const OLD: &str = ".old";
+pub(crate) const DAMAGED: &str = ".damaged";
+
+/// A storage folder that this server has to itself.
+#[derive(Debug)]
+pub(crate) struct Folder {
+    pub(crate) settings: Storage,
+    _lock: Box<dyn Any + Send + Sync>,
+}
+
+pub(crate) fn checkpoint_path(folder: &Path, number: u64, ending: &str) -> PathBuf {
+    folder.join(format!("{CHECKPOINT}{number:08}{ending}"))
+}
+
+/// Makes a folder and those above it durable, creating what is missing.
+pub(crate) fn create_all(disk: &dyn Disk, path: &Path) -> io::Result<()> {
+    let Some(parent) = path
+        .parent()
+        .map(|parent| if parent.as_os_str().is_empty() { Path::new(".") } else { parent })
+    else {
+        return Ok(());
+    };
+    match disk.create_folder(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound && parent != path => {
+            create_all(disk, parent)?;
+            disk.create_folder(path)?;
+        }
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+        _ => {}
+    }
+    disk.sync_folder(parent)
+}
+
+impl Folder {
+    pub(crate) fn lock(settings: Storage) -> Result<Self> {
+        settings.check()?;
+        let Storage { disk, path, .. } = &settings;
+        if disk.list(path).is_ok_and(|names| {
+            names.iter().any(|name| name == MANIFEST)
+                && names.iter().any(|name| name.starts_with("part-"))
+        }) {
+            let advice = "it is one checkpoint, and no server's folder; serve the folder above it, or go back to it with \
+                          `paramserve reshard CHECKPOINT --to NEW_FOLDER`";
+            return Err(FileFault::Io.at(path, advice));
+        }
+        let lock = create_all(&**disk, path).and_then(|()| disk.lock(&path.join(LOCK))).map_err(
+            |error| match error.kind() {
+                ErrorKind::WouldBlock => {
+                    FileFault::Locked.at(path, "another server is using this folder")
+                }
+                _ => FileFault::Io.at(path, error),
+            },
+        )?;
+        // An earlier run may have been killed between a rename and its sync.
+        disk.sync_folder(path).map_err(at(path))?;
+        Ok(Self { settings, _lock: lock })
+    }
+
+    pub(crate) fn disk(&self) -> &dyn Disk {
+        &*self.settings.disk
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.settings.path
+    }
+
+    pub(crate) fn checkpoint(&self, number: u64, ending: &str) -> PathBuf {
+        checkpoint_path(self.path(), number, ending)
+    }
+
+    /// The numbers of the checkpoints whose names have this ending, oldest first.
+    pub(crate) fn checkpoints(&self, ending: &str) -> Result<Vec<u64>> {
+        Ok(numbered(&self.disk().list(self.path()).map_err(at(self.path()))?, CHECKPOINT, ending))
+    }
+
+    pub(crate) fn next_number(&self) -> Result<u64> {
+        Ok([self.checkpoints("")?, self.checkpoints(DAMAGED)?]
+            .concat()
+            .into_iter()
+            .max()
+            .unwrap_or(0)
+            + 1)
+    }
+
+    /// Removes what is left of checkpoints that were being written or removed.
+    pub(crate) fn sweep(&self) -> Result<()> {
+        for ending in [PARTIAL, OLD] {
+            for path in
+                self.checkpoints(ending)?.into_iter().map(|number| self.checkpoint(number, ending))
+            {
+                self.disk().remove(&path).map_err(at(&path))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives checkpoints another ending for good, so that no recovery considers them again.
+    pub(crate) fn retire(&self, numbers: &[u64], ending: &str) -> Result<()> {
+        for &number in numbers {
+            let path = self.checkpoint(number, "");
+            self.disk().rename(&path, &self.checkpoint(number, ending)).map_err(at(&path))?;
+        }
+        self.disk().sync_folder(self.path()).map_err(at(self.path()))
+    }
+
+    pub(crate) fn has(&self, number: u64) -> Result<bool> {
+        Ok(self.checkpoints("")?.contains(&number))
+    }
+
+    /// After a new checkpoint, removes the surplus ones with their journal.
+    pub(crate) fn prune(&self) -> Result<()> {
+        let all = self.checkpoints("")?;
+        let (surplus, kept) = all.split_at(all.len().saturating_sub(self.settings.keep));
+        self.retire(surplus, OLD)?;
+        self.sweep()?;
+        let Some(&oldest) = kept.first() else { return Ok(()) };
+        let oldest = Manifest::read(self.disk(), &self.checkpoint(oldest, ""))?;
+        journal::trim(self.disk(), self.path(), oldest.state.decisions)
+    }
+}

@@ -1,0 +1,149 @@
+//! The file operations that storage needs, so that a test can fail any of them or cut the power.
+
+mod folder;
+mod settings;
+
+use std::any::Any;
+use std::fmt::Debug;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read, Seek, Write};
+use std::path::Path;
+
+use ps_core::{Error, FileFault};
+
+pub(crate) use self::folder::{
+    CHECKPOINT, DAMAGED, Folder, LOCK, PARTIAL, checkpoint_path, create_all,
+};
+pub use self::settings::Storage;
+
+/// A file system. After a power cut, only what was synced is sure to be there: a file's bytes by
+/// [`DiskFile::sync`], and a folder's names by [`sync_folder`](Self::sync_folder).
+pub trait Disk: Debug + Send + Sync {
+    /// Makes an empty file, in place of any other.
+    fn create(&self, path: &Path) -> io::Result<Box<dyn DiskFile>>;
+    /// Opens a file at its start.
+    fn open(&self, path: &Path, for_writing: bool) -> io::Result<Box<dyn DiskFile>>;
+    /// Makes a folder in one that exists.
+    fn create_folder(&self, path: &Path) -> io::Result<()>;
+    /// The names in a folder, in any order.
+    fn list(&self, path: &Path) -> io::Result<Vec<String>>;
+    /// Gives a file or a folder another name in the same folder, at once.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Removes a file, or a folder with all that is in it.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Makes a folder's names durable.
+    fn sync_folder(&self, path: &Path) -> io::Result<()>;
+    /// Locks a file, which it creates, for as long as the result or the process lives. It fails with
+    /// [`ErrorKind::WouldBlock`] if someone else has it.
+    fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>>;
+}
+
+/// An open file of a [`Disk`].
+pub trait DiskFile: Read + Write + Seek + Send {
+    /// Makes its bytes durable.
+    fn sync(&mut self) -> io::Result<()>;
+    /// Has the disk begin on the bytes written so far, without waiting for it. A later sync is then shorter.
+    fn start_sync(&mut self) {}
+    /// Drops its bytes from `len` on.
+    fn truncate(&mut self, len: u64) -> io::Result<()>;
+}
+
+/// This machine's files.
+#[derive(Clone, Copy, Debug)]
+pub struct LocalDisk;
+
+impl Disk for LocalDisk {
+    fn create(&self, path: &Path) -> io::Result<Box<dyn DiskFile>> {
+        Ok(Box::new(File::create(path)?))
+    }
+
+    fn open(&self, path: &Path, for_writing: bool) -> io::Result<Box<dyn DiskFile>> {
+        Ok(Box::new(File::options().read(true).write(for_writing).open(path)?))
+    }
+
+    fn create_folder(&self, path: &Path) -> io::Result<()> {
+        fs::create_dir(path)
+    }
+
+    fn list(&self, path: &Path) -> io::Result<Vec<String>> {
+        fs::read_dir(path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into())).collect()
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
+    }
+
+    fn sync_folder(&self, path: &Path) -> io::Result<()> {
+        // Windows cannot open a folder as a file, and journals its names by itself.
+        if cfg!(windows) { Ok(()) } else { File::open(path)?.sync_all() }
+    }
+
+    fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>> {
+        let file = File::create(path)?;
+        file.try_lock()?;
+        Ok(Box::new(Lock(file)))
+    }
+}
+
+struct Lock(File);
+
+/// Closing the file would not be enough while a child process that was just forked shares it.
+impl Drop for Lock {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
+}
+
+impl DiskFile for File {
+    fn sync(&mut self) -> io::Result<()> {
+        self.sync_data()
+    }
+
+    /// Linux writes changed pages out when it is told that they are not needed again.
+    #[cfg(target_os = "linux")]
+    fn start_sync(&mut self) {
+        let _ = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
+    }
+
+    fn truncate(&mut self, len: u64) -> io::Result<()> {
+        self.set_len(len)
+    }
+}
+
+/// Names the file in an error of the system.
+pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |error| match error.kind() {
+        ErrorKind::NotFound => FileFault::Damaged.at(path, "it is missing"),
+        ErrorKind::UnexpectedEof => FileFault::Damaged.at(path, "it is cut short"),
+        _ => FileFault::Io.at(path, error),
+    }
+}
+
+/// Opens a file for reading, and gives its length.
+pub(super) fn open(disk: &dyn Disk, path: &Path) -> ps_core::Result<(Box<dyn DiskFile>, u64)> {
+    let open = || {
+        let mut file = disk.open(path, false)?;
+        let len = file.seek(io::SeekFrom::End(0))?;
+        file.rewind()?;
+        Ok((file, len))
+    };
+    open().map_err(at(path))
+}
+
+/// The numbers in the names of a folder that are `prefix`, a number and `suffix`, in rising order.
+pub(super) fn numbered(names: &[String], prefix: &str, suffix: &str) -> Vec<u64> {
+    let number = |name: &String| {
+        let digits = name.strip_prefix(prefix)?.strip_suffix(suffix)?;
+        digits
+            .parse()
+            .ok()
+            .filter(|number: &u64| *number < 1 << 62 && format!("{number:08}") == digits)
+    };
+    let mut numbers: Vec<_> = names.iter().filter_map(number).collect();
+    numbers.sort_unstable();
+    numbers
+}

@@ -1,0 +1,506 @@
+//! Why a request failed.
+
+use std::borrow::Cow;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::waiting::Seconds;
+use super::{DType, Place, Step, TableName, Version, WaitingFor, WorkerId};
+use crate::protocol::{Task, Weights};
+use crate::table::Layout;
+
+/// The result of anything that can be refused.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a request failed.
+///
+/// A request that fails has changed nothing, unless the error is [`Error::Unknown`],
+/// [`Error::PullAfterPush`], [`Error::Partial`] or [`Error::StateLost`], or the server has [stopped](Error::Stopped).
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An argument makes no sense, whatever the server holds.
+    #[error("{reason}")]
+    Invalid {
+        /// What is wrong.
+        reason: String,
+    },
+
+    /// One of the [`limits`](crate::base::limits) was passed.
+    #[error("too many {what}: {actual}, where the limit is {limit}")]
+    LimitExceeded {
+        /// What was counted.
+        what: Cow<'static, str>,
+        /// How many there were.
+        actual: u64,
+        /// The limit.
+        limit: u64,
+    },
+
+    /// No table has this name.
+    #[error("table {table:?} does not exist; create it first")]
+    UnknownTable {
+        /// The table.
+        table: TableName,
+    },
+
+    /// A table of this name exists in another form, or with other options.
+    #[error(
+        "table {table:?} exists as {existing}, so it cannot be created as {requested}; change its options with alter, or drop it"
+    )]
+    TableConflict {
+        /// The table.
+        table: TableName,
+        /// What it is.
+        existing: String,
+        /// What was asked for.
+        requested: String,
+    },
+
+    /// A table was altered, renamed, replaced or restored after a request for it was made, or after the
+    /// weights of its gradient were pulled.
+    #[error(
+        "table {table:?} has been altered, replaced or restored meanwhile; nothing was applied, so pull again"
+    )]
+    TableChanged {
+        /// The table.
+        table: TableName,
+    },
+
+    /// No snapshot has this name.
+    #[error("there is no snapshot {name:?}")]
+    UnknownSnapshot {
+        /// The name.
+        name: String,
+    },
+
+    /// A table was used as a kind that it is not.
+    #[error("table {table:?} holds {layout}, so it cannot be {attempt}")]
+    WrongKind {
+        /// The table.
+        table: TableName,
+        /// What the table holds.
+        layout: Layout,
+        /// What was tried.
+        attempt: Cow<'static, str>,
+    },
+
+    /// There are too many or too few values.
+    #[error("table {table:?}: expected {expected} values, got {actual}; nothing was applied")]
+    WrongLength {
+        /// The table.
+        table: TableName,
+        /// What the table needs.
+        expected: usize,
+        /// What was sent.
+        actual: usize,
+    },
+
+    /// The right number of values has another shape, such as the transpose.
+    #[error("table {table:?}: expected shape {expected:?}, got {actual:?}; nothing was applied")]
+    WrongShape {
+        /// The table.
+        table: TableName,
+        /// What the table needs.
+        expected: Vec<usize>,
+        /// What was sent.
+        actual: Vec<usize>,
+    },
+
+    /// The values are of another type.
+    #[error("table {table:?}: expected {expected} values, got {actual}; nothing was applied")]
+    WrongDType {
+        /// The table.
+        table: TableName,
+        /// What the table needs.
+        expected: DType,
+        /// What was sent.
+        actual: DType,
+    },
+
+    /// A value is NaN, infinite, or so large that its square is.
+    #[error(
+        "table {table:?}: worker {worker:?} sent {value:e} at {place}, but a value and its square \
+         must be finite; nothing was applied"
+    )]
+    BadValue {
+        /// The table.
+        table: TableName,
+        /// The caller.
+        worker: WorkerId,
+        /// Where the value is.
+        place: String,
+        /// The value.
+        value: f64,
+    },
+
+    /// An update names a version that its table has not reached.
+    #[error(
+        "table {table:?}: worker {worker:?} named version {version}, but the table is at {current}; \
+         nothing was applied"
+    )]
+    FutureVersion {
+        /// The table.
+        table: TableName,
+        /// The caller.
+        worker: WorkerId,
+        /// The version that was named.
+        version: Version,
+        /// The table's version.
+        current: u64,
+    },
+
+    /// An update names a version from another server, or one that a crash of this one took back.
+    #[error(
+        "table {table:?}: worker {worker:?} named a version of another run of the server; pull again"
+    )]
+    ForeignVersion {
+        /// The table.
+        table: TableName,
+        /// The caller.
+        worker: WorkerId,
+    },
+
+    /// A scan's cursor is from before a restart of the server, or from another server. Or the server has given an
+    /// export up, since that paused for too long, or since training needed the memory.
+    #[error(
+        "table {table:?}: the scan or the export cannot go on, since the server has restarted, or has needed its \
+         memory for training; start it again"
+    )]
+    ForeignCursor {
+        /// The table.
+        table: TableName,
+    },
+
+    /// An update is older than the server's `max_staleness` allows.
+    #[error(
+        "table {table:?}: the gradient of worker {worker:?} is {staleness} versions old, and the limit \
+         is {limit}; nothing was applied, so pull again"
+    )]
+    TooStale {
+        /// The table.
+        table: TableName,
+        /// The caller.
+        worker: WorkerId,
+        /// How many versions old the update is.
+        staleness: u64,
+        /// The limit.
+        limit: u64,
+    },
+
+    /// The server's memory limit leaves no room.
+    #[error(
+        "the request may need {needed} bytes, but {used} of the server's {limit} are in use; nothing \
+         was applied, so send less at a time, delete rows or raise the limit"
+    )]
+    OutOfMemory {
+        /// The most bytes that the request may take.
+        needed: u64,
+        /// The bytes in use.
+        used: u64,
+        /// The limit.
+        limit: u64,
+    },
+
+    /// A read asks for kept weights before any were kept.
+    #[error("table {table:?} has no kept copy yet")]
+    NothingKept {
+        /// The table.
+        table: TableName,
+    },
+
+    /// The caller has not joined, or has left.
+    #[error("worker {worker:?} is not a member of the server; join first")]
+    NotMember {
+        /// The caller.
+        worker: WorkerId,
+    },
+
+    /// The caller was silent for a whole lease.
+    #[error("worker {worker:?} was evicted after {} of silence; join again", Seconds(*lease))]
+    Evicted {
+        /// The caller.
+        worker: WorkerId,
+        /// How long it was allowed to be silent.
+        lease: Duration,
+    },
+
+    /// A reader tried to change something.
+    #[error("this client is a reader, or has a read-only token, so it cannot change anything")]
+    ReadOnly,
+
+    /// Another client has joined under the caller's name.
+    #[error("another client has joined as worker {worker:?}; give each worker its own name")]
+    Replaced {
+        /// The caller.
+        worker: WorkerId,
+    },
+
+    /// A sync push is for a step that is not open, or from the weights of one.
+    #[error(
+        "worker {worker:?} pushed a gradient that does not belong to step {open}, which is open; \
+         nothing was applied, so pull again"
+    )]
+    WrongStep {
+        /// The caller.
+        worker: WorkerId,
+        /// The step or round that is open.
+        open: Step,
+    },
+
+    /// An update is for a round that has closed. `weights` answers the push's
+    /// [`then_pull`](crate::Push::then_pull) with the model to go on from.
+    #[error(
+        "node {worker:?} sent an update for a round that has closed; nothing was applied, so go on from the model of round {open}"
+    )]
+    LateUpdate {
+        /// The caller.
+        worker: WorkerId,
+        /// The step or round that is open.
+        open: Step,
+        /// The model to go on from.
+        weights: Vec<Weights>,
+    },
+
+    /// The open round has not drawn this node, or does not know it, or training has finished.
+    #[error("node {worker:?} has no place in round {round}; nothing was applied")]
+    NotInRound {
+        /// The caller.
+        worker: WorkerId,
+        /// The open round.
+        round: Step,
+    },
+
+    /// A sync push is for a slot that an earlier push has filled.
+    #[error("worker {worker:?} has already pushed for step {step}; nothing more was applied")]
+    SlotFilled {
+        /// The caller.
+        worker: WorkerId,
+        /// The open step.
+        step: Step,
+    },
+
+    /// The caller has no job to take tasks from.
+    #[error("this worker has not started a job, or attached to one")]
+    NoJob,
+
+    /// Another job is running.
+    #[error("the server is running another job ({running}), not this one ({requested})")]
+    JobConflict {
+        /// The terms of the job that is running.
+        running: String,
+        /// What was asked for.
+        requested: String,
+    },
+
+    /// A worker stopped the job.
+    #[error("worker {worker:?} stopped the job: {cause}")]
+    JobStopped {
+        /// Who stopped it.
+        worker: WorkerId,
+        /// Why.
+        cause: String,
+    },
+
+    /// The task is done, or is not leased to the caller.
+    #[error("worker {worker:?} does not hold {task}; nothing was applied")]
+    TaskNotHeld {
+        /// The caller.
+        worker: WorkerId,
+        /// The task.
+        task: Task,
+    },
+
+    /// A held request reached its deadline, and was withdrawn.
+    #[error("step {} waited {} for {waiting_for}", waiting_for.step, Seconds(*waited))]
+    TimedOut {
+        /// How long the request waited.
+        waited: Duration,
+        /// Who was missing.
+        waiting_for: Box<WaitingFor>,
+    },
+
+    /// The push was applied as `versions`, but its pull was held by the bound and then failed.
+    #[error("the push was applied, but the pull after it failed: {cause}")]
+    PullAfterPush {
+        /// Each update's new version.
+        versions: Vec<Version>,
+        /// Why.
+        cause: Box<Error>,
+    },
+
+    /// Of several servers, some have applied their parts, and the rest have not, or may not have.
+    #[error("only the servers {:?} of the list applied their parts; server {}: {cause}", applied.iter().map(|index| index + 1).collect::<Vec<_>>(), failed + 1)]
+    Partial {
+        /// The servers that applied their parts, counted from 0.
+        applied: Vec<usize>,
+        /// The first that did not.
+        failed: usize,
+        /// Why.
+        cause: Box<Error>,
+    },
+
+    /// The caller's list of servers is not the one that the tables were created with.
+    #[error(
+        "the client takes a server for {assumed}, but it is {actual}; list all servers of one group, in their order"
+    )]
+    WrongPlace {
+        /// What the caller takes the server for.
+        assumed: Place,
+        /// What it is.
+        actual: Place,
+    },
+
+    /// The server's queues stayed full until the deadline.
+    #[error("the server had no room for the request within {}; it was not admitted", Seconds(*waited))]
+    Busy {
+        /// How long the request waited.
+        waited: Duration,
+    },
+
+    /// A GPU cannot do what was asked. If it fails while a server runs on it, the server has stopped.
+    #[error("{fault}: {cause}")]
+    Device {
+        /// The kind of trouble.
+        fault: DeviceFault,
+        /// Why.
+        cause: String,
+    },
+
+    /// A checkpoint, a journal or a file of weights cannot be written or read.
+    #[error("{}: {problem}", path.display())]
+    File {
+        /// The file or folder.
+        path: PathBuf,
+        /// The kind of trouble.
+        fault: FileFault,
+        /// What is wrong.
+        problem: String,
+    },
+
+    /// The server could not be reached, so the request was never sent.
+    #[error("cannot reach the server at {address}: {cause}")]
+    Unreachable {
+        /// The server's address.
+        address: String,
+        /// Why.
+        cause: String,
+    },
+
+    /// The server has come back with less than it had acknowledged. Every call fails until the client rejoins.
+    #[error(
+        "the server at {address} has restarted and lost changes that it had acknowledged, because it has no \
+         journal or its folder was replaced; rejoin to go on from what it has now"
+    )]
+    StateLost {
+        /// The server's address.
+        address: String,
+    },
+
+    /// The server does not accept the caller's token, or its user.
+    #[error("the server at {address} refused this client: {cause}")]
+    Denied {
+        /// The server's address.
+        address: String,
+        /// Why.
+        cause: String,
+    },
+
+    /// The operating system gave no thread, no memory or no random number.
+    #[error("cannot {action}: {cause}")]
+    System {
+        /// What was tried.
+        action: String,
+        /// Why it failed.
+        cause: String,
+    },
+
+    /// The server has shut down or failed.
+    #[error("the server has stopped: {cause}")]
+    Stopped {
+        /// Why.
+        cause: String,
+    },
+
+    /// The request may or may not have taken effect.
+    #[error("the outcome of the request is unknown: {reason}")]
+    Unknown {
+        /// Why nobody can tell.
+        reason: String,
+    },
+}
+
+/// What is wrong with a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FileFault {
+    /// The system refused to read or write it.
+    Io,
+    /// It is missing, cut short, or not what was written.
+    Damaged,
+    /// A later release wrote it.
+    NewerFormat,
+    /// Another server is using its folder.
+    Locked,
+}
+
+impl FileFault {
+    /// An [`Error::File`] of this kind.
+    pub fn at(self, path: impl Into<PathBuf>, problem: impl std::fmt::Display) -> Error {
+        Error::File { path: path.into(), fault: self, problem: problem.to_string() }
+    }
+}
+
+/// What is wrong with a GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum DeviceFault {
+    /// There is no such adapter, or it cannot be opened.
+    #[error("the GPU is not available")]
+    Unavailable,
+    /// A table is beyond its abilities. The server goes on without that table.
+    #[error("the GPU cannot hold the table")]
+    Unsupported,
+    /// It was removed, reset or destroyed, or it hangs.
+    #[error("the GPU was lost")]
+    Lost,
+    /// Its memory is exhausted.
+    #[error("the GPU is out of memory")]
+    OutOfMemory,
+    /// wgpu refused a call.
+    #[error("the GPU refused its work")]
+    Validation,
+}
+
+impl Error {
+    /// An [`Error::Invalid`].
+    pub fn invalid(reason: impl Into<String>) -> Self {
+        Self::Invalid { reason: reason.into() }
+    }
+
+    /// Makes an [`Error::System`] from the cause of a failed `action`.
+    #[doc(hidden)]
+    pub fn system<E: std::fmt::Display>(action: &str) -> impl Fn(E) -> Self + Copy {
+        move |cause| Self::System { action: action.into(), cause: cause.to_string() }
+    }
+
+    /// Says which table an invalid argument was for.
+    pub(crate) fn in_table(self, table: &TableName) -> Self {
+        match self {
+            Self::Invalid { reason } => Self::invalid(format!("table {table:?}: {reason}")),
+            other => other,
+        }
+    }
+
+    /// An [`Error::Unknown`].
+    pub fn unknown(reason: impl Into<String>) -> Self {
+        Self::Unknown { reason: reason.into() }
+    }
+}
+
+/// The text of a caught panic, for turning it into an error.
+#[doc(hidden)]
+pub fn panic_message(panic: &(dyn std::any::Any + Send)) -> &str {
+    let owned = panic.downcast_ref::<String>().map(String::as_str);
+    owned.or(panic.downcast_ref().copied()).unwrap_or("no message")
+}

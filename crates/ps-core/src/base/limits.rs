@@ -1,0 +1,109 @@
+//! The bounds on every queue, wait and input. Going past one is [`Error::LimitExceeded`].
+
+use std::time::Duration;
+
+use super::{Error, Result, options};
+
+/// The most bytes in the name of a worker, a table or a snapshot.
+pub const MAX_NAME_BYTES: usize = 256;
+/// The most shards of one server.
+pub const MAX_SHARDS: usize = 64;
+/// The most servers that share a model.
+pub const MAX_SERVERS: usize = 1024;
+/// The most values in one row.
+pub const MAX_ROW_WIDTH: usize = 1 << 16;
+/// The most values in one tensor.
+pub const MAX_TENSOR_LEN: u64 = 1 << 40;
+/// The most restarts of a server that a version stays valid through.
+pub const MAX_EARLIER_EPOCHS: usize = 16;
+/// The most runs of a server that change tables, through which an idle client can tell that nothing was lost.
+pub(crate) const MAX_RECOVERED_RUNS: usize = 256;
+/// The most snapshots of one server.
+pub const MAX_SNAPSHOTS: usize = 256;
+/// The most exports, and reads of optimizer state, that are in progress on one server.
+pub const MAX_VIEWS: usize = 1024;
+/// How long one of those may pause before the server gives it up.
+pub const MAX_VIEW_PAUSE: Duration = Duration::from_mins(5);
+/// The most keys that one read or one update names.
+pub const MAX_KEYS: usize = 1 << 30;
+/// The most bytes in a job's terms, in its state, or in the cause of its stop.
+pub const MAX_JOB_BYTES: usize = 1 << 20;
+/// The most unanswered pushes of one client.
+pub const MAX_UNANSWERED_PUSHES: usize = 4096;
+/// The most nodes of a coordinator.
+pub const MAX_NODES: usize = 1 << 20;
+/// The most bytes of one row table's residuals that a compressing client keeps. While it has that
+/// many, it pushes the table's rows uncompressed.
+pub const MAX_RESIDUAL_BYTES: usize = 256 << 20;
+/// The longest timeout of a call.
+pub const MAX_TIMEOUT: Duration = Duration::from_hours(7 * 24);
+
+options! {
+    /// The limits that a server's owner may choose.
+    pub struct Limits {
+        /// The most bytes that one request sends and receives.
+        request_bytes: u64 = 8 << 30,
+        /// The bytes of requests in progress, beyond which callers wait. A larger request runs alone.
+        queue_bytes: u64 = 256 << 20,
+        /// The requests in progress, beyond which callers wait.
+        queue_requests: usize = 1024,
+        /// The most pulls held for a later step at one time.
+        held_pulls: usize = 4096,
+        /// The most workers joined at one time.
+        workers: usize = 1024,
+        /// How many workers that have gone keep their statistics and the outcomes of their pushes.
+        former_workers: usize = 4096,
+        /// The most bytes of weights, optimizer state, row indexes, kept copies and a GPU's staging buffers.
+        /// A push is refused unless it would fit even if every key in it were new. Requests in progress may
+        /// take what the tables leave of it, and an eighth more. `u64::MAX` stands for two thirds of the memory
+        /// that the process may have.
+        memory_bytes: u64 = u64::MAX,
+        /// The most tables.
+        tables: usize = 65_536,
+    }
+}
+
+impl Limits {
+    /// The most that a limit on requests, pulls, workers or tables can be.
+    pub const MAX_COUNT: usize = 1 << 20;
+
+    /// Refuses limits under which no server could work, or whose queues could not be allocated.
+    pub fn check(&self) -> Result<()> {
+        let counts = [
+            ("queue_requests", self.queue_requests),
+            ("held_pulls", self.held_pulls),
+            ("workers", self.workers),
+            ("tables", self.tables),
+        ];
+        for (name, count) in counts {
+            if !(1..=Self::MAX_COUNT).contains(&count) {
+                return Err(Error::invalid(format!(
+                    "the limit {name} must be 1 to {}, got {count}",
+                    Self::MAX_COUNT
+                )));
+            }
+        }
+        if self.request_bytes == 0 || self.queue_bytes == 0 {
+            return Err(Error::invalid("the limits request_bytes and queue_bytes must be above 0"));
+        }
+        Ok(())
+    }
+}
+
+/// Fails if there are more of `what` than `limit`.
+#[doc(hidden)]
+pub fn at_most<N: TryInto<u64>>(what: &'static str, actual: N, limit: N) -> Result<()> {
+    let [actual, limit] = [actual, limit].map(|count| count.try_into().unwrap_or(u64::MAX));
+    if actual <= limit {
+        Ok(())
+    } else {
+        Err(Error::LimitExceeded { what: what.into(), actual, limit })
+    }
+}
+
+pub(crate) fn check_name(name: &str) -> Result<()> {
+    if name.is_empty() {
+        return Err(Error::invalid("the name of a worker, a table or a snapshot cannot be empty"));
+    }
+    at_most("bytes in a name", name.len(), MAX_NAME_BYTES)
+}

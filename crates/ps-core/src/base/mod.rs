@@ -1,0 +1,31 @@
+//! The types that every other module uses: errors, ids, versions, tensors and limits.
+
+mod dtype;
+mod error;
+mod id;
+pub mod limits;
+mod option_checks;
+mod option_set;
+mod place;
+pub mod seed;
+mod tensor;
+mod version;
+mod waiting;
+
+pub use self::dtype::{DType, Element, Float, Real};
+pub(crate) use self::dtype::{read_reals, with_dtype, write_reals};
+pub use self::error::{DeviceFault, Error, FileFault, Result, panic_message};
+pub use self::id::{ClientId, PushId, TableName, WorkerId};
+pub use self::limits::Limits;
+pub(crate) use self::limits::{
+    MAX_EARLIER_EPOCHS, MAX_JOB_BYTES, MAX_KEYS, MAX_RECOVERED_RUNS, MAX_ROW_WIDTH, MAX_SERVERS,
+    MAX_SHARDS, MAX_SNAPSHOTS, MAX_TENSOR_LEN, MAX_TIMEOUT, MAX_UNANSWERED_PUSHES, MAX_VIEW_PAUSE,
+    MAX_VIEWS, at_most, check_name,
+};
+pub(crate) use self::option_checks::{fraction, non_negative, positive};
+pub(crate) use self::option_set::options;
+pub use self::place::Place;
+pub(crate) use self::tensor::check_shape;
+pub use self::tensor::{Tensor, TensorMemory};
+pub use self::version::{Epoch, Step, Version};
+pub use self::waiting::{Absentee, WaitingFor};

@@ -1,0 +1,79 @@
+//! A server's place among several, and which part of each table that gives it.
+
+use std::fmt;
+
+use super::{Error, MAX_SERVERS, Result, seed};
+
+/// Which of several servers this is. A server takes its place from the call that creates its first
+/// table, and from then on refuses callers who take it for another. The default is a lone server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Place {
+    /// Counted from 0.
+    pub index: usize,
+    /// How many servers share the tables.
+    pub count: usize,
+    /// A random number that those servers have in common. It is 0 for a lone server.
+    pub group: u64,
+}
+
+impl Default for Place {
+    fn default() -> Self {
+        Self { index: 0, count: 1, group: 0 }
+    }
+}
+
+impl Place {
+    /// Whether the server has its tables to itself.
+    pub fn is_alone(&self) -> bool {
+        self.count == 1
+    }
+
+    /// The index of the server that holds row `key` of each row table. Stored tables depend on it.
+    #[doc(hidden)]
+    pub fn holder(self, key: u64) -> usize {
+        // Shards are chosen by another hash, so that each server's rows spread over all of its own.
+        (((seed::derive(1, key) >> 32) * self.count as u64) >> 32) as usize
+    }
+
+    /// The places of all the servers, in order.
+    pub fn all(self) -> impl ExactSizeIterator<Item = Self> + Clone {
+        (0..self.count).map(move |index| Self { index, ..self })
+    }
+
+    /// Whether another server keeps the task ledger.
+    pub(crate) fn follows(self) -> bool {
+        self.index > 0
+    }
+
+    pub(crate) fn check(self) -> Result<()> {
+        let Self { index, count, group } = self;
+        if index < count && count <= MAX_SERVERS && (count > 1 || group == 0) {
+            return Ok(());
+        }
+        Err(Error::invalid(format!(
+            "there is no place {index} among {count} servers of group {group}; a group has 2 to {MAX_SERVERS}"
+        )))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.is_alone() {
+            return f.write_str("a lone server");
+        }
+        write!(f, "server {} of {} in group {:04x}", self.index + 1, self.count, self.group >> 48)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::table::shard_of;
+
+    #[test]
+    fn each_servers_rows_spread_over_all_of_its_shards() {
+        let (place, mut counts) = (Place { index: 0, count: 2, group: 1 }, [[0; 2]; 2]);
+        (0..4000).for_each(|key| counts[place.holder(key)][shard_of(key, 2)] += 1);
+        assert!(counts.as_flattened().iter().all(|count| (900..1100).contains(count)));
+    }
+}

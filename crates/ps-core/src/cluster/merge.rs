@@ -1,0 +1,254 @@
+//! Puts the servers' answers together.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use super::Routing;
+use super::routing::End;
+use crate::base::{Error, Place, Result, Tensor, Version};
+use crate::protocol::{
+    Cursor, ParameterServerStats, Pulled, Pushed, Response, TableStats, Weights,
+};
+use crate::table::{Layout, Table, TableForm};
+
+/// How the answers to the parts of one read become one.
+#[derive(Debug)]
+pub(super) struct Gather {
+    pub(super) table: Arc<Table>,
+    /// For a row table and each server, where its rows go.
+    pub(super) positions: Option<Vec<Vec<usize>>>,
+    pub(super) spare: Option<Tensor>,
+}
+
+/// What each of some responses holds, if they are all of one kind.
+macro_rules! each {
+    ($responses:expr, $pattern:pat => $value:expr) => {
+        $responses
+            .into_iter()
+            .map(|response| if let $pattern = response { Ok($value) } else { Err(misfit()) })
+            .collect::<Result<Vec<_>>>()?
+    };
+}
+
+impl Routing {
+    /// `answers` has an entry for each server that was asked.
+    pub(super) fn merge(
+        &self,
+        mut answers: Vec<Option<Result<Response>>>,
+        end: End,
+    ) -> Result<Response> {
+        let manages = matches!(end, End::Removal | End::Manage);
+        self.is_outdated.fetch_or(manages, SeqCst);
+        if matches!(end, End::Removal) && answers.iter().flatten().any(Result::is_ok) {
+            for answer in &mut answers {
+                answer.take_if(|answer| {
+                    matches!(
+                        answer,
+                        Err(Error::UnknownTable { .. } | Error::UnknownSnapshot { .. })
+                    )
+                });
+            }
+        }
+        let responses =
+            all_or_error(answers, manages || matches!(end, End::Write(_) | End::Create(_)))?;
+        let gathers = match end {
+            End::Follow(serial, response) => {
+                let followed = &mut self.progress.lock().followed;
+                *followed = Some(serial).max(*followed);
+                return Ok(*response);
+            }
+            End::Page(server) => {
+                let mut page = each!(responses, Response::Page(page) => page).remove(0);
+                let server = server + usize::from(page.next.is_none());
+                page.next = (server < self.place.count)
+                    .then(|| Cursor::on_server(self.place.group, server, page.next));
+                return Ok(Response::Page(page));
+            }
+            End::Create(form) => {
+                // A table that has a history may have been renamed, and is then divided by its first name.
+                let is_new =
+                    matches!(&responses[0], Response::Version(version) if version.count() == 0);
+                self.is_outdated.fetch_or(!is_new, SeqCst);
+                if is_new || self.validator.catalog.get(&form.name).is_err() {
+                    self.learn(*form);
+                }
+                Vec::new()
+            }
+            End::Read(gathers) | End::Write(gathers) => gathers,
+            End::Merge | End::Review | End::Removal | End::Manage => Vec::new(),
+        };
+        Ok(match &responses[0] {
+            Response::Version(_) => Response::Version(Version::of_servers(
+                each!(responses, Response::Version(version) => version),
+            )),
+            &Response::Pulled(Pulled { step, .. }) => {
+                let weights = each!(responses, Response::Pulled(pulled) => pulled.weights);
+                Response::Pulled(Pulled { step, weights: self.gather(gathers, weights)? })
+            }
+            Response::Pushed(Pushed { next_step, versions, .. }) => {
+                let (next_step, updates) = (*next_step, versions.len());
+                let (versions, weights) =
+                    each!(responses, Response::Pushed(pushed) => (pushed.versions, pushed.weights))
+                        .into_iter()
+                        .unzip();
+                let versions =
+                    transpose(versions, updates)?.into_iter().map(Version::of_servers).collect();
+                Response::Pushed(Pushed {
+                    next_step,
+                    versions,
+                    round: None,
+                    weights: self.gather(gathers, weights)?,
+                })
+            }
+            &Response::Joined(mut first) => {
+                first.lease = each!(responses, Response::Joined(joined) => joined.lease)
+                    .into_iter()
+                    .fold(first.lease, Ord::min);
+                Response::Joined(first)
+            }
+            &Response::Checkpointed(mut all) => {
+                for other in &each!(responses, Response::Checkpointed(other) => other)[1..] {
+                    (all.step, all.bytes) = (all.step.min(other.step), all.bytes + other.bytes);
+                }
+                Response::Checkpointed(all)
+            }
+            Response::Stats(_) => Response::Stats(
+                self.merge_stats(each!(responses, Response::Stats(stats) => *stats)).into(),
+            ),
+            first => first.clone(),
+        })
+    }
+
+    /// The first server's, with the sizes of all, and the tables that all have. It learns of those.
+    pub(super) fn merge_stats(
+        &self,
+        mut servers: Vec<ParameterServerStats>,
+    ) -> ParameterServerStats {
+        let (mut all, mut parts) = (servers.remove(0), HashMap::<_, Vec<TableStats>>::new());
+        for server in servers {
+            all.memory_bytes += server.memory_bytes;
+            all.bytes_pushed += server.bytes_pushed;
+            all.bytes_saved += server.bytes_saved;
+            all.shards += server.shards;
+            all.snapshots.retain_mut(|snapshot| {
+                let part = server.snapshots.iter().find(|part| part.name == snapshot.name);
+                part.map(|part| snapshot.bytes += part.bytes).is_some()
+            });
+            server
+                .tables
+                .into_iter()
+                .for_each(|table| parts.entry(table.name.clone()).or_default().push(table));
+        }
+        all.tables.retain_mut(|table| {
+            let Some(parts) =
+                parts.get(&table.name).filter(|parts| parts.len() + 1 == self.place.count)
+            else {
+                return false;
+            };
+            table.version = Version::of_servers(
+                [&*table].into_iter().chain(parts).map(|part| part.version.clone()),
+            );
+            table.rows += parts.iter().map(|part| part.rows).sum::<u64>();
+            table.diverged += parts.iter().map(|part| part.diverged).sum::<u64>();
+            self.learn(TableForm::described(table));
+            true
+        });
+        all
+    }
+
+    fn gather(&self, gathers: Vec<Gather>, servers: Vec<Vec<Weights>>) -> Result<Vec<Weights>> {
+        let reads = transpose(servers, gathers.len())?;
+        gathers
+            .into_iter()
+            .zip(reads)
+            .map(|(gather, parts)| gather.finish(self.place, &parts))
+            .collect()
+    }
+}
+
+impl Gather {
+    fn finish(self, first: Place, parts: &[Weights]) -> Result<Weights> {
+        let Self { table, positions, spare } = self;
+        let (dtype, rows) = (table.dtype(), positions.iter().flatten().map(Vec::len).sum());
+        let mut values = match &table.layout {
+            Layout::Dense { shape, .. } | Layout::Buffer { shape, .. } => {
+                Tensor::recycled(spare, dtype, shape)
+            }
+            Layout::Rows { width } => Tensor::recycled(spare, dtype, &[rows, *width]),
+        }?;
+        let looks_up = parts.iter().any(|part| !part.found.is_empty());
+        let (out, mut found) =
+            (values.as_mut_bytes(), vec![false; if looks_up { rows } else { 0 }]);
+        for (place, part) in first.all().zip(parts) {
+            let bytes = part.values.as_bytes();
+            if let Some(own) = positions.as_ref().map(|positions| &positions[place.index]) {
+                let size = table.record_len() * dtype.size();
+                check(bytes.len() == own.len() * size)?;
+                own.iter().zip(bytes.chunks(size)).for_each(|(position, row)| {
+                    out[position * size..][..size].copy_from_slice(row)
+                });
+                own.iter()
+                    .zip(&part.found)
+                    .for_each(|(&position, &is_stored)| found[position] = is_stored);
+            } else {
+                let range = table.form.range(place);
+                check(bytes.len() == range.len() * dtype.size())?;
+                out[range.start * dtype.size()..][..bytes.len()].copy_from_slice(bytes);
+            }
+        }
+        let version = Version::of_servers(parts.iter().map(|part| part.version.clone()));
+        Ok(Weights { values, version, found, diverged: parts.iter().any(|part| part.diverged) })
+    }
+}
+
+/// If one fails, the error says which of the others have written.
+fn all_or_error(answers: Vec<Option<Result<Response>>>, writes: bool) -> Result<Vec<Response>> {
+    let (mut applied, mut responses, mut errors) = (Vec::new(), Vec::new(), Vec::new());
+    for (server, answer) in answers.into_iter().enumerate() {
+        match answer {
+            Some(Ok(response)) => {
+                applied.push(server);
+                responses.push(response);
+            }
+            Some(Err(error)) => errors.push((server, error)),
+            None => {}
+        }
+    }
+    // A refusal must not hide that another server may have written.
+    let is_certain =
+        |error: &Error| !matches!(error, Error::Unknown { .. } | Error::Stopped { .. });
+    // A loss comes before all else, since only rejoining ends it.
+    match errors
+        .into_iter()
+        .min_by_key(|(_, error)| (!matches!(error, Error::StateLost { .. }), is_certain(error)))
+    {
+        Some((_, lost @ Error::StateLost { .. })) => Err(lost),
+        Some((failed, cause)) if writes && !applied.is_empty() => {
+            Err(Error::Partial { applied, failed, cause: cause.into() })
+        }
+        Some((failed, Error::Invalid { reason })) if !applied.is_empty() => {
+            Err(Error::invalid(format!("server {} of the list: {reason}", failed + 1)))
+        }
+        Some((_, error)) => Err(error),
+        None => Ok(responses),
+    }
+}
+
+/// From each server's `len` items to each item's parts.
+fn transpose<T>(servers: Vec<Vec<T>>, len: usize) -> Result<Vec<Vec<T>>> {
+    let mut items: Vec<_> = std::iter::repeat_with(Vec::new).take(len).collect();
+    for server in servers {
+        check(server.len() == len)?;
+        items.iter_mut().zip(server).for_each(|(parts, part)| parts.push(part));
+    }
+    Ok(items)
+}
+
+fn check(fits: bool) -> Result<()> {
+    if fits { Ok(()) } else { Err(misfit()) }
+}
+
+fn misfit() -> Error {
+    Error::unknown("the answers of the servers do not fit together")
+}

@@ -1,0 +1,141 @@
+//! The image of one server of a new group, from those of all servers of an old one.
+
+use crate::base::{Error, Place, Result};
+use crate::format::{History, Image, JobEnd, JobImage, SnapshotImage, TableImage, VerdictImage};
+use crate::table::TableForm;
+
+impl Image {
+    /// The image for `place`, given those of a whole group in their order. It keeps the tables and the
+    /// job, and knows no worker.
+    pub fn regroup(group: &[Self], place: Place) -> Result<Self> {
+        place.check()?;
+        let first = group.first().ok_or_else(|| Error::invalid("the list of servers is empty"))?;
+        let found =
+            first.place().ok_or_else(|| Error::invalid("the first server has no tables"))?;
+        let old = Place {
+            count: group.len(),
+            group: if group.len() == 1 { 0 } else { found.group },
+            index: 0,
+        };
+        for (assumed, image) in old.all().zip(group) {
+            if let Some(actual) = image.place().filter(|&actual| actual != assumed) {
+                return Err(Error::WrongPlace { assumed, actual });
+            }
+        }
+        let serial =
+            first.job.as_ref().map(|job| JobEnd::serial(job.end.as_ref(), job.number, job.stage));
+        let must_follow =
+            first.job.as_ref().is_some_and(|job| job.verdict != VerdictImage::default());
+        let is_level = |image: &Self| {
+            let own = image.job.as_ref().map(|job| job.stage);
+            own == serial || (own < serial && !must_follow)
+        };
+        if !group[1..].iter().all(is_level) {
+            return Err(apart("are of different stages of their job"));
+        }
+        // Nobody could use a table whose creation failed on some server.
+        let is_whole = |table: &&TableImage| {
+            group
+                .iter()
+                .all(|image| image.tables.iter().any(|part| part.form.name == table.form.name))
+        };
+        if group
+            .iter()
+            .flat_map(|image| &image.tables)
+            .any(|table| table.history.version > 0 && !is_whole(&table))
+        {
+            return Err(apart("have different tables"));
+        }
+        Ok(Self {
+            epoch: first.epoch,
+            step: group.iter().map(|image| image.step).fold(first.step, Ord::max),
+            tables: first
+                .tables
+                .iter()
+                .filter(is_whole)
+                .map(|table| {
+                    regroup_table(table, group.iter().map(|image| &image.tables[..]), place)
+                })
+                .collect::<Result<_>>()?,
+            next_table: first.next_table,
+            snapshots: first
+                .snapshots
+                .iter()
+                .filter_map(|snapshot| regroup_snapshot(snapshot, group, place))
+                .collect::<Result<_>>()?,
+            job: if place.follows() { serial.map(JobImage::following) } else { first.job.clone() },
+            ..Self::default()
+        })
+    }
+
+    fn place(&self) -> Option<Place> {
+        self.tables
+            .iter()
+            .chain(self.snapshots.iter().flat_map(|snapshot| &snapshot.tables))
+            .next()
+            .map(|table| table.form.place)
+    }
+}
+
+/// Nobody could restore a snapshot that some server lacks, so that one is left out.
+fn regroup_snapshot(
+    first: &SnapshotImage,
+    group: &[Image],
+    place: Place,
+) -> Option<Result<SnapshotImage>> {
+    let parts =
+        group.iter().map(|image| image.snapshots.iter().find(|part| part.name == first.name));
+    let parts: Vec<_> = parts.collect::<Option<_>>()?;
+    let tables = first
+        .tables
+        .iter()
+        .map(|table| regroup_table(table, parts.iter().map(|part| &part.tables[..]), place));
+    let bytes = parts.iter().map(|part| part.bytes / place.count as u64).sum();
+    Some(tables.collect::<Result<_>>().map(|tables| SnapshotImage {
+        bytes,
+        tables,
+        ..first.clone()
+    }))
+}
+
+/// `group` has the tables of each server.
+fn regroup_table<'a>(
+    first: &TableImage,
+    group: impl Iterator<Item = &'a [TableImage]>,
+    place: Place,
+) -> Result<TableImage> {
+    let (mut history, mut diverged) = (History::default(), 0_u64);
+    for tables in group {
+        let is_same = |part: &&TableImage| {
+            (&part.form.name, &part.form.layout, part.form.optimizer, part.history.kept.is_some())
+                == (
+                    &first.form.name,
+                    &first.form.layout,
+                    first.form.optimizer,
+                    first.history.kept.is_some(),
+                )
+        };
+        let part = tables.iter().find(is_same).ok_or_else(|| apart("have different tables"))?;
+        history = History {
+            version: history.version.max(part.history.version),
+            steps: history.steps.max(part.history.steps),
+            stepped: history.stepped.max(part.history.stepped),
+            restored: history.restored.max(part.history.restored),
+            kept: history.kept.max(part.history.kept),
+            kept_bytes: history.kept_bytes + part.history.kept_bytes / place.count as u64,
+            earlier: Vec::new(),
+        };
+        diverged = diverged.saturating_add(part.diverged);
+    }
+    let diverged = if place.follows() { 0 } else { diverged };
+    Ok(TableImage {
+        id: first.id,
+        form: TableForm { place, ..first.form.clone() },
+        history,
+        diverged,
+    })
+}
+
+fn apart(how: &str) -> Error {
+    Error::invalid(format!("the checkpoints {how}; take them again while nobody trains"))
+}

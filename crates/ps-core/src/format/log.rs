@@ -1,0 +1,222 @@
+//! What the journal records of one order. These types are the file format.
+//!
+//! A decision holds results, and never requests: the terms of a step as they were weighted, clipped
+//! and merged. So it replays to the same bits under any settings, and over any number of shards.
+
+use std::sync::Arc;
+
+use bytemuck::cast_slice;
+use foldhash::fast::FixedState;
+use serde::{Deserialize, Serialize};
+
+use super::{JobImage, ensure};
+use crate::base::{ClientId, DType, Epoch, PushId, Result, Step, Tensor, Version, WorkerId};
+use crate::optimizer::Rates;
+use crate::protocol::{Gradients, Presence, TableAction, Task};
+use crate::shard::{Change, Operation, TableEdit};
+use crate::table::{Layout, Table, TableForm, TableId};
+use crate::validate::Gradient;
+
+/// One moment of a server's history, without its values.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Decision {
+    /// The run whose history it continues.
+    pub(crate) epoch: Epoch,
+    pub(crate) changes: Vec<Entry>,
+    pub(crate) notes: Vec<Note>,
+}
+
+/// A change of one table. `rows` counts keys, and is 0 for a tensor.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Entry {
+    Create(TableForm),
+    Step { table: TableId, rates: Rates, terms: Vec<TermEntry> },
+    Assign { table: TableId, rows: usize },
+    Overwrite { table: TableId, rows: usize },
+    SetState { table: TableId, rows: usize, steps: u64 },
+    Trained { table: TableId, rows: usize, steps: u64 },
+    Delete { table: TableId, rows: usize },
+    Clear { table: TableId },
+    Keep { table: TableId },
+    Manage(TableAction),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct TermEntry {
+    pub(crate) scale: f64,
+    pub(crate) rows: usize,
+}
+
+/// A change of the sequencer's own state.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Note {
+    Started {
+        epoch: Epoch,
+    },
+    Joined {
+        worker: WorkerId,
+        client: ClientId,
+        next_sequence: u64,
+        clock: Step,
+    },
+    Removed {
+        worker: WorkerId,
+        presence: Presence,
+    },
+    Stepped {
+        pushes: Vec<Contribution>,
+        is_round: bool,
+    },
+    Edited {
+        client: ClientId,
+        id: PushId,
+        version: Version,
+    },
+    /// A borrower has returned a run of tasks.
+    Returned {
+        worker: WorkerId,
+        first: Task,
+        tasks: u64,
+    },
+    /// A job has started, has finished a review, or has been stopped or taken up again.
+    Job(JobImage),
+    Attached {
+        worker: WorkerId,
+        job: u64,
+    },
+}
+
+/// One push of a step.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Contribution {
+    pub(crate) worker: WorkerId,
+    /// A guest has none.
+    pub(crate) id: Option<(ClientId, PushId)>,
+    pub(crate) task: Option<Task>,
+    /// The worker's clock afterwards.
+    pub(crate) clock: Step,
+    pub(crate) versions: Vec<Version>,
+}
+
+impl From<&Change> for Entry {
+    fn from(change: &Change) -> Self {
+        match change {
+            Change::Create { table, .. } => Self::Create(table.form.clone()),
+            Change::Step(step) => {
+                let terms = step
+                    .terms
+                    .iter()
+                    .map(|term| TermEntry { scale: term.scale, rows: term.gradient.row_count() });
+                Self::Step { table: step.table.id, rates: step.rates, terms: terms.collect() }
+            }
+            Change::Edit(TableEdit { table, operation, .. }) => match operation {
+                Operation::Assign(values) => {
+                    Self::Assign { table: table.id, rows: values.row_count() }
+                }
+                Operation::Overwrite(values) => {
+                    Self::Overwrite { table: table.id, rows: values.row_count() }
+                }
+                Operation::SetState { states, steps } => {
+                    Self::SetState { table: table.id, rows: states.keys.len(), steps: *steps }
+                }
+                Operation::Trained { records, steps } => {
+                    Self::Trained { table: table.id, rows: records.row_count(), steps: *steps }
+                }
+                Operation::Delete(keys) => Self::Delete { table: table.id, rows: keys.0.len() },
+                Operation::Clear => Self::Clear { table: table.id },
+            },
+            Change::Keep(table) => Self::Keep { table: table.id },
+            Change::Manage(action, _) => Self::Manage(action.clone()),
+        }
+    }
+}
+
+/// Gives `out` the values that go with the entry of `change`: for rows, the keys and then the rows.
+pub(crate) fn write_values(change: &Change, out: &mut dyn FnMut(&[u8])) {
+    let mut write = |gradient: &Gradient| {
+        if !gradient.table.is_rows() {
+            return out(gradient.whole().as_bytes());
+        }
+        out(cast_slice(&gradient.all_rows().map(|(key, _)| key).collect::<Vec<_>>()));
+        gradient.all_rows().for_each(|(_, row)| out(cast_slice(row)));
+    };
+    match change {
+        Change::Create { initial: Some(initial), .. } => out(initial.as_bytes()),
+        Change::Step(step) => step.terms.iter().for_each(|term| write(&term.gradient)),
+        Change::Edit(TableEdit {
+            operation:
+                Operation::Assign(values)
+                | Operation::Overwrite(values)
+                | Operation::Trained { records: values, .. },
+            ..
+        }) => write(values),
+        Change::Edit(TableEdit { operation: Operation::SetState { states, .. }, .. }) => {
+            out(cast_slice(&states.keys));
+            out(states.values.as_bytes());
+        }
+        Change::Edit(TableEdit { operation: Operation::Delete(keys), table, .. }) => {
+            out(cast_slice(
+                &(0..table.shard_count).flat_map(|shard| keys.of(shard)).collect::<Vec<_>>(),
+            ));
+        }
+        _ => {}
+    }
+}
+
+/// Reads what [`write_values`] wrote.
+pub(crate) struct Values<'a>(pub(crate) &'a [u8]);
+
+impl Values<'_> {
+    pub(crate) fn keys(&mut self, rows: usize) -> Result<Vec<u64>> {
+        self.take(rows.saturating_mul(size_of::<u64>())).map(bytemuck::pod_collect_to_vec)
+    }
+
+    pub(crate) fn tensor(&mut self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        let bytes = self.take(shape.iter().copied().fold(dtype.size(), usize::saturating_mul))?;
+        let mut tensor = Tensor::zeros(dtype, shape);
+        tensor.as_mut_bytes().copy_from_slice(bytes);
+        Ok(tensor)
+    }
+
+    pub(crate) fn gradient(
+        &mut self,
+        table: &Arc<Table>,
+        rows: usize,
+        hasher: &FixedState,
+    ) -> Result<Gradient> {
+        let values = match &table.layout {
+            Layout::Rows { width } => {
+                Gradients::rows(self.keys(rows)?, self.tensor(DType::F32, &[rows, *width])?)
+            }
+            Layout::Dense { dtype, shape } | Layout::Buffer { dtype, shape } => {
+                self.tensor(*dtype, shape)?.into()
+            }
+        };
+        Gradient::new(table.clone(), values, &"journal".into(), hasher, &crate::hardware::OneThread)
+    }
+
+    pub(crate) fn records(
+        &mut self,
+        table: &Arc<Table>,
+        rows: usize,
+        hasher: &FixedState,
+    ) -> Result<Gradient> {
+        let keys = self.keys(rows)?;
+        let values = self.tensor(DType::F32, &[rows, table.record_len() + table.state_len()])?;
+        Gradient::records(
+            table.clone(),
+            &keys,
+            values,
+            &"journal".into(),
+            hasher,
+            &crate::hardware::OneThread,
+        )
+    }
+
+    fn take(&mut self, bytes: usize) -> Result<&[u8]> {
+        ensure(bytes <= self.0.len(), "a decision without its values")?;
+        Ok(self.0.split_off(..bytes).expect("just checked"))
+    }
+}

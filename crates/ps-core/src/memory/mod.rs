@@ -1,0 +1,9 @@
+//! Storage for weights, and the accounting that keeps it within the server's memory limit.
+
+mod aligned;
+mod limit;
+mod slabs;
+
+pub(crate) use self::aligned::Aligned;
+pub use self::limit::{Memory, Reservation};
+pub(crate) use self::slabs::{MOST_SPARE_BYTES, SPARE_SHARE, Slabs};

@@ -1,0 +1,259 @@
+//! Numbered records of one size, in aligned blocks that can be lent to a checkpoint without a copy.
+//!
+//! Full blocks never move as the store grows. In a small store the last block is short, so that little
+//! memory lies unused.
+
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+
+use super::Aligned;
+use super::aligned::{Arena, MAPPING_BYTES};
+use crate::hardware::prefetch;
+use crate::table::{Block, Budget, Loan};
+
+/// During a checkpoint, a push to one row copies this much.
+const SLAB_BYTES: usize = 128 << 10;
+/// The room that a store has allocated and does not use is at most one in so many of its bytes.
+pub(crate) const SPARE_SHARE: u64 = 8;
+/// However large the store is, that room is at most this.
+pub(crate) const MOST_SPARE_BYTES: u64 = (*MAPPING_BYTES.end() + 2 * SLAB_BYTES) as u64;
+/// From this size on, a whole mapping of the arena is within that share.
+const ARENA_BYTES: usize = SPARE_SHARE as usize * *MAPPING_BYTES.start();
+
+#[derive(Debug)]
+pub(crate) struct Slabs {
+    record_bytes: usize,
+    /// A slab holds `1 << shift` records.
+    shift: u32,
+    slabs: Vec<Slab>,
+    len: usize,
+    /// The records that the slabs have room for.
+    capacity: usize,
+    /// For the slabs of a large store.
+    arena: Arc<Arena>,
+}
+
+/// On a line of its own, so that one prefetch gets it.
+#[derive(Debug)]
+#[repr(align(64))]
+enum Slab {
+    Own(Aligned),
+    Lent(Arc<Loan>),
+}
+
+impl Slab {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Own(lines) => lines,
+            Self::Lent(loan) => &loan.lines,
+        }
+    }
+
+    #[inline]
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        if let Self::Lent(_) = self {
+            self.take_back();
+        }
+        let Self::Own(lines) = self else { unreachable!("just taken back") };
+        lines
+    }
+
+    /// Copies the slab only if the borrower still has it.
+    #[cold]
+    fn take_back(&mut self) {
+        let Self::Lent(loan) = mem::replace(self, Self::Own(Aligned::default())) else { return };
+        let is_shared = Arc::strong_count(&loan) > 1;
+        let charge = (is_shared && !loan.is_prepaid.load(Relaxed))
+            .then(|| loan.budget.charge(loan.lines.len()));
+        *self = Self::Own(match Arc::try_unwrap(loan) {
+            Ok(loan) => loan.lines,
+            Err(loan) => {
+                let _ = charge.map(|charge| loan.charge.set(charge));
+                loan.lines.clone()
+            }
+        });
+    }
+
+    fn lend(&mut self, budget: &Arc<dyn Budget>) -> Arc<Loan> {
+        let loan = match mem::replace(self, Self::Own(Aligned::default())) {
+            Self::Own(lines) => Arc::new(Loan::new(lines, budget)),
+            // If its last borrower has gone, the next copy is charged to this one.
+            Self::Lent(loan) => Arc::try_unwrap(loan)
+                .map_or_else(|shared| shared, |ended| Arc::new(Loan::new(ended.lines, budget))),
+        };
+        *self = Self::Lent(loan.clone());
+        loan
+    }
+}
+
+impl Slabs {
+    pub(crate) fn new(record_bytes: usize) -> Self {
+        let shift = (SLAB_BYTES / record_bytes).max(1).ilog2();
+        Self {
+            record_bytes,
+            shift,
+            slabs: Vec::new(),
+            len: 0,
+            capacity: 0,
+            arena: Arena::new(record_bytes << shift),
+        }
+    }
+
+    /// `len` records of zeros, with no spare room.
+    pub(crate) fn zeros(record_bytes: usize, len: usize) -> Self {
+        let mut this = Self::new(record_bytes);
+        this.set_capacity(len, |missing_bytes| missing_bytes);
+        this.len = len;
+        this
+    }
+
+    /// For records that are one `u64` each.
+    pub(crate) fn of_words() -> Self {
+        Self::new(size_of::<u64>())
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Adds a record with unspecified values.
+    pub(crate) fn push<T: Pod>(&mut self) -> &mut [T] {
+        if self.len == self.capacity {
+            self.refit(self.len + 1);
+        }
+        self.len += 1;
+        self.get_mut(self.len - 1)
+    }
+
+    /// Removes a record, and moves the last one into its place.
+    pub(crate) fn swap_remove(&mut self, record: usize) {
+        let ((to_slab, to), (from_slab, from)) = (self.locate(record), self.locate(self.len - 1));
+        let source = from..from + self.record_bytes;
+        match self.slabs.get_disjoint_mut([to_slab, from_slab]) {
+            Ok([target, last]) => {
+                target.bytes_mut()[to..][..source.len()].copy_from_slice(&last.bytes()[source])
+            }
+            Err(_) => self.slabs[to_slab].bytes_mut().copy_within(source, to),
+        }
+        self.len -= 1;
+        if self.capacity - self.len > (self.len / SPARE_SHARE as usize).min(2 << self.shift) {
+            self.refit(self.len);
+        }
+    }
+
+    /// Leaves room for `len` records and half of the spare share, so that a store does not refit at every change.
+    fn refit(&mut self, len: usize) {
+        let (spare, per_slab) = (len / (2 * SPARE_SHARE as usize), 1 << self.shift);
+        let mapping_bytes = spare * self.record_bytes;
+        self.set_capacity(
+            if spare < per_slab { len + spare } else { len.next_multiple_of(per_slab) },
+            |_| mapping_bytes,
+        );
+    }
+
+    /// `mapping_bytes` says how much a new mapping of the arena should hold, given how much is still missing.
+    fn set_capacity(&mut self, capacity: usize, mapping_bytes: impl Fn(usize) -> usize) {
+        let (per_slab, count) = (1 << self.shift, capacity.div_ceil(1 << self.shift));
+        for slab in self.slabs.drain(count.min(self.slabs.len())..) {
+            if let Slab::Own(unused) = slab {
+                unused.discard();
+            }
+        }
+        for number in self.slabs.len().saturating_sub(1)..count {
+            let missing = capacity - number * per_slab;
+            let (bytes, old) = (
+                missing.min(per_slab) * self.record_bytes,
+                self.slabs.get(number).map(Slab::bytes),
+            );
+            if old.is_some_and(|old| old.len() == bytes) {
+                continue;
+            }
+            let mut slab = if missing >= per_slab && capacity * self.record_bytes >= ARENA_BYTES {
+                self.arena.take(mapping_bytes(missing * self.record_bytes))
+            } else {
+                Aligned::zeros(bytes)
+            };
+            let kept = old.map_or(&[][..], |old| &old[..old.len().min(bytes)]);
+            slab[..kept.len()].copy_from_slice(kept);
+            self.slabs.truncate(number);
+            self.slabs.push(Slab::Own(slab));
+        }
+        self.capacity = capacity;
+    }
+
+    #[inline(always)]
+    pub(crate) fn get<T: Pod>(&self, record: usize) -> &[T] {
+        let (slab, start) = self.locate(record);
+        cast_slice(&self.slabs[slab].bytes()[start..][..self.record_bytes])
+    }
+
+    #[inline]
+    pub(crate) fn get_mut<T: Pod>(&mut self, record: usize) -> &mut [T] {
+        let (slab, start) = self.locate(record);
+        cast_slice_mut(&mut self.slabs[slab].bytes_mut()[start..][..self.record_bytes])
+    }
+
+    /// Prefetches what says where `record` lies.
+    #[inline]
+    pub(crate) fn prefetch_place(&self, record: usize) {
+        prefetch::line(&self.slabs, record >> self.shift);
+    }
+
+    /// A record of a store [of words](Self::of_words).
+    #[inline]
+    pub(crate) fn word(&self, record: usize) -> u64 {
+        cast_slice(self.slabs[record >> self.shift].bytes())[record & ((1 << self.shift) - 1)]
+    }
+
+    /// The records as they are now, in order.
+    pub(crate) fn lend(&mut self, budget: &Arc<dyn Budget>) -> Vec<Block> {
+        let (bytes, slab_bytes) = (self.len * self.record_bytes, self.record_bytes << self.shift);
+        let lens = (0..bytes).step_by(slab_bytes).map(|start| slab_bytes.min(bytes - start));
+        self.slabs
+            .iter_mut()
+            .zip(lens)
+            .map(|(slab, len)| Block { loan: slab.lend(budget), len })
+            .collect()
+    }
+
+    #[inline]
+    fn locate(&self, record: usize) -> (usize, usize) {
+        debug_assert!(record < self.len);
+        (record >> self.shift, (record & ((1 << self.shift) - 1)) * self.record_bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_store_keeps_its_records_and_little_spare_room_while_it_grows_and_shrinks() {
+        for (words, count) in [(1, 40_000), (700, 4000), (40_000, 70)] {
+            let mut slabs = Slabs::new(8 * words);
+            let check = |slabs: &Slabs| {
+                let (used, allocated) = (
+                    slabs.len * 8 * words,
+                    slabs.slabs.iter().map(|slab| slab.bytes().len()).sum::<usize>(),
+                );
+                assert!(
+                    (used..=used + used / 8).contains(&allocated),
+                    "{allocated} bytes for {used}"
+                );
+            };
+            for record in 0..count {
+                slabs.push().fill(record as u64);
+                check(&slabs);
+            }
+            for last in (1..count).rev() {
+                slabs.swap_remove(0);
+                assert!(slabs.get::<u64>(0).iter().all(|&word| word == last as u64));
+                check(&slabs);
+            }
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! When a push is applied, and when a pull may go ahead.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::Rounds;
+use crate::base::{Error, Limits, MAX_TIMEOUT, Result, fraction, positive};
+
+/// How a server keeps its workers in step.
+// It spells out its own JSON names, so that a new mode needs no entry in `format`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+#[non_exhaustive]
+pub enum Consistency {
+    /// Each push is applied on arrival, as a step of its own. Nobody waits.
+    #[serde(rename = "async")]
+    #[default]
+    Async,
+    /// As async, but a pull for a step more than this far ahead of the slowest member waits.
+    #[serde(rename = "bounded")]
+    Bounded(u64),
+    /// A step is the weighted mean of one push from each of its slots, summed in a fixed order.
+    ///
+    /// The slots are the members or, while a job runs, `workers` of its tasks.
+    #[serde(rename = "sync")]
+    #[non_exhaustive]
+    Sync {
+        /// How many workers the first step waits for, and how many tasks make a step of a job.
+        #[serde(rename = "workers")]
+        workers: usize,
+        /// Lets a step close without its slowest slots.
+        #[serde(rename = "quorum")]
+        quorum: Option<Quorum>,
+    },
+    /// Nodes train on their own, and their models are merged now and then.
+    #[serde(rename = "rounds")]
+    Rounds(Rounds),
+}
+
+impl From<Rounds> for Consistency {
+    fn from(rounds: Rounds) -> Self {
+        Self::Rounds(rounds)
+    }
+}
+
+/// When a sync step may close although some slots are empty. Their pushes are then refused as late.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Quorum {
+    /// How many slots must be filled.
+    pub pushes: usize,
+    /// How much longer the step then waits for the others.
+    pub grace: Duration,
+}
+
+impl Consistency {
+    /// Sync steps that wait for all of their slots.
+    pub fn sync(workers: usize) -> Self {
+        Self::Sync { workers, quorum: None }
+    }
+
+    /// Sync steps that close `grace` after `pushes` of their slots are filled.
+    pub fn quorum(workers: usize, pushes: usize, grace: Duration) -> Self {
+        Self::Sync { workers, quorum: Some(Quorum { pushes, grace }) }
+    }
+
+    /// Whether pushes are held and merged, as they are in rounds too.
+    pub fn is_sync(self) -> bool {
+        self.sync_workers().is_some()
+    }
+
+    pub(crate) fn sync_workers(self) -> Option<usize> {
+        match self {
+            Self::Sync { workers, .. } | Self::Rounds(Rounds { nodes: workers, .. }) => {
+                Some(workers)
+            }
+            _ => None,
+        }
+    }
+
+    pub(crate) fn rounds(&self) -> Option<&Rounds> {
+        if let Self::Rounds(rounds) = self { Some(rounds) } else { None }
+    }
+
+    pub(crate) fn check(self, limits: &Limits) -> Result<()> {
+        let Some(workers) = self.sync_workers() else { return Ok(()) };
+        if !(1..=limits.workers).contains(&workers) {
+            return Err(Error::invalid(format!(
+                "sync steps and rounds need 1 to {} workers, got {workers}",
+                limits.workers
+            )));
+        }
+        let Self::Sync { quorum, .. } = self else {
+            return self.rounds().map_or(Ok(()), |rounds| rounds.check(limits.workers));
+        };
+        match quorum {
+            Some(Quorum { pushes, .. }) if !(1..=workers).contains(&pushes) => Err(Error::invalid(
+                format!("a quorum of {workers} workers needs 1 to {workers} pushes, got {pushes}"),
+            )),
+            Some(Quorum { grace, .. }) if grace > MAX_TIMEOUT => {
+                Err(Error::invalid("a quorum's grace can be at most 7 days"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl fmt::Display for Consistency {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Async => f.write_str("async"),
+            Self::Bounded(steps) => write!(f, "bounded:{steps}"),
+            Self::Rounds(rounds) => write!(f, "rounds of {}", rounds.merge.strategy),
+            Self::Sync { quorum: None, .. } => f.write_str("sync"),
+            Self::Sync { workers, quorum: Some(quorum) } => {
+                write!(f, "sync with a quorum of {} in {workers}", quorum.pushes)
+            }
+        }
+    }
+}
+
+/// How the learning rate of a stale gradient is lowered. Staleness is counted for each table.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum DelayCompensation {
+    /// Not at all.
+    #[default]
+    None,
+    /// By `1 / (1 + a * staleness)`, for this `a` above 0.
+    Inverse(f64),
+    /// By `base ^ staleness`, for this `base` of at least 0 and below 1.
+    Exponential(f64),
+}
+
+impl DelayCompensation {
+    /// What the learning rate is multiplied by.
+    pub(crate) fn factor(self, staleness: u64) -> f64 {
+        match self {
+            Self::None => 1.0,
+            Self::Inverse(strength) => (1.0 + strength * staleness as f64).recip(),
+            Self::Exponential(base) => base.powf(staleness as f64),
+        }
+    }
+
+    pub(crate) fn check(self) -> Result<()> {
+        match self {
+            Self::None => Ok(()),
+            Self::Inverse(strength) => {
+                positive("the strength of inverse delay compensation", strength)
+            }
+            Self::Exponential(base) => fraction("the base of exponential delay compensation", base),
+        }
+    }
+}

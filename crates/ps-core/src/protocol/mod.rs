@@ -1,0 +1,29 @@
+//! The requests that clients send and the responses that they get, in one process or over a network.
+
+mod connection;
+mod consistency;
+mod job;
+mod loan;
+mod manage;
+mod request;
+mod response;
+mod rounds;
+mod row_requests;
+mod stats;
+mod update;
+
+pub use self::connection::{Call, Caller, Connection, Moment, Reply, Vitals};
+pub use self::consistency::{Consistency, DelayCompensation, Quorum};
+pub use self::job::{Assignment, JobSpec, Lease, Stage, Task, Verdict};
+pub use self::loan::{Borrow, Loan, Return, ReturnedRows};
+pub(crate) use self::manage::Expiry;
+pub use self::manage::{Alteration, Manage, TableAction};
+pub use self::request::{Pull, Push, Read, Request};
+pub use self::response::{Checkpointed, Joined, Pulled, Pushed, Response, Weights};
+pub use self::rounds::{RoundReport, Rounds};
+pub use self::row_requests::{Cursor, Edit, EditKind, Page, Scan};
+pub use self::stats::{
+    ParameterServerStats, Presence, Refusal, SnapshotStats, StalenessHistogram, TableStats,
+    WorkerStats,
+};
+pub use self::update::{GradientUpdate, Gradients};

@@ -1,0 +1,293 @@
+//! Everything that a client can ask of a server.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{
+    Borrow, Edit, EditKind, GradientUpdate, JobSpec, Lease, Manage, Return, Scan, Stage, Task,
+    Verdict,
+};
+use crate::base::{PushId, Step, TableName, Tensor};
+use crate::table::TableSpec;
+
+/// Everything that a client can ask of a server. Each is safe to send twice.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Request {
+    /// Becomes a member, taking the place of any other client of the same name.
+    Join {
+        /// The number of the client's next new push. If the server has forgotten the client, it
+        /// applies no push below this.
+        next_sequence: u64,
+    },
+    /// Stops being a member. Held requests are withdrawn, and tasks are handed out again.
+    Leave,
+    /// Renews a member's lease, as any other request does too.
+    Heartbeat,
+    /// Creates a table, or attaches to it.
+    CreateTable(TableSpec),
+    /// Reads weights.
+    Pull(Pull),
+    /// Applies gradients.
+    Push(Push),
+    /// Sets or deletes values.
+    Edit(Edit),
+    /// Drops, renames or alters a table, or takes, restores or drops a snapshot.
+    Manage(Manage),
+    /// Lists stored rows.
+    Scan(Scan),
+    /// Holds tables still at one moment, for scans, while training goes on. The answer is the statistics of
+    /// that moment.
+    #[doc(hidden)]
+    OpenView {
+        /// A random number that names it.
+        view: u64,
+        /// Its tables, or `None` for all.
+        tables: Option<Vec<TableName>>,
+    },
+    /// Ends a view, if it is open.
+    #[doc(hidden)]
+    CloseView(u64),
+    /// Starts a job, or attaches to it. Each member does this before it asks for a task.
+    StartJob(JobSpec),
+    /// Asks for a task of the job, or for a place in a round.
+    Lease(Lease),
+    /// Reads rows with their optimizer state, to train a run of tasks on them.
+    #[doc(hidden)]
+    Borrow(Borrow),
+    /// Brings borrowed rows back, and marks the run's tasks as done.
+    #[doc(hidden)]
+    Return(Return),
+    /// Finishes a stage's review.
+    Review(Verdict),
+    /// Has one of several servers catch up with the first, unless it has. Routers send this.
+    #[doc(hidden)]
+    Follow(Stage),
+    /// Ends the caller's job for every worker, and discards its open step.
+    StopJob {
+        /// What the other workers are told.
+        cause: String,
+    },
+    /// Asks for a checkpoint of all that has been admitted so far.
+    Checkpoint,
+    /// Asks for statistics.
+    Stats,
+}
+
+impl Request {
+    /// The tensors that it sends, and those that it offers for its answer.
+    #[doc(hidden)]
+    pub fn tensors_mut(&mut self) -> Vec<&mut Tensor> {
+        fn spares(reads: &mut [Read]) -> impl Iterator<Item = &mut Tensor> {
+            reads.iter_mut().filter_map(|read| read.spare.as_mut())
+        }
+        match self {
+            Self::CreateTable(spec) => spec.initial.iter_mut().collect(),
+            Self::Pull(Pull { reads, .. }) | Self::Borrow(Borrow { reads, .. }) => {
+                spares(reads).collect()
+            }
+            Self::Push(Push { updates, then_pull, .. }) => {
+                let gradients =
+                    updates.iter_mut().filter_map(|update| update.gradients.tensor_mut());
+                gradients.chain(spares(then_pull)).collect()
+            }
+            Self::Edit(Edit {
+                kind: EditKind::Assign(values) | EditKind::Overwrite { values, .. },
+                ..
+            }) => values.tensor_mut().into_iter().collect(),
+            Self::Edit(Edit { kind: EditKind::SetState { states, .. }, .. }) => vec![states],
+            Self::Return(run) => run.tables.iter_mut().map(|rows| &mut rows.records).collect(),
+            Self::Edit(Edit { kind: EditKind::Delete(_) | EditKind::Clear, .. })
+            | Self::Join { .. }
+            | Self::Leave
+            | Self::Heartbeat
+            | Self::Scan(_)
+            | Self::StartJob(_)
+            | Self::Lease(_)
+            | Self::Review(_)
+            | Self::Follow(_)
+            | Self::StopJob { .. }
+            | Self::Manage(_)
+            | Self::OpenView { .. }
+            | Self::CloseView(_)
+            | Self::Checkpoint
+            | Self::Stats => Vec::new(),
+        }
+    }
+
+    /// The tables of a pull, a push or an edit.
+    pub(crate) fn tables(&self) -> impl Iterator<Item = &TableName> {
+        let (edited, updates, reads) = match self {
+            Self::Pull(pull) => (None, &[][..], &pull.reads[..]),
+            Self::Push(push) => (None, &push.updates[..], &push.then_pull[..]),
+            Self::Edit(edit) => (Some(&edit.table), &[][..], &[][..]),
+            _ => (None, &[][..], &[][..]),
+        };
+        let updated = updates.iter().map(|update| &update.layer_id);
+        edited.into_iter().chain(updated).chain(reads.iter().map(|read| &read.table))
+    }
+
+    /// Whether a reader may make it.
+    #[doc(hidden)]
+    pub fn only_reads(&self) -> bool {
+        matches!(
+            self,
+            Self::Pull(_)
+                | Self::Scan(_)
+                | Self::OpenView { .. }
+                | Self::CloseView(_)
+                | Self::Stats
+        )
+    }
+
+    /// Whether it gives the shards no work and is never held, and so need not queue behind tensors.
+    #[doc(hidden)]
+    pub fn is_control(&self) -> bool {
+        matches!(
+            self,
+            Self::Join { .. } | Self::Leave | Self::Heartbeat | Self::StopJob { .. } | Self::Stats
+        )
+    }
+}
+
+/// Reads of any number of tables, all from one moment in the server's history.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Pull {
+    /// What to read.
+    pub reads: Vec<Read>,
+    /// The step that the weights are for, if it is later than the worker's clock. In sync mode the
+    /// pull is held until that step opens, and in bounded mode until it is within the bound.
+    pub step: Option<Step>,
+}
+
+impl Pull {
+    /// A pull for the worker's current step.
+    pub fn new(reads: impl IntoIterator<Item = Read>) -> Self {
+        Self { reads: reads.into_iter().collect(), step: None }
+    }
+
+    /// Fetches ahead, for a later step.
+    #[must_use]
+    pub fn step(self, step: Step) -> Self {
+        Self { step: Some(step), ..self }
+    }
+}
+
+/// One table's part of a pull.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Read {
+    /// The table.
+    pub table: TableName,
+    /// For a row table, the rows in the order wanted. Keys may repeat.
+    pub keys: Option<Arc<[u64]>>,
+    /// Whether to read the copy that a [`Verdict`] kept.
+    pub kept: bool,
+    /// Whether the answer says which rows are stored.
+    pub lookup: bool,
+    /// Memory for the answer.
+    pub spare: Option<Tensor>,
+}
+
+impl Read {
+    /// The whole of a dense table or a buffer.
+    pub fn dense(table: impl Into<TableName>) -> Self {
+        Self { table: table.into(), keys: None, kept: false, lookup: false, spare: None }
+    }
+
+    /// Rows of a row table. One that was never pushed reads as its first value, and is not stored.
+    pub fn rows(table: impl Into<TableName>, keys: impl Into<Arc<[u64]>>) -> Self {
+        Self { keys: Some(keys.into()), ..Self::dense(table) }
+    }
+
+    /// Like [`rows`](Self::rows), and fills in [`Weights::found`](crate::Weights::found).
+    pub fn lookup(table: impl Into<TableName>, keys: impl Into<Arc<[u64]>>) -> Self {
+        Self { lookup: true, ..Self::rows(table, keys) }
+    }
+
+    /// Reads the copy that a [`Verdict`] last kept instead.
+    #[must_use]
+    pub fn kept(self) -> Self {
+        Self { kept: true, ..self }
+    }
+
+    /// Has the answer written into the memory of `spare`, unless a clone of it is alive.
+    #[must_use]
+    pub fn reusing(self, spare: Tensor) -> Self {
+        Self { spare: Some(spare), ..self }
+    }
+}
+
+/// Updates of any number of tables, applied whole and once, or not at all.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Push {
+    /// A member's number for this push. A guest has none, and must not resend.
+    pub id: Option<PushId>,
+    /// The step that it is for, which each update names too.
+    pub step: Step,
+    /// At most one update for each table.
+    pub updates: Vec<GradientUpdate>,
+    /// Its weight in the mean of a sync step or a round, such as its number of examples. Other modes take no
+    /// mean, and refuse any weight but 1.
+    pub weight: f64,
+    /// How long it took to compute, for rounds that are weighted by speed.
+    pub compute_time: Option<Duration>,
+    /// The largest L2 norm of all its gradients together. Larger ones are scaled down to it.
+    pub max_norm: Option<f64>,
+    /// Multiplies its gradients, by at most 1. With it a router clips all parts of a push alike.
+    #[doc(hidden)]
+    pub scale: f64,
+    /// The leased task that applying it marks as done.
+    pub task: Option<Task>,
+    /// What to read once it is applied. Dense weights are copied out in the pass that steps them.
+    pub then_pull: Vec<Read>,
+}
+
+impl Push {
+    /// A push for `step`. With no updates it only lets a sync step close.
+    pub fn new(step: Step, updates: impl IntoIterator<Item = GradientUpdate>) -> Self {
+        Self {
+            id: None,
+            step,
+            updates: updates.into_iter().collect(),
+            weight: 1.0,
+            compute_time: None,
+            max_norm: None,
+            scale: 1.0,
+            task: None,
+            then_pull: Vec::new(),
+        }
+    }
+
+    /// Sets its weight in a sync step.
+    #[must_use]
+    pub fn weight(self, weight: f64) -> Self {
+        Self { weight, ..self }
+    }
+
+    /// Clips its gradients by their global norm, as PyTorch's `clip_grad_norm_` does.
+    #[must_use]
+    pub fn max_norm(self, max_norm: f64) -> Self {
+        Self { max_norm: Some(max_norm), ..self }
+    }
+
+    /// Says how long it took to compute.
+    #[must_use]
+    pub fn compute_time(self, compute_time: Duration) -> Self {
+        Self { compute_time: Some(compute_time), ..self }
+    }
+
+    /// Names the task that this push completes.
+    #[must_use]
+    pub fn task(self, task: Task) -> Self {
+        Self { task: Some(task), ..self }
+    }
+
+    /// Has the answer bring fresh weights.
+    #[must_use]
+    pub fn then_pull(self, reads: impl IntoIterator<Item = Read>) -> Self {
+        Self { then_pull: reads.into_iter().collect(), ..self }
+    }
+}

@@ -1,0 +1,113 @@
+//! The rules of a server that trains in rounds.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::averaging::Merge;
+use crate::base::{Error, MAX_TIMEOUT, Result, Step, WorkerId};
+use crate::optimizer::{Optimizer, Sgd};
+
+/// How a server runs rounds. Each is one step, to which each node brings what its local training
+/// has changed: for each table `loaded - trained`, and for each buffer its new values.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+#[must_use]
+pub struct Rounds {
+    /// How many nodes must have joined before the first round can close.
+    pub nodes: usize,
+    /// How the updates become the next model.
+    pub merge: Merge,
+    /// The fewest updates with which a round closes. Below it, a round keeps them and waits.
+    /// Default: 1, but `2 * faulty + 1` for Krum and most of the nodes for the other robust strategies.
+    pub quorum: usize,
+    /// How long after it opens a round stops waiting for the nodes beyond its quorum. Default: never.
+    pub deadline: Option<Duration>,
+    /// How many members each round draws. One who goes is replaced. Default: all of them.
+    pub sample: Option<usize>,
+    /// Picks the samples. Default: 0.
+    pub seed: u64,
+    /// After this many rounds, the nodes are told that training has finished. Default: never.
+    pub max_rounds: Option<u64>,
+}
+
+impl Rounds {
+    /// Rounds that wait for every member.
+    pub fn new(nodes: usize, merge: impl Into<Merge>) -> Self {
+        let merge = merge.into();
+        let majority = if merge.strategy.is_robust() { nodes / 2 + 1 } else { 1 };
+        Self {
+            nodes,
+            merge,
+            quorum: merge
+                .strategy
+                .faulty()
+                .map_or(majority, |faulty| faulty.saturating_mul(2).saturating_add(1)),
+            deadline: None,
+            sample: None,
+            seed: 0,
+            max_rounds: None,
+        }
+    }
+
+    /// The optimizer that takes the merged model as it is. Create tables with it to leave the choice
+    /// of an outer optimizer to the server.
+    pub fn plain_optimizer() -> Optimizer {
+        Sgd::new(1.0).into()
+    }
+
+    /// Sets the quorum.
+    pub fn quorum(self, quorum: usize) -> Self {
+        Self { quorum, ..self }
+    }
+
+    /// Sets the deadline.
+    pub fn deadline(self, deadline: Duration) -> Self {
+        Self { deadline: Some(deadline), ..self }
+    }
+
+    /// Has each round draw `nodes` of the members, by `seed`. It lowers a larger quorum to that.
+    pub fn sample(self, nodes: usize, seed: u64) -> Self {
+        Self { sample: Some(nodes), seed, quorum: self.quorum.min(nodes.max(1)), ..self }
+    }
+
+    /// Sets the number of rounds.
+    pub fn max_rounds(self, rounds: u64) -> Self {
+        Self { max_rounds: Some(rounds), ..self }
+    }
+
+    pub(crate) fn check(&self, most_nodes: usize) -> Result<()> {
+        self.merge.check()?;
+        let most = self.sample.unwrap_or(most_nodes);
+        let problem = if !(1..=most).contains(&self.quorum) {
+            format!(
+                "a round of at most {most} nodes needs a quorum of 1 to {most}, got {}",
+                self.quorum
+            )
+        } else if self.deadline.is_some_and(|deadline| deadline > MAX_TIMEOUT) {
+            "a round's deadline can be at most 7 days".into()
+        } else if self.max_rounds == Some(0) {
+            "max_rounds must be at least 1".into()
+        } else {
+            return self.merge.check_quorum(self.quorum);
+        };
+        Err(Error::invalid(problem))
+    }
+}
+
+/// A round that has closed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RoundReport {
+    /// Its number, counted from 0.
+    pub round: Step,
+    /// The nodes whose updates it took, by name.
+    pub participants: Arc<[WorkerId]>,
+}
+
+impl RoundReport {
+    /// From its fields.
+    #[doc(hidden)]
+    pub fn new(round: Step, participants: Arc<[WorkerId]>) -> Self {
+        Self { round, participants }
+    }
+}

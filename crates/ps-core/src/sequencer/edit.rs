@@ -1,0 +1,107 @@
+//! How tables are created, edited and managed.
+
+use std::mem;
+
+use super::state::{Asker, Outcome};
+use super::{Sequencer, Waiter};
+use crate::base::{PushId, Result, Version};
+use crate::format::{Effect, Note};
+use crate::memory::Reservation;
+use crate::protocol::{Caller, Response, TableAction};
+use crate::shard::{Change, Operation, Order};
+use crate::table::TableSpec;
+use crate::validate::EditBody;
+
+impl<W: Waiter> Sequencer<W> {
+    pub(super) fn create_table(&mut self, asker: Asker<W>, spec: TableSpec) {
+        let created = self.with_outer_optimizer(spec).and_then(|spec| self.tables.create(spec));
+        self.run_for(
+            asker,
+            created.map(|(change, version)| {
+                (Order::new(change.into_iter().collect()), Response::Version(version))
+            }),
+        );
+    }
+
+    pub(super) fn edit(&mut self, asker: Asker<W>, id: Option<PushId>, body: Result<EditBody>) {
+        self.apply_once(asker, id, |this, caller| {
+            let EditBody { table, operation, expected } = body?;
+            this.check_editor(caller)?;
+            expected.map_or(Ok(()), |version| {
+                this.tables.check_version(&table, &version, &caller.worker, Some(0))
+            })?;
+            let new_bytes = match &operation {
+                Operation::Assign(values) | Operation::Overwrite(values) => values.most_new_bytes(),
+                Operation::SetState { states, .. } if table.is_rows() => {
+                    table.most_new_bytes(states.keys.len() as u64)
+                }
+                Operation::SetState { .. }
+                | Operation::Trained { .. }
+                | Operation::Delete(_)
+                | Operation::Clear => 0,
+            };
+            let reservation = this.tables.reserve(new_bytes)?;
+            let (change, version) = this.tables.edit(table, operation);
+            Ok((change, reservation, version))
+        });
+    }
+
+    pub(super) fn manage(&mut self, asker: Asker<W>, id: Option<PushId>, action: TableAction) {
+        self.apply_once(asker, id, |this, caller| {
+            this.check_editor(caller)?;
+            let (change, reservation) = this.tables.manage(action, this.step)?;
+            Ok((change, reservation, Version::in_epoch(this.tables.epoch, this.step.0)))
+        });
+        self.withdraw_outdated();
+    }
+
+    /// Answers a request that has been seen before as it was answered then, and otherwise as `admit` decides.
+    fn apply_once(
+        &mut self,
+        asker: Asker<W>,
+        id: Option<PushId>,
+        admit: impl FnOnce(&mut Self, &Caller) -> Result<(Change, Reservation, Version)>,
+    ) {
+        match self.outcomes.look_up(&asker.caller, id) {
+            Ok(None) => {}
+            Ok(Some(outcome)) => return self.repeat(asker, outcome, Vec::new()),
+            Err(error) => return self.reply(asker, Err(error)),
+        }
+        let decision = admit(self, &asker.caller);
+        self.outcomes.record(&asker.caller, id, || match &decision {
+            Ok((.., version)) => Outcome::Done(Effect::Edited(version.clone())),
+            Err(error) => Outcome::Refused(error.clone()),
+        });
+        if let (Some(client), Some(id), Ok((.., version))) = (asker.caller.client, id, &decision) {
+            self.note(|_| Note::Edited { client, id, version: version.clone() });
+        }
+        let decision = decision.map(|(change, reservation, version)| {
+            let mut order = Order::new(vec![change]);
+            order.reservations.push(reservation);
+            (order, Response::Version(version))
+        });
+        self.run_for(asker, decision);
+    }
+
+    fn check_editor(&self, caller: &Caller) -> Result<()> {
+        caller.client.map_or(Ok(()), |_| self.check_writer(caller))
+    }
+
+    /// Refuses the held requests for tables that have been dropped or replaced.
+    fn withdraw_outdated(&mut self) {
+        for (slot, push) in mem::take(&mut self.held.pushes) {
+            let checked = push.body.tables().try_for_each(|table| self.tables.check_current(table));
+            match checked {
+                Ok(()) => drop(self.held.pushes.insert(slot, push)),
+                Err(error) => self.refuse_push(push.asker, push.label, error),
+            }
+        }
+        for pull in mem::take(&mut self.held.pulls) {
+            match pull.fetches.iter().try_for_each(|fetch| self.tables.check_current(&fetch.table))
+            {
+                Ok(()) => self.held.pulls.push_back(pull),
+                Err(error) => self.refuse_pull(pull, error),
+            }
+        }
+    }
+}

@@ -1,0 +1,166 @@
+//! How a job starts, hands out its tasks, and ends.
+
+use super::state::{Asker, Ledger};
+use super::{Sequencer, Waiter};
+use crate::base::{Error, Result};
+use crate::format::{JobEnd, Note};
+use crate::protocol::{Assignment, Caller, JobSpec, Lease, Response};
+use crate::shard::{Operation, Order};
+use crate::validate::{Consequences, Review};
+
+impl<W: Waiter> Sequencer<W> {
+    pub(super) fn running_job(&self) -> Option<&Ledger> {
+        self.job.as_ref().filter(|job| job.is_running())
+    }
+
+    /// The job that a member has attached to. One that is slow to finish never meddles in the next.
+    pub(super) fn job_of(&mut self, caller: &Caller) -> Result<&mut Ledger> {
+        self.roster.check_member(caller)?;
+        let attached = self.roster.record(&caller.worker).and_then(|record| record.job);
+        self.job
+            .iter_mut()
+            .chain(&mut self.previous_job)
+            .find(|job| Some(job.number) == attached)
+            .ok_or(Error::NoJob)
+    }
+
+    pub(super) fn start_job(&mut self, caller: &Caller, spec: JobSpec) -> Result<()> {
+        self.roster.check_member(caller)?;
+        if self.config.consistency.rounds().is_some() {
+            return Err(Error::invalid(
+                "this server runs rounds, in which each node has its own data, so it takes no job",
+            ));
+        }
+        // A worker that comes late attaches even to a job that has ended, and so learns of the end.
+        if self.job.as_mut().is_some_and(|job| job.terms == spec.terms && job.take_up(&spec)) {
+            self.note_job();
+        }
+        if self
+            .job
+            .as_ref()
+            .is_none_or(|job| (&job.terms, job.stages) != (&spec.terms, spec.stages))
+        {
+            if let Some(job) = self.running_job() {
+                let describe = |terms: &str, stages| match stages {
+                    u64::MAX => terms.into(),
+                    _ => format!("{terms}, for {stages} stages"),
+                };
+                return Err(Error::JobConflict {
+                    running: describe(&job.terms, job.stages),
+                    requested: describe(&spec.terms, spec.stages),
+                });
+            }
+            if !self.held.pushes.is_empty() {
+                return Err(Error::invalid(format!(
+                    "a job cannot start while step {} holds pushes",
+                    self.step
+                )));
+            }
+            let number = self.job.as_ref().map_or(0, |job| job.number + 1);
+            self.previous_job =
+                self.job.replace(Ledger::new(number, spec, self.config.consistency.sync_workers()));
+            self.note_job();
+        }
+        let job = self.job.as_ref().expect("it exists or has been started").number;
+        self.roster.record_mut(caller).expect("a member").job = Some(job);
+        self.note(|_| Note::Attached { worker: caller.worker.clone(), job });
+        Ok(())
+    }
+
+    pub(super) fn note_job(&mut self) {
+        self.note(|this| {
+            Note::Job(this.job.as_ref().expect("only the latest job changes").image())
+        });
+    }
+
+    pub(super) fn lease(&mut self, mut asker: Asker<W>, lease: &Lease) {
+        let caller = &asker.caller;
+        let answer = if let Some(rounds) = self.config.consistency.rounds() {
+            self.invite(caller, rounds)
+        } else {
+            let lost =
+                self.job_of(caller).map(|job| job.lost_grant(&caller.worker, &lease.holding));
+            lost.transpose().or_else(|| self.grant(caller))
+        };
+        match answer {
+            Some(assignment) => self.assign(asker, assignment),
+            None if lease.wait => {
+                let earlier = self.held.leases.iter().position(|other| other.caller == *caller);
+                if let Some(earlier) = earlier.and_then(|place| self.held.leases.remove(place)) {
+                    self.reply(earlier, Ok(Response::Assigned(Assignment::Idle)));
+                }
+                self.held.begin(&mut asker, self.now);
+                self.held.leases.push_back(asker);
+            }
+            None => self.reply(asker, Ok(Response::Assigned(Assignment::Idle))),
+        }
+    }
+
+    pub(super) fn serve_leases(&mut self) {
+        while let Some(caller) = self.held.leases.front().map(|asker| asker.caller.clone())
+            && let Some(assignment) = self.grant(&caller)
+        {
+            let asker = self.held.leases.pop_front().expect("just seen");
+            self.assign(asker, assignment);
+        }
+    }
+
+    fn assign(&mut self, asker: Asker<W>, assignment: Result<Assignment>) {
+        let response = assignment.map(|assignment| self.staged(&asker.caller, assignment));
+        self.reply(asker, response);
+    }
+
+    fn grant(&mut self, caller: &Caller) -> Option<Result<Assignment>> {
+        if !self.job_of(caller).ok()?.has_news() {
+            return None;
+        }
+        self.catch_up(caller);
+        Some(self.job_of(caller).and_then(|job| job.grant(&caller.worker)))
+    }
+
+    pub(super) fn review(&mut self, asker: Asker<W>, review: Review) {
+        let decision = self.admit_review(&asker.caller, review).map(|order| {
+            let is_alone = asker.caller.place.is_alone();
+            (
+                order,
+                if is_alone {
+                    Response::Done
+                } else {
+                    self.staged(&asker.caller, Assignment::Idle)
+                },
+            )
+        });
+        self.run_for(asker, decision);
+    }
+
+    fn admit_review(&mut self, caller: &Caller, review: Review) -> Result<Order<W>> {
+        self.job_of(caller)?.check_held(&caller.worker, review.task, true)?;
+        let verdict = review.consequences.names();
+        let order = self.carry_out(review.consequences)?;
+        let job = self.job_of(caller)?;
+        job.verdict = verdict;
+        job.next_stage(review.state, review.next_tasks);
+        self.note_job();
+        Ok(order)
+    }
+
+    pub(super) fn carry_out(
+        &mut self,
+        Consequences { keep, clear }: Consequences,
+    ) -> Result<Order<W>> {
+        let mut changes = self.tables.keep(keep)?;
+        changes.extend(clear.into_iter().map(|table| self.tables.edit(table, Operation::Clear).0));
+        Ok(Order::new(changes))
+    }
+
+    pub(super) fn stop_job(&mut self, caller: &Caller, cause: String) -> Result<()> {
+        let job = self.job_of(caller)?;
+        if job.is_running() {
+            job.end(JobEnd::Stopped { worker: caller.worker.clone(), cause });
+            let error = job.check_not_stopped().err();
+            self.note_job();
+            self.withdraw(|_| error.clone());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,91 @@
+//! How row tables are lent to a worker, and come back with a run of its tasks done.
+
+use super::state::Asker;
+use super::{Sequencer, Waiter};
+use crate::base::{Error, Result, Step, WorkerId};
+use crate::format::Note;
+use crate::protocol::{Caller, Loan, Pushed, Response, Task};
+use crate::shard::{Operation, Order};
+use crate::validate::{Fetch, Gradient, TrainedRun};
+
+impl<W: Waiter> Sequencer<W> {
+    pub(super) fn lend(&mut self, asker: Asker<W>, task: Task, fetches: Vec<Fetch>) {
+        match self.longest_run(&asker.caller, task) {
+            Ok(tasks) => {
+                let mut order = Order::new(Vec::new());
+                let loan = Response::Lent(Loan { tasks, records: Vec::new() });
+                self.answer(&mut order, asker, Ok(loan), fetches);
+                self.run(order);
+            }
+            Err(error) => self.reply(asker, Err(error)),
+        }
+    }
+
+    /// Applies a run, or hands its first task out again.
+    pub(super) fn take_back(&mut self, asker: Asker<W>, first: Task, run: Result<TrainedRun>) {
+        let decision = run.and_then(|run| self.admit_run(&asker.caller, first, run));
+        if decision.is_err() {
+            self.totals.refused += 1;
+            if let Ok(job) = self.job_of(&asker.caller) {
+                job.release(&asker.caller.worker, first);
+            }
+        }
+        self.run_for(asker, decision);
+    }
+
+    /// Advances the server's step and the worker's clock, as a push for each of `tasks` would.
+    pub(super) fn count_run(&mut self, worker: &WorkerId, tasks: u64) {
+        self.step = Step(self.step.0 + tasks);
+        if let Some(member) = self.roster.member_mut(worker) {
+            member.clock = Step(member.clock.0 + tasks);
+        }
+    }
+
+    /// How many consecutive tasks the holder of `first` may train.
+    fn longest_run(&mut self, caller: &Caller, first: Task) -> Result<u64> {
+        if let Some(width @ 2..) = self.config.consistency.sync_workers() {
+            return Err(Error::invalid(format!(
+                "a step of this server is the mean of {width} tasks, so one worker cannot train a run of them"
+            )));
+        }
+        let job = self.job_of(caller)?;
+        job.check_held(&caller.worker, first, false)?;
+        Ok(job.run_from(first))
+    }
+
+    fn admit_run(
+        &mut self,
+        caller: &Caller,
+        first: Task,
+        TrainedRun { tasks, tables }: TrainedRun,
+    ) -> Result<(Order<W>, Response)> {
+        let (worker, longest) = (&caller.worker, self.longest_run(caller, first)?);
+        if tasks > longest {
+            let task = Task { index: first.index + longest, ..first };
+            return Err(Error::TaskNotHeld { worker: worker.clone(), task });
+        }
+        for (records, version) in &tables {
+            self.tables.check_version(&records.table, version, worker, Some(0))?;
+        }
+        let reservation = self
+            .tables
+            .reserve(tables.iter().map(|(records, _)| records.most_new_bytes()).sum())?;
+
+        let edit = |(records, _): (Gradient, _)| {
+            self.tables.edit(records.table.clone(), Operation::Trained { records, steps: tasks })
+        };
+        let (changes, versions) = tables.into_iter().map(edit).unzip();
+        self.job_of(caller)?.complete_run(worker, first, tasks);
+        self.count_run(worker, tasks);
+        for _ in 0..tasks {
+            self.totals.staleness.record(0);
+            self.roster.record_mut(caller).expect("a member").staleness.record(0);
+        }
+        self.note(|_| Note::Returned { worker: worker.clone(), first, tasks });
+
+        let mut order = Order::new(changes);
+        order.reservations.push(reservation);
+        let pushed = Pushed::new(self.clock(worker), versions, None, Vec::new());
+        Ok((order, Response::Pushed(pushed)))
+    }
+}

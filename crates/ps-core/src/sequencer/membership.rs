@@ -1,0 +1,65 @@
+//! How workers join, leave and are evicted.
+
+use super::{Sequencer, Waiter};
+use crate::base::{Error, Result, WorkerId};
+use crate::format::Note;
+use crate::protocol::{Caller, Joined, Presence};
+
+impl<W: Waiter> Sequencer<W> {
+    pub(super) fn join(&mut self, caller: &Caller, next_sequence: u64) -> Result<Joined> {
+        let worker = &caller.worker;
+        let client = caller
+            .client
+            .ok_or_else(|| Error::invalid("a guest cannot join; draw a client id first"))?;
+        let incumbent = self.roster.client(worker);
+        if incumbent != Some(client) {
+            if incumbent.is_some() {
+                // A restarted worker takes over its name at once, but never the other way round.
+                let replaced = Error::Replaced { worker: worker.clone() };
+                if self.outcomes.knows(client) {
+                    return Err(replaced);
+                }
+                self.remove_member(worker, Presence::Left, &replaced);
+            }
+            let clock = self
+                .slowest_clock()
+                .or_else(|| self.roster.members().map(|member| self.clock(member)).min());
+            let clock = clock.unwrap_or(self.clock(worker));
+            self.roster.add(worker, client, clock, self.now)?;
+            self.outcomes.open(client, next_sequence);
+            self.note(|_| Note::Joined { worker: worker.clone(), client, next_sequence, clock });
+        }
+        Ok(Joined {
+            step: self.clock(worker),
+            consistency: self.config.consistency,
+            lease: self.config.lease,
+        })
+    }
+
+    pub(super) fn leave(&mut self, caller: &Caller) {
+        if self.roster.is_member(caller) {
+            let error = Error::NotMember { worker: caller.worker.clone() };
+            self.remove_member(&caller.worker, Presence::Left, &error);
+        }
+    }
+
+    pub(super) fn evict_silent_members(&mut self) {
+        for worker in self.roster.expired(self.now) {
+            let error = Error::Evicted { worker: worker.clone(), lease: self.config.lease };
+            self.remove_member(&worker, Presence::Evicted, &error);
+        }
+    }
+
+    /// Removes a member, withdraws its held requests with `error`, and frees its tasks.
+    fn remove_member(&mut self, worker: &WorkerId, presence: Presence, error: &Error) {
+        let client = self.roster.client(worker).expect("a member");
+        self.note(|_| Note::Removed { worker: worker.clone(), presence });
+        self.withdraw(|asker| (asker.caller.client == Some(client)).then(|| error.clone()));
+        if let Some(job) = &mut self.job {
+            job.release_all(worker);
+        }
+        self.round.sample.remove(worker);
+        self.roster.remove(worker, presence);
+        self.outcomes.retire(client);
+    }
+}

@@ -1,0 +1,142 @@
+//! How a push is recognised, judged, and then refused or accepted.
+
+use std::mem;
+
+use super::state::{AcceptedPush, Asker, Outcome, PendingPull};
+use super::{Sequencer, Waiter};
+use crate::base::{Error, Result, Step};
+use crate::format::Effect;
+use crate::memory::Reservation;
+use crate::protocol::{Caller, Consistency, Pushed, Response};
+use crate::table::ShardSet;
+use crate::validate::{Fetch, PushBody, PushLabel};
+
+impl<W: Waiter> Sequencer<W> {
+    pub(super) fn push(&mut self, asker: Asker<W>, label: PushLabel, body: Result<PushBody>) {
+        match self.outcomes.look_up(&asker.caller, label.id) {
+            Ok(None) => {}
+            Ok(Some(outcome)) => {
+                return self.repeat(
+                    asker,
+                    outcome,
+                    body.map(|body| body.fetches).unwrap_or_default(),
+                );
+            }
+            Err(error) => return self.reply(asker, Err(error)),
+        }
+        if asker.caller.client.is_none() {
+            self.roster.note_guest(&asker.caller.worker, self.now);
+        }
+        let followed = label.task.filter(|_| asker.caller.place.follows());
+        let body = body.and_then(|body| {
+            Ok((followed.map_or(Ok(None), |task| self.earlier_effect(task, &body))?, body))
+        });
+        let body = match body {
+            Ok((None, body)) => body,
+            Ok((Some(effect), body)) => {
+                return self.repeat(asker, Outcome::Done(effect), body.fetches);
+            }
+            Err(error) => return self.refuse_push(asker, label, error),
+        };
+        match self.judge(&asker.caller, label, &body) {
+            Ok(reservation) => {
+                let push = AcceptedPush { asker, label, body, reservation };
+                if self.config.consistency.is_sync() {
+                    self.fill_slot(push)
+                } else {
+                    self.apply(vec![push])
+                }
+            }
+            Err(error @ Error::LateUpdate { .. }) => {
+                self.count_refused(&asker.caller, label, &error);
+                self.reply_late(asker, body.fetches);
+            }
+            Err(error) => self.refuse_push(asker, label, error),
+        }
+    }
+
+    /// Answers a push or an edit that has been seen before, without applying it again.
+    pub(super) fn repeat(&mut self, mut asker: Asker<W>, outcome: Outcome, fetches: Vec<Fetch>) {
+        match outcome {
+            Outcome::Refused(Error::LateUpdate { .. }) => self.reply_late(asker, fetches),
+            Outcome::Refused(error) => self.reply(asker, Err(error)),
+            Outcome::Done(Effect::Edited(version)) => {
+                self.reply(asker, Ok(Response::Version(version)))
+            }
+            Outcome::Done(Effect::Applied { versions, round }) => {
+                // The clock may have moved since, and must belong with the weights.
+                let next_step = self.step_of_pull(&asker.caller);
+                let step = if fetches.is_empty() { Step::default() } else { next_step };
+                let pushed = Pushed { next_step, versions, round, weights: Vec::new() };
+                let (response, after) = (Response::Pushed(pushed), ShardSet::default());
+                self.serve_or_hold(PendingPull { asker, response, fetches, step, after });
+            }
+            Outcome::Held(slot) => {
+                self.held.begin(&mut asker, self.now);
+                let push = self.held.pushes.get_mut(&slot).expect("a held outcome has its push");
+                let earlier = mem::replace(&mut push.asker, asker);
+                self.reply(
+                    earlier,
+                    Err(Error::unknown(
+                        "the push was sent again, and the later copy gets the answer",
+                    )),
+                );
+            }
+        }
+    }
+
+    /// Fails unless the push may be applied, and reserves the memory that it may need.
+    fn judge(&mut self, caller: &Caller, label: PushLabel, body: &PushBody) -> Result<Reservation> {
+        let (worker, mode) = (&caller.worker, self.config.consistency);
+        // A guest has no slot and no clock, so only an async server can take its pushes.
+        if mode != Consistency::Async || caller.client.is_some() {
+            self.check_writer(caller)?;
+        }
+        self.tables.check_readable(&body.fetches)?;
+        for update in &body.updates {
+            self.tables.check_version(
+                &update.gradient.table,
+                &update.version,
+                worker,
+                self.config.max_staleness,
+            )?;
+        }
+        let task_is_held = label
+            .task
+            .filter(|_| !caller.place.follows())
+            .map_or(Ok(()), |task| self.job_of(caller)?.check_held(worker, task, false));
+        if mode.is_sync() && !matches!(task_is_held, Err(Error::JobStopped { .. })) {
+            self.check_slot(caller, label, body)?;
+        }
+        task_is_held?;
+        if matches!(mode, Consistency::Sync { .. }) && label.task.is_none() {
+            self.check_agreement(worker, body)?;
+        }
+        if !mode.is_sync() && body.weight != 1.0 {
+            return Err(Error::invalid(format!(
+                "a push's weight counts only in the mean of a sync step, and this server is {mode}"
+            )));
+        }
+        self.tables
+            .reserve(body.updates.iter().map(|update| update.gradient.most_new_bytes()).sum())
+    }
+
+    pub(super) fn refuse_push(&mut self, asker: Asker<W>, label: PushLabel, error: Error) {
+        self.count_refused(&asker.caller, label, &error);
+        self.reply(asker, Err(error));
+    }
+
+    fn count_refused(&mut self, caller: &Caller, label: PushLabel, error: &Error) {
+        self.totals.refused += 1;
+        self.outcomes.record(caller, label.id, || Outcome::Refused(error.clone()));
+        if let Some(record) = self.roster.record_mut(caller) {
+            record.clock = record.clock.next();
+            *record.refusals.entry(error.into()).or_default() += 1;
+        }
+        if let Some(task) = label.task.filter(|task| !self.is_filled(*task))
+            && let Ok(job) = self.job_of(caller)
+        {
+            job.release(&caller.worker, task);
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The requests that wait for other workers. A wait is a stored request, never a parked thread.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
+use std::time::Duration;
+
+use crate::base::{Error, Result, Step, WorkerId, at_most};
+use crate::memory::Reservation;
+use crate::protocol::{Caller, Response, Task};
+use crate::sequencer::Waiter;
+use crate::table::ShardSet;
+use crate::validate::{Fetch, PushBody, PushLabel};
+
+/// Someone who is owed an answer.
+#[derive(Debug)]
+pub(crate) struct Asker<W> {
+    pub(crate) caller: Caller,
+    pub(crate) waiter: W,
+    pub(crate) submitted: Duration,
+    pub(crate) deadline: Duration,
+    pub(crate) held_since: Option<Duration>,
+}
+
+/// A place in a sync step. Their order is the order of summation.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Slot {
+    Task(Task),
+    Worker(WorkerId),
+}
+
+/// A push that nothing but the rest of its step keeps from being applied.
+#[derive(Debug)]
+pub(crate) struct AcceptedPush<W> {
+    pub(crate) asker: Asker<W>,
+    pub(crate) label: PushLabel,
+    pub(crate) body: PushBody,
+    pub(crate) reservation: Reservation,
+}
+
+/// A pull, or the second half of a push that asked for weights.
+#[derive(Debug)]
+pub(crate) struct PendingPull<W> {
+    pub(crate) asker: Asker<W>,
+    /// What the weights are put into.
+    pub(crate) response: Response,
+    pub(crate) fetches: Vec<Fetch>,
+    pub(crate) step: Step,
+    /// The shards that must have finished its push before it is answered, whatever the answer.
+    pub(crate) after: ShardSet,
+}
+
+#[derive(Debug)]
+pub(crate) struct Held<W> {
+    pub(crate) pushes: BTreeMap<Slot, AcceptedPush<W>>,
+    /// Sorted by step.
+    pub(crate) pulls: VecDeque<PendingPull<W>>,
+    /// At most one for each worker, oldest first.
+    pub(crate) leases: VecDeque<Asker<W>>,
+    limit: usize,
+    /// No deadline is earlier. Requests that are served leave it too early, which is harmless.
+    earliest: Duration,
+}
+
+pub(crate) enum Withdrawn<W> {
+    Push(AcceptedPush<W>),
+    Pull(PendingPull<W>),
+    Lease(Asker<W>),
+}
+
+impl<W: Waiter> Held<W> {
+    pub(crate) fn new(limit: usize) -> Self {
+        Self {
+            pushes: BTreeMap::new(),
+            pulls: VecDeque::new(),
+            leases: VecDeque::new(),
+            limit,
+            earliest: Duration::MAX,
+        }
+    }
+
+    /// Fails if no more pulls can be held. Pushes and leases are bounded by the number of workers.
+    pub(crate) fn check_room(&self) -> Result<()> {
+        at_most("held pulls", self.pulls.len() + 1, self.limit)
+    }
+
+    /// Starts the wait of a request that is about to be stored.
+    pub(crate) fn begin(&mut self, asker: &mut Asker<W>, now: Duration) {
+        asker.held_since = Some(now);
+        self.earliest = self.earliest.min(asker.deadline);
+        asker.waiter.on_hold();
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<Duration> {
+        self.askers().next().map(|_| self.earliest)
+    }
+
+    /// Removes each request for which `verdict` gives an error.
+    pub(crate) fn take_refused(
+        &mut self,
+        verdict: impl Fn(&Asker<W>) -> Option<Error>,
+    ) -> Vec<(Withdrawn<W>, Error)> {
+        let mut refused = Vec::new();
+        for (slot, push) in mem::take(&mut self.pushes) {
+            match verdict(&push.asker) {
+                Some(error) => refused.push((Withdrawn::Push(push), error)),
+                None => drop(self.pushes.insert(slot, push)),
+            }
+        }
+        for pull in mem::take(&mut self.pulls) {
+            match verdict(&pull.asker) {
+                Some(error) => refused.push((Withdrawn::Pull(pull), error)),
+                None => self.pulls.push_back(pull),
+            }
+        }
+        for asker in mem::take(&mut self.leases) {
+            match verdict(&asker) {
+                Some(error) => refused.push((Withdrawn::Lease(asker), error)),
+                None => self.leases.push_back(asker),
+            }
+        }
+        self.earliest = self.askers().map(|asker| asker.deadline).min().unwrap_or(Duration::MAX);
+        refused
+    }
+
+    pub(crate) fn release_memory(&mut self) {
+        for AcceptedPush { body, .. } in self.pushes.values_mut() {
+            body.updates.iter_mut().for_each(|update| update.gradient.release_memory());
+            body.fetches.iter_mut().for_each(Fetch::release_memory);
+        }
+        self.pulls.iter_mut().flat_map(|pull| &mut pull.fetches).for_each(Fetch::release_memory);
+    }
+
+    fn askers(&self) -> impl Iterator<Item = &Asker<W>> {
+        let pushes = self.pushes.values().map(|push| &push.asker);
+        pushes.chain(self.pulls.iter().map(|pull| &pull.asker)).chain(&self.leases)
+    }
+}

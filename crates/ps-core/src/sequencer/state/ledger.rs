@@ -1,0 +1,319 @@
+//! Which tasks of the job are open, who holds which, and which are done.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
+
+use crate::base::{Error, Result, WorkerId};
+use crate::format::{JobEnd, JobImage, VerdictImage, are_plausible, ensure};
+use crate::protocol::{Assignment, JobSpec, Stage, Task};
+
+/// Every task of the current stage is in exactly one place: not yet drawn, `ready`, `leased` or done.
+#[derive(Debug)]
+pub(crate) struct Ledger {
+    /// Counts the server's jobs from 0.
+    pub(crate) number: u64,
+    pub(crate) terms: String,
+    state: Arc<[u8]>,
+    /// In sync mode, the tasks that make a step. Only those of the open step are drawn.
+    step_width: Option<usize>,
+    pub(crate) stages: u64,
+    stage: u64,
+    /// The stage's tasks, and so the index of its review.
+    tasks: u64,
+    drawn: u64,
+    done: u64,
+    ready: BTreeSet<u64>,
+    /// No set is empty.
+    leased: BTreeMap<WorkerId, BTreeSet<u64>>,
+    end: Option<JobEnd>,
+    pub(crate) verdict: VerdictImage,
+    /// Whether no worker has attached since the server was restarted.
+    is_restored: bool,
+}
+
+impl Ledger {
+    pub(crate) fn new(number: u64, spec: JobSpec, step_width: Option<usize>) -> Self {
+        let JobSpec { terms, tasks, stages, state } = spec;
+        let image = JobImage {
+            number,
+            terms,
+            state,
+            stages,
+            stage: 0,
+            tasks,
+            drawn: 0,
+            open: BTreeSet::new(),
+            end: None,
+            verdict: VerdictImage::default(),
+        };
+        let mut ledger = Self { is_restored: false, ..Self::from_image(image, step_width) };
+        ledger.open_step();
+        ledger
+    }
+
+    /// Nobody holds a task, and the next step is not open yet.
+    pub(crate) fn restore(image: JobImage, step_width: Option<usize>) -> Result<Self> {
+        let has_order =
+            image.drawn <= image.tasks && image.open.last().is_none_or(|&last| last < image.drawn);
+        ensure(has_order && are_plausible(&[image.number, image.stage]), "such a job")?;
+        Ok(Self::from_image(image, step_width))
+    }
+
+    fn from_image(image: JobImage, step_width: Option<usize>) -> Self {
+        let JobImage { number, terms, state, stages, stage, tasks, drawn, open, end, verdict } =
+            image;
+        let (done, leased) = (drawn - open.len() as u64, BTreeMap::new());
+        Self {
+            number,
+            terms,
+            state,
+            step_width,
+            stages,
+            stage,
+            tasks,
+            drawn,
+            done,
+            ready: open,
+            leased,
+            end,
+            verdict,
+            is_restored: true,
+        }
+    }
+
+    pub(crate) fn image(&self) -> JobImage {
+        let Self { number, stages, stage, tasks, drawn, .. } = *self;
+        let open = self
+            .ready
+            .iter()
+            .chain(self.leased.values().flatten())
+            .copied()
+            .filter(|&index| index < tasks)
+            .collect();
+        JobImage {
+            number,
+            terms: self.terms.clone(),
+            state: self.state.clone(),
+            stages,
+            stage,
+            tasks,
+            drawn,
+            open,
+            end: self.end.clone(),
+            verdict: self.verdict.clone(),
+        }
+    }
+
+    /// Marks a task as done that an earlier run applied.
+    pub(crate) fn replay(&mut self, task: Task) -> Result<()> {
+        ensure(self.could_have(task), "a task that its job does not have")?;
+        ensure(!self.has_done(task), "a task twice")?;
+        self.mark_done(task);
+        Ok(())
+    }
+
+    pub(crate) fn could_have(&self, task: Task) -> bool {
+        /// More than all workers together can hold.
+        const MOST_OPEN: u64 = 1 << 22;
+        task.stage == self.stage
+            && task.index < self.tasks
+            && task.index.saturating_sub(self.done) < MOST_OPEN
+    }
+
+    /// Nobody may hold a task.
+    pub(crate) fn has_done(&self, task: Task) -> bool {
+        task.stage < self.stage
+            || (task.stage == self.stage
+                && task.index < self.drawn
+                && !self.ready.contains(&task.index))
+    }
+
+    /// Marks a task as done that it [could have](Self::could_have), and that nobody holds.
+    pub(crate) fn mark_done(&mut self, task: Task) {
+        self.ready.extend(self.drawn..=task.index);
+        self.ready.remove(&task.index);
+        (self.drawn, self.done) = (self.drawn.max(task.index + 1), self.done + 1);
+    }
+
+    /// What the other servers follow.
+    pub(crate) fn stage(&self) -> Stage {
+        let VerdictImage { keep, clear } = self.verdict.clone();
+        Stage { serial: JobEnd::serial(self.end.as_ref(), self.number, self.stage), keep, clear }
+    }
+
+    /// Lets the first worker after a restart go on after a stop, or choose another number of stages,
+    /// which also overrules a review that ended the job. Returns whether it is the first.
+    pub(crate) fn take_up(&mut self, spec: &JobSpec) -> bool {
+        if self.is_restored {
+            let has_other_stages = mem::replace(&mut self.stages, spec.stages) != spec.stages;
+            let end =
+                self.end.take_if(|end| has_other_stages || matches!(end, JobEnd::Stopped { .. }));
+            if matches!(end, Some(JobEnd::Finished)) {
+                self.ready.clear();
+                self.next_stage(self.state.clone(), Some(spec.tasks));
+            }
+        }
+        mem::take(&mut self.is_restored)
+    }
+
+    pub(crate) fn is_running(&self) -> bool {
+        self.end.is_none() && self.stage < self.stages
+    }
+
+    /// Fails if a worker has stopped the job.
+    pub(crate) fn check_not_stopped(&self) -> Result<()> {
+        match self.end.clone() {
+            Some(JobEnd::Stopped { worker, cause }) => Err(Error::JobStopped { worker, cause }),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether a worker that asks would get a task, or learn of the end.
+    pub(crate) fn has_news(&self) -> bool {
+        !self.is_running()
+            || !self.ready.is_empty()
+            || (self.step_width.is_none() && self.drawn < self.tasks)
+    }
+
+    /// Leases the lowest open task to `worker`, or tells it that the job is over.
+    pub(crate) fn grant(&mut self, worker: &WorkerId) -> Result<Assignment> {
+        if !self.is_running() {
+            return self
+                .check_not_stopped()
+                .map(|()| Assignment::Finished { state: self.state.clone() });
+        }
+        self.draw(1);
+        let index = self.ready.pop_first().expect("asked only when there is news");
+        self.leased.entry(worker.clone()).or_default().insert(index);
+        Ok(self.assignment(index))
+    }
+
+    pub(crate) fn is_busy(&self, worker: &WorkerId) -> bool {
+        self.leased.contains_key(worker)
+    }
+
+    /// A task that is leased to `worker` although it does not know it.
+    pub(crate) fn lost_grant(&self, worker: &WorkerId, holding: &[Task]) -> Option<Assignment> {
+        let lost =
+            self.leased.get(worker)?.iter().find(|&&index| !holding.contains(&self.task(index)))?;
+        Some(self.assignment(*lost))
+    }
+
+    /// Fails unless `worker` holds `task`, and it is a review exactly if `review` says so.
+    pub(crate) fn check_held(&self, worker: &WorkerId, task: Task, review: bool) -> Result<()> {
+        self.check_not_stopped()?;
+        if self.holds(worker, task) && review == (task.index == self.tasks) {
+            return Ok(());
+        }
+        Err(Error::TaskNotHeld { worker: worker.clone(), task })
+    }
+
+    /// Marks a held task as done.
+    pub(crate) fn complete(&mut self, worker: &WorkerId, task: Task) {
+        assert!(self.take_back(worker, task), "a task is applied only while it is held");
+        self.done += 1;
+    }
+
+    /// How many consecutive tasks start with the held task `first` and go on with open ones.
+    pub(crate) fn run_from(&self, first: Task) -> u64 {
+        let taken = (first.index + 1..self.drawn).find(|index| !self.ready.contains(index));
+        taken.unwrap_or(self.tasks) - first.index
+    }
+
+    /// Marks so many tasks of the [run from](Self::run_from) `first` as done.
+    pub(crate) fn complete_run(&mut self, worker: &WorkerId, first: Task, tasks: u64) {
+        self.complete(worker, first);
+        (1..tasks).for_each(|later| self.mark_done(self.task(first.index + later)));
+        self.open_step();
+    }
+
+    /// Opens `task` to others, if `worker` holds it.
+    pub(crate) fn release(&mut self, worker: &WorkerId, task: Task) {
+        if self.take_back(worker, task) {
+            self.ready.insert(task.index);
+        }
+    }
+
+    pub(crate) fn release_all(&mut self, worker: &WorkerId) {
+        self.ready.extend(self.leased.remove(worker).unwrap_or_default());
+    }
+
+    /// Opens what follows an applied step: the next step's tasks, or the review after the last.
+    pub(crate) fn open_step(&mut self) {
+        if self.done == self.tasks {
+            self.ready.insert(self.tasks);
+        } else if let Some(width) = self.step_width {
+            // A quorum has closed the step without these, so their pushes would be late.
+            self.ready.extend(mem::take(&mut self.leased).into_values().flatten());
+            self.draw(width);
+        }
+    }
+
+    /// Finishes the review, which is the only task out.
+    pub(crate) fn next_stage(&mut self, state: Arc<[u8]>, tasks: Option<u64>) {
+        self.state = state;
+        let Some(tasks) = tasks else { return self.end(JobEnd::Finished) };
+        self.leased.clear();
+        (self.stage, self.tasks, self.drawn, self.done) = (self.stage + 1, tasks, 0, 0);
+        self.open_step();
+    }
+
+    pub(crate) fn end(&mut self, end: JobEnd) {
+        self.ready.extend(mem::take(&mut self.leased).into_values().flatten());
+        self.end = Some(end);
+    }
+
+    /// How many open tasks nobody holds.
+    pub(crate) fn unleased(&self) -> usize {
+        self.ready.len()
+    }
+
+    /// How many tasks have been opened and are not done.
+    pub(crate) fn outstanding(&self) -> u64 {
+        self.drawn - self.done
+    }
+
+    pub(crate) fn leases(&self) -> impl Iterator<Item = (&WorkerId, Task)> {
+        self.leased.iter().flat_map(move |(worker, held)| {
+            held.iter().map(move |&index| (worker, self.task(index)))
+        })
+    }
+
+    /// Draws new tasks until `count` are ready or none is left.
+    fn draw(&mut self, count: usize) {
+        while self.ready.len() < count && self.drawn < self.tasks {
+            self.ready.insert(self.drawn);
+            self.drawn += 1;
+        }
+    }
+
+    fn holds(&self, worker: &WorkerId, task: Task) -> bool {
+        task.stage == self.stage
+            && self.leased.get(worker).is_some_and(|held| held.contains(&task.index))
+    }
+
+    fn take_back(&mut self, worker: &WorkerId, task: Task) -> bool {
+        let Some(held) = self.leased.get_mut(worker).filter(|_| task.stage == self.stage) else {
+            return false;
+        };
+        let was_held = held.remove(&task.index);
+        if held.is_empty() {
+            self.leased.remove(worker);
+        }
+        was_held
+    }
+
+    fn task(&self, index: u64) -> Task {
+        Task { stage: self.stage, index }
+    }
+
+    fn assignment(&self, index: u64) -> Assignment {
+        let (task, state) = (self.task(index), self.state.clone());
+        if index == self.tasks {
+            Assignment::Review { task, state }
+        } else {
+            Assignment::Train { task, state }
+        }
+    }
+}

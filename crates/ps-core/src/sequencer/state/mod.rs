@@ -1,0 +1,14 @@
+//! What the sequencer remembers: workers, jobs, waiting calls and the answers to recent pushes.
+
+mod config;
+mod deduplication;
+mod departed;
+mod held;
+mod ledger;
+mod roster;
+
+pub use self::config::Config;
+pub(crate) use self::deduplication::{Outcome, Outcomes};
+pub(crate) use self::held::{AcceptedPush, Asker, Held, PendingPull, Slot, Withdrawn};
+pub(crate) use self::ledger::Ledger;
+pub(crate) use self::roster::Roster;

@@ -1,0 +1,146 @@
+//! How accepted pushes become one step.
+
+use std::collections::BTreeMap;
+
+use super::state::{AcceptedPush, Outcome, PendingPull};
+use super::{Sequencer, Waiter};
+use crate::base::Version;
+use crate::format::{Contribution, Effect, Note};
+use crate::protocol::{Caller, Pushed, Response, RoundReport};
+use crate::shard::{Change, Order, RobustMerge, TableStep, Term};
+use crate::table::TableId;
+use crate::validate::Update;
+
+impl<W: Waiter> Sequencer<W> {
+    /// Admits one step: the weighted mean of `pushes`, summed in their order.
+    pub(super) fn apply(&mut self, mut pushes: Vec<AcceptedPush<W>>) {
+        for push in &pushes {
+            self.count_applied(push);
+        }
+        let strategy = self.config.consistency.rounds().map(|rounds| rounds.merge.strategy);
+        let participants = pushes.iter().map(|push| push.asker.caller.worker.clone());
+        let round = strategy
+            .map(|_| RoundReport { round: self.step, participants: participants.collect() });
+        self.step = self.step.next();
+        self.complete_tasks(&pushes);
+
+        let total_weight: f64 = pushes.iter().map(|push| push.body.weight).sum();
+        let mut steps = BTreeMap::new();
+        let mut add = |(slot, push): (usize, &mut AcceptedPush<W>)| -> Vec<Version> {
+            let (share, clip) = (push.body.weight / total_weight, push.body.clip);
+            push.body
+                .updates
+                .drain(..)
+                .map(|update| self.add_term(&mut steps, update, slot, share, clip))
+                .collect()
+        };
+        let versions: Vec<_> = pushes.iter_mut().enumerate().map(&mut add).collect();
+
+        self.note(|this| {
+            let contribution = |(push, versions): (&AcceptedPush<W>, &Vec<Version>)| {
+                let Caller { worker, client, .. } = push.asker.caller.clone();
+                let (id, task, clock) =
+                    (client.zip(push.label.id), push.label.task, this.clock(&worker));
+                Contribution { worker, id, task, clock, versions: versions.clone() }
+            };
+            Note::Stepped {
+                pushes: pushes.iter().zip(&versions).map(contribution).collect(),
+                is_round: round.is_some(),
+            }
+        });
+
+        steps.values_mut().for_each(TableStep::normalise_buffer);
+        let mut order = Order::new(steps.into_values().map(Change::Step).collect());
+        order.robust_merge = strategy.filter(|strategy| strategy.is_robust()).map(|strategy| {
+            let (weights, clips) =
+                pushes.iter().map(|push| (push.body.weight, push.body.clip)).unzip();
+            RobustMerge { strategy, weights, clips }
+        });
+        let mut beyond_the_bound = Vec::new();
+        for (AcceptedPush { asker, label, body, reservation }, versions) in
+            pushes.into_iter().zip(versions)
+        {
+            order.reservations.push(reservation);
+            let step = self.clock(&asker.caller.worker);
+            let pushed =
+                Pushed { next_step: step, versions, round: round.clone(), weights: Vec::new() };
+            self.outcomes.record(&asker.caller, label.id, || {
+                Outcome::Done(Effect::Applied {
+                    versions: pushed.versions.clone(),
+                    round: round.clone(),
+                })
+            });
+            let (response, fetches) = (Response::Pushed(pushed), body.fetches);
+            if fetches.is_empty() || step <= self.horizon() {
+                self.answer(&mut order, asker, Ok(response), fetches);
+            } else {
+                beyond_the_bound.push(PendingPull {
+                    asker,
+                    response,
+                    fetches,
+                    step,
+                    after: order.shards(),
+                });
+            }
+        }
+        self.run(order);
+        for pull in beyond_the_bound {
+            self.serve_or_hold(pull);
+        }
+    }
+
+    /// Adds an update to its table's step, and returns the version that the step makes.
+    fn add_term(
+        &mut self,
+        steps: &mut BTreeMap<TableId, TableStep>,
+        update: Update,
+        slot: usize,
+        share: f64,
+        clip: f64,
+    ) -> Version {
+        let Update { gradient, version, mut rates, .. } = update;
+        let table = &gradient.table;
+        let step = steps.entry(table.id).or_insert_with(|| {
+            if let Some(optimizer) = table.optimizer() {
+                let damping =
+                    self.config.delay_compensation.factor(self.tables.staleness(table, &version));
+                rates.learning_rate =
+                    rates.or(optimizer.rates()).learning_rate.map(|rate| rate * damping);
+            }
+            self.tables.step(table.clone(), rates)
+        });
+        let scale = if table.optimizer().is_some() { share * clip } else { share };
+        step.terms.push(Term { gradient, scale, slot });
+        self.tables.version(&step.table)
+    }
+
+    fn count_applied(&mut self, push: &AcceptedPush<W>) {
+        let staleness =
+            |update: &Update| self.tables.staleness(&update.gradient.table, &update.version);
+        let staleness = push.body.updates.iter().map(staleness).max().unwrap_or(0);
+        self.totals.staleness.record(staleness);
+        for Update { gradient, bytes, .. } in &push.body.updates {
+            self.totals.bytes_pushed += bytes;
+            self.totals.bytes_saved +=
+                (gradient.whole().as_bytes().len() as u64).saturating_sub(*bytes);
+        }
+        if let Some(record) = self.roster.record_mut(&push.asker.caller) {
+            record.clock = record.clock.next();
+            record.staleness.record(staleness);
+            record.last_timestamp = push.body.timestamp.or(record.last_timestamp);
+        }
+    }
+
+    fn complete_tasks(&mut self, pushes: &[AcceptedPush<W>]) {
+        let mut tasks = pushes
+            .iter()
+            .filter_map(|push| Some((&push.asker.caller, push.label.task?)))
+            .peekable();
+        if let (Some(job), Some(_)) = (&mut self.job, tasks.peek()) {
+            for (Caller { worker, place, .. }, task) in tasks {
+                if place.follows() { job.mark_done(task) } else { job.complete(worker, task) }
+            }
+            job.open_step();
+        }
+    }
+}

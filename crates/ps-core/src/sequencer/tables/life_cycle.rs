@@ -1,0 +1,93 @@
+//! How tables are dropped, renamed and altered.
+
+use std::sync::Arc;
+
+use super::{Entry, Tables};
+use crate::base::{Error, Result, Step, TableName};
+use crate::memory::Reservation;
+use crate::protocol::{Alteration, TableAction};
+use crate::shard::{Change, Replacement};
+use crate::table::{Table, TableForm};
+
+/// The shards' work for an action, and room for the rows that it adds until they have counted those.
+pub(super) type Plan = (Vec<Replacement>, Reservation);
+
+impl Tables {
+    /// Admits `action` at the global `step`.
+    pub(crate) fn manage(
+        &mut self,
+        action: TableAction,
+        step: Step,
+    ) -> Result<(Change, Reservation)> {
+        let (replacements, reservation) = match &action {
+            TableAction::Drop(name) => {
+                (vec![self.remove(self.catalog.get(name)?)], Reservation::default())
+            }
+            TableAction::Rename(from, to) => self.rename(from, to).map(|()| Plan::default())?,
+            TableAction::Alter(name, alteration) => self.alter(name, *alteration)?,
+            TableAction::Snapshot(name) => {
+                (self.take_snapshot(name, step)?, Reservation::default())
+            }
+            TableAction::Restore(name) => self.restore(name)?,
+            TableAction::DropSnapshot(name) => (self.drop_snapshot(name)?, Reservation::default()),
+        };
+        Ok((Change::Manage(action, replacements), reservation))
+    }
+
+    fn remove(&mut self, table: Arc<Table>) -> Replacement {
+        self.catalog.remove(&table.name);
+        let entry = self.live.remove(&table.id).expect("a live table");
+        self.memory.count_tables(0, entry.own_bytes());
+        Replacement::Remove(table)
+    }
+
+    fn rename(&mut self, from: &TableName, to: &TableName) -> Result<()> {
+        let old = self.catalog.get(from)?;
+        if self.catalog.get(to).is_ok() {
+            return Err(Error::invalid(format!(
+                "table {from:?} cannot be renamed to {to:?}, which exists; drop that first"
+            )));
+        }
+        let origin = old.form.origin.as_ref().unwrap_or(from);
+        let origin = (origin != to).then(|| origin.clone());
+        self.succeed(old.relabelled(TableForm { name: to.clone(), origin, ..old.form.clone() }));
+        self.catalog.remove(from);
+        Ok(())
+    }
+
+    fn alter(&mut self, name: &TableName, alteration: Alteration) -> Result<Plan> {
+        let old = self.catalog.get(name)?;
+        let form = old.form.altered(alteration)?;
+        if form == old.form {
+            return Ok(Plan::default());
+        }
+        let (before, after) =
+            old.optimizer.zip(form.optimizer).expect("a buffer has no option to change");
+        let sources = after.moments_from(&before);
+        if form.expiry == old.form.expiry
+            && sources.iter().copied().eq((0..before.moments().len()).map(Some))
+        {
+            self.succeed(old.relabelled(form));
+            return Ok(Plan::default());
+        }
+        let new = old.successor(form);
+        let room = self.reserve_copies(
+            new.live_bytes(old.rows()).saturating_sub(old.live_bytes(old.rows())),
+        )?;
+        new.inherit_rows(old.rows());
+        let new = self.succeed(new);
+        let history = self.history_mut(&new);
+        if !sources.is_empty() && sources.iter().all(Option::is_none) {
+            history.steps = 0;
+        }
+        Ok((vec![Replacement::Convert { old, version: history.version, new }], room))
+    }
+
+    /// Has `table` take the place of the one with its number, at the next version.
+    fn succeed(&mut self, table: Table) -> Arc<Table> {
+        let (mut history, table) = (self.history(&table).clone(), Arc::new(table));
+        history.version += 1;
+        self.insert(Entry { table: table.clone(), history });
+        table
+    }
+}

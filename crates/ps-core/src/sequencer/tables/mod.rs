@@ -1,0 +1,362 @@
+//! The version of each table, as of the latest admitted change.
+
+mod life_cycle;
+mod snapshots;
+mod views;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use self::snapshots::Snapshot;
+use self::views::Views;
+use super::Config;
+use crate::base::{Epoch, Error, MAX_EARLIER_EPOCHS, Place, Result, Version, WorkerId, at_most};
+use crate::format::{History, Image, TableImage, are_plausible, ensure};
+use crate::memory::{Memory, Reservation};
+use crate::optimizer::Rates;
+use crate::protocol::TableStats;
+use crate::shard::{Abilities, Change, Operation, TableEdit, TableStep};
+use crate::table::{Table, TableForm, TableId, TableSpec};
+use crate::validate::{Catalog, Fetch};
+
+#[derive(Debug)]
+pub(super) struct Tables {
+    pub(super) epoch: Epoch,
+    shards: usize,
+    limit: usize,
+    abilities: Abilities,
+    catalog: Catalog,
+    pub(super) memory: Arc<Memory>,
+    live: BTreeMap<TableId, Entry>,
+    next_id: usize,
+    snapshots: BTreeMap<String, Snapshot>,
+    pub(super) views: Views,
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    table: Arc<Table>,
+    history: History,
+}
+
+impl Entry {
+    /// What the sequencer counts of its memory. The shards count the rows.
+    fn own_bytes(&self) -> u64 {
+        self.table.fixed_bytes() + self.history.kept_bytes
+    }
+
+    fn image(&self) -> TableImage {
+        // Each shard adds its divergence once it has come this far.
+        TableImage {
+            id: Some(self.table.id),
+            form: self.table.form.clone(),
+            history: self.history.clone(),
+            diverged: 0,
+        }
+    }
+}
+
+impl Tables {
+    pub(super) fn new(config: &Config) -> Self {
+        let (memory, catalog) = (Memory::new(config.limits.memory_bytes), Catalog::default());
+        memory.count_tables(config.staging_bytes(), 0);
+        Self {
+            epoch: config.epoch,
+            shards: config.shards,
+            limit: config.limits.tables,
+            abilities: config.abilities,
+            views: Views::new(catalog.clone()),
+            catalog,
+            memory,
+            live: BTreeMap::new(),
+            next_id: 0,
+            snapshots: BTreeMap::new(),
+        }
+    }
+
+    pub(super) fn catalog(&self) -> Catalog {
+        self.catalog.clone()
+    }
+
+    /// Creates a table, or attaches to it without a change.
+    pub(super) fn create(&mut self, spec: TableSpec) -> Result<(Option<Change>, Version)> {
+        if let Ok(table) = self.catalog.get(spec.name()) {
+            table.form.check_same(&spec.form)?;
+            return Ok((None, self.version(&table)));
+        }
+        let table = self.add(spec.form)?;
+        let version = self.version(&table);
+        Ok((Some(Change::Create { table, initial: spec.initial }), version))
+    }
+
+    pub(super) fn add(&mut self, form: TableForm) -> Result<Arc<Table>> {
+        let table = Arc::new(self.new_table(TableId(self.next_id), form)?);
+        self.admit(Entry { table: table.clone(), history: History::default() })?;
+        self.next_id += 1;
+        Ok(table)
+    }
+
+    fn new_table(&self, id: TableId, form: TableForm) -> Result<Table> {
+        ensure(self.place().is_none_or(|place| place == form.place), "tables of two places")?;
+        let table = Table::new(id, form, self.shards, self.memory.clone());
+        self.abilities.check(&table).map(|()| table)
+    }
+
+    fn admit(&mut self, entry: Entry) -> Result<()> {
+        let is_new = self.catalog.get(&entry.table.name).is_err()
+            && !self.live.contains_key(&entry.table.id);
+        ensure(is_new, "one table twice")?;
+        at_most("tables", self.live.len() + 1, self.limit)?;
+        let _room = self.reserve(entry.own_bytes())?;
+        self.insert(entry);
+        Ok(())
+    }
+
+    /// Makes a table live, in place of any other of its number.
+    fn insert(&mut self, entry: Entry) {
+        self.catalog.insert(entry.table.clone());
+        let (added, earlier) = (entry.own_bytes(), self.live.insert(entry.table.id, entry));
+        self.memory.count_tables(added, earlier.map_or(0, |earlier| earlier.own_bytes()));
+    }
+
+    /// The part of a new image that describes the tables and the snapshots.
+    pub(super) fn image(&self) -> Image {
+        Image {
+            epoch: self.epoch,
+            tables: self.live.values().map(Entry::image).collect(),
+            next_table: self.next_id,
+            snapshots: self.snapshots.iter().map(|(name, snapshot)| snapshot.image(name)).collect(),
+            ..Image::default()
+        }
+    }
+
+    /// The reverse of [`image`](Self::image).
+    pub(super) fn recover(&mut self, image: &mut Image) -> Result<()> {
+        (self.epoch, self.next_id) = (image.epoch, image.next_table.max(image.tables.len()));
+        ensure(are_plausible(&[self.next_id as u64]), "so many tables")?;
+        for (place, table) in image.tables.drain(..).enumerate() {
+            let (table, history) = self.recover_table(place, table)?;
+            self.admit(Entry { table: table.into(), history })?;
+        }
+        image.snapshots.drain(..).try_for_each(|snapshot| self.recover_snapshot(snapshot))
+    }
+
+    fn recover_table(
+        &self,
+        place: usize,
+        TableImage { id, form, history, diverged }: TableImage,
+    ) -> Result<(Table, History)> {
+        form.check()?;
+        let mut named = history
+            .earlier
+            .iter()
+            .map(Version::count)
+            .chain(history.kept)
+            .chain([history.restored]);
+        let has_order = named.all(|count| count <= history.version);
+        ensure(
+            has_order && are_plausible(&[history.version, history.steps, history.kept_bytes]),
+            "such versions",
+        )?;
+        let table = self.new_table(id.unwrap_or(TableId(place)), form)?;
+        ensure(table.id.0 < self.next_id, "such a number of a table")?;
+        if let Some(shard) = table.shards().iter().next().filter(|_| !table.is_rows()) {
+            table.count_diverged(shard, diverged);
+        }
+        Ok((table, history))
+    }
+
+    /// Versions of the epoch that ends stay valid as far as it has come.
+    pub(super) fn begin_epoch(&mut self, epoch: Epoch) {
+        for Entry { history: History { version, earlier, .. }, .. } in self.live.values_mut() {
+            earlier.push(Version::in_epoch(self.epoch, *version));
+            earlier.drain(..earlier.len().saturating_sub(MAX_EARLIER_EPOCHS));
+        }
+        self.epoch = epoch;
+    }
+
+    pub(super) fn place(&self) -> Option<Place> {
+        self.with_snapshots().next().map(|table| table.form.place)
+    }
+
+    /// In the order of their creation.
+    pub(super) fn all(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.live.values().map(|entry| &entry.table)
+    }
+
+    /// Those, and then the tables of each snapshot.
+    pub(super) fn with_snapshots(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.all().chain(self.snapshots.values().flat_map(Snapshot::tables))
+    }
+
+    pub(super) fn get(&self, id: TableId) -> Option<&Arc<Table>> {
+        self.live.get(&id).map(|entry| &entry.table)
+    }
+
+    /// Fails if a table that validation has found has been dropped or replaced since.
+    pub(super) fn check_current(&self, table: &Arc<Table>) -> Result<()> {
+        if self.get(table.id).is_some_and(|current| Arc::ptr_eq(current, table)) {
+            return Ok(());
+        }
+        Err(self
+            .catalog
+            .get(&table.name)
+            .err()
+            .unwrap_or(Error::TableChanged { table: table.name.clone() }))
+    }
+
+    fn history(&self, table: &Table) -> &History {
+        &self.live[&table.id].history
+    }
+
+    fn history_mut(&mut self, table: &Table) -> &mut History {
+        &mut self.live.get_mut(&table.id).expect("a live table").history
+    }
+
+    pub(super) fn has_kept(&self, table: &Table) -> bool {
+        table.frozen.is_none() && self.history(table).kept.is_some()
+    }
+
+    pub(super) fn version(&self, table: &Table) -> Version {
+        Version::in_epoch(self.epoch, self.history(table).version)
+    }
+
+    /// Training comes before an export, so views give their room up for this.
+    pub(super) fn reserve(&mut self, bytes: u64) -> Result<Reservation> {
+        self.memory.reserve_tables(bytes).or_else(|_| {
+            self.views.give_up_room();
+            self.memory.reserve_tables(bytes)
+        })
+    }
+
+    /// The same for copies of tables, which no request has counted.
+    fn reserve_copies(&mut self, bytes: u64) -> Result<Reservation> {
+        self.memory.reserve_copies(bytes).or_else(|_| {
+            self.views.give_up_room();
+            self.memory.reserve_copies(bytes)
+        })
+    }
+
+    /// Fails unless the table has had `version`, at most `max_staleness` versions ago.
+    pub(super) fn check_version(
+        &self,
+        table: &Table,
+        version: &Version,
+        worker: &WorkerId,
+        max_staleness: Option<u64>,
+    ) -> Result<()> {
+        let (name, worker) = (|| table.name.clone(), || worker.clone());
+        let (current, limit) = (self.history(table).version, max_staleness.unwrap_or(u64::MAX));
+        let mut earlier = self.history(table).earlier.iter();
+        if version.epoch().is_some_and(|epoch| epoch != self.epoch)
+            && !earlier.any(|end| end.epoch() == version.epoch() && end.count() >= version.count())
+        {
+            return Err(Error::ForeignVersion { table: name(), worker: worker() });
+        }
+        if version.epoch().is_some() && version.count() < self.history(table).restored {
+            return Err(Error::TableChanged { table: name() });
+        }
+        match current.checked_sub(version.count()) {
+            None => Err(Error::FutureVersion {
+                table: name(),
+                worker: worker(),
+                version: version.clone(),
+                current,
+            }),
+            Some(staleness) if staleness > limit => {
+                Err(Error::TooStale { table: name(), worker: worker(), staleness, limit })
+            }
+            Some(_) => Ok(()),
+        }
+    }
+
+    /// By how many versions the table has moved on since `version`, which has been checked.
+    pub(super) fn staleness(&self, table: &Table, version: &Version) -> u64 {
+        self.history(table).version - version.count()
+    }
+
+    /// Whether more than edits has happened to the table since `version`.
+    pub(super) fn has_stepped_since(&self, table: &Table, version: &Version) -> bool {
+        self.history(table).stepped > version.count()
+    }
+
+    /// Admits a step, which has no terms yet.
+    pub(super) fn step(&mut self, table: Arc<Table>, rates: Rates) -> TableStep {
+        let history = self.history_mut(&table);
+        history.version += 1;
+        history.steps += 1;
+        history.stepped = history.version;
+        TableStep {
+            table,
+            version: history.version,
+            number: history.steps,
+            rates,
+            terms: Vec::new(),
+        }
+    }
+
+    pub(super) fn edit(&mut self, table: Arc<Table>, operation: Operation) -> (Change, Version) {
+        let history = self.history_mut(&table);
+        if let Operation::Trained { steps, .. } = operation {
+            (history.version, history.steps) = (history.version + steps, history.steps + steps);
+            history.stepped = history.version;
+        } else {
+            history.version += 1;
+        }
+        if let Operation::SetState { steps, .. } = operation {
+            history.steps = steps;
+        }
+        let edit = TableEdit { table, version: history.version, operation };
+        if edit.replaces_all() {
+            history.steps = 0;
+        }
+        let version = self.version(&edit.table);
+        (Change::Edit(edit), version)
+    }
+
+    /// Admits new kept copies of distinct tables, if there is room for them all.
+    pub(super) fn keep(&mut self, tables: Vec<Arc<Table>>) -> Result<Vec<Change>> {
+        let sizes: Vec<u64> = tables.iter().map(|table| table.copy_bytes()).collect();
+        let before: u64 = tables.iter().map(|table| self.history(table).kept_bytes).sum();
+        let after: u64 = sizes.iter().sum();
+        self.reserve_copies(after.saturating_sub(before))?.commit();
+        self.memory.count_tables(0, before.saturating_sub(after));
+        for (table, bytes) in tables.iter().zip(sizes) {
+            let history = self.history_mut(table);
+            (history.kept, history.kept_bytes) = (Some(history.version), bytes);
+        }
+        Ok(tables.into_iter().map(Change::Keep).collect())
+    }
+
+    pub(super) fn check_readable(&self, fetches: &[Fetch]) -> Result<()> {
+        match fetches.iter().find(|fetch| fetch.kept && !self.has_kept(&fetch.table)) {
+            Some(fetch) => Err(Error::NothingKept { table: fetch.table.name.clone() }),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives readable fetches their place in history: after everything admitted so far.
+    pub(super) fn stamp(&self, fetches: &mut [Fetch]) {
+        for fetch in fetches {
+            let history = self.history(&fetch.table);
+            let count = history.kept.filter(|_| fetch.kept).unwrap_or(history.version);
+            fetch.version = Some(Version::in_epoch(self.epoch, count));
+        }
+    }
+
+    pub(super) fn stats(&self) -> Vec<TableStats> {
+        let stats = |table: &Arc<Table>| TableStats {
+            name: table.name.clone(),
+            layout: table.form.layout.clone(),
+            optimizer: table.optimizer,
+            version: self.version(table),
+            steps: self.history(table).steps,
+            init: table.form.init,
+            origin: table.form.origin.clone(),
+            rows: table.rows(),
+            expiry: table.expiry(),
+            diverged: table.diverged(),
+        };
+        self.all().map(stats).collect()
+    }
+}

@@ -1,0 +1,162 @@
+//! Named snapshots: all tables, frozen at one moment, to which the server can go back.
+
+use std::collections::{BTreeSet, HashMap};
+use std::mem;
+use std::sync::Arc;
+
+use super::life_cycle::Plan;
+use super::{Entry, Tables};
+use crate::base::{Error, MAX_SNAPSHOTS, Result, Step, at_most};
+use crate::format::{History, SnapshotImage, are_plausible, ensure};
+use crate::memory::Reservation;
+use crate::protocol::SnapshotStats;
+use crate::shard::Replacement;
+use crate::table::Table;
+
+#[derive(Debug)]
+pub(super) struct Snapshot {
+    number: u64,
+    step: Step,
+    entries: Vec<Entry>,
+    /// It shares its memory with the live tables, but counts what it takes once all of them have changed.
+    bytes: u64,
+    _memory: Reservation,
+}
+
+impl Snapshot {
+    pub(super) fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.entries.iter().map(|entry| &entry.table)
+    }
+
+    pub(super) fn image(&self, name: &str) -> SnapshotImage {
+        let &Self { number, step, bytes, .. } = self;
+        SnapshotImage {
+            name: name.into(),
+            number,
+            step,
+            bytes,
+            tables: self.entries.iter().map(Entry::image).collect(),
+        }
+    }
+
+    fn removals(self) -> impl Iterator<Item = Replacement> {
+        self.entries.into_iter().map(|entry| Replacement::Remove(entry.table))
+    }
+}
+
+impl Tables {
+    pub(crate) fn snapshot_stats(&self) -> Vec<SnapshotStats> {
+        let stats = |(name, snapshot): (&String, &Snapshot)| SnapshotStats {
+            name: name.clone(),
+            step: snapshot.step,
+            bytes: snapshot.bytes,
+        };
+        self.snapshots.iter().map(stats).collect()
+    }
+
+    pub(super) fn take_snapshot(&mut self, name: &str, step: Step) -> Result<Vec<Replacement>> {
+        let replaced = self.snapshots.get(name).map(|earlier| earlier.bytes);
+        at_most(
+            "snapshots",
+            self.snapshots.len() + usize::from(replaced.is_none()),
+            MAX_SNAPSHOTS,
+        )?;
+        let bytes = self.live_bytes();
+        drop(self.reserve_copies(bytes.saturating_sub(replaced.unwrap_or(0)))?);
+
+        let mut replacements: Vec<_> =
+            self.snapshots.remove(name).into_iter().flat_map(Snapshot::removals).collect();
+        let taken: BTreeSet<_> = self.snapshots.values().map(|other| other.number).collect();
+        let number =
+            (0..=u64::MAX).find(|number| !taken.contains(number)).expect("there are few snapshots");
+        let (label, mut entries) = (Arc::<str>::from(name), Vec::new());
+        for Entry { table: live, history } in self.live.values() {
+            let frozen = Arc::new(live.frozen_copy(Some((number, label.clone())), history.version));
+            replacements.push(Replacement::Freeze { live: live.clone(), frozen: frozen.clone() });
+            let history =
+                History { version: history.version, steps: history.steps, ..History::default() };
+            entries.push(Entry { table: frozen, history });
+        }
+        let snapshot =
+            Snapshot { number, step, entries, bytes, _memory: self.memory.count_copies(bytes) };
+        self.snapshots.insert(name.into(), snapshot);
+        Ok(replacements)
+    }
+
+    /// Versions go on rising, so that no version from before stands for the restored weights.
+    pub(super) fn restore(&mut self, name: &str) -> Result<Plan> {
+        let snapshot = self.snapshots.get(name).ok_or_else(|| unknown(name))?;
+        let (entries, growth) =
+            (snapshot.entries.clone(), snapshot.bytes.saturating_sub(self.live_bytes()));
+        let room = self.reserve_copies(growth)?;
+
+        let (mut replacements, mut histories) = (Vec::new(), HashMap::new());
+        for entry in mem::take(&mut self.live).into_values() {
+            self.memory.count_tables(0, entry.own_bytes());
+            histories.insert(entry.table.name.clone(), entry.history);
+            replacements.push(Replacement::Remove(entry.table));
+        }
+        for Entry { table: frozen, history: then } in entries {
+            let now = histories.remove(&frozen.name).unwrap_or_default();
+            let version = now.version.max(then.version) + 1;
+            let live = Arc::new(frozen.successor(frozen.form.clone()));
+            live.inherit_rows(frozen.rows());
+            let history = History {
+                version,
+                stepped: version,
+                restored: version,
+                earlier: now.earlier,
+                ..then
+            };
+            self.insert(Entry { table: live.clone(), history });
+            replacements.push(Replacement::Thaw { frozen, live, version });
+        }
+        for later in histories.keys() {
+            self.catalog.remove(later);
+        }
+        Ok((replacements, room))
+    }
+
+    pub(super) fn drop_snapshot(&mut self, name: &str) -> Result<Vec<Replacement>> {
+        Ok(self.snapshots.remove(name).ok_or_else(|| unknown(name))?.removals().collect())
+    }
+
+    pub(super) fn recover_snapshot(
+        &mut self,
+        SnapshotImage { name, number, step, bytes, tables }: SnapshotImage,
+    ) -> Result<()> {
+        let is_new = self
+            .snapshots
+            .iter()
+            .all(|(other, snapshot)| *other != name && snapshot.number != number);
+        ensure(
+            is_new && number < MAX_SNAPSHOTS as u64 && are_plausible(&[bytes]),
+            "such a snapshot",
+        )?;
+        let (label, mut entries) = (Arc::<str>::from(name.as_str()), Vec::new());
+        let (mut ids, mut names) = (BTreeSet::new(), BTreeSet::new());
+        for (place, table) in tables.into_iter().enumerate() {
+            let (table, history) = self.recover_table(place, table)?;
+            ensure(ids.insert(table.id) && names.insert(table.name.clone()), "one table twice")?;
+            let history =
+                History { version: history.version, steps: history.steps, ..History::default() };
+            entries.push(Entry {
+                table: table.into_frozen(Some((number, label.clone())), history.version).into(),
+                history,
+            });
+        }
+        drop(self.reserve(bytes)?);
+        let snapshot =
+            Snapshot { number, step, entries, bytes, _memory: self.memory.count_copies(bytes) };
+        self.snapshots.insert(name, snapshot);
+        Ok(())
+    }
+
+    fn live_bytes(&self) -> u64 {
+        self.all().map(|table| table.live_bytes(table.rows())).sum()
+    }
+}
+
+fn unknown(name: &str) -> Error {
+    Error::UnknownSnapshot { name: name.into() }
+}

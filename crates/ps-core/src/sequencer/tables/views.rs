@@ -1,0 +1,97 @@
+//! Views: tables that are frozen for as long as one client scans them, so that an export is of one moment.
+//!
+//! A view is no part of the server's history, and a reader may open one. So it never keeps training out: it ends
+//! when its room is needed, and one that has found no room ends at the next change of a table.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Tables;
+use crate::base::{MAX_VIEW_PAUSE, MAX_VIEWS, Result, at_most};
+use crate::memory::{Memory, Reservation};
+use crate::shard::Replacement;
+use crate::table::{TABLE_BYTES, Table};
+use crate::validate::Catalog;
+
+#[derive(Debug)]
+pub(crate) struct Views {
+    catalog: Catalog,
+    open: BTreeMap<u64, View>,
+}
+
+#[derive(Debug)]
+struct View {
+    expiry: Duration,
+    /// For the copies that pushes make while it shares the tables' memory.
+    room: Option<Reservation>,
+    _descriptions: Reservation,
+}
+
+impl Tables {
+    /// Freezes `tables`, in place of any earlier view of this number.
+    pub(crate) fn open_view(
+        &mut self,
+        view: u64,
+        tables: &[Arc<Table>],
+        now: Duration,
+    ) -> Result<Vec<Replacement>> {
+        self.views.close(view);
+        at_most("exports in progress", self.views.open.len() + 1, MAX_VIEWS)?;
+        let descriptions = self.memory.reserve_request(tables.len() as u64 * TABLE_BYTES / 4)?;
+        let bytes = tables.iter().map(|table| table.live_bytes(table.rows())).sum();
+        let room = self.memory.reserve_copies(bytes).ok();
+        let freeze =
+            |live: &Arc<Table>| Arc::new(live.frozen_copy(None, self.history(live).version));
+        let frozen: Vec<_> = tables.iter().map(freeze).collect();
+        self.catalog.open_view(view, frozen.iter().cloned());
+        self.views
+            .open
+            .insert(view, View { expiry: now + MAX_VIEW_PAUSE, room, _descriptions: descriptions });
+        Ok(tables
+            .iter()
+            .cloned()
+            .zip(frozen)
+            .map(|(live, frozen)| Replacement::Freeze { live, frozen })
+            .collect())
+    }
+}
+
+impl Views {
+    pub(super) fn new(catalog: Catalog) -> Self {
+        Self { catalog, open: BTreeMap::new() }
+    }
+
+    /// Notes that `view` is still being read. Returns whether it is open.
+    pub(crate) fn renew(&mut self, view: u64, now: Duration) -> bool {
+        self.open.get_mut(&view).map(|open| open.expiry = now + MAX_VIEW_PAUSE).is_some()
+    }
+
+    pub(crate) fn close(&mut self, view: u64) {
+        self.close_if(|number, _| number == view);
+    }
+
+    pub(crate) fn next_expiry(&self) -> Option<Duration> {
+        self.open.values().map(|view| view.expiry).min()
+    }
+
+    pub(crate) fn expire(&mut self, now: Duration) {
+        self.close_if(|_, view| view.expiry <= now);
+    }
+
+    /// Call it before a table changes. Requests do not wait for a view's room, so they may have taken it.
+    pub(crate) fn close_those_without_room(&mut self, memory: &Memory) {
+        self.close_if(|_, view| view.room.is_none() || memory.is_overdrawn());
+    }
+
+    /// Each view goes on until the next change of a table.
+    pub(super) fn give_up_room(&mut self) {
+        self.open.values_mut().for_each(|view| view.room = None);
+    }
+
+    fn close_if(&mut self, ends: impl Fn(u64, &View) -> bool) {
+        for (view, _) in self.open.extract_if(.., |&number, view| ends(number, view)) {
+            self.catalog.close_view(view);
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! What a shard needs of the hardware that holds its weights.
+
+mod mutation;
+
+use std::sync::Arc;
+
+pub(crate) use self::mutation::Change;
+pub use self::mutation::{Keys, Operation, TableEdit, TableStep, Term};
+use crate::base::{DType, DeviceFault, Error, Result, Tensor, options};
+use crate::table::{Piece, Sink, Table};
+use crate::validate::{Fetch, Listing};
+
+/// A failure of the hardware. It stops the server, since an admitted push cannot be refused. If it
+/// is an [`Error::Device`], waiters get it as it is.
+pub type BackendError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Holds one shard's part of every table, with its optimizer state.
+///
+/// Calls come from one thread, in the order of the server's history, and only for tables of which
+/// the shard holds a part.
+pub trait Backend: Send {
+    /// What it can do. Tables beyond that are refused before they reach it.
+    fn abilities(&self) -> Abilities {
+        Abilities::default()
+    }
+
+    /// Makes room for a table. `initial` is the whole of a tensor, unless that is about to be loaded.
+    fn create(&mut self, table: &Arc<Table>, initial: Option<&Tensor>) -> Result<(), BackendError>;
+
+    /// Frees a table with its kept copy, and [counts](Table::count_rows) its rows as gone. Its number may be
+    /// given to another afterwards.
+    fn remove(&mut self, table: &Table) -> Result<(), BackendError>;
+
+    /// Applies one optimizer step, or merges a buffer.
+    ///
+    /// `fetches` read the same table just after it. The backend may [claim](Fetch::claim) and fill
+    /// them along the way.
+    fn step(&mut self, step: &TableStep, fetches: &[&Fetch]) -> Result<(), BackendError>;
+
+    /// Sets or forgets values.
+    fn edit(&mut self, edit: &TableEdit) -> Result<(), BackendError>;
+
+    /// Copies a table's weights aside, in place of the previous copy.
+    fn keep(&mut self, table: &Table) -> Result<(), BackendError>;
+
+    /// Ends each order: starts any work that was put off, and fills the parts of `fetches` that are
+    /// still unclaimed.
+    fn finish(&mut self, fetches: &[&Fetch]) -> Result<(), BackendError>;
+
+    /// [Fills](Listing::fill) one page of a scan.
+    fn list(&mut self, listing: &Listing) -> Result<(), BackendError>;
+
+    /// Gives `sink` every column of each edition of a table, as they are now.
+    fn save(&mut self, table: &Table, sink: &mut dyn Sink) -> Result<(), BackendError>;
+
+    /// Stores this shard's records of `piece`.
+    fn load(&mut self, table: &Table, piece: Piece<'_>) -> Result<(), BackendError>;
+
+    /// [Reports](Table::count_diverged) all divergence so far, if it is
+    /// [counted late](Abilities::counts_divergence_late).
+    fn count_divergence(&mut self) -> Result<(), BackendError> {
+        Ok(())
+    }
+}
+
+options! {
+    /// What a [`Backend`] can do.
+    pub struct Abilities {
+        /// Whether it can optimize `f64` tables.
+        has_f64: bool = true,
+        /// The most values in a [record](Table::record_len).
+        max_record_len: usize = usize::MAX,
+        /// Whether it learns of divergence only when it reads, so that statistics must ask it.
+        counts_divergence_late: bool = false,
+        /// The most memory of each shard's staging buffers, which counts against the server's limit.
+        staging_bytes: u64 = 0,
+    }
+}
+
+impl Abilities {
+    pub(crate) fn check(self, table: &Table) -> Result<()> {
+        let problem = if table.optimizer.is_some() && table.dtype() == DType::F64 && !self.has_f64 {
+            "holds f64, which it cannot optimize; convert the table to f32".into()
+        } else if table.record_len() > self.max_record_len {
+            format!("has rows of more than {} values; reshape the table", self.max_record_len)
+        } else {
+            return Ok(());
+        };
+        Err(Error::Device {
+            fault: DeviceFault::Unsupported,
+            cause: format!("table {:?} {problem}, or use the CPU", table.name),
+        })
+    }
+}

@@ -1,0 +1,134 @@
+//! One shard's range of a dense table or a buffer.
+
+use bytemuck::cast_slice_mut;
+
+use super::add_scaled;
+use crate::base::{DType, Float};
+use crate::memory::Slabs;
+use crate::optimizer::Kernel;
+use crate::shard::backend::TableStep;
+use crate::table::{Block, Column, Edition, Record, Sink, Table};
+use crate::validate::{Fetch, Part, States};
+
+/// Each record is a tile of weights followed by its optimizer state. A step finishes a tile (mean,
+/// update, copies out) while it is in the cache, so main memory is crossed once.
+#[derive(Debug)]
+pub(super) struct Tiles {
+    /// The bytes of a whole tile's weights.
+    tile_bytes: usize,
+    pub(super) records: Slabs,
+}
+
+impl Tiles {
+    /// Tiles of zeros.
+    pub(super) fn new(table: &Table, edition: Edition, shard: usize) -> Self {
+        let records = Slabs::zeros(table.record_bytes(edition), table.tiles(shard).count());
+        Self { tile_bytes: table.record_bytes(Edition::Kept), records }
+    }
+
+    pub(super) fn assign(&mut self, table: &Table, bytes: &[u8]) {
+        for (tile, bytes) in bytes.chunks(self.tile_bytes).enumerate() {
+            let (weights, state) = self.records.get_mut(tile).split_at_mut(bytes.len());
+            weights.copy_from_slice(bytes);
+            match table.dtype() {
+                DType::F32 => cast_slice_mut::<_, f32>(state).fill(table.initial_state_value()),
+                DType::F64 => cast_slice_mut::<_, f64>(state).fill(table.initial_state_value()),
+                _ => {}
+            }
+        }
+    }
+
+    pub(super) fn overwrite(&mut self, bytes: &[u8]) {
+        for (tile, bytes) in bytes.chunks(self.tile_bytes).enumerate() {
+            self.records.get_mut(tile)[..bytes.len()].copy_from_slice(bytes);
+        }
+    }
+
+    pub(super) fn set_state<T: Float>(&mut self, table: &Table, shard: usize, states: &States) {
+        let first_tile = table.tiles(shard).start;
+        for (tile, state) in states.of::<T>(table, shard) {
+            let record = self.records.get_mut(tile as usize);
+            record[table.weights_in(first_tile + tile)..][..state.len()].copy_from_slice(state);
+        }
+    }
+
+    /// Returns how many weights were left unchanged to keep them finite.
+    pub(super) fn step<T: Float>(
+        &mut self,
+        kernel: Kernel<T>,
+        step: &TableStep,
+        shard: usize,
+        fetches: &[&Fetch],
+        scratch: &mut Vec<u64>,
+    ) -> u64 {
+        let terms: Vec<(f64, &[T])> =
+            step.terms.iter().map(|term| (term.scale, term.gradient.dense(shard))).collect();
+        let as_values = |part| match part {
+            Part::Dense(out) => cast_slice_mut(out),
+            Part::Rows(_) => unreachable!("validation matches a read to its table"),
+        };
+        let mut outs: Vec<&mut [T]> =
+            fetches.iter().filter_map(|fetch| fetch.claim(shard)).map(as_values).collect();
+
+        let optimizer = step.table.optimizer().expect("a dense table has one");
+        let (len, tile_len) = (step.table.range(shard).len(), step.table.record_len());
+        let mut diverged = 0;
+        for (tile, start) in (0..len).step_by(tile_len).enumerate() {
+            let range = start..len.min(start + tile_len);
+            let (weights, state) = self.records.get_mut(tile).split_at_mut(range.len());
+            let state = &mut state[..optimizer.state_len(range.len())];
+            diverged += if let [(scale, gradient)] = terms[..] {
+                kernel.scale(scale).apply(weights, state, &gradient[range.clone()])
+            } else {
+                scratch.resize(tile_len, 0);
+                let mean = &mut cast_slice_mut(scratch)[..range.len()];
+                mean.fill(T::default());
+                for (scale, gradient) in &terms {
+                    add_scaled(mean, *scale, &gradient[range.clone()]);
+                }
+                kernel.apply(weights, state, mean)
+            };
+            for out in &mut outs {
+                out[range.clone()].copy_from_slice(weights);
+            }
+        }
+        diverged
+    }
+
+    pub(super) fn read(&self, out: &mut [u8]) {
+        for (tile, out) in out.chunks_mut(self.tile_bytes).enumerate() {
+            out.copy_from_slice(&self.records.get(tile)[..out.len()]);
+        }
+    }
+
+    pub(super) fn weights(&self) -> impl Iterator<Item = Record<'_>> {
+        (0..self.records.len()).map(|tile| Record {
+            key: tile as u64,
+            written: 0,
+            has_diverged: false,
+            bytes: &self.records.get(tile)[..self.tile_bytes],
+        })
+    }
+
+    pub(super) fn load(&mut self, record: Record<'_>) {
+        self.records.get_mut(record.key as usize).copy_from_slice(record.bytes);
+    }
+
+    pub(super) fn save(
+        &mut self,
+        table: &Table,
+        edition: Edition,
+        shard: usize,
+        sink: &mut dyn Sink,
+    ) {
+        sink.put(
+            table,
+            edition,
+            Column::Keys,
+            Block::of_tile_numbers(sink.budget(), table.tiles(shard)),
+        );
+        for block in self.records.lend(sink.budget()) {
+            sink.put(table, edition, Column::Records, block);
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! What shards do when whole tables go, are frozen, or take each other's place.
+//!
+//! A table that takes another's place has that one's number. So each shard has the same part of both, and no
+//! values pass between shards.
+
+use std::sync::Arc;
+
+use bytemuck::{bytes_of, cast_slice_mut};
+
+use super::{Backend, BackendError};
+use crate::base::DType;
+use crate::table::{Columns, Edition, Piece, ShardSet, Table};
+
+#[derive(Debug)]
+pub(crate) enum Replacement {
+    /// Frees a live or a frozen table.
+    Remove(Arc<Table>),
+    /// Gives a frozen table the values of a live one.
+    Freeze { live: Arc<Table>, frozen: Arc<Table> },
+    /// Makes a live table of a frozen one. Its rows are as old at `version` as they were then.
+    Thaw { frozen: Arc<Table>, live: Arc<Table>, version: u64 },
+    /// Moves a table's values to one with other optimizer state or expiry. Rows with no age get `version`.
+    Convert { old: Arc<Table>, new: Arc<Table>, version: u64 },
+}
+
+impl Replacement {
+    pub(crate) fn shards(&self) -> ShardSet {
+        let (Self::Remove(table)
+        | Self::Freeze { live: table, .. }
+        | Self::Thaw { live: table, .. }
+        | Self::Convert { new: table, .. }) = self;
+        table.shards()
+    }
+
+    pub(crate) fn run(&self, shard: usize, backend: &mut dyn Backend) -> Result<(), BackendError> {
+        if !self.shards().contains(shard) {
+            return Ok(());
+        }
+        let inherit_divergence =
+            |from: &Table, to: &Table| to.count_diverged(shard, from.diverged_weights(shard));
+        match self {
+            Self::Remove(table) if table.frozen.is_some() => {
+                *table.columns(shard) = Columns::default();
+                Ok(())
+            }
+            Self::Remove(table) => backend.remove(table),
+            Self::Freeze { live, frozen } => {
+                *frozen.columns(shard) = Columns::take(live, backend)?.without_kept_copy();
+                inherit_divergence(live, frozen);
+                Ok(())
+            }
+            Self::Thaw { frozen, live, version } => {
+                let then = frozen.frozen.as_ref().expect("it is frozen").version;
+                let columns = frozen.columns(shard).clone();
+                backend.create(live, None)?;
+                inherit_divergence(frozen, live);
+                columns.drain(frozen, |piece| {
+                    let written: Vec<_> =
+                        piece.written.iter().map(|written| written + (version - then)).collect();
+                    backend.load(live, Piece { written: &written, ..piece })
+                })
+            }
+            Self::Convert { old, new, version } => {
+                let columns = Columns::take(old, backend)?;
+                backend.remove(old)?;
+                backend.create(new, None)?;
+                inherit_divergence(old, new);
+                columns.drain(old, |piece| {
+                    if piece.edition == Edition::Kept {
+                        return backend.load(new, piece);
+                    }
+                    let (ages, bytes) = (
+                        vec![*version; piece.keys.len()],
+                        piece.keys.len() * new.record_bytes(Edition::Live),
+                    );
+                    // Words keep the records aligned for any dtype.
+                    let mut words = vec![0_u64; bytes.div_ceil(8)];
+                    let records = &mut cast_slice_mut(&mut words)[..bytes];
+                    convert(old, new, piece, records);
+                    let written = if piece.written.is_empty() { &ages } else { piece.written };
+                    backend.load(new, Piece { written, records, ..piece })
+                })
+            }
+        }
+    }
+}
+
+/// It goes once every shard has run it, and so has counted its rows.
+impl Drop for Replacement {
+    fn drop(&mut self) {
+        if let Self::Thaw { live: table, .. } | Self::Convert { new: table, .. } = self {
+            table.inherit_rows(0);
+        }
+    }
+}
+
+/// Writes the records of `piece` as `new` lays them out, with the optimizer state that carries over.
+fn convert(old: &Table, new: &Table, piece: Piece<'_>, out: &mut [u8]) {
+    let [before, after] =
+        [old, new].map(|table| table.optimizer().expect("a buffer has no options"));
+    let (sources, size) = (after.moments_from(before), new.dtype().size());
+    let (narrow, wide) = (new.initial_state_value::<f32>(), new.initial_state_value::<f64>());
+    let fresh = if new.dtype() == DType::F32 { bytes_of(&narrow) } else { bytes_of(&wide) };
+    let records = piece.records.chunks(old.record_bytes(Edition::Live));
+    for ((&key, record), out) in
+        piece.keys.iter().zip(records).zip(out.chunks_mut(new.record_bytes(Edition::Live)))
+    {
+        let len = new.weights_in(key);
+        let ((weights, state), (new_weights, new_state)) =
+            (record.split_at(len * size), out.split_at_mut(len * size));
+        new_weights.copy_from_slice(weights);
+        let moment_bytes = (after.state_len(len) / sources.len().max(1)).max(1) * size;
+        for (source, moment) in sources.iter().zip(new_state.chunks_mut(moment_bytes)) {
+            match source {
+                Some(source) => {
+                    moment.copy_from_slice(&state[source * moment_bytes..][..moment_bytes])
+                }
+                None => moment.chunks_mut(size).for_each(|value| value.copy_from_slice(fresh)),
+            }
+        }
+    }
+}

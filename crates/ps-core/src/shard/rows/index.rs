@@ -1,0 +1,157 @@
+//! Gives each key a slot: a dense number under which its record is stored.
+
+use super::expiry::Recency;
+use super::slot_map::SlotMap;
+use crate::memory::Slabs;
+use crate::table::{Block, Column, Edition, Sink, Table};
+
+/// The keys of one shard's records of a table, and their ages if they expire. Slots count from 0
+/// without gaps, so that a backend can keep whatever belongs to them in an array.
+#[derive(Debug)]
+pub struct RowIndex {
+    slots: SlotMap,
+    keys: Slabs,
+    recency: Option<Recency>,
+    /// For the first slots, whether a step has left weights of the row unchanged to keep them finite. No
+    /// later slot has diverged.
+    diverged: Vec<bool>,
+    diverged_count: u64,
+}
+
+/// How many rows an index has.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RowCounts {
+    pub(crate) stored: u64,
+    pub(crate) diverged: u64,
+}
+
+impl RowIndex {
+    /// An index whose rows live for [`expiry`](Table::expiry) versions. `seed` varies the hashing.
+    pub fn new(expiry: Option<u64>, seed: u64) -> Self {
+        Self {
+            slots: SlotMap::new(seed),
+            keys: Slabs::of_words(),
+            recency: expiry.map(Recency::new),
+            diverged: Vec::new(),
+            diverged_count: 0,
+        }
+    }
+
+    /// The number of keys.
+    pub fn len(&self) -> usize {
+        self.keys.len()
+    }
+
+    /// Whether there are no keys.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// For [`Table::count_rows`].
+    pub fn counts(&self) -> RowCounts {
+        RowCounts { stored: self.len() as u64, diverged: self.diverged_count }
+    }
+
+    /// Whether the row in `slot` has diverged since its values were last set.
+    pub fn has_diverged(&self, slot: usize) -> bool {
+        self.diverged.get(slot) == Some(&true)
+    }
+
+    /// Changes that.
+    pub fn set_diverged(&mut self, slot: usize, has_diverged: bool) {
+        if self.has_diverged(slot) == has_diverged {
+            return;
+        }
+        self.diverged.resize(self.diverged.len().max(slot + 1), false);
+        self.diverged[slot] = has_diverged;
+        self.diverged_count =
+            if has_diverged { self.diverged_count + 1 } else { self.diverged_count - 1 };
+        if self.diverged_count == 0 {
+            self.diverged = Vec::new();
+        }
+    }
+
+    /// The key in `slot`.
+    #[inline]
+    pub fn key(&self, slot: usize) -> u64 {
+        self.keys.word(slot)
+    }
+
+    /// The slot of `key`.
+    #[inline]
+    pub fn find(&self, key: u64) -> Option<usize> {
+        self.slots.get(key)
+    }
+
+    /// The slot of each of `keys`. The cache misses of the look-ups overlap.
+    pub fn find_all(
+        &self,
+        keys: impl Iterator<Item = u64> + Clone,
+    ) -> impl Iterator<Item = Option<usize>> {
+        const AHEAD: usize = 16;
+        let mut coming = keys.clone();
+        coming.by_ref().take(AHEAD).for_each(|key| self.slots.prefetch(key));
+        keys.map(move |key| {
+            coming.next().inspect(|&key| self.slots.prefetch(key));
+            self.find(key)
+        })
+    }
+
+    /// The slot of a key that `version` writes, and whether it is new. A new key takes the next slot.
+    pub fn write(&mut self, key: u64, version: u64) -> (usize, bool) {
+        let known = self.find(key);
+        let slot = known.unwrap_or(self.len());
+        if known.is_none() {
+            self.slots.insert(key, slot);
+            self.keys.push()[0] = key;
+        }
+        self.touch(slot, version);
+        (slot, known.is_none())
+    }
+
+    /// Removes the key in `slot`, and gives its slot to the last key.
+    pub fn swap_remove(&mut self, slot: usize) {
+        let last = self.len() - 1;
+        self.set_diverged(slot, self.has_diverged(last));
+        self.set_diverged(last, false);
+        self.slots.insert(self.key(last), slot);
+        self.slots.remove(self.key(slot));
+        self.keys.swap_remove(slot);
+        if let Some(recency) = &mut self.recency {
+            recency.swap_remove(slot);
+        }
+    }
+
+    /// A slot whose lifetime is over at `version`.
+    pub fn expired(&mut self, version: u64) -> Option<usize> {
+        self.recency.as_mut()?.expired(version)
+    }
+
+    /// Gives `sink` every column but the records.
+    pub fn save(&mut self, table: &Table, edition: Edition, sink: &mut dyn Sink) {
+        let written = self.recency.as_mut().map(|recency| (Column::Written, &mut recency.versions));
+        for (column, slabs) in [(Column::Keys, &mut self.keys)].into_iter().chain(written) {
+            for block in slabs.lend(sink.budget()) {
+                sink.put(table, edition, column, block);
+            }
+        }
+        if self.diverged_count > 0 {
+            let fill = |out: &mut [u8]| {
+                out.iter_mut().zip(&self.diverged).for_each(|(out, &mark)| *out = mark.into())
+            };
+            sink.put(
+                table,
+                edition,
+                Column::Diverged,
+                Block::filled(sink.budget(), self.len(), fill),
+            );
+        }
+    }
+
+    #[inline]
+    pub(crate) fn touch(&mut self, slot: usize, version: u64) {
+        if let Some(recency) = &mut self.recency {
+            recency.touch(slot, version);
+        }
+    }
+}

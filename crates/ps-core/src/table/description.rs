@@ -1,0 +1,394 @@
+//! A table as the server knows it: its options, and where its values live. A table whose name or options
+//! change is succeeded by a new one with the same number.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::MutexGuard;
+
+use super::frozen::Frozen;
+use super::{Columns, Edition, Layout, Piece, ShardSet, Sink, TableForm};
+use crate::base::{DType, Error, Float, TableName, Tensor};
+use crate::memory::{MOST_SPARE_BYTES, Memory, SPARE_SHARE};
+use crate::optimizer::Optimizer;
+use crate::shard::{Backend, BackendError, RowCounts};
+
+/// Waking one more shard costs about as much as stepping this many values.
+const MIN_VALUES_PER_SHARD: usize = 1 << 15;
+/// What the memory limit counts for a row's key and its place in the index, even while that is rebuilt.
+const INDEX_BYTES: u64 = 40;
+/// The same for its age.
+const EXPIRY_BYTES: u64 = 16;
+/// A table's description, and what each shard allocates for it before any value.
+pub(crate) const TABLE_BYTES: u64 = 1024;
+const STORE_BYTES: u64 = 2048;
+
+/// A table's number: tables are numbered from 0 in the order of their creation. That of a dropped
+/// table comes back only with a snapshot of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TableId(pub(crate) usize);
+
+impl TableId {
+    /// The number.
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
+/// The description of a table that validators, the sequencer and the shards share.
+#[derive(Debug)]
+pub struct Table {
+    pub(crate) id: TableId,
+    pub(crate) name: TableName,
+    pub(crate) layout: Layout,
+    pub(crate) optimizer: Option<Optimizer>,
+    pub(crate) shard_count: usize,
+    pub(crate) form: TableForm,
+    record_len: usize,
+    memory: Arc<Memory>,
+    name_seed: u64,
+    counts: Arc<Counts>,
+    pub(crate) frozen: Option<Frozen>,
+}
+
+/// What the shards report of a table's values.
+#[derive(Debug)]
+struct Counts {
+    rows: AtomicU64,
+    /// The rows that it has from another table, while the shards may not have counted them.
+    inherited_rows: AtomicU64,
+    diverged_rows: AtomicU64,
+    /// For each shard of a tensor, the weights that its steps have left unchanged. Each shard is at its own
+    /// place in history, so it alone changes its count.
+    diverged_weights: Box<[AtomicU64]>,
+}
+
+impl Table {
+    pub(crate) fn new(
+        id: TableId,
+        form: TableForm,
+        shard_count: usize,
+        memory: Arc<Memory>,
+    ) -> Self {
+        Self {
+            id,
+            name: form.name.clone(),
+            layout: form.own_layout(),
+            optimizer: form.optimizer,
+            shard_count,
+            record_len: form.record_len(),
+            memory,
+            name_seed: form.name_seed(),
+            form,
+            counts: Arc::new(Counts {
+                rows: 0.into(),
+                inherited_rows: 0.into(),
+                diverged_rows: 0.into(),
+                diverged_weights: (0..shard_count).map(|_| 0.into()).collect(),
+            }),
+            frozen: None,
+        }
+    }
+
+    /// An empty table with this one's number, and so with the same part on each shard.
+    pub(crate) fn successor(&self, form: TableForm) -> Self {
+        Self::new(self.id, form, self.shard_count, self.memory.clone())
+    }
+
+    /// The same values under another name, or with options that leave their records as they are.
+    pub(crate) fn relabelled(&self, form: TableForm) -> Self {
+        Self { counts: self.counts.clone(), ..self.successor(form) }
+    }
+
+    pub(crate) fn into_frozen(self, snapshot: Option<(u64, Arc<str>)>, version: u64) -> Self {
+        Self { frozen: Some(Frozen::new(snapshot, version, self.shard_count)), ..self }
+    }
+
+    /// An empty frozen table, for this one's values at `version`.
+    pub(crate) fn frozen_copy(&self, snapshot: Option<(u64, Arc<str>)>, version: u64) -> Self {
+        let copy = self.successor(self.form.clone()).into_frozen(snapshot, version);
+        copy.inherit_rows(self.rows());
+        copy
+    }
+
+    /// If it is part of a snapshot, that one's number and name. No backend holds it then.
+    pub fn snapshot(&self) -> Option<(u64, &str)> {
+        self.frozen.as_ref()?.snapshot.as_ref().map(|(number, name)| (*number, &**name))
+    }
+
+    /// Stores `shard`'s records of `piece`, in `backend` unless the table is part of a snapshot.
+    pub fn load(
+        &self,
+        shard: usize,
+        backend: &mut dyn Backend,
+        piece: Piece<'_>,
+    ) -> Result<(), BackendError> {
+        if self.frozen.is_none() {
+            return backend.load(self, piece);
+        }
+        self.columns(shard).load(self, shard, piece);
+        if self.is_rows() {
+            self.counts.inherited_rows.fetch_add(piece.of(self, shard).count() as u64, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// The reverse of [`load`](Self::load).
+    pub(crate) fn save(
+        &self,
+        shard: usize,
+        backend: &mut dyn Backend,
+        sink: &mut dyn Sink,
+    ) -> Result<(), BackendError> {
+        if self.frozen.is_none() {
+            return backend.save(self, sink);
+        }
+        self.columns(shard).save(self, sink);
+        Ok(())
+    }
+
+    pub(crate) fn columns(&self, shard: usize) -> MutexGuard<'_, Columns> {
+        self.frozen.as_ref().expect("a frozen table").shards[shard].lock()
+    }
+
+    /// Its number.
+    pub fn id(&self) -> TableId {
+        self.id
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &TableName {
+        &self.name
+    }
+
+    /// The form of the values that this server holds.
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// Its optimizer. A buffer has none.
+    pub fn optimizer(&self) -> Option<&Optimizer> {
+        self.optimizer.as_ref()
+    }
+
+    /// How many versions a row outlives its last write, if rows expire.
+    pub fn expiry(&self) -> Option<u64> {
+        self.form.expiry
+    }
+
+    /// The values of optimizer state that go with one [record](Self::record_len).
+    pub fn state_len(&self) -> usize {
+        self.optimizer.map_or(0, |optimizer| optimizer.state_len(self.record_len))
+    }
+
+    /// What each value of optimizer state starts as.
+    pub fn initial_state_value<T: Float>(&self) -> T {
+        self.optimizer.map_or_else(T::default, |optimizer| optimizer.initial_state_value())
+    }
+
+    /// The type of its values.
+    pub fn dtype(&self) -> DType {
+        match self.layout {
+            Layout::Dense { dtype, .. } | Layout::Buffer { dtype, .. } => dtype,
+            Layout::Rows { .. } => DType::F32,
+        }
+    }
+
+    /// The values that share one slice of optimizer state: a row, or a tile of a dense table.
+    pub fn record_len(&self) -> usize {
+        self.record_len
+    }
+
+    /// The weights in the record of this key, or of this tile among the server's. The last tile may be short.
+    pub(crate) fn weights_in(&self, key: u64) -> usize {
+        if self.is_rows() {
+            self.record_len
+        } else {
+            self.record_len.min(self.layout.dense_len() - key as usize * self.record_len)
+        }
+    }
+
+    /// The values of a dense table that `shard` holds. Ranges follow each other in shard order.
+    pub fn range(&self, shard: usize) -> Range<usize> {
+        let (len, tile) = (self.layout.dense_len(), self.record_len());
+        let parts = (len / MIN_VALUES_PER_SHARD).clamp(1, self.shard_count);
+        // Small tables take turns over the shards.
+        let first = self.id.0 % (self.shard_count - parts + 1);
+        let start = |shard: usize| {
+            let parts_before = shard.saturating_sub(first).min(parts);
+            (len.div_ceil(tile) * parts_before / parts * tile).min(len)
+        };
+        start(shard)..start(shard + 1)
+    }
+
+    /// The numbers of the tiles that make up `shard`'s [range](Self::range).
+    pub fn tiles(&self, shard: usize) -> Range<u64> {
+        let Range { start, end } = self.range(shard);
+        start.div_ceil(self.record_len) as u64..end.div_ceil(self.record_len) as u64
+    }
+
+    /// How many tiles a tensor has on all shards together.
+    pub fn tile_count(&self) -> usize {
+        self.layout.dense_len().div_ceil(self.record_len)
+    }
+
+    /// Among the tiles of the whole tensor, the numbers of those that this server holds.
+    pub fn own_tiles(&self) -> Range<u64> {
+        let Range { start, end } = self.form.range(self.form.place);
+        start.div_ceil(self.record_len) as u64..end.div_ceil(self.record_len) as u64
+    }
+
+    /// The size of one record of `edition`, with its state.
+    pub fn record_bytes(&self, edition: Edition) -> usize {
+        let state_len = if edition == Edition::Live { self.state_len() } else { 0 };
+        (self.record_len + state_len) * self.dtype().size()
+    }
+
+    /// The bytes of `shard`'s [range](Self::range) of a tensor that is shaped like the table.
+    pub fn part<'a>(&self, whole: &'a Tensor, shard: usize) -> &'a [u8] {
+        let (range, size) = (self.range(shard), self.dtype().size());
+        &whole.as_bytes()[range.start * size..range.end * size]
+    }
+
+    /// Writes the value that row `key` has until it is pushed.
+    pub fn first_row(&self, key: u64, row: &mut [f32]) {
+        self.form.init.fill(self.name_seed, key, row);
+    }
+
+    /// Records that a shard has these rows `now`, where it had those `before`.
+    pub fn count_rows(&self, now: RowCounts, before: RowCounts) {
+        if now != before {
+            let change = now.stored.wrapping_sub(before.stored);
+            let rows = self.counts.rows.fetch_add(change, Relaxed);
+            self.memory
+                .count_tables(self.rows_bytes(rows.wrapping_add(change)), self.rows_bytes(rows));
+            self.counts
+                .diverged_rows
+                .fetch_add(now.diverged.wrapping_sub(before.diverged), Relaxed);
+        }
+    }
+
+    /// Whether it holds rows under keys, and not one tensor.
+    pub fn is_rows(&self) -> bool {
+        matches!(self.layout, Layout::Rows { .. })
+    }
+
+    /// The most by which so many new rows raise its memory.
+    pub(crate) fn most_new_bytes(&self, rows: u64) -> u64 {
+        let bytes = rows * self.row_bytes();
+        bytes + bytes.div_ceil(SPARE_SHARE)
+    }
+
+    /// The memory that it takes before any row is stored.
+    pub(crate) fn fixed_bytes(&self) -> u64 {
+        TABLE_BYTES + self.edition_bytes(self.tile_count() * self.record_bytes(Edition::Live))
+    }
+
+    /// The memory that it takes with so many rows, but for a kept copy.
+    pub(crate) fn live_bytes(&self, rows: u64) -> u64 {
+        self.fixed_bytes() + self.rows_bytes(rows)
+    }
+
+    /// The memory of a copy of its weights.
+    pub(crate) fn copy_bytes(&self) -> u64 {
+        let records = self.tile_count() + self.rows() as usize;
+        self.edition_bytes(records * self.record_bytes(Edition::Kept))
+            + self.with_spare_room(self.rows() * INDEX_BYTES)
+    }
+
+    fn edition_bytes(&self, values: usize) -> u64 {
+        let values =
+            if self.is_rows() { self.with_spare_room(values as u64) } else { values as u64 };
+        values + STORE_BYTES * self.shards().iter().count() as u64
+    }
+
+    fn row_bytes(&self) -> u64 {
+        self.record_bytes(Edition::Live) as u64
+            + INDEX_BYTES
+            + self.form.expiry.map_or(0, |_| EXPIRY_BYTES)
+    }
+
+    fn rows_bytes(&self, rows: u64) -> u64 {
+        self.with_spare_room(rows * self.row_bytes())
+    }
+
+    /// Adds what each shard's values, keys and ages may have allocated to grow into.
+    fn with_spare_room(&self, bytes: u64) -> u64 {
+        bytes + (bytes / SPARE_SHARE).min(3 * MOST_SPARE_BYTES * self.shard_count as u64)
+    }
+
+    /// Forgets that `shard`'s range of a tensor has diverged, once its values have been replaced.
+    pub(crate) fn reset_divergence(&self, shard: usize) {
+        self.counts.diverged_weights[shard].store(0, Relaxed);
+    }
+
+    /// Records that a step on `shard` left `count` weights of a tensor unchanged to keep them finite.
+    pub fn count_diverged(&self, shard: usize, count: u64) {
+        if count > 0 {
+            self.counts.diverged_weights[shard].fetch_add(count, Relaxed);
+        }
+    }
+
+    pub(crate) fn diverged_weights(&self, shard: usize) -> u64 {
+        self.counts.diverged_weights[shard].load(Relaxed)
+    }
+
+    pub(crate) fn rows(&self) -> u64 {
+        self.counts.rows.load(Relaxed).max(self.counts.inherited_rows.load(Relaxed))
+    }
+
+    /// Has it count as having so many rows, until this is called with 0.
+    pub(crate) fn inherit_rows(&self, rows: u64) {
+        self.counts.inherited_rows.store(rows, Relaxed);
+    }
+
+    pub(crate) fn diverged(&self) -> u64 {
+        if self.is_rows() {
+            return self.counts.diverged_rows.load(Relaxed);
+        }
+        self.counts.diverged_weights.iter().map(|count| count.load(Relaxed)).sum()
+    }
+
+    /// The shards that hold any of it.
+    pub fn shards(&self) -> ShardSet {
+        (0..self.shard_count)
+            .filter(|&shard| self.is_rows() || !self.range(shard).is_empty())
+            .collect()
+    }
+
+    pub(crate) fn wrong_kind(&self, attempt: &'static str) -> Error {
+        Error::WrongKind {
+            table: self.name.clone(),
+            layout: self.layout.clone(),
+            attempt: attempt.into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::optimizer::Sgd;
+    use crate::table::spec::TableSpec;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+        #[test]
+        fn ranges_cover_a_dense_table_exactly_once(len in 0..600_000_usize, shards in 1..20_usize, id in 0..50_usize) {
+            let spec = TableSpec::dense("w", Tensor::zeros(DType::F32, &[len]), Sgd::default());
+            let table = Table::new(TableId(id), spec.form, shards, Memory::new(0));
+            let mut end = 0;
+            for range in (0..shards).map(|shard| table.range(shard)) {
+                prop_assert_eq!(range.start, end);
+                prop_assert!(range.is_empty() || range.start % table.record_len() == 0);
+                end = range.end;
+            }
+            prop_assert_eq!(end, len);
+        }
+    }
+}

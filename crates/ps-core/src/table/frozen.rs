@@ -1,0 +1,165 @@
+//! A table's values at one moment, as a backend saves them for a checkpoint.
+//!
+//! On the CPU they share their memory with the live table until that changes, so freezing copies nothing.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bytemuck::{Pod, cast_slice};
+use parking_lot::Mutex;
+
+use super::{Block, Budget, Charge, Column, Edition, Piece, Sink, Table};
+use crate::shard::{Backend, BackendError};
+
+/// What makes a [`Table`] part of a snapshot or a view. No backend holds such a table.
+#[derive(Debug)]
+pub(crate) struct Frozen {
+    /// The number and the name of its snapshot. A view has none.
+    pub(crate) snapshot: Option<(u64, Arc<str>)>,
+    /// The count of the version that it is of.
+    pub(crate) version: u64,
+    /// Each shard locks only its own.
+    pub(super) shards: Box<[Mutex<Columns>]>,
+}
+
+impl Frozen {
+    pub(crate) fn new(snapshot: Option<(u64, Arc<str>)>, version: u64, shards: usize) -> Self {
+        Self { snapshot, version, shards: (0..shards).map(|_| Mutex::default()).collect() }
+    }
+}
+
+/// One shard's records of a table. Each block comes with the number of bytes before it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Columns(BTreeMap<(Edition, Column), Vec<(usize, Block)>>);
+
+/// The sequencer counts the memory of frozen tables before they are made.
+#[derive(Debug)]
+struct Prepaid;
+
+impl Budget for Prepaid {
+    fn charge(&self, _: usize) -> Charge {
+        Box::new(())
+    }
+}
+
+struct Freezer(Arc<dyn Budget>, Columns);
+
+impl Sink for Freezer {
+    fn budget(&self) -> &Arc<dyn Budget> {
+        &self.0
+    }
+
+    fn put(&mut self, _: &Table, edition: Edition, column: Column, block: Block) {
+        block.loan.is_prepaid.store(true, Relaxed);
+        self.1.push(edition, column, block);
+    }
+}
+
+impl Columns {
+    /// Every edition of `table`, as `backend` has it now.
+    pub(crate) fn take(table: &Table, backend: &mut dyn Backend) -> Result<Self, BackendError> {
+        let mut freezer = Freezer(Arc::new(Prepaid), Self::default());
+        backend.save(table, &mut freezer)?;
+        Ok(freezer.1)
+    }
+
+    pub(crate) fn without_kept_copy(mut self) -> Self {
+        self.0.retain(|(edition, _), _| *edition == Edition::Live);
+        self
+    }
+
+    /// How many live records it has.
+    pub(crate) fn len(&self) -> usize {
+        self.bytes(Edition::Live, Column::Keys) / size_of::<u64>()
+    }
+
+    /// The entries of `records` in a column that has `each` values for each record. Nothing, if there is no
+    /// such column.
+    pub(crate) fn read<T: Pod>(
+        &self,
+        edition: Edition,
+        column: Column,
+        records: &Range<usize>,
+        each: usize,
+    ) -> Vec<T> {
+        let blocks = self.0.get(&(edition, column)).map_or(&[][..], Vec::as_slice);
+        let [start, end] =
+            [records.start, records.end].map(|record| record * each * size_of::<T>());
+        let first = blocks.partition_point(|(offset, block)| offset + block.len <= start);
+        let mut values = Vec::new();
+        for (offset, block) in blocks[first..].iter().take_while(|(offset, _)| *offset < end) {
+            let bytes =
+                &block.as_bytes()[start.saturating_sub(*offset)..block.len.min(end - offset)];
+            values.extend_from_slice(cast_slice(bytes));
+        }
+        values
+    }
+
+    /// Gives `take` all records of `table`, and lets go of each block after its piece.
+    pub(crate) fn drain(
+        mut self,
+        table: &Table,
+        mut take: impl FnMut(Piece<'_>) -> Result<(), BackendError>,
+    ) -> Result<(), BackendError> {
+        for edition in [Edition::Live, Edition::Kept] {
+            let size = table.record_bytes(edition);
+            for (offset, block) in self.0.remove(&(edition, Column::Records)).unwrap_or_default() {
+                let records = offset / size..(offset + block.len) / size;
+                take(Piece {
+                    edition,
+                    keys: &self.read(edition, Column::Keys, &records, 1),
+                    written: &self.read(edition, Column::Written, &records, 1),
+                    diverged: &self.read(edition, Column::Diverged, &records, 1),
+                    records: block.as_bytes(),
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn save(&self, table: &Table, sink: &mut dyn Sink) {
+        for (&(edition, column), blocks) in &self.0 {
+            for (_, block) in blocks {
+                sink.put(table, edition, column, block.clone());
+            }
+        }
+    }
+
+    /// Adds the records of `piece` that `shard` holds.
+    pub(super) fn load(&mut self, table: &Table, shard: usize, piece: Piece<'_>) {
+        let (budget, first_tile): (Arc<dyn Budget>, _) =
+            (Arc::new(Prepaid), table.tiles(shard).start);
+        let [mut keys, mut written, mut diverged, mut records] = <[Vec<u8>; 4]>::default();
+        for record in piece.of(table, shard) {
+            keys.extend((first_tile + record.key).to_ne_bytes());
+            written.extend(table.expiry().into_iter().flat_map(|_| record.written.to_ne_bytes()));
+            diverged.extend(table.is_rows().then_some(u8::from(record.has_diverged)));
+            records.extend(record.bytes);
+        }
+        let columns = [
+            (Column::Keys, keys),
+            (Column::Written, written),
+            (Column::Diverged, diverged),
+            (Column::Records, records),
+        ];
+        for (column, bytes) in columns.into_iter().filter(|(_, bytes)| !bytes.is_empty()) {
+            self.push(
+                piece.edition,
+                column,
+                Block::filled(&budget, bytes.len(), |out| out.copy_from_slice(&bytes)),
+            );
+        }
+    }
+
+    fn bytes(&self, edition: Edition, column: Column) -> usize {
+        let last = self.0.get(&(edition, column)).and_then(|blocks| blocks.last());
+        last.map_or(0, |(offset, block)| offset + block.len)
+    }
+
+    fn push(&mut self, edition: Edition, column: Column, block: Block) {
+        let offset = self.bytes(edition, column);
+        self.0.entry((edition, column)).or_default().push((offset, block));
+    }
+}

@@ -1,0 +1,55 @@
+//! Sorts a list of row keys by the shard that holds each.
+
+use super::ShardSet;
+use crate::base::seed;
+
+/// Every position of a list of keys, exactly once, under its key's shard and in the list's order.
+#[derive(Debug)]
+pub(crate) struct Routes {
+    /// Shard `s` owns `entries[starts[s]..starts[s + 1]]`.
+    starts: Vec<usize>,
+    entries: Vec<Route>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Route {
+    pub(crate) key: u64,
+    pub(crate) position: usize,
+}
+
+pub(crate) fn shard_of(key: u64, shard_count: usize) -> usize {
+    (((seed::scramble(key) >> 32) * shard_count as u64) >> 32) as usize
+}
+
+impl Routes {
+    pub(crate) fn new(keys: &[u64], shard_count: usize) -> Self {
+        let mut starts = vec![0; shard_count + 1];
+        for &key in keys {
+            starts[shard_of(key, shard_count) + 1] += 1;
+        }
+        for shard in 0..shard_count {
+            starts[shard + 1] += starts[shard];
+        }
+
+        let mut ends = starts.clone();
+        let mut entries = vec![Route::default(); keys.len()];
+        for (position, &key) in keys.iter().enumerate() {
+            let end = &mut ends[shard_of(key, shard_count)];
+            entries[*end] = Route { key, position };
+            *end += 1;
+        }
+        Self { starts, entries }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub(crate) fn of(&self, shard: usize) -> &[Route] {
+        &self.entries[self.starts[shard]..self.starts[shard + 1]]
+    }
+
+    pub(crate) fn shards(&self) -> ShardSet {
+        (0..self.starts.len() - 1).filter(|&shard| !self.of(shard).is_empty()).collect()
+    }
+}

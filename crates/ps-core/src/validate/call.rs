@@ -1,0 +1,174 @@
+//! What validation makes of each request, for the sequencer.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::{Fetch, Gradient, Listing};
+use crate::base::{Error, PushId, Result, Step, TableName, Version};
+use crate::format::VerdictImage;
+use crate::optimizer::Rates;
+use crate::protocol::{Caller, JobSpec, Lease, TableAction, Task};
+use crate::shard::Operation;
+use crate::table::{Table, TableSpec};
+
+/// A call whose shapes and values have been checked.
+#[derive(Debug)]
+pub struct Valid {
+    pub(crate) caller: Caller,
+    pub(crate) command: Command,
+    pub(crate) submitted: Duration,
+    pub(crate) deadline: Duration,
+    pub(crate) bytes: u64,
+}
+
+impl Valid {
+    /// The bytes of values that it sends and receives.
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
+    /// Whether it asks for a checkpoint. A server that has storage takes such a request itself.
+    pub fn is_checkpoint(&self) -> bool {
+        matches!(self.command, Command::Checkpoint)
+    }
+}
+
+/// A push, an edit or a return that failed validation comes along too: it may repeat one that was applied,
+/// and otherwise its refusal must be remembered, and its task handed out again.
+#[derive(Debug)]
+pub(crate) enum Command {
+    Join { next_sequence: u64 },
+    Leave,
+    Heartbeat,
+    CreateTable(TableSpec),
+    Pull { fetches: Vec<Fetch>, step: Option<Step> },
+    Push { label: PushLabel, body: Result<PushBody> },
+    Edit { id: Option<PushId>, body: Result<EditBody> },
+    Manage { id: Option<PushId>, action: TableAction },
+    OpenView { view: u64, tables: Option<Vec<TableName>> },
+    CloseView(u64),
+    Scan(Listing),
+    StartJob(JobSpec),
+    Lease(Lease),
+    Borrow { task: Task, fetches: Vec<Fetch> },
+    Return { first: Task, body: Result<TrainedRun> },
+    Review(Review),
+    Follow { serial: u64, consequences: Consequences },
+    StopJob { cause: String },
+    Checkpoint,
+    Stats,
+}
+
+impl Command {
+    /// Calls `check` on each live table that validation has found for it.
+    pub(crate) fn check_tables(&self, check: impl Fn(&Arc<Table>) -> Result<()>) -> Result<()> {
+        match self {
+            Self::Pull { fetches, .. } | Self::Borrow { fetches, .. } => {
+                fetches.iter().map(|fetch| &fetch.table).try_for_each(check)
+            }
+            Self::Push { body, .. } => body.iter().flat_map(PushBody::tables).try_for_each(check),
+            Self::Edit { body, .. } => body.iter().map(|body| &body.table).try_for_each(check),
+            Self::Scan(listing) => listing.view.map_or_else(|| check(&listing.table), |_| Ok(())),
+            Self::Return { body, .. } => body
+                .iter()
+                .flat_map(|run| &run.tables)
+                .map(|(records, _)| &records.table)
+                .try_for_each(check),
+            Self::Review(Review { consequences, .. }) | Self::Follow { consequences, .. } => {
+                consequences.keep.iter().chain(&consequences.clear).try_for_each(check)
+            }
+            Self::Join { .. }
+            | Self::Leave
+            | Self::Heartbeat
+            | Self::CreateTable(_)
+            | Self::Manage { .. }
+            | Self::OpenView { .. }
+            | Self::CloseView(_)
+            | Self::StartJob(_)
+            | Self::Lease(_)
+            | Self::StopJob { .. }
+            | Self::Checkpoint
+            | Self::Stats => Ok(()),
+        }
+    }
+
+    /// Treats it as having failed validation with `error`.
+    pub(crate) fn refuse(self, error: Error) -> Result<Self> {
+        match self {
+            Self::Push { label, .. } => Ok(Self::Push { label, body: Err(error) }),
+            Self::Edit { id, .. } => Ok(Self::Edit { id, body: Err(error) }),
+            Self::Return { first, .. } => Ok(Self::Return { first, body: Err(error) }),
+            _ => Err(error),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct EditBody {
+    pub(crate) table: Arc<Table>,
+    pub(crate) operation: Operation,
+    /// The version that the table must still be at.
+    pub(crate) expected: Option<Version>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PushLabel {
+    pub(crate) id: Option<PushId>,
+    pub(crate) step: Step,
+    pub(crate) task: Option<Task>,
+}
+
+#[derive(Debug)]
+pub(crate) struct PushBody {
+    pub(crate) updates: Vec<Update>,
+    pub(crate) weight: f64,
+    /// What clipping multiplies its gradients by.
+    pub(crate) clip: f64,
+    pub(crate) fetches: Vec<Fetch>,
+    pub(crate) timestamp: Option<SystemTime>,
+}
+
+impl PushBody {
+    pub(crate) fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        let updated = self.updates.iter().map(|update| &update.gradient.table);
+        updated.chain(self.fetches.iter().map(|fetch| &fetch.table))
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Update {
+    pub(crate) gradient: Gradient,
+    pub(crate) version: Version,
+    pub(crate) rates: Rates,
+    /// The size of its values as they travelled.
+    pub(crate) bytes: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct TrainedRun {
+    pub(crate) tasks: u64,
+    /// Each table's records, and the version from which they were trained.
+    pub(crate) tables: Vec<(Gradient, Version)>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Review {
+    pub(crate) task: Task,
+    pub(crate) state: Arc<[u8]>,
+    pub(crate) consequences: Consequences,
+    pub(crate) next_tasks: Option<u64>,
+}
+
+/// What a review does to the tables.
+#[derive(Debug)]
+pub(crate) struct Consequences {
+    pub(crate) keep: Vec<Arc<Table>>,
+    pub(crate) clear: Vec<Arc<Table>>,
+}
+
+impl Consequences {
+    pub(crate) fn names(&self) -> VerdictImage {
+        let names = |tables: &[Arc<Table>]| tables.iter().map(|table| table.name.clone()).collect();
+        VerdictImage { keep: names(&self.keep), clear: names(&self.clear) }
+    }
+}

@@ -1,0 +1,67 @@
+//! Finds tables by name. Only the sequencer changes it; validators read it from any thread.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use crate::base::{Error, Result, TableName, seed};
+use crate::protocol::{Request, Scan};
+use crate::table::Table;
+
+type ByName = HashMap<TableName, Arc<Table>>;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Catalog {
+    live: Arc<RwLock<ByName>>,
+    views: Arc<RwLock<HashMap<u64, ByName>>>,
+}
+
+impl Catalog {
+    pub(crate) fn get(&self, name: &TableName) -> Result<Arc<Table>> {
+        find(&self.live.read(), name)
+    }
+
+    /// The table that `scan` lists.
+    pub(crate) fn scanned(&self, scan: &Scan) -> Result<Arc<Table>> {
+        let Some(view) = scan.view else { return self.get(&scan.table) };
+        let ended = || Error::ForeignCursor { table: scan.table.clone() };
+        find(self.views.read().get(&view).ok_or_else(ended)?, &scan.table)
+    }
+
+    /// A digest of all by which a router cuts `request` into parts, if it has all of its tables.
+    pub(crate) fn schema(&self, request: &Request) -> Option<u64> {
+        request.tables().try_fold(0, |digest, name| {
+            let form = &self.get(name).ok()?.form;
+            let facts =
+                [form.name_seed(), form.layout.dense_len() as u64, form.record_len() as u64];
+            Some(facts.into_iter().fold(digest, seed::derive))
+        })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.live.read().len()
+    }
+
+    /// Adds a table, in place of any other of its name.
+    pub(crate) fn insert(&self, table: Arc<Table>) {
+        self.live.write().insert(table.name.clone(), table);
+    }
+
+    pub(crate) fn remove(&self, name: &TableName) {
+        self.live.write().remove(name);
+    }
+
+    pub(crate) fn open_view(&self, view: u64, tables: impl Iterator<Item = Arc<Table>>) {
+        self.views.write().insert(view, tables.map(|table| (table.name.clone(), table)).collect());
+    }
+
+    pub(crate) fn close_view(&self, view: u64) {
+        // Its memory is freed after the lock is.
+        let _tables = self.views.write().remove(&view);
+    }
+}
+
+fn find(tables: &ByName, name: &TableName) -> Result<Arc<Table>> {
+    tables.get(name).cloned().ok_or_else(|| Error::UnknownTable { table: name.clone() })
+}

@@ -1,0 +1,142 @@
+//! Bounds the memory that a request will take, before any of it is allocated.
+
+use super::{Fetch, Listing, Validator};
+use crate::base::{MAX_ROW_WIDTH, TableName};
+use crate::memory::Memory;
+use crate::protocol::{Borrow, Edit, EditKind, Gradients, Pull, Read, Request};
+use crate::table::Table;
+
+/// The descriptions of one table's part of a request, on its way in and out.
+const PART_BYTES: u64 = 1024;
+/// For each key that is read: its route, its slot, and whether it was found.
+const READ_KEY_BYTES: u64 = 48;
+/// For each key that is written: those, and what finds its repeats.
+const WRITTEN_KEY_BYTES: u64 = 96;
+
+/// The memory of one request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Footprint {
+    /// The values that it has come with. Whoever received them has counted those.
+    pub sent: u64,
+    /// The most that the server allocates for it: answers, scratch space and new rows.
+    pub work: u64,
+}
+
+impl Validator {
+    /// Parts that name no table count nothing, since validation refuses them.
+    pub fn footprint(&self, request: &Request) -> Footprint {
+        let mut tally = Tally { validator: self, sum: Footprint::default() };
+        match request {
+            Request::CreateTable(spec) => {
+                let is_new = self.catalog.get(spec.name()).is_err();
+                let len = spec.form.record_len().clamp(1, MAX_ROW_WIDTH);
+                let state =
+                    spec.optimizer().map_or(0, |optimizer| optimizer.state_len(len).div_ceil(len));
+                tally.add(spec.bytes(), if is_new { spec.bytes() * (1 + state as u64) } else { 0 })
+            }
+            Request::Pull(Pull { reads, .. }) => tally.reads(reads, false),
+            Request::Borrow(Borrow { reads, .. }) => tally.reads(reads, true),
+            Request::Push(push) => {
+                push.updates
+                    .iter()
+                    .for_each(|update| tally.write(&update.layer_id, &update.gradients));
+                tally.reads(&push.then_pull, false);
+            }
+            Request::Edit(Edit {
+                table,
+                kind: EditKind::Assign(values) | EditKind::Overwrite { values, .. },
+                ..
+            }) => tally.write(table, values),
+            Request::Edit(Edit {
+                table, kind: EditKind::SetState { keys, states, .. }, ..
+            }) => tally.with_table(table, |table| {
+                let rows = if table.is_rows() { keys.len() as u64 } else { 0 };
+                [
+                    states.as_bytes().len() as u64,
+                    keys.len() as u64 * WRITTEN_KEY_BYTES + table.most_new_bytes(rows),
+                ]
+            }),
+            Request::Edit(Edit { kind: EditKind::Delete(keys), .. }) => {
+                tally.add(0, keys.len() as u64 * READ_KEY_BYTES)
+            }
+            Request::Return(run) => run
+                .tables
+                .iter()
+                .for_each(|rows| tally.add(0, rows.keys.len() as u64 * WRITTEN_KEY_BYTES)),
+            Request::Scan(scan) => {
+                let page =
+                    self.catalog.scanned(scan).map(|table| Listing::page_bytes(&table, scan.limit));
+                tally.add(0, 2 * page.unwrap_or(0))
+            }
+            // A full server must still say what fills it.
+            Request::Stats | Request::OpenView { .. } => tally.add(
+                0,
+                (self.catalog.len() as u64 * PART_BYTES).min(Memory::SMALL_REQUEST_BYTES / 2),
+            ),
+            Request::Edit(Edit { kind: EditKind::Clear, .. })
+            | Request::Join { .. }
+            | Request::Leave
+            | Request::Manage(_)
+            | Request::CloseView(_)
+            | Request::Heartbeat
+            | Request::StartJob(_)
+            | Request::Lease(_)
+            | Request::Review(_)
+            | Request::Follow(_)
+            | Request::StopJob { .. }
+            | Request::Checkpoint => {}
+        }
+        tally.sum
+    }
+}
+
+struct Tally<'a> {
+    validator: &'a Validator,
+    sum: Footprint,
+}
+
+impl Tally<'_> {
+    fn add(&mut self, sent: u64, work: u64) {
+        self.sum.sent += sent;
+        self.sum.work = self.sum.work.saturating_add(work).saturating_add(PART_BYTES);
+    }
+
+    fn with_table(&mut self, name: &TableName, measure: impl FnOnce(&Table) -> [u64; 2]) {
+        if let Ok([sent, work]) = self.validator.catalog.get(name).map(|table| measure(&table)) {
+            self.add(sent, work);
+        }
+    }
+
+    fn reads(&mut self, reads: &[Read], with_state: bool) {
+        for read in reads {
+            self.with_table(&read.table, |table| {
+                let (bytes, keys) = (
+                    Fetch::bytes(table, read, with_state),
+                    read.keys.as_ref().map_or(0, |keys| keys.len()),
+                );
+                let is_in_callers_memory = read.spare.as_ref().is_some_and(|spare| {
+                    spare.is_foreign() && spare.as_bytes().len() as u64 == bytes
+                });
+                [0, if is_in_callers_memory { 0 } else { bytes } + keys as u64 * READ_KEY_BYTES]
+            });
+        }
+    }
+
+    fn write(&mut self, name: &TableName, values: &Gradients) {
+        let merges = self.validator.merge.is_some();
+        self.with_table(name, |table| {
+            let keys = values.keys().map_or(0, <[u64]>::len) as u64;
+            let len = if table.is_rows() {
+                keys * table.record_len() as u64
+            } else {
+                table.layout.dense_len() as u64
+            };
+            // Decompression makes f32 and then the table's dtype. Rows may be summed, and a round may be merged.
+            let is_compressed = matches!(values, Gradients::Compressed { .. });
+            let copies =
+                2 * u64::from(is_compressed) + u64::from(table.is_rows()) + u64::from(merges);
+            let scratch = copies * len * table.dtype().size() as u64 + keys * WRITTEN_KEY_BYTES;
+            [values.bytes(), scratch + table.most_new_bytes(keys)]
+        });
+    }
+}

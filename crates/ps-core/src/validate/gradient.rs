@@ -1,0 +1,251 @@
+//! A gradient that has passed validation: the only kind that reaches a shard.
+
+use std::collections::HashMap;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use foldhash::fast::FixedState;
+
+use crate::base::{DType, Element, Error, MAX_KEYS, Result, Tensor, WorkerId, at_most};
+use crate::hardware::{SimdLevel, Threads};
+use crate::protocol::Gradients;
+use crate::table::{Layout, Routes, ShardSet, Table};
+use crate::values::{Flaw, first_flaw, first_flaw_in, sum_of_squares};
+
+/// A gradient, or new values, that fits its table, has no bad value, and names no row twice.
+#[derive(Debug)]
+pub struct Gradient {
+    pub(crate) table: Arc<Table>,
+    values: Tensor,
+    rows: Option<DistinctRows>,
+}
+
+impl Gradient {
+    pub(crate) fn new(
+        table: Arc<Table>,
+        gradients: Gradients,
+        worker: &WorkerId,
+        hasher: &FixedState,
+        threads: &dyn Threads,
+    ) -> Result<Self> {
+        match (&table.layout, gradients) {
+            (
+                Layout::Dense { shape, .. } | Layout::Buffer { shape, .. },
+                Gradients::Dense(values),
+            ) => {
+                values.check_form(&table.name, table.dtype(), shape)?;
+                if let Some(flaw) = first_flaw_in(&values, threads) {
+                    return Err(flaw.at_index(&table.name, worker));
+                }
+                Ok(Self { table, values, rows: None })
+            }
+            (&Layout::Rows { width }, Gradients::Rows { keys, values }) => {
+                Self::of_rows(table, width, &keys, values, worker, hasher, threads)
+            }
+            (_, Gradients::Rows { .. }) => Err(table.wrong_kind("written by keys")),
+            (_, Gradients::Dense(_)) => Err(table.wrong_kind("written without keys")),
+            (_, Gradients::Compressed { .. }) => {
+                Err(table.wrong_kind("assigned compressed values"))
+            }
+        }
+    }
+
+    /// Rows that are each followed by their optimizer state.
+    pub(crate) fn records(
+        table: Arc<Table>,
+        keys: &[u64],
+        values: Tensor,
+        worker: &WorkerId,
+        hasher: &FixedState,
+        threads: &dyn Threads,
+    ) -> Result<Self> {
+        if !table.is_rows() {
+            return Err(table.wrong_kind("written by keys"));
+        }
+        let width = table.record_len() + table.state_len();
+        Self::of_rows(table, width, keys, values, worker, hasher, threads)
+    }
+
+    fn of_rows(
+        table: Arc<Table>,
+        width: usize,
+        keys: &[u64],
+        values: Tensor,
+        worker: &WorkerId,
+        hasher: &FixedState,
+        threads: &dyn Threads,
+    ) -> Result<Self> {
+        let bad_value = |place: String, flaw: Flaw| flaw.at(place, &table.name, worker);
+        at_most("keys in an update", keys.len(), MAX_KEYS)?;
+        values.check_form(&table.name, table.dtype(), &[keys.len(), width])?;
+        if let Some(flaw) = first_flaw_in(&values, threads) {
+            return Err(bad_value(format!("key {}", keys[flaw.index / width]), flaw));
+        }
+        let rows = DistinctRows::new(keys, values.as_slice()?, width, table.shard_count, hasher);
+        if let Some(flaw) = first_flaw(&rows.sums) {
+            let key = rows.repeated_keys[flaw.index / width];
+            return Err(bad_value(format!("key {key}, once its rows are summed"), flaw));
+        }
+        Ok(Self { table, values, rows: Some(rows) })
+    }
+
+    /// Values that were merged from valid ones, under distinct `keys` for a row table.
+    pub(crate) fn merged(table: Arc<Table>, keys: Option<&[u64]>, values: Tensor) -> Self {
+        let rows = keys.map(|keys| DistinctRows {
+            width: table.record_len(),
+            routes: Routes::new(keys, table.shard_count),
+            sources: (0..keys.len() as u32).map(Source::Given).collect(),
+            sums: Vec::new(),
+            repeated_keys: Vec::new(),
+        });
+        Self { table, values, rows }
+    }
+
+    /// The values as they were given.
+    pub(crate) fn whole(&self) -> &Tensor {
+        &self.values
+    }
+
+    /// The rows of all shards, in an order that depends on their number.
+    pub(crate) fn all_rows(&self) -> impl Iterator<Item = (u64, &[f32])> {
+        (0..self.table.shard_count).flat_map(|shard| self.rows(shard))
+    }
+
+    /// The values for `shard`'s [range](Table::range) of a dense table whose dtype is `T`.
+    pub fn dense<T: Element>(&self, shard: usize) -> &[T] {
+        assert_eq!(T::DTYPE, self.values.dtype());
+        bytemuck::cast_slice(self.dense_bytes(shard))
+    }
+
+    /// The same values as bytes.
+    pub fn dense_bytes(&self, shard: usize) -> &[u8] {
+        self.table.part(&self.values, shard)
+    }
+
+    /// The distinct keys of a row table that `shard` holds, each with its gradient.
+    pub fn rows(&self, shard: usize) -> impl ExactSizeIterator<Item = (u64, &[f32])> + Clone {
+        let rows = self.rows.as_ref().expect("a row table");
+        let given = bytemuck::cast_slice(self.values.as_bytes());
+        rows.routes.of(shard).iter().map(move |route| (route.key, rows.get(route.position, given)))
+    }
+
+    /// Its squared L2 norm, once the rows of each key are summed. The shards do not affect it.
+    pub(crate) fn sum_of_squares(&self) -> f64 {
+        let (bytes, level) = (self.values.as_bytes(), SimdLevel::best());
+        match &self.rows {
+            Some(rows) => {
+                let row = |position| rows.get(position, bytemuck::cast_slice(bytes));
+                (0..rows.sources.len()).map(|position| sum_of_squares(row(position), level)).sum()
+            }
+            None if self.values.dtype() == DType::F32 => {
+                sum_of_squares::<f32>(bytemuck::cast_slice(bytes), level)
+            }
+            None => sum_of_squares::<f64>(bytemuck::cast_slice(bytes), level),
+        }
+    }
+
+    /// The number of its distinct keys. A tensor has none.
+    pub(crate) fn row_count(&self) -> usize {
+        self.rows.as_ref().map_or(0, |rows| rows.sources.len())
+    }
+
+    /// Fails if it was given a key more than once, which only a gradient may be.
+    pub(crate) fn with_distinct_keys(self) -> Result<Self> {
+        let Some(key) = self.rows.as_ref().and_then(|rows| rows.repeated_keys.first()) else {
+            return Ok(self);
+        };
+        Err(Error::invalid(format!("key {key} is assigned twice")).in_table(&self.table.name))
+    }
+
+    /// The memory that it would take if every one of its rows were new.
+    pub(crate) fn most_new_bytes(&self) -> u64 {
+        self.table.most_new_bytes(self.row_count() as u64)
+    }
+
+    pub(crate) fn release_memory(&mut self) {
+        self.values.copy_if_recalled();
+    }
+
+    pub(crate) fn shards(&self) -> ShardSet {
+        self.rows.as_ref().map_or_else(|| self.table.shards(), |rows| rows.routes.shards())
+    }
+}
+
+/// One row for each distinct key. Only the rows of repeated keys are copied.
+#[derive(Debug)]
+struct DistinctRows {
+    width: usize,
+    routes: Routes,
+    /// Indexed by a route's position.
+    sources: Vec<Source>,
+    sums: Vec<f32>,
+    /// The key of each row of `sums`.
+    repeated_keys: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Source {
+    Given(u32),
+    Sum(u32),
+}
+
+impl DistinctRows {
+    fn get<'a>(&'a self, position: usize, given: &'a [f32]) -> &'a [f32] {
+        let (values, row) = match self.sources[position] {
+            Source::Given(row) => (given, row),
+            Source::Sum(row) => (self.sums.as_slice(), row),
+        };
+        &values[row as usize * self.width..][..self.width]
+    }
+
+    fn new(keys: &[u64], given: &[f32], width: usize, shards: usize, hasher: &FixedState) -> Self {
+        let (may_repeat, mut positions) =
+            (sieve(keys, hasher), HashMap::with_hasher(hasher.clone()));
+        let mut distinct = Vec::with_capacity(keys.len());
+        let mut sources = Vec::with_capacity(keys.len());
+        let (mut sums, mut repeated_keys) = (Vec::new(), Vec::new());
+
+        for ((number, &key), row) in (0..).zip(keys).zip(given.chunks_exact(width)) {
+            let own = sources.len();
+            let position = if may_repeat(key) { *positions.entry(key).or_insert(own) } else { own };
+            let Some(source) = sources.get_mut(position) else {
+                distinct.push(key);
+                sources.push(Source::Given(number));
+                continue;
+            };
+            let sum = match *source {
+                Source::Sum(sum) => sum as usize,
+                Source::Given(first) => {
+                    *source = Source::Sum(repeated_keys.len() as u32);
+                    sums.extend_from_slice(&given[first as usize * width..][..width]);
+                    repeated_keys.push(key);
+                    repeated_keys.len() - 1
+                }
+            };
+            for (total, value) in sums[sum * width..].iter_mut().zip(row) {
+                *total += value;
+            }
+        }
+        Self { width, routes: Routes::new(&distinct, shards), sources, sums, repeated_keys }
+    }
+}
+
+/// A test that holds for every key that is among `keys` twice, and for about one in twenty of the rest.
+/// Its bits stay in the cache, where a map of all the keys would not.
+fn sieve(keys: &[u64], hasher: &FixedState) -> impl Fn(u64) -> bool {
+    let words = keys.len().div_ceil(4).next_power_of_two();
+    let locate = move |key| {
+        let hash = hasher.hash_one(key) as usize;
+        ((hash / 64) & (words - 1), 1_u64 << (hash % 64))
+    };
+    let mut bits = vec![[0; 2]; words];
+    for (word, bit) in keys.iter().copied().map(locate) {
+        let [once, twice] = &mut bits[word];
+        *twice |= *once & bit;
+        *once |= bit;
+    }
+    move |key| {
+        let (word, bit) = locate(key);
+        bits[word][1] & bit != 0
+    }
+}

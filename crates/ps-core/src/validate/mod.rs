@@ -1,0 +1,24 @@
+//! Checks each call on the caller's thread, so that the sequencer and the shards cannot meet bad input.
+
+mod call;
+mod catalog;
+mod destination;
+mod footprint;
+mod gradient;
+mod read;
+mod scan;
+mod states;
+mod validator;
+
+pub use self::call::Valid;
+pub(crate) use self::call::{
+    Command, Consequences, EditBody, PushBody, PushLabel, Review, TrainedRun, Update,
+};
+pub(crate) use self::catalog::Catalog;
+pub use self::destination::{Part, RowOut, RowsOut};
+pub use self::footprint::Footprint;
+pub use self::gradient::Gradient;
+pub use self::read::Fetch;
+pub use self::scan::Listing;
+pub use self::states::States;
+pub use self::validator::Validator;

@@ -1,0 +1,104 @@
+//! A read that has passed validation, with the memory for its answer.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use super::Part;
+use super::destination::Destination;
+use crate::base::{MAX_KEYS, Result, Tensor, Version, at_most};
+use crate::protocol::{Read, Weights};
+use crate::table::{Edition, Layout, Routes, ShardSet, Table};
+
+/// A [`Read`] that has passed validation.
+#[derive(Debug)]
+pub struct Fetch {
+    pub(crate) table: Arc<Table>,
+    pub(crate) kept: bool,
+    with_state: bool,
+    pub(crate) shards: ShardSet,
+    /// Set by the sequencer when it gives the read its place in history.
+    pub(crate) version: Option<Version>,
+    destination: Destination,
+}
+
+impl Fetch {
+    /// The size of the answer, so that it can be refused before it is allocated.
+    pub(crate) fn bytes(table: &Table, read: &Read, with_state: bool) -> u64 {
+        let records = read.keys.as_ref().map_or(1, |keys| keys.len() as u64);
+        let values = match &table.layout {
+            Layout::Dense { shape, .. } | Layout::Buffer { shape, .. } => {
+                shape.iter().product::<usize>() as u64
+            }
+            Layout::Rows { .. } => records.saturating_mul(row_len(table, with_state) as u64),
+        };
+        values.saturating_mul(table.dtype().size() as u64)
+    }
+
+    pub(crate) fn new(table: Arc<Table>, read: Read, with_state: bool) -> Result<Self> {
+        if with_state && (read.kept || !table.is_rows()) {
+            return Err(table.wrong_kind("lent, but for its live rows"));
+        }
+        let (shards, destination) = match (&table.layout, read.keys) {
+            (Layout::Dense { dtype, shape } | Layout::Buffer { dtype, shape }, None) => {
+                let ranges = (0..table.shard_count).map(|shard| table.range(shard));
+                (
+                    table.shards(),
+                    Destination::ranges(Tensor::recycled(read.spare, *dtype, shape)?, ranges),
+                )
+            }
+            (Layout::Rows { .. }, Some(keys)) => {
+                let width = row_len(&table, with_state);
+                at_most("keys in a read", keys.len(), MAX_KEYS)?;
+                let routes = Routes::new(&keys, table.shard_count);
+                let tensor = Tensor::recycled(read.spare, table.dtype(), &[keys.len(), width])?;
+                let (shards, mut destination) =
+                    (routes.shards(), Destination::rows(tensor, routes, width));
+                destination
+                    .found
+                    .resize_with(if read.lookup { keys.len() } else { 0 }, AtomicBool::default);
+                (shards, destination)
+            }
+            (_, Some(_)) => return Err(table.wrong_kind("read by keys")),
+            (_, None) => return Err(table.wrong_kind("read without keys")),
+        };
+        Ok(Self { table, kept: read.kept, with_state, shards, version: None, destination })
+    }
+
+    /// The table to read.
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// What to read of it.
+    pub fn edition(&self) -> Edition {
+        if self.kept { Edition::Kept } else { Edition::Live }
+    }
+
+    /// The values of each row in its answer: the row's own, and for a loan its optimizer state too.
+    pub fn row_len(&self) -> usize {
+        row_len(&self.table, self.with_state)
+    }
+
+    /// The part that `shard` must fill, unless it has none or has taken it already.
+    pub fn claim(&self, shard: usize) -> Option<Part<'_>> {
+        self.shards.contains(shard).then(|| self.destination.claim(shard)).flatten()
+    }
+
+    pub(crate) fn release_memory(&mut self) {
+        self.destination.release_memory();
+    }
+
+    pub(crate) fn into_weights(self) -> Weights {
+        let (values, found) = self.destination.finish();
+        Weights {
+            version: self.version.expect("an admitted read has a version"),
+            diverged: self.table.diverged() > 0,
+            values,
+            found,
+        }
+    }
+}
+
+fn row_len(table: &Table, with_state: bool) -> usize {
+    table.record_len() + if with_state { table.state_len() } else { 0 }
+}

@@ -1,0 +1,139 @@
+//! A scan that has passed validation, with the place for its page.
+
+use std::sync::{Arc, OnceLock};
+
+use crate::base::{Epoch, Error, MAX_KEYS, Result, Tensor, Version, at_most};
+use crate::protocol::{Cursor, Page, Scan};
+use crate::shard::RowIndex;
+use crate::table::{Column, Edition, Table};
+
+/// A page has room for this many rows even in a smaller table, which may grow before it is listed.
+const LEAST_PAGE_ROWS: usize = 1024;
+/// A page of a view has at most this much of records, or one record.
+const VIEW_PAGE_BYTES: usize = 2 << 20;
+
+/// One page of a [`Scan`], which one shard fills.
+///
+/// A scan goes through each shard's slots from the top down. Removing a row moves the top one into
+/// its slot, so a row that has not been listed can only move further down, and is never missed.
+#[derive(Debug)]
+pub struct Listing {
+    pub(crate) table: Arc<Table>,
+    cursor: Option<Cursor>,
+    limit: usize,
+    only_diverged: bool,
+    /// If it is set, the table is frozen.
+    pub(crate) view: Option<u64>,
+    /// The values of each row on the page.
+    row_len: usize,
+    filled: OnceLock<Filled>,
+}
+
+#[derive(Debug)]
+struct Filled {
+    /// The slots below this are still to be listed.
+    rest: usize,
+    keys: Vec<u64>,
+    values: Tensor,
+}
+
+impl Listing {
+    pub(crate) fn new(table: Arc<Table>, scan: &Scan) -> Result<Self> {
+        if scan.view.is_none() && (scan.with_state || !table.is_rows()) {
+            return Err(table.wrong_kind("listed by rows"));
+        }
+        at_most("rows on a page", scan.limit, MAX_KEYS)?;
+        if scan.limit == 0 {
+            return Err(Error::invalid("a scan needs a limit of at least 1"));
+        }
+        let (limit, &Scan { cursor, only_diverged, view, with_state, .. }) =
+            (page_rows(&table, scan.limit), scan);
+        let row_len = table.record_len() + if with_state { table.state_len() } else { 0 };
+        Ok(Self { table, cursor, limit, only_diverged, view, row_len, filled: OnceLock::new() })
+    }
+
+    /// The most bytes of a page of `table` with this `limit`.
+    pub(crate) fn page_bytes(table: &Table, limit: usize) -> u64 {
+        let edition = if table.frozen.is_some() { Edition::Live } else { Edition::Kept };
+        page_rows(table, limit) as u64 * (table.record_bytes(edition) as u64 + 16)
+    }
+
+    /// The shard that fills it. Slots and shards are numbered anew in each run of a server, so this fails
+    /// unless the cursor is from `epoch`.
+    pub(crate) fn shard(&self, epoch: Epoch) -> Result<usize> {
+        match self.cursor {
+            None => Ok(self.table.shards().iter().next().unwrap_or(0)),
+            Some(cursor) if cursor.is_from(epoch.0) && cursor.shard < self.table.shard_count => {
+                Ok(cursor.shard)
+            }
+            Some(_) => Err(Error::ForeignCursor { table: self.table.name.clone() }),
+        }
+    }
+
+    /// The table to list.
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// The slots to list, in rising order, if the shard's rows are those of `index`.
+    pub fn slots(&self, index: &RowIndex) -> Vec<usize> {
+        let end = self.cursor.map_or(usize::MAX, |cursor| cursor.end).min(index.len());
+        let wanted = (0..end).rev().filter(|&slot| !self.only_diverged || index.has_diverged(slot));
+        let mut slots: Vec<_> = wanted.take(self.limit).collect();
+        slots.reverse();
+        slots
+    }
+
+    /// Answers with `values`, the rows in those [`slots`](Self::slots).
+    pub fn fill(&self, index: &RowIndex, slots: &[usize], values: Vec<f32>) {
+        let filled = Filled {
+            rest: if slots.len() == self.limit { slots[0] } else { 0 },
+            keys: slots.iter().map(|&slot| index.key(slot)).collect(),
+            values: values.into(),
+        };
+        self.filled.set(filled).expect("one shard fills a page, once");
+    }
+
+    /// Answers with records of a frozen table. Tiles have their numbers in the whole tensor.
+    pub(crate) fn fill_from_view(&self, shard: usize) {
+        let (table, columns) = (&self.table, self.table.columns(shard));
+        let end = self.cursor.map_or(usize::MAX, |cursor| cursor.end).min(columns.len());
+        let (slots, record_bytes) =
+            (end.saturating_sub(self.limit)..end, table.record_bytes(Edition::Live));
+        let records = columns.read::<u8>(Edition::Live, Column::Records, &slots, record_bytes);
+        let mut values = Tensor::zeros(table.dtype(), &[slots.len() * self.row_len]);
+        let rows = values.as_mut_bytes().chunks_mut(self.row_len * table.dtype().size());
+        for (row, record) in rows.zip(records.chunks(record_bytes)) {
+            row.copy_from_slice(&record[..row.len()]);
+        }
+        let keys = columns.read::<u64>(Edition::Live, Column::Keys, &slots, 1).into_iter();
+        let first_tile = table.own_tiles().start;
+        let filled =
+            Filled { rest: slots.start, keys: keys.map(|key| first_tile + key).collect(), values };
+        self.filled.set(filled).expect("one shard fills a page, once");
+    }
+
+    pub(crate) fn into_page(self, version: Version) -> Page {
+        let epoch = version.epoch().expect("the server issued it");
+        let (shard, Epoch(epoch)) = (self.shard(epoch).expect("it has been admitted"), epoch);
+        let Filled { rest, keys, values } = self.filled.into_inner().expect("the shard has run");
+        let next = match rest {
+            0 => self
+                .table
+                .shards()
+                .iter()
+                .find(|&next| next > shard)
+                .map(|next| Cursor::new(epoch, next, usize::MAX)),
+            end => Some(Cursor::new(epoch, shard, end)),
+        };
+        let values = values.reshape([keys.len(), self.row_len]).expect("a row for each key");
+        Page { keys, values, version, next }
+    }
+}
+
+fn page_rows(table: &Table, limit: usize) -> usize {
+    if table.frozen.is_some() {
+        return limit.min((VIEW_PAGE_BYTES / table.record_bytes(Edition::Live)).max(1));
+    }
+    limit.min(LEAST_PAGE_ROWS.max(table.rows() as usize))
+}

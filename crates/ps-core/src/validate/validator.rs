@@ -1,0 +1,342 @@
+//! Checks a call on the caller's own thread, so that an admitted request can no longer fail.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::fast::FixedState;
+
+use super::{
+    Catalog, Command, Consequences, EditBody, Fetch, Gradient, Listing, PushBody, PushLabel,
+    Review, States, TrainedRun, Update, Valid,
+};
+use crate::averaging::Merge;
+use crate::base::{
+    Error, Limits, MAX_JOB_BYTES, MAX_KEYS, MAX_TIMEOUT, MAX_UNANSWERED_PUSHES, PushId, Result,
+    Step, TableName, Tensor, at_most, check_name, check_shape, positive,
+};
+use crate::hardware::{OneThread, Threads};
+use crate::optimizer::Rates;
+use crate::protocol::{
+    Borrow, Call, Caller, Edit, EditKind, GradientUpdate, Gradients, Manage, Push, Read, Request,
+    Return, ReturnedRows, Stage, Verdict,
+};
+use crate::shard::{Keys, Operation};
+use crate::table::{Layout, Routes, Table};
+use crate::values::{Compressed, clipping_scale};
+
+/// Turns calls into [`Valid`] requests for the [`Sequencer`](crate::sequencer::Sequencer) that made it.
+#[derive(Clone, Debug)]
+pub struct Validator {
+    pub(crate) catalog: Catalog,
+    pub(crate) limits: Limits,
+    /// Set if the server runs rounds.
+    pub(crate) merge: Option<Merge>,
+    pub(crate) hasher: FixedState,
+}
+
+impl Validator {
+    /// Checks a call that was made at `now`.
+    pub fn validate(&self, call: Call, now: Duration) -> Result<Valid> {
+        self.validate_on(&OneThread, call, now)
+    }
+
+    /// The same, with `threads` for the values of large tensors.
+    pub fn validate_on(&self, threads: &dyn Threads, call: Call, now: Duration) -> Result<Valid> {
+        let Call { caller, request, timeout, schema, .. } = call;
+        check_name(caller.worker.as_str())?;
+        caller.place.check()?;
+        at_most("seconds in a timeout", timeout.as_secs(), MAX_TIMEOUT.as_secs())?;
+        let mut check = Check { validator: self, threads, caller: &caller, bytes: 0 };
+        let is_miscut = schema
+            .is_some_and(|schema| self.catalog.schema(&request).is_some_and(|own| own != schema));
+        let miscut = request.tables().next().filter(|_| is_miscut).cloned();
+        let command = match (check.request(request), miscut) {
+            (command, None) => command?,
+            (Ok(command), Some(table)) => command.refuse(Error::TableChanged { table })?,
+            (Err(_), Some(table)) => return Err(Error::TableChanged { table }),
+        };
+        let is_refused = matches!(
+            command,
+            Command::Push { body: Err(_), .. }
+                | Command::Edit { body: Err(_), .. }
+                | Command::Return { body: Err(_), .. }
+        );
+        let bytes = if is_refused { 0 } else { check.bytes };
+        Ok(Valid { caller, command, submitted: now, deadline: now + timeout, bytes })
+    }
+}
+
+/// The validation of one request.
+struct Check<'a> {
+    validator: &'a Validator,
+    threads: &'a dyn Threads,
+    caller: &'a Caller,
+    /// Its size so far.
+    bytes: u64,
+}
+
+impl Check<'_> {
+    fn request(&mut self, request: Request) -> Result<Command> {
+        Ok(match request {
+            Request::Join { next_sequence } => Command::Join { next_sequence },
+            Request::Leave => Command::Leave,
+            Request::Heartbeat => Command::Heartbeat,
+            Request::CreateTable(mut spec) => {
+                spec.form.place = self.caller.place;
+                self.weigh(spec.bytes())?;
+                spec.check(&self.caller.worker)?;
+                Command::CreateTable(spec)
+            }
+            Request::Pull(pull) => {
+                Command::Pull { fetches: self.fetches(pull.reads, false)?, step: pull.step }
+            }
+            Request::Push(push) => {
+                let label = PushLabel { id: self.id(push.id)?, step: push.step, task: push.task };
+                Command::Push { label, body: self.push(push) }
+            }
+            Request::Edit(edit) => Command::Edit { id: self.id(edit.id)?, body: self.edit(edit) },
+            Request::Scan(scan) => {
+                let listing = Listing::new(self.validator.catalog.scanned(&scan)?, &scan)?;
+                self.weigh(Listing::page_bytes(&listing.table, scan.limit))?;
+                Command::Scan(listing)
+            }
+            Request::Manage(Manage { id, action }) => {
+                action.check()?;
+                Command::Manage { id: self.id(id)?, action }
+            }
+            Request::OpenView { view, tables } => Command::OpenView { view, tables },
+            Request::CloseView(view) => Command::CloseView(view),
+            Request::StartJob(job) => {
+                at_most("bytes in a job's terms", job.terms.len(), MAX_JOB_BYTES)?;
+                at_most("bytes in a job's state", job.state.len(), MAX_JOB_BYTES)?;
+                Command::StartJob(job)
+            }
+            Request::Lease(lease) => {
+                at_most("tasks held by one worker", lease.holding.len(), MAX_UNANSWERED_PUSHES)?;
+                Command::Lease(lease)
+            }
+            Request::Borrow(Borrow { task, reads }) => {
+                Command::Borrow { task, fetches: self.fetches(reads, true)? }
+            }
+            Request::Return(run) => {
+                Command::Return { first: run.first, body: self.trained_run(run) }
+            }
+            Request::Review(verdict) => Command::Review(self.review(verdict)?),
+            Request::Follow(Stage { serial, keep, clear }) => {
+                Command::Follow { serial, consequences: self.consequences(keep, clear)? }
+            }
+            Request::StopJob { mut cause } => {
+                cause.truncate(cause.floor_char_boundary(MAX_JOB_BYTES));
+                Command::StopJob { cause }
+            }
+            Request::Checkpoint => Command::Checkpoint,
+            Request::Stats => Command::Stats,
+        })
+    }
+
+    /// Adds to the request's size. Call it before memory is taken for that part.
+    fn weigh(&mut self, bytes: u64) -> Result<()> {
+        self.bytes = self.bytes.saturating_add(bytes);
+        at_most("bytes in a request", self.bytes, self.validator.limits.request_bytes)
+    }
+
+    fn id(&self, id: Option<PushId>) -> Result<Option<PushId>> {
+        if id.is_some() == self.caller.client.is_some() {
+            return Ok(id);
+        }
+        Err(Error::invalid("a member's push or edit needs an id, and a guest's cannot have one"))
+    }
+
+    fn fetches(&mut self, reads: Vec<Read>, with_state: bool) -> Result<Vec<Fetch>> {
+        at_most("reads in a request", reads.len(), self.validator.limits.tables)?;
+        let fetch = |read: Read| {
+            let table = self.validator.catalog.get(&read.table)?;
+            self.weigh(Fetch::bytes(&table, &read, with_state))?;
+            Fetch::new(table, read, with_state)
+        };
+        reads.into_iter().map(fetch).collect()
+    }
+
+    fn push(&mut self, push: Push) -> Result<PushBody> {
+        let merge = self.validator.merge.unwrap_or_default();
+        let weight = merge.strategy.weight(push.weight, push.compute_time)?;
+        if let Some(name) = repeated(push.updates.iter().map(|update| &update.layer_id)) {
+            return Err(Error::invalid(format!(
+                "a push has two updates for table {name:?}; sum them first"
+            )));
+        }
+        let timestamp = push.updates.iter().filter_map(|update| update.timestamp).max();
+        let updates: Vec<_> = push
+            .updates
+            .into_iter()
+            .map(|update| self.update(update, push.step))
+            .collect::<Result<_>>()?;
+        push.max_norm.map_or(Ok(()), |max_norm| positive("max_norm", max_norm))?;
+        let max_norm = push.max_norm.into_iter().chain(merge.max_change).reduce(f64::min);
+        let clip =
+            max_norm.map_or(Ok(1.0), |max_norm| Ok(clipping_scale(norm(&updates)?, max_norm)))?;
+        if !(0.0..=1.0).contains(&push.scale) {
+            return Err(Error::invalid(format!(
+                "a push's scale must be from 0 to 1, got {:?}",
+                push.scale
+            )));
+        }
+        Ok(PushBody {
+            updates,
+            weight,
+            clip: clip * push.scale,
+            fetches: self.fetches(push.then_pull, false)?,
+            timestamp,
+        })
+    }
+
+    fn update(&mut self, update: GradientUpdate, step: Step) -> Result<Update> {
+        let (table, worker) = (self.validator.catalog.get(&update.layer_id)?, &self.caller.worker);
+        if (&update.worker_id, update.step) != (worker, step) {
+            let problem = format!(
+                "the update is from worker {:?} for step {}, but its push is from worker {worker:?} for step {step}",
+                update.worker_id, update.step
+            );
+            return Err(Error::invalid(problem).in_table(&table.name));
+        }
+        match &table.optimizer {
+            Some(optimizer) => {
+                update.rates.check(optimizer).map_err(|error| error.in_table(&table.name))?
+            }
+            None if update.rates == Rates::default() => {}
+            None => return Err(table.wrong_kind("given rates")),
+        }
+        self.validator
+            .merge
+            .map_or(Ok(()), |merge| merge.check_update(&update))
+            .map_err(|error| error.in_table(&table.name))?;
+        let bytes = update.gradients.bytes();
+        let gradients = match update.gradients {
+            Gradients::Compressed { keys, values } => self.decompress(&table, keys, &values)?,
+            plain => plain,
+        };
+        Ok(Update {
+            gradient: self.values(table, gradients)?,
+            version: update.version,
+            rates: update.rates,
+            bytes,
+        })
+    }
+
+    fn decompress(
+        &self,
+        table: &Table,
+        keys: Option<Arc<[u64]>>,
+        values: &Compressed,
+    ) -> Result<Gradients> {
+        let expected = match (&table.layout, &keys) {
+            (Layout::Dense { shape, .. }, None) => shape.clone(),
+            (Layout::Rows { width }, Some(keys)) => vec![keys.len(), *width],
+            _ => return Err(table.wrong_kind("given these compressed values")),
+        };
+        check_shape(&table.name, &values.shape, &expected)?;
+        let bytes = self.bytes.saturating_add((values.value_count() * table.dtype().size()) as u64);
+        at_most("bytes in a request", bytes, self.validator.limits.request_bytes)?;
+        let values =
+            Tensor::from(values.decompress().map_err(|error| error.in_table(&table.name))?)
+                .to_dtype(table.dtype())?;
+        Ok(match keys {
+            Some(keys) => Gradients::Rows { keys, values },
+            None => Gradients::Dense(values),
+        })
+    }
+
+    fn values(&mut self, table: Arc<Table>, gradients: Gradients) -> Result<Gradient> {
+        self.weigh(gradients.bytes())?;
+        Gradient::new(table, gradients, &self.caller.worker, &self.validator.hasher, self.threads)
+    }
+
+    fn edit(&mut self, edit: Edit) -> Result<EditBody> {
+        let (table, mut expected) = (self.validator.catalog.get(&edit.table)?, None);
+        let operation = match edit.kind {
+            EditKind::Assign(values) => {
+                Operation::Assign(self.values(table.clone(), values)?.with_distinct_keys()?)
+            }
+            EditKind::Overwrite { values, expected: version } => {
+                expected = version;
+                Operation::Overwrite(self.values(table.clone(), values)?.with_distinct_keys()?)
+            }
+            EditKind::SetState { keys, states, steps } => {
+                at_most("steps of an optimizer", steps, 1 << 60)?;
+                self.weigh((states.as_bytes().len() + size_of_val(&*keys)) as u64)?;
+                Operation::SetState { states: States::new(&table, keys, states)?, steps }
+            }
+            EditKind::Delete(keys) if table.is_rows() => {
+                at_most("keys in a deletion", keys.len(), MAX_KEYS)?;
+                self.weigh(size_of_val(&*keys) as u64)?;
+                Operation::Delete(Keys(Routes::new(&keys, table.shard_count)))
+            }
+            EditKind::Clear if table.is_rows() => Operation::Clear,
+            EditKind::Delete(_) | EditKind::Clear => return Err(table.wrong_kind("deleted from")),
+        };
+        Ok(EditBody { table, operation, expected })
+    }
+
+    fn trained_run(&mut self, Return { tasks, tables, .. }: Return) -> Result<TrainedRun> {
+        if tasks == 0 || repeated(tables.iter().map(|rows| &rows.table)).is_some() {
+            return Err(Error::invalid("a return needs at least one task, and each table once"));
+        }
+        let check = |ReturnedRows { table, version, keys, records }| {
+            let (Validator { catalog, hasher, .. }, worker) = (self.validator, &self.caller.worker);
+            self.weigh((records.as_bytes().len() + size_of_val(&*keys)) as u64)?;
+            let records = Gradient::records(
+                catalog.get(&table)?,
+                &keys,
+                records,
+                worker,
+                hasher,
+                self.threads,
+            )?;
+            Ok((records.with_distinct_keys()?, version))
+        };
+        Ok(TrainedRun { tasks, tables: tables.into_iter().map(check).collect::<Result<_>>()? })
+    }
+
+    fn review(&self, verdict: Verdict) -> Result<Review> {
+        let Verdict { task, state, keep, clear, next_tasks } = verdict;
+        at_most("bytes in a job's state", state.len(), MAX_JOB_BYTES)?;
+        Ok(Review { task, state, consequences: self.consequences(keep, clear)?, next_tasks })
+    }
+
+    fn consequences(&self, keep: Vec<TableName>, clear: Vec<TableName>) -> Result<Consequences> {
+        let Validator { catalog, limits, .. } = self.validator;
+        at_most("tables in a verdict", keep.len().max(clear.len()), limits.tables)?;
+        let find = |mut names: Vec<_>| {
+            names.sort_unstable();
+            names.dedup();
+            names.iter().map(|name| catalog.get(name)).collect::<Result<Vec<_>>>()
+        };
+        let (keep, clear) = (find(keep)?, find(clear)?);
+        if let Some(table) = clear.iter().find(|table| !table.is_rows()) {
+            return Err(table.wrong_kind("cleared"));
+        }
+        Ok(Consequences { keep, clear })
+    }
+}
+
+/// A name that is among `names` twice.
+fn repeated<'a>(names: impl Iterator<Item = &'a TableName>) -> Option<&'a TableName> {
+    let mut names: Vec<_> = names.collect();
+    names.sort_unstable();
+    names.array_windows().find(|[a, b]| a == b).map(|[name, _]| *name)
+}
+
+/// The L2 norm of a push. Buffers are no gradients, and stay out of it.
+fn norm(updates: &[Update]) -> Result<f64> {
+    let gradients = updates
+        .iter()
+        .map(|update| &update.gradient)
+        .filter(|gradient| gradient.table.optimizer.is_some());
+    let norm = gradients.map(Gradient::sum_of_squares).sum::<f64>().sqrt();
+    if !norm.is_finite() {
+        return Err(Error::invalid(
+            "the push's norm overflows, so it cannot be clipped; nothing was applied",
+        ));
+    }
+    Ok(norm)
+}

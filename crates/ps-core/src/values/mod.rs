@@ -1,0 +1,10 @@
+//! Passes over the values of tensors: finiteness checks, compression and conversion.
+
+mod compression;
+mod finiteness;
+#[cfg(feature = "ndarray")]
+mod ndarray;
+
+pub use self::compression::{Codec, Compressed, Compression};
+pub use self::finiteness::clipping_scale;
+pub(crate) use self::finiteness::{Flaw, first_flaw, first_flaw_in, sum_of_squares};

@@ -1,0 +1,236 @@
+//! The server's [`Backend`] on a GPU.
+
+mod directory;
+mod reads;
+mod records;
+mod store;
+mod transfer;
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
+use std::mem;
+use std::sync::Arc;
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use ps_core::advanced::{
+    Abilities, Backend, BackendError, CpuBackend, Edition, Fetch, Listing, Part, Piece, RowCounts,
+    Sink, Table, TableEdit, TableId, TableStep,
+};
+use ps_core::limits::MAX_ROW_WIDTH;
+use ps_core::{Result, SimdLevel, Tensor};
+
+use self::reads::{Reads, Target};
+use self::store::Store;
+use crate::device::{Gpu, STAGING_BYTES, Stream};
+
+/// One shard's weights and optimizer state on a [`Gpu`].
+///
+/// A push is answered once it has been submitted, and the device runs it while the next is staged.
+/// Buffer tables, which have no optimizer, and kept copies stay in main memory.
+#[derive(Debug)]
+pub struct GpuBackend {
+    shard: usize,
+    stream: Stream,
+    stores: BTreeMap<TableId, (Arc<Table>, Store)>,
+    host: CpuBackend,
+    seed: u64,
+}
+
+impl Gpu {
+    /// The backend of shard number `shard`. One shard is enough to keep a device busy.
+    #[doc(hidden)]
+    pub fn backend(&self, shard: usize) -> Result<GpuBackend> {
+        let seed = RandomState::new().hash_one(shard);
+        Ok(GpuBackend {
+            shard,
+            stream: self.catch(|| Ok(Stream::new(self)))?,
+            stores: BTreeMap::new(),
+            host: CpuBackend::new(shard, SimdLevel::best(), seed),
+            seed,
+        })
+    }
+}
+
+impl GpuBackend {
+    fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T, BackendError> {
+        Ok(self.stream.gpu.clone().catch(|| work(self))?)
+    }
+
+    fn with_store<T>(
+        &mut self,
+        table: &Table,
+        work: impl FnOnce(&mut Store, &mut Stream) -> Result<T>,
+    ) -> Result<T, BackendError> {
+        self.guarded(|this| {
+            work(
+                &mut this.stores.get_mut(&table.id()).expect("it has been created").1,
+                &mut this.stream,
+            )
+        })
+    }
+
+    /// Answers this shard's part of `fetches`, and brings along the divergence of `tables`.
+    fn bring_down(&mut self, fetches: &[&Fetch], mut tables: Vec<TableId>) -> Result<()> {
+        tables.retain(|id| {
+            self.stores.get_mut(id).is_some_and(|(_, store)| mem::take(&mut store.has_news))
+        });
+        let counts = vec![Cell::new(0); tables.len()];
+        let mut reads = Reads::new(&mut self.stream);
+        for fetch in fetches {
+            let (table, (_, Store { records, directory, .. })) =
+                (fetch.table(), &self.stores[&fetch.table().id()]);
+            match fetch.claim(self.shard) {
+                Some(Part::Dense(out)) => {
+                    let tiles =
+                        cast_slice_mut(out).chunks_mut(table.record_len()).map(Target::Values);
+                    reads.request(records, false, directory.places.iter().copied().zip(tiles))?
+                }
+                Some(Part::Rows(rows)) => {
+                    let stored = rows.filter_map(|row| {
+                        let Some(place) = directory.find(row.key()) else {
+                            row.set_missing(table);
+                            return None;
+                        };
+                        Some((place, Target::Row(row)))
+                    });
+                    reads.request(records, fetch.row_len() > table.record_len(), stored)?
+                }
+                None => {}
+            }
+        }
+        for (id, count) in tables.iter().zip(&counts) {
+            reads.request_divergence(&self.stores[id].1.records, count)?;
+        }
+        reads.finish()?;
+        for (id, count) in tables.iter().zip(counts).filter(|(_, count)| count.get() > 0) {
+            match self.stores.get_mut(id).expect("it has news") {
+                (table, store) if table.is_rows() => {
+                    store.mark_diverged(&mut self.stream, table)?
+                }
+                (table, _) => table.count_diverged(self.shard, count.get()),
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_buffer(table: &Table) -> bool {
+    table.optimizer().is_none()
+}
+
+impl Backend for GpuBackend {
+    fn abilities(&self) -> Abilities {
+        Abilities::default()
+            .has_f64(false)
+            .max_record_len(MAX_ROW_WIDTH)
+            .counts_divergence_late(true)
+            .staging_bytes(STAGING_BYTES as u64)
+    }
+
+    fn create(&mut self, table: &Arc<Table>, initial: Option<&Tensor>) -> Result<(), BackendError> {
+        if is_buffer(table) {
+            return self.host.create(table, initial);
+        }
+        self.guarded(|this| {
+            let mut store = Store::new(&this.stream, table, this.shard, this.seed);
+            if let Some(initial) = initial {
+                store.assign_dense(
+                    &mut this.stream,
+                    table,
+                    cast_slice(table.part(initial, this.shard)),
+                )?;
+            }
+            this.stores.insert(table.id(), (table.clone(), store));
+            Ok(())
+        })
+    }
+
+    fn remove(&mut self, table: &Table) -> Result<(), BackendError> {
+        if let Some((_, store)) = self.stores.remove(&table.id()).filter(|_| table.is_rows()) {
+            table.count_rows(RowCounts::default(), store.directory.index.counts());
+        }
+        self.host.remove(table)
+    }
+
+    fn step(&mut self, step: &TableStep, fetches: &[&Fetch]) -> Result<(), BackendError> {
+        if is_buffer(&step.table) {
+            return self.host.step(step, fetches);
+        }
+        self.with_store(&step.table, |store, stream| store.step(stream, step))
+    }
+
+    fn edit(&mut self, edit: &TableEdit) -> Result<(), BackendError> {
+        if is_buffer(&edit.table) {
+            return self.host.edit(edit);
+        }
+        self.with_store(&edit.table, |store, stream| store.edit(stream, edit))
+    }
+
+    fn keep(&mut self, table: &Table) -> Result<(), BackendError> {
+        if is_buffer(table) {
+            return self.host.keep(table);
+        }
+        self.host.forget(table, Edition::Kept);
+        for slots in self.stores[&table.id()].1.runs(table) {
+            let (keys, values) = self.with_store(table, |store, stream| {
+                Ok((
+                    store.keys(table, slots.clone()),
+                    store.download(stream, table, Edition::Kept, slots)?,
+                ))
+            })?;
+            self.host.load(
+                table,
+                Piece {
+                    edition: Edition::Kept,
+                    keys: &keys,
+                    written: &[],
+                    diverged: &[],
+                    records: cast_slice(&values),
+                },
+            )?;
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, fetches: &[&Fetch]) -> Result<(), BackendError> {
+        let is_on_host =
+            |fetch: &&Fetch| is_buffer(fetch.table()) || fetch.edition() == Edition::Kept;
+        let (on_host, on_device): (Vec<_>, Vec<_>) = fetches.iter().copied().partition(is_on_host);
+        self.host.finish(&on_host)?;
+        let tables = on_device.iter().map(|fetch| fetch.table().id()).collect();
+        self.guarded(|this| this.bring_down(&on_device, tables))
+    }
+
+    fn list(&mut self, listing: &Listing) -> Result<(), BackendError> {
+        self.guarded(|this| this.bring_down(&[], vec![listing.table().id()]))?;
+        self.with_store(listing.table(), |store, stream| {
+            let (index, slots) = (&store.directory.index, listing.slots(&store.directory.index));
+            listing.fill(
+                index,
+                &slots,
+                store.download(stream, listing.table(), Edition::Kept, slots.iter().copied())?,
+            );
+            Ok(())
+        })
+    }
+
+    fn save(&mut self, table: &Table, sink: &mut dyn Sink) -> Result<(), BackendError> {
+        if !is_buffer(table) {
+            self.guarded(|this| this.bring_down(&[], vec![table.id()]))?;
+            self.with_store(table, |store, stream| store.save(stream, table, sink))?;
+        }
+        self.host.save(table, sink)
+    }
+
+    fn load(&mut self, table: &Table, piece: Piece<'_>) -> Result<(), BackendError> {
+        if is_buffer(table) || piece.edition == Edition::Kept {
+            return self.host.load(table, piece);
+        }
+        self.with_store(table, |store, stream| store.load(stream, table, piece))
+    }
+
+    fn count_divergence(&mut self) -> Result<(), BackendError> {
+        self.guarded(|this| this.bring_down(&[], this.stores.keys().copied().collect()))
+    }
+}

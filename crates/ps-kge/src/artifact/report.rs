@@ -1,0 +1,239 @@
+//! One self-contained page about a training run.
+
+use std::fmt::{self, Display, Write};
+use std::path::Path;
+
+use ps_core::ParameterServerStats;
+
+use super::svg::{Plot, Series};
+use super::{SavedModel, entity_map};
+use crate::base::{Existing, Result, write};
+use crate::eval::{Evaluation, Metrics, RelationScores};
+use crate::train::{EpochRecord, Settings, Trained};
+
+/// What `report.html` shows.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Report<'a> {
+    /// What the data is called.
+    pub title: &'a str,
+    /// The model that was saved.
+    pub model: &'a SavedModel,
+    /// What it was trained with.
+    pub settings: &'a Settings,
+    /// How that went.
+    pub trained: &'a Trained,
+    /// Its held-out score, if it has one.
+    pub test: Option<&'a Evaluation>,
+    /// The server's statistics at the end.
+    pub stats: &'a ParameterServerStats,
+    /// What a reader should know of the data.
+    pub warnings: &'a [String],
+}
+
+impl<'a> Report<'a> {
+    /// A report with no held-out score and no warnings.
+    pub fn new(
+        title: &'a str,
+        model: &'a SavedModel,
+        settings: &'a Settings,
+        trained: &'a Trained,
+        stats: &'a ParameterServerStats,
+    ) -> Self {
+        Self { title, model, settings, trained, test: None, stats, warnings: &[] }
+    }
+
+    /// Writes `report.html` into `folder`, in place of an earlier one.
+    pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
+        write(folder.as_ref(), "report.html", self.to_string().as_bytes(), Existing::Replace)
+    }
+
+    fn results(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some(test) = self.test else {
+            return f.write_str("<p>There is no triple to test on, so the model has no score.</p>");
+        };
+        let refit = if self.model.held_out.is_some() {
+            " The saved model was then trained again, on all triples."
+        } else {
+            ""
+        };
+        write!(
+            f,
+            "<p>Filtered ranking of {} test triples. The baseline ranks by how often an entity is on that side of the relation.{refit}</p>",
+            test.overall.triples
+        )?;
+        let rows = [
+            ("Trained", test.overall),
+            ("… asked for tails", test.tails),
+            ("… asked for heads", test.heads),
+            ("Frequency baseline", test.baseline),
+        ];
+        let rows = rows
+            .into_iter()
+            .chain(self.trained.untrained.map(|untrained| ("Untrained", untrained)));
+        let row = |(name, Metrics { mrr, hits_at_1, hits_at_3, hits_at_10, .. }): (&str, _)| {
+            [name.into(), decimal(mrr), decimal(hits_at_1), decimal(hits_at_3), decimal(hits_at_10)]
+        };
+        table(f, ["", "MRR", "Hits@1", "Hits@3", "Hits@10"], rows.map(row))
+    }
+
+    fn curves(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let curve = |title, value: fn(&EpochRecord) -> Option<f64>| {
+            let trial = |epochs: &[EpochRecord]| Series {
+                name: format!("regularization {:.2e}", epochs[0].regularization),
+                points: epochs
+                    .iter()
+                    .filter_map(|record| Some((record.epoch as f64, value(record)?, None)))
+                    .collect(),
+            };
+            let trials = self.trained.history.chunk_by(|before, after| after.epoch > before.epoch);
+            Plot::lines(title, "epoch", trials.map(trial).collect())
+        };
+        write!(
+            f,
+            "{}{}",
+            curve("Training loss", |record| record.loss),
+            curve("Validation MRR", |record| record.valid_mrr)
+        )
+    }
+
+    fn settings(&self) -> impl Iterator<Item = [String; 2]> {
+        let (Settings { model, batch_size, workers, .. }, graph, trained) =
+            (self.settings, &self.model.graph, self.trained);
+        let [train, valid, test] = [graph.train(), graph.valid(), graph.test()].map(<[_]>::len);
+        let targets: Vec<_> = graph.targets().collect();
+        let rows = [
+            (
+                "Graph",
+                format!(
+                    "{} entities, {} relations",
+                    model.entities,
+                    graph.labels().relations.len()
+                ),
+            ),
+            ("Triples", format!("{train} train, {valid} valid, {test} test")),
+            (
+                "Scored on",
+                if targets.is_empty() { "all relations".into() } else { targets.join(", ") },
+            ),
+            ("Validated on", format!("{} triples", self.settings.validation_triples(graph))),
+            ("Model", format!("{}, dim {}", model.kind, model.dim)),
+            ("Loss", format!("{}, negatives {}", model.loss, model.negatives)),
+            ("Relation weight", model.relation_weight.to_string()),
+            ("Device", self.settings.device.name()),
+            (
+                "Steps",
+                format!("batch size {batch_size}, lr {}, seed {}", model.learning_rate, model.seed),
+            ),
+            (
+                "Kept",
+                format!(
+                    "epoch {}, regularization {:.2e}",
+                    trained.best_epoch, trained.regularization
+                ),
+            ),
+            (
+                "Server",
+                format!(
+                    "{}, workers {workers}, shards {}",
+                    self.stats.consistency, self.stats.shards
+                ),
+            ),
+        ];
+        rows.into_iter().map(|(name, value)| [name.into(), value])
+    }
+
+    fn speed(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (trained, staleness) = (self.trained, &self.stats.staleness);
+        write!(
+            f,
+            "<p>{} epochs in {:.1} s: {:.0} triples a second. Of {} pushes, the mean was {:.1} versions stale, and the worst {}.</p>",
+            trained.epochs,
+            trained.train_time.as_secs_f64(),
+            trained.triples_per_second(),
+            staleness.count(),
+            staleness.mean(),
+            staleness.max()
+        )?;
+        let points = staleness
+            .buckets()
+            .map(|(staleness, pushes)| (staleness as f64, pushes as f64, None))
+            .collect();
+        Plot::bars("Pushes by staleness", "versions behind", Series { name: String::new(), points })
+            .fmt(f)
+    }
+}
+
+/// The page.
+impl Display for Report<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let title = format!("{} on {}", self.settings.model.kind, Text(self.title));
+        write!(
+            f,
+            "{}<title>{title}</title></head><body><h1>{title}</h1>",
+            include_str!("head.html")
+        )?;
+        self.warnings
+            .iter()
+            .try_for_each(|warning| write!(f, "<p class=warning>Warning: {}</p>", Text(warning)))?;
+        f.write_str("<div class=columns><section><h2>Results</h2>")?;
+        self.results(f)?;
+        f.write_str("</section><section class=words><h2>Settings</h2>")?;
+        table(f, ["", ""], self.settings())?;
+        f.write_str("</section></div><h2>Training</h2><div class=columns>")?;
+        self.curves(f)?;
+        write!(
+            f,
+            "</div><div class=columns><section><h2>Entities</h2>{}</section>",
+            entity_map::plot(&self.model.graph, &self.model.embeddings)
+        )?;
+        f.write_str("<section><h2>Throughput</h2>")?;
+        self.speed(f)?;
+        f.write_str("</section></div>")?;
+        if let Some(test) = self.test {
+            let row = |RelationScores { relation, overall, tails_mrr, heads_mrr, baseline_mrr }: &RelationScores| {
+                let [mrr, tails, heads, hits, baseline] = [overall.mrr, *tails_mrr, *heads_mrr, overall.hits_at_10, *baseline_mrr].map(decimal);
+                [relation.clone(), overall.triples.to_string(), mrr, tails, heads, hits, baseline]
+            };
+            f.write_str("<h2>By relation</h2>")?;
+            table(
+                f,
+                ["Relation", "Triples", "MRR", "Tails", "Heads", "Hits@10", "Baseline MRR"],
+                test.relations.iter().map(row),
+            )?;
+        }
+        f.write_str("</body></html>\n")
+    }
+}
+
+fn decimal(value: f64) -> String {
+    format!("{value:.3}")
+}
+
+fn table<const N: usize>(
+    f: &mut fmt::Formatter<'_>,
+    titles: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> fmt::Result {
+    f.write_str("<div class=scroll><table>")?;
+    if titles.iter().any(|title| !title.is_empty()) {
+        write!(f, "<tr><th>{}", titles.join("<th>"))?;
+    }
+    for row in rows {
+        f.write_str("\n<tr>")?;
+        row.iter().try_for_each(|cell| write!(f, "<td>{}", Text(cell)))?;
+    }
+    f.write_str("</table></div>")
+}
+
+/// Stays text in HTML and SVG.
+pub(crate) struct Text<'a>(pub(super) &'a str);
+
+impl Display for Text<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|letter| match letter {
+            '<' | '>' | '&' | '"' | '\'' => write!(f, "&#{};", u32::from(letter)),
+            _ => f.write_char(letter),
+        })
+    }
+}

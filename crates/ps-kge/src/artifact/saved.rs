@@ -1,0 +1,278 @@
+//! The folder that holds a trained model and its graph.
+
+use std::fs;
+use std::path::Path;
+
+use safetensors::tensor::TensorView;
+use safetensors::{Dtype, SafeTensors};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::base::{Error, Existing, Labels, Result, TripleSample, persist, temporary_file, write};
+use crate::eval::Evaluation;
+use crate::graph::Graph;
+use crate::import::Reading;
+use crate::model::{Embeddings, ModelKind};
+
+const FORMAT_VERSION: u32 = 1;
+
+const MANIFEST: &str = "model.json";
+const LABELS: &str = "labels.json";
+const TRIPLES: &str = "triples.safetensors";
+const WEIGHTS: &str = "model.safetensors";
+
+/// The key, in the metadata of the weights' own file, of the checksum of their values. Another program
+/// that writes that file leaves it out, and is believed.
+const CHECKSUM: &str = "crc32";
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Manifest {
+    format_version: u32,
+    #[serde(default)]
+    model: String,
+    /// Of the labels' file and of the triples'.
+    #[serde(default)]
+    crc32: [u32; 2],
+    /// The numbers of the relations that it is scored on, unless that is all.
+    #[serde(default)]
+    targets: Vec<u32>,
+    #[serde(default)]
+    held_out: Option<Evaluation>,
+}
+
+/// A trained model with the graph that it was trained on: all that ranking needs.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct SavedModel {
+    /// The names, the triples and their split.
+    pub graph: Graph,
+    /// The rows.
+    pub embeddings: Embeddings,
+    /// Whether the weights had a checksum. They lack one if another program wrote them.
+    pub is_verified: bool,
+    /// Set if the model was refitted on all triples: the test score of the one that had not seen them.
+    pub held_out: Option<Evaluation>,
+}
+
+impl SavedModel {
+    /// Creates `folder`, and fails if [`save`](Self::save) would not be able to write there.
+    pub fn prepare(folder: impl AsRef<Path>) -> Result<()> {
+        let folder = folder.as_ref();
+        fs::create_dir_all(folder).map_err(Error::io(folder))?;
+        if let Some(name) =
+            [WEIGHTS, MANIFEST, LABELS, TRIPLES].into_iter().find(|name| folder.join(name).exists())
+        {
+            return Err(Error::file(
+                folder,
+                format_args!(
+                    "it already holds {name}; choose another folder, or remove the earlier model"
+                ),
+            ));
+        }
+        temporary_file(folder).map(drop)
+    }
+
+    /// A model to save.
+    pub fn new(graph: Graph, embeddings: Embeddings) -> Self {
+        Self { graph, embeddings, is_verified: true, held_out: None }
+    }
+
+    /// Writes it into `folder`. It never replaces a file, and each appears whole or not at all.
+    pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
+        let folder = folder.as_ref();
+        Self::prepare(folder)?;
+        self.write(folder, Existing::Refuse)
+    }
+
+    /// Like [`save`](Self::save), in place of an earlier model of the same graph.
+    pub fn replace(&self, folder: impl AsRef<Path>) -> Result<()> {
+        self.write(folder.as_ref(), Existing::Replace)
+    }
+
+    fn write(&self, folder: &Path, existing: Existing) -> Result<()> {
+        let Self { graph, embeddings: embeddings @ Embeddings { kind, dim, .. }, held_out, .. } =
+            self;
+        let splits = [("train", graph.train()), ("valid", graph.valid()), ("test", graph.test())];
+        let splits = splits
+            .map(|(name, triples)| (name, matrix(Dtype::U32, bytemuck::cast_slice(triples), 3)));
+        let rows = [
+            ("entities", embeddings.entities(), *dim),
+            ("relations", embeddings.relations(), kind.relation_dim(*dim)),
+        ];
+        let rows = rows.map(|(name, rows, width)| {
+            (name, matrix(Dtype::F32, bytemuck::cast_slice(rows), width))
+        });
+        let metadata = [(CHECKSUM.into(), checksum(embeddings))].into();
+        let triples = safetensors::serialize(splits, None).expect("three matrices");
+        let labels = serde_json::to_vec(graph.labels()).expect("plain data");
+        let crc32 = [&labels, &triples].map(|bytes| crc32fast::hash(bytes));
+        let manifest = Manifest {
+            format_version: FORMAT_VERSION,
+            model: kind.name().into(),
+            crc32,
+            targets: graph.targets.clone(),
+            held_out: held_out.clone(),
+        };
+        let manifest = serde_json::to_vec_pretty(&manifest).expect("plain data");
+
+        write(folder, LABELS, &labels, existing)?;
+        write(folder, TRIPLES, &triples, existing)?;
+        let weights = temporary_file(folder)?;
+        safetensors::serialize_to_file(rows, Some(metadata), weights.path())
+            .map_err(|error| Error::file(&folder.join(WEIGHTS), error))?;
+        // The library makes the file anew, as a secret.
+        weights
+            .as_file()
+            .metadata()
+            .and_then(|usual| fs::set_permissions(weights.path(), usual.permissions()))
+            .map_err(Error::io(folder))?;
+        persist(weights, folder, WEIGHTS, existing)?;
+        // The manifest is last, so that a folder that has one is complete.
+        write(folder, MANIFEST, &manifest, existing)
+    }
+
+    /// Whether `folder` has the file that marks a complete model.
+    pub fn exists(folder: impl AsRef<Path>) -> bool {
+        folder.as_ref().join(MANIFEST).exists()
+    }
+
+    /// Reads the model in `folder`, and checks that its files belong together.
+    pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
+        let folder = folder.as_ref();
+        let Manifest { model, crc32: [labels_crc32, triples_crc32], targets, held_out, .. } =
+            read_manifest(folder)?;
+        let kind: ModelKind =
+            model.parse().map_err(|error| Error::file(&folder.join(MANIFEST), error))?;
+        let path = folder.join(LABELS);
+        let labels: Labels = parse_json(&path, &read_checked(&path, labels_crc32)?)?;
+        let (entities, relations) = (labels.entities.len(), labels.relations.len());
+
+        if !labels.is_sound() || targets.iter().any(|&target| target as usize >= relations) {
+            return Err(Error::file(
+                &path,
+                format_args!("its lists do not fit each other, or {MANIFEST}"),
+            ));
+        }
+
+        let path = folder.join(TRIPLES);
+        let splits = read_matrices::<TripleSample, 3>(
+            &path,
+            &read_checked(&path, triples_crc32)?,
+            Dtype::U32,
+            ["train", "valid", "test"],
+        )?;
+        let fits = |triple: &TripleSample| {
+            (triple.head.max(triple.tail) as usize) < entities
+                && (triple.relation as usize) < relations
+        };
+        if splits[0].0.is_empty()
+            || splits.iter().any(|(triples, columns)| *columns != 3 || !triples.iter().all(fits))
+        {
+            return Err(Error::file(&path, format_args!("its triples do not fit {LABELS}")));
+        }
+        let [train, valid, test] = splits.map(|(triples, _)| triples);
+
+        let path = folder.join(WEIGHTS);
+        let bytes = fs::read(&path).map_err(Error::io(&path))?;
+        let [(entity_rows, dim), (relation_rows, relation_dim)] =
+            read_matrices::<f32, 2>(&path, &bytes, Dtype::F32, ["entities", "relations"])?;
+        let sizes = [entity_rows.len(), relation_rows.len(), relation_dim];
+        if dim == 0
+            || (kind.scoring().is_complex() && dim % 2 == 1)
+            || sizes != [entities * dim, 2 * relations * relation_dim, kind.relation_dim(dim)]
+        {
+            let expected = format_args!(
+                "expected {entities} entity rows and {} relation rows of {kind}, to fit {LABELS}",
+                2 * relations
+            );
+            return Err(Error::file(&path, expected));
+        }
+        if !entity_rows.iter().chain(&relation_rows).all(|value| value.is_finite()) {
+            return Err(Error::file(&path, "it holds values that are not finite"));
+        }
+        let embeddings =
+            Embeddings { kind, dim, entities: entity_rows.into(), relations: relation_rows.into() };
+        let stored = SafeTensors::read_metadata(&bytes)
+            .ok()
+            .and_then(|(_, header)| header.metadata().as_ref()?.get(CHECKSUM).cloned());
+        if stored.as_ref().is_some_and(|stored| *stored != checksum(&embeddings)) {
+            return Err(Error::file(&path, "it is damaged: its checksum does not match"));
+        }
+        let graph = Graph {
+            labels,
+            train: train.into(),
+            valid,
+            test,
+            targets,
+            reading: Reading::default(),
+        };
+        Ok(Self { graph, embeddings, is_verified: stored.is_some(), held_out })
+    }
+}
+
+fn checksum(embeddings: &Embeddings) -> String {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(bytemuck::cast_slice(embeddings.entities()));
+    hasher.update(bytemuck::cast_slice(embeddings.relations()));
+    hasher.finalize().to_string()
+}
+
+fn read_manifest(folder: &Path) -> Result<Manifest> {
+    let path = folder.join(MANIFEST);
+    fs::metadata(folder).map_err(Error::io(folder))?;
+    if !path.exists() {
+        return Err(Error::file(
+            folder,
+            format_args!("found no {MANIFEST}; give the folder that training wrote"),
+        ));
+    }
+    let manifest: Manifest = parse_json(&path, &fs::read(&path).map_err(Error::io(&path))?)?;
+    ps_core::advanced::check_format(FORMAT_VERSION, &path, manifest.format_version)?;
+    Ok(manifest)
+}
+
+/// `bytes` as rows of `columns` values of four bytes.
+fn matrix(dtype: Dtype, bytes: &[u8], columns: usize) -> TensorView<'_> {
+    TensorView::new(dtype, vec![bytes.len() / 4 / columns, columns], bytes).expect("whole rows")
+}
+
+fn read_checked(path: &Path, crc32: u32) -> Result<Vec<u8>> {
+    let bytes = fs::read(path).map_err(Error::io(path))?;
+    if crc32fast::hash(&bytes) != crc32 {
+        return Err(Error::file(
+            path,
+            format_args!(
+                "it is damaged or from another model: its checksum is not that in {MANIFEST}"
+            ),
+        ));
+    }
+    Ok(bytes)
+}
+
+fn parse_json<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
+    serde_json::from_slice(bytes)
+        .map_err(|error| Error::file(path, format_args!("it is damaged: {error}")))
+}
+
+/// The values and the number of columns of each named matrix.
+fn read_matrices<T: bytemuck::Pod, const N: usize>(
+    path: &Path,
+    bytes: &[u8],
+    dtype: Dtype,
+    names: [&str; N],
+) -> Result<[(Vec<T>, usize); N]> {
+    let file = SafeTensors::deserialize(bytes)
+        .map_err(|error| Error::file(path, format_args!("it is damaged: {error}")))?;
+    let mut matrices = std::array::from_fn(|_| (Vec::new(), 0));
+    for (matrix, name) in matrices.iter_mut().zip(names) {
+        let tensor = file
+            .tensor(name)
+            .ok()
+            .filter(|tensor| tensor.dtype() == dtype && tensor.shape().len() == 2);
+        let tensor = tensor.ok_or_else(|| {
+            Error::file(path, format_args!("it has no {dtype} matrix called {name:?}"))
+        })?;
+        *matrix = (bytemuck::pod_collect_to_vec(tensor.data()), tensor.shape()[1]);
+    }
+    Ok(matrices)
+}

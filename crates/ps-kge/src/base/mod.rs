@@ -1,0 +1,12 @@
+//! The types that every other module uses: errors, triples, labels and file writing.
+
+mod error;
+mod files;
+mod labels;
+mod triple;
+
+pub use self::error::{Error, Result};
+pub(crate) use self::files::{Existing, persist, temporary_file, write, write_with};
+pub use self::labels::Labels;
+pub(crate) use self::triple::Query;
+pub use self::triple::TripleSample;

@@ -1,0 +1,132 @@
+//! A model's scores on held-out triples: in all, by direction and by relation, beside a baseline.
+
+use std::collections::BTreeMap;
+
+use super::{Device, Metrics, Ranking};
+use crate::base::{Result, TripleSample};
+use crate::graph::Graph;
+use crate::import::HeldOut;
+use crate::model::Embeddings;
+
+/// How well a model ranks some triples.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Evaluation {
+    /// Of both directions.
+    pub overall: Metrics,
+    /// Of the questions for a tail.
+    pub tails: Metrics,
+    /// Of the questions for a head.
+    pub heads: Metrics,
+    /// What ranking by frequency gets: by how often an entity is on that side of the relation in training.
+    pub baseline: Metrics,
+    /// Each relation that has such triples, the most frequent first.
+    pub relations: Vec<RelationScores>,
+}
+
+/// The part of an [`Evaluation`] that is about one relation.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct RelationScores {
+    /// Its name.
+    pub relation: String,
+    /// Of both directions.
+    pub overall: Metrics,
+    /// The MRR of the questions for a tail.
+    pub tails_mrr: f64,
+    /// The MRR of the questions for a head.
+    pub heads_mrr: f64,
+    /// The baseline's MRR.
+    pub baseline_mrr: f64,
+}
+
+impl Embeddings {
+    /// Ranks the test triples of the graph that it was trained on, or those of its targets if it has any.
+    pub fn evaluate(&self, graph: &Graph) -> Option<Evaluation> {
+        Device::default().evaluate(self, graph).expect("only a GPU can fail")
+    }
+
+    /// Ranks other triples, filtering those of `graph` as well as those of their own files.
+    pub fn evaluate_on(&self, held_out: &HeldOut, graph: &Graph) -> Evaluation {
+        Device::default().evaluate_on(self, held_out, graph).expect("only a GPU can fail")
+    }
+}
+
+impl Device {
+    /// [`Embeddings::evaluate`] on this device.
+    pub fn evaluate(&self, model: &Embeddings, graph: &Graph) -> Result<Option<Evaluation>> {
+        let triples = graph.targeted(graph.test());
+        let assess =
+            || self.assess(model, graph, &triples, &Ranking::new(&triples, graph.triples()), 0);
+        (!triples.is_empty()).then(assess).transpose()
+    }
+
+    /// [`Embeddings::evaluate_on`] on this device.
+    pub fn evaluate_on(
+        &self,
+        model: &Embeddings,
+        held_out: &HeldOut,
+        graph: &Graph,
+    ) -> Result<Evaluation> {
+        let known =
+            graph.triples().chain(held_out.triples.iter().chain(&held_out.all_triples).copied());
+        self.assess(
+            model,
+            graph,
+            &held_out.triples,
+            &Ranking::new(&held_out.triples, known),
+            held_out.unknown,
+        )
+    }
+
+    /// `misses` further triples count as never found.
+    fn assess(
+        &self,
+        model: &Embeddings,
+        graph: &Graph,
+        triples: &[TripleSample],
+        ranking: &Ranking,
+        misses: usize,
+    ) -> Result<Evaluation> {
+        let mut ranks = [
+            self.ranks(model, ranking)?,
+            ranking.frequency_ranks(graph.train(), model.entity_count()),
+        ];
+        for ranks in &mut ranks {
+            ranks.resize(2 * (triples.len() + misses), f64::INFINITY);
+        }
+        let [model, baseline] = ranks.each_ref().map(|ranks| ranks.as_chunks::<2>().0);
+        let measure = |numbers: &[usize]| {
+            let both = |ranks: &[[f64; 2]]| {
+                Metrics::of(&numbers.iter().flat_map(|&number| ranks[number]), 2)
+            };
+            let [tails, heads] = [0, 1]
+                .map(|side| Metrics::of(&numbers.iter().map(|&number| model[number][side]), 1));
+            Evaluation {
+                overall: both(model),
+                tails,
+                heads,
+                baseline: both(baseline),
+                relations: Vec::new(),
+            }
+        };
+        let mut by_relation = BTreeMap::<_, Vec<_>>::new();
+        triples.iter().enumerate().for_each(|(number, triple)| {
+            by_relation.entry(triple.relation).or_default().push(number)
+        });
+        let scores = |(relation, numbers): (u32, Vec<usize>)| {
+            let Evaluation { overall, tails, heads, baseline, .. } = measure(&numbers);
+            let relation = graph.labels().relations[relation as usize].clone();
+            RelationScores {
+                relation,
+                overall,
+                tails_mrr: tails.mrr,
+                heads_mrr: heads.mrr,
+                baseline_mrr: baseline.mrr,
+            }
+        };
+        let mut relations: Vec<_> = by_relation.into_iter().map(scores).collect();
+        relations.sort_by_key(|scores| std::cmp::Reverse(scores.overall.triples));
+        Ok(Evaluation { relations, ..measure(&(0..model.len()).collect::<Vec<_>>()) })
+    }
+}

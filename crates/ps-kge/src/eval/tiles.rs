@@ -1,0 +1,119 @@
+//! Scores queries against any number of entities, in tiles that stay in the cache, on every core.
+
+use std::num::NonZero;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread;
+
+use crate::base::Query;
+use crate::model::{CandidateMemory, Embeddings, MetricScratch};
+
+/// The most queries and candidates of a tile.
+pub(crate) const TILE_QUERIES: usize = 256;
+const TILE_CANDIDATES: usize = 1024;
+
+/// Scores up to [`TILE_QUERIES`] queries. All of its tiles have one shape and so one code path, which
+/// makes equal rows tie exactly.
+pub(crate) struct Scorer<'a> {
+    model: &'a Embeddings,
+    queries: Vec<f32>,
+    pub(crate) width: usize,
+    gathered: Vec<f32>,
+    scores: Vec<f32>,
+    memory: CandidateMemory,
+    scratch: MetricScratch,
+}
+
+impl<'a> Scorer<'a> {
+    pub(crate) fn new(
+        model: &'a Embeddings,
+        queries: impl ExactSizeIterator<Item = Query>,
+    ) -> Self {
+        let (entities, count) = (model.entity_count(), queries.len());
+        let width =
+            entities.div_ceil(entities.div_ceil(TILE_CANDIDATES)).max(count).next_multiple_of(64);
+        let (queries, scores) = (model.query_rows(queries), vec![0.0; count * width]);
+        Self {
+            model,
+            queries,
+            width,
+            gathered: Vec::new(),
+            scores,
+            memory: CandidateMemory::default(),
+            scratch: MetricScratch::default(),
+        }
+    }
+
+    /// For each query, its scores of at most `width` candidates.
+    pub(crate) fn tile(&mut self, candidates: &[u32]) -> impl Iterator<Item = &mut [f32]> {
+        let (dim, floats) = (self.model.dim, self.width * self.model.dim);
+        let rows = if candidates.len() == self.width && candidates.is_sorted_by(|a, b| a + 1 == *b)
+        {
+            &self.model.entities[candidates[0] as usize * dim..][..floats]
+        } else {
+            self.gathered.clear();
+            for &entity in candidates {
+                self.gathered.extend_from_slice(self.model.entity(entity));
+            }
+            self.gathered.resize(floats, 0.0);
+            &self.gathered
+        };
+        let rows = self.model.kind.scoring().metric().candidates(rows, dim, &mut self.memory);
+        rows.score(&mut self.scores, &self.queries, &mut self.scratch);
+        let len = candidates.len();
+        self.scores.chunks_mut(self.width).map(move |scores| &mut scores[..len])
+    }
+}
+
+/// Keeps the best candidates for a block of queries, which are numbered from 0.
+pub(crate) trait Shortlist {
+    /// No score up to this can get in.
+    fn bar(&self, query: usize) -> f32;
+
+    fn offer(&mut self, query: usize, candidate: u32, score: f32);
+}
+
+/// Cuts `queries` into blocks, and offers each block's `shortlist` every candidate for each query, in order.
+pub(crate) fn scan<'q, S: Shortlist + Send>(
+    model: &Embeddings,
+    queries: &'q [Query],
+    candidates: &[u32],
+    shortlist: impl Fn(&'q [Query]) -> S + Sync,
+) -> Vec<S> {
+    by_blocks(queries, |queries| {
+        let (mut scorer, mut list) =
+            (Scorer::new(model, queries.iter().copied()), shortlist(queries));
+        for tile in candidates.chunks(scorer.width) {
+            for (query, scores) in scorer.tile(tile).enumerate() {
+                let bar = list.bar(query);
+                for (&candidate, &score) in
+                    tile.iter().zip(&*scores).filter(|(_, score)| **score > bar)
+                {
+                    list.offer(query, candidate, score);
+                }
+            }
+        }
+        vec![list]
+    })
+}
+
+/// Does `work` on each block of [`TILE_QUERIES`] items, and joins the results in order. The blocks do not
+/// depend on the number of cores, so no score does.
+pub(crate) fn by_blocks<'a, T: Sync, R: Send>(
+    items: &'a [T],
+    work: impl Fn(&'a [T]) -> Vec<R> + Sync,
+) -> Vec<R> {
+    let (blocks, next): (Vec<_>, _) = (items.chunks(TILE_QUERIES).collect(), AtomicUsize::new(0));
+    let take_turns = || {
+        let numbers = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
+        numbers.map_while(|number| Some((number, work(blocks.get(number)?)))).collect::<Vec<_>>()
+    };
+    let threads = thread::available_parallelism().map_or(1, NonZero::get).min(blocks.len());
+    let mut results: Vec<_> = thread::scope(|scope| {
+        let others: Vec<_> = (1..threads).map(|_| scope.spawn(take_turns)).collect();
+        let others =
+            others.into_iter().flat_map(|other| other.join().expect("scoring does not panic"));
+        take_turns().into_iter().chain(others).collect()
+    });
+    results.sort_unstable_by_key(|(number, _)| *number);
+    results.into_iter().flat_map(|(_, results)| results).collect()
+}

@@ -1,0 +1,130 @@
+//! Finds the entities and relations that a user names, and suggests others for a name that is unknown.
+
+use foldhash::HashMap;
+
+use crate::base::{Error, Labels, Result};
+use crate::import::clean;
+
+const SUGGESTIONS: usize = 5;
+/// The least Jaro-Winkler similarity of a suggestion.
+const LEAST_LIKENESS: f64 = 0.75;
+
+/// An index of a graph's names.
+#[derive(Debug)]
+pub struct Lookup<'a> {
+    labels: &'a Labels,
+    ids: HashMap<&'a str, u32>,
+    names: HashMap<&'a str, Vec<u32>>,
+}
+
+impl<'a> Lookup<'a> {
+    /// Indexes `labels`.
+    pub fn new(labels: &'a Labels) -> Self {
+        let mut names = HashMap::<_, Vec<_>>::default();
+        for (entity, name) in (0..).zip(&labels.names).filter(|(_, name)| !name.is_empty()) {
+            names.entry(name.as_str()).or_default().push(entity);
+        }
+        Self { labels, ids: labels.entities.iter().map(String::as_str).zip(0..).collect(), names }
+    }
+
+    /// The entity with this id, or else the only one with this display name, or with both as `name (id)`.
+    pub fn entity(&self, text: &str) -> Result<u32> {
+        let (labels, text) = (self.labels, clean(text));
+        match self.matches(text)[..] {
+            [entity] => Ok(entity),
+            [] => {
+                let likeness = |entity: u32| {
+                    likeness(text, &labels.entities[entity as usize])
+                        .max(likeness(text, labels.display_name(entity)))
+                };
+                Err(unknown("entity", text, labels.entities.len(), likeness, |entity| {
+                    labels.describe(entity)
+                }))
+            }
+            ref several => {
+                let choice = |&entity: &u32| {
+                    let kind = labels
+                        .entity_type(entity)
+                        .map(|kind| format!(" ({kind})"))
+                        .unwrap_or_default();
+                    format!("{:?}{kind}", labels.entities[entity as usize])
+                };
+                let choices: Vec<_> = several.iter().take(2 * SUGGESTIONS).map(choice).collect();
+                Err(Error::Name {
+                    problem: format!(
+                        "{} entities are called {text:?}; give one's id: {}",
+                        several.len(),
+                        choices.join("; ")
+                    ),
+                })
+            }
+        }
+    }
+
+    /// The relation of this name.
+    pub fn relation(&self, text: &str) -> Result<u32> {
+        relation(self.labels, text)
+    }
+
+    pub(crate) fn matches(&self, text: &str) -> Vec<u32> {
+        self.ids
+            .get(text)
+            .map(|&entity| vec![entity])
+            .or_else(|| self.names.get(text).cloned())
+            .unwrap_or_else(|| self.described_as(text).into_iter().collect())
+    }
+
+    /// The reverse of [`Labels::describe`]. Both the name and the id may have brackets of their own.
+    fn described_as(&self, text: &str) -> Option<u32> {
+        let open = text.strip_suffix(')')?;
+        open.match_indices(" (")
+            .filter_map(|(place, mark)| self.ids.get(&open[place + mark.len()..]).copied())
+            .find(|&entity| self.labels.describe(entity) == text)
+    }
+}
+
+pub(super) fn relation(labels: &Labels, text: &str) -> Result<u32> {
+    let (names, text) = (&labels.relations, clean(text));
+    // Of a few relations, all are worth showing.
+    let floor = if names.len() <= SUGGESTIONS { LEAST_LIKENESS } else { 0.0 };
+    let likeness = |relation: u32| floor + likeness(text, &names[relation as usize]);
+    let found = names.iter().position(|name| name == text).map(|relation| relation as u32);
+    found.ok_or_else(|| {
+        unknown("relation", text, names.len(), likeness, |relation| {
+            names[relation as usize].clone()
+        })
+    })
+}
+
+/// A name that contains the text, as an IRI does its last part, is like it too.
+fn likeness(text: &str, name: &str) -> f64 {
+    let (text, name) = (text.to_lowercase(), name.to_lowercase());
+    let as_part =
+        if name.contains(&text) { 0.9 + 0.1 * text.len() as f64 / name.len() as f64 } else { 0.0 };
+    strsim::jaro_winkler(&text, &name).max(as_part)
+}
+
+fn unknown(
+    kind: &str,
+    text: &str,
+    count: usize,
+    likeness: impl Fn(u32) -> f64,
+    describe: impl Fn(u32) -> String,
+) -> Error {
+    let mut alike: Vec<_> = (0..count as u32)
+        .map(|number| (likeness(number), number))
+        .filter(|(likeness, _)| *likeness >= LEAST_LIKENESS)
+        .collect();
+    alike.sort_by(|(a, _), (b, _)| b.total_cmp(a));
+    let alike: Vec<_> = alike
+        .iter()
+        .take(SUGGESTIONS)
+        .map(|(_, number)| format!("{:?}", describe(*number)))
+        .collect();
+    let advice = if alike.is_empty() {
+        String::new()
+    } else {
+        format!("; did you mean {}?", alike.join(", "))
+    };
+    Error::Name { problem: format!("the graph has no {kind} {text:?}{advice}") }
+}

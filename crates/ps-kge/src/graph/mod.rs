@@ -1,0 +1,14 @@
+//! Graphs: what they are, how they are split, and what is in them.
+
+mod audit;
+mod family;
+mod lookup;
+mod mirrors;
+mod names;
+mod split;
+mod triples;
+
+pub use self::audit::Audit;
+pub use self::lookup::Lookup;
+pub(crate) use self::names::Names;
+pub use self::triples::{Graph, Split};

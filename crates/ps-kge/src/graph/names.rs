@@ -1,0 +1,120 @@
+//! Numbers names in the order of their first appearance.
+
+use foldhash::HashMap;
+
+use crate::base::{Labels, TripleSample};
+
+/// Names are opaque text: `007` is not `7`, and `nan` is a name like any other.
+#[derive(Debug, Default)]
+pub(crate) struct Names {
+    entities: Numbering,
+    relations: Numbering,
+    /// Display names and types, by entity, as far as any has one.
+    details: [Vec<String>; 2],
+    /// Whether it goes on from a model's numbering, which has settled what ids stand for.
+    is_settled: bool,
+    /// The first id that had to be told from an equal one by its type.
+    pub(crate) qualified: Option<String>,
+}
+
+impl Names {
+    /// Goes on from an existing numbering.
+    pub(crate) fn of(labels: &Labels) -> Self {
+        let number = |names: &[String]| Numbering(names.iter().cloned().zip(0..).collect());
+        Self {
+            entities: number(&labels.entities),
+            relations: number(&labels.relations),
+            is_settled: true,
+            ..Self::default()
+        }
+    }
+
+    /// The triple in numbers, unless the numbers have run out. Each end has a display name and a type,
+    /// either of which may be empty.
+    pub(crate) fn triple(
+        &mut self,
+        [head, relation, tail]: [&str; 3],
+        details: [[&str; 2]; 2],
+    ) -> Option<TripleSample> {
+        Some(TripleSample::new(
+            self.end(head, details[0])?,
+            self.relations.number(relation)?,
+            self.end(tail, details[1])?,
+        ))
+    }
+
+    /// Ids often count from 1 within each type. One that comes with a second type becomes `type::id`.
+    fn end(&mut self, id: &str, details @ [_, kind]: [&str; 2]) -> Option<u32> {
+        let qualified = || format!("{kind}::{id}");
+        if self.is_settled {
+            return self.entity(&qualified()).or_else(|| self.entities.number(id));
+        }
+        let mut entity = self.entities.number(id)?;
+        let first_kind = self.details[1].get(entity as usize).map_or("", String::as_str);
+        if !kind.is_empty() && !first_kind.is_empty() && kind != first_kind {
+            entity = self.entities.number(&qualified())?;
+            self.qualified.get_or_insert_with(qualified);
+        }
+        self.set(entity, details, false);
+        Some(entity)
+    }
+
+    pub(crate) fn entity(&self, id: &str) -> Option<u32> {
+        self.entities.0.get(id).copied()
+    }
+
+    pub(crate) fn entity_count(&self) -> usize {
+        self.entities.0.len()
+    }
+
+    /// Gives an entity a display name and a type, in place of those that it has.
+    pub(crate) fn overrule(&mut self, entity: u32, details: [&str; 2]) {
+        self.set(entity, details, true);
+    }
+
+    pub(crate) fn into_labels(self) -> Labels {
+        let (entities, [mut names, mut types]) = (self.entities.into_names(), self.details);
+        if types.is_empty() {
+            // As in DRKG's and Hetionet's `Gene::2157`.
+            let prefixes = entities.iter().map(|id| Some(id.split_once("::")?.0.to_owned()));
+            types = prefixes.collect::<Option<_>>().unwrap_or_default();
+        }
+        for list in [&mut names, &mut types].into_iter().filter(|list| !list.is_empty()) {
+            list.resize(entities.len(), String::new());
+        }
+        Labels { entities, relations: self.relations.into_names(), names, types }
+    }
+
+    fn set(&mut self, entity: u32, details: [&str; 2], replaces: bool) {
+        for (list, text) in
+            self.details.iter_mut().zip(details).filter(|(_, text)| !text.is_empty())
+        {
+            list.resize(list.len().max(entity as usize + 1), String::new());
+            if replaces || list[entity as usize].is_empty() {
+                list[entity as usize] = text.into();
+            }
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+struct Numbering(HashMap<String, u32>);
+
+impl Numbering {
+    fn number(&mut self, name: &str) -> Option<u32> {
+        if let Some(&number) = self.0.get(name) {
+            return Some(number);
+        }
+        let number = u32::try_from(self.0.len()).ok()?;
+        self.0.insert(name.into(), number);
+        Some(number)
+    }
+
+    fn into_names(self) -> Vec<String> {
+        let mut names = vec![String::new(); self.0.len()];
+        for (name, number) in self.0 {
+            names[number as usize] = name;
+        }
+        names
+    }
+}

@@ -1,0 +1,120 @@
+//! Holds triples out of a training set.
+
+use std::ops::Range;
+
+use rand::SeedableRng;
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::seq::SliceRandom;
+
+use super::mirrors::{Mirrors, pair};
+use crate::base::{Labels, TripleSample};
+
+/// This many triples already give an MRR to within about 0.003.
+const MOST_HELD_OUT: usize = 20_000;
+/// Triples stay together if their relations mirror this share of each other. It is low, since to keep too
+/// many together only makes a test harder.
+const MIRROR_SHARE: f64 = 0.3;
+
+/// Takes triples out of a training set, but never the last one of an entity or a relation.
+pub(super) struct Splitter<'a> {
+    triples: Vec<TripleSample>,
+    /// Those that may still go, each as a whole, in random order.
+    groups: Vec<Range<usize>>,
+    is_gone: Vec<bool>,
+    /// Of each entity, and then of each relation.
+    uses: Vec<i64>,
+    entities: usize,
+    targets: &'a [u32],
+    size: usize,
+}
+
+impl<'a> Splitter<'a> {
+    /// Each part gets a twentieth of the triples, or a tenth of those of `targets` if there are any.
+    pub(super) fn new(
+        mut triples: Vec<TripleSample>,
+        labels: &Labels,
+        targets: &'a [u32],
+        keeps_mirrors: bool,
+        seed: u64,
+    ) -> Self {
+        let is_target =
+            |triple: &TripleSample| targets.is_empty() || targets.contains(&triple.relation);
+        let size = triples.iter().filter(|triple| is_target(triple)).count()
+            / if targets.is_empty() { 20 } else { 10 };
+        let mut groups: Vec<Range<usize>> = Vec::new();
+        let mut add = |size| {
+            let start = groups.last().map_or(0, |last| last.end);
+            groups.push(start..start + size);
+        };
+        if keeps_mirrors {
+            triples.sort_unstable_by_key(|triple| (pair(triple), *triple));
+            let mirrors = Mirrors::find(&triples, MIRROR_SHARE);
+            triples
+                .chunk_by_mut(|a, b| pair(a) == pair(b))
+                .for_each(|same_pair| mirrors.group(same_pair, &mut add));
+        } else {
+            (0..triples.len()).for_each(|_| add(1));
+        }
+        groups.retain(|group| triples[group.clone()].iter().any(is_target));
+        groups.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(seed));
+        let (entities, is_gone) = (labels.entities.len(), vec![false; triples.len()]);
+        let uses = vec![0; entities + labels.relations.len()];
+        let mut this = Self {
+            triples,
+            groups,
+            is_gone,
+            uses,
+            entities,
+            targets,
+            size: size.min(MOST_HELD_OUT),
+        };
+        this.count(0..this.triples.len(), 1);
+        this
+    }
+
+    pub(super) fn hold_out(&mut self) -> Vec<TripleSample> {
+        let (mut part, mut targeted) = (Vec::new(), 0);
+        while targeted < self.size
+            && let Some(group) = self.groups.pop()
+        {
+            if self.count(group.clone(), -1) {
+                let triples = &self.triples[group.clone()];
+                targeted += triples
+                    .iter()
+                    .filter(|triple| {
+                        self.targets.is_empty() || self.targets.contains(&triple.relation)
+                    })
+                    .count();
+                part.extend(triples);
+                self.is_gone[group].fill(true);
+            } else {
+                self.count(group, 1);
+            }
+        }
+        part
+    }
+
+    pub(super) fn into_rest(self) -> Vec<TripleSample> {
+        self.triples
+            .into_iter()
+            .zip(self.is_gone)
+            .filter_map(|(triple, is_gone)| (!is_gone).then_some(triple))
+            .collect()
+    }
+
+    /// Changes the uses of all that these triples name, and says whether each still has some.
+    fn count(&mut self, triples: Range<usize>, change: i64) -> bool {
+        let mut are_all_used = true;
+        for triple in &self.triples[triples] {
+            for name in [
+                triple.head as usize,
+                triple.tail as usize,
+                self.entities + triple.relation as usize,
+            ] {
+                self.uses[name] += change;
+                are_all_used &= self.uses[name] > 0;
+            }
+        }
+        are_all_used
+    }
+}

@@ -1,0 +1,240 @@
+//! A set of named triples, split for training, validation and testing.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use serde::Serialize;
+
+use super::split::Splitter;
+use super::{Names, family, lookup};
+use crate::base::{Error, Labels, Result, TripleSample};
+use crate::import::{ReadOptions, Reading, SplitFiles, clean, number, read_nodes};
+
+/// A part of a graph's triples.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Split {
+    /// What a model is trained on.
+    Train,
+    /// What decides when to stop, and which model to keep.
+    Valid,
+    /// What the final score is measured on.
+    Test,
+}
+
+impl Split {
+    /// All three.
+    pub const ALL: [Self; 3] = [Self::Train, Self::Valid, Self::Test];
+
+    /// `train`, `valid` or `test`.
+    pub fn name(self) -> &'static str {
+        ["train", "valid", "test"][self as usize]
+    }
+}
+
+impl fmt::Display for Split {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A set of named triples, split for training, validation and testing. No split repeats a triple.
+#[derive(Clone, Debug)]
+pub struct Graph {
+    pub(crate) labels: Labels,
+    pub(crate) train: Arc<[TripleSample]>,
+    pub(crate) valid: Vec<TripleSample>,
+    pub(crate) test: Vec<TripleSample>,
+    /// The relations that are validated and tested on, unless that is all.
+    pub(crate) targets: Vec<u32>,
+    pub(crate) reading: Reading,
+}
+
+/// Graphs are equal when their names, splits and targets are, wherever those came from.
+impl PartialEq for Graph {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.labels, &self.train, &self.valid, &self.test, &self.targets)
+            == (&other.labels, &other.train, &other.valid, &other.test, &other.targets)
+    }
+}
+
+impl Graph {
+    /// Reads a folder of `train`, `valid` and `test` files, or one file, in any of the usual formats.
+    ///
+    /// A split that has no file is held out of the training triples, as `seed` picks. Each triple stays with
+    /// its mirror, and each entity and relation in the training part.
+    pub fn read(path: impl AsRef<Path>, seed: u64) -> Result<Self> {
+        Self::read_with(path, &ReadOptions::default(), seed)
+    }
+
+    /// Like [`read`](Self::read), with `options`.
+    pub fn read_with(path: impl AsRef<Path>, options: &ReadOptions, seed: u64) -> Result<Self> {
+        let (path, mut names, mut reading) = (path.as_ref(), Names::default(), Reading::default());
+        let files = SplitFiles::find(path)?;
+        let no_train = || {
+            Error::file(
+                path,
+                "found no train.txt or the like; give a folder that has one, or a single file",
+            )
+        };
+        let train = reading.read(&files.train.ok_or_else(no_train)?, options, &mut names)?;
+        let mut read = |file: Option<PathBuf>| {
+            file.map(|file| reading.read(&file, options, &mut names)).transpose()
+        };
+        let given = [read(files.valid)?, read(files.test)?];
+        reading.warnings.extend(names.qualified.take().map(|id| {
+            format!("an id that comes with several types stands for one entity of each, named like {id:?} but for the first")
+        }));
+        if let Some(nodes) = &options.nodes
+            && let count @ 1.. = read_nodes(nodes, &mut names)?
+        {
+            reading
+                .warnings
+                .push(format!("{}: it lacks {count} of the graph's entities", nodes.display()));
+        }
+        let labels = names.into_labels();
+        let mut targets: Vec<_> = options
+            .targets
+            .iter()
+            .map(|name| lookup::relation(&labels, name))
+            .collect::<Result<_>>()?;
+        targets.sort_unstable();
+        targets.dedup();
+        Ok(Self { targets, reading, ..Self::empty(labels) }.with_splits(train, given, true, seed))
+    }
+
+    /// A graph of these names of a head, a relation and a tail, taken and split as those of one file are.
+    ///
+    /// ```
+    /// let graph = ps_kge::Graph::from_triples([["aspirin", "treats", "headache"]], 0)?;
+    /// assert_eq!(graph.labels().entities, ["aspirin", "headache"]);
+    /// # Ok::<(), ps_kge::Error>(())
+    /// ```
+    pub fn from_triples(
+        triples: impl IntoIterator<Item = [impl AsRef<str>; 3]>,
+        seed: u64,
+    ) -> Result<Self> {
+        let (mut names, mut distinct, mut train) =
+            (Names::default(), HashSet::default(), Vec::new());
+        for (index, triple) in triples.into_iter().enumerate() {
+            let given = triple.each_ref().map(|name| clean(name.as_ref()));
+            let triple = number(&mut names, given, Default::default())
+                .map_err(|problem| Error::Name { problem: format!("triple {index}: {problem}") })?;
+            train.extend(distinct.insert(triple).then_some(triple));
+        }
+        if train.is_empty() {
+            return Err(Error::setting("a graph needs at least one triple"));
+        }
+        Ok(Self::empty(names.into_labels()).with_splits(train, [None, None], true, seed))
+    }
+
+    /// Generates the family ties of about `people` people.
+    ///
+    /// Every triple follows from others, its mirror among them, so a model that learns the rules can find
+    /// those held out.
+    pub fn family(people: usize, seed: u64) -> Self {
+        let (labels, triples) = family::generate(people, seed);
+        Self::empty(labels).with_splits(triples, [None, None], false, seed)
+    }
+
+    /// The same graph with all of its triples to train on.
+    #[must_use]
+    pub fn merged(&self) -> Self {
+        let mut triples: Vec<_> = self.triples().collect();
+        triples.sort_unstable();
+        triples.dedup();
+        Self { train: triples.into(), valid: Vec::new(), test: Vec::new(), ..self.clone() }
+    }
+
+    fn empty(labels: Labels) -> Self {
+        Self {
+            labels,
+            train: Arc::default(),
+            valid: Vec::new(),
+            test: Vec::new(),
+            targets: Vec::new(),
+            reading: Reading::default(),
+        }
+    }
+
+    fn with_splits(
+        mut self,
+        train: Vec<TripleSample>,
+        given: [Option<Vec<TripleSample>>; 2],
+        keeps_mirrors: bool,
+        seed: u64,
+    ) -> Self {
+        let [valid, test] = match given {
+            [Some(valid), Some(test)] => return Self { train: train.into(), valid, test, ..self },
+            given => given,
+        };
+        self.reading.drawn = [(Split::Valid, &valid), (Split::Test, &test)]
+            .into_iter()
+            .filter_map(|(split, given)| given.is_none().then_some(split))
+            .collect();
+        let mut splitter = Splitter::new(train, &self.labels, &self.targets, keeps_mirrors, seed);
+        let [test, valid] = [test, valid].map(|given| given.unwrap_or_else(|| splitter.hold_out()));
+        Self { train: splitter.into_rest().into(), valid, test, ..self }
+    }
+
+    /// The names behind the numbers.
+    pub fn labels(&self) -> &Labels {
+        &self.labels
+    }
+
+    /// The triples to train on.
+    pub fn train(&self) -> &[TripleSample] {
+        &self.train
+    }
+
+    /// The triples that decide when to stop, and which model to keep. A tiny graph may have none.
+    pub fn valid(&self) -> &[TripleSample] {
+        &self.valid
+    }
+
+    /// The triples that the final score is measured on. A tiny graph may have none.
+    pub fn test(&self) -> &[TripleSample] {
+        &self.test
+    }
+
+    /// The triples of one split.
+    pub fn split(&self, split: Split) -> &[TripleSample] {
+        [self.train(), self.valid(), self.test()][split as usize]
+    }
+
+    /// The relations that are validated and tested on, unless that is all.
+    pub fn targets(&self) -> impl Iterator<Item = &str> {
+        self.targets.iter().map(|&relation| self.labels.relations[relation as usize].as_str())
+    }
+
+    /// Those of `triples` that are of the targets, or all if there are none.
+    pub fn targeted(&self, triples: &[TripleSample]) -> Vec<TripleSample> {
+        triples
+            .iter()
+            .copied()
+            .filter(|triple| self.targets.is_empty() || self.targets.contains(&triple.relation))
+            .collect()
+    }
+
+    /// How it was read.
+    pub fn reading(&self) -> &Reading {
+        &self.reading
+    }
+
+    /// The triples of all splits.
+    pub fn triples(&self) -> impl Iterator<Item = TripleSample> + '_ {
+        self.train.iter().chain(&self.valid).chain(&self.test).copied()
+    }
+
+    /// For each entity, how often the training triples name it.
+    pub(crate) fn uses(&self) -> Vec<usize> {
+        let mut uses = vec![0; self.labels.entities.len()];
+        self.train
+            .iter()
+            .flat_map(|triple| [triple.head, triple.tail])
+            .for_each(|entity| uses[entity as usize] += 1);
+        uses
+    }
+}

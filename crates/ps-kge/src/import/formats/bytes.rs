@@ -1,0 +1,133 @@
+//! A file's bytes: unpacked, out of UTF-16, with one kind of line end, and within limits.
+
+use std::fs::File;
+use std::io::{self, Cursor, Read};
+use std::path::Path;
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
+
+/// A file is recognised by this much of its start.
+const START_BYTES: u64 = 256 << 10;
+const MAX_LINE_BYTES: usize = 16 << 20;
+pub(super) const MAX_UNPACKED_BYTES: u64 = 64 << 30;
+
+/// A stream whose start can be looked at.
+pub(crate) struct Bytes(io::Chain<Cursor<Vec<u8>>, Box<dyn Read>>);
+
+impl Bytes {
+    fn new(mut rest: impl Read + 'static) -> io::Result<Self> {
+        let mut start = Vec::new();
+        rest.by_ref().take(START_BYTES).read_to_end(&mut start)?;
+        Ok(Self(Cursor::new(start).chain(Box::new(rest) as _)))
+    }
+
+    /// Adds to `format` if the file is gzip.
+    pub(super) fn open(path: &Path, format: &mut Vec<String>) -> io::Result<Self> {
+        let bytes = Self::new(File::open(path)?)?;
+        if !bytes.start().starts_with(b"\x1f\x8b") {
+            return Ok(bytes);
+        }
+        format.push("gzip".into());
+        Self::new(Unpacked { inner: MultiGzDecoder::new(bytes), total: 0 })
+    }
+
+    pub(super) fn start(&self) -> &[u8] {
+        self.0.get_ref().0.get_ref()
+    }
+
+    /// The whole lines of its start.
+    pub(super) fn first_lines(&self) -> &[u8] {
+        let start = self.start();
+        start.iter().rposition(|&byte| byte == b'\n').map_or(start, |end| &start[..=end])
+    }
+
+    /// Without a byte-order mark, with UTF-16 as UTF-8, and with LF after every line.
+    pub(super) fn into_text(self, format: &mut Vec<String>) -> io::Result<Self> {
+        let encoding = match self.start() {
+            [1..=255, 0, _, 0, ..] => UTF_16LE,
+            [0, 1..=255, 0, _, ..] => UTF_16BE,
+            start => Encoding::for_bom(start).map_or(UTF_8, |(encoding, _)| encoding),
+        };
+        let wide = Some(encoding).filter(|&encoding| encoding != UTF_8);
+        format.extend(wide.map(|_| "UTF-16".into()));
+        let decoded = DecodeReaderBytesBuilder::new()
+            .encoding(wide)
+            .utf8_passthru(true)
+            .strip_bom(true)
+            .build(self);
+        Self::new(LineEnds { inner: decoded.chain(&b"\n"[..]), follows_return: false })
+    }
+}
+
+impl Read for Bytes {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        self.0.read(out)
+    }
+}
+
+struct Unpacked<R> {
+    inner: R,
+    total: u64,
+}
+
+impl<R: Read> Read for Unpacked<R> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let len = self.inner.read(out).map_err(|error| {
+            io::Error::other(format!("its gzip data is damaged or cut short: {error}"))
+        })?;
+        self.total += len as u64;
+        if self.total > MAX_UNPACKED_BYTES {
+            return Err(io::Error::other(format!(
+                "it unpacks to more than {} GiB",
+                MAX_UNPACKED_BYTES >> 30
+            )));
+        }
+        Ok(len)
+    }
+}
+
+struct LineEnds<R> {
+    inner: R,
+    follows_return: bool,
+}
+
+impl<R: Read> Read for LineEnds<R> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let (len, mut kept) = (self.inner.read(out)?, 0);
+            if len == 0 || !(self.follows_return || out[..len].contains(&b'\r')) {
+                return Ok(len);
+            }
+            for place in 0..len {
+                let byte = out[place];
+                out[kept] = if byte == b'\r' { b'\n' } else { byte };
+                kept += usize::from(!(self.follows_return && byte == b'\n'));
+                self.follows_return = byte == b'\r';
+            }
+            if kept > 0 {
+                return Ok(kept);
+            }
+        }
+    }
+}
+
+/// Fails if too much is read between two rows.
+pub(super) struct Metered {
+    pub(super) bytes: Bytes,
+    pub(super) since_row: usize,
+}
+
+impl Read for Metered {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        if self.since_row > MAX_LINE_BYTES {
+            let problem = format!(
+                "a row can have at most {} MiB; is a quote left open?",
+                MAX_LINE_BYTES >> 20
+            );
+            return Err(io::Error::other(problem));
+        }
+        self.bytes.read(out).inspect(|len| self.since_row += len)
+    }
+}

@@ -1,0 +1,69 @@
+//! The rows of a Parquet file, with its column names as the first.
+
+use std::fs::File;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::{Path, PathBuf};
+
+use parquet::errors::ParquetError;
+use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::record::Field;
+use parquet::record::reader::RowIter;
+
+use super::bytes::MAX_UNPACKED_BYTES;
+use super::{Row, Rows, clean};
+use crate::base::{Error, Result};
+
+pub(super) fn open(path: &Path) -> Result<Rows> {
+    let file = File::open(path).map_err(Error::io(path))?;
+    let reader = guarded(path, || SerializedFileReader::new(file))?;
+    let chunks = reader
+        .metadata()
+        .row_groups()
+        .iter()
+        .flat_map(parquet::file::metadata::RowGroupMetaData::columns);
+    if chunks.map(|chunk| u128::from(chunk.uncompressed_size().cast_unsigned())).sum::<u128>()
+        > MAX_UNPACKED_BYTES.into()
+    {
+        return Err(Error::file(
+            path,
+            format_args!("it unpacks to more than {} GiB", MAX_UNPACKED_BYTES >> 30),
+        ));
+    }
+    let columns = reader.metadata().file_metadata().schema().get_fields();
+    let header = Row {
+        line: 0,
+        cells: columns.iter().map(|column| clean(column.name()).into()).collect(),
+        is_legacy: false,
+    };
+    let (mut records, path, mut line) =
+        (RowIter::from_file_into(Box::new(reader)), PathBuf::from(path), 0);
+    let next = move || {
+        let record = guarded(&path, || records.next().transpose()).transpose()?;
+        line += 1;
+        Some(record.map(|record| Row {
+            line,
+            cells: record.get_column_iter().map(|(_, field)| cell(field)).collect(),
+            is_legacy: false,
+        }))
+    };
+    Rows::new([Ok(header)].into_iter().chain(std::iter::from_fn(next)), true)
+}
+
+fn cell(field: &Field) -> String {
+    match field {
+        Field::Null => String::new(),
+        Field::Str(text) => clean(text).into(),
+        Field::Bytes(bytes) => clean(&String::from_utf8_lossy(bytes.data())).into(),
+        other => other.to_string(),
+    }
+}
+
+/// The library panics on some damaged files.
+fn guarded<T>(path: &Path, read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T> {
+    let problem = match panic::catch_unwind(AssertUnwindSafe(read)) {
+        Ok(Ok(value)) => return Ok(value),
+        Ok(Err(error)) => error.to_string(),
+        Err(panic) => ps_core::advanced::panic_message(&*panic).into(),
+    };
+    Err(Error::file(path, format_args!("it cannot be read as Parquet: {problem}")))
+}

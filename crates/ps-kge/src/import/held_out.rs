@@ -1,0 +1,85 @@
+//! Test triples for a trained model, from files that it may never have seen.
+
+use std::path::{Path, PathBuf};
+
+use foldhash::HashSet;
+
+use super::{ReadOptions, Reading, SplitFiles};
+use crate::base::{Error, Result, TripleSample};
+use crate::graph::{Graph, Names};
+
+/// Triples to rank, in the numbering of the graph that a model was trained on.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct HeldOut {
+    /// The triples whose names the model knows.
+    pub triples: Vec<TripleSample>,
+    /// How many triples have a name that the model lacks. They count as misses.
+    pub unknown: usize,
+    /// How many triples were left out because the model was trained or validated on them.
+    pub seen: usize,
+    /// What may have been misread.
+    pub warnings: Vec<String>,
+    /// Every known triple of the files, to be filtered from the rankings.
+    pub(crate) all_triples: Vec<TripleSample>,
+}
+
+impl HeldOut {
+    /// Reads the test file of a folder, or else all the triples at `path`, without those that `graph`
+    /// trained or validated on. So the data that a model was trained on gives that model's own test split.
+    /// If the graph has targets, only their triples are ranked.
+    pub fn read(path: impl AsRef<Path>, options: &ReadOptions, graph: &Graph) -> Result<Self> {
+        let path = path.as_ref();
+        let files = SplitFiles::find(path)?;
+        let (mut names, mut reading) = (Names::of(graph.labels()), Reading::default());
+        let mut read = |file: &Option<PathBuf>| {
+            file.as_ref().map(|file| reading.read(file, options, &mut names)).transpose()
+        };
+        let (train, valid, test) = (read(&files.train)?, read(&files.valid)?, read(&files.test)?);
+        let mut all_triples: Vec<_> =
+            [&train, &valid, &test].into_iter().flatten().flatten().copied().collect();
+        if all_triples.is_empty() {
+            return Err(Error::file(
+                path,
+                "found no test.txt or the like; give a folder that has one, or a single file",
+            ));
+        }
+
+        let mut triples = graph.targeted(test.as_ref().unwrap_or(&all_triples));
+        let given = triples.len();
+        // A published test set may overlap its own training set, and is still ranked as published.
+        let own_test: HashSet<_> = graph.test().iter().collect();
+        let used: HashSet<_> = graph.train().iter().chain(graph.valid()).collect();
+        triples.retain(|triple| own_test.contains(triple) || !used.contains(triple));
+        let seen = given - triples.len();
+
+        let (entities, relations) = (graph.labels.entities.len(), graph.labels.relations.len());
+        let is_known = |triple: &TripleSample| {
+            (triple.head.max(triple.tail) as usize) < entities
+                && (triple.relation as usize) < relations
+        };
+        let total = triples.len();
+        triples.retain(is_known);
+        all_triples.retain(is_known);
+        match (triples.len(), total) {
+            (0, 0) if given == 0 => {
+                Err(Error::file(path, "it has no triple of the model's targets"))
+            }
+            (0, 0) => Err(Error::file(
+                path,
+                "it has no triple to test on that the model was not trained or validated on",
+            )),
+            (0, _) => Err(Error::file(
+                path,
+                "each of its test triples has a name that the model lacks; is it the same graph?",
+            )),
+            (known, _) => Ok(Self {
+                triples,
+                unknown: total - known,
+                seen,
+                warnings: reading.warnings,
+                all_triples,
+            }),
+        }
+    }
+}

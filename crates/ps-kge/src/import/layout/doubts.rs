@@ -1,0 +1,86 @@
+//! Signs that a table was not read as its author meant.
+
+use foldhash::HashSet;
+
+use crate::base::TripleSample;
+
+/// Fewer triples than this say nothing by their counts.
+const LEAST_TRIPLES: usize = 20;
+/// A column with so few names, where the other end has ten times as many, is more likely a category.
+const MOST_CATEGORIES: usize = 8;
+
+/// What had to be guessed.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Doubts {
+    pub(super) lacks_header: bool,
+    pub(super) has_guessed_order: bool,
+    /// Whether its header has columns that were passed over.
+    pub(super) has_guessed_columns: bool,
+    /// The line of a row that was skipped, although it is as wide as a triple's.
+    pub(super) skipped_line: Option<u64>,
+    /// An ignored column that holds only yes and no.
+    pub(super) verdicts: Option<String>,
+}
+
+impl Doubts {
+    /// `sample` has the names of the first of `triples`.
+    pub(crate) fn in_words(
+        &self,
+        sample: &[[String; 3]],
+        triples: &[TripleSample],
+    ) -> impl Iterator<Item = String> + use<> {
+        let skipped = self.skipped_line.map(|line| {
+            format!("line {line} was skipped as a title or a comment; if it is a triple, say --no-header")
+        });
+        let verdicts = self.verdicts.as_ref().map(|column| {
+            format!("{column} holds only yes and no, and is ignored; if it marks false triples, remove those first")
+        });
+        let counted = (triples.len() >= LEAST_TRIPLES)
+            .then(|| [self.header(&sample[0], triples), self.columns(triples)]);
+        [skipped, verdicts].into_iter().chain(counted.into_iter().flatten()).flatten()
+    }
+
+    fn header(&self, names: &[String; 3], triples: &[TripleSample]) -> Option<String> {
+        let (first, rest) = triples.split_first()?;
+        let shares_a_name = |triple: &TripleSample| {
+            triple.relation == first.relation
+                || [first.head, first.tail]
+                    .iter()
+                    .any(|&end| end == triple.head || end == triple.tail)
+        };
+        (self.lacks_header && !rest.iter().any(shares_a_name)).then(|| {
+            format!(
+                "its first row was read as a triple, but has no name that another has; if it is a header, say --columns {:?}",
+                names.join(",")
+            )
+        })
+    }
+
+    fn columns(&self, triples: &[TripleSample]) -> Option<String> {
+        if !self.has_guessed_order && !self.has_guessed_columns {
+            return None;
+        }
+        let distinct = |column: fn(&TripleSample) -> u32| {
+            triples.iter().map(column).collect::<HashSet<_>>().len()
+        };
+        let (heads, relations, tails) = (
+            distinct(|triple| triple.head),
+            distinct(|triple| triple.relation),
+            distinct(|triple| triple.tail),
+        );
+        let (role, order, count) =
+            if heads <= tails { ("head", "rht", heads) } else { ("tail", "htr", tails) };
+        if self.has_guessed_order {
+            return (2 * count <= relations).then(|| {
+                format!(
+                    "the column that was read as the relation has {relations} names, and another only {count}; if that one is the relation, say --columns {order}"
+                )
+            });
+        }
+        (count <= MOST_CATEGORIES && 10 * count <= heads.max(tails)).then(|| {
+            format!(
+                "the column that was read as the {role} has only {count} names; if another is meant, say --columns HEAD,RELATION,TAIL"
+            )
+        })
+    }
+}

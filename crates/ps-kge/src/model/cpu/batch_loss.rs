@@ -1,0 +1,272 @@
+//! The loss of a batch against the negatives that it shares, with its gradients, block by block.
+//!
+//! The products are over distinct queries and distinct negatives, since real batches repeat about a tenth.
+
+use ps_core::advanced::prefetch;
+use rayon::prelude::*;
+
+use super::needs::Answer;
+use crate::model::matrix::{Factor, Panels, block_rows};
+use crate::model::scoring::{
+    CandidateMemory, Candidates, Loss, Metric, MetricScratch, Row, add_scaled,
+};
+
+/// A thread's share of a batch has at least this many queries, and multiplications in each product.
+const LEAST_SHARE_QUERIES: usize = 48;
+const LEAST_SHARE_WORK: usize = 1 << 22;
+
+/// The loss of each example's answer against candidates that the batch shares.
+///
+/// An answer is scored apart from the negatives, and masked wherever it is among them. With every
+/// candidate as a negative that is exactly the full softmax, so one path serves both.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Contest {
+    pub(crate) metric: Metric,
+    pub(crate) loss: Loss,
+    pub(crate) negatives: usize,
+    /// The logarithm of how many candidates each negative stands for.
+    pub(crate) handicap: f32,
+    /// What the loss is multiplied by.
+    pub(crate) weight: f32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Scratch {
+    memory: CandidateMemory,
+    panels: Panels,
+    shares: Vec<Share>,
+}
+
+/// One thread's memory, and what it has found for its queries.
+#[derive(Clone, Debug, Default)]
+struct Share {
+    scores: Vec<f32>,
+    /// One example's scores of all draws, and then their derivatives.
+    draws: Vec<f32>,
+    /// The sum of those over the examples of one query.
+    slopes: Vec<f32>,
+    weights: Vec<f32>,
+    metric: MetricScratch,
+    loss: f64,
+    /// For each of its examples, the derivative by the answer's score, and that score.
+    truths: Vec<(f32, f32)>,
+    /// Those of the negatives, if there are several shares.
+    gradients: Vec<f32>,
+}
+
+/// The rows of one batch.
+pub(super) struct Rows<'a> {
+    pub(super) dim: usize,
+    /// The distinct queries. Their gradients are set, and the others' are added to.
+    pub(super) queries: Row<'a>,
+    /// Those that the answers name.
+    pub(super) answers: Row<'a>,
+    pub(super) negatives: Row<'a>,
+    /// The negatives' keys: the distinct ones in rising order, and then the repeated draws.
+    pub(super) keys: &'a [u64],
+}
+
+/// What all threads read.
+struct Shared<'a> {
+    contest: &'a Contest,
+    dim: usize,
+    answers: &'a [Answer],
+    answer_rows: &'a [f32],
+    candidates: Candidates<'a>,
+    factor: Option<Factor<'a>>,
+    keys: &'a [u64],
+    /// For each repeated draw, its place among the distinct ones.
+    repeats: Vec<usize>,
+}
+
+impl Contest {
+    /// Returns the mean loss of `answers`, which are in the order of their queries. Up to so many `threads`
+    /// share the work, which changes only its rounding.
+    pub(super) fn run(
+        &self,
+        answers: &[Answer],
+        rows: Rows<'_>,
+        threads: usize,
+        scratch: &mut Scratch,
+    ) -> f64 {
+        let Rows { dim, mut queries, answers: mut answer_rows, negatives, keys } = rows;
+        let (keys, repeats) =
+            keys.split_at(1 + keys.array_windows().take_while(|[a, b]| a < b).count());
+        let (negatives, _) = negatives.split_at(keys.len() * dim);
+        let Scratch { memory, panels, shares } = scratch;
+        let candidates = self.metric.candidates(negatives.values, dim, memory);
+        let repeats = repeats.iter().map(|key| keys.partition_point(|other| other < key)).collect();
+        let factor = candidates.factor(panels);
+        let shared = Shared {
+            contest: self,
+            dim,
+            answers,
+            answer_rows: answer_rows.values,
+            candidates,
+            factor,
+            keys,
+            repeats,
+        };
+
+        let count = queries.values.len() / dim;
+        let most =
+            (count / LEAST_SHARE_QUERIES).min(count * negatives.values.len() / LEAST_SHARE_WORK);
+        let share_len = count.div_ceil(threads.min(most).max(1));
+        shares.resize_with(count.div_ceil(share_len), Share::default);
+        if let [share] = &mut shares[..] {
+            shared.run(share, 0, queries.reborrow(), negatives.gradients);
+        } else {
+            shared.run_in_parallel(shares, share_len, queries.reborrow(), negatives.gradients);
+        }
+
+        let truths = shares.iter().flat_map(|share| &share.truths);
+        for (number, (answer, &(slope, truth))) in answers.iter().zip(truths).enumerate() {
+            answers.get(number + 1).inspect(|next| answer_rows.row(next.row, dim).prefetch());
+            self.metric.backward_one(
+                slope,
+                truth,
+                queries.row(answer.query, dim),
+                answer_rows.row(answer.row, dim),
+            );
+        }
+        f64::from(self.weight) * shares.iter().map(|share| share.loss).sum::<f64>()
+            / answers.len() as f64
+    }
+}
+
+impl Shared<'_> {
+    fn run_in_parallel(
+        &self,
+        shares: &mut [Share],
+        share_len: usize,
+        queries: Row<'_>,
+        gradients: &mut [f32],
+    ) {
+        const PIECE: usize = 1 << 14;
+        let Row { values, gradients: slopes } = queries;
+        let rows = values
+            .par_chunks(share_len * self.dim)
+            .zip(slopes.par_chunks_mut(share_len * self.dim));
+        shares.par_iter_mut().zip(rows).enumerate().for_each(
+            |(number, (share, (values, slopes)))| {
+                let mut own = std::mem::take(&mut share.gradients);
+                own.clear();
+                own.resize(gradients.len(), 0.0);
+                self.run(share, number * share_len, Row { values, gradients: slopes }, &mut own);
+                share.gradients = own;
+            },
+        );
+        gradients.par_chunks_mut(PIECE).enumerate().for_each(|(piece, sums)| {
+            for share in &*shares {
+                add_scaled(sums, 1.0, &share.gradients[piece * PIECE..]);
+            }
+        });
+    }
+
+    /// Takes `queries`, of which the first has the number `first`.
+    fn run(&self, share: &mut Share, first: usize, mut queries: Row<'_>, gradients: &mut [f32]) {
+        let (dim, count) = (self.dim, self.keys.len());
+        let answers = &self.answers[self.answers.partition_point(|answer| answer.query < first)..];
+        let mut by_query = answers.chunk_by(|a, b| a.query == b.query);
+        share.loss = 0.0;
+        share.truths.clear();
+        let mut scores = std::mem::take(&mut share.scores);
+        while !queries.values.is_empty() {
+            // A last block that would be short joins the one before it.
+            let (left, most) = (queries.values.len() / dim, block_rows(count));
+            let block;
+            let rows = if 4 * left < 5 * most { left } else { most };
+            (block, queries) = queries.split_at(rows * dim);
+            scores.resize(rows * count, 0.0);
+            self.candidates.score(&mut scores, block.values, &mut share.metric);
+            for ((scores, query), answers) in
+                scores.chunks_mut(count).zip(block.values.chunks(dim)).zip(&mut by_query)
+            {
+                self.judge(share, query, answers, scores);
+            }
+            self.candidates.backward(self.factor, &scores, block, gradients, &mut share.metric);
+        }
+        share.scores = scores;
+    }
+
+    /// Takes the loss of each of one query's `answers`, and replaces its `scores` by their pulls.
+    fn judge(&self, share: &mut Share, query: &[f32], answers: &[Answer], scores: &mut [f32]) {
+        let Contest { metric, loss, handicap, weight, .. } = *self.contest;
+        let Share { draws, slopes, weights, truths, .. } = share;
+        let (count, mean) = (scores.len(), weight / self.answers.len() as f32);
+        slopes.clear();
+        for answer in answers {
+            let row = &self.answer_rows[answer.row * self.dim..][..self.dim];
+            scores[..].clone_into(draws);
+            if let Ok(own) = self.keys.binary_search(&answer.key) {
+                draws[own] = f32::NEG_INFINITY;
+            }
+            draws.resize(count + self.repeats.len(), 0.0);
+            (count..).zip(&self.repeats).for_each(|(draw, &first)| draws[draw] = draws[first]);
+            let truth = metric.score_one(query, row);
+            // The next example's answer arrives while this one's loss is computed.
+            if let Some(next) =
+                self.answers.element_offset(answer).and_then(|place| self.answers.get(place + 1))
+            {
+                prefetch::row(&self.answer_rows[next.row * self.dim..][..self.dim]);
+            }
+            let terms = loss.terms(truth, draws, handicap, weights);
+            (count..).zip(&self.repeats).for_each(|(draw, &first)| draws[first] += draws[draw]);
+
+            share.loss += f64::from(terms.loss);
+            truths.push((mean * terms.by_answer, truth));
+            if answers.len() == 1 {
+                return metric.replace_by_pulls(scores, mean * terms.by_negatives, draws);
+            }
+            slopes.resize(count, 0.0);
+            add_scaled(slopes, terms.by_negatives, draws);
+        }
+        metric.replace_by_pulls(scores, mean, slopes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::cpu::needs::Questions;
+
+    #[test]
+    fn threads_that_share_a_batch_change_only_its_rounding() {
+        const DIM: usize = 64;
+        let rows = |count: usize, seed: u64| -> Vec<f32> {
+            let value = |place| ps_core::seed::derive(seed, place) as f32 / u64::MAX as f32 - 0.5;
+            (0..(count * DIM) as u64).map(value).collect()
+        };
+        // Each of the 250 queries has one answer or two, and two of the negatives are drawn twice.
+        let (keys, answer_keys): (Vec<_>, Vec<_>) =
+            ((0..998).chain([3, 50]).collect(), (0..70).collect());
+        let Questions { answers, .. } =
+            Questions::new((0..300).map(|i| ([i % 250, 0], i % 70)), &answer_keys);
+        let values = [rows(250, 1), rows(70, 2), rows(1000, 3)];
+        for metric in [Metric::Dot, Metric::L2, Metric::L1] {
+            let contest = Contest {
+                metric,
+                loss: Loss::Softmax,
+                negatives: 1000,
+                handicap: 0.5,
+                weight: 300.0,
+            };
+            let [(loss, alone), (shared_loss, shared)] = [1, 3].map(|threads| {
+                let (mut gradients, mut scratch) =
+                    (values.clone().map(|values| vec![0.0; values.len()]), Scratch::default());
+                let mut all = values
+                    .iter()
+                    .zip(&mut gradients)
+                    .map(|(values, gradients)| Row { values, gradients });
+                let [queries, answer_rows, negatives] =
+                    std::array::from_fn(|_| all.next().unwrap());
+                let rows = Rows { dim: DIM, queries, answers: answer_rows, negatives, keys: &keys };
+                let loss = contest.run(&answers, rows, threads, &mut scratch);
+                assert_eq!(scratch.shares.len(), threads);
+                (loss, gradients.concat())
+            });
+            assert!((loss / shared_loss - 1.0).abs() < 1e-6, "{metric:?}");
+            assert!(alone.iter().zip(shared).all(|(a, b)| (a - b).abs() < 1e-4), "{metric:?}");
+        }
+    }
+}

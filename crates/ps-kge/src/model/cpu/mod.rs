@@ -1,0 +1,384 @@
+//! The models as one [`Model`]: which rows a batch needs, and their gradients.
+
+mod batch_loss;
+mod needs;
+mod relation;
+
+use std::f32::consts::PI;
+use std::fmt;
+use std::str::FromStr;
+
+use ps_core::advanced::prefetch;
+use ps_core::{Adagrad, Error, Result, RowInit, TableName, TableSpec};
+use ps_worker::{Batch, Model, Sample, TableView};
+use rand::rngs::Xoshiro256PlusPlus;
+use rand::{RngExt, SeedableRng};
+
+pub(crate) use self::batch_loss::Contest;
+use self::batch_loss::Rows;
+use self::needs::{Distinct, Questions};
+pub(crate) use self::relation::PHASE_PAIR_SCALE;
+use self::relation::RelationLoss;
+use super::scoring::{Row, algebra};
+use super::{Loss, Metric, ModelKind};
+use crate::base::TripleSample;
+
+pub(crate) const ENTITIES: &str = "entities";
+pub(crate) const RELATIONS: &str = "relations";
+
+/// Angles learn this many times as fast as the rest.
+const PHASE_RATE: f64 = 4.0;
+
+/// The key of a relation's row. It does not depend on the number of relations, so workers that have
+/// seen different ones agree on it.
+pub(crate) fn relation_key(relation: u32, reciprocal: bool) -> u64 {
+    2 * u64::from(relation) + u64::from(reciprocal)
+}
+
+/// Which wrong answers each example is contrasted with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Negatives {
+    /// Every entity.
+    All,
+    /// This many entities, drawn with replacement once for the whole batch.
+    Sampled(usize),
+}
+
+impl FromStr for Negatives {
+    type Err = crate::base::Error;
+
+    fn from_str(text: &str) -> crate::base::Result<Self> {
+        match text {
+            "all" => Ok(Self::All),
+            count => count
+                .parse()
+                .map(Self::Sampled)
+                .map_err(|_| crate::base::Error::setting("expected a number, or all")),
+        }
+    }
+}
+
+impl Negatives {
+    pub(crate) fn count(self, entities: usize) -> usize {
+        match self {
+            Self::All => entities,
+            Self::Sampled(count) => count,
+        }
+    }
+}
+
+impl fmt::Display for Negatives {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::All => f.write_str("all"),
+            Self::Sampled(count) => count.fmt(f),
+        }
+    }
+}
+
+/// A model with reciprocal relations and N3 regularisation (Lacroix, Usunier and Obozinski 2018),
+/// trained with Adagrad.
+///
+/// The server holds two row tables: `entities` by number, and `relations`, where relation `r` has key
+/// `2r` and its reciprocal `2r + 1`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct KgeModel {
+    /// The scoring function.
+    pub kind: ModelKind,
+    /// What training lowers.
+    pub loss: Loss,
+    /// How many entities there are to draw negatives from.
+    pub entities: usize,
+    /// The floats in an entity's row. A complex one has its real parts, then its imaginary parts.
+    pub dim: usize,
+    /// Which wrong answers each example is contrasted with.
+    pub negatives: Negatives,
+    /// Adagrad's rate.
+    pub learning_rate: f64,
+    /// The weight of the N3 penalty.
+    pub regularization: f64,
+    /// The weight of relation prediction (Chen et al. 2021), or 0 for none.
+    pub relation_weight: f64,
+    /// How many relations there are, without reciprocals. Only relation prediction needs it.
+    pub relations: usize,
+    /// Picks the first weights.
+    pub seed: u64,
+    /// How many threads share each batch.
+    pub(crate) threads: usize,
+    scratch: Scratch,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Scratch {
+    queries: Vec<f32>,
+    query_gradients: Vec<f32>,
+    contest: batch_loss::Scratch,
+    relation: relation::Scratch,
+}
+
+impl KgeModel {
+    /// A model of 200 floats a row with the softmax loss, the rate that suits it, and all entities as
+    /// negatives or 1,000 of them if there are many. One that scores by products has an N3 weight of 0.05.
+    pub fn new(kind: ModelKind, entities: usize) -> Self {
+        Self {
+            kind,
+            loss: Loss::Softmax,
+            entities,
+            dim: 200,
+            negatives: if entities <= 2500 { Negatives::All } else { Negatives::Sampled(1000) },
+            learning_rate: kind.scoring().start(0).1,
+            regularization: if kind.scoring().metric() == Metric::Dot { 0.05 } else { 0.0 },
+            relation_weight: 0.0,
+            relations: 0,
+            seed: 0,
+            threads: 1,
+            scratch: Scratch::default(),
+        }
+    }
+
+    /// Refuses settings that are out of range.
+    pub fn check(&self) -> crate::base::Result<()> {
+        self.problem().map_or(Ok(()), |problem| Err(crate::base::Error::setting(problem)))
+    }
+
+    fn problem(&self) -> Option<String> {
+        const MAX_DIM: usize = ps_core::limits::MAX_ROW_WIDTH;
+        let Self { dim, negatives, learning_rate, regularization, relation_weight, .. } = *self;
+        let problem = if !(1..=MAX_DIM).contains(&dim) {
+            format!("dim must be from 1 to {MAX_DIM}, got {dim}")
+        } else if self.kind.scoring().is_complex() && !dim.is_multiple_of(2) {
+            format!(
+                "dim must be even for {}, to hold real and imaginary parts; got {dim}",
+                self.kind
+            )
+        } else if let Some(margin) =
+            self.loss.margin().filter(|margin| !(0.0..f32::INFINITY).contains(margin))
+        {
+            format!("the margin must be finite and at least 0, got {margin:?}")
+        } else if negatives == Negatives::Sampled(0) {
+            "negatives must be at least 1, or all".into()
+        } else if !(learning_rate > 0.0 && (learning_rate as f32).is_normal()) {
+            format!(
+                "the learning rate must be above 0 and within the range of f32, got {learning_rate:?}"
+            )
+        } else if !(regularization >= 0.0 && (regularization as f32).is_finite()) {
+            format!("regularization must be finite and at least 0, got {regularization:?}")
+        } else if !(relation_weight >= 0.0 && (relation_weight as f32).is_finite()) {
+            format!("the relation weight must be finite and at least 0, got {relation_weight:?}")
+        } else if relation_weight > 0.0 && self.relations == 0 {
+            "a relation weight needs the number of relations".into()
+        } else {
+            return None;
+        };
+        Some(problem)
+    }
+
+    /// Fails unless the model is sound and has every entity of `batch`, and every relation that it must.
+    pub(crate) fn check_batch(&self, batch: &Batch<TripleSample>) -> Result<()> {
+        self.problem().map_or(Ok(()), |problem| Err(Error::invalid(problem)))?;
+        let beyond = |what, number: u32, count| {
+            Err(Error::invalid(format!(
+                "a triple names {what} {number}, which is beyond the model's {count}"
+            )))
+        };
+        batch.samples().try_for_each(|triple| match triple.head.max(triple.tail) {
+            entity if entity as usize >= self.entities => beyond("entity", entity, self.entities),
+            _ if self.relation_weight > 0.0 && triple.relation as usize >= self.relations => {
+                beyond("relation", triple.relation, self.relations)
+            }
+            _ => Ok(()),
+        })
+    }
+
+    /// The keys of the negative samples of `batch`, in rising order.
+    pub(crate) fn negatives_of(&self, batch: &Batch<TripleSample>) -> Vec<u64> {
+        let count = self.entities as u64;
+        let Negatives::Sampled(draws) = self.negatives else { return (0..count).collect() };
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(batch.seed());
+        let mut keys: Vec<u64> = (0..draws).map(|_| random.random_range(0..count)).collect();
+        keys.sort_unstable();
+        keys
+    }
+
+    /// The loss of each example's answer against the negative samples.
+    pub(crate) fn entity_contest(&self) -> Contest {
+        let negatives = self.negatives.count(self.entities);
+        let handicap = (self.entities as f32 / negatives as f32).ln();
+        Contest {
+            metric: self.kind.scoring().metric(),
+            loss: self.loss,
+            negatives,
+            handicap,
+            weight: 1.0,
+        }
+    }
+
+    /// The loss of each example's relation against all relations and reciprocals, if that has a weight.
+    pub(crate) fn relation_contest(&self) -> Option<Contest> {
+        let scoring = self.kind.scoring();
+        (self.relation_weight > 0.0).then(|| Contest {
+            metric: if scoring.has_phases() { Metric::Dot } else { scoring.metric() },
+            loss: Loss::Softmax,
+            negatives: 2 * self.relations,
+            handicap: 0.0,
+            weight: self.relation_weight as f32,
+        })
+    }
+
+    /// The arithmetic of the matrix products of so many examples.
+    pub(crate) fn flops(&self, examples: usize) -> f64 {
+        let candidates = self.entity_contest().negatives as f64
+            + self.relation_contest().map_or(0.0, |contest| contest.negatives as f64);
+        6.0 * examples as f64 * candidates * self.dim as f64
+    }
+
+    /// The size of both tables with their optimizer state.
+    pub(crate) fn table_bytes(&self) -> u64 {
+        let [dim, link_dim] = self.widths().map(|width| width as u64);
+        8 * (self.entities as u64 * dim + 2 * self.relations as u64 * link_dim)
+    }
+
+    /// Those of the entities' table, and of the relations'.
+    pub(crate) fn optimizers(&self) -> [Adagrad; 2] {
+        let link_factor = if self.kind.scoring().has_phases() { PHASE_RATE } else { 1.0 };
+        [1.0, link_factor].map(|factor| Adagrad::new(factor * self.learning_rate))
+    }
+
+    /// The floats in a row of the entities' table, and of the relations'.
+    pub(crate) fn widths(&self) -> [usize; 2] {
+        [self.dim, self.kind.relation_dim(self.dim)]
+    }
+
+    /// Adds the gradients of the N3 penalty on `rows`, which a batch of `size` examples `uses` so often.
+    fn penalize(&self, mut rows: Row<'_>, uses: &[u32], size: usize) -> f64 {
+        let n3 =
+            if self.kind.scoring().is_complex() { algebra::complex_n3 } else { algebra::real_n3 };
+        let penalty = |(number, &uses)| {
+            let (row, weight) =
+                (rows.row(number, self.dim), self.regularization * f64::from(uses) / size as f64);
+            f64::from(n3(weight as f32, row.values, row.gradients))
+        };
+        uses.iter().enumerate().map(penalty).sum()
+    }
+}
+
+impl Model for KgeModel {
+    type Sample = TripleSample;
+    type Error = Error;
+
+    /// A triple asks for its tail, and through the reciprocal for its head.
+    const VIEWS: usize = 2;
+
+    fn tables(&self) -> Vec<TableSpec> {
+        let (scoring, [dim, link_dim], [optimizer, link_optimizer]) =
+            (self.kind.scoring(), self.widths(), self.optimizers());
+        let (init, _) = scoring.start(self.seed);
+        let link_init = if scoring.has_phases() {
+            RowInit::Uniform { bound: PI, seed: self.seed }
+        } else {
+            init
+        };
+        vec![
+            TableSpec::rows(ENTITIES, dim, init, optimizer),
+            TableSpec::rows(RELATIONS, link_dim, link_init, link_optimizer),
+        ]
+    }
+
+    /// The distinct candidates in rising order, any repeated draws, and then the distinct rows of the examples.
+    fn rows(&mut self, batch: &Batch<TripleSample>, table: &TableName) -> Result<Vec<u64>> {
+        if table.as_str() == ENTITIES {
+            self.check_batch(batch)?;
+            let (mut draws, mut repeats) = (self.negatives_of(batch), Vec::new());
+            draws.dedup_by(|later, earlier| {
+                (later == earlier).then(|| repeats.push(*later)).is_some()
+            });
+            return Ok([draws, repeats, Distinct::entities(batch).keys].concat());
+        }
+        let candidates = self.relation_contest().map_or(0, |contest| contest.negatives as u64);
+        Ok((0..candidates).chain(Distinct::relations(batch).keys).collect())
+    }
+
+    fn gradients(&mut self, batch: &Batch<TripleSample>, tables: &mut [TableView]) -> Result<f64> {
+        let [entities, relations] = tables else {
+            return Err(Error::invalid("the model has two tables"));
+        };
+        let (scoring, size, contest) = (self.kind.scoring(), batch.len(), self.entity_contest());
+        let ([dim, link_dim], threads) = (self.widths(), self.threads);
+        let (ends, links) = (Distinct::entities(batch), Distinct::relations(batch));
+        let (keys, pairs) =
+            (entities.keys()[..contest.negatives].to_vec(), ends.places.as_chunks::<2>().0);
+        let (values, gradients) = entities.weights_and_gradient::<f32>()?;
+        let (negatives, mut end_rows) = Row { values, gradients }.split_at(contest.negatives * dim);
+        let (values, gradients) = relations.weights_and_gradient::<f32>()?;
+        let (mut link_rows, mut loss) = (Row { values, gradients }, 0.0);
+
+        if let Some(contest) = self.relation_contest() {
+            let questions = Questions::new(
+                pairs.iter().copied().zip(links.places.iter().copied()),
+                &links.keys,
+            );
+            let relation_loss = RelationLoss { scoring, contest, dim, threads, questions };
+            loss += relation_loss.add(
+                end_rows.reborrow(),
+                link_rows.reborrow(),
+                &mut self.scratch.relation,
+            );
+            (_, link_rows) = link_rows.split_at(contest.negatives * link_dim);
+        }
+
+        let examples = pairs
+            .iter()
+            .zip(&links.places)
+            .map(|(&[given, answer], &link)| ([given, link], answer));
+        let Questions { queries: factors, answers } = Questions::new(examples, &ends.keys);
+        let Scratch { queries, query_gradients, contest: scratch, .. } = &mut self.scratch;
+        queries.resize(factors.len() * dim, 0.0);
+        query_gradients.resize(queries.len(), 0.0);
+        for (number, (query, &[given, link])) in queries.chunks_mut(dim).zip(&factors).enumerate() {
+            factors
+                .get(number + 1)
+                .inspect(|&&[next, _]| prefetch::row(end_rows.row(next, dim).values));
+            scoring.query(
+                query,
+                end_rows.row(given, dim).values,
+                link_rows.row(link, link_dim).values,
+            );
+        }
+        let queries = Row { values: queries, gradients: query_gradients };
+        loss += contest.run(
+            &answers,
+            Rows { dim, queries, answers: end_rows.reborrow(), negatives, keys: &keys },
+            threads,
+            scratch,
+        );
+        for (number, (slope, &[given, link])) in
+            query_gradients.chunks(dim).zip(&factors).enumerate()
+        {
+            factors.get(number + 1).inspect(|&&[next, _]| end_rows.row(next, dim).prefetch());
+            scoring.backward(slope, end_rows.row(given, dim), link_rows.row(link, link_dim));
+        }
+        if self.regularization > 0.0 {
+            loss += self.penalize(end_rows, &ends.uses, size);
+            if !scoring.has_phases() {
+                loss += self.penalize(link_rows, &links.uses, size);
+            }
+        }
+        Ok(loss)
+    }
+}
+
+/// Its usual model is ComplEx.
+impl Sample for TripleSample {
+    type Model = KgeModel;
+
+    fn usual_model(samples: &[Self]) -> KgeModel {
+        let entities = samples.iter().map(|triple| triple.head.max(triple.tail) as usize + 1).max();
+        let relations = samples.iter().map(|triple| triple.relation as usize + 1).max();
+        KgeModel {
+            relations: relations.unwrap_or(0),
+            ..KgeModel::new(ModelKind::ComplEx, entities.unwrap_or(0))
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Relation prediction (Chen et al. 2021): each example's relation must beat all others between its two ends.
+//!
+//! The ends make one row, the pair, whose score for a relation's row is the triple's score. RotatE's pair
+//! gives the triple's negative squared distance instead, but for a term that all relations share.
+
+use super::batch_loss::Rows;
+use super::needs::Questions;
+use super::{Contest, batch_loss};
+use crate::model::scoring::{
+    Composition, Row, Scoring, add_scaled, add_times_conjugate, halves, halves_mut, multiply,
+    sin_cos,
+};
+
+/// `-‖h·r - t‖² = 2 r·(conj(h) t) - ‖h‖² - ‖t‖²` where each number of `r` has modulus 1.
+pub(crate) const PHASE_PAIR_SCALE: f32 = 2.0;
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Scratch {
+    pairs: Vec<f32>,
+    pair_gradients: Vec<f32>,
+    /// One product of two rows.
+    product: Vec<f32>,
+    /// Relations' angles as complex numbers.
+    units: Vec<f32>,
+    unit_gradients: Vec<f32>,
+    contest: batch_loss::Scratch,
+}
+
+/// The relation prediction of one batch.
+pub(super) struct RelationLoss<'a> {
+    pub(super) scoring: &'a dyn Scoring,
+    pub(super) contest: Contest,
+    pub(super) dim: usize,
+    pub(super) threads: usize,
+    /// Each query is a given entity and an answer, as rows of the batch's ends.
+    pub(super) questions: Questions,
+}
+
+impl RelationLoss<'_> {
+    /// Returns the weighted mean loss, and adds its gradients. `relations` has the rows of all keys in order,
+    /// and then those of the examples.
+    pub(super) fn add(&self, ends: Row<'_>, relations: Row<'_>, scratch: &mut Scratch) -> f64 {
+        if !self.scoring.has_phases() {
+            return self.add_for_rows(ends, relations, scratch);
+        }
+        let (rank, mut units, mut gradients) = (
+            self.dim / 2,
+            std::mem::take(&mut scratch.units),
+            std::mem::take(&mut scratch.unit_gradients),
+        );
+        units.resize(2 * relations.values.len(), 0.0);
+        gradients.clear();
+        gradients.resize(units.len(), 0.0);
+        for (unit, angles) in units.chunks_mut(self.dim).zip(relations.values.chunks(rank)) {
+            let (cosines, sines) = halves_mut(unit, rank);
+            (0..rank).for_each(|k| (sines[k], cosines[k]) = sin_cos(angles[k]));
+        }
+        let loss =
+            self.add_for_rows(ends, Row { values: &units, gradients: &mut gradients }, scratch);
+        let rows = units.chunks(self.dim).zip(gradients.chunks(self.dim));
+        for (angles, (unit, slope)) in relations.gradients.chunks_mut(rank).zip(rows) {
+            let ((cosines, sines), (by_cosine, by_sine)) =
+                (halves(unit, rank), halves(slope, rank));
+            (0..rank).for_each(|k| angles[k] += cosines[k] * by_sine[k] - sines[k] * by_cosine[k]);
+        }
+        (scratch.units, scratch.unit_gradients) = (units, gradients);
+        loss
+    }
+
+    fn add_for_rows(&self, mut ends: Row<'_>, relations: Row<'_>, scratch: &mut Scratch) -> f64 {
+        let Self { contest, dim, threads, ref questions, .. } = *self;
+        let Scratch { pairs, pair_gradients, product, contest: scratch, .. } = scratch;
+        let values = ends.values;
+        let end = |row: usize| &values[row * dim..][..dim];
+        product.resize(dim, 0.0);
+        pairs.clear();
+        pairs.resize(questions.queries.len() * dim, 0.0);
+        pair_gradients.resize(pairs.len(), 0.0);
+        for (pair, &[given, answer]) in pairs.chunks_mut(dim).zip(&questions.queries) {
+            self.add_quotient(pair, end(answer), end(given), product);
+        }
+
+        let keys: Vec<u64> = (0..contest.negatives as u64).collect();
+        let (negatives, answers) = relations.split_at(keys.len() * dim);
+        let queries = Row { values: pairs, gradients: pair_gradients };
+        let loss = contest.run(
+            &questions.answers,
+            Rows { dim, queries, answers, negatives, keys: &keys },
+            threads,
+            scratch,
+        );
+
+        for (slope, &[given, answer]) in pair_gradients.chunks(dim).zip(&questions.queries) {
+            if self.scoring.composition() == Composition::Sum {
+                add_scaled(ends.row(given, dim).gradients, -1.0, slope);
+                add_scaled(ends.row(answer, dim).gradients, 1.0, slope);
+            } else {
+                self.add_quotient(ends.row(given, dim).gradients, end(answer), slope, product);
+                self.multiply(product, slope, end(given));
+                add_scaled(ends.row(answer, dim).gradients, self.scale(), product);
+            }
+        }
+        loss
+    }
+
+    /// Adds what leads from `from` to `to`: their difference, or `to · conj(from)`.
+    fn add_quotient(&self, out: &mut [f32], to: &[f32], from: &[f32], product: &mut [f32]) {
+        if self.scoring.composition() == Composition::Sum {
+            add_scaled(out, 1.0, to);
+            return add_scaled(out, -1.0, from);
+        }
+        if self.scoring.is_complex() {
+            product.fill(0.0);
+            add_times_conjugate(product, to, from);
+        } else {
+            self.multiply(product, to, from);
+        }
+        add_scaled(out, self.scale(), product);
+    }
+
+    fn multiply(&self, out: &mut [f32], left: &[f32], right: &[f32]) {
+        if self.scoring.is_complex() {
+            multiply(out, left, right)
+        } else {
+            self.scoring.query(out, left, right)
+        }
+    }
+
+    fn scale(&self) -> f32 {
+        if self.scoring.has_phases() { PHASE_PAIR_SCALE } else { 1.0 }
+    }
+}

@@ -1,0 +1,160 @@
+//! A trained model's rows.
+
+use std::sync::Arc;
+
+use ps_core::{Pull, Read};
+use ps_worker::{Client, Model};
+
+use super::cpu::relation_key;
+use super::{ENTITIES, KgeModel, ModelKind, RELATIONS};
+use crate::base::{Labels, Query};
+
+/// The rows of a model. A complex one holds its real parts, then its imaginary parts. Cloning shares them.
+#[derive(Clone, PartialEq)]
+pub struct Embeddings {
+    pub(crate) kind: ModelKind,
+    pub(crate) dim: usize,
+    pub(crate) entities: Arc<Vec<f32>>,
+    pub(crate) relations: Arc<Vec<f32>>,
+}
+
+impl Embeddings {
+    /// The current weights of a [`KgeModel`] of `kind`, which your own workers train on a graph with `labels`.
+    pub fn from_server(
+        client: &Client,
+        kind: ModelKind,
+        labels: &Labels,
+    ) -> crate::base::Result<Self> {
+        let model = Self::pull(client, Shape::new(kind, labels), false)?;
+        if model.relations.len() != 2 * labels.relations.len() * kind.relation_dim(model.dim)
+            || (kind.scoring().is_complex() && !model.dim.is_multiple_of(2))
+        {
+            return Err(crate::base::Error::setting(format_args!(
+                "the server's rows are not those of {kind}"
+            )));
+        }
+        Ok(model)
+    }
+
+    /// Reads the model of a graph from a server: its current weights, or those that a review kept.
+    pub(crate) fn pull(client: &Client, shape: Shape, kept: bool) -> ps_core::Result<Self> {
+        let [entities, relations] = shape.keys();
+        let mut reads = [Read::rows(ENTITIES, entities), Read::rows(RELATIONS, relations)];
+        for read in &mut reads {
+            read.kept = kept;
+        }
+        let weights = client.start_pull(Pull::new(reads)).wait()?.weights;
+        let [entities, relations] =
+            weights.try_into().map_err(|_| ps_core::Error::unknown("the answer is incomplete"))?;
+        let dim = entities.values.len() / shape.entities;
+        Ok(Self {
+            kind: shape.kind,
+            dim,
+            entities: entities.values.into_vec()?.into(),
+            relations: relations.values.into_vec()?.into(),
+        })
+    }
+
+    /// The weights before the first step.
+    pub(crate) fn first(model: &KgeModel, shape: Shape) -> Self {
+        let mut tables = model.tables().into_iter().zip(model.widths());
+        let [entities, relations] = shape.keys().map(|keys| {
+            let (table, width) = tables.next().expect("the model has both tables");
+            let mut rows = vec![0.0; keys.len() * width];
+            keys.into_iter()
+                .zip(rows.chunks_mut(width))
+                .for_each(|(key, row)| table.first_row(key, row));
+            rows
+        });
+        Self {
+            kind: model.kind,
+            dim: model.dim,
+            entities: entities.into(),
+            relations: relations.into(),
+        }
+    }
+
+    /// Whether no score can overflow. Weights that fail this have diverged.
+    pub(crate) fn is_sound(&self) -> bool {
+        let largest =
+            |rows: &[f32]| rows.iter().fold(0.0_f32, |largest, value| largest.max(value.abs()));
+        let (entity, link) = (largest(&self.entities), largest(&self.relations));
+        (8.0 * self.dim as f32 * (entity * entity * link).max((entity + link).powi(2))).is_finite()
+    }
+
+    /// Its scoring function.
+    pub fn kind(&self) -> ModelKind {
+        self.kind
+    }
+
+    /// The floats in an entity's row.
+    pub fn dim(&self) -> usize {
+        self.dim
+    }
+
+    /// One row for each entity.
+    pub fn entities(&self) -> &[f32] {
+        &self.entities
+    }
+
+    /// One row for each of the `R` relations, and then row `R + i` for the reciprocal of relation `i`.
+    pub fn relations(&self) -> &[f32] {
+        &self.relations
+    }
+
+    pub(crate) fn entity_count(&self) -> usize {
+        self.entities.len() / self.dim
+    }
+
+    pub(crate) fn entity(&self, entity: u32) -> &[f32] {
+        &self.entities[entity as usize * self.dim..][..self.dim]
+    }
+
+    /// The row that candidates are compared with, for each query.
+    pub(crate) fn query_rows(&self, queries: impl ExactSizeIterator<Item = Query>) -> Vec<f32> {
+        let (width, mut rows) =
+            (self.kind.relation_dim(self.dim), vec![0.0; queries.len() * self.dim]);
+        let (forward, reciprocal) = self.relations.split_at(self.relations.len() / 2);
+        for (row, query) in rows.chunks_mut(self.dim).zip(queries) {
+            let links = if query.reciprocal { reciprocal } else { forward };
+            self.kind.scoring().query(
+                row,
+                self.entity(query.entity),
+                &links[query.relation as usize * width..][..width],
+            );
+        }
+        rows
+    }
+}
+
+impl std::fmt::Debug for Embeddings {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Embeddings")
+            .field("kind", &self.kind)
+            .field("dim", &self.dim)
+            .field("entities", &self.entity_count())
+            .finish_non_exhaustive()
+    }
+}
+
+/// A kind of model, and how many entities and relations its graph has.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shape {
+    kind: ModelKind,
+    pub(crate) entities: usize,
+    pub(crate) relations: usize,
+}
+
+impl Shape {
+    pub(crate) fn new(kind: ModelKind, labels: &Labels) -> Self {
+        Self { kind, entities: labels.entities.len(), relations: labels.relations.len() }
+    }
+
+    /// The keys of the entities' rows, and of the relations', in the order of [`Embeddings`].
+    fn keys(self) -> [Vec<u64>; 2] {
+        let links = |reciprocal| {
+            (0..self.relations as u32).map(move |relation| relation_key(relation, reciprocal))
+        };
+        [(0..self.entities as u64).collect(), links(false).chain(links(true)).collect()]
+    }
+}

@@ -1,0 +1,230 @@
+//! The kernels of one training step, in order, with the arrays between them.
+//!
+//! Gather the rows, and make the queries. For the entities, and with relation prediction for the relations
+//! too: score the candidates, take the loss, and multiply back to both sides. Then take the queries'
+//! gradients to their rows, and update each distinct row. No sum has an order that depends on timing.
+
+use ps_core::{Error, Result};
+use ps_gpu::advanced::{Array, Kernel, KernelBuilder, Matrix, Queue, Tiling};
+
+use super::padded;
+use super::table::{Copies, Table, Words};
+use crate::model::cpu::{Contest, KgeModel, PHASE_PAIR_SCALE};
+use crate::model::scoring::{Composition, Loss};
+
+/// One contest's part of the chain.
+#[derive(Debug)]
+struct Side {
+    contest: Contest,
+    /// The table of its answers and candidates.
+    table: usize,
+    first_answer: usize,
+    /// Its first row among the queries, and among their gradients.
+    first_query: usize,
+    first_gradient: usize,
+    /// How the products back to the queries, and to the candidates, are split.
+    to_queries: Tiling,
+    to_candidates: Tiling,
+}
+
+impl Side {
+    /// A query's gradient is the sum of one row for each split, and one from its answer.
+    fn gradient_parts(&self) -> usize {
+        self.to_queries.splits() + 1
+    }
+}
+
+/// The arrays between the kernels.
+pub(super) struct Chain<'a> {
+    queue: &'a Queue,
+    model: &'a KgeModel,
+    words: Words<'a>,
+    losses: &'a Array,
+    examples: usize,
+    stride: usize,
+    sides: Vec<Side>,
+    copies: [Copies; 2],
+    queries: Array,
+    query_gradients: Array,
+}
+
+impl<'a> Chain<'a> {
+    pub(super) fn new(
+        queue: &'a Queue,
+        model: &'a KgeModel,
+        words: Words<'a>,
+        losses: &'a Array,
+    ) -> Result<Self> {
+        let (examples, stride) = (words.layout.examples, padded(model.dim));
+        let (mut sides, mut gradient_rows) = (Vec::new(), 0);
+        for (table, contest) in
+            [model.entity_contest()].into_iter().chain(model.relation_contest()).enumerate()
+        {
+            let candidates = padded(contest.negatives);
+            let side = Side {
+                contest,
+                table,
+                first_answer: words.layout.slots[table].first_candidate - examples,
+                first_query: table * examples,
+                first_gradient: gradient_rows,
+                to_queries: Tiling::split([examples, stride, candidates]),
+                to_candidates: Tiling::split([candidates, stride, examples]),
+            };
+            gradient_rows += side.gradient_parts() * examples;
+            sides.push(side);
+        }
+        let copies = |table: usize| {
+            let (slots, splits) = (
+                words.layout.slots[table],
+                sides.get(table).map_or(1, |side| side.to_candidates.splits()),
+            );
+            let gradient_rows =
+                slots.first_candidate + splits * (slots.len - slots.first_candidate);
+            let (values, gradients) =
+                (queue.array(slots.len * stride)?, queue.array(gradient_rows * stride)?);
+            Ok::<_, Error>(Copies { slots, stride, values, gradients, splits })
+        };
+        Ok(Self {
+            copies: [copies(0)?, copies(1)?],
+            queries: queue.array(sides.len() * examples * stride)?,
+            query_gradients: queue.array(gradient_rows * stride)?,
+            queue,
+            model,
+            words,
+            losses,
+            examples,
+            stride,
+            sides,
+        })
+    }
+
+    pub(super) fn kernels(&self, tables: &[Table; 2], diverged: &Array) -> Result<Vec<Kernel>> {
+        let mut kernels = Vec::new();
+        for (table, copies) in tables.iter().zip(&self.copies) {
+            kernels.extend(table.gather(self.queue, self.words, copies)?);
+        }
+        kernels.push(self.queries()?);
+        for side in &self.sides {
+            kernels.extend(self.contest(side)?);
+        }
+        kernels.push(self.backward()?);
+        for ((table, copies), optimizer) in
+            tables.iter().zip(&self.copies).zip(self.model.optimizers())
+        {
+            kernels.extend(table.update(self.queue, self.words, copies, optimizer, diverged)?);
+        }
+        Ok(kernels)
+    }
+
+    fn queries(&self) -> Result<Kernel> {
+        self.on_numbers("queries")
+            .source(include_str!("shaders/queries.wgsl"))
+            .writes("queries", "array<f32>", &self.queries)
+            .build(self.examples)
+    }
+
+    fn contest(&self, side: &Side) -> Result<[Kernel; 4]> {
+        let (&Self { queue, examples, stride, .. }, copies) = (self, &self.copies[side.table]);
+        let (metric, count, first_candidate) =
+            (side.contest.metric, padded(side.contest.negatives), copies.slots.first_candidate);
+        // The loss replaces each sum by the pull between that query and that candidate.
+        let sums = queue.array(examples * count)?;
+        let pulls = Matrix::new(&sums, 0, [examples, count]);
+        let queries = Matrix::new(&self.queries, side.first_query, [examples, stride]);
+        let candidates = Matrix::new(&copies.values, first_candidate, [count, stride]);
+        Ok([
+            metric.sums(queries, candidates).kernel(
+                queue,
+                Tiling::whole([examples, count, stride]),
+                &sums,
+                0,
+            )?,
+            self.loss(side, &sums)?,
+            metric.gradients(pulls, candidates, queries, true).kernel(
+                queue,
+                side.to_queries,
+                &self.query_gradients,
+                side.first_gradient,
+            )?,
+            metric.gradients(pulls.transposed(), queries, candidates, false).kernel(
+                queue,
+                side.to_candidates,
+                &copies.gradients,
+                first_candidate,
+            )?,
+        ])
+    }
+
+    fn loss(&self, side: &Side, sums: &Array) -> Result<Kernel> {
+        let (Contest { metric, loss, negatives, handicap, weight }, copies) =
+            (side.contest, &self.copies[side.table]);
+        let terms = match loss {
+            Loss::Softmax => include_str!("shaders/losses/softmax.wgsl"),
+            Loss::Margin(_) => include_str!("shaders/losses/margin.wgsl"),
+            Loss::Adversarial(_) => include_str!("shaders/losses/adversarial.wgsl"),
+        };
+        metric
+            .define(self.on_examples("loss"))
+            .source(terms)
+            .source(include_str!("shaders/loss.wgsl"))
+            .number("negatives", negatives)
+            .number("rows_at", copies.slots.rows_at)
+            .number("first_answer", side.first_answer)
+            .number("first_candidate", copies.slots.first_candidate)
+            .number("first_query", side.first_query)
+            .number(
+                "first_gradient",
+                side.first_gradient + side.to_queries.splits() * self.examples,
+            )
+            .float("margin", loss.margin().unwrap_or_default())
+            .float("handicap", handicap)
+            .float("weight", weight)
+            .reads("queries", "array<vec4f>", &self.queries)
+            .reads("copies", "array<vec4f>", &copies.values)
+            .writes("sums", "array<vec4f>", sums)
+            .writes("query_gradients", "array<vec4f>", &self.query_gradients)
+            .writes("gradients", "array<vec4f>", &copies.gradients)
+            .writes("losses", "array<f32>", self.losses)
+            .build(self.examples)
+    }
+
+    fn backward(&self) -> Result<Kernel> {
+        self.on_numbers("backward")
+            .source(include_str!("shaders/backward.wgsl"))
+            .number("query_parts", self.sides[0].gradient_parts())
+            .number("pair_parts", self.sides.get(1).map_or(0, Side::gradient_parts))
+            .reads("query_gradients", "array<f32>", &self.query_gradients)
+            .writes("entity_gradients", "array<f32>", &self.copies[0].gradients)
+            .writes("link_gradients", "array<f32>", &self.copies[1].gradients)
+            .writes("losses", "array<f32>", self.losses)
+            .build(self.examples)
+    }
+
+    /// Starts a kernel with one workgroup for each example.
+    fn on_examples<'k>(&'k self, name: &'k str) -> KernelBuilder<'k> {
+        self.words
+            .kernel(self.queue, name)
+            .source(include_str!("shaders/examples.wgsl"))
+            .number("examples", self.examples)
+            .number("stride", self.stride)
+    }
+
+    /// Starts such a kernel that composes the numbers of each example's three rows.
+    fn on_numbers<'k>(&'k self, name: &'k str) -> KernelBuilder<'k> {
+        let (scoring, dim) = (self.model.kind.scoring(), self.model.dim);
+        let composition = match scoring.composition() {
+            Composition::Product => include_str!("shaders/models/product.wgsl"),
+            Composition::Sum => include_str!("shaders/models/sum.wgsl"),
+        };
+        self.on_examples(name)
+            .source(composition)
+            .source(include_str!("shaders/numbers.wgsl"))
+            .constant("IS_COMPLEX", scoring.is_complex())
+            .constant("HAS_PHASES", scoring.has_phases())
+            .constant("PREDICTS_RELATIONS", self.sides.len() > 1)
+            .float("pair_scale", if scoring.has_phases() { PHASE_PAIR_SCALE } else { 1.0 })
+            .number("rank", if scoring.is_complex() { dim / 2 } else { dim })
+            .reads("entities", "array<f32>", &self.copies[0].values)
+            .reads("links", "array<f32>", &self.copies[1].values)
+    }
+}

@@ -1,0 +1,149 @@
+//! All that goes up to the card for one step: row numbers, and the sorted lists by which repeated rows are summed.
+//!
+//! A step works on copies of its rows, one in each *slot*. The entities' slots are each example's given
+//! entity, each example's answer, and the negative samples. The relations' slots are each example's relation,
+//! and with relation prediction all relations.
+
+use ps_gpu::advanced::WINDOW_ALIGNMENT;
+use ps_worker::Batch;
+
+use super::padded;
+use crate::base::TripleSample;
+use crate::model::cpu::{KgeModel, relation_key};
+
+/// The row of a slot that holds none: padding, or an example that a short batch lacks.
+const NO_ROW: u32 = u32::MAX;
+/// As in `examples.wgsl`: the number of examples, and the N3 weight.
+const HEADER_WORDS: usize = 2;
+
+/// How the rows of a table are numbered on the card.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Placement {
+    /// The whole table is there, in the order of its keys, with its optimizer state.
+    Resident,
+    /// Only the step's distinct rows are there, in the order of their keys.
+    Streamed,
+}
+
+/// One table's part of a step's words.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Slots {
+    /// The slots of the examples come first, and those of the candidates from here on.
+    pub(super) first_candidate: usize,
+    /// All of them, with the padding.
+    pub(super) len: usize,
+    /// The most distinct rows in them.
+    pub(super) most_distinct: usize,
+    /// For each slot, its row.
+    pub(super) rows_at: usize,
+    /// The slots that hold a row, sorted by that row.
+    pub(super) order_at: usize,
+    /// The number of distinct rows, where each of them starts in the order, and where the last one ends.
+    pub(super) starts_at: usize,
+}
+
+/// Where everything is in a step's words. It is the same for every batch of a run.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Layout {
+    pub(super) placement: Placement,
+    /// The most examples in a batch, with the padding.
+    pub(super) examples: usize,
+    /// Of the entities, and of the relations.
+    pub(super) slots: [Slots; 2],
+    /// The words of one step.
+    pub(super) len: usize,
+}
+
+impl Layout {
+    pub(super) fn new(model: &KgeModel, batch_size: usize, placement: Placement) -> Self {
+        let (examples, mut end) = (padded(batch_size), HEADER_WORDS);
+        let relation_candidates = model.relation_contest().map_or(0, |contest| contest.negatives);
+        let mut place = |first_candidate: usize, candidates: usize, table_rows: usize| {
+            let len = first_candidate + padded(candidates);
+            let most_distinct =
+                if placement == Placement::Resident { len.min(table_rows) } else { len };
+            let (rows_at, order_at, starts_at) = (end, end + len, end + 2 * len);
+            end = starts_at + most_distinct + 2;
+            Slots { first_candidate, len, most_distinct, rows_at, order_at, starts_at }
+        };
+        let slots = [
+            place(2 * examples, model.entity_contest().negatives, model.entities),
+            place(examples, relation_candidates, 2 * model.relations),
+        ];
+        Self { placement, examples, slots, len: end.next_multiple_of(WINDOW_ALIGNMENT) }
+    }
+
+    /// The words of `batch`, whose rows the model must have.
+    pub(super) fn words(&self, model: &KgeModel, batch: &Batch<TripleSample>) -> Vec<u32> {
+        let mut words = vec![0; self.len];
+        words[..HEADER_WORDS]
+            .copy_from_slice(&[batch.len() as u32, (model.regularization as f32).to_bits()]);
+        for (slots, uses) in self.slots.iter().zip(self.uses(model, batch)) {
+            words[slots.rows_at..][..slots.len].fill(NO_ROW);
+            let (mut distinct, mut end) = (0, 0);
+            for uses in uses.chunk_by(|first, second| first.key() == second.key()) {
+                let row =
+                    if self.placement == Placement::Resident { uses[0].key() } else { distinct };
+                for used in uses {
+                    words[slots.rows_at + used.slot() as usize] = row;
+                    words[slots.order_at + end] = used.slot();
+                    end += 1;
+                }
+                distinct += 1;
+                words[slots.starts_at + 1 + distinct as usize] = end as u32;
+            }
+            words[slots.starts_at] = distinct;
+        }
+        words
+    }
+
+    /// For each table, the distinct keys of `batch` in rising order.
+    pub(super) fn keys(&self, model: &KgeModel, batch: &Batch<TripleSample>) -> [Vec<u64>; 2] {
+        self.uses(model, batch).map(|mut uses| {
+            uses.dedup_by_key(|used| used.key());
+            uses.into_iter().map(|used| used.key().into()).collect()
+        })
+    }
+
+    /// For each table, the filled slots in rising order of their keys.
+    fn uses(&self, model: &KgeModel, batch: &Batch<TripleSample>) -> [Vec<Use>; 2] {
+        let [mut entities, mut relations] = self.slots.map(|slots| Vec::with_capacity(slots.len));
+        for (example, (triple, view)) in batch.examples().enumerate() {
+            let (query, answer) = triple.both_ways()[view];
+            entities.push(Use::new(query.entity.into(), example));
+            entities.push(Use::new(answer.into(), self.examples + example));
+            relations.push(Use::new(relation_key(query.relation, query.reciprocal), example));
+        }
+        let [first_negative, first_relation] = self.slots.map(|slots| slots.first_candidate);
+        let candidates = model.relation_contest().map_or(0, |contest| contest.negatives);
+        entities.extend(
+            (first_negative..)
+                .zip(model.negatives_of(batch))
+                .map(|(slot, key)| Use::new(key, slot)),
+        );
+        relations.extend((0..candidates).map(|key| Use::new(key as u64, first_relation + key)));
+        [entities, relations].map(|mut uses| {
+            // This sort merges the candidates, which are in order already.
+            uses.sort();
+            uses
+        })
+    }
+}
+
+/// A key and a slot that holds its row, ordered by the key and then by the slot.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Use(u64);
+
+impl Use {
+    fn new(key: u64, slot: usize) -> Self {
+        Self(key << 32 | slot as u64)
+    }
+
+    fn key(self) -> u32 {
+        (self.0 >> 32) as u32
+    }
+
+    fn slot(self) -> u32 {
+        self.0 as u32
+    }
+}

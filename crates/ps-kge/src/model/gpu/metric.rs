@@ -1,0 +1,46 @@
+//! What each metric is to the kernels.
+
+use ps_gpu::advanced::{KernelBuilder, Matrix, Product};
+
+use crate::model::scoring::{L1_SCALE, L2_SCALE, LEAST_SQUARE, Metric};
+
+impl Metric {
+    /// The sum for each row of `left` and each row of `right`, of which WGSL's `score_of` makes a score.
+    pub(crate) fn sums<'a>(self, left: Matrix<'a>, right: Matrix<'a>) -> Product<'a> {
+        let term = match self {
+            Self::Dot => "a * b",
+            Self::L2 => "(a - b) * (a - b)",
+            Self::L1 => "abs(a - b)",
+        };
+        Product { term, ..Product::new(left, right.transposed()) }
+    }
+
+    /// The gradients of the rows `own`, which `pulls` link to the rows `others`.
+    pub(super) fn gradients<'a>(
+        self,
+        pulls: Matrix<'a>,
+        others: Matrix<'a>,
+        own: Matrix<'a>,
+        of_queries: bool,
+    ) -> Product<'a> {
+        let term = match self {
+            Self::Dot => return Product::new(pulls, others),
+            Self::L2 => "a * (b - own)",
+            // As on the CPU, a candidate that equals the query counts as above it.
+            Self::L1 if of_queries => "select(-a, a, b >= own)",
+            Self::L1 => "select(-a, a, b > own)",
+        };
+        Product { left: pulls, right: others, term, own: Some(own) }
+    }
+
+    /// Gives a kernel the functions of `metric.wgsl`.
+    pub(crate) fn define(self, kernel: KernelBuilder<'_>) -> KernelBuilder<'_> {
+        kernel
+            .source(include_str!("shaders/metric.wgsl"))
+            .constant("IS_L2", self == Self::L2)
+            .constant("IS_L1", self == Self::L1)
+            .constant("L2_SCALE", format_args!("{L2_SCALE:e}f"))
+            .constant("L1_SCALE", format_args!("{L1_SCALE:e}f"))
+            .constant("LEAST_SQUARE", format_args!("{LEAST_SQUARE:e}f"))
+    }
+}

@@ -1,0 +1,156 @@
+//! Trains runs of batches on tables that stay on the card. Only row numbers go up, and nothing comes down
+//! before a run ends.
+
+use std::sync::{Arc, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ps_core::{DType, DeviceFault, Error, Limits, Result, Tensor};
+use ps_gpu::Gpu;
+use ps_gpu::advanced::Queue;
+use ps_worker::advanced::{Borrower, Run, TrainedRun};
+use ps_worker::{BoxError, WorkerError};
+
+use super::lists::Placement;
+use super::step::Step;
+use crate::base::TripleSample;
+use crate::model::cpu::{ENTITIES, KgeModel};
+
+/// A run lasts at least this long, unless its epoch ends or the tables are recalled.
+const RUN_TIME: Duration = Duration::from_secs(5);
+/// A run of large tables lasts this long for each byte, so that their return takes about a tenth of it.
+const RUN_TIME_A_BYTE: f64 = 1e-8;
+/// The tables must leave room for ranking, and for staging, whose failure would lose the device.
+const HEADROOM_WORDS: [usize; 3] = [32 << 20; 3];
+
+/// Both tables with their Adagrad state, on the card.
+#[derive(Debug)]
+pub(crate) struct Resident {
+    step: Step,
+    /// For each table, its rows and the floats of a record.
+    shapes: [[usize; 2]; 2],
+    /// How many threads prepare batches.
+    threads: usize,
+    /// The memory of the previous return.
+    spares: [Option<Tensor>; 2],
+}
+
+impl Resident {
+    /// `None` if the tables do not fit the card, `most_bytes`, or one request to a server.
+    pub(crate) fn new(
+        gpu: &Gpu,
+        model: &KgeModel,
+        batch_size: usize,
+        threads: usize,
+        most_bytes: u64,
+    ) -> Result<Option<Self>> {
+        let shapes = shapes(model);
+        let key_bytes = 8 * (shapes[0][0] + shapes[1][0]) as u64;
+        if model.table_bytes()
+            > most_bytes.min(Limits::default().request_bytes.saturating_sub(key_bytes))
+        {
+            return Ok(None);
+        }
+        let build = || {
+            let queue = Queue::new(gpu)?;
+            let headroom =
+                HEADROOM_WORDS.map(|words| queue.array(words.min(Queue::largest_array(gpu))));
+            let _headroom = headroom.into_iter().collect::<Result<Vec<_>>>()?;
+            Step::new(gpu, model, batch_size, Placement::Resident)
+        };
+        let step = build();
+        // This frees what has been dropped.
+        gpu.finish()?;
+        match step {
+            Err(Error::Device { fault: DeviceFault::OutOfMemory, .. }) => Ok(None),
+            step => Ok(Some(Self { step: step?, shapes, threads, spares: [None, None] })),
+        }
+    }
+
+    /// Submits the first batches of `run` until it is time to return. Returns their number, and their examples.
+    fn submit(&mut self, model: &KgeModel, run: &Run<'_, TripleSample>) -> Result<(usize, usize)> {
+        let Self { step, threads, .. } = self;
+        let (layout, threads) = (step.layout, (*threads).min(run.len));
+        let end = Instant::now()
+            + RUN_TIME.max(Duration::from_secs_f64(RUN_TIME_A_BYTE * model.table_bytes() as f64));
+        thread::scope(|scope| {
+            // Thread `t` prepares batches `t`, `t + threads` and so on, about two submissions ahead.
+            let spawn = |first: usize| {
+                let (sender, prepared) =
+                    mpsc::sync_channel((2 * step.submission_len).div_ceil(threads));
+                let mut batches = (first..run.len).step_by(threads).map(|number| run.batch(number));
+                let prepare = move || {
+                    batches.try_for_each(|batch| {
+                        sender.send((batch.len(), layout.words(model, &batch)))
+                    })
+                };
+                let thread = thread::Builder::new().name("batches".into());
+                thread
+                    .spawn_scoped(scope, prepare)
+                    .map_err(Error::system("start a thread for batches"))?;
+                Ok(prepared)
+            };
+            let queues = (0..threads).map(spawn).collect::<Result<Vec<_>>>()?;
+            let (mut batches, mut examples, mut words) = (0, 0, Vec::new());
+            loop {
+                // The last submissions share what is left evenly, so none is much shorter than the others.
+                let left = run.len - batches;
+                words.clear();
+                for _ in 0..left.div_ceil(left.div_ceil(step.submission_len)) {
+                    let (len, own) =
+                        queues[batches % threads].recv().expect("preparing does not panic");
+                    words.extend(own);
+                    (batches, examples) = (batches + 1, examples + len);
+                }
+                step.run(&words)?;
+                if batches == run.len || run.is_recalled() || Instant::now() >= end {
+                    return Ok((batches, examples));
+                }
+            }
+        })
+    }
+}
+
+pub(super) fn shapes(model: &KgeModel) -> [[usize; 2]; 2] {
+    let [dim, link_dim] = model.widths();
+    [[model.entities, 2 * dim], [2 * model.relations, 2 * link_dim]]
+}
+
+impl Borrower<KgeModel> for Resident {
+    fn keys(&self) -> Vec<Arc<[u64]>> {
+        self.shapes.iter().map(|&[rows, _]| (0..rows as u64).collect()).collect()
+    }
+
+    fn load(&mut self, records: Vec<Tensor>) -> Result<(), BoxError> {
+        if !records.iter().map(Tensor::shape).eq(&self.shapes) {
+            return Err(Error::invalid("the server's tables are not those of this model").into());
+        }
+        self.step.load([records[0].as_slice()?, records[1].as_slice()?])?;
+        self.spares = [0, 1].map(|table| Some(records[table].clone()));
+        Ok(())
+    }
+
+    fn train(
+        &mut self,
+        model: &KgeModel,
+        run: &Run<'_, TripleSample>,
+    ) -> Result<TrainedRun, BoxError> {
+        let (batches, examples) = self.submit(model, run)?;
+        let mut room = |table: usize| {
+            Tensor::recycled(self.spares[table].take(), DType::F32, &self.shapes[table])
+        };
+        let mut records = [room(0)?, room(1)?];
+        let [entities, relations] = &mut records;
+        let totals = self.step.finish([entities.as_mut_slice()?, relations.as_mut_slice()?])?;
+        if totals.has_diverged {
+            return Err(WorkerError::Diverged(ENTITIES.into()).into());
+        }
+        self.spares = records.clone().map(Some);
+        Ok(TrainedRun {
+            batches,
+            examples,
+            loss: totals.loss / examples as f64,
+            records: records.into(),
+        })
+    }
+}

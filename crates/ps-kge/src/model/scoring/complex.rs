@@ -1,0 +1,30 @@
+//! ComplEx: a relation multiplies each complex number of an entity.
+
+use ps_core::RowInit;
+
+use super::{Metric, Row, Scoring, add_times_conjugate, multiply};
+
+pub(super) struct ComplEx;
+
+impl Scoring for ComplEx {
+    fn metric(&self) -> Metric {
+        Metric::Dot
+    }
+
+    fn is_complex(&self) -> bool {
+        true
+    }
+
+    fn query(&self, out: &mut [f32], entity: &[f32], link: &[f32]) {
+        multiply(out, entity, link);
+    }
+
+    fn backward(&self, slope: &[f32], entity: Row<'_>, link: Row<'_>) {
+        add_times_conjugate(entity.gradients, slope, link.values);
+        add_times_conjugate(link.gradients, slope, entity.values);
+    }
+
+    fn start(&self, seed: u64) -> (RowInit, f64) {
+        (RowInit::Normal { deviation: 1e-3, seed }, 0.1)
+    }
+}

@@ -1,0 +1,96 @@
+//! How an answer's score is weighed against those of the negatives.
+
+use std::fmt;
+
+use fearless_simd::{Level, dispatch};
+
+use super::algebra::sum;
+use super::functions::{exponentiate, softplus, softplus_terms};
+
+/// The loss of one example, whose answer scores `s` and whose `K` negatives score `nᵢ`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum Loss {
+    /// `-ln(eˢ / (eˢ + E / K · Σ exp(nᵢ)))`, for `E` entities.
+    #[default]
+    Softmax,
+    /// `Σ max(0, margin + nᵢ - s) / K` (Bordes et al. 2013), with this margin.
+    Margin(f32),
+    /// `-ln σ(margin + s) - Σ pᵢ ln σ(-margin - nᵢ)` (Sun et al. 2019), with this margin. `p` is the
+    /// softmax of the negatives, and counts as a constant.
+    Adversarial(f32),
+}
+
+/// One example's loss, and its derivatives.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Terms {
+    pub(crate) loss: f32,
+    pub(crate) by_answer: f32,
+    /// Multiplies what has replaced the negatives' scores.
+    pub(crate) by_negatives: f32,
+}
+
+impl Loss {
+    pub(crate) fn margin(self) -> Option<f32> {
+        match self {
+            Self::Softmax => None,
+            Self::Margin(margin) | Self::Adversarial(margin) => Some(margin),
+        }
+    }
+
+    /// Replaces the negatives' `scores` by their derivatives, but for a factor. A masked one is -∞.
+    /// `handicap` is `ln(E / K)`, and `weights` is scratch space.
+    pub(crate) fn terms(
+        self,
+        answer: f32,
+        scores: &mut [f32],
+        handicap: f32,
+        weights: &mut Vec<f32>,
+    ) -> Terms {
+        match self {
+            Self::Softmax => {
+                let answer = answer - handicap;
+                let (top, wrong) = exponentiate(scores, answer);
+                let total = wrong + (answer - top).exp();
+                Terms {
+                    loss: total.ln() + top - answer,
+                    by_answer: -wrong / total,
+                    by_negatives: total.recip(),
+                }
+            }
+            Self::Margin(margin) => dispatch!(Level::new(), _ => {
+                let (bar, share) = (answer - margin, (scores.len() as f32).recip());
+                for score in scores.iter_mut() {
+                    *score = (*score - bar).max(0.0);
+                }
+                let loss = share * sum(scores);
+                for excess in scores.iter_mut() {
+                    *excess = f32::from(*excess > 0.0);
+                }
+                let violations = sum(scores);
+                Terms { loss, by_answer: -share * violations, by_negatives: share }
+            }),
+            Self::Adversarial(margin) => {
+                scores[..].clone_into(weights);
+                // The weights sum to at least 1, unless every negative is masked.
+                let share = exponentiate(weights, f32::MIN).1.max(1.0).recip();
+                let (own, slope) = softplus(-margin - answer);
+                Terms {
+                    loss: own + share * softplus_terms(scores, weights, margin),
+                    by_answer: -slope,
+                    by_negatives: share,
+                }
+            }
+        }
+    }
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Softmax => f.write_str("softmax"),
+            Self::Margin(margin) => write!(f, "margin {margin}"),
+            Self::Adversarial(margin) => write!(f, "adversarial with margin {margin}"),
+        }
+    }
+}

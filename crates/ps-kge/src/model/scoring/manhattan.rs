@@ -1,0 +1,91 @@
+//! L1 distances between all queries and all candidates, which no matrix product gives.
+#![expect(clippy::needless_pass_by_value, reason = "a `Row` is a pair of references")]
+
+use fearless_simd::{Level, dispatch, prelude::*};
+
+use super::Row;
+
+/// So many queries share each load of the candidates.
+const QUERIES: usize = 8;
+/// Candidates are taken in panels of this many, which stay in the nearest cache.
+const PANEL: usize = 16;
+
+/// Fills `out` with `scale` times each distance. `panel` is scratch space.
+pub(super) fn distances(
+    out: &mut [f32],
+    queries: &[f32],
+    candidates: &[f32],
+    dim: usize,
+    scale: f32,
+    panel: &mut Vec<f32>,
+) {
+    let count = candidates.len() / dim;
+    panel.resize(PANEL * dim, 0.0);
+    for (first, rows) in (0..).step_by(PANEL).zip(candidates.chunks(PANEL * dim)) {
+        for (column, row) in rows.chunks(dim).enumerate() {
+            panel[column..]
+                .iter_mut()
+                .step_by(PANEL)
+                .zip(row)
+                .for_each(|(place, &value)| *place = value);
+        }
+        let width = rows.len() / dim;
+        for (queries, out) in queries.chunks(QUERIES * dim).zip(out.chunks_mut(QUERIES * count)) {
+            let sums = dispatch!(Level::new(), simd => panel_distances(simd, queries, panel));
+            for (out, sums) in out.chunks_mut(count).zip(sums) {
+                out[first..first + width]
+                    .iter_mut()
+                    .zip(sums)
+                    .for_each(|(out, sum)| *out = scale * sum);
+            }
+        }
+    }
+}
+
+/// `panel` has each value of all its candidates side by side. Missing queries repeat the last.
+#[inline(always)]
+fn panel_distances<S: Simd>(simd: S, queries: &[f32], panel: &[f32]) -> [[f32; PANEL]; QUERIES] {
+    let (dim, mut out) = (panel.len() / PANEL, [[0.0; PANEL]; QUERIES]);
+    let queries: [&[f32]; QUERIES] =
+        std::array::from_fn(|query| &queries[(query * dim).min(queries.len() - dim)..][..dim]);
+    for lane in (0..PANEL).step_by(S::f32s::LEN) {
+        let (lanes, mut sums) = (lane..lane + S::f32s::LEN, [S::f32s::splat(simd, 0.0); QUERIES]);
+        for (k, values) in (0..dim).zip(panel.as_chunks::<PANEL>().0) {
+            let values = S::f32s::from_slice(simd, &values[lanes.clone()]);
+            for (sum, query) in sums.iter_mut().zip(queries) {
+                *sum += (values - query[k]).abs();
+            }
+        }
+        for (sum, out) in sums.iter().zip(&mut out) {
+            sum.store_slice(&mut out[lanes.clone()]);
+        }
+    }
+    out
+}
+
+/// As [`Candidates::backward`](crate::model::scoring::metric::Candidates::backward), for scores of `-scale` times the distance.
+pub(super) fn backward(
+    slopes: &[f32],
+    scale: f32,
+    dim: usize,
+    queries: Row<'_>,
+    mut candidates: Row<'_>,
+) {
+    let count = candidates.values.len() / dim;
+    queries.gradients.fill(0.0);
+    for first in (0..count).step_by(PANEL) {
+        let rows = queries.values.chunks(dim).zip(queries.gradients.chunks_mut(dim));
+        for ((query, gradients), slopes) in rows.zip(slopes.chunks(count)) {
+            dispatch!(Level::new(), _ => {
+                for (number, slope) in slopes.iter().enumerate().skip(first).take(PANEL) {
+                    let (candidate, slope) = (candidates.row(number, dim), (scale * slope).to_bits());
+                    let both = gradients.iter_mut().zip(candidate.gradients);
+                    for ((dq, dc), (q, c)) in both.zip(query.iter().zip(candidate.values)) {
+                        let pull = f32::from_bits(slope ^ ((c - q).to_bits() & (1 << 31)));
+                        (*dq, *dc) = (*dq + pull, *dc - pull);
+                    }
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! The scoring functions and losses, with their gradients.
+
+pub(crate) mod algebra;
+mod complex;
+mod distmult;
+mod functions;
+mod kind;
+mod loss;
+mod manhattan;
+mod metric;
+mod rotate;
+mod transe;
+
+pub(crate) use self::algebra::{
+    add_scaled, add_times_conjugate, dot, halves, halves_mut, multiply,
+};
+pub(crate) use self::functions::sin_cos;
+pub use self::kind::ModelKind;
+pub(crate) use self::kind::{Composition, Row, Scoring};
+pub use self::loss::Loss;
+pub(crate) use self::metric::{
+    CandidateMemory, Candidates, L1_SCALE, L2_SCALE, LEAST_SQUARE, Metric, MetricScratch,
+};

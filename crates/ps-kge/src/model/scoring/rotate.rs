@@ -1,0 +1,53 @@
+//! RotatE: a relation turns each complex number of an entity by an angle.
+
+use fearless_simd::{Level, dispatch};
+use ps_core::RowInit;
+
+use super::{Metric, Row, Scoring, halves, halves_mut, sin_cos};
+
+pub(super) struct RotatE;
+
+impl Scoring for RotatE {
+    fn metric(&self) -> Metric {
+        Metric::L2
+    }
+
+    fn is_complex(&self) -> bool {
+        true
+    }
+
+    fn query(&self, out: &mut [f32], entity: &[f32], link: &[f32]) {
+        dispatch!(Level::new(), _ => {
+            let rank = link.len();
+            let ((real, imaginary), (a, b)) = (halves_mut(out, rank), halves(entity, rank));
+            for k in 0..rank {
+                let (sin, cos) = sin_cos(link[k]);
+                real[k] = a[k] * cos - b[k] * sin;
+                imaginary[k] = a[k] * sin + b[k] * cos;
+            }
+        });
+    }
+
+    fn backward(&self, slope: &[f32], entity: Row<'_>, link: Row<'_>) {
+        dispatch!(Level::new(), _ => {
+            let rank = link.values.len();
+            let ((real, imaginary), angles) = (halves_mut(entity.gradients, rank), &mut link.gradients[..rank]);
+            let ((a, b), (c, d)) = (halves(entity.values, rank), halves(slope, rank));
+            for k in 0..rank {
+                let (sin, cos) = sin_cos(link.values[k]);
+                let turned_back = (c[k] * cos + d[k] * sin, d[k] * cos - c[k] * sin);
+                real[k] += turned_back.0;
+                imaginary[k] += turned_back.1;
+                angles[k] += a[k] * turned_back.1 - b[k] * turned_back.0;
+            }
+        });
+    }
+
+    fn start(&self, seed: u64) -> (RowInit, f64) {
+        (RowInit::Normal { deviation: 0.05, seed }, 0.05)
+    }
+
+    fn has_phases(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,35 @@
+//! TransE: a relation moves an entity.
+
+use ps_core::RowInit;
+
+use super::{Composition, Metric, Row, Scoring, add_scaled};
+
+pub(super) struct TransE(pub(super) Metric);
+
+impl Scoring for TransE {
+    fn metric(&self) -> Metric {
+        self.0
+    }
+
+    fn composition(&self) -> Composition {
+        Composition::Sum
+    }
+
+    fn is_complex(&self) -> bool {
+        false
+    }
+
+    fn query(&self, out: &mut [f32], entity: &[f32], link: &[f32]) {
+        out.copy_from_slice(entity);
+        add_scaled(out, 1.0, link);
+    }
+
+    fn backward(&self, slope: &[f32], entity: Row<'_>, link: Row<'_>) {
+        add_scaled(entity.gradients, 1.0, slope);
+        add_scaled(link.gradients, 1.0, slope);
+    }
+
+    fn start(&self, seed: u64) -> (RowInit, f64) {
+        (RowInit::Normal { deviation: 0.05, seed }, 0.05)
+    }
+}

@@ -1,0 +1,280 @@
+//! The training job: workers that share the epochs of one graph, and the best model at the end.
+
+mod options;
+mod plan;
+mod review;
+mod search;
+mod settings;
+mod sizing;
+mod workers;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ps_worker::{Client, Connection, Model, StepLoss, WorkerError, WorkerHandle, WorkerLoss};
+
+pub use self::options::{LossKind, Options};
+pub(crate) use self::plan::Fingerprint;
+pub use self::plan::Plan;
+use self::review::Reviews;
+use self::search::{Point, Rules};
+pub(crate) use self::search::{Search, Trial};
+pub use self::settings::Settings;
+pub(crate) use self::sizing::Card;
+use self::workers::Workers;
+use crate::base::{Error, Result};
+use crate::eval::{Metrics, Ranking};
+use crate::graph::Graph;
+use crate::model::{Embeddings, Shape};
+
+/// Workers wait for each other's steps and reviews, which can be long on a large graph.
+const TIMEOUT: Duration = Duration::from_mins(30);
+
+/// Enough to show what chance is.
+const UNTRAINED_TRIPLES: usize = 2000;
+
+/// Something that happened during training. Events come from the workers' threads.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Event {
+    /// The tables will not stay on the GPU, so each batch's rows go there and their gradients come back.
+    #[non_exhaustive]
+    Streaming {
+        /// Whether they are too large. Otherwise the job is shared, or its steps are means of several batches.
+        for_lack_of_room: bool,
+    },
+    /// The workers are about to start.
+    Start,
+    /// Training goes on from where an earlier run, or another process, has brought it.
+    #[non_exhaustive]
+    Resume {
+        /// How many epochs, over all trials, are done.
+        epochs_before: u64,
+        /// The number of the current one in its trial, counted from 1.
+        epoch: u64,
+    },
+    /// A push was applied, or a GPU has returned the tables after a run of steps. The last few of an epoch
+    /// may be reported after its [`Event::Epoch`].
+    #[non_exhaustive]
+    Step {
+        /// How many epochs, over all trials, came before its own.
+        epochs_before: u64,
+        /// Its directed examples: an epoch has two for each training triple.
+        examples: usize,
+        /// Their mean loss.
+        loss: f64,
+    },
+    /// An epoch was finished and validated.
+    #[non_exhaustive]
+    Epoch {
+        /// Its number in the current trial, counted from 1.
+        epoch: u64,
+        /// Its score, if the graph has validation triples.
+        valid_mrr: Option<f64>,
+        /// Whether its weights are now the ones kept.
+        is_best: bool,
+    },
+    /// A new trial starts from the first weights.
+    #[non_exhaustive]
+    Restart {
+        /// Its N3 weight.
+        regularization: f64,
+    },
+}
+
+/// What [`train`] gives.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Trained {
+    /// The weights with the best validation score.
+    pub embeddings: Embeddings,
+    /// The N3 weight that gave them.
+    pub regularization: f64,
+    /// The epoch of their trial that gave them, counted from 1.
+    pub best_epoch: u64,
+    /// Their validation MRR, on [`Settings::validation_triples`].
+    pub valid_mrr: Option<f64>,
+    /// The test score of the weights before the first step, on at most 2,000 triples.
+    pub untrained: Option<Metrics>,
+    /// Each epoch of all trials, in order.
+    pub history: Vec<EpochRecord>,
+    /// The epochs of all trials.
+    pub epochs: u64,
+    /// The directed examples that this call trained on: two for each triple and epoch.
+    pub examples: u64,
+    /// The time that this call spent training, without any ranking.
+    pub train_time: Duration,
+}
+
+impl Trained {
+    /// The triples that this call trained on each second. Reciprocals do not count.
+    pub fn triples_per_second(&self) -> f64 {
+        self.examples as f64 / 2.0 / self.train_time.as_secs_f64()
+    }
+}
+
+/// How one epoch went.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
+#[non_exhaustive]
+pub struct EpochRecord {
+    /// Its number in its trial, counted from 1.
+    pub epoch: u64,
+    /// Its trial's N3 weight.
+    pub regularization: f64,
+    /// Its validation MRR, if the graph has validation triples.
+    pub valid_mrr: Option<f64>,
+    /// The mean loss of the batches of it that this call trained on, if there were any.
+    pub loss: Option<f64>,
+}
+
+/// Trains a model of `graph` with workers on threads of this process, and tells `observer` how it goes.
+///
+/// `server` must not have trained another model before. If it is sync, the result has the same bits
+/// in every run with the same settings and width of a step, on one kind of CPU or on one adapter. While
+/// the tables stay on a GPU, that holds in every mode.
+pub fn train(
+    server: impl Connection + 'static,
+    graph: &Graph,
+    settings: &Settings,
+    observer: impl Fn(Event) + Send + Sync + 'static,
+) -> Result<Trained> {
+    settings.model.check()?;
+    let server = Arc::new(server);
+    let guest = Client::builder(server.clone()).timeout(TIMEOUT).guest("setup")?;
+    for table in settings.model.tables() {
+        if guest.create(table)?.count() > 0 {
+            return Err(ps_core::Error::invalid(
+                "the server already holds a trained model; start a fresh one",
+            )
+            .into());
+        }
+    }
+    resume(server, graph, settings, observer)
+}
+
+/// Like [`train`], on a server that may have recovered part of this run. Give it the same graph and
+/// settings. In sync mode, with the same width of a step, the result has the same bits.
+pub fn resume(
+    server: impl Connection + 'static,
+    graph: &Graph,
+    settings: &Settings,
+    observer: impl Fn(Event) + Send + Sync + 'static,
+) -> Result<Trained> {
+    run(&(Arc::new(server) as _), graph, settings, None, Box::new(observer))
+}
+
+/// Like [`train`], as one of any number of processes that share the server and the job. They may come
+/// and go at any time, and each that sees the end gets the model.
+///
+/// No other may have the same `name`. One whose graph or settings differ, but for the workers, is refused.
+pub fn join(
+    server: impl Connection + 'static,
+    name: &str,
+    graph: &Graph,
+    settings: &Settings,
+    observer: impl Fn(Event) + Send + Sync + 'static,
+) -> Result<Trained> {
+    let server = Arc::new(server);
+    Plan::new(graph, settings, None, String::new())
+        .agree(&Client::builder(server.clone()).timeout(TIMEOUT).guest(name)?)?;
+    run(&(server as _), graph, settings, Some(name), Box::new(observer))
+}
+
+fn run(
+    server: &Arc<dyn Connection>,
+    graph: &Graph,
+    settings: &Settings,
+    process: Option<&str>,
+    observer: Box<dyn Fn(Event) + Send + Sync>,
+) -> Result<Trained> {
+    settings.model.check()?;
+    let client = Client::builder(server.clone()).timeout(TIMEOUT).reader()?;
+    let shape = Shape::new(settings.model.kind, graph.labels());
+    let untrained =
+        Ranking::sample(&graph.targeted(graph.test()), UNTRAINED_TRIPLES, graph.triples())
+            .map(|ranking| {
+                ranking.measure(&settings.device, &Embeddings::first(&settings.model, shape))
+            })
+            .transpose()?;
+
+    let rules = Rules {
+        first_regularization: settings.model.regularization,
+        stops_early: settings.epochs.is_none(),
+        tunes_regularization: settings.tunes_regularization,
+        epoch_flops: settings.epoch_flops(graph.train().len()),
+        epoch_limit: settings.epoch_limit.filter(|_| settings.epochs.is_none()),
+    };
+    let reviews = Arc::new(Reviews::new(graph, settings, rules, observer));
+    let workers = Workers { process, server, graph, settings, reviews: &reviews }.prepare()?;
+    (reviews.observer)(Event::Start);
+    let start = Instant::now();
+    let workers = workers.into_iter().map(|start| start());
+    let (search, steps) = finish(workers.collect()).map_err(|cause| match cause {
+        cause if is_divergence(&cause) => Error::Diverged {
+            cause,
+            kept: Embeddings::pull(&client, shape, true).ok().map(Box::new),
+        },
+        other => other.into(),
+    })?;
+    let train_time = start.elapsed().saturating_sub(reviews.time());
+
+    if let Some(epochs) = settings.epochs.filter(|&epochs| epochs < search.epochs()) {
+        return Err(Error::Conflict {
+            planned: format!("done {} epochs", search.epochs()),
+            asked: epochs.to_string(),
+        });
+    }
+    let best = search
+        .best()
+        .ok_or_else(|| ps_core::Error::unknown("the job ended before its first epoch"))?;
+    let validates = settings.validation_triples(graph) > 0;
+    let mut sums = vec![(0, 0.0); search.epochs() as usize];
+    for step in steps {
+        if let Some((examples, loss)) = sums.get_mut(step.epoch as usize) {
+            (*examples, *loss) =
+                (*examples + step.examples, *loss + step.loss * step.examples as f64);
+        }
+    }
+    let record = |(point, &(examples, loss)): (Point, &(usize, f64))| EpochRecord {
+        epoch: point.epoch,
+        regularization: rules.regularization(point.level),
+        valid_mrr: validates.then_some(point.score),
+        loss: (examples > 0).then(|| loss / examples as f64),
+    };
+    Ok(Trained {
+        history: search.points().zip(&sums).map(record).collect(),
+        embeddings: Embeddings::pull(&client, shape, true)?,
+        regularization: rules.regularization(best.level),
+        best_epoch: best.epoch,
+        valid_mrr: validates.then_some(best.score),
+        untrained,
+        epochs: search.epochs(),
+        examples: sums.iter().map(|(examples, _)| *examples as u64).sum(),
+        train_time,
+    })
+}
+
+/// Waits for every worker, and returns the job's final state and their steps, or the error that ended it.
+fn finish(workers: Vec<WorkerHandle>) -> Result<(Search, Vec<StepLoss>), WorkerError> {
+    let mut outcomes: Vec<_> = workers.into_iter().map(WorkerHandle::join).collect();
+    // The worker that failed has the cause, and the others only its echo.
+    outcomes.sort_by_key(|outcome| {
+        matches!(outcome, Err(WorkerError::Server(ps_core::Error::JobStopped { .. })))
+    });
+    let losses = outcomes.into_iter().collect::<Result<Vec<WorkerLoss>, _>>()?;
+    let steps = losses.iter().flat_map(|loss| &loss.steps).copied().collect();
+    let state = losses.into_iter().find_map(|loss| loss.job_state);
+    let state =
+        state.ok_or_else(|| ps_core::Error::invalid("training needs at least one worker"))?;
+    Ok((serde_json::from_slice(&state).map_err(|error| WorkerError::Model(error.into()))?, steps))
+}
+
+fn is_divergence(error: &WorkerError) -> bool {
+    match error {
+        WorkerError::Diverged(_) | WorkerError::LossNotFinite(_) | WorkerError::BadGradient(_) => {
+            true
+        }
+        WorkerError::Model(inner) => inner.downcast_ref().is_some_and(is_divergence),
+        _ => false,
+    }
+}

@@ -1,0 +1,200 @@
+//! What the user asks of a training run.
+
+use crate::base::{Error, Result};
+use crate::eval::Device;
+use crate::model::{KgeModel, Loss, Metric, ModelKind, Negatives};
+
+pub(super) const MAX_WORKERS: usize = 256;
+const RANKING_MARGIN: f32 = 2.0;
+const ADVERSARIAL_MARGIN: f32 = 9.0;
+
+/// Relation prediction pays for ComplEx against all entities, with rows this wide, on a graph with this many
+/// relations. Its weight is the one that Chen et al. (2021) chose on the validation split of such a graph.
+const WIDE_DIM: usize = 1000;
+const MANY_RELATIONS: usize = 100;
+const RELATION_WEIGHT: f64 = 4.0;
+
+/// A [`Loss`] without its margin.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LossKind {
+    /// [`Loss::Softmax`].
+    Softmax,
+    /// [`Loss::Margin`].
+    Margin,
+    /// [`Loss::Adversarial`].
+    Adversarial,
+}
+
+impl From<Loss> for LossKind {
+    fn from(loss: Loss) -> Self {
+        match loss {
+            Loss::Softmax => Self::Softmax,
+            Loss::Margin(_) => Self::Margin,
+            Loss::Adversarial(_) => Self::Adversarial,
+        }
+    }
+}
+
+/// What the user asked for. Whatever is `None` is chosen by [`Settings::choose`](crate::Settings::choose).
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Options {
+    /// The scoring function.
+    pub model: Option<ModelKind>,
+    /// What training lowers.
+    pub loss: Option<LossKind>,
+    /// The margin of a loss that has one.
+    pub margin: Option<f32>,
+    /// The floats in an entity's row.
+    pub dim: Option<usize>,
+    /// Which wrong answers each example is contrasted with.
+    pub negatives: Option<Negatives>,
+    /// Exactly this many passes over the triples and their reciprocals.
+    pub epochs: Option<u64>,
+    /// The directed examples in one push.
+    pub batch_size: Option<usize>,
+    /// Adagrad's rate.
+    pub learning_rate: Option<f64>,
+    /// The weight of the N3 penalty.
+    pub regularization: Option<f64>,
+    /// The weight of relation prediction, or 0 for none.
+    pub relation_weight: Option<f64>,
+    /// Where gradients and scores are computed. A real card gets larger defaults.
+    pub device: Device,
+    /// The worker threads. For tables that stay on a GPU, they are the threads that prepare its batches.
+    pub workers: Option<usize>,
+    /// Picks the first weights, the batches and the negatives.
+    pub seed: u64,
+}
+
+impl Options {
+    /// Sets [`model`](field@Self::model).
+    #[must_use]
+    pub fn model(self, model: ModelKind) -> Self {
+        Self { model: Some(model), ..self }
+    }
+
+    /// Sets [`loss`](field@Self::loss).
+    #[must_use]
+    pub fn loss(self, loss: LossKind) -> Self {
+        Self { loss: Some(loss), ..self }
+    }
+
+    /// Sets [`margin`](field@Self::margin).
+    #[must_use]
+    pub fn margin(self, margin: f32) -> Self {
+        Self { margin: Some(margin), ..self }
+    }
+
+    /// Sets [`dim`](field@Self::dim).
+    #[must_use]
+    pub fn dim(self, dim: usize) -> Self {
+        Self { dim: Some(dim), ..self }
+    }
+
+    /// Sets [`negatives`](field@Self::negatives).
+    #[must_use]
+    pub fn negatives(self, negatives: Negatives) -> Self {
+        Self { negatives: Some(negatives), ..self }
+    }
+
+    /// Sets [`epochs`](field@Self::epochs).
+    #[must_use]
+    pub fn epochs(self, epochs: u64) -> Self {
+        Self { epochs: Some(epochs), ..self }
+    }
+
+    /// Sets [`batch_size`](field@Self::batch_size).
+    #[must_use]
+    pub fn batch_size(self, batch_size: usize) -> Self {
+        Self { batch_size: Some(batch_size), ..self }
+    }
+
+    /// Sets [`learning_rate`](field@Self::learning_rate).
+    #[must_use]
+    pub fn learning_rate(self, learning_rate: f64) -> Self {
+        Self { learning_rate: Some(learning_rate), ..self }
+    }
+
+    /// Sets [`regularization`](field@Self::regularization).
+    #[must_use]
+    pub fn regularization(self, regularization: f64) -> Self {
+        Self { regularization: Some(regularization), ..self }
+    }
+
+    /// Sets [`relation_weight`](field@Self::relation_weight).
+    #[must_use]
+    pub fn relation_weight(self, relation_weight: f64) -> Self {
+        Self { relation_weight: Some(relation_weight), ..self }
+    }
+
+    /// Sets [`device`](field@Self::device).
+    #[must_use]
+    pub fn device(self, device: impl Into<Device>) -> Self {
+        Self { device: device.into(), ..self }
+    }
+
+    /// Sets [`workers`](field@Self::workers).
+    #[must_use]
+    pub fn workers(self, workers: usize) -> Self {
+        Self { workers: Some(workers), ..self }
+    }
+
+    /// Sets [`seed`](field@Self::seed).
+    #[must_use]
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Refuses what is impossible for any graph.
+    pub fn check(&self) -> Result<()> {
+        let mut model = self.apply(KgeModel::new(self.model.unwrap_or_default(), 1));
+        model.relations = 1;
+        model.check()?;
+        if self.margin.is_some() && self.loss.is_none_or(|loss| loss == LossKind::Softmax) {
+            return Err(Error::setting("a margin needs the margin loss or the adversarial one"));
+        }
+        if self.epochs == Some(0) || self.batch_size == Some(0) {
+            return Err(Error::setting(
+                "the number of epochs and the batch size must be at least 1",
+            ));
+        }
+        match self.workers {
+            Some(workers) if !(1..=MAX_WORKERS).contains(&workers) => Err(Error::setting(
+                format_args!("workers must be from 1 to {MAX_WORKERS}, got {workers}"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn loss_of(&self, kind: ModelKind) -> Option<Loss> {
+        // Products lie around 0, and distances below it.
+        let offset = if kind.scoring().metric() == Metric::Dot { 0.0 } else { ADVERSARIAL_MARGIN };
+        Some(match self.loss? {
+            LossKind::Softmax => Loss::Softmax,
+            LossKind::Margin => Loss::Margin(self.margin.unwrap_or(RANKING_MARGIN)),
+            LossKind::Adversarial => Loss::Adversarial(self.margin.unwrap_or(offset)),
+        })
+    }
+
+    pub(super) fn apply(&self, mut model: KgeModel) -> KgeModel {
+        model.loss = self.loss_of(model.kind).unwrap_or(model.loss);
+        model.dim = self.dim.unwrap_or(model.dim);
+        model.negatives = self.negatives.unwrap_or(model.negatives);
+        model.learning_rate = self.learning_rate.unwrap_or(model.learning_rate);
+        model.regularization = self.regularization.unwrap_or(model.regularization);
+        model.relation_weight =
+            self.relation_weight.unwrap_or_else(|| default_relation_weight(&model));
+        model.seed = self.seed;
+        model
+    }
+}
+
+fn default_relation_weight(model: &KgeModel) -> f64 {
+    let is_like_the_papers = (model.kind, model.loss, model.negatives)
+        == (ModelKind::ComplEx, Loss::Softmax, Negatives::All)
+        && model.dim >= WIDE_DIM
+        && model.relations >= MANY_RELATIONS;
+    if is_like_the_papers { RELATION_WEIGHT } else { 0.0 }
+}

@@ -1,0 +1,168 @@
+//! Chooses what the user left open, from the graph's statistics.
+
+use std::num::NonZero;
+use std::thread;
+
+use ps_core::Limits;
+
+use super::options::MAX_WORKERS;
+use super::{LossKind, Options, Trained};
+use crate::base::{Error, Result};
+use crate::eval::Device;
+use crate::graph::Graph;
+use crate::model::KgeModel;
+
+/// So many threads prepare batches faster than any card trains on them.
+const MOST_DEFAULT_GPU_WORKERS: usize = 4;
+
+/// Below this many triples an entity, a graph is sparse: each row is seen so rarely that it needs
+/// longer steps, and is so loosely pinned that it needs a stronger penalty.
+const SPARSE_TRIPLES_PER_ENTITY: usize = 5;
+/// Up to this many entities, a graph that is not sparse validates best with a light penalty.
+const SMALL_ENTITIES: usize = 5000;
+/// The softmax's gradients are so many times those of the other losses, and so is the penalty that suits it.
+const SOFTMAX_STRENGTH: f64 = 10.0;
+
+/// Everything that training needs to know.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The model, with the regularisation to try first.
+    pub model: KgeModel,
+    /// The directed examples in one push.
+    pub batch_size: usize,
+    /// Exactly this many epochs, or `None` to stop when validation stops improving.
+    pub epochs: Option<u64>,
+    /// Whether to train again with other regularisation while that is cheap and validation gains.
+    pub tunes_regularization: bool,
+    /// If it stops by validation, the most epochs of all trials together: those that a card has time for.
+    pub epoch_limit: Option<u64>,
+    /// The worker threads. For tables that stay on a GPU, they are the threads that prepare its batches.
+    pub workers: usize,
+    /// Where gradients and scores are computed.
+    pub device: Device,
+}
+
+impl Settings {
+    /// Fills in what `options` leaves open from the size and density of `graph`. If their device is a real
+    /// card, this measures it for under a second, and sizes the model to it.
+    pub fn choose(graph: &Graph, options: &Options) -> Result<Self> {
+        /// With no validation triples there is nothing to stop by.
+        const BLIND_EPOCHS: u64 = 50;
+        options.check()?;
+        let (entities, triples) = (graph.labels().entities.len(), graph.train().len());
+
+        if triples == 0 {
+            return Err(graph.reading.emptiness());
+        }
+        let mut model = KgeModel::new(options.model.unwrap_or_default(), entities);
+        model.relations = graph.labels().relations.len();
+        let has_penalty = model.regularization > 0.0;
+        if has_penalty && triples < SPARSE_TRIPLES_PER_ENTITY * entities {
+            (model.learning_rate, model.regularization) = (0.3, 0.1);
+        } else if has_penalty && entities <= SMALL_ENTITIES {
+            model.regularization = 0.01;
+        }
+        if options.loss.is_some_and(|loss| loss != LossKind::Softmax) {
+            model.regularization /= SOFTMAX_STRENGTH;
+        }
+        let epochs =
+            options.epochs.or(graph.targeted(graph.valid()).is_empty().then_some(BLIND_EPOCHS));
+        let batch_size = options.batch_size.unwrap_or(default_batch_size(2 * triples));
+        // The scale of a distance suits one width, so only models that score by products grow.
+        let card = if has_penalty { options.device.card()? } else { None };
+        let options = &Options { epochs, ..options.clone() };
+        let (model, epoch_limit) = card
+            .and_then(|card| card.size(&model, options, 2 * triples, batch_size.min(2 * triples)))
+            .map_or_else(|| (options.apply(model), None), |(model, epochs)| (model, Some(epochs)));
+        let settings = Self {
+            model,
+            batch_size,
+            epochs,
+            tunes_regularization: has_penalty
+                && epochs.is_none()
+                && options.regularization.is_none(),
+            epoch_limit: epoch_limit.filter(|_| epochs.is_none()),
+            workers: options.workers.unwrap_or(default_workers(&options.device)),
+            device: options.device.clone(),
+        };
+        settings.check_step_size(triples)?;
+        settings.check_model_size(graph.labels().relations.len())?;
+        Ok(settings)
+    }
+
+    /// Like [`choose`](Self::choose), with the model that any machine would choose, whatever its device.
+    /// Processes that [`join`](crate::join) one job need that.
+    pub fn choose_portable(graph: &Graph, options: &Options) -> Result<Self> {
+        let workers = options.workers.unwrap_or(default_workers(&options.device));
+        let on_cpu = options.clone().device(Device::default()).workers(workers);
+        Ok(Self { device: options.device.clone(), ..Self::choose(graph, &on_cpu)? })
+    }
+
+    /// How many of the graph's validation triples are ranked after each epoch: at most 5,000, and fewer
+    /// where that would take more than 100 GFLOP and a quarter of an epoch.
+    pub fn validation_triples(&self, graph: &Graph) -> usize {
+        let budget = (self.epoch_flops(graph.train().len()) / 4.0).max(1e11);
+        let affordable = budget / (4 * self.model.entities * self.model.dim) as f64;
+        graph.targeted(graph.valid()).len().min((affordable as usize).clamp(200, 5000))
+    }
+
+    /// The settings that train on all of a graph's triples as `trained` did best on a part.
+    #[must_use]
+    pub fn for_refit(&self, trained: &Trained) -> Self {
+        let mut settings = Self {
+            epochs: Some(trained.best_epoch),
+            tunes_regularization: false,
+            epoch_limit: None,
+            ..self.clone()
+        };
+        settings.model.regularization = trained.regularization;
+        settings
+    }
+
+    /// The arithmetic of the matrix products of one epoch.
+    pub(crate) fn epoch_flops(&self, triples: usize) -> f64 {
+        self.model.flops(2 * triples)
+    }
+
+    /// Validation and saving read the whole model in one request.
+    fn check_model_size(&self, relations: usize) -> Result<()> {
+        let (rows, limit) = (self.model.entities + 2 * relations, Limits::default().request_bytes);
+        let most = limit / 4 / rows as u64;
+        if self.model.dim as u64 <= most {
+            return Ok(());
+        }
+        Err(Error::setting(format_args!(
+            "a model can take at most {} GiB, so with {rows} rows dim can be at most {most}",
+            limit >> 30
+        )))
+    }
+
+    fn check_step_size(&self, triples: usize) -> Result<()> {
+        // A worker has up to four such buffers in flight.
+        let limit = Limits::default().request_bytes / 8;
+        let KgeModel { entities, dim, negatives, .. } = self.model;
+        let rows = negatives.count(entities) as u128 + 3 * self.batch_size.min(2 * triples) as u128;
+        let bytes = rows * dim as u128 * 4;
+        if bytes <= limit.into() {
+            return Ok(());
+        }
+        Err(Error::setting(format_args!(
+            "one step would move {} MiB, and the limit is {}; lower the negatives, the batch size or dim",
+            bytes >> 20,
+            limit >> 20
+        )))
+    }
+}
+
+fn default_workers(device: &Device) -> usize {
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    cores.min(if device.is_gpu() { MOST_DEFAULT_GPU_WORKERS } else { MAX_WORKERS })
+}
+
+/// A round number that gives about a hundred steps an epoch, within what keeps matrix products efficient.
+fn default_batch_size(examples: usize) -> usize {
+    const STEPS: usize = 100;
+    let size = (examples / STEPS).clamp(100, 1000);
+    size - size % 100
+}

@@ -1,0 +1,146 @@
+//! Makes the workers of one process, for its device.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use ps_worker::{Client, Connection, Consistency, Model, Worker, WorkerConfig, WorkerHandle};
+
+use super::review::{Reviewer, Reviews};
+use super::search::{MAX_TRIAL_EPOCHS, MAX_TRIALS};
+use super::{Event, Settings, TIMEOUT};
+use crate::base::{Result, TripleSample};
+use crate::graph::Graph;
+use crate::model::KgeModel;
+
+/// A gradient is about twice as many steps stale as there are batches in progress. That costs quality
+/// once it is more than a small share of an epoch, so one batch is in progress for so many steps of an epoch.
+const STEPS_A_BATCH: usize = 64;
+const BATCHES_IN_PROGRESS: RangeInclusive<usize> = 2..=16;
+
+/// Starts a worker whose kernels have been built.
+pub(super) type Start = Box<dyn FnOnce() -> WorkerHandle>;
+
+/// What the workers have in common.
+pub(super) struct Workers<'a> {
+    /// If the job is shared with other processes, this one's name.
+    pub(super) process: Option<&'a str>,
+    pub(super) server: &'a Arc<dyn Connection>,
+    pub(super) graph: &'a Graph,
+    pub(super) settings: &'a Settings,
+    pub(super) reviews: &'a Arc<Reviews>,
+}
+
+impl Workers<'_> {
+    pub(super) fn prepare(&self) -> Result<Vec<Start>> {
+        let mut model = self.settings.model.clone();
+        model.relations = self.graph.labels().relations.len();
+        let consistency = Client::reader(self.server.clone())?.consistency();
+        let steps = (KgeModel::VIEWS * self.graph.train().len()).div_ceil(self.settings.batch_size);
+        let teams = teams(self.settings.workers, steps, consistency);
+        #[cfg(feature = "gpu")]
+        if let Some(gpu) = &self.settings.device.gpu {
+            return self.on_gpu(gpu, &model, consistency, teams.len());
+        }
+        let worker = |(number, threads)| {
+            model.threads = threads;
+            start(self.worker(number, model.clone(), |model| model))
+        };
+        Ok(teams.enumerate().map(worker).collect())
+    }
+
+    /// One worker that borrows the tables if it may and they fit, or else `count` workers that pull and push.
+    #[cfg(feature = "gpu")]
+    fn on_gpu(
+        &self,
+        gpu: &ps_gpu::Gpu,
+        model: &KgeModel,
+        consistency: Consistency,
+        count: usize,
+    ) -> Result<Vec<Start>> {
+        use crate::model::GpuModel;
+        use crate::model::Resident;
+
+        let Settings { device, workers, .. } = self.settings;
+        let batch_size = self.settings.batch_size.min(KgeModel::VIEWS * self.graph.train().len());
+        let takes_means = matches!(consistency, Consistency::Sync { workers: 2.., .. });
+        let may_borrow = self.process.is_none() && self.server.lends_tables() && !takes_means;
+        if may_borrow
+            && let Some(resident) =
+                Resident::new(gpu, model, batch_size, *workers, device.most_table_bytes())?
+        {
+            let worker = self.worker(0, model.clone(), |model| model);
+            return Ok(vec![start(worker.borrowing(resident, device.recall.clone()))]);
+        }
+        let worker = |number| {
+            Ok(start(self.worker(
+                number,
+                GpuModel::new(gpu, model.clone(), batch_size)?,
+                |streamed| &mut streamed.model,
+            )))
+        };
+        let starts = (0..count).map(worker).collect::<Result<_>>()?;
+        (self.reviews.observer)(Event::Streaming { for_lack_of_room: may_borrow });
+        Ok(starts)
+    }
+
+    fn worker<M: Model<Sample = TripleSample>>(
+        &self,
+        number: usize,
+        model: M,
+        settings_of: fn(&mut M) -> &mut KgeModel,
+    ) -> Worker<M> {
+        let name = self
+            .process
+            .map_or_else(|| number.to_string(), |process| format!("{process}/{number}"));
+        let config = WorkerConfig::new(name)
+            .job("knowledge-graph embeddings")
+            .batch_size(self.settings.batch_size)
+            .epochs(self.settings.epochs.unwrap_or((MAX_TRIALS * MAX_TRIAL_EPOCHS) as u64))
+            .seed(self.settings.model.seed)
+            .timeout(TIMEOUT);
+        let reviews = self.reviews.clone();
+        Worker::with_model(config, self.server.clone(), self.graph.train.clone(), model)
+            .supervised_by(Reviewer(reviews.clone(), settings_of))
+            .on_step(move |step| {
+                (reviews.observer)(Event::Step {
+                    epochs_before: step.epoch,
+                    examples: step.examples,
+                    loss: step.loss,
+                })
+            })
+    }
+}
+
+fn start<M: Model>(worker: Worker<M>) -> Start {
+    Box::new(|| worker.spawn())
+}
+
+/// For each batch in progress, how many of `threads` share it, in an epoch of so many `steps`. Sync steps
+/// are never stale, so there each thread has a batch.
+fn teams(
+    threads: usize,
+    steps: usize,
+    consistency: Consistency,
+) -> impl ExactSizeIterator<Item = usize> {
+    let most =
+        (steps / STEPS_A_BATCH).clamp(*BATCHES_IN_PROGRESS.start(), *BATCHES_IN_PROGRESS.end());
+    let count =
+        if matches!(consistency, Consistency::Sync { .. }) { threads } else { threads.min(most) };
+    (0..count).map(move |team| (threads + team) / count)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_thread_works_and_short_epochs_have_few_batches_in_progress() {
+        let sizes = |threads, steps| teams(threads, steps, Consistency::Async).collect::<Vec<_>>();
+        assert_eq!(
+            [sizes(1, 110), sizes(2, 110), sizes(15, 110)],
+            [vec![1], vec![1, 1], vec![7, 8]]
+        );
+        assert_eq!([sizes(16, 545), sizes(64, 100_000)], [vec![2; 8], vec![4; 16]]);
+        assert!(teams(3, 110, Consistency::sync(3)).eq([1; 3]));
+    }
+}

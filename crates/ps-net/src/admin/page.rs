@@ -1,0 +1,64 @@
+//! The HTTP port: a live page, the statistics behind it, and the same as Prometheus metrics.
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+
+use super::metrics;
+use crate::session::{Front, Peer, Policy};
+
+/// The page may load nothing but its own script and the statistics.
+const POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; frame-ancestors 'none'";
+
+pub(crate) fn routes(front: Arc<Front>) -> Router {
+    Router::new().fallback(get(answer)).with_state(front)
+}
+
+async fn answer(State(front): State<Arc<Front>>, request: Request) -> Response {
+    let (request, _) = request.into_parts();
+    let peer = Peer::of(&request.extensions);
+    if let Some(refusal) = &peer.refusal {
+        return (StatusCode::SERVICE_UNAVAILABLE, format!("{refusal}\n")).into_response();
+    }
+    match (front.policy.admit(&request.headers, peer), &front.policy) {
+        (Ok(_), _) => {}
+        (Err(_), Policy::Tokens(_)) => {
+            let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"paramserve\"")];
+            return (
+                StatusCode::UNAUTHORIZED,
+                challenge,
+                "give a token, as a bearer or as any user's password\n",
+            )
+                .into_response();
+        }
+        (Err(cause), Policy::Anyone | Policy::OwnUser) => {
+            return (StatusCode::FORBIDDEN, format!("{cause}\n")).into_response();
+        }
+    }
+    let (kind, body) = match request.uri.path() {
+        "/" => ("text/html; charset=utf-8", Ok(include_str!("page.html").into())),
+        "/page.js" => ("text/javascript", Ok(include_str!("page.js").into())),
+        "/stats.json" => (
+            "application/json",
+            front.stats().await.map(|stats| serde_json::to_string(&stats).unwrap_or_default()),
+        ),
+        "/metrics" => {
+            ("text/plain; version=0.0.4", front.stats().await.map(|stats| metrics::render(&stats)))
+        }
+        _ => return StatusCode::NOT_FOUND.into_response(),
+    };
+    let headers = [
+        (header::CONTENT_TYPE, kind),
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    match body {
+        Ok(body) => (headers, body).into_response(),
+        Err(error) => (StatusCode::SERVICE_UNAVAILABLE, error.to_string()).into_response(),
+    }
+}

@@ -1,0 +1,256 @@
+//! One client's stream: puts its calls together, and hands them on in order.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream::{self, StreamExt};
+use prost::Message;
+use ps_core::advanced::Reservation;
+use ps_core::limits::at_most;
+use ps_core::{Call, Error, Pulled, Pushed, Request, Response, Result};
+use tokio::time::{Instant, sleep};
+use tonic::Status;
+use tonic::body::Body;
+use tonic::codegen::{BoxFuture, Service, http};
+use tonic::server::NamedService;
+
+use super::outbox::{Outbox, Place};
+use crate::codec::proto::ServerFrame;
+use crate::codec::{Claim, Frames, PULSES, RawClientFrame, Unpacker, call, framing, proto};
+use crate::session::{Access, Front, Peer, Purpose, READER_UPLOAD_BYTES, Share, Stall, TICK};
+
+const MAX_FRAME_BYTES: usize = 4 << 20;
+/// A smaller head is decoded without counting its memory.
+const LARGE_HEAD_BYTES: usize = 16 << 10;
+/// An upload that stalls for this long while others wait for memory gives its own up.
+const YIELD_TIME: Duration = Duration::from_secs(1);
+
+/// The gRPC service, whose one method is `Exchange`.
+#[derive(Clone)]
+pub(crate) struct Door(pub(crate) Arc<Front>);
+
+impl NamedService for Door {
+    const NAME: &str = framing::SERVICE;
+}
+
+impl Service<http::Request<Body>> for Door {
+    type Response = http::Response<Body>;
+    type Error = Infallible;
+    type Future = BoxFuture<Self::Response, Infallible>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: http::Request<Body>) -> Self::Future {
+        let front = self.0.clone();
+        Box::pin(async { Ok(open(front, request).await.unwrap_or_else(Status::into_http)) })
+    }
+}
+
+async fn open(
+    front: Arc<Front>,
+    request: http::Request<Body>,
+) -> Result<http::Response<Body>, Status> {
+    let (head, body) = request.into_parts();
+    let peer = Peer::of(&head.extensions).clone();
+    if head.uri.path() != framing::PATH {
+        return Err(Status::unimplemented("the only method is Exchange"));
+    }
+    peer.refusal.as_deref().map_or(Ok(()), |refusal| Err(Status::resource_exhausted(refusal)))?;
+    let access = front.policy.admit(&head.headers, &peer).map_err(Status::unauthenticated)?;
+    let hello = Some(front.hello().await.map_err(|error| Status::unavailable(error.to_string()))?);
+    let hello = framing::encode(&ServerFrame { hello, ..ServerFrame::default() });
+
+    let (outbox, answers) = Outbox::new(front, peer, head.headers.contains_key(PULSES));
+    tokio::spawn(Exchange { access, frames: Frames::new(body, MAX_FRAME_BYTES), outbox }.run());
+    let body = framing::response_body(stream::iter([Ok(hello)]).chain(answers));
+    Ok(http::Response::builder()
+        .header("content-type", framing::CONTENT_TYPE)
+        .body(body)
+        .expect("its header is valid"))
+}
+
+struct Exchange {
+    access: Access,
+    frames: Frames<RawClientFrame>,
+    outbox: Outbox,
+}
+
+/// The arrays of a call that are being received, and their room.
+struct Upload<'a> {
+    arrays: Unpacker,
+    share: Share<'a>,
+    memory: Reservation,
+}
+
+impl Exchange {
+    /// A stream that breaks the framing ends, since nothing after that can be told apart.
+    async fn run(mut self) {
+        let status = loop {
+            let place = self.outbox.place().await;
+            let taken = match self.frames.next().await {
+                Ok(Some(RawClientFrame { call: Some(head), data })) => {
+                    self.take(head, data, place).await
+                }
+                Ok(Some(_)) => {
+                    Err(Status::invalid_argument("a frame has data that belongs to no call"))
+                }
+                Ok(None) => return,
+                Err(status) => Err(status),
+            };
+            if let Err(status) = taken {
+                break status;
+            }
+        };
+        tracing::debug!("a stream has ended: {}", status.message());
+        self.outbox.end(status);
+    }
+
+    async fn take(&mut self, head: Bytes, data: Bytes, place: Place) -> Result<(), Status> {
+        let (front, start) = (self.outbox.front.clone(), Instant::now());
+        let too_large = |error: Error| Status::resource_exhausted(error.to_string());
+        let (_, head_memory) = front
+            .uploads
+            .admit(decoded_bytes(&head), self.access, front.limits.patience)
+            .await
+            .map_err(too_large)?;
+        let head = proto::Call::decode(head)
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let claim = Claim::new(&head.arrays)
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        let (id, bytes, is_reader) = (head.id, claim.bytes, self.access == Access::ReadOnly);
+        at_most("bytes in a request", bytes, front.limits.request_bytes).map_err(too_large)?;
+
+        let room = if is_reader && !call::only_reads(&head) {
+            Err(Error::ReadOnly)
+        } else {
+            at_most(
+                "bytes in a reader's request",
+                if is_reader { bytes } else { 0 },
+                READER_UPLOAD_BYTES,
+            )
+            .map_err(too_large)?;
+            self.outbox.peer.hear(&call::caller(&head));
+            front.uploads.admit(claim.memory_bytes(), self.access, call::timeout(&head)).await
+        };
+        let mut upload = room.and_then(|(share, memory)| {
+            let arrays =
+                claim.allocate(|_, dtype, len| front.pool.take(&Purpose::Upload(dtype, len)))?;
+            Ok(Upload { arrays, share, memory })
+        });
+        let freezes = self.receive(data, bytes, &mut upload).await?;
+
+        let call = upload.and_then(|Upload { mut arrays, share, memory }| {
+            arrays.tensors().for_each(|tensor| {
+                front.pool.keep(Purpose::Upload(tensor.dtype(), tensor.len()), tensor)
+            });
+            Ok((call::decode(head, &mut arrays)?, share, memory))
+        });
+        match call {
+            Ok((mut call, _share, memory)) => {
+                // The client gives up at its own deadline, so the server must not hold the call beyond that.
+                let spent = start.elapsed().saturating_sub(freezes);
+                call.timeout =
+                    call.timeout.saturating_sub(if spent > TICK { spent } else { Duration::ZERO });
+                self.outbox.peer.receive(&call);
+                submit(front.clone(), id, call, place, [head_memory, memory]).await;
+            }
+            Err(error) => place.answer(id, Err(error)),
+        }
+        Ok(())
+    }
+
+    /// Reads the `left` bytes of a call, starting with `data`, into `upload` or into nothing. Returns for how
+    /// long the process was frozen meanwhile.
+    async fn receive(
+        &mut self,
+        mut data: Bytes,
+        mut left: u64,
+        upload: &mut Result<Upload<'_>>,
+    ) -> Result<Duration, Status> {
+        let Outbox { front, peer, .. } = &self.outbox;
+        let (mut stall, mut tick, mut freezes) =
+            (Stall::starting_at(peer.traffic.bytes_read()), pin!(sleep(TICK)), Duration::ZERO);
+        loop {
+            left = left.checked_sub(data.len() as u64).ok_or_else(|| {
+                Status::invalid_argument("a call has more data than its arrays hold")
+            })?;
+            if let Ok(Upload { arrays, .. }) = upload {
+                arrays.fill(&data);
+            }
+            if left == 0 {
+                return Ok(freezes);
+            }
+            drop(data);
+            // On a slow link one frame takes many ticks, so progress is judged at the socket.
+            let mut next = pin!(self.frames.next());
+            let frame = loop {
+                tokio::select! {
+                    biased;
+                    frame = &mut next => break frame?,
+                    () = &mut tick => freezes += tick.deadline().elapsed(),
+                }
+                tick.as_mut().reset(Instant::now() + TICK);
+                let stalled = stall.tick(peer.traffic.bytes_read());
+                if stalled >= front.limits.patience {
+                    return Err(Status::deadline_exceeded("an upload has stalled"));
+                }
+                if stalled >= YIELD_TIME && upload.is_ok() && front.memory.is_wanted() {
+                    *upload = Err(Error::Busy { waited: stalled });
+                }
+            };
+            data = match frame {
+                Some(RawClientFrame { call: None, data }) if !data.is_empty() => data,
+                _ => return Err(Status::invalid_argument("a call's data has ended early")),
+            };
+        }
+    }
+}
+
+/// The most memory that decoding a large `head` takes. Two bytes can stand for a whole message, whose tag then
+/// has the wire type 2 in its low bits.
+fn decoded_bytes(head: &[u8]) -> u64 {
+    if head.len() < LARGE_HEAD_BYTES {
+        return 0;
+    }
+    head.iter().map(|byte| if byte & 7 == 2 { 512 } else { 16 }).sum()
+}
+
+async fn submit(
+    front: Arc<Front>,
+    id: u64,
+    mut call: Call,
+    place: Place,
+    memory: [Reservation; 2],
+) {
+    let reads = match &mut call.request {
+        Request::Pull(pull) => &mut pull.reads[..],
+        Request::Push(push) => &mut push.then_pull[..],
+        _ => &mut [],
+    };
+    let purposes: Vec<_> = reads.iter().map(|read| Purpose::Read(read.table.clone())).collect();
+    reads
+        .iter_mut()
+        .zip(&purposes)
+        .for_each(|(read, purpose)| read.spare = front.pool.take(purpose));
+    let keeper = front.clone();
+    let reply = move |result| {
+        if let Ok(
+            Response::Pulled(Pulled { weights, .. }) | Response::Pushed(Pushed { weights, .. }),
+        ) = &result
+        {
+            purposes
+                .into_iter()
+                .zip(weights)
+                .for_each(|(purpose, weights)| keeper.pool.keep(purpose, &weights.values));
+        }
+        drop(memory);
+        place.answer(id, result);
+    };
+    front.submit(call, Box::new(reply)).await;
+}

@@ -1,0 +1,9 @@
+//! The service's gRPC side: accepting connections, and serving each client's stream.
+
+mod exchange;
+pub(crate) mod listener;
+mod outbox;
+pub(crate) mod tls;
+
+pub(crate) use self::exchange::Door;
+pub(crate) use self::listener::{Capacity, MOST_REFUSED};

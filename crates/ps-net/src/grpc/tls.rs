@@ -1,0 +1,41 @@
+//! The server's side of TLS. tonic's own offers only HTTP/2, which many HTTP clients do not speak.
+
+use std::error::Error;
+use std::sync::Arc;
+
+use ps_core::Result;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::server::WebPkiClientVerifier;
+use tokio_rustls::rustls::{RootCertStore, ServerConfig, crypto};
+
+use crate::transport::{Identity, unusable_tls};
+
+/// With `client_ca`, which is in PEM, it lets in only clients that have a certificate from that authority.
+pub(crate) fn acceptor(identity: &Identity, client_ca: Option<&[u8]>) -> Result<TlsAcceptor> {
+    let configure = || -> Result<_, Box<dyn Error>> {
+        #[allow(
+            deprecated,
+            reason = "tonic's client has the same provider, and the other one needs CMake"
+        )]
+        let provider = Arc::new(crypto::ring::default_provider());
+        let mut verifier = WebPkiClientVerifier::no_client_auth();
+        if let Some(pem) = client_ca {
+            let mut roots = RootCertStore::empty();
+            CertificateDer::pem_slice_iter(pem)
+                .try_for_each(|root| Ok::<_, Box<dyn Error>>(roots.add(root?)?))?;
+            verifier = WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())
+                .build()?;
+        }
+        let chain =
+            CertificateDer::pem_slice_iter(&identity.certificate).collect::<Result<_, _>>()?;
+        let mut config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(chain, PrivateKeyDer::from_pem_slice(&identity.key)?)?;
+        config.alpn_protocols = ["h2", "http/1.1"].map(Vec::from).into();
+        Ok(config)
+    };
+    Ok(Arc::new(configure().map_err(|error| unusable_tls(&*error))?).into())
+}

@@ -1,0 +1,78 @@
+//! What a request may do, by its token or by the user who has connected.
+
+use axum::http::{HeaderMap, header};
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::Peer;
+use crate::transport::Token;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Tokens {
+    pub(crate) full: Option<Token>,
+    pub(crate) read_only: Option<Token>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    Full,
+    ReadOnly,
+}
+
+/// Who is let in.
+#[derive(Clone, Debug)]
+pub(crate) enum Policy {
+    Anyone,
+    /// This process's user, and root.
+    OwnUser,
+    Tokens(Tokens),
+}
+
+impl Policy {
+    /// A request that has any access also keeps its connection open. The error is for the client.
+    pub(crate) fn admit(&self, headers: &HeaderMap, peer: &Peer) -> Result<Access, &'static str> {
+        let access = match self {
+            Self::Anyone => Access::Full,
+            Self::OwnUser if peer.is_own_user() => Access::Full,
+            Self::OwnUser => {
+                tracing::warn!("refused another user's connection from {}", peer.address);
+                return Err(
+                    "it admits only its own user and root; start it with a token to admit others",
+                );
+            }
+            Self::Tokens(tokens) => {
+                tokens.access(headers, peer).ok_or("the token is missing or wrong")?
+            }
+        };
+        peer.trust();
+        Ok(access)
+    }
+}
+
+impl Tokens {
+    fn access(&self, headers: &HeaderMap, peer: &Peer) -> Option<Access> {
+        let offered = offered_token(headers)?;
+        let is = |token: &Option<Token>| token.as_ref().is_some_and(|token| token.is(&offered));
+        match (is(&self.full), is(&self.read_only)) {
+            (true, _) => Some(Access::Full),
+            (false, true) => Some(Access::ReadOnly),
+            (false, false) => {
+                tracing::warn!("refused a wrong token from {}", peer.address);
+                None
+            }
+        }
+    }
+}
+
+/// A browser can send it as the password of any user.
+fn offered_token(headers: &HeaderMap) -> Option<Vec<u8>> {
+    let (scheme, secret) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    if scheme.eq_ignore_ascii_case("basic") {
+        return BASE64_STANDARD
+            .decode(secret)
+            .ok()?
+            .splitn(2, |&byte| byte == b':')
+            .nth(1)
+            .map(Vec::from);
+    }
+    scheme.eq_ignore_ascii_case("bearer").then(|| secret.into())
+}

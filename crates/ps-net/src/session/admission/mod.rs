@@ -1,0 +1,17 @@
+//! Who may call the service, and how much memory and time each connection may take.
+
+mod access;
+pub(crate) mod descriptors;
+pub(crate) mod local_user;
+mod peer;
+mod pool;
+mod state;
+mod uploads;
+mod watch;
+
+pub(crate) use self::access::{Access, Policy, Tokens};
+pub(crate) use self::peer::Peer;
+pub(crate) use self::pool::Purpose;
+pub(crate) use self::state::{Front, SUBMITTING_THREADS};
+pub(crate) use self::uploads::{READER_UPLOAD_BYTES, Share};
+pub(crate) use self::watch::{Stall, TICK, watch_streams};

@@ -1,0 +1,130 @@
+//! What all connections of a service share: the server, and the limits on the way to it.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ps_core::advanced::Memory;
+use ps_core::advanced::Vitals;
+use ps_core::{
+    Call, Caller, Connection, Error, ParameterServerStats, Reply, Request, Response, Result,
+};
+use tokio::sync::{Semaphore, oneshot};
+use tokio::task::block_in_place;
+use tokio::time::timeout;
+
+use super::Policy;
+use super::pool::Pool;
+use super::uploads::Uploads;
+use super::watch::Watch;
+use crate::codec::proto::{Hello, Position};
+use crate::service::ServiceLimits;
+
+/// A call that waits for room in the server blocks a thread. So many calls may, and so many control requests.
+pub(crate) const SUBMITTING_THREADS: [usize; 2] = [48, 8];
+
+pub(crate) struct Front {
+    /// A call that the server holds refers to this, and must not keep the server running once its service is gone.
+    connection: Weak<dyn Connection>,
+    vitals: Option<Arc<dyn Vitals>>,
+    pub(crate) policy: Policy,
+    pub(crate) limits: ServiceLimits,
+    /// The server's, if that is in this process.
+    pub(crate) memory: Arc<Memory>,
+    pub(crate) uploads: Uploads,
+    pub(crate) pool: Pool,
+    pub(crate) watch: Watch,
+    /// The answers of all streams that are ready and not sent yet.
+    pub(crate) unsent: AtomicUsize,
+    submitting: [Semaphore; 2],
+}
+
+impl Front {
+    pub(crate) fn new(
+        connection: &Arc<dyn Connection>,
+        policy: Policy,
+        mut limits: ServiceLimits,
+    ) -> Self {
+        let vitals = connection.vitals();
+        let memory =
+            vitals.as_ref().map_or_else(|| Memory::new(u64::MAX), |vitals| vitals.memory().clone());
+        limits.request_bytes = limits.request_bytes.min(memory.total());
+        Self {
+            uploads: Uploads::new(memory.clone(), limits.upload_bytes),
+            pool: Pool::new(memory.headroom() / 4),
+            watch: Watch::default(),
+            unsent: 0.into(),
+            submitting: SUBMITTING_THREADS.map(Semaphore::new),
+            connection: Arc::downgrade(connection),
+            vitals,
+            policy,
+            limits,
+            memory,
+        }
+    }
+
+    /// Hands a call to the server. The time that it waits for a thread comes off its timeout.
+    pub(crate) async fn submit(&self, mut call: Call, reply: Reply) {
+        let (threads, start) =
+            (&self.submitting[usize::from(call.request.is_control())], Instant::now());
+        let Ok(_thread) = timeout(call.timeout, threads.acquire()).await else {
+            return reply(Err(Error::Busy { waited: call.timeout }));
+        };
+        if start.elapsed() > crate::session::admission::watch::TICK {
+            call.timeout = call.timeout.saturating_sub(start.elapsed());
+        }
+        let Some(connection) = self.connection.upgrade() else {
+            return reply(Err(Error::Stopped { cause: "its service was closed".into() }));
+        };
+        block_in_place(move || connection.submit(call, reply));
+    }
+
+    pub(crate) async fn stats(&self) -> Result<Box<ParameterServerStats>> {
+        let (sender, answer) = oneshot::channel();
+        let call = Call::new(Caller::guest("service"), Request::Stats, self.limits.patience);
+        self.submit(call, Box::new(|result| drop(sender.send(result)))).await;
+        match answer.await {
+            Ok(Ok(Response::Stats(stats))) => Ok(stats),
+            Ok(Err(error)) => Err(error),
+            _ => Err(Error::unknown("the server gave no statistics")),
+        }
+    }
+
+    /// It fails if the server has stopped.
+    pub(crate) async fn hello(&self) -> Result<Hello> {
+        let max_request_bytes = self.limits.request_bytes;
+        let Some(vitals) = &self.vitals else {
+            return Ok(Hello {
+                epoch: self.stats().await?.epoch.0,
+                max_request_bytes,
+                recovered: Vec::new(),
+            });
+        };
+        vitals.stopped().cloned().map_or(Ok(()), Err)?;
+        let recovered = vitals
+            .recovered()
+            .iter()
+            .map(|end| Position { epoch: end.epoch.0, change: end.decisions });
+        Ok(Hello { epoch: vitals.epoch().0, max_request_bytes, recovered: recovered.collect() })
+    }
+
+    /// As [`ps_core::advanced::Vitals::revealed`].
+    pub(crate) fn revealed(&self) -> u64 {
+        self.vitals.as_deref().map_or(0, Vitals::revealed)
+    }
+
+    pub(crate) fn has_stopped(&self) -> bool {
+        self.vitals.as_ref().is_some_and(|vitals| vitals.stopped().is_some())
+    }
+
+    /// Waits until no answer is unsent, but no longer than `most`.
+    pub(crate) fn linger(&self, most: Duration) {
+        let start = Instant::now();
+        // The last one must still get from the stream to the socket.
+        while {
+            thread::sleep(Duration::from_millis(5));
+            self.unsent.load(Relaxed) > 0 && start.elapsed() < most
+        } {}
+    }
+}

@@ -1,0 +1,10 @@
+//! The two ends of a session: the client resends unanswered calls, and the service admits them.
+
+pub(crate) mod admission;
+mod resending;
+
+pub(crate) use self::admission::{
+    Access, Front, Peer, Policy, Purpose, READER_UPLOAD_BYTES, SUBMITTING_THREADS, Share, Stall,
+    TICK, Tokens, watch_streams,
+};
+pub use self::resending::{Remote, RemoteBuilder};

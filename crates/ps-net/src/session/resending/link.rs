@@ -1,0 +1,133 @@
+//! Keeps one link up for as long as there are calls, and reads their answers.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use ps_core::{Error, Result};
+use tokio::time::{sleep, sleep_until};
+use tonic::Status;
+
+use super::calls::Calls;
+use super::dial::{Dialler, Link, cause};
+use super::history::{Finding, History};
+use crate::codec::proto::ServerFrame;
+use crate::codec::{Claim, Frames};
+use crate::transport::Traffic;
+
+/// A link that brings no byte for this many seconds is broken.
+const SILENT_SECONDS: u32 = 5;
+
+/// The time from one failed try to the next is a quarter of the time since the trouble began, within this range.
+fn pause(since: Instant) -> Duration {
+    (since.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_secs(1))
+}
+
+/// Tries until `wait` after `start`, unless the token is refused.
+pub(super) async fn connect(dialler: &Dialler, start: Instant, wait: Duration) -> Result<Link> {
+    loop {
+        match dialler.dial().await {
+            Err(Error::Unreachable { .. }) if start.elapsed() < wait => sleep(pause(start)).await,
+            outcome => return outcome,
+        }
+    }
+}
+
+/// It never ends.
+pub(super) async fn run(calls: &Calls, dialler: &Dialler, history: &Mutex<History>, first: Link) {
+    tokio::join!(keep_linked(calls, dialler, history, first), keep_time(calls));
+}
+
+async fn keep_time(calls: &Calls) {
+    loop {
+        match calls.expire() {
+            Some(alarm) => tokio::select! {
+                () = sleep_until(alarm.into()) => {}
+                () = calls.has_earlier_deadline.notified() => {}
+            },
+            None => calls.has_earlier_deadline.notified().await,
+        }
+    }
+}
+
+async fn keep_linked(calls: &Calls, dialler: &Dialler, history: &Mutex<History>, first: Link) {
+    let (mut link, mut since) = (Some(first), Instant::now());
+    loop {
+        if let Some(Link { senders, answers: [answers, pulses], traffic, hello }) = link.take() {
+            let (finding, address) = (history.lock().greet(&hello), dialler.address());
+            match finding {
+                Finding::SameRun => {}
+                Finding::Restarted => tracing::warn!("the server at {address} has been restarted"),
+                Finding::LostState => tracing::warn!(
+                    "the server at {address} has been restarted, and has lost changes"
+                ),
+            }
+            calls.attach(senders, finding == Finding::LostState);
+            let Err(status) = tokio::select! {
+                broken = read_answers(calls, history, answers) => broken,
+                broken = read_answers(calls, history, pulses) => broken,
+                broken = wait_for_silence(&traffic) => broken,
+            };
+            tracing::debug!("the link to {address} broke: {}", cause(&status));
+            calls.detach(&format!("the link broke: {}", cause(&status)));
+            since = Instant::now();
+            sleep(pause(since)).await;
+        }
+        while calls.is_empty() {
+            calls.needs_link.notified().await;
+        }
+        let start = Instant::now();
+        match dialler.dial().await {
+            Ok(fresh) => link = Some(fresh),
+            Err(Error::Unreachable { cause, .. }) => {
+                calls.detach(&format!("connecting again failed: {cause}"));
+                sleep_until((start + pause(since)).into()).await;
+            }
+            Err(refusal) => {
+                calls.refuse_unsent(&refusal);
+                calls.give_up_all(&format!("then {refusal}"));
+            }
+        }
+    }
+}
+
+/// It counts seconds one by one, so that a freeze of this process is not taken for the server's silence.
+async fn wait_for_silence(traffic: &Traffic) -> Result<Infallible, Status> {
+    let mut silent = 0;
+    while silent < SILENT_SECONDS {
+        let before = traffic.bytes_read();
+        sleep(Duration::from_secs(1)).await;
+        silent = if traffic.bytes_read() == before { silent + 1 } else { 0 };
+    }
+    Err(Status::unavailable(format!("the server sent nothing for {SILENT_SECONDS} s")))
+}
+
+async fn read_answers(
+    calls: &Calls,
+    history: &Mutex<History>,
+    mut frames: Frames<ServerFrame>,
+) -> Result<Infallible, Status> {
+    let malformed = || Status::internal("the server's frames are malformed");
+    let mut next =
+        async || frames.next().await?.ok_or_else(|| Status::unavailable("the server closed it"));
+    loop {
+        let (head, mut data) = match next().await? {
+            ServerFrame { answer: Some(head), data, .. } => (head, data),
+            pulse if pulse.data.is_empty() => continue,
+            _ => return Err(malformed()),
+        };
+        history.lock().see(head.change);
+        let claim = Claim::new(&head.arrays).map_err(|_| malformed())?;
+        let mut left = claim.bytes;
+        calls.begin_answer(&head, claim);
+        loop {
+            left = left.checked_sub(data.len() as u64).ok_or_else(malformed)?;
+            calls.continue_answer(head.id, &std::mem::take(&mut data));
+            if left == 0 {
+                break;
+            }
+            data = next().await?.data;
+        }
+        calls.end_answer(head);
+    }
+}

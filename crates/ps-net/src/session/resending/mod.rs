@@ -1,0 +1,177 @@
+//! A connection to a server in another process.
+
+mod calls;
+mod dial;
+mod history;
+mod link;
+mod outgoing;
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use ps_core::{Call, Connection, Error, Reply, Result};
+use tokio::runtime;
+use tokio::sync::oneshot;
+use tonic::transport::Certificate;
+
+use self::calls::Calls;
+use self::dial::Dialler;
+use self::history::History;
+use crate::transport::{Identity, Token};
+
+/// How long a connection that is dropped still waits for answers, so that a `Leave` gets there.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// A [`Connection`] over gRPC. Any number of clients can share one.
+///
+/// If the link breaks, it connects again and resends what is unanswered, until each call's timeout
+/// and a second more. A call then fails with [`Error::Unreachable`] if it was never sent, and
+/// otherwise with [`Error::Unknown`]. A guest's pushes and edits are never resent.
+///
+/// If the server comes back without a change that it had revealed, each client's calls fail with
+/// [`Error::StateLost`] until that client rejoins.
+#[derive(Debug)]
+pub struct Remote {
+    calls: Arc<Calls>,
+    history: Arc<Mutex<History>>,
+    dialler: Arc<Dialler>,
+    thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+/// The settings of a [`Remote`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct RemoteBuilder {
+    address: String,
+    token: Option<Token>,
+    authority: Option<Certificate>,
+    server_name: Option<String>,
+    identity: Option<Identity>,
+    is_insecure: bool,
+    wait: Duration,
+}
+
+impl Remote {
+    /// Connects to `HOST:PORT` without a token or TLS.
+    pub fn connect(address: impl Into<String>) -> Result<Self> {
+        Self::builder(address).connect()
+    }
+
+    /// Settings to change before connecting to `HOST:PORT`. An IPv6 host goes in brackets.
+    pub fn builder(address: impl Into<String>) -> RemoteBuilder {
+        RemoteBuilder {
+            address: address.into(),
+            token: None,
+            authority: None,
+            server_name: None,
+            identity: None,
+            is_insecure: false,
+            wait: Duration::ZERO,
+        }
+    }
+
+    /// Whether it has a link at the moment. A broken one is made again by the next call.
+    pub fn is_connected(&self) -> bool {
+        self.calls.has_link()
+    }
+
+    /// Makes its next links to `HOST:PORT`, for a server that has been restarted elsewhere.
+    pub fn redirect(&self, address: impl Into<String>) -> Result<()> {
+        self.dialler.redirect(address.into())
+    }
+
+    /// How often it has found the server restarted. Each time is logged as a warning too.
+    pub fn server_restarts(&self) -> u64 {
+        self.history.lock().restarts
+    }
+}
+
+impl RemoteBuilder {
+    /// The token to show.
+    pub fn token(self, token: Token) -> Self {
+        Self { token: Some(token), ..self }
+    }
+
+    /// Speaks TLS, and trusts only this authority or self-signed certificate, which is in PEM.
+    pub fn tls_ca(self, authority: impl AsRef<[u8]>) -> Self {
+        Self { authority: Some(Certificate::from_pem(authority)), ..self }
+    }
+
+    /// The name that the server's certificate must have. It needs TLS. Default: the address's host.
+    pub fn server_name(self, name: impl Into<String>) -> Self {
+        Self { server_name: Some(name.into()), ..self }
+    }
+
+    /// The client certificate to show. It needs TLS.
+    pub fn identity(self, identity: Identity) -> Self {
+        Self { identity: Some(identity), ..self }
+    }
+
+    /// Allows sending the token beyond loopback without TLS.
+    pub fn insecure(self, is_insecure: bool) -> Self {
+        Self { is_insecure, ..self }
+    }
+
+    /// How long to keep trying a server that is not up yet. Default: one try, of at most 5 s.
+    pub fn wait(self, wait: Duration) -> Self {
+        Self { wait, ..self }
+    }
+
+    /// Connects, and fails if the server cannot be reached, is not trusted, or refuses the token.
+    pub fn connect(self) -> Result<Remote> {
+        crate::codec::keep_freed_buffers();
+        let (wait, dialler) = (self.wait, Arc::new(Dialler::new(self)?));
+        let (calls, history) =
+            (Arc::new(Calls::new(dialler.clone())), Arc::<Mutex<History>>::default());
+        let ((ready, connected), (close, closed)) =
+            (std::sync::mpsc::sync_channel(1), oneshot::channel());
+        let shared = (dialler.clone(), calls.clone(), history.clone());
+        let work = async move {
+            let (dialler, calls, history) = shared;
+            let first = match link::connect(&dialler, Instant::now(), wait).await {
+                Ok(first) => first,
+                Err(error) => return drop(ready.send(Err(error))),
+            };
+            let _ = ready.send(Ok(()));
+            tokio::select! {
+                () = link::run(&calls, &dialler, &history, first) => {}
+                () = async { drop((closed.await, tokio::time::timeout(FAREWELL, calls.drained()).await)) } => {}
+            }
+            calls.give_up_all("the connection was closed");
+        };
+        let failed = Error::system("start a thread for the connection");
+        let runtime =
+            runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
+        let run = move || {
+            runtime.block_on(work);
+            // A look-up of the host's name may still hang.
+            runtime.shutdown_background();
+        };
+        let thread = thread::Builder::new().name("ps-remote".into()).spawn(run).map_err(failed)?;
+        connected.recv().map_err(|_| Error::unknown("the connection's thread has failed"))??;
+        Ok(Remote { calls, history, dialler, thread: Some((close, thread)) })
+    }
+}
+
+impl Connection for Remote {
+    fn submit(&self, call: Call, reply: Reply) {
+        self.calls.submit(call, reply);
+    }
+
+    fn release_memory(&self) {
+        self.calls.release_memory();
+    }
+}
+
+impl Drop for Remote {
+    fn drop(&mut self) {
+        let Some((close, thread)) = self.thread.take() else { return };
+        drop(close);
+        // A reply may own the last reference.
+        if thread.thread().id() != thread::current().id() {
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! The part of a call that a link reads. Its caller is answered only once the link has let go of it.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use ps_core::{Error, Reply, Response, Result};
+
+use crate::codec::proto::ClientFrame;
+use crate::codec::{Packer, Sending, framing, nanoseconds, proto};
+
+pub(super) struct Outgoing {
+    /// It lacks its timeout.
+    pub(super) head: proto::Call,
+    pub(super) deadline: Instant,
+    pub(super) payload: Mutex<Packer>,
+    /// How many times a link has taken all of it. The server ignores a part.
+    sends: AtomicU32,
+    /// Runs when this is dropped. It comes after `payload`, which is thus dropped first.
+    ending: Mutex<Ending>,
+}
+
+struct Ending {
+    reply: Option<Reply>,
+    result: Option<Result<Response>>,
+}
+
+impl Outgoing {
+    pub(super) fn new(
+        head: proto::Call,
+        deadline: Instant,
+        payload: Packer,
+        reply: Reply,
+    ) -> Arc<Self> {
+        let ending = Ending { reply: Some(reply), result: None }.into();
+        Arc::new(Self { head, deadline, payload: payload.into(), sends: 0.into(), ending })
+    }
+
+    pub(super) fn sends(&self) -> u32 {
+        self.sends.load(SeqCst)
+    }
+
+    /// Its bytes on a link. A call that has ended while it was queued has none.
+    pub(super) fn pieces(queued: &Weak<Self>) -> impl Iterator<Item = Bytes> + use<> {
+        let pieces =
+            queued.upgrade().filter(|this| this.ending.lock().result.is_none()).map(|this| {
+                let timeout_nanoseconds =
+                    Some(nanoseconds(this.deadline.saturating_duration_since(Instant::now())));
+                let call = Some(proto::Call { timeout_nanoseconds, ..this.head.clone() });
+                framing::pieces(ClientFrame { call, data: Bytes::new() }, this)
+            });
+        pieces.into_iter().flatten()
+    }
+
+    /// Returns whether the answer has to wait, because a link is still sending the call.
+    pub(super) fn answer(self: Arc<Self>, result: Result<Response>) -> bool {
+        self.ending.lock().result = Some(result);
+        Arc::into_inner(self).is_none()
+    }
+}
+
+impl Sending for Outgoing {
+    fn payload(&self) -> &Mutex<Packer> {
+        &self.payload
+    }
+
+    fn ends(&self) {
+        self.sends.fetch_add(1, SeqCst);
+    }
+}
+
+impl Drop for Ending {
+    fn drop(&mut self) {
+        let result =
+            self.result.take().unwrap_or_else(|| Err(Error::unknown("the connection has failed")));
+        let reply = self.reply.take().expect("it is dropped once");
+        // The reply is the caller's code: its bugs must not end the connection for everyone else.
+        let _ = panic::catch_unwind(AssertUnwindSafe(|| reply(result)));
+    }
+}

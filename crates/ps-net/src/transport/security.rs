@@ -1,0 +1,66 @@
+//! The secrets with which a client and a server prove who they are.
+
+use std::fmt;
+use std::sync::Arc;
+
+use ps_core::{Error, Result};
+use subtle::ConstantTimeEq;
+
+/// A shared secret. It never shows in a log or an error.
+#[derive(Clone)]
+pub struct Token(Arc<str>);
+
+impl Token {
+    /// From 16 to 1,024 printable ASCII characters. White space around them is dropped.
+    pub fn new(text: &str) -> Result<Self> {
+        let text = text.trim();
+        if !(16..=1024).contains(&text.len()) || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(Error::invalid(
+                "a token needs 16 to 1024 printable ASCII characters, without spaces; `openssl rand -hex 32` makes one",
+            ));
+        }
+        Ok(Self(text.into()))
+    }
+
+    /// Its time depends on the lengths alone.
+    pub(crate) fn is(&self, offered: &[u8]) -> bool {
+        self.0.as_bytes().ct_eq(offered).into()
+    }
+
+    pub(crate) fn reveal(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Token(..)")
+    }
+}
+
+/// A TLS certificate with its private key.
+#[derive(Clone)]
+pub struct Identity {
+    pub(crate) certificate: Arc<[u8]>,
+    pub(crate) key: Arc<[u8]>,
+}
+
+impl Identity {
+    /// Both in PEM. The certificate may be followed by the rest of its chain.
+    pub fn from_pem(certificate: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
+        Self { certificate: certificate.as_ref().into(), key: key.as_ref().into() }
+    }
+}
+
+impl fmt::Debug for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Identity(..)")
+    }
+}
+
+pub(crate) fn unusable_tls(error: &(dyn std::error::Error + 'static)) -> Error {
+    Error::invalid(format!(
+        "the TLS certificates or the key cannot be used: {}",
+        crate::codec::with_causes(error)
+    ))
+}

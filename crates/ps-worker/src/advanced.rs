@@ -1,0 +1,5 @@
+//! The advanced layer: training runs of batches on tables that a worker has borrowed from the server.
+//!
+//! `ps-kge` builds its GPU training on this module. It may change in any release, with a line in the changelog.
+
+pub use crate::train::{Borrower, Recall, Run, TrainedRun};

@@ -1,0 +1,124 @@
+//! What a member must remember between calls: its clock, its unanswered pushes and its tasks.
+
+use std::collections::BTreeSet;
+
+use ps_core::advanced::Moment;
+use ps_core::limits::MAX_UNANSWERED_PUSHES;
+use ps_core::{Assignment, Edit, Error, Manage, PushId, Request, Response, Result, Step, Task};
+
+#[derive(Debug)]
+pub(crate) struct Session {
+    /// When the client last accepted the state of its server.
+    since: Moment,
+    /// The loss that it has been told of since. Of several servers, the others would still take its calls.
+    loss: Option<Error>,
+    pub(crate) clock: Step,
+    next_sequence: u64,
+    unanswered: BTreeSet<u64>,
+    tasks: Vec<Task>,
+}
+
+impl Default for Session {
+    fn default() -> Self {
+        Self {
+            since: Moment::next(),
+            loss: None,
+            clock: Step::default(),
+            next_sequence: 0,
+            unanswered: BTreeSet::new(),
+            tasks: Vec::new(),
+        }
+    }
+}
+
+/// What the answer to a request in flight will settle.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct InFlight {
+    pub(crate) since: Option<Moment>,
+    sequence: Option<u64>,
+    task: Option<Task>,
+    is_prefetch: bool,
+}
+
+impl Session {
+    /// Accepts whatever the server has now.
+    pub(crate) fn accept_state(&mut self) {
+        (self.since, self.loss) = (Moment::next(), None);
+    }
+
+    /// Fills in the parts of `request` that come from the session.
+    pub(crate) fn send(&mut self, request: &mut Request, is_member: bool) -> Result<InFlight> {
+        let mut in_flight = InFlight { since: Some(self.since), ..InFlight::default() };
+        match request {
+            // Nobody should wait for a client that has gone, whatever the server has lost.
+            Request::Leave => in_flight.since = None,
+            _ if let Some(loss) = &self.loss => return Err(loss.clone()),
+            Request::Join { next_sequence } => *next_sequence = self.next_sequence,
+            Request::Lease(lease) => lease.holding.clone_from(&self.tasks),
+            Request::Pull(pull) => in_flight.is_prefetch = pull.step.is_some(),
+            Request::Review(verdict) => in_flight.task = Some(verdict.task),
+            Request::Return(run) => in_flight.task = Some(run.first),
+            Request::Push(push) if is_member => {
+                let id = self.next_id()?;
+                push.id = Some(id);
+                (in_flight.sequence, in_flight.task) = (Some(id.sequence), push.task);
+            }
+            Request::Edit(Edit { id, .. }) | Request::Manage(Manage { id, .. }) if is_member => {
+                in_flight.sequence = Some(id.insert(self.next_id()?).sequence);
+            }
+            _ => {}
+        }
+        Ok(in_flight)
+    }
+
+    pub(crate) fn receive(&mut self, in_flight: InFlight, answer: &Result<Response>) {
+        if let Some(sequence) = in_flight.sequence {
+            self.unanswered.remove(&sequence);
+        }
+        if let Some(place) = self.tasks.iter().position(|task| Some(*task) == in_flight.task) {
+            self.tasks.swap_remove(place);
+        }
+        match answer {
+            Ok(Response::Joined(joined)) => {
+                self.clock = joined.step;
+                self.tasks.clear();
+            }
+            Err(loss @ Error::StateLost { .. }) if in_flight.since == Some(self.since) => {
+                self.loss = Some(loss.clone())
+            }
+            Ok(Response::Pushed(pushed)) => self.advance(pushed.next_step),
+            Ok(Response::Pulled(pulled)) if !in_flight.is_prefetch => self.advance(pulled.step),
+            Ok(Response::Assigned(
+                Assignment::Train { task, .. } | Assignment::Review { task, .. },
+            )) => {
+                self.tasks.push(*task);
+            }
+            Ok(Response::Assigned(Assignment::Round(open)))
+            | Err(Error::WrongStep { open, .. } | Error::LateUpdate { open, .. }) => {
+                self.advance(*open)
+            }
+            _ => {}
+        }
+    }
+
+    /// Answers may overtake each other, so the clock only goes forward.
+    fn advance(&mut self, step: Step) {
+        self.clock = self.clock.max(step);
+    }
+
+    fn next_id(&mut self) -> Result<PushId> {
+        let sequence = self.next_sequence;
+        let answered_below = self.unanswered.first().copied().unwrap_or(sequence);
+        let (actual, limit) = (sequence - answered_below + 1, MAX_UNANSWERED_PUSHES as u64);
+        if actual > limit {
+            return Err(Error::LimitExceeded {
+                what: "pushes since the oldest unanswered one".into(),
+                actual,
+                limit,
+            });
+        }
+        self.next_sequence += 1;
+        self.unanswered.insert(sequence);
+        Ok(PushId { sequence, answered_below })
+    }
+}

@@ -1,0 +1,5 @@
+//! One connection to several servers.
+
+mod router;
+
+pub use self::router::Router;

@@ -1,0 +1,183 @@
+//! One connection to several servers that share a model.
+
+use std::fmt;
+use std::sync::{Arc, Weak};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Sender, bounded, unbounded};
+use parking_lot::Mutex;
+use ps_core::advanced::{Flight, Next, Routing};
+use ps_core::{Call, Caller, Connection, Error, Pull, Reply, Request, Response, Result};
+
+use crate::client::{Client, DEFAULT_TIMEOUT, Ticket};
+
+/// A [`Connection`] to servers of which each holds a part of every table.
+///
+/// Each keeps its promises for its own part. A push whose values are wrong reaches none of them, but
+/// one that a single server fails is [`Error::Partial`], and a pull may have a push from only some.
+/// A push that names a task goes to the first server last, so there later calls can overtake it.
+///
+/// ```
+/// use ps_coordinator::ParameterServer;
+/// use ps_worker::{Client, RowInit, Router, Sgd, TableSpec};
+///
+/// let servers = [ParameterServer::builder().start()?, ParameterServer::builder().start()?];
+/// let client = Client::join(Router::new(servers)?, "a")?;
+/// let version = client.create(TableSpec::rows("items", 1, RowInit::Zeros, Sgd::new(1.0)))?;
+/// client.push_rows("items", [3, 4], vec![1.0_f32, 2.0], version)?;
+/// assert_eq!(client.pull_rows("items", [4, 3])?.values.as_slice::<f32>()?, [-2.0, -1.0]);
+/// # Ok::<(), ps_worker::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Router(Target);
+
+#[derive(Clone)]
+enum Target {
+    One(Arc<dyn Connection>),
+    Several(Arc<Group>),
+}
+
+struct Group {
+    servers: Vec<Arc<dyn Connection>>,
+    routing: Arc<Routing>,
+    /// To the thread that sends later rounds, since a reply must not block. It has at most one entry
+    /// for each unanswered call, which the servers' own queues bound.
+    later: Sender<(Vec<Call>, Journey)>,
+    /// Those in progress, and some that have ended.
+    rounds: Mutex<Vec<Weak<Round>>>,
+}
+
+/// The numbered answers so far, and the call that is waiting for them.
+type Round = Mutex<(Vec<(usize, Result<Response>)>, Option<Journey>)>;
+
+/// A call that is waiting for one round.
+struct Journey {
+    flight: Flight,
+    deadline: Instant,
+    reply: Reply,
+}
+
+impl Router {
+    /// Every client must list the same servers in the same order. Several must all be async, with no
+    /// `max_staleness`. A list of one is just that server, in any mode.
+    pub fn new(servers: impl IntoIterator<Item = impl Connection + 'static>) -> Result<Self> {
+        let servers: Vec<Arc<dyn Connection>> =
+            servers.into_iter().map(|server| Arc::new(server) as _).collect();
+        if let [server] = &servers[..] {
+            return Ok(Self(Target::One(server.clone())));
+        }
+        let stats = servers.iter().map(|server| Client::reader(server.clone())?.stats());
+        let routing = Arc::new(Routing::new(&stats.collect::<Result<Vec<_>>>()?)?);
+        let (later, rounds) = unbounded();
+        let group = Arc::new(Group { servers, routing, later, rounds: Mutex::default() });
+        let weak = Arc::downgrade(&group);
+        let relay =
+            move || rounds.into_iter().for_each(|(calls, journey)| relay(&weak, calls, journey));
+        thread::Builder::new()
+            .name("ps-router".into())
+            .spawn(relay)
+            .map_err(Error::system("start a thread for routing"))?;
+        // A server that cannot take its place says why.
+        group.ask(Request::Pull(Pull::default()), DEFAULT_TIMEOUT)?;
+        Ok(Self(Target::Several(group)))
+    }
+}
+
+impl Connection for Router {
+    fn submit(&self, call: Call, reply: Reply) {
+        match &self.0 {
+            Target::One(server) => server.submit(call, reply),
+            Target::Several(group) => group.submit(call, reply),
+        }
+    }
+
+    fn release_memory(&self) {
+        match &self.0 {
+            Target::One(server) => server.release_memory(),
+            Target::Several(group) => group.release_memory(),
+        }
+    }
+}
+
+impl Group {
+    fn submit(&self, call: Call, reply: Reply) {
+        let deadline = Instant::now() + call.timeout.min(ps_core::limits::MAX_TIMEOUT);
+        if !self.routing.knows_tables_of(&call.request)
+            && let Err(error) = self.ask(Request::Stats, call.timeout)
+        {
+            drop(call);
+            return reply(Err(error));
+        }
+        match self.routing.begin(call) {
+            Next::Send(calls, flight) => self.send(calls, Journey { flight, deadline, reply }),
+            Next::Answer(result) => reply(result),
+        }
+    }
+
+    fn release_memory(&self) {
+        self.servers.iter().for_each(Connection::release_memory);
+        let rounds: Vec<_> = self.rounds.lock().iter().filter_map(Weak::upgrade).collect();
+        for round in rounds {
+            round.lock().1.iter_mut().for_each(|journey| journey.flight.release_memory());
+        }
+    }
+
+    fn ask(&self, request: Request, timeout: Duration) -> Result<()> {
+        let (sender, answer) = bounded(1);
+        let call = Call::new(Caller::guest("router"), request, timeout);
+        self.submit(call, Box::new(move |result| drop(sender.send(result))));
+        Ticket::new(answer, timeout, |_| Some(()), None).wait()
+    }
+
+    /// Whichever answer comes last takes the journey on.
+    fn send(&self, calls: Vec<Call>, journey: Journey) {
+        let (deadline, count) = (journey.deadline, calls.len());
+        let round = Arc::new(Mutex::new((Vec::new(), Some(journey))));
+        let mut rounds = self.rounds.lock();
+        if rounds.len() == rounds.capacity() {
+            rounds.retain(|round| round.strong_count() > 0);
+        }
+        rounds.push(Arc::downgrade(&round));
+        drop(rounds);
+        for (number, mut call) in calls.into_iter().enumerate() {
+            let (round, routing, later) = (round.clone(), self.routing.clone(), self.later.clone());
+            let reply = move |answer: Result<Response>| {
+                let (mut answers, Journey { flight, deadline, reply }) = {
+                    let (answers, journey) = &mut *round.lock();
+                    answers.push((number, answer));
+                    let Some(journey) = journey.take_if(|_| answers.len() == count) else { return };
+                    (std::mem::take(answers), journey)
+                };
+                answers.sort_by_key(|(number, _)| *number);
+                match routing
+                    .advance(flight, answers.into_iter().map(|(_, answer)| answer).collect())
+                {
+                    Next::Send(calls, flight) => {
+                        drop(later.send((calls, Journey { flight, deadline, reply })))
+                    }
+                    Next::Answer(result) => reply(result),
+                }
+            };
+            call.timeout = deadline.saturating_duration_since(Instant::now());
+            self.servers[call.caller.place.index].submit(call, Box::new(reply));
+        }
+    }
+}
+
+fn relay(group: &Weak<Group>, calls: Vec<Call>, journey: Journey) {
+    if let Some(group) = group.upgrade() {
+        return group.send(calls, journey);
+    }
+    drop((calls, journey.flight));
+    (journey.reply)(Err(Error::unknown(
+        "the router was dropped before all servers had their parts",
+    )));
+}
+
+impl fmt::Debug for Router {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let servers = if let Target::Several(group) = &self.0 { group.servers.len() } else { 1 };
+        f.debug_struct("Router").field("servers", &servers).finish()
+    }
+}

@@ -1,0 +1,161 @@
+//! The loop of a worker in rounds: wait for a place, load the model, train alone, push the change.
+
+use std::time::{Instant, SystemTime};
+
+use ps_core::{
+    Assignment, AveragingStrategy, Error, GradientUpdate, Pull, Push, Rounds, Step, Task,
+};
+
+use super::local_table::Replica;
+use crate::client::Client;
+use crate::model::{Batch, Batches, Model};
+use crate::train::{Keys, StepLoss, Stop, Worker, WorkerConfig, WorkerError, WorkerLoss};
+
+type Result<T> = std::result::Result<T, WorkerError>;
+
+pub(crate) struct Node<'a, M: Model> {
+    worker: Worker<M>,
+    client: &'a Client,
+    strategy: AveragingStrategy,
+    batches: Batches<M::Sample>,
+    /// How many batches rounds have taken.
+    applied: u64,
+    replicas: Vec<Replica>,
+    loss: WorkerLoss,
+}
+
+/// A batch of the current round.
+struct Planned<S> {
+    epoch: u64,
+    batch: Batch<S>,
+    keys: Keys,
+}
+
+impl<'a, M: Model> Node<'a, M> {
+    pub(crate) fn new(worker: Worker<M>, client: &'a Client, rounds: &Rounds) -> Self {
+        Self {
+            batches: Batches::new(worker.samples.clone(), M::VIEWS, &worker.config),
+            worker,
+            client,
+            strategy: rounds.merge.strategy,
+            applied: 0,
+            replicas: Vec::new(),
+            loss: WorkerLoss::default(),
+        }
+    }
+
+    pub(crate) fn run(mut self, stop: &Stop) -> Result<WorkerLoss> {
+        for spec in self.worker.model.tables() {
+            self.replicas.push(Replica::new(&spec)?);
+            self.client.create(spec.with_optimizer(Rounds::plain_optimizer()))?;
+        }
+        while self.batches.examples() > 0 && !stop.is_requested() {
+            let outcome = match self.client.lease() {
+                Ok(Assignment::Round(round)) => self.take_part(round, stop),
+                Ok(Assignment::Finished { .. }) => break,
+                other => other.map(drop).map_err(Into::into),
+            };
+            match outcome {
+                Err(WorkerError::Server(Error::LateUpdate { .. } | Error::NotInRound { .. })) => {
+                    self.loss.refused += 1
+                }
+                Err(WorkerError::Server(Error::Evicted { .. })) => {
+                    self.loss.rejoins += 1;
+                    self.client.join_after_eviction()?;
+                }
+                Err(WorkerError::Server(error @ Error::BadValue { .. })) => {
+                    return Err(WorkerError::BadGradient(error));
+                }
+                Err(error) if stop.explains(&error) => break,
+                other => other?,
+            }
+        }
+        Ok(self.loss)
+    }
+
+    fn take_part(&mut self, round: Step, stop: &Stop) -> Result<()> {
+        let plan = self.plan()?;
+        let reads = self.replicas.iter_mut().enumerate().map(|(table, replica)| {
+            replica.read(plan.iter().filter_map(|step| step.keys[table].as_deref()))
+        });
+        let pulled = self.client.start_pull(Pull::new(reads)).wait()?;
+        if pulled.step != round {
+            return Ok(());
+        }
+        for (replica, weights) in self.replicas.iter_mut().zip(pulled.weights) {
+            replica.load(weights)?;
+        }
+
+        let (start, mut losses) = (Instant::now(), Vec::new());
+        for Planned { epoch, batch, keys } in plan {
+            if stop.is_requested() {
+                return Ok(());
+            }
+            let loss = self.step(round, &batch, keys)?;
+            losses.push(StepLoss { step: round, epoch, examples: batch.len(), loss });
+        }
+
+        let mut push = Push::new(round, []);
+        push.compute_time = Some(start.elapsed());
+        push.weight = match self.strategy {
+            AveragingStrategy::WeightedBySpeed => losses.iter().map(|step| step.examples).sum(),
+            _ => self.batches.examples(),
+        } as f64;
+        for replica in &mut self.replicas {
+            let Some((change, version)) = replica.take_change() else { continue };
+            let mut update = GradientUpdate::new(
+                self.client.worker_id(),
+                replica.table(),
+                change,
+                round,
+                version,
+            );
+            update.timestamp = Some(SystemTime::now());
+            push.updates.push(update);
+        }
+        self.client.start_push(push).wait()?;
+        self.applied += losses.len() as u64;
+        losses.iter().for_each(&mut self.worker.on_step);
+        self.loss.steps.extend(losses);
+        Ok(())
+    }
+
+    /// The round's batches and their rows, so that one pull can bring all that they need.
+    fn plan(&mut self) -> Result<Vec<Planned<M::Sample>>> {
+        let per_epoch = self.batches.per_epoch();
+        let WorkerConfig { local_steps, epochs, .. } = self.worker.config;
+        let steps = local_steps.unwrap_or(per_epoch.saturating_mul(epochs));
+        let plan = |number| {
+            let epoch = number / per_epoch;
+            let batch = self.batches.get(Task { stage: epoch, index: number % per_epoch });
+            let keys = self.replicas.iter().map(|replica| {
+                let keys =
+                    replica.is_rows().then(|| self.worker.model.rows(&batch, replica.table()));
+                Ok(keys.transpose().map_err(WorkerError::model)?.map(Into::into))
+            });
+            Ok(Planned { epoch, keys: keys.collect::<Result<_>>()?, batch })
+        };
+        (self.applied..self.applied + steps).map(plan).collect()
+    }
+
+    fn step(&mut self, round: Step, batch: &Batch<M::Sample>, keys: Keys) -> Result<f64> {
+        let Worker { model, config, .. } = &mut self.worker;
+        let mut views: Vec<_> =
+            self.replicas.iter_mut().zip(keys).map(|(replica, keys)| replica.view(keys)).collect();
+        let loss = model.gradients(batch, &mut views).map_err(WorkerError::model)?;
+        if !loss.is_finite() {
+            return Err(WorkerError::LossNotFinite(round));
+        }
+        self.replicas.iter_mut().zip(views).for_each(|(replica, view)| replica.take_gradient(view));
+
+        let scale = config.max_norm.map_or(1.0, |max_norm| {
+            let norm = self.replicas.iter().map(Replica::squared_norm).sum::<f64>().sqrt();
+            ps_core::advanced::clipping_scale(norm, max_norm)
+        });
+        for replica in &mut self.replicas {
+            let rates = model.rates(replica.table(), batch.number);
+            replica.step(rates, scale, config.proximal.unwrap_or(0.0))?;
+        }
+        Ok(loss)
+    }
+}

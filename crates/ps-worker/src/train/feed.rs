@@ -1,0 +1,88 @@
+//! Where a worker's tasks come from. Either way, one whose push is refused comes again.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use ps_core::{Assignment, Result, Task};
+
+use crate::client::Client;
+
+#[derive(Debug)]
+pub(crate) enum Feed {
+    /// Every batch of every epoch, in order.
+    Own(OwnTasks),
+    /// Whatever the server's ledger hands out.
+    Ledger,
+}
+
+#[derive(Debug)]
+pub(crate) struct OwnTasks {
+    per_epoch: u64,
+    epochs: u64,
+    drawn: u64,
+    /// Handed out, and neither applied nor refused yet.
+    out: BTreeSet<Task>,
+    again: BTreeSet<Task>,
+}
+
+impl Feed {
+    pub(crate) fn own(per_epoch: u64, epochs: u64) -> Self {
+        Self::Own(OwnTasks {
+            per_epoch,
+            epochs,
+            drawn: 0,
+            out: BTreeSet::new(),
+            again: BTreeSet::new(),
+        })
+    }
+
+    pub(crate) fn is_ledger(&self) -> bool {
+        matches!(self, Self::Ledger)
+    }
+
+    pub(crate) fn next(&mut self, client: &Client, wait: bool) -> Result<Assignment> {
+        match self {
+            Self::Ledger if wait => client.lease(),
+            Self::Ledger => client.try_lease(),
+            Self::Own(tasks) => Ok(tasks.next()),
+        }
+    }
+
+    /// The push of `task` has been answered.
+    pub(crate) fn settle(&mut self, task: Task, was_applied: bool) {
+        if let Self::Own(tasks) = self
+            && tasks.out.remove(&task)
+            && !was_applied
+        {
+            tasks.again.insert(task);
+        }
+    }
+
+    /// The worker has dropped every task that it had.
+    pub(crate) fn take_back_all(&mut self) {
+        if let Self::Own(tasks) = self {
+            tasks.again.append(&mut tasks.out);
+        }
+    }
+}
+
+impl OwnTasks {
+    fn next(&mut self) -> Assignment {
+        let state = Arc::default();
+        match self.again.pop_first().or_else(|| self.draw()) {
+            Some(task) => {
+                self.out.insert(task);
+                Assignment::Train { task, state }
+            }
+            None if self.out.is_empty() => Assignment::Finished { state },
+            None => Assignment::Idle,
+        }
+    }
+
+    fn draw(&mut self) -> Option<Task> {
+        let stage = self.drawn.checked_div(self.per_epoch).filter(|&stage| stage < self.epochs)?;
+        let index = self.drawn % self.per_epoch;
+        self.drawn += 1;
+        Some(Task { stage, index })
+    }
+}

@@ -1,0 +1,141 @@
+//! Stops, joins or awaits a worker that runs on its own thread.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, Waker};
+use std::thread;
+
+use parking_lot::{Condvar, Mutex};
+use ps_core::advanced::panic_message;
+use ps_core::{Error, WorkerId};
+
+use super::{WorkerError, WorkerLoss};
+use crate::client::Client;
+
+type Outcome = Result<WorkerLoss, WorkerError>;
+
+/// A running [`Worker`](crate::Worker). It is a [`Future`] of the worker's result, on any executor.
+///
+/// Dropping it lets the worker run on.
+#[derive(Debug)]
+#[must_use = "a worker may fail; join or await it"]
+pub struct WorkerHandle(Arc<Shared>);
+
+#[derive(Debug, Default)]
+struct Shared {
+    stop: Stop,
+    end: Mutex<End>,
+    ended: Condvar,
+}
+
+#[derive(Debug, Default)]
+struct End {
+    is_reached: bool,
+    /// Until it is joined or awaited.
+    outcome: Option<Outcome>,
+    waker: Option<Waker>,
+}
+
+impl End {
+    fn take(&mut self) -> Outcome {
+        let taken = || Err(Error::invalid("the worker's result has been awaited already").into());
+        self.outcome.take().unwrap_or_else(taken)
+    }
+}
+
+impl Shared {
+    fn finish(&self, outcome: Outcome) {
+        let end = End { is_reached: true, outcome: Some(outcome), waker: None };
+        let waker = std::mem::replace(&mut *self.end.lock(), end).waker;
+        self.ended.notify_all();
+        waker.into_iter().for_each(Waker::wake);
+    }
+}
+
+impl WorkerHandle {
+    pub(crate) fn spawn(
+        worker: &WorkerId,
+        run: impl FnOnce(&Stop) -> Outcome + Send + 'static,
+    ) -> Self {
+        let shared = Arc::new(Shared::default());
+        let handle = Self(shared.clone());
+        let thread =
+            thread::Builder::new().name(format!("worker {}", worker.as_str().escape_debug()));
+        let started =
+            thread.spawn(move || {
+                let outcome = panic::catch_unwind(AssertUnwindSafe(|| run(&shared.stop)));
+                shared.finish(outcome.unwrap_or_else(|panic| {
+                    Err(WorkerError::Panicked(panic_message(&*panic).into()))
+                }));
+            });
+        if let Err(error) = started {
+            handle.0.finish(Err(Error::system("start a thread for the worker")(error).into()));
+        }
+        handle
+    }
+
+    /// Makes the worker leave the server now, and end with the history that it has so far.
+    ///
+    /// The other workers of a shared job take over its tasks.
+    pub fn stop(&self) {
+        self.0.stop.request();
+    }
+
+    /// Whether [`join`](Self::join) would return at once.
+    pub fn is_finished(&self) -> bool {
+        self.0.end.lock().is_reached
+    }
+
+    /// Waits for the worker's result.
+    pub fn join(self) -> Outcome {
+        let mut end = self.0.end.lock();
+        self.0.ended.wait_while(&mut end, |end| !end.is_reached);
+        end.take()
+    }
+}
+
+impl Future for WorkerHandle {
+    type Output = Outcome;
+
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Outcome> {
+        let mut end = self.0.end.lock();
+        if end.is_reached {
+            return Poll::Ready(end.take());
+        }
+        end.waker = Some(context.waker().clone());
+        Poll::Pending
+    }
+}
+
+/// A request to stop, which reaches a worker even while it waits for the server.
+#[derive(Debug, Default)]
+pub(crate) struct Stop {
+    requested: AtomicBool,
+    client: Mutex<Weak<Client>>,
+}
+
+impl Stop {
+    /// Call this before the first look at [`Self::is_requested`].
+    pub(crate) fn watch(&self, client: &Arc<Client>) {
+        *self.client.lock() = Arc::downgrade(client);
+    }
+
+    /// Stopping makes the worker leave, which fails whatever it was waiting for.
+    pub(crate) fn explains(&self, error: &WorkerError) -> bool {
+        self.is_requested()
+            && matches!(error, WorkerError::Server(ps_core::Error::NotMember { .. }))
+    }
+
+    pub(crate) fn is_requested(&self) -> bool {
+        self.requested.load(SeqCst)
+    }
+
+    fn request(&self) {
+        self.requested.store(true, SeqCst);
+        let client = self.client.lock().upgrade();
+        // If leaving fails, the server has gone, and that ends the worker's wait too.
+        let _ = client.map(|client| client.leave());
+    }
+}

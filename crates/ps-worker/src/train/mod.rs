@@ -1,0 +1,23 @@
+//! Trains a model on worker threads: feeding batches, exchanging gradients and restarting workers.
+
+#[doc(hidden)]
+mod borrowing;
+mod config;
+mod error;
+mod exchange;
+mod feed;
+mod handle;
+mod loss;
+mod supervisor;
+mod training;
+mod worker;
+
+pub use self::borrowing::{Borrower, Recall, Run, TrainedRun};
+pub use self::config::WorkerConfig;
+pub use self::error::{BoxError, WorkerError};
+pub(crate) use self::exchange::Keys;
+pub(crate) use self::handle::Stop;
+pub use self::handle::WorkerHandle;
+pub use self::loss::{StepLoss, WorkerLoss};
+pub use self::supervisor::{Decision, EpochEnd, Supervisor};
+pub use self::worker::Worker;

@@ -1,0 +1,297 @@
+//! The training loop: lease a task, pull, compute, push.
+
+use std::collections::VecDeque;
+
+use ps_core::{
+    Assignment, Consistency, Error, JobSpec, Pulled, Pushed, Refusal, Step, Task, Verdict,
+};
+
+use super::exchange::{Exchange, Spares};
+use super::feed::Feed;
+use super::{EpochEnd, Keys, StepLoss, Stop, Worker, WorkerError, WorkerLoss};
+use crate::client::{Client, Ticket};
+use crate::model::{Batch, Batches, Model};
+
+type Result<T> = std::result::Result<T, WorkerError>;
+
+pub(crate) struct Training<'a, M: Model> {
+    worker: Worker<M>,
+    client: &'a Client,
+    batches: Batches<M::Sample>,
+    feed: Feed,
+    exchange: Exchange,
+    /// The epoch that the model has been set up for.
+    epoch: Option<u64>,
+    /// Weights fetched ahead lack the current step's gradient, which the server may not allow.
+    fetches_ahead: bool,
+    ahead: Option<Fetching<M::Sample>>,
+    standing: Standing,
+    is_set_up: bool,
+    /// Oldest first.
+    pushes: VecDeque<SentPush>,
+    loss: WorkerLoss,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    Joined,
+    Training,
+    /// The server has taken this worker for dead, and given its tasks to others.
+    Evicted,
+    Finished,
+}
+
+/// A batch whose weights are on their way.
+struct Fetching<S> {
+    task: Task,
+    batch: Batch<S>,
+    keys: Keys,
+    ticket: Ticket<Pulled>,
+}
+
+struct SentPush {
+    task: Task,
+    ticket: Ticket<Pushed>,
+    loss: StepLoss,
+    /// Free again once the push is answered.
+    gradients: Spares,
+}
+
+impl<'a, M: Model> Training<'a, M> {
+    pub(crate) fn new(worker: Worker<M>, client: &'a Client) -> Self {
+        let config = &worker.config;
+        let batches = Batches::new(worker.samples.clone(), M::VIEWS, config);
+        let own = Feed::own(batches.per_epoch(), config.epochs);
+        Self {
+            feed: if config.job.is_some() { Feed::Ledger } else { own },
+            worker,
+            client,
+            batches,
+            exchange: Exchange::default(),
+            epoch: None,
+            fetches_ahead: !matches!(
+                client.consistency(),
+                Consistency::Sync { .. } | Consistency::Bounded(0)
+            ),
+            ahead: None,
+            standing: Standing::Joined,
+            is_set_up: false,
+            pushes: VecDeque::new(),
+            loss: WorkerLoss::default(),
+        }
+    }
+
+    pub(crate) fn run(mut self, stop: &Stop) -> Result<WorkerLoss> {
+        match self.train_until(stop) {
+            // Whichever of the remaining pushes were applied before the stop still count.
+            Err(error) if stop.explains(&error) => {
+                while !self.pushes.is_empty() {
+                    let _ = self.settle_all();
+                }
+            }
+            outcome => outcome?,
+        }
+        Ok(self.loss)
+    }
+
+    fn train_until(&mut self, stop: &Stop) -> Result<()> {
+        while !stop.is_requested() {
+            let outcome = match self.standing {
+                Standing::Joined => self.set_up(),
+                Standing::Training => self.turn(),
+                Standing::Evicted => self.rejoin(),
+                Standing::Finished => break,
+            };
+            match outcome {
+                Err(WorkerError::Server(Error::Evicted { .. })) => {
+                    self.standing = Standing::Evicted
+                }
+                other => other?,
+            }
+        }
+        self.settle_all()
+    }
+
+    /// Attaches to the job, if there is one, and to the tables.
+    fn set_up(&mut self) -> Result<()> {
+        if let Some(name) = &self.worker.config.job {
+            let Batches { batch_size, seed, .. } = self.batches;
+            let terms = format!(
+                "{name}: {} examples in batches of {batch_size}, seed {seed}",
+                self.batches.examples()
+            );
+            let mut job =
+                JobSpec::new(terms, self.batches.per_epoch(), self.worker.supervisor.first_state());
+            job.stages = self.worker.config.epochs;
+            self.client.start_job(job)?;
+        }
+        self.exchange = Exchange::create(self.client, self.worker.model.tables())?;
+        (self.standing, self.is_set_up) = (Standing::Training, true);
+        Ok(())
+    }
+
+    fn rejoin(&mut self) -> Result<()> {
+        self.ahead = None;
+        self.settle_all()?;
+        self.feed.take_back_all();
+        self.loss.rejoins += 1;
+        self.client.join_after_eviction()?;
+        // To attach again could start a job that has ended a second time.
+        self.standing = if self.is_set_up { Standing::Training } else { Standing::Joined };
+        Ok(())
+    }
+
+    /// Does one task.
+    fn turn(&mut self) -> Result<()> {
+        if let Some(ahead) = self.ahead.take() {
+            return self.train(ahead);
+        }
+        // Under a sync job, this worker may be the one who must fill the other slots of the step
+        // that its pushes wait for. In every other case they are answered without its help.
+        if !(self.feed.is_ledger() && self.client.consistency().is_sync()) {
+            self.settle_all()?;
+        }
+        match self.feed.next(self.client, true)? {
+            Assignment::Train { task, state } if self.worker.borrowing.is_some() => {
+                self.train_run(task, &state)?
+            }
+            Assignment::Train { task, state } => {
+                let fetching = self.fetch(task, &state, None)?;
+                self.train(fetching)?;
+            }
+            Assignment::Review { task, state } => self.review(task, &state)?,
+            Assignment::Finished { state } => {
+                self.loss.job_state = self.feed.is_ledger().then_some(state);
+                self.standing = Standing::Finished;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Sets the model up for the epoch of `task`, unless it is.
+    fn begin_epoch(&mut self, task: Task, state: &[u8]) -> Result<()> {
+        let Worker { model, supervisor, .. } = &mut self.worker;
+        if self.epoch.replace(task.stage) != Some(task.stage) {
+            supervisor.begin_epoch(model, state).map_err(WorkerError::Model)?;
+        }
+        Ok(())
+    }
+
+    fn train_run(&mut self, first: Task, state: &[u8]) -> Result<()> {
+        self.begin_epoch(first, state)?;
+        let Worker { model, borrowing, .. } = &mut self.worker;
+        let borrowing = borrowing.as_mut().expect("the caller has checked");
+        let answer = borrowing.train(self.client, model, &self.batches, first)?;
+        self.take_answer(answer)
+    }
+
+    fn fetch(
+        &mut self,
+        task: Task,
+        state: &[u8],
+        step: Option<Step>,
+    ) -> Result<Fetching<M::Sample>> {
+        self.begin_epoch(task, state)?;
+        let batch = self.batches.get(task);
+        let (mut pull, keys) = self.exchange.pull(&mut self.worker.model, &batch)?;
+        pull.step = step;
+        Ok(Fetching { task, batch, keys, ticket: self.client.start_pull(pull) })
+    }
+
+    fn train(&mut self, Fetching { task, batch, keys, ticket }: Fetching<M::Sample>) -> Result<()> {
+        let pulled = ticket.wait()?;
+        let step = pulled.step;
+        if self.fetches_ahead
+            && let Assignment::Train { task, state } = self.feed.next(self.client, false)?
+        {
+            self.ahead = Some(self.fetch(task, &state, Some(step.next()))?);
+        }
+        // The previous step's push may still be in progress while this one is computed.
+        self.settle_before(Step(step.0.saturating_sub(1)))?;
+
+        let (mut push, loss, gradients) =
+            self.exchange.compute(&mut self.worker.model, self.client, &batch, keys, pulled)?;
+        push.task = self.feed.is_ledger().then_some(task);
+        push.max_norm = self.worker.config.max_norm;
+        if self.client.consistency().is_sync() {
+            push.weight = batch.len() as f64;
+        }
+        let loss = StepLoss { step, epoch: task.stage, examples: batch.len(), loss };
+        self.pushes.push_back(SentPush {
+            task,
+            ticket: self.client.start_push(push),
+            loss,
+            gradients,
+        });
+        Ok(())
+    }
+
+    fn review(&mut self, task: Task, state: &[u8]) -> Result<()> {
+        self.settle_all()?;
+        let is_last = task.stage + 1 >= self.worker.config.epochs;
+        let end = EpochEnd { epoch: task.stage, is_last, state };
+        let decision =
+            self.worker.supervisor.review(self.client, end).map_err(WorkerError::model)?;
+        let next_tasks = (!decision.stop).then(|| self.batches.per_epoch());
+        let mut verdict = Verdict::new(task, decision.state, next_tasks);
+        (verdict.keep, verdict.clear) = (decision.keep, decision.clear);
+        match self.client.finish_review(verdict) {
+            // It was sent twice, or the server has restarted and hands the review out again.
+            Err(Error::TaskNotHeld { .. }) => Ok(()),
+            outcome => Ok(outcome?),
+        }
+    }
+
+    /// Takes the answers that have come, and waits for those of pushes before `step`.
+    fn settle_before(&mut self, step: Step) -> Result<()> {
+        while let Some(place) =
+            self.pushes.iter().position(|push| push.loss.step < step || push.ticket.is_ready())
+        {
+            let push = self.pushes.remove(place).expect("just found");
+            let answer = push.ticket.wait();
+            self.feed.settle(push.task, answer.is_ok());
+            self.exchange.recycle(push.gradients);
+            self.take_answer(answer.map(|_| push.loss))?;
+        }
+        Ok(())
+    }
+
+    fn take_answer(&mut self, answer: ps_core::Result<StepLoss>) -> Result<()> {
+        match answer {
+            Ok(loss) => {
+                (self.worker.on_step)(&loss);
+                self.loss.steps.push(loss);
+                Ok(())
+            }
+            Err(error) => self.take_refusal(error),
+        }
+    }
+
+    /// Counts a refusal that only means that this worker was slow, and fails on any other.
+    fn take_refusal(&mut self, error: Error) -> Result<()> {
+        let error = match error {
+            // Servers that have applied a task of the ledger ignore it when it is done again.
+            Error::Partial { cause, .. }
+                if self.feed.is_ledger()
+                    && matches!(Refusal::from(&*cause), Refusal::Late | Refusal::Membership) =>
+            {
+                *cause
+            }
+            error => error,
+        };
+        match (&error, Refusal::from(&error)) {
+            (_, Refusal::Late) => {}
+            (_, Refusal::Stale) => self.fetches_ahead = false,
+            (Error::Evicted { .. }, _) => self.standing = Standing::Evicted,
+            (Error::BadValue { .. }, _) => return Err(WorkerError::BadGradient(error)),
+            _ => return Err(error.into()),
+        }
+        self.loss.refused += 1;
+        Ok(())
+    }
+
+    fn settle_all(&mut self) -> Result<()> {
+        self.settle_before(Step(u64::MAX))
+    }
+}

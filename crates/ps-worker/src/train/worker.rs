@@ -1,0 +1,146 @@
+//! A model, its samples and a server, ready to train.
+
+use std::fmt;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+
+use ps_core::advanced::panic_message;
+use ps_core::{Connection, Consistency, Error};
+
+use super::borrowing::Borrowing;
+use super::supervisor::Unsupervised;
+use super::training::Training;
+use super::{
+    Borrower, Recall, StepLoss, Stop, Supervisor, WorkerConfig, WorkerError, WorkerHandle,
+    WorkerLoss,
+};
+use crate::client::Client;
+use crate::federated::Node;
+use crate::model::{Model, Sample};
+
+/// A training loop: for each batch it pulls the weights, has its [`Model`] compute gradients, and
+/// pushes them. Unless the server is sync, it fetches the next batch's weights while it computes.
+///
+/// A batch whose push is refused as late or stale is done again, and a worker that is evicted joins
+/// again, so each batch is applied exactly once.
+///
+/// If the server runs [rounds](ps_core::Rounds), the model's optimizers run here, on a copy of the
+/// weights, and each round pushes what its [local steps](WorkerConfig::local_steps) have changed. It
+/// then runs until the server's last round, or until it is stopped.
+#[must_use = "a worker does nothing until it is run or spawned"]
+pub struct Worker<M: Model> {
+    pub(crate) config: WorkerConfig,
+    connection: Arc<dyn Connection>,
+    pub(crate) samples: Arc<[M::Sample]>,
+    pub(crate) model: M,
+    pub(crate) supervisor: Box<dyn Supervisor<M>>,
+    is_supervised: bool,
+    pub(crate) borrowing: Option<Borrowing<M>>,
+    pub(crate) on_step: Box<dyn FnMut(&StepLoss) + Send>,
+}
+
+impl<M: Model> Worker<M> {
+    /// A worker that trains the usual model of its samples.
+    pub fn new<S>(
+        config: WorkerConfig,
+        server: impl Connection + 'static,
+        samples: impl Into<Arc<[S]>>,
+    ) -> Self
+    where
+        S: Sample<Model = M>,
+        M: Model<Sample = S>,
+    {
+        let samples = samples.into();
+        let model = S::usual_model(&samples);
+        Self::with_model(config, server, samples, model)
+    }
+
+    /// A worker that trains `model`.
+    pub fn with_model(
+        config: WorkerConfig,
+        server: impl Connection + 'static,
+        samples: impl Into<Arc<[M::Sample]>>,
+        model: M,
+    ) -> Self {
+        Self {
+            config,
+            connection: Arc::new(server),
+            samples: samples.into(),
+            model,
+            supervisor: Box::new(Unsupervised),
+            is_supervised: false,
+            borrowing: None,
+            on_step: Box::new(|_| {}),
+        }
+    }
+
+    /// Has `supervisor` review each epoch. The worker must share a [job](WorkerConfig::job).
+    pub fn supervised_by(self, supervisor: impl Supervisor<M>) -> Self {
+        Self { supervisor: Box::new(supervisor), is_supervised: true, ..self }
+    }
+
+    /// Has `borrower` train whole runs of batches, in place of a pull and a push for each. The worker must
+    /// have a [job](WorkerConfig::job), on a server that [lends its tables](Connection::lends_tables). Each
+    /// run is reported as one step.
+    #[doc(hidden)]
+    pub fn borrowing(self, borrower: impl Borrower<M>, recall: Recall) -> Self {
+        Self { borrowing: Some(Borrowing::new(&self.model, borrower, recall)), ..self }
+    }
+
+    /// Calls `observer` on the worker's thread for each batch, once it has been applied.
+    pub fn on_step(self, observer: impl FnMut(&StepLoss) + Send + 'static) -> Self {
+        Self { on_step: Box::new(observer), ..self }
+    }
+
+    /// Its settings.
+    pub fn config(&self) -> &WorkerConfig {
+        &self.config
+    }
+
+    /// Joins the server, trains on this thread until the end, and leaves.
+    pub fn run(self) -> Result<WorkerLoss, WorkerError> {
+        self.run_until(&Stop::default())
+    }
+
+    /// Like [`run`](Self::run), on a thread of its own.
+    pub fn spawn(self) -> WorkerHandle {
+        WorkerHandle::spawn(&self.config.worker_id.clone(), |stop| self.run_until(stop))
+    }
+
+    fn run_until(self, stop: &Stop) -> Result<WorkerLoss, WorkerError> {
+        let is_shared = self.config.job.is_some();
+        if self.is_supervised && !is_shared {
+            return Err(Error::invalid(
+                "a supervisor reviews a shared job; name one in the worker's config",
+            )
+            .into());
+        }
+        let builder = Client::builder(self.connection.clone()).timeout(self.config.timeout);
+        // Joining would count as one of a sync server's workers, even with settings that fail.
+        self.config.check(builder.clone().reader()?.consistency())?;
+        let client =
+            Arc::new(builder.compression(self.config.compression).join(&self.config.worker_id)?);
+        stop.watch(&client);
+
+        let train = || match client.consistency() {
+            Consistency::Rounds(rounds) => Node::new(self, &client, &rounds).run(stop),
+            _ => Training::new(self, &client).run(stop),
+        };
+        let outcome = panic::catch_unwind(AssertUnwindSafe(train))
+            .unwrap_or_else(|panic| Err(WorkerError::Panicked(panic_message(&*panic).into())));
+        if let (Err(error), true) = (&outcome, is_shared) {
+            // This fails, rightly, if the worker is not or no longer a member of the job.
+            let _ = client.stop_job(error.to_string());
+        }
+        outcome
+    }
+}
+
+impl<M: Model> fmt::Debug for Worker<M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Worker")
+            .field("config", &self.config)
+            .field("samples", &self.samples.len())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,110 @@
+//! Streams a server's weights into an ordinary safetensors file.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use ps_core::advanced::{Header, TensorEntry};
+use ps_core::{DType, Error, FileFault, Layout, Result, TableStats, Tensor};
+
+use super::view::{View, misfit};
+use crate::client::Client;
+
+pub(super) const FILE_NAME: &str = "weights.safetensors";
+pub(super) const KEYS: &str = ".keys";
+pub(super) const VALUES: &str = ".values";
+
+pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |error| FileFault::Io.at(path, error)
+}
+
+impl Client {
+    /// Writes all weights, without optimizer state, to `weights.safetensors` in a folder on this
+    /// machine, and returns that file's path. It replaces an earlier export at once and whole.
+    ///
+    /// A row table becomes `NAME.keys`, as `i64` with the keys' bits, and `NAME.values`. All tables
+    /// are of one moment, even while others push.
+    pub fn export(&self, folder: impl AsRef<Path>) -> Result<PathBuf> {
+        let (folder, view) = (folder.as_ref(), View::open(self, None)?);
+        let mut header = plan(&view.tables)?;
+        let path = folder.join(FILE_NAME);
+        fs::create_dir_all(folder).map_err(at(folder))?;
+        // The usual permissions of a new file, rather than those of a secret.
+        let temporary = tempfile::Builder::new()
+            .make_in(folder, |path| File::create_new(path))
+            .map_err(at(folder))?;
+        let mut file = BufWriter::new(temporary.as_file());
+        file.seek(SeekFrom::Start(header.start)).map_err(at(&path))?;
+        for table in &view.tables {
+            header.entries.extend(export_table(&view, table, &mut |bytes| {
+                file.write_all(bytes).map_err(at(&path))
+            })?);
+        }
+        let start = header.to_bytes(&path)?;
+        file.rewind()
+            .and_then(|()| file.write_all(&start))
+            .and_then(|()| file.flush())
+            .map_err(at(&path))?;
+        drop(file);
+        temporary
+            .as_file()
+            .sync_all()
+            .and_then(|()| Ok(temporary.persist(&path)?))
+            .map_err(at(&path))?;
+        // Not every system can open a folder, or needs to.
+        let _ = File::open(folder).and_then(|folder| folder.sync_all());
+        Ok(path)
+    }
+}
+
+fn export_table(
+    view: &View<'_>,
+    TableStats { name, layout, .. }: &TableStats,
+    write: &mut dyn FnMut(&[u8]) -> Result<()>,
+) -> Result<Vec<TensorEntry>> {
+    let entry = |ending, dtype, shape: &[usize]| TensorEntry {
+        name: format!("{name}{ending}"),
+        dtype: Some(dtype),
+        shape: shape.into(),
+    };
+    match layout {
+        Layout::Dense { dtype, shape } | Layout::Buffer { dtype, shape } => {
+            let mut values = Tensor::zeros(*dtype, shape);
+            view.read_tensor(name, &mut values)?;
+            write(values.as_bytes())?;
+            Ok(vec![entry("", *dtype, shape)])
+        }
+        &Layout::Rows { width } => {
+            let mut keys = Vec::new();
+            for page in view.pages(name, false) {
+                let page = page?;
+                write(page.values.as_bytes())?;
+                keys.extend(page.keys);
+            }
+            write(bytemuck::cast_slice(&keys))?;
+            Ok(vec![
+                entry(VALUES, DType::F32, &[keys.len(), width]),
+                entry(KEYS, DType::I64, &[keys.len()]),
+            ])
+        }
+        _ => Err(misfit()),
+    }
+}
+
+/// A header with room for the tensors of `tables`, unless two would have one name.
+fn plan(tables: &[TableStats]) -> Result<Header> {
+    let tensors = tables.iter().flat_map(|TableStats { name, layout, .. }| match layout {
+        Layout::Dense { shape, .. } | Layout::Buffer { shape, .. } => {
+            vec![(name.to_string(), shape.len())]
+        }
+        _ => vec![(format!("{name}{VALUES}"), 2), (format!("{name}{KEYS}"), 1)],
+    });
+    let (tensors, mut taken): (Vec<_>, _) = (tensors.collect(), HashSet::from(["__metadata__"]));
+    if let Some((name, _)) = tensors.iter().find(|(name, _)| !taken.insert(name)) {
+        return Err(Error::invalid(format!(
+            "cannot export table {name:?}: that name is needed for something else in the file"
+        )));
+    }
+    Ok(Header::with_room(tensors.iter().map(|(name, rank)| (name.len(), *rank))))
+}

@@ -1,0 +1,266 @@
+//! Streams an ordinary safetensors file into a server's tables.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+
+use ps_core::advanced::{Header, TensorEntry};
+use ps_core::{DType, Error, Layout, Result, TableName, TableStats, Tensor};
+
+use super::export::{FILE_NAME, KEYS, VALUES, at};
+use super::naming::Prefixes;
+use super::state::page_len;
+use crate::client::Client;
+
+/// How many values of rows travel at a time.
+const PAGE_VALUES: usize = 1 << 20;
+
+/// A tensor, and where in the file it starts.
+type Place<'a> = (&'a TensorEntry, u64);
+
+struct Source<'a> {
+    path: &'a Path,
+    file: File,
+}
+
+/// What the file has for one table.
+struct Import<'a> {
+    table: &'a TableStats,
+    values: Place<'a>,
+    keys: Option<Vec<u64>>,
+    /// Whether a row table is to have no other rows.
+    is_whole: bool,
+}
+
+/// What [`Client::import`] has done. It stands for the list of the tables that it has set.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Imported {
+    /// The tables that it has set.
+    pub tables: Vec<TableName>,
+    /// The tensors of the file that no table has taken, such as masks and other constant buffers.
+    pub unused: Vec<String>,
+}
+
+impl Deref for Imported {
+    type Target = [TableName];
+
+    fn deref(&self) -> &[TableName] {
+        &self.tables
+    }
+}
+
+impl Client {
+    /// The names of the tensors that [`import`](Self::import) would find at `path`.
+    #[doc(hidden)]
+    pub fn tensor_names(path: impl AsRef<Path>) -> Result<Vec<String>> {
+        Ok(Source::open(&file_of(path.as_ref()))?
+            .1
+            .entries
+            .into_iter()
+            .map(|entry| entry.name)
+            .collect())
+    }
+
+    /// Assigns the tensors of a safetensors file, or of a folder that [`export`](Self::export) wrote, to the
+    /// tables of their names. Create those first. Tables that the file lacks stay as they are.
+    ///
+    /// An export leaves a row table with exactly its rows, and each of its tables must exist. In any other file the
+    /// names may have one prefix more or less than the tables', and a plain matrix gives a row table the rows 0, 1 and
+    /// so on. Floats are converted to the table's dtype.
+    ///
+    /// The whole file is checked before anything is assigned. If an assignment fails after an earlier one was made,
+    /// the error is [`Error::Unknown`].
+    pub fn import(&self, path: impl AsRef<Path>) -> Result<Imported> {
+        let path = &file_of(path.as_ref());
+        let ((mut source, header), tables) = (Source::open(path)?, self.stats()?.tables);
+        let (imports, unused) = source.pair(&header, &tables)?;
+        for import in &imports {
+            source.each_piece(import, |_, values| {
+                values.check_values(&import.table.name, self.worker_id())
+            })?;
+        }
+        let has_begun = Cell::new(false);
+        for import @ Import { table, .. } in &imports {
+            let cleared = if import.is_whole {
+                self.clear(&table.name).map(|_| has_begun.set(true))
+            } else {
+                Ok(())
+            };
+            let assigned = cleared.and_then(|()| {
+                source.each_piece(import, |keys, values| {
+                    match keys {
+                        Some(keys) => self.assign_rows(&table.name, keys, values),
+                        None => self.assign(&table.name, values),
+                    }?;
+                    has_begun.set(true);
+                    Ok(())
+                })
+            });
+            assigned.map_err(|error| match error {
+                Error::StateLost { .. } => error,
+                _ if has_begun.get() => Error::unknown(format!(
+                    "only a part of {} was imported; remove the cause and import it again. A piece for table {:?} failed: {error}",
+                    path.display(),
+                    table.name
+                )),
+                _ => error,
+            })?;
+        }
+        Ok(Imported {
+            tables: imports.iter().map(|import| import.table.name.clone()).collect(),
+            unused,
+        })
+    }
+}
+
+/// In a folder, that of an export, or else that of a Hugging Face model.
+fn file_of(path: &Path) -> PathBuf {
+    if !path.is_dir() {
+        return path.into();
+    }
+    let [ours, theirs] = [FILE_NAME, "model.safetensors"].map(|name| path.join(name));
+    if !ours.exists() && theirs.exists() { theirs } else { ours }
+}
+
+impl<'p> Source<'p> {
+    fn open(path: &'p Path) -> Result<(Self, Header)> {
+        let mut file = File::open(path).map_err(at(path))?;
+        let len = file.metadata().map_err(at(path))?.len();
+        let header = Header::read(path, len, |out| file.read_exact(out).map_err(at(path)))?;
+        Ok((Self { path, file }, header))
+    }
+
+    /// What the file has for each table, and the names of its other tensors.
+    fn pair<'a>(
+        &mut self,
+        header: &'a Header,
+        tables: &'a [TableStats],
+    ) -> Result<(Vec<Import<'a>>, Vec<String>)> {
+        let mut places: BTreeMap<_, _> =
+            header.places().map(|place| (place.0.name.as_str(), place)).collect();
+        let mut unused: BTreeSet<_> = places.keys().copied().collect();
+        for (alias, name) in &header.metadata {
+            if let Some(&tied) = places.get(name.as_str()) {
+                places.entry(alias).or_insert(tied);
+            }
+        }
+        let is_export = self.path.ends_with(FILE_NAME);
+        let names: Vec<_> = tables.iter().map(|table| table.name.as_str()).collect();
+        let tensors: Vec<_> = places.keys().copied().filter(|_| !is_export).collect();
+        let prefixes = Prefixes::find(&tensors, &names).map_err(|both| {
+            let [first, second] = both.map(|Prefixes { of_tensors, of_tables }| [of_tensors, of_tables].concat());
+            self.misfit(format_args!("its names fit the tables' as well with the prefix {first:?} as with {second:?}; rename its tensors"))
+        })?;
+
+        let mut imports = Vec::new();
+        for table in tables {
+            let mut take = |ending| {
+                let place = prefixes
+                    .tensors_for(&format!("{}{ending}", table.name))
+                    .find_map(|name| places.get(name.as_str()).copied());
+                place.inspect(|(entry, _)| _ = unused.remove(entry.name.as_str()))
+            };
+            let is_rows = matches!(table.layout, Layout::Rows { .. });
+            // A PyTorch embedding's state dict has `rows`.
+            let [values, rows, keys] =
+                [VALUES, ".rows", KEYS].map(|ending| is_rows.then(|| take(ending)).flatten());
+            let values = values.or(rows);
+            imports.extend(match (values, keys.map(|keys| self.keys(keys)).transpose()?) {
+                (Some(values), keys) => Some(Import { table, values, keys, is_whole: true }),
+                (None, Some(_)) => {
+                    return Err(
+                        self.misfit(format_args!("it has no tensor \"{}{VALUES}\"", table.name))
+                    );
+                }
+                (None, None) => take("").map(|values @ (entry, _)| {
+                    let rows = entry
+                        .shape
+                        .first()
+                        .filter(|_| entry.bytes() > 0)
+                        .map_or(0, |&rows| rows as u64);
+                    Import {
+                        table,
+                        values,
+                        keys: is_rows.then(|| (0..rows).collect()),
+                        is_whole: false,
+                    }
+                }),
+            });
+        }
+        if let Some(name) = unused.first().filter(|_| is_export || imports.is_empty()) {
+            return Err(self.misfit(format_args!(
+                "no table takes its tensor {name:?}; create the tables first"
+            )));
+        }
+        Ok((imports, unused.into_iter().map(Into::into).collect()))
+    }
+
+    fn keys(&mut self, (entry, start): Place<'_>) -> Result<Vec<u64>> {
+        let (None | Some(DType::I64), &[len]) = (entry.dtype, &entry.shape[..]) else {
+            return Err(
+                self.misfit(format_args!("{:?} must be a vector of 64-bit integers", entry.name))
+            );
+        };
+        let keys: Vec<u64> =
+            bytemuck::cast_slice(self.read(start, DType::I64, &[len])?.as_bytes()).into();
+        let mut sorted = keys.clone();
+        sorted.sort_unstable();
+        match sorted.array_windows().find(|[a, b]| a == b) {
+            Some([key, _]) => {
+                Err(self.misfit(format_args!("{:?} has the key {key} twice", entry.name)))
+            }
+            None => Ok(keys),
+        }
+    }
+
+    /// Calls `work` on the whole of a tensor or on each page of rows, in the table's dtype.
+    fn each_piece(
+        &mut self,
+        import: &Import<'_>,
+        work: impl Fn(Option<&[u64]>, Tensor) -> Result<()>,
+    ) -> Result<()> {
+        let Import { table, values: (entry, start), keys, .. } = import;
+        let (dtype, shape) = match (&table.layout, keys) {
+            (Layout::Dense { dtype, shape } | Layout::Buffer { dtype, shape }, _) => {
+                (*dtype, shape.clone())
+            }
+            (Layout::Rows { width }, Some(keys)) => (DType::F32, vec![keys.len(), *width]),
+            _ => return Err(self.misfit(format_args!("it has no tensor \"{}{KEYS}\"", table.name))),
+        };
+        let converts = |stored: &DType| *stored == dtype || (stored.is_real() && dtype.is_real());
+        let Some(stored) = entry.dtype.filter(converts).filter(|_| entry.shape == shape) else {
+            let stored = entry.dtype.map_or("u64".into(), |dtype| dtype.to_string());
+            return Err(self.misfit(format_args!(
+                "{:?} is {stored} {:?}, and its table needs {dtype} {shape:?}",
+                entry.name, entry.shape
+            )));
+        };
+        let Some(keys) = keys else {
+            return work(None, self.read(*start, stored, &shape)?.to_dtype(dtype)?);
+        };
+        let (width, mut start) = (shape[1], *start);
+        for keys in keys.chunks(page_len(table, keys.len(), PAGE_VALUES / width)) {
+            let rows = self.read(start, stored, &[keys.len(), width])?;
+            start += rows.as_bytes().len() as u64;
+            work(Some(keys), rows.to_dtype(dtype)?)?;
+        }
+        Ok(())
+    }
+
+    fn read(&mut self, start: u64, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        let mut tensor = Tensor::zeros(dtype, shape);
+        self.file
+            .seek(SeekFrom::Start(start))
+            .and_then(|_| self.file.read_exact(tensor.as_mut_bytes()))
+            .map_err(at(self.path))?;
+        Ok(tensor)
+    }
+
+    fn misfit(&self, problem: impl std::fmt::Display) -> Error {
+        Error::invalid(format!("{}: {problem}; nothing was imported", self.path.display()))
+    }
+}

@@ -1,0 +1,202 @@
+//! Reads and sets the optimizer state of whole tables, as arrays that are shaped like their weights.
+
+use std::ops::Range;
+
+use ps_core::{
+    DType, Edit, EditKind, Error, Layout, Optimizer, Page, Result, TableName, TableStats, Tensor,
+};
+
+use super::view::{View, misfit};
+use crate::client::Client;
+
+/// How much state one edit sets.
+const PAGE_BYTES: usize = 4 << 20;
+
+/// All that a table holds.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TableState {
+    /// Its name and its options.
+    pub table: TableStats,
+    /// A tensor, or a row for each of the state's [`keys`](OptimizerState::keys).
+    pub weights: Tensor,
+    /// Its optimizer's.
+    pub state: OptimizerState,
+}
+
+/// The state of one table's optimizer.
+#[derive(Clone, Debug, Default)]
+pub struct OptimizerState {
+    /// For a row table, the keys of its stored rows.
+    pub keys: Vec<u64>,
+    /// One for each of the optimizer's [moments](Optimizer::moments), shaped like the weights. Row-wise Adagrad's
+    /// lacks their last dimension.
+    pub moments: Vec<Tensor>,
+    /// How many steps they are from.
+    pub steps: u64,
+}
+
+/// Where each record's weights and moments are in whole arrays of them.
+struct Records {
+    dtype: DType,
+    shape: Vec<usize>,
+    /// Whether a moment has one value for each record.
+    is_rowwise: bool,
+    /// The weights of a whole record.
+    len: usize,
+}
+
+impl Records {
+    /// Of a tensor, or of so many `rows`.
+    fn new(table: &TableStats, optimizer: Optimizer, rows: usize) -> Result<Self> {
+        let (dtype, shape, len) = match &table.layout {
+            Layout::Dense { dtype, shape } => (*dtype, shape.clone(), optimizer.record_len(shape)),
+            Layout::Rows { width } => (DType::F32, vec![rows, *width], *width),
+            _ => return Err(misfit()),
+        };
+        Ok(Self {
+            dtype,
+            shape,
+            is_rowwise: matches!(optimizer, Optimizer::RowwiseAdagrad(_)),
+            len,
+        })
+    }
+
+    fn count(&self) -> usize {
+        self.shape.iter().product::<usize>().div_ceil(self.len)
+    }
+
+    fn moment_shape(&self) -> &[usize] {
+        &self.shape[..self.shape.len().saturating_sub(self.is_rowwise.into())]
+    }
+
+    /// The bytes of a record's weights.
+    fn weights(&self, record: usize) -> Range<usize> {
+        let (all, size) = (self.shape.iter().product::<usize>(), self.dtype.size());
+        record * self.len * size..all.min((record + 1) * self.len) * size
+    }
+
+    /// The bytes of a record in each moment.
+    fn moment(&self, record: usize) -> Range<usize> {
+        if self.is_rowwise {
+            record * self.dtype.size()..(record + 1) * self.dtype.size()
+        } else {
+            self.weights(record)
+        }
+    }
+}
+
+impl Client {
+    /// The weights and the optimizer state of some tables, all of one moment. Rows come by rising key, read as
+    /// signed. Buffers have no state, and are refused.
+    pub fn states(
+        &self,
+        tables: impl IntoIterator<Item = impl Into<TableName>>,
+    ) -> Result<Vec<TableState>> {
+        let view = View::open(self, Some(tables.into_iter().map(Into::into).collect()))?;
+        view.tables.iter().map(|table| read(&view, table, true)).collect()
+    }
+
+    /// Like [`states`](Self::states), with no moments.
+    pub fn weights(
+        &self,
+        tables: impl IntoIterator<Item = impl Into<TableName>>,
+    ) -> Result<Vec<TableState>> {
+        let view = View::open(self, Some(tables.into_iter().map(Into::into).collect()))?;
+        view.tables.iter().map(|table| read(&view, table, false)).collect()
+    }
+
+    /// Sets the optimizer state of a tensor, or of the rows of `state`, and keeps the weights. Rows that are not
+    /// stored get their first values. `table` is from [`stats`](Self::stats).
+    ///
+    /// A large table takes several edits, so a failure may leave a part of it set.
+    pub fn set_state(&self, table: &TableStats, state: &OptimizerState) -> Result<()> {
+        let optimizer = optimizer_of(table)?;
+        let records = Records::new(table, optimizer, state.keys.len())?;
+        let fits = |moment: &Tensor| {
+            (moment.dtype(), moment.shape()) == (records.dtype, records.moment_shape())
+        };
+        if state.moments.len() != optimizer.moments().len() || !state.moments.iter().all(fits) {
+            return Err(Error::invalid(format!(
+                "table {:?}: its optimizer needs {:?}, each {} {:?}; nothing was applied",
+                table.name,
+                optimizer.moments(),
+                records.dtype,
+                records.moment_shape()
+            )));
+        }
+        let state_len = optimizer.state_len(records.len);
+        let (state_bytes, count) =
+            (state_len * records.dtype.size(), if state_len == 0 { 0 } else { records.count() });
+        let page = page_len(table, count, PAGE_BYTES / state_bytes.max(1));
+        for first in (0..count.max(1)).step_by(page) {
+            let numbers = first..count.min(first + page);
+            let mut states = Tensor::zeros(records.dtype, &[numbers.len(), state_len]);
+            for (record, out) in
+                numbers.clone().zip(states.as_mut_bytes().chunks_mut(state_bytes.max(1)))
+            {
+                let place = records.moment(record);
+                for (moment, out) in state.moments.iter().zip(out.chunks_mut(place.len())) {
+                    out.copy_from_slice(&moment.as_bytes()[place.clone()]);
+                }
+            }
+            let keys = match table.layout {
+                Layout::Rows { .. } => state.keys[numbers].into(),
+                _ => numbers.map(|tile| tile as u64).collect(),
+            };
+            self.edit(Edit::new(
+                &table.name,
+                EditKind::SetState { keys, states, steps: state.steps },
+            ))?;
+        }
+        Ok(())
+    }
+}
+
+/// How many of `rows` one edit should take. Each edit is a version, and the first must not have expired by the last.
+pub(super) fn page_len(table: &TableStats, rows: usize, wanted: usize) -> usize {
+    table.expiry.map_or(0, |versions| (rows as u64).div_ceil(versions) as usize).max(wanted).max(1)
+}
+
+fn optimizer_of(table: &TableStats) -> Result<Optimizer> {
+    table.optimizer.ok_or_else(|| {
+        Error::invalid(format!("table {:?} is a buffer, and has no optimizer state", table.name))
+    })
+}
+
+fn read(view: &View<'_>, table: &TableStats, with_moments: bool) -> Result<TableState> {
+    let optimizer = optimizer_of(table)?;
+    let pages: Vec<Page> = view.pages(&table.name, with_moments).collect::<Result<_>>()?;
+    let mut listed: Vec<_> = pages
+        .iter()
+        .flat_map(|Page { keys, values, .. }| {
+            keys.iter().copied().zip(values.as_bytes().chunks(values.as_bytes().len() / keys.len()))
+        })
+        .collect();
+    listed.sort_unstable_by_key(|(key, _)| key.cast_signed());
+    let records = Records::new(table, optimizer, listed.len())?;
+    if listed.len() != records.count() {
+        return Err(misfit());
+    }
+    let mut weights = Tensor::zeros(records.dtype, &records.shape);
+    let mut moments: Vec<_> = optimizer
+        .moments()
+        .iter()
+        .filter(|_| with_moments)
+        .map(|_| Tensor::zeros(records.dtype, records.moment_shape()))
+        .collect();
+    for (record, &(_, mut bytes)) in listed.iter().enumerate() {
+        let places = moments.iter_mut().map(|moment| (moment, records.moment(record)));
+        for (array, place) in [(&mut weights, records.weights(record))].into_iter().chain(places) {
+            array.as_mut_bytes()[place.clone()]
+                .copy_from_slice(bytes.split_off(..place.len()).ok_or_else(misfit)?);
+        }
+    }
+    let is_rows = matches!(table.layout, Layout::Rows { .. });
+    let keys = listed.iter().filter(|_| is_rows).map(|(key, _)| *key).collect();
+    Ok(TableState {
+        table: table.clone(),
+        weights,
+        state: OptimizerState { keys, moments, steps: table.steps },
+    })
+}
