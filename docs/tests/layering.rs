@@ -46,13 +46,14 @@ fn each_crate_depends_only_on_the_layers_below_it() {
     assert_eq!(
         arrows,
         [
-            "ps-cli -> ps-coordinator ps-kge ps-net ps-worker",
-            "ps-coordinator -> ps-core ps-gpu",
+            "ps-cli -> ps-coordinator ps-kge ps-net ps-thread ps-worker",
+            "ps-coordinator -> ps-core ps-gpu ps-thread",
             "ps-core -> ",
             "ps-gpu -> ps-core",
-            "ps-kge -> ps-core ps-gpu ps-worker",
-            "ps-net -> ps-core",
-            "ps-worker -> ps-core",
+            "ps-kge -> ps-core ps-gpu ps-thread ps-worker",
+            "ps-net -> ps-core ps-thread",
+            "ps-thread -> ps-core",
+            "ps-worker -> ps-core ps-thread",
         ]
     );
 }

@@ -20,8 +20,7 @@ fn every_kind_of_error_is_listed() {
 
 #[test]
 fn every_metric_is_listed() {
-    let (source, page) =
-        (read("crates/ps-net/src/service/metrics.rs"), read("docs/src/metrics.md"));
+    let (source, page) = (read("crates/ps-net/src/admin/metrics.rs"), read("docs/src/metrics.md"));
     // A name is the string before a help text, which is a sentence.
     let strings: Vec<_> =
         source.split_once("fn render").unwrap().1.split('"').skip(1).step_by(2).collect();

@@ -15,9 +15,9 @@ use tonic_health::ServingStatus;
 
 use crate::admin::page;
 use crate::codec::{DESCRIPTORS, FRAME_BYTES, framing};
-use crate::grpc::{Capacity, Door, MOST_REFUSED, listener, tls};
+use crate::grpc::{Capacity, GrpcService, MOST_REFUSED, listener, tls};
 use crate::session::admission::{descriptors, local_user};
-use crate::session::{Front, Policy, SUBMITTING_THREADS, TICK, Tokens, watch_streams};
+use crate::session::{Policy, SUBMITTING_THREADS, ServiceState, TICK, Tokens, watch_streams};
 use crate::transport::{Identity, Token, TokenFile};
 
 const STREAMS_PER_CONNECTION: u32 = 8;
@@ -84,7 +84,7 @@ pub struct Service {
     address: SocketAddr,
     http_address: Option<SocketAddr>,
     runtime: Option<Runtime>,
-    front: Arc<Front>,
+    service: Arc<ServiceState>,
     token_file: Option<TokenFile>,
     _connection: Arc<dyn Connection>,
 }
@@ -136,7 +136,7 @@ impl Service {
 /// Answers that are ready get a moment to leave.
 impl Drop for Service {
     fn drop(&mut self) {
-        self.front.linger(Duration::from_secs(1));
+        self.service.linger(Duration::from_secs(1));
         self.runtime
             .take()
             .into_iter()
@@ -213,10 +213,10 @@ impl ServiceBuilder {
             .build()
             .map_err(cannot_start)?;
         let [grpc_capacity, http_capacity] = self.capacities()?;
-        let front = Arc::new(Front::new(&self.connection, policy, self.limits));
+        let service = Arc::new(ServiceState::new(&self.connection, policy, self.limits));
         let serve = |listener, capacity, routes: Routes, is_http: bool| {
-            let (window, _inside) = (front.uploads.window_bytes(), runtime.enter());
-            let incoming = listener::incoming(listener, capacity, tls.clone(), front.clone())
+            let (window, _inside) = (service.uploads.window_bytes(), runtime.enter());
+            let incoming = listener::incoming(listener, capacity, tls.clone(), service.clone())
                 .map_err(cannot_start)?;
             let mut server = Server::builder()
                 .initial_stream_window_size(window)
@@ -228,16 +228,16 @@ impl ServiceBuilder {
             runtime.spawn(server.add_routes(routes).serve_with_incoming(incoming));
             Ok::<_, Error>(())
         };
-        serve(grpc, grpc_capacity, grpc_routes(&front, &runtime)?, false)?;
+        serve(grpc, grpc_capacity, grpc_routes(&service, &runtime)?, false)?;
         http.map_or(Ok(()), |listener| {
-            serve(listener, http_capacity, page::routes(front.clone()).into(), true)
+            serve(listener, http_capacity, page::routes(service.clone()).into(), true)
         })?;
-        runtime.spawn(watch_streams(front.clone()));
+        runtime.spawn(watch_streams(service.clone()));
         Ok(Service {
             address,
             http_address,
             runtime: Some(runtime),
-            front,
+            service,
             token_file,
             _connection: self.connection,
         })
@@ -315,11 +315,11 @@ impl ServiceBuilder {
 }
 
 /// Health and reflection need no token: they tell nothing of the model.
-fn grpc_routes(front: &Arc<Front>, runtime: &Runtime) -> Result<Routes> {
+fn grpc_routes(service: &Arc<ServiceState>, runtime: &Runtime) -> Result<Routes> {
     let (reporter, health) = tonic_health::server::health_reporter();
-    let watched = front.clone();
+    let watched = service.clone();
     runtime.spawn(async move {
-        reporter.set_serving::<Door>().await;
+        reporter.set_serving::<GrpcService>().await;
         while !watched.has_stopped() {
             tokio::time::sleep(TICK).await;
         }
@@ -332,7 +332,7 @@ fn grpc_routes(front: &Arc<Front>, runtime: &Runtime) -> Result<Routes> {
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
     };
-    Ok(Routes::new(Door(front.clone()))
+    Ok(Routes::new(GrpcService(service.clone()))
         .add_service(health)
         .add_service(reflection().build_v1().map_err(cannot_start)?)
         .add_service(reflection().build_v1alpha().map_err(cannot_start)?))

@@ -1,13 +1,12 @@
 //! Waits without the interpreter's lock, and gives up on Ctrl-C.
 
-use std::thread;
 use std::time::Duration;
 
 use crossbeam_channel::{RecvTimeoutError, bounded};
 use ps_worker::{Error, Ticket};
 use pyo3::prelude::*;
 
-use crate::error::{Result, invalid};
+use crate::error::Result;
 
 /// How often signals are looked at.
 const INTERVAL: Duration = Duration::from_millis(50);
@@ -42,10 +41,7 @@ pub(crate) fn on_thread<T: Send + 'static>(
     work: impl FnOnce() -> ps_worker::Result<T> + Send + 'static,
 ) -> Result<T> {
     let (sender, answer) = bounded(1);
-    thread::Builder::new()
-        .name("ps-call".into())
-        .spawn(move || drop(sender.send(work())))
-        .map_err(invalid)?;
+    ps_thread::spawn("call", move || drop(sender.send(work())))?;
     Ok(until_some(py, |time| match answer.recv_timeout(time) {
         Ok(result) => Some(result),
         Err(RecvTimeoutError::Timeout) => None,

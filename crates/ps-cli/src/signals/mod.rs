@@ -1,8 +1,8 @@
 //! Ends the process on Ctrl-C or SIGTERM, after whatever the command has left to do for that case.
 
+use std::process;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::SyncSender;
-use std::{process, thread};
 
 use parking_lot::Mutex;
 
@@ -36,8 +36,9 @@ pub(crate) fn install() {
     // ctrlc could take SIGTERM too, but only with SIGHUP, which would undo `nohup`.
     #[cfg(unix)]
     if let Ok(mut signals) = signal_hook::iterator::Signals::new([signal_hook::consts::SIGTERM]) {
-        let _ = thread::Builder::new()
-            .spawn(move || signals.forever().for_each(|signal| leave(128 + signal)));
+        let _ = ps_thread::spawn("signals", move || {
+            signals.forever().for_each(|signal| leave(128 + signal))
+        });
     }
 }
 
@@ -55,7 +56,7 @@ fn leave(status: i32) {
         || LISTENER.lock().take().is_some_and(|listener| listener.send(status).is_ok());
     // A second signal does not wait for the disk.
     if IS_LEAVING.swap(true, Relaxed)
-        || !(is_forwarded() || thread::Builder::new().spawn(say_farewell).is_ok())
+        || !(is_forwarded() || ps_thread::spawn("farewell", say_farewell).is_ok())
     {
         process::exit(status);
     }

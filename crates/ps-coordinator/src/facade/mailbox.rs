@@ -1,7 +1,6 @@
 //! A channel to one dense table, for programs made of actors.
 
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
 use crossbeam_channel::{Sender, bounded};
@@ -92,11 +91,10 @@ impl ParameterServer {
         }
         let (sender, messages) = bounded(CAPACITY);
         let server = self.clone();
-        let thread = thread::Builder::new().name("ps-mailbox".into());
-        let started = thread.spawn(move || {
+        let started = ps_thread::spawn("mailbox", move || {
             messages.into_iter().for_each(|message| server.deliver(&table, message))
         });
-        started.map(|_| sender).map_err(Error::system("start a thread"))
+        started.map(|_| sender)
     }
 
     fn deliver(&self, table: &TableName, message: ParameterServerMsg) {

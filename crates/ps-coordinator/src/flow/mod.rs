@@ -2,10 +2,10 @@
 
 mod clock;
 mod credit;
-mod pending;
+mod reply;
 mod threads;
 
 pub(crate) use self::clock::Clock;
 pub(crate) use self::credit::{Credit, Permit};
-pub(crate) use self::pending::Pending;
+pub(crate) use self::reply::ReplyHandle;
 pub use self::threads::ScopedThreads;

@@ -21,7 +21,7 @@ impl Threads for ScopedThreads {
         thread::scope(|scope| {
             for _ in 1..self.0.get() {
                 // The others take over the share of a thread that cannot be started.
-                let _ = thread::Builder::new().spawn_scoped(scope, work);
+                let _ = ps_thread::spawn_scoped(scope, "helper", work);
             }
             work();
         });

@@ -7,13 +7,13 @@ use ps_core::{Checkpointed, Error, Response, Result};
 
 use super::health::Health;
 use super::sequencing::Message;
-use crate::flow::Pending;
+use crate::flow::ReplyHandle;
 use crate::storage::{Folder, warn};
 
 pub(crate) struct Checkpointing {
     pub(crate) folder: Arc<Folder>,
     pub(crate) inbox: Sender<Message>,
-    pub(crate) requests: Receiver<Pending>,
+    pub(crate) requests: Receiver<ReplyHandle>,
     pub(crate) journal_has_grown: Receiver<()>,
     /// Up to this many decisions, only a request is a reason for this run's first checkpoint.
     pub(crate) saved_decisions: u64,
@@ -49,8 +49,8 @@ impl Checkpointing {
             {
                 warn(format_args!("a checkpoint failed: {error}"));
             }
-            for pending in waiting {
-                pending.answer(outcome.clone().map(Response::Checkpointed));
+            for reply in waiting {
+                reply.answer(outcome.clone().map(Response::Checkpointed));
             }
         }
         let _ = self.inbox.try_send(Message::Exit);
@@ -70,7 +70,7 @@ impl Checkpointing {
             None if draft.decisions == self.saved_decisions && !is_requested => return Ok(None),
             _ => {}
         }
-        let written = draft.write(&self.folder, |cut| self.send(Message::Cut(cut)))?;
+        let written = draft.write(&self.folder, |cut| self.send(Message::SnapshotRequest(cut)))?;
         if let Err(error) = self.folder.prune() {
             warn(format_args!("older checkpoints could not be removed: {error}"));
         }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::Sender;
 use ps_core::advanced::Vitals;
-use ps_core::advanced::{BackendError, Memory, Order, Position};
+use ps_core::advanced::{BackendError, Memory, Position, ShardWork};
 use ps_core::{Epoch, Error};
 
 use super::sequencing::Message;
@@ -27,9 +27,9 @@ impl Health {
         Self { inbox, stopped: OnceLock::new(), failed: OnceLock::new(), revealed: 0.into() }
     }
 
-    /// Says that `order` may now be answered.
-    pub(crate) fn reveal<W>(&self, order: &Order<W>) {
-        if let Some(position) = order.position().filter(|_| self.failed().is_none()) {
+    /// Says that `work` may now be answered.
+    pub(crate) fn reveal<W>(&self, work: &ShardWork<W>) {
+        if let Some(position) = work.position().filter(|_| self.failed().is_none()) {
             self.revealed.store(position, SeqCst);
         }
     }

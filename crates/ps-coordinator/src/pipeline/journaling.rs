@@ -5,36 +5,36 @@ use std::iter;
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
-use ps_core::advanced::Order;
+use ps_core::advanced::ShardWork;
 
 use super::health::Health;
-use super::shard::let_go;
-use crate::flow::Pending;
+use super::shard::release;
+use crate::flow::ReplyHandle;
 use crate::storage::Journal;
 
 /// `has_grown` asks for a checkpoint.
 pub(crate) fn run(
     mut journal: Journal,
-    orders: &Receiver<Arc<Order<Pending>>>,
+    queue: &Receiver<Arc<ShardWork<ReplyHandle>>>,
     has_grown: &Sender<()>,
     health: &Health,
 ) {
     let mut group = Vec::new();
-    let release = |order: Arc<Order<Pending>>| {
-        health.reveal(&order);
-        let_go(order, health);
+    let release_durable = |work: Arc<ShardWork<ReplyHandle>>| {
+        health.reveal(&work);
+        release(work, health);
     };
-    for first in orders {
-        for order in iter::once(first).chain(orders.try_iter().take(orders.len())) {
-            health.guard("the journal", || Ok(journal.append(&order)?));
+    for first in queue {
+        for work in iter::once(first).chain(queue.try_iter().take(queue.len())) {
+            health.guard("the journal", || Ok(journal.append(&work)?));
             if group.is_empty() && journal.is_synced() {
-                release(order);
+                release_durable(work);
             } else {
-                group.push(order);
+                group.push(work);
             }
         }
         health.guard("the journal", || Ok(journal.sync()?));
-        group.drain(..).for_each(release);
+        group.drain(..).for_each(release_durable);
         if journal.take_need_of_a_checkpoint() {
             let _ = has_grown.try_send(());
         }

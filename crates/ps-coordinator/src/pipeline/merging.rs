@@ -1,19 +1,19 @@
 //! The merger's thread, which keeps a round's long merge from delaying the sequencer's heartbeats.
 
 use crossbeam_channel::Receiver;
-use ps_core::advanced::Order;
+use ps_core::advanced::ShardWork;
 
 use super::health::Health;
 use super::outlet::Outlet;
-use crate::flow::{Pending, ScopedThreads};
+use crate::flow::{ReplyHandle, ScopedThreads};
 
-pub(crate) fn run(orders: &Receiver<Box<Order<Pending>>>, outlet: &Outlet, health: &Health) {
+pub(crate) fn run(queue: &Receiver<Box<ShardWork<ReplyHandle>>>, outlet: &Outlet, health: &Health) {
     let threads = ScopedThreads::default();
-    for mut order in orders {
+    for mut work in queue {
         health.guard("the merger", || {
-            order.merge(&threads);
+            work.merge(&threads);
             Ok(())
         });
-        outlet.send(order, health);
+        outlet.send(work, health);
     }
 }

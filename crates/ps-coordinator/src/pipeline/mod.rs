@@ -13,21 +13,20 @@ mod outlet;
 mod sequencing;
 mod shard;
 
-use std::io;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use crossbeam_channel::{Sender, bounded};
-use ps_core::advanced::{Backend, Config, Sequencer, Valid};
-use ps_core::{Consistency, Error};
+use ps_core::advanced::{Backend, Config, Sequencer, ValidatedCall};
+use ps_core::{Consistency, Error, Result};
 
 use self::checkpointing::Checkpointing;
 use self::health::Health;
 pub(crate) use self::health::{Run, backend_error, cannot_start};
 use self::outlet::Outlet;
 use self::sequencing::{Machine, Message, Sequencing};
-use crate::flow::{Clock, Pending};
+use crate::flow::{Clock, ReplyHandle};
 use crate::storage::Opened;
 
 /// Requests such as heartbeats and `Stats` have this much credit of their own, so that they get
@@ -41,22 +40,22 @@ const OWN_MESSAGES: usize = 4;
 pub(crate) struct Pipeline {
     pub(crate) health: Arc<Health>,
     pub(crate) sequencing: Arc<Sequencing>,
-    checkpointer: Option<Sender<Pending>>,
+    checkpointer: Option<Sender<ReplyHandle>>,
     threads: Vec<JoinHandle<()>>,
 }
 
 impl Pipeline {
     pub(crate) fn start(
-        sequencer: Sequencer<Pending>,
+        sequencer: Sequencer<ReplyHandle>,
         backends: Vec<Box<dyn Backend>>,
         storage: Option<Opened>,
         config: &Config,
-    ) -> io::Result<Self> {
+    ) -> Result<Self> {
         let limits = &config.limits;
         let most_messages = limits.queue_requests + CONTROL_REQUESTS + OWN_MESSAGES;
         // Every held request may be admitted at once, on top of those that have credit. A push whose
         // pull was held makes two orders, and so may a request that changes who is a member.
-        let most_orders = 2 * (most_messages + limits.held_pulls + 2 * limits.workers);
+        let most_queued = 2 * (most_messages + limits.held_pulls + 2 * limits.workers);
         let (inbox, messages) = bounded(most_messages);
         let health = Arc::new(Health::new(inbox.clone()));
         let mut this = Self {
@@ -68,9 +67,9 @@ impl Pipeline {
 
         let mut shards = Vec::new();
         for (number, backend) in backends.into_iter().enumerate() {
-            let (sender, orders) = bounded(most_orders);
+            let (sender, queue) = bounded(most_queued);
             this.spawn(&format!("shard-{number}"), move |health| {
-                shard::run(number, backend, &orders, health)
+                shard::run(number, backend, &queue, health)
             })?;
             shards.push(sender);
         }
@@ -79,17 +78,17 @@ impl Pipeline {
             .unzip();
         let (has_grown, journal_has_grown) = bounded(1);
         let start_journal = |journal| {
-            let (sender, orders) = bounded(most_orders);
+            let (sender, queue) = bounded(most_queued);
             this.spawn("journal", move |health| {
-                journaling::run(journal, &orders, &has_grown, health)
+                journaling::run(journal, &queue, &has_grown, health)
             })
             .map(|()| sender)
         };
         let mut outlet =
             Outlet::Shards { shards, journal: journal.flatten().map(start_journal).transpose()? };
         if matches!(config.consistency, Consistency::Rounds(_)) {
-            let (sender, orders) = bounded(most_orders);
-            this.spawn("merger", move |health| merging::run(&orders, &outlet, health))?;
+            let (sender, queue) = bounded(most_queued);
+            this.spawn("merger", move |health| merging::run(&queue, &outlet, health))?;
             outlet = Outlet::Stage(sender);
         }
         let sequencing = this.sequencing.clone();
@@ -111,12 +110,12 @@ impl Pipeline {
         Ok(this)
     }
 
-    pub(crate) fn send(&self, request: Valid, pending: Pending) {
+    pub(crate) fn send(&self, request: ValidatedCall, reply: ReplyHandle) {
         match self.checkpointer.as_ref().filter(|_| request.is_checkpoint()) {
             Some(checkpointer) => {
-                checkpointer.try_send(pending).expect("credit bounds the requests in a queue")
+                checkpointer.try_send(reply).expect("credit bounds the requests in a queue")
             }
-            None => self.sequencing.send(request, pending, &self.health),
+            None => self.sequencing.send(request, reply, &self.health),
         }
     }
 
@@ -124,17 +123,16 @@ impl Pipeline {
         self.health.stop(Error::Stopped { cause: "it was shut down".into() });
     }
 
-    fn spawn(&mut self, name: &str, run: impl FnOnce(&Health) + Send + 'static) -> io::Result<()> {
-        let (health, name) = (self.health.clone(), format!("ps-{name}"));
-        let builder = thread::Builder::new().name(name.clone());
+    fn spawn(&mut self, name: &str, run: impl FnOnce(&Health) + Send + 'static) -> Result<()> {
+        let (health, thread) = (self.health.clone(), format!("ps-{name}"));
         // A thread that dies must stop the server, wherever it panics.
         let watched = move || {
-            health.watch(name, || {
+            health.watch(thread, || {
                 run(&health);
                 Ok(())
             });
         };
-        self.threads.push(builder.spawn(watched)?);
+        self.threads.push(ps_thread::spawn(name, watched)?);
         Ok(())
     }
 }

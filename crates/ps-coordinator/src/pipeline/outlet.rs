@@ -3,38 +3,38 @@
 use std::sync::Arc;
 
 use crossbeam_channel::Sender;
-use ps_core::advanced::Order;
+use ps_core::advanced::ShardWork;
 
 use super::health::Health;
 use super::shard;
-use crate::flow::Pending;
+use crate::flow::ReplyHandle;
 
 const BOUNDED: &str = "credit bounds the orders in a queue";
 
 #[derive(Debug)]
 pub(crate) enum Outlet {
     /// A thread that works on each order before the shards do.
-    Stage(Sender<Box<Order<Pending>>>),
+    Stage(Sender<Box<ShardWork<ReplyHandle>>>),
     /// The shards run an order while the journal writes it. The last of them to let go of it answers.
     Shards { shards: Vec<Queue>, journal: Option<Queue> },
 }
 
-type Queue = Sender<Arc<Order<Pending>>>;
+type Queue = Sender<Arc<ShardWork<ReplyHandle>>>;
 
 impl Outlet {
-    pub(crate) fn send(&self, order: Box<Order<Pending>>, health: &Health) {
+    pub(crate) fn send(&self, work: Box<ShardWork<ReplyHandle>>, health: &Health) {
         match self {
-            Self::Stage(stage) => stage.try_send(order).expect(BOUNDED),
+            Self::Stage(stage) => stage.try_send(work).expect(BOUNDED),
             Self::Shards { shards, journal } => {
-                let order = Arc::new(*order);
+                let work = Arc::new(*work);
                 match journal {
-                    Some(journal) => journal.try_send(order.clone()).expect(BOUNDED),
-                    None => health.reveal(&order),
+                    Some(journal) => journal.try_send(work.clone()).expect(BOUNDED),
+                    None => health.reveal(&work),
                 }
-                for shard in order.shards().iter() {
-                    shards[shard].try_send(order.clone()).expect(BOUNDED);
+                for shard in work.shards().iter() {
+                    shards[shard].try_send(work.clone()).expect(BOUNDED);
                 }
-                shard::let_go(order, health);
+                shard::release(work, health);
             }
         }
     }

@@ -9,22 +9,22 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
 use ps_core::Error;
-use ps_core::advanced::{Action, Cut, Sequencer, Valid};
+use ps_core::advanced::{Action, Sequencer, SnapshotRequest, ValidatedCall};
 
 use super::health::Health;
 use super::outlet::Outlet;
-use crate::flow::{Clock, Pending};
+use crate::flow::{Clock, ReplyHandle};
 use crate::storage::Draft;
 
 #[derive(Debug)]
 pub(crate) enum Message {
-    Request(Box<Valid>, Pending),
+    Request(Box<ValidatedCall>, ReplyHandle),
     /// A caller has left a deadline before the thread's alarm.
     Wake,
     Stop(Error),
     /// The checkpointer asks whether there is anything to write, and then for the cut.
     Draft(Sender<Draft>),
-    Cut(Cut),
+    SnapshotRequest(SnapshotRequest),
     /// The server has been dropped, so nothing follows.
     Exit,
 }
@@ -42,7 +42,7 @@ pub(crate) struct Sequencing {
 
 #[derive(Debug)]
 pub(crate) struct Machine {
-    pub(crate) sequencer: Sequencer<Pending>,
+    pub(crate) sequencer: Sequencer<ReplyHandle>,
     pub(crate) outlet: Outlet,
     pub(crate) shards: usize,
     /// When the thread wakes by itself, at the latest.
@@ -55,7 +55,7 @@ impl Sequencing {
     }
 
     /// It never waits for the machine, so a reply that runs within it may make a request.
-    pub(crate) fn send(&self, request: Valid, pending: Pending, health: &Health) {
+    pub(crate) fn send(&self, request: ValidatedCall, reply: ReplyHandle, health: &Health) {
         let is_idle = |machine: &Machine| {
             self.queued.load(SeqCst) == 0
                 && self.inbox.is_empty()
@@ -65,11 +65,11 @@ impl Sequencing {
             self.machine.try_lock().filter(|machine| machine.as_ref().is_some_and(is_idle))
         else {
             self.queued.fetch_add(1, SeqCst);
-            let message = Message::Request(Box::new(request), pending);
+            let message = Message::Request(Box::new(request), reply);
             return self.inbox.try_send(message).expect("credit bounds the requests in a queue");
         };
-        work(&mut machine, health, |machine| {
-            machine.sequencer.handle_request(self.clock.now(), request, pending);
+        drive(&mut machine, health, |machine| {
+            machine.sequencer.handle_request(self.clock.now(), request, reply);
             if machine.deadline() < machine.alarm {
                 // The inbox was empty, and keeps a place for this one message.
                 let _ = self.inbox.try_send(Message::Wake);
@@ -98,15 +98,13 @@ impl Sequencing {
                 self.queued.fetch_sub(matches!(message, Message::Request(..)).into(), SeqCst);
                 match (message, health.failed().filter(|_| machine.is_none())) {
                     (Message::Exit, _) => return drop(machine.take()),
-                    (Message::Request(_, pending), Some(error)) => {
-                        pending.answer(Err(error.clone()))
-                    }
+                    (Message::Request(_, reply), Some(error)) => reply.answer(Err(error.clone())),
                     (message, _) => {
-                        work(&mut machine, health, |machine| machine.handle(message, now))
+                        drive(&mut machine, health, |machine| machine.handle(message, now))
                     }
                 }
             }
-            work(&mut machine, health, |machine| {
+            drive(&mut machine, health, |machine| {
                 if is_due {
                     machine.sequencer.handle_timeout(now);
                 }
@@ -118,14 +116,14 @@ impl Sequencing {
 }
 
 /// Does `step` and what follows from it. A machine that panics is dropped, which answers its waiters.
-fn work(place: &mut Option<Machine>, health: &Health, step: impl FnOnce(&mut Machine)) {
+fn drive(place: &mut Option<Machine>, health: &Health, step: impl FnOnce(&mut Machine)) {
     let Some(machine) = place else { return };
     let is_sound = health.watch("the sequencer", || {
         step(machine);
         while let Some(action) = machine.sequencer.poll_action() {
             match action {
-                Action::Reply(pending, result) => pending.answer(result),
-                Action::Run(order) => machine.outlet.send(order, health),
+                Action::Reply(reply, result) => reply.answer(result),
+                Action::Run(work) => machine.outlet.send(work, health),
             }
         }
         Ok(())
@@ -140,16 +138,14 @@ impl Machine {
 
     fn handle(&mut self, message: Message, now: Duration) {
         match message {
-            Message::Request(request, pending) => {
-                self.sequencer.handle_request(now, *request, pending)
-            }
+            Message::Request(request, reply) => self.sequencer.handle_request(now, *request, reply),
             Message::Stop(error) => self.sequencer.handle_stop(error),
             Message::Draft(answer) => {
                 let (memory_bytes, decisions) =
                     (self.sequencer.memory_bytes(), self.sequencer.decisions());
                 let _ = answer.send(Draft { shards: self.shards, memory_bytes, decisions });
             }
-            Message::Cut(cut) => self.sequencer.handle_cut(cut),
+            Message::SnapshotRequest(cut) => self.sequencer.handle_snapshot(cut),
             Message::Wake | Message::Exit => {}
         }
     }

@@ -112,7 +112,7 @@ impl ServerBuilder {
         config.check()?;
         let mut backends: Vec<_> =
             (0..config.shards).map(backend).collect::<Result<_, _>>().map_err(backend_error)?;
-        config.abilities = backends[0].abilities();
+        config.capabilities = backends[0].capabilities();
         // The memory limit must also cover what the backends need.
         config.check()?;
         let default_limit = default_memory_limit();
@@ -126,7 +126,7 @@ impl ServerBuilder {
         if config.limits.memory_bytes == u64::MAX {
             sequencer.memory().set_limit(default_limit);
         }
-        ParameterServer::spawn(sequencer, backends, storage, &config).map_err(cannot_start)
+        ParameterServer::spawn(sequencer, backends, storage, &config)
     }
 }
 

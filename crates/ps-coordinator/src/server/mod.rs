@@ -4,7 +4,6 @@ mod builder;
 mod capacity;
 mod device;
 
-use std::io;
 use std::num::NonZero;
 use std::sync::Arc;
 use std::thread;
@@ -13,7 +12,7 @@ use std::time::Duration;
 use crossbeam_channel::bounded;
 use ps_core::advanced::Vitals;
 use ps_core::advanced::{
-    Backend, Config, Footprint, Memory, Position, Reservation, Sequencer, Valid, Validator,
+    Backend, Config, Footprint, Memory, Position, Reservation, Sequencer, ValidatedCall, Validator,
 };
 use ps_core::limits::{MAX_TIMEOUT, at_most};
 use ps_core::{
@@ -24,7 +23,7 @@ use ps_core::{
 pub use self::builder::ServerBuilder;
 pub(crate) use self::builder::random;
 pub use self::device::Device;
-use crate::flow::{Credit, Pending, Permit, ScopedThreads};
+use crate::flow::{Credit, Permit, ReplyHandle, ScopedThreads};
 use crate::pipeline::{CHECKPOINT_REQUESTS, CONTROL_REQUESTS, Pipeline, Run};
 use crate::storage::{Opened, Recovery};
 
@@ -98,11 +97,11 @@ impl ParameterServer {
     }
 
     pub(crate) fn spawn(
-        sequencer: Sequencer<Pending>,
+        sequencer: Sequencer<ReplyHandle>,
         backends: Vec<Box<dyn Backend>>,
         storage: Option<Opened>,
         config: &Config,
-    ) -> io::Result<Self> {
+    ) -> Result<Self> {
         let limits = &config.limits;
         Ok(Self {
             validator: sequencer.validator(),
@@ -137,7 +136,7 @@ impl ParameterServer {
         }
     }
 
-    fn admit(&self, call: Call) -> Result<(Valid, Permit, Reservation)> {
+    fn admit(&self, call: Call) -> Result<(ValidatedCall, Permit, Reservation)> {
         if let Some(error) =
             self.pipeline.health.stopped().filter(|_| !matches!(call.request, Request::Checkpoint))
         {
@@ -185,7 +184,7 @@ impl Connection for ParameterServer {
     fn submit(&self, call: Call, reply: Reply) {
         match self.admit(call) {
             Ok((valid, permit, memory)) => {
-                self.pipeline.send(valid, Pending::new(reply, permit, memory))
+                self.pipeline.send(valid, ReplyHandle::new(reply, permit, memory))
             }
             Err(error) => reply(Err(error)),
         }

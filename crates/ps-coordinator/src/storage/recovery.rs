@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ps_core::advanced::{Backend, Config, Image, Sequencer};
+use ps_core::advanced::{Backend, Config, Sequencer, StateSnapshot};
 use ps_core::{Error, FileFault, Result, Step};
 
 use super::checkpoint::Checkpoint;
 use super::disk::{DAMAGED, PARTIAL};
 use super::journal::read_records;
 use super::{Folder, Journal, Storage, journal, warn};
-use crate::flow::Pending;
+use crate::flow::ReplyHandle;
 use crate::pipeline::backend_error;
 
 /// What a server found in its folder when it started.
@@ -45,7 +45,7 @@ pub(crate) fn recover(
     storage: Storage,
     config: &Config,
     backends: &mut [Box<dyn Backend>],
-) -> Result<(Sequencer<Pending>, Opened)> {
+) -> Result<(Sequencer<ReplyHandle>, Opened)> {
     let (folder, mut recovery) = (Folder::lock(storage)?, Recovery::default());
     let mut faults = Vec::new();
     let mut sequencer = match newest_whole(&folder, config, &mut faults)? {
@@ -56,20 +56,19 @@ pub(crate) fn recover(
         None if faults.is_empty()
             || journal::segments(folder.disk(), folder.path())?.first() == Some(&0) =>
         {
-            Sequencer::restore(*config, Image::default())?
+            Sequencer::restore(*config, StateSnapshot::default())?
         }
         None => return Err(hopeless(&folder, &faults, "there is nothing older to recover from")),
     };
 
     let first = sequencer.decisions();
-    let end = read_records(folder.disk(), folder.path(), first, |decision, values| {
-        let order = sequencer.replay(decision, values)?;
-        order
-            .shards()
+    let end = read_records(folder.disk(), folder.path(), first, |record, values| {
+        let work = sequencer.replay(record, values)?;
+        work.shards()
             .iter()
-            .try_for_each(|shard| order.run(shard, &mut *backends[shard]))
+            .try_for_each(|shard| work.run(shard, &mut *backends[shard]))
             .map_err(backend_error)?;
-        order.finish().for_each(drop);
+        work.finish().for_each(drop);
         Ok(())
     });
     let end =

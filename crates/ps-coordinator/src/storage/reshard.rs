@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ps_core::advanced::{Backend, Config, Image, Piece, Sequencer, Table};
+use ps_core::advanced::{Backend, Config, RecordBatch, Sequencer, StateSnapshot, Table};
 use ps_core::{Checkpointed, Epoch, Error, FileFault, Limits, Place, Result};
 
-use super::checkpoint::{Checkpoint, MANIFEST, Manifest, create_tables, load_piece};
+use super::checkpoint::{Checkpoint, MANIFEST, Manifest, create_tables, load_batch};
 use super::disk::LocalDisk;
 use super::journal::read_records;
 use super::{Folder, Opened, Recovery, Storage, journal, warn};
-use crate::pipeline::{backend_error, cannot_start};
+use crate::pipeline::backend_error;
 use crate::server::{Device, ParameterServer, random};
 
 /// Spreads the tables of the servers `from`, with their optimizer state and their job, over new folders
@@ -27,7 +27,7 @@ pub fn reshard(from: &[impl AsRef<Path>], to: &[impl AsRef<Path>]) -> Result<Vec
     let images: Vec<_> = images.collect::<Result<_>>()?;
     let first =
         Place { index: 0, count: to.len(), group: if to.len() == 1 { 0 } else { random()? } };
-    Image::regroup(&images, first)?;
+    StateSnapshot::regroup(&images, first)?;
     if !images.iter().all(|image| image.step == images[0].step) {
         let steps: Vec<_> = images.iter().map(|image| image.step.0).collect();
         warn(format_args!(
@@ -46,8 +46,9 @@ pub fn reshard(from: &[impl AsRef<Path>], to: &[impl AsRef<Path>]) -> Result<Vec
     let mut sources: Vec<_> = paths.iter().map(verify).collect::<Result<_>>()?;
     let folders: Vec<_> =
         to.iter().map(|path| empty_folder(path.as_ref())).collect::<Result<_>>()?;
-    let write =
-        |(place, folder)| write(&mut sources, Image::regroup(&images, place)?, place, folder);
+    let write = |(place, folder)| {
+        write(&mut sources, StateSnapshot::regroup(&images, place)?, place, folder)
+    };
     first.all().zip(folders).map(write).collect()
 }
 
@@ -94,7 +95,7 @@ fn empty_folder(path: &Path) -> Result<Folder> {
 
 fn write(
     sources: &mut [Checkpoint],
-    image: Image,
+    image: StateSnapshot,
     place: Place,
     folder: Folder,
 ) -> Result<Checkpointed> {
@@ -109,10 +110,10 @@ fn write(
     let tables: HashMap<_, _> =
         sequencer.tables().map(|(table, _)| (label(table), table.clone())).collect();
     for source in sources {
-        source.read(&mut |from, piece| {
+        source.read(&mut |from, batch| {
             tables
                 .get(&label(from))
-                .map_or(Ok(()), |to| load_own(from, to, place, piece, &mut backends))
+                .map_or(Ok(()), |to| load_own(from, to, place, batch, &mut backends))
         })?;
     }
     sequencer.resume(Duration::ZERO);
@@ -122,9 +123,7 @@ fn write(
         recovery: Recovery::default(),
         saved_decisions: 0,
     };
-    ParameterServer::spawn(sequencer, backends, Some(storage), &config)
-        .map_err(cannot_start)?
-        .checkpoint()
+    ParameterServer::spawn(sequencer, backends, Some(storage), &config)?.checkpoint()
 }
 
 /// Loads those records of a piece of `from` that belong to `to`, the same table at `place`.
@@ -132,11 +131,11 @@ fn load_own(
     from: &Table,
     to: &Table,
     place: Place,
-    piece: Piece<'_>,
+    batch: RecordBatch<'_>,
     backends: &mut [Box<dyn Backend>],
 ) -> Result<()> {
     let (first_tile, own_tiles, size) =
-        (from.own_tiles().start, to.own_tiles(), from.record_bytes(piece.edition));
+        (from.own_tiles().start, to.own_tiles(), from.record_bytes(batch.copy));
     let own_key = |key: u64| {
         if to.is_rows() {
             return (place.holder(key) == place.index).then_some(key);
@@ -147,24 +146,24 @@ fn load_own(
     };
     // Words keep the records aligned for any dtype.
     let (mut keys, mut written, mut diverged, mut words) =
-        (Vec::new(), Vec::new(), Vec::new(), vec![0_u64; piece.records.len().div_ceil(8)]);
+        (Vec::new(), Vec::new(), Vec::new(), vec![0_u64; batch.records.len().div_ceil(8)]);
     let records: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
-    for (entry, (&key, record)) in piece.keys.iter().zip(piece.records.chunks(size)).enumerate() {
+    for (entry, (&key, record)) in batch.keys.iter().zip(batch.records.chunks(size)).enumerate() {
         if let Some(key) = own_key(key) {
             records[keys.len() * size..][..size].copy_from_slice(record);
             keys.push(key);
-            written.extend(piece.written.get(entry));
-            diverged.extend(piece.diverged.get(entry));
+            written.extend(batch.written.get(entry));
+            diverged.extend(batch.diverged.get(entry));
         }
     }
-    load_piece(
+    load_batch(
         to,
-        Piece {
+        RecordBatch {
             keys: &keys,
             written: &written,
             diverged: &diverged,
             records: &records[..keys.len() * size],
-            ..piece
+            ..batch
         },
         backends,
     )

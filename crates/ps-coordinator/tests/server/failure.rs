@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, bounded};
 use ps_coordinator::advanced::{
-    Backend, BackendError, CpuBackend, Fetch, Listing, Piece, Sink, Table, TableEdit, TableStep,
+    Backend, BackendError, CpuBackend, RecordBatch, Sink, Table, TableEdit, TableStep,
+    ValidatedRead, ValidatedScan,
 };
 use ps_coordinator::*;
 use ps_worker::Client;
@@ -17,17 +18,17 @@ impl<F: FnMut() -> Result<(), BackendError> + Send> Backend for Rigged<F> {
     fn create(&mut self, table: &Arc<Table>, initial: Option<&Tensor>) -> Result<(), BackendError> {
         self.0.create(table, initial)
     }
-    fn step(&mut self, step: &TableStep, fetches: &[&Fetch]) -> Result<(), BackendError> {
+    fn step(&mut self, step: &TableStep, fetches: &[&ValidatedRead]) -> Result<(), BackendError> {
         self.1()?;
         self.0.step(step, fetches)
     }
-    fn finish(&mut self, fetches: &[&Fetch]) -> Result<(), BackendError> {
+    fn finish(&mut self, fetches: &[&ValidatedRead]) -> Result<(), BackendError> {
         self.0.finish(fetches)
     }
     fn save(&mut self, table: &Table, sink: &mut dyn Sink) -> Result<(), BackendError> {
         self.0.save(table, sink)
     }
-    fn load(&mut self, table: &Table, piece: Piece<'_>) -> Result<(), BackendError> {
+    fn load(&mut self, table: &Table, piece: RecordBatch<'_>) -> Result<(), BackendError> {
         self.0.load(table, piece)
     }
     fn remove(&mut self, table: &Table) -> Result<(), BackendError> {
@@ -39,7 +40,7 @@ impl<F: FnMut() -> Result<(), BackendError> + Send> Backend for Rigged<F> {
     fn edit(&mut self, edit: &TableEdit) -> Result<(), BackendError> {
         self.0.edit(edit)
     }
-    fn list(&mut self, listing: &Listing) -> Result<(), BackendError> {
+    fn list(&mut self, listing: &ValidatedScan) -> Result<(), BackendError> {
         self.0.list(listing)
     }
 }

@@ -159,18 +159,18 @@ impl Segment<'_> {
     }
 
     /// All nodes' tiles together fit the second-level cache.
-    fn tiles(&self, piece: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
-        cut(piece, (PIECE_LEN / self.nodes.len()).next_power_of_two().clamp(512, 4096))
+    fn tiles(&self, batch: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
+        cut(batch, (PIECE_LEN / self.nodes.len()).next_power_of_two().clamp(512, 4096))
     }
 
     /// Returns whether a value is bad.
     fn add_distances<T: Float>(
         &self,
-        piece: Range<usize>,
+        batch: Range<usize>,
         scratch: &mut Vec<T>,
         distances: &mut [f64],
     ) -> bool {
-        self.tiles(piece).fold(false, |is_bad, tile| {
+        self.tiles(batch).fold(false, |is_bad, tile| {
             let nodes = self.load(tile, scratch);
             let is_bad = is_bad || nodes.iter().any(|values| first_flaw(values).is_some());
             krum::add_distances(&nodes, distances);
@@ -182,13 +182,13 @@ impl Segment<'_> {
     fn merge<T: Float>(
         &self,
         recipe: &Recipe,
-        piece: Range<usize>,
+        batch: Range<usize>,
         scratch: &mut Scratch<T>,
         dtype: DType,
         mut out: &mut [u8],
     ) -> bool {
         let (Scratch { tiles, wires, merged }, mut is_suspicious) = (scratch, false);
-        for tile in self.tiles(piece) {
+        for tile in self.tiles(batch) {
             let out = out.split_off_mut(..tile.len() * dtype.size()).expect("room for the piece");
             merged.resize(tile.len(), T::default());
             let target = if dtype == T::DTYPE { cast_slice_mut(out) } else { &mut merged[..] };

@@ -10,7 +10,7 @@ use crate::base::{Error, Place, Result, Tensor, Version};
 use crate::protocol::{
     Cursor, ParameterServerStats, Pulled, Pushed, Response, TableStats, Weights,
 };
-use crate::table::{Layout, Table, TableForm};
+use crate::table::{Layout, Table, TableSchema};
 
 /// How the answers to the parts of one read become one.
 #[derive(Debug)]
@@ -151,7 +151,7 @@ impl Routing {
             );
             table.rows += parts.iter().map(|part| part.rows).sum::<u64>();
             table.diverged += parts.iter().map(|part| part.diverged).sum::<u64>();
-            self.learn(TableForm::described(table));
+            self.learn(TableSchema::described(table));
             true
         });
         all

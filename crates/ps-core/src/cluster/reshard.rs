@@ -1,10 +1,12 @@
 //! The image of one server of a new group, from those of all servers of an old one.
 
 use crate::base::{Error, Place, Result};
-use crate::format::{History, Image, JobEnd, JobImage, SnapshotImage, TableImage, VerdictImage};
-use crate::table::TableForm;
+use crate::format::{
+    History, JobEnd, StateSnapshot, StoredJob, StoredSnapshot, StoredTable, StoredVerdict,
+};
+use crate::table::TableSchema;
 
-impl Image {
+impl StateSnapshot {
     /// The image for `place`, given those of a whole group in their order. It keeps the tables and the
     /// job, and knows no worker.
     pub fn regroup(group: &[Self], place: Place) -> Result<Self> {
@@ -25,7 +27,7 @@ impl Image {
         let serial =
             first.job.as_ref().map(|job| JobEnd::serial(job.end.as_ref(), job.number, job.stage));
         let must_follow =
-            first.job.as_ref().is_some_and(|job| job.verdict != VerdictImage::default());
+            first.job.as_ref().is_some_and(|job| job.verdict != StoredVerdict::default());
         let is_level = |image: &Self| {
             let own = image.job.as_ref().map(|job| job.stage);
             own == serial || (own < serial && !must_follow)
@@ -34,7 +36,7 @@ impl Image {
             return Err(apart("are of different stages of their job"));
         }
         // Nobody could use a table whose creation failed on some server.
-        let is_whole = |table: &&TableImage| {
+        let is_whole = |table: &&StoredTable| {
             group
                 .iter()
                 .all(|image| image.tables.iter().any(|part| part.form.name == table.form.name))
@@ -63,7 +65,7 @@ impl Image {
                 .iter()
                 .filter_map(|snapshot| regroup_snapshot(snapshot, group, place))
                 .collect::<Result<_>>()?,
-            job: if place.follows() { serial.map(JobImage::following) } else { first.job.clone() },
+            job: if place.follows() { serial.map(StoredJob::following) } else { first.job.clone() },
             ..Self::default()
         })
     }
@@ -79,10 +81,10 @@ impl Image {
 
 /// Nobody could restore a snapshot that some server lacks, so that one is left out.
 fn regroup_snapshot(
-    first: &SnapshotImage,
-    group: &[Image],
+    first: &StoredSnapshot,
+    group: &[StateSnapshot],
     place: Place,
-) -> Option<Result<SnapshotImage>> {
+) -> Option<Result<StoredSnapshot>> {
     let parts =
         group.iter().map(|image| image.snapshots.iter().find(|part| part.name == first.name));
     let parts: Vec<_> = parts.collect::<Option<_>>()?;
@@ -91,7 +93,7 @@ fn regroup_snapshot(
         .iter()
         .map(|table| regroup_table(table, parts.iter().map(|part| &part.tables[..]), place));
     let bytes = parts.iter().map(|part| part.bytes / place.count as u64).sum();
-    Some(tables.collect::<Result<_>>().map(|tables| SnapshotImage {
+    Some(tables.collect::<Result<_>>().map(|tables| StoredSnapshot {
         bytes,
         tables,
         ..first.clone()
@@ -100,13 +102,13 @@ fn regroup_snapshot(
 
 /// `group` has the tables of each server.
 fn regroup_table<'a>(
-    first: &TableImage,
-    group: impl Iterator<Item = &'a [TableImage]>,
+    first: &StoredTable,
+    group: impl Iterator<Item = &'a [StoredTable]>,
     place: Place,
-) -> Result<TableImage> {
+) -> Result<StoredTable> {
     let (mut history, mut diverged) = (History::default(), 0_u64);
     for tables in group {
-        let is_same = |part: &&TableImage| {
+        let is_same = |part: &&StoredTable| {
             (&part.form.name, &part.form.layout, part.form.optimizer, part.history.kept.is_some())
                 == (
                     &first.form.name,
@@ -128,9 +130,9 @@ fn regroup_table<'a>(
         diverged = diverged.saturating_add(part.diverged);
     }
     let diverged = if place.follows() { 0 } else { diverged };
-    Ok(TableImage {
+    Ok(StoredTable {
         id: first.id,
-        form: TableForm { place, ..first.form.clone() },
+        form: TableSchema { place, ..first.form.clone() },
         history,
         diverged,
     })

@@ -17,7 +17,7 @@ use crate::memory::Memory;
 use crate::protocol::{
     Assignment, Call, Caller, Moment, ParameterServerStats, Request, Response, Stage,
 };
-use crate::table::{Table, TableForm, TableId};
+use crate::table::{Table, TableId, TableSchema};
 use crate::validate::{Catalog, Validator};
 
 /// What a client knows of several servers. It can be shared between threads.
@@ -87,7 +87,7 @@ pub(crate) type Parts = Vec<(usize, Request)>;
 pub(crate) enum End {
     /// They are all alike, or there is only one.
     Merge,
-    Create(Box<TableForm>),
+    Create(Box<TableSchema>),
     Read(Vec<Gather>),
     Write(Vec<Gather>),
     /// Any other action on whole tables.
@@ -240,7 +240,7 @@ impl Routing {
         Next::Send(parts.into_iter().map(call).collect(), flight)
     }
 
-    pub(crate) fn learn(&self, form: TableForm) {
+    pub(crate) fn learn(&self, form: TableSchema) {
         if self.validator.catalog.get(&form.name).ok().is_none_or(|known| known.form != form) {
             self.validator.catalog.insert(Arc::new(Table::new(
                 TableId(0),

@@ -12,7 +12,7 @@ use crate::protocol::{
     Stage, TableAction, Task,
 };
 use crate::table::{Table, TableSpec};
-use crate::validate::Command;
+use crate::validate::ValidatedRequest;
 use crate::values::{Codec, Compression};
 
 impl Routing {
@@ -97,7 +97,9 @@ impl Routing {
     /// Every server gets every update, if only of no values, so that all count the same steps.
     fn split_push(&self, caller: &Caller, mut push: Push) -> Result<(Vec<Request>, Vec<Gather>)> {
         let reads = std::mem::take(&mut push.then_pull);
-        let Command::Push { body, .. } = self.check(caller, Request::Push(push.clone()))? else {
+        let ValidatedRequest::Push { body, .. } =
+            self.check(caller, Request::Push(push.clone()))?
+        else {
             unreachable!("a push stays a push")
         };
         let (body, (reads, gathers)) = (body?, self.split_reads(reads)?);
@@ -115,14 +117,14 @@ impl Routing {
         for (update, checked) in updates.iter().zip(&body.updates) {
             let (table, values) = (&checked.gradient.table, checked.gradient.whole());
             let pieces = self.split_values(table, update.gradients.keys(), values);
-            for ((part, piece), version) in parts.iter_mut().zip(pieces).zip(self.split_version(
+            for ((part, batch), version) in parts.iter_mut().zip(pieces).zip(self.split_version(
                 &update.version,
                 &update.layer_id,
                 &update.worker_id,
             )?) {
                 let gradients = match &update.gradients {
-                    Gradients::Compressed { values, .. } => recode(&piece, values.codec)?,
-                    _ => piece,
+                    Gradients::Compressed { values, .. } => recode(&batch, values.codec)?,
+                    _ => batch,
                 };
                 part.updates.push(GradientUpdate { gradients, version, ..update.clone() });
             }
@@ -144,7 +146,9 @@ impl Routing {
     }
 
     fn split_edit(&self, caller: &Caller, edit: &Edit) -> Result<Vec<Request>> {
-        let Command::Edit { body, .. } = self.check(caller, Request::Edit(edit.clone()))? else {
+        let ValidatedRequest::Edit { body, .. } =
+            self.check(caller, Request::Edit(edit.clone()))?
+        else {
             unreachable!("an edit stays an edit")
         };
         let table = body?.table;
@@ -232,9 +236,9 @@ impl Routing {
         positions
     }
 
-    fn check(&self, caller: &Caller, request: Request) -> Result<Command> {
+    fn check(&self, caller: &Caller, request: Request) -> Result<ValidatedRequest> {
         let call = Call::new(caller.clone(), request, Duration::ZERO);
-        Ok(self.validator.validate(call, Duration::ZERO)?.command)
+        Ok(self.validator.validate(call, Duration::ZERO)?.request)
     }
 }
 

@@ -9,28 +9,28 @@ use bytemuck::cast_slice;
 use foldhash::fast::FixedState;
 use serde::{Deserialize, Serialize};
 
-use super::{JobImage, ensure};
+use super::{StoredJob, ensure};
 use crate::base::{ClientId, DType, Epoch, PushId, Result, Step, Tensor, Version, WorkerId};
 use crate::optimizer::Rates;
 use crate::protocol::{Gradients, Presence, TableAction, Task};
-use crate::shard::{Change, Operation, TableEdit};
-use crate::table::{Layout, Table, TableForm, TableId};
+use crate::shard::{EditOp, TableEdit, TableMutation};
+use crate::table::{Layout, Table, TableId, TableSchema};
 use crate::validate::Gradient;
 
 /// One moment of a server's history, without its values.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Decision {
+pub struct LogRecord {
     /// The run whose history it continues.
     pub(crate) epoch: Epoch,
     pub(crate) changes: Vec<Entry>,
-    pub(crate) notes: Vec<Note>,
+    pub(crate) notes: Vec<ControlEvent>,
 }
 
 /// A change of one table. `rows` counts keys, and is 0 for a tensor.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Entry {
-    Create(TableForm),
+    Create(TableSchema),
     Step { table: TableId, rates: Rates, terms: Vec<TermEntry> },
     Assign { table: TableId, rows: usize },
     Overwrite { table: TableId, rows: usize },
@@ -51,7 +51,7 @@ pub(crate) struct TermEntry {
 /// A change of the sequencer's own state.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Note {
+pub(crate) enum ControlEvent {
     Started {
         epoch: Epoch,
     },
@@ -81,7 +81,7 @@ pub(crate) enum Note {
         tasks: u64,
     },
     /// A job has started, has finished a review, or has been stopped or taken up again.
-    Job(JobImage),
+    Job(StoredJob),
     Attached {
         worker: WorkerId,
         job: u64,
@@ -100,41 +100,41 @@ pub(crate) struct Contribution {
     pub(crate) versions: Vec<Version>,
 }
 
-impl From<&Change> for Entry {
-    fn from(change: &Change) -> Self {
+impl From<&TableMutation> for Entry {
+    fn from(change: &TableMutation) -> Self {
         match change {
-            Change::Create { table, .. } => Self::Create(table.form.clone()),
-            Change::Step(step) => {
+            TableMutation::Create { table, .. } => Self::Create(table.form.clone()),
+            TableMutation::Step(step) => {
                 let terms = step
                     .terms
                     .iter()
                     .map(|term| TermEntry { scale: term.scale, rows: term.gradient.row_count() });
                 Self::Step { table: step.table.id, rates: step.rates, terms: terms.collect() }
             }
-            Change::Edit(TableEdit { table, operation, .. }) => match operation {
-                Operation::Assign(values) => {
+            TableMutation::Edit(TableEdit { table, operation, .. }) => match operation {
+                EditOp::Assign(values) => {
                     Self::Assign { table: table.id, rows: values.row_count() }
                 }
-                Operation::Overwrite(values) => {
+                EditOp::Overwrite(values) => {
                     Self::Overwrite { table: table.id, rows: values.row_count() }
                 }
-                Operation::SetState { states, steps } => {
+                EditOp::SetState { states, steps } => {
                     Self::SetState { table: table.id, rows: states.keys.len(), steps: *steps }
                 }
-                Operation::Trained { records, steps } => {
+                EditOp::Trained { records, steps } => {
                     Self::Trained { table: table.id, rows: records.row_count(), steps: *steps }
                 }
-                Operation::Delete(keys) => Self::Delete { table: table.id, rows: keys.0.len() },
-                Operation::Clear => Self::Clear { table: table.id },
+                EditOp::Delete(keys) => Self::Delete { table: table.id, rows: keys.0.len() },
+                EditOp::Clear => Self::Clear { table: table.id },
             },
-            Change::Keep(table) => Self::Keep { table: table.id },
-            Change::Manage(action, _) => Self::Manage(action.clone()),
+            TableMutation::Keep(table) => Self::Keep { table: table.id },
+            TableMutation::Manage(action, _) => Self::Manage(action.clone()),
         }
     }
 }
 
 /// Gives `out` the values that go with the entry of `change`: for rows, the keys and then the rows.
-pub(crate) fn write_values(change: &Change, out: &mut dyn FnMut(&[u8])) {
+pub(crate) fn write_values(change: &TableMutation, out: &mut dyn FnMut(&[u8])) {
     let mut write = |gradient: &Gradient| {
         if !gradient.table.is_rows() {
             return out(gradient.whole().as_bytes());
@@ -143,20 +143,20 @@ pub(crate) fn write_values(change: &Change, out: &mut dyn FnMut(&[u8])) {
         gradient.all_rows().for_each(|(_, row)| out(cast_slice(row)));
     };
     match change {
-        Change::Create { initial: Some(initial), .. } => out(initial.as_bytes()),
-        Change::Step(step) => step.terms.iter().for_each(|term| write(&term.gradient)),
-        Change::Edit(TableEdit {
+        TableMutation::Create { initial: Some(initial), .. } => out(initial.as_bytes()),
+        TableMutation::Step(step) => step.terms.iter().for_each(|term| write(&term.gradient)),
+        TableMutation::Edit(TableEdit {
             operation:
-                Operation::Assign(values)
-                | Operation::Overwrite(values)
-                | Operation::Trained { records: values, .. },
+                EditOp::Assign(values)
+                | EditOp::Overwrite(values)
+                | EditOp::Trained { records: values, .. },
             ..
         }) => write(values),
-        Change::Edit(TableEdit { operation: Operation::SetState { states, .. }, .. }) => {
+        TableMutation::Edit(TableEdit { operation: EditOp::SetState { states, .. }, .. }) => {
             out(cast_slice(&states.keys));
             out(states.values.as_bytes());
         }
-        Change::Edit(TableEdit { operation: Operation::Delete(keys), table, .. }) => {
+        TableMutation::Edit(TableEdit { operation: EditOp::Delete(keys), table, .. }) => {
             out(cast_slice(
                 &(0..table.shard_count).flat_map(|shard| keys.of(shard)).collect::<Vec<_>>(),
             ));

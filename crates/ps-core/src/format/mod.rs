@@ -34,15 +34,15 @@ mod snapshot;
 mod stats;
 mod table;
 
-pub use self::log::Decision;
-pub(crate) use self::log::{Contribution, Entry, Note, TermEntry, Values, write_values};
+pub use self::log::LogRecord;
+pub(crate) use self::log::{Contribution, ControlEvent, Entry, TermEntry, Values, write_values};
 pub use self::safetensors::{Header, TensorEntry};
 pub use self::sealed::{check_format, seal, unseal};
 pub(crate) use self::snapshot::{
-    ClientImage, Effect, History, JobEnd, JobImage, SnapshotImage, TableImage, VerdictImage,
-    WorkerImage, are_plausible, ensure,
+    Effect, History, JobEnd, StoredClient, StoredJob, StoredSnapshot, StoredTable, StoredVerdict,
+    StoredWorker, are_plausible, ensure,
 };
-pub use self::snapshot::{Cut, Image, Position};
+pub use self::snapshot::{Position, SnapshotRequest, StateSnapshot};
 
 const _: () =
     assert!(cfg!(target_endian = "little"), "files are little-endian, and are not converted");

@@ -8,24 +8,24 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::{ClientId, Epoch, Error, Result, Step, TableName, Version, WorkerId};
 use crate::protocol::{Presence, RoundReport, Stage};
-use crate::table::{Layout, Sink, TableForm, TableId};
+use crate::table::{Layout, Sink, TableId, TableSchema};
 
 /// All of a [`Sequencer`](crate::sequencer::Sequencer) that outlives a restart. The default is a new server's.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Image {
+pub struct StateSnapshot {
     pub(crate) epoch: Epoch,
-    /// How many [decisions](crate::format::log::Decision) it holds, and so the number of the next.
+    /// How many [decisions](crate::format::log::LogRecord) it holds, and so the number of the next.
     pub decisions: u64,
     /// How many steps it holds.
     pub step: Step,
-    pub(crate) tables: Vec<TableImage>,
-    pub(crate) workers: Vec<WorkerImage>,
+    pub(crate) tables: Vec<StoredTable>,
+    pub(crate) workers: Vec<StoredWorker>,
     /// Those of the expected workers who have joined at some time.
     pub(crate) arrivals: BTreeSet<WorkerId>,
     /// The former members come first, oldest first.
-    pub(crate) clients: Vec<ClientImage>,
-    pub(crate) job: Option<JobImage>,
-    pub(crate) previous_job: Option<JobImage>,
+    pub(crate) clients: Vec<StoredClient>,
+    pub(crate) job: Option<StoredJob>,
+    pub(crate) previous_job: Option<StoredJob>,
     /// For each run that changed a table, the last such change. Format version 1 has none.
     #[serde(default)]
     pub(crate) changes: Vec<Position>,
@@ -33,20 +33,20 @@ pub struct Image {
     #[serde(default)]
     pub(crate) next_table: usize,
     #[serde(default)]
-    pub(crate) snapshots: Vec<SnapshotImage>,
+    pub(crate) snapshots: Vec<StoredSnapshot>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct SnapshotImage {
+pub(crate) struct StoredSnapshot {
     pub(crate) name: String,
     /// Names its tensors in a checkpoint.
     pub(crate) number: u64,
     pub(crate) step: Step,
     pub(crate) bytes: u64,
-    pub(crate) tables: Vec<TableImage>,
+    pub(crate) tables: Vec<StoredTable>,
 }
 
-impl Image {
+impl StateSnapshot {
     /// For each table, whether it has rows that have diverged and that its files do not mark. Format version 1
     /// only counted them.
     pub fn has_unmarked_divergence(&self) -> Vec<bool> {
@@ -67,11 +67,11 @@ pub struct Position {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct TableImage {
+pub(crate) struct StoredTable {
     /// Format version 1 numbers the tables by their places.
     #[serde(default)]
     pub(crate) id: Option<TableId>,
-    pub(crate) form: TableForm,
+    pub(crate) form: TableSchema,
     pub(crate) history: History,
     /// Of a tensor. A row table's files say which rows have diverged.
     pub(crate) diverged: u64,
@@ -95,7 +95,7 @@ pub(crate) struct History {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct WorkerImage {
+pub(crate) struct StoredWorker {
     pub(crate) worker: WorkerId,
     pub(crate) client: ClientId,
     pub(crate) presence: Presence,
@@ -105,7 +105,7 @@ pub(crate) struct WorkerImage {
 
 /// A refused push changed nothing, so it is not among the answers: a repeat is judged afresh.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct ClientImage {
+pub(crate) struct StoredClient {
     pub(crate) client: ClientId,
     /// No push below this is ever applied.
     pub(crate) floor: u64,
@@ -121,7 +121,7 @@ pub(crate) enum Effect {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct JobImage {
+pub(crate) struct StoredJob {
     pub(crate) number: u64,
     pub(crate) terms: String,
     pub(crate) state: Arc<[u8]>,
@@ -133,12 +133,12 @@ pub(crate) struct JobImage {
     pub(crate) open: BTreeSet<u64>,
     pub(crate) end: Option<JobEnd>,
     #[serde(default)]
-    pub(crate) verdict: VerdictImage,
+    pub(crate) verdict: StoredVerdict,
 }
 
 /// What a job's latest review did to the tables.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct VerdictImage {
+pub(crate) struct StoredVerdict {
     pub(crate) keep: Vec<TableName>,
     pub(crate) clear: Vec<TableName>,
 }
@@ -157,7 +157,7 @@ impl JobEnd {
     }
 }
 
-impl JobImage {
+impl StoredJob {
     /// What a server that follows keeps in place of a job: one endless stage of the tasks that it has applied.
     pub(crate) fn following(serial: u64) -> Self {
         Self {
@@ -170,20 +170,20 @@ impl JobImage {
             drawn: 0,
             open: BTreeSet::new(),
             end: None,
-            verdict: VerdictImage::default(),
+            verdict: StoredVerdict::default(),
         }
     }
 }
 
 /// A request for everything that a server holds at one moment in its history.
-pub struct Cut {
+pub struct SnapshotRequest {
     /// One for each shard.
     pub sinks: Vec<Box<dyn Sink + Send>>,
     /// Called once every shard has given its sink all that it has, and never if one fails.
-    pub done: Box<dyn FnOnce(Image) + Send>,
+    pub done: Box<dyn FnOnce(StateSnapshot) + Send>,
 }
 
-impl fmt::Debug for Cut {
+impl fmt::Debug for SnapshotRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Cut").finish_non_exhaustive()
     }

@@ -5,11 +5,11 @@ use serde::{Deserialize, Serialize};
 use crate::base::{DType, Place, TableName};
 use crate::optimizer::Optimizer;
 use crate::protocol::{Alteration, Expiry, TableAction};
-use crate::table::{Layout, RowInit, TableForm, TableId};
+use crate::table::{Layout, RowInit, TableId, TableSchema};
 
 serialize_as! {
     DType => DTypeFormat,
-    TableForm => TableFormFormat,
+    TableSchema => TableFormFormat,
     Layout => LayoutFormat,
     RowInit => RowInitFormat,
     TableId => TableIdFormat,
@@ -33,7 +33,7 @@ enum DTypeFormat {
 }
 
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "TableForm")]
+#[serde(remote = "TableSchema")]
 struct TableFormFormat {
     name: TableName,
     layout: Layout,

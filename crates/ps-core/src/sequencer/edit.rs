@@ -2,43 +2,48 @@
 
 use std::mem;
 
-use super::state::{Asker, Outcome};
+use super::state::{Outcome, PendingCall};
 use super::{Sequencer, Waiter};
 use crate::base::{PushId, Result, Version};
-use crate::format::{Effect, Note};
+use crate::format::{ControlEvent, Effect};
 use crate::memory::Reservation;
 use crate::protocol::{Caller, Response, TableAction};
-use crate::shard::{Change, Operation, Order};
+use crate::shard::{EditOp, ShardWork, TableMutation};
 use crate::table::TableSpec;
 use crate::validate::EditBody;
 
 impl<W: Waiter> Sequencer<W> {
-    pub(super) fn create_table(&mut self, asker: Asker<W>, spec: TableSpec) {
+    pub(super) fn create_table(&mut self, call: PendingCall<W>, spec: TableSpec) {
         let created = self.with_outer_optimizer(spec).and_then(|spec| self.tables.create(spec));
         self.run_for(
-            asker,
+            call,
             created.map(|(change, version)| {
-                (Order::new(change.into_iter().collect()), Response::Version(version))
+                (ShardWork::new(change.into_iter().collect()), Response::Version(version))
             }),
         );
     }
 
-    pub(super) fn edit(&mut self, asker: Asker<W>, id: Option<PushId>, body: Result<EditBody>) {
-        self.apply_once(asker, id, |this, caller| {
+    pub(super) fn edit(
+        &mut self,
+        call: PendingCall<W>,
+        id: Option<PushId>,
+        body: Result<EditBody>,
+    ) {
+        self.apply_once(call, id, |this, caller| {
             let EditBody { table, operation, expected } = body?;
             this.check_editor(caller)?;
             expected.map_or(Ok(()), |version| {
                 this.tables.check_version(&table, &version, &caller.worker, Some(0))
             })?;
             let new_bytes = match &operation {
-                Operation::Assign(values) | Operation::Overwrite(values) => values.most_new_bytes(),
-                Operation::SetState { states, .. } if table.is_rows() => {
+                EditOp::Assign(values) | EditOp::Overwrite(values) => values.most_new_bytes(),
+                EditOp::SetState { states, .. } if table.is_rows() => {
                     table.most_new_bytes(states.keys.len() as u64)
                 }
-                Operation::SetState { .. }
-                | Operation::Trained { .. }
-                | Operation::Delete(_)
-                | Operation::Clear => 0,
+                EditOp::SetState { .. }
+                | EditOp::Trained { .. }
+                | EditOp::Delete(_)
+                | EditOp::Clear => 0,
             };
             let reservation = this.tables.reserve(new_bytes)?;
             let (change, version) = this.tables.edit(table, operation);
@@ -46,8 +51,8 @@ impl<W: Waiter> Sequencer<W> {
         });
     }
 
-    pub(super) fn manage(&mut self, asker: Asker<W>, id: Option<PushId>, action: TableAction) {
-        self.apply_once(asker, id, |this, caller| {
+    pub(super) fn manage(&mut self, call: PendingCall<W>, id: Option<PushId>, action: TableAction) {
+        self.apply_once(call, id, |this, caller| {
             this.check_editor(caller)?;
             let (change, reservation) = this.tables.manage(action, this.step)?;
             Ok((change, reservation, Version::in_epoch(this.tables.epoch, this.step.0)))
@@ -58,29 +63,29 @@ impl<W: Waiter> Sequencer<W> {
     /// Answers a request that has been seen before as it was answered then, and otherwise as `admit` decides.
     fn apply_once(
         &mut self,
-        asker: Asker<W>,
+        call: PendingCall<W>,
         id: Option<PushId>,
-        admit: impl FnOnce(&mut Self, &Caller) -> Result<(Change, Reservation, Version)>,
+        admit: impl FnOnce(&mut Self, &Caller) -> Result<(TableMutation, Reservation, Version)>,
     ) {
-        match self.outcomes.look_up(&asker.caller, id) {
+        match self.dedup.look_up(&call.caller, id) {
             Ok(None) => {}
-            Ok(Some(outcome)) => return self.repeat(asker, outcome, Vec::new()),
-            Err(error) => return self.reply(asker, Err(error)),
+            Ok(Some(outcome)) => return self.repeat(call, outcome, Vec::new()),
+            Err(error) => return self.reply(call, Err(error)),
         }
-        let decision = admit(self, &asker.caller);
-        self.outcomes.record(&asker.caller, id, || match &decision {
+        let decision = admit(self, &call.caller);
+        self.dedup.record(&call.caller, id, || match &decision {
             Ok((.., version)) => Outcome::Done(Effect::Edited(version.clone())),
             Err(error) => Outcome::Refused(error.clone()),
         });
-        if let (Some(client), Some(id), Ok((.., version))) = (asker.caller.client, id, &decision) {
-            self.note(|_| Note::Edited { client, id, version: version.clone() });
+        if let (Some(client), Some(id), Ok((.., version))) = (call.caller.client, id, &decision) {
+            self.note(|_| ControlEvent::Edited { client, id, version: version.clone() });
         }
         let decision = decision.map(|(change, reservation, version)| {
-            let mut order = Order::new(vec![change]);
-            order.reservations.push(reservation);
-            (order, Response::Version(version))
+            let mut work = ShardWork::new(vec![change]);
+            work.reservations.push(reservation);
+            (work, Response::Version(version))
         });
-        self.run_for(asker, decision);
+        self.run_for(call, decision);
     }
 
     fn check_editor(&self, caller: &Caller) -> Result<()> {
@@ -93,12 +98,11 @@ impl<W: Waiter> Sequencer<W> {
             let checked = push.body.tables().try_for_each(|table| self.tables.check_current(table));
             match checked {
                 Ok(()) => drop(self.held.pushes.insert(slot, push)),
-                Err(error) => self.refuse_push(push.asker, push.label, error),
+                Err(error) => self.refuse_push(push.call, push.label, error),
             }
         }
         for pull in mem::take(&mut self.held.pulls) {
-            match pull.fetches.iter().try_for_each(|fetch| self.tables.check_current(&fetch.table))
-            {
+            match pull.reads.iter().try_for_each(|read| self.tables.check_current(&read.table)) {
                 Ok(()) => self.held.pulls.push_back(pull),
                 Err(error) => self.refuse_pull(pull, error),
             }

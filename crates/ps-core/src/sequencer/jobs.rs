@@ -1,12 +1,12 @@
 //! How a job starts, hands out its tasks, and ends.
 
-use super::state::{Asker, Ledger};
+use super::state::{Ledger, PendingCall};
 use super::{Sequencer, Waiter};
 use crate::base::{Error, Result};
-use crate::format::{JobEnd, Note};
+use crate::format::{ControlEvent, JobEnd};
 use crate::protocol::{Assignment, Caller, JobSpec, Lease, Response};
-use crate::shard::{Operation, Order};
-use crate::validate::{Consequences, Review};
+use crate::shard::{EditOp, ShardWork};
+use crate::validate::{Review, ReviewEffects};
 
 impl<W: Waiter> Sequencer<W> {
     pub(super) fn running_job(&self) -> Option<&Ledger> {
@@ -63,18 +63,18 @@ impl<W: Waiter> Sequencer<W> {
         }
         let job = self.job.as_ref().expect("it exists or has been started").number;
         self.roster.record_mut(caller).expect("a member").job = Some(job);
-        self.note(|_| Note::Attached { worker: caller.worker.clone(), job });
+        self.note(|_| ControlEvent::Attached { worker: caller.worker.clone(), job });
         Ok(())
     }
 
     pub(super) fn note_job(&mut self) {
         self.note(|this| {
-            Note::Job(this.job.as_ref().expect("only the latest job changes").image())
+            ControlEvent::Job(this.job.as_ref().expect("only the latest job changes").image())
         });
     }
 
-    pub(super) fn lease(&mut self, mut asker: Asker<W>, lease: &Lease) {
-        let caller = &asker.caller;
+    pub(super) fn lease(&mut self, mut call: PendingCall<W>, lease: &Lease) {
+        let caller = &call.caller;
         let answer = if let Some(rounds) = self.config.consistency.rounds() {
             self.invite(caller, rounds)
         } else {
@@ -83,31 +83,31 @@ impl<W: Waiter> Sequencer<W> {
             lost.transpose().or_else(|| self.grant(caller))
         };
         match answer {
-            Some(assignment) => self.assign(asker, assignment),
+            Some(assignment) => self.assign(call, assignment),
             None if lease.wait => {
                 let earlier = self.held.leases.iter().position(|other| other.caller == *caller);
                 if let Some(earlier) = earlier.and_then(|place| self.held.leases.remove(place)) {
                     self.reply(earlier, Ok(Response::Assigned(Assignment::Idle)));
                 }
-                self.held.begin(&mut asker, self.now);
-                self.held.leases.push_back(asker);
+                self.held.begin(&mut call, self.now);
+                self.held.leases.push_back(call);
             }
-            None => self.reply(asker, Ok(Response::Assigned(Assignment::Idle))),
+            None => self.reply(call, Ok(Response::Assigned(Assignment::Idle))),
         }
     }
 
     pub(super) fn serve_leases(&mut self) {
-        while let Some(caller) = self.held.leases.front().map(|asker| asker.caller.clone())
+        while let Some(caller) = self.held.leases.front().map(|call| call.caller.clone())
             && let Some(assignment) = self.grant(&caller)
         {
-            let asker = self.held.leases.pop_front().expect("just seen");
-            self.assign(asker, assignment);
+            let call = self.held.leases.pop_front().expect("just seen");
+            self.assign(call, assignment);
         }
     }
 
-    fn assign(&mut self, asker: Asker<W>, assignment: Result<Assignment>) {
-        let response = assignment.map(|assignment| self.staged(&asker.caller, assignment));
-        self.reply(asker, response);
+    fn assign(&mut self, call: PendingCall<W>, assignment: Result<Assignment>) {
+        let response = assignment.map(|assignment| self.staged(&call.caller, assignment));
+        self.reply(call, response);
     }
 
     fn grant(&mut self, caller: &Caller) -> Option<Result<Assignment>> {
@@ -118,39 +118,35 @@ impl<W: Waiter> Sequencer<W> {
         Some(self.job_of(caller).and_then(|job| job.grant(&caller.worker)))
     }
 
-    pub(super) fn review(&mut self, asker: Asker<W>, review: Review) {
-        let decision = self.admit_review(&asker.caller, review).map(|order| {
-            let is_alone = asker.caller.place.is_alone();
+    pub(super) fn review(&mut self, call: PendingCall<W>, review: Review) {
+        let decision = self.admit_review(&call.caller, review).map(|work| {
+            let is_alone = call.caller.place.is_alone();
             (
-                order,
-                if is_alone {
-                    Response::Done
-                } else {
-                    self.staged(&asker.caller, Assignment::Idle)
-                },
+                work,
+                if is_alone { Response::Done } else { self.staged(&call.caller, Assignment::Idle) },
             )
         });
-        self.run_for(asker, decision);
+        self.run_for(call, decision);
     }
 
-    fn admit_review(&mut self, caller: &Caller, review: Review) -> Result<Order<W>> {
+    fn admit_review(&mut self, caller: &Caller, review: Review) -> Result<ShardWork<W>> {
         self.job_of(caller)?.check_held(&caller.worker, review.task, true)?;
-        let verdict = review.consequences.names();
-        let order = self.carry_out(review.consequences)?;
+        let verdict = review.effects.names();
+        let work = self.carry_out(review.effects)?;
         let job = self.job_of(caller)?;
         job.verdict = verdict;
         job.next_stage(review.state, review.next_tasks);
         self.note_job();
-        Ok(order)
+        Ok(work)
     }
 
     pub(super) fn carry_out(
         &mut self,
-        Consequences { keep, clear }: Consequences,
-    ) -> Result<Order<W>> {
+        ReviewEffects { keep, clear }: ReviewEffects,
+    ) -> Result<ShardWork<W>> {
         let mut changes = self.tables.keep(keep)?;
-        changes.extend(clear.into_iter().map(|table| self.tables.edit(table, Operation::Clear).0));
-        Ok(Order::new(changes))
+        changes.extend(clear.into_iter().map(|table| self.tables.edit(table, EditOp::Clear).0));
+        Ok(ShardWork::new(changes))
     }
 
     pub(super) fn stop_job(&mut self, caller: &Caller, cause: String) -> Result<()> {

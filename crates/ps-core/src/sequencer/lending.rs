@@ -1,36 +1,36 @@
 //! How row tables are lent to a worker, and come back with a run of its tasks done.
 
-use super::state::Asker;
+use super::state::PendingCall;
 use super::{Sequencer, Waiter};
 use crate::base::{Error, Result, Step, WorkerId};
-use crate::format::Note;
+use crate::format::ControlEvent;
 use crate::protocol::{Caller, Loan, Pushed, Response, Task};
-use crate::shard::{Operation, Order};
-use crate::validate::{Fetch, Gradient, TrainedRun};
+use crate::shard::{EditOp, ShardWork};
+use crate::validate::{Gradient, TrainedRun, ValidatedRead};
 
 impl<W: Waiter> Sequencer<W> {
-    pub(super) fn lend(&mut self, asker: Asker<W>, task: Task, fetches: Vec<Fetch>) {
-        match self.longest_run(&asker.caller, task) {
+    pub(super) fn lend(&mut self, call: PendingCall<W>, task: Task, reads: Vec<ValidatedRead>) {
+        match self.longest_run(&call.caller, task) {
             Ok(tasks) => {
-                let mut order = Order::new(Vec::new());
+                let mut work = ShardWork::new(Vec::new());
                 let loan = Response::Lent(Loan { tasks, records: Vec::new() });
-                self.answer(&mut order, asker, Ok(loan), fetches);
-                self.run(order);
+                self.answer(&mut work, call, Ok(loan), reads);
+                self.run(work);
             }
-            Err(error) => self.reply(asker, Err(error)),
+            Err(error) => self.reply(call, Err(error)),
         }
     }
 
     /// Applies a run, or hands its first task out again.
-    pub(super) fn take_back(&mut self, asker: Asker<W>, first: Task, run: Result<TrainedRun>) {
-        let decision = run.and_then(|run| self.admit_run(&asker.caller, first, run));
+    pub(super) fn take_back(&mut self, call: PendingCall<W>, first: Task, run: Result<TrainedRun>) {
+        let decision = run.and_then(|run| self.admit_run(&call.caller, first, run));
         if decision.is_err() {
             self.totals.refused += 1;
-            if let Ok(job) = self.job_of(&asker.caller) {
-                job.release(&asker.caller.worker, first);
+            if let Ok(job) = self.job_of(&call.caller) {
+                job.release(&call.caller.worker, first);
             }
         }
-        self.run_for(asker, decision);
+        self.run_for(call, decision);
     }
 
     /// Advances the server's step and the worker's clock, as a push for each of `tasks` would.
@@ -58,7 +58,7 @@ impl<W: Waiter> Sequencer<W> {
         caller: &Caller,
         first: Task,
         TrainedRun { tasks, tables }: TrainedRun,
-    ) -> Result<(Order<W>, Response)> {
+    ) -> Result<(ShardWork<W>, Response)> {
         let (worker, longest) = (&caller.worker, self.longest_run(caller, first)?);
         if tasks > longest {
             let task = Task { index: first.index + longest, ..first };
@@ -72,7 +72,7 @@ impl<W: Waiter> Sequencer<W> {
             .reserve(tables.iter().map(|(records, _)| records.most_new_bytes()).sum())?;
 
         let edit = |(records, _): (Gradient, _)| {
-            self.tables.edit(records.table.clone(), Operation::Trained { records, steps: tasks })
+            self.tables.edit(records.table.clone(), EditOp::Trained { records, steps: tasks })
         };
         let (changes, versions) = tables.into_iter().map(edit).unzip();
         self.job_of(caller)?.complete_run(worker, first, tasks);
@@ -81,11 +81,11 @@ impl<W: Waiter> Sequencer<W> {
             self.totals.staleness.record(0);
             self.roster.record_mut(caller).expect("a member").staleness.record(0);
         }
-        self.note(|_| Note::Returned { worker: worker.clone(), first, tasks });
+        self.note(|_| ControlEvent::Returned { worker: worker.clone(), first, tasks });
 
-        let mut order = Order::new(changes);
-        order.reservations.push(reservation);
+        let mut work = ShardWork::new(changes);
+        work.reservations.push(reservation);
         let pushed = Pushed::new(self.clock(worker), versions, None, Vec::new());
-        Ok((order, Response::Pushed(pushed)))
+        Ok((work, Response::Pushed(pushed)))
     }
 }

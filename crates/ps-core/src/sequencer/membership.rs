@@ -2,7 +2,7 @@
 
 use super::{Sequencer, Waiter};
 use crate::base::{Error, Result, WorkerId};
-use crate::format::Note;
+use crate::format::ControlEvent;
 use crate::protocol::{Caller, Joined, Presence};
 
 impl<W: Waiter> Sequencer<W> {
@@ -16,7 +16,7 @@ impl<W: Waiter> Sequencer<W> {
             if incumbent.is_some() {
                 // A restarted worker takes over its name at once, but never the other way round.
                 let replaced = Error::Replaced { worker: worker.clone() };
-                if self.outcomes.knows(client) {
+                if self.dedup.knows(client) {
                     return Err(replaced);
                 }
                 self.remove_member(worker, Presence::Left, &replaced);
@@ -26,8 +26,13 @@ impl<W: Waiter> Sequencer<W> {
                 .or_else(|| self.roster.members().map(|member| self.clock(member)).min());
             let clock = clock.unwrap_or(self.clock(worker));
             self.roster.add(worker, client, clock, self.now)?;
-            self.outcomes.open(client, next_sequence);
-            self.note(|_| Note::Joined { worker: worker.clone(), client, next_sequence, clock });
+            self.dedup.open(client, next_sequence);
+            self.note(|_| ControlEvent::Joined {
+                worker: worker.clone(),
+                client,
+                next_sequence,
+                clock,
+            });
         }
         Ok(Joined {
             step: self.clock(worker),
@@ -53,13 +58,13 @@ impl<W: Waiter> Sequencer<W> {
     /// Removes a member, withdraws its held requests with `error`, and frees its tasks.
     fn remove_member(&mut self, worker: &WorkerId, presence: Presence, error: &Error) {
         let client = self.roster.client(worker).expect("a member");
-        self.note(|_| Note::Removed { worker: worker.clone(), presence });
-        self.withdraw(|asker| (asker.caller.client == Some(client)).then(|| error.clone()));
+        self.note(|_| ControlEvent::Removed { worker: worker.clone(), presence });
+        self.withdraw(|call| (call.caller.client == Some(client)).then(|| error.clone()));
         if let Some(job) = &mut self.job {
             job.release_all(worker);
         }
         self.round.sample.remove(worker);
         self.roster.remove(worker, presence);
-        self.outcomes.retire(client);
+        self.dedup.retire(client);
     }
 }

@@ -1,7 +1,7 @@
 //! The server's state machine: requests and the time go in, actions and the next deadline come out.
 //!
 //! It decides the order of everything, and never looks at a value. The files beside this one are of
-//! two kinds. `roster`, `tables`, `ledger`, `outcomes` and `held` each keep one piece of state.
+//! two kinds. `roster`, `tables`, `ledger`, `dedup` and `held` each keep one piece of state.
 //! `membership`, `clocks`, `pull`, `push`, `step`, `barrier`, `agreement`, `rounds`, `edit`, `jobs`,
 //! `lending`, `sharing`, `report` and `recovery` are the rules that tie them together.
 
@@ -27,13 +27,13 @@ use foldhash::fast::FixedState;
 use self::mode::{Agreement, Round};
 use self::report::Totals;
 pub use self::state::Config;
-use self::state::{Asker, Held, Ledger, Outcomes, Roster, Withdrawn};
+use self::state::{DedupTable, HeldCalls, Ledger, PendingCall, Roster, Withdrawn};
 use self::tables::Tables;
 use crate::base::{Error, Result, Step};
-use crate::format::{Note, Position};
+use crate::format::{ControlEvent, Position};
 use crate::protocol::{Consistency, Response};
-use crate::shard::{Minutes, Order};
-use crate::validate::{Command, Fetch, Valid, Validator};
+use crate::shard::{LogMeta, ShardWork};
+use crate::validate::{ValidatedCall, ValidatedRead, ValidatedRequest, Validator};
 
 /// The driver's handle on a caller who is owed an answer.
 pub trait Waiter {
@@ -50,7 +50,7 @@ pub enum Action<W> {
     /// Answer at once.
     Reply(W, Result<Response>),
     /// Queue this on each of its shards, and answer when all have run it.
-    Run(Box<Order<W>>),
+    Run(Box<ShardWork<W>>),
 }
 
 /// The state machine of one server.
@@ -69,11 +69,11 @@ pub struct Sequencer<W> {
     round: Round,
     tables: Tables,
     roster: Roster,
-    outcomes: Outcomes,
+    dedup: DedupTable,
     job: Option<Ledger>,
     /// It has ended, and stays to tell its slower workers so.
     previous_job: Option<Ledger>,
-    held: Held<W>,
+    held: HeldCalls<W>,
     totals: Totals,
     /// How many decisions have been made, over all runs of the server.
     decisions: u64,
@@ -82,7 +82,7 @@ pub struct Sequencer<W> {
     changes: Vec<Position>,
     /// Set once the sequencer's own state has changed, until an order takes that along. Without a
     /// journal it stays empty.
-    notes: Option<Vec<Note>>,
+    notes: Option<Vec<ControlEvent>>,
     stopped: Option<Error>,
     actions: VecDeque<Action<W>>,
 }
@@ -99,10 +99,10 @@ impl<W: Waiter> Sequencer<W> {
             round: Round::default(),
             tables: Tables::new(&config),
             roster: Roster::new(&config),
-            outcomes: Outcomes::new(config.limits.former_workers),
+            dedup: DedupTable::new(config.limits.former_workers),
             job: None,
             previous_job: None,
-            held: Held::new(config.limits.held_pulls),
+            held: HeldCalls::new(config.limits.held_pulls),
             totals: Totals::default(),
             decisions: 0,
             changes: Vec::new(),
@@ -124,23 +124,23 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     /// Takes in a request.
-    pub fn handle_request(&mut self, now: Duration, request: Valid, waiter: W) {
+    pub fn handle_request(&mut self, now: Duration, request: ValidatedCall, waiter: W) {
         self.now = now;
-        let Valid { caller, command, submitted, deadline, .. } = request;
-        let asker = Asker { caller, waiter, submitted, deadline, held_since: None };
+        let ValidatedCall { caller, request, submitted, deadline, .. } = request;
+        let call = PendingCall { caller, waiter, submitted, deadline, held_since: None };
         if let Some(error) = self.stopped.clone() {
-            return self.reply(asker, Err(error));
+            return self.reply(call, Err(error));
         }
-        self.roster.hear(&asker.caller, now);
-        let command = self.check_place(&asker.caller, &command).and_then(|()| {
-            match command.check_tables(|table| self.tables.check_current(table)) {
-                Ok(()) => Ok(command),
-                Err(error) => command.refuse(error),
+        self.roster.hear(&call.caller, now);
+        let request = self.check_place(&call.caller, &request).and_then(|()| {
+            match request.check_tables(|table| self.tables.check_current(table)) {
+                Ok(()) => Ok(request),
+                Err(error) => request.refuse(error),
             }
         });
-        match command {
-            Ok(command) => self.dispatch(asker, command),
-            Err(error) => self.reply(asker, Err(error)),
+        match request {
+            Ok(request) => self.dispatch(call, request),
+            Err(error) => self.reply(call, Err(error)),
         }
         self.advance();
     }
@@ -154,9 +154,9 @@ impl<W: Waiter> Sequencer<W> {
         self.advance();
         if self.held.next_deadline().is_some_and(|deadline| deadline <= now) {
             let waiting_for = Box::new(self.waiting_for());
-            self.withdraw(|asker| {
-                let waited = asker.deadline.saturating_sub(asker.submitted);
-                (asker.deadline <= now)
+            self.withdraw(|call| {
+                let waited = call.deadline.saturating_sub(call.submitted);
+                (call.deadline <= now)
                     .then(|| Error::TimedOut { waited, waiting_for: waiting_for.clone() })
             });
             self.advance();
@@ -192,51 +192,51 @@ impl<W: Waiter> Sequencer<W> {
         .min()
     }
 
-    fn dispatch(&mut self, asker: Asker<W>, command: Command) {
-        let caller = &asker.caller;
+    fn dispatch(&mut self, call: PendingCall<W>, request: ValidatedRequest) {
+        let caller = &call.caller;
         let done = |()| Response::Done;
-        let result = match command {
-            Command::CreateTable(spec) => return self.create_table(asker, spec),
-            Command::Pull { fetches, step } => return self.pull(asker, fetches, step),
-            Command::Push { label, body } => return self.push(asker, label, body),
-            Command::Edit { id, body } => return self.edit(asker, id, body),
-            Command::Manage { id, action } => return self.manage(asker, id, action),
-            Command::OpenView { view, tables } => {
+        let result = match request {
+            ValidatedRequest::CreateTable(spec) => return self.create_table(call, spec),
+            ValidatedRequest::Pull { reads, step } => return self.pull(call, reads, step),
+            ValidatedRequest::Push { label, body } => return self.push(call, label, body),
+            ValidatedRequest::Edit { id, body } => return self.edit(call, id, body),
+            ValidatedRequest::Manage { id, action } => return self.manage(call, id, action),
+            ValidatedRequest::OpenView { view, tables } => {
                 let opened = self.open_view(view, tables);
-                return self.run_for(asker, opened);
+                return self.run_for(call, opened);
             }
-            Command::CloseView(view) => {
+            ValidatedRequest::CloseView(view) => {
                 self.tables.views.close(view);
                 Ok(Response::Done)
             }
-            Command::Scan(listing) => return self.scan(asker, listing),
-            Command::Lease(lease) => return self.lease(asker, &lease),
-            Command::Borrow { task, fetches } => return self.lend(asker, task, fetches),
-            Command::Return { first, body } => return self.take_back(asker, first, body),
-            Command::Review(review) => return self.review(asker, review),
-            Command::Follow { serial, consequences } => {
-                let order = self.follow(serial, consequences);
-                return self.run_for(asker, order.map(|order| (order, Response::Done)));
+            ValidatedRequest::Scan(scan) => return self.scan(call, scan),
+            ValidatedRequest::Lease(lease) => return self.lease(call, &lease),
+            ValidatedRequest::Borrow { task, reads } => return self.lend(call, task, reads),
+            ValidatedRequest::Return { first, body } => return self.take_back(call, first, body),
+            ValidatedRequest::Review(review) => return self.review(call, review),
+            ValidatedRequest::Follow { serial, effects } => {
+                let work = self.follow(serial, effects);
+                return self.run_for(call, work.map(|work| (work, Response::Done)));
             }
-            Command::Join { next_sequence } => {
+            ValidatedRequest::Join { next_sequence } => {
                 self.join(caller, next_sequence).map(Response::Joined)
             }
-            Command::Leave => {
+            ValidatedRequest::Leave => {
                 self.leave(caller);
                 Ok(Response::Done)
             }
-            Command::Heartbeat => {
+            ValidatedRequest::Heartbeat => {
                 let result = self.roster.check_member(caller).map(done);
-                return self.actions.push_back(Action::Reply(asker.waiter, result));
+                return self.actions.push_back(Action::Reply(call.waiter, result));
             }
-            Command::Checkpoint => Err(Error::invalid(
+            ValidatedRequest::Checkpoint => Err(Error::invalid(
                 "this server has no folder to write checkpoints in; start it with storage",
             )),
-            Command::StartJob(spec) => self.start_job(caller, spec).map(done),
-            Command::StopJob { cause } => self.stop_job(caller, cause).map(done),
-            Command::Stats => return self.report(asker),
+            ValidatedRequest::StartJob(spec) => self.start_job(caller, spec).map(done),
+            ValidatedRequest::StopJob { cause } => self.stop_job(caller, cause).map(done),
+            ValidatedRequest::Stats => return self.report(call),
         };
-        self.reply(asker, result);
+        self.reply(call, result);
     }
 
     /// Lets go of whatever the last event has unblocked.
@@ -254,76 +254,76 @@ impl<W: Waiter> Sequencer<W> {
     /// Makes a decision of the notes that no order has taken along.
     fn settle_notes(&mut self) {
         if self.notes.is_some() && self.config.is_journaled {
-            self.run(Order::new(Vec::new()));
+            self.run(ShardWork::new(Vec::new()));
         }
         self.decisions += u64::from(self.notes.take().is_some());
     }
 
     /// Refuses each held request for which `verdict` gives an error.
-    fn withdraw(&mut self, verdict: impl Fn(&Asker<W>) -> Option<Error>) {
+    fn withdraw(&mut self, verdict: impl Fn(&PendingCall<W>) -> Option<Error>) {
         for (request, error) in self.held.take_refused(verdict) {
             match request {
-                Withdrawn::Push(push) => self.refuse_push(push.asker, push.label, error),
+                Withdrawn::Push(push) => self.refuse_push(push.call, push.label, error),
                 Withdrawn::Pull(pull) => self.refuse_pull(pull, error),
-                Withdrawn::Lease(asker) => self.reply(asker, Err(error)),
+                Withdrawn::Lease(call) => self.reply(call, Err(error)),
             }
         }
     }
 
     /// Answers without the shards.
-    fn reply(&mut self, asker: Asker<W>, result: Result<Response>) {
+    fn reply(&mut self, call: PendingCall<W>, result: Result<Response>) {
         if self.config.is_journaled {
-            let mut order = Order::new(Vec::new());
-            self.answer(&mut order, asker, result, Vec::new());
-            return self.run(order);
+            let mut work = ShardWork::new(Vec::new());
+            self.answer(&mut work, call, result, Vec::new());
+            return self.run(work);
         }
-        self.count_wait(&asker);
-        self.actions.push_back(Action::Reply(asker.waiter, result));
+        self.count_wait(&call);
+        self.actions.push_back(Action::Reply(call.waiter, result));
     }
 
     /// Has the next order's decision include a change of the sequencer's own state.
-    fn note(&mut self, note: impl FnOnce(&Self) -> Note) {
+    fn note(&mut self, note: impl FnOnce(&Self) -> ControlEvent) {
         let note = self.config.is_journaled.then(|| note(self));
         self.notes.get_or_insert_default().extend(note);
     }
 
-    /// Has `order` end by answering with `result` and the weights of `fetches`.
+    /// Has `work` end by answering with `result` and the weights of `reads`.
     fn answer(
         &mut self,
-        order: &mut Order<W>,
-        mut asker: Asker<W>,
+        work: &mut ShardWork<W>,
+        mut call: PendingCall<W>,
         result: Result<Response>,
-        mut fetches: Vec<Fetch>,
+        mut reads: Vec<ValidatedRead>,
     ) {
-        self.count_wait(&asker);
-        self.totals.pulls += u64::from(!fetches.is_empty());
-        self.tables.stamp(&mut fetches);
-        asker.waiter.on_admit();
-        order.answer(asker.waiter, result, fetches);
+        self.count_wait(&call);
+        self.totals.pulls += u64::from(!reads.is_empty());
+        self.tables.stamp(&mut reads);
+        call.waiter.on_admit();
+        work.answer(call.waiter, result, reads);
     }
 
-    fn run(&mut self, mut order: Order<W>) {
-        if let Some(notes) = self.notes.take().or(order.changes_a_table().then(Vec::new)) {
-            let minutes = Minutes { number: self.decisions, epoch: self.tables.epoch, notes };
-            order.minutes = self.config.is_journaled.then_some(minutes);
+    fn run(&mut self, mut work: ShardWork<W>) {
+        if let Some(notes) = self.notes.take().or(work.changes_a_table().then(Vec::new)) {
+            let minutes = LogMeta { number: self.decisions, epoch: self.tables.epoch, notes };
+            work.minutes = self.config.is_journaled.then_some(minutes);
             self.decisions += 1;
         }
-        if order.changes_a_table() {
+        if work.changes_a_table() {
             self.tables.views.close_those_without_room(&self.tables.memory);
             self.note_change();
-            order.position = Some(self.decisions);
+            work.position = Some(self.decisions);
         }
-        self.actions.push_back(Action::Run(Box::new(order)));
+        self.actions.push_back(Action::Run(Box::new(work)));
     }
 
     /// Runs an order that has one asker and reads nothing, or answers at once with the error.
-    fn run_for(&mut self, asker: Asker<W>, decision: Result<(Order<W>, Response)>) {
+    fn run_for(&mut self, call: PendingCall<W>, decision: Result<(ShardWork<W>, Response)>) {
         match decision {
-            Ok((mut order, response)) => {
-                self.answer(&mut order, asker, Ok(response), Vec::new());
-                self.run(order);
+            Ok((mut work, response)) => {
+                self.answer(&mut work, call, Ok(response), Vec::new());
+                self.run(work);
             }
-            Err(error) => self.reply(asker, Err(error)),
+            Err(error) => self.reply(call, Err(error)),
         }
     }
 }

@@ -2,38 +2,42 @@
 
 use std::collections::BTreeSet;
 
-use super::state::{Asker, PendingPull};
+use super::state::{PendingCall, PendingPull};
 use super::{Sequencer, Waiter};
 use crate::base::{Error, Result, Step, TableName, Version};
 use crate::protocol::Response;
-use crate::shard::{Order, pulled};
+use crate::shard::{ShardWork, pulled};
 use crate::table::ShardSet;
-use crate::validate::{Fetch, Listing};
+use crate::validate::{ValidatedRead, ValidatedScan};
 
 impl<W: Waiter> Sequencer<W> {
-    pub(super) fn pull(&mut self, asker: Asker<W>, fetches: Vec<Fetch>, step: Option<Step>) {
-        let step = step.unwrap_or_default().max(self.step_of_pull(&asker.caller));
+    pub(super) fn pull(
+        &mut self,
+        call: PendingCall<W>,
+        reads: Vec<ValidatedRead>,
+        step: Option<Step>,
+    ) {
+        let step = step.unwrap_or_default().max(self.step_of_pull(&call.caller));
         self.serve_or_hold(PendingPull {
-            asker,
+            call,
             response: pulled(step),
-            fetches,
+            reads,
             step,
             after: ShardSet::default(),
         });
     }
 
-    pub(super) fn scan(&mut self, asker: Asker<W>, listing: Listing) {
-        if listing.view.is_some_and(|view| !self.tables.views.renew(view, self.now)) {
-            return self
-                .reply(asker, Err(Error::ForeignCursor { table: listing.table.name.clone() }));
+    pub(super) fn scan(&mut self, call: PendingCall<W>, scan: ValidatedScan) {
+        if scan.view.is_some_and(|view| !self.tables.views.renew(view, self.now)) {
+            return self.reply(call, Err(Error::ForeignCursor { table: scan.table.name.clone() }));
         }
-        let version = match &listing.table.frozen {
+        let version = match &scan.table.frozen {
             Some(frozen) => Version::in_epoch(self.tables.epoch, frozen.version),
-            None => self.tables.version(&listing.table),
+            None => self.tables.version(&scan.table),
         };
-        match listing.shard(self.tables.epoch) {
-            Ok(shard) => self.run(Order::list(asker.waiter, shard, listing, version)),
-            Err(error) => self.reply(asker, Err(error)),
+        match scan.shard(self.tables.epoch) {
+            Ok(shard) => self.run(ShardWork::list(call.waiter, shard, scan, version)),
+            Err(error) => self.reply(call, Err(error)),
         }
     }
 
@@ -41,7 +45,7 @@ impl<W: Waiter> Sequencer<W> {
         &mut self,
         view: u64,
         names: Option<Vec<TableName>>,
-    ) -> Result<(Order<W>, Response)> {
+    ) -> Result<(ShardWork<W>, Response)> {
         let (catalog, mut stats) = (self.tables.catalog(), Box::new(self.stats()));
         if let Some(names) = names {
             names.iter().try_for_each(|name| catalog.get(name).map(drop))?;
@@ -50,11 +54,14 @@ impl<W: Waiter> Sequencer<W> {
         }
         let tables: Vec<_> =
             stats.tables.iter().map(|table| catalog.get(&table.name)).collect::<Result<_>>()?;
-        Ok((Order::freeze(self.tables.open_view(view, &tables, self.now)?), Response::Stats(stats)))
+        Ok((
+            ShardWork::freeze(self.tables.open_view(view, &tables, self.now)?),
+            Response::Stats(stats),
+        ))
     }
 
     pub(super) fn serve_or_hold(&mut self, mut pull: PendingPull<W>) {
-        if let Err(error) = self.tables.check_readable(&pull.fetches) {
+        if let Err(error) = self.tables.check_readable(&pull.reads) {
             return self.refuse_pull(pull, error);
         }
         if pull.step <= self.horizon() {
@@ -63,7 +70,7 @@ impl<W: Waiter> Sequencer<W> {
         if let Err(error) = self.held.check_room() {
             return self.refuse_pull(pull, error);
         }
-        self.held.begin(&mut pull.asker, self.now);
+        self.held.begin(&mut pull.call, self.now);
         let place = self.held.pulls.partition_point(|other| other.step <= pull.step);
         self.held.pulls.insert(place, pull);
     }
@@ -79,18 +86,18 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     fn serve(&mut self, pull: PendingPull<W>) {
-        let mut order = Order::after(pull.after);
-        self.answer(&mut order, pull.asker, Ok(pull.response), pull.fetches);
-        self.run(order);
+        let mut work = ShardWork::after(pull.after);
+        self.answer(&mut work, pull.call, Ok(pull.response), pull.reads);
+        self.run(work);
     }
 
     pub(super) fn refuse_pull(&mut self, pull: PendingPull<W>, error: Error) {
         let Response::Pushed(pushed) = pull.response else {
-            return self.reply(pull.asker, Err(error));
+            return self.reply(pull.call, Err(error));
         };
         let error = Error::PullAfterPush { versions: pushed.versions, cause: Box::new(error) };
-        let mut order = Order::after(pull.after);
-        self.answer(&mut order, pull.asker, Err(error), Vec::new());
-        self.run(order);
+        let mut work = ShardWork::after(pull.after);
+        self.answer(&mut work, pull.call, Err(error), Vec::new());
+        self.run(work);
     }
 }

@@ -2,45 +2,41 @@
 
 use std::mem;
 
-use super::state::{AcceptedPush, Asker, Outcome, PendingPull};
+use super::state::{AcceptedPush, Outcome, PendingCall, PendingPull};
 use super::{Sequencer, Waiter};
 use crate::base::{Error, Result, Step};
 use crate::format::Effect;
 use crate::memory::Reservation;
 use crate::protocol::{Caller, Consistency, Pushed, Response};
 use crate::table::ShardSet;
-use crate::validate::{Fetch, PushBody, PushLabel};
+use crate::validate::{PushBody, PushLabel, ValidatedRead};
 
 impl<W: Waiter> Sequencer<W> {
-    pub(super) fn push(&mut self, asker: Asker<W>, label: PushLabel, body: Result<PushBody>) {
-        match self.outcomes.look_up(&asker.caller, label.id) {
+    pub(super) fn push(&mut self, call: PendingCall<W>, label: PushLabel, body: Result<PushBody>) {
+        match self.dedup.look_up(&call.caller, label.id) {
             Ok(None) => {}
             Ok(Some(outcome)) => {
-                return self.repeat(
-                    asker,
-                    outcome,
-                    body.map(|body| body.fetches).unwrap_or_default(),
-                );
+                return self.repeat(call, outcome, body.map(|body| body.reads).unwrap_or_default());
             }
-            Err(error) => return self.reply(asker, Err(error)),
+            Err(error) => return self.reply(call, Err(error)),
         }
-        if asker.caller.client.is_none() {
-            self.roster.note_guest(&asker.caller.worker, self.now);
+        if call.caller.client.is_none() {
+            self.roster.note_guest(&call.caller.worker, self.now);
         }
-        let followed = label.task.filter(|_| asker.caller.place.follows());
+        let followed = label.task.filter(|_| call.caller.place.follows());
         let body = body.and_then(|body| {
             Ok((followed.map_or(Ok(None), |task| self.earlier_effect(task, &body))?, body))
         });
         let body = match body {
             Ok((None, body)) => body,
             Ok((Some(effect), body)) => {
-                return self.repeat(asker, Outcome::Done(effect), body.fetches);
+                return self.repeat(call, Outcome::Done(effect), body.reads);
             }
-            Err(error) => return self.refuse_push(asker, label, error),
+            Err(error) => return self.refuse_push(call, label, error),
         };
-        match self.judge(&asker.caller, label, &body) {
+        match self.judge(&call.caller, label, &body) {
             Ok(reservation) => {
-                let push = AcceptedPush { asker, label, body, reservation };
+                let push = AcceptedPush { call, label, body, reservation };
                 if self.config.consistency.is_sync() {
                     self.fill_slot(push)
                 } else {
@@ -48,33 +44,38 @@ impl<W: Waiter> Sequencer<W> {
                 }
             }
             Err(error @ Error::LateUpdate { .. }) => {
-                self.count_refused(&asker.caller, label, &error);
-                self.reply_late(asker, body.fetches);
+                self.count_refused(&call.caller, label, &error);
+                self.reply_late(call, body.reads);
             }
-            Err(error) => self.refuse_push(asker, label, error),
+            Err(error) => self.refuse_push(call, label, error),
         }
     }
 
     /// Answers a push or an edit that has been seen before, without applying it again.
-    pub(super) fn repeat(&mut self, mut asker: Asker<W>, outcome: Outcome, fetches: Vec<Fetch>) {
+    pub(super) fn repeat(
+        &mut self,
+        mut call: PendingCall<W>,
+        outcome: Outcome,
+        reads: Vec<ValidatedRead>,
+    ) {
         match outcome {
-            Outcome::Refused(Error::LateUpdate { .. }) => self.reply_late(asker, fetches),
-            Outcome::Refused(error) => self.reply(asker, Err(error)),
+            Outcome::Refused(Error::LateUpdate { .. }) => self.reply_late(call, reads),
+            Outcome::Refused(error) => self.reply(call, Err(error)),
             Outcome::Done(Effect::Edited(version)) => {
-                self.reply(asker, Ok(Response::Version(version)))
+                self.reply(call, Ok(Response::Version(version)))
             }
             Outcome::Done(Effect::Applied { versions, round }) => {
                 // The clock may have moved since, and must belong with the weights.
-                let next_step = self.step_of_pull(&asker.caller);
-                let step = if fetches.is_empty() { Step::default() } else { next_step };
+                let next_step = self.step_of_pull(&call.caller);
+                let step = if reads.is_empty() { Step::default() } else { next_step };
                 let pushed = Pushed { next_step, versions, round, weights: Vec::new() };
                 let (response, after) = (Response::Pushed(pushed), ShardSet::default());
-                self.serve_or_hold(PendingPull { asker, response, fetches, step, after });
+                self.serve_or_hold(PendingPull { call, response, reads, step, after });
             }
             Outcome::Held(slot) => {
-                self.held.begin(&mut asker, self.now);
+                self.held.begin(&mut call, self.now);
                 let push = self.held.pushes.get_mut(&slot).expect("a held outcome has its push");
-                let earlier = mem::replace(&mut push.asker, asker);
+                let earlier = mem::replace(&mut push.call, call);
                 self.reply(
                     earlier,
                     Err(Error::unknown(
@@ -92,7 +93,7 @@ impl<W: Waiter> Sequencer<W> {
         if mode != Consistency::Async || caller.client.is_some() {
             self.check_writer(caller)?;
         }
-        self.tables.check_readable(&body.fetches)?;
+        self.tables.check_readable(&body.reads)?;
         for update in &body.updates {
             self.tables.check_version(
                 &update.gradient.table,
@@ -121,14 +122,14 @@ impl<W: Waiter> Sequencer<W> {
             .reserve(body.updates.iter().map(|update| update.gradient.most_new_bytes()).sum())
     }
 
-    pub(super) fn refuse_push(&mut self, asker: Asker<W>, label: PushLabel, error: Error) {
-        self.count_refused(&asker.caller, label, &error);
-        self.reply(asker, Err(error));
+    pub(super) fn refuse_push(&mut self, call: PendingCall<W>, label: PushLabel, error: Error) {
+        self.count_refused(&call.caller, label, &error);
+        self.reply(call, Err(error));
     }
 
     fn count_refused(&mut self, caller: &Caller, label: PushLabel, error: &Error) {
         self.totals.refused += 1;
-        self.outcomes.record(caller, label.id, || Outcome::Refused(error.clone()));
+        self.dedup.record(caller, label.id, || Outcome::Refused(error.clone()));
         if let Some(record) = self.roster.record_mut(caller) {
             record.clock = record.clock.next();
             *record.refusals.entry(error.into()).or_default() += 1;

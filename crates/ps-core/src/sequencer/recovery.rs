@@ -8,38 +8,38 @@ use super::state::Ledger;
 use super::{Config, Sequencer, Waiter};
 use crate::base::{Error, MAX_RECOVERED_RUNS, PushId, Result};
 use crate::format::{
-    ClientImage, Contribution, Cut, Decision, Effect, Entry, Image, Note, Position, TermEntry,
-    Values, are_plausible, ensure,
+    Contribution, ControlEvent, Effect, Entry, LogRecord, Position, SnapshotRequest, StateSnapshot,
+    StoredClient, TermEntry, Values, are_plausible, ensure,
 };
 use crate::memory::Memory;
 use crate::optimizer::Rates;
 use crate::protocol::{Presence, RoundReport, TableStats, Task};
-use crate::shard::{Change, Keys, Operation, Order, Term};
-use crate::table::{Layout, Routes, Table, TableId};
+use crate::shard::{EditOp, Keys, ShardWork, TableMutation, Term};
+use crate::table::{KeysByShard, Layout, Table, TableId};
 use crate::validate::States;
 
 impl<W: Waiter> Sequencer<W> {
     /// Takes a cut after all that has been admitted, even if the server has stopped.
-    pub fn handle_cut(&mut self, cut: Cut) {
+    pub fn handle_snapshot(&mut self, cut: SnapshotRequest) {
         assert_eq!(cut.sinks.len(), self.config.shards, "a sink for each shard");
         let (workers, arrivals) = self.roster.image();
-        let image = Image {
+        let image = StateSnapshot {
             decisions: self.decisions,
             step: self.step,
             workers,
             arrivals,
-            clients: self.outcomes.image(),
+            clients: self.dedup.image(),
             job: self.job.as_ref().map(Ledger::image),
             previous_job: self.previous_job.as_ref().map(Ledger::image),
             changes: self.changes.clone(),
             ..self.tables.image()
         };
-        self.run(Order::cut(cut, image, self.tables.with_snapshots().cloned().collect()));
+        self.run(ShardWork::cut(cut, image, self.tables.with_snapshots().cloned().collect()));
     }
 
     /// The state that `image` shows. Load the [tables](Self::tables) into the backends,
     /// [replay](Self::replay) what came after, and then [resume](Self::resume).
-    pub fn restore(config: Config, mut image: Image) -> Result<Self> {
+    pub fn restore(config: Config, mut image: StateSnapshot) -> Result<Self> {
         let mut this = Self::new(config)?;
         ensure(are_plausible(&[image.decisions, image.step.0]), "so many steps")?;
         this.tables.recover(&mut image)?;
@@ -48,14 +48,14 @@ impl<W: Waiter> Sequencer<W> {
 
         let mut members: BTreeSet<_> =
             this.roster.members().map(|member| this.roster.client(member)).collect();
-        for ClientImage { client, floor, answers } in image.clients {
-            ensure(!this.outcomes.knows(client), "one client twice")?;
-            this.outcomes.open(client, floor);
+        for StoredClient { client, floor, answers } in image.clients {
+            ensure(!this.dedup.knows(client), "one client twice")?;
+            this.dedup.open(client, floor);
             for (sequence, effect) in answers {
-                this.outcomes.restore(client, PushId { sequence, answered_below: floor }, effect);
+                this.dedup.restore(client, PushId { sequence, answered_below: floor }, effect);
             }
             if !members.remove(&Some(client)) {
-                this.outcomes.retire(client);
+                this.dedup.retire(client);
             }
         }
         ensure(members.is_empty(), "a member without its answers")?;
@@ -68,7 +68,7 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     /// Makes the next decision again. The result has nobody to answer; run it and finish it.
-    pub fn replay(&mut self, decision: Decision, values: &[u8]) -> Result<Order<W>> {
+    pub fn replay(&mut self, decision: LogRecord, values: &[u8]) -> Result<ShardWork<W>> {
         if decision.epoch != self.tables.epoch {
             return Err(Error::invalid(
                 "it belongs to another history than the checkpoint or the records before it",
@@ -84,14 +84,14 @@ impl<W: Waiter> Sequencer<W> {
         if !changes.is_empty() {
             self.note_change();
         }
-        Ok(Order::new(changes))
+        Ok(ShardWork::new(changes))
     }
 
     /// Starts the epoch of its config. Members get fresh leases, and all tasks that are not done are
     /// handed out again.
     pub fn resume(&mut self, now: Duration) {
         let epoch = self.config.epoch;
-        self.note(|_| Note::Started { epoch });
+        self.note(|_| ControlEvent::Started { epoch });
         self.settle_notes();
         self.tables.begin_epoch(epoch);
         self.now = now;
@@ -145,7 +145,7 @@ impl<W: Waiter> Sequencer<W> {
         Ok(table.expect("just checked").clone())
     }
 
-    fn replay_change(&mut self, entry: Entry, values: &mut Values<'_>) -> Result<Change> {
+    fn replay_change(&mut self, entry: Entry, values: &mut Values<'_>) -> Result<TableMutation> {
         let hasher = self.validator().hasher;
         let (table, operation) = match entry {
             Entry::Create(form) => {
@@ -156,7 +156,7 @@ impl<W: Waiter> Sequencer<W> {
                     }
                     Layout::Rows { .. } => None,
                 };
-                return Ok(Change::Create { table: self.tables.add(form)?, initial });
+                return Ok(TableMutation::Create { table: self.tables.add(form)?, initial });
             }
             Entry::Step { table, rates, terms } => {
                 let table = self.table(table, false)?;
@@ -173,14 +173,14 @@ impl<W: Waiter> Sequencer<W> {
                         slot,
                     });
                 }
-                return Ok(Change::Step(step));
+                return Ok(TableMutation::Step(step));
             }
             Entry::Keep { table } => {
                 return Ok(self.tables.keep(vec![self.table(table, false)?])?.remove(0));
             }
             Entry::Assign { table, rows } => {
                 let table = self.table(table, false)?;
-                (table.clone(), Operation::Assign(values.gradient(&table, rows, &hasher)?))
+                (table.clone(), EditOp::Assign(values.gradient(&table, rows, &hasher)?))
             }
             Entry::Manage(action) => {
                 action.check()?;
@@ -192,7 +192,7 @@ impl<W: Waiter> Sequencer<W> {
             }
             Entry::Overwrite { table, rows } => {
                 let table = self.table(table, false)?;
-                (table.clone(), Operation::Overwrite(values.gradient(&table, rows, &hasher)?))
+                (table.clone(), EditOp::Overwrite(values.gradient(&table, rows, &hasher)?))
             }
             Entry::SetState { table, rows, steps } => {
                 ensure(are_plausible(&[steps]), "so many steps")?;
@@ -202,47 +202,47 @@ impl<W: Waiter> Sequencer<W> {
                     keys,
                     values.tensor(table.dtype(), &[rows, table.state_len()])?,
                 )?;
-                (table, Operation::SetState { states, steps })
+                (table, EditOp::SetState { states, steps })
             }
             Entry::Trained { table, rows, steps } => {
                 ensure(steps > 0 && are_plausible(&[steps]), "such a run")?;
                 let table = self.table(table, true)?;
                 let records = values.records(&table, rows, &hasher)?;
-                (table, Operation::Trained { records, steps })
+                (table, EditOp::Trained { records, steps })
             }
             Entry::Delete { table, rows } => {
-                let keys = Keys(Routes::new(&values.keys(rows)?, self.config.shards));
-                (self.table(table, true)?, Operation::Delete(keys))
+                let keys = Keys(KeysByShard::new(&values.keys(rows)?, self.config.shards));
+                (self.table(table, true)?, EditOp::Delete(keys))
             }
-            Entry::Clear { table } => (self.table(table, true)?, Operation::Clear),
+            Entry::Clear { table } => (self.table(table, true)?, EditOp::Clear),
         };
         Ok(self.tables.edit(table, operation).0)
     }
 
-    fn replay_note(&mut self, note: Note) -> Result<()> {
+    fn replay_note(&mut self, note: ControlEvent) -> Result<()> {
         match note {
-            Note::Started { epoch } => self.tables.begin_epoch(epoch),
-            Note::Joined { worker, client, next_sequence, clock } => {
+            ControlEvent::Started { epoch } => self.tables.begin_epoch(epoch),
+            ControlEvent::Joined { worker, client, next_sequence, clock } => {
                 ensure(self.roster.client(&worker).is_none(), "one member twice")?;
                 self.roster.add(&worker, client, clock, self.now)?;
-                self.outcomes.open(client, next_sequence);
+                self.dedup.open(client, next_sequence);
             }
-            Note::Removed { worker, presence } => {
+            ControlEvent::Removed { worker, presence } => {
                 let client = self.roster.client(&worker).filter(|_| presence != Presence::Member);
                 ensure(client.is_some(), "the removal of a stranger")?;
                 self.roster.remove(&worker, presence);
-                self.outcomes.retire(client.expect("just checked"));
+                self.dedup.retire(client.expect("just checked"));
             }
-            Note::Stepped { pushes, is_round } => self.replay_step(pushes, is_round)?,
-            Note::Edited { client, id, version } => {
-                self.outcomes.restore(client, id, Effect::Edited(version))
+            ControlEvent::Stepped { pushes, is_round } => self.replay_step(pushes, is_round)?,
+            ControlEvent::Edited { client, id, version } => {
+                self.dedup.restore(client, id, Effect::Edited(version))
             }
-            Note::Returned { worker, first, tasks } => {
+            ControlEvent::Returned { worker, first, tasks } => {
                 let mut indices = first.index..first.index.saturating_add(tasks);
                 indices.try_for_each(|index| self.replay_task(Task { index, ..first }))?;
                 self.count_run(&worker, tasks);
             }
-            Note::Job(image) => {
+            ControlEvent::Job(image) => {
                 let job = Ledger::restore(image, self.config.consistency.sync_workers())?;
                 let number = job.number;
                 if let Some(earlier) =
@@ -252,7 +252,7 @@ impl<W: Waiter> Sequencer<W> {
                     self.previous_job = Some(earlier);
                 }
             }
-            Note::Attached { worker, job } => self
+            ControlEvent::Attached { worker, job } => self
                 .roster
                 .member_mut(&worker)
                 .into_iter()
@@ -268,11 +268,7 @@ impl<W: Waiter> Sequencer<W> {
         self.step = self.step.next();
         for Contribution { worker, id, task, clock, versions } in pushes {
             if let Some((client, id)) = id {
-                self.outcomes.restore(
-                    client,
-                    id,
-                    Effect::Applied { versions, round: round.clone() },
-                );
+                self.dedup.restore(client, id, Effect::Applied { versions, round: round.clone() });
                 self.roster.member_mut(&worker).into_iter().for_each(|member| member.clock = clock);
             }
             task.map_or(Ok(()), |task| self.replay_task(task))?;

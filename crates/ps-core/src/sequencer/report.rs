@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::state::{Asker, Ledger};
+use super::state::{Ledger, PendingCall};
 use super::{Action, Sequencer, Waiter};
 use crate::base::WaitingFor;
 use crate::protocol::{
     Consistency, ParameterServerStats, Presence, Response, StalenessHistogram, WorkerStats,
 };
-use crate::shard::Order;
+use crate::shard::ShardWork;
 
 #[derive(Debug, Default)]
 pub(super) struct Totals {
@@ -22,12 +22,12 @@ pub(super) struct Totals {
 
 impl<W: Waiter> Sequencer<W> {
     /// Answers without the shards, however busy they are, unless only they know of divergence.
-    pub(super) fn report(&mut self, asker: Asker<W>) {
+    pub(super) fn report(&mut self, call: PendingCall<W>) {
         let stats = Box::new(self.stats());
-        if self.config.abilities.counts_divergence_late {
-            self.run(Order::report(asker.waiter, stats, self.tables.all().cloned().collect()));
+        if self.config.capabilities.counts_divergence_late {
+            self.run(ShardWork::report(call.waiter, stats, self.tables.all().cloned().collect()));
         } else {
-            self.actions.push_back(Action::Reply(asker.waiter, Ok(Response::Stats(stats))));
+            self.actions.push_back(Action::Reply(call.waiter, Ok(Response::Stats(stats))));
         }
     }
 
@@ -102,9 +102,9 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     /// Adds a request's time on hold to its worker's. Time that several requests share counts once.
-    pub(super) fn count_wait(&mut self, asker: &Asker<W>) {
-        if let Some(since) = asker.held_since
-            && let Some(record) = self.roster.record_mut(&asker.caller)
+    pub(super) fn count_wait(&mut self, call: &PendingCall<W>) {
+        if let Some(since) = call.held_since
+            && let Some(record) = self.roster.record_mut(&call.caller)
         {
             record.waited += self.now.saturating_sub(since.max(record.waited_until));
             record.waited_until = self.now;

@@ -8,17 +8,19 @@
 use super::state::Ledger;
 use super::{Sequencer, Waiter};
 use crate::base::{Error, Result};
-use crate::format::{Effect, JobImage};
+use crate::format::{Effect, StoredJob};
 use crate::protocol::{Assignment, Caller, Consistency, Response, Task};
-use crate::shard::Order;
-use crate::validate::{Command, Consequences, PushBody};
+use crate::shard::ShardWork;
+use crate::validate::{PushBody, ReviewEffects, ValidatedRequest};
 
 impl<W: Waiter> Sequencer<W> {
     /// Fails unless this server is, or can become, what the caller takes it for.
-    pub(super) fn check_place(&self, caller: &Caller, command: &Command) -> Result<()> {
-        use Command::{Checkpoint, Heartbeat, Lease, Leave, Review, StartJob, Stats, StopJob};
+    pub(super) fn check_place(&self, caller: &Caller, request: &ValidatedRequest) -> Result<()> {
+        use ValidatedRequest::{
+            Checkpoint, Heartbeat, Lease, Leave, Review, StartJob, Stats, StopJob,
+        };
         let (assumed, mode) = (caller.place, self.config.consistency);
-        let problem = match (command, self.tables.place()) {
+        let problem = match (request, self.tables.place()) {
             (Heartbeat | Leave | Checkpoint | Stats, _) => return Ok(()),
             (_, Some(actual)) if actual != assumed => {
                 return Err(Error::WrongPlace { assumed, actual });
@@ -26,7 +28,7 @@ impl<W: Waiter> Sequencer<W> {
             (StartJob(_) | Lease(_) | Review(_) | StopJob { .. }, _) if assumed.follows() => {
                 "only the first of several servers keeps the task ledger".into()
             }
-            (Command::Follow { .. }, _) if !assumed.follows() => {
+            (ValidatedRequest::Follow { .. }, _) if !assumed.follows() => {
                 "the first server follows no other".into()
             }
             _ if assumed.is_alone() => return Ok(()),
@@ -59,20 +61,20 @@ impl<W: Waiter> Sequencer<W> {
         }
     }
 
-    pub(super) fn follow(&mut self, serial: u64, consequences: Consequences) -> Result<Order<W>> {
+    pub(super) fn follow(&mut self, serial: u64, effects: ReviewEffects) -> Result<ShardWork<W>> {
         if self.previous_job.is_some() {
             return Err(Error::invalid(
                 "this server has run jobs of its own, so it cannot follow another",
             ));
         }
         if self.job.as_ref().is_some_and(|job| job.stage().serial >= serial) {
-            return Ok(Order::new(Vec::new()));
+            return Ok(ShardWork::new(Vec::new()));
         }
-        let job = Ledger::restore(JobImage::following(serial), None)?;
-        let order = self.carry_out(consequences)?;
+        let job = Ledger::restore(StoredJob::following(serial), None)?;
+        let work = self.carry_out(effects)?;
         self.job = Some(job);
         self.note_job();
-        Ok(order)
+        Ok(work)
     }
 
     /// On a server that follows, what to answer if it has applied `task` before.

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use super::state::{AcceptedPush, Outcome, PendingPull};
 use super::{Sequencer, Waiter};
 use crate::base::Version;
-use crate::format::{Contribution, Effect, Note};
+use crate::format::{Contribution, ControlEvent, Effect};
 use crate::protocol::{Caller, Pushed, Response, RoundReport};
-use crate::shard::{Change, Order, RobustMerge, TableStep, Term};
+use crate::shard::{RobustMerge, ShardWork, TableMutation, TableStep, Term};
 use crate::table::TableId;
 use crate::validate::Update;
 
@@ -18,7 +18,7 @@ impl<W: Waiter> Sequencer<W> {
             self.count_applied(push);
         }
         let strategy = self.config.consistency.rounds().map(|rounds| rounds.merge.strategy);
-        let participants = pushes.iter().map(|push| push.asker.caller.worker.clone());
+        let participants = pushes.iter().map(|push| push.call.caller.worker.clone());
         let round = strategy
             .map(|_| RoundReport { round: self.step, participants: participants.collect() });
         self.step = self.step.next();
@@ -38,52 +38,52 @@ impl<W: Waiter> Sequencer<W> {
 
         self.note(|this| {
             let contribution = |(push, versions): (&AcceptedPush<W>, &Vec<Version>)| {
-                let Caller { worker, client, .. } = push.asker.caller.clone();
+                let Caller { worker, client, .. } = push.call.caller.clone();
                 let (id, task, clock) =
                     (client.zip(push.label.id), push.label.task, this.clock(&worker));
                 Contribution { worker, id, task, clock, versions: versions.clone() }
             };
-            Note::Stepped {
+            ControlEvent::Stepped {
                 pushes: pushes.iter().zip(&versions).map(contribution).collect(),
                 is_round: round.is_some(),
             }
         });
 
         steps.values_mut().for_each(TableStep::normalise_buffer);
-        let mut order = Order::new(steps.into_values().map(Change::Step).collect());
-        order.robust_merge = strategy.filter(|strategy| strategy.is_robust()).map(|strategy| {
+        let mut work = ShardWork::new(steps.into_values().map(TableMutation::Step).collect());
+        work.robust_merge = strategy.filter(|strategy| strategy.is_robust()).map(|strategy| {
             let (weights, clips) =
                 pushes.iter().map(|push| (push.body.weight, push.body.clip)).unzip();
             RobustMerge { strategy, weights, clips }
         });
         let mut beyond_the_bound = Vec::new();
-        for (AcceptedPush { asker, label, body, reservation }, versions) in
+        for (AcceptedPush { call, label, body, reservation }, versions) in
             pushes.into_iter().zip(versions)
         {
-            order.reservations.push(reservation);
-            let step = self.clock(&asker.caller.worker);
+            work.reservations.push(reservation);
+            let step = self.clock(&call.caller.worker);
             let pushed =
                 Pushed { next_step: step, versions, round: round.clone(), weights: Vec::new() };
-            self.outcomes.record(&asker.caller, label.id, || {
+            self.dedup.record(&call.caller, label.id, || {
                 Outcome::Done(Effect::Applied {
                     versions: pushed.versions.clone(),
                     round: round.clone(),
                 })
             });
-            let (response, fetches) = (Response::Pushed(pushed), body.fetches);
-            if fetches.is_empty() || step <= self.horizon() {
-                self.answer(&mut order, asker, Ok(response), fetches);
+            let (response, reads) = (Response::Pushed(pushed), body.reads);
+            if reads.is_empty() || step <= self.horizon() {
+                self.answer(&mut work, call, Ok(response), reads);
             } else {
                 beyond_the_bound.push(PendingPull {
-                    asker,
+                    call,
                     response,
-                    fetches,
+                    reads,
                     step,
-                    after: order.shards(),
+                    after: work.shards(),
                 });
             }
         }
-        self.run(order);
+        self.run(work);
         for pull in beyond_the_bound {
             self.serve_or_hold(pull);
         }
@@ -124,7 +124,7 @@ impl<W: Waiter> Sequencer<W> {
             self.totals.bytes_saved +=
                 (gradient.whole().as_bytes().len() as u64).saturating_sub(*bytes);
         }
-        if let Some(record) = self.roster.record_mut(&push.asker.caller) {
+        if let Some(record) = self.roster.record_mut(&push.call.caller) {
             record.clock = record.clock.next();
             record.staleness.record(staleness);
             record.last_timestamp = push.body.timestamp.or(record.last_timestamp);
@@ -132,10 +132,8 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     fn complete_tasks(&mut self, pushes: &[AcceptedPush<W>]) {
-        let mut tasks = pushes
-            .iter()
-            .filter_map(|push| Some((&push.asker.caller, push.label.task?)))
-            .peekable();
+        let mut tasks =
+            pushes.iter().filter_map(|push| Some((&push.call.caller, push.label.task?))).peekable();
         if let (Some(job), Some(_)) = (&mut self.job, tasks.peek()) {
             for (Caller { worker, place, .. }, task) in tasks {
                 if place.follows() { job.mark_done(task) } else { job.complete(worker, task) }

@@ -7,13 +7,13 @@ mod robust;
 mod rows;
 mod work;
 
-pub(crate) use self::backend::Change;
+pub(crate) use self::backend::TableMutation;
 pub use self::backend::{
-    Abilities, Backend, BackendError, Keys, Operation, TableEdit, TableStep, Term,
+    Backend, BackendError, Capabilities, EditOp, Keys, TableEdit, TableStep, Term,
 };
 pub use self::cpu::CpuBackend;
 pub(crate) use self::replacement::Replacement;
 pub(crate) use self::robust::RobustMerge;
 pub use self::rows::{RowCounts, RowIndex};
-pub use self::work::Order;
-pub(crate) use self::work::{Minutes, pulled};
+pub use self::work::ShardWork;
+pub(crate) use self::work::{LogMeta, pulled};

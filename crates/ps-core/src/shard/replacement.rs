@@ -9,7 +9,7 @@ use bytemuck::{bytes_of, cast_slice_mut};
 
 use super::{Backend, BackendError};
 use crate::base::DType;
-use crate::table::{Columns, Edition, Piece, ShardSet, Table};
+use crate::table::{Columns, RecordBatch, ShardSet, Table, TableCopy};
 
 #[derive(Debug)]
 pub(crate) enum Replacement {
@@ -54,10 +54,10 @@ impl Replacement {
                 let columns = frozen.columns(shard).clone();
                 backend.create(live, None)?;
                 inherit_divergence(frozen, live);
-                columns.drain(frozen, |piece| {
+                columns.drain(frozen, |batch| {
                     let written: Vec<_> =
-                        piece.written.iter().map(|written| written + (version - then)).collect();
-                    backend.load(live, Piece { written: &written, ..piece })
+                        batch.written.iter().map(|written| written + (version - then)).collect();
+                    backend.load(live, RecordBatch { written: &written, ..batch })
                 })
             }
             Self::Convert { old, new, version } => {
@@ -65,20 +65,20 @@ impl Replacement {
                 backend.remove(old)?;
                 backend.create(new, None)?;
                 inherit_divergence(old, new);
-                columns.drain(old, |piece| {
-                    if piece.edition == Edition::Kept {
-                        return backend.load(new, piece);
+                columns.drain(old, |batch| {
+                    if batch.copy == TableCopy::Kept {
+                        return backend.load(new, batch);
                     }
                     let (ages, bytes) = (
-                        vec![*version; piece.keys.len()],
-                        piece.keys.len() * new.record_bytes(Edition::Live),
+                        vec![*version; batch.keys.len()],
+                        batch.keys.len() * new.record_bytes(TableCopy::Live),
                     );
                     // Words keep the records aligned for any dtype.
                     let mut words = vec![0_u64; bytes.div_ceil(8)];
                     let records = &mut cast_slice_mut(&mut words)[..bytes];
-                    convert(old, new, piece, records);
-                    let written = if piece.written.is_empty() { &ages } else { piece.written };
-                    backend.load(new, Piece { written, records, ..piece })
+                    convert(old, new, batch, records);
+                    let written = if batch.written.is_empty() { &ages } else { batch.written };
+                    backend.load(new, RecordBatch { written, records, ..batch })
                 })
             }
         }
@@ -94,16 +94,16 @@ impl Drop for Replacement {
     }
 }
 
-/// Writes the records of `piece` as `new` lays them out, with the optimizer state that carries over.
-fn convert(old: &Table, new: &Table, piece: Piece<'_>, out: &mut [u8]) {
+/// Writes the records of `batch` as `new` lays them out, with the optimizer state that carries over.
+fn convert(old: &Table, new: &Table, batch: RecordBatch<'_>, out: &mut [u8]) {
     let [before, after] =
         [old, new].map(|table| table.optimizer().expect("a buffer has no options"));
     let (sources, size) = (after.moments_from(before), new.dtype().size());
     let (narrow, wide) = (new.initial_state_value::<f32>(), new.initial_state_value::<f64>());
     let fresh = if new.dtype() == DType::F32 { bytes_of(&narrow) } else { bytes_of(&wide) };
-    let records = piece.records.chunks(old.record_bytes(Edition::Live));
+    let records = batch.records.chunks(old.record_bytes(TableCopy::Live));
     for ((&key, record), out) in
-        piece.keys.iter().zip(records).zip(out.chunks_mut(new.record_bytes(Edition::Live)))
+        batch.keys.iter().zip(records).zip(out.chunks_mut(new.record_bytes(TableCopy::Live)))
     {
         let len = new.weights_in(key);
         let ((weights, state), (new_weights, new_state)) =

@@ -4,28 +4,28 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Backend, BackendError, Change, Operation, Replacement, RobustMerge};
+use super::{Backend, BackendError, EditOp, Replacement, RobustMerge, TableMutation};
 use crate::base::{Epoch, Error, Result, Step, Version};
-use crate::format::{Cut, Decision, Image, Note, write_values};
+use crate::format::{ControlEvent, LogRecord, SnapshotRequest, StateSnapshot, write_values};
 use crate::hardware::Threads;
 use crate::memory::Reservation;
 use crate::protocol::{Loan, ParameterServerStats, Pulled, Pushed, Response};
 use crate::table::{ShardSet, Table};
-use crate::validate::{Fetch, Listing};
+use crate::validate::{ValidatedRead, ValidatedScan};
 
 /// Work for some shards. Each runs it with [`run`](Self::run), and then [`finish`](Self::finish)
 /// gives the answers.
 #[derive(Debug)]
-pub struct Order<W> {
-    changes: Vec<Change>,
+pub struct ShardWork<W> {
+    changes: Vec<TableMutation>,
     /// For a view, which changes no table and is not journalled.
     freezes: Vec<Replacement>,
     /// They see all of `changes`.
-    fetches: Vec<Fetch>,
+    reads: Vec<ValidatedRead>,
     survey: Option<Survey>,
     pub(crate) robust_merge: Option<RobustMerge>,
     /// Set if it goes into the journal.
-    pub(crate) minutes: Option<Minutes>,
+    pub(crate) minutes: Option<LogMeta>,
     pub(crate) position: Option<u64>,
     capture: Option<Box<Capture>>,
     shards: ShardSet,
@@ -37,20 +37,20 @@ pub struct Order<W> {
 
 /// What an order's decision has besides the changes.
 #[derive(Debug)]
-pub(crate) struct Minutes {
+pub(crate) struct LogMeta {
     pub(crate) number: u64,
     pub(crate) epoch: Epoch,
-    pub(crate) notes: Vec<Note>,
+    pub(crate) notes: Vec<ControlEvent>,
 }
 
-/// A [`Cut`] on its way through the shards.
+/// A [`SnapshotRequest`] on its way through the shards.
 #[derive(Debug)]
 struct Capture {
-    image: Mutex<Image>,
+    image: Mutex<StateSnapshot>,
     /// The live ones, and then those of each snapshot, as in the image.
     tables: Vec<Arc<Table>>,
     /// Each shard takes out one of its sinks.
-    cut: Mutex<Cut>,
+    cut: Mutex<SnapshotRequest>,
 }
 
 impl Capture {
@@ -59,7 +59,7 @@ impl Capture {
         sink.expect(self.tables.len());
         let mut own = self.tables.iter().filter(|table| table.shards().contains(shard));
         own.try_for_each(|table| table.save(shard, backend, &mut *sink))?;
-        let Image { tables, snapshots, .. } = &mut *self.image.lock();
+        let StateSnapshot { tables, snapshots, .. } = &mut *self.image.lock();
         let frozen = snapshots.iter_mut().flat_map(|snapshot| &mut snapshot.tables);
         for (image, table) in tables.iter_mut().chain(frozen).zip(&self.tables) {
             image.diverged += table.diverged_weights(shard);
@@ -76,7 +76,7 @@ impl Capture {
 #[derive(Debug)]
 enum Survey {
     /// One page of this version.
-    Page(Listing, Version),
+    Page(ValidatedScan, Version),
     /// Statistics that still lack the divergence of these tables.
     Stats(Box<ParameterServerStats>, Vec<Arc<Table>>),
 }
@@ -84,7 +84,7 @@ enum Survey {
 impl Survey {
     fn into_response(self) -> Response {
         match self {
-            Self::Page(listing, version) => Response::Page(listing.into_page(version)),
+            Self::Page(scan, version) => Response::Page(scan.into_page(version)),
             Self::Stats(mut stats, tables) => {
                 for (stats, table) in stats.tables.iter_mut().zip(tables) {
                     stats.diverged = table.diverged();
@@ -102,10 +102,10 @@ enum Answer {
     Survey,
 }
 
-impl<W> Order<W> {
-    pub(crate) fn new(changes: Vec<Change>) -> Self {
+impl<W> ShardWork<W> {
+    pub(crate) fn new(changes: Vec<TableMutation>) -> Self {
         Self {
-            shards: changes.iter().map(Change::shards).collect(),
+            shards: changes.iter().map(TableMutation::shards).collect(),
             changes,
             ..Self::after(ShardSet::default())
         }
@@ -116,7 +116,7 @@ impl<W> Order<W> {
         Self {
             changes: Vec::new(),
             freezes: Vec::new(),
-            fetches: Vec::new(),
+            reads: Vec::new(),
             survey: None,
             robust_merge: None,
             minutes: None,
@@ -133,8 +133,8 @@ impl<W> Order<W> {
         Self { freezes, ..Self::after(shards) }
     }
 
-    pub(crate) fn list(waiter: W, shard: usize, listing: Listing, version: Version) -> Self {
-        Self::survey(waiter, [shard].into_iter().collect(), Survey::Page(listing, version))
+    pub(crate) fn list(waiter: W, shard: usize, scan: ValidatedScan, version: Version) -> Self {
+        Self::survey(waiter, [shard].into_iter().collect(), Survey::Page(scan, version))
     }
 
     pub(crate) fn report(
@@ -145,7 +145,7 @@ impl<W> Order<W> {
         Self::survey(waiter, (0..stats.shards).collect(), Survey::Stats(stats, tables))
     }
 
-    pub(crate) fn cut(cut: Cut, image: Image, tables: Vec<Arc<Table>>) -> Self {
+    pub(crate) fn cut(cut: SnapshotRequest, image: StateSnapshot, tables: Vec<Arc<Table>>) -> Self {
         let shards = (0..cut.sinks.len()).collect();
         Self {
             capture: Some(Box::new(Capture { image: image.into(), tables, cut: cut.into() })),
@@ -161,11 +161,16 @@ impl<W> Order<W> {
         }
     }
 
-    /// Has `waiter` answered with `result`, into which the weights of `fetches` are put.
-    pub(crate) fn answer(&mut self, waiter: W, result: Result<Response>, fetches: Vec<Fetch>) {
-        self.shards = fetches.iter().map(|fetch| fetch.shards).chain([self.shards]).collect();
-        self.answers.get_mut().push((waiter, Answer::Result(result, fetches.len())));
-        self.fetches.extend(fetches);
+    /// Has `waiter` answered with `result`, into which the weights of `reads` are put.
+    pub(crate) fn answer(
+        &mut self,
+        waiter: W,
+        result: Result<Response>,
+        reads: Vec<ValidatedRead>,
+    ) {
+        self.shards = reads.iter().map(|read| read.shards).chain([self.shards]).collect();
+        self.answers.get_mut().push((waiter, Answer::Result(result, reads.len())));
+        self.reads.extend(reads);
     }
 
     /// The shards that must run it. There may be none.
@@ -182,19 +187,19 @@ impl<W> Order<W> {
         self.position
     }
 
-    /// Whether it takes a [`Cut`].
-    pub fn is_cut(&self) -> bool {
+    /// Whether it takes a [`SnapshotRequest`].
+    pub fn is_snapshot(&self) -> bool {
         self.capture.is_some()
     }
 
     /// On a [journaled](crate::sequencer::Config::is_journaled) server, its decision and that one's number, if it
     /// changes anything. They and the [values](Self::write_values) must be durable before it or any later
     /// order is finished. Call it after [`merge`](Self::merge).
-    pub fn decision(&self) -> Option<(u64, Decision)> {
-        let Minutes { number, epoch, notes } = self.minutes.as_ref()?;
+    pub fn decision(&self) -> Option<(u64, LogRecord)> {
+        let LogMeta { number, epoch, notes } = self.minutes.as_ref()?;
         Some((
             *number,
-            Decision {
+            LogRecord {
                 epoch: *epoch,
                 changes: self.changes.iter().map(Into::into).collect(),
                 notes: notes.clone(),
@@ -211,10 +216,9 @@ impl<W> Order<W> {
     /// first, and since it takes as long as a merge, not on the sequencer's thread.
     pub fn merge(&mut self, threads: &dyn Threads) {
         let Some(merge) = self.robust_merge.take() else { return };
-        let steps = self
-            .changes
-            .iter_mut()
-            .filter_map(|change| if let Change::Step(step) = change { Some(step) } else { None });
+        let steps = self.changes.iter_mut().filter_map(|change| {
+            if let TableMutation::Step(step) = change { Some(step) } else { None }
+        });
         merge.apply(steps.collect(), threads);
     }
 
@@ -225,38 +229,40 @@ impl<W> Order<W> {
             return capture.run(shard, backend);
         }
         self.freezes.iter().try_for_each(|freeze| freeze.run(shard, backend))?;
-        let mut live: Vec<&Fetch> = self.fetches.iter().filter(|fetch| !fetch.kept).collect();
-        live.sort_by_key(|fetch| fetch.table.id);
+        let mut live: Vec<&ValidatedRead> = self.reads.iter().filter(|read| !read.kept).collect();
+        live.sort_by_key(|read| read.table.id);
 
         for change in self.changes.iter().filter(|change| change.shards().contains(shard)) {
             match change {
-                Change::Create { table, initial } => backend.create(table, initial.as_ref())?,
-                Change::Step(step) => {
-                    let start = live.partition_point(|fetch| fetch.table.id < step.table.id);
-                    let end = live.partition_point(|fetch| fetch.table.id <= step.table.id);
+                TableMutation::Create { table, initial } => {
+                    backend.create(table, initial.as_ref())?
+                }
+                TableMutation::Step(step) => {
+                    let start = live.partition_point(|read| read.table.id < step.table.id);
+                    let end = live.partition_point(|read| read.table.id <= step.table.id);
                     backend.step(step, &live[start..end])?;
                 }
-                Change::Edit(edit) => {
+                TableMutation::Edit(edit) => {
                     backend.edit(edit)?;
-                    if !matches!(edit.operation, Operation::SetState { .. }) {
+                    if !matches!(edit.operation, EditOp::SetState { .. }) {
                         edit.table.reset_divergence(shard);
                     }
                 }
-                Change::Keep(table) => backend.keep(table)?,
-                Change::Manage(_, replacements) => replacements
+                TableMutation::Keep(table) => backend.keep(table)?,
+                TableMutation::Manage(_, replacements) => replacements
                     .iter()
                     .try_for_each(|replacement| replacement.run(shard, backend))?,
             }
         }
         match &self.survey {
-            Some(Survey::Page(listing, _)) if listing.view.is_some() => {
-                listing.fill_from_view(shard);
+            Some(Survey::Page(scan, _)) if scan.view.is_some() => {
+                scan.fill_from_view(shard);
                 Ok(())
             }
-            Some(Survey::Page(listing, _)) => backend.list(listing),
+            Some(Survey::Page(scan, _)) => backend.list(scan),
             Some(Survey::Stats(..)) => backend.count_divergence(),
             None => {
-                let own = self.fetches.iter().filter(|fetch| fetch.shards.contains(shard));
+                let own = self.reads.iter().filter(|read| read.shards.contains(shard));
                 backend.finish(&own.collect::<Vec<_>>())
             }
         }
@@ -269,9 +275,9 @@ impl<W> Order<W> {
             capture.finish();
         }
         let (mut weights, mut survey) =
-            (self.fetches.into_iter().map(Fetch::into_weights), self.survey);
+            (self.reads.into_iter().map(ValidatedRead::into_weights), self.survey);
         self.answers.into_inner().into_iter().map(move |(waiter, answer)| match answer {
-            Answer::Result(mut result, fetches) => {
+            Answer::Result(mut result, reads) => {
                 if let Ok(
                     Response::Pulled(Pulled { weights: place, .. })
                     | Response::Pushed(Pushed { weights: place, .. })
@@ -279,7 +285,7 @@ impl<W> Order<W> {
                 )
                 | Err(Error::LateUpdate { weights: place, .. }) = &mut result
                 {
-                    place.extend(weights.by_ref().take(fetches));
+                    place.extend(weights.by_ref().take(reads));
                 }
                 (waiter, result)
             }

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::MutexGuard;
 
 use super::frozen::Frozen;
-use super::{Columns, Edition, Layout, Piece, ShardSet, Sink, TableForm};
+use super::{Columns, Layout, RecordBatch, ShardSet, Sink, TableCopy, TableSchema};
 use crate::base::{DType, Error, Float, TableName, Tensor};
 use crate::memory::{MOST_SPARE_BYTES, Memory, SPARE_SHARE};
 use crate::optimizer::Optimizer;
@@ -44,7 +44,7 @@ pub struct Table {
     pub(crate) layout: Layout,
     pub(crate) optimizer: Option<Optimizer>,
     pub(crate) shard_count: usize,
-    pub(crate) form: TableForm,
+    pub(crate) form: TableSchema,
     record_len: usize,
     memory: Arc<Memory>,
     name_seed: u64,
@@ -67,7 +67,7 @@ struct Counts {
 impl Table {
     pub(crate) fn new(
         id: TableId,
-        form: TableForm,
+        form: TableSchema,
         shard_count: usize,
         memory: Arc<Memory>,
     ) -> Self {
@@ -92,12 +92,12 @@ impl Table {
     }
 
     /// An empty table with this one's number, and so with the same part on each shard.
-    pub(crate) fn successor(&self, form: TableForm) -> Self {
+    pub(crate) fn successor(&self, form: TableSchema) -> Self {
         Self::new(self.id, form, self.shard_count, self.memory.clone())
     }
 
     /// The same values under another name, or with options that leave their records as they are.
-    pub(crate) fn relabelled(&self, form: TableForm) -> Self {
+    pub(crate) fn relabelled(&self, form: TableSchema) -> Self {
         Self { counts: self.counts.clone(), ..self.successor(form) }
     }
 
@@ -117,19 +117,19 @@ impl Table {
         self.frozen.as_ref()?.snapshot.as_ref().map(|(number, name)| (*number, &**name))
     }
 
-    /// Stores `shard`'s records of `piece`, in `backend` unless the table is part of a snapshot.
+    /// Stores `shard`'s records of `batch`, in `backend` unless the table is part of a snapshot.
     pub fn load(
         &self,
         shard: usize,
         backend: &mut dyn Backend,
-        piece: Piece<'_>,
+        batch: RecordBatch<'_>,
     ) -> Result<(), BackendError> {
         if self.frozen.is_none() {
-            return backend.load(self, piece);
+            return backend.load(self, batch);
         }
-        self.columns(shard).load(self, shard, piece);
+        self.columns(shard).load(self, shard, batch);
         if self.is_rows() {
-            self.counts.inherited_rows.fetch_add(piece.of(self, shard).count() as u64, Relaxed);
+            self.counts.inherited_rows.fetch_add(batch.of(self, shard).count() as u64, Relaxed);
         }
         Ok(())
     }
@@ -239,9 +239,9 @@ impl Table {
         start.div_ceil(self.record_len) as u64..end.div_ceil(self.record_len) as u64
     }
 
-    /// The size of one record of `edition`, with its state.
-    pub fn record_bytes(&self, edition: Edition) -> usize {
-        let state_len = if edition == Edition::Live { self.state_len() } else { 0 };
+    /// The size of one record of `copy`, with its state.
+    pub fn record_bytes(&self, copy: TableCopy) -> usize {
+        let state_len = if copy == TableCopy::Live { self.state_len() } else { 0 };
         (self.record_len + state_len) * self.dtype().size()
     }
 
@@ -282,7 +282,7 @@ impl Table {
 
     /// The memory that it takes before any row is stored.
     pub(crate) fn fixed_bytes(&self) -> u64 {
-        TABLE_BYTES + self.edition_bytes(self.tile_count() * self.record_bytes(Edition::Live))
+        TABLE_BYTES + self.copy_store_bytes(self.tile_count() * self.record_bytes(TableCopy::Live))
     }
 
     /// The memory that it takes with so many rows, but for a kept copy.
@@ -293,18 +293,18 @@ impl Table {
     /// The memory of a copy of its weights.
     pub(crate) fn copy_bytes(&self) -> u64 {
         let records = self.tile_count() + self.rows() as usize;
-        self.edition_bytes(records * self.record_bytes(Edition::Kept))
+        self.copy_store_bytes(records * self.record_bytes(TableCopy::Kept))
             + self.with_spare_room(self.rows() * INDEX_BYTES)
     }
 
-    fn edition_bytes(&self, values: usize) -> u64 {
+    fn copy_store_bytes(&self, values: usize) -> u64 {
         let values =
             if self.is_rows() { self.with_spare_room(values as u64) } else { values as u64 };
         values + STORE_BYTES * self.shards().iter().count() as u64
     }
 
     fn row_bytes(&self) -> u64 {
-        self.record_bytes(Edition::Live) as u64
+        self.record_bytes(TableCopy::Live) as u64
             + INDEX_BYTES
             + self.form.expiry.map_or(0, |_| EXPIRY_BYTES)
     }

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytemuck::{Pod, cast_slice};
 use parking_lot::Mutex;
 
-use super::{Block, Budget, Charge, Column, Edition, Piece, Sink, Table};
+use super::{Block, Budget, Charge, Column, RecordBatch, Sink, Table, TableCopy};
 use crate::shard::{Backend, BackendError};
 
 /// What makes a [`Table`] part of a snapshot or a view. No backend holds such a table.
@@ -32,7 +32,7 @@ impl Frozen {
 
 /// One shard's records of a table. Each block comes with the number of bytes before it.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Columns(BTreeMap<(Edition, Column), Vec<(usize, Block)>>);
+pub(crate) struct Columns(BTreeMap<(TableCopy, Column), Vec<(usize, Block)>>);
 
 /// The sequencer counts the memory of frozen tables before they are made.
 #[derive(Debug)]
@@ -51,9 +51,9 @@ impl Sink for Freezer {
         &self.0
     }
 
-    fn put(&mut self, _: &Table, edition: Edition, column: Column, block: Block) {
+    fn put(&mut self, _: &Table, copy: TableCopy, column: Column, block: Block) {
         block.loan.is_prepaid.store(true, Relaxed);
-        self.1.push(edition, column, block);
+        self.1.push(copy, column, block);
     }
 }
 
@@ -66,25 +66,25 @@ impl Columns {
     }
 
     pub(crate) fn without_kept_copy(mut self) -> Self {
-        self.0.retain(|(edition, _), _| *edition == Edition::Live);
+        self.0.retain(|(copy, _), _| *copy == TableCopy::Live);
         self
     }
 
     /// How many live records it has.
     pub(crate) fn len(&self) -> usize {
-        self.bytes(Edition::Live, Column::Keys) / size_of::<u64>()
+        self.bytes(TableCopy::Live, Column::Keys) / size_of::<u64>()
     }
 
     /// The entries of `records` in a column that has `each` values for each record. Nothing, if there is no
     /// such column.
     pub(crate) fn read<T: Pod>(
         &self,
-        edition: Edition,
+        copy: TableCopy,
         column: Column,
         records: &Range<usize>,
         each: usize,
     ) -> Vec<T> {
-        let blocks = self.0.get(&(edition, column)).map_or(&[][..], Vec::as_slice);
+        let blocks = self.0.get(&(copy, column)).map_or(&[][..], Vec::as_slice);
         let [start, end] =
             [records.start, records.end].map(|record| record * each * size_of::<T>());
         let first = blocks.partition_point(|(offset, block)| offset + block.len <= start);
@@ -101,17 +101,17 @@ impl Columns {
     pub(crate) fn drain(
         mut self,
         table: &Table,
-        mut take: impl FnMut(Piece<'_>) -> Result<(), BackendError>,
+        mut take: impl FnMut(RecordBatch<'_>) -> Result<(), BackendError>,
     ) -> Result<(), BackendError> {
-        for edition in [Edition::Live, Edition::Kept] {
-            let size = table.record_bytes(edition);
-            for (offset, block) in self.0.remove(&(edition, Column::Records)).unwrap_or_default() {
+        for copy in [TableCopy::Live, TableCopy::Kept] {
+            let size = table.record_bytes(copy);
+            for (offset, block) in self.0.remove(&(copy, Column::Records)).unwrap_or_default() {
                 let records = offset / size..(offset + block.len) / size;
-                take(Piece {
-                    edition,
-                    keys: &self.read(edition, Column::Keys, &records, 1),
-                    written: &self.read(edition, Column::Written, &records, 1),
-                    diverged: &self.read(edition, Column::Diverged, &records, 1),
+                take(RecordBatch {
+                    copy,
+                    keys: &self.read(copy, Column::Keys, &records, 1),
+                    written: &self.read(copy, Column::Written, &records, 1),
+                    diverged: &self.read(copy, Column::Diverged, &records, 1),
                     records: block.as_bytes(),
                 })?;
             }
@@ -120,19 +120,19 @@ impl Columns {
     }
 
     pub(super) fn save(&self, table: &Table, sink: &mut dyn Sink) {
-        for (&(edition, column), blocks) in &self.0 {
+        for (&(copy, column), blocks) in &self.0 {
             for (_, block) in blocks {
-                sink.put(table, edition, column, block.clone());
+                sink.put(table, copy, column, block.clone());
             }
         }
     }
 
-    /// Adds the records of `piece` that `shard` holds.
-    pub(super) fn load(&mut self, table: &Table, shard: usize, piece: Piece<'_>) {
+    /// Adds the records of `batch` that `shard` holds.
+    pub(super) fn load(&mut self, table: &Table, shard: usize, batch: RecordBatch<'_>) {
         let (budget, first_tile): (Arc<dyn Budget>, _) =
             (Arc::new(Prepaid), table.tiles(shard).start);
         let [mut keys, mut written, mut diverged, mut records] = <[Vec<u8>; 4]>::default();
-        for record in piece.of(table, shard) {
+        for record in batch.of(table, shard) {
             keys.extend((first_tile + record.key).to_ne_bytes());
             written.extend(table.expiry().into_iter().flat_map(|_| record.written.to_ne_bytes()));
             diverged.extend(table.is_rows().then_some(u8::from(record.has_diverged)));
@@ -146,20 +146,20 @@ impl Columns {
         ];
         for (column, bytes) in columns.into_iter().filter(|(_, bytes)| !bytes.is_empty()) {
             self.push(
-                piece.edition,
+                batch.copy,
                 column,
                 Block::filled(&budget, bytes.len(), |out| out.copy_from_slice(&bytes)),
             );
         }
     }
 
-    fn bytes(&self, edition: Edition, column: Column) -> usize {
-        let last = self.0.get(&(edition, column)).and_then(|blocks| blocks.last());
+    fn bytes(&self, copy: TableCopy, column: Column) -> usize {
+        let last = self.0.get(&(copy, column)).and_then(|blocks| blocks.last());
         last.map_or(0, |(offset, block)| offset + block.len)
     }
 
-    fn push(&mut self, edition: Edition, column: Column, block: Block) {
-        let offset = self.bytes(edition, column);
-        self.0.entry((edition, column)).or_default().push((offset, block));
+    fn push(&mut self, copy: TableCopy, column: Column, block: Block) {
+        let offset = self.bytes(copy, column);
+        self.0.entry((copy, column)).or_default().push((offset, block));
     }
 }

@@ -5,14 +5,14 @@ use crate::base::seed;
 
 /// Every position of a list of keys, exactly once, under its key's shard and in the list's order.
 #[derive(Debug)]
-pub(crate) struct Routes {
+pub(crate) struct KeysByShard {
     /// Shard `s` owns `entries[starts[s]..starts[s + 1]]`.
     starts: Vec<usize>,
-    entries: Vec<Route>,
+    entries: Vec<RoutedKey>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Route {
+pub(crate) struct RoutedKey {
     pub(crate) key: u64,
     pub(crate) position: usize,
 }
@@ -21,7 +21,7 @@ pub(crate) fn shard_of(key: u64, shard_count: usize) -> usize {
     (((seed::scramble(key) >> 32) * shard_count as u64) >> 32) as usize
 }
 
-impl Routes {
+impl KeysByShard {
     pub(crate) fn new(keys: &[u64], shard_count: usize) -> Self {
         let mut starts = vec![0; shard_count + 1];
         for &key in keys {
@@ -32,10 +32,10 @@ impl Routes {
         }
 
         let mut ends = starts.clone();
-        let mut entries = vec![Route::default(); keys.len()];
+        let mut entries = vec![RoutedKey::default(); keys.len()];
         for (position, &key) in keys.iter().enumerate() {
             let end = &mut ends[shard_of(key, shard_count)];
-            entries[*end] = Route { key, position };
+            entries[*end] = RoutedKey { key, position };
             *end += 1;
         }
         Self { starts, entries }
@@ -45,7 +45,7 @@ impl Routes {
         self.entries.len()
     }
 
-    pub(crate) fn of(&self, shard: usize) -> &[Route] {
+    pub(crate) fn of(&self, shard: usize) -> &[RoutedKey] {
         &self.entries[self.starts[shard]..self.starts[shard + 1]]
     }
 

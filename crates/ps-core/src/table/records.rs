@@ -15,7 +15,7 @@ use crate::memory::Aligned;
 
 /// The weights with their optimizer state, or the copy of the weights that a review kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Edition {
+pub enum TableCopy {
     /// What pushes change.
     Live,
     /// What [`Backend::keep`](crate::shard::Backend::keep) copied. It has no state.
@@ -46,7 +46,7 @@ pub trait Sink {
     }
 
     /// Takes the next block of a column. It holds whole entries.
-    fn put(&mut self, table: &Table, edition: Edition, column: Column, block: Block);
+    fn put(&mut self, table: &Table, copy: TableCopy, column: Column, block: Block);
 }
 
 /// Bounds the memory that exists only for a [`Sink`] that has not caught up.
@@ -107,9 +107,9 @@ impl Block {
 
 /// Some entries of each column of a table, to [load](crate::shard::Backend::load).
 #[derive(Clone, Copy, Debug)]
-pub struct Piece<'a> {
+pub struct RecordBatch<'a> {
     /// Which edition they belong to.
-    pub edition: Edition,
+    pub copy: TableCopy,
     /// [`Column::Keys`].
     pub keys: &'a [u64],
     /// [`Column::Written`], or nothing if the rows do not expire.
@@ -120,7 +120,7 @@ pub struct Piece<'a> {
     pub records: &'a [u8],
 }
 
-/// One entry of a [`Piece`].
+/// One entry of a [`RecordBatch`].
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Record<'a> {
@@ -134,11 +134,11 @@ pub struct Record<'a> {
     pub bytes: &'a [u8],
 }
 
-impl<'a> Piece<'a> {
+impl<'a> RecordBatch<'a> {
     /// The records that `shard` holds.
     pub fn of(self, table: &'a Table, shard: usize) -> impl Iterator<Item = Record<'a>> {
         let tiles = table.tiles(shard);
-        let records = self.records.chunks_exact(table.record_bytes(self.edition));
+        let records = self.records.chunks_exact(table.record_bytes(self.copy));
         self.keys.iter().zip(records).enumerate().filter_map(move |(entry, (&key, bytes))| {
             let key = if table.is_rows() {
                 (shard_of(key, table.shard_count) == shard).then_some(key)

@@ -21,14 +21,14 @@ use crate::protocol::{Alteration, Expiry, TableStats};
 /// every worker may create the tables that it needs. Only the [`Rates`](crate::Rates) may differ.
 #[derive(Clone, Debug)]
 pub struct TableSpec {
-    pub(crate) form: TableForm,
+    pub(crate) form: TableSchema,
     /// A row table has none.
     pub(crate) initial: Option<Tensor>,
 }
 
 /// All about a table but its values.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct TableForm {
+pub(crate) struct TableSchema {
     pub(crate) name: TableName,
     pub(crate) layout: Layout,
     /// A buffer has none.
@@ -51,7 +51,7 @@ impl TableSpec {
         let initial = initial.into();
         let layout = Layout::Dense { dtype: initial.dtype(), shape: initial.shape().into() };
         Self {
-            form: TableForm::new(name.into(), layout, Some(optimizer.into())),
+            form: TableSchema::new(name.into(), layout, Some(optimizer.into())),
             initial: Some(initial),
         }
     }
@@ -63,8 +63,8 @@ impl TableSpec {
         init: RowInit,
         optimizer: impl Into<Optimizer>,
     ) -> Self {
-        let form = TableForm::new(name.into(), Layout::Rows { width }, Some(optimizer.into()));
-        Self { form: TableForm { init, ..form }, initial: None }
+        let form = TableSchema::new(name.into(), Layout::Rows { width }, Some(optimizer.into()));
+        Self { form: TableSchema { init, ..form }, initial: None }
     }
 
     /// A tensor that is merged and never optimized, such as the statistics of a batch norm.
@@ -75,7 +75,7 @@ impl TableSpec {
     pub fn buffer(name: impl Into<TableName>, initial: impl Into<Tensor>) -> Self {
         let initial = initial.into();
         let layout = Layout::Buffer { dtype: initial.dtype(), shape: initial.shape().into() };
-        Self { form: TableForm::new(name.into(), layout, None), initial: Some(initial) }
+        Self { form: TableSchema::new(name.into(), layout, None), initial: Some(initial) }
     }
 
     /// Has a row table forget each row once `versions` versions have passed since it was last pushed
@@ -156,7 +156,7 @@ impl TableSpec {
     }
 }
 
-impl TableForm {
+impl TableSchema {
     fn new(name: TableName, layout: Layout, optimizer: Option<Optimizer>) -> Self {
         Self {
             name,

@@ -3,25 +3,25 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::{Fetch, Gradient, Listing};
+use super::{Gradient, ValidatedRead, ValidatedScan};
 use crate::base::{Error, PushId, Result, Step, TableName, Version};
-use crate::format::VerdictImage;
+use crate::format::StoredVerdict;
 use crate::optimizer::Rates;
 use crate::protocol::{Caller, JobSpec, Lease, TableAction, Task};
-use crate::shard::Operation;
+use crate::shard::EditOp;
 use crate::table::{Table, TableSpec};
 
 /// A call whose shapes and values have been checked.
 #[derive(Debug)]
-pub struct Valid {
+pub struct ValidatedCall {
     pub(crate) caller: Caller,
-    pub(crate) command: Command,
+    pub(crate) request: ValidatedRequest,
     pub(crate) submitted: Duration,
     pub(crate) deadline: Duration,
     pub(crate) bytes: u64,
 }
 
-impl Valid {
+impl ValidatedCall {
     /// The bytes of values that it sends and receives.
     pub fn bytes(&self) -> u64 {
         self.bytes
@@ -29,53 +29,53 @@ impl Valid {
 
     /// Whether it asks for a checkpoint. A server that has storage takes such a request itself.
     pub fn is_checkpoint(&self) -> bool {
-        matches!(self.command, Command::Checkpoint)
+        matches!(self.request, ValidatedRequest::Checkpoint)
     }
 }
 
 /// A push, an edit or a return that failed validation comes along too: it may repeat one that was applied,
 /// and otherwise its refusal must be remembered, and its task handed out again.
 #[derive(Debug)]
-pub(crate) enum Command {
+pub(crate) enum ValidatedRequest {
     Join { next_sequence: u64 },
     Leave,
     Heartbeat,
     CreateTable(TableSpec),
-    Pull { fetches: Vec<Fetch>, step: Option<Step> },
+    Pull { reads: Vec<ValidatedRead>, step: Option<Step> },
     Push { label: PushLabel, body: Result<PushBody> },
     Edit { id: Option<PushId>, body: Result<EditBody> },
     Manage { id: Option<PushId>, action: TableAction },
     OpenView { view: u64, tables: Option<Vec<TableName>> },
     CloseView(u64),
-    Scan(Listing),
+    Scan(ValidatedScan),
     StartJob(JobSpec),
     Lease(Lease),
-    Borrow { task: Task, fetches: Vec<Fetch> },
+    Borrow { task: Task, reads: Vec<ValidatedRead> },
     Return { first: Task, body: Result<TrainedRun> },
     Review(Review),
-    Follow { serial: u64, consequences: Consequences },
+    Follow { serial: u64, effects: ReviewEffects },
     StopJob { cause: String },
     Checkpoint,
     Stats,
 }
 
-impl Command {
+impl ValidatedRequest {
     /// Calls `check` on each live table that validation has found for it.
     pub(crate) fn check_tables(&self, check: impl Fn(&Arc<Table>) -> Result<()>) -> Result<()> {
         match self {
-            Self::Pull { fetches, .. } | Self::Borrow { fetches, .. } => {
-                fetches.iter().map(|fetch| &fetch.table).try_for_each(check)
+            Self::Pull { reads, .. } | Self::Borrow { reads, .. } => {
+                reads.iter().map(|read| &read.table).try_for_each(check)
             }
             Self::Push { body, .. } => body.iter().flat_map(PushBody::tables).try_for_each(check),
             Self::Edit { body, .. } => body.iter().map(|body| &body.table).try_for_each(check),
-            Self::Scan(listing) => listing.view.map_or_else(|| check(&listing.table), |_| Ok(())),
+            Self::Scan(scan) => scan.view.map_or_else(|| check(&scan.table), |_| Ok(())),
             Self::Return { body, .. } => body
                 .iter()
                 .flat_map(|run| &run.tables)
                 .map(|(records, _)| &records.table)
                 .try_for_each(check),
-            Self::Review(Review { consequences, .. }) | Self::Follow { consequences, .. } => {
-                consequences.keep.iter().chain(&consequences.clear).try_for_each(check)
+            Self::Review(Review { effects, .. }) | Self::Follow { effects, .. } => {
+                effects.keep.iter().chain(&effects.clear).try_for_each(check)
             }
             Self::Join { .. }
             | Self::Leave
@@ -106,7 +106,7 @@ impl Command {
 #[derive(Debug)]
 pub(crate) struct EditBody {
     pub(crate) table: Arc<Table>,
-    pub(crate) operation: Operation,
+    pub(crate) operation: EditOp,
     /// The version that the table must still be at.
     pub(crate) expected: Option<Version>,
 }
@@ -124,14 +124,14 @@ pub(crate) struct PushBody {
     pub(crate) weight: f64,
     /// What clipping multiplies its gradients by.
     pub(crate) clip: f64,
-    pub(crate) fetches: Vec<Fetch>,
+    pub(crate) reads: Vec<ValidatedRead>,
     pub(crate) timestamp: Option<SystemTime>,
 }
 
 impl PushBody {
     pub(crate) fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
         let updated = self.updates.iter().map(|update| &update.gradient.table);
-        updated.chain(self.fetches.iter().map(|fetch| &fetch.table))
+        updated.chain(self.reads.iter().map(|read| &read.table))
     }
 }
 
@@ -155,20 +155,20 @@ pub(crate) struct TrainedRun {
 pub(crate) struct Review {
     pub(crate) task: Task,
     pub(crate) state: Arc<[u8]>,
-    pub(crate) consequences: Consequences,
+    pub(crate) effects: ReviewEffects,
     pub(crate) next_tasks: Option<u64>,
 }
 
 /// What a review does to the tables.
 #[derive(Debug)]
-pub(crate) struct Consequences {
+pub(crate) struct ReviewEffects {
     pub(crate) keep: Vec<Arc<Table>>,
     pub(crate) clear: Vec<Arc<Table>>,
 }
 
-impl Consequences {
-    pub(crate) fn names(&self) -> VerdictImage {
+impl ReviewEffects {
+    pub(crate) fn names(&self) -> StoredVerdict {
         let names = |tables: &[Arc<Table>]| tables.iter().map(|table| table.name.clone()).collect();
-        VerdictImage { keep: names(&self.keep), clear: names(&self.clear) }
+        StoredVerdict { keep: names(&self.keep), clear: names(&self.clear) }
     }
 }

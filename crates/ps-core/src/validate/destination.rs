@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crate::base::{DType, MAX_SHARDS, Tensor};
 use crate::hardware::prefetch;
-use crate::table::{Route, Routes, Table};
+use crate::table::{KeysByShard, RoutedKey, Table};
 
 #[derive(Debug)]
 pub(crate) struct Destination {
@@ -33,7 +33,7 @@ enum Partition {
     /// Disjoint byte ranges inside the tensor, one for each shard.
     Ranges(Vec<Range<usize>>),
     /// The tensor is `routes.len()` rows of `width` values of `f32`.
-    Rows { routes: Routes, width: usize },
+    Rows { routes: KeysByShard, width: usize },
 }
 
 // SAFETY: `start` points into `tensor`, which is `Send`.
@@ -52,7 +52,7 @@ impl Destination {
         Self::new(tensor, Partition::Ranges(ranges))
     }
 
-    pub(crate) fn rows(tensor: Tensor, routes: Routes, width: usize) -> Self {
+    pub(crate) fn rows(tensor: Tensor, routes: KeysByShard, width: usize) -> Self {
         assert_eq!(
             (tensor.dtype(), Some(tensor.len())),
             (DType::F32, routes.len().checked_mul(width))
@@ -121,7 +121,7 @@ pub enum Part<'a> {
 /// Yields the place of each row that a shard must look up.
 #[derive(Debug)]
 pub struct RowsOut<'a> {
-    routes: slice::Iter<'a, Route>,
+    routes: slice::Iter<'a, RoutedKey>,
     start: NonNull<f32>,
     width: usize,
     found: &'a [AtomicBool],
@@ -146,7 +146,7 @@ impl<'a> Iterator for RowsOut<'a> {
             );
         }
         let route = self.routes.next()?;
-        // SAFETY: `Routes` lists each position below its length once across all shards, and
+        // SAFETY: `KeysByShard` lists each position below its length once across all shards, and
         // `Destination::rows` checked that the tensor has that many rows of `f32`.
         let row = unsafe {
             slice::from_raw_parts_mut(

@@ -1,6 +1,6 @@
 //! Bounds the memory that a request will take, before any of it is allocated.
 
-use super::{Fetch, Listing, Validator};
+use super::{ValidatedRead, ValidatedScan, Validator};
 use crate::base::{MAX_ROW_WIDTH, TableName};
 use crate::memory::Memory;
 use crate::protocol::{Borrow, Edit, EditKind, Gradients, Pull, Read, Request};
@@ -64,8 +64,10 @@ impl Validator {
                 .iter()
                 .for_each(|rows| tally.add(0, rows.keys.len() as u64 * WRITTEN_KEY_BYTES)),
             Request::Scan(scan) => {
-                let page =
-                    self.catalog.scanned(scan).map(|table| Listing::page_bytes(&table, scan.limit));
+                let page = self
+                    .catalog
+                    .scanned(scan)
+                    .map(|table| ValidatedScan::page_bytes(&table, scan.limit));
                 tally.add(0, 2 * page.unwrap_or(0))
             }
             // A full server must still say what fills it.
@@ -111,7 +113,7 @@ impl Tally<'_> {
         for read in reads {
             self.with_table(&read.table, |table| {
                 let (bytes, keys) = (
-                    Fetch::bytes(table, read, with_state),
+                    ValidatedRead::bytes(table, read, with_state),
                     read.keys.as_ref().map_or(0, |keys| keys.len()),
                 );
                 let is_in_callers_memory = read.spare.as_ref().is_some_and(|spare| {

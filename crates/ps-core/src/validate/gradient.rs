@@ -9,7 +9,7 @@ use foldhash::fast::FixedState;
 use crate::base::{DType, Element, Error, MAX_KEYS, Result, Tensor, WorkerId, at_most};
 use crate::hardware::{SimdLevel, Threads};
 use crate::protocol::Gradients;
-use crate::table::{Layout, Routes, ShardSet, Table};
+use crate::table::{KeysByShard, Layout, ShardSet, Table};
 use crate::values::{Flaw, first_flaw, first_flaw_in, sum_of_squares};
 
 /// A gradient, or new values, that fits its table, has no bad value, and names no row twice.
@@ -93,7 +93,7 @@ impl Gradient {
     pub(crate) fn merged(table: Arc<Table>, keys: Option<&[u64]>, values: Tensor) -> Self {
         let rows = keys.map(|keys| DistinctRows {
             width: table.record_len(),
-            routes: Routes::new(keys, table.shard_count),
+            routes: KeysByShard::new(keys, table.shard_count),
             sources: (0..keys.len() as u32).map(Source::Given).collect(),
             sums: Vec::new(),
             repeated_keys: Vec::new(),
@@ -175,7 +175,7 @@ impl Gradient {
 #[derive(Debug)]
 struct DistinctRows {
     width: usize,
-    routes: Routes,
+    routes: KeysByShard,
     /// Indexed by a route's position.
     sources: Vec<Source>,
     sums: Vec<f32>,
@@ -226,7 +226,7 @@ impl DistinctRows {
                 *total += value;
             }
         }
-        Self { width, routes: Routes::new(&distinct, shards), sources, sums, repeated_keys }
+        Self { width, routes: KeysByShard::new(&distinct, shards), sources, sums, repeated_keys }
     }
 }
 

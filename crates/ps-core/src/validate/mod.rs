@@ -10,15 +10,15 @@ mod scan;
 mod states;
 mod validator;
 
-pub use self::call::Valid;
+pub use self::call::ValidatedCall;
 pub(crate) use self::call::{
-    Command, Consequences, EditBody, PushBody, PushLabel, Review, TrainedRun, Update,
+    EditBody, PushBody, PushLabel, Review, ReviewEffects, TrainedRun, Update, ValidatedRequest,
 };
 pub(crate) use self::catalog::Catalog;
 pub use self::destination::{Part, RowOut, RowsOut};
 pub use self::footprint::Footprint;
 pub use self::gradient::Gradient;
-pub use self::read::Fetch;
-pub use self::scan::Listing;
+pub use self::read::ValidatedRead;
+pub use self::scan::ValidatedScan;
 pub use self::states::States;
 pub use self::validator::Validator;

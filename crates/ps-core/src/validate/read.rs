@@ -7,11 +7,11 @@ use super::Part;
 use super::destination::Destination;
 use crate::base::{MAX_KEYS, Result, Tensor, Version, at_most};
 use crate::protocol::{Read, Weights};
-use crate::table::{Edition, Layout, Routes, ShardSet, Table};
+use crate::table::{KeysByShard, Layout, ShardSet, Table, TableCopy};
 
 /// A [`Read`] that has passed validation.
 #[derive(Debug)]
-pub struct Fetch {
+pub struct ValidatedRead {
     pub(crate) table: Arc<Table>,
     pub(crate) kept: bool,
     with_state: bool,
@@ -21,7 +21,7 @@ pub struct Fetch {
     destination: Destination,
 }
 
-impl Fetch {
+impl ValidatedRead {
     /// The size of the answer, so that it can be refused before it is allocated.
     pub(crate) fn bytes(table: &Table, read: &Read, with_state: bool) -> u64 {
         let records = read.keys.as_ref().map_or(1, |keys| keys.len() as u64);
@@ -49,7 +49,7 @@ impl Fetch {
             (Layout::Rows { .. }, Some(keys)) => {
                 let width = row_len(&table, with_state);
                 at_most("keys in a read", keys.len(), MAX_KEYS)?;
-                let routes = Routes::new(&keys, table.shard_count);
+                let routes = KeysByShard::new(&keys, table.shard_count);
                 let tensor = Tensor::recycled(read.spare, table.dtype(), &[keys.len(), width])?;
                 let (shards, mut destination) =
                     (routes.shards(), Destination::rows(tensor, routes, width));
@@ -70,8 +70,8 @@ impl Fetch {
     }
 
     /// What to read of it.
-    pub fn edition(&self) -> Edition {
-        if self.kept { Edition::Kept } else { Edition::Live }
+    pub fn copy(&self) -> TableCopy {
+        if self.kept { TableCopy::Kept } else { TableCopy::Live }
     }
 
     /// The values of each row in its answer: the row's own, and for a loan its optimizer state too.

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use crate::base::{Epoch, Error, MAX_KEYS, Result, Tensor, Version, at_most};
 use crate::protocol::{Cursor, Page, Scan};
 use crate::shard::RowIndex;
-use crate::table::{Column, Edition, Table};
+use crate::table::{Column, Table, TableCopy};
 
 /// A page has room for this many rows even in a smaller table, which may grow before it is listed.
 const LEAST_PAGE_ROWS: usize = 1024;
@@ -17,7 +17,7 @@ const VIEW_PAGE_BYTES: usize = 2 << 20;
 /// A scan goes through each shard's slots from the top down. Removing a row moves the top one into
 /// its slot, so a row that has not been listed can only move further down, and is never missed.
 #[derive(Debug)]
-pub struct Listing {
+pub struct ValidatedScan {
     pub(crate) table: Arc<Table>,
     cursor: Option<Cursor>,
     limit: usize,
@@ -37,7 +37,7 @@ struct Filled {
     values: Tensor,
 }
 
-impl Listing {
+impl ValidatedScan {
     pub(crate) fn new(table: Arc<Table>, scan: &Scan) -> Result<Self> {
         if scan.view.is_none() && (scan.with_state || !table.is_rows()) {
             return Err(table.wrong_kind("listed by rows"));
@@ -54,8 +54,8 @@ impl Listing {
 
     /// The most bytes of a page of `table` with this `limit`.
     pub(crate) fn page_bytes(table: &Table, limit: usize) -> u64 {
-        let edition = if table.frozen.is_some() { Edition::Live } else { Edition::Kept };
-        page_rows(table, limit) as u64 * (table.record_bytes(edition) as u64 + 16)
+        let copy = if table.frozen.is_some() { TableCopy::Live } else { TableCopy::Kept };
+        page_rows(table, limit) as u64 * (table.record_bytes(copy) as u64 + 16)
     }
 
     /// The shard that fills it. Slots and shards are numbered anew in each run of a server, so this fails
@@ -99,14 +99,14 @@ impl Listing {
         let (table, columns) = (&self.table, self.table.columns(shard));
         let end = self.cursor.map_or(usize::MAX, |cursor| cursor.end).min(columns.len());
         let (slots, record_bytes) =
-            (end.saturating_sub(self.limit)..end, table.record_bytes(Edition::Live));
-        let records = columns.read::<u8>(Edition::Live, Column::Records, &slots, record_bytes);
+            (end.saturating_sub(self.limit)..end, table.record_bytes(TableCopy::Live));
+        let records = columns.read::<u8>(TableCopy::Live, Column::Records, &slots, record_bytes);
         let mut values = Tensor::zeros(table.dtype(), &[slots.len() * self.row_len]);
         let rows = values.as_mut_bytes().chunks_mut(self.row_len * table.dtype().size());
         for (row, record) in rows.zip(records.chunks(record_bytes)) {
             row.copy_from_slice(&record[..row.len()]);
         }
-        let keys = columns.read::<u64>(Edition::Live, Column::Keys, &slots, 1).into_iter();
+        let keys = columns.read::<u64>(TableCopy::Live, Column::Keys, &slots, 1).into_iter();
         let first_tile = table.own_tiles().start;
         let filled =
             Filled { rest: slots.start, keys: keys.map(|key| first_tile + key).collect(), values };
@@ -133,7 +133,7 @@ impl Listing {
 
 fn page_rows(table: &Table, limit: usize) -> usize {
     if table.frozen.is_some() {
-        return limit.min((VIEW_PAGE_BYTES / table.record_bytes(Edition::Live)).max(1));
+        return limit.min((VIEW_PAGE_BYTES / table.record_bytes(TableCopy::Live)).max(1));
     }
     limit.min(LEAST_PAGE_ROWS.max(table.rows() as usize))
 }

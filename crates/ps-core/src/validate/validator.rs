@@ -6,8 +6,8 @@ use std::time::Duration;
 use foldhash::fast::FixedState;
 
 use super::{
-    Catalog, Command, Consequences, EditBody, Fetch, Gradient, Listing, PushBody, PushLabel,
-    Review, States, TrainedRun, Update, Valid,
+    Catalog, EditBody, Gradient, PushBody, PushLabel, Review, ReviewEffects, States, TrainedRun,
+    Update, ValidatedCall, ValidatedRead, ValidatedRequest, ValidatedScan,
 };
 use crate::averaging::Merge;
 use crate::base::{
@@ -20,11 +20,11 @@ use crate::protocol::{
     Borrow, Call, Caller, Edit, EditKind, GradientUpdate, Gradients, Manage, Push, Read, Request,
     Return, ReturnedRows, Stage, Verdict,
 };
-use crate::shard::{Keys, Operation};
-use crate::table::{Layout, Routes, Table};
+use crate::shard::{EditOp, Keys};
+use crate::table::{KeysByShard, Layout, Table};
 use crate::values::{Compressed, clipping_scale};
 
-/// Turns calls into [`Valid`] requests for the [`Sequencer`](crate::sequencer::Sequencer) that made it.
+/// Turns calls into [`ValidatedCall`] requests for the [`Sequencer`](crate::sequencer::Sequencer) that made it.
 #[derive(Clone, Debug)]
 pub struct Validator {
     pub(crate) catalog: Catalog,
@@ -36,12 +36,17 @@ pub struct Validator {
 
 impl Validator {
     /// Checks a call that was made at `now`.
-    pub fn validate(&self, call: Call, now: Duration) -> Result<Valid> {
+    pub fn validate(&self, call: Call, now: Duration) -> Result<ValidatedCall> {
         self.validate_on(&OneThread, call, now)
     }
 
     /// The same, with `threads` for the values of large tensors.
-    pub fn validate_on(&self, threads: &dyn Threads, call: Call, now: Duration) -> Result<Valid> {
+    pub fn validate_on(
+        &self,
+        threads: &dyn Threads,
+        call: Call,
+        now: Duration,
+    ) -> Result<ValidatedCall> {
         let Call { caller, request, timeout, schema, .. } = call;
         check_name(caller.worker.as_str())?;
         caller.place.check()?;
@@ -50,19 +55,19 @@ impl Validator {
         let is_miscut = schema
             .is_some_and(|schema| self.catalog.schema(&request).is_some_and(|own| own != schema));
         let miscut = request.tables().next().filter(|_| is_miscut).cloned();
-        let command = match (check.request(request), miscut) {
-            (command, None) => command?,
-            (Ok(command), Some(table)) => command.refuse(Error::TableChanged { table })?,
+        let request = match (check.request(request), miscut) {
+            (request, None) => request?,
+            (Ok(request), Some(table)) => request.refuse(Error::TableChanged { table })?,
             (Err(_), Some(table)) => return Err(Error::TableChanged { table }),
         };
         let is_refused = matches!(
-            command,
-            Command::Push { body: Err(_), .. }
-                | Command::Edit { body: Err(_), .. }
-                | Command::Return { body: Err(_), .. }
+            request,
+            ValidatedRequest::Push { body: Err(_), .. }
+                | ValidatedRequest::Edit { body: Err(_), .. }
+                | ValidatedRequest::Return { body: Err(_), .. }
         );
         let bytes = if is_refused { 0 } else { check.bytes };
-        Ok(Valid { caller, command, submitted: now, deadline: now + timeout, bytes })
+        Ok(ValidatedCall { caller, request, submitted: now, deadline: now + timeout, bytes })
     }
 }
 
@@ -76,61 +81,63 @@ struct Check<'a> {
 }
 
 impl Check<'_> {
-    fn request(&mut self, request: Request) -> Result<Command> {
+    fn request(&mut self, request: Request) -> Result<ValidatedRequest> {
         Ok(match request {
-            Request::Join { next_sequence } => Command::Join { next_sequence },
-            Request::Leave => Command::Leave,
-            Request::Heartbeat => Command::Heartbeat,
+            Request::Join { next_sequence } => ValidatedRequest::Join { next_sequence },
+            Request::Leave => ValidatedRequest::Leave,
+            Request::Heartbeat => ValidatedRequest::Heartbeat,
             Request::CreateTable(mut spec) => {
                 spec.form.place = self.caller.place;
                 self.weigh(spec.bytes())?;
                 spec.check(&self.caller.worker)?;
-                Command::CreateTable(spec)
+                ValidatedRequest::CreateTable(spec)
             }
             Request::Pull(pull) => {
-                Command::Pull { fetches: self.fetches(pull.reads, false)?, step: pull.step }
+                ValidatedRequest::Pull { reads: self.reads(pull.reads, false)?, step: pull.step }
             }
             Request::Push(push) => {
                 let label = PushLabel { id: self.id(push.id)?, step: push.step, task: push.task };
-                Command::Push { label, body: self.push(push) }
+                ValidatedRequest::Push { label, body: self.push(push) }
             }
-            Request::Edit(edit) => Command::Edit { id: self.id(edit.id)?, body: self.edit(edit) },
+            Request::Edit(edit) => {
+                ValidatedRequest::Edit { id: self.id(edit.id)?, body: self.edit(edit) }
+            }
             Request::Scan(scan) => {
-                let listing = Listing::new(self.validator.catalog.scanned(&scan)?, &scan)?;
-                self.weigh(Listing::page_bytes(&listing.table, scan.limit))?;
-                Command::Scan(listing)
+                let validated = ValidatedScan::new(self.validator.catalog.scanned(&scan)?, &scan)?;
+                self.weigh(ValidatedScan::page_bytes(&validated.table, scan.limit))?;
+                ValidatedRequest::Scan(validated)
             }
             Request::Manage(Manage { id, action }) => {
                 action.check()?;
-                Command::Manage { id: self.id(id)?, action }
+                ValidatedRequest::Manage { id: self.id(id)?, action }
             }
-            Request::OpenView { view, tables } => Command::OpenView { view, tables },
-            Request::CloseView(view) => Command::CloseView(view),
+            Request::OpenView { view, tables } => ValidatedRequest::OpenView { view, tables },
+            Request::CloseView(view) => ValidatedRequest::CloseView(view),
             Request::StartJob(job) => {
                 at_most("bytes in a job's terms", job.terms.len(), MAX_JOB_BYTES)?;
                 at_most("bytes in a job's state", job.state.len(), MAX_JOB_BYTES)?;
-                Command::StartJob(job)
+                ValidatedRequest::StartJob(job)
             }
             Request::Lease(lease) => {
                 at_most("tasks held by one worker", lease.holding.len(), MAX_UNANSWERED_PUSHES)?;
-                Command::Lease(lease)
+                ValidatedRequest::Lease(lease)
             }
             Request::Borrow(Borrow { task, reads }) => {
-                Command::Borrow { task, fetches: self.fetches(reads, true)? }
+                ValidatedRequest::Borrow { task, reads: self.reads(reads, true)? }
             }
             Request::Return(run) => {
-                Command::Return { first: run.first, body: self.trained_run(run) }
+                ValidatedRequest::Return { first: run.first, body: self.trained_run(run) }
             }
-            Request::Review(verdict) => Command::Review(self.review(verdict)?),
+            Request::Review(verdict) => ValidatedRequest::Review(self.review(verdict)?),
             Request::Follow(Stage { serial, keep, clear }) => {
-                Command::Follow { serial, consequences: self.consequences(keep, clear)? }
+                ValidatedRequest::Follow { serial, effects: self.effects(keep, clear)? }
             }
             Request::StopJob { mut cause } => {
                 cause.truncate(cause.floor_char_boundary(MAX_JOB_BYTES));
-                Command::StopJob { cause }
+                ValidatedRequest::StopJob { cause }
             }
-            Request::Checkpoint => Command::Checkpoint,
-            Request::Stats => Command::Stats,
+            Request::Checkpoint => ValidatedRequest::Checkpoint,
+            Request::Stats => ValidatedRequest::Stats,
         })
     }
 
@@ -147,14 +154,14 @@ impl Check<'_> {
         Err(Error::invalid("a member's push or edit needs an id, and a guest's cannot have one"))
     }
 
-    fn fetches(&mut self, reads: Vec<Read>, with_state: bool) -> Result<Vec<Fetch>> {
+    fn reads(&mut self, reads: Vec<Read>, with_state: bool) -> Result<Vec<ValidatedRead>> {
         at_most("reads in a request", reads.len(), self.validator.limits.tables)?;
-        let fetch = |read: Read| {
+        let validate = |read: Read| {
             let table = self.validator.catalog.get(&read.table)?;
-            self.weigh(Fetch::bytes(&table, &read, with_state))?;
-            Fetch::new(table, read, with_state)
+            self.weigh(ValidatedRead::bytes(&table, &read, with_state))?;
+            ValidatedRead::new(table, read, with_state)
         };
-        reads.into_iter().map(fetch).collect()
+        reads.into_iter().map(validate).collect()
     }
 
     fn push(&mut self, push: Push) -> Result<PushBody> {
@@ -185,7 +192,7 @@ impl Check<'_> {
             updates,
             weight,
             clip: clip * push.scale,
-            fetches: self.fetches(push.then_pull, false)?,
+            reads: self.reads(push.then_pull, false)?,
             timestamp,
         })
     }
@@ -255,23 +262,23 @@ impl Check<'_> {
         let (table, mut expected) = (self.validator.catalog.get(&edit.table)?, None);
         let operation = match edit.kind {
             EditKind::Assign(values) => {
-                Operation::Assign(self.values(table.clone(), values)?.with_distinct_keys()?)
+                EditOp::Assign(self.values(table.clone(), values)?.with_distinct_keys()?)
             }
             EditKind::Overwrite { values, expected: version } => {
                 expected = version;
-                Operation::Overwrite(self.values(table.clone(), values)?.with_distinct_keys()?)
+                EditOp::Overwrite(self.values(table.clone(), values)?.with_distinct_keys()?)
             }
             EditKind::SetState { keys, states, steps } => {
                 at_most("steps of an optimizer", steps, 1 << 60)?;
                 self.weigh((states.as_bytes().len() + size_of_val(&*keys)) as u64)?;
-                Operation::SetState { states: States::new(&table, keys, states)?, steps }
+                EditOp::SetState { states: States::new(&table, keys, states)?, steps }
             }
             EditKind::Delete(keys) if table.is_rows() => {
                 at_most("keys in a deletion", keys.len(), MAX_KEYS)?;
                 self.weigh(size_of_val(&*keys) as u64)?;
-                Operation::Delete(Keys(Routes::new(&keys, table.shard_count)))
+                EditOp::Delete(Keys(KeysByShard::new(&keys, table.shard_count)))
             }
-            EditKind::Clear if table.is_rows() => Operation::Clear,
+            EditKind::Clear if table.is_rows() => EditOp::Clear,
             EditKind::Delete(_) | EditKind::Clear => return Err(table.wrong_kind("deleted from")),
         };
         Ok(EditBody { table, operation, expected })
@@ -300,10 +307,10 @@ impl Check<'_> {
     fn review(&self, verdict: Verdict) -> Result<Review> {
         let Verdict { task, state, keep, clear, next_tasks } = verdict;
         at_most("bytes in a job's state", state.len(), MAX_JOB_BYTES)?;
-        Ok(Review { task, state, consequences: self.consequences(keep, clear)?, next_tasks })
+        Ok(Review { task, state, effects: self.effects(keep, clear)?, next_tasks })
     }
 
-    fn consequences(&self, keep: Vec<TableName>, clear: Vec<TableName>) -> Result<Consequences> {
+    fn effects(&self, keep: Vec<TableName>, clear: Vec<TableName>) -> Result<ReviewEffects> {
         let Validator { catalog, limits, .. } = self.validator;
         at_most("tables in a verdict", keep.len().max(clear.len()), limits.tables)?;
         let find = |mut names: Vec<_>| {
@@ -315,7 +322,7 @@ impl Check<'_> {
         if let Some(table) = clear.iter().find(|table| !table.is_rows()) {
             return Err(table.wrong_kind("cleared"));
         }
-        Ok(Consequences { keep, clear })
+        Ok(ReviewEffects { keep, clear })
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 use std::time::Duration;
 
-use ps_core::advanced::{Action, Config, CpuBackend, Order, Sequencer, Waiter};
+use ps_core::advanced::{Action, Config, CpuBackend, Sequencer, ShardWork, Waiter};
 use ps_core::*;
 use rand::RngExt;
 
@@ -64,7 +64,7 @@ impl Turn {
 }
 
 struct Running {
-    order: Order<Asker>,
+    order: ShardWork<Asker>,
     turn: usize,
     action: usize,
 }
@@ -140,7 +140,7 @@ impl Server {
     }
 
     pub(crate) fn checkpoint(&mut self, timeline: &mut Timeline) {
-        self.sequencer.handle_cut(self.store.cut(self.config.shards));
+        self.sequencer.handle_snapshot(self.store.cut(self.config.shards));
         self.end_turn(Input::Other, timeline);
     }
 
@@ -201,7 +201,7 @@ impl Server {
         let (backend, queue) = &mut self.shards[shard];
         let running = queue.pop_front().unwrap();
         running.order.run(shard, backend).unwrap();
-        self.let_go(running, timeline);
+        self.release(running, timeline);
     }
 
     /// The oldest turn, once its orders have run.
@@ -276,10 +276,10 @@ impl Server {
             let lag = if timeline.fault() { 0..300 } else { 0..3 };
             timeline.after(lag, Event::Shard(shard));
         }
-        self.let_go(running, timeline);
+        self.release(running, timeline);
     }
 
-    fn let_go(&mut self, running: Rc<Running>, timeline: &mut Timeline) {
+    fn release(&mut self, running: Rc<Running>, timeline: &mut Timeline) {
         let Some(Running { order, turn, action }) = Rc::into_inner(running) else { return };
         self.turns[turn - self.turns_taken].running_orders -= 1;
         for (asker, answer) in order.finish() {

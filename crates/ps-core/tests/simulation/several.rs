@@ -246,7 +246,7 @@ pub(crate) fn run(seed: u64) -> Tally {
         now += if stalls { LEASE } else { Duration::ZERO };
         if saves {
             let Server { sequencer, store, .. } = &mut servers[place];
-            sequencer.handle_cut(store.cut(1));
+            sequencer.handle_snapshot(store.cut(1));
             servers[place].act();
         }
         if crashes && has_group {

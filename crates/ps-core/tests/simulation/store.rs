@@ -8,7 +8,7 @@ use ps_core::SimdLevel;
 use ps_core::advanced::*;
 
 /// One shard's columns of each table.
-type Columns = BTreeMap<(TableId, Edition, Column), Vec<u8>>;
+type Columns = BTreeMap<(TableId, TableCopy, Column), Vec<u8>>;
 
 #[derive(Default)]
 struct Checkpoint {
@@ -39,16 +39,16 @@ impl Sink for Part {
         &self.0
     }
 
-    fn put(&mut self, table: &Table, edition: Edition, column: Column, block: Block) {
+    fn put(&mut self, table: &Table, copy: TableCopy, column: Column, block: Block) {
         self.1.lock().unwrap().parts[self.2]
-            .entry((table.id(), edition, column))
+            .entry((table.id(), copy, column))
             .or_default()
             .extend(block.as_bytes());
     }
 }
 
 impl Store {
-    pub(crate) fn append<W>(&mut self, order: &Order<W>) {
+    pub(crate) fn append<W>(&mut self, order: &ShardWork<W>) {
         let Some((number, decision)) = order.decision() else { return };
         assert_eq!(number, self.journal.len() as u64, "the journal has a gap");
         let mut values = Vec::new();
@@ -56,12 +56,12 @@ impl Store {
         self.journal.push((serde_json::to_string(&decision).unwrap(), values));
     }
 
-    pub(crate) fn cut(&mut self, shards: usize) -> Cut {
+    pub(crate) fn cut(&mut self, shards: usize) -> SnapshotRequest {
         let checkpoint =
             Arc::new(Mutex::new(Checkpoint { image: None, parts: vec![Columns::new(); shards] }));
         self.checkpoints.push(checkpoint.clone());
         let sink = |shard| Box::new(Part(Arc::new(Unlimited), checkpoint.clone(), shard)) as _;
-        Cut {
+        SnapshotRequest {
             sinks: (0..shards).map(sink).collect(),
             done: Box::new(move |image| {
                 checkpoint.lock().unwrap().image = serde_json::to_string(&image).ok()
@@ -87,19 +87,19 @@ impl Store {
             for shard in table.shards().iter() {
                 backends[shard].create(table, None).unwrap();
                 let parts = newest.iter().flat_map(|checkpoint| &checkpoint.parts);
-                for (part, edition) in parts
-                    .flat_map(|part| [(part, Edition::Live), (part, Edition::Kept)])
-                    .filter(|(_, edition)| has_kept || *edition == Edition::Live)
+                for (part, copy) in parts
+                    .flat_map(|part| [(part, TableCopy::Live), (part, TableCopy::Kept)])
+                    .filter(|(_, copy)| has_kept || *copy == TableCopy::Live)
                 {
                     let column = |column| {
-                        part.get(&(table.id(), edition, column)).map_or(&[][..], Vec::as_slice)
+                        part.get(&(table.id(), copy, column)).map_or(&[][..], Vec::as_slice)
                     };
                     let (keys, records) = (
                         pod_collect_to_vec(column(Column::Keys)),
                         pod_collect_to_vec::<_, f32>(column(Column::Records)),
                     );
-                    let piece = Piece {
-                        edition,
+                    let piece = RecordBatch {
+                        copy,
                         keys: &keys,
                         written: &[],
                         diverged: column(Column::Diverged),

@@ -14,8 +14,8 @@ use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use ps_core::advanced::{
-    Abilities, Backend, BackendError, CpuBackend, Edition, Fetch, Listing, Part, Piece, RowCounts,
-    Sink, Table, TableEdit, TableId, TableStep,
+    Backend, BackendError, Capabilities, CpuBackend, Part, RecordBatch, RowCounts, Sink, Table,
+    TableCopy, TableEdit, TableId, TableStep, ValidatedRead, ValidatedScan,
 };
 use ps_core::limits::MAX_ROW_WIDTH;
 use ps_core::{Result, SimdLevel, Tensor};
@@ -70,21 +70,25 @@ impl GpuBackend {
         })
     }
 
-    /// Answers this shard's part of `fetches`, and brings along the divergence of `tables`.
-    fn bring_down(&mut self, fetches: &[&Fetch], mut tables: Vec<TableId>) -> Result<()> {
+    /// Answers this shard's part of `reads`, and brings along the divergence of `tables`.
+    fn bring_down(&mut self, reads: &[&ValidatedRead], mut tables: Vec<TableId>) -> Result<()> {
         tables.retain(|id| {
             self.stores.get_mut(id).is_some_and(|(_, store)| mem::take(&mut store.has_news))
         });
         let counts = vec![Cell::new(0); tables.len()];
-        let mut reads = Reads::new(&mut self.stream);
-        for fetch in fetches {
+        let mut downloads = Reads::new(&mut self.stream);
+        for read in reads {
             let (table, (_, Store { records, directory, .. })) =
-                (fetch.table(), &self.stores[&fetch.table().id()]);
-            match fetch.claim(self.shard) {
+                (read.table(), &self.stores[&read.table().id()]);
+            match read.claim(self.shard) {
                 Some(Part::Dense(out)) => {
                     let tiles =
                         cast_slice_mut(out).chunks_mut(table.record_len()).map(Target::Values);
-                    reads.request(records, false, directory.places.iter().copied().zip(tiles))?
+                    downloads.request(
+                        records,
+                        false,
+                        directory.places.iter().copied().zip(tiles),
+                    )?
                 }
                 Some(Part::Rows(rows)) => {
                     let stored = rows.filter_map(|row| {
@@ -94,15 +98,15 @@ impl GpuBackend {
                         };
                         Some((place, Target::Row(row)))
                     });
-                    reads.request(records, fetch.row_len() > table.record_len(), stored)?
+                    downloads.request(records, read.row_len() > table.record_len(), stored)?
                 }
                 None => {}
             }
         }
         for (id, count) in tables.iter().zip(&counts) {
-            reads.request_divergence(&self.stores[id].1.records, count)?;
+            downloads.request_divergence(&self.stores[id].1.records, count)?;
         }
-        reads.finish()?;
+        downloads.finish()?;
         for (id, count) in tables.iter().zip(counts).filter(|(_, count)| count.get() > 0) {
             match self.stores.get_mut(id).expect("it has news") {
                 (table, store) if table.is_rows() => {
@@ -120,8 +124,8 @@ fn is_buffer(table: &Table) -> bool {
 }
 
 impl Backend for GpuBackend {
-    fn abilities(&self) -> Abilities {
-        Abilities::default()
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
             .has_f64(false)
             .max_record_len(MAX_ROW_WIDTH)
             .counts_divergence_late(true)
@@ -153,9 +157,9 @@ impl Backend for GpuBackend {
         self.host.remove(table)
     }
 
-    fn step(&mut self, step: &TableStep, fetches: &[&Fetch]) -> Result<(), BackendError> {
+    fn step(&mut self, step: &TableStep, reads: &[&ValidatedRead]) -> Result<(), BackendError> {
         if is_buffer(&step.table) {
-            return self.host.step(step, fetches);
+            return self.host.step(step, reads);
         }
         self.with_store(&step.table, |store, stream| store.step(stream, step))
     }
@@ -171,18 +175,18 @@ impl Backend for GpuBackend {
         if is_buffer(table) {
             return self.host.keep(table);
         }
-        self.host.forget(table, Edition::Kept);
+        self.host.forget(table, TableCopy::Kept);
         for slots in self.stores[&table.id()].1.runs(table) {
             let (keys, values) = self.with_store(table, |store, stream| {
                 Ok((
                     store.keys(table, slots.clone()),
-                    store.download(stream, table, Edition::Kept, slots)?,
+                    store.download(stream, table, TableCopy::Kept, slots)?,
                 ))
             })?;
             self.host.load(
                 table,
-                Piece {
-                    edition: Edition::Kept,
+                RecordBatch {
+                    copy: TableCopy::Kept,
                     keys: &keys,
                     written: &[],
                     diverged: &[],
@@ -193,23 +197,23 @@ impl Backend for GpuBackend {
         Ok(())
     }
 
-    fn finish(&mut self, fetches: &[&Fetch]) -> Result<(), BackendError> {
+    fn finish(&mut self, reads: &[&ValidatedRead]) -> Result<(), BackendError> {
         let is_on_host =
-            |fetch: &&Fetch| is_buffer(fetch.table()) || fetch.edition() == Edition::Kept;
-        let (on_host, on_device): (Vec<_>, Vec<_>) = fetches.iter().copied().partition(is_on_host);
+            |read: &&ValidatedRead| is_buffer(read.table()) || read.copy() == TableCopy::Kept;
+        let (on_host, on_device): (Vec<_>, Vec<_>) = reads.iter().copied().partition(is_on_host);
         self.host.finish(&on_host)?;
-        let tables = on_device.iter().map(|fetch| fetch.table().id()).collect();
+        let tables = on_device.iter().map(|read| read.table().id()).collect();
         self.guarded(|this| this.bring_down(&on_device, tables))
     }
 
-    fn list(&mut self, listing: &Listing) -> Result<(), BackendError> {
-        self.guarded(|this| this.bring_down(&[], vec![listing.table().id()]))?;
-        self.with_store(listing.table(), |store, stream| {
-            let (index, slots) = (&store.directory.index, listing.slots(&store.directory.index));
-            listing.fill(
+    fn list(&mut self, scan: &ValidatedScan) -> Result<(), BackendError> {
+        self.guarded(|this| this.bring_down(&[], vec![scan.table().id()]))?;
+        self.with_store(scan.table(), |store, stream| {
+            let (index, slots) = (&store.directory.index, scan.slots(&store.directory.index));
+            scan.fill(
                 index,
                 &slots,
-                store.download(stream, listing.table(), Edition::Kept, slots.iter().copied())?,
+                store.download(stream, scan.table(), TableCopy::Kept, slots.iter().copied())?,
             );
             Ok(())
         })
@@ -223,11 +227,11 @@ impl Backend for GpuBackend {
         self.host.save(table, sink)
     }
 
-    fn load(&mut self, table: &Table, piece: Piece<'_>) -> Result<(), BackendError> {
-        if is_buffer(table) || piece.edition == Edition::Kept {
-            return self.host.load(table, piece);
+    fn load(&mut self, table: &Table, batch: RecordBatch<'_>) -> Result<(), BackendError> {
+        if is_buffer(table) || batch.copy == TableCopy::Kept {
+            return self.host.load(table, batch);
         }
-        self.with_store(table, |store, stream| store.load(stream, table, piece))
+        self.with_store(table, |store, stream| store.load(stream, table, batch))
     }
 
     fn count_divergence(&mut self) -> Result<(), BackendError> {

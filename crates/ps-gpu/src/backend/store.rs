@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use ps_core::Result;
-use ps_core::advanced::{Operation, RowCounts, RowIndex, Table, TableEdit, TableStep};
+use ps_core::advanced::{EditOp, RowCounts, RowIndex, Table, TableEdit, TableStep};
 
 use super::directory::Directory;
 use super::reads::Reads;
@@ -108,15 +108,15 @@ impl Store {
     pub(crate) fn edit(&mut self, stream: &mut Stream, edit: &TableEdit) -> Result<()> {
         let (table, shard, before) = (&*edit.table, self.shard, self.directory.index.counts());
         match &edit.operation {
-            Operation::Assign(values) if table.is_rows() => {
+            EditOp::Assign(values) if table.is_rows() => {
                 let rows = values
                     .rows(shard)
                     .map(|(key, row)| (self.reset(stream, table, key, edit.version), row.into()));
                 let rows: Vec<_> = rows.collect();
                 self.records.write(stream, table.initial_state_value(), rows.into_iter())?;
             }
-            Operation::Assign(values) => self.assign_dense(stream, table, values.dense(shard))?,
-            Operation::Overwrite(values) if table.is_rows() => {
+            EditOp::Assign(values) => self.assign_dense(stream, table, values.dense(shard))?,
+            EditOp::Overwrite(values) if table.is_rows() => {
                 let (keys, rows): (Vec<_>, Vec<_>) =
                     values.rows(shard).map(|(key, row)| (key, Cow::Borrowed(row))).unzip();
                 let places = self.store_all(stream, edit, &keys)?;
@@ -125,22 +125,22 @@ impl Store {
                 }
                 self.records.write_weights(stream, places.into_iter().zip(rows))?;
             }
-            Operation::Overwrite(values) => {
+            EditOp::Overwrite(values) => {
                 let tiles = values.dense(shard).chunks(table.record_len()).map(Cow::Borrowed);
                 self.records
                     .write_weights(stream, self.directory.places.iter().copied().zip(tiles))?;
             }
-            Operation::SetState { states, .. } => {
+            EditOp::SetState { states, .. } => {
                 let (keys, states): (Vec<_>, Vec<_>) =
                     states.of(table, shard).map(|(key, state)| (key, Cow::Borrowed(state))).unzip();
                 let places = self.store_all(stream, edit, &keys)?;
                 self.records.write_state(stream, places.into_iter().zip(states))?;
             }
-            Operation::Trained { records, .. } => {
+            EditOp::Trained { records, .. } => {
                 let records = records.rows(shard).map(|(key, record)| (key, edit.version, record));
                 self.write_records(stream, table, records)?
             }
-            Operation::Delete(keys) => {
+            EditOp::Delete(keys) => {
                 for key in keys.of(shard) {
                     self.directory
                         .index
@@ -149,7 +149,7 @@ impl Store {
                         .for_each(|slot| self.directory.remove(slot));
                 }
             }
-            Operation::Clear => {
+            EditOp::Clear => {
                 (0..self.directory.places.len()).rev().for_each(|slot| self.directory.remove(slot))
             }
         }

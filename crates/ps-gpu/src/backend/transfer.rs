@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use ps_core::Result;
-use ps_core::advanced::{Block, Column, Edition, Piece, Sink, Table};
+use ps_core::advanced::{Block, Column, RecordBatch, Sink, Table, TableCopy};
 
 use super::reads::{Reads, Target};
 use super::store::Store;
@@ -14,19 +14,19 @@ impl Store {
     /// All slots, in runs whose records fill about one staging segment.
     pub(crate) fn runs(&self, table: &Table) -> impl Iterator<Item = Range<usize>> + use<> {
         let (count, step) =
-            (self.directory.places.len(), SEGMENT_BYTES / table.record_bytes(Edition::Live));
+            (self.directory.places.len(), SEGMENT_BYTES / table.record_bytes(TableCopy::Live));
         (0..count).step_by(step).map(move |start| start..count.min(start + step))
     }
 
-    /// The records in `slots`, as the host lays them out for `edition`.
+    /// The records in `slots`, as the host lays them out for `copy`.
     pub(crate) fn download(
         &self,
         stream: &mut Stream,
         table: &Table,
-        edition: Edition,
+        copy: TableCopy,
         slots: impl ExactSizeIterator<Item = usize>,
     ) -> Result<Vec<f32>> {
-        let record_len = table.record_bytes(edition) / 4;
+        let record_len = table.record_bytes(copy) / 4;
         let mut values = vec![0.0; slots.len() * record_len];
         let records =
             slots.map(|slot| self.directory.places[slot]).zip(values.chunks_mut(record_len));
@@ -37,7 +37,7 @@ impl Store {
         Ok(values)
     }
 
-    /// The keys of `slots` in a [`Piece`].
+    /// The keys of `slots` in a [`RecordBatch`].
     pub(crate) fn keys(&self, table: &Table, slots: Range<usize>) -> Vec<u64> {
         let first_tile = table.tiles(self.shard).start;
         slots.map(|slot| first_tile + self.directory.index.key(slot)).collect()
@@ -50,21 +50,21 @@ impl Store {
         sink: &mut dyn Sink,
     ) -> Result<()> {
         if table.is_rows() {
-            self.directory.index.save(table, Edition::Live, sink);
+            self.directory.index.save(table, TableCopy::Live, sink);
         } else {
             sink.put(
                 table,
-                Edition::Live,
+                TableCopy::Live,
                 Column::Keys,
                 Block::of_tile_numbers(sink.budget(), table.tiles(self.shard)),
             );
         }
         for slots in self.runs(table) {
-            let values = self.download(stream, table, Edition::Live, slots)?;
+            let values = self.download(stream, table, TableCopy::Live, slots)?;
             let block = Block::filled(sink.budget(), size_of_val(&*values), |out| {
                 cast_slice_mut(out).copy_from_slice(&values)
             });
-            sink.put(table, Edition::Live, Column::Records, block);
+            sink.put(table, TableCopy::Live, Column::Records, block);
         }
         Ok(())
     }
@@ -73,14 +73,14 @@ impl Store {
         &mut self,
         stream: &mut Stream,
         table: &Table,
-        piece: Piece<'_>,
+        batch: RecordBatch<'_>,
     ) -> Result<()> {
         let before = self.directory.index.counts();
-        let records = piece
+        let records = batch
             .of(table, self.shard)
             .map(|record| (record.key, record.written, cast_slice(record.bytes)));
         self.write_records(stream, table, records)?;
-        for record in piece.of(table, self.shard).filter(|record| record.has_diverged) {
+        for record in batch.of(table, self.shard).filter(|record| record.has_diverged) {
             self.directory.set_diverged(record.key, true);
         }
         table.count_rows(self.directory.index.counts(), before);

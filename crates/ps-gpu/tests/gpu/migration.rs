@@ -26,7 +26,7 @@ impl Sink for Columns {
         &self.0
     }
 
-    fn put(&mut self, _: &Table, _: Edition, column: Column, block: Block) {
+    fn put(&mut self, _: &Table, _: TableCopy, column: Column, block: Block) {
         self.1.entry(column).or_default().extend(block.as_bytes());
     }
 }
@@ -47,11 +47,11 @@ impl Backend for Nomad {
         self.home.create(table, initial)
     }
 
-    fn step(&mut self, step: &TableStep, fetches: &[&Fetch]) -> Outcome {
+    fn step(&mut self, step: &TableStep, fetches: &[&ValidatedRead]) -> Outcome {
         self.home.step(step, fetches)
     }
 
-    fn finish(&mut self, fetches: &[&Fetch]) -> Outcome {
+    fn finish(&mut self, fetches: &[&ValidatedRead]) -> Outcome {
         self.home.finish(fetches)?;
         self.is_on_gpu ^= true;
         let mut next: Box<dyn Backend> =
@@ -67,8 +67,8 @@ impl Backend for Nomad {
             next.create(table, None)?;
             next.load(
                 table,
-                Piece {
-                    edition: Edition::Live,
+                RecordBatch {
+                    copy: TableCopy::Live,
                     keys: &keys,
                     written: &written,
                     diverged: &diverged,
@@ -92,7 +92,7 @@ impl Backend for Nomad {
         unreachable!()
     }
 
-    fn list(&mut self, _: &Listing) -> Outcome {
+    fn list(&mut self, _: &ValidatedScan) -> Outcome {
         unreachable!()
     }
 
@@ -100,7 +100,7 @@ impl Backend for Nomad {
         unreachable!()
     }
 
-    fn load(&mut self, _: &Table, _: Piece<'_>) -> Outcome {
+    fn load(&mut self, _: &Table, _: RecordBatch<'_>) -> Outcome {
         unreachable!()
     }
 }

@@ -136,18 +136,18 @@ impl Ranking {
     ) -> Vec<f64> {
         let mut scorer = Scorer::new(model, questions.iter().map(|(query, _)| *query));
         let answers: Vec<_> = questions.iter().map(|(_, answer)| *answer).collect();
-        let contest = |((number, scores), (query, _)): ((usize, &mut [f32]), &(Query, u32))| {
-            Contest { truth: scores[number], known: &self.known[query], halves: 0 }
+        let batch_loss = |((number, scores), (query, _)): ((usize, &mut [f32]), &(Query, u32))| {
+            BatchLoss { truth: scores[number], known: &self.known[query], halves: 0 }
         };
         let mut contests: Vec<_> =
-            scorer.tile(&answers).enumerate().zip(questions).map(contest).collect();
+            scorer.tile(&answers).enumerate().zip(questions).map(batch_loss).collect();
         for tile in entities.chunks(scorer.width) {
             scorer
                 .tile(tile)
                 .zip(&mut contests)
-                .for_each(|(scores, contest)| contest.take(tile[0], scores));
+                .for_each(|(scores, batch_loss)| batch_loss.take(tile[0], scores));
         }
-        contests.into_iter().map(|contest| rank(contest.truth, contest.halves)).collect()
+        contests.into_iter().map(|batch_loss| rank(batch_loss.truth, batch_loss.halves)).collect()
     }
 }
 
@@ -157,7 +157,7 @@ pub(crate) fn rank(truth: f32, halves: u64) -> f64 {
 }
 
 /// One question on its way through the entities.
-struct Contest<'a> {
+struct BatchLoss<'a> {
     truth: f32,
     /// The right answers that are still to come.
     known: &'a [u32],
@@ -165,7 +165,7 @@ struct Contest<'a> {
     halves: u64,
 }
 
-impl Contest<'_> {
+impl BatchLoss<'_> {
     /// Takes the scores of the entities from `first` on.
     fn take(&mut self, first: u32, scores: &mut [f32]) {
         while let Some(score) =

@@ -9,22 +9,22 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 
 use super::metrics;
-use crate::session::{Front, Peer, Policy};
+use crate::session::{Peer, Policy, ServiceState};
 
 /// The page may load nothing but its own script and the statistics.
 const POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; frame-ancestors 'none'";
 
-pub(crate) fn routes(front: Arc<Front>) -> Router {
-    Router::new().fallback(get(answer)).with_state(front)
+pub(crate) fn routes(service: Arc<ServiceState>) -> Router {
+    Router::new().fallback(get(answer)).with_state(service)
 }
 
-async fn answer(State(front): State<Arc<Front>>, request: Request) -> Response {
+async fn answer(State(service): State<Arc<ServiceState>>, request: Request) -> Response {
     let (request, _) = request.into_parts();
     let peer = Peer::of(&request.extensions);
     if let Some(refusal) = &peer.refusal {
         return (StatusCode::SERVICE_UNAVAILABLE, format!("{refusal}\n")).into_response();
     }
-    match (front.policy.admit(&request.headers, peer), &front.policy) {
+    match (service.policy.admit(&request.headers, peer), &service.policy) {
         (Ok(_), _) => {}
         (Err(_), Policy::Tokens(_)) => {
             let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"paramserve\"")];
@@ -44,11 +44,12 @@ async fn answer(State(front): State<Arc<Front>>, request: Request) -> Response {
         "/page.js" => ("text/javascript", Ok(include_str!("page.js").into())),
         "/stats.json" => (
             "application/json",
-            front.stats().await.map(|stats| serde_json::to_string(&stats).unwrap_or_default()),
+            service.stats().await.map(|stats| serde_json::to_string(&stats).unwrap_or_default()),
         ),
-        "/metrics" => {
-            ("text/plain; version=0.0.4", front.stats().await.map(|stats| metrics::render(&stats)))
-        }
+        "/metrics" => (
+            "text/plain; version=0.0.4",
+            service.stats().await.map(|stats| metrics::render(&stats)),
+        ),
         _ => return StatusCode::NOT_FOUND.into_response(),
     };
     let headers = [

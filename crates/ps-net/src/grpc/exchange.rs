@@ -21,7 +21,9 @@ use tonic::server::NamedService;
 use super::outbox::{Outbox, Place};
 use crate::codec::proto::ServerFrame;
 use crate::codec::{Claim, Frames, PULSES, RawClientFrame, Unpacker, call, framing, proto};
-use crate::session::{Access, Front, Peer, Purpose, READER_UPLOAD_BYTES, Share, Stall, TICK};
+use crate::session::{
+    Access, Peer, Purpose, READER_UPLOAD_BYTES, ServiceState, Share, Stall, TICK,
+};
 
 const MAX_FRAME_BYTES: usize = 4 << 20;
 /// A smaller head is decoded without counting its memory.
@@ -31,13 +33,13 @@ const YIELD_TIME: Duration = Duration::from_secs(1);
 
 /// The gRPC service, whose one method is `Exchange`.
 #[derive(Clone)]
-pub(crate) struct Door(pub(crate) Arc<Front>);
+pub(crate) struct GrpcService(pub(crate) Arc<ServiceState>);
 
-impl NamedService for Door {
+impl NamedService for GrpcService {
     const NAME: &str = framing::SERVICE;
 }
 
-impl Service<http::Request<Body>> for Door {
+impl Service<http::Request<Body>> for GrpcService {
     type Response = http::Response<Body>;
     type Error = Infallible;
     type Future = BoxFuture<Self::Response, Infallible>;
@@ -47,13 +49,13 @@ impl Service<http::Request<Body>> for Door {
     }
 
     fn call(&mut self, request: http::Request<Body>) -> Self::Future {
-        let front = self.0.clone();
-        Box::pin(async { Ok(open(front, request).await.unwrap_or_else(Status::into_http)) })
+        let service = self.0.clone();
+        Box::pin(async { Ok(open(service, request).await.unwrap_or_else(Status::into_http)) })
     }
 }
 
 async fn open(
-    front: Arc<Front>,
+    service: Arc<ServiceState>,
     request: http::Request<Body>,
 ) -> Result<http::Response<Body>, Status> {
     let (head, body) = request.into_parts();
@@ -62,11 +64,12 @@ async fn open(
         return Err(Status::unimplemented("the only method is Exchange"));
     }
     peer.refusal.as_deref().map_or(Ok(()), |refusal| Err(Status::resource_exhausted(refusal)))?;
-    let access = front.policy.admit(&head.headers, &peer).map_err(Status::unauthenticated)?;
-    let hello = Some(front.hello().await.map_err(|error| Status::unavailable(error.to_string()))?);
+    let access = service.policy.admit(&head.headers, &peer).map_err(Status::unauthenticated)?;
+    let hello =
+        Some(service.hello().await.map_err(|error| Status::unavailable(error.to_string()))?);
     let hello = framing::encode(&ServerFrame { hello, ..ServerFrame::default() });
 
-    let (outbox, answers) = Outbox::new(front, peer, head.headers.contains_key(PULSES));
+    let (outbox, answers) = Outbox::new(service, peer, head.headers.contains_key(PULSES));
     tokio::spawn(Exchange { access, frames: Frames::new(body, MAX_FRAME_BYTES), outbox }.run());
     let body = framing::response_body(stream::iter([Ok(hello)]).chain(answers));
     Ok(http::Response::builder()
@@ -112,11 +115,11 @@ impl Exchange {
     }
 
     async fn take(&mut self, head: Bytes, data: Bytes, place: Place) -> Result<(), Status> {
-        let (front, start) = (self.outbox.front.clone(), Instant::now());
+        let (service, start) = (self.outbox.service.clone(), Instant::now());
         let too_large = |error: Error| Status::resource_exhausted(error.to_string());
-        let (_, head_memory) = front
+        let (_, head_memory) = service
             .uploads
-            .admit(decoded_bytes(&head), self.access, front.limits.patience)
+            .admit(decoded_bytes(&head), self.access, service.limits.patience)
             .await
             .map_err(too_large)?;
         let head = proto::Call::decode(head)
@@ -124,7 +127,7 @@ impl Exchange {
         let claim = Claim::new(&head.arrays)
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
         let (id, bytes, is_reader) = (head.id, claim.bytes, self.access == Access::ReadOnly);
-        at_most("bytes in a request", bytes, front.limits.request_bytes).map_err(too_large)?;
+        at_most("bytes in a request", bytes, service.limits.request_bytes).map_err(too_large)?;
 
         let room = if is_reader && !call::only_reads(&head) {
             Err(Error::ReadOnly)
@@ -136,18 +139,18 @@ impl Exchange {
             )
             .map_err(too_large)?;
             self.outbox.peer.hear(&call::caller(&head));
-            front.uploads.admit(claim.memory_bytes(), self.access, call::timeout(&head)).await
+            service.uploads.admit(claim.memory_bytes(), self.access, call::timeout(&head)).await
         };
         let mut upload = room.and_then(|(share, memory)| {
             let arrays =
-                claim.allocate(|_, dtype, len| front.pool.take(&Purpose::Upload(dtype, len)))?;
+                claim.allocate(|_, dtype, len| service.pool.take(&Purpose::Upload(dtype, len)))?;
             Ok(Upload { arrays, share, memory })
         });
         let freezes = self.receive(data, bytes, &mut upload).await?;
 
         let call = upload.and_then(|Upload { mut arrays, share, memory }| {
             arrays.tensors().for_each(|tensor| {
-                front.pool.keep(Purpose::Upload(tensor.dtype(), tensor.len()), tensor)
+                service.pool.keep(Purpose::Upload(tensor.dtype(), tensor.len()), tensor)
             });
             Ok((call::decode(head, &mut arrays)?, share, memory))
         });
@@ -158,7 +161,7 @@ impl Exchange {
                 call.timeout =
                     call.timeout.saturating_sub(if spent > TICK { spent } else { Duration::ZERO });
                 self.outbox.peer.receive(&call);
-                submit(front.clone(), id, call, place, [head_memory, memory]).await;
+                submit(service.clone(), id, call, place, [head_memory, memory]).await;
             }
             Err(error) => place.answer(id, Err(error)),
         }
@@ -173,7 +176,7 @@ impl Exchange {
         mut left: u64,
         upload: &mut Result<Upload<'_>>,
     ) -> Result<Duration, Status> {
-        let Outbox { front, peer, .. } = &self.outbox;
+        let Outbox { service, peer, .. } = &self.outbox;
         let (mut stall, mut tick, mut freezes) =
             (Stall::starting_at(peer.traffic.bytes_read()), pin!(sleep(TICK)), Duration::ZERO);
         loop {
@@ -197,10 +200,10 @@ impl Exchange {
                 }
                 tick.as_mut().reset(Instant::now() + TICK);
                 let stalled = stall.tick(peer.traffic.bytes_read());
-                if stalled >= front.limits.patience {
+                if stalled >= service.limits.patience {
                     return Err(Status::deadline_exceeded("an upload has stalled"));
                 }
-                if stalled >= YIELD_TIME && upload.is_ok() && front.memory.is_wanted() {
+                if stalled >= YIELD_TIME && upload.is_ok() && service.memory.is_wanted() {
                     *upload = Err(Error::Busy { waited: stalled });
                 }
             };
@@ -222,7 +225,7 @@ fn decoded_bytes(head: &[u8]) -> u64 {
 }
 
 async fn submit(
-    front: Arc<Front>,
+    service: Arc<ServiceState>,
     id: u64,
     mut call: Call,
     place: Place,
@@ -237,8 +240,8 @@ async fn submit(
     reads
         .iter_mut()
         .zip(&purposes)
-        .for_each(|(read, purpose)| read.spare = front.pool.take(purpose));
-    let keeper = front.clone();
+        .for_each(|(read, purpose)| read.spare = service.pool.take(purpose));
+    let keeper = service.clone();
     let reply = move |result| {
         if let Ok(
             Response::Pulled(Pulled { weights, .. }) | Response::Pushed(Pushed { weights, .. }),
@@ -252,5 +255,5 @@ async fn submit(
         drop(memory);
         place.answer(id, result);
     };
-    front.submit(call, Box::new(reply)).await;
+    service.submit(call, Box::new(reply)).await;
 }

@@ -17,7 +17,7 @@ use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 use tonic::transport::server::Connected;
 
-use crate::session::{Front, Peer};
+use crate::session::{Peer, ServiceState};
 use crate::transport::Socket;
 
 /// The connections of each port that are being told that there is no room. Further ones wait in the backlog.
@@ -57,10 +57,10 @@ pub(crate) fn incoming(
     listener: std::net::TcpListener,
     capacity: Capacity,
     tls: Option<TlsAcceptor>,
-    front: Arc<Front>,
+    service: Arc<ServiceState>,
 ) -> io::Result<impl Stream<Item = io::Result<Accepted>>> {
     let (sender, mut accepted) = mpsc::channel(1);
-    tokio::spawn(accept(TcpListener::from_std(listener)?, capacity, tls, front, sender));
+    tokio::spawn(accept(TcpListener::from_std(listener)?, capacity, tls, service, sender));
     Ok(stream::poll_fn(move |context| accepted.poll_recv(context).map(|next| next.map(Ok))))
 }
 
@@ -68,7 +68,7 @@ async fn accept(
     listener: TcpListener,
     capacity: Capacity,
     tls: Option<TlsAcceptor>,
-    front: Arc<Front>,
+    service: Arc<ServiceState>,
     sender: mpsc::Sender<Accepted>,
 ) {
     let [places, spare_places] =
@@ -95,7 +95,7 @@ async fn accept(
         }
         let (peer, place) =
             (Arc::new(Peer::new(address, server, refusal)), place.unwrap_or(spare_place));
-        front.watch.add(&peer);
+        service.watch.add(&peer);
         let _ = SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE);
         let (socket, tls, sender) =
             (Socket::new(stream, peer.traffic.clone()), tls.clone(), sender.clone());

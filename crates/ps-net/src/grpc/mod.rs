@@ -5,5 +5,5 @@ pub(crate) mod listener;
 mod outbox;
 pub(crate) mod tls;
 
-pub(crate) use self::exchange::Door;
+pub(crate) use self::exchange::GrpcService;
 pub(crate) use self::listener::{Capacity, MOST_REFUSED};

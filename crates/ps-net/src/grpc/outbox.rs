@@ -14,14 +14,14 @@ use tonic::Status;
 
 use crate::codec::proto::ServerFrame;
 use crate::codec::{Packer, Sending, answer, framing, proto};
-use crate::session::{Front, Peer};
+use crate::session::{Peer, ServiceState};
 
 /// While a client has left this much of its answers unread, its next call is not read either.
 const MOST_UNREAD_BYTES: u64 = 256 << 20;
 
 #[derive(Clone)]
 pub(super) struct Outbox {
-    pub(super) front: Arc<Front>,
+    pub(super) service: Arc<ServiceState>,
     pub(super) peer: Arc<Peer>,
     /// Each answer in it holds one of the `places`.
     sender: mpsc::UnboundedSender<Item>,
@@ -46,7 +46,7 @@ pub(super) struct Place {
 struct Unsent {
     payload: Mutex<Packer>,
     bytes: u64,
-    front: Arc<Front>,
+    service: Arc<ServiceState>,
     peer: Arc<Peer>,
     unread: watch::Sender<u64>,
     _room: (Reservation, OwnedSemaphorePermit),
@@ -55,7 +55,7 @@ struct Unsent {
 impl Outbox {
     /// Also gives the bytes to send.
     pub(super) fn new(
-        front: Arc<Front>,
+        service: Arc<ServiceState>,
         peer: Arc<Peer>,
         wants_pulses: bool,
     ) -> (Self, impl Stream<Item = Result<Bytes, Status>>) {
@@ -80,7 +80,7 @@ impl Outbox {
                     stream::iter([only]).right_stream()
                 });
         let places = Arc::new(Semaphore::new(2 * MAX_UNANSWERED_PUSHES));
-        (Self { front, peer, sender, places, unread: watch::Sender::new(0) }, bytes)
+        (Self { service, peer, sender, places, unread: watch::Sender::new(0) }, bytes)
     }
 
     /// Waits until the client has read enough of its answers for another call.
@@ -100,15 +100,15 @@ impl Outbox {
 
 impl Place {
     pub(super) fn answer(self, id: u64, result: Result<Response>) {
-        let Outbox { front, peer, sender, unread, .. } = self.outbox;
+        let Outbox { service, peer, sender, unread, .. } = self.outbox;
         let (mut head, payload) = answer::encode(id, result);
-        head.change = front.revealed();
+        head.change = service.revealed();
         let bytes = payload.len() + prost::Message::encoded_len(&head) as u64;
         unread.send_modify(|unread| *unread += bytes);
-        front.unsent.fetch_add(1, Relaxed);
+        service.unsent.fetch_add(1, Relaxed);
         peer.unsent.fetch_add(1, Relaxed);
-        let room = (front.memory.count_request(bytes), self.permit);
-        let unsent = Unsent { payload: payload.into(), bytes, front, peer, unread, _room: room };
+        let room = (service.memory.count_request(bytes), self.permit);
+        let unsent = Unsent { payload: payload.into(), bytes, service, peer, unread, _room: room };
         let _ = sender.send(Item::Answer(head.into(), unsent.into()));
     }
 }
@@ -122,7 +122,7 @@ impl Sending for Unsent {
 impl Drop for Unsent {
     fn drop(&mut self) {
         self.unread.send_modify(|unread| *unread -= self.bytes);
-        self.front.unsent.fetch_sub(1, Relaxed);
+        self.service.unsent.fetch_sub(1, Relaxed);
         self.peer.unsent.fetch_sub(1, Relaxed);
     }
 }

@@ -4,7 +4,7 @@ pub(crate) mod admission;
 mod resending;
 
 pub(crate) use self::admission::{
-    Access, Front, Peer, Policy, Purpose, READER_UPLOAD_BYTES, SUBMITTING_THREADS, Share, Stall,
-    TICK, Tokens, watch_streams,
+    Access, Peer, Policy, Purpose, READER_UPLOAD_BYTES, SUBMITTING_THREADS, ServiceState, Share,
+    Stall, TICK, Tokens, watch_streams,
 };
 pub use self::resending::{Remote, RemoteBuilder};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ps_core::{Caller, ClientId, Compression, Connection, Consistency, Error, Result, WorkerId};
 
 use super::Client;
-use super::error_feedback::Feedback;
+use super::error_feedback::ErrorFeedback;
 use super::heartbeat::Heartbeat;
 
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_mins(1);
@@ -72,7 +72,7 @@ impl ClientBuilder {
             timeout,
             consistency: Consistency::default(),
             session: Arc::default(),
-            feedback: compression.map(|compression| Arc::new(Feedback::new(compression))),
+            feedback: compression.map(|compression| Arc::new(ErrorFeedback::new(compression))),
             heartbeat: None,
             is_reader: false,
         })

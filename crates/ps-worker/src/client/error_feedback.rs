@@ -12,7 +12,7 @@ use ps_core::{
 };
 
 #[derive(Debug)]
-pub(crate) struct Feedback {
+pub(crate) struct ErrorFeedback {
     compression: Compression,
     tables: Mutex<HashMap<TableName, Residuals>>,
     /// What answers have given back. They come on the server's threads, which must not add it up.
@@ -35,12 +35,12 @@ struct Rows {
 
 /// What a table's residual is once its push has been answered.
 #[derive(Debug)]
-pub(crate) struct Stake {
+pub(crate) struct PendingResidual {
     if_applied: Rows,
     if_refused: Vec<f32>,
 }
 
-impl Feedback {
+impl ErrorFeedback {
     pub(crate) fn new(compression: Compression) -> Self {
         Self { compression, tables: Mutex::default(), returned: Mutex::default() }
     }
@@ -65,7 +65,7 @@ impl Feedback {
     }
 
     /// Buffers stay as they are, and so does whatever the server will refuse, for it to say why.
-    pub(crate) fn compress(&self, push: &mut Push) -> Vec<Stake> {
+    pub(crate) fn compress(&self, push: &mut Push) -> Vec<PendingResidual> {
         let mut tables = self.tables.lock();
         let returned = std::mem::take(&mut *self.returned.lock());
         for rows in returned {
@@ -87,15 +87,17 @@ impl Feedback {
     }
 
     /// A refused push gives back the residuals that it took. Its own gradient is the caller's to redo.
-    pub(crate) fn settle(&self, stakes: Vec<Stake>, answer: &Result<Response>) {
+    pub(crate) fn settle(&self, stakes: Vec<PendingResidual>, answer: &Result<Response>) {
         let counts = matches!(
             answer,
             Ok(_)
                 | Err(Error::PullAfterPush { .. } | Error::Partial { .. } | Error::Unknown { .. })
         );
-        self.returned.lock().extend(stakes.into_iter().map(|Stake { if_applied, if_refused }| {
-            if counts { if_applied } else { Rows { values: if_refused, ..if_applied } }
-        }));
+        self.returned.lock().extend(stakes.into_iter().map(
+            |PendingResidual { if_applied, if_refused }| {
+                if counts { if_applied } else { Rows { values: if_refused, ..if_applied } }
+            },
+        ));
     }
 }
 
@@ -123,7 +125,7 @@ impl Residuals {
         compression: Compression,
         table: &TableName,
         gradients: &mut Gradients,
-    ) -> Option<Stake> {
+    ) -> Option<PendingResidual> {
         let (row_keys, given) = match (&self.layout, &*gradients) {
             (Layout::Dense { dtype, .. }, Gradients::Dense(values)) if values.dtype() == *dtype => {
                 (None, values)
@@ -161,7 +163,10 @@ impl Residuals {
         } else {
             values.clone_from(&taken);
         }
-        Some(Stake { if_applied: Rows { table: table.clone(), keys, values }, if_refused: taken })
+        Some(PendingResidual {
+            if_applied: Rows { table: table.clone(), keys, values },
+            if_refused: taken,
+        })
     }
 }
 

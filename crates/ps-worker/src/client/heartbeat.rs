@@ -1,11 +1,11 @@
 //! Renews a member's lease from a thread of its own, so that a long computation is not taken for death.
 
 use std::sync::Arc;
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
-use ps_core::{Call, Caller, Connection, Error, Request, Result};
+use ps_core::{Call, Caller, Connection, Request, Result};
 
 /// A lease survives the loss of all but one of these.
 const BEATS_PER_LEASE: u32 = 4;
@@ -34,8 +34,7 @@ impl Heartbeat {
                 );
             }
         };
-        let thread = thread::Builder::new().name("ps-heartbeat".into()).spawn(beat);
-        let thread = thread.map_err(Error::system("start a thread for heartbeats"))?;
+        let thread = ps_thread::spawn("heartbeat", beat)?;
         Ok(Self { stop, thread: Some(thread) })
     }
 }

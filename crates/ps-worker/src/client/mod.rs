@@ -32,7 +32,7 @@ use ps_core::{
 
 pub use self::builder::ClientBuilder;
 pub(crate) use self::builder::DEFAULT_TIMEOUT;
-use self::error_feedback::Feedback;
+use self::error_feedback::ErrorFeedback;
 use self::heartbeat::Heartbeat;
 use self::lent::Lent;
 use self::session::Session;
@@ -47,7 +47,7 @@ pub struct Client {
     timeout: Duration,
     consistency: Consistency,
     session: Arc<Mutex<Session>>,
-    feedback: Option<Arc<Feedback>>,
+    feedback: Option<Arc<ErrorFeedback>>,
     /// Only a member has one.
     heartbeat: Option<Heartbeat>,
     is_reader: bool,

@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::sync::{Arc, Weak};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Sender, bounded, unbounded};
@@ -74,10 +73,7 @@ impl Router {
         let weak = Arc::downgrade(&group);
         let relay =
             move || rounds.into_iter().for_each(|(calls, journey)| relay(&weak, calls, journey));
-        thread::Builder::new()
-            .name("ps-router".into())
-            .spawn(relay)
-            .map_err(Error::system("start a thread for routing"))?;
+        ps_thread::spawn("router", relay)?;
         // A server that cannot take its place says why.
         group.ask(Request::Pull(Pull::default()), DEFAULT_TIMEOUT)?;
         Ok(Self(Target::Several(group)))

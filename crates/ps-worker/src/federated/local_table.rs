@@ -17,7 +17,7 @@ const FITS: &str = "a replica's tensors have its table's dtype";
 
 /// Of a row table it holds the rows that the round needs, as one matrix.
 #[derive(Debug)]
-pub(crate) struct Replica {
+pub(crate) struct LocalTable {
     table: TableName,
     optimizer: Option<Optimizer>,
     /// For a row table, the key of each row, in rising order.
@@ -36,7 +36,7 @@ pub(crate) struct Replica {
     touched: Vec<usize>,
 }
 
-impl Replica {
+impl LocalTable {
     pub(crate) fn new(spec: &TableSpec) -> Result<Self> {
         let optimizer = spec.optimizer().copied();
         optimizer.as_ref().map_or(Ok(()), Optimizer::check)?;

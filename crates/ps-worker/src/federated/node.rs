@@ -6,7 +6,7 @@ use ps_core::{
     Assignment, AveragingStrategy, Error, GradientUpdate, Pull, Push, Rounds, Step, Task,
 };
 
-use super::local_table::Replica;
+use super::local_table::LocalTable;
 use crate::client::Client;
 use crate::model::{Batch, Batches, Model};
 use crate::train::{Keys, StepLoss, Stop, Worker, WorkerConfig, WorkerError, WorkerLoss};
@@ -20,7 +20,7 @@ pub(crate) struct Node<'a, M: Model> {
     batches: Batches<M::Sample>,
     /// How many batches rounds have taken.
     applied: u64,
-    replicas: Vec<Replica>,
+    replicas: Vec<LocalTable>,
     loss: WorkerLoss,
 }
 
@@ -46,7 +46,7 @@ impl<'a, M: Model> Node<'a, M> {
 
     pub(crate) fn run(mut self, stop: &Stop) -> Result<WorkerLoss> {
         for spec in self.worker.model.tables() {
-            self.replicas.push(Replica::new(&spec)?);
+            self.replicas.push(LocalTable::new(&spec)?);
             self.client.create(spec.with_optimizer(Rounds::plain_optimizer()))?;
         }
         while self.batches.examples() > 0 && !stop.is_requested() {
@@ -149,7 +149,7 @@ impl<'a, M: Model> Node<'a, M> {
         self.replicas.iter_mut().zip(views).for_each(|(replica, view)| replica.take_gradient(view));
 
         let scale = config.max_norm.map_or(1.0, |max_norm| {
-            let norm = self.replicas.iter().map(Replica::squared_norm).sum::<f64>().sqrt();
+            let norm = self.replicas.iter().map(LocalTable::squared_norm).sum::<f64>().sqrt();
             ps_core::advanced::clipping_scale(norm, max_norm)
         });
         for replica in &mut self.replicas {

@@ -5,7 +5,6 @@ use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
-use std::thread;
 
 use parking_lot::{Condvar, Mutex};
 use ps_core::advanced::panic_message;
@@ -61,17 +60,15 @@ impl WorkerHandle {
     ) -> Self {
         let shared = Arc::new(Shared::default());
         let handle = Self(shared.clone());
-        let thread =
-            thread::Builder::new().name(format!("worker {}", worker.as_str().escape_debug()));
         let started =
-            thread.spawn(move || {
+            ps_thread::spawn(&format!("worker {}", worker.as_str()), move || {
                 let outcome = panic::catch_unwind(AssertUnwindSafe(|| run(&shared.stop)));
                 shared.finish(outcome.unwrap_or_else(|panic| {
                     Err(WorkerError::Panicked(panic_message(&*panic).into()))
                 }));
             });
         if let Err(error) = started {
-            handle.0.finish(Err(Error::system("start a thread for the worker")(error).into()));
+            handle.0.finish(Err(error.into()));
         }
         handle
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use ps_coordinator::ParameterServer;
 use ps_kge::Device;
 
@@ -57,10 +57,7 @@ impl Saver {
                     }
                 }
             };
-            thread::Builder::new()
-                .name("checkpoints".into())
-                .spawn_scoped(scope, save)
-                .context("cannot start a thread")?;
+            ps_thread::spawn_scoped(scope, "saving", save)?;
             Ok(work())
         })
     }

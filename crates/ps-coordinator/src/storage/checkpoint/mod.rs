@@ -7,12 +7,12 @@ mod write;
 use std::io::Read;
 use std::path::Path;
 
-use ps_core::advanced::{Column, Edition, Image, Table};
+use ps_core::advanced::{Column, StateSnapshot, Table, TableCopy};
 use ps_core::advanced::{TensorEntry, unseal};
 use ps_core::{DType, FileFault, Result};
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::read::{Checkpoint, create_tables, load_piece};
+pub(crate) use self::read::{Checkpoint, create_tables, load_batch};
 pub(crate) use self::write::Draft;
 use super::FORMAT_VERSION;
 use super::disk::{Disk, at, open};
@@ -24,7 +24,7 @@ const MAX_MANIFEST_BYTES: u64 = 1 << 30;
 pub(super) struct Manifest {
     /// In the order of their numbers.
     pub(super) files: Vec<Digest>,
-    pub(super) state: Image,
+    pub(super) state: StateSnapshot,
 }
 
 /// Of a whole file.
@@ -51,16 +51,15 @@ fn file_name(number: usize) -> String {
 }
 
 /// The tensor that holds one column for so many records.
-fn entry(table: &Table, edition: Edition, column: Column, records: usize) -> TensorEntry {
-    let record_len = table.record_bytes(edition) / table.dtype().size();
+fn entry(table: &Table, copy: TableCopy, column: Column, records: usize) -> TensorEntry {
+    let record_len = table.record_bytes(copy) / table.dtype().size();
     let (column, dtype, shape) = match column {
         Column::Keys => ("keys", None, vec![records]),
         Column::Written => ("written", None, vec![records]),
         Column::Diverged => ("diverged", Some(DType::U8), vec![records]),
         Column::Records => ("records", Some(table.dtype()), vec![records, record_len]),
     };
-    let edition = if edition == Edition::Live { "live" } else { "kept" };
-    let edition =
-        table.snapshot().map_or(edition.into(), |(number, _)| format!("snapshot-{number}"));
-    TensorEntry { name: format!("{}.{edition}.{column}", table.id().index()), dtype, shape }
+    let copy = if copy == TableCopy::Live { "live" } else { "kept" };
+    let copy = table.snapshot().map_or(copy.into(), |(number, _)| format!("snapshot-{number}"));
+    TensorEntry { name: format!("{}.{copy}.{column}", table.id().index()), dtype, shape }
 }

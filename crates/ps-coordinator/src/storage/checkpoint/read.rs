@@ -8,11 +8,11 @@ use std::sync::Arc;
 use bytemuck::{cast_slice, cast_slice_mut};
 use crc32fast::Hasher;
 use ps_core::advanced::Header;
-use ps_core::advanced::{Backend, Column, Config, Edition, Piece, Sequencer, Table};
+use ps_core::advanced::{Backend, Column, Config, RecordBatch, Sequencer, Table, TableCopy};
 use ps_core::{Error, FileFault, Result, Step, TableName};
 
 use super::{Digest, MANIFEST, Manifest, entry, file_name};
-use crate::flow::Pending;
+use crate::flow::ReplyHandle;
 use crate::pipeline::backend_error;
 use crate::storage::disk::{Disk, DiskFile, at, open};
 
@@ -21,7 +21,7 @@ const PIECE_BYTES: usize = 1 << 20;
 
 /// A checkpoint whose files have their checksums, and fit its tables.
 pub(crate) struct Checkpoint {
-    pub(in crate::storage) sequencer: Sequencer<Pending>,
+    pub(in crate::storage) sequencer: Sequencer<ReplyHandle>,
     pub(in crate::storage) step: Step,
     pub(in crate::storage) bytes: u64,
     parts: Vec<Part>,
@@ -36,7 +36,7 @@ struct Part {
 /// The records that one file has of one edition of a table, and where their columns start.
 struct Run {
     table: Arc<Table>,
-    edition: Edition,
+    copy: TableCopy,
     len: usize,
     keys: u64,
     written: Option<u64>,
@@ -59,27 +59,27 @@ impl Checkpoint {
             Error::Invalid { reason } => FileFault::Damaged.at(&manifest, reason),
             beyond_this_server => beyond_this_server,
         })?;
-        let editions: Vec<_> = sequencer
+        let copies: Vec<_> = sequencer
             .tables()
             .flat_map(|(table, has_kept)| {
-                [Edition::Live, Edition::Kept]
+                [TableCopy::Live, TableCopy::Kept]
                     .into_iter()
                     .take(1 + usize::from(has_kept))
-                    .map(move |edition| (table, edition))
+                    .map(move |copy| (table, copy))
             })
             .collect();
         let part = |(number, digest)| {
-            Part::verify(disk, folder.join(file_name(number)), digest, &editions, &unmarked)
+            Part::verify(disk, folder.join(file_name(number)), digest, &copies, &unmarked)
         };
         let parts: Vec<_> = files.iter().enumerate().map(part).collect::<Result<_>>()?;
 
         let mut counts = HashMap::new();
         for run in parts.iter().flat_map(|part| &part.runs) {
-            *counts.entry(entry(&run.table, run.edition, Column::Keys, 0).name).or_insert(0) +=
+            *counts.entry(entry(&run.table, run.copy, Column::Keys, 0).name).or_insert(0) +=
                 run.len;
         }
-        for (table, edition) in editions.into_iter().filter(|(table, _)| !table.is_rows()) {
-            if counts.get(&entry(table, edition, Column::Keys, 0).name).copied().unwrap_or(0)
+        for (table, copy) in copies.into_iter().filter(|(table, _)| !table.is_rows()) {
+            if counts.get(&entry(table, copy, Column::Keys, 0).name).copied().unwrap_or(0)
                 != table.tile_count()
             {
                 return Err(FileFault::Damaged
@@ -92,8 +92,8 @@ impl Checkpoint {
     /// How many rows each live row table has.
     pub(in crate::storage) fn rows(&self) -> HashMap<&TableName, u64> {
         let mut rows = HashMap::new();
-        for Run { table, edition, len, .. } in self.parts.iter().flat_map(|part| &part.runs) {
-            if table.is_rows() && table.snapshot().is_none() && *edition == Edition::Live {
+        for Run { table, copy, len, .. } in self.parts.iter().flat_map(|part| &part.runs) {
+            if table.is_rows() && table.snapshot().is_none() && *copy == TableCopy::Live {
                 *rows.entry(table.name()).or_default() += *len as u64;
             }
         }
@@ -103,9 +103,9 @@ impl Checkpoint {
     pub(in crate::storage) fn load(
         mut self,
         backends: &mut [Box<dyn Backend>],
-    ) -> Result<Sequencer<Pending>> {
+    ) -> Result<Sequencer<ReplyHandle>> {
         create_tables(&self.sequencer, backends)?;
-        self.read(&mut |table, piece| load_piece(table, piece, backends))?;
+        self.read(&mut |table, batch| load_batch(table, batch, backends))?;
         backends.iter_mut().try_for_each(|backend| backend.finish(&[])).map_err(backend_error)?;
         Ok(self.sequencer)
     }
@@ -118,10 +118,10 @@ impl Checkpoint {
     }
 }
 
-type Take<'a> = dyn FnMut(&Table, Piece<'_>) -> Result<()> + 'a;
+type Take<'a> = dyn FnMut(&Table, RecordBatch<'_>) -> Result<()> + 'a;
 
 pub(crate) fn create_tables(
-    sequencer: &Sequencer<Pending>,
+    sequencer: &Sequencer<ReplyHandle>,
     backends: &mut [Box<dyn Backend>],
 ) -> Result<()> {
     let create = |(table, _): (&Arc<Table>, _)| {
@@ -134,15 +134,15 @@ pub(crate) fn create_tables(
         .map_err(backend_error)
 }
 
-pub(crate) fn load_piece(
+pub(crate) fn load_batch(
     table: &Table,
-    piece: Piece<'_>,
+    batch: RecordBatch<'_>,
     backends: &mut [Box<dyn Backend>],
 ) -> Result<()> {
     table
         .shards()
         .iter()
-        .try_for_each(|shard| table.load(shard, &mut *backends[shard], piece))
+        .try_for_each(|shard| table.load(shard, &mut *backends[shard], batch))
         .map_err(backend_error)
 }
 
@@ -151,7 +151,7 @@ impl Part {
         disk: &dyn Disk,
         path: PathBuf,
         expected: &Digest,
-        editions: &[(&Arc<Table>, Edition)],
+        copies: &[(&Arc<Table>, TableCopy)],
         unmarked: &[bool],
     ) -> Result<Self> {
         let (mut file, bytes) = open(disk, &path)?;
@@ -161,11 +161,11 @@ impl Part {
                 format_args!("it has {bytes} bytes, and should have {}", expected.bytes),
             ));
         }
-        let (mut hasher, mut piece) = (Hasher::new(), vec![0; PIECE_BYTES.min(bytes as usize)]);
+        let (mut hasher, mut batch) = (Hasher::new(), vec![0; PIECE_BYTES.min(bytes as usize)]);
         for start in (0..bytes).step_by(PIECE_BYTES) {
-            let piece = &mut piece[..(bytes - start).min(PIECE_BYTES as u64) as usize];
-            file.read_exact(piece).map_err(at(&path))?;
-            hasher.update(piece);
+            let batch = &mut batch[..(bytes - start).min(PIECE_BYTES as u64) as usize];
+            file.read_exact(batch).map_err(at(&path))?;
+            hasher.update(batch);
         }
         if hasher.finalize() != expected.crc32 {
             return Err(FileFault::Damaged.at(path, "it is damaged: its checksum does not match"));
@@ -177,17 +177,17 @@ impl Part {
             header.places().map(|(entry, start)| (&entry.name, (entry, start))).collect();
         let misfit = || FileFault::Damaged.at(&path, "its tensors do not fit the manifest");
         let mut runs = Vec::new();
-        for &(table, edition) in editions {
-            let Some((keys, _)) = tensors.get(&entry(table, edition, Column::Keys, 0).name) else {
+        for &(table, copy) in copies {
+            let Some((keys, _)) = tensors.get(&entry(table, copy, Column::Keys, 0).name) else {
                 continue;
             };
             let len = keys.shape.first().copied().unwrap_or(0);
-            let is_live = edition == Edition::Live;
+            let is_live = copy == TableCopy::Live;
             let has_marks = is_live
                 && table.is_rows()
-                && tensors.contains_key(&entry(table, edition, Column::Diverged, 0).name);
+                && tensors.contains_key(&entry(table, copy, Column::Diverged, 0).name);
             let mut start = |column| {
-                let expected = entry(table, edition, column, len);
+                let expected = entry(table, copy, column, len);
                 tensors
                     .remove(&expected.name)
                     .filter(|(actual, _)| **actual == expected)
@@ -198,7 +198,7 @@ impl Part {
             let written = expires.then(|| start(Column::Written)).transpose()?;
             runs.push(Run {
                 table: table.clone(),
-                edition,
+                copy,
                 len,
                 keys: start(Column::Keys)?,
                 written,
@@ -216,7 +216,7 @@ impl Part {
 
 impl Run {
     fn read(&self, path: &Path, file: &mut dyn DiskFile, take: &mut Take<'_>) -> Result<()> {
-        let record_bytes = self.table.record_bytes(self.edition);
+        let record_bytes = self.table.record_bytes(self.copy);
         let per_piece = (PIECE_BYTES / record_bytes).max(1);
         // Words keep the records aligned for any dtype.
         let [mut keys, mut written, mut marks, mut records] = <[Vec<u64>; 4]>::default();
@@ -236,9 +236,9 @@ impl Run {
                 .has_unmarked_divergence
                 .then(|| records.chunks(record_bytes).map(is_near_overflow).collect::<Vec<_>>());
             let diverged = inferred.as_deref().unwrap_or(cast_slice(&marks));
-            let piece =
-                Piece { edition: self.edition, keys: &keys, written: &written, diverged, records };
-            take(&self.table, piece)?;
+            let batch =
+                RecordBatch { copy: self.copy, keys: &keys, written: &written, diverged, records };
+            take(&self.table, batch)?;
         }
         Ok(())
     }

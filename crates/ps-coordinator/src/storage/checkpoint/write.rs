@@ -7,7 +7,7 @@ use std::thread;
 
 use crc32fast::Hasher;
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
-use ps_core::advanced::{Block, Budget, Column, Cut, Edition, Sink, Table, TableId};
+use ps_core::advanced::{Block, Budget, Column, Sink, SnapshotRequest, Table, TableCopy, TableId};
 use ps_core::advanced::{Header, TensorEntry, seal};
 use ps_core::{Checkpointed, Error, FileFault, Result};
 
@@ -40,7 +40,7 @@ struct Feed {
     budget: Arc<dyn Budget>,
     /// It takes at most one message for each slab that the shard has, or as many as the budget covers.
     writer: Sender<Message>,
-    column: Option<(Option<u64>, TableId, Edition, Column)>,
+    column: Option<(Option<u64>, TableId, TableCopy, Column)>,
 }
 
 impl Sink for Feed {
@@ -52,11 +52,11 @@ impl Sink for Feed {
         let _ = self.writer.send(Message::Tables(tables));
     }
 
-    fn put(&mut self, table: &Table, edition: Edition, column: Column, block: Block) {
+    fn put(&mut self, table: &Table, copy: TableCopy, column: Column, block: Block) {
         // A writer that has failed takes nothing more, and tells of that itself.
-        let current = (table.snapshot().map(|(number, _)| number), table.id(), edition, column);
+        let current = (table.snapshot().map(|(number, _)| number), table.id(), copy, column);
         if self.column.replace(current) != Some(current) {
-            let _ = self.writer.send(Message::Column(entry(table, edition, column, 1)));
+            let _ = self.writer.send(Message::Column(entry(table, copy, column, 1)));
         }
         let _ = self.writer.send(Message::Block(block));
     }
@@ -68,7 +68,7 @@ impl Draft {
     pub(crate) fn write(
         self,
         folder: &Folder,
-        take: impl FnOnce(Cut),
+        take: impl FnOnce(SnapshotRequest),
     ) -> Result<(Checkpointed, u64)> {
         folder.sweep()?;
         let (disk, number) = (folder.disk(), folder.next_number()?);
@@ -91,7 +91,7 @@ impl Draft {
         self,
         folder: &Folder,
         partial: &Path,
-        take: impl FnOnce(Cut),
+        take: impl FnOnce(SnapshotRequest),
     ) -> Result<Manifest> {
         let copy_bytes =
             folder.settings.copy_bytes.unwrap_or(LEAST_COPY_BYTES.max(self.memory_bytes / 6));
@@ -101,12 +101,11 @@ impl Draft {
             for number in 0..self.shards {
                 let ((writer, blocks), path) = (unbounded(), partial.join(file_name(number)));
                 sinks.push(Box::new(Feed { budget: budget.clone(), writer, column: None }));
-                let thread = thread::Builder::new().name(format!("ps-writer-{number}"));
                 let work = move || write_part(folder.disk(), &path, &blocks);
-                writers.push(thread.spawn_scoped(scope, work).map_err(at(partial))?);
+                writers.push(ps_thread::spawn_scoped(scope, &format!("writer-{number}"), work)?);
             }
             let (done, image) = bounded(1);
-            take(Cut { sinks, done: Box::new(move |image| drop(done.send(image))) });
+            take(SnapshotRequest { sinks, done: Box::new(move |image| drop(done.send(image))) });
             let failed = || Error::Stopped { cause: "it failed while it took a checkpoint".into() };
             let files: Vec<_> = writers
                 .into_iter()

@@ -3,7 +3,7 @@
 use std::io::{BufReader, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use ps_core::advanced::Decision;
+use ps_core::advanced::LogRecord;
 use ps_core::advanced::check_format;
 use ps_core::{Error, FileFault, Result};
 
@@ -45,7 +45,7 @@ pub(crate) fn read_records(
     disk: &dyn Disk,
     storage: &Path,
     first: u64,
-    mut replay: impl FnMut(Decision, &[u8]) -> Result<()>,
+    mut replay: impl FnMut(LogRecord, &[u8]) -> Result<()>,
 ) -> Result<End> {
     let synced = read_mark(disk, &storage.join(FOLDER).join(MARK))?;
     let mut starts =
@@ -64,9 +64,9 @@ pub(crate) fn read_records(
         let mut segment = Segment::open(disk, segment_path(storage, start))?;
         while let Some(head) = segment.next(end.decisions)? {
             let (text, values) = segment.body.split_at(head.text_bytes as usize);
-            let decision = serde_json::from_slice(text)
+            let record = serde_json::from_slice(text)
                 .map_err(|error| segment.damage(end.decisions, error))?;
-            replay(decision, values).map_err(|error| match error {
+            replay(record, values).map_err(|error| match error {
                 Error::Invalid { .. } | Error::BadValue { .. } => {
                     segment.damage(end.decisions, error)
                 }

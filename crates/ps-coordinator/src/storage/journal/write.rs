@@ -7,7 +7,7 @@ use std::sync::Arc;
 use bytemuck::bytes_of;
 use crc32fast::Hasher;
 use ps_core::Result;
-use ps_core::advanced::Order;
+use ps_core::advanced::ShardWork;
 
 use super::read::End;
 use super::{FOLDER, Head, MAGIC, MARK, mark, segment_path};
@@ -84,15 +84,15 @@ impl Journal {
     }
 
     /// Appends the order's decision, if it has one.
-    pub(crate) fn append<W>(&mut self, order: &Order<W>) -> Result<()> {
-        if order.is_cut() {
+    pub(crate) fn append<W>(&mut self, work: &ShardWork<W>) -> Result<()> {
+        if work.is_snapshot() {
             self.sync()?;
             (self.segment, self.growth) = (None, 0);
         }
-        let Some((number, decision)) = order.decision() else { return Ok(()) };
+        let Some((number, record)) = work.decision() else { return Ok(()) };
         assert_eq!(number, self.appended, "decisions come in order");
         self.text.clear();
-        serde_json::to_writer(&mut self.text, &decision).expect("plain data");
+        serde_json::to_writer(&mut self.text, &record).expect("plain data");
         let text_bytes =
             self.text.len().try_into().expect("the limits keep a decision far below 4 GiB");
         let mut head = Head {
@@ -104,14 +104,14 @@ impl Journal {
             text_bytes,
             crc32: 0,
         };
-        order.write_values(&mut |bytes| head.value_bytes += bytes.len() as u64);
+        work.write_values(&mut |bytes| head.value_bytes += bytes.len() as u64);
         head.crc32 = head.checksum();
 
         let segment = match &mut self.segment {
             Some(segment) => segment,
             none => none.insert(Segment::create(&self.folder, number)?),
         };
-        segment.write(&head, &self.text, order).map_err(at(&segment.path))?;
+        segment.write(&head, &self.text, work).map_err(at(&segment.path))?;
         segment.bytes += head.record_bytes();
         self.growth += head.record_bytes();
         self.appended += 1;
@@ -143,7 +143,7 @@ impl Segment {
         Ok(Self { path, file: BufWriter::with_capacity(PIECE_BYTES, Streaming(file)), bytes: 0 })
     }
 
-    fn write<W>(&mut self, head: &Head, text: &[u8], order: &Order<W>) -> io::Result<()> {
+    fn write<W>(&mut self, head: &Head, text: &[u8], work: &ShardWork<W>) -> io::Result<()> {
         let (mut hasher, mut outcome) = (Hasher::new(), self.file.write_all(bytes_of(head)));
         let mut write = |bytes: &[u8]| {
             hasher.update(bytes);
@@ -152,7 +152,7 @@ impl Segment {
             }
         };
         write(text);
-        order.write_values(&mut write);
+        work.write_values(&mut write);
         outcome.and_then(|()| self.file.write_all(&hasher.finalize().to_le_bytes()))
     }
 }

@@ -39,7 +39,7 @@ impl<W: Waiter> Sequencer<W> {
         let untold = self.owing().filter(|member| *member != worker).cloned().collect();
         self.agreement.conflict = Some((error.clone(), untold));
         for push in mem::take(&mut self.held.pushes).into_values() {
-            self.refuse_push(push.asker, push.label, error.clone());
+            self.refuse_push(push.call, push.label, error.clone());
         }
         Err(error)
     }

@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use crate::base::{Error, Result, WorkerId, seed};
 use crate::protocol::{Assignment, Caller, Response, Rounds};
-use crate::sequencer::state::{Asker, Slot};
+use crate::sequencer::state::{PendingCall, Slot};
 use crate::sequencer::{Sequencer, Waiter};
-use crate::shard::Order;
+use crate::shard::ShardWork;
 use crate::table::TableSpec;
-use crate::validate::Fetch;
+use crate::validate::ValidatedRead;
 
 #[derive(Debug, Default)]
 pub(crate) struct Round {
@@ -53,11 +53,11 @@ impl<W: Waiter> Sequencer<W> {
             self.apply(pushes);
             self.draw(rounds);
         }
-        for asker in mem::take(&mut self.held.leases) {
+        for call in mem::take(&mut self.held.leases) {
             // Those who are not drawn hear of each round, so that a timeout bounds one round.
-            match self.invite(&asker.caller, rounds).or(closes.then_some(Ok(Assignment::Idle))) {
-                Some(assignment) => self.reply(asker, assignment.map(Response::Assigned)),
-                None => self.held.leases.push_back(asker),
+            match self.invite(&call.caller, rounds).or(closes.then_some(Ok(Assignment::Idle))) {
+                Some(assignment) => self.reply(call, assignment.map(Response::Assigned)),
+                None => self.held.leases.push_back(call),
             }
         }
     }
@@ -75,11 +75,11 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     /// Tells a node that its update was late, and gives it the weights that it asked for.
-    pub(crate) fn reply_late(&mut self, asker: Asker<W>, fetches: Vec<Fetch>) {
-        let error = self.late(&asker.caller);
-        let mut order = Order::new(Vec::new());
-        self.answer(&mut order, asker, Err(error), fetches);
-        self.run(order);
+    pub(crate) fn reply_late(&mut self, call: PendingCall<W>, reads: Vec<ValidatedRead>) {
+        let error = self.late(&call.caller);
+        let mut work = ShardWork::new(Vec::new());
+        self.answer(&mut work, call, Err(error), reads);
+        self.run(work);
     }
 
     pub(super) fn late(&self, caller: &Caller) -> Error {

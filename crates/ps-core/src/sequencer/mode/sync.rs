@@ -46,14 +46,14 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     pub(crate) fn fill_slot(&mut self, mut push: AcceptedPush<W>) {
-        let slot = slot_of(&push.asker.caller, push.label);
-        self.outcomes.record(&push.asker.caller, push.label.id, || Outcome::Held(slot.clone()));
-        self.held.begin(&mut push.asker, self.now);
+        let slot = slot_of(&push.call.caller, push.label);
+        self.dedup.record(&push.call.caller, push.label.id, || Outcome::Held(slot.clone()));
+        self.held.begin(&mut push.call, self.now);
         if push.label.task.is_some() {
             // A worker that fills one slot after another is not waiting for anyone.
-            for earlier in self.held.pushes.values_mut().map(|earlier| &mut earlier.asker) {
-                if earlier.caller == push.asker.caller {
-                    earlier.deadline = earlier.deadline.max(push.asker.deadline);
+            for earlier in self.held.pushes.values_mut().map(|earlier| &mut earlier.call) {
+                if earlier.caller == push.call.caller {
+                    earlier.deadline = earlier.deadline.max(push.call.deadline);
                 }
             }
         }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::base::{Epoch, Error, Limits, MAX_SHARDS, MAX_TIMEOUT, Result};
 use crate::protocol::{Consistency, DelayCompensation};
-use crate::shard::Abilities;
+use crate::shard::Capabilities;
 
 /// What a [`Sequencer`](crate::sequencer::Sequencer) is made from.
 #[derive(Clone, Copy, Debug)]
@@ -25,8 +25,8 @@ pub struct Config {
     /// The limits.
     pub limits: Limits,
     /// What its backends can do.
-    pub abilities: Abilities,
-    /// Whether orders carry their [decisions](crate::shard::Order::decision). Every answer but those
+    pub capabilities: Capabilities,
+    /// Whether orders carry their [decisions](crate::shard::ShardWork::decision). Every answer but those
     /// to heartbeats and to requests for statistics then comes in an order, behind what it reveals.
     pub is_journaled: bool,
 }
@@ -42,14 +42,14 @@ impl Config {
             delay_compensation: DelayCompensation::default(),
             lease: Duration::from_secs(10),
             limits: Limits::default(),
-            abilities: Abilities::default(),
+            capabilities: Capabilities::default(),
             is_journaled: false,
         }
     }
 
     /// The memory that all shards together keep for staging.
     pub(crate) fn staging_bytes(&self) -> u64 {
-        self.shards as u64 * self.abilities.staging_bytes
+        self.shards as u64 * self.capabilities.staging_bytes
     }
 
     /// Refuses settings that are out of range, or that would have no effect.

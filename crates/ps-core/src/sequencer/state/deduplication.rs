@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Slot;
-use super::departed::Former;
+use super::departed::DepartedWorkers;
 use crate::base::{ClientId, Error, MAX_UNANSWERED_PUSHES, PushId, Result, at_most};
-use crate::format::{ClientImage, Effect};
+use crate::format::{Effect, StoredClient};
 use crate::protocol::Caller;
 
 #[derive(Clone, Debug)]
@@ -16,9 +16,9 @@ pub(crate) enum Outcome {
 }
 
 #[derive(Debug)]
-pub(crate) struct Outcomes {
+pub(crate) struct DedupTable {
     windows: BTreeMap<ClientId, Window>,
-    former: Former<ClientId>,
+    former: DepartedWorkers<ClientId>,
 }
 
 #[derive(Debug)]
@@ -39,9 +39,9 @@ impl Window {
     }
 }
 
-impl Outcomes {
+impl DedupTable {
     pub(crate) fn new(former_limit: usize) -> Self {
-        Self { windows: BTreeMap::new(), former: Former::new(former_limit) }
+        Self { windows: BTreeMap::new(), former: DepartedWorkers::new(former_limit) }
     }
 
     pub(crate) fn knows(&self, client: ClientId) -> bool {
@@ -96,7 +96,7 @@ impl Outcomes {
         }
     }
 
-    pub(crate) fn image(&self) -> Vec<ClientImage> {
+    pub(crate) fn image(&self) -> Vec<StoredClient> {
         let former: BTreeSet<_> = self.former.iter().collect();
         let members = self.windows.keys().filter(|client| !former.contains(client));
         let image = |&client: &ClientId| {
@@ -105,7 +105,7 @@ impl Outcomes {
                 Outcome::Done(effect) => Some((sequence, effect.clone())),
                 _ => None,
             });
-            ClientImage { client, floor: *floor, answers: answers.collect() }
+            StoredClient { client, floor: *floor, answers: answers.collect() }
         };
         self.former.iter().chain(members).map(image).collect()
     }

@@ -3,12 +3,12 @@
 use std::collections::VecDeque;
 
 #[derive(Debug)]
-pub(super) struct Former<K> {
+pub(super) struct DepartedWorkers<K> {
     oldest_first: VecDeque<K>,
     limit: usize,
 }
 
-impl<K: PartialEq> Former<K> {
+impl<K: PartialEq> DepartedWorkers<K> {
     pub(super) fn new(limit: usize) -> Self {
         Self { oldest_first: VecDeque::new(), limit }
     }

@@ -9,11 +9,11 @@ use crate::memory::Reservation;
 use crate::protocol::{Caller, Response, Task};
 use crate::sequencer::Waiter;
 use crate::table::ShardSet;
-use crate::validate::{Fetch, PushBody, PushLabel};
+use crate::validate::{PushBody, PushLabel, ValidatedRead};
 
 /// Someone who is owed an answer.
 #[derive(Debug)]
-pub(crate) struct Asker<W> {
+pub(crate) struct PendingCall<W> {
     pub(crate) caller: Caller,
     pub(crate) waiter: W,
     pub(crate) submitted: Duration,
@@ -31,7 +31,7 @@ pub(crate) enum Slot {
 /// A push that nothing but the rest of its step keeps from being applied.
 #[derive(Debug)]
 pub(crate) struct AcceptedPush<W> {
-    pub(crate) asker: Asker<W>,
+    pub(crate) call: PendingCall<W>,
     pub(crate) label: PushLabel,
     pub(crate) body: PushBody,
     pub(crate) reservation: Reservation,
@@ -40,22 +40,22 @@ pub(crate) struct AcceptedPush<W> {
 /// A pull, or the second half of a push that asked for weights.
 #[derive(Debug)]
 pub(crate) struct PendingPull<W> {
-    pub(crate) asker: Asker<W>,
+    pub(crate) call: PendingCall<W>,
     /// What the weights are put into.
     pub(crate) response: Response,
-    pub(crate) fetches: Vec<Fetch>,
+    pub(crate) reads: Vec<ValidatedRead>,
     pub(crate) step: Step,
     /// The shards that must have finished its push before it is answered, whatever the answer.
     pub(crate) after: ShardSet,
 }
 
 #[derive(Debug)]
-pub(crate) struct Held<W> {
+pub(crate) struct HeldCalls<W> {
     pub(crate) pushes: BTreeMap<Slot, AcceptedPush<W>>,
     /// Sorted by step.
     pub(crate) pulls: VecDeque<PendingPull<W>>,
     /// At most one for each worker, oldest first.
-    pub(crate) leases: VecDeque<Asker<W>>,
+    pub(crate) leases: VecDeque<PendingCall<W>>,
     limit: usize,
     /// No deadline is earlier. Requests that are served leave it too early, which is harmless.
     earliest: Duration,
@@ -64,10 +64,10 @@ pub(crate) struct Held<W> {
 pub(crate) enum Withdrawn<W> {
     Push(AcceptedPush<W>),
     Pull(PendingPull<W>),
-    Lease(Asker<W>),
+    Lease(PendingCall<W>),
 }
 
-impl<W: Waiter> Held<W> {
+impl<W: Waiter> HeldCalls<W> {
     pub(crate) fn new(limit: usize) -> Self {
         Self {
             pushes: BTreeMap::new(),
@@ -84,54 +84,57 @@ impl<W: Waiter> Held<W> {
     }
 
     /// Starts the wait of a request that is about to be stored.
-    pub(crate) fn begin(&mut self, asker: &mut Asker<W>, now: Duration) {
-        asker.held_since = Some(now);
-        self.earliest = self.earliest.min(asker.deadline);
-        asker.waiter.on_hold();
+    pub(crate) fn begin(&mut self, call: &mut PendingCall<W>, now: Duration) {
+        call.held_since = Some(now);
+        self.earliest = self.earliest.min(call.deadline);
+        call.waiter.on_hold();
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Duration> {
-        self.askers().next().map(|_| self.earliest)
+        self.calls().next().map(|_| self.earliest)
     }
 
     /// Removes each request for which `verdict` gives an error.
     pub(crate) fn take_refused(
         &mut self,
-        verdict: impl Fn(&Asker<W>) -> Option<Error>,
+        verdict: impl Fn(&PendingCall<W>) -> Option<Error>,
     ) -> Vec<(Withdrawn<W>, Error)> {
         let mut refused = Vec::new();
         for (slot, push) in mem::take(&mut self.pushes) {
-            match verdict(&push.asker) {
+            match verdict(&push.call) {
                 Some(error) => refused.push((Withdrawn::Push(push), error)),
                 None => drop(self.pushes.insert(slot, push)),
             }
         }
         for pull in mem::take(&mut self.pulls) {
-            match verdict(&pull.asker) {
+            match verdict(&pull.call) {
                 Some(error) => refused.push((Withdrawn::Pull(pull), error)),
                 None => self.pulls.push_back(pull),
             }
         }
-        for asker in mem::take(&mut self.leases) {
-            match verdict(&asker) {
-                Some(error) => refused.push((Withdrawn::Lease(asker), error)),
-                None => self.leases.push_back(asker),
+        for call in mem::take(&mut self.leases) {
+            match verdict(&call) {
+                Some(error) => refused.push((Withdrawn::Lease(call), error)),
+                None => self.leases.push_back(call),
             }
         }
-        self.earliest = self.askers().map(|asker| asker.deadline).min().unwrap_or(Duration::MAX);
+        self.earliest = self.calls().map(|call| call.deadline).min().unwrap_or(Duration::MAX);
         refused
     }
 
     pub(crate) fn release_memory(&mut self) {
         for AcceptedPush { body, .. } in self.pushes.values_mut() {
             body.updates.iter_mut().for_each(|update| update.gradient.release_memory());
-            body.fetches.iter_mut().for_each(Fetch::release_memory);
+            body.reads.iter_mut().for_each(ValidatedRead::release_memory);
         }
-        self.pulls.iter_mut().flat_map(|pull| &mut pull.fetches).for_each(Fetch::release_memory);
+        self.pulls
+            .iter_mut()
+            .flat_map(|pull| &mut pull.reads)
+            .for_each(ValidatedRead::release_memory);
     }
 
-    fn askers(&self) -> impl Iterator<Item = &Asker<W>> {
-        let pushes = self.pushes.values().map(|push| &push.asker);
-        pushes.chain(self.pulls.iter().map(|pull| &pull.asker)).chain(&self.leases)
+    fn calls(&self) -> impl Iterator<Item = &PendingCall<W>> {
+        let pushes = self.pushes.values().map(|push| &push.call);
+        pushes.chain(self.pulls.iter().map(|pull| &pull.call)).chain(&self.leases)
     }
 }

@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::Arc;
 
 use crate::base::{Error, Result, WorkerId};
-use crate::format::{JobEnd, JobImage, VerdictImage, are_plausible, ensure};
+use crate::format::{JobEnd, StoredJob, StoredVerdict, are_plausible, ensure};
 use crate::protocol::{Assignment, JobSpec, Stage, Task};
 
 /// Every task of the current stage is in exactly one place: not yet drawn, `ready`, `leased` or done.
@@ -27,7 +27,7 @@ pub(crate) struct Ledger {
     /// No set is empty.
     leased: BTreeMap<WorkerId, BTreeSet<u64>>,
     end: Option<JobEnd>,
-    pub(crate) verdict: VerdictImage,
+    pub(crate) verdict: StoredVerdict,
     /// Whether no worker has attached since the server was restarted.
     is_restored: bool,
 }
@@ -35,7 +35,7 @@ pub(crate) struct Ledger {
 impl Ledger {
     pub(crate) fn new(number: u64, spec: JobSpec, step_width: Option<usize>) -> Self {
         let JobSpec { terms, tasks, stages, state } = spec;
-        let image = JobImage {
+        let image = StoredJob {
             number,
             terms,
             state,
@@ -45,7 +45,7 @@ impl Ledger {
             drawn: 0,
             open: BTreeSet::new(),
             end: None,
-            verdict: VerdictImage::default(),
+            verdict: StoredVerdict::default(),
         };
         let mut ledger = Self { is_restored: false, ..Self::from_image(image, step_width) };
         ledger.open_step();
@@ -53,15 +53,15 @@ impl Ledger {
     }
 
     /// Nobody holds a task, and the next step is not open yet.
-    pub(crate) fn restore(image: JobImage, step_width: Option<usize>) -> Result<Self> {
+    pub(crate) fn restore(image: StoredJob, step_width: Option<usize>) -> Result<Self> {
         let has_order =
             image.drawn <= image.tasks && image.open.last().is_none_or(|&last| last < image.drawn);
         ensure(has_order && are_plausible(&[image.number, image.stage]), "such a job")?;
         Ok(Self::from_image(image, step_width))
     }
 
-    fn from_image(image: JobImage, step_width: Option<usize>) -> Self {
-        let JobImage { number, terms, state, stages, stage, tasks, drawn, open, end, verdict } =
+    fn from_image(image: StoredJob, step_width: Option<usize>) -> Self {
+        let StoredJob { number, terms, state, stages, stage, tasks, drawn, open, end, verdict } =
             image;
         let (done, leased) = (drawn - open.len() as u64, BTreeMap::new());
         Self {
@@ -82,7 +82,7 @@ impl Ledger {
         }
     }
 
-    pub(crate) fn image(&self) -> JobImage {
+    pub(crate) fn image(&self) -> StoredJob {
         let Self { number, stages, stage, tasks, drawn, .. } = *self;
         let open = self
             .ready
@@ -91,7 +91,7 @@ impl Ledger {
             .copied()
             .filter(|&index| index < tasks)
             .collect();
-        JobImage {
+        StoredJob {
             number,
             terms: self.terms.clone(),
             state: self.state.clone(),
@@ -138,7 +138,7 @@ impl Ledger {
 
     /// What the other servers follow.
     pub(crate) fn stage(&self) -> Stage {
-        let VerdictImage { keep, clear } = self.verdict.clone();
+        let StoredVerdict { keep, clear } = self.verdict.clone();
         Stage { serial: JobEnd::serial(self.end.as_ref(), self.number, self.stage), keep, clear }
     }
 

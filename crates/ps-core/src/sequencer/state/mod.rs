@@ -8,7 +8,7 @@ mod ledger;
 mod roster;
 
 pub use self::config::Config;
-pub(crate) use self::deduplication::{Outcome, Outcomes};
-pub(crate) use self::held::{AcceptedPush, Asker, Held, PendingPull, Slot, Withdrawn};
+pub(crate) use self::deduplication::{DedupTable, Outcome};
+pub(crate) use self::held::{AcceptedPush, HeldCalls, PendingCall, PendingPull, Slot, Withdrawn};
 pub(crate) use self::ledger::Ledger;
 pub(crate) use self::roster::Roster;

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use super::Config;
-use super::departed::Former;
+use super::departed::DepartedWorkers;
 use crate::base::{Absentee, ClientId, Error, Result, Step, WorkerId, at_most};
-use crate::format::{WorkerImage, ensure};
+use crate::format::{StoredWorker, ensure};
 use crate::protocol::{Caller, Presence, Refusal, StalenessHistogram};
 
 #[derive(Debug)]
@@ -32,7 +32,7 @@ pub(crate) struct Roster {
     members: BTreeMap<WorkerId, ClientId>,
     /// Of members, former members and guests.
     records: BTreeMap<WorkerId, WorkerRecord>,
-    former: Former<WorkerId>,
+    former: DepartedWorkers<WorkerId>,
     limit: usize,
     lease: Duration,
     /// No lease ends earlier. Renewals leave it too early, which only costs a look.
@@ -47,7 +47,7 @@ impl Roster {
         Self {
             members: BTreeMap::new(),
             records: BTreeMap::new(),
-            former: Former::new(config.limits.former_workers),
+            former: DepartedWorkers::new(config.limits.former_workers),
             limit: config.limits.workers,
             arrivals: BTreeSet::new(),
             expected: config.consistency.sync_workers().unwrap_or(0),
@@ -177,10 +177,10 @@ impl Roster {
     }
 
     /// All who have joined, and the names among them that count as the expected workers.
-    pub(crate) fn image(&self) -> (Vec<WorkerImage>, BTreeSet<WorkerId>) {
+    pub(crate) fn image(&self) -> (Vec<StoredWorker>, BTreeSet<WorkerId>) {
         let image = |worker: &WorkerId| {
             let WorkerRecord { client, presence, clock, job, .. } = self.records[worker];
-            Some(WorkerImage { worker: worker.clone(), client: client?, presence, clock, job })
+            Some(StoredWorker { worker: worker.clone(), client: client?, presence, clock, job })
         };
         (
             self.former.iter().chain(self.members()).filter_map(image).collect(),
@@ -190,10 +190,10 @@ impl Roster {
 
     pub(crate) fn restore(
         &mut self,
-        workers: Vec<WorkerImage>,
+        workers: Vec<StoredWorker>,
         arrivals: BTreeSet<WorkerId>,
     ) -> Result<()> {
-        for WorkerImage { worker, client, presence, clock, job } in workers {
+        for StoredWorker { worker, client, presence, clock, job } in workers {
             ensure(!self.records.contains_key(&worker), "one worker twice")?;
             self.add(&worker, client, clock, Duration::ZERO)?;
             self.records.get_mut(&worker).expect("just added").job = job;

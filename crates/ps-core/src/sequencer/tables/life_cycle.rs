@@ -6,8 +6,8 @@ use super::{Entry, Tables};
 use crate::base::{Error, Result, Step, TableName};
 use crate::memory::Reservation;
 use crate::protocol::{Alteration, TableAction};
-use crate::shard::{Change, Replacement};
-use crate::table::{Table, TableForm};
+use crate::shard::{Replacement, TableMutation};
+use crate::table::{Table, TableSchema};
 
 /// The shards' work for an action, and room for the rows that it adds until they have counted those.
 pub(super) type Plan = (Vec<Replacement>, Reservation);
@@ -18,7 +18,7 @@ impl Tables {
         &mut self,
         action: TableAction,
         step: Step,
-    ) -> Result<(Change, Reservation)> {
+    ) -> Result<(TableMutation, Reservation)> {
         let (replacements, reservation) = match &action {
             TableAction::Drop(name) => {
                 (vec![self.remove(self.catalog.get(name)?)], Reservation::default())
@@ -31,7 +31,7 @@ impl Tables {
             TableAction::Restore(name) => self.restore(name)?,
             TableAction::DropSnapshot(name) => (self.drop_snapshot(name)?, Reservation::default()),
         };
-        Ok((Change::Manage(action, replacements), reservation))
+        Ok((TableMutation::Manage(action, replacements), reservation))
     }
 
     fn remove(&mut self, table: Arc<Table>) -> Replacement {
@@ -50,7 +50,7 @@ impl Tables {
         }
         let origin = old.form.origin.as_ref().unwrap_or(from);
         let origin = (origin != to).then(|| origin.clone());
-        self.succeed(old.relabelled(TableForm { name: to.clone(), origin, ..old.form.clone() }));
+        self.succeed(old.relabelled(TableSchema { name: to.clone(), origin, ..old.form.clone() }));
         self.catalog.remove(from);
         Ok(())
     }

@@ -11,20 +11,20 @@ use self::snapshots::Snapshot;
 use self::views::Views;
 use super::Config;
 use crate::base::{Epoch, Error, MAX_EARLIER_EPOCHS, Place, Result, Version, WorkerId, at_most};
-use crate::format::{History, Image, TableImage, are_plausible, ensure};
+use crate::format::{History, StateSnapshot, StoredTable, are_plausible, ensure};
 use crate::memory::{Memory, Reservation};
 use crate::optimizer::Rates;
 use crate::protocol::TableStats;
-use crate::shard::{Abilities, Change, Operation, TableEdit, TableStep};
-use crate::table::{Table, TableForm, TableId, TableSpec};
-use crate::validate::{Catalog, Fetch};
+use crate::shard::{Capabilities, EditOp, TableEdit, TableMutation, TableStep};
+use crate::table::{Table, TableId, TableSchema, TableSpec};
+use crate::validate::{Catalog, ValidatedRead};
 
 #[derive(Debug)]
 pub(super) struct Tables {
     pub(super) epoch: Epoch,
     shards: usize,
     limit: usize,
-    abilities: Abilities,
+    capabilities: Capabilities,
     catalog: Catalog,
     pub(super) memory: Arc<Memory>,
     live: BTreeMap<TableId, Entry>,
@@ -45,9 +45,9 @@ impl Entry {
         self.table.fixed_bytes() + self.history.kept_bytes
     }
 
-    fn image(&self) -> TableImage {
+    fn image(&self) -> StoredTable {
         // Each shard adds its divergence once it has come this far.
-        TableImage {
+        StoredTable {
             id: Some(self.table.id),
             form: self.table.form.clone(),
             history: self.history.clone(),
@@ -64,7 +64,7 @@ impl Tables {
             epoch: config.epoch,
             shards: config.shards,
             limit: config.limits.tables,
-            abilities: config.abilities,
+            capabilities: config.capabilities,
             views: Views::new(catalog.clone()),
             catalog,
             memory,
@@ -79,27 +79,27 @@ impl Tables {
     }
 
     /// Creates a table, or attaches to it without a change.
-    pub(super) fn create(&mut self, spec: TableSpec) -> Result<(Option<Change>, Version)> {
+    pub(super) fn create(&mut self, spec: TableSpec) -> Result<(Option<TableMutation>, Version)> {
         if let Ok(table) = self.catalog.get(spec.name()) {
             table.form.check_same(&spec.form)?;
             return Ok((None, self.version(&table)));
         }
         let table = self.add(spec.form)?;
         let version = self.version(&table);
-        Ok((Some(Change::Create { table, initial: spec.initial }), version))
+        Ok((Some(TableMutation::Create { table, initial: spec.initial }), version))
     }
 
-    pub(super) fn add(&mut self, form: TableForm) -> Result<Arc<Table>> {
+    pub(super) fn add(&mut self, form: TableSchema) -> Result<Arc<Table>> {
         let table = Arc::new(self.new_table(TableId(self.next_id), form)?);
         self.admit(Entry { table: table.clone(), history: History::default() })?;
         self.next_id += 1;
         Ok(table)
     }
 
-    fn new_table(&self, id: TableId, form: TableForm) -> Result<Table> {
+    fn new_table(&self, id: TableId, form: TableSchema) -> Result<Table> {
         ensure(self.place().is_none_or(|place| place == form.place), "tables of two places")?;
         let table = Table::new(id, form, self.shards, self.memory.clone());
-        self.abilities.check(&table).map(|()| table)
+        self.capabilities.check(&table).map(|()| table)
     }
 
     fn admit(&mut self, entry: Entry) -> Result<()> {
@@ -120,18 +120,18 @@ impl Tables {
     }
 
     /// The part of a new image that describes the tables and the snapshots.
-    pub(super) fn image(&self) -> Image {
-        Image {
+    pub(super) fn image(&self) -> StateSnapshot {
+        StateSnapshot {
             epoch: self.epoch,
             tables: self.live.values().map(Entry::image).collect(),
             next_table: self.next_id,
             snapshots: self.snapshots.iter().map(|(name, snapshot)| snapshot.image(name)).collect(),
-            ..Image::default()
+            ..StateSnapshot::default()
         }
     }
 
     /// The reverse of [`image`](Self::image).
-    pub(super) fn recover(&mut self, image: &mut Image) -> Result<()> {
+    pub(super) fn recover(&mut self, image: &mut StateSnapshot) -> Result<()> {
         (self.epoch, self.next_id) = (image.epoch, image.next_table.max(image.tables.len()));
         ensure(are_plausible(&[self.next_id as u64]), "so many tables")?;
         for (place, table) in image.tables.drain(..).enumerate() {
@@ -144,7 +144,7 @@ impl Tables {
     fn recover_table(
         &self,
         place: usize,
-        TableImage { id, form, history, diverged }: TableImage,
+        StoredTable { id, form, history, diverged }: StoredTable,
     ) -> Result<(Table, History)> {
         form.check()?;
         let mut named = history
@@ -295,15 +295,19 @@ impl Tables {
         }
     }
 
-    pub(super) fn edit(&mut self, table: Arc<Table>, operation: Operation) -> (Change, Version) {
+    pub(super) fn edit(
+        &mut self,
+        table: Arc<Table>,
+        operation: EditOp,
+    ) -> (TableMutation, Version) {
         let history = self.history_mut(&table);
-        if let Operation::Trained { steps, .. } = operation {
+        if let EditOp::Trained { steps, .. } = operation {
             (history.version, history.steps) = (history.version + steps, history.steps + steps);
             history.stepped = history.version;
         } else {
             history.version += 1;
         }
-        if let Operation::SetState { steps, .. } = operation {
+        if let EditOp::SetState { steps, .. } = operation {
             history.steps = steps;
         }
         let edit = TableEdit { table, version: history.version, operation };
@@ -311,11 +315,11 @@ impl Tables {
             history.steps = 0;
         }
         let version = self.version(&edit.table);
-        (Change::Edit(edit), version)
+        (TableMutation::Edit(edit), version)
     }
 
     /// Admits new kept copies of distinct tables, if there is room for them all.
-    pub(super) fn keep(&mut self, tables: Vec<Arc<Table>>) -> Result<Vec<Change>> {
+    pub(super) fn keep(&mut self, tables: Vec<Arc<Table>>) -> Result<Vec<TableMutation>> {
         let sizes: Vec<u64> = tables.iter().map(|table| table.copy_bytes()).collect();
         let before: u64 = tables.iter().map(|table| self.history(table).kept_bytes).sum();
         let after: u64 = sizes.iter().sum();
@@ -325,22 +329,22 @@ impl Tables {
             let history = self.history_mut(table);
             (history.kept, history.kept_bytes) = (Some(history.version), bytes);
         }
-        Ok(tables.into_iter().map(Change::Keep).collect())
+        Ok(tables.into_iter().map(TableMutation::Keep).collect())
     }
 
-    pub(super) fn check_readable(&self, fetches: &[Fetch]) -> Result<()> {
-        match fetches.iter().find(|fetch| fetch.kept && !self.has_kept(&fetch.table)) {
-            Some(fetch) => Err(Error::NothingKept { table: fetch.table.name.clone() }),
+    pub(super) fn check_readable(&self, reads: &[ValidatedRead]) -> Result<()> {
+        match reads.iter().find(|read| read.kept && !self.has_kept(&read.table)) {
+            Some(read) => Err(Error::NothingKept { table: read.table.name.clone() }),
             None => Ok(()),
         }
     }
 
     /// Gives readable fetches their place in history: after everything admitted so far.
-    pub(super) fn stamp(&self, fetches: &mut [Fetch]) {
-        for fetch in fetches {
-            let history = self.history(&fetch.table);
-            let count = history.kept.filter(|_| fetch.kept).unwrap_or(history.version);
-            fetch.version = Some(Version::in_epoch(self.epoch, count));
+    pub(super) fn stamp(&self, reads: &mut [ValidatedRead]) {
+        for read in reads {
+            let history = self.history(&read.table);
+            let count = history.kept.filter(|_| read.kept).unwrap_or(history.version);
+            read.version = Some(Version::in_epoch(self.epoch, count));
         }
     }
 

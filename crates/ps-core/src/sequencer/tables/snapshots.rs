@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::life_cycle::Plan;
 use super::{Entry, Tables};
 use crate::base::{Error, MAX_SNAPSHOTS, Result, Step, at_most};
-use crate::format::{History, SnapshotImage, are_plausible, ensure};
+use crate::format::{History, StoredSnapshot, are_plausible, ensure};
 use crate::memory::Reservation;
 use crate::protocol::SnapshotStats;
 use crate::shard::Replacement;
@@ -28,9 +28,9 @@ impl Snapshot {
         self.entries.iter().map(|entry| &entry.table)
     }
 
-    pub(super) fn image(&self, name: &str) -> SnapshotImage {
+    pub(super) fn image(&self, name: &str) -> StoredSnapshot {
         let &Self { number, step, bytes, .. } = self;
-        SnapshotImage {
+        StoredSnapshot {
             name: name.into(),
             number,
             step,
@@ -123,7 +123,7 @@ impl Tables {
 
     pub(super) fn recover_snapshot(
         &mut self,
-        SnapshotImage { name, number, step, bytes, tables }: SnapshotImage,
+        StoredSnapshot { name, number, step, bytes, tables }: StoredSnapshot,
     ) -> Result<()> {
         let is_new = self
             .snapshots

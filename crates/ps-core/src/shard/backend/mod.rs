@@ -4,11 +4,11 @@ mod mutation;
 
 use std::sync::Arc;
 
-pub(crate) use self::mutation::Change;
-pub use self::mutation::{Keys, Operation, TableEdit, TableStep, Term};
+pub(crate) use self::mutation::TableMutation;
+pub use self::mutation::{EditOp, Keys, TableEdit, TableStep, Term};
 use crate::base::{DType, DeviceFault, Error, Result, Tensor, options};
-use crate::table::{Piece, Sink, Table};
-use crate::validate::{Fetch, Listing};
+use crate::table::{RecordBatch, Sink, Table};
+use crate::validate::{ValidatedRead, ValidatedScan};
 
 /// A failure of the hardware. It stops the server, since an admitted push cannot be refused. If it
 /// is an [`Error::Device`], waiters get it as it is.
@@ -20,8 +20,8 @@ pub type BackendError = Box<dyn std::error::Error + Send + Sync>;
 /// the shard holds a part.
 pub trait Backend: Send {
     /// What it can do. Tables beyond that are refused before they reach it.
-    fn abilities(&self) -> Abilities {
-        Abilities::default()
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::default()
     }
 
     /// Makes room for a table. `initial` is the whole of a tensor, unless that is about to be loaded.
@@ -33,9 +33,9 @@ pub trait Backend: Send {
 
     /// Applies one optimizer step, or merges a buffer.
     ///
-    /// `fetches` read the same table just after it. The backend may [claim](Fetch::claim) and fill
+    /// `reads` read the same table just after it. The backend may [claim](ValidatedRead::claim) and fill
     /// them along the way.
-    fn step(&mut self, step: &TableStep, fetches: &[&Fetch]) -> Result<(), BackendError>;
+    fn step(&mut self, step: &TableStep, reads: &[&ValidatedRead]) -> Result<(), BackendError>;
 
     /// Sets or forgets values.
     fn edit(&mut self, edit: &TableEdit) -> Result<(), BackendError>;
@@ -43,21 +43,21 @@ pub trait Backend: Send {
     /// Copies a table's weights aside, in place of the previous copy.
     fn keep(&mut self, table: &Table) -> Result<(), BackendError>;
 
-    /// Ends each order: starts any work that was put off, and fills the parts of `fetches` that are
+    /// Ends each order: starts any work that was put off, and fills the parts of `reads` that are
     /// still unclaimed.
-    fn finish(&mut self, fetches: &[&Fetch]) -> Result<(), BackendError>;
+    fn finish(&mut self, reads: &[&ValidatedRead]) -> Result<(), BackendError>;
 
-    /// [Fills](Listing::fill) one page of a scan.
-    fn list(&mut self, listing: &Listing) -> Result<(), BackendError>;
+    /// [Fills](ValidatedScan::fill) one page of a scan.
+    fn list(&mut self, scan: &ValidatedScan) -> Result<(), BackendError>;
 
     /// Gives `sink` every column of each edition of a table, as they are now.
     fn save(&mut self, table: &Table, sink: &mut dyn Sink) -> Result<(), BackendError>;
 
-    /// Stores this shard's records of `piece`.
-    fn load(&mut self, table: &Table, piece: Piece<'_>) -> Result<(), BackendError>;
+    /// Stores this shard's records of `batch`.
+    fn load(&mut self, table: &Table, batch: RecordBatch<'_>) -> Result<(), BackendError>;
 
     /// [Reports](Table::count_diverged) all divergence so far, if it is
-    /// [counted late](Abilities::counts_divergence_late).
+    /// [counted late](Capabilities::counts_divergence_late).
     fn count_divergence(&mut self) -> Result<(), BackendError> {
         Ok(())
     }
@@ -65,7 +65,7 @@ pub trait Backend: Send {
 
 options! {
     /// What a [`Backend`] can do.
-    pub struct Abilities {
+    pub struct Capabilities {
         /// Whether it can optimize `f64` tables.
         has_f64: bool = true,
         /// The most values in a [record](Table::record_len).
@@ -77,7 +77,7 @@ options! {
     }
 }
 
-impl Abilities {
+impl Capabilities {
     pub(crate) fn check(self, table: &Table) -> Result<()> {
         let problem = if table.optimizer.is_some() && table.dtype() == DType::F64 && !self.has_f64 {
             "holds f64, which it cannot optimize; convert the table to f32".into()

@@ -6,11 +6,11 @@ use crate::base::Tensor;
 use crate::optimizer::Rates;
 use crate::protocol::TableAction;
 use crate::shard::replacement::Replacement;
-use crate::table::{Routes, ShardSet, Table};
+use crate::table::{KeysByShard, ShardSet, Table};
 use crate::validate::{Gradient, States};
 
 #[derive(Debug)]
-pub(crate) enum Change {
+pub(crate) enum TableMutation {
     Create { table: Arc<Table>, initial: Option<Tensor> },
     Step(TableStep),
     Edit(TableEdit),
@@ -66,26 +66,26 @@ pub struct TableEdit {
     /// The count of the version that it makes.
     pub version: u64,
     /// The change.
-    pub operation: Operation,
+    pub operation: EditOp,
 }
 
 impl TableEdit {
     /// Whether no weight and no optimizer state outlives it.
     pub fn replaces_all(&self) -> bool {
         match self.operation {
-            Operation::Assign(_) => !self.table.is_rows(),
-            Operation::Clear => true,
-            Operation::Overwrite(_)
-            | Operation::SetState { .. }
-            | Operation::Trained { .. }
-            | Operation::Delete(_) => false,
+            EditOp::Assign(_) => !self.table.is_rows(),
+            EditOp::Clear => true,
+            EditOp::Overwrite(_)
+            | EditOp::SetState { .. }
+            | EditOp::Trained { .. }
+            | EditOp::Delete(_) => false,
         }
     }
 }
 
 /// What a [`TableEdit`] does.
 #[derive(Debug)]
-pub enum Operation {
+pub enum EditOp {
     /// Sets these values, and gives them fresh optimizer state.
     Assign(Gradient),
     /// Sets these values, and keeps the optimizer state of those that are stored.
@@ -112,7 +112,7 @@ pub enum Operation {
 
 /// Row keys, sorted by shard.
 #[derive(Debug)]
-pub struct Keys(pub(crate) Routes);
+pub struct Keys(pub(crate) KeysByShard);
 
 impl Keys {
     /// Those that `shard` holds. They may repeat.
@@ -121,7 +121,7 @@ impl Keys {
     }
 }
 
-impl Change {
+impl TableMutation {
     pub(crate) fn shards(&self) -> ShardSet {
         match self {
             // A robust merge has left out every push that had one.
@@ -135,11 +135,11 @@ impl Change {
             Self::Create { table, .. } | Self::Keep(table) => table.shards(),
             Self::Step(step) => step.terms.iter().map(|term| term.gradient.shards()).collect(),
             Self::Edit(edit) => match &edit.operation {
-                Operation::Assign(values)
-                | Operation::Overwrite(values)
-                | Operation::Trained { records: values, .. } => values.shards(),
-                Operation::Delete(keys) => keys.0.shards(),
-                Operation::Clear | Operation::SetState { .. } => edit.table.shards(),
+                EditOp::Assign(values)
+                | EditOp::Overwrite(values)
+                | EditOp::Trained { records: values, .. } => values.shards(),
+                EditOp::Delete(keys) => keys.0.shards(),
+                EditOp::Clear | EditOp::SetState { .. } => edit.table.shards(),
             },
             Self::Manage(_, replacements) => replacements.iter().map(Replacement::shards).collect(),
         }

@@ -14,12 +14,12 @@ use fearless_simd::{Level, dispatch};
 use self::rows::Rows;
 use self::scratch::Scratch;
 use self::tiles::Tiles;
-use super::{Backend, BackendError, Operation, RowCounts, TableEdit, TableStep};
+use super::{Backend, BackendError, EditOp, RowCounts, TableEdit, TableStep};
 use crate::base::{DType, Float, Tensor};
 use crate::hardware::SimdLevel;
 use crate::optimizer::Kernel;
-use crate::table::{Edition, Piece, Record, Sink, Table, TableId};
-use crate::validate::{Fetch, Listing, Part};
+use crate::table::{Record, RecordBatch, Sink, Table, TableCopy, TableId};
+use crate::validate::{Part, ValidatedRead, ValidatedScan};
 
 /// One shard's weights in main memory.
 #[derive(Debug)]
@@ -34,7 +34,7 @@ pub struct CpuBackend {
 struct Stores {
     shard: usize,
     seed: u64,
-    all: BTreeMap<(TableId, Edition), Store>,
+    all: BTreeMap<(TableId, TableCopy), Store>,
 }
 
 #[derive(Debug)]
@@ -65,25 +65,25 @@ impl CpuBackend {
 
     /// Frees one edition of a table. A backend that leaves its kept copies to this one does so
     /// before it loads the next.
-    pub fn forget(&mut self, table: &Table, edition: Edition) {
-        self.stores.all.remove(&(table.id, edition));
+    pub fn forget(&mut self, table: &Table, copy: TableCopy) {
+        self.stores.all.remove(&(table.id, copy));
     }
 }
 
 impl Stores {
-    fn empty(&self, table: &Table, edition: Edition) -> Store {
+    fn empty(&self, table: &Table, copy: TableCopy) -> Store {
         if table.is_rows() {
-            Store::Rows(Box::new(Rows::new(table, edition, self.seed)))
+            Store::Rows(Box::new(Rows::new(table, copy, self.seed)))
         } else {
-            Store::Tiles(Tiles::new(table, edition, self.shard))
+            Store::Tiles(Tiles::new(table, copy, self.shard))
         }
     }
 
     /// A store is made at its first use. The kept copy of a shard that had no rows has none before.
-    fn get(&mut self, table: &Table, edition: Edition) -> &mut Store {
-        let key = (table.id, edition);
+    fn get(&mut self, table: &Table, copy: TableCopy) -> &mut Store {
+        let key = (table.id, copy);
         if !self.all.contains_key(&key) {
-            self.all.insert(key, self.empty(table, edition));
+            self.all.insert(key, self.empty(table, copy));
         }
         self.all.get_mut(&key).expect("just made")
     }
@@ -93,7 +93,7 @@ impl Backend for CpuBackend {
     fn create(&mut self, table: &Arc<Table>, initial: Option<&Tensor>) -> Result<(), BackendError> {
         let shard = self.shard;
         if let (Store::Tiles(tiles), Some(initial)) =
-            (self.stores.get(table, Edition::Live), initial)
+            (self.stores.get(table, TableCopy::Live), initial)
         {
             tiles.assign(table, table.part(initial, shard));
         }
@@ -101,25 +101,25 @@ impl Backend for CpuBackend {
     }
 
     fn remove(&mut self, table: &Table) -> Result<(), BackendError> {
-        self.forget(table, Edition::Kept);
-        if let Some(Store::Rows(rows)) = self.stores.all.remove(&(table.id, Edition::Live)) {
+        self.forget(table, TableCopy::Kept);
+        if let Some(Store::Rows(rows)) = self.stores.all.remove(&(table.id, TableCopy::Live)) {
             table.count_rows(RowCounts::default(), rows.counts());
         }
         Ok(())
     }
 
-    fn step(&mut self, step: &TableStep, fetches: &[&Fetch]) -> Result<(), BackendError> {
+    fn step(&mut self, step: &TableStep, reads: &[&ValidatedRead]) -> Result<(), BackendError> {
         let (shard, level, table) = (self.shard, self.level, &*step.table);
         let scratch = &mut self.scratch;
-        match self.stores.get(table, Edition::Live) {
+        match self.stores.get(table, TableCopy::Live) {
             Store::Rows(rows) => rows.step(kernel(step, level)?, step, shard, scratch),
             Store::Tiles(tiles) if table.optimizer.is_none() => tiles.merge(step, shard),
             Store::Tiles(tiles) => table.count_diverged(
                 shard,
                 if table.dtype() == DType::F32 {
-                    tiles.step::<f32>(kernel(step, level)?, step, shard, fetches, &mut scratch.tile)
+                    tiles.step::<f32>(kernel(step, level)?, step, shard, reads, &mut scratch.tile)
                 } else {
-                    tiles.step::<f64>(kernel(step, level)?, step, shard, fetches, &mut scratch.tile)
+                    tiles.step::<f64>(kernel(step, level)?, step, shard, reads, &mut scratch.tile)
                 },
             ),
         }
@@ -128,20 +128,20 @@ impl Backend for CpuBackend {
 
     fn edit(&mut self, edit: &TableEdit) -> Result<(), BackendError> {
         let (shard, table) = (self.shard, &*edit.table);
-        match (self.stores.get(table, Edition::Live), &edit.operation) {
+        match (self.stores.get(table, TableCopy::Live), &edit.operation) {
             (Store::Rows(rows), _) => rows.edit(edit, shard),
-            (Store::Tiles(tiles), Operation::Assign(values)) => {
+            (Store::Tiles(tiles), EditOp::Assign(values)) => {
                 tiles.assign(table, values.dense_bytes(shard))
             }
-            (Store::Tiles(tiles), Operation::Overwrite(values)) => {
+            (Store::Tiles(tiles), EditOp::Overwrite(values)) => {
                 tiles.overwrite(values.dense_bytes(shard))
             }
-            (Store::Tiles(tiles), Operation::SetState { states, .. })
+            (Store::Tiles(tiles), EditOp::SetState { states, .. })
                 if table.dtype() == DType::F32 =>
             {
                 tiles.set_state::<f32>(table, shard, states)
             }
-            (Store::Tiles(tiles), Operation::SetState { states, .. }) => {
+            (Store::Tiles(tiles), EditOp::SetState { states, .. }) => {
                 tiles.set_state::<f64>(table, shard, states)
             }
             _ => unreachable!("only rows are deleted"),
@@ -150,23 +150,23 @@ impl Backend for CpuBackend {
     }
 
     fn keep(&mut self, table: &Table) -> Result<(), BackendError> {
-        self.forget(table, Edition::Kept);
-        let mut kept = self.stores.empty(table, Edition::Kept);
-        match self.stores.get(table, Edition::Live) {
+        self.forget(table, TableCopy::Kept);
+        let mut kept = self.stores.empty(table, TableCopy::Kept);
+        match self.stores.get(table, TableCopy::Live) {
             Store::Tiles(tiles) => tiles.weights().for_each(|record| kept.load(record)),
             Store::Rows(rows) => rows.weights().for_each(|record| kept.load(record)),
         }
-        self.stores.all.insert((table.id, Edition::Kept), kept);
+        self.stores.all.insert((table.id, TableCopy::Kept), kept);
         Ok(())
     }
 
-    fn finish(&mut self, fetches: &[&Fetch]) -> Result<(), BackendError> {
-        for fetch in fetches {
-            let Some(part) = fetch.claim(self.shard) else { continue };
-            match (self.stores.get(&fetch.table, fetch.edition()), part) {
+    fn finish(&mut self, reads: &[&ValidatedRead]) -> Result<(), BackendError> {
+        for read in reads {
+            let Some(part) = read.claim(self.shard) else { continue };
+            match (self.stores.get(&read.table, read.copy()), part) {
                 (Store::Tiles(tiles), Part::Dense(out)) => tiles.read(out),
                 (Store::Rows(rows), Part::Rows(out)) => {
-                    rows.read(fetch, out, &mut self.scratch.slots)
+                    rows.read(read, out, &mut self.scratch.slots)
                 }
                 _ => unreachable!("validation matches a read to its table"),
             }
@@ -175,30 +175,30 @@ impl Backend for CpuBackend {
         Ok(())
     }
 
-    fn list(&mut self, listing: &Listing) -> Result<(), BackendError> {
-        let Store::Rows(rows) = self.stores.get(&listing.table, Edition::Live) else {
+    fn list(&mut self, scan: &ValidatedScan) -> Result<(), BackendError> {
+        let Store::Rows(rows) = self.stores.get(&scan.table, TableCopy::Live) else {
             unreachable!("only rows are scanned")
         };
-        rows.list(listing);
+        rows.list(scan);
         Ok(())
     }
 
     fn save(&mut self, table: &Table, sink: &mut dyn Sink) -> Result<(), BackendError> {
-        for (&(_, edition), store) in
-            self.stores.all.range_mut((table.id, Edition::Live)..=(table.id, Edition::Kept))
+        for (&(_, copy), store) in
+            self.stores.all.range_mut((table.id, TableCopy::Live)..=(table.id, TableCopy::Kept))
         {
             match store {
-                Store::Tiles(tiles) => tiles.save(table, edition, self.shard, sink),
-                Store::Rows(rows) => rows.save(table, edition, sink),
+                Store::Tiles(tiles) => tiles.save(table, copy, self.shard, sink),
+                Store::Rows(rows) => rows.save(table, copy, sink),
             }
         }
         Ok(())
     }
 
-    fn load(&mut self, table: &Table, piece: Piece<'_>) -> Result<(), BackendError> {
-        let records = piece.of(table, self.shard);
-        match self.stores.get(table, piece.edition) {
-            Store::Rows(rows) if piece.edition == Edition::Live => {
+    fn load(&mut self, table: &Table, batch: RecordBatch<'_>) -> Result<(), BackendError> {
+        let records = batch.of(table, self.shard);
+        match self.stores.get(table, batch.copy) {
+            Store::Rows(rows) if batch.copy == TableCopy::Live => {
                 let before = rows.counts();
                 records.for_each(|record| rows.load(record));
                 table.count_rows(rows.counts(), before);

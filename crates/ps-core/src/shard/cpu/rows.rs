@@ -6,10 +6,10 @@ use super::records::{AHEAD, Records};
 use super::scratch::Scratch;
 use crate::hardware::prefetch;
 use crate::optimizer::Kernel;
-use crate::shard::backend::{Operation, TableEdit, TableStep};
+use crate::shard::backend::{EditOp, TableEdit, TableStep};
 use crate::shard::rows::{RowCounts, RowIndex};
-use crate::table::{Column, Edition, Record, Sink, Table};
-use crate::validate::{Fetch, Listing, RowsOut};
+use crate::table::{Column, Record, Sink, Table, TableCopy};
+use crate::validate::{RowsOut, ValidatedRead, ValidatedScan};
 
 #[derive(Debug)]
 pub(super) struct Rows {
@@ -19,11 +19,11 @@ pub(super) struct Rows {
 }
 
 impl Rows {
-    pub(super) fn new(table: &Table, edition: Edition, seed: u64) -> Self {
-        let expiry = table.expiry().filter(|_| edition == Edition::Live);
+    pub(super) fn new(table: &Table, copy: TableCopy, seed: u64) -> Self {
+        let expiry = table.expiry().filter(|_| copy == TableCopy::Live);
         Self {
             width: table.record_len(),
-            records: Records::new(table.record_bytes(edition), RowIndex::new(expiry, seed)),
+            records: Records::new(table.record_bytes(copy), RowIndex::new(expiry, seed)),
         }
     }
 
@@ -55,7 +55,7 @@ impl Rows {
         let (before, records) = (self.counts(), &mut self.records);
         match &edit.operation {
             // Only a borrower's rows come with their optimizer state.
-            Operation::Assign(rows) | Operation::Trained { records: rows, .. } => {
+            EditOp::Assign(rows) | EditOp::Trained { records: rows, .. } => {
                 for (key, values) in rows.rows(shard) {
                     let slot = records.write(key, edit.version);
                     records.index.set_diverged(slot, false);
@@ -64,47 +64,52 @@ impl Rows {
                     state.fill(edit.table.initial_state_value());
                 }
             }
-            Operation::Overwrite(rows) => {
+            EditOp::Overwrite(rows) => {
                 for (key, values) in rows.rows(shard) {
                     let slot = store(records, edit, key);
                     records.index.set_diverged(slot, false);
                     records.values.get_mut(slot)[..self.width].copy_from_slice(values);
                 }
             }
-            Operation::SetState { states, .. } => {
+            EditOp::SetState { states, .. } => {
                 for (key, state) in states.of::<f32>(&edit.table, shard) {
                     let slot = store(records, edit, key);
                     records.values.get_mut(slot)[self.width..].copy_from_slice(state);
                 }
             }
-            Operation::Delete(keys) => {
+            EditOp::Delete(keys) => {
                 for key in keys.of(shard) {
                     records.index.find(key).into_iter().for_each(|slot| records.swap_remove(slot));
                 }
             }
-            Operation::Clear => {
+            EditOp::Clear => {
                 (0..records.index.len()).rev().for_each(|slot| records.swap_remove(slot))
             }
         }
         finish_version(records, &edit.table, edit.version, before);
     }
 
-    pub(super) fn read(&self, fetch: &Fetch, out: RowsOut<'_>, slots: &mut Vec<Option<usize>>) {
-        let len = fetch.row_len();
+    pub(super) fn read(
+        &self,
+        read: &ValidatedRead,
+        out: RowsOut<'_>,
+        slots: &mut Vec<Option<usize>>,
+    ) {
+        let len = read.row_len();
         self.records.find_all(out.keys(), slots);
         for (number, row) in out.enumerate() {
             self.records.prefetch(slots, number, len);
             match slots[number] {
                 Some(slot) => row.set_stored([&self.records.values.get(slot)[..len]]),
-                None => row.set_missing(fetch.table()),
+                None => row.set_missing(read.table()),
             }
         }
     }
 
-    pub(super) fn list(&self, listing: &Listing) {
-        let slots = listing.slots(&self.records.index);
+    pub(super) fn list(&self, scan: &ValidatedScan) {
+        let slots = scan.slots(&self.records.index);
         let rows: Vec<_> = slots.iter().map(|&slot| self.row(slot)).collect();
-        listing.fill(&self.records.index, &slots, rows.concat());
+        scan.fill(&self.records.index, &slots, rows.concat());
     }
 
     pub(super) fn weights(&self) -> impl Iterator<Item = Record<'_>> {
@@ -122,10 +127,10 @@ impl Rows {
         self.records.index.set_diverged(slot, record.has_diverged);
     }
 
-    pub(super) fn save(&mut self, table: &Table, edition: Edition, sink: &mut dyn Sink) {
-        self.records.index.save(table, edition, sink);
+    pub(super) fn save(&mut self, table: &Table, copy: TableCopy, sink: &mut dyn Sink) {
+        self.records.index.save(table, copy, sink);
         for block in self.records.values.lend(sink.budget()) {
-            sink.put(table, edition, Column::Records, block);
+            sink.put(table, copy, Column::Records, block);
         }
     }
 

@@ -7,8 +7,8 @@ use crate::base::{DType, Float};
 use crate::memory::Slabs;
 use crate::optimizer::Kernel;
 use crate::shard::backend::TableStep;
-use crate::table::{Block, Column, Edition, Record, Sink, Table};
-use crate::validate::{Fetch, Part, States};
+use crate::table::{Block, Column, Record, Sink, Table, TableCopy};
+use crate::validate::{Part, States, ValidatedRead};
 
 /// Each record is a tile of weights followed by its optimizer state. A step finishes a tile (mean,
 /// update, copies out) while it is in the cache, so main memory is crossed once.
@@ -21,9 +21,9 @@ pub(super) struct Tiles {
 
 impl Tiles {
     /// Tiles of zeros.
-    pub(super) fn new(table: &Table, edition: Edition, shard: usize) -> Self {
-        let records = Slabs::zeros(table.record_bytes(edition), table.tiles(shard).count());
-        Self { tile_bytes: table.record_bytes(Edition::Kept), records }
+    pub(super) fn new(table: &Table, copy: TableCopy, shard: usize) -> Self {
+        let records = Slabs::zeros(table.record_bytes(copy), table.tiles(shard).count());
+        Self { tile_bytes: table.record_bytes(TableCopy::Kept), records }
     }
 
     pub(super) fn assign(&mut self, table: &Table, bytes: &[u8]) {
@@ -58,7 +58,7 @@ impl Tiles {
         kernel: Kernel<T>,
         step: &TableStep,
         shard: usize,
-        fetches: &[&Fetch],
+        reads: &[&ValidatedRead],
         scratch: &mut Vec<u64>,
     ) -> u64 {
         let terms: Vec<(f64, &[T])> =
@@ -68,7 +68,7 @@ impl Tiles {
             Part::Rows(_) => unreachable!("validation matches a read to its table"),
         };
         let mut outs: Vec<&mut [T]> =
-            fetches.iter().filter_map(|fetch| fetch.claim(shard)).map(as_values).collect();
+            reads.iter().filter_map(|read| read.claim(shard)).map(as_values).collect();
 
         let optimizer = step.table.optimizer().expect("a dense table has one");
         let (len, tile_len) = (step.table.range(shard).len(), step.table.record_len());
@@ -117,18 +117,18 @@ impl Tiles {
     pub(super) fn save(
         &mut self,
         table: &Table,
-        edition: Edition,
+        copy: TableCopy,
         shard: usize,
         sink: &mut dyn Sink,
     ) {
         sink.put(
             table,
-            edition,
+            copy,
             Column::Keys,
             Block::of_tile_numbers(sink.budget(), table.tiles(shard)),
         );
         for block in self.records.lend(sink.budget()) {
-            sink.put(table, edition, Column::Records, block);
+            sink.put(table, copy, Column::Records, block);
         }
     }
 }

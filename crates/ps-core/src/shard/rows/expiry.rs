@@ -6,7 +6,7 @@ const NONE: u32 = u32::MAX;
 
 /// A doubly linked list through the slots, oldest first.
 #[derive(Debug)]
-pub(super) struct Recency {
+pub(super) struct ExpiryQueue {
     lifetime: u64,
     links: Vec<Link>,
     /// The version that last wrote each slot.
@@ -23,7 +23,7 @@ struct Link {
     newer: u32,
 }
 
-impl Recency {
+impl ExpiryQueue {
     pub(super) fn new(lifetime: u64) -> Self {
         Self {
             lifetime,

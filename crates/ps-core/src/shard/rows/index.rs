@@ -1,9 +1,9 @@
 //! Gives each key a slot: a dense number under which its record is stored.
 
-use super::expiry::Recency;
+use super::expiry::ExpiryQueue;
 use super::slot_map::SlotMap;
 use crate::memory::Slabs;
-use crate::table::{Block, Column, Edition, Sink, Table};
+use crate::table::{Block, Column, Sink, Table, TableCopy};
 
 /// The keys of one shard's records of a table, and their ages if they expire. Slots count from 0
 /// without gaps, so that a backend can keep whatever belongs to them in an array.
@@ -11,7 +11,7 @@ use crate::table::{Block, Column, Edition, Sink, Table};
 pub struct RowIndex {
     slots: SlotMap,
     keys: Slabs,
-    recency: Option<Recency>,
+    recency: Option<ExpiryQueue>,
     /// For the first slots, whether a step has left weights of the row unchanged to keep them finite. No
     /// later slot has diverged.
     diverged: Vec<bool>,
@@ -31,7 +31,7 @@ impl RowIndex {
         Self {
             slots: SlotMap::new(seed),
             keys: Slabs::of_words(),
-            recency: expiry.map(Recency::new),
+            recency: expiry.map(ExpiryQueue::new),
             diverged: Vec::new(),
             diverged_count: 0,
         }
@@ -128,23 +128,18 @@ impl RowIndex {
     }
 
     /// Gives `sink` every column but the records.
-    pub fn save(&mut self, table: &Table, edition: Edition, sink: &mut dyn Sink) {
+    pub fn save(&mut self, table: &Table, copy: TableCopy, sink: &mut dyn Sink) {
         let written = self.recency.as_mut().map(|recency| (Column::Written, &mut recency.versions));
         for (column, slabs) in [(Column::Keys, &mut self.keys)].into_iter().chain(written) {
             for block in slabs.lend(sink.budget()) {
-                sink.put(table, edition, column, block);
+                sink.put(table, copy, column, block);
             }
         }
         if self.diverged_count > 0 {
             let fill = |out: &mut [u8]| {
                 out.iter_mut().zip(&self.diverged).for_each(|(out, &mark)| *out = mark.into())
             };
-            sink.put(
-                table,
-                edition,
-                Column::Diverged,
-                Block::filled(sink.budget(), self.len(), fill),
-            );
+            sink.put(table, copy, Column::Diverged, Block::filled(sink.budget(), self.len(), fill));
         }
     }
 

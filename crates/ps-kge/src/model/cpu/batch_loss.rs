@@ -20,7 +20,7 @@ const LEAST_SHARE_WORK: usize = 1 << 22;
 /// An answer is scored apart from the negatives, and masked wherever it is among them. With every
 /// candidate as a negative that is exactly the full softmax, so one path serves both.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Contest {
+pub(crate) struct BatchLoss {
     pub(crate) metric: Metric,
     pub(crate) loss: Loss,
     pub(crate) negatives: usize,
@@ -68,7 +68,7 @@ pub(super) struct Rows<'a> {
 
 /// What all threads read.
 struct Shared<'a> {
-    contest: &'a Contest,
+    batch_loss: &'a BatchLoss,
     dim: usize,
     answers: &'a [Answer],
     answer_rows: &'a [f32],
@@ -79,7 +79,7 @@ struct Shared<'a> {
     repeats: Vec<usize>,
 }
 
-impl Contest {
+impl BatchLoss {
     /// Returns the mean loss of `answers`, which are in the order of their queries. Up to so many `threads`
     /// share the work, which changes only its rounding.
     pub(super) fn run(
@@ -98,7 +98,7 @@ impl Contest {
         let repeats = repeats.iter().map(|key| keys.partition_point(|other| other < key)).collect();
         let factor = candidates.factor(panels);
         let shared = Shared {
-            contest: self,
+            batch_loss: self,
             dim,
             answers,
             answer_rows: answer_rows.values,
@@ -191,7 +191,7 @@ impl Shared<'_> {
 
     /// Takes the loss of each of one query's `answers`, and replaces its `scores` by their pulls.
     fn judge(&self, share: &mut Share, query: &[f32], answers: &[Answer], scores: &mut [f32]) {
-        let Contest { metric, loss, handicap, weight, .. } = *self.contest;
+        let BatchLoss { metric, loss, handicap, weight, .. } = *self.batch_loss;
         let Share { draws, slopes, weights, truths, .. } = share;
         let (count, mean) = (scores.len(), weight / self.answers.len() as f32);
         slopes.clear();
@@ -244,7 +244,7 @@ mod tests {
             Questions::new((0..300).map(|i| ([i % 250, 0], i % 70)), &answer_keys);
         let values = [rows(250, 1), rows(70, 2), rows(1000, 3)];
         for metric in [Metric::Dot, Metric::L2, Metric::L1] {
-            let contest = Contest {
+            let batch_loss = BatchLoss {
                 metric,
                 loss: Loss::Softmax,
                 negatives: 1000,
@@ -261,7 +261,7 @@ mod tests {
                 let [queries, answer_rows, negatives] =
                     std::array::from_fn(|_| all.next().unwrap());
                 let rows = Rows { dim: DIM, queries, answers: answer_rows, negatives, keys: &keys };
-                let loss = contest.run(&answers, rows, threads, &mut scratch);
+                let loss = batch_loss.run(&answers, rows, threads, &mut scratch);
                 assert_eq!(scratch.shares.len(), threads);
                 (loss, gradients.concat())
             });

@@ -14,7 +14,7 @@ use ps_worker::{Batch, Model, Sample, TableView};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 
-pub(crate) use self::batch_loss::Contest;
+pub(crate) use self::batch_loss::BatchLoss;
 use self::batch_loss::Rows;
 use self::needs::{Distinct, Questions};
 pub(crate) use self::relation::PHASE_PAIR_SCALE;
@@ -114,7 +114,7 @@ pub struct KgeModel {
 pub(crate) struct Scratch {
     queries: Vec<f32>,
     query_gradients: Vec<f32>,
-    contest: batch_loss::Scratch,
+    batch_loss: batch_loss::Scratch,
     relation: relation::Scratch,
 }
 
@@ -203,10 +203,10 @@ impl KgeModel {
     }
 
     /// The loss of each example's answer against the negative samples.
-    pub(crate) fn entity_contest(&self) -> Contest {
+    pub(crate) fn entity_contest(&self) -> BatchLoss {
         let negatives = self.negatives.count(self.entities);
         let handicap = (self.entities as f32 / negatives as f32).ln();
-        Contest {
+        BatchLoss {
             metric: self.kind.scoring().metric(),
             loss: self.loss,
             negatives,
@@ -216,9 +216,9 @@ impl KgeModel {
     }
 
     /// The loss of each example's relation against all relations and reciprocals, if that has a weight.
-    pub(crate) fn relation_contest(&self) -> Option<Contest> {
+    pub(crate) fn relation_contest(&self) -> Option<BatchLoss> {
         let scoring = self.kind.scoring();
-        (self.relation_weight > 0.0).then(|| Contest {
+        (self.relation_weight > 0.0).then(|| BatchLoss {
             metric: if scoring.has_phases() { Metric::Dot } else { scoring.metric() },
             loss: Loss::Softmax,
             negatives: 2 * self.relations,
@@ -230,7 +230,7 @@ impl KgeModel {
     /// The arithmetic of the matrix products of so many examples.
     pub(crate) fn flops(&self, examples: usize) -> f64 {
         let candidates = self.entity_contest().negatives as f64
-            + self.relation_contest().map_or(0.0, |contest| contest.negatives as f64);
+            + self.relation_contest().map_or(0.0, |batch_loss| batch_loss.negatives as f64);
         6.0 * examples as f64 * candidates * self.dim as f64
     }
 
@@ -296,7 +296,8 @@ impl Model for KgeModel {
             });
             return Ok([draws, repeats, Distinct::entities(batch).keys].concat());
         }
-        let candidates = self.relation_contest().map_or(0, |contest| contest.negatives as u64);
+        let candidates =
+            self.relation_contest().map_or(0, |batch_loss| batch_loss.negatives as u64);
         Ok((0..candidates).chain(Distinct::relations(batch).keys).collect())
     }
 
@@ -304,28 +305,29 @@ impl Model for KgeModel {
         let [entities, relations] = tables else {
             return Err(Error::invalid("the model has two tables"));
         };
-        let (scoring, size, contest) = (self.kind.scoring(), batch.len(), self.entity_contest());
+        let (scoring, size, batch_loss) = (self.kind.scoring(), batch.len(), self.entity_contest());
         let ([dim, link_dim], threads) = (self.widths(), self.threads);
         let (ends, links) = (Distinct::entities(batch), Distinct::relations(batch));
         let (keys, pairs) =
-            (entities.keys()[..contest.negatives].to_vec(), ends.places.as_chunks::<2>().0);
+            (entities.keys()[..batch_loss.negatives].to_vec(), ends.places.as_chunks::<2>().0);
         let (values, gradients) = entities.weights_and_gradient::<f32>()?;
-        let (negatives, mut end_rows) = Row { values, gradients }.split_at(contest.negatives * dim);
+        let (negatives, mut end_rows) =
+            Row { values, gradients }.split_at(batch_loss.negatives * dim);
         let (values, gradients) = relations.weights_and_gradient::<f32>()?;
         let (mut link_rows, mut loss) = (Row { values, gradients }, 0.0);
 
-        if let Some(contest) = self.relation_contest() {
+        if let Some(batch_loss) = self.relation_contest() {
             let questions = Questions::new(
                 pairs.iter().copied().zip(links.places.iter().copied()),
                 &links.keys,
             );
-            let relation_loss = RelationLoss { scoring, contest, dim, threads, questions };
+            let relation_loss = RelationLoss { scoring, batch_loss, dim, threads, questions };
             loss += relation_loss.add(
                 end_rows.reborrow(),
                 link_rows.reborrow(),
                 &mut self.scratch.relation,
             );
-            (_, link_rows) = link_rows.split_at(contest.negatives * link_dim);
+            (_, link_rows) = link_rows.split_at(batch_loss.negatives * link_dim);
         }
 
         let examples = pairs
@@ -333,7 +335,7 @@ impl Model for KgeModel {
             .zip(&links.places)
             .map(|(&[given, answer], &link)| ([given, link], answer));
         let Questions { queries: factors, answers } = Questions::new(examples, &ends.keys);
-        let Scratch { queries, query_gradients, contest: scratch, .. } = &mut self.scratch;
+        let Scratch { queries, query_gradients, batch_loss: scratch, .. } = &mut self.scratch;
         queries.resize(factors.len() * dim, 0.0);
         query_gradients.resize(queries.len(), 0.0);
         for (number, (query, &[given, link])) in queries.chunks_mut(dim).zip(&factors).enumerate() {
@@ -347,7 +349,7 @@ impl Model for KgeModel {
             );
         }
         let queries = Row { values: queries, gradients: query_gradients };
-        loss += contest.run(
+        loss += batch_loss.run(
             &answers,
             Rows { dim, queries, answers: end_rows.reborrow(), negatives, keys: &keys },
             threads,

@@ -5,7 +5,7 @@
 
 use super::batch_loss::Rows;
 use super::needs::Questions;
-use super::{Contest, batch_loss};
+use super::{BatchLoss, batch_loss};
 use crate::model::scoring::{
     Composition, Row, Scoring, add_scaled, add_times_conjugate, halves, halves_mut, multiply,
     sin_cos,
@@ -23,13 +23,13 @@ pub(super) struct Scratch {
     /// Relations' angles as complex numbers.
     units: Vec<f32>,
     unit_gradients: Vec<f32>,
-    contest: batch_loss::Scratch,
+    batch_loss: batch_loss::Scratch,
 }
 
 /// The relation prediction of one batch.
 pub(super) struct RelationLoss<'a> {
     pub(super) scoring: &'a dyn Scoring,
-    pub(super) contest: Contest,
+    pub(super) batch_loss: BatchLoss,
     pub(super) dim: usize,
     pub(super) threads: usize,
     /// Each query is a given entity and an answer, as rows of the batch's ends.
@@ -68,8 +68,8 @@ impl RelationLoss<'_> {
     }
 
     fn add_for_rows(&self, mut ends: Row<'_>, relations: Row<'_>, scratch: &mut Scratch) -> f64 {
-        let Self { contest, dim, threads, ref questions, .. } = *self;
-        let Scratch { pairs, pair_gradients, product, contest: scratch, .. } = scratch;
+        let Self { batch_loss, dim, threads, ref questions, .. } = *self;
+        let Scratch { pairs, pair_gradients, product, batch_loss: scratch, .. } = scratch;
         let values = ends.values;
         let end = |row: usize| &values[row * dim..][..dim];
         product.resize(dim, 0.0);
@@ -80,10 +80,10 @@ impl RelationLoss<'_> {
             self.add_quotient(pair, end(answer), end(given), product);
         }
 
-        let keys: Vec<u64> = (0..contest.negatives as u64).collect();
+        let keys: Vec<u64> = (0..batch_loss.negatives as u64).collect();
         let (negatives, answers) = relations.split_at(keys.len() * dim);
         let queries = Row { values: pairs, gradients: pair_gradients };
-        let loss = contest.run(
+        let loss = batch_loss.run(
             &questions.answers,
             Rows { dim, queries, answers, negatives, keys: &keys },
             threads,

@@ -9,13 +9,13 @@ use ps_gpu::advanced::{Array, Kernel, KernelBuilder, Matrix, Queue, Tiling};
 
 use super::padded;
 use super::table::{Copies, Table, Words};
-use crate::model::cpu::{Contest, KgeModel, PHASE_PAIR_SCALE};
+use crate::model::cpu::{BatchLoss, KgeModel, PHASE_PAIR_SCALE};
 use crate::model::scoring::{Composition, Loss};
 
 /// One contest's part of the chain.
 #[derive(Debug)]
 struct Side {
-    contest: Contest,
+    batch_loss: BatchLoss,
     /// The table of its answers and candidates.
     table: usize,
     first_answer: usize,
@@ -57,12 +57,12 @@ impl<'a> Chain<'a> {
     ) -> Result<Self> {
         let (examples, stride) = (words.layout.examples, padded(model.dim));
         let (mut sides, mut gradient_rows) = (Vec::new(), 0);
-        for (table, contest) in
+        for (table, batch_loss) in
             [model.entity_contest()].into_iter().chain(model.relation_contest()).enumerate()
         {
-            let candidates = padded(contest.negatives);
+            let candidates = padded(batch_loss.negatives);
             let side = Side {
-                contest,
+                batch_loss,
                 table,
                 first_answer: words.layout.slots[table].first_candidate - examples,
                 first_query: table * examples,
@@ -105,7 +105,7 @@ impl<'a> Chain<'a> {
         }
         kernels.push(self.queries()?);
         for side in &self.sides {
-            kernels.extend(self.contest(side)?);
+            kernels.extend(self.batch_loss(side)?);
         }
         kernels.push(self.backward()?);
         for ((table, copies), optimizer) in
@@ -123,10 +123,13 @@ impl<'a> Chain<'a> {
             .build(self.examples)
     }
 
-    fn contest(&self, side: &Side) -> Result<[Kernel; 4]> {
+    fn batch_loss(&self, side: &Side) -> Result<[Kernel; 4]> {
         let (&Self { queue, examples, stride, .. }, copies) = (self, &self.copies[side.table]);
-        let (metric, count, first_candidate) =
-            (side.contest.metric, padded(side.contest.negatives), copies.slots.first_candidate);
+        let (metric, count, first_candidate) = (
+            side.batch_loss.metric,
+            padded(side.batch_loss.negatives),
+            copies.slots.first_candidate,
+        );
         // The loss replaces each sum by the pull between that query and that candidate.
         let sums = queue.array(examples * count)?;
         let pulls = Matrix::new(&sums, 0, [examples, count]);
@@ -156,8 +159,8 @@ impl<'a> Chain<'a> {
     }
 
     fn loss(&self, side: &Side, sums: &Array) -> Result<Kernel> {
-        let (Contest { metric, loss, negatives, handicap, weight }, copies) =
-            (side.contest, &self.copies[side.table]);
+        let (BatchLoss { metric, loss, negatives, handicap, weight }, copies) =
+            (side.batch_loss, &self.copies[side.table]);
         let terms = match loss {
             Loss::Softmax => include_str!("shaders/losses/softmax.wgsl"),
             Loss::Margin(_) => include_str!("shaders/losses/margin.wgsl"),

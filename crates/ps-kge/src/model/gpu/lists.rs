@@ -57,7 +57,8 @@ pub(super) struct Layout {
 impl Layout {
     pub(super) fn new(model: &KgeModel, batch_size: usize, placement: Placement) -> Self {
         let (examples, mut end) = (padded(batch_size), HEADER_WORDS);
-        let relation_candidates = model.relation_contest().map_or(0, |contest| contest.negatives);
+        let relation_candidates =
+            model.relation_contest().map_or(0, |batch_loss| batch_loss.negatives);
         let mut place = |first_candidate: usize, candidates: usize, table_rows: usize| {
             let len = first_candidate + padded(candidates);
             let most_distinct =
@@ -115,7 +116,7 @@ impl Layout {
             relations.push(Use::new(relation_key(query.relation, query.reciprocal), example));
         }
         let [first_negative, first_relation] = self.slots.map(|slots| slots.first_candidate);
-        let candidates = model.relation_contest().map_or(0, |contest| contest.negatives);
+        let candidates = model.relation_contest().map_or(0, |batch_loss| batch_loss.negatives);
         entities.extend(
             (first_negative..)
                 .zip(model.negatives_of(batch))

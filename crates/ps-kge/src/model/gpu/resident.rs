@@ -84,10 +84,7 @@ impl Resident {
                         sender.send((batch.len(), layout.words(model, &batch)))
                     })
                 };
-                let thread = thread::Builder::new().name("batches".into());
-                thread
-                    .spawn_scoped(scope, prepare)
-                    .map_err(Error::system("start a thread for batches"))?;
+                ps_thread::spawn_scoped(scope, "batches", prepare)?;
                 Ok(prepared)
             };
             let queues = (0..threads).map(spawn).collect::<Result<Vec<_>>>()?;

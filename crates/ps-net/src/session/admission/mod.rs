@@ -12,6 +12,6 @@ mod watch;
 pub(crate) use self::access::{Access, Policy, Tokens};
 pub(crate) use self::peer::Peer;
 pub(crate) use self::pool::Purpose;
-pub(crate) use self::state::{Front, SUBMITTING_THREADS};
+pub(crate) use self::state::{SUBMITTING_THREADS, ServiceState};
 pub(crate) use self::uploads::{READER_UPLOAD_BYTES, Share};
 pub(crate) use self::watch::{Stall, TICK, watch_streams};

@@ -24,7 +24,7 @@ use crate::service::ServiceLimits;
 /// A call that waits for room in the server blocks a thread. So many calls may, and so many control requests.
 pub(crate) const SUBMITTING_THREADS: [usize; 2] = [48, 8];
 
-pub(crate) struct Front {
+pub(crate) struct ServiceState {
     /// A call that the server holds refers to this, and must not keep the server running once its service is gone.
     connection: Weak<dyn Connection>,
     vitals: Option<Arc<dyn Vitals>>,
@@ -40,7 +40,7 @@ pub(crate) struct Front {
     submitting: [Semaphore; 2],
 }
 
-impl Front {
+impl ServiceState {
     pub(crate) fn new(
         connection: &Arc<dyn Connection>,
         policy: Policy,

@@ -9,7 +9,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use ps_core::{Call, Caller, Request};
 
-use super::{Front, Peer};
+use super::{Peer, ServiceState};
 
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 /// A transfer that moves less than this in its allowed time has stalled, so it cannot be kept open by a trickle.
@@ -65,15 +65,15 @@ impl Watch {
 }
 
 /// It never ends.
-pub(crate) async fn watch_streams(front: Arc<Front>) {
+pub(crate) async fn watch_streams(service: Arc<ServiceState>) {
     loop {
         tokio::time::sleep(TICK).await;
         let mut alive = Vec::new();
-        front.watch.0.lock().retain_mut(|watched| {
-            watched.peer.upgrade().map(|peer| alive.extend(watched.tick(&peer, &front))).is_some()
+        service.watch.0.lock().retain_mut(|watched| {
+            watched.peer.upgrade().map(|peer| alive.extend(watched.tick(&peer, &service))).is_some()
         });
         for caller in alive {
-            front
+            service
                 .submit(Call::new(caller, Request::Heartbeat, Duration::ZERO), Box::new(drop))
                 .await;
         }
@@ -82,8 +82,8 @@ pub(crate) async fn watch_streams(front: Arc<Front>) {
 
 impl Watched {
     /// Returns the members whose heartbeats may be stuck behind an upload that moves.
-    fn tick(&mut self, peer: &Peer, front: &Front) -> Vec<Caller> {
-        let (traffic, patience) = (&peer.traffic, front.limits.patience);
+    fn tick(&mut self, peer: &Peer, service: &ServiceState) -> Vec<Caller> {
+        let (traffic, patience) = (&peer.traffic, service.limits.patience);
         let (read, written, calls) =
             (traffic.bytes_read(), traffic.bytes_written(), peer.calls.load(Relaxed));
         self.age += TICK;
@@ -91,7 +91,7 @@ impl Watched {
         if peer.unsent.load(Relaxed) == 0 {
             self.download = Stall::starting_at(written);
         }
-        let is_hoarding = self.download.tick(written) > patience && front.memory.is_wanted();
+        let is_hoarding = self.download.tick(written) > patience && service.memory.is_wanted();
         let probation = if peer.refusal.is_some() { REFUSAL_TIME } else { patience };
         if is_hoarding || (self.age > probation && !peer.is_trusted()) {
             traffic.cut();

@@ -149,7 +149,7 @@ impl RemoteBuilder {
             // A look-up of the host's name may still hang.
             runtime.shutdown_background();
         };
-        let thread = thread::Builder::new().name("ps-remote".into()).spawn(run).map_err(failed)?;
+        let thread = ps_thread::spawn("remote", run)?;
         connected.recv().map_err(|_| Error::unknown("the connection's thread has failed"))??;
         Ok(Remote { calls, history, dialler, thread: Some((close, thread)) })
     }

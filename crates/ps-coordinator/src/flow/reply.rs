@@ -8,14 +8,14 @@ use ps_core::{Error, Reply, Response, Result};
 
 use super::Permit;
 
-pub(crate) struct Pending {
+pub(crate) struct ReplyHandle {
     reply: Option<Reply>,
     permit: Permit,
     /// A held request keeps its memory, although it gives its credit back.
     _memory: Reservation,
 }
 
-impl Pending {
+impl ReplyHandle {
     pub(crate) fn new(reply: Reply, permit: Permit, memory: Reservation) -> Self {
         Self { reply: Some(reply), permit, _memory: memory }
     }
@@ -33,7 +33,7 @@ impl Pending {
     }
 }
 
-impl Waiter for Pending {
+impl Waiter for ReplyHandle {
     fn on_hold(&mut self) {
         self.permit.suspend();
     }
@@ -44,7 +44,7 @@ impl Waiter for Pending {
 }
 
 /// Even a bug that loses a request leaves nobody waiting.
-impl Drop for Pending {
+impl Drop for ReplyHandle {
     fn drop(&mut self) {
         if self.reply.is_some() {
             self.send(Err(Error::unknown("the server failed while it had the request")));
@@ -52,8 +52,8 @@ impl Drop for Pending {
     }
 }
 
-impl fmt::Debug for Pending {
+impl fmt::Debug for ReplyHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Pending").finish_non_exhaustive()
+        f.debug_struct("ReplyHandle").finish_non_exhaustive()
     }
 }
