@@ -1,7 +1,7 @@
 """Writes what `torch.optim` does in 100 steps, for the tests of the optimizers to follow.
 
 Usage, with PyTorch installed:
-    python scripts/torch_optimizers.py > crates/ps-core/tests/protocol/torch_optimizers.txt
+    python scripts/torch_optimizers.py > crates/ps-core/tests/protocol/expected/torch_optimizers.txt
 
 Each line is a case's name, a step, and the weights after that step. `optimizers.rs`, beside the
 output, has the same cases and computes the same inputs.

@@ -2,6 +2,7 @@
 
 mod commands;
 mod flags;
+mod grammar;
 mod output;
 mod signals;
 
@@ -10,9 +11,11 @@ use std::ffi::OsString;
 use clap::{CommandFactory, Parser};
 
 use crate::commands::{
-    Arguments, Command, WrongUsage, completions, devices, evaluate, export, inspect, predict,
-    reshard, serve, status, train, with_file,
+    completions, devices, evaluate, export, inspect, predict, reshard, serve, status, train,
+    with_file,
 };
+use crate::flags::WrongUsage;
+use crate::grammar::{Arguments, Command};
 use crate::output::note;
 
 const FAILURE: u8 = 1;
@@ -53,7 +56,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> 
         Command::Status(arguments) => status::run(&arguments),
         Command::Reshard(arguments) => reshard::run(&arguments),
         Command::Devices(arguments) => devices::run(&arguments),
-        Command::Completions { shell } => completions::run(shell),
+        Command::Completions { shell } => completions::run(shell, grammar()),
     };
     let Err(error) = outcome else { return 0 };
     note!("error: {error:#}");
@@ -66,8 +69,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> 
     }
 }
 
-/// Every command and flag, for generating completions and the reference.
-#[doc(hidden)]
+/// Every command and flag, for generating completions and the reference. Part of the advanced layer.
 pub fn grammar() -> clap::Command {
     Arguments::command()
 }

@@ -17,6 +17,7 @@ pub use facade::{
     CommunicationResult, DistributedCoordinator, ParameterServerMsg, RoundState, RoundStats,
 };
 pub use flow::ScopedThreads;
+pub use pipeline::LogPositions;
 pub use ps_core::*;
 #[cfg(feature = "gpu")]
 pub use ps_gpu as gpu;

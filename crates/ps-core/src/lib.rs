@@ -23,9 +23,9 @@ mod values;
 
 pub use averaging::{AveragingStrategy, Merge, Merged, Merger, NodeUpdate};
 pub use base::{
-    Absentee, ClientId, DType, DeviceFault, Element, Epoch, Error, FileFault, Float, Limits, Place,
-    PushId, Real, Result, Step, TableName, Tensor, TensorMemory, Version, WaitingFor, WorkerId,
-    limits, seed,
+    Absentee, ClientId, DType, DeviceFault, Element, Epoch, Error, FileFault, Float, Layout,
+    Limits, Place, PushId, Real, Result, Step, TableName, Task, Tensor, TensorMemory, Version,
+    WaitingFor, Weights, WorkerId, limits, seed,
 };
 pub use half::{bf16, f16};
 pub use hardware::{OneThread, SimdLevel, Threads};
@@ -35,11 +35,11 @@ pub use optimizer::{
     Adagrad, Adam, AdamW, Ftrl, Kernel, Optimizer, Rates, RmsProp, RowwiseAdagrad, Schedule, Sgd,
 };
 pub use protocol::{
-    Alteration, Assignment, Call, Caller, Checkpointed, Connection, Consistency, Cursor,
-    DelayCompensation, Edit, EditKind, GradientUpdate, Gradients, JobSpec, Joined, Lease, Manage,
-    Page, ParameterServerStats, Presence, Pull, Pulled, Push, Pushed, Quorum, Read, Refusal, Reply,
+    Assignment, Call, Caller, Checkpointed, Connection, Consistency, Cursor, DelayCompensation,
+    Edit, EditKind, GradientUpdate, Gradients, JobSpec, Joined, Lease, Manage, Page,
+    ParameterServerStats, Presence, Pull, Pulled, Push, Pushed, Quorum, Read, Refusal, Reply,
     Request, Response, RoundReport, Rounds, Scan, SnapshotStats, StalenessHistogram, TableAction,
-    TableStats, Task, Verdict, Weights, WorkerStats,
+    TableStats, Verdict, WorkerStats,
 };
-pub use table::{Layout, RowInit, TableSpec};
+pub use table::{Alteration, RowInit, TableOptions, TableSpec};
 pub use values::{Codec, Compressed, Compression};

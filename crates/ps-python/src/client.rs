@@ -116,11 +116,11 @@ impl Client {
         dim: usize,
         init: &str,
         optimizer: &str,
-        expire_after: Option<u64>,
+        options: &str,
     ) -> Result<Stamps> {
         let table =
             TableSpec::rows(table, dim, from_json(init)?, from_json::<Optimizer>(optimizer)?);
-        self.create(py, expire_after.into_iter().fold(table, TableSpec::expire_after))
+        self.create(py, table.with_options(from_json(options)?))
     }
 
     fn start_pull(

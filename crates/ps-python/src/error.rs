@@ -36,7 +36,7 @@ impl From<Failure> for PyErr {
                     serde_json::to_string(&error).unwrap_or("\"unknown\"".into()),
                 );
                 let exception = py
-                    .import("paramserve._errors")
+                    .import("paramserve._base.errors")
                     .and_then(|module| module.call_method1("from_native", arguments));
                 exception.map_or_else(|error| error, Self::from_value)
             }),

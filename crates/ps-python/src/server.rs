@@ -1,69 +1,30 @@
 //! A server in this process, with its service if it listens.
 
-use std::path::PathBuf;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use ps_coordinator::gpu::Gpu;
-use ps_coordinator::{
-    AveragingStrategy, Consistency, DelayCompensation, Limits, Merge, Optimizer, ParameterServer,
-    Rounds, ServerBuilder, Storage,
-};
+use ps_coordinator::{Limits, ParameterServer, ServerBuilder};
 use ps_net::{Identity, Service, ServiceBuilder, ServiceLimits, Token};
 use pyo3::prelude::*;
 use serde::Deserialize;
+use serde_json::Value;
 
-use crate::error::{Result, from_json};
+use crate::error::{Result, from_json, invalid};
 use crate::link::Link;
 use crate::owned::Owned;
-use crate::seconds;
 use crate::waiting::on_thread;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Settings {
-    mode: Mode,
-    max_staleness: Option<u64>,
-    delay_compensation: Option<f64>,
-    lease: f64,
-    shards: Option<usize>,
+struct Arguments {
+    /// Those of [`ServerBuilder::settings`] that were given.
+    settings: BTreeMap<String, Value>,
     /// Part of an adapter's name.
     gpu: Option<String>,
     limits: Limits,
-    storage: Option<Folder>,
     service: Option<Port>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case", deny_unknown_fields)]
-enum Mode {
-    Async,
-    Bounded(u64),
-    Sync { workers: usize, quorum: Option<usize>, grace: Option<f64> },
-    Rounds(Box<RoundRules>),
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct RoundRules {
-    workers: usize,
-    quorum: Option<usize>,
-    strategy: AveragingStrategy,
-    outer: Option<Optimizer>,
-    max_change: Option<f64>,
-    deadline: Option<f64>,
-    sample: Option<usize>,
-    seed: Option<u64>,
-    rounds: Option<u64>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Folder {
-    dir: PathBuf,
-    journal: bool,
-    checkpoint_interval: Option<f64>,
-    keep: Option<usize>,
 }
 
 #[derive(Deserialize)]
@@ -78,48 +39,17 @@ struct Port {
     insecure: bool,
 }
 
-impl Mode {
-    fn consistency(&self) -> Result<Consistency> {
-        Ok(match *self {
-            Self::Async => Consistency::Async,
-            Self::Bounded(steps) => Consistency::Bounded(steps),
-            Self::Sync { workers, quorum: None, .. } => Consistency::sync(workers),
-            Self::Sync { workers, quorum: Some(quorum), grace } => {
-                Consistency::quorum(workers, quorum, seconds(grace.unwrap_or(0.0))?)
-            }
-            Self::Rounds(ref rules) => {
-                let mut merge = Merge::from(rules.strategy);
-                (merge.outer, merge.max_change) = (rules.outer, rules.max_change);
-                let mut rounds = Rounds::new(rules.workers, merge);
-                rounds = rules
-                    .sample
-                    .map_or(rounds, |nodes| rounds.sample(nodes, rules.seed.unwrap_or(0)));
-                (rounds.deadline, rounds.max_rounds) =
-                    (rules.deadline.map(seconds).transpose()?, rules.rounds);
-                rounds.quorum(rules.quorum.unwrap_or(rounds.quorum)).into()
-            }
-        })
-    }
-}
-
-impl Settings {
+impl Arguments {
     fn builder(&self) -> Result<ServerBuilder> {
-        let mut builder = ParameterServer::builder()
-            .consistency(self.mode.consistency()?)
-            .delay_compensation(
-                self.delay_compensation.map(DelayCompensation::Inverse).unwrap_or_default(),
-            )
-            .lease(seconds(self.lease)?)
-            .limits(self.limits);
-        builder = self.shards.into_iter().fold(builder, ServerBuilder::shards);
-        builder = self.max_staleness.into_iter().fold(builder, ServerBuilder::max_staleness);
-        if let Some(Folder { dir, journal, checkpoint_interval, keep }) = &self.storage {
-            let storage =
-                keep.iter().copied().fold(Storage::new(dir).journal(*journal), Storage::keep);
-            let interval = checkpoint_interval.map(seconds).transpose()?;
-            builder = builder.storage(interval.into_iter().fold(storage, Storage::interval));
-        }
-        Ok(builder)
+        let text =
+            |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into).into();
+        let given = self.settings.iter().map(|(name, value)| (name.clone(), text(value))).collect();
+        let keyword = |setting: &str| {
+            setting
+                .split_once('=')
+                .map_or(setting.into(), |(name, value)| format!("{name}='{value}'"))
+        };
+        Ok(ServerBuilder::from_settings(&given, keyword).map_err(invalid)?.limits(self.limits))
     }
 }
 
@@ -143,7 +73,6 @@ struct Running {
     /// It goes first, and lets the last answers out.
     service: Mutex<Option<Service>>,
     server: Arc<ParameterServer>,
-    has_storage: bool,
 }
 
 #[pyclass(frozen, module = "paramserve._native")]
@@ -152,20 +81,16 @@ pub(crate) struct Server(Owned<Running>);
 #[pymethods]
 impl Server {
     #[new]
-    fn new(py: Python<'_>, settings: &str) -> Result<Self> {
-        let settings: Settings = from_json(settings)?;
-        let builder = settings.builder()?;
+    fn new(py: Python<'_>, arguments: &str) -> Result<Self> {
+        let arguments: Arguments = from_json(arguments)?;
+        let builder = arguments.builder()?;
         let running = on_thread(py, move || {
-            let gpu = settings.gpu.as_deref().map(|name| Gpu::open(Some(name))).transpose()?;
+            let gpu = arguments.gpu.as_deref().map(|name| Gpu::open(Some(name))).transpose()?;
             let server = Arc::new(gpu.into_iter().fold(builder, ServerBuilder::device).start()?);
-            let service = settings
+            let service = arguments
                 .service
-                .map(|port| port.listen(server.clone(), settings.limits.request_bytes));
-            Ok(Running {
-                service: service.transpose()?.into(),
-                server,
-                has_storage: settings.storage.is_some(),
-            })
+                .map(|port| port.listen(server.clone(), arguments.limits.request_bytes));
+            Ok(Running { service: service.transpose()?.into(), server })
         })?;
         Ok(Self(Owned::new("server", running)))
     }
@@ -192,10 +117,11 @@ impl Server {
     fn close(&self, py: Python<'_>) -> Result<()> {
         let Some(running) = self.0.take() else { return Ok(()) };
         on_thread(py, move || {
+            let has_storage = running.server.recovery().is_some();
             // One with a folder may come back, so its clients must see a broken link and resend.
-            drop(running.service.lock().take_if(|_| running.has_storage));
+            drop(running.service.lock().take_if(|_| has_storage));
             running.server.shutdown();
-            running.has_storage.then(|| running.server.checkpoint()).transpose().map(drop)
+            has_storage.then(|| running.server.checkpoint()).transpose().map(drop)
         })
     }
 }

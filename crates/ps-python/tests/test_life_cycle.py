@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from safetensors.numpy import save_file
 
 import paramserve as ps
-from paramserve._folders import Survey, place
+from paramserve.ray._folders import Survey, place
 from paramserve.torch._state import write_state
 
 

@@ -1,20 +1,36 @@
 //! `paramserve evaluate`.
 
 use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use ps_kge::{Device, Evaluation, HeldOut, ReadOptions, SavedModel};
 use serde_json::json;
 
-use super::WrongUsage;
-use super::arguments::Evaluate;
+use crate::flags::{DeviceChoice, FileLayout, WrongUsage};
 use crate::output::{grouped, note, print, results};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Evaluate {
+    /// The folder that `train` wrote
+    dir: PathBuf,
+    /// A folder with a test file, or one file. Triples that the model was trained or validated on are
+    /// left out [default: the model's own test triples]
+    data: Option<PathBuf>,
+    #[command(flatten)]
+    layout: FileLayout,
+    #[command(flatten)]
+    device: DeviceChoice,
+    /// Print the results as one JSON object
+    #[arg(long)]
+    json: bool,
+}
 
 pub(crate) fn run(Evaluate { dir, data, layout, device, json }: &Evaluate) -> Result<()> {
     let options = layout.over(ReadOptions::default());
     ensure!(
         data.is_some() || options == ReadOptions::default(),
-        WrongUsage("the flags for reading need DATA")
+        WrongUsage("the flags for reading need DATA".into())
     );
     let (device, model) = (device.open::<Device>()?, SavedModel::load(dir)?);
     let test = match (data, &model.held_out) {

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::path::Path;
+use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
 use indicatif::HumanBytes;
@@ -11,11 +12,20 @@ use ps_kge::advanced::Plan;
 use ps_kge::{FileReport, Graph, ReadOptions, SavedModel, Split};
 use serde_json::{Map, Value, json};
 
-use super::WrongUsage;
-use super::arguments::Inspect;
 use super::train::CHECKPOINTS;
-use crate::flags::describe_splits;
+use crate::flags::{DataOptions, WrongUsage, describe_splits};
 use crate::output::{counted, grouped, note, print};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Inspect {
+    /// A file or folder of triples, a folder that `train` wrote, a server's folder, or one checkpoint
+    path: PathBuf,
+    #[command(flatten)]
+    data_options: DataOptions,
+    /// Print the results as one JSON object
+    #[arg(long)]
+    json: bool,
+}
 
 /// The same triples for people and for programs.
 #[derive(Default)]
@@ -50,7 +60,7 @@ pub(crate) fn run(Inspect { path, data_options, json }: &Inspect) -> Result<()> 
     };
     ensure!(
         kind == "data" || options == ReadOptions::default(),
-        WrongUsage("the flags for reading are only for a data set")
+        WrongUsage("the flags for reading are only for a data set".into())
     );
     if let ("model" | "run", Some(report)) = (kind, stored(&path.join(CHECKPOINTS))?) {
         findings.storage(&report)?;

@@ -1,6 +1,5 @@
 //! One module for each subcommand, with its arguments and what it does.
 
-mod arguments;
 pub(crate) mod completions;
 pub(crate) mod devices;
 pub(crate) mod evaluate;
@@ -12,5 +11,12 @@ pub(crate) mod serve;
 pub(crate) mod status;
 pub(crate) mod train;
 
-pub(crate) use self::arguments::{Arguments, Command, WrongUsage};
-pub(crate) use self::serve::with_file;
+pub(crate) use self::devices::Devices;
+pub(crate) use self::evaluate::Evaluate;
+pub(crate) use self::export::Export;
+pub(crate) use self::inspect::Inspect;
+pub(crate) use self::predict::{Predict, Similar};
+pub(crate) use self::reshard::Reshard;
+pub(crate) use self::serve::{Serve, with_file};
+pub(crate) use self::status::Status;
+pub(crate) use self::train::Train;

@@ -8,7 +8,7 @@ use clap::builder::RangedU64ValueParser;
 use ps_kge::{Device, Labels, Lookup, Prediction, Predictor, Question, SavedModel, Split};
 use serde_json::json;
 
-use super::arguments::DeviceChoice;
+use crate::flags::DeviceChoice;
 use crate::output::{Format, aligned, grouped, note, print};
 
 #[derive(Debug, Args)]

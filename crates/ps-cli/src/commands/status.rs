@@ -10,8 +10,20 @@ use ps_coordinator::{Layout, Optimizer, ParameterServerStats, TableStats, Worker
 use ps_worker::{Client, Connection, Router};
 use serde_json::{Value, json};
 
-use super::arguments::Status;
+use crate::flags::Credentials;
 use crate::output::{aligned, counted, print};
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Status {
+    /// The server, or all that share a model
+    #[arg(value_name = "HOST:PORT[,...]")]
+    server: String,
+    /// Print the results as one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    credentials: Credentials,
+}
 
 pub(crate) fn run(Status { server, json, credentials }: &Status) -> Result<()> {
     let servers: Vec<_> = server
@@ -93,7 +105,11 @@ fn text(stats: &ParameterServerStats) -> Result<String> {
         .as_ref()
         .filter(|waiting| waiting.workers.len() + waiting.unjoined + waiting.unleased > 0)
     {
+        let held_up: Vec<_> = waiting.held_up.iter().map(|worker| format!("{worker:?}")).collect();
         write!(text, "\nstep {} is waiting for {waiting}", waiting.step)?;
+        if !held_up.is_empty() {
+            write!(text, ", which holds up {}", held_up.join(", "))?;
+        }
     }
     let table =
         |TableStats { name, layout, optimizer, version, rows, diverged, .. }: &TableStats| {

@@ -1,11 +1,11 @@
 //! The short way in: a list of dense tensors, with no client and no lease.
 
 use ps_core::{
-    Error, GradientUpdate, Pull, Push, Rates, Read, Request, Response, Result, Sgd, Step,
-    TableSpec, Tensor, Version, WorkerId,
+    Consistency, Error, GradientUpdate, Pull, Push, Rates, Read, Request, Response, Result, Sgd,
+    Step, TableSpec, Tensor, Version, WorkerId,
 };
 
-use crate::server::ParameterServer;
+use crate::server::{ParameterServer, ServerBuilder};
 
 impl ParameterServer {
     /// An async server with one plain SGD table for each tensor, named "0", "1" and so on.
@@ -101,5 +101,22 @@ impl ParameterServer {
                 "this server has no list of parameters; start it with `new` or `start_with`",
             )
         })
+    }
+}
+
+impl ServerBuilder {
+    /// Like [`ParameterServer::new`], with these settings.
+    pub fn start_with(
+        self,
+        initial_parameters: impl IntoIterator<Item = impl Into<Tensor>>,
+    ) -> Result<ParameterServer> {
+        if self.consistency != Consistency::Async {
+            return Err(Error::invalid(
+                "the short way in never joins, so it needs an async server; use a Client",
+            ));
+        }
+        let mut server = self.start()?;
+        server.create_parameters(initial_parameters.into_iter().map(Into::into))?;
+        Ok(server)
     }
 }

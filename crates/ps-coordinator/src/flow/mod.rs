@@ -4,8 +4,10 @@ mod clock;
 mod credit;
 mod reply;
 mod threads;
+mod trouble;
 
 pub(crate) use self::clock::Clock;
 pub(crate) use self::credit::{Credit, Permit};
 pub(crate) use self::reply::ReplyHandle;
 pub use self::threads::ScopedThreads;
+pub(crate) use self::trouble::{backend_error, random, warn};

@@ -7,8 +7,8 @@ use ps_core::{Checkpointed, Error, Response, Result};
 
 use super::health::Health;
 use super::sequencing::Message;
-use crate::flow::ReplyHandle;
-use crate::storage::{Folder, warn};
+use crate::flow::{ReplyHandle, warn};
+use crate::storage::Folder;
 
 pub(crate) struct Checkpointing {
     pub(crate) folder: Arc<Folder>,
@@ -36,7 +36,7 @@ impl Checkpointing {
                     self.journal_has_grown = never();
                     continue;
                 },
-                recv(self.folder.settings.interval.map_or_else(never, after)) -> _ => {}
+                recv(self.folder.storage.settings.interval.map_or_else(never, after)) -> _ => {}
             }
             waiting.extend(self.requests.try_iter());
             let mut outcome = None;
@@ -58,19 +58,20 @@ impl Checkpointing {
 
     /// If nothing has changed, the latest checkpoint is as good as a new one.
     fn take(&mut self, is_requested: bool) -> Result<Option<Checkpointed>> {
-        let (sender, draft) = bounded(1);
-        self.send(Message::Draft(sender));
-        let draft = draft.recv().map_err(|_| Error::unknown("the sequencer has failed"))?;
+        let (sender, plan) = bounded(1);
+        self.send(Message::CheckpointPlan(sender));
+        let plan = plan.recv().map_err(|_| Error::unknown("the sequencer has failed"))?;
         match self.latest {
             Some((latest, decisions))
-                if decisions == draft.decisions && self.folder.has(latest.number)? =>
+                if decisions == plan.decisions && self.folder.has(latest.number)? =>
             {
                 return Ok(Some(latest));
             }
-            None if draft.decisions == self.saved_decisions && !is_requested => return Ok(None),
+            None if plan.decisions == self.saved_decisions && !is_requested => return Ok(None),
             _ => {}
         }
-        let written = draft.write(&self.folder, |cut| self.send(Message::SnapshotRequest(cut)))?;
+        let written =
+            plan.write(&self.folder, |request| self.send(Message::SnapshotRequest(request)))?;
         if let Err(error) = self.folder.prune() {
             warn(format_args!("older checkpoints could not be removed: {error}"));
         }

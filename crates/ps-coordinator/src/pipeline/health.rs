@@ -1,14 +1,14 @@
 //! How far the server has come, whether it is still running, and if not, why.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::Sender;
 use ps_core::advanced::Vitals;
-use ps_core::advanced::{BackendError, Memory, Position, ShardWork};
+use ps_core::advanced::{BackendError, Memory, Position};
 use ps_core::{Epoch, Error};
 
+use super::positions::Positions;
 use super::sequencing::Message;
 
 #[derive(Debug)]
@@ -18,19 +18,16 @@ pub(crate) struct Health {
     stopped: OnceLock<Error>,
     /// Set once the weights cannot be trusted, so that admitted requests fail too.
     failed: OnceLock<Error>,
-    /// As [`ps_core::advanced::Vitals::revealed`].
-    revealed: AtomicU64,
+    pub(crate) positions: Positions,
 }
 
 impl Health {
     pub(crate) fn new(inbox: Sender<Message>) -> Self {
-        Self { inbox, stopped: OnceLock::new(), failed: OnceLock::new(), revealed: 0.into() }
-    }
-
-    /// Says that `work` may now be answered.
-    pub(crate) fn reveal<W>(&self, work: &ShardWork<W>) {
-        if let Some(position) = work.position().filter(|_| self.failed().is_none()) {
-            self.revealed.store(position, SeqCst);
+        Self {
+            inbox,
+            stopped: OnceLock::new(),
+            failed: OnceLock::new(),
+            positions: Positions::default(),
         }
     }
 
@@ -100,7 +97,7 @@ impl Vitals for Run {
     }
 
     fn revealed(&self) -> u64 {
-        self.health.revealed.load(SeqCst)
+        self.health.positions.durable_change()
     }
 
     fn memory(&self) -> &Arc<Memory> {
@@ -110,13 +107,4 @@ impl Vitals for Run {
     fn stopped(&self) -> Option<&Error> {
         self.health.stopped()
     }
-}
-
-/// A backend's failure while the server starts.
-pub(crate) fn backend_error(error: BackendError) -> Error {
-    error.downcast().map_or_else(cannot_start, |error| *error)
-}
-
-pub(crate) fn cannot_start(error: impl std::fmt::Display) -> Error {
-    Error::system("start the server")(error)
 }

@@ -21,7 +21,9 @@ pub(crate) fn run(
 ) {
     let mut group = Vec::new();
     let release_durable = |work: Arc<ShardWork<ReplyHandle>>| {
-        health.reveal(&work);
+        if health.failed().is_none() {
+            health.positions.mark_durable(&work);
+        }
         release(work, health);
     };
     for first in queue {

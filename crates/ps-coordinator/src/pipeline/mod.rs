@@ -10,6 +10,7 @@ mod health;
 mod journaling;
 mod merging;
 mod outlet;
+mod positions;
 mod sequencing;
 mod shard;
 
@@ -23,8 +24,9 @@ use ps_core::{Consistency, Error, Result};
 
 use self::checkpointing::Checkpointing;
 use self::health::Health;
-pub(crate) use self::health::{Run, backend_error, cannot_start};
+pub(crate) use self::health::Run;
 use self::outlet::Outlet;
+pub use self::positions::LogPositions;
 use self::sequencing::{Machine, Message, Sequencing};
 use crate::flow::{Clock, ReplyHandle};
 use crate::storage::Opened;
@@ -60,7 +62,7 @@ impl Pipeline {
         let health = Arc::new(Health::new(inbox.clone()));
         let mut this = Self {
             health,
-            sequencing: Arc::new(Sequencing::new(inbox, Clock::new(config.lease))),
+            sequencing: Arc::new(Sequencing::new(inbox, Clock::new(config.settings.lease))),
             checkpointer: None,
             threads: Vec::new(),
         };
@@ -92,7 +94,7 @@ impl Pipeline {
             outlet = Outlet::Stage(sender);
         }
         let sequencing = this.sequencing.clone();
-        let machine = Machine { sequencer, outlet, shards: config.shards, alarm: Duration::ZERO };
+        let machine = Machine { sequencer, outlet, alarm: Duration::ZERO };
         this.spawn("sequencer", move |health| sequencing.run(machine, &messages, health))?;
         if let Some((folder, saved_decisions)) = folder {
             let (sender, requests) = bounded(CHECKPOINT_REQUESTS);

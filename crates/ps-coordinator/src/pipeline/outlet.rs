@@ -29,7 +29,8 @@ impl Outlet {
                 let work = Arc::new(*work);
                 match journal {
                     Some(journal) => journal.try_send(work.clone()).expect(BOUNDED),
-                    None => health.reveal(&work),
+                    None if health.failed().is_none() => health.positions.mark_durable(&work),
+                    None => {}
                 }
                 for shard in work.shards().iter() {
                     shards[shard].try_send(work.clone()).expect(BOUNDED);

@@ -14,7 +14,7 @@ use ps_core::advanced::{Action, Sequencer, SnapshotRequest, ValidatedCall};
 use super::health::Health;
 use super::outlet::Outlet;
 use crate::flow::{Clock, ReplyHandle};
-use crate::storage::Draft;
+use crate::storage::CheckpointPlan;
 
 #[derive(Debug)]
 pub(crate) enum Message {
@@ -23,7 +23,7 @@ pub(crate) enum Message {
     Wake,
     Stop(Error),
     /// The checkpointer asks whether there is anything to write, and then for the cut.
-    Draft(Sender<Draft>),
+    CheckpointPlan(Sender<CheckpointPlan>),
     SnapshotRequest(SnapshotRequest),
     /// The server has been dropped, so nothing follows.
     Exit,
@@ -44,7 +44,6 @@ pub(crate) struct Sequencing {
 pub(crate) struct Machine {
     pub(crate) sequencer: Sequencer<ReplyHandle>,
     pub(crate) outlet: Outlet,
-    pub(crate) shards: usize,
     /// When the thread wakes by itself, at the latest.
     pub(crate) alarm: Duration,
 }
@@ -123,7 +122,10 @@ fn drive(place: &mut Option<Machine>, health: &Health, step: impl FnOnce(&mut Ma
         while let Some(action) = machine.sequencer.poll_action() {
             match action {
                 Action::Reply(reply, result) => reply.answer(result),
-                Action::Run(work) => machine.outlet.send(work, health),
+                Action::Run(work) => {
+                    health.positions.mark_decided(&work);
+                    machine.outlet.send(work, health);
+                }
             }
         }
         Ok(())
@@ -140,12 +142,10 @@ impl Machine {
         match message {
             Message::Request(request, reply) => self.sequencer.handle_request(now, *request, reply),
             Message::Stop(error) => self.sequencer.handle_stop(error),
-            Message::Draft(answer) => {
-                let (memory_bytes, decisions) =
-                    (self.sequencer.memory_bytes(), self.sequencer.decisions());
-                let _ = answer.send(Draft { shards: self.shards, memory_bytes, decisions });
+            Message::CheckpointPlan(answer) => {
+                let _ = answer.send(CheckpointPlan::of(&self.sequencer));
             }
-            Message::SnapshotRequest(cut) => self.sequencer.handle_snapshot(cut),
+            Message::SnapshotRequest(request) => self.sequencer.handle_snapshot(request),
             Message::Wake | Message::Exit => {}
         }
     }

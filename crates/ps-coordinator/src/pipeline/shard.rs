@@ -33,7 +33,10 @@ pub(crate) fn run(
 pub(crate) fn release(work: Arc<ShardWork<ReplyHandle>>, health: &Health) {
     let Some(work) = Arc::into_inner(work) else { return };
     match health.failed() {
-        None => work.finish().for_each(|(reply, result)| reply.answer(result)),
+        None => {
+            health.positions.mark_applied(&work);
+            work.finish().for_each(|(reply, result)| reply.answer(result));
+        }
         Some(error) => work.abandon().for_each(|reply| reply.answer(Err(error.clone()))),
     }
 }

@@ -1,35 +1,23 @@
 //! Chooses a server's settings, and starts it.
 
-use std::time::Duration;
-
-use ps_core::advanced::{Backend, BackendError, Config, Sequencer};
-use ps_core::{Consistency, DelayCompensation, Epoch, Error, Limits, Result, Tensor};
+use ps_core::advanced::{Backend, BackendError, Config, Sequencer, SequencerSettings};
+use ps_core::{Consistency, DelayCompensation, Epoch, Limits, Result};
 
 use super::capacity::default_memory_limit;
 use super::{Device, ParameterServer};
-use crate::pipeline::{backend_error, cannot_start};
+use crate::flow::{backend_error, random};
 use crate::storage::{Storage, recover};
 
 /// The settings of a [`ParameterServer`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ServerBuilder {
-    /// Its epoch, shards and abilities are filled in at the start.
-    config: Config,
-    shards: Option<usize>,
+    pub(crate) consistency: Consistency,
+    pub(super) settings: SequencerSettings,
+    limits: Limits,
+    pub(super) shards: Option<usize>,
     device: Device,
-    storage: Option<Storage>,
-}
-
-impl Default for ServerBuilder {
-    fn default() -> Self {
-        Self {
-            config: Config::new(Epoch(0), 1),
-            shards: None,
-            device: Device::default(),
-            storage: None,
-        }
-    }
+    pub(super) storage: Option<Storage>,
 }
 
 impl ServerBuilder {
@@ -41,31 +29,15 @@ impl ServerBuilder {
 
     /// How workers are kept in step. Default: async.
     pub fn consistency(mut self, consistency: impl Into<Consistency>) -> Self {
-        self.config.consistency = consistency.into();
+        self.consistency = consistency.into();
         self
     }
 
-    /// Refuses a push whose table has moved on by more than `versions`. Not for sync. Default: no limit.
-    pub fn max_staleness(mut self, versions: u64) -> Self {
-        self.config.max_staleness = Some(versions);
-        self
-    }
-
-    /// Lowers the learning rate of stale pushes. Not for sync. Default: not at all.
-    pub fn delay_compensation(mut self, compensation: DelayCompensation) -> Self {
-        self.config.delay_compensation = compensation;
-        self
-    }
-
-    /// How long a member may be silent before it is evicted. Default: 10 s.
-    pub fn lease(mut self, lease: Duration) -> Self {
-        self.config.lease = lease;
-        self
-    }
+    ps_core::sequencer_setters!(settings);
 
     /// The bounds on queues, inputs and memory.
     pub fn limits(mut self, limits: Limits) -> Self {
-        self.config.limits = limits;
+        self.limits = limits;
         self
     }
 
@@ -85,30 +57,15 @@ impl ServerBuilder {
         self.start_on(|shard| device.backend(shard, seed))
     }
 
-    /// Like [`ParameterServer::new`], with these settings.
-    pub fn start_with(
-        self,
-        initial_parameters: impl IntoIterator<Item = impl Into<Tensor>>,
-    ) -> Result<ParameterServer> {
-        if self.config.consistency != Consistency::Async {
-            return Err(Error::invalid(
-                "the short way in never joins, so it needs an async server; use a Client",
-            ));
-        }
-        let mut server = self.start()?;
-        server.create_parameters(initial_parameters.into_iter().map(Into::into))?;
-        Ok(server)
-    }
-
-    /// Starts the server with the [`Backend`] that `backend` makes for each shard number.
-    #[doc(hidden)]
+    /// Starts the server with the [`Backend`] that `backend` makes for each shard number. Part of the advanced layer.
     pub fn start_on(
         self,
         backend: impl FnMut(usize) -> Result<Box<dyn Backend>, BackendError>,
     ) -> Result<ParameterServer> {
-        let mut config = self.config;
-        config.epoch = Epoch(random()?);
-        config.shards = self.shards.unwrap_or_else(|| self.device.default_shards());
+        let shards = self.shards.unwrap_or_else(|| self.device.default_shards());
+        let mut config = Config::new(Epoch(random()?), shards);
+        (config.consistency, config.settings, config.limits) =
+            (self.consistency, self.settings, self.limits);
         config.check()?;
         let mut backends: Vec<_> =
             (0..config.shards).map(backend).collect::<Result<_, _>>().map_err(backend_error)?;
@@ -116,7 +73,7 @@ impl ServerBuilder {
         // The memory limit must also cover what the backends need.
         config.check()?;
         let default_limit = default_memory_limit();
-        config.is_journaled = self.storage.as_ref().is_some_and(|storage| storage.has_journal);
+        config.is_journaled = self.storage.as_ref().is_some_and(|storage| storage.settings.journal);
         let (sequencer, storage) = match self.storage {
             Some(storage) => recover(storage, &config, &mut backends)
                 .map(|(sequencer, storage)| (sequencer, Some(storage)))?,
@@ -128,8 +85,4 @@ impl ServerBuilder {
         }
         ParameterServer::spawn(sequencer, backends, storage, &config)
     }
-}
-
-pub(crate) fn random() -> Result<u64> {
-    getrandom::u64().map_err(cannot_start)
 }

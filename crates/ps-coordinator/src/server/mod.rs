@@ -3,6 +3,7 @@
 mod builder;
 mod capacity;
 mod device;
+mod settings;
 
 use std::num::NonZero;
 use std::sync::Arc;
@@ -21,10 +22,9 @@ use ps_core::{
 };
 
 pub use self::builder::ServerBuilder;
-pub(crate) use self::builder::random;
 pub use self::device::Device;
 use crate::flow::{Credit, Permit, ReplyHandle, ScopedThreads};
-use crate::pipeline::{CHECKPOINT_REQUESTS, CONTROL_REQUESTS, Pipeline, Run};
+use crate::pipeline::{CHECKPOINT_REQUESTS, CONTROL_REQUESTS, LogPositions, Pipeline, Run};
 use crate::storage::{Opened, Recovery};
 
 /// How often a request that waits for memory looks again.
@@ -96,7 +96,12 @@ impl ParameterServer {
         self.recovery.as_ref()
     }
 
-    pub(crate) fn spawn(
+    /// How far its log has come. Part of the advanced layer.
+    pub fn log_positions(&self) -> LogPositions {
+        self.pipeline.health.positions.get()
+    }
+
+    fn spawn(
         sequencer: Sequencer<ReplyHandle>,
         backends: Vec<Box<dyn Backend>>,
         storage: Option<Opened>,

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use ps_core::{Result, Step, TableStats};
 
-use super::checkpoint::{Checkpoint, MANIFEST};
+use super::checkpoint::Checkpoint;
 use super::disk::{
-    CHECKPOINT, DAMAGED, Disk, LOCK, LocalDisk, PARTIAL, at, checkpoint_path, numbered,
+    CHECKPOINT, DAMAGED, Disk, LOCK, LocalDisk, MANIFEST, PARTIAL, at, checkpoint_path, numbered,
 };
 use super::journal;
 use super::journal::{read_records, verify_before};

@@ -20,30 +20,13 @@ mod inspect;
 mod journal;
 mod recovery;
 mod reshard;
+mod retention;
 
-pub(crate) use self::checkpoint::Draft;
-pub(crate) use self::disk::Folder;
-pub use self::disk::Storage;
-#[doc(hidden)]
-pub use self::disk::{Disk, DiskFile, LocalDisk};
+pub(crate) use self::checkpoint::CheckpointPlan;
+pub use self::disk::{Disk, DiskFile, FORMAT_VERSION, LocalDisk, Storage};
+pub(crate) use self::disk::{Folder, StorageSettings};
 pub use self::inspect::{CheckpointReport, FolderReport, inspect};
 pub(crate) use self::journal::Journal;
 pub use self::recovery::Recovery;
 pub(crate) use self::recovery::{Opened, recover};
 pub use self::reshard::reshard;
-
-/// The version of the checkpoints and the journals that this release writes and reads.
-pub const FORMAT_VERSION: u32 = 2;
-
-/// Makes sure that someone hears of trouble that no caller is waiting for.
-pub(crate) fn warn(message: impl std::fmt::Display) {
-    if tracing::dispatcher::get_default(tracing::Dispatch::is::<tracing::subscriber::NoSubscriber>)
-    {
-        let _ = std::io::Write::write_all(
-            &mut std::io::stderr(),
-            format!("warning: {message}\n").as_bytes(),
-        );
-    } else {
-        tracing::warn!("{message}");
-    }
-}

@@ -3,15 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ps_core::advanced::{Backend, Config, Sequencer, StateSnapshot};
+use ps_core::advanced::{Backend, Config, Sequencer, ShardWork, StateSnapshot};
 use ps_core::{Error, FileFault, Result, Step};
 
 use super::checkpoint::Checkpoint;
 use super::disk::{DAMAGED, PARTIAL};
 use super::journal::read_records;
-use super::{Folder, Journal, Storage, journal, warn};
-use crate::flow::ReplyHandle;
-use crate::pipeline::backend_error;
+use super::{Folder, Journal, Storage, journal};
+use crate::flow::{ReplyHandle, backend_error, warn};
 
 /// What a server found in its folder when it started.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -63,13 +62,7 @@ pub(crate) fn recover(
 
     let first = sequencer.decisions();
     let end = read_records(folder.disk(), folder.path(), first, |record, values| {
-        let work = sequencer.replay(record, values)?;
-        work.shards()
-            .iter()
-            .try_for_each(|shard| work.run(shard, &mut *backends[shard]))
-            .map_err(backend_error)?;
-        work.finish().for_each(drop);
-        Ok(())
+        run_now(sequencer.apply_record(record, values)?, backends)
     });
     let end =
         end.map_err(
@@ -102,7 +95,7 @@ pub(crate) fn recover(
 
     let folder = Arc::new(folder);
     let journal =
-        folder.settings.has_journal.then(|| Journal::open(folder.clone(), &end)).transpose()?;
+        folder.storage.settings.journal.then(|| Journal::open(folder.clone(), &end)).transpose()?;
     sequencer.resume(Duration::ZERO);
     let saved_decisions = if recovery.replayed == 0 { sequencer.decisions() } else { 0 };
     Ok((sequencer, Opened { folder, journal, recovery, saved_decisions }))
@@ -130,4 +123,17 @@ fn hopeless(folder: &Folder, faults: &Faults, end: impl std::fmt::Display) -> Er
     let faults: Vec<_> = faults.iter().map(|(_, fault)| fault.to_string()).collect();
     FileFault::Damaged
         .at(folder.path(), format_args!("cannot recover: {}; and {end}", faults.join("; ")))
+}
+
+/// Runs work on this thread, for a server whose own threads are not running.
+pub(super) fn run_now(
+    work: ShardWork<ReplyHandle>,
+    backends: &mut [Box<dyn Backend>],
+) -> Result<()> {
+    work.shards()
+        .iter()
+        .try_for_each(|shard| work.run(shard, &mut *backends[shard]))
+        .map_err(backend_error)?;
+    work.finish().for_each(drop);
+    Ok(())
 }

@@ -2,18 +2,19 @@
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
-use ps_core::advanced::{Backend, Config, RecordBatch, Sequencer, StateSnapshot, Table};
-use ps_core::{Checkpointed, Epoch, Error, FileFault, Limits, Place, Result};
+use ps_core::advanced::{
+    Action, Backend, Config, CpuBackend, RecordBatch, Sequencer, StateSnapshot, Table,
+};
+use ps_core::{Checkpointed, Epoch, Error, FileFault, Limits, Place, Result, SimdLevel};
 
-use super::checkpoint::{Checkpoint, MANIFEST, Manifest, create_tables, load_batch};
-use super::disk::LocalDisk;
+use super::checkpoint::{Checkpoint, Manifest, create_tables, load_batch};
+use super::disk::{LocalDisk, MANIFEST};
 use super::journal::read_records;
-use super::{Folder, Opened, Recovery, Storage, journal, warn};
-use crate::pipeline::backend_error;
-use crate::server::{Device, ParameterServer, random};
+use super::recovery::run_now;
+use super::{CheckpointPlan, Folder, Storage, journal, recover};
+use crate::flow::{ReplyHandle, random, warn};
 
 /// Spreads the tables of the servers `from`, with their optimizer state and their job, over new folders
 /// for the servers `to`. Both lists are in their servers' order, and either may be of one.
@@ -23,13 +24,13 @@ use crate::server::{Device, ParameterServer, random};
 pub fn reshard(from: &[impl AsRef<Path>], to: &[impl AsRef<Path>]) -> Result<Vec<Checkpointed>> {
     let paths: Vec<_> =
         from.iter().map(|path| checkpoint_of(path.as_ref())).collect::<Result<_>>()?;
-    let images = paths.iter().map(|path| Ok(Manifest::read(&LocalDisk, path)?.state));
-    let images: Vec<_> = images.collect::<Result<_>>()?;
+    let states = paths.iter().map(|path| Ok(Manifest::read(&LocalDisk, path)?.state));
+    let states: Vec<_> = states.collect::<Result<_>>()?;
     let first =
         Place { index: 0, count: to.len(), group: if to.len() == 1 { 0 } else { random()? } };
-    StateSnapshot::regroup(&images, first)?;
-    if !images.iter().all(|image| image.step == images[0].step) {
-        let steps: Vec<_> = images.iter().map(|image| image.step.0).collect();
+    StateSnapshot::regroup(&states, first)?;
+    if !states.iter().all(|state| state.step == states[0].step) {
+        let steps: Vec<_> = states.iter().map(|state| state.step.0).collect();
         warn(format_args!(
             "the servers are at the steps {steps:?}, so some pushes are only in part of the model"
         ));
@@ -47,7 +48,7 @@ pub fn reshard(from: &[impl AsRef<Path>], to: &[impl AsRef<Path>]) -> Result<Vec
     let folders: Vec<_> =
         to.iter().map(|path| empty_folder(path.as_ref())).collect::<Result<_>>()?;
     let write = |(place, folder)| {
-        write(&mut sources, StateSnapshot::regroup(&images, place)?, place, folder)
+        write(&mut sources, StateSnapshot::regroup(&states, place)?, place, folder)
     };
     first.all().zip(folders).map(write).collect()
 }
@@ -75,12 +76,10 @@ fn checkpoint_of(path: &Path) -> Result<PathBuf> {
     let saved = newest()?.map(|path| Manifest::read(&LocalDisk, &path)).transpose()?;
     let saved = saved.map_or(0, |manifest| manifest.state.decisions);
     if read_records(&LocalDisk, path, saved, |_, _| Ok(()))?.decisions > saved {
-        let limits = any_server().limits.workers(Limits::MAX_COUNT >> 4);
-        ParameterServer::builder()
-            .limits(limits)
-            .storage(Storage::new(path).keep(usize::MAX))
-            .start()?
-            .checkpoint()?;
+        let (config, mut backends) = new_run()?;
+        let (sequencer, opened) =
+            recover(Storage::new(path).journal(false), &config, &mut backends)?;
+        write_checkpoint(sequencer, &mut backends, &opened.folder)?;
     }
     newest()?.ok_or_else(nothing)
 }
@@ -95,15 +94,12 @@ fn empty_folder(path: &Path) -> Result<Folder> {
 
 fn write(
     sources: &mut [Checkpoint],
-    image: StateSnapshot,
+    state: StateSnapshot,
     place: Place,
     folder: Folder,
 ) -> Result<Checkpointed> {
-    let mut config = any_server();
-    (config.epoch, config.limits.workers) = (Epoch(random()?), 1);
-    let mut sequencer = Sequencer::restore(config, image)?;
-    let mut backends: Vec<Box<dyn Backend>> =
-        vec![Device::default().backend(0, random()?).map_err(backend_error)?];
+    let (config, mut backends) = new_run()?;
+    let mut sequencer = Sequencer::restore(config, state)?;
     create_tables(&sequencer, &mut backends)?;
     let label =
         |table: &Table| (table.snapshot().map(|(_, name)| name.to_owned()), table.name().clone());
@@ -117,13 +113,28 @@ fn write(
         })?;
     }
     sequencer.resume(Duration::ZERO);
-    let storage = Opened {
-        folder: Arc::new(folder),
-        journal: None,
-        recovery: Recovery::default(),
-        saved_decisions: 0,
-    };
-    ParameterServer::spawn(sequencer, backends, Some(storage), &config)?.checkpoint()
+    write_checkpoint(sequencer, &mut backends, &folder)
+}
+
+/// The settings and the one shard of a server that runs on this thread.
+fn new_run() -> Result<(Config, [Box<dyn Backend>; 1])> {
+    let mut config = any_server();
+    config.epoch = Epoch(random()?);
+    Ok((config, [Box::new(CpuBackend::new(0, SimdLevel::best(), random()?))]))
+}
+
+fn write_checkpoint(
+    mut sequencer: Sequencer<ReplyHandle>,
+    backends: &mut [Box<dyn Backend>],
+    folder: &Folder,
+) -> Result<Checkpointed> {
+    let written = CheckpointPlan::of(&sequencer).write(folder, |request| {
+        sequencer.handle_snapshot(request);
+        while let Some(Action::Run(work)) = sequencer.poll_action() {
+            run_now(*work, backends).expect("the CPU backend does not fail");
+        }
+    });
+    Ok(written?.0)
 }
 
 /// Loads those records of a piece of `from` that belong to `to`, the same table at `place`.

@@ -2,9 +2,7 @@
 
 use super::AveragingStrategy;
 use crate::base::{Error, Result, positive};
-use crate::optimizer::{Adagrad, Adam, Optimizer, Rates, Sgd};
-use crate::protocol::{GradientUpdate, Gradients};
-use crate::values::Codec;
+use crate::optimizer::{Adagrad, Adam, Optimizer, Sgd};
 
 /// How a round's updates become the next model. Any [`AveragingStrategy`] converts into one.
 ///
@@ -76,8 +74,7 @@ impl Merge {
         self.outer.as_ref().map_or(Ok(()), Optimizer::check)
     }
 
-    /// Refuses a quorum in which those who may send anything could be half.
-    #[doc(hidden)]
+    /// Refuses a quorum in which those who may send anything could be half. Part of the advanced layer.
     pub fn check_quorum(&self, quorum: usize) -> Result<()> {
         match self.strategy.faulty() {
             Some(faulty) if quorum <= faulty.saturating_mul(2) => Err(Error::invalid(format!(
@@ -86,25 +83,6 @@ impl Merge {
             ))),
             _ => Ok(()),
         }
-    }
-
-    /// Refuses what would get round the merge's defences, or would be lost in it.
-    pub(crate) fn check_update(&self, update: &GradientUpdate) -> Result<()> {
-        let is_sparse = matches!(&update.gradients, Gradients::Compressed { values, .. } if values.codec == Codec::Sparse);
-        let problem = if update.rates != Rates::default()
-            && (self.strategy.is_robust() || self.max_change.is_some())
-        {
-            "these rounds trust no single node, so an update cannot set the outer optimizer's rates"
-                .into()
-        } else if is_sparse && self.strategy.is_robust() && self.strategy.faulty().is_none() {
-            format!(
-                "the {} of top-k updates is nearly always 0; use another codec, or multi-Krum",
-                self.strategy
-            )
-        } else {
-            return Ok(());
-        };
-        Err(Error::invalid(problem))
     }
 
     pub(crate) fn optimizer(&self) -> Option<Optimizer> {

@@ -5,9 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::waiting::Seconds;
-use super::{DType, Place, Step, TableName, Version, WaitingFor, WorkerId};
-use crate::protocol::{Task, Weights};
-use crate::table::Layout;
+use super::{DType, Layout, Place, Step, TableName, Task, Version, WaitingFor, Weights, WorkerId};
 
 /// The result of anything that can be refused.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -478,8 +476,7 @@ impl Error {
         Self::Invalid { reason: reason.into() }
     }
 
-    /// Makes an [`Error::System`] from the cause of a failed `action`.
-    #[doc(hidden)]
+    /// Makes an [`Error::System`] from the cause of a failed `action`. Part of the advanced layer.
     pub fn system<E: std::fmt::Display>(action: &str) -> impl Fn(E) -> Self + Copy {
         move |cause| Self::System { action: action.into(), cause: cause.to_string() }
     }
@@ -498,8 +495,7 @@ impl Error {
     }
 }
 
-/// The text of a caught panic, for turning it into an error.
-#[doc(hidden)]
+/// The text of a caught panic, for turning it into an error. Part of the advanced layer.
 pub fn panic_message(panic: &(dyn std::any::Any + Send)) -> &str {
     let owned = panic.downcast_ref::<String>().map(String::as_str);
     owned.or(panic.downcast_ref().copied()).unwrap_or("no message")

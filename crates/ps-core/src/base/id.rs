@@ -83,3 +83,18 @@ pub struct PushId {
     /// The client knows the outcome of every push below this number, so the server may forget them.
     pub answered_below: u64,
 }
+
+/// One piece of a job's work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Task {
+    /// Its stage, counted from 0.
+    pub stage: u64,
+    /// Its number in the stage, counted from 0. The review is numbered after the last task.
+    pub index: u64,
+}
+
+impl fmt::Display for Task {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "task {} of stage {}", self.index, self.stage)
+    }
+}

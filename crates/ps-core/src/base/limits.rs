@@ -40,6 +40,9 @@ pub const MAX_TIMEOUT: Duration = Duration::from_hours(7 * 24);
 
 options! {
     /// The limits that a server's owner may choose.
+    // They are never stored or sent, so they have no format type. Python passes them as JSON.
+    derives #[derive(serde::Serialize, serde::Deserialize)]
+    #[serde(default, deny_unknown_fields)]
     pub struct Limits {
         /// The most bytes that one request sends and receives.
         request_bytes: u64 = 8 << 30,
@@ -90,8 +93,7 @@ impl Limits {
     }
 }
 
-/// Fails if there are more of `what` than `limit`.
-#[doc(hidden)]
+/// Fails if there are more of `what` than `limit`. Part of the advanced layer.
 pub fn at_most<N: TryInto<u64>>(what: &'static str, actual: N, limit: N) -> Result<()> {
     let [actual, limit] = [actual, limit].map(|count| count.try_into().unwrap_or(u64::MAX));
     if actual <= limit {

@@ -3,19 +3,23 @@
 mod dtype;
 mod error;
 mod id;
+mod layout;
 pub mod limits;
 mod option_checks;
 mod option_set;
 mod place;
 pub mod seed;
+mod setting;
 mod tensor;
 mod version;
 mod waiting;
+mod weights;
 
 pub use self::dtype::{DType, Element, Float, Real};
 pub(crate) use self::dtype::{read_reals, with_dtype, write_reals};
 pub use self::error::{DeviceFault, Error, FileFault, Result, panic_message};
-pub use self::id::{ClientId, PushId, TableName, WorkerId};
+pub use self::id::{ClientId, PushId, TableName, Task, WorkerId};
+pub use self::layout::Layout;
 pub use self::limits::Limits;
 pub(crate) use self::limits::{
     MAX_EARLIER_EPOCHS, MAX_JOB_BYTES, MAX_KEYS, MAX_RECOVERED_RUNS, MAX_ROW_WIDTH, MAX_SERVERS,
@@ -23,9 +27,13 @@ pub(crate) use self::limits::{
     MAX_VIEWS, at_most, check_name,
 };
 pub(crate) use self::option_checks::{fraction, non_negative, positive};
+pub use self::option_set::OptionInfo;
 pub(crate) use self::option_set::options;
 pub use self::place::Place;
+pub(crate) use self::setting::settings;
+pub use self::setting::{Setting, SettingValue, ValueKind};
 pub(crate) use self::tensor::check_shape;
 pub use self::tensor::{Tensor, TensorMemory};
-pub use self::version::{Epoch, Step, Version};
+pub use self::version::{Epoch, Position, Step, Version};
 pub use self::waiting::{Absentee, WaitingFor};
+pub use self::weights::Weights;

@@ -1,13 +1,26 @@
 //! Declares a struct of options, its defaults and its chainable setters in one place.
 
+/// Describes one option, for generating Python's keywords and the book's tables.
+#[derive(Clone, Copy, Debug)]
+pub struct OptionInfo {
+    /// The name of its field and its setter.
+    pub name: &'static str,
+    /// Its documentation.
+    pub doc: &'static str,
+    /// Its type, as the source spells it.
+    pub rust_type: &'static str,
+}
+
 macro_rules! options {
     (
-        $(#[$attribute:meta])*
+        $(#[doc = $summary:literal])+
+        $(derives $(#[$attribute:meta])+)?
         pub struct $name:ident {
             $($(#[doc = $doc:literal])+ $field:ident: $type:ty = $default:expr,)+
         }
     ) => {
-        $(#[$attribute])*
+        $(#[doc = $summary])+
+        $($(#[$attribute])+)?
         #[derive(Clone, Copy, Debug, PartialEq)]
         #[non_exhaustive]
         pub struct $name {
@@ -21,6 +34,16 @@ macro_rules! options {
         }
 
         impl $name {
+            #[allow(dead_code, reason = "only optimizers are described as a whole")]
+            pub(crate) const DOC: &str = concat!($($summary),+);
+
+            /// Describes each option. Part of the advanced layer.
+            pub const OPTIONS: &[$crate::advanced::OptionInfo] = &[$($crate::advanced::OptionInfo {
+                name: stringify!($field),
+                doc: concat!($($doc),+),
+                rust_type: stringify!($type),
+            },)+];
+
             $(
                 $(#[doc = $doc])+
                 #[must_use]

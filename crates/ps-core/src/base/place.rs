@@ -29,7 +29,7 @@ impl Place {
     }
 
     /// The index of the server that holds row `key` of each row table. Stored tables depend on it.
-    #[doc(hidden)]
+    /// Part of the advanced layer.
     pub fn holder(self, key: u64) -> usize {
         // Shards are chosen by another hash, so that each server's rows spread over all of its own.
         (((seed::derive(1, key) >> 32) * self.count as u64) >> 32) as usize

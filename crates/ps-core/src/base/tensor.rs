@@ -5,8 +5,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{DType, Element, Error, Result, TableName, WorkerId, read_reals, with_dtype};
-use crate::values::first_flaw_in;
+use super::{DType, Element, Error, Result, TableName, read_reals, with_dtype};
 
 /// Whatever owns a tensor's values: a vector, or another library's array.
 ///
@@ -21,7 +20,7 @@ pub trait TensorMemory: Any + Send + Sync {
     }
 
     /// Whether its owner wants it back, so that whoever holds it must [take a copy](Tensor::copy_if_recalled).
-    #[doc(hidden)]
+    /// Part of the advanced layer.
     fn is_recalled(&self) -> bool {
         false
     }
@@ -100,8 +99,7 @@ impl Tensor {
         Self { dtype, shape: Arc::default(), owner: Arc::new(memory) }.reshape(shape)
     }
 
-    /// A tensor with unspecified values, in the memory of `spare` if nobody else shares it.
-    #[doc(hidden)]
+    /// A tensor with unspecified values, in the memory of `spare` if nobody else shares it. Part of the advanced layer.
     pub fn recycled(spare: Option<Self>, dtype: DType, shape: &[usize]) -> Result<Self> {
         let len = shape.iter().product();
         let Some(mut spare) = spare.filter(|spare| spare.dtype == dtype) else {
@@ -158,25 +156,22 @@ impl Tensor {
     }
 
     /// Whether its values lie in memory that was [given to it](Self::over), which others may reach too.
-    #[doc(hidden)]
+    /// Part of the advanced layer.
     pub fn is_foreign(&self) -> bool {
         with_dtype!(self.dtype, T => self.memory::<Vec<T>>().is_none())
     }
 
-    /// What owns its values, if that is an `M`.
-    #[doc(hidden)]
+    /// What owns its values, if that is an `M`. Part of the advanced layer.
     pub fn memory<M: TensorMemory>(&self) -> Option<&M> {
         <dyn Any>::downcast_ref(&*self.owner)
     }
 
-    /// Whether the owner of its memory [wants that back](TensorMemory::is_recalled).
-    #[doc(hidden)]
+    /// Whether the owner of its memory [wants that back](TensorMemory::is_recalled). Part of the advanced layer.
     pub fn is_recalled(&self) -> bool {
         self.owner.is_recalled()
     }
 
-    /// Lets go of recalled memory, and keeps a copy of the values. Returns whether it did.
-    #[doc(hidden)]
+    /// Lets go of recalled memory, and keeps a copy of the values. Returns whether it did. Part of the advanced layer.
     pub fn copy_if_recalled(&mut self) -> bool {
         self.is_recalled().then(|| self.copy_values()).is_some()
     }
@@ -236,8 +231,7 @@ impl Tensor {
         self.bytes_in_place().expect("just made writable")
     }
 
-    /// The values as bytes for writing, unless that would take a copy.
-    #[doc(hidden)]
+    /// The values as bytes for writing, unless that would take a copy. Part of the advanced layer.
     pub fn bytes_in_place(&mut self) -> Option<&mut [u8]> {
         let len = self.as_bytes().len();
         Arc::get_mut(&mut self.owner)
@@ -251,13 +245,6 @@ impl Tensor {
 
     fn copy_values(&mut self) {
         self.owner = with_dtype!(self.dtype, T => Arc::new(bytemuck::cast_slice::<_, T>(self.as_bytes()).to_vec()));
-    }
-
-    /// Fails, as a server would for this `table` and `worker`, if a value or its square is not finite.
-    #[doc(hidden)]
-    pub fn check_values(&self, table: &TableName, worker: &WorkerId) -> Result<()> {
-        first_flaw_in(self, &crate::hardware::OneThread)
-            .map_or(Ok(()), |flaw| Err(flaw.at_index(table, worker)))
     }
 
     /// Fails unless it has `dtype`, and is flat or shaped as `expected`.

@@ -78,3 +78,12 @@ impl fmt::Display for Step {
         self.0.fmt(f)
     }
 }
+
+/// A place in a server's log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Position {
+    /// The run of the server that reached it.
+    pub epoch: Epoch,
+    /// How many log records had been decided then, over all runs.
+    pub decisions: u64,
+}

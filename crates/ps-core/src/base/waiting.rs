@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Step, WorkerId};
 
 /// What stands between a server and its next step.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct WaitingFor {
     /// The step that cannot finish yet.
@@ -17,6 +17,8 @@ pub struct WaitingFor {
     pub unjoined: usize,
     /// How many tasks of the step no worker has leased.
     pub unleased: usize,
+    /// The other workers, whose calls are held until then. Where there are none, nobody is being held up.
+    pub held_up: Vec<WorkerId>,
 }
 
 /// A member that others are waiting for.

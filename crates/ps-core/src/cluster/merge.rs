@@ -6,11 +6,9 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::Routing;
 use super::routing::End;
-use crate::base::{Error, Place, Result, Tensor, Version};
-use crate::protocol::{
-    Cursor, ParameterServerStats, Pulled, Pushed, Response, TableStats, Weights,
-};
-use crate::table::{Layout, Table, TableSchema};
+use crate::base::{Error, Layout, Place, Result, Tensor, Version, Weights};
+use crate::protocol::{Cursor, ParameterServerStats, Pulled, Pushed, Response, TableStats};
+use crate::table::{Table, TableSchema};
 
 /// How the answers to the parts of one read become one.
 #[derive(Debug)]
@@ -151,7 +149,9 @@ impl Routing {
             );
             table.rows += parts.iter().map(|part| part.rows).sum::<u64>();
             table.diverged += parts.iter().map(|part| part.diverged).sum::<u64>();
-            self.learn(TableSchema::described(table));
+            let schema =
+                TableSchema::new(table.name.clone(), table.layout.clone(), table.optimizer);
+            self.learn(TableSchema { origin: table.origin.clone(), ..schema });
             true
         });
         all

@@ -19,8 +19,8 @@ impl StateSnapshot {
             group: if group.len() == 1 { 0 } else { found.group },
             index: 0,
         };
-        for (assumed, image) in old.all().zip(group) {
-            if let Some(actual) = image.place().filter(|&actual| actual != assumed) {
+        for (assumed, stored) in old.all().zip(group) {
+            if let Some(actual) = stored.place().filter(|&actual| actual != assumed) {
                 return Err(Error::WrongPlace { assumed, actual });
             }
         }
@@ -28,8 +28,8 @@ impl StateSnapshot {
             first.job.as_ref().map(|job| JobEnd::serial(job.end.as_ref(), job.number, job.stage));
         let must_follow =
             first.job.as_ref().is_some_and(|job| job.verdict != StoredVerdict::default());
-        let is_level = |image: &Self| {
-            let own = image.job.as_ref().map(|job| job.stage);
+        let is_level = |stored: &Self| {
+            let own = stored.job.as_ref().map(|job| job.stage);
             own == serial || (own < serial && !must_follow)
         };
         if !group[1..].iter().all(is_level) {
@@ -39,24 +39,24 @@ impl StateSnapshot {
         let is_whole = |table: &&StoredTable| {
             group
                 .iter()
-                .all(|image| image.tables.iter().any(|part| part.form.name == table.form.name))
+                .all(|stored| stored.tables.iter().any(|part| part.form.name == table.form.name))
         };
         if group
             .iter()
-            .flat_map(|image| &image.tables)
+            .flat_map(|stored| &stored.tables)
             .any(|table| table.history.version > 0 && !is_whole(&table))
         {
             return Err(apart("have different tables"));
         }
         Ok(Self {
             epoch: first.epoch,
-            step: group.iter().map(|image| image.step).fold(first.step, Ord::max),
+            step: group.iter().map(|stored| stored.step).fold(first.step, Ord::max),
             tables: first
                 .tables
                 .iter()
                 .filter(is_whole)
                 .map(|table| {
-                    regroup_table(table, group.iter().map(|image| &image.tables[..]), place)
+                    regroup_table(table, group.iter().map(|stored| &stored.tables[..]), place)
                 })
                 .collect::<Result<_>>()?,
             next_table: first.next_table,
@@ -86,7 +86,7 @@ fn regroup_snapshot(
     place: Place,
 ) -> Option<Result<StoredSnapshot>> {
     let parts =
-        group.iter().map(|image| image.snapshots.iter().find(|part| part.name == first.name));
+        group.iter().map(|stored| stored.snapshots.iter().find(|part| part.name == first.name));
     let parts: Vec<_> = parts.collect::<Option<_>>()?;
     let tables = first
         .tables

@@ -6,10 +6,10 @@ use std::time::Duration;
 use super::Routing;
 use super::merge::Gather;
 use super::routing::{End, Parts};
-use crate::base::{DType, Error, Result, TableName, Tensor, Version, WorkerId};
+use crate::base::{DType, Error, Result, TableName, Task, Tensor, Version, WorkerId};
 use crate::protocol::{
     Call, Caller, Edit, EditKind, GradientUpdate, Gradients, Pull, Push, Read, Request, Scan,
-    Stage, TableAction, Task,
+    Stage, TableAction,
 };
 use crate::table::{Table, TableSpec};
 use crate::validate::ValidatedRequest;

@@ -7,10 +7,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::base::{
-    DType, DeviceFault, Error, FileFault, Place, Step, TableName, Version, WaitingFor, WorkerId,
+    DType, DeviceFault, Error, FileFault, Layout, Place, Step, TableName, Task, Version,
+    WaitingFor, Weights, WorkerId,
 };
-use crate::protocol::{Task, Weights};
-use crate::table::Layout;
 
 serialize_as! {
     Error => ErrorFormat,

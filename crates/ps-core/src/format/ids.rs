@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{ClientId, Epoch, Place, PushId, Step, TableName, Version, WorkerId};
-use crate::protocol::Task;
+use crate::base::{
+    ClientId, Epoch, Place, Position, PushId, Step, TableName, Task, Version, WorkerId,
+};
 
 serialize_as! {
     WorkerId => WorkerIdFormat,
@@ -17,6 +18,7 @@ serialize_as! {
     Step => StepFormat,
     Task => TaskFormat,
     Place => PlaceFormat,
+    Position => PositionFormat,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -68,4 +70,11 @@ struct PlaceFormat {
     index: usize,
     count: usize,
     group: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Position")]
+struct PositionFormat {
+    epoch: Epoch,
+    decisions: u64,
 }

@@ -3,19 +3,13 @@
 //! A decision holds results, and never requests: the terms of a step as they were weighted, clipped
 //! and merged. So it replays to the same bits under any settings, and over any number of shards.
 
-use std::sync::Arc;
-
-use bytemuck::cast_slice;
-use foldhash::fast::FixedState;
 use serde::{Deserialize, Serialize};
 
-use super::{StoredJob, ensure};
-use crate::base::{ClientId, DType, Epoch, PushId, Result, Step, Tensor, Version, WorkerId};
+use super::StoredJob;
+use crate::base::{ClientId, Epoch, PushId, Step, Task, Version, WorkerId};
 use crate::optimizer::Rates;
-use crate::protocol::{Gradients, Presence, TableAction, Task};
-use crate::shard::{EditOp, TableEdit, TableMutation};
-use crate::table::{Layout, Table, TableId, TableSchema};
-use crate::validate::Gradient;
+use crate::protocol::{Presence, TableAction};
+use crate::table::{TableId, TableSchema};
 
 /// One moment of a server's history, without its values.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -23,7 +17,8 @@ pub struct LogRecord {
     /// The run whose history it continues.
     pub(crate) epoch: Epoch,
     pub(crate) changes: Vec<Entry>,
-    pub(crate) notes: Vec<ControlEvent>,
+    #[serde(rename = "notes")]
+    pub(crate) events: Vec<ControlEvent>,
 }
 
 /// A change of one table. `rows` counts keys, and is 0 for a tensor.
@@ -98,125 +93,4 @@ pub(crate) struct Contribution {
     /// The worker's clock afterwards.
     pub(crate) clock: Step,
     pub(crate) versions: Vec<Version>,
-}
-
-impl From<&TableMutation> for Entry {
-    fn from(change: &TableMutation) -> Self {
-        match change {
-            TableMutation::Create { table, .. } => Self::Create(table.form.clone()),
-            TableMutation::Step(step) => {
-                let terms = step
-                    .terms
-                    .iter()
-                    .map(|term| TermEntry { scale: term.scale, rows: term.gradient.row_count() });
-                Self::Step { table: step.table.id, rates: step.rates, terms: terms.collect() }
-            }
-            TableMutation::Edit(TableEdit { table, operation, .. }) => match operation {
-                EditOp::Assign(values) => {
-                    Self::Assign { table: table.id, rows: values.row_count() }
-                }
-                EditOp::Overwrite(values) => {
-                    Self::Overwrite { table: table.id, rows: values.row_count() }
-                }
-                EditOp::SetState { states, steps } => {
-                    Self::SetState { table: table.id, rows: states.keys.len(), steps: *steps }
-                }
-                EditOp::Trained { records, steps } => {
-                    Self::Trained { table: table.id, rows: records.row_count(), steps: *steps }
-                }
-                EditOp::Delete(keys) => Self::Delete { table: table.id, rows: keys.0.len() },
-                EditOp::Clear => Self::Clear { table: table.id },
-            },
-            TableMutation::Keep(table) => Self::Keep { table: table.id },
-            TableMutation::Manage(action, _) => Self::Manage(action.clone()),
-        }
-    }
-}
-
-/// Gives `out` the values that go with the entry of `change`: for rows, the keys and then the rows.
-pub(crate) fn write_values(change: &TableMutation, out: &mut dyn FnMut(&[u8])) {
-    let mut write = |gradient: &Gradient| {
-        if !gradient.table.is_rows() {
-            return out(gradient.whole().as_bytes());
-        }
-        out(cast_slice(&gradient.all_rows().map(|(key, _)| key).collect::<Vec<_>>()));
-        gradient.all_rows().for_each(|(_, row)| out(cast_slice(row)));
-    };
-    match change {
-        TableMutation::Create { initial: Some(initial), .. } => out(initial.as_bytes()),
-        TableMutation::Step(step) => step.terms.iter().for_each(|term| write(&term.gradient)),
-        TableMutation::Edit(TableEdit {
-            operation:
-                EditOp::Assign(values)
-                | EditOp::Overwrite(values)
-                | EditOp::Trained { records: values, .. },
-            ..
-        }) => write(values),
-        TableMutation::Edit(TableEdit { operation: EditOp::SetState { states, .. }, .. }) => {
-            out(cast_slice(&states.keys));
-            out(states.values.as_bytes());
-        }
-        TableMutation::Edit(TableEdit { operation: EditOp::Delete(keys), table, .. }) => {
-            out(cast_slice(
-                &(0..table.shard_count).flat_map(|shard| keys.of(shard)).collect::<Vec<_>>(),
-            ));
-        }
-        _ => {}
-    }
-}
-
-/// Reads what [`write_values`] wrote.
-pub(crate) struct Values<'a>(pub(crate) &'a [u8]);
-
-impl Values<'_> {
-    pub(crate) fn keys(&mut self, rows: usize) -> Result<Vec<u64>> {
-        self.take(rows.saturating_mul(size_of::<u64>())).map(bytemuck::pod_collect_to_vec)
-    }
-
-    pub(crate) fn tensor(&mut self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
-        let bytes = self.take(shape.iter().copied().fold(dtype.size(), usize::saturating_mul))?;
-        let mut tensor = Tensor::zeros(dtype, shape);
-        tensor.as_mut_bytes().copy_from_slice(bytes);
-        Ok(tensor)
-    }
-
-    pub(crate) fn gradient(
-        &mut self,
-        table: &Arc<Table>,
-        rows: usize,
-        hasher: &FixedState,
-    ) -> Result<Gradient> {
-        let values = match &table.layout {
-            Layout::Rows { width } => {
-                Gradients::rows(self.keys(rows)?, self.tensor(DType::F32, &[rows, *width])?)
-            }
-            Layout::Dense { dtype, shape } | Layout::Buffer { dtype, shape } => {
-                self.tensor(*dtype, shape)?.into()
-            }
-        };
-        Gradient::new(table.clone(), values, &"journal".into(), hasher, &crate::hardware::OneThread)
-    }
-
-    pub(crate) fn records(
-        &mut self,
-        table: &Arc<Table>,
-        rows: usize,
-        hasher: &FixedState,
-    ) -> Result<Gradient> {
-        let keys = self.keys(rows)?;
-        let values = self.tensor(DType::F32, &[rows, table.record_len() + table.state_len()])?;
-        Gradient::records(
-            table.clone(),
-            &keys,
-            values,
-            &"journal".into(),
-            hasher,
-            &crate::hardware::OneThread,
-        )
-    }
-
-    fn take(&mut self, bytes: usize) -> Result<&[u8]> {
-        ensure(bytes <= self.0.len(), "a decision without its values")?;
-        Ok(self.0.split_off(..bytes).expect("just checked"))
-    }
 }

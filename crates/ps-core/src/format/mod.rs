@@ -2,7 +2,7 @@
 //!
 //! The types that the server works with derive no serialization. Each has a format type here, which lists its
 //! serialized fields. Renaming or adding a field elsewhere therefore fails to compile until this folder says what
-//! happens on disk and on the wire. `tests/protocol/formats.txt` pins the exact bytes.
+//! happens on disk and on the wire. `tests/protocol/expected/formats.txt` pins the exact bytes.
 
 /// Implements `Serialize` and `Deserialize` for each type on the left by the format type on its right, which
 /// derives them with `#[serde(remote)]`.
@@ -35,14 +35,14 @@ mod stats;
 mod table;
 
 pub use self::log::LogRecord;
-pub(crate) use self::log::{Contribution, ControlEvent, Entry, TermEntry, Values, write_values};
+pub(crate) use self::log::{Contribution, ControlEvent, Entry, TermEntry};
 pub use self::safetensors::{Header, TensorEntry};
 pub use self::sealed::{check_format, seal, unseal};
+pub use self::snapshot::StateSnapshot;
 pub(crate) use self::snapshot::{
     Effect, History, JobEnd, StoredClient, StoredJob, StoredSnapshot, StoredTable, StoredVerdict,
     StoredWorker, are_plausible, ensure,
 };
-pub use self::snapshot::{Position, SnapshotRequest, StateSnapshot};
 
 const _: () =
     assert!(cfg!(target_endian = "little"), "files are little-endian, and are not converted");

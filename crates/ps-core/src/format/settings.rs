@@ -1,33 +1,18 @@
-//! The serialized form of a server's limits, and of the rules of its sync steps and rounds.
+//! The serialized form of the rules of sync steps and rounds.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::averaging::{AveragingStrategy, Merge};
-use crate::base::Limits;
 use crate::optimizer::Optimizer;
 use crate::protocol::{Quorum, Rounds};
 
 serialize_as! {
-    Limits => LimitsFormat,
     Quorum => QuorumFormat,
     Rounds => RoundsFormat,
     Merge => MergeFormat,
     AveragingStrategy => AveragingStrategyFormat,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "Limits", default = "Limits::default", deny_unknown_fields)]
-struct LimitsFormat {
-    request_bytes: u64,
-    queue_bytes: u64,
-    queue_requests: usize,
-    held_pulls: usize,
-    workers: usize,
-    former_workers: usize,
-    memory_bytes: u64,
-    tables: usize,
 }
 
 #[derive(Serialize, Deserialize)]

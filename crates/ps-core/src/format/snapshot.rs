@@ -1,14 +1,15 @@
 //! What a checkpoint holds besides the values of the tables. These types are the file format.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{ClientId, Epoch, Error, Result, Step, TableName, Version, WorkerId};
+use crate::base::{
+    ClientId, Epoch, Error, Layout, Position, Result, Step, TableName, Version, WorkerId,
+};
 use crate::protocol::{Presence, RoundReport, Stage};
-use crate::table::{Layout, Sink, TableId, TableSchema};
+use crate::table::{TableId, TableSchema};
 
 /// All of a [`Sequencer`](crate::sequencer::Sequencer) that outlives a restart. The default is a new server's.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -55,15 +56,6 @@ impl StateSnapshot {
             .map(|table| table.diverged > 0 && matches!(table.form.layout, Layout::Rows { .. }))
             .collect()
     }
-}
-
-/// A place in a server's history.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Position {
-    /// The run that reached it.
-    pub epoch: Epoch,
-    /// How many decisions had been made then, over all runs.
-    pub decisions: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -172,20 +164,6 @@ impl StoredJob {
             end: None,
             verdict: StoredVerdict::default(),
         }
-    }
-}
-
-/// A request for everything that a server holds at one moment in its history.
-pub struct SnapshotRequest {
-    /// One for each shard.
-    pub sinks: Vec<Box<dyn Sink + Send>>,
-    /// Called once every shard has given its sink all that it has, and never if one fails.
-    pub done: Box<dyn FnOnce(StateSnapshot) + Send>,
-}
-
-impl fmt::Debug for SnapshotRequest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cut").finish_non_exhaustive()
     }
 }
 

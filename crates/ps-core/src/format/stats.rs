@@ -6,13 +6,13 @@ use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Absentee, Epoch, Place, Step, TableName, Version, WaitingFor, WorkerId};
+use crate::base::{Absentee, Epoch, Layout, Place, Step, TableName, Version, WaitingFor, WorkerId};
 use crate::optimizer::Optimizer;
 use crate::protocol::{
     Consistency, ParameterServerStats, Presence, Refusal, RoundReport, SnapshotStats,
     StalenessHistogram, TableStats, WorkerStats,
 };
-use crate::table::{Layout, RowInit};
+use crate::table::{RowInit, TableOptions};
 
 serialize_as! {
     ParameterServerStats => ParameterServerStatsFormat,
@@ -64,7 +64,8 @@ struct TableStatsFormat {
     #[serde(default)]
     origin: Option<TableName>,
     rows: u64,
-    expiry: Option<u64>,
+    #[serde(flatten)]
+    options: TableOptions,
     diverged: u64,
 }
 
@@ -126,6 +127,8 @@ struct WaitingForFormat {
     workers: Vec<Absentee>,
     unjoined: usize,
     unleased: usize,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    held_up: Vec<WorkerId>,
 }
 
 #[derive(Serialize, Deserialize)]

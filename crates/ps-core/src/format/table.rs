@@ -1,21 +1,21 @@
 //! The serialized form of a table's schema, and of the actions on whole tables.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::base::{DType, Place, TableName};
+use crate::base::{DType, Layout, Place, TableName};
 use crate::optimizer::Optimizer;
-use crate::protocol::{Alteration, Expiry, TableAction};
-use crate::table::{Layout, RowInit, TableId, TableSchema};
+use crate::protocol::TableAction;
+use crate::table::{Alteration, RowInit, TableId, TableOptions, TableSchema};
 
 serialize_as! {
     DType => DTypeFormat,
-    TableSchema => TableFormFormat,
+    TableSchema => TableSchemaFormat,
     Layout => LayoutFormat,
     RowInit => RowInitFormat,
     TableId => TableIdFormat,
     TableAction => TableActionFormat,
     Alteration => AlterationFormat,
-    Expiry => ExpiryFormat,
+    TableOptions => TableOptionsFormat,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -34,12 +34,13 @@ enum DTypeFormat {
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "TableSchema")]
-struct TableFormFormat {
+struct TableSchemaFormat {
     name: TableName,
     layout: Layout,
     optimizer: Option<Optimizer>,
     init: RowInit,
-    expiry: Option<u64>,
+    #[serde(flatten)]
+    options: TableOptions,
     #[serde(default, skip_serializing_if = "Place::is_alone")]
     place: Place,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -79,15 +80,25 @@ enum TableActionFormat {
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Alteration", default = "Alteration::default", deny_unknown_fields)]
+#[expect(clippy::option_option, reason = "an option is left alone, unset or set")]
 struct AlterationFormat {
     optimizer: Option<Optimizer>,
     init: Option<RowInit>,
-    expiry: Option<Expiry>,
+    #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    expire_after: Option<Option<u64>>,
 }
 
+/// A new option is skipped while it is not set, so that tables without it keep their bytes.
 #[derive(Serialize, Deserialize)]
-#[serde(remote = "Expiry", rename_all = "snake_case")]
-enum ExpiryFormat {
-    Never,
-    After(u64),
+#[serde(remote = "TableOptions", default = "TableOptions::default", deny_unknown_fields)]
+struct TableOptionsFormat {
+    #[serde(rename = "expiry", alias = "expire_after")]
+    expire_after: Option<u64>,
+}
+
+/// Tells a field that is `null` from one that is left out.
+fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    field: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(field).map(Some)
 }

@@ -9,10 +9,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 
-use super::Aligned;
 use super::aligned::{Arena, MAPPING_BYTES};
+use super::block::SharedBytes;
+use super::{Aligned, Block, Budget};
 use crate::hardware::prefetch;
-use crate::table::{Block, Budget, Loan};
 
 /// During a checkpoint, a push to one row copies this much.
 const SLAB_BYTES: usize = 128 << 10;
@@ -41,7 +41,7 @@ pub(crate) struct Slabs {
 #[repr(align(64))]
 enum Slab {
     Own(Aligned),
-    Lent(Arc<Loan>),
+    Shared(Arc<SharedBytes>),
 }
 
 impl Slab {
@@ -49,13 +49,13 @@ impl Slab {
     fn bytes(&self) -> &[u8] {
         match self {
             Self::Own(lines) => lines,
-            Self::Lent(loan) => &loan.lines,
+            Self::Shared(shared) => &shared.lines,
         }
     }
 
     #[inline]
     fn bytes_mut(&mut self) -> &mut [u8] {
-        if let Self::Lent(_) = self {
+        if let Self::Shared(_) = self {
             self.take_back();
         }
         let Self::Own(lines) = self else { unreachable!("just taken back") };
@@ -65,28 +65,32 @@ impl Slab {
     /// Copies the slab only if the borrower still has it.
     #[cold]
     fn take_back(&mut self) {
-        let Self::Lent(loan) = mem::replace(self, Self::Own(Aligned::default())) else { return };
-        let is_shared = Arc::strong_count(&loan) > 1;
-        let charge = (is_shared && !loan.is_prepaid.load(Relaxed))
-            .then(|| loan.budget.charge(loan.lines.len()));
-        *self = Self::Own(match Arc::try_unwrap(loan) {
-            Ok(loan) => loan.lines,
-            Err(loan) => {
-                let _ = charge.map(|charge| loan.charge.set(charge));
-                loan.lines.clone()
+        let Self::Shared(shared) = mem::replace(self, Self::Own(Aligned::default())) else {
+            return;
+        };
+        let is_shared = Arc::strong_count(&shared) > 1;
+        let charge = (is_shared && !shared.is_prepaid.load(Relaxed))
+            .then(|| shared.budget.charge(shared.lines.len()));
+        *self = Self::Own(match Arc::try_unwrap(shared) {
+            Ok(shared) => shared.lines,
+            Err(shared) => {
+                let _ = charge.map(|charge| shared.charge.set(charge));
+                shared.lines.clone()
             }
         });
     }
 
-    fn lend(&mut self, budget: &Arc<dyn Budget>) -> Arc<Loan> {
-        let loan = match mem::replace(self, Self::Own(Aligned::default())) {
-            Self::Own(lines) => Arc::new(Loan::new(lines, budget)),
+    fn lend(&mut self, budget: &Arc<dyn Budget>) -> Arc<SharedBytes> {
+        let shared = match mem::replace(self, Self::Own(Aligned::default())) {
+            Self::Own(lines) => Arc::new(SharedBytes::new(lines, budget)),
             // If its last borrower has gone, the next copy is charged to this one.
-            Self::Lent(loan) => Arc::try_unwrap(loan)
-                .map_or_else(|shared| shared, |ended| Arc::new(Loan::new(ended.lines, budget))),
+            Self::Shared(shared) => Arc::try_unwrap(shared).map_or_else(
+                |in_use| in_use,
+                |ended| Arc::new(SharedBytes::new(ended.lines, budget)),
+            ),
         };
-        *self = Self::Lent(loan.clone());
-        loan
+        *self = Self::Shared(shared.clone());
+        shared
     }
 }
 
@@ -216,7 +220,7 @@ impl Slabs {
         self.slabs
             .iter_mut()
             .zip(lens)
-            .map(|(slab, len)| Block { loan: slab.lend(budget), len })
+            .map(|(slab, len)| Block { shared: slab.lend(budget), len })
             .collect()
     }
 

@@ -6,13 +6,15 @@ use super::{AnyRule, Method, Rates, Rule, Vector};
 use crate::base::{Float, Result, non_negative, options, positive};
 
 options! {
-    /// Adagrad (Duchi, Hazan and Singer 2011), where `t` counts the table's steps from 1.
+    /// Adagrad (Duchi, Hazan and Singer 2011).
     ///
     /// ```text
     /// g   += weight_decay * w
     /// sum += g²
     /// w   -= learning_rate / (1 + (t - 1) * learning_rate_decay) * g / (√sum + epsilon)
     /// ```
+    ///
+    /// `t` counts the table's steps from 1.
     pub struct Adagrad {
         /// The length of a weight's first step.
         learning_rate: f64 = 1e-2,

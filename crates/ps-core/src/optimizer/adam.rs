@@ -7,9 +7,9 @@ use super::{AnyRule, Method, Rates, Rule, Vector};
 use crate::base::{Float, Result, fraction, options, positive};
 
 macro_rules! adam {
-    ($(#[$doc:meta])* $name:ident, $text:literal, weight_decay: $decay:literal, decoupled: $decoupled:literal) => {
+    ($(#[doc = $doc:literal])+ $name:ident, $text:literal, weight_decay: $decay:literal, decoupled: $decoupled:literal) => {
         options! {
-            $(#[$doc])*
+            $(#[doc = $doc])+
             pub struct $name {
                 /// The rough length of a step.
                 learning_rate: f64 = 1e-3,
@@ -64,7 +64,7 @@ macro_rules! adam {
 }
 
 adam! {
-    /// Adam (Kingma and Ba 2015), where `t` counts the table's steps from 1.
+    /// Adam (Kingma and Ba 2015).
     ///
     /// ```text
     /// g += weight_decay * w
@@ -72,12 +72,14 @@ adam! {
     /// v  = beta2 * v + (1 - beta2) * g²
     /// w -= learning_rate * (m / (1 - beta1^t)) / (√(v / (1 - beta2^t)) + epsilon)
     /// ```
+    ///
+    /// `t` counts the table's steps from 1.
     Adam, "adam", weight_decay: 0.0, decoupled: false
 }
 
 adam! {
-    /// [`Adam`] with decoupled weight decay (Loshchilov and Hutter 2019): its first line becomes
-    /// `w *= 1 - learning_rate * weight_decay`.
+    /// [`Adam`] with decoupled weight decay (Loshchilov and Hutter 2019). In place of an L2 penalty, each step
+    /// begins with `w *= 1 - learning_rate * weight_decay`.
     AdamW, "adamw", weight_decay: 0.01, decoupled: true
 }
 

@@ -22,7 +22,7 @@ pub use self::rmsprop::RmsProp;
 pub use self::rowwise::RowwiseAdagrad;
 pub use self::schedule::Schedule;
 pub use self::sgd::Sgd;
-use crate::base::{Float, Result};
+use crate::base::{Float, OptionInfo, Result};
 
 /// What each optimizer's options say about it.
 trait Method {
@@ -48,8 +48,19 @@ trait Method {
     fn rule<T: Float>(&self, rates: Rates, step: u64) -> AnyRule<T>;
 }
 
+/// Describes one optimizer, for generating its Python class and the book's table.
+#[derive(Clone, Copy, Debug)]
+pub struct OptimizerInfo {
+    /// The name of its class in Python.
+    pub python_class: &'static str,
+    /// Its documentation.
+    pub doc: &'static str,
+    /// Its options.
+    pub options: &'static [OptionInfo],
+}
+
 macro_rules! optimizers {
-    ($($name:ident),+) => {
+    ($($name:ident as $python:literal),+ $(,)?) => {
         /// How a table turns gradients into new weights.
         ///
         /// Those that `torch.optim` has follow its equations and defaults.
@@ -60,6 +71,12 @@ macro_rules! optimizers {
         }
 
         impl Optimizer {
+            /// Every optimizer with its default options, and its description. Part of the advanced layer.
+            pub fn all() -> Vec<(Self, OptimizerInfo)> {
+                let describe = |python_class, doc, options| OptimizerInfo { python_class, doc, options };
+                vec![$(($name::default().into(), describe($python, $name::DOC, $name::OPTIONS)),)+]
+            }
+
             /// The optimizer's name in lower case, which is also its tag in JSON.
             pub fn name(&self) -> &'static str {
                 match self { $(Self::$name(_) => $name::NAME,)+ }
@@ -111,7 +128,15 @@ macro_rules! optimizers {
     };
 }
 
-optimizers!(Sgd, Adagrad, RowwiseAdagrad, Adam, AdamW, RmsProp, Ftrl);
+optimizers! {
+    Sgd as "SGD",
+    Adagrad as "Adagrad",
+    RowwiseAdagrad as "RowwiseAdagrad",
+    Adam as "Adam",
+    AdamW as "AdamW",
+    RmsProp as "RMSprop",
+    Ftrl as "FTRL",
+}
 
 impl Optimizer {
     /// How many values of a tensor of this `shape` one call of a [`Kernel`](crate::Kernel) can take,

@@ -7,7 +7,8 @@ use super::{AnyRule, Method, Rates, Rule, Vector};
 use crate::base::{Error, Float, Result, fraction, options};
 
 options! {
-    /// Stochastic gradient descent, with the momentum of Sutskever et al. 2013 in PyTorch's form.
+    /// Stochastic gradient descent, with the momentum of Sutskever et al. 2013 in PyTorch's form. A step can change
+    /// the momentum only if the optimizer starts with some.
     ///
     /// ```text
     /// g += weight_decay * w
@@ -21,10 +22,10 @@ options! {
         momentum: f64 = 0.0,
         /// How much of each gradient is kept out of `b`. It needs momentum.
         dampening: f64 = 0.0,
-        /// Whether to look ahead along the momentum. It needs momentum, and no dampening.
-        nesterov: bool = false,
         /// The weight of an L2 penalty.
         weight_decay: f64 = 0.0,
+        /// Whether to look ahead along the momentum. It needs momentum, and no dampening.
+        nesterov: bool = false,
     }
 }
 

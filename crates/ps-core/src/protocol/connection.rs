@@ -5,8 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
 use super::{Request, Response};
-use crate::base::{ClientId, Epoch, Error, Place, Result, WorkerId};
-use crate::format::Position;
+use crate::base::{ClientId, Epoch, Error, Place, Position, Result, WorkerId};
 use crate::memory::Memory;
 
 /// A way to reach a server.
@@ -19,25 +18,23 @@ pub trait Connection: Send + Sync {
     fn submit(&self, call: Call, reply: Reply);
 
     /// Whether it takes the requests of a [loan](crate::protocol::loan). Only a server in this process does.
-    #[doc(hidden)]
+    /// Part of the advanced layer.
     fn lends_tables(&self) -> bool {
         false
     }
 
     /// Replaces each [recalled](crate::TensorMemory::is_recalled) tensor of a waiting call by a copy. It need
-    /// not reach those that are being worked on, so call it again until the memory is free.
-    #[doc(hidden)]
+    /// not reach those that are being worked on, so call it again until the memory is free. Part of the advanced layer.
     fn release_memory(&self) {}
 
-    /// What a service needs to know of the server, if that is in this process.
-    #[doc(hidden)]
+    /// What a service needs to know of the server, if that is in this process. Part of the advanced layer.
     fn vitals(&self) -> Option<Arc<dyn Vitals>> {
         None
     }
 }
 
 /// The state of a running server that can be read without a request. It does not keep the server running.
-#[doc(hidden)]
+/// Part of the advanced layer.
 pub trait Vitals: Send + Sync {
     /// This run's random number.
     fn epoch(&self) -> Epoch;
@@ -57,8 +54,7 @@ pub trait Vitals: Send + Sync {
 }
 
 /// Orders two kinds of event in this process: a client accepts the state of its server, and a connection finds
-/// that the server has lost state.
-#[doc(hidden)]
+/// that the server has lost state. Part of the advanced layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(u64);
 
@@ -104,11 +100,10 @@ pub struct Call {
     /// always finished.
     pub timeout: Duration,
     /// The call fails with [`Error::StateLost`] if the server is found to have lost state after this.
-    #[doc(hidden)]
+    /// Part of the advanced layer.
     pub since: Option<Moment>,
     /// A digest of the tables by which a router has cut the request into parts. The call fails with
-    /// [`Error::TableChanged`] if the server's tables of those names are others.
-    #[doc(hidden)]
+    /// [`Error::TableChanged`] if the server's tables of those names are others. Part of the advanced layer.
     pub schema: Option<u64>,
 }
 

@@ -4,7 +4,10 @@ use std::fmt;
 use std::time::Duration;
 
 use super::Rounds;
-use crate::base::{Error, Limits, MAX_TIMEOUT, Result, fraction, positive};
+use crate::averaging::Merge;
+use crate::base::{
+    Error, Limits, MAX_TIMEOUT, Result, SettingValue, ValueKind, fraction, positive,
+};
 
 /// How a server keeps its workers in step.
 // It spells out its own JSON names, so that a new mode needs no entry in `format`.
@@ -68,17 +71,13 @@ impl Consistency {
         self.sync_workers().is_some()
     }
 
-    pub(crate) fn sync_workers(self) -> Option<usize> {
+    fn sync_workers(self) -> Option<usize> {
         match self {
             Self::Sync { workers, .. } | Self::Rounds(Rounds { nodes: workers, .. }) => {
                 Some(workers)
             }
-            _ => None,
+            Self::Async | Self::Bounded(_) => None,
         }
-    }
-
-    pub(crate) fn rounds(&self) -> Option<&Rounds> {
-        if let Self::Rounds(rounds) = self { Some(rounds) } else { None }
     }
 
     pub(crate) fn check(self, limits: &Limits) -> Result<()> {
@@ -89,17 +88,34 @@ impl Consistency {
                 limits.workers
             )));
         }
-        let Self::Sync { quorum, .. } = self else {
-            return self.rounds().map_or(Ok(()), |rounds| rounds.check(limits.workers));
-        };
-        match quorum {
-            Some(Quorum { pushes, .. }) if !(1..=workers).contains(&pushes) => Err(Error::invalid(
-                format!("a quorum of {workers} workers needs 1 to {workers} pushes, got {pushes}"),
-            )),
-            Some(Quorum { grace, .. }) if grace > MAX_TIMEOUT => {
+        match self {
+            Self::Sync { quorum: Some(Quorum { pushes, .. }), .. }
+                if !(1..=workers).contains(&pushes) =>
+            {
+                Err(Error::invalid(format!(
+                    "a quorum of {workers} workers needs 1 to {workers} pushes, got {pushes}"
+                )))
+            }
+            Self::Sync { quorum: Some(Quorum { grace, .. }), .. } if grace > MAX_TIMEOUT => {
                 Err(Error::invalid("a quorum's grace can be at most 7 days"))
             }
-            _ => Ok(()),
+            Self::Rounds(rounds) => rounds.check(limits.workers),
+            Self::Async | Self::Bounded(_) | Self::Sync { .. } => Ok(()),
+        }
+    }
+}
+
+/// Reads the name of a mode. Sync and rounds come with 0 workers, which the caller replaces.
+impl SettingValue for Consistency {
+    const KIND: ValueKind = ValueKind::Text("async|bounded:S|sync|rounds");
+
+    fn parse(text: &str) -> Result<Self, String> {
+        match (text, text.strip_prefix("bounded:").map(str::parse)) {
+            ("async", _) => Ok(Self::Async),
+            (_, Some(Ok(steps))) => Ok(Self::Bounded(steps)),
+            ("sync", _) => Ok(Self::sync(0)),
+            ("rounds", _) => Ok(Rounds::new(0, Merge::default()).into()),
+            _ => Err("expected async, bounded:S, sync or rounds".into()),
         }
     }
 }
@@ -149,5 +165,14 @@ impl DelayCompensation {
             }
             Self::Exponential(base) => fraction("the base of exponential delay compensation", base),
         }
+    }
+}
+
+/// Reads the strength of inverse compensation.
+impl SettingValue for DelayCompensation {
+    const KIND: ValueKind = ValueKind::Number;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        f64::parse(text).map(Self::Inverse)
     }
 }

@@ -4,10 +4,9 @@
 //! done by one applied push, and then one review, which decides what comes next. The server gives
 //! the numbers no meaning.
 
-use std::fmt;
 use std::sync::Arc;
 
-use crate::base::{Step, TableName};
+use crate::base::{Step, TableName, Task};
 
 /// A job to start, or to attach to if it has been started.
 #[derive(Clone, Debug)]
@@ -31,21 +30,6 @@ impl JobSpec {
     }
 }
 
-/// One piece of a job's work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Task {
-    /// Its stage, counted from 0.
-    pub stage: u64,
-    /// Its number in the stage, counted from 0. The review is numbered after the last task.
-    pub index: u64,
-}
-
-impl fmt::Display for Task {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "task {} of stage {}", self.index, self.stage)
-    }
-}
-
 /// A worker's request for a task.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -58,8 +42,7 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// From its fields.
-    #[doc(hidden)]
+    /// From its fields. Part of the advanced layer.
     pub fn new(holding: Vec<Task>, wait: bool) -> Self {
         Self { holding, wait }
     }
@@ -118,9 +101,9 @@ impl Verdict {
 }
 
 /// How far the jobs on the first of several servers have come. A router takes it to the others.
+/// Part of the advanced layer.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-#[doc(hidden)]
 pub struct Stage {
     /// The job's number times 2³², plus how many of its reviews are finished.
     pub serial: u64,

@@ -6,8 +6,8 @@
 
 use std::sync::Arc;
 
-use super::{Read, Task, Weights};
-use crate::base::{TableName, Tensor, Version};
+use super::Read;
+use crate::base::{TableName, Task, Tensor, Version, Weights};
 
 /// Asks for rows with their optimizer state, and for the length of the run that starts at a task.
 #[derive(Clone, Debug)]

@@ -2,7 +2,7 @@
 
 use crate::base::{PushId, Result, TableName, check_name};
 use crate::optimizer::Optimizer;
-use crate::table::RowInit;
+use crate::table::{Alteration, RowInit};
 
 /// A change of which tables there are, or of their options.
 ///
@@ -42,8 +42,7 @@ pub enum TableAction {
 }
 
 impl TableAction {
-    /// Refuses names and options that no server would take.
-    #[doc(hidden)]
+    /// Refuses names and options that no server would take. Part of the advanced layer.
     pub fn check(&self) -> Result<()> {
         match self {
             Self::Drop(table) => check_name(table.as_str()),
@@ -57,40 +56,5 @@ impl TableAction {
                 check_name(name)
             }
         }
-    }
-}
-
-/// New options for a table. Those that are not set stay as they are.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Alteration {
-    pub(crate) optimizer: Option<Optimizer>,
-    pub(crate) init: Option<RowInit>,
-    pub(crate) expiry: Option<Expiry>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Expiry {
-    Never,
-    After(u64),
-}
-
-impl Alteration {
-    /// Replaces the optimizer. Its state carries over within one kind of optimizer, and between Adam and AdamW.
-    /// Otherwise it starts afresh.
-    #[must_use]
-    pub fn optimizer(self, optimizer: impl Into<Optimizer>) -> Self {
-        Self { optimizer: Some(optimizer.into()), ..self }
-    }
-
-    /// Changes what the rows that are not stored read as.
-    #[must_use]
-    pub fn init(self, init: RowInit) -> Self {
-        Self { init: Some(init), ..self }
-    }
-
-    /// Has rows expire after so many versions, or never. Rows that had no expiry count as just written.
-    #[must_use]
-    pub fn expire_after(self, versions: impl Into<Option<u64>>) -> Self {
-        Self { expiry: Some(versions.into().map_or(Expiry::Never, Expiry::After)), ..self }
     }
 }

@@ -5,6 +5,7 @@ mod consistency;
 mod job;
 mod loan;
 mod manage;
+mod mode_settings;
 mod request;
 mod response;
 mod rounds;
@@ -14,12 +15,12 @@ mod update;
 
 pub use self::connection::{Call, Caller, Connection, Moment, Reply, Vitals};
 pub use self::consistency::{Consistency, DelayCompensation, Quorum};
-pub use self::job::{Assignment, JobSpec, Lease, Stage, Task, Verdict};
+pub use self::job::{Assignment, JobSpec, Lease, Stage, Verdict};
 pub use self::loan::{Borrow, Loan, Return, ReturnedRows};
-pub(crate) use self::manage::Expiry;
-pub use self::manage::{Alteration, Manage, TableAction};
+pub use self::manage::{Manage, TableAction};
+pub use self::mode_settings::ModeSettings;
 pub use self::request::{Pull, Push, Read, Request};
-pub use self::response::{Checkpointed, Joined, Pulled, Pushed, Response, Weights};
+pub use self::response::{Checkpointed, Joined, Pulled, Pushed, Response};
 pub use self::rounds::{RoundReport, Rounds};
 pub use self::row_requests::{Cursor, Edit, EditKind, Page, Scan};
 pub use self::stats::{

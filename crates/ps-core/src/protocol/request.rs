@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    Borrow, Edit, EditKind, GradientUpdate, JobSpec, Lease, Manage, Return, Scan, Stage, Task,
-    Verdict,
+    Borrow, Edit, EditKind, GradientUpdate, JobSpec, Lease, Manage, Return, Scan, Stage, Verdict,
 };
-use crate::base::{PushId, Step, TableName, Tensor};
+use crate::base::{PushId, Step, TableName, Task, Tensor};
 use crate::table::TableSpec;
 
 /// Everything that a client can ask of a server. Each is safe to send twice.
@@ -37,31 +36,27 @@ pub enum Request {
     /// Lists stored rows.
     Scan(Scan),
     /// Holds tables still at one moment, for scans, while training goes on. The answer is the statistics of
-    /// that moment.
-    #[doc(hidden)]
+    /// that moment. Part of the advanced layer.
     OpenView {
         /// A random number that names it.
         view: u64,
         /// Its tables, or `None` for all.
         tables: Option<Vec<TableName>>,
     },
-    /// Ends a view, if it is open.
-    #[doc(hidden)]
+    /// Ends a view, if it is open. Part of the advanced layer.
     CloseView(u64),
     /// Starts a job, or attaches to it. Each member does this before it asks for a task.
     StartJob(JobSpec),
     /// Asks for a task of the job, or for a place in a round.
     Lease(Lease),
-    /// Reads rows with their optimizer state, to train a run of tasks on them.
-    #[doc(hidden)]
+    /// Reads rows with their optimizer state, to train a run of tasks on them. Part of the advanced layer.
     Borrow(Borrow),
-    /// Brings borrowed rows back, and marks the run's tasks as done.
-    #[doc(hidden)]
+    /// Brings borrowed rows back, and marks the run's tasks as done. Part of the advanced layer.
     Return(Return),
     /// Finishes a stage's review.
     Review(Verdict),
     /// Has one of several servers catch up with the first, unless it has. Routers send this.
-    #[doc(hidden)]
+    /// Part of the advanced layer.
     Follow(Stage),
     /// Ends the caller's job for every worker, and discards its open step.
     StopJob {
@@ -75,8 +70,7 @@ pub enum Request {
 }
 
 impl Request {
-    /// The tensors that it sends, and those that it offers for its answer.
-    #[doc(hidden)]
+    /// The tensors that it sends, and those that it offers for its answer. Part of the advanced layer.
     pub fn tensors_mut(&mut self) -> Vec<&mut Tensor> {
         fn spares(reads: &mut [Read]) -> impl Iterator<Item = &mut Tensor> {
             reads.iter_mut().filter_map(|read| read.spare.as_mut())
@@ -127,8 +121,7 @@ impl Request {
         edited.into_iter().chain(updated).chain(reads.iter().map(|read| &read.table))
     }
 
-    /// Whether a reader may make it.
-    #[doc(hidden)]
+    /// Whether a reader may make it. Part of the advanced layer.
     pub fn only_reads(&self) -> bool {
         matches!(
             self,
@@ -141,7 +134,7 @@ impl Request {
     }
 
     /// Whether it gives the shards no work and is never held, and so need not queue behind tensors.
-    #[doc(hidden)]
+    /// Part of the advanced layer.
     pub fn is_control(&self) -> bool {
         matches!(
             self,
@@ -237,7 +230,7 @@ pub struct Push {
     /// The largest L2 norm of all its gradients together. Larger ones are scaled down to it.
     pub max_norm: Option<f64>,
     /// Multiplies its gradients, by at most 1. With it a router clips all parts of a push alike.
-    #[doc(hidden)]
+    /// Part of the advanced layer.
     pub scale: f64,
     /// The leased task that applying it marks as done.
     pub task: Option<Task>,

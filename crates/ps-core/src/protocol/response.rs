@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Assignment, Consistency, Loan, Page, ParameterServerStats, RoundReport, Stage};
-use crate::base::{Step, Tensor, Version};
+use crate::base::{Step, Version, Weights};
 
 /// The answer to a [`Request`](crate::Request) that succeeded.
 #[derive(Clone, Debug)]
@@ -24,10 +24,9 @@ pub enum Response {
     /// To `Lease`.
     Assigned(Assignment),
     /// To `Lease` and `Review`, from the first of several servers. Its router has the others follow.
-    #[doc(hidden)]
+    /// Part of the advanced layer.
     Staged(Stage, Assignment),
-    /// To `Borrow`.
-    #[doc(hidden)]
+    /// To `Borrow`. Part of the advanced layer.
     Lent(Loan),
     /// To `Checkpoint`.
     Checkpointed(Checkpointed),
@@ -48,8 +47,7 @@ pub struct Checkpointed {
 }
 
 impl Checkpointed {
-    /// For a server's answer.
-    #[doc(hidden)]
+    /// For a server's answer. Part of the advanced layer.
     pub fn new(number: u64, step: Step, bytes: u64) -> Self {
         Self { number, step, bytes }
     }
@@ -91,40 +89,22 @@ pub struct Pushed {
     pub weights: Vec<Weights>,
 }
 
-/// Values of one table, with the version that they belong to.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Weights {
-    /// A dense table in its shape, or rows as `[keys, width]`.
-    pub values: Tensor,
-    /// The version to name when pushing a gradient computed from them.
-    pub version: Version,
-    /// For a [look-up](crate::Read::lookup), whether each row is stored. Otherwise empty.
-    pub found: Vec<bool>,
-    /// Whether the table has weights that a step left unchanged to keep them finite, and that have not
-    /// been assigned or deleted since.
-    pub diverged: bool,
-}
-
 impl Joined {
-    /// From its fields.
-    #[doc(hidden)]
+    /// From its fields. Part of the advanced layer.
     pub fn new(step: Step, consistency: Consistency, lease: Duration) -> Self {
         Self { step, consistency, lease }
     }
 }
 
 impl Pulled {
-    /// From its fields.
-    #[doc(hidden)]
+    /// From its fields. Part of the advanced layer.
     pub fn new(step: Step, weights: Vec<Weights>) -> Self {
         Self { step, weights }
     }
 }
 
 impl Pushed {
-    /// From its fields.
-    #[doc(hidden)]
+    /// From its fields. Part of the advanced layer.
     pub fn new(
         next_step: Step,
         versions: Vec<Version>,
@@ -132,13 +112,5 @@ impl Pushed {
         weights: Vec<Weights>,
     ) -> Self {
         Self { next_step, versions, round, weights }
-    }
-}
-
-impl Weights {
-    /// From its fields.
-    #[doc(hidden)]
-    pub fn new(values: Tensor, version: Version, found: Vec<bool>, diverged: bool) -> Self {
-        Self { values, version, found, diverged }
     }
 }

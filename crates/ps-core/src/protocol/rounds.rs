@@ -105,8 +105,7 @@ pub struct RoundReport {
 }
 
 impl RoundReport {
-    /// From its fields.
-    #[doc(hidden)]
+    /// From its fields. Part of the advanced layer.
     pub fn new(round: Step, participants: Arc<[WorkerId]>) -> Self {
         Self { round, participants }
     }

@@ -32,8 +32,7 @@ pub enum EditKind {
         /// If this is set, the edit is refused as too stale unless the table is still at this version.
         expected: Option<Version>,
     },
-    /// Sets optimizer state, and keeps the weights.
-    #[doc(hidden)]
+    /// Sets optimizer state, and keeps the weights. Part of the advanced layer.
     SetState {
         /// Distinct keys of rows, or numbers of a tensor's tiles.
         keys: Arc<[u64]>,
@@ -99,11 +98,9 @@ pub struct Scan {
     /// Whether to list only the rows that have [diverged](crate::Weights::diverged).
     pub only_diverged: bool,
     /// Lists the table as an [open view](crate::Request::OpenView) has it. A tensor's rows are then its tiles,
-    /// under their numbers.
-    #[doc(hidden)]
+    /// under their numbers. Part of the advanced layer.
     pub view: Option<u64>,
-    /// In a view, has each row followed by its optimizer state.
-    #[doc(hidden)]
+    /// In a view, has each row followed by its optimizer state. Part of the advanced layer.
     pub with_state: bool,
 }
 
@@ -142,14 +139,12 @@ pub struct Cursor {
 const STAMP_BITS: u32 = u64::BITS - (MAX_SERVERS * MAX_SHARDS).ilog2();
 
 impl Cursor {
-    /// As two numbers, to carry it over a wire.
-    #[doc(hidden)]
+    /// As two numbers, to carry it over a wire. Part of the advanced layer.
     pub fn to_words(self) -> [u64; 2] {
         [(self.shard as u64) << STAMP_BITS | self.stamp, self.end as u64]
     }
 
-    /// The reverse of [`to_words`](Self::to_words).
-    #[doc(hidden)]
+    /// The reverse of [`to_words`](Self::to_words). Part of the advanced layer.
     pub fn from_words([high, end]: [u64; 2]) -> Self {
         Self::new(high, (high >> STAMP_BITS) as usize, end as usize)
     }
@@ -191,8 +186,7 @@ pub struct Page {
 }
 
 impl Page {
-    /// From its fields.
-    #[doc(hidden)]
+    /// From its fields. Part of the advanced layer.
     pub fn new(keys: Vec<u64>, values: Tensor, version: Version, next: Option<Cursor>) -> Self {
         Self { keys, values, version, next }
     }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use super::Consistency;
-use crate::base::{Epoch, Error, Place, Step, TableName, Version, WaitingFor, WorkerId};
+use crate::base::{Epoch, Error, Layout, Place, Step, TableName, Version, WaitingFor, WorkerId};
 use crate::optimizer::Optimizer;
-use crate::table::{Layout, RowInit};
+use crate::table::{RowInit, TableOptions};
 
 /// The statistics of a server.
 #[derive(Clone, Debug)]
@@ -68,8 +68,8 @@ pub struct TableStats {
     pub origin: Option<TableName>,
     /// The rows stored; 0 for a dense table.
     pub rows: u64,
-    /// How many versions a row outlives its last write, if rows expire.
-    pub expiry: Option<u64>,
+    /// Its options.
+    pub options: TableOptions,
     /// The rows that have [diverged](crate::Weights::diverged). For a tensor, how many times since it was last
     /// assigned a weight was left unchanged because its result would not have been finite.
     pub diverged: u64,

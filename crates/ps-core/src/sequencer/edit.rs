@@ -4,23 +4,42 @@ use std::mem;
 
 use super::state::{Outcome, PendingCall};
 use super::{Sequencer, Waiter};
-use crate::base::{PushId, Result, Version};
+use crate::base::{Error, PushId, Result, Version};
 use crate::format::{ControlEvent, Effect};
 use crate::memory::Reservation;
-use crate::protocol::{Caller, Response, TableAction};
-use crate::shard::{EditOp, ShardWork, TableMutation};
+use crate::protocol::{Caller, Response, Rounds, TableAction};
+use crate::shard::{ShardWork, TableMutation};
 use crate::table::TableSpec;
-use crate::validate::EditBody;
+use crate::validate::{EditBody, EditOp};
 
 impl<W: Waiter> Sequencer<W> {
     pub(super) fn create_table(&mut self, call: PendingCall<W>, spec: TableSpec) {
         let created = self.with_outer_optimizer(spec).and_then(|spec| self.tables.create(spec));
-        self.run_for(
+        self.commit_for(
             call,
             created.map(|(change, version)| {
-                (ShardWork::new(change.into_iter().collect()), Response::Version(version))
+                (
+                    ShardWork::mutate(change.into_iter().collect(), Vec::new()),
+                    Response::Version(version),
+                )
             }),
         );
+    }
+
+    /// Gives a table the outer optimizer of the server's rounds, if they have one.
+    fn with_outer_optimizer(&self, mut spec: TableSpec) -> Result<TableSpec> {
+        let outer = self.mode.merge().and_then(|merge| merge.optimizer());
+        if let Some((outer, own)) = outer.zip(spec.form.optimizer) {
+            if own != outer && own != Rounds::plain_optimizer() {
+                let problem = format!(
+                    "this server's rounds have their own outer {}; create the table with plain SGD at a rate of 1",
+                    outer.name()
+                );
+                return Err(Error::invalid(problem).in_table(spec.name()));
+            }
+            spec.form.optimizer = Some(outer);
+        }
+        Ok(spec)
     }
 
     pub(super) fn edit(
@@ -78,14 +97,12 @@ impl<W: Waiter> Sequencer<W> {
             Err(error) => Outcome::Refused(error.clone()),
         });
         if let (Some(client), Some(id), Ok((.., version))) = (call.caller.client, id, &decision) {
-            self.note(|_| ControlEvent::Edited { client, id, version: version.clone() });
+            self.log_event(|_| ControlEvent::Edited { client, id, version: version.clone() });
         }
         let decision = decision.map(|(change, reservation, version)| {
-            let mut work = ShardWork::new(vec![change]);
-            work.reservations.push(reservation);
-            (work, Response::Version(version))
+            (ShardWork::mutate(vec![change], vec![reservation]), Response::Version(version))
         });
-        self.run_for(call, decision);
+        self.commit_for(call, decision);
     }
 
     fn check_editor(&self, caller: &Caller) -> Result<()> {

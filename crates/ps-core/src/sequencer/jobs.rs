@@ -1,12 +1,13 @@
 //! How a job starts, hands out its tasks, and ends.
 
+use super::mode::Invitation;
 use super::state::{Ledger, PendingCall};
 use super::{Sequencer, Waiter};
 use crate::base::{Error, Result};
 use crate::format::{ControlEvent, JobEnd};
 use crate::protocol::{Assignment, Caller, JobSpec, Lease, Response};
-use crate::shard::{EditOp, ShardWork};
-use crate::validate::{Review, ReviewEffects};
+use crate::shard::ShardWork;
+use crate::validate::{EditOp, Review, ReviewEffects};
 
 impl<W: Waiter> Sequencer<W> {
     pub(super) fn running_job(&self) -> Option<&Ledger> {
@@ -26,14 +27,14 @@ impl<W: Waiter> Sequencer<W> {
 
     pub(super) fn start_job(&mut self, caller: &Caller, spec: JobSpec) -> Result<()> {
         self.roster.check_member(caller)?;
-        if self.config.consistency.rounds().is_some() {
+        if self.mode.merge().is_some() {
             return Err(Error::invalid(
                 "this server runs rounds, in which each node has its own data, so it takes no job",
             ));
         }
         // A worker that comes late attaches even to a job that has ended, and so learns of the end.
         if self.job.as_mut().is_some_and(|job| job.terms == spec.terms && job.take_up(&spec)) {
-            self.note_job();
+            self.log_job();
         }
         if self
             .job
@@ -57,30 +58,31 @@ impl<W: Waiter> Sequencer<W> {
                 )));
             }
             let number = self.job.as_ref().map_or(0, |job| job.number + 1);
-            self.previous_job =
-                self.job.replace(Ledger::new(number, spec, self.config.consistency.sync_workers()));
-            self.note_job();
+            self.previous_job = self.job.replace(Ledger::new(number, spec, self.mode.step_width()));
+            self.log_job();
         }
         let job = self.job.as_ref().expect("it exists or has been started").number;
         self.roster.record_mut(caller).expect("a member").job = Some(job);
-        self.note(|_| ControlEvent::Attached { worker: caller.worker.clone(), job });
+        self.log_event(|_| ControlEvent::Attached { worker: caller.worker.clone(), job });
         Ok(())
     }
 
-    pub(super) fn note_job(&mut self) {
-        self.note(|this| {
-            ControlEvent::Job(this.job.as_ref().expect("only the latest job changes").image())
+    pub(super) fn log_job(&mut self) {
+        self.log_event(|this| {
+            ControlEvent::Job(this.job.as_ref().expect("only the latest job changes").to_stored())
         });
     }
 
     pub(super) fn lease(&mut self, mut call: PendingCall<W>, lease: &Lease) {
         let caller = &call.caller;
-        let answer = if let Some(rounds) = self.config.consistency.rounds() {
-            self.invite(caller, rounds)
-        } else {
-            let lost =
-                self.job_of(caller).map(|job| job.lost_grant(&caller.worker, &lease.holding));
-            lost.transpose().or_else(|| self.grant(caller))
+        let answer = match self.mode.invite(&self.view(), caller) {
+            Invitation::FromJob => {
+                let lost =
+                    self.job_of(caller).map(|job| job.lost_grant(&caller.worker, &lease.holding));
+                lost.transpose().or_else(|| self.grant(caller))
+            }
+            Invitation::Answer(assignment) => Some(assignment),
+            Invitation::Wait => None,
         };
         match answer {
             Some(assignment) => self.assign(call, assignment),
@@ -96,11 +98,24 @@ impl<W: Waiter> Sequencer<W> {
         }
     }
 
-    pub(super) fn serve_leases(&mut self) {
-        while let Some(caller) = self.held.leases.front().map(|call| call.caller.clone())
-            && let Some(assignment) = self.grant(&caller)
-        {
-            let call = self.held.leases.pop_front().expect("just seen");
+    /// Answers the held leases that can be answered, oldest first.
+    pub(super) fn serve_leases(&mut self, has_closed_a_step: bool) {
+        let mut place = 0;
+        while let Some(caller) = self.held.leases.get(place).map(|call| call.caller.clone()) {
+            let assignment = match self.mode.invite(&self.view(), &caller) {
+                Invitation::FromJob => match self.grant(&caller) {
+                    Some(assignment) => assignment,
+                    None => return,
+                },
+                Invitation::Answer(assignment) => assignment,
+                // A node that is not drawn hears of each round, so that its timeout bounds one round.
+                Invitation::Wait if has_closed_a_step => Ok(Assignment::Idle),
+                Invitation::Wait => {
+                    place += 1;
+                    continue;
+                }
+            };
+            let call = self.held.leases.remove(place).expect("just seen");
             self.assign(call, assignment);
         }
     }
@@ -114,7 +129,11 @@ impl<W: Waiter> Sequencer<W> {
         if !self.job_of(caller).ok()?.has_news() {
             return None;
         }
-        self.catch_up(caller);
+        if let Some(clock) = self.mode.catch_up_clock(&self.view())
+            && let Some(record) = self.roster.record_mut(caller)
+        {
+            record.clock = record.clock.max(clock);
+        }
         Some(self.job_of(caller).and_then(|job| job.grant(&caller.worker)))
     }
 
@@ -126,7 +145,7 @@ impl<W: Waiter> Sequencer<W> {
                 if is_alone { Response::Done } else { self.staged(&call.caller, Assignment::Idle) },
             )
         });
-        self.run_for(call, decision);
+        self.commit_for(call, decision);
     }
 
     fn admit_review(&mut self, caller: &Caller, review: Review) -> Result<ShardWork<W>> {
@@ -136,7 +155,7 @@ impl<W: Waiter> Sequencer<W> {
         let job = self.job_of(caller)?;
         job.verdict = verdict;
         job.next_stage(review.state, review.next_tasks);
-        self.note_job();
+        self.log_job();
         Ok(work)
     }
 
@@ -146,7 +165,7 @@ impl<W: Waiter> Sequencer<W> {
     ) -> Result<ShardWork<W>> {
         let mut changes = self.tables.keep(keep)?;
         changes.extend(clear.into_iter().map(|table| self.tables.edit(table, EditOp::Clear).0));
-        Ok(ShardWork::new(changes))
+        Ok(ShardWork::mutate(changes, Vec::new()))
     }
 
     pub(super) fn stop_job(&mut self, caller: &Caller, cause: String) -> Result<()> {
@@ -154,7 +173,7 @@ impl<W: Waiter> Sequencer<W> {
         if job.is_running() {
             job.end(JobEnd::Stopped { worker: caller.worker.clone(), cause });
             let error = job.check_not_stopped().err();
-            self.note_job();
+            self.log_job();
             self.withdraw(|_| error.clone());
         }
         Ok(())

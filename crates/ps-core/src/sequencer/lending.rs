@@ -2,20 +2,18 @@
 
 use super::state::PendingCall;
 use super::{Sequencer, Waiter};
-use crate::base::{Error, Result, Step, WorkerId};
+use crate::base::{Error, Result, Step, Task, WorkerId};
 use crate::format::ControlEvent;
-use crate::protocol::{Caller, Loan, Pushed, Response, Task};
-use crate::shard::{EditOp, ShardWork};
-use crate::validate::{Gradient, TrainedRun, ValidatedRead};
+use crate::protocol::{Caller, Loan, Pushed, Response};
+use crate::shard::ShardWork;
+use crate::validate::{EditOp, Gradient, TrainedRun, ValidatedRead};
 
 impl<W: Waiter> Sequencer<W> {
     pub(super) fn lend(&mut self, call: PendingCall<W>, task: Task, reads: Vec<ValidatedRead>) {
         match self.longest_run(&call.caller, task) {
             Ok(tasks) => {
-                let mut work = ShardWork::new(Vec::new());
                 let loan = Response::Lent(Loan { tasks, records: Vec::new() });
-                self.answer(&mut work, call, Ok(loan), reads);
-                self.run(work);
+                self.commit_answer(ShardWork::empty(), call, Ok(loan), reads);
             }
             Err(error) => self.reply(call, Err(error)),
         }
@@ -30,7 +28,7 @@ impl<W: Waiter> Sequencer<W> {
                 job.release(&call.caller.worker, first);
             }
         }
-        self.run_for(call, decision);
+        self.commit_for(call, decision);
     }
 
     /// Advances the server's step and the worker's clock, as a push for each of `tasks` would.
@@ -43,7 +41,7 @@ impl<W: Waiter> Sequencer<W> {
 
     /// How many consecutive tasks the holder of `first` may train.
     fn longest_run(&mut self, caller: &Caller, first: Task) -> Result<u64> {
-        if let Some(width @ 2..) = self.config.consistency.sync_workers() {
+        if let Some(width @ 2..) = self.mode.step_width() {
             return Err(Error::invalid(format!(
                 "a step of this server is the mean of {width} tasks, so one worker cannot train a run of them"
             )));
@@ -81,10 +79,9 @@ impl<W: Waiter> Sequencer<W> {
             self.totals.staleness.record(0);
             self.roster.record_mut(caller).expect("a member").staleness.record(0);
         }
-        self.note(|_| ControlEvent::Returned { worker: worker.clone(), first, tasks });
+        self.log_event(|_| ControlEvent::Returned { worker: worker.clone(), first, tasks });
 
-        let mut work = ShardWork::new(changes);
-        work.reservations.push(reservation);
+        let work = ShardWork::mutate(changes, vec![reservation]);
         let pushed = Pushed::new(self.clock(worker), versions, None, Vec::new());
         Ok((work, Response::Pushed(pushed)))
     }

@@ -21,13 +21,16 @@ impl<W: Waiter> Sequencer<W> {
                 }
                 self.remove_member(worker, Presence::Left, &replaced);
             }
-            let clock = self
+            // A worker that joins starts level with the slowest, so that nobody waits for it to catch up.
+            let slowest = self
+                .view()
                 .slowest_clock()
-                .or_else(|| self.roster.members().map(|member| self.clock(member)).min());
-            let clock = clock.unwrap_or(self.clock(worker));
+                .or_else(|| self.roster.members().map(|member| self.roster.clock(member)).min());
+            let clock =
+                slowest.filter(|_| self.mode.step_width().is_none()).unwrap_or(self.clock(worker));
             self.roster.add(worker, client, clock, self.now)?;
             self.dedup.open(client, next_sequence);
-            self.note(|_| ControlEvent::Joined {
+            self.log_event(|_| ControlEvent::Joined {
                 worker: worker.clone(),
                 client,
                 next_sequence,
@@ -37,7 +40,7 @@ impl<W: Waiter> Sequencer<W> {
         Ok(Joined {
             step: self.clock(worker),
             consistency: self.config.consistency,
-            lease: self.config.lease,
+            lease: self.config.settings.lease,
         })
     }
 
@@ -50,7 +53,8 @@ impl<W: Waiter> Sequencer<W> {
 
     pub(super) fn evict_silent_members(&mut self) {
         for worker in self.roster.expired(self.now) {
-            let error = Error::Evicted { worker: worker.clone(), lease: self.config.lease };
+            let error =
+                Error::Evicted { worker: worker.clone(), lease: self.config.settings.lease };
             self.remove_member(&worker, Presence::Evicted, &error);
         }
     }
@@ -58,12 +62,12 @@ impl<W: Waiter> Sequencer<W> {
     /// Removes a member, withdraws its held requests with `error`, and frees its tasks.
     fn remove_member(&mut self, worker: &WorkerId, presence: Presence, error: &Error) {
         let client = self.roster.client(worker).expect("a member");
-        self.note(|_| ControlEvent::Removed { worker: worker.clone(), presence });
+        self.log_event(|_| ControlEvent::Removed { worker: worker.clone(), presence });
         self.withdraw(|call| (call.caller.client == Some(client)).then(|| error.clone()));
         if let Some(job) = &mut self.job {
             job.release_all(worker);
         }
-        self.round.sample.remove(worker);
+        self.mode.forget(worker);
         self.roster.remove(worker, presence);
         self.dedup.retire(client);
     }

@@ -1,10 +1,10 @@
 //! The server's state machine: requests and the time go in, actions and the next deadline come out.
 //!
-//! It decides the order of everything, and never looks at a value. The files beside this one are of
-//! two kinds. `roster`, `tables`, `ledger`, `dedup` and `held` each keep one piece of state.
-//! `membership`, `clocks`, `pull`, `push`, `step`, `barrier`, `agreement`, `rounds`, `edit`, `jobs`,
-//! `lending`, `sharing`, `report` and `recovery` are the rules that tie them together.
+//! The sequencer puts all requests into one order, and never looks at a value. `state/` and `tables/` hold what it
+//! remembers, and `mode/` has the rules of each consistency mode. Each file here handles one kind of request:
+//! a push goes from `push` to `step`, and from there to `commit`. `replay` applies what `commit` has logged.
 
+mod commit;
 mod edit;
 mod jobs;
 mod lending;
@@ -13,6 +13,7 @@ mod mode;
 mod pull;
 mod push;
 mod recovery;
+mod replay;
 mod report;
 mod sharing;
 mod state;
@@ -24,25 +25,16 @@ use std::time::Duration;
 
 use foldhash::fast::FixedState;
 
-use self::mode::{Agreement, Round};
+use self::commit::Log;
+use self::mode::{Mode, View};
 use self::report::Totals;
-pub use self::state::Config;
+pub use self::state::{Config, SequencerSettings, Waiter};
 use self::state::{DedupTable, HeldCalls, Ledger, PendingCall, Roster, Withdrawn};
 use self::tables::Tables;
-use crate::base::{Error, Result, Step};
-use crate::format::{ControlEvent, Position};
-use crate::protocol::{Consistency, Response};
-use crate::shard::{LogMeta, ShardWork};
-use crate::validate::{ValidatedCall, ValidatedRead, ValidatedRequest, Validator};
-
-/// The driver's handle on a caller who is owed an answer.
-pub trait Waiter {
-    /// The request now waits for other workers, so it must not keep them out of the server's queues.
-    fn on_hold(&mut self) {}
-
-    /// The request goes to the shards, so it counts against those queues even if it was on hold.
-    fn on_admit(&mut self) {}
-}
+use crate::base::{Error, Result, Step, WorkerId};
+use crate::protocol::Response;
+use crate::shard::ShardWork;
+use crate::validate::{ValidatedCall, ValidatedRequest, Validator};
 
 /// What the driver must do, in the order given.
 #[derive(Debug)]
@@ -63,10 +55,7 @@ pub struct Sequencer<W> {
     now: Duration,
     /// How many steps have been applied, and so the number of the open one.
     step: Step,
-    /// When the open step closes without its missing slots, once it has its quorum.
-    grace_end: Option<Duration>,
-    agreement: Agreement,
-    round: Round,
+    mode: Box<dyn Mode>,
     tables: Tables,
     roster: Roster,
     dedup: DedupTable,
@@ -75,14 +64,7 @@ pub struct Sequencer<W> {
     previous_job: Option<Ledger>,
     held: HeldCalls<W>,
     totals: Totals,
-    /// How many decisions have been made, over all runs of the server.
-    decisions: u64,
-    /// For each run that has changed a table, the last such change. By these a client tells whether a restart
-    /// has lost anything.
-    changes: Vec<Position>,
-    /// Set once the sequencer's own state has changed, until an order takes that along. Without a
-    /// journal it stays empty.
-    notes: Option<Vec<ControlEvent>>,
+    log: Log,
     stopped: Option<Error>,
     actions: VecDeque<Action<W>>,
 }
@@ -91,22 +73,19 @@ impl<W: Waiter> Sequencer<W> {
     /// A server with no tables and no workers.
     pub fn new(config: Config) -> Result<Self> {
         config.check()?;
+        let mode = mode::for_consistency(config.consistency);
         Ok(Self {
             now: Duration::ZERO,
             step: Step::default(),
-            grace_end: None,
-            agreement: Agreement::default(),
-            round: Round::default(),
             tables: Tables::new(&config),
-            roster: Roster::new(&config),
+            roster: Roster::new(&config, mode.step_width().unwrap_or(0)),
+            mode,
             dedup: DedupTable::new(config.limits.former_workers),
             job: None,
             previous_job: None,
             held: HeldCalls::new(config.limits.held_pulls),
             totals: Totals::default(),
-            decisions: 0,
-            changes: Vec::new(),
-            notes: None,
+            log: Log::default(),
             stopped: None,
             actions: VecDeque::new(),
             config,
@@ -118,7 +97,7 @@ impl<W: Waiter> Sequencer<W> {
         Validator {
             catalog: self.tables.catalog(),
             limits: self.config.limits,
-            merge: self.config.consistency.rounds().map(|rounds| rounds.merge),
+            merge: self.mode.merge(),
             hasher: FixedState::with_seed(self.config.epoch.0),
         }
     }
@@ -153,7 +132,7 @@ impl<W: Waiter> Sequencer<W> {
         self.tables.views.expire(now);
         self.advance();
         if self.held.next_deadline().is_some_and(|deadline| deadline <= now) {
-            let waiting_for = Box::new(self.waiting_for());
+            let waiting_for = Box::new(self.waiting_for().unwrap_or_default());
             self.withdraw(|call| {
                 let waited = call.deadline.saturating_sub(call.submitted);
                 (call.deadline <= now)
@@ -184,7 +163,7 @@ impl<W: Waiter> Sequencer<W> {
         [
             self.held.next_deadline(),
             self.roster.next_expiry(),
-            self.grace_end,
+            self.mode.deadline(),
             self.tables.views.next_expiry(),
         ]
         .into_iter()
@@ -203,7 +182,7 @@ impl<W: Waiter> Sequencer<W> {
             ValidatedRequest::Manage { id, action } => return self.manage(call, id, action),
             ValidatedRequest::OpenView { view, tables } => {
                 let opened = self.open_view(view, tables);
-                return self.run_for(call, opened);
+                return self.commit_for(call, opened);
             }
             ValidatedRequest::CloseView(view) => {
                 self.tables.views.close(view);
@@ -216,7 +195,7 @@ impl<W: Waiter> Sequencer<W> {
             ValidatedRequest::Review(review) => return self.review(call, review),
             ValidatedRequest::Follow { serial, effects } => {
                 let work = self.follow(serial, effects);
-                return self.run_for(call, work.map(|work| (work, Response::Done)));
+                return self.commit_for(call, work.map(|work| (work, Response::Done)));
             }
             ValidatedRequest::Join { next_sequence } => {
                 self.join(caller, next_sequence).map(Response::Joined)
@@ -239,24 +218,29 @@ impl<W: Waiter> Sequencer<W> {
         self.reply(call, result);
     }
 
-    /// Lets go of whatever the last event has unblocked.
+    /// Releases whatever the last event has unblocked.
     fn advance(&mut self) {
-        if let Consistency::Rounds(rounds) = self.config.consistency {
-            self.advance_round(&rounds);
-        } else {
-            self.close_step_if_due();
-            self.serve_leases();
-        }
+        let has_closed = self.close_step_if_due();
+        self.serve_leases(has_closed);
         self.serve_pulls();
-        self.settle_notes();
+        self.commit_events();
     }
 
-    /// Makes a decision of the notes that no order has taken along.
-    fn settle_notes(&mut self) {
-        if self.notes.is_some() && self.config.is_journaled {
-            self.run(ShardWork::new(Vec::new()));
-        }
-        self.decisions += u64::from(self.notes.take().is_some());
+    fn view(&self) -> View<'_> {
+        let Self { config, now, step, roster, tables, held, .. } = self;
+        View { config, now: *now, step: *step, roster, tables, held, job: self.running_job() }
+    }
+
+    /// The same view, beside the mode that it lets change its own state.
+    fn mode_and_view(&mut self) -> (&mut dyn Mode, View<'_>) {
+        let Self { mode, config, now, step, roster, tables, held, job, .. } = self;
+        let job = job.as_ref().filter(|job| job.is_running());
+        (&mut **mode, View { config, now: *now, step: *step, roster, tables, held, job })
+    }
+
+    /// The step of a worker's next push: the open step if the mode merges pushes, and otherwise the worker's own.
+    fn clock(&self, worker: &WorkerId) -> Step {
+        self.mode.step_width().map_or_else(|| self.roster.clock(worker), |_| self.step)
     }
 
     /// Refuses each held request for which `verdict` gives an error.
@@ -267,63 +251,6 @@ impl<W: Waiter> Sequencer<W> {
                 Withdrawn::Pull(pull) => self.refuse_pull(pull, error),
                 Withdrawn::Lease(call) => self.reply(call, Err(error)),
             }
-        }
-    }
-
-    /// Answers without the shards.
-    fn reply(&mut self, call: PendingCall<W>, result: Result<Response>) {
-        if self.config.is_journaled {
-            let mut work = ShardWork::new(Vec::new());
-            self.answer(&mut work, call, result, Vec::new());
-            return self.run(work);
-        }
-        self.count_wait(&call);
-        self.actions.push_back(Action::Reply(call.waiter, result));
-    }
-
-    /// Has the next order's decision include a change of the sequencer's own state.
-    fn note(&mut self, note: impl FnOnce(&Self) -> ControlEvent) {
-        let note = self.config.is_journaled.then(|| note(self));
-        self.notes.get_or_insert_default().extend(note);
-    }
-
-    /// Has `work` end by answering with `result` and the weights of `reads`.
-    fn answer(
-        &mut self,
-        work: &mut ShardWork<W>,
-        mut call: PendingCall<W>,
-        result: Result<Response>,
-        mut reads: Vec<ValidatedRead>,
-    ) {
-        self.count_wait(&call);
-        self.totals.pulls += u64::from(!reads.is_empty());
-        self.tables.stamp(&mut reads);
-        call.waiter.on_admit();
-        work.answer(call.waiter, result, reads);
-    }
-
-    fn run(&mut self, mut work: ShardWork<W>) {
-        if let Some(notes) = self.notes.take().or(work.changes_a_table().then(Vec::new)) {
-            let minutes = LogMeta { number: self.decisions, epoch: self.tables.epoch, notes };
-            work.minutes = self.config.is_journaled.then_some(minutes);
-            self.decisions += 1;
-        }
-        if work.changes_a_table() {
-            self.tables.views.close_those_without_room(&self.tables.memory);
-            self.note_change();
-            work.position = Some(self.decisions);
-        }
-        self.actions.push_back(Action::Run(Box::new(work)));
-    }
-
-    /// Runs an order that has one asker and reads nothing, or answers at once with the error.
-    fn run_for(&mut self, call: PendingCall<W>, decision: Result<(ShardWork<W>, Response)>) {
-        match decision {
-            Ok((mut work, response)) => {
-                self.answer(&mut work, call, Ok(response), Vec::new());
-                self.run(work);
-            }
-            Err(error) => self.reply(call, Err(error)),
         }
     }
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use super::state::{PendingCall, PendingPull};
 use super::{Sequencer, Waiter};
 use crate::base::{Error, Result, Step, TableName, Version};
-use crate::protocol::Response;
-use crate::shard::{ShardWork, pulled};
+use crate::protocol::{Caller, Pulled, Response};
+use crate::shard::ShardWork;
 use crate::table::ShardSet;
 use crate::validate::{ValidatedRead, ValidatedScan};
 
@@ -20,11 +20,21 @@ impl<W: Waiter> Sequencer<W> {
         let step = step.unwrap_or_default().max(self.step_of_pull(&call.caller));
         self.serve_or_hold(PendingPull {
             call,
-            response: pulled(step),
+            response: Response::Pulled(Pulled { step, weights: Vec::new() }),
             reads,
             step,
             after: ShardSet::default(),
         });
+    }
+
+    /// The earliest step that a caller's pull can be for. Only a member's own clock can make it wait.
+    pub(super) fn step_of_pull(&self, caller: &Caller) -> Step {
+        let clock = self.clock(&caller.worker);
+        if self.roster.is_member(caller) { clock } else { clock.min(self.horizon()) }
+    }
+
+    pub(super) fn horizon(&self) -> Step {
+        self.mode.horizon(&self.view())
     }
 
     pub(super) fn scan(&mut self, call: PendingCall<W>, scan: ValidatedScan) {
@@ -36,7 +46,7 @@ impl<W: Waiter> Sequencer<W> {
             None => self.tables.version(&scan.table),
         };
         match scan.shard(self.tables.epoch) {
-            Ok(shard) => self.run(ShardWork::list(call.waiter, shard, scan, version)),
+            Ok(shard) => self.commit(ShardWork::scan(call.waiter, shard, scan, version)),
             Err(error) => self.reply(call, Err(error)),
         }
     }
@@ -86,9 +96,7 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     fn serve(&mut self, pull: PendingPull<W>) {
-        let mut work = ShardWork::after(pull.after);
-        self.answer(&mut work, pull.call, Ok(pull.response), pull.reads);
-        self.run(work);
+        self.commit_answer(ShardWork::after(pull.after), pull.call, Ok(pull.response), pull.reads);
     }
 
     pub(super) fn refuse_pull(&mut self, pull: PendingPull<W>, error: Error) {
@@ -96,8 +104,6 @@ impl<W: Waiter> Sequencer<W> {
             return self.reply(pull.call, Err(error));
         };
         let error = Error::PullAfterPush { versions: pushed.versions, cause: Box::new(error) };
-        let mut work = ShardWork::after(pull.after);
-        self.answer(&mut work, pull.call, Err(error), Vec::new());
-        self.run(work);
+        self.commit_answer(ShardWork::after(pull.after), pull.call, Err(error), Vec::new());
     }
 }

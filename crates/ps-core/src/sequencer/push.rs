@@ -2,12 +2,14 @@
 
 use std::mem;
 
-use super::state::{AcceptedPush, Outcome, PendingCall, PendingPull};
+use super::mode::{Candidate, Rejection};
+use super::state::{AcceptedPush, Outcome, PendingCall, PendingPull, Slot};
 use super::{Sequencer, Waiter};
 use crate::base::{Error, Result, Step};
 use crate::format::Effect;
 use crate::memory::Reservation;
-use crate::protocol::{Caller, Consistency, Pushed, Response};
+use crate::protocol::{Caller, Pushed, Response};
+use crate::shard::ShardWork;
 use crate::table::ShardSet;
 use crate::validate::{PushBody, PushLabel, ValidatedRead};
 
@@ -37,7 +39,7 @@ impl<W: Waiter> Sequencer<W> {
         match self.judge(&call.caller, label, &body) {
             Ok(reservation) => {
                 let push = AcceptedPush { call, label, body, reservation };
-                if self.config.consistency.is_sync() {
+                if self.mode.step_width().is_some() {
                     self.fill_slot(push)
                 } else {
                     self.apply(vec![push])
@@ -88,9 +90,9 @@ impl<W: Waiter> Sequencer<W> {
 
     /// Fails unless the push may be applied, and reserves the memory that it may need.
     fn judge(&mut self, caller: &Caller, label: PushLabel, body: &PushBody) -> Result<Reservation> {
-        let (worker, mode) = (&caller.worker, self.config.consistency);
+        let worker = &caller.worker;
         // A guest has no slot and no clock, so only an async server can take its pushes.
-        if mode != Consistency::Async || caller.client.is_some() {
+        if !self.mode.is_stateless() || caller.client.is_some() {
             self.check_writer(caller)?;
         }
         self.tables.check_readable(&body.reads)?;
@@ -99,27 +101,55 @@ impl<W: Waiter> Sequencer<W> {
                 &update.gradient.table,
                 &update.version,
                 worker,
-                self.config.max_staleness,
+                self.config.settings.max_staleness,
             )?;
         }
         let task_is_held = label
             .task
             .filter(|_| !caller.place.follows())
             .map_or(Ok(()), |task| self.job_of(caller)?.check_held(worker, task, false));
-        if mode.is_sync() && !matches!(task_is_held, Err(Error::JobStopped { .. })) {
-            self.check_slot(caller, label, body)?;
+        if !matches!(task_is_held, Err(Error::JobStopped { .. })) {
+            let (mode, view) = self.mode_and_view();
+            match mode.check_push(&view, Candidate { caller, label, body }) {
+                Ok(()) => {}
+                Err(Rejection::Push(error)) => return Err(error),
+                Err(Rejection::Step(error)) => {
+                    for push in mem::take(&mut self.held.pushes).into_values() {
+                        self.refuse_push(push.call, push.label, error.clone());
+                    }
+                    return Err(error);
+                }
+            }
         }
         task_is_held?;
-        if matches!(mode, Consistency::Sync { .. }) && label.task.is_none() {
-            self.check_agreement(worker, body)?;
-        }
-        if !mode.is_sync() && body.weight != 1.0 {
-            return Err(Error::invalid(format!(
-                "a push's weight counts only in the mean of a sync step, and this server is {mode}"
-            )));
-        }
         self.tables
             .reserve(body.updates.iter().map(|update| update.gradient.most_new_bytes()).sum())
+    }
+
+    /// Holds a push until its step closes.
+    fn fill_slot(&mut self, mut push: AcceptedPush<W>) {
+        let slot = Slot::of(&push.call.caller, push.label);
+        self.dedup.record(&push.call.caller, push.label.id, || Outcome::Held(slot.clone()));
+        self.held.begin(&mut push.call, self.now);
+        if push.label.task.is_some() {
+            // A worker that fills one slot after another is not waiting for anyone.
+            for earlier in self.held.pushes.values_mut().map(|earlier| &mut earlier.call) {
+                if earlier.caller == push.call.caller {
+                    earlier.deadline = earlier.deadline.max(push.call.deadline);
+                }
+            }
+        }
+        self.held.pushes.insert(slot, push);
+    }
+
+    /// Tells a node that its update was late, and gives it the weights that it asked for.
+    fn reply_late(&mut self, call: PendingCall<W>, reads: Vec<ValidatedRead>) {
+        let error = Error::LateUpdate {
+            worker: call.caller.worker.clone(),
+            open: self.step,
+            weights: Vec::new(),
+        };
+        self.commit_answer(ShardWork::empty(), call, Err(error), reads);
     }
 
     pub(super) fn refuse_push(&mut self, call: PendingCall<W>, label: PushLabel, error: Error) {
@@ -134,7 +164,8 @@ impl<W: Waiter> Sequencer<W> {
             record.clock = record.clock.next();
             *record.refusals.entry(error.into()).or_default() += 1;
         }
-        if let Some(task) = label.task.filter(|task| !self.is_filled(*task))
+        if let Some(task) =
+            label.task.filter(|task| !self.held.pushes.contains_key(&Slot::Task(*task)))
             && let Ok(job) = self.job_of(caller)
         {
             job.release(&caller.worker, task);

@@ -2,12 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::state::{Ledger, PendingCall};
+use super::mode::{Decision, Reason};
+use super::state::PendingCall;
 use super::{Action, Sequencer, Waiter};
 use crate::base::WaitingFor;
-use crate::protocol::{
-    Consistency, ParameterServerStats, Presence, Response, StalenessHistogram, WorkerStats,
-};
+use crate::protocol::{ParameterServerStats, Response, StalenessHistogram, WorkerStats};
 use crate::shard::ShardWork;
 
 #[derive(Debug, Default)]
@@ -25,7 +24,7 @@ impl<W: Waiter> Sequencer<W> {
     pub(super) fn report(&mut self, call: PendingCall<W>) {
         let stats = Box::new(self.stats());
         if self.config.capabilities.counts_divergence_late {
-            self.run(ShardWork::report(call.waiter, stats, self.tables.all().cloned().collect()));
+            self.commit(ShardWork::stats(call.waiter, stats, self.tables.all().cloned().collect()));
         } else {
             self.actions.push_back(Action::Reply(call.waiter, Ok(Response::Stats(stats))));
         }
@@ -43,9 +42,6 @@ impl<W: Waiter> Sequencer<W> {
             last_heard: self.now.saturating_sub(record.last_heard),
             last_timestamp: record.last_timestamp,
         });
-        let is_waiting = self.held.next_deadline().is_some()
-            || self.running_job().is_some()
-            || self.config.consistency.is_sync();
         ParameterServerStats {
             epoch: self.tables.epoch,
             version: self.step.0,
@@ -60,45 +56,29 @@ impl<W: Waiter> Sequencer<W> {
             place: self.tables.place(),
             shards: self.config.shards,
             memory_bytes: self.memory_bytes(),
-            waiting_for: is_waiting.then(|| self.waiting_for()),
+            waiting_for: self.waiting_for(),
             tables: self.tables.stats(),
             snapshots: self.tables.snapshot_stats(),
             workers: workers.collect(),
         }
     }
 
-    pub(super) fn waiting_for(&self) -> WaitingFor {
-        let job = self.running_job();
-        let (step, missing): (_, BTreeSet<_>) =
-            match (self.config.consistency, self.held.pulls.front()) {
-                (Consistency::Bounded(bound), Some(pull)) => {
-                    let lags =
-                        |member: &&_| self.clock(member).0.saturating_add(bound) < pull.step.0;
-                    (pull.step, self.active_members().filter(lags).collect())
-                }
-                // With no member left, those who were evicted are the best answer to who is missing.
-                _ if self.roster.members().len() == 0 => {
-                    let evicted = self
-                        .roster
-                        .records()
-                        .filter(|(_, record)| record.presence == Presence::Evicted);
-                    (self.step, evicted.map(|(worker, _)| worker).collect())
-                }
-                _ => (self.step, self.owing().collect()),
-            };
-        WaitingFor {
+    /// The mode's reason for waiting, if it is, and the workers whose calls are held meanwhile.
+    pub(super) fn waiting_for(&self) -> Option<WaitingFor> {
+        let view = self.view();
+        let Decision::Wait(Reason { step, missing, unjoined, unleased }) = self.mode.decide(&view)
+        else {
+            return None;
+        };
+        let missing: BTreeSet<_> = missing.collect();
+        let held_up: BTreeSet<_> = self.held.calls().map(|call| &call.caller.worker).collect();
+        Some(WaitingFor {
             step,
-            workers: missing
-                .into_iter()
-                .map(|member| self.roster.absentee(member, self.now))
-                .collect(),
-            unjoined: if job.is_some() {
-                0
-            } else {
-                self.roster.unjoined().max(self.short_of_quorum())
-            },
-            unleased: job.filter(|_| self.config.consistency.is_sync()).map_or(0, Ledger::unleased),
-        }
+            workers: missing.iter().map(|member| self.roster.absentee(member, self.now)).collect(),
+            unjoined,
+            unleased,
+            held_up: held_up.difference(&missing).copied().cloned().collect(),
+        })
     }
 
     /// Adds a request's time on hold to its worker's. Time that several requests share counts once.

@@ -7,9 +7,9 @@
 
 use super::state::Ledger;
 use super::{Sequencer, Waiter};
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, Task};
 use crate::format::{Effect, StoredJob};
-use crate::protocol::{Assignment, Caller, Consistency, Response, Task};
+use crate::protocol::{Assignment, Caller, Response};
 use crate::shard::ShardWork;
 use crate::validate::{PushBody, ReviewEffects, ValidatedRequest};
 
@@ -32,10 +32,10 @@ impl<W: Waiter> Sequencer<W> {
                 "the first server follows no other".into()
             }
             _ if assumed.is_alone() => return Ok(()),
-            _ if mode != Consistency::Async => {
+            _ if !self.mode.is_stateless() => {
                 format!("several servers must all be async, and this one is {mode}")
             }
-            _ if self.config.max_staleness.is_some() => {
+            _ if self.config.settings.max_staleness.is_some() => {
                 "several servers must take pushes of any age, and this one has a max_staleness"
                     .into()
             }
@@ -68,12 +68,12 @@ impl<W: Waiter> Sequencer<W> {
             ));
         }
         if self.job.as_ref().is_some_and(|job| job.stage().serial >= serial) {
-            return Ok(ShardWork::new(Vec::new()));
+            return Ok(ShardWork::empty());
         }
         let job = Ledger::restore(StoredJob::following(serial), None)?;
         let work = self.carry_out(effects)?;
         self.job = Some(job);
-        self.note_job();
+        self.log_job();
         Ok(work)
     }
 

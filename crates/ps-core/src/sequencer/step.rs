@@ -1,7 +1,9 @@
 //! How accepted pushes become one step.
 
 use std::collections::BTreeMap;
+use std::mem;
 
+use super::mode::Decision;
 use super::state::{AcceptedPush, Outcome, PendingPull};
 use super::{Sequencer, Waiter};
 use crate::base::Version;
@@ -12,12 +14,26 @@ use crate::table::TableId;
 use crate::validate::Update;
 
 impl<W: Waiter> Sequencer<W> {
+    /// Applies the held pushes if the mode decides so. Returns whether it did.
+    pub(super) fn close_step_if_due(&mut self) -> bool {
+        let (mode, view) = self.mode_and_view();
+        mode.observe(&view);
+        let is_due = matches!(mode.decide(&view), Decision::CloseStep);
+        if is_due {
+            let pushes = mem::take(&mut self.held.pushes).into_values().collect();
+            self.apply(pushes);
+            let (mode, view) = self.mode_and_view();
+            mode.observe(&view);
+        }
+        is_due
+    }
+
     /// Admits one step: the weighted mean of `pushes`, summed in their order.
     pub(super) fn apply(&mut self, mut pushes: Vec<AcceptedPush<W>>) {
         for push in &pushes {
             self.count_applied(push);
         }
-        let strategy = self.config.consistency.rounds().map(|rounds| rounds.merge.strategy);
+        let strategy = self.mode.merge().map(|merge| merge.strategy);
         let participants = pushes.iter().map(|push| push.call.caller.worker.clone());
         let round = strategy
             .map(|_| RoundReport { round: self.step, participants: participants.collect() });
@@ -36,7 +52,7 @@ impl<W: Waiter> Sequencer<W> {
         };
         let versions: Vec<_> = pushes.iter_mut().enumerate().map(&mut add).collect();
 
-        self.note(|this| {
+        self.log_event(|this| {
             let contribution = |(push, versions): (&AcceptedPush<W>, &Vec<Version>)| {
                 let Caller { worker, client, .. } = push.call.caller.clone();
                 let (id, task, clock) =
@@ -50,17 +66,16 @@ impl<W: Waiter> Sequencer<W> {
         });
 
         steps.values_mut().for_each(TableStep::normalise_buffer);
-        let mut work = ShardWork::new(steps.into_values().map(TableMutation::Step).collect());
-        work.robust_merge = strategy.filter(|strategy| strategy.is_robust()).map(|strategy| {
+        let robust_merge = strategy.filter(|strategy| strategy.is_robust()).map(|strategy| {
             let (weights, clips) =
                 pushes.iter().map(|push| (push.body.weight, push.body.clip)).unzip();
             RobustMerge { strategy, weights, clips }
         });
+        let memory = pushes.iter_mut().map(|push| mem::take(&mut push.reservation)).collect();
+        let mutations = steps.into_values().map(TableMutation::Step).collect();
+        let mut work = ShardWork::mutate(mutations, memory).merged_by(robust_merge);
         let mut beyond_the_bound = Vec::new();
-        for (AcceptedPush { call, label, body, reservation }, versions) in
-            pushes.into_iter().zip(versions)
-        {
-            work.reservations.push(reservation);
+        for (AcceptedPush { call, label, body, .. }, versions) in pushes.into_iter().zip(versions) {
             let step = self.clock(&call.caller.worker);
             let pushed =
                 Pushed { next_step: step, versions, round: round.clone(), weights: Vec::new() };
@@ -83,7 +98,7 @@ impl<W: Waiter> Sequencer<W> {
                 });
             }
         }
-        self.run(work);
+        self.commit(work);
         for pull in beyond_the_bound {
             self.serve_or_hold(pull);
         }
@@ -102,8 +117,11 @@ impl<W: Waiter> Sequencer<W> {
         let table = &gradient.table;
         let step = steps.entry(table.id).or_insert_with(|| {
             if let Some(optimizer) = table.optimizer() {
-                let damping =
-                    self.config.delay_compensation.factor(self.tables.staleness(table, &version));
+                let damping = self
+                    .config
+                    .settings
+                    .delay_compensation
+                    .factor(self.tables.staleness(table, &version));
                 rates.learning_rate =
                     rates.or(optimizer.rates()).learning_rate.map(|rate| rate * damping);
             }

@@ -2,18 +2,21 @@
 
 mod backend;
 mod cpu;
+mod log_values;
+mod mutation;
 mod replacement;
 mod robust;
 mod rows;
+mod snapshot;
 mod work;
 
-pub(crate) use self::backend::TableMutation;
-pub use self::backend::{
-    Backend, BackendError, Capabilities, EditOp, Keys, TableEdit, TableStep, Term,
-};
+pub use self::backend::{Backend, BackendError, Capabilities, TableEdit, TableStep, Term};
 pub use self::cpu::CpuBackend;
+pub(crate) use self::log_values::Values;
+pub(crate) use self::mutation::TableMutation;
 pub(crate) use self::replacement::Replacement;
 pub(crate) use self::robust::RobustMerge;
-pub use self::rows::{RowCounts, RowIndex};
+pub use self::rows::{RowIndex, RowStorage, RowWriter};
+pub use self::snapshot::SnapshotRequest;
+pub(crate) use self::work::LogMeta;
 pub use self::work::ShardWork;
-pub(crate) use self::work::{LogMeta, pulled};

@@ -45,7 +45,8 @@ impl Replacement {
             }
             Self::Remove(table) => backend.remove(table),
             Self::Freeze { live, frozen } => {
-                *frozen.columns(shard) = Columns::take(live, backend)?.without_kept_copy();
+                *frozen.columns(shard) =
+                    Columns::collect(|sink| backend.save(live, sink))?.without_kept_copy();
                 inherit_divergence(live, frozen);
                 Ok(())
             }
@@ -61,7 +62,7 @@ impl Replacement {
                 })
             }
             Self::Convert { old, new, version } => {
-                let columns = Columns::take(old, backend)?;
+                let columns = Columns::collect(|sink| backend.save(old, sink))?;
                 backend.remove(old)?;
                 backend.create(new, None)?;
                 inherit_divergence(old, new);

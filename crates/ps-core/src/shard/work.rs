@@ -1,164 +1,122 @@
-//! Admitted work: what the shards do for one moment in history, and who is answered afterwards.
+//! Admitted work: what the shards do at one moment in the server's history, and who is answered afterwards.
+//!
+//! Every shard runs its work in the sequencer's order, and the reads of one piece of work run right after its
+//! mutations. So no read sees half of a push, although no lock guards the weights.
 
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Backend, BackendError, EditOp, Replacement, RobustMerge, TableMutation};
-use crate::base::{Epoch, Error, Result, Step, Version};
-use crate::format::{ControlEvent, LogRecord, SnapshotRequest, StateSnapshot, write_values};
+use super::log_values::write_values;
+use super::snapshot::PendingSnapshot;
+use super::{Backend, BackendError, Replacement, RobustMerge, SnapshotRequest, TableMutation};
+use crate::base::{Epoch, Error, Result, Version};
+use crate::format::{ControlEvent, LogRecord, StateSnapshot};
 use crate::hardware::Threads;
 use crate::memory::Reservation;
 use crate::protocol::{Loan, ParameterServerStats, Pulled, Pushed, Response};
 use crate::table::{ShardSet, Table};
 use crate::validate::{ValidatedRead, ValidatedScan};
 
-/// Work for some shards. Each runs it with [`run`](Self::run), and then [`finish`](Self::finish)
-/// gives the answers.
+/// Work for some shards. Each of them calls [`run`](Self::run), and then [`finish`](Self::finish) gives the answers.
 #[derive(Debug)]
 pub struct ShardWork<W> {
-    changes: Vec<TableMutation>,
-    /// For a view, which changes no table and is not journalled.
-    freezes: Vec<Replacement>,
-    /// They see all of `changes`.
-    reads: Vec<ValidatedRead>,
-    survey: Option<Survey>,
-    pub(crate) robust_merge: Option<RobustMerge>,
-    /// Set if it goes into the journal.
-    pub(crate) minutes: Option<LogMeta>,
-    pub(crate) position: Option<u64>,
-    capture: Option<Box<Capture>>,
+    kind: WorkKind,
     shards: ShardSet,
-    /// Covers the rows that `changes` may add, until the shards have counted those that they did.
-    pub(crate) reservations: Vec<Reservation>,
-    /// Never locked: the mutex only lets shards share an order whose waiters are not `Sync`.
-    answers: Mutex<Vec<(W, Answer)>>,
+    /// They see all of the work's mutations.
+    reads: Vec<ValidatedRead>,
+    /// Each waiter, with its answer and the number of `reads` whose weights belong in that. The answer to a scan
+    /// or to statistics comes from `kind`. The mutex is never locked: it lets shards share waiters that are not `Sync`.
+    answers: Mutex<Vec<(W, Option<Result<Response>>, usize)>>,
+    /// Set if the work goes into the journal.
+    pub(crate) log: Option<LogMeta>,
+    pub(crate) position: u64,
 }
 
-/// What an order's decision has besides the changes.
+#[derive(Debug)]
+enum WorkKind {
+    /// Changes tables. A pull, and an answer that waits for the journal, have no mutations.
+    Mutate {
+        mutations: Vec<TableMutation>,
+        robust_merge: Option<RobustMerge>,
+        /// Covers the rows that the mutations may add, until the shards have counted the rows that they did add.
+        _memory: Vec<Reservation>,
+    },
+    /// Freezes tables for a view, which changes nothing and is not journalled.
+    Freeze(Vec<Replacement>),
+    /// Lists one page of this version of a table.
+    Scan(ValidatedScan, Version),
+    /// Completes statistics that still lack the divergence of these tables.
+    Stats(Box<ParameterServerStats>, Vec<Arc<Table>>),
+    /// Saves everything for a checkpoint.
+    Snapshot(Box<PendingSnapshot>),
+}
+
+/// What a log record holds besides its table mutations.
 #[derive(Debug)]
 pub(crate) struct LogMeta {
-    pub(crate) number: u64,
     pub(crate) epoch: Epoch,
-    pub(crate) notes: Vec<ControlEvent>,
-}
-
-/// A [`SnapshotRequest`] on its way through the shards.
-#[derive(Debug)]
-struct Capture {
-    image: Mutex<StateSnapshot>,
-    /// The live ones, and then those of each snapshot, as in the image.
-    tables: Vec<Arc<Table>>,
-    /// Each shard takes out one of its sinks.
-    cut: Mutex<SnapshotRequest>,
-}
-
-impl Capture {
-    fn run(&self, shard: usize, backend: &mut dyn Backend) -> Result<(), BackendError> {
-        let mut sink = self.cut.lock().sinks.pop().expect("a sink for each shard");
-        sink.expect(self.tables.len());
-        let mut own = self.tables.iter().filter(|table| table.shards().contains(shard));
-        own.try_for_each(|table| table.save(shard, backend, &mut *sink))?;
-        let StateSnapshot { tables, snapshots, .. } = &mut *self.image.lock();
-        let frozen = snapshots.iter_mut().flat_map(|snapshot| &mut snapshot.tables);
-        for (image, table) in tables.iter_mut().chain(frozen).zip(&self.tables) {
-            image.diverged += table.diverged_weights(shard);
-        }
-        Ok(())
-    }
-
-    fn finish(self) {
-        (self.cut.into_inner().done)(self.image.into_inner());
-    }
-}
-
-/// A look at the tables that is all that its order does.
-#[derive(Debug)]
-enum Survey {
-    /// One page of this version.
-    Page(ValidatedScan, Version),
-    /// Statistics that still lack the divergence of these tables.
-    Stats(Box<ParameterServerStats>, Vec<Arc<Table>>),
-}
-
-impl Survey {
-    fn into_response(self) -> Response {
-        match self {
-            Self::Page(scan, version) => Response::Page(scan.into_page(version)),
-            Self::Stats(mut stats, tables) => {
-                for (stats, table) in stats.tables.iter_mut().zip(tables) {
-                    stats.diverged = table.diverged();
-                }
-                Response::Stats(stats)
-            }
-        }
-    }
-}
-
-#[derive(Debug)]
-enum Answer {
-    /// It still lacks the weights of the order's next so many fetches.
-    Result(Result<Response>, usize),
-    Survey,
+    pub(crate) events: Vec<ControlEvent>,
 }
 
 impl<W> ShardWork<W> {
-    pub(crate) fn new(changes: Vec<TableMutation>) -> Self {
-        Self {
-            shards: changes.iter().map(TableMutation::shards).collect(),
-            changes,
-            ..Self::after(ShardSet::default())
-        }
+    fn new(kind: WorkKind, shards: ShardSet) -> Self {
+        Self { kind, shards, reads: Vec::new(), answers: Mutex::default(), log: None, position: 0 }
     }
 
-    /// An order that does nothing, and finishes after all that `shards` have been given so far.
-    pub(crate) fn after(shards: ShardSet) -> Self {
-        Self {
-            changes: Vec::new(),
-            freezes: Vec::new(),
-            reads: Vec::new(),
-            survey: None,
-            robust_merge: None,
-            minutes: None,
-            position: None,
-            capture: None,
-            shards,
-            reservations: Vec::new(),
-            answers: Mutex::default(),
+    pub(crate) fn mutate(mutations: Vec<TableMutation>, memory: Vec<Reservation>) -> Self {
+        let shards = mutations.iter().map(TableMutation::shards).collect();
+        Self::new(WorkKind::Mutate { mutations, robust_merge: None, _memory: memory }, shards)
+    }
+
+    /// Has [`merge`](Self::merge) combine the terms of each step by `merge`.
+    pub(crate) fn merged_by(mut self, merge: Option<RobustMerge>) -> Self {
+        if let WorkKind::Mutate { robust_merge, .. } = &mut self.kind {
+            *robust_merge = merge;
         }
+        self
+    }
+
+    /// Work that changes nothing.
+    pub(crate) fn empty() -> Self {
+        Self::mutate(Vec::new(), Vec::new())
+    }
+
+    /// Work that changes nothing, and finishes after all that `shards` have been given so far.
+    pub(crate) fn after(shards: ShardSet) -> Self {
+        Self { shards, ..Self::empty() }
     }
 
     pub(crate) fn freeze(freezes: Vec<Replacement>) -> Self {
         let shards = freezes.iter().map(Replacement::shards).collect();
-        Self { freezes, ..Self::after(shards) }
+        Self::new(WorkKind::Freeze(freezes), shards)
     }
 
-    pub(crate) fn list(waiter: W, shard: usize, scan: ValidatedScan, version: Version) -> Self {
-        Self::survey(waiter, [shard].into_iter().collect(), Survey::Page(scan, version))
+    pub(crate) fn scan(waiter: W, shard: usize, scan: ValidatedScan, version: Version) -> Self {
+        let work = Self::new(WorkKind::Scan(scan, version), [shard].into_iter().collect());
+        Self { answers: vec![(waiter, None, 0)].into(), ..work }
     }
 
-    pub(crate) fn report(
+    pub(crate) fn stats(
         waiter: W,
         stats: Box<ParameterServerStats>,
         tables: Vec<Arc<Table>>,
     ) -> Self {
-        Self::survey(waiter, (0..stats.shards).collect(), Survey::Stats(stats, tables))
-    }
-
-    pub(crate) fn cut(cut: SnapshotRequest, image: StateSnapshot, tables: Vec<Arc<Table>>) -> Self {
-        let shards = (0..cut.sinks.len()).collect();
+        let shards = (0..stats.shards).collect();
         Self {
-            capture: Some(Box::new(Capture { image: image.into(), tables, cut: cut.into() })),
-            ..Self::after(shards)
+            answers: vec![(waiter, None, 0)].into(),
+            ..Self::new(WorkKind::Stats(stats, tables), shards)
         }
     }
 
-    fn survey(waiter: W, shards: ShardSet, survey: Survey) -> Self {
-        Self {
-            survey: Some(survey),
-            answers: vec![(waiter, Answer::Survey)].into(),
-            ..Self::after(shards)
-        }
+    pub(crate) fn snapshot(
+        request: SnapshotRequest,
+        state: StateSnapshot,
+        tables: Vec<Arc<Table>>,
+    ) -> Self {
+        let shards = (0..request.sinks.len()).collect();
+        let snapshot = PendingSnapshot { state: state.into(), tables, request: request.into() };
+        Self::new(WorkKind::Snapshot(snapshot.into()), shards)
     }
 
     /// Has `waiter` answered with `result`, into which the weights of `reads` are put.
@@ -169,137 +127,124 @@ impl<W> ShardWork<W> {
         reads: Vec<ValidatedRead>,
     ) {
         self.shards = reads.iter().map(|read| read.shards).chain([self.shards]).collect();
-        self.answers.get_mut().push((waiter, Answer::Result(result, reads.len())));
+        self.answers.get_mut().push((waiter, Some(result), reads.len()));
         self.reads.extend(reads);
     }
 
-    /// The shards that must run it. There may be none.
+    fn mutations(&self) -> &[TableMutation] {
+        if let WorkKind::Mutate { mutations, .. } = &self.kind { mutations } else { &[] }
+    }
+
+    /// The shards that must run the work. There may be none.
     pub fn shards(&self) -> ShardSet {
         self.shards
     }
 
-    pub(crate) fn changes_a_table(&self) -> bool {
-        !self.changes.is_empty()
+    /// Whether the work changes a table.
+    pub fn changes_a_table(&self) -> bool {
+        !self.mutations().is_empty()
     }
 
-    /// If it changes a table, the [number](crate::format::Position::decisions) of that change.
-    pub fn position(&self) -> Option<u64> {
+    /// How many log records had been decided when the work was committed, its own included. Its answers may
+    /// reveal any of them, so with a journal they must all be durable before [`finish`](Self::finish).
+    pub fn position(&self) -> u64 {
         self.position
     }
 
-    /// Whether it takes a [`SnapshotRequest`].
+    /// Whether the work serves a [`SnapshotRequest`].
     pub fn is_snapshot(&self) -> bool {
-        self.capture.is_some()
+        matches!(self.kind, WorkKind::Snapshot(_))
     }
 
-    /// On a [journaled](crate::sequencer::Config::is_journaled) server, its decision and that one's number, if it
-    /// changes anything. They and the [values](Self::write_values) must be durable before it or any later
-    /// order is finished. Call it after [`merge`](Self::merge).
-    pub fn decision(&self) -> Option<(u64, LogRecord)> {
-        let LogMeta { number, epoch, notes } = self.minutes.as_ref()?;
-        Some((
-            *number,
-            LogRecord {
-                epoch: *epoch,
-                changes: self.changes.iter().map(Into::into).collect(),
-                notes: notes.clone(),
-            },
-        ))
+    /// The work's log record and that record's number, if the server has a journal and the work changes anything.
+    /// Call this after [`merge`](Self::merge).
+    pub fn log_record(&self) -> Option<(u64, LogRecord)> {
+        let LogMeta { epoch, events } = self.log.as_ref()?;
+        let changes = self.mutations().iter().map(Into::into).collect();
+        Some((self.position - 1, LogRecord { epoch: *epoch, changes, events: events.clone() }))
     }
 
-    /// Gives `out` the values of its decision, in pieces.
+    /// Gives `out` the values that follow the log record, in pieces.
     pub fn write_values(&self, out: &mut dyn FnMut(&[u8])) {
-        self.changes.iter().for_each(|change| write_values(change, out));
+        self.mutations().iter().for_each(|mutation| write_values(mutation, out));
     }
 
-    /// Does what needs the values of all shards at once. A server that runs rounds must call this
-    /// first, and since it takes as long as a merge, not on the sequencer's thread.
+    /// Runs a round's robust merge, which needs the values of all shards at once. A server that runs rounds must
+    /// call this before [`run`](Self::run), and not on the sequencer's thread, since a merge may take long.
     pub fn merge(&mut self, threads: &dyn Threads) {
-        let Some(merge) = self.robust_merge.take() else { return };
-        let steps = self.changes.iter_mut().filter_map(|change| {
-            if let TableMutation::Step(step) = change { Some(step) } else { None }
-        });
-        merge.apply(steps.collect(), threads);
+        if let WorkKind::Mutate { mutations, robust_merge, .. } = &mut self.kind
+            && let Some(merge) = robust_merge.take()
+        {
+            let steps = mutations.iter_mut().filter_map(|mutation| {
+                if let TableMutation::Step(step) = mutation { Some(step) } else { None }
+            });
+            merge.apply(steps.collect(), threads);
+        }
     }
 
     /// Does the part of `shard`.
     pub fn run(&self, shard: usize, backend: &mut dyn Backend) -> Result<(), BackendError> {
-        assert!(self.robust_merge.is_none(), "an order is merged before it is run");
-        if let Some(capture) = &self.capture {
-            return capture.run(shard, backend);
-        }
-        self.freezes.iter().try_for_each(|freeze| freeze.run(shard, backend))?;
-        let mut live: Vec<&ValidatedRead> = self.reads.iter().filter(|read| !read.kept).collect();
-        live.sort_by_key(|read| read.table.id);
-
-        for change in self.changes.iter().filter(|change| change.shards().contains(shard)) {
-            match change {
-                TableMutation::Create { table, initial } => {
-                    backend.create(table, initial.as_ref())?
-                }
-                TableMutation::Step(step) => {
-                    let start = live.partition_point(|read| read.table.id < step.table.id);
-                    let end = live.partition_point(|read| read.table.id <= step.table.id);
-                    backend.step(step, &live[start..end])?;
-                }
-                TableMutation::Edit(edit) => {
-                    backend.edit(edit)?;
-                    if !matches!(edit.operation, EditOp::SetState { .. }) {
-                        edit.table.reset_divergence(shard);
-                    }
-                }
-                TableMutation::Keep(table) => backend.keep(table)?,
-                TableMutation::Manage(_, replacements) => replacements
-                    .iter()
-                    .try_for_each(|replacement| replacement.run(shard, backend))?,
+        match &self.kind {
+            WorkKind::Mutate { mutations, robust_merge, .. } => {
+                assert!(robust_merge.is_none(), "work is merged before it is run");
+                let mut live: Vec<_> = self.reads.iter().filter(|read| !read.kept).collect();
+                live.sort_by_key(|read| read.table.id);
+                mutations.iter().try_for_each(|mutation| mutation.run(shard, backend, &live))?;
             }
-        }
-        match &self.survey {
-            Some(Survey::Page(scan, _)) if scan.view.is_some() => {
-                scan.fill_from_view(shard);
-                Ok(())
+            WorkKind::Freeze(freezes) => {
+                freezes.iter().try_for_each(|freeze| freeze.run(shard, backend))?
             }
-            Some(Survey::Page(scan, _)) => backend.list(scan),
-            Some(Survey::Stats(..)) => backend.count_divergence(),
-            None => {
-                let own = self.reads.iter().filter(|read| read.shards.contains(shard));
-                backend.finish(&own.collect::<Vec<_>>())
-            }
+            WorkKind::Scan(scan, _) if scan.view.is_some() => scan.fill_from_view(shard),
+            WorkKind::Scan(scan, _) => return backend.list(scan),
+            WorkKind::Stats(..) => return backend.count_divergence(),
+            WorkKind::Snapshot(snapshot) => return snapshot.run(shard, backend),
         }
+        let own = self.reads.iter().filter(|read| read.shards.contains(shard));
+        backend.finish(&own.collect::<Vec<_>>())
     }
 
-    /// The answers, once every shard has run it. The callers' gradients are released first.
+    /// The answers, once every shard has run the work. The callers' gradients are released first.
     pub fn finish(self) -> impl Iterator<Item = (W, Result<Response>)> {
-        drop((self.changes, self.reservations));
-        if let Some(capture) = self.capture {
-            capture.finish();
-        }
-        let (mut weights, mut survey) =
-            (self.reads.into_iter().map(ValidatedRead::into_weights), self.survey);
-        self.answers.into_inner().into_iter().map(move |(waiter, answer)| match answer {
-            Answer::Result(mut result, reads) => {
-                if let Ok(
-                    Response::Pulled(Pulled { weights: place, .. })
-                    | Response::Pushed(Pushed { weights: place, .. })
-                    | Response::Lent(Loan { records: place, .. }),
-                )
-                | Err(Error::LateUpdate { weights: place, .. }) = &mut result
-                {
-                    place.extend(weights.by_ref().take(reads));
-                }
-                (waiter, result)
+        let mut response = self.kind.finish();
+        let mut weights = self.reads.into_iter().map(ValidatedRead::into_weights);
+        self.answers.into_inner().into_iter().map(move |(waiter, result, reads)| {
+            let mut result =
+                result.or_else(|| response.take().map(Ok)).expect("each waiter has an answer");
+            if let Ok(
+                Response::Pulled(Pulled { weights: place, .. })
+                | Response::Pushed(Pushed { weights: place, .. })
+                | Response::Lent(Loan { records: place, .. }),
+            )
+            | Err(Error::LateUpdate { weights: place, .. }) = &mut result
+            {
+                place.extend(weights.by_ref().take(reads));
             }
-            Answer::Survey => (waiter, Ok(survey.take().expect("one survey").into_response())),
+            (waiter, result)
         })
     }
 
-    /// Gives up on it after a shard has failed, and returns those who were waiting.
+    /// Gives up on the work after a shard has failed, and returns its waiters.
     pub fn abandon(self) -> impl Iterator<Item = W> {
-        self.answers.into_inner().into_iter().map(|(waiter, _)| waiter)
+        self.answers.into_inner().into_iter().map(|(waiter, ..)| waiter)
     }
 }
 
-/// The answer to a pull for `step`, before its weights are read.
-pub(crate) fn pulled(step: Step) -> Response {
-    Response::Pulled(Pulled { step, weights: Vec::new() })
+impl WorkKind {
+    /// Frees what the work holds, and returns the response that the shards have produced, if any.
+    fn finish(self) -> Option<Response> {
+        match self {
+            Self::Mutate { .. } | Self::Freeze(_) => None,
+            Self::Scan(scan, version) => Some(Response::Page(scan.into_page(version))),
+            Self::Stats(mut stats, tables) => {
+                for (stats, table) in stats.tables.iter_mut().zip(tables) {
+                    stats.diverged = table.diverged();
+                }
+                Some(Response::Stats(stats))
+            }
+            Self::Snapshot(snapshot) => {
+                snapshot.finish();
+                None
+            }
+        }
+    }
 }

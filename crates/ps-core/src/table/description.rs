@@ -8,11 +8,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::MutexGuard;
 
 use super::frozen::Frozen;
-use super::{Columns, Layout, RecordBatch, ShardSet, Sink, TableCopy, TableSchema};
-use crate::base::{DType, Error, Float, TableName, Tensor};
+use super::{Columns, RecordBatch, ShardSet, TableCopy, TableOptions, TableSchema};
+use crate::base::{DType, Error, Float, Layout, TableName, Tensor};
 use crate::memory::{MOST_SPARE_BYTES, Memory, SPARE_SHARE};
 use crate::optimizer::Optimizer;
-use crate::shard::{Backend, BackendError, RowCounts};
 
 /// Waking one more shard costs about as much as stepping this many values.
 const MIN_VALUES_PER_SHARD: usize = 1 << 15;
@@ -117,35 +116,12 @@ impl Table {
         self.frozen.as_ref()?.snapshot.as_ref().map(|(number, name)| (*number, &**name))
     }
 
-    /// Stores `shard`'s records of `batch`, in `backend` unless the table is part of a snapshot.
-    pub fn load(
-        &self,
-        shard: usize,
-        backend: &mut dyn Backend,
-        batch: RecordBatch<'_>,
-    ) -> Result<(), BackendError> {
-        if self.frozen.is_none() {
-            return backend.load(self, batch);
-        }
+    /// Adds `shard`'s records of `batch` to a frozen table.
+    pub(crate) fn load_frozen(&self, shard: usize, batch: RecordBatch<'_>) {
         self.columns(shard).load(self, shard, batch);
         if self.is_rows() {
             self.counts.inherited_rows.fetch_add(batch.of(self, shard).count() as u64, Relaxed);
         }
-        Ok(())
-    }
-
-    /// The reverse of [`load`](Self::load).
-    pub(crate) fn save(
-        &self,
-        shard: usize,
-        backend: &mut dyn Backend,
-        sink: &mut dyn Sink,
-    ) -> Result<(), BackendError> {
-        if self.frozen.is_none() {
-            return backend.save(self, sink);
-        }
-        self.columns(shard).save(self, sink);
-        Ok(())
     }
 
     pub(crate) fn columns(&self, shard: usize) -> MutexGuard<'_, Columns> {
@@ -155,6 +131,11 @@ impl Table {
     /// Its number.
     pub fn id(&self) -> TableId {
         self.id
+    }
+
+    /// Its options.
+    pub fn options(&self) -> TableOptions {
+        self.form.options
     }
 
     /// Its name.
@@ -170,11 +151,6 @@ impl Table {
     /// Its optimizer. A buffer has none.
     pub fn optimizer(&self) -> Option<&Optimizer> {
         self.optimizer.as_ref()
-    }
-
-    /// How many versions a row outlives its last write, if rows expire.
-    pub fn expiry(&self) -> Option<u64> {
-        self.form.expiry
     }
 
     /// The values of optimizer state that go with one [record](Self::record_len).
@@ -306,7 +282,7 @@ impl Table {
     fn row_bytes(&self) -> u64 {
         self.record_bytes(TableCopy::Live) as u64
             + INDEX_BYTES
-            + self.form.expiry.map_or(0, |_| EXPIRY_BYTES)
+            + self.options().expire_after.map_or(0, |_| EXPIRY_BYTES)
     }
 
     fn rows_bytes(&self, rows: u64) -> u64 {
@@ -364,6 +340,13 @@ impl Table {
             attempt: attempt.into(),
         }
     }
+}
+
+/// How many rows a shard has of one table.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RowCounts {
+    pub(crate) stored: u64,
+    pub(crate) diverged: u64,
 }
 
 #[cfg(test)]

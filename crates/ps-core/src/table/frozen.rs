@@ -10,8 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytemuck::{Pod, cast_slice};
 use parking_lot::Mutex;
 
-use super::{Block, Budget, Charge, Column, RecordBatch, Sink, Table, TableCopy};
-use crate::shard::{Backend, BackendError};
+use super::{Column, RecordBatch, Sink, Table, TableCopy};
+use crate::memory::{Block, Budget, Charge};
 
 /// What makes a [`Table`] part of a snapshot or a view. No backend holds such a table.
 #[derive(Debug)]
@@ -52,17 +52,16 @@ impl Sink for Freezer {
     }
 
     fn put(&mut self, _: &Table, copy: TableCopy, column: Column, block: Block) {
-        block.loan.is_prepaid.store(true, Relaxed);
+        block.shared.is_prepaid.store(true, Relaxed);
         self.1.push(copy, column, block);
     }
 }
 
 impl Columns {
-    /// Every edition of `table`, as `backend` has it now.
-    pub(crate) fn take(table: &Table, backend: &mut dyn Backend) -> Result<Self, BackendError> {
+    /// Collects the blocks that `save` gives to its sink.
+    pub(crate) fn collect<E>(save: impl FnOnce(&mut dyn Sink) -> Result<(), E>) -> Result<Self, E> {
         let mut freezer = Freezer(Arc::new(Prepaid), Self::default());
-        backend.save(table, &mut freezer)?;
-        Ok(freezer.1)
+        save(&mut freezer).map(|()| freezer.1)
     }
 
     pub(crate) fn without_kept_copy(mut self) -> Self {
@@ -98,11 +97,11 @@ impl Columns {
     }
 
     /// Gives `take` all records of `table`, and lets go of each block after its piece.
-    pub(crate) fn drain(
+    pub(crate) fn drain<E>(
         mut self,
         table: &Table,
-        mut take: impl FnMut(RecordBatch<'_>) -> Result<(), BackendError>,
-    ) -> Result<(), BackendError> {
+        mut take: impl FnMut(RecordBatch<'_>) -> Result<(), E>,
+    ) -> Result<(), E> {
         for copy in [TableCopy::Live, TableCopy::Kept] {
             let size = table.record_bytes(copy);
             for (offset, block) in self.0.remove(&(copy, Column::Records)).unwrap_or_default() {
@@ -119,7 +118,7 @@ impl Columns {
         Ok(())
     }
 
-    pub(super) fn save(&self, table: &Table, sink: &mut dyn Sink) {
+    pub(crate) fn save(&self, table: &Table, sink: &mut dyn Sink) {
         for (&(copy, column), blocks) in &self.0 {
             for (_, block) in blocks {
                 sink.put(table, copy, column, block.clone());
@@ -134,7 +133,9 @@ impl Columns {
         let [mut keys, mut written, mut diverged, mut records] = <[Vec<u8>; 4]>::default();
         for record in batch.of(table, shard) {
             keys.extend((first_tile + record.key).to_ne_bytes());
-            written.extend(table.expiry().into_iter().flat_map(|_| record.written.to_ne_bytes()));
+            written.extend(
+                table.options().expire_after.into_iter().flat_map(|_| record.written.to_ne_bytes()),
+            );
             diverged.extend(table.is_rows().then_some(u8::from(record.has_diverged)));
             records.extend(record.bytes);
         }

@@ -4,14 +4,10 @@
 //! the tile's number, followed by its optimizer state and padded to [`Table::record_bytes`]. So
 //! what one backend saves can be loaded by any other, over any number of shards.
 
-use std::any::Any;
-use std::fmt;
-use std::ops::Range;
-use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::{Table, shard_of};
-use crate::memory::Aligned;
+use crate::memory::{Block, Budget};
 
 /// The weights with their optimizer state, or the copy of the weights that a review kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,62 +43,6 @@ pub trait Sink {
 
     /// Takes the next block of a column. It holds whole entries.
     fn put(&mut self, table: &Table, copy: TableCopy, column: Column, block: Block);
-}
-
-/// Bounds the memory that exists only for a [`Sink`] that has not caught up.
-pub trait Budget: fmt::Debug + Send + Sync {
-    /// Waits until there is room for `bytes`. They count until the result is dropped.
-    fn charge(&self, bytes: usize) -> Charge;
-}
-
-/// Room in a [`Budget`].
-pub type Charge = Box<dyn Any + Send + Sync>;
-
-/// Memory that a store shares with a sink. If the store must change it first, the store takes a
-/// copy, and the charge for that lasts until the sink lets go.
-#[derive(Debug)]
-pub(crate) struct Loan {
-    pub(crate) lines: Aligned,
-    pub(crate) budget: Arc<dyn Budget>,
-    pub(crate) charge: OnceLock<Charge>,
-    /// A frozen table shares it, whose memory is counted already. So a copy is not charged.
-    pub(crate) is_prepaid: AtomicBool,
-}
-
-impl Loan {
-    pub(crate) fn new(lines: Aligned, budget: &Arc<dyn Budget>) -> Self {
-        Self { lines, budget: budget.clone(), charge: OnceLock::new(), is_prepaid: false.into() }
-    }
-}
-
-/// Bytes that no later push changes.
-#[derive(Clone, Debug)]
-pub struct Block {
-    pub(crate) loan: Arc<Loan>,
-    pub(crate) len: usize,
-}
-
-impl Block {
-    /// `len` bytes of its own, charged to `budget`, which `fill` is given as zeros.
-    pub fn filled(budget: &Arc<dyn Budget>, len: usize, fill: impl FnOnce(&mut [u8])) -> Self {
-        let charge = budget.charge(len).into();
-        let mut lines = Aligned::zeros(len);
-        fill(&mut lines[..len]);
-        Self { loan: Arc::new(Loan { charge, ..Loan::new(lines, budget) }), len }
-    }
-
-    /// The [keys](Column::Keys) of a tensor's [tiles](Table::tiles).
-    pub fn of_tile_numbers(budget: &Arc<dyn Budget>, tiles: Range<u64>) -> Self {
-        let numbers: Vec<u64> = tiles.collect();
-        Self::filled(budget, size_of_val(&*numbers), |out| {
-            out.copy_from_slice(bytemuck::cast_slice(&numbers))
-        })
-    }
-
-    /// The bytes, in this machine's order.
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.loan.lines[..self.len]
-    }
 }
 
 /// Some entries of each column of a table, to [load](crate::shard::Backend::load).

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::{Gradient, ValidatedRead, ValidatedScan};
-use crate::base::{Error, PushId, Result, Step, TableName, Version};
+use super::{EditOp, Gradient, ValidatedRead, ValidatedScan};
+use crate::base::{Error, PushId, Result, Step, TableName, Task, Version};
 use crate::format::StoredVerdict;
 use crate::optimizer::Rates;
-use crate::protocol::{Caller, JobSpec, Lease, TableAction, Task};
-use crate::shard::EditOp;
+use crate::protocol::{Caller, JobSpec, Lease, TableAction};
 use crate::table::{Table, TableSpec};
 
 /// A call whose shapes and values have been checked.

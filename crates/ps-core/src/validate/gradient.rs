@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use foldhash::fast::FixedState;
 
-use crate::base::{DType, Element, Error, MAX_KEYS, Result, Tensor, WorkerId, at_most};
+use crate::base::{DType, Element, Error, Layout, MAX_KEYS, Result, Tensor, WorkerId, at_most};
 use crate::hardware::{SimdLevel, Threads};
 use crate::protocol::Gradients;
-use crate::table::{KeysByShard, Layout, ShardSet, Table};
+use crate::table::{KeysByShard, ShardSet, Table};
 use crate::values::{Flaw, first_flaw, first_flaw_in, sum_of_squares};
 
 /// A gradient, or new values, that fits its table, has no bad value, and names no row twice.

@@ -3,11 +3,11 @@
 mod call;
 mod catalog;
 mod destination;
+mod edit;
 mod footprint;
 mod gradient;
 mod read;
 mod scan;
-mod states;
 mod validator;
 
 pub use self::call::ValidatedCall;
@@ -16,9 +16,9 @@ pub(crate) use self::call::{
 };
 pub(crate) use self::catalog::Catalog;
 pub use self::destination::{Part, RowOut, RowsOut};
+pub use self::edit::{EditOp, Keys, States};
 pub use self::footprint::Footprint;
 pub use self::gradient::Gradient;
 pub use self::read::ValidatedRead;
 pub use self::scan::ValidatedScan;
-pub use self::states::States;
 pub use self::validator::Validator;

@@ -5,9 +5,9 @@ use std::sync::atomic::AtomicBool;
 
 use super::Part;
 use super::destination::Destination;
-use crate::base::{MAX_KEYS, Result, Tensor, Version, at_most};
-use crate::protocol::{Read, Weights};
-use crate::table::{KeysByShard, Layout, ShardSet, Table, TableCopy};
+use crate::base::{Layout, MAX_KEYS, Result, Tensor, Version, Weights, at_most};
+use crate::protocol::Read;
+use crate::table::{KeysByShard, ShardSet, Table, TableCopy};
 
 /// A [`Read`] that has passed validation.
 #[derive(Debug)]

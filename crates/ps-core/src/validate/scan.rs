@@ -4,7 +4,6 @@ use std::sync::{Arc, OnceLock};
 
 use crate::base::{Epoch, Error, MAX_KEYS, Result, Tensor, Version, at_most};
 use crate::protocol::{Cursor, Page, Scan};
-use crate::shard::RowIndex;
 use crate::table::{Column, Table, TableCopy};
 
 /// A page has room for this many rows even in a smaller table, which may grow before it is listed.
@@ -75,23 +74,21 @@ impl ValidatedScan {
         &self.table
     }
 
-    /// The slots to list, in rising order, if the shard's rows are those of `index`.
-    pub fn slots(&self, index: &RowIndex) -> Vec<usize> {
-        let end = self.cursor.map_or(usize::MAX, |cursor| cursor.end).min(index.len());
-        let wanted = (0..end).rev().filter(|&slot| !self.only_diverged || index.has_diverged(slot));
+    /// The slots to list, in rising order, of a shard that has `rows` slots.
+    pub(crate) fn slots(&self, rows: usize, has_diverged: impl Fn(usize) -> bool) -> Vec<usize> {
+        let end = self.cursor.map_or(usize::MAX, |cursor| cursor.end).min(rows);
+        let wanted = (0..end).rev().filter(|&slot| !self.only_diverged || has_diverged(slot));
         let mut slots: Vec<_> = wanted.take(self.limit).collect();
         slots.reverse();
         slots
     }
 
-    /// Answers with `values`, the rows in those [`slots`](Self::slots).
-    pub fn fill(&self, index: &RowIndex, slots: &[usize], values: Vec<f32>) {
-        let filled = Filled {
-            rest: if slots.len() == self.limit { slots[0] } else { 0 },
-            keys: slots.iter().map(|&slot| index.key(slot)).collect(),
-            values: values.into(),
-        };
-        self.filled.set(filled).expect("one shard fills a page, once");
+    /// Answers with the `keys` and `values` of the rows in those [`slots`](Self::slots).
+    pub(crate) fn fill(&self, slots: &[usize], keys: Vec<u64>, values: Vec<f32>) {
+        let rest = if slots.len() == self.limit { slots[0] } else { 0 };
+        self.filled
+            .set(Filled { rest, keys, values: values.into() })
+            .expect("one shard fills a page, once");
     }
 
     /// Answers with records of a frozen table. Tiles have their numbers in the whole tensor.

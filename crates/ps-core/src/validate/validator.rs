@@ -6,13 +6,13 @@ use std::time::Duration;
 use foldhash::fast::FixedState;
 
 use super::{
-    Catalog, EditBody, Gradient, PushBody, PushLabel, Review, ReviewEffects, States, TrainedRun,
-    Update, ValidatedCall, ValidatedRead, ValidatedRequest, ValidatedScan,
+    Catalog, EditBody, EditOp, Gradient, Keys, PushBody, PushLabel, Review, ReviewEffects, States,
+    TrainedRun, Update, ValidatedCall, ValidatedRead, ValidatedRequest, ValidatedScan,
 };
 use crate::averaging::Merge;
 use crate::base::{
-    Error, Limits, MAX_JOB_BYTES, MAX_KEYS, MAX_TIMEOUT, MAX_UNANSWERED_PUSHES, PushId, Result,
-    Step, TableName, Tensor, at_most, check_name, check_shape, positive,
+    Error, Layout, Limits, MAX_JOB_BYTES, MAX_KEYS, MAX_TIMEOUT, MAX_UNANSWERED_PUSHES, PushId,
+    Result, Step, TableName, Tensor, at_most, check_name, check_shape, positive,
 };
 use crate::hardware::{OneThread, Threads};
 use crate::optimizer::Rates;
@@ -20,9 +20,8 @@ use crate::protocol::{
     Borrow, Call, Caller, Edit, EditKind, GradientUpdate, Gradients, Manage, Push, Read, Request,
     Return, ReturnedRows, Stage, Verdict,
 };
-use crate::shard::{EditOp, Keys};
-use crate::table::{KeysByShard, Layout, Table};
-use crate::values::{Compressed, clipping_scale};
+use crate::table::{KeysByShard, Table};
+use crate::values::{Codec, Compressed, clipping_scale};
 
 /// Turns calls into [`ValidatedCall`] requests for the [`Sequencer`](crate::sequencer::Sequencer) that made it.
 #[derive(Clone, Debug)]
@@ -215,7 +214,7 @@ impl Check<'_> {
         }
         self.validator
             .merge
-            .map_or(Ok(()), |merge| merge.check_update(&update))
+            .map_or(Ok(()), |merge| check_round_update(&merge, &update))
             .map_err(|error| error.in_table(&table.name))?;
         let bytes = update.gradients.bytes();
         let gradients = match update.gradients {
@@ -346,4 +345,23 @@ fn norm(updates: &[Update]) -> Result<f64> {
         ));
     }
     Ok(norm)
+}
+
+/// Refuses an update that would get round the defences of a robust `merge`, or would be lost in it.
+fn check_round_update(merge: &Merge, update: &GradientUpdate) -> Result<()> {
+    let is_sparse = matches!(&update.gradients, Gradients::Compressed { values, .. } if values.codec == Codec::Sparse);
+    let problem = if update.rates != Rates::default()
+        && (merge.strategy.is_robust() || merge.max_change.is_some())
+    {
+        "these rounds trust no single node, so an update cannot set the outer optimizer's rates"
+            .into()
+    } else if is_sparse && merge.strategy.is_robust() && merge.strategy.faulty().is_none() {
+        format!(
+            "the {} of top-k updates is nearly always 0; use another codec, or multi-Krum",
+            merge.strategy
+        )
+    } else {
+        return Ok(());
+    };
+    Err(Error::invalid(problem))
 }

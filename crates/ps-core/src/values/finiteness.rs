@@ -3,8 +3,8 @@
 use fearless_simd::{Level, dispatch, prelude::*};
 use parking_lot::Mutex;
 
-use crate::base::{DType, Error, Float, Real, TableName, Tensor, WorkerId, with_dtype};
-use crate::hardware::{SimdLevel, Threads, prefetch, threads};
+use crate::base::{DType, Error, Float, Real, Result, TableName, Tensor, WorkerId, with_dtype};
+use crate::hardware::{OneThread, SimdLevel, Threads, prefetch, threads};
 
 /// A value that would poison a table: NaN, infinity, or any whose square overflows.
 #[derive(Clone, Copy, Debug)]
@@ -100,6 +100,14 @@ pub(crate) fn sum_of_squares<T: Float>(values: &[T], level: SimdLevel) -> f64 {
 /// What values of this `norm` are multiplied by in PyTorch's `clip_grad_norm_`.
 pub fn clipping_scale(norm: f64, max_norm: f64) -> f64 {
     (max_norm / (norm + 1e-6)).min(1.0)
+}
+
+impl Tensor {
+    /// Fails, as a server would for this `table` and `worker`, if a value or its square is not finite.
+    /// Part of the advanced layer.
+    pub fn check_values(&self, table: &TableName, worker: &WorkerId) -> Result<()> {
+        first_flaw_in(self, &OneThread).map_or(Ok(()), |flaw| Err(flaw.at_index(table, worker)))
+    }
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ const LEASE: Duration = Duration::from_secs(10);
 const INSTANT: Duration = Duration::from_nanos(1);
 
 fn rig(consistency: Consistency, members: &[&str]) -> Rig {
-    Rig::with(members, |config| (config.consistency, config.lease) = (consistency, LEASE))
+    Rig::with(members, |config| (config.consistency, config.settings.lease) = (consistency, LEASE))
 }
 
 /// Lets `time` pass while `names` keep sending heartbeats.

@@ -17,7 +17,7 @@ fn rewritten<T: Serialize + DeserializeOwned>(json: &str) -> serde_json::Result<
 
 #[test]
 fn every_stored_or_sent_value_is_read_and_written_again_byte_for_byte() {
-    for line in include_str!("formats.txt").lines() {
+    for line in include_str!("expected/formats.txt").lines() {
         let (name, json) = line.split_once(' ').unwrap();
         macro_rules! by_name {
             ($($type:ident)+) => {
@@ -43,7 +43,10 @@ fn every_kind_of_error_and_every_optimizer_is_pinned() {
         let variants: Vec<_> = refusal.split('`').skip(3).step_by(2).collect();
         assert!(variants.len() > 5, "{refusal}");
         for variant in variants {
-            assert!(include_str!("formats.txt").contains(&format!("\"{variant}\"")), "{variant}");
+            assert!(
+                include_str!("expected/formats.txt").contains(&format!("\"{variant}\"")),
+                "{variant}"
+            );
         }
     }
 }

@@ -86,7 +86,7 @@ fn train(optimizer: Optimizer, variant: &str, steps: u64) -> [Vec<f64>; 3] {
 
 #[test]
 fn every_optimizer_and_option_follows_pytorch() {
-    let lines: Vec<_> = include_str!("torch_optimizers.txt").lines().skip(1).collect();
+    let lines: Vec<_> = include_str!("expected/torch_optimizers.txt").lines().skip(1).collect();
     assert_eq!(lines.len(), 17 * 3 * 3);
     for line in lines {
         let fields: Vec<_> = line.split([' ', '/']).collect();

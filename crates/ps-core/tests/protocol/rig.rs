@@ -52,7 +52,7 @@ impl Rig {
     /// Unless `adjust` shortens the lease, no test lasts long enough for an eviction.
     pub(crate) fn with(members: &[&str], adjust: impl FnOnce(&mut Config)) -> Self {
         let mut config = Config::new(Epoch(7), 3);
-        config.lease = Duration::from_hours(1);
+        config.settings.lease = Duration::from_hours(1);
         adjust(&mut config);
         let mut rig = Self {
             sequencer: Sequencer::new(config).unwrap(),

@@ -90,7 +90,7 @@ pub(crate) fn reads(timeline: &Timeline) -> [Read; 2] {
 impl Server {
     pub(crate) fn new(scenario: &Scenario, timeline: &mut Timeline) -> Self {
         let mut config = Config::new(Epoch(1), SHARDS);
-        (config.consistency, config.max_staleness, config.lease) =
+        (config.consistency, config.settings.max_staleness, config.settings.lease) =
             (scenario.consistency, scenario.max_staleness, LEASE);
         config.is_journaled = scenario.crashes > 0;
         let mut server = Self {

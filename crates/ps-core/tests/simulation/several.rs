@@ -36,7 +36,7 @@ struct Server {
 impl Server {
     fn start(store: Store, epoch: u64, now: Duration) -> Self {
         let mut config = Config::new(Epoch(epoch), 1);
-        (config.lease, config.is_journaled) = (LEASE, true);
+        (config.settings.lease, config.is_journaled) = (LEASE, true);
         let (mut sequencer, mut backends) = store.recover(&config);
         sequencer.resume(now);
         let mut server = Self { sequencer, backend: backends.remove(0), store };

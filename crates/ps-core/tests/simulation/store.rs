@@ -49,7 +49,7 @@ impl Sink for Part {
 
 impl Store {
     pub(crate) fn append<W>(&mut self, order: &ShardWork<W>) {
-        let Some((number, decision)) = order.decision() else { return };
+        let Some((number, decision)) = order.log_record() else { return };
         assert_eq!(number, self.journal.len() as u64, "the journal has a gap");
         let mut values = Vec::new();
         order.write_values(&mut |bytes| values.extend(bytes));
@@ -110,7 +110,8 @@ impl Store {
             }
         }
         for (decision, values) in &self.journal[sequencer.decisions() as usize..] {
-            let order = sequencer.replay(serde_json::from_str(decision).unwrap(), values).unwrap();
+            let order =
+                sequencer.apply_record(serde_json::from_str(decision).unwrap(), values).unwrap();
             order.shards().iter().for_each(|shard| order.run(shard, &mut backends[shard]).unwrap());
         }
         (sequencer, backends)

@@ -1,60 +1,98 @@
-//! Knows, on the host, where on the device each record of a table is.
+//! Maps the slots of a table's index to places on the GPU, and gathers writes so that each kind is one dispatch.
 
-use ps_core::advanced::RowIndex;
+use std::borrow::Cow;
 
-use super::records::Place;
+use ps_core::Result;
+use ps_core::advanced::{RowStorage, Table};
 
-/// Records never move on the device. The place of one that is removed goes to the next new one.
-#[derive(Debug)]
+use super::records::{Place, Records};
+use crate::device::Stream;
+
+/// A row table's first chunk holds about this many floats, and each further chunk doubles its room.
+const FIRST_CHUNK_FLOATS: usize = 1 << 16;
+
+/// Records never move on the GPU. The place of a removed record goes to the next new one.
+#[derive(Debug, Default)]
 pub(crate) struct Directory {
-    pub(crate) index: RowIndex,
-    /// For each slot of the index.
+    /// The place of each slot of the index.
     pub(crate) places: Vec<Place>,
-    free: Vec<Place>,
+    pub(crate) free: Vec<Place>,
 }
 
-impl Directory {
-    pub(crate) fn new(index: RowIndex) -> Self {
-        Self { index, places: Vec::new(), free: Vec::new() }
-    }
+type Values<'a> = Vec<(Place, Cow<'a, [f32]>)>;
 
-    pub(crate) fn find(&self, key: u64) -> Option<Place> {
-        self.index.find(key).map(|slot| self.places[slot])
-    }
+/// Writes that have their places, and wait for [`flush`](Self::flush).
+pub(crate) struct Writes<'s, 'a> {
+    stream: &'s mut Stream,
+    records: &'s mut Records,
+    pub(crate) directory: &'s mut Directory,
+    resets: Values<'a>,
+    weights: Values<'a>,
+    states: Values<'a>,
+}
 
-    /// The place of a row that `version` writes, and whether it is new. `grow` gives more places,
-    /// and is told how many there are.
-    pub(crate) fn write<I>(
-        &mut self,
-        key: u64,
-        version: u64,
-        grow: impl FnOnce(usize) -> I,
-    ) -> (Place, bool)
-    where
-        I: DoubleEndedIterator<Item = Place>,
-    {
-        let (slot, is_new) = self.index.write(key, version);
-        if is_new {
-            if self.free.is_empty() {
-                self.free.extend(grow(self.places.len()).rev());
-            }
-            self.places.push(self.free.pop().expect("just grown"));
-        }
-        (self.places[slot], is_new)
-    }
-
-    pub(crate) fn set_diverged(&mut self, key: u64, has_diverged: bool) {
-        if let Some(slot) = self.index.find(key) {
-            self.index.set_diverged(slot, has_diverged);
+impl<'s> Writes<'s, '_> {
+    pub(crate) fn new(
+        stream: &'s mut Stream,
+        records: &'s mut Records,
+        directory: &'s mut Directory,
+    ) -> Self {
+        Self {
+            stream,
+            records,
+            directory,
+            resets: Vec::new(),
+            weights: Vec::new(),
+            states: Vec::new(),
         }
     }
 
-    pub(crate) fn forget_free_places(&mut self) {
-        self.free = Vec::new();
+    /// How many floats the weights and the optimizer state of a slot have.
+    pub(crate) fn widths(&self, slot: usize) -> (usize, usize) {
+        self.records.widths(self.directory.places[slot])
     }
 
-    pub(crate) fn remove(&mut self, slot: usize) {
-        self.index.swap_remove(slot);
-        self.free.push(self.places.swap_remove(slot));
+    pub(crate) fn flush(self, table: &Table) -> Result<()> {
+        self.records.write(self.stream, table.initial_state_value(), self.resets.into_iter())?;
+        if !self.weights.is_empty() {
+            self.records.write_weights(self.stream, self.weights.into_iter())?;
+        }
+        if !self.states.is_empty() {
+            self.records.write_state(self.stream, self.states.into_iter())?;
+        }
+        Ok(())
+    }
+}
+
+impl<'a> RowStorage<'a> for Writes<'_, 'a> {
+    fn push(&mut self, table: &Table) {
+        let (Directory { places, free }, width) = (&mut *self.directory, table.record_len());
+        if free.is_empty() {
+            let wanted = places.len().max(FIRST_CHUNK_FLOATS / width);
+            free.extend(self.records.grow(self.stream, wanted, width, table.state_len()).rev());
+        }
+        places.push(free.pop().expect("just grown"));
+    }
+
+    fn swap_remove(&mut self, slot: usize) {
+        self.directory.free.push(self.directory.places.swap_remove(slot));
+    }
+
+    fn initialize(&mut self, table: &Table, slot: usize, key: u64) {
+        let mut row = vec![0.0; table.record_len()];
+        table.first_row(key, &mut row);
+        self.resets.push((self.directory.places[slot], row.into()));
+    }
+
+    fn reset(&mut self, _: &Table, slot: usize, weights: &'a [f32]) {
+        self.resets.push((self.directory.places[slot], weights.into()));
+    }
+
+    fn set_weights(&mut self, slot: usize, weights: &'a [f32]) {
+        self.weights.push((self.directory.places[slot], weights.into()));
+    }
+
+    fn set_state(&mut self, slot: usize, state: &'a [f32]) {
+        self.states.push((self.directory.places[slot], state.into()));
     }
 }

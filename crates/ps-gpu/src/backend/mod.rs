@@ -38,8 +38,7 @@ pub struct GpuBackend {
 }
 
 impl Gpu {
-    /// The backend of shard number `shard`. One shard is enough to keep a device busy.
-    #[doc(hidden)]
+    /// The backend of shard number `shard`. One shard is enough to keep a device busy. Part of the advanced layer.
     pub fn backend(&self, shard: usize) -> Result<GpuBackend> {
         let seed = RandomState::new().hash_one(shard);
         Ok(GpuBackend {
@@ -78,7 +77,7 @@ impl GpuBackend {
         let counts = vec![Cell::new(0); tables.len()];
         let mut downloads = Reads::new(&mut self.stream);
         for read in reads {
-            let (table, (_, Store { records, directory, .. })) =
+            let (table, (_, Store { records, index, directory, .. })) =
                 (read.table(), &self.stores[&read.table().id()]);
             match read.claim(self.shard) {
                 Some(Part::Dense(out)) => {
@@ -92,11 +91,11 @@ impl GpuBackend {
                 }
                 Some(Part::Rows(rows)) => {
                     let stored = rows.filter_map(|row| {
-                        let Some(place) = directory.find(row.key()) else {
+                        let Some(slot) = index.find(row.key()) else {
                             row.set_missing(table);
                             return None;
                         };
-                        Some((place, Target::Row(row)))
+                        Some((directory.places[slot], Target::Row(row)))
                     });
                     downloads.request(records, read.row_len() > table.record_len(), stored)?
                 }
@@ -152,7 +151,7 @@ impl Backend for GpuBackend {
 
     fn remove(&mut self, table: &Table) -> Result<(), BackendError> {
         if let Some((_, store)) = self.stores.remove(&table.id()).filter(|_| table.is_rows()) {
-            table.count_rows(RowCounts::default(), store.directory.index.counts());
+            table.count_rows(RowCounts::default(), store.index.counts());
         }
         self.host.remove(table)
     }
@@ -209,13 +208,9 @@ impl Backend for GpuBackend {
     fn list(&mut self, scan: &ValidatedScan) -> Result<(), BackendError> {
         self.guarded(|this| this.bring_down(&[], vec![scan.table().id()]))?;
         self.with_store(scan.table(), |store, stream| {
-            let (index, slots) = (&store.directory.index, scan.slots(&store.directory.index));
-            scan.fill(
-                index,
-                &slots,
-                store.download(stream, scan.table(), TableCopy::Kept, slots.iter().copied())?,
-            );
-            Ok(())
+            store.index.list(scan, |slots| {
+                store.download(stream, scan.table(), TableCopy::Kept, slots.iter().copied())
+            })
         })
     }
 

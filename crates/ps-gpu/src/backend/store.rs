@@ -1,50 +1,50 @@
-//! One shard's part of a dense or row table. Both are records: tiles in one case, rows in the other.
-
-use std::borrow::Cow;
+//! One shard's part of a dense table or a row table. Both are lists of records: tiles in one case, rows in the other.
 
 use ps_core::Result;
-use ps_core::advanced::{EditOp, RowCounts, RowIndex, Table, TableEdit, TableStep};
+use ps_core::advanced::{
+    EditOp, RowIndex, RowStorage, RowWriter, Table, TableCopy, TableEdit, TableStep,
+};
 
-use super::directory::Directory;
+use super::directory::{Directory, Writes};
 use super::reads::Reads;
-use super::records::{Place, Records};
+use super::records::Records;
 use crate::device::Stream;
-use crate::shaders::params;
+use crate::shaders::for_step;
 
-/// A row table's first chunk holds about this many floats, and each further one doubles its room.
-const FIRST_CHUNK_FLOATS: usize = 1 << 16;
-/// The marks of diverged rows come down in pieces of this many words, which fit any staging segment.
+/// The marks of diverged rows are downloaded in pieces of this many words, which fit any staging segment.
 const MARK_WORDS: usize = 1 << 16;
 
 #[derive(Debug)]
 pub(crate) struct Store {
     pub(crate) shard: usize,
     pub(crate) records: Records,
-    /// A dense table's tiles are rows whose keys are their numbers.
+    /// A dense table leaves it empty: its slots are the numbers of its tiles.
+    pub(crate) index: RowIndex,
     pub(crate) directory: Directory,
-    /// Whether it has been stepped since its counter of diverged weights was read.
+    /// Whether the table has been stepped since its counter of diverged weights was read.
     pub(crate) has_news: bool,
 }
 
 impl Store {
     pub(crate) fn new(stream: &Stream, table: &Table, shard: usize, seed: u64) -> Self {
-        let mut store = Self {
-            shard,
-            records: Records::default(),
-            directory: Directory::new(RowIndex::new(table.expiry(), seed)),
-            has_news: false,
-        };
+        let (mut records, mut directory) = (Records::default(), Directory::default());
         let (len, tile) = (table.range(shard).len(), table.record_len());
-        for number in 0..len.div_ceil(tile) {
+        while let number = directory.places.len()
+            && number * tile < len
+        {
             // A short last tile has a chunk of its own.
             let width = tile.min(len - number * tile);
             let wanted = if width == tile { len / tile - number } else { 1 };
             let state_width = table.optimizer().map_or(0, |optimizer| optimizer.state_len(width));
-            store.directory.write(number as u64, 0, |_| {
-                store.records.grow(stream, wanted, width, state_width)
-            });
+            directory.places.extend(records.grow(stream, wanted, width, state_width));
         }
-        store
+        Self {
+            shard,
+            records,
+            index: RowIndex::new(table, TableCopy::Live, seed),
+            directory,
+            has_news: false,
+        }
     }
 
     pub(crate) fn assign_dense(
@@ -53,40 +53,44 @@ impl Store {
         table: &Table,
         values: &[f32],
     ) -> Result<()> {
-        let tiles = self
-            .directory
-            .places
-            .iter()
-            .copied()
-            .zip(values.chunks(table.record_len()).map(Cow::Borrowed));
-        self.records.write(stream, table.initial_state_value(), tiles)
+        let tiles = values.chunks(table.record_len()).map(Into::into);
+        self.records.write(
+            stream,
+            table.initial_state_value(),
+            self.directory.places.iter().copied().zip(tiles),
+        )
     }
 
     pub(crate) fn step(&mut self, stream: &mut Stream, step: &TableStep) -> Result<()> {
-        let (table, shard, before) = (&*step.table, self.shard, self.directory.index.counts());
-        let mut terms = Vec::new();
-        let mut first_rows = Vec::new();
-        for term in &step.terms {
-            let scale = term.scale as f32;
-            if table.is_rows() {
+        let (table, shard, mut terms) = (&*step.table, self.shard, Vec::new());
+        if table.is_rows() {
+            let mut writes = Writes::new(stream, &mut self.records, &mut self.directory);
+            let mut writer = RowWriter::new(table, step.version, &mut self.index, &mut writes);
+            for term in &step.terms {
                 for (key, gradient) in term.gradient.rows(shard) {
-                    let (place, is_new) = self.place_of(stream, table, key, step.version);
-                    first_rows.extend(is_new.then(|| (place, first_row(table, key))));
-                    terms.push((place, scale, gradient));
+                    let slot = writer.store(key, None);
+                    terms.push((
+                        writer.storage.directory.places[slot],
+                        term.scale as f32,
+                        gradient,
+                    ));
                 }
-            } else {
+            }
+            writer.finish();
+            writes.flush(table)?;
+        } else {
+            for term in &step.terms {
                 let tiles = self
                     .directory
                     .places
                     .iter()
                     .zip(term.gradient.dense(shard).chunks(table.record_len()));
-                terms.extend(tiles.map(|(&place, gradient)| (place, scale, gradient)));
+                terms.extend(tiles.map(|(&place, gradient)| (place, term.scale as f32, gradient)));
             }
         }
-        self.records.write(stream, table.initial_state_value(), first_rows.into_iter())?;
 
         // Two threads on one record would lose an update, so each record's terms become one item.
-        // The sort is stable, which keeps them in the order of their slots.
+        // The sort is stable, which keeps the terms in the order of their slots.
         terms.sort_by_key(|(place, ..)| (place.chunk, place.slot));
         let mut plan = self.records.plan();
         for own in terms.chunk_by(|first, second| first.0 == second.0) {
@@ -94,105 +98,42 @@ impl Store {
             plan[place.chunk as usize]
                 .push(place.slot, own.iter().map(|&(_, scale, gradient)| (scale, gradient.into())));
         }
-        let (kind, params) = params::for_step(
-            table.optimizer().expect("buffers stay on the host"),
-            step.rates,
-            step.number,
-        )?;
+        let optimizer = table.optimizer().expect("buffers stay on the host");
+        let (kind, params) = for_step(optimizer, step.rates, step.number)?;
         self.records.run(stream, kind, params, &plan)?;
         self.has_news = true;
-        self.finish_version(table, step.version, before);
+        self.release_if_empty();
         Ok(())
     }
 
     pub(crate) fn edit(&mut self, stream: &mut Stream, edit: &TableEdit) -> Result<()> {
-        let (table, shard, before) = (&*edit.table, self.shard, self.directory.index.counts());
+        let (table, shard) = (&*edit.table, self.shard);
+        let mut writes = Writes::new(stream, &mut self.records, &mut self.directory);
         match &edit.operation {
-            EditOp::Assign(values) if table.is_rows() => {
-                let rows = values
-                    .rows(shard)
-                    .map(|(key, row)| (self.reset(stream, table, key, edit.version), row.into()));
-                let rows: Vec<_> = rows.collect();
-                self.records.write(stream, table.initial_state_value(), rows.into_iter())?;
+            operation if table.is_rows() => {
+                let mut writer = RowWriter::new(table, edit.version, &mut self.index, &mut writes);
+                writer.edit(operation, shard);
+                writer.finish();
             }
-            EditOp::Assign(values) => self.assign_dense(stream, table, values.dense(shard))?,
-            EditOp::Overwrite(values) if table.is_rows() => {
-                let (keys, rows): (Vec<_>, Vec<_>) =
-                    values.rows(shard).map(|(key, row)| (key, Cow::Borrowed(row))).unzip();
-                let places = self.store_all(stream, edit, &keys)?;
-                for key in keys {
-                    self.directory.set_diverged(key, false);
-                }
-                self.records.write_weights(stream, places.into_iter().zip(rows))?;
-            }
-            EditOp::Overwrite(values) => {
-                let tiles = values.dense(shard).chunks(table.record_len()).map(Cow::Borrowed);
-                self.records
-                    .write_weights(stream, self.directory.places.iter().copied().zip(tiles))?;
-            }
-            EditOp::SetState { states, .. } => {
-                let (keys, states): (Vec<_>, Vec<_>) =
-                    states.of(table, shard).map(|(key, state)| (key, Cow::Borrowed(state))).unzip();
-                let places = self.store_all(stream, edit, &keys)?;
-                self.records.write_state(stream, places.into_iter().zip(states))?;
-            }
-            EditOp::Trained { records, .. } => {
-                let records = records.rows(shard).map(|(key, record)| (key, edit.version, record));
-                self.write_records(stream, table, records)?
-            }
-            EditOp::Delete(keys) => {
-                for key in keys.of(shard) {
-                    self.directory
-                        .index
-                        .find(key)
-                        .into_iter()
-                        .for_each(|slot| self.directory.remove(slot));
-                }
-            }
-            EditOp::Clear => {
-                (0..self.directory.places.len()).rev().for_each(|slot| self.directory.remove(slot))
+            EditOp::Assign(values) => (0..)
+                .zip(values.dense(shard).chunks(table.record_len()))
+                .for_each(|(tile, weights)| writes.reset(table, tile, weights)),
+            EditOp::Overwrite(values) => (0..)
+                .zip(values.dense(shard).chunks(table.record_len()))
+                .for_each(|(tile, weights)| writes.set_weights(tile, weights)),
+            EditOp::SetState { states, .. } => states
+                .of(table, shard)
+                .for_each(|(tile, state)| writes.set_state(tile as usize, state)),
+            EditOp::Trained { .. } | EditOp::Delete(_) | EditOp::Clear => {
+                unreachable!("only rows are lent or deleted")
             }
         }
+        writes.flush(table)?;
         if !table.is_rows() {
             self.records.divergence().for_each(|buffer| stream.clear(buffer, None));
         }
-        self.finish_version(table, edit.version, before);
+        self.release_if_empty();
         Ok(())
-    }
-
-    /// The places of the records that `edit` writes a part of. A new row has its first value, and fresh state.
-    fn store_all(
-        &mut self,
-        stream: &mut Stream,
-        TableEdit { table, version, .. }: &TableEdit,
-        keys: &[u64],
-    ) -> Result<Vec<Place>> {
-        let (mut places, mut first_rows) = (Vec::new(), Vec::new());
-        for &key in keys {
-            let (place, is_new) = self.place_of(stream, table, key, *version);
-            first_rows.extend(is_new.then(|| (place, first_row(table, key))));
-            places.push(place);
-        }
-        self.records.write(stream, table.initial_state_value(), first_rows.into_iter())?;
-        Ok(places)
-    }
-
-    /// Sets records with their optimizer state. Each comes with its key and the version that wrote it.
-    pub(crate) fn write_records<'a>(
-        &mut self,
-        stream: &mut Stream,
-        table: &Table,
-        records: impl Iterator<Item = (u64, u64, &'a [f32])>,
-    ) -> Result<()> {
-        let (mut weights, mut state) = (Vec::new(), Vec::new());
-        for (key, version, values) in records {
-            let place = self.reset(stream, table, key, version);
-            let (width, state_width) = self.records.widths(place);
-            weights.push((place, Cow::Borrowed(&values[..width])));
-            state.push((place, Cow::Borrowed(&values[width..][..state_width])));
-        }
-        self.records.write(stream, 0.0, weights.into_iter())?;
-        self.records.write_state(stream, state.into_iter())
     }
 
     /// Finds out which rows the device has marked as diverged.
@@ -206,7 +147,7 @@ impl Store {
             }
         }
         reads.finish()?;
-        let Directory { index, places, .. } = &mut self.directory;
+        let (index, places) = (&mut self.index, &self.directory.places);
         let before = index.counts();
         for (slot, place) in places.iter().enumerate() {
             if marks[place.chunk as usize][place.slot as usize / 32] >> (place.slot % 32) & 1 == 1 {
@@ -217,47 +158,10 @@ impl Store {
         Ok(())
     }
 
-    /// The place of a row whose values are about to be replaced, which ends its divergence.
-    fn reset(&mut self, stream: &Stream, table: &Table, key: u64, version: u64) -> Place {
-        let (place, _) = self.place_of(stream, table, key, version);
-        self.directory.set_diverged(key, false);
-        place
-    }
-
-    fn place_of(
-        &mut self,
-        stream: &Stream,
-        table: &Table,
-        key: u64,
-        version: u64,
-    ) -> (Place, bool) {
-        let width = table.record_len();
-        self.directory.write(key, version, |stored| {
-            self.records.grow(
-                stream,
-                stored.max(FIRST_CHUNK_FLOATS / width),
-                width,
-                table.state_len(),
-            )
-        })
-    }
-
-    fn finish_version(&mut self, table: &Table, version: u64, before: RowCounts) {
-        while let Some(slot) = self.directory.index.expired(version) {
-            self.directory.remove(slot);
-        }
-        if table.is_rows() {
-            table.count_rows(self.directory.index.counts(), before);
-        }
+    fn release_if_empty(&mut self) {
         if self.directory.places.is_empty() {
-            self.directory.forget_free_places();
+            self.directory = Directory::default();
             self.records.release();
         }
     }
-}
-
-fn first_row(table: &Table, key: u64) -> Cow<'static, [f32]> {
-    let mut row = vec![0.0; table.record_len()];
-    table.first_row(key, &mut row);
-    row.into()
 }

@@ -4,8 +4,9 @@ use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use ps_core::Result;
-use ps_core::advanced::{Block, Column, RecordBatch, Sink, Table, TableCopy};
+use ps_core::advanced::{Block, Column, RecordBatch, RowStorage, Sink, Table, TableCopy};
 
+use super::directory::Writes;
 use super::reads::{Reads, Target};
 use super::store::Store;
 use crate::device::{SEGMENT_BYTES, Stream};
@@ -40,7 +41,13 @@ impl Store {
     /// The keys of `slots` in a [`RecordBatch`].
     pub(crate) fn keys(&self, table: &Table, slots: Range<usize>) -> Vec<u64> {
         let first_tile = table.tiles(self.shard).start;
-        slots.map(|slot| first_tile + self.directory.index.key(slot)).collect()
+        slots
+            .map(
+                |slot| {
+                    if table.is_rows() { self.index.key(slot) } else { first_tile + slot as u64 }
+                },
+            )
+            .collect()
     }
 
     pub(crate) fn save(
@@ -50,7 +57,7 @@ impl Store {
         sink: &mut dyn Sink,
     ) -> Result<()> {
         if table.is_rows() {
-            self.directory.index.save(table, TableCopy::Live, sink);
+            self.index.save(table, TableCopy::Live, sink);
         } else {
             sink.put(
                 table,
@@ -75,15 +82,20 @@ impl Store {
         table: &Table,
         batch: RecordBatch<'_>,
     ) -> Result<()> {
-        let before = self.directory.index.counts();
-        let records = batch
-            .of(table, self.shard)
-            .map(|record| (record.key, record.written, cast_slice(record.bytes)));
-        self.write_records(stream, table, records)?;
-        for record in batch.of(table, self.shard).filter(|record| record.has_diverged) {
-            self.directory.set_diverged(record.key, true);
+        let before = self.index.counts();
+        let mut writes = Writes::new(stream, &mut self.records, &mut self.directory);
+        for record in batch.of(table, self.shard) {
+            let mut slot = record.key as usize;
+            if table.is_rows() {
+                slot = self.index.write(table, record.key, record.written, &mut writes).0;
+                self.index.set_diverged(slot, record.has_diverged);
+            }
+            let ((width, state_width), values) = (writes.widths(slot), cast_slice(record.bytes));
+            writes.reset(table, slot, &values[..width]);
+            writes.set_state(slot, &values[width..][..state_width]);
         }
-        table.count_rows(self.directory.index.counts(), before);
+        writes.flush(table)?;
+        table.count_rows(self.index.counts(), before);
         stream.submit()
     }
 }

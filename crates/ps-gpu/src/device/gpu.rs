@@ -42,10 +42,9 @@ struct Shared {
     activity: Mutex<Activity>,
 }
 
-/// What this crate has asked of a [`Gpu`] so far.
+/// What this crate has asked of a [`Gpu`] so far. Part of the advanced layer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
-#[doc(hidden)]
 pub struct Activity {
     /// The buffers created.
     pub buffers: u64,
@@ -112,14 +111,12 @@ impl Gpu {
         self.0.is_software
     }
 
-    /// What has been asked of it so far.
-    #[doc(hidden)]
+    /// What has been asked of it so far. Part of the advanced layer.
     pub fn activity(&self) -> Activity {
         *self.0.activity.lock()
     }
 
-    /// The WGSL of each [`compute`](crate::kernels) kernel that has been compiled for it.
-    #[doc(hidden)]
+    /// The WGSL of each [`compute`](crate::kernels) kernel that has been compiled for it. Part of the advanced layer.
     pub fn kernel_sources(&self) -> Vec<String> {
         self.0.kernels.lock().keys().cloned().collect()
     }

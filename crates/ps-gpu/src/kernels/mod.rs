@@ -16,7 +16,7 @@ pub use self::product::{Matrix, Product, Tiling, product_rate};
 pub use self::queue::{Array, Queue};
 pub use self::stepper::{Ranges, Stepper};
 pub use self::workbench::Workbench;
-use crate::shaders::{Program, params};
+use crate::shaders::{Program, for_step};
 
 /// The start of a [window](KernelBuilder::window) is a multiple of this many words.
 pub const WINDOW_ALIGNMENT: usize = crate::device::ALIGNMENT / 4;
@@ -30,7 +30,7 @@ pub fn adagrad_source(optimizer: Adagrad) -> Result<String> {
     if optimizer.learning_rate_decay != 0.0 {
         return Err(Error::invalid("a kernel's learning rate is constant, so it cannot decay"));
     }
-    let (kind, params) = params::for_step(&optimizer.into(), Rates::default(), 1)?;
+    let (kind, params) = for_step(&optimizer.into(), Rates::default(), 1)?;
     let note = "fn note_diverged(weights: u32) { atomicAdd(&diverged, weights); }";
     Ok(format!(
         "{}{note}\nconst p = {};\n",

@@ -10,7 +10,7 @@ use ps_core::{Error, Optimizer, Rates, Result};
 use wgpu::{Buffer, BufferBinding, BufferSlice};
 
 use crate::device::{ALIGNMENT, Gpu, Launch, Stream, Work};
-use crate::shaders::{Params, Program, params};
+use crate::shaders::{Params, Program, for_step};
 
 /// The `f32` values of one step: ranges of buffers with `STORAGE` usage, at any multiple of 4 bytes.
 ///
@@ -120,7 +120,7 @@ impl Stepper {
         step: u64,
         ranges: Ranges<'_>,
     ) -> Result<()> {
-        let (kind, params) = params::for_step(optimizer, rates, step)?;
+        let (kind, params) = for_step(optimizer, rates, step)?;
         let (len, record_len) = ranges.check(optimizer)?;
         let gpu = self.stream.gpu.clone();
         let result = gpu.catch(|| {

@@ -1,10 +1,11 @@
 //! Pieces of work whose times show what a device can do.
 
-use ps_core::{Adagrad, Adam, AdamW, Ftrl, Optimizer, Rates, Result, RmsProp, RowwiseAdagrad, Sgd};
+use ps_core::{Optimizer, Rates, Result};
 use wgpu::{Buffer, BufferUsages, MapMode};
 
 use super::{Ranges, Stepper};
 use crate::device::{Gpu, Mapping, lost};
+use crate::shaders::every_kernel;
 
 /// Buffers on a device, for benchmarks. Each method does its work `times` times, waits for the
 /// device, and returns the bytes that were read and written.
@@ -25,26 +26,7 @@ impl Workbench {
 
     /// A name and an optimizer for each of the kernels, with every option that it has in use.
     pub fn kernels() -> Vec<(&'static str, Optimizer)> {
-        let sgd = Sgd::new(0.01).weight_decay(0.1);
-        let adagrad =
-            Adagrad::new(0.05).learning_rate_decay(0.01).weight_decay(0.1).initial_accumulator(0.1);
-        let adam = Adam::new(0.01).weight_decay(0.1).epsilon(1e-4);
-        let rms = RmsProp::new(0.001).weight_decay(0.1).epsilon(1e-4);
-        vec![
-            ("sgd", sgd.into()),
-            ("sgd, momentum", sgd.momentum(0.9).dampening(0.1).into()),
-            ("sgd, nesterov", sgd.momentum(0.9).nesterov(true).into()),
-            ("adagrad", adagrad.into()),
-            ("rowwise adagrad", RowwiseAdagrad::new(0.05).initial_accumulator(0.1).into()),
-            ("adam", adam.into()),
-            ("adam, amsgrad", adam.amsgrad(true).beta2(0.9).into()),
-            ("adamw", AdamW::new(0.01).weight_decay(0.5).into()),
-            ("rmsprop", rms.into()),
-            ("rmsprop, momentum", rms.momentum(0.5).into()),
-            ("rmsprop, centered", rms.centered(true).into()),
-            ("rmsprop, both", rms.momentum(0.5).centered(true).into()),
-            ("ftrl", Ftrl::new(0.1).l1(0.5).l2(0.2).into()),
-        ]
+        every_kernel()
     }
 
     /// Buffers for `rows` rows of 256 weights.

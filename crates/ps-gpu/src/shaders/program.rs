@@ -7,11 +7,12 @@ const MAX_GROUPS: usize = 65_535;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Kind {
-    Sgd { planes: u32, nesterov: bool },
-    Adagrad,
-    Adam { planes: u32 },
-    RmsProp { planes: u32, centered: bool },
-    Ftrl,
+    /// An element-wise optimizer. The fields are `rule`, `PLANES` and `OPTION` of `optimizer.wgsl`.
+    Rule {
+        source: &'static str,
+        planes: u32,
+        option: bool,
+    },
     Rowwise,
     Scatter,
     Gather,
@@ -53,13 +54,7 @@ impl Program {
 
     pub(crate) fn source(self) -> String {
         let main = match self.kind {
-            Kind::Sgd { .. }
-            | Kind::Adagrad
-            | Kind::Adam { .. }
-            | Kind::RmsProp { .. }
-            | Kind::Ftrl => {
-                include_str!("wgsl/step.wgsl")
-            }
+            Kind::Rule { .. } => include_str!("wgsl/step.wgsl"),
             Kind::Rowwise => include_str!("wgsl/rowwise.wgsl"),
             Kind::Scatter => include_str!("wgsl/scatter.wgsl"),
             Kind::Gather => include_str!("wgsl/gather.wgsl"),
@@ -69,21 +64,11 @@ impl Program {
 
     /// All but the bindings and the entry point. For an element-wise optimizer, that includes `guarded_step`.
     pub(crate) fn rule_source(self) -> String {
-        macro_rules! rule {
-            ($name:literal) => {
-                concat!(
-                    include_str!(concat!("wgsl/rules/", $name, ".wgsl")),
-                    include_str!("wgsl/guarded.wgsl")
-                )
-            };
-        }
         let (rule, planes, option) = match self.kind {
-            Kind::Sgd { planes, nesterov } => (rule!("sgd"), planes, nesterov),
-            Kind::Adagrad => (rule!("adagrad"), 1, false),
-            Kind::Adam { planes } => (rule!("adam"), planes, false),
-            Kind::RmsProp { planes, centered } => (rule!("rmsprop"), planes, centered),
-            Kind::Ftrl => (rule!("ftrl"), 2, false),
-            Kind::Rowwise | Kind::Scatter | Kind::Gather => ("", 0, false),
+            Kind::Rule { source, planes, option } => {
+                ([source, include_str!("wgsl/guarded.wgsl")].concat(), planes, option)
+            }
+            Kind::Rowwise | Kind::Scatter | Kind::Gather => (String::new(), 0, false),
         };
         let shared = include_str!("wgsl/optimizer.wgsl");
         let (lanes, bits, total) = if self.lanes == 4 {
@@ -108,16 +93,13 @@ mod tests {
     use crate::shaders::params::Params;
 
     fn every_program() -> impl Iterator<Item = (Program, Module)> {
-        let sgd = [(0, false), (1, false), (1, true)]
-            .map(|(planes, nesterov)| Kind::Sgd { planes, nesterov });
-        let rms = [(1, false), (2, false), (2, true), (3, true)]
-            .map(|(planes, centered)| Kind::RmsProp { planes, centered });
-        let adam = [2, 3].map(|planes| Kind::Adam { planes });
-        let kinds = [Kind::Adagrad, Kind::Ftrl, Kind::Rowwise, Kind::Scatter, Kind::Gather]
+        let kind = |(_, optimizer)| {
+            crate::shaders::rules::for_step(&optimizer, ps_core::Rates::default(), 1).unwrap().0
+        };
+        let kinds = crate::shaders::rules::every_kernel()
             .into_iter()
-            .chain(sgd)
-            .chain(rms)
-            .chain(adam);
+            .map(kind)
+            .chain([Kind::Scatter, Kind::Gather]);
         kinds.flat_map(|kind| [1, 4].map(|width| Program::new(kind, &[width]))).map(|program| {
             let source = program.source();
             (

@@ -35,12 +35,14 @@ function holds({ layout, rows }) {
 }
 
 function show(stats, time) {
-  const waiting = stats.waiting_for ?? { workers: [], unjoined: 0, unleased: 0 };
-  const awaited = waiting.workers.map((absent) => absent.worker);
+  // A step that is merely in progress holds up nobody, and then no worker is named.
+  const { workers = [], unjoined, unleased, held_up: heldUp = [] } = stats.waiting_for ?? {};
+  const awaited = heldUp.length ? workers.map((absent) => absent.worker) : [];
   const missing = [...awaited];
-  if (waiting.unjoined) missing.push(`${waiting.unjoined} more to join`);
-  if (waiting.unleased) missing.push(`${waiting.unleased} tasks that nobody has leased`);
-  const wait = missing.length ? ` Waiting for ${missing.join(", ")}.` : "";
+  if (unjoined) missing.push(`${unjoined} more to join`);
+  if (unleased && heldUp.length) missing.push(`${unleased} tasks that nobody has leased`);
+  const who = heldUp.length ? `${heldUp.join(", ")} ${heldUp.length > 1 ? "are" : "is"} waiting` : "Waiting";
+  const wait = missing.length ? ` ${who} for ${missing.join(", ")}.` : "";
   const state = `Step ${number(stats.version)}, ${variant(stats.consistency)[0]}, ${stats.shards} shards.${wait}`;
   Object.assign(document.getElementById("state"), { textContent: state, className: "" });
 

@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use ps_core::{
     Call, Caller, ClientId, Codec, Compressed, Edit, EditKind, Error, GradientUpdate, Gradients,
     JobSpec, Layout, Lease, Manage, Optimizer, Place, Pull, Push, Read, Request, Result, Scan,
-    Step, TableAction, TableSpec, Tensor, Verdict, WorkerId,
+    Step, TableAction, TableOptions, TableSpec, Tensor, Verdict, WorkerId,
 };
 
 use super::fields::{from_json, into_all, names, required, to_json};
@@ -147,11 +147,14 @@ impl Encoded {
                 self.payload.tensor(initial.ok_or_else(unsupported)?.clone()),
             ),
         };
+        let (options, mut with_own_fields) = (spec.options(), TableOptions::default());
+        with_own_fields.expire_after = options.expire_after;
         Ok(proto::Table {
             name: spec.name().to_string(),
             optimizer_json: spec.optimizer().map(to_json).transpose()?,
             contents: Some(contents),
-            expire_after: spec.expiry(),
+            expire_after: options.expire_after,
+            options_json: (options != with_own_fields).then(|| to_json(&options)).transpose()?,
             whole_shape: match spec.layout() {
                 Layout::Dense { shape, .. } | Layout::Buffer { shape, .. }
                     if self.head.place.is_some() =>
@@ -372,7 +375,11 @@ fn decode_table(table: proto::Table, place: Place, arrays: &mut Unpacker) -> Res
     };
     let whole = table.whole_shape.into_iter().map(|side| side as usize).collect();
     let spec = if place.is_alone() { spec } else { spec.part_of(whole) };
-    Ok(table.expire_after.into_iter().fold(spec, TableSpec::expire_after))
+    let options = table.options_json.map(|text| from_json(&text, "options_json")).transpose()?;
+    Ok(table
+        .expire_after
+        .into_iter()
+        .fold(spec.with_options(options.unwrap_or_default()), TableSpec::expire_after))
 }
 
 fn decode_reads(reads: Vec<proto::Read>, arrays: &mut Unpacker) -> Result<Vec<Read>> {

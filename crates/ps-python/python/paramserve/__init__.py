@@ -13,7 +13,7 @@
 from ._average import average
 from ._client import Checkpoint, Client, Loaded, Role
 from ._connect import connect
-from ._errors import (
+from ._base.errors import (
     ConnectionFailed,
     Error,
     InvalidArgument,
@@ -26,7 +26,9 @@ from ._errors import (
 )
 from ._messages import Answer, Read, Ticket, Update, Version, Weights
 from ._native import __version__
-from ._optimizers import FTRL, SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop, RowwiseAdagrad
+from ._optimizers import FTRL, SGD, Adagrad, Adam, AdamW, RMSprop, RowwiseAdagrad
+from ._base.optimizer import Optimizer
+from ._settings import ServerSettings, TableOptions
 from ._rows import Init, Normal, Uniform
 from ._server import Server, reshard
 
@@ -54,8 +56,10 @@ __all__ = [
     "Role",
     "RowwiseAdagrad",
     "Server",
+    "ServerSettings",
     "StaleUpdate",
     "StateLost",
+    "TableOptions",
     "Ticket",
     "TimedOut",
     "Uniform",

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from . import _native
-from ._arrays import Array, as_array, from_output, to_json
-from ._errors import InvalidArgument, failure
+from ._base.arrays import Array, as_array, from_output, to_json
+from ._base.errors import InvalidArgument, failure
 
 # The options that each strategy needs.
 _STRATEGIES = {

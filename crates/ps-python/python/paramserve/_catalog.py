@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._arrays import Array, as_array, as_keys, dtype_named
-from ._errors import InvalidArgument, failure
+from ._base.arrays import Array, as_array, as_keys, dtype_named
+from ._base.errors import InvalidArgument, failure
 from ._messages import Read, Update, Version
 
 Keys = NDArray[np.uint64] | None

@@ -9,18 +9,19 @@ import warnings
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, NoReturn, Protocol, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, NoReturn, Protocol, Self, TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._arrays import Array, StrPath, as_array, as_keys, from_output, is_real, to_json
+from ._base.arrays import Array, StrPath, as_array, as_keys, check_keywords, from_output, is_real, to_json
 from ._catalog import Catalog, Form, apart
-from ._errors import CannotPickle, InvalidArgument
+from ._base.errors import CannotPickle, InvalidArgument
 from ._messages import Read, Ticket, Update, Version
-from ._optimizers import Optimizer, native_optimizer
+from ._base.optimizer import Optimizer, native_optimizer
 from ._rows import Init, init_json
+from ._settings import TableOptions
 
 Role: TypeAlias = Literal["work", "guest", "read"]
 
@@ -145,17 +146,18 @@ class Client:
         optimizer: Optimizer,
         *,
         init: Init = None,
-        expire_after: int | None = None,
+        **options: Unpack[TableOptions],
     ) -> Version:
         """Creates float32 rows under any 64-bit key, or attaches to them.
 
-        A row reads as `init` says, or as zeros, and takes memory once it is pushed. It is forgotten
-        when `expire_after` versions have passed without a write to it.
+        A row reads as `init` says, or as zeros, and takes memory once it is pushed. For the other
+        keywords, such as `expire_after`, see `TableOptions`.
         """
-        if dim < 1 or (expire_after is not None and expire_after < 1):
-            raise InvalidArgument(f'table "{table}": dim and expire_after must be at least 1')
+        check_keywords(options, TableOptions)
+        if dim < 1:
+            raise InvalidArgument(f'table "{table}": dim must be at least 1')
         stamps = self._native.create_rows(
-            table, dim, init_json(init), to_json(native_optimizer(optimizer)), expire_after
+            table, dim, init_json(init), to_json(native_optimizer(optimizer)), to_json(options)
         )
         self._catalog.forms[table] = Form(np.dtype("f4"), (dim,), True)
         return Version(stamps)
@@ -280,21 +282,20 @@ class Client:
         optimizer: Optimizer | None = None,
         *,
         init: Init | _Unchanged = _UNCHANGED,
-        expire_after: int | _Unchanged | None = _UNCHANGED,
+        **options: Unpack[TableOptions],
     ) -> None:
         """Changes the options that are given, and keeps the weights.
 
         The optimizer's state carries over within one kind of optimizer, and between Adam and AdamW.
-        Otherwise it starts afresh.
+        Otherwise it starts afresh. One of the `TableOptions` is unset by giving it as None.
         """
-        options: dict[str, object] = {}
+        check_keywords(options, TableOptions)
+        changes: dict[str, object] = dict(options)
         if optimizer is not None:
-            options["optimizer"] = native_optimizer(optimizer)
+            changes["optimizer"] = native_optimizer(optimizer)
         if not isinstance(init, _Unchanged):
-            options["init"] = json.loads(init_json(init))
-        if not isinstance(expire_after, _Unchanged):
-            options["expiry"] = "never" if expire_after is None else {"after": expire_after}
-        self._manage(alter=[table, options])
+            changes["init"] = json.loads(init_json(init))
+        self._manage(alter=[table, changes])
 
     def snapshot(self, name: str) -> None:
         """Keeps all tables with their optimizer state, at one moment, in place of any of this name."""

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from . import _native
-from ._arrays import StrPath, to_json
+from ._base.arrays import StrPath, to_json
 from ._client import Client, Role
-from ._credentials import TOKEN_VARIABLE, identity, pem, token_or
+from ._base.credentials import TOKEN_VARIABLE, identity, pem, token_or
 
 
 def connect(

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._arrays import Array, from_output
-from ._errors import InvalidArgument
+from ._base.arrays import Array, from_output
+from ._base.errors import InvalidArgument
 
 
 class Version(int):

@@ -4,8 +4,8 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 from . import _native
-from ._arrays import to_json
-from ._errors import InvalidArgument
+from ._base.arrays import to_json
+from ._base.errors import InvalidArgument
 
 _NATIVE_NAMES = {
     "lr": "learning_rate",

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from ._arrays import to_json
-from ._errors import InvalidArgument
+from ._base.arrays import to_json
+from ._base.errors import InvalidArgument
 
 
 @dataclass(frozen=True)

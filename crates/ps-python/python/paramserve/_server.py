@@ -3,19 +3,19 @@
 import atexit
 import contextlib
 import os
-import re
 import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Literal, Self, Unpack
 
 from . import _native
-from ._arrays import StrPath, to_json
+from ._base.arrays import StrPath, check_keywords, to_json
 from ._average import native_strategy
 from ._client import Client, Role
-from ._credentials import READ_TOKEN_VARIABLE, TOKEN_VARIABLE, identity, pem, token_or
-from ._errors import InvalidArgument
-from ._optimizers import Optimizer, native_optimizer
+from ._base.credentials import READ_TOKEN_VARIABLE, TOKEN_VARIABLE, identity, pem, token_or
+from ._base.errors import InvalidArgument
+from ._base.optimizer import native_optimizer
+from ._settings import ServerSettings
 
 # A server runs until it is closed, even if nothing refers to it: its clients may be elsewhere.
 _RUNNING: "set[Server]" = set()
@@ -31,29 +31,12 @@ class Server:
             Beyond loopback it needs TLS with a token or `tls_client_ca`, or `insecure`. With neither a token nor
             `insecure`, it admits only this user and root.
         http: "HOST:PORT" for Prometheus metrics and a live page.
-        consistency: "async", "bounded:S", "sync" or "rounds".
-        workers: For sync and rounds, how many the first step waits for.
-        quorum, grace: The pushes with which a step or a round may close, and the seconds that a
-            sync step then waits for the rest.
-        max_staleness: Refuses a push whose table has moved on by more versions.
-        delay_compensation: Divides a push's rate by 1 + this times its staleness.
-        lease: The seconds that a worker may be silent before it is evicted.
-        strategy, strategy_options: How rounds merge: as in `average`, such as "trimmed_mean" with
-            {"trim": 0.2}; or "arithmetic", "speed", "momentum" (momentum) or "ema" (decay).
-        outer: Steps the model with each round's merged change as its gradient.
-        max_change: The largest norm of a node's change.
-        deadline: The seconds after which a round closes with its quorum.
-        sample, seed: How many nodes each round draws.
-        rounds: How many rounds to run.
-        dir: The folder to recover from, and to write the journal and checkpoints to.
-        journal: Whether each change is synced to disk before it is acknowledged. With a folder
-            it is, by default. Otherwise a crash loses all since the last checkpoint.
-        checkpoint_interval, keep: The seconds between checkpoints (300), and how many stay (3).
+        strategy_options: The numbers of a `strategy`, as in `average`, such as {"trim": 0.2}.
         device, adapter: "cpu" or "gpu", and part of the adapter's name.
-        shards: The threads that share each table.
         limits: Such as {"memory_bytes": 2**30}. The names are those of Rust's `Limits`.
         token, read_token: Default: the variables PARAMSERVE_TOKEN and PARAMSERVE_READ_TOKEN.
         tls_cert, tls_key, tls_client_ca: Files, or PEM text.
+        settings: The consistency mode, storage and all else: see `ServerSettings`.
     """
 
     def __init__(
@@ -61,28 +44,9 @@ class Server:
         listen: str | None = None,
         *,
         http: str | None = None,
-        consistency: str = "async",
-        workers: int | None = None,
-        quorum: int | None = None,
-        grace: float | None = None,
-        max_staleness: int | None = None,
-        delay_compensation: float | None = None,
-        lease: float = 10.0,
-        strategy: str | None = None,
         strategy_options: Mapping[str, float] | None = None,
-        outer: Optimizer | None = None,
-        max_change: float | None = None,
-        deadline: float | None = None,
-        sample: int | None = None,
-        seed: int | None = None,
-        rounds: int | None = None,
-        dir: StrPath | None = None,
-        journal: bool | None = None,
-        checkpoint_interval: float | None = None,
-        keep: int | None = None,
         device: Literal["cpu", "gpu"] = "cpu",
         adapter: str | None = None,
-        shards: int | None = None,
         limits: Mapping[str, int] | None = None,
         token: str | None = None,
         read_token: str | None = None,
@@ -90,28 +54,28 @@ class Server:
         tls_key: StrPath | None = None,
         tls_client_ca: StrPath | None = None,
         insecure: bool = False,
+        **settings: Unpack[ServerSettings],
     ) -> None:
-        given = {
-            name for name, value in locals().items() if value is not None and value is not False
-        }
-        _refuse_unused(given | {f"consistency={consistency!r}", f"device={device!r}"})
+        arguments = {**locals(), **settings, "device='gpu'": device == "gpu"}
+        check_keywords(settings, ServerSettings)
         if device not in ("cpu", "gpu"):
             raise InvalidArgument(f"device must be 'cpu' or 'gpu', got {device!r}")
-        sync = {"workers": workers, "quorum": quorum}
-        merge = {
-            "strategy": native_strategy(
-                strategy or "mean", strategy_options or {}, " in strategy_options"
-            ),
-            "outer": None if outer is None else native_optimizer(outer),
-            "max_change": max_change,
+        given = {
+            name for name, value in arguments.items() if value is not None and value is not False
         }
-        draw = {"deadline": deadline, "sample": sample, "seed": seed, "rounds": rounds}
-        storage = {
-            "dir": dir,
-            "journal": journal is None or journal,
-            "checkpoint_interval": checkpoint_interval,
-            "keep": keep,
+        for options, needed in _NEEDS.items():
+            if (unused := given.intersection(options.split())) and needed not in given:
+                raise InvalidArgument(f"{min(unused)} needs {needed}")
+
+        plain: dict[str, object] = {
+            name: value for name, value in settings.items() if value is not None
         }
+        if (strategy := settings.get("strategy")) is not None:
+            plain["strategy"] = native_strategy(
+                strategy, strategy_options or {}, " in strategy_options"
+            )
+        if (outer := settings.get("outer")) is not None:
+            plain["outer"] = native_optimizer(outer)
         service = {
             "listen": listen,
             "http": http,
@@ -121,22 +85,15 @@ class Server:
             "tls_client_ca": pem(tls_client_ca),
             "insecure": insecure,
         }
-        settings = {
-            "mode": _mode(
-                consistency, {"sync": {**sync, "grace": grace}, "rounds": {**sync, **merge, **draw}}
-            ),
-            "max_staleness": max_staleness,
-            "delay_compensation": delay_compensation,
-            "lease": lease,
-            "shards": shards,
+        native = {
+            "settings": plain,
             "gpu": (adapter or "") if device == "gpu" else None,
             "limits": dict(limits or {}),
-            "storage": None if dir is None else storage,
             "service": None if listen is None else service,
         }
-        self._native = _native.Server(to_json(settings))
+        self._native = _native.Server(to_json(native))
         self._clients: weakref.WeakSet[Client] = weakref.WeakSet()
-        self._consistency = consistency
+        self._consistency = settings.get("consistency") or "async"
         self._on_close: list[Callable[[], object]] = [self._native.close]
         self._address, self._http_address = self._native.addresses()
         _RUNNING.add(self)
@@ -204,37 +161,12 @@ def reshard(sources: Sequence[StrPath], targets: Sequence[StrPath]) -> None:
     _native.reshard(sources, targets)
 
 
-_SYNC, _ROUNDS = "consistency='sync'", "consistency='rounds'"
-# Options, and those of which they need one.
+# Arguments, and the one without which they would have no effect. The native module checks the settings.
 _NEEDS = {
-    f"{_SYNC} {_ROUNDS}": "workers",
-    "workers quorum": f"{_SYNC} {_ROUNDS}",
-    "grace": _SYNC,
-    "strategy outer max_change deadline sample rounds": _ROUNDS,
     "strategy_options": "strategy",
-    "seed": "sample",
-    "journal checkpoint_interval keep": "dir",
     "adapter": "device='gpu'",
     "http token read_token tls_cert tls_client_ca insecure": "listen",
 }
-
-
-def _refuse_unused(given: set[str]) -> None:
-    for options, needed in (*_NEEDS.items(), ("grace", "quorum")):
-        if (unused := given.intersection(options.split())) and given.isdisjoint(needed.split()):
-            raise InvalidArgument(f"{min(unused)} needs {' or '.join(needed.split())}")
-
-
-def _mode(consistency: str, rules: Mapping[str, Any]) -> object:
-    if consistency in rules:
-        return {consistency: rules[consistency]}
-    if bound := re.fullmatch(r"bounded:(\d+)", consistency):
-        return {"bounded": int(bound[1])}
-    if consistency != "async":
-        raise InvalidArgument(
-            f"consistency must be 'async', 'bounded:S', 'sync' or 'rounds', got {consistency!r}"
-        )
-    return consistency
 
 
 if hasattr(os, "register_at_fork"):

@@ -155,7 +155,12 @@ impl Client {
 
 /// How many of `rows` one edit should take. Each edit is a version, and the first must not have expired by the last.
 pub(super) fn page_len(table: &TableStats, rows: usize, wanted: usize) -> usize {
-    table.expiry.map_or(0, |versions| (rows as u64).div_ceil(versions) as usize).max(wanted).max(1)
+    table
+        .options
+        .expire_after
+        .map_or(0, |versions| (rows as u64).div_ceil(versions) as usize)
+        .max(wanted)
+        .max(1)
 }
 
 fn optimizer_of(table: &TableStats) -> Result<Optimizer> {

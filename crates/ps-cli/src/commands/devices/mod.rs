@@ -1,75 +1,41 @@
-//! Opens the device that was asked for, and `paramserve devices`.
+//! `paramserve devices`.
 
 mod bench;
 mod check;
 
 use std::fmt::Write;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use ps_coordinator::gpu::Gpu;
 use ps_coordinator::gpu::advanced::product_rate;
-use ps_coordinator::gpu::wgpu::{AdapterInfo, Backend, DeviceType};
-use ps_coordinator::{Device, SimdLevel, seed};
+use ps_coordinator::gpu::wgpu::{AdapterInfo, DeviceType};
+use ps_coordinator::{SimdLevel, seed};
 use serde_json::json;
 
-use super::WrongUsage;
-use super::arguments::{DeviceChoice, DeviceKind, Devices};
+use crate::flags::{WrongUsage, open_gpu};
 use crate::output::{note, print};
 
-impl DeviceChoice {
-    /// The device of a server, or that of a model.
-    pub(crate) fn open<D: Default + From<Gpu>>(&self) -> Result<D> {
-        match (self.device, self.adapter.as_deref()) {
-            (None | Some(DeviceKind::Cpu), None) => Ok(D::default()),
-            (None | Some(DeviceKind::Cpu), Some(_)) => {
-                bail!(WrongUsage("--adapter needs --device gpu"))
-            }
-            (Some(DeviceKind::Gpu), name) => Ok(open_gpu(name)?.into()),
-        }
-    }
-
-    /// Says so if no device was chosen, and this machine has a real card.
-    pub(crate) fn mention_unused_card(&self) {
-        if self.device.is_none()
-            && let Some(advice) = unused_card(&Gpu::adapters())
-        {
-            note!("{advice}");
-        }
-    }
-}
-
-/// An integrated GPU is often slower than the CPU beside it, unless it is Apple's.
-fn unused_card(adapters: &[AdapterInfo]) -> Option<String> {
-    let card = adapters.iter().find(|info| {
-        info.device_type == DeviceType::DiscreteGpu || info.backend == Backend::Metal
-    })?;
-    Some(format!(
-        "note: this machine's GPU, {}, is not being used; add --device gpu to train on it",
-        card.name
-    ))
-}
-
-/// `cpu`, or the adapter's name.
-pub(crate) fn name(device: &Device) -> String {
-    if let Device::Gpu(gpu) = device { gpu.info().name } else { "cpu".into() }
-}
-
-fn open_gpu(name: Option<&str>) -> Result<Gpu> {
-    let gpu = Gpu::open(name)?;
-    if gpu.is_software() {
-        note!(
-            "warning: {:?} is software that runs on the CPU, and is slower than --device cpu",
-            gpu.info().name
-        );
-    }
-    Ok(gpu)
+#[derive(Debug, clap::Args)]
+pub(crate) struct Devices {
+    /// Compare every kernel of the GPU with the CPU's, and fail if one differs
+    #[arg(long)]
+    check: bool,
+    /// Time the matrix product and a training step, every optimizer beside a copy and an upload, and a whole push beside the CPU's
+    #[arg(long)]
+    bench: bool,
+    /// Part of the name of the adapter to use, or '#N' for its place in the list [default: the first]
+    #[arg(long, value_name = "NAME")]
+    adapter: Option<String>,
+    /// Print the results as one JSON object
+    #[arg(long)]
+    json: bool,
 }
 
 pub(crate) fn run(arguments: &Devices) -> Result<()> {
     let Devices { check, bench, adapter, .. } = arguments;
     ensure!(
         adapter.is_none() || *check || *bench,
-        WrongUsage("--adapter needs --check or --bench")
+        WrongUsage("--adapter needs --check or --bench".into())
     );
     let (simd, adapters) = (SimdLevel::best().name(), Gpu::adapters());
     let mut text = format!("cpu  {simd}");
@@ -156,28 +122,4 @@ fn noise(seed: u64, len: usize) -> Vec<f32> {
     (0..len as u64)
         .map(|index| seed::derive(seed, index) as f32 / (u64::MAX / 2) as f32 - 1.0)
         .collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_real_card_is_worth_a_mention() {
-        let adapter = |name: &str, kind| AdapterInfo {
-            name: name.into(),
-            ..AdapterInfo::new(kind, Backend::Vulkan)
-        };
-        let adapters = [
-            adapter("Big Card", DeviceType::DiscreteGpu),
-            adapter("Small", DeviceType::IntegratedGpu),
-            adapter("llvmpipe", DeviceType::Cpu),
-        ];
-        assert!(
-            unused_card(&adapters).is_some_and(
-                |advice| advice.contains("Big Card") && advice.contains("--device gpu")
-            )
-        );
-        assert_eq!(unused_card(&adapters[1..]), None);
-    }
 }

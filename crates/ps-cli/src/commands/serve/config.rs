@@ -4,11 +4,13 @@ use std::ffi::OsString;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use clap::Parser;
 use clap::error::ErrorKind;
+use clap::{Args, Command};
+use ps_coordinator::ServerBuilder;
+use ps_coordinator::advanced::{Setting, ValueKind};
 use toml::{Table, Value};
 
-use crate::commands::arguments::Arguments;
+use super::Serve;
 use crate::flags::read;
 
 /// The command line, with the flags of the file that `serve --config` names put before its own.
@@ -26,10 +28,12 @@ pub(crate) fn with_file(mut words: Vec<OsString>) -> Result<Vec<OsString>> {
 
     let mut flags = Vec::new();
     for (key, value) in table {
+        let is_switch = |setting: &Setting| {
+            setting.kind == ValueKind::Switch && setting.name == key.replace('-', "_")
+        };
         let (key, value) = match value {
-            // This is the one flag that is on by default.
-            Value::Boolean(false) if key == "journal" => {
-                ("no-journal".into(), Value::Boolean(true))
+            Value::Boolean(false) if ServerBuilder::settings().any(is_switch) => {
+                (format!("no-{key}"), Value::Boolean(true))
             }
             value => (key, value),
         };
@@ -55,7 +59,9 @@ pub(crate) fn with_file(mut words: Vec<OsString>) -> Result<Vec<OsString>> {
 
 /// Refuses a flag that is wrong whatever stands beside it.
 fn check(flag: &str) -> Result<()> {
-    let Err(error) = Arguments::try_parse_from(["paramserve", "serve", flag]) else {
+    let Err(error) =
+        Serve::augment_args(Command::new("serve")).try_get_matches_from(["serve", flag])
+    else {
         return Ok(());
     };
     match error.kind() {

@@ -2,20 +2,20 @@
 
 mod arguments;
 mod config;
-mod consistency;
+mod settings;
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use ps_coordinator::{Limits, ParameterServer, ServerBuilder, Storage};
+use ps_coordinator::{Limits, ServerBuilder};
 use ps_net::{Service, ServiceBuilder, ServiceLimits};
 use tracing::info;
 
 pub(crate) use self::arguments::Serve;
 pub(crate) use self::config::with_file;
-use super::devices;
-use crate::flags::{TOKEN_VARIABLE, credentials};
+use self::settings::flag;
+use crate::flags::{TOKEN_VARIABLE, WrongUsage, credentials, device_name};
 use crate::output::print;
 use crate::signals;
 
@@ -25,7 +25,7 @@ const HEALTH_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) fn run(arguments: &Serve) -> Result<()> {
     let device = arguments.device.open::<ps_coordinator::Device>()?;
-    let device_name = devices::name(&device);
+    let name = device_name(&device);
     let server = Arc::new(arguments.server()?.device(device).start()?);
     let (stop, stopped) = mpsc::sync_channel(1);
     signals::forward_to(stop);
@@ -43,7 +43,7 @@ pub(crate) fn run(arguments: &Serve) -> Result<()> {
             "recovered"
         );
     }
-    info!(mode = %stats.consistency, shards = stats.shards, device = device_name, "serving");
+    info!(mode = %stats.consistency, shards = stats.shards, device = name, "serving");
     if let Some(path) = service.token_file() {
         info!(file = %path.display(), "other clients than paramserve's need the token in this file");
     }
@@ -66,9 +66,9 @@ pub(crate) fn run(arguments: &Serve) -> Result<()> {
     info!("stopping");
     // A server with a folder may come back. Its clients must see a broken link and resend, where one that
     // is gone for good tells them so.
-    let service = arguments.dir.is_none().then_some(service);
+    let service = server.recovery().is_none().then_some(service);
     server.shutdown();
-    if arguments.dir.is_some() {
+    if server.recovery().is_some() {
         let checkpoint = server.checkpoint()?;
         info!(number = checkpoint.number, step = checkpoint.step.0, "checkpoint written");
     }
@@ -84,25 +84,7 @@ impl Serve {
             .workers(self.max_workers)
             .tables(self.max_tables);
         limits.memory_bytes = self.max_memory_mib.map_or(limits.memory_bytes, |mib| mib << 20);
-        let mut builder = ParameterServer::builder()
-            .consistency(self.consistency()?)
-            .lease(self.lease)
-            .limits(limits);
-        if let Some(shards) = self.shards {
-            builder = builder.shards(shards);
-        }
-        if let Some(versions) = self.max_staleness {
-            builder = builder.max_staleness(versions);
-        }
-        if let Some(dir) = &self.dir {
-            builder = builder.storage(
-                Storage::new(dir)
-                    .journal(!self.no_journal)
-                    .interval(self.checkpoint_interval)
-                    .keep(self.keep),
-            );
-        }
-        Ok(builder)
+        Ok(ServerBuilder::from_settings(&self.settings.0, flag).map_err(WrongUsage)?.limits(limits))
     }
 
     fn service(&self, mut builder: ServiceBuilder) -> Result<ServiceBuilder> {

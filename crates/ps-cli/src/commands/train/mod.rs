@@ -1,5 +1,6 @@
 //! `paramserve train`.
 
+mod arguments;
 mod progress;
 mod run;
 mod run_folder;
@@ -13,18 +14,18 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
-use ps_coordinator::{ParameterServer, ParameterServerStats, Storage};
+use ps_coordinator::{Consistency, ParameterServer, ParameterServerStats, Storage};
 use ps_kge::advanced::Plan;
 use ps_kge::{Device, Embeddings, Error, Event, Graph, Report, SavedModel, Settings, Trained};
 use ps_worker::{Client, DeviceFault};
 
+pub(crate) use self::arguments::Train;
 use self::progress::Progress;
 use self::run::Run;
 pub(crate) use self::run_folder::CHECKPOINTS;
 use self::run_folder::RunFolder;
 use self::saving::Saver;
-use super::WrongUsage;
-use super::arguments::Train;
+use crate::flags::WrongUsage;
 use crate::output::{note, print};
 use crate::signals::FAREWELL;
 
@@ -36,7 +37,7 @@ pub(crate) fn run(arguments: &Train) -> Result<()> {
     arguments.options().check()?;
     let mut device: Device = arguments.device.open()?;
     if let Some(mib) = arguments.max_gpu_table_mib {
-        ensure!(device.is_gpu(), WrongUsage("--max-gpu-table-mib needs --device gpu"));
+        ensure!(device.is_gpu(), WrongUsage("--max-gpu-table-mib needs --device gpu".into()));
         device = device.table_limit(mib << 20);
     }
     let folder = RunFolder::claim(arguments.out.as_deref(), arguments.resume)?;
@@ -121,7 +122,11 @@ impl Job<'_> {
         // A resumed run repeats the tasks that a crash has lost, so it needs no journal.
         let storage =
             Storage::new(checkpoints).journal(false).interval(None).keep(KEPT_CHECKPOINTS);
-        let consistency = self.run.mode.with_workers(self.run.settings.workers);
+        let consistency = if self.run.mode.is_sync() {
+            Consistency::sync(self.run.settings.workers)
+        } else {
+            self.run.mode
+        };
         let builder = ParameterServer::builder().consistency(consistency).storage(storage);
         let server = Arc::new(
             self.arguments

@@ -5,13 +5,12 @@ use std::path::{self, Path, PathBuf};
 use std::thread;
 
 use anyhow::{Result, anyhow, ensure};
-use ps_coordinator::{ParameterServerStats, SimdLevel};
+use ps_coordinator::{Consistency, ParameterServerStats, SimdLevel};
 use ps_kge::advanced::Plan;
 use ps_kge::{Device, Graph, KgeModel, ReadOptions, Settings};
 
-use crate::commands::arguments;
-use crate::commands::arguments::{Mode, Train, WrongUsage};
-use crate::flags::describe_splits;
+use super::Train;
+use crate::flags::{WrongUsage, describe_splits};
 use crate::output::{counted, grouped, note, rounded};
 
 const FAMILY_PEOPLE: usize = 2600;
@@ -24,18 +23,18 @@ pub(super) struct Run {
     pub(super) graph: Graph,
     pub(super) warnings: Vec<String>,
     pub(super) settings: Settings,
-    pub(super) mode: Mode,
+    pub(super) mode: Consistency,
     pub(super) refit: bool,
 }
 
 impl Run {
     pub(super) fn new(arguments: &Train, device: Device, plan: Option<&Plan>) -> Result<Self> {
         let (mut options, mut source, mut mode) =
-            (arguments.options().device(device), arguments.data.clone(), Mode::Async);
+            (arguments.options().device(device), arguments.data.clone(), Consistency::Async);
         if let Some(plan) = plan {
             options.seed = arguments.seed.unwrap_or(plan.seed);
             source = source.or(plan.source.as_ref().map(PathBuf::from));
-            mode = arguments::mode(&plan.consistency)
+            mode = crate::commands::train::arguments::mode(&plan.consistency)
                 .map_err(|problem| anyhow!("the run's consistency: {problem}"))?;
         }
         let mode = arguments.consistency.unwrap_or(mode);
@@ -43,13 +42,13 @@ impl Run {
             arguments.data_options.over(plan.map(|plan| plan.reading.clone()).unwrap_or_default());
         ensure!(
             source.is_some() || reading == ReadOptions::default(),
-            WrongUsage("the flags for data need DATA")
+            WrongUsage("the flags for data need DATA".into())
         );
         let graph = match &source {
             Some(path) => Graph::read_with(path, &reading, options.seed)?,
             None => Graph::family(FAMILY_PEOPLE, options.seed),
         };
-        if matches!(mode, Mode::Sync) && plan.is_none() {
+        if mode.is_sync() && plan.is_none() {
             // A step of one batch lets the tables stay on a GPU.
             let most = if options.device.is_gpu() { 1 } else { MOST_DEFAULT_SYNC_WORKERS };
             options
@@ -57,8 +56,7 @@ impl Run {
                 .get_or_insert(thread::available_parallelism().map_or(1, NonZero::get).min(most));
         }
         // Sizes that suit a card would be far too slow if each batch's rows crossed the bus.
-        let streams =
-            arguments.server.is_some() || (matches!(mode, Mode::Sync) && options.workers > Some(1));
+        let streams = arguments.server.is_some() || (mode.is_sync() && options.workers > Some(1));
         let settings = match plan {
             Some(plan) => plan.resume(&graph, &options, &mode.to_string())?,
             None if streams => Settings::choose_portable(&graph, &options)?,

@@ -10,7 +10,8 @@ use anyhow::{Result, ensure};
 use ps_coordinator::ParameterServer;
 use ps_kge::Device;
 
-use crate::commands::arguments::{DeviceKind, Train};
+use super::Train;
+use crate::flags::DeviceKind;
 use crate::output::note;
 
 /// A card takes a few seconds to return the tables, and a software adapter may take minutes.

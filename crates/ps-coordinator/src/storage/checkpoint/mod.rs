@@ -13,11 +13,9 @@ use ps_core::{DType, FileFault, Result};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::read::{Checkpoint, create_tables, load_batch};
-pub(crate) use self::write::Draft;
-use super::FORMAT_VERSION;
-use super::disk::{Disk, at, open};
+pub(crate) use self::write::CheckpointPlan;
+use super::disk::{Disk, FORMAT_VERSION, MANIFEST, at, open};
 
-pub(super) const MANIFEST: &str = "manifest.json";
 const MAX_MANIFEST_BYTES: u64 = 1 << 30;
 
 #[derive(Debug, Serialize, Deserialize)]

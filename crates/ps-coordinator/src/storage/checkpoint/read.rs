@@ -11,19 +11,18 @@ use ps_core::advanced::Header;
 use ps_core::advanced::{Backend, Column, Config, RecordBatch, Sequencer, Table, TableCopy};
 use ps_core::{Error, FileFault, Result, Step, TableName};
 
-use super::{Digest, MANIFEST, Manifest, entry, file_name};
-use crate::flow::ReplyHandle;
-use crate::pipeline::backend_error;
-use crate::storage::disk::{Disk, DiskFile, at, open};
+use super::{Digest, Manifest, entry, file_name};
+use crate::flow::{ReplyHandle, backend_error};
+use crate::storage::disk::{Disk, DiskFile, MANIFEST, at, open};
 
 /// How much is read at a time.
 const PIECE_BYTES: usize = 1 << 20;
 
 /// A checkpoint whose files have their checksums, and fit its tables.
 pub(crate) struct Checkpoint {
-    pub(in crate::storage) sequencer: Sequencer<ReplyHandle>,
-    pub(in crate::storage) step: Step,
-    pub(in crate::storage) bytes: u64,
+    pub(crate) sequencer: Sequencer<ReplyHandle>,
+    pub(crate) step: Step,
+    pub(crate) bytes: u64,
     parts: Vec<Part>,
 }
 
@@ -47,11 +46,7 @@ struct Run {
 }
 
 impl Checkpoint {
-    pub(in crate::storage) fn verify(
-        disk: &dyn Disk,
-        folder: &Path,
-        config: &Config,
-    ) -> Result<Self> {
+    pub(crate) fn verify(disk: &dyn Disk, folder: &Path, config: &Config) -> Result<Self> {
         let Manifest { files, state } = Manifest::read(disk, folder)?;
         let (manifest, step, unmarked) =
             (folder.join(MANIFEST), state.step, state.has_unmarked_divergence());
@@ -90,7 +85,7 @@ impl Checkpoint {
     }
 
     /// How many rows each live row table has.
-    pub(in crate::storage) fn rows(&self) -> HashMap<&TableName, u64> {
+    pub(crate) fn rows(&self) -> HashMap<&TableName, u64> {
         let mut rows = HashMap::new();
         for Run { table, copy, len, .. } in self.parts.iter().flat_map(|part| &part.runs) {
             if table.is_rows() && table.snapshot().is_none() && *copy == TableCopy::Live {
@@ -100,7 +95,7 @@ impl Checkpoint {
         rows
     }
 
-    pub(in crate::storage) fn load(
+    pub(crate) fn load(
         mut self,
         backends: &mut [Box<dyn Backend>],
     ) -> Result<Sequencer<ReplyHandle>> {
@@ -111,7 +106,7 @@ impl Checkpoint {
     }
 
     /// Gives `take` all of its records.
-    pub(in crate::storage) fn read(&mut self, take: &mut Take<'_>) -> Result<()> {
+    pub(crate) fn read(&mut self, take: &mut Take<'_>) -> Result<()> {
         self.parts.iter_mut().try_for_each(|Part { path, file, runs }| {
             runs.iter().try_for_each(|run| run.read(path, &mut **file, take))
         })
@@ -194,7 +189,7 @@ impl Part {
                     .map(|(_, start)| start)
                     .ok_or_else(misfit)
             };
-            let expires = table.expiry().is_some() && is_live;
+            let expires = table.options().expire_after.is_some() && is_live;
             let written = expires.then(|| start(Column::Written)).transpose()?;
             runs.push(Run {
                 table: table.clone(),

@@ -7,14 +7,16 @@ use std::thread;
 
 use crc32fast::Hasher;
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
-use ps_core::advanced::{Block, Budget, Column, Sink, SnapshotRequest, Table, TableCopy, TableId};
+use ps_core::advanced::{
+    Block, Budget, Column, Sequencer, Sink, SnapshotRequest, Table, TableCopy, TableId,
+};
 use ps_core::advanced::{Header, TensorEntry, seal};
 use ps_core::{Checkpointed, Error, FileFault, Result};
 
 use super::budget::CopyBudget;
-use super::{Digest, MANIFEST, MAX_MANIFEST_BYTES, Manifest, entry, file_name};
-use crate::storage::FORMAT_VERSION;
-use crate::storage::disk::{Disk, Folder, PARTIAL, at};
+use super::{Digest, MAX_MANIFEST_BYTES, Manifest, entry, file_name};
+use crate::flow::ReplyHandle;
+use crate::storage::disk::{Disk, FORMAT_VERSION, Folder, MANIFEST, PARTIAL, at};
 
 const LEAST_COPY_BYTES: u64 = 16 << 20;
 /// A table has four columns, and two more for a kept copy.
@@ -23,7 +25,7 @@ const LONGEST_NAME: &str = "1099511627776.snapshot-255.diverged";
 
 /// What a checkpoint needs to know of its server before the cut.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Draft {
+pub(crate) struct CheckpointPlan {
     pub(crate) shards: usize,
     pub(crate) memory_bytes: u64,
     pub(crate) decisions: u64,
@@ -62,7 +64,15 @@ impl Sink for Feed {
     }
 }
 
-impl Draft {
+impl CheckpointPlan {
+    pub(crate) fn of(sequencer: &Sequencer<ReplyHandle>) -> Self {
+        Self {
+            shards: sequencer.shards(),
+            memory_bytes: sequencer.memory_bytes(),
+            decisions: sequencer.decisions(),
+        }
+    }
+
     /// Writes the checkpoint of the cut that `take` asks the sequencer for. Returns it with the number
     /// of decisions that it holds.
     pub(crate) fn write(
@@ -93,8 +103,11 @@ impl Draft {
         partial: &Path,
         take: impl FnOnce(SnapshotRequest),
     ) -> Result<Manifest> {
-        let copy_bytes =
-            folder.settings.copy_bytes.unwrap_or(LEAST_COPY_BYTES.max(self.memory_bytes / 6));
+        let copy_bytes = folder
+            .storage
+            .settings
+            .copy_bytes
+            .unwrap_or(LEAST_COPY_BYTES.max(self.memory_bytes / 6));
         let budget: Arc<dyn Budget> = Arc::new(CopyBudget::new(copy_bytes));
         thread::scope(|scope| {
             let (mut sinks, mut writers) = (Vec::<Box<dyn Sink + Send>>::new(), Vec::new());
@@ -104,15 +117,15 @@ impl Draft {
                 let work = move || write_part(folder.disk(), &path, &blocks);
                 writers.push(ps_thread::spawn_scoped(scope, &format!("writer-{number}"), work)?);
             }
-            let (done, image) = bounded(1);
-            take(SnapshotRequest { sinks, done: Box::new(move |image| drop(done.send(image))) });
+            let (done, state) = bounded(1);
+            take(SnapshotRequest { sinks, done: Box::new(move |state| drop(done.send(state))) });
             let failed = || Error::Stopped { cause: "it failed while it took a checkpoint".into() };
             let files: Vec<_> = writers
                 .into_iter()
                 .map(|writer| writer.join().unwrap_or_else(|_| Err(failed())))
                 .collect();
             Ok(Manifest {
-                state: image.recv().map_err(|_| failed())?,
+                state: state.recv().map_err(|_| failed())?,
                 files: files.into_iter().collect::<Result<_>>()?,
             })
         })

@@ -7,20 +7,22 @@ use std::path::{Path, PathBuf};
 use ps_core::{FileFault, Result};
 
 use super::{Disk, Storage, at, numbered};
-use crate::storage::checkpoint::{MANIFEST, Manifest};
-use crate::storage::journal;
 
+/// The version of the checkpoints and the journals that this release writes and reads.
+pub const FORMAT_VERSION: u32 = 2;
+
+pub(crate) const MANIFEST: &str = "manifest.json";
 pub(crate) const LOCK: &str = "lock";
 pub(crate) const CHECKPOINT: &str = "checkpoint-";
 /// The endings of a checkpoint that is being written, that is being removed, and that could not be read.
 pub(crate) const PARTIAL: &str = ".partial";
-const OLD: &str = ".old";
+pub(crate) const OLD: &str = ".old";
 pub(crate) const DAMAGED: &str = ".damaged";
 
 /// A storage folder that this server has to itself.
 #[derive(Debug)]
 pub(crate) struct Folder {
-    pub(crate) settings: Storage,
+    pub(crate) storage: Storage,
     _lock: Box<dyn Any + Send + Sync>,
 }
 
@@ -48,9 +50,9 @@ pub(crate) fn create_all(disk: &dyn Disk, path: &Path) -> io::Result<()> {
 }
 
 impl Folder {
-    pub(crate) fn lock(settings: Storage) -> Result<Self> {
-        settings.check()?;
-        let Storage { disk, path, .. } = &settings;
+    pub(crate) fn lock(storage: Storage) -> Result<Self> {
+        storage.check()?;
+        let Storage { disk, path, .. } = &storage;
         if disk.list(path).is_ok_and(|names| {
             names.iter().any(|name| name == MANIFEST)
                 && names.iter().any(|name| name.starts_with("part-"))
@@ -69,15 +71,15 @@ impl Folder {
         )?;
         // An earlier run may have been killed between a rename and its sync.
         disk.sync_folder(path).map_err(at(path))?;
-        Ok(Self { settings, _lock: lock })
+        Ok(Self { storage, _lock: lock })
     }
 
     pub(crate) fn disk(&self) -> &dyn Disk {
-        &*self.settings.disk
+        &*self.storage.disk
     }
 
     pub(crate) fn path(&self) -> &Path {
-        &self.settings.path
+        &self.storage.path
     }
 
     pub(crate) fn checkpoint(&self, number: u64, ending: &str) -> PathBuf {
@@ -121,16 +123,5 @@ impl Folder {
 
     pub(crate) fn has(&self, number: u64) -> Result<bool> {
         Ok(self.checkpoints("")?.contains(&number))
-    }
-
-    /// After a new checkpoint, removes the surplus ones with their journal.
-    pub(crate) fn prune(&self) -> Result<()> {
-        let all = self.checkpoints("")?;
-        let (surplus, kept) = all.split_at(all.len().saturating_sub(self.settings.keep));
-        self.retire(surplus, OLD)?;
-        self.sweep()?;
-        let Some(&oldest) = kept.first() else { return Ok(()) };
-        let oldest = Manifest::read(self.disk(), &self.checkpoint(oldest, ""))?;
-        journal::trim(self.disk(), self.path(), oldest.state.decisions)
     }
 }

@@ -11,10 +11,12 @@ use std::path::Path;
 
 use ps_core::{Error, FileFault};
 
+pub use self::folder::FORMAT_VERSION;
 pub(crate) use self::folder::{
-    CHECKPOINT, DAMAGED, Folder, LOCK, PARTIAL, checkpoint_path, create_all,
+    CHECKPOINT, DAMAGED, Folder, LOCK, MANIFEST, OLD, PARTIAL, checkpoint_path, create_all,
 };
 pub use self::settings::Storage;
+pub(crate) use self::settings::StorageSettings;
 
 /// A file system. After a power cut, only what was synced is sure to be there: a file's bytes by
 /// [`DiskFile::sync`], and a folder's names by [`sync_folder`](Self::sync_folder).

@@ -9,6 +9,26 @@ use ps_core::{Error, Result};
 
 use super::{Disk, LocalDisk};
 
+ps_core::settings! {
+    #[derive(Clone, Copy, Debug)]
+    pub(crate) struct StorageSettings {
+        /// Whether each change is synced to a journal before it is acknowledged or shown. Without a journal, a crash
+        /// loses everything since the last checkpoint. Default: yes.
+        journal(bool): bool = true, ["Storage", needs "dir"];
+        /// How long after one checkpoint the next is taken, if anything has changed. Default: 300 s.
+        interval(impl Into<Option<Duration>>): Option<Duration> = Some(Duration::from_mins(5)),
+            ["Storage", as "checkpoint_interval", needs "dir"];
+        /// How many checkpoints are kept, with the journal since the oldest. Default: 3.
+        keep(usize): usize = 3, ["Storage", needs "dir"];
+        /// By how many bytes the journal may grow before that causes a checkpoint. Default: 1 GiB.
+        journal_bytes(u64): u64 = 1 << 30, ["Storage", needs "dir"];
+        /// The most bytes for copies of weights that change before a checkpoint has written them. Beyond that, pushes
+        /// wait for the disk. Default: a sixth of the tables' memory, and at least 16 MiB.
+        copy_bytes(u64): Option<u64> = None, ["Storage", needs "dir"];
+    }
+    setters in storage_setters
+}
+
 /// A folder that a server recovers from when it starts, and writes its journal and checkpoints to: on request, on a
 /// timer, and when it is closed or dropped.
 #[derive(Clone, Debug)]
@@ -16,11 +36,7 @@ use super::{Disk, LocalDisk};
 pub struct Storage {
     pub(crate) path: PathBuf,
     pub(crate) disk: Arc<dyn Disk>,
-    pub(crate) has_journal: bool,
-    pub(crate) interval: Option<Duration>,
-    pub(crate) keep: usize,
-    pub(crate) journal_bytes: u64,
-    pub(crate) copy_bytes: Option<u64>,
+    pub(crate) settings: StorageSettings,
 }
 
 impl Storage {
@@ -29,60 +45,30 @@ impl Storage {
         Self {
             path: folder.as_ref().into(),
             disk: Arc::new(LocalDisk),
-            has_journal: true,
-            interval: Some(Duration::from_mins(5)),
-            keep: 3,
-            journal_bytes: 1 << 30,
-            copy_bytes: None,
+            settings: StorageSettings::default(),
         }
     }
 
-    /// Whether each change is synced to a journal before it is acknowledged or shown. Without one, a crash
-    /// loses all since the last checkpoint. Default: yes.
-    pub fn journal(self, has_journal: bool) -> Self {
-        Self { has_journal, ..self }
-    }
+    storage_setters!(settings);
 
-    /// How long after a checkpoint the next is taken, if anything has changed. Default: 5 minutes.
-    pub fn interval(self, interval: impl Into<Option<Duration>>) -> Self {
-        Self { interval: interval.into(), ..self }
-    }
-
-    /// How many checkpoints are kept, with the journal since the oldest. Default: 3.
-    pub fn keep(self, checkpoints: usize) -> Self {
-        Self { keep: checkpoints, ..self }
-    }
-
-    /// By how many bytes the journal may grow before that brings on a checkpoint. Default: 1 GiB.
-    pub fn journal_bytes(self, bytes: u64) -> Self {
-        Self { journal_bytes: bytes, ..self }
-    }
-
-    /// The most memory for copies of weights that change before a checkpoint has written them. Beyond
-    /// it, pushes wait for the disk. Default: a sixth of the tables' memory, and at least 16 MiB.
-    pub fn copy_bytes(self, bytes: u64) -> Self {
-        Self { copy_bytes: Some(bytes), ..self }
-    }
-
-    /// What does the file operations. Default: [`LocalDisk`].
-    #[doc(hidden)]
+    /// What does the file operations. Default: [`LocalDisk`]. Part of the advanced layer.
     pub fn disk(self, disk: Arc<dyn Disk>) -> Self {
         Self { disk, ..self }
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        let problem = if self.keep == 0 {
-            "storage must keep at least 1 checkpoint"
-        } else if self
-            .interval
-            .is_some_and(|interval| !(Duration::from_millis(1)..=MAX_TIMEOUT).contains(&interval))
-        {
-            "the interval between checkpoints must be from 1 ms to 7 days"
-        } else if self.path.as_os_str().is_empty() {
-            "the path of the storage folder is empty"
-        } else {
-            return Ok(());
-        };
+        let problem =
+            if self.settings.keep == 0 {
+                "storage must keep at least 1 checkpoint"
+            } else if self.settings.interval.is_some_and(|interval| {
+                !(Duration::from_millis(1)..=MAX_TIMEOUT).contains(&interval)
+            }) {
+                "the interval between checkpoints must be from 1 ms to 7 days"
+            } else if self.path.as_os_str().is_empty() {
+                "the path of the storage folder is empty"
+            } else {
+                return Ok(());
+            };
         Err(Error::invalid(problem))
     }
 }

@@ -8,27 +8,26 @@ use ps_core::advanced::check_format;
 use ps_core::{Error, FileFault, Result};
 
 use super::{FOLDER, Head, MARK, mark, segment_path, segments};
-use crate::storage::FORMAT_VERSION;
-use crate::storage::disk::{Disk, DiskFile, at, open};
+use crate::storage::disk::{Disk, DiskFile, FORMAT_VERSION, at, open};
 
 const BROKEN: &str = "it is cut short, or its checksum does not match";
 
 /// Where the records end.
 #[derive(Debug)]
-pub(in crate::storage) struct End {
+pub(crate) struct End {
     /// The number of the next.
-    pub(in crate::storage) decisions: u64,
+    pub(crate) decisions: u64,
     /// The size of the records that were read.
     pub(super) bytes: u64,
     /// The last segment, and how many of its bytes are whole records.
     last: Option<(PathBuf, u64)>,
     /// How many bytes follow them. Nothing in those was acknowledged.
-    pub(in crate::storage) torn_bytes: u64,
+    pub(crate) torn_bytes: u64,
 }
 
 impl End {
     /// Cuts off what is torn, and syncs the rest: the run that wrote it may not have got that far.
-    pub(in crate::storage) fn settle(&self, disk: &dyn Disk) -> Result<()> {
+    pub(crate) fn settle(&self, disk: &dyn Disk) -> Result<()> {
         let Some((path, len)) = &self.last else { return Ok(()) };
         let settle = || {
             let mut file = disk.open(path, true)?;

@@ -11,8 +11,7 @@ use ps_core::advanced::ShardWork;
 
 use super::read::End;
 use super::{FOLDER, Head, MAGIC, MARK, mark, segment_path};
-use crate::storage::FORMAT_VERSION;
-use crate::storage::disk::{DiskFile, Folder, at, create_all};
+use crate::storage::disk::{DiskFile, FORMAT_VERSION, Folder, at, create_all};
 
 /// A segment ends at the first sync after it has this size.
 const SEGMENT_BYTES: u64 = 64 << 20;
@@ -55,7 +54,7 @@ impl Write for Streaming {
 
 impl Journal {
     /// A journal that goes on after `end`, up to which all is durable.
-    pub(in crate::storage) fn open(folder: Arc<Folder>, end: &End) -> Result<Self> {
+    pub(crate) fn open(folder: Arc<Folder>, end: &End) -> Result<Self> {
         let (path, decisions) = (folder.path().join(FOLDER), end.decisions);
         let open = || {
             create_all(folder.disk(), &path)?;
@@ -80,7 +79,8 @@ impl Journal {
 
     /// Whether it has grown by its limit since the last cut, or since this last said so.
     pub(crate) fn take_need_of_a_checkpoint(&mut self) -> bool {
-        self.growth > self.folder.settings.journal_bytes && std::mem::take(&mut self.growth) > 0
+        self.growth > self.folder.storage.settings.journal_bytes
+            && std::mem::take(&mut self.growth) > 0
     }
 
     /// Appends the order's decision, if it has one.
@@ -89,7 +89,7 @@ impl Journal {
             self.sync()?;
             (self.segment, self.growth) = (None, 0);
         }
-        let Some((number, record)) = work.decision() else { return Ok(()) };
+        let Some((number, record)) = work.log_record() else { return Ok(()) };
         assert_eq!(number, self.appended, "decisions come in order");
         self.text.clear();
         serde_json::to_writer(&mut self.text, &record).expect("plain data");

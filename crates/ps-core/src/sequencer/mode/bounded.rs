@@ -1,56 +1,34 @@
-//! Each worker's clock, and how far ahead of the others it may read.
+//! Bounded staleness (stale synchronous parallel, Ho et al. 2013): pushes apply on arrival, but a worker that is
+//! too many steps ahead of the slowest one must wait before it reads.
 
+use super::{Decision, Mode, Reason, View};
 use crate::base::{Step, WorkerId};
-use crate::protocol::{Caller, Consistency};
-use crate::sequencer::{Sequencer, Waiter};
 
-impl<W: Waiter> Sequencer<W> {
-    /// The step of a worker's next push: in sync mode the open one, and otherwise one more for each
-    /// push that has been answered.
-    pub(crate) fn clock(&self, worker: &WorkerId) -> Step {
-        if self.config.consistency.is_sync() {
-            return self.step;
-        }
-        self.roster.record(worker).map_or(Step::default(), |record| record.clock)
+/// Holds the number of steps that a worker may be ahead.
+#[derive(Debug)]
+pub(super) struct Bounded(pub(super) u64);
+
+impl Mode for Bounded {
+    fn horizon(&self, view: &View<'_>) -> Step {
+        Step(view.slowest_clock().map_or(u64::MAX, |slowest| slowest.0.saturating_add(self.0)))
     }
 
-    /// The step that a pull is for, at the least. Only a member's own clock can make it wait.
-    pub(crate) fn step_of_pull(&self, caller: &Caller) -> Step {
-        let clock = self.clock(&caller.worker);
-        if self.roster.is_member(caller) { clock } else { clock.min(self.horizon()) }
+    /// A worker without a task has held up nobody, so it catches up like one that joins. If no worker has a task
+    /// it catches up with the fastest, or those who lease next would have to wait for it.
+    fn catch_up_clock(&self, view: &View<'_>) -> Option<Step> {
+        view.slowest_clock()
+            .or_else(|| view.roster.members().map(|member| view.roster.clock(member)).max())
     }
 
-    /// The members who can hold others up. Under a job, those are the ones with a task.
-    pub(crate) fn active_members(&self) -> impl Iterator<Item = &WorkerId> {
-        let job = self.running_job();
-        self.roster.members().filter(move |member| job.is_none_or(|job| job.is_busy(member)))
-    }
-
-    pub(crate) fn slowest_clock(&self) -> Option<Step> {
-        self.active_members().map(|member| self.clock(member)).min()
-    }
-
-    /// The latest step whose weights can be read.
-    pub(crate) fn horizon(&self) -> Step {
-        let unbounded = Step(u64::MAX);
-        match self.config.consistency {
-            Consistency::Async => unbounded,
-            Consistency::Bounded(bound) => self
-                .slowest_clock()
-                .map_or(unbounded, |slowest| Step(slowest.0.saturating_add(bound))),
-            Consistency::Sync { .. } | Consistency::Rounds(_) => self.step,
-        }
-    }
-
-    /// A member without a task has held up nobody. Before it takes one it catches up, like a joiner.
-    /// If nobody has a task it must catch up with all, or those who come next would wait for it.
-    pub(crate) fn catch_up(&mut self, caller: &Caller) {
-        let fastest = || self.roster.members().map(|member| self.clock(member)).max();
-        if matches!(self.config.consistency, Consistency::Bounded(_))
-            && let Some(clock) = self.slowest_clock().or_else(fastest)
-            && let Some(record) = self.roster.record_mut(caller)
-        {
-            record.clock = record.clock.max(clock);
-        }
+    fn decide<'a>(&'a self, view: &'a View<'a>) -> Decision<'a> {
+        let Some(step) = view.held.first_pull() else { return view.wait_for_tasks() };
+        let lags =
+            move |member: &&WorkerId| view.roster.clock(member).0.saturating_add(self.0) < step.0;
+        Decision::Wait(Reason {
+            step,
+            missing: Box::new(view.active_members().filter(lags)),
+            unjoined: 0,
+            unleased: 0,
+        })
     }
 }

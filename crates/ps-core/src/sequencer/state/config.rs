@@ -2,9 +2,27 @@
 
 use std::time::Duration;
 
-use crate::base::{Epoch, Error, Limits, MAX_SHARDS, MAX_TIMEOUT, Result};
+use crate::base::{Epoch, Error, Limits, MAX_SHARDS, MAX_TIMEOUT, Result, settings};
 use crate::protocol::{Consistency, DelayCompensation};
 use crate::shard::Capabilities;
+
+settings! {
+    /// The sequencer's settings. Each is a method of the server's builder, a flag of `serve` and a Python keyword.
+    #[derive(Clone, Copy, Debug)]
+    pub struct SequencerSettings {
+        /// How long a worker may be silent before it is evicted. Default: 10 s.
+        lease(std::time::Duration): Duration = Duration::from_secs(10), ["Server"];
+        /// Refuses a push if its table has had more than this many versions since the weights were pulled. Only
+        /// for async and bounded mode. Default: no limit.
+        max_staleness(u64): Option<u64> = None, ["Consistency"];
+        /// Lowers the learning rate of stale pushes. A number `a` divides it by `1 + a * staleness`. Only for async
+        /// and bounded mode. Default: none.
+        delay_compensation(DelayCompensation): DelayCompensation = DelayCompensation::None, ["Consistency"];
+    }
+    /// Declares one builder method for each of the sequencer's settings. Part of the advanced layer.
+    #[macro_export]
+    setters in sequencer_setters
+}
 
 /// What a [`Sequencer`](crate::sequencer::Sequencer) is made from.
 #[derive(Clone, Copy, Debug)]
@@ -16,18 +34,14 @@ pub struct Config {
     pub shards: usize,
     /// The mode.
     pub consistency: Consistency,
-    /// Pushes that are more versions behind than this are refused.
-    pub max_staleness: Option<u64>,
-    /// How the rates of stale pushes are lowered.
-    pub delay_compensation: DelayCompensation,
-    /// How long a member may be silent before it is evicted.
-    pub lease: Duration,
+    /// The settings that users choose one by one.
+    pub settings: SequencerSettings,
     /// The limits.
     pub limits: Limits,
     /// What its backends can do.
     pub capabilities: Capabilities,
-    /// Whether orders carry their [decisions](crate::shard::ShardWork::decision). Every answer but those
-    /// to heartbeats and to requests for statistics then comes in an order, behind what it reveals.
+    /// Whether work carries its [log record](crate::advanced::ShardWork::log_record). If so, every answer but those
+    /// to heartbeats and statistics comes with work too, behind the records that it reveals.
     pub is_journaled: bool,
 }
 
@@ -38,9 +52,7 @@ impl Config {
             epoch,
             shards,
             consistency: Consistency::default(),
-            max_staleness: None,
-            delay_compensation: DelayCompensation::default(),
-            lease: Duration::from_secs(10),
+            settings: SequencerSettings::default(),
             limits: Limits::default(),
             capabilities: Capabilities::default(),
             is_journaled: false,
@@ -56,13 +68,13 @@ impl Config {
     pub fn check(&self) -> Result<()> {
         self.limits.check()?;
         self.consistency.check(&self.limits)?;
-        self.delay_compensation.check()?;
-        let minds_staleness =
-            self.max_staleness.is_some() || self.delay_compensation != DelayCompensation::None;
+        self.settings.delay_compensation.check()?;
+        let minds_staleness = self.settings.max_staleness.is_some()
+            || self.settings.delay_compensation != DelayCompensation::None;
         let problem = if !(1..=MAX_SHARDS).contains(&self.shards) {
             format!("a server needs 1 to {MAX_SHARDS} shards, got {}", self.shards)
-        } else if !(Duration::from_millis(10)..=MAX_TIMEOUT).contains(&self.lease) {
-            format!("a lease must last from 10 ms to 7 days, got {:?}", self.lease)
+        } else if !(Duration::from_millis(10)..=MAX_TIMEOUT).contains(&self.settings.lease) {
+            format!("a lease must last from 10 ms to 7 days, got {:?}", self.settings.lease)
         } else if self.staging_bytes() > self.limits.memory_bytes {
             format!(
                 "the device's staging buffers take {} bytes, and the memory limit is {}; raise the limit, or use fewer shards",

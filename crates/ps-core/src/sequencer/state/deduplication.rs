@@ -96,10 +96,10 @@ impl DedupTable {
         }
     }
 
-    pub(crate) fn image(&self) -> Vec<StoredClient> {
+    pub(crate) fn to_stored(&self) -> Vec<StoredClient> {
         let former: BTreeSet<_> = self.former.iter().collect();
         let members = self.windows.keys().filter(|client| !former.contains(client));
-        let image = |&client: &ClientId| {
+        let stored = |&client: &ClientId| {
             let Window { floor, outcomes } = &self.windows[&client];
             let answers = outcomes.iter().filter_map(|(&sequence, outcome)| match outcome {
                 Outcome::Done(effect) => Some((sequence, effect.clone())),
@@ -107,7 +107,7 @@ impl DedupTable {
             });
             StoredClient { client, floor: *floor, answers: answers.collect() }
         };
-        self.former.iter().chain(members).map(image).collect()
+        self.former.iter().chain(members).map(stored).collect()
     }
 
     /// Remembers a push or an edit that an earlier run applied.

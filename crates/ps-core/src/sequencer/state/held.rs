@@ -4,14 +4,22 @@ use std::collections::{BTreeMap, VecDeque};
 use std::mem;
 use std::time::Duration;
 
-use crate::base::{Error, Result, Step, WorkerId, at_most};
+use crate::base::{Error, Result, Step, Task, WorkerId, at_most};
 use crate::memory::Reservation;
-use crate::protocol::{Caller, Response, Task};
-use crate::sequencer::Waiter;
+use crate::protocol::{Caller, Response};
 use crate::table::ShardSet;
 use crate::validate::{PushBody, PushLabel, ValidatedRead};
 
-/// Someone who is owed an answer.
+/// The driver's handle on a caller who is owed an answer.
+pub trait Waiter {
+    /// The request now waits for other workers, so it must not keep them out of the server's queues.
+    fn on_hold(&mut self) {}
+
+    /// The request goes to the shards, so it counts against those queues even if it was on hold.
+    fn on_admit(&mut self) {}
+}
+
+/// A call that is owed an answer.
 #[derive(Debug)]
 pub(crate) struct PendingCall<W> {
     pub(crate) caller: Caller,
@@ -26,6 +34,12 @@ pub(crate) struct PendingCall<W> {
 pub(crate) enum Slot {
     Task(Task),
     Worker(WorkerId),
+}
+
+impl Slot {
+    pub(crate) fn of(caller: &Caller, label: PushLabel) -> Self {
+        label.task.map_or_else(|| Self::Worker(caller.worker.clone()), Self::Task)
+    }
 }
 
 /// A push that nothing but the rest of its step keeps from being applied.
@@ -133,8 +147,37 @@ impl<W: Waiter> HeldCalls<W> {
             .for_each(ValidatedRead::release_memory);
     }
 
-    fn calls(&self) -> impl Iterator<Item = &PendingCall<W>> {
+    pub(crate) fn calls(&self) -> impl Iterator<Item = &PendingCall<W>> {
         let pushes = self.pushes.values().map(|push| &push.call);
         pushes.chain(self.pulls.iter().map(|pull| &pull.call)).chain(&self.leases)
+    }
+}
+
+/// What a consistency mode may know of the held calls.
+pub(crate) trait Waits {
+    /// How many slots of the open step have a push.
+    fn filled(&self) -> usize;
+    fn is_filled(&self, slot: &Slot) -> bool;
+    /// The earliest step that a held pull is for.
+    fn first_pull(&self) -> Option<Step>;
+    /// Whether any worker is waiting to lease a task.
+    fn has_leases(&self) -> bool;
+}
+
+impl<W> Waits for HeldCalls<W> {
+    fn filled(&self) -> usize {
+        self.pushes.len()
+    }
+
+    fn is_filled(&self, slot: &Slot) -> bool {
+        self.pushes.contains_key(slot)
+    }
+
+    fn first_pull(&self) -> Option<Step> {
+        self.pulls.front().map(|pull| pull.step)
+    }
+
+    fn has_leases(&self) -> bool {
+        !self.leases.is_empty()
     }
 }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
 
-use crate::base::{Error, Result, WorkerId};
+use crate::base::{Error, Result, Task, WorkerId};
 use crate::format::{JobEnd, StoredJob, StoredVerdict, are_plausible, ensure};
-use crate::protocol::{Assignment, JobSpec, Stage, Task};
+use crate::protocol::{Assignment, JobSpec, Stage};
 
 /// Every task of the current stage is in exactly one place: not yet drawn, `ready`, `leased` or done.
 #[derive(Debug)]
@@ -35,7 +35,7 @@ pub(crate) struct Ledger {
 impl Ledger {
     pub(crate) fn new(number: u64, spec: JobSpec, step_width: Option<usize>) -> Self {
         let JobSpec { terms, tasks, stages, state } = spec;
-        let image = StoredJob {
+        let stored = StoredJob {
             number,
             terms,
             state,
@@ -47,22 +47,22 @@ impl Ledger {
             end: None,
             verdict: StoredVerdict::default(),
         };
-        let mut ledger = Self { is_restored: false, ..Self::from_image(image, step_width) };
+        let mut ledger = Self { is_restored: false, ..Self::from_stored(stored, step_width) };
         ledger.open_step();
         ledger
     }
 
     /// Nobody holds a task, and the next step is not open yet.
-    pub(crate) fn restore(image: StoredJob, step_width: Option<usize>) -> Result<Self> {
-        let has_order =
-            image.drawn <= image.tasks && image.open.last().is_none_or(|&last| last < image.drawn);
-        ensure(has_order && are_plausible(&[image.number, image.stage]), "such a job")?;
-        Ok(Self::from_image(image, step_width))
+    pub(crate) fn restore(stored: StoredJob, step_width: Option<usize>) -> Result<Self> {
+        let has_order = stored.drawn <= stored.tasks
+            && stored.open.last().is_none_or(|&last| last < stored.drawn);
+        ensure(has_order && are_plausible(&[stored.number, stored.stage]), "such a job")?;
+        Ok(Self::from_stored(stored, step_width))
     }
 
-    fn from_image(image: StoredJob, step_width: Option<usize>) -> Self {
+    fn from_stored(stored: StoredJob, step_width: Option<usize>) -> Self {
         let StoredJob { number, terms, state, stages, stage, tasks, drawn, open, end, verdict } =
-            image;
+            stored;
         let (done, leased) = (drawn - open.len() as u64, BTreeMap::new());
         Self {
             number,
@@ -82,7 +82,7 @@ impl Ledger {
         }
     }
 
-    pub(crate) fn image(&self) -> StoredJob {
+    pub(crate) fn to_stored(&self) -> StoredJob {
         let Self { number, stages, stage, tasks, drawn, .. } = *self;
         let open = self
             .ready

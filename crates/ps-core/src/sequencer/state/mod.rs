@@ -7,8 +7,11 @@ mod held;
 mod ledger;
 mod roster;
 
-pub use self::config::Config;
+pub use self::config::{Config, SequencerSettings};
 pub(crate) use self::deduplication::{DedupTable, Outcome};
-pub(crate) use self::held::{AcceptedPush, HeldCalls, PendingCall, PendingPull, Slot, Withdrawn};
+pub use self::held::Waiter;
+pub(crate) use self::held::{
+    AcceptedPush, HeldCalls, PendingCall, PendingPull, Slot, Waits, Withdrawn,
+};
 pub(crate) use self::ledger::Ledger;
 pub(crate) use self::roster::Roster;

@@ -43,15 +43,16 @@ pub(crate) struct Roster {
 }
 
 impl Roster {
-    pub(crate) fn new(config: &Config) -> Self {
+    /// The first step waits for `expected` workers to join.
+    pub(crate) fn new(config: &Config, expected: usize) -> Self {
         Self {
             members: BTreeMap::new(),
             records: BTreeMap::new(),
             former: DepartedWorkers::new(config.limits.former_workers),
             limit: config.limits.workers,
             arrivals: BTreeSet::new(),
-            expected: config.consistency.sync_workers().unwrap_or(0),
-            lease: config.lease,
+            expected,
+            lease: config.settings.lease,
             earliest_expiry: Duration::MAX,
         }
     }
@@ -157,6 +158,11 @@ impl Roster {
         expired
     }
 
+    /// How many of a worker's pushes have been answered, counted from the clock that it joined at.
+    pub(crate) fn clock(&self, worker: &WorkerId) -> Step {
+        self.record(worker).map_or(Step::default(), |record| record.clock)
+    }
+
     pub(crate) fn record(&self, worker: &WorkerId) -> Option<&WorkerRecord> {
         self.records.get(worker)
     }
@@ -177,13 +183,13 @@ impl Roster {
     }
 
     /// All who have joined, and the names among them that count as the expected workers.
-    pub(crate) fn image(&self) -> (Vec<StoredWorker>, BTreeSet<WorkerId>) {
-        let image = |worker: &WorkerId| {
+    pub(crate) fn to_stored(&self) -> (Vec<StoredWorker>, BTreeSet<WorkerId>) {
+        let stored = |worker: &WorkerId| {
             let WorkerRecord { client, presence, clock, job, .. } = self.records[worker];
             Some(StoredWorker { worker: worker.clone(), client: client?, presence, clock, job })
         };
         (
-            self.former.iter().chain(self.members()).filter_map(image).collect(),
+            self.former.iter().chain(self.members()).filter_map(stored).collect(),
             self.arrivals.clone(),
         )
     }

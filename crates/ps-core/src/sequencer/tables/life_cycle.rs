@@ -5,9 +5,9 @@ use std::sync::Arc;
 use super::{Entry, Tables};
 use crate::base::{Error, Result, Step, TableName};
 use crate::memory::Reservation;
-use crate::protocol::{Alteration, TableAction};
+use crate::protocol::TableAction;
 use crate::shard::{Replacement, TableMutation};
-use crate::table::{Table, TableSchema};
+use crate::table::{Alteration, Table, TableSchema};
 
 /// The shards' work for an action, and room for the rows that it adds until they have counted those.
 pub(super) type Plan = (Vec<Replacement>, Reservation);
@@ -64,7 +64,7 @@ impl Tables {
         let (before, after) =
             old.optimizer.zip(form.optimizer).expect("a buffer has no option to change");
         let sources = after.moments_from(&before);
-        if form.expiry == old.form.expiry
+        if form.options == old.form.options
             && sources.iter().copied().eq((0..before.moments().len()).map(Some))
         {
             self.succeed(old.relabelled(form));

@@ -15,22 +15,22 @@ use crate::format::{History, StateSnapshot, StoredTable, are_plausible, ensure};
 use crate::memory::{Memory, Reservation};
 use crate::optimizer::Rates;
 use crate::protocol::TableStats;
-use crate::shard::{Capabilities, EditOp, TableEdit, TableMutation, TableStep};
+use crate::shard::{Capabilities, TableEdit, TableMutation, TableStep};
 use crate::table::{Table, TableId, TableSchema, TableSpec};
-use crate::validate::{Catalog, ValidatedRead};
+use crate::validate::{Catalog, EditOp, ValidatedRead};
 
 #[derive(Debug)]
-pub(super) struct Tables {
-    pub(super) epoch: Epoch,
+pub(crate) struct Tables {
+    pub(crate) epoch: Epoch,
     shards: usize,
     limit: usize,
     capabilities: Capabilities,
     catalog: Catalog,
-    pub(super) memory: Arc<Memory>,
+    pub(crate) memory: Arc<Memory>,
     live: BTreeMap<TableId, Entry>,
     next_id: usize,
     snapshots: BTreeMap<String, Snapshot>,
-    pub(super) views: Views,
+    pub(crate) views: Views,
 }
 
 #[derive(Clone, Debug)]
@@ -45,7 +45,7 @@ impl Entry {
         self.table.fixed_bytes() + self.history.kept_bytes
     }
 
-    fn image(&self) -> StoredTable {
+    fn to_stored(&self) -> StoredTable {
         // Each shard adds its divergence once it has come this far.
         StoredTable {
             id: Some(self.table.id),
@@ -57,7 +57,7 @@ impl Entry {
 }
 
 impl Tables {
-    pub(super) fn new(config: &Config) -> Self {
+    pub(crate) fn new(config: &Config) -> Self {
         let (memory, catalog) = (Memory::new(config.limits.memory_bytes), Catalog::default());
         memory.count_tables(config.staging_bytes(), 0);
         Self {
@@ -74,12 +74,12 @@ impl Tables {
         }
     }
 
-    pub(super) fn catalog(&self) -> Catalog {
+    pub(crate) fn catalog(&self) -> Catalog {
         self.catalog.clone()
     }
 
     /// Creates a table, or attaches to it without a change.
-    pub(super) fn create(&mut self, spec: TableSpec) -> Result<(Option<TableMutation>, Version)> {
+    pub(crate) fn create(&mut self, spec: TableSpec) -> Result<(Option<TableMutation>, Version)> {
         if let Ok(table) = self.catalog.get(spec.name()) {
             table.form.check_same(&spec.form)?;
             return Ok((None, self.version(&table)));
@@ -89,7 +89,7 @@ impl Tables {
         Ok((Some(TableMutation::Create { table, initial: spec.initial }), version))
     }
 
-    pub(super) fn add(&mut self, form: TableSchema) -> Result<Arc<Table>> {
+    pub(crate) fn add(&mut self, form: TableSchema) -> Result<Arc<Table>> {
         let table = Arc::new(self.new_table(TableId(self.next_id), form)?);
         self.admit(Entry { table: table.clone(), history: History::default() })?;
         self.next_id += 1;
@@ -120,25 +120,29 @@ impl Tables {
     }
 
     /// The part of a new image that describes the tables and the snapshots.
-    pub(super) fn image(&self) -> StateSnapshot {
+    pub(crate) fn to_stored(&self) -> StateSnapshot {
         StateSnapshot {
             epoch: self.epoch,
-            tables: self.live.values().map(Entry::image).collect(),
+            tables: self.live.values().map(Entry::to_stored).collect(),
             next_table: self.next_id,
-            snapshots: self.snapshots.iter().map(|(name, snapshot)| snapshot.image(name)).collect(),
+            snapshots: self
+                .snapshots
+                .iter()
+                .map(|(name, snapshot)| snapshot.to_stored(name))
+                .collect(),
             ..StateSnapshot::default()
         }
     }
 
-    /// The reverse of [`image`](Self::image).
-    pub(super) fn recover(&mut self, image: &mut StateSnapshot) -> Result<()> {
-        (self.epoch, self.next_id) = (image.epoch, image.next_table.max(image.tables.len()));
+    /// The reverse of [`to_stored`](Self::to_stored).
+    pub(crate) fn recover(&mut self, stored: &mut StateSnapshot) -> Result<()> {
+        (self.epoch, self.next_id) = (stored.epoch, stored.next_table.max(stored.tables.len()));
         ensure(are_plausible(&[self.next_id as u64]), "so many tables")?;
-        for (place, table) in image.tables.drain(..).enumerate() {
+        for (place, table) in stored.tables.drain(..).enumerate() {
             let (table, history) = self.recover_table(place, table)?;
             self.admit(Entry { table: table.into(), history })?;
         }
-        image.snapshots.drain(..).try_for_each(|snapshot| self.recover_snapshot(snapshot))
+        stored.snapshots.drain(..).try_for_each(|snapshot| self.recover_snapshot(snapshot))
     }
 
     fn recover_table(
@@ -167,7 +171,7 @@ impl Tables {
     }
 
     /// Versions of the epoch that ends stay valid as far as it has come.
-    pub(super) fn begin_epoch(&mut self, epoch: Epoch) {
+    pub(crate) fn begin_epoch(&mut self, epoch: Epoch) {
         for Entry { history: History { version, earlier, .. }, .. } in self.live.values_mut() {
             earlier.push(Version::in_epoch(self.epoch, *version));
             earlier.drain(..earlier.len().saturating_sub(MAX_EARLIER_EPOCHS));
@@ -175,26 +179,26 @@ impl Tables {
         self.epoch = epoch;
     }
 
-    pub(super) fn place(&self) -> Option<Place> {
+    pub(crate) fn place(&self) -> Option<Place> {
         self.with_snapshots().next().map(|table| table.form.place)
     }
 
     /// In the order of their creation.
-    pub(super) fn all(&self) -> impl Iterator<Item = &Arc<Table>> {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<Table>> {
         self.live.values().map(|entry| &entry.table)
     }
 
     /// Those, and then the tables of each snapshot.
-    pub(super) fn with_snapshots(&self) -> impl Iterator<Item = &Arc<Table>> {
+    pub(crate) fn with_snapshots(&self) -> impl Iterator<Item = &Arc<Table>> {
         self.all().chain(self.snapshots.values().flat_map(Snapshot::tables))
     }
 
-    pub(super) fn get(&self, id: TableId) -> Option<&Arc<Table>> {
+    pub(crate) fn get(&self, id: TableId) -> Option<&Arc<Table>> {
         self.live.get(&id).map(|entry| &entry.table)
     }
 
     /// Fails if a table that validation has found has been dropped or replaced since.
-    pub(super) fn check_current(&self, table: &Arc<Table>) -> Result<()> {
+    pub(crate) fn check_current(&self, table: &Arc<Table>) -> Result<()> {
         if self.get(table.id).is_some_and(|current| Arc::ptr_eq(current, table)) {
             return Ok(());
         }
@@ -213,16 +217,16 @@ impl Tables {
         &mut self.live.get_mut(&table.id).expect("a live table").history
     }
 
-    pub(super) fn has_kept(&self, table: &Table) -> bool {
+    pub(crate) fn has_kept(&self, table: &Table) -> bool {
         table.frozen.is_none() && self.history(table).kept.is_some()
     }
 
-    pub(super) fn version(&self, table: &Table) -> Version {
+    pub(crate) fn version(&self, table: &Table) -> Version {
         Version::in_epoch(self.epoch, self.history(table).version)
     }
 
     /// Training comes before an export, so views give their room up for this.
-    pub(super) fn reserve(&mut self, bytes: u64) -> Result<Reservation> {
+    pub(crate) fn reserve(&mut self, bytes: u64) -> Result<Reservation> {
         self.memory.reserve_tables(bytes).or_else(|_| {
             self.views.give_up_room();
             self.memory.reserve_tables(bytes)
@@ -238,7 +242,7 @@ impl Tables {
     }
 
     /// Fails unless the table has had `version`, at most `max_staleness` versions ago.
-    pub(super) fn check_version(
+    pub(crate) fn check_version(
         &self,
         table: &Table,
         version: &Version,
@@ -271,17 +275,17 @@ impl Tables {
     }
 
     /// By how many versions the table has moved on since `version`, which has been checked.
-    pub(super) fn staleness(&self, table: &Table, version: &Version) -> u64 {
+    pub(crate) fn staleness(&self, table: &Table, version: &Version) -> u64 {
         self.history(table).version - version.count()
     }
 
     /// Whether more than edits has happened to the table since `version`.
-    pub(super) fn has_stepped_since(&self, table: &Table, version: &Version) -> bool {
+    pub(crate) fn has_stepped_since(&self, table: &Table, version: &Version) -> bool {
         self.history(table).stepped > version.count()
     }
 
     /// Admits a step, which has no terms yet.
-    pub(super) fn step(&mut self, table: Arc<Table>, rates: Rates) -> TableStep {
+    pub(crate) fn step(&mut self, table: Arc<Table>, rates: Rates) -> TableStep {
         let history = self.history_mut(&table);
         history.version += 1;
         history.steps += 1;
@@ -295,7 +299,7 @@ impl Tables {
         }
     }
 
-    pub(super) fn edit(
+    pub(crate) fn edit(
         &mut self,
         table: Arc<Table>,
         operation: EditOp,
@@ -319,7 +323,7 @@ impl Tables {
     }
 
     /// Admits new kept copies of distinct tables, if there is room for them all.
-    pub(super) fn keep(&mut self, tables: Vec<Arc<Table>>) -> Result<Vec<TableMutation>> {
+    pub(crate) fn keep(&mut self, tables: Vec<Arc<Table>>) -> Result<Vec<TableMutation>> {
         let sizes: Vec<u64> = tables.iter().map(|table| table.copy_bytes()).collect();
         let before: u64 = tables.iter().map(|table| self.history(table).kept_bytes).sum();
         let after: u64 = sizes.iter().sum();
@@ -332,7 +336,7 @@ impl Tables {
         Ok(tables.into_iter().map(TableMutation::Keep).collect())
     }
 
-    pub(super) fn check_readable(&self, reads: &[ValidatedRead]) -> Result<()> {
+    pub(crate) fn check_readable(&self, reads: &[ValidatedRead]) -> Result<()> {
         match reads.iter().find(|read| read.kept && !self.has_kept(&read.table)) {
             Some(read) => Err(Error::NothingKept { table: read.table.name.clone() }),
             None => Ok(()),
@@ -340,7 +344,7 @@ impl Tables {
     }
 
     /// Gives readable fetches their place in history: after everything admitted so far.
-    pub(super) fn stamp(&self, reads: &mut [ValidatedRead]) {
+    pub(crate) fn stamp(&self, reads: &mut [ValidatedRead]) {
         for read in reads {
             let history = self.history(&read.table);
             let count = history.kept.filter(|_| read.kept).unwrap_or(history.version);
@@ -348,7 +352,7 @@ impl Tables {
         }
     }
 
-    pub(super) fn stats(&self) -> Vec<TableStats> {
+    pub(crate) fn stats(&self) -> Vec<TableStats> {
         let stats = |table: &Arc<Table>| TableStats {
             name: table.name.clone(),
             layout: table.form.layout.clone(),
@@ -358,7 +362,7 @@ impl Tables {
             init: table.form.init,
             origin: table.form.origin.clone(),
             rows: table.rows(),
-            expiry: table.expiry(),
+            options: table.options(),
             diverged: table.diverged(),
         };
         self.all().map(stats).collect()

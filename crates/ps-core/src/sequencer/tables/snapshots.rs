@@ -28,14 +28,14 @@ impl Snapshot {
         self.entries.iter().map(|entry| &entry.table)
     }
 
-    pub(super) fn image(&self, name: &str) -> StoredSnapshot {
+    pub(super) fn to_stored(&self, name: &str) -> StoredSnapshot {
         let &Self { number, step, bytes, .. } = self;
         StoredSnapshot {
             name: name.into(),
             number,
             step,
             bytes,
-            tables: self.entries.iter().map(Entry::image).collect(),
+            tables: self.entries.iter().map(Entry::to_stored).collect(),
         }
     }
 

@@ -1,11 +1,10 @@
 //! What a shard needs of the hardware that holds its weights.
 
-mod mutation;
+mod changes;
 
 use std::sync::Arc;
 
-pub(crate) use self::mutation::TableMutation;
-pub use self::mutation::{EditOp, Keys, TableEdit, TableStep, Term};
+pub use self::changes::{TableEdit, TableStep, Term};
 use crate::base::{DType, DeviceFault, Error, Result, Tensor, options};
 use crate::table::{RecordBatch, Sink, Table};
 use crate::validate::{ValidatedRead, ValidatedScan};
@@ -47,7 +46,7 @@ pub trait Backend: Send {
     /// still unclaimed.
     fn finish(&mut self, reads: &[&ValidatedRead]) -> Result<(), BackendError>;
 
-    /// [Fills](ValidatedScan::fill) one page of a scan.
+    /// [Fills](crate::advanced::RowIndex::list) one page of a scan.
     fn list(&mut self, scan: &ValidatedScan) -> Result<(), BackendError>;
 
     /// Gives `sink` every column of each edition of a table, as they are now.

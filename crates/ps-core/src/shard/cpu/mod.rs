@@ -1,7 +1,6 @@
 //! The backend that keeps weights in main memory and steps them with SIMD kernels.
 
 mod buffer;
-mod records;
 mod rows;
 mod scratch;
 mod tiles;
@@ -14,12 +13,12 @@ use fearless_simd::{Level, dispatch};
 use self::rows::Rows;
 use self::scratch::Scratch;
 use self::tiles::Tiles;
-use super::{Backend, BackendError, EditOp, RowCounts, TableEdit, TableStep};
+use super::{Backend, BackendError, TableEdit, TableStep};
 use crate::base::{DType, Float, Tensor};
 use crate::hardware::SimdLevel;
 use crate::optimizer::Kernel;
-use crate::table::{Record, RecordBatch, Sink, Table, TableCopy, TableId};
-use crate::validate::{Part, ValidatedRead, ValidatedScan};
+use crate::table::{Record, RecordBatch, RowCounts, Sink, Table, TableCopy, TableId};
+use crate::validate::{EditOp, Part, ValidatedRead, ValidatedScan};
 
 /// One shard's weights in main memory.
 #[derive(Debug)]
@@ -44,10 +43,10 @@ enum Store {
 }
 
 impl Store {
-    fn load(&mut self, record: Record<'_>) {
+    fn load(&mut self, table: &Table, record: Record<'_>) {
         match self {
             Self::Tiles(tiles) => tiles.load(record),
-            Self::Rows(rows) => rows.load(record),
+            Self::Rows(rows) => rows.load(table, record),
         }
     }
 }
@@ -103,7 +102,7 @@ impl Backend for CpuBackend {
     fn remove(&mut self, table: &Table) -> Result<(), BackendError> {
         self.forget(table, TableCopy::Kept);
         if let Some(Store::Rows(rows)) = self.stores.all.remove(&(table.id, TableCopy::Live)) {
-            table.count_rows(RowCounts::default(), rows.counts());
+            table.count_rows(RowCounts::default(), rows.index.counts());
         }
         Ok(())
     }
@@ -153,8 +152,8 @@ impl Backend for CpuBackend {
         self.forget(table, TableCopy::Kept);
         let mut kept = self.stores.empty(table, TableCopy::Kept);
         match self.stores.get(table, TableCopy::Live) {
-            Store::Tiles(tiles) => tiles.weights().for_each(|record| kept.load(record)),
-            Store::Rows(rows) => rows.weights().for_each(|record| kept.load(record)),
+            Store::Tiles(tiles) => tiles.weights().for_each(|record| kept.load(table, record)),
+            Store::Rows(rows) => rows.weights().for_each(|record| kept.load(table, record)),
         }
         self.stores.all.insert((table.id, TableCopy::Kept), kept);
         Ok(())
@@ -179,8 +178,9 @@ impl Backend for CpuBackend {
         let Store::Rows(rows) = self.stores.get(&scan.table, TableCopy::Live) else {
             unreachable!("only rows are scanned")
         };
-        rows.list(scan);
-        Ok(())
+        rows.index.list(scan, |slots| {
+            Ok(slots.iter().map(|&slot| rows.row(slot)).collect::<Vec<_>>().concat())
+        })
     }
 
     fn save(&mut self, table: &Table, sink: &mut dyn Sink) -> Result<(), BackendError> {
@@ -199,11 +199,11 @@ impl Backend for CpuBackend {
         let records = batch.of(table, self.shard);
         match self.stores.get(table, batch.copy) {
             Store::Rows(rows) if batch.copy == TableCopy::Live => {
-                let before = rows.counts();
-                records.for_each(|record| rows.load(record));
-                table.count_rows(rows.counts(), before);
+                let before = rows.index.counts();
+                records.for_each(|record| rows.load(table, record));
+                table.count_rows(rows.index.counts(), before);
             }
-            store => records.for_each(|record| store.load(record)),
+            store => records.for_each(|record| store.load(table, record)),
         }
         Ok(())
     }

@@ -1,34 +1,62 @@
-//! One shard's rows of a row table.
+//! One shard's rows of a row table, in main memory.
 
 use bytemuck::cast_slice;
 
-use super::records::{AHEAD, Records};
 use super::scratch::Scratch;
 use crate::hardware::prefetch;
+use crate::memory::Slabs;
 use crate::optimizer::Kernel;
-use crate::shard::backend::{EditOp, TableEdit, TableStep};
-use crate::shard::rows::{RowCounts, RowIndex};
+use crate::shard::backend::{TableEdit, TableStep};
+use crate::shard::rows::{RowIndex, RowStorage, RowWriter};
 use crate::table::{Column, Record, Sink, Table, TableCopy};
-use crate::validate::{RowsOut, ValidatedRead, ValidatedScan};
+use crate::validate::{RowsOut, ValidatedRead};
+
+/// How many rows ahead of the current one are prefetched.
+const AHEAD: usize = 4;
 
 #[derive(Debug)]
 pub(super) struct Rows {
     width: usize,
-    /// Each is a row followed by its optimizer state, so a step misses the cache once.
-    records: Records,
+    pub(super) index: RowIndex,
+    /// Each record is a row followed by its optimizer state, so a step misses the cache once.
+    records: Slabs,
+}
+
+impl RowStorage<'_> for Slabs {
+    fn push(&mut self, _: &Table) {
+        self.push::<u8>();
+    }
+
+    fn swap_remove(&mut self, slot: usize) {
+        self.swap_remove(slot);
+    }
+
+    fn initialize(&mut self, table: &Table, slot: usize, key: u64) {
+        let (weights, state) = self.get_mut(slot).split_at_mut(table.record_len());
+        table.first_row(key, weights);
+        state.fill(table.initial_state_value());
+    }
+
+    fn reset(&mut self, table: &Table, slot: usize, weights: &[f32]) {
+        self.set_weights(slot, weights);
+        self.get_mut::<f32>(slot)[weights.len()..].fill(table.initial_state_value());
+    }
+
+    fn set_weights(&mut self, slot: usize, weights: &[f32]) {
+        self.get_mut(slot)[..weights.len()].copy_from_slice(weights);
+    }
+
+    fn set_state(&mut self, slot: usize, state: &[f32]) {
+        let record = self.get_mut(slot);
+        let width = record.len() - state.len();
+        record[width..].copy_from_slice(state);
+    }
 }
 
 impl Rows {
     pub(super) fn new(table: &Table, copy: TableCopy, seed: u64) -> Self {
-        let expiry = table.expiry().filter(|_| copy == TableCopy::Live);
-        Self {
-            width: table.record_len(),
-            records: Records::new(table.record_bytes(copy), RowIndex::new(expiry, seed)),
-        }
-    }
-
-    pub(super) fn counts(&self) -> RowCounts {
-        self.records.index.counts()
+        let records = Slabs::new(table.record_bytes(copy));
+        Self { width: table.record_len(), index: RowIndex::new(table, copy, seed), records }
     }
 
     pub(super) fn step(
@@ -40,53 +68,43 @@ impl Rows {
     ) {
         let Scratch { slots, mean, .. } = scratch;
         match &step.terms[..] {
-            [term] => step_rows(
-                &mut self.records,
-                step,
-                kernel.scale(term.scale),
-                term.gradient.rows(shard),
-                slots,
-            ),
-            _ => step_rows(&mut self.records, step, kernel, mean.of(step, shard), slots),
+            [term] => {
+                self.step_rows(step, kernel.scale(term.scale), term.gradient.rows(shard), slots)
+            }
+            _ => self.step_rows(step, kernel, mean.of(step, shard), slots),
         }
     }
 
-    pub(super) fn edit(&mut self, edit: &TableEdit, shard: usize) {
-        let (before, records) = (self.counts(), &mut self.records);
-        match &edit.operation {
-            // Only a borrower's rows come with their optimizer state.
-            EditOp::Assign(rows) | EditOp::Trained { records: rows, .. } => {
-                for (key, values) in rows.rows(shard) {
-                    let slot = records.write(key, edit.version);
-                    records.index.set_diverged(slot, false);
-                    let (given, state) = records.values.get_mut(slot).split_at_mut(values.len());
-                    given.copy_from_slice(values);
-                    state.fill(edit.table.initial_state_value());
-                }
-            }
-            EditOp::Overwrite(rows) => {
-                for (key, values) in rows.rows(shard) {
-                    let slot = store(records, edit, key);
-                    records.index.set_diverged(slot, false);
-                    records.values.get_mut(slot)[..self.width].copy_from_slice(values);
-                }
-            }
-            EditOp::SetState { states, .. } => {
-                for (key, state) in states.of::<f32>(&edit.table, shard) {
-                    let slot = store(records, edit, key);
-                    records.values.get_mut(slot)[self.width..].copy_from_slice(state);
-                }
-            }
-            EditOp::Delete(keys) => {
-                for key in keys.of(shard) {
-                    records.index.find(key).into_iter().for_each(|slot| records.swap_remove(slot));
-                }
-            }
-            EditOp::Clear => {
-                (0..records.index.len()).rev().for_each(|slot| records.swap_remove(slot))
+    /// Steps each of `rows`, whose keys are distinct.
+    fn step_rows<'a>(
+        &mut self,
+        step: &TableStep,
+        kernel: Kernel<f32>,
+        rows: impl Iterator<Item = (u64, &'a [f32])> + Clone,
+        slots: &mut Vec<Option<usize>>,
+    ) {
+        let (width, state_len) = (self.width, step.table.state_len());
+        self.find_all(rows.clone().map(|(key, _)| key), slots);
+        let mut writer =
+            RowWriter::new(&step.table, step.version, &mut self.index, &mut self.records);
+        let mut coming = rows.clone().skip(AHEAD);
+        for (number, (key, gradient)) in rows.enumerate() {
+            coming.next().inspect(|(_, gradient)| prefetch::start(gradient.as_ptr(), width));
+            prefetch_after(writer.storage, slots, number, width + state_len);
+            let slot = writer.store(key, slots[number]);
+            let (weights, state) = writer.storage.get_mut(slot).split_at_mut(width);
+            if kernel.apply(weights, state, gradient) > 0 {
+                writer.mark_diverged(slot);
             }
         }
-        finish_version(records, &edit.table, edit.version, before);
+        writer.finish();
+    }
+
+    pub(super) fn edit(&mut self, edit: &TableEdit, shard: usize) {
+        let mut writer =
+            RowWriter::new(&edit.table, edit.version, &mut self.index, &mut self.records);
+        writer.edit(&edit.operation, shard);
+        writer.finish();
     }
 
     pub(super) fn read(
@@ -96,95 +114,56 @@ impl Rows {
         slots: &mut Vec<Option<usize>>,
     ) {
         let len = read.row_len();
-        self.records.find_all(out.keys(), slots);
+        self.find_all(out.keys(), slots);
         for (number, row) in out.enumerate() {
-            self.records.prefetch(slots, number, len);
+            prefetch_after(&self.records, slots, number, len);
             match slots[number] {
-                Some(slot) => row.set_stored([&self.records.values.get(slot)[..len]]),
+                Some(slot) => row.set_stored([&self.records.get(slot)[..len]]),
                 None => row.set_missing(read.table()),
             }
         }
     }
 
-    pub(super) fn list(&self, scan: &ValidatedScan) {
-        let slots = scan.slots(&self.records.index);
-        let rows: Vec<_> = slots.iter().map(|&slot| self.row(slot)).collect();
-        scan.fill(&self.records.index, &slots, rows.concat());
-    }
-
     pub(super) fn weights(&self) -> impl Iterator<Item = Record<'_>> {
-        (0..self.records.index.len()).map(|slot| Record {
-            key: self.records.index.key(slot),
+        (0..self.index.len()).map(|slot| Record {
+            key: self.index.key(slot),
             written: 0,
             has_diverged: false,
             bytes: cast_slice(self.row(slot)),
         })
     }
 
-    pub(super) fn load(&mut self, record: Record<'_>) {
-        let slot = self.records.write(record.key, record.written);
-        self.records.values.get_mut(slot).copy_from_slice(record.bytes);
-        self.records.index.set_diverged(slot, record.has_diverged);
+    pub(super) fn load(&mut self, table: &Table, record: Record<'_>) {
+        let (slot, _) = self.index.write(table, record.key, record.written, &mut self.records);
+        self.records.get_mut(slot).copy_from_slice(record.bytes);
+        self.index.set_diverged(slot, record.has_diverged);
     }
 
     pub(super) fn save(&mut self, table: &Table, copy: TableCopy, sink: &mut dyn Sink) {
-        self.records.index.save(table, copy, sink);
-        for block in self.records.values.lend(sink.budget()) {
+        self.index.save(table, copy, sink);
+        for block in self.records.lend(sink.budget()) {
             sink.put(table, copy, Column::Records, block);
         }
     }
 
-    fn row(&self, slot: usize) -> &[f32] {
-        &self.records.values.get(slot)[..self.width]
+    pub(super) fn row(&self, slot: usize) -> &[f32] {
+        &self.records.get(slot)[..self.width]
+    }
+
+    /// Replaces `slots` by those of `keys`, so that their records can be prefetched.
+    fn find_all(&self, keys: impl Iterator<Item = u64> + Clone, slots: &mut Vec<Option<usize>>) {
+        slots.clear();
+        slots.extend(self.index.find_all(keys));
     }
 }
 
-/// The slot of a row that `edit` writes a part of. A new row has its first value, and fresh state.
-fn store(records: &mut Records, TableEdit { table, version, .. }: &TableEdit, key: u64) -> usize {
-    let stored = records.index.len();
-    let slot = records.write(key, *version);
-    if slot == stored {
-        let (weights, state) = records.values.get_mut(slot).split_at_mut(table.record_len());
-        table.first_row(key, weights);
-        state.fill(table.initial_state_value());
+/// Prefetches the first `len` values of the record that comes a little after `slots[current]`.
+#[inline]
+fn prefetch_after(records: &Slabs, slots: &[Option<usize>], current: usize, len: usize) {
+    if let Some(&Some(slot)) = slots.get(current + 2 * AHEAD) {
+        records.prefetch_place(slot);
     }
-    slot
-}
-
-/// Steps each of `rows`, whose keys are distinct, and creates those that are missing.
-fn step_rows<'a>(
-    records: &mut Records,
-    step: &TableStep,
-    kernel: Kernel<f32>,
-    rows: impl Iterator<Item = (u64, &'a [f32])> + Clone,
-    slots: &mut Vec<Option<usize>>,
-) {
-    let (table, before) = (&*step.table, records.index.counts());
-    let (width, state_len) = (table.record_len(), table.state_len());
-    records.find_all(rows.clone().map(|(key, _)| key), slots);
-
-    let mut coming = rows.clone().skip(AHEAD);
-    for (number, (key, gradient)) in rows.enumerate() {
-        coming.next().inspect(|(_, gradient)| prefetch::start(gradient.as_ptr(), width));
-        records.prefetch(slots, number, width + state_len);
-        let known = slots[number].inspect(|&slot| records.index.touch(slot, step.version));
-        let slot = known.unwrap_or_else(|| records.write(key, step.version));
-        let (weights, state) = records.values.get_mut(slot).split_at_mut(width);
-        if known.is_none() {
-            table.first_row(key, weights);
-            state.fill(table.initial_state_value());
-        }
-        if kernel.apply(weights, state, gradient) > 0 {
-            records.index.set_diverged(slot, true);
-        }
+    if let Some(&Some(slot)) = slots.get(current + AHEAD) {
+        prefetch::start(records.get::<f32>(slot).as_ptr(), len);
     }
-    finish_version(records, table, step.version, before);
-}
-
-/// Drops the rows that `version` outlives, and reports the change from `before` rows.
-fn finish_version(records: &mut Records, table: &Table, version: u64, before: RowCounts) {
-    while let Some(slot) = records.index.expired(version) {
-        records.swap_remove(slot);
-    }
-    table.count_rows(records.index.counts(), before);
 }

@@ -4,10 +4,10 @@ use bytemuck::cast_slice_mut;
 
 use super::add_scaled;
 use crate::base::{DType, Float};
-use crate::memory::Slabs;
+use crate::memory::{Block, Slabs};
 use crate::optimizer::Kernel;
 use crate::shard::backend::TableStep;
-use crate::table::{Block, Column, Record, Sink, Table, TableCopy};
+use crate::table::{Column, Record, Sink, Table, TableCopy};
 use crate::validate::{Part, States, ValidatedRead};
 
 /// Each record is a tile of weights followed by its optimizer state. A step finishes a tile (mean,

@@ -1,9 +1,11 @@
 //! Gives each key a slot: a dense number under which its record is stored.
 
+use super::RowStorage;
 use super::expiry::ExpiryQueue;
 use super::slot_map::SlotMap;
-use crate::memory::Slabs;
-use crate::table::{Block, Column, Sink, Table, TableCopy};
+use crate::memory::{Block, Slabs};
+use crate::table::{Column, RowCounts, Sink, Table, TableCopy};
+use crate::validate::ValidatedScan;
 
 /// The keys of one shard's records of a table, and their ages if they expire. Slots count from 0
 /// without gaps, so that a backend can keep whatever belongs to them in an array.
@@ -11,27 +13,21 @@ use crate::table::{Block, Column, Sink, Table, TableCopy};
 pub struct RowIndex {
     slots: SlotMap,
     keys: Slabs,
-    recency: Option<ExpiryQueue>,
+    expiry_queue: Option<ExpiryQueue>,
     /// For the first slots, whether a step has left weights of the row unchanged to keep them finite. No
     /// later slot has diverged.
     diverged: Vec<bool>,
     diverged_count: u64,
 }
 
-/// How many rows an index has.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct RowCounts {
-    pub(crate) stored: u64,
-    pub(crate) diverged: u64,
-}
-
 impl RowIndex {
-    /// An index whose rows live for [`expiry`](Table::expiry) versions. `seed` varies the hashing.
-    pub fn new(expiry: Option<u64>, seed: u64) -> Self {
+    /// An empty index for one copy of `table`. `seed` varies the hashing.
+    pub fn new(table: &Table, copy: TableCopy, seed: u64) -> Self {
+        let expiry = table.options().expire_after.filter(|_| copy == TableCopy::Live);
         Self {
             slots: SlotMap::new(seed),
             keys: Slabs::of_words(),
-            recency: expiry.map(ExpiryQueue::new),
+            expiry_queue: expiry.map(ExpiryQueue::new),
             diverged: Vec::new(),
             diverged_count: 0,
         }
@@ -97,39 +93,61 @@ impl RowIndex {
         })
     }
 
-    /// The slot of a key that `version` writes, and whether it is new. A new key takes the next slot.
-    pub fn write(&mut self, key: u64, version: u64) -> (usize, bool) {
+    /// The slot of a key that `version` writes, and whether it is new. A new key takes the next slot of `storage`.
+    pub fn write<'a>(
+        &mut self,
+        table: &Table,
+        key: u64,
+        version: u64,
+        storage: &mut impl RowStorage<'a>,
+    ) -> (usize, bool) {
         let known = self.find(key);
         let slot = known.unwrap_or(self.len());
         if known.is_none() {
             self.slots.insert(key, slot);
             self.keys.push()[0] = key;
+            storage.push(table);
         }
         self.touch(slot, version);
         (slot, known.is_none())
     }
 
     /// Removes the key in `slot`, and gives its slot to the last key.
-    pub fn swap_remove(&mut self, slot: usize) {
+    pub(super) fn swap_remove(&mut self, slot: usize) {
         let last = self.len() - 1;
         self.set_diverged(slot, self.has_diverged(last));
         self.set_diverged(last, false);
         self.slots.insert(self.key(last), slot);
         self.slots.remove(self.key(slot));
         self.keys.swap_remove(slot);
-        if let Some(recency) = &mut self.recency {
-            recency.swap_remove(slot);
+        if let Some(expiry_queue) = &mut self.expiry_queue {
+            expiry_queue.swap_remove(slot);
         }
     }
 
     /// A slot whose lifetime is over at `version`.
-    pub fn expired(&mut self, version: u64) -> Option<usize> {
-        self.recency.as_mut()?.expired(version)
+    pub(super) fn expired(&mut self, version: u64) -> Option<usize> {
+        self.expiry_queue.as_mut()?.expired(version)
+    }
+
+    /// Fills one page of `scan`. `read` returns the weights of the rows in the slots that it is given.
+    pub fn list<E>(
+        &self,
+        scan: &ValidatedScan,
+        read: impl FnOnce(&[usize]) -> Result<Vec<f32>, E>,
+    ) -> Result<(), E> {
+        let slots = scan.slots(self.len(), |slot| self.has_diverged(slot));
+        read(&slots).map(|values| {
+            scan.fill(&slots, slots.iter().map(|&slot| self.key(slot)).collect(), values)
+        })
     }
 
     /// Gives `sink` every column but the records.
     pub fn save(&mut self, table: &Table, copy: TableCopy, sink: &mut dyn Sink) {
-        let written = self.recency.as_mut().map(|recency| (Column::Written, &mut recency.versions));
+        let written = self
+            .expiry_queue
+            .as_mut()
+            .map(|expiry_queue| (Column::Written, &mut expiry_queue.versions));
         for (column, slabs) in [(Column::Keys, &mut self.keys)].into_iter().chain(written) {
             for block in slabs.lend(sink.budget()) {
                 sink.put(table, copy, column, block);
@@ -145,8 +163,8 @@ impl RowIndex {
 
     #[inline]
     pub(crate) fn touch(&mut self, slot: usize, version: u64) {
-        if let Some(recency) = &mut self.recency {
-            recency.touch(slot, version);
+        if let Some(expiry_queue) = &mut self.expiry_queue {
+            expiry_queue.touch(slot, version);
         }
     }
 }

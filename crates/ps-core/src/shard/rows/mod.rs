@@ -3,5 +3,7 @@
 mod expiry;
 mod index;
 mod slot_map;
+mod writer;
 
-pub use self::index::{RowCounts, RowIndex};
+pub use self::index::RowIndex;
+pub use self::writer::{RowStorage, RowWriter};

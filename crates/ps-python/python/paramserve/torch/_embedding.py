@@ -2,14 +2,14 @@
 
 from collections import deque
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Unpack
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .. import Client, InvalidArgument, Normal, Optimizer, Read, Ticket, Weights
-from .._errors import diverged
+from .. import Client, InvalidArgument, Normal, Optimizer, Read, TableOptions, Ticket, Weights
+from .._base.errors import diverged
 from .._rows import Init
 from ._rows import HasRows
 from ._tensors import as_ids, to_numpy
@@ -40,9 +40,9 @@ class _Rows(HasRows):
         *,
         init: Init = _LIKE_TORCH,
         padding_idx: int | None = None,
-        expire_after: int | None = None,
+        **options: Unpack[TableOptions],
     ) -> None:
-        super().__init__(client, table, dim, optimizer, init, expire_after)
+        super().__init__(client, table, dim, optimizer, init, options)
         self.padding_idx = padding_idx
         self._fetched: deque[_Fetched] = deque(maxlen=_MOST_FETCHES)
 
@@ -134,7 +134,7 @@ class Embedding(_Rows):
             module is frozen.
         init: How rows start. Default: as in `nn.Embedding`. None stands for zeros.
         padding_idx: An id that reads as zeros, and has no row.
-        expire_after: Forgets a row that has had no gradient for so many of the table's versions.
+        options: The `paramserve.TableOptions`, such as `expire_after`.
     """
 
     def forward(self, ids: Tensor) -> Tensor:
@@ -161,19 +161,11 @@ class EmbeddingBag(_Rows):
         include_last_offset: bool = False,
         init: Init = _LIKE_TORCH,
         padding_idx: int | None = None,
-        expire_after: int | None = None,
+        **options: Unpack[TableOptions],
     ) -> None:
         if mode not in ("sum", "mean", "max"):
             raise InvalidArgument(f"mode must be 'sum', 'mean' or 'max', got {mode!r}")
-        super().__init__(
-            client,
-            table,
-            dim,
-            optimizer,
-            init=init,
-            padding_idx=padding_idx,
-            expire_after=expire_after,
-        )
+        super().__init__(client, table, dim, optimizer, init=init, padding_idx=padding_idx, **options)
         self.mode, self.include_last_offset = mode, include_last_offset
 
     def forward(

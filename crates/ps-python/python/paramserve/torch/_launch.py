@@ -7,8 +7,8 @@ from typing import Any
 
 from .. import Client, InvalidArgument, Server
 from .. import connect as connect_to
-from .._arrays import StrPath
-from .._credentials import TOKEN_VARIABLE, token_or
+from .._base.arrays import StrPath
+from .._base.credentials import TOKEN_VARIABLE, token_or
 from ._meeting import CERTIFICATE_NAME, Meeting, rank_and_world
 
 _ADDRESS_VARIABLE = "PARAMSERVE_SERVER"

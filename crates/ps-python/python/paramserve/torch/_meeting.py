@@ -20,7 +20,7 @@ from torch import distributed
 from torch.distributed.rendezvous import rendezvous
 
 from .. import _native
-from .._errors import failure
+from .._base.errors import failure
 
 # The name in the server's certificate, which thus fits on any host.
 CERTIFICATE_NAME = "rank-0"

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from .. import Answer, Client, Error, InvalidArgument, Optimizer, Read, Update, Version, _native
-from .._arrays import Array
-from .._errors import diverged
+from .._base.arrays import Array
+from .._base.errors import diverged
 from ._names import named_modules, parameter_name, stored_names
 from ._rows import HasRows
 from ._tensors import device_checksums, to_numpy

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from .. import Client, Error, InvalidArgument, StaleUpdate, Update, _native
 from .. import Optimizer as Options
-from .._errors import CannotPickle
+from .._base.errors import CannotPickle
 from ._embedding import exclude_from_ddp
 from ._groups import as_groups, rates_of, tie, with_embeddings, with_options
 from ._mirror import Mirror, Mirrors

@@ -9,7 +9,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from .. import SGD, Client, InvalidArgument, Optimizer, Server
+from .. import SGD, Client, InvalidArgument, Optimizer, Server, TableOptions
+from .._base.arrays import check_keywords
 from .._rows import Init, init_of
 from ._gradient import RowGradient
 from ._state import MAX_STATE_BYTES, TableState, read_states, replace_rows
@@ -31,12 +32,13 @@ class HasRows(nn.Module):
         dim: int,
         optimizer: Optimizer | None,
         init: Init,
-        expire_after: int | None,
+        options: TableOptions,
     ) -> None:
         super().__init__()
+        check_keywords(options, TableOptions)
         self.client, self.table, self.embedding_dim, self.optimizer = client, table, dim, optimizer
         if optimizer is not None and client.role != "read":
-            client.create_rows(table, dim, optimizer, init=init, expire_after=expire_after)
+            client.create_rows(table, dim, optimizer, init=init, **options)
         elif (width := client.pull_rows(table, [])[0].shape[1]) != dim:
             raise InvalidArgument(f"the table {table!r} has rows of {width} values, not {dim}")
         self.rows = nn.Parameter(torch.zeros(1, dim), requires_grad=optimizer is not None)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .. import Client, InvalidArgument, _native
-from .._arrays import Array, as_keys, from_output
+from .._base.arrays import Array, as_keys, from_output
 from ._tensors import as_ids, to_numpy
 
 MAX_STATE_BYTES = 2 << 30

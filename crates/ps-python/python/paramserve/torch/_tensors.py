@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .. import InvalidArgument
-from .._arrays import Array
+from .._base.arrays import Array
 
 
 def to_numpy(tensor: Tensor) -> Array:

@@ -3,12 +3,13 @@
 import json
 import operator
 import os
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ._errors import InvalidArgument
+from .errors import InvalidArgument
 
 Array: TypeAlias = NDArray[Any]
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -94,3 +95,9 @@ def to_json(options: object) -> str:
 
 def _plain(value: Any) -> object:
     return value.item() if hasattr(value, "item") else os.fspath(value)
+
+
+def check_keywords(given: Mapping[str, object], described: type) -> None:
+    """Refuses a keyword that the `TypedDict` does not have, as a plain signature would."""
+    if unknown := given.keys() - described.__annotations__.keys():
+        raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from ._arrays import StrPath
-from ._errors import InvalidArgument
+from .arrays import StrPath
+from .errors import InvalidArgument
 
 TOKEN_VARIABLE = "PARAMSERVE_TOKEN"
 READ_TOKEN_VARIABLE = "PARAMSERVE_READ_TOKEN"

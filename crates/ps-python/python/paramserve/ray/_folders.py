@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ._errors import InvalidArgument
+from .._base.errors import InvalidArgument
 
 # Says how many servers the folder was made for. Every node has it, so the loss of one node shows.
 _MARK = "servers"

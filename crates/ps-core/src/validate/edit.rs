@@ -1,11 +1,50 @@
-//! Optimizer state that a caller sets, once it has passed validation.
+//! An edit that has passed validation: a change of a table that bypasses its optimizer.
 
 use std::sync::Arc;
 
 use bytemuck::cast_slice;
 
+use super::Gradient;
 use crate::base::{DType, Element, Error, MAX_KEYS, Result, Tensor, at_most};
-use crate::table::{Table, shard_of};
+use crate::table::{KeysByShard, Table, shard_of};
+
+/// What an edit does.
+#[derive(Debug)]
+pub enum EditOp {
+    /// Sets these values, and gives them fresh optimizer state.
+    Assign(Gradient),
+    /// Sets these values, and keeps the optimizer state of those that are stored.
+    Overwrite(Gradient),
+    /// Sets optimizer state. A row that is not stored gets its first value.
+    SetState {
+        /// The state of some records.
+        states: States,
+        /// How many steps the table's state is from.
+        steps: u64,
+    },
+    /// Sets rows and their optimizer state to what a borrower has made of them.
+    Trained {
+        /// Each row, followed by its optimizer state.
+        records: Gradient,
+        /// How many steps that took.
+        steps: u64,
+    },
+    /// Forgets these rows, where they are stored.
+    Delete(Keys),
+    /// Forgets every row, but not the kept copy.
+    Clear,
+}
+
+/// Row keys, sorted by shard.
+#[derive(Debug)]
+pub struct Keys(pub(crate) KeysByShard);
+
+impl Keys {
+    /// Those that `shard` holds. They may repeat.
+    pub fn of(&self, shard: usize) -> impl Iterator<Item = u64> {
+        self.0.of(shard).iter().map(|route| route.key)
+    }
+}
 
 /// The state of distinct records of one table. Each of several servers gets all of them.
 #[derive(Debug)]
@@ -41,11 +80,7 @@ impl States {
 
     /// Those that `shard` holds, under a row's key or a tile's number among those of the shard. The state of a
     /// short tile has no padding.
-    pub fn of<'a, T: Element>(
-        &'a self,
-        table: &'a Table,
-        shard: usize,
-    ) -> impl Iterator<Item = (u64, &'a [T])> {
+    pub fn of<T: Element>(&self, table: &Table, shard: usize) -> impl Iterator<Item = (u64, &[T])> {
         let (place, first_tile, tiles) =
             (table.form.place, table.own_tiles().start, table.tiles(shard));
         let optimizer = table.optimizer().expect("a buffer has no state");

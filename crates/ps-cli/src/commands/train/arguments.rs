@@ -1,56 +1,16 @@
-//! The grammar of the command line.
+//! The flags of `train`.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, ValueEnum};
 use ps_coordinator::Consistency;
+use ps_coordinator::advanced::SettingValue;
 use ps_coordinator::limits::MAX_SHARDS;
 use ps_kge::{LossKind, ModelKind, Negatives, Options};
 
-use super::export::Export;
-use super::predict::{Predict, Similar};
-use super::serve::Serve;
-use crate::flags::{Credentials, DataOptions, FileLayout};
-
-/// A parameter server, and knowledge-graph embeddings trained through it.
-#[derive(Debug, Parser)]
-#[command(name = "paramserve", version)]
-pub(crate) struct Arguments {
-    #[command(subcommand)]
-    pub(crate) command: Command,
-}
-
-#[derive(Debug, Subcommand)]
-pub(crate) enum Command {
-    /// Train embeddings of a knowledge graph, and score them on its test triples
-    Train(Box<Train>),
-    /// Score a saved model
-    Evaluate(Evaluate),
-    /// List a model's best tails, heads or new pairs
-    Predict(Predict),
-    /// List the entities that a model has nearest to one
-    Similar(Similar),
-    /// Write a model's embeddings with their names, as TSV and for NumPy
-    Export(Export),
-    /// Describe a data set, a model or a checkpoint, and verify its checksums
-    Inspect(Inspect),
-    /// Run a server for workers in other processes
-    Serve(Box<Serve>),
-    /// Show a server's tables and workers, and whom it is waiting for
-    Status(Status),
-    /// Spread what some servers have stored over the folders of another number of servers
-    Reshard(Reshard),
-    /// List the CPU's instruction level and the GPU adapters, and check or time their kernels
-    Devices(Devices),
-    /// Print the script with which a shell completes this command
-    Completions {
-        /// For bash, try `source <(paramserve completions bash)`
-        shell: clap_complete::Shell,
-    },
-}
+use crate::flags::{Credentials, DataOptions, DeviceChoice, seconds};
 
 #[derive(Debug, Args)]
 #[command(allow_negative_numbers = true)]
@@ -127,7 +87,7 @@ pub(crate) struct Train {
     /// How workers are kept in step. With bounded:S, none gets more than S steps ahead of the
     /// slowest. Sync runs with the same number of workers repeat bit for bit [default: async]
     #[arg(long, help_heading = "Server", value_name = "async|sync|bounded:S", value_parser = mode)]
-    pub(crate) consistency: Option<Mode>,
+    pub(crate) consistency: Option<Consistency>,
     /// Train on the servers that `serve` runs, together with any other process that has the same data
     /// and options. Several servers share the model, and must be async
     #[arg(long, help_heading = "Remote server", value_name = "HOST:PORT[,...]", conflicts_with_all = ["resume", "refit", "checkpoint_interval", "shards", "consistency"])]
@@ -158,97 +118,6 @@ impl Train {
     }
 }
 
-#[derive(Debug, Args)]
-pub(crate) struct Evaluate {
-    /// The folder that `train` wrote
-    pub(crate) dir: PathBuf,
-    /// A folder with a test file, or one file. Triples that the model was trained or validated on are
-    /// left out [default: the model's own test triples]
-    pub(crate) data: Option<PathBuf>,
-    #[command(flatten)]
-    pub(crate) layout: FileLayout,
-    #[command(flatten)]
-    pub(crate) device: DeviceChoice,
-    /// Print the results as one JSON object
-    #[arg(long)]
-    pub(crate) json: bool,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct Inspect {
-    /// A file or folder of triples, a folder that `train` wrote, a server's folder, or one checkpoint
-    pub(crate) path: PathBuf,
-    #[command(flatten)]
-    pub(crate) data_options: DataOptions,
-    /// Print the results as one JSON object
-    #[arg(long)]
-    pub(crate) json: bool,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct Status {
-    /// The server, or all that share a model
-    #[arg(value_name = "HOST:PORT[,...]")]
-    pub(crate) server: String,
-    /// Print the results as one JSON object
-    #[arg(long)]
-    pub(crate) json: bool,
-    #[command(flatten)]
-    pub(crate) credentials: Credentials,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct Reshard {
-    /// For each old server in order, its folder or one of its checkpoints
-    #[arg(value_name = "PATH", required = true)]
-    pub(crate) from: Vec<PathBuf>,
-    /// For each new server in order, a new folder to start it on
-    #[arg(long, value_name = "DIR", required = true, num_args = 1..)]
-    pub(crate) to: Vec<PathBuf>,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct Devices {
-    /// Compare every kernel of the GPU with the CPU's, and fail if one differs
-    #[arg(long)]
-    pub(crate) check: bool,
-    /// Time the matrix product and a training step, every optimizer beside a copy and an upload, and a whole push beside the CPU's
-    #[arg(long)]
-    pub(crate) bench: bool,
-    /// Part of the name of the adapter to use, or '#N' for its place in the list [default: the first]
-    #[arg(long, value_name = "NAME")]
-    pub(crate) adapter: Option<String>,
-    /// Print the results as one JSON object
-    #[arg(long)]
-    pub(crate) json: bool,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct DeviceChoice {
-    /// Where the arithmetic is done [default: cpu]
-    #[arg(long, help_heading = "Device", value_enum)]
-    pub(crate) device: Option<DeviceKind>,
-    /// With --device gpu, part of the adapter's name, or '#N' for its place in `devices` [default: the first]
-    #[arg(long, help_heading = "Device", value_name = "NAME")]
-    pub(crate) adapter: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub(crate) enum DeviceKind {
-    Cpu,
-    Gpu,
-}
-
-/// Options that each make sense, but not together.
-#[derive(Debug)]
-pub(crate) struct WrongUsage(pub(crate) &'static str);
-
-impl fmt::Display for WrongUsage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0)
-    }
-}
-
 #[derive(Clone, Copy, Debug, ValueEnum)]
 enum LossName {
     Softmax,
@@ -261,39 +130,8 @@ fn model() -> impl TypedValueParser<Value = ModelKind> {
         .try_map(|name| name.parse::<ModelKind>())
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Mode {
-    Async,
-    Bounded(u64),
-    Sync,
-}
-
-impl fmt::Display for Mode {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.with_workers(1).fmt(f)
-    }
-}
-
-impl Mode {
-    pub(crate) fn with_workers(self, workers: usize) -> Consistency {
-        match self {
-            Self::Async => Consistency::Async,
-            Self::Bounded(steps) => Consistency::Bounded(steps),
-            Self::Sync => Consistency::sync(workers),
-        }
-    }
-}
-
-pub(crate) fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let seconds = text.parse().ok().filter(|seconds| (0.001..=604_800.0).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds from 0.001 to 604800")
-}
-
-pub(crate) fn mode(text: &str) -> Result<Mode, &'static str> {
-    match (text, text.strip_prefix("bounded:").map(str::parse)) {
-        ("async", _) => Ok(Mode::Async),
-        ("sync", _) => Ok(Mode::Sync),
-        (_, Some(Ok(steps))) => Ok(Mode::Bounded(steps)),
-        _ => Err("expected async, sync, or bounded:S with a number of steps, such as bounded:2"),
-    }
+/// Any mode but rounds. Sync comes with 0 workers.
+pub(super) fn mode(text: &str) -> Result<Consistency, &'static str> {
+    let mode = Consistency::parse(text).ok().filter(|mode| !matches!(mode, Consistency::Rounds(_)));
+    mode.ok_or("expected async, sync, or bounded:S with a number of steps, such as bounded:2")
 }

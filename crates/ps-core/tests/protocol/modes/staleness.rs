@@ -55,7 +55,7 @@ fn a_push_whose_pull_times_out_says_that_it_was_applied() {
 
 #[test]
 fn a_push_that_is_too_stale_is_a_typed_error_and_is_counted() {
-    let mut rig = Rig::with(&["a"], |config| config.max_staleness = Some(1));
+    let mut rig = Rig::with(&["a"], |config| config.settings.max_staleness = Some(1));
     advance(&mut rig, "a", 0..2);
     let error = rig.call("a", Request::Push(push("a", 2, 0, 1.0))).unwrap_err();
     assert!(matches!(error, Error::TooStale { staleness: 2, limit: 1, .. }));
@@ -70,7 +70,7 @@ fn delay_compensation_lowers_the_rate_of_each_stale_push() {
         (DelayCompensation::Exponential(0.5), [1.0, 0.5, 0.25]),
     ];
     for (compensation, rates) in cases {
-        let mut rig = Rig::with(&["a"], |config| config.delay_compensation = compensation);
+        let mut rig = Rig::with(&["a"], |config| config.settings.delay_compensation = compensation);
         advance(&mut rig, "a", 0..3);
         assert!((rig.weight().0 + rates.iter().sum::<f32>()).abs() < 1e-6, "{compensation:?}");
     }
@@ -79,13 +79,15 @@ fn delay_compensation_lowers_the_rate_of_each_stale_push() {
 #[test]
 fn staleness_settings_that_would_do_nothing_or_harm_are_refused() {
     let adjustments: [fn(&mut Config); 4] = [
-        |config| (config.consistency, config.max_staleness) = (Consistency::sync(1), Some(1)),
         |config| {
-            (config.consistency, config.delay_compensation) =
+            (config.consistency, config.settings.max_staleness) = (Consistency::sync(1), Some(1))
+        },
+        |config| {
+            (config.consistency, config.settings.delay_compensation) =
                 (Consistency::sync(1), DelayCompensation::Inverse(1.0))
         },
-        |config| config.delay_compensation = DelayCompensation::Inverse(-1.0),
-        |config| config.delay_compensation = DelayCompensation::Exponential(1.5),
+        |config| config.settings.delay_compensation = DelayCompensation::Inverse(-1.0),
+        |config| config.settings.delay_compensation = DelayCompensation::Exponential(1.5),
     ];
     for adjust in adjustments {
         let mut config = Config::new(Epoch(0), 1);

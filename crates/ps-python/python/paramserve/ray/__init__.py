@@ -14,10 +14,10 @@ import ray
 from ray.exceptions import RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from . import Client, Error, InvalidArgument, Server, _folders, _native, connect
-from ._arrays import StrPath
-from ._client import Role
-from ._errors import failure
+from .. import Client, Error, InvalidArgument, Server, _folders, _native, connect
+from .._base.arrays import StrPath
+from .._client import Role
+from .._base.errors import failure
 
 __all__ = ["Servers", "start"]
 

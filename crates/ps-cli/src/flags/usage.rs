@@ -1,0 +1,21 @@
+//! Values of flags that several subcommands parse, and the error for flags that do not go together.
+
+use std::fmt;
+use std::time::Duration;
+
+/// Options that each make sense, but not together.
+#[derive(Debug)]
+pub(crate) struct WrongUsage(pub(crate) String);
+
+impl fmt::Display for WrongUsage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+pub(crate) fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| (0.001..=604_800.0).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds from 0.001 to 604800")
+}
+
+impl std::error::Error for WrongUsage {}

@@ -1,0 +1,65 @@
+//! Memory that a store shares with a checkpoint or a snapshot, and copies only when it must change it.
+
+use std::any::Any;
+use std::fmt;
+use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+
+use super::Aligned;
+
+/// Bounds the memory that exists only for a [`Sink`](crate::advanced::Sink) that has not caught up.
+pub trait Budget: fmt::Debug + Send + Sync {
+    /// Waits until there is room for `bytes`. They count until the result is dropped.
+    fn charge(&self, bytes: usize) -> Charge;
+}
+
+/// Room in a [`Budget`].
+pub type Charge = Box<dyn Any + Send + Sync>;
+
+/// Memory that a store shares with a sink. If the store must change it first, the store takes a
+/// copy, and the charge for that lasts until the sink lets go.
+#[derive(Debug)]
+pub(crate) struct SharedBytes {
+    pub(crate) lines: Aligned,
+    pub(crate) budget: Arc<dyn Budget>,
+    pub(crate) charge: OnceLock<Charge>,
+    /// A frozen table shares it, whose memory is counted already. So a copy is not charged.
+    pub(crate) is_prepaid: AtomicBool,
+}
+
+impl SharedBytes {
+    pub(crate) fn new(lines: Aligned, budget: &Arc<dyn Budget>) -> Self {
+        Self { lines, budget: budget.clone(), charge: OnceLock::new(), is_prepaid: false.into() }
+    }
+}
+
+/// Bytes that no later push changes.
+#[derive(Clone, Debug)]
+pub struct Block {
+    pub(crate) shared: Arc<SharedBytes>,
+    pub(crate) len: usize,
+}
+
+impl Block {
+    /// `len` bytes of its own, charged to `budget`, which `fill` is given as zeros.
+    pub fn filled(budget: &Arc<dyn Budget>, len: usize, fill: impl FnOnce(&mut [u8])) -> Self {
+        let charge = budget.charge(len).into();
+        let mut lines = Aligned::zeros(len);
+        fill(&mut lines[..len]);
+        Self { shared: Arc::new(SharedBytes { charge, ..SharedBytes::new(lines, budget) }), len }
+    }
+
+    /// The [keys](crate::advanced::Column::Keys) of a tensor's [tiles](crate::advanced::Table::tiles).
+    pub fn of_tile_numbers(budget: &Arc<dyn Budget>, tiles: Range<u64>) -> Self {
+        let numbers: Vec<u64> = tiles.collect();
+        Self::filled(budget, size_of_val(&*numbers), |out| {
+            out.copy_from_slice(bytemuck::cast_slice(&numbers))
+        })
+    }
+
+    /// The bytes, in this machine's order.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.shared.lines[..self.len]
+    }
+}

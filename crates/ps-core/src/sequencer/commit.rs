@@ -1,0 +1,116 @@
+//! Commits what the sequencer has decided: gives it a place in the log, and sends it to the shards.
+//!
+//! Deciding changes only the sequencer's own state. Everything that a restart must reproduce then passes through
+//! [`Sequencer::commit`] as one log record, and `replay` is the reverse. With a journal, answers pass through here
+//! too, so that no caller learns of a record before it is durable.
+
+use super::state::PendingCall;
+use super::{Action, Sequencer, Waiter};
+use crate::base::{Epoch, MAX_RECOVERED_RUNS, Position, Result};
+use crate::format::ControlEvent;
+use crate::protocol::Response;
+use crate::shard::{LogMeta, ShardWork};
+use crate::validate::ValidatedRead;
+
+/// The end of the server's log.
+#[derive(Debug, Default)]
+pub(super) struct Log {
+    /// How many records have been decided, over all runs of the server. It is the number of the next record.
+    pub(super) decided: u64,
+    /// For each run that has changed a table, the last such record. A client compares these with what it has been
+    /// told, to find out whether a restart has lost anything.
+    pub(super) changes: Vec<Position>,
+    /// Set from a change of the sequencer's own state until the next record takes the events along. Without a
+    /// journal the list stays empty.
+    events: Option<Vec<ControlEvent>>,
+}
+
+impl Log {
+    /// Counts one more record.
+    pub(super) fn append(&mut self, epoch: Epoch, changes_a_table: bool) {
+        self.decided += 1;
+        if changes_a_table {
+            self.changes.pop_if(|last| last.epoch == epoch);
+            self.changes.drain(..self.changes.len().saturating_sub(MAX_RECOVERED_RUNS - 1));
+            self.changes.push(Position { epoch, decisions: self.decided });
+        }
+    }
+}
+
+impl<W: Waiter> Sequencer<W> {
+    /// Makes `work` the next thing in the server's history. Nothing can refuse it after this.
+    pub(super) fn commit(&mut self, mut work: ShardWork<W>) {
+        let (epoch, changes_a_table) = (self.tables.epoch, work.changes_a_table());
+        if let Some(events) = self.log.events.take().or(changes_a_table.then(Vec::new)) {
+            work.log = self.config.is_journaled.then_some(LogMeta { epoch, events });
+            self.log.append(epoch, changes_a_table);
+        }
+        if changes_a_table {
+            self.tables.views.close_those_without_room(&self.tables.memory);
+        }
+        work.position = self.log.decided;
+        self.actions.push_back(Action::Run(Box::new(work)));
+    }
+
+    /// Commits work that answers one call and reads nothing, or refuses the call.
+    pub(super) fn commit_for(
+        &mut self,
+        call: PendingCall<W>,
+        decision: Result<(ShardWork<W>, Response)>,
+    ) {
+        match decision {
+            Ok((work, response)) => self.commit_answer(work, call, Ok(response), Vec::new()),
+            Err(error) => self.reply(call, Err(error)),
+        }
+    }
+
+    /// Commits `work`, which ends by answering `call` with `result` and the weights of `reads`.
+    pub(super) fn commit_answer(
+        &mut self,
+        mut work: ShardWork<W>,
+        call: PendingCall<W>,
+        result: Result<Response>,
+        reads: Vec<ValidatedRead>,
+    ) {
+        self.answer(&mut work, call, result, reads);
+        self.commit(work);
+    }
+
+    /// Has `work` end by answering `call` with `result` and the weights of `reads`.
+    pub(super) fn answer(
+        &mut self,
+        work: &mut ShardWork<W>,
+        mut call: PendingCall<W>,
+        result: Result<Response>,
+        mut reads: Vec<ValidatedRead>,
+    ) {
+        self.count_wait(&call);
+        self.totals.pulls += u64::from(!reads.is_empty());
+        self.tables.stamp(&mut reads);
+        call.waiter.on_admit();
+        work.answer(call.waiter, result, reads);
+    }
+
+    /// Answers without the shards. With a journal, the answer still waits for the records before it.
+    pub(super) fn reply(&mut self, call: PendingCall<W>, result: Result<Response>) {
+        if self.config.is_journaled {
+            return self.commit_answer(ShardWork::empty(), call, result, Vec::new());
+        }
+        self.count_wait(&call);
+        self.actions.push_back(Action::Reply(call.waiter, result));
+    }
+
+    /// Adds a change of the sequencer's own state to the next log record. Without a journal, `event` is not called.
+    pub(super) fn log_event(&mut self, event: impl FnOnce(&Self) -> ControlEvent) {
+        let event = self.config.is_journaled.then(|| event(self));
+        self.log.events.get_or_insert_default().extend(event);
+    }
+
+    /// Makes a record of the events that no other record has taken along.
+    pub(super) fn commit_events(&mut self) {
+        if self.log.events.is_some() && self.config.is_journaled {
+            self.commit(ShardWork::empty());
+        }
+        self.log.decided += u64::from(self.log.events.take().is_some());
+    }
+}

@@ -1,0 +1,179 @@
+//! Applies a log record: the one way in which a server follows a history that was decided earlier.
+
+use std::sync::Arc;
+
+use super::state::Ledger;
+use super::{Sequencer, Waiter};
+use crate::base::{Error, Layout, Result, Task};
+use crate::format::{
+    Contribution, ControlEvent, Effect, Entry, LogRecord, TermEntry, are_plausible, ensure,
+};
+use crate::optimizer::Rates;
+use crate::protocol::{Presence, RoundReport};
+use crate::shard::{ShardWork, TableMutation, Term, Values};
+use crate::table::{KeysByShard, Table, TableId};
+use crate::validate::{EditOp, Keys, States};
+
+impl<W: Waiter> Sequencer<W> {
+    /// Applies the next record of a log, with the `values` that follow it. Run the result on the shards and
+    /// finish it; it has nobody to answer.
+    pub fn apply_record(&mut self, record: LogRecord, values: &[u8]) -> Result<ShardWork<W>> {
+        if record.epoch != self.tables.epoch {
+            return Err(Error::invalid(
+                "it belongs to another history than the checkpoint or the records before it",
+            ));
+        }
+        let mut values = Values(values);
+        let mutations: Vec<_> = record
+            .changes
+            .into_iter()
+            .map(|entry| self.replay_mutation(entry, &mut values))
+            .collect::<Result<_>>()?;
+        ensure(values.0.is_empty(), "values without their decision")?;
+        record.events.into_iter().try_for_each(|event| self.replay_event(event))?;
+        self.log.append(self.tables.epoch, !mutations.is_empty());
+        Ok(ShardWork::mutate(mutations, Vec::new()))
+    }
+
+    fn table(&self, id: TableId, must_be_rows: bool) -> Result<Arc<Table>> {
+        let table = self.tables.get(id).filter(|table| table.is_rows() || !must_be_rows);
+        ensure(table.is_some(), "a change of a table that it did not have")?;
+        Ok(table.expect("just checked").clone())
+    }
+
+    fn replay_mutation(&mut self, entry: Entry, values: &mut Values<'_>) -> Result<TableMutation> {
+        let hasher = self.validator().hasher;
+        let (table, operation) = match entry {
+            Entry::Create(form) => {
+                form.check()?;
+                let initial = match &form.own_layout() {
+                    Layout::Dense { dtype, shape } | Layout::Buffer { dtype, shape } => {
+                        Some(values.tensor(*dtype, shape)?)
+                    }
+                    Layout::Rows { .. } => None,
+                };
+                return Ok(TableMutation::Create { table: self.tables.add(form)?, initial });
+            }
+            Entry::Step { table, rates, terms } => {
+                let table = self.table(table, false)?;
+                table
+                    .optimizer()
+                    .map_or(ensure(rates == Rates::default(), "a buffer's rates"), |optimizer| {
+                        rates.check(optimizer)
+                    })?;
+                let mut step = self.tables.step(table, rates);
+                for (slot, TermEntry { scale, rows }) in terms.into_iter().enumerate() {
+                    step.terms.push(Term {
+                        gradient: values.gradient(&step.table, rows, &hasher)?,
+                        scale,
+                        slot,
+                    });
+                }
+                return Ok(TableMutation::Step(step));
+            }
+            Entry::Keep { table } => {
+                return Ok(self.tables.keep(vec![self.table(table, false)?])?.remove(0));
+            }
+            Entry::Assign { table, rows } => {
+                let table = self.table(table, false)?;
+                (table.clone(), EditOp::Assign(values.gradient(&table, rows, &hasher)?))
+            }
+            Entry::Manage(action) => {
+                action.check()?;
+                // It was admitted by counts of rows that may have lagged, and must not be refused by exact ones.
+                let limit = self.memory().set_limit(u64::MAX);
+                let managed = self.tables.manage(action, self.step);
+                self.memory().set_limit(limit);
+                return Ok(managed?.0);
+            }
+            Entry::Overwrite { table, rows } => {
+                let table = self.table(table, false)?;
+                (table.clone(), EditOp::Overwrite(values.gradient(&table, rows, &hasher)?))
+            }
+            Entry::SetState { table, rows, steps } => {
+                ensure(are_plausible(&[steps]), "so many steps")?;
+                let (table, keys) = (self.table(table, false)?, values.keys(rows)?.into());
+                let states = States::new(
+                    &table,
+                    keys,
+                    values.tensor(table.dtype(), &[rows, table.state_len()])?,
+                )?;
+                (table, EditOp::SetState { states, steps })
+            }
+            Entry::Trained { table, rows, steps } => {
+                ensure(steps > 0 && are_plausible(&[steps]), "such a run")?;
+                let table = self.table(table, true)?;
+                let records = values.records(&table, rows, &hasher)?;
+                (table, EditOp::Trained { records, steps })
+            }
+            Entry::Delete { table, rows } => {
+                let keys = Keys(KeysByShard::new(&values.keys(rows)?, self.config.shards));
+                (self.table(table, true)?, EditOp::Delete(keys))
+            }
+            Entry::Clear { table } => (self.table(table, true)?, EditOp::Clear),
+        };
+        Ok(self.tables.edit(table, operation).0)
+    }
+
+    fn replay_event(&mut self, event: ControlEvent) -> Result<()> {
+        match event {
+            ControlEvent::Started { epoch } => self.tables.begin_epoch(epoch),
+            ControlEvent::Joined { worker, client, next_sequence, clock } => {
+                ensure(self.roster.client(&worker).is_none(), "one member twice")?;
+                self.roster.add(&worker, client, clock, self.now)?;
+                self.dedup.open(client, next_sequence);
+            }
+            ControlEvent::Removed { worker, presence } => {
+                let client = self.roster.client(&worker).filter(|_| presence != Presence::Member);
+                ensure(client.is_some(), "the removal of a stranger")?;
+                self.roster.remove(&worker, presence);
+                self.dedup.retire(client.expect("just checked"));
+            }
+            ControlEvent::Stepped { pushes, is_round } => self.replay_step(pushes, is_round)?,
+            ControlEvent::Edited { client, id, version } => {
+                self.dedup.restore(client, id, Effect::Edited(version))
+            }
+            ControlEvent::Returned { worker, first, tasks } => {
+                let mut indices = first.index..first.index.saturating_add(tasks);
+                indices.try_for_each(|index| self.replay_task(Task { index, ..first }))?;
+                self.count_run(&worker, tasks);
+            }
+            ControlEvent::Job(stored) => {
+                let job = Ledger::restore(stored, self.mode.step_width())?;
+                let number = job.number;
+                if let Some(earlier) =
+                    self.job.replace(job).filter(|earlier| earlier.number != number)
+                {
+                    ensure(!earlier.is_running(), "two running jobs")?;
+                    self.previous_job = Some(earlier);
+                }
+            }
+            ControlEvent::Attached { worker, job } => self
+                .roster
+                .member_mut(&worker)
+                .into_iter()
+                .for_each(|member| member.job = Some(job)),
+        }
+        Ok(())
+    }
+
+    fn replay_step(&mut self, pushes: Vec<Contribution>, is_round: bool) -> Result<()> {
+        let participants = || pushes.iter().map(|push| push.worker.clone()).collect();
+        let round =
+            is_round.then(|| RoundReport { round: self.step, participants: participants() });
+        self.step = self.step.next();
+        for Contribution { worker, id, task, clock, versions } in pushes {
+            if let Some((client, id)) = id {
+                self.dedup.restore(client, id, Effect::Applied { versions, round: round.clone() });
+                self.roster.member_mut(&worker).into_iter().for_each(|member| member.clock = clock);
+            }
+            task.map_or(Ok(()), |task| self.replay_task(task))?;
+        }
+        Ok(())
+    }
+
+    fn replay_task(&mut self, task: Task) -> Result<()> {
+        ensure(self.running_job().is_some(), "a task without its job")?;
+        self.job.as_mut().expect("just checked").replay(task)
+    }
+}

@@ -1,0 +1,162 @@
+//! Everything about a table except its values, and the rules for comparing and altering that.
+
+use std::fmt::Write;
+use std::ops::Range;
+
+use serde_json::{Value, json};
+
+use super::{Alteration, RowInit, TableOptions};
+use crate::base::{
+    DType, Error, Layout, MAX_ROW_WIDTH, MAX_TENSOR_LEN, Place, Result, TableName, at_most,
+    check_name, seed,
+};
+use crate::optimizer::{Optimizer, TILE_LEN};
+
+/// All about a table but its values.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct TableSchema {
+    pub(crate) name: TableName,
+    pub(crate) layout: Layout,
+    /// A buffer has none.
+    pub(crate) optimizer: Option<Optimizer>,
+    pub(crate) init: RowInit,
+    pub(crate) options: TableOptions,
+    /// Which part of it the server holds. `layout` is that of the whole.
+    pub(crate) place: Place,
+    /// If it has been renamed, the name that its first rows and its servers' ranges still derive from.
+    pub(crate) origin: Option<TableName>,
+}
+
+impl TableSchema {
+    pub(crate) fn new(name: TableName, layout: Layout, optimizer: Option<Optimizer>) -> Self {
+        Self {
+            name,
+            layout,
+            optimizer,
+            init: RowInit::Zeros,
+            options: TableOptions::default(),
+            place: Place::default(),
+            origin: None,
+        }
+    }
+
+    /// Fails unless a table that is created as `requested` may attach to this one.
+    pub(crate) fn check_same(&self, requested: &Self) -> Result<()> {
+        let kind = |form: &Self| match form.optimizer {
+            Some(optimizer) => format!("{} with {}", form.layout, optimizer.name()),
+            None => form.layout.to_string(),
+        };
+        let (mut existing, mut wanted) = (kind(self), kind(requested));
+        if existing == wanted {
+            for ((name, ours), (_, theirs)) in self.fixed_options().zip(requested.fixed_options()) {
+                if ours != theirs {
+                    let _ = write!(existing, ", {name} {ours}")
+                        .and(write!(wanted, ", {name} {theirs}"));
+                }
+            }
+        }
+        if existing == wanted {
+            return Ok(());
+        }
+        Err(Error::TableConflict { table: self.name.clone(), existing, requested: wanted })
+    }
+
+    /// The options that no step can set, by name.
+    fn fixed_options(&self) -> impl Iterator<Item = (String, Value)> {
+        let optimizer = self.optimizer.map(|optimizer| json!(optimizer)[optimizer.name()].take());
+        let mut options =
+            optimizer.and_then(|options| options.as_object().cloned()).unwrap_or_default();
+        options
+            .retain(|name, _| !["learning_rate", "beta1", "weight_decay"].contains(&name.as_str()));
+        // A step can set any momentum, if the table has the state for it.
+        options.entry("momentum").and_modify(|value| *value = json!(value.as_f64() > Some(0.0)));
+        options.into_iter().chain([("init".into(), json!(self.init))]).chain(self.options.by_name())
+    }
+
+    /// The form with the options of `alteration`.
+    pub(crate) fn altered(&self, alteration: Alteration) -> Result<Self> {
+        let Alteration { optimizer, init, .. } = alteration;
+        let altered = Self {
+            optimizer: optimizer.or(self.optimizer),
+            init: init.unwrap_or(self.init),
+            options: self.options.altered(&alteration),
+            ..self.clone()
+        };
+        altered.check()?;
+        let problem = if init.is_some() && !matches!(self.layout, Layout::Rows { .. }) {
+            "only rows have an init; assign a tensor its values"
+        } else if altered.record_len() != self.record_len() {
+            "row-wise Adagrad divides a tensor in its own way; pull the tensor, drop it and create it anew"
+        } else {
+            return Ok(altered);
+        };
+        Err(Error::invalid(problem).in_table(&self.name))
+    }
+
+    /// The values that share one slice of optimizer state. It is the same on each of several servers.
+    pub(crate) fn record_len(&self) -> usize {
+        match (&self.layout, self.optimizer) {
+            (Layout::Rows { width }, _) => *width,
+            (Layout::Dense { shape, .. }, Some(optimizer)) => optimizer.record_len(shape),
+            (layout, _) => layout.dense_len().clamp(1, TILE_LEN),
+        }
+    }
+
+    /// The values of a tensor that the server at `place` holds. Stored tables depend on it.
+    pub(crate) fn range(&self, Place { index, count, .. }: Place) -> Range<usize> {
+        let (len, tile) = (self.layout.dense_len(), self.record_len());
+        // Small tables take turns over the servers.
+        let turn = (index + (self.name_seed() % count as u64) as usize) % count;
+        let start = |turn: usize| (len.div_ceil(tile) * turn / count * tile).min(len);
+        start(turn)..start(turn + 1)
+    }
+
+    /// The form of the server's own values. One of several holds a flat range of a tensor.
+    pub(crate) fn own_layout(&self) -> Layout {
+        let mut layout = self.layout.clone();
+        if let Layout::Dense { shape, .. } | Layout::Buffer { shape, .. } = &mut layout
+            && !self.place.is_alone()
+        {
+            *shape = vec![self.range(self.place).len()];
+        }
+        layout
+    }
+
+    pub(crate) fn name_seed(&self) -> u64 {
+        seed::derive_named(0, self.origin.as_ref().unwrap_or(&self.name).as_str())
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        check_name(self.name.as_str())?;
+        self.place.check()?;
+        self.check_options().map_err(|error| error.in_table(&self.name))
+    }
+
+    fn check_options(&self) -> Result<()> {
+        self.optimizer.as_ref().map_or(Ok(()), Optimizer::check)?;
+        let problem = match &self.layout {
+            layout if matches!(layout, Layout::Buffer { .. }) != self.optimizer.is_none() => {
+                "every table but a buffer has an optimizer"
+            }
+            Layout::Dense { dtype, .. } if !matches!(dtype, DType::F32 | DType::F64) => {
+                "only f32 and f64 can be optimized; convert other floats, and make integers a buffer"
+            }
+            Layout::Dense { .. } | Layout::Buffer { .. }
+                if self.options != TableOptions::default() =>
+            {
+                "only rows can expire, or take any other option of a row table"
+            }
+            Layout::Dense { shape, .. } | Layout::Buffer { shape, .. } => {
+                let len =
+                    shape.iter().fold(1_u64, |len, &side| len.saturating_mul(side.max(1) as u64));
+                return at_most("values in a tensor", len, MAX_TENSOR_LEN);
+            }
+            Layout::Rows { width: 0 } => "a row needs at least 1 value",
+            Layout::Rows { width } => {
+                self.options.check()?;
+                return at_most("values in a row", *width, MAX_ROW_WIDTH).and(self.init.check());
+            }
+        };
+        Err(Error::invalid(problem))
+    }
+}

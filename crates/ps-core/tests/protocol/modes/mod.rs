@@ -1,0 +1,6 @@
+//! The rules of each consistency mode.
+
+mod quorum;
+mod rounds;
+mod staleness;
+mod sync;

@@ -1,0 +1,1 @@
+"""What the rest of the package builds on: errors, arrays, credentials and optimizer options."""
