@@ -14,6 +14,7 @@ mod transport;
 
 pub use codec::proto;
 pub use ps_core::*;
-pub use service::{Service, ServiceBuilder, ServiceLimits};
-pub use session::{Remote, RemoteBuilder};
+pub use service::{Service, ServiceBuilder};
+pub use session::admission::ServiceLimits;
+pub use session::resending::{Remote, RemoteBuilder};
 pub use transport::{Identity, Token};

@@ -14,10 +14,12 @@ use tonic::transport::Server;
 use tonic_health::ServingStatus;
 
 use crate::admin::page;
-use crate::codec::{DESCRIPTORS, FRAME_BYTES, framing};
+use crate::codec::{DESCRIPTORS, FRAME_BYTES, framing, keep_freed_buffers};
 use crate::grpc::{Capacity, GrpcService, MOST_REFUSED, listener, tls};
-use crate::session::admission::{descriptors, local_user};
-use crate::session::{Policy, SUBMITTING_THREADS, ServiceState, TICK, Tokens, watch_streams};
+use crate::session::admission::{
+    Policy, SUBMITTING_THREADS, ServiceLimits, ServiceState, TICK, Tokens, descriptors, local_user,
+    watch_streams,
+};
 use crate::transport::{Identity, Token, TokenFile};
 
 const STREAMS_PER_CONNECTION: u32 = 8;
@@ -25,59 +27,6 @@ const STREAMS_PER_CONNECTION: u32 = 8;
 const TOKEN_FILE_VARIABLE: &str = "PARAMSERVE_LOCAL_TOKEN";
 /// Where descriptors are short, the HTTP port gets one in so many.
 const HTTP_SHARE: usize = 16;
-
-/// What a [`Service`] lets its clients take. Each is checked before memory is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ServiceLimits {
-    /// The bytes of one call's arrays. The server's memory limit bounds it too. Default: 8 GiB.
-    pub request_bytes: u64,
-    /// The bytes that all unfinished uploads have announced. Others wait. The server's memory limit
-    /// bounds it too. Default: 16 GiB.
-    pub upload_bytes: u64,
-    /// The connections of each port, as far as the process has file descriptors for them. Default: 4,096.
-    pub connections: usize,
-    /// How long an upload may pause, and a new connection may go without a valid call. Default: 10 s.
-    pub patience: Duration,
-}
-
-impl ServiceLimits {
-    /// Sets [`request_bytes`](field@Self::request_bytes).
-    #[must_use]
-    pub fn request_bytes(self, request_bytes: u64) -> Self {
-        Self { request_bytes, ..self }
-    }
-
-    /// Sets [`upload_bytes`](field@Self::upload_bytes).
-    #[must_use]
-    pub fn upload_bytes(self, upload_bytes: u64) -> Self {
-        Self { upload_bytes, ..self }
-    }
-
-    /// Sets [`connections`](field@Self::connections).
-    #[must_use]
-    pub fn connections(self, connections: usize) -> Self {
-        Self { connections, ..self }
-    }
-
-    /// Sets [`patience`](field@Self::patience).
-    #[must_use]
-    pub fn patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
-    }
-}
-
-impl Default for ServiceLimits {
-    fn default() -> Self {
-        let request_bytes = Limits::default().request_bytes;
-        Self {
-            request_bytes,
-            upload_bytes: 2 * request_bytes,
-            connections: 4096,
-            patience: Duration::from_secs(10),
-        }
-    }
-}
 
 /// A gRPC service in front of a [`Connection`], on threads of its own. Dropping it closes its ports.
 pub struct Service {
@@ -186,7 +135,7 @@ impl ServiceBuilder {
     /// Starts serving at `HOST:PORT`. Port 0 picks a free one.
     pub fn listen(self, address: impl AsRef<str>) -> Result<Service> {
         self.check()?;
-        crate::codec::keep_freed_buffers();
+        keep_freed_buffers();
         let knows_its_clients = self.tokens.full.is_some() || self.tls_client_ca.is_some();
         let may_be_public = self.is_insecure || (knows_its_clients && self.identity.is_some());
         let grpc = listener::bind(address.as_ref(), may_be_public)?;

@@ -11,15 +11,16 @@ mod client;
 mod cluster;
 mod federated;
 mod model;
+mod run;
 mod train;
 mod transfer;
 
 pub use client::{Client, ClientBuilder, Ticket};
 pub use cluster::Router;
-pub use model::{Batch, Model, Sample, TableView};
+pub use model::{Batch, BoxError, Model, Sample, TableView};
 pub use ps_core::*;
 pub use train::{
-    BoxError, Decision, EpochEnd, StepLoss, Supervisor, Worker, WorkerConfig, WorkerError,
-    WorkerHandle, WorkerLoss,
+    Decision, EpochEnd, StepLoss, Supervisor, Worker, WorkerConfig, WorkerError, WorkerHandle,
+    WorkerLoss,
 };
 pub use transfer::{Imported, OptimizerState, TableState};

@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 
 use super::metrics;
-use crate::session::{Peer, Policy, ServiceState};
+use crate::session::admission::{Peer, Policy, ServiceState};
 
 /// The page may load nothing but its own script and the statistics.
 const POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; frame-ancestors 'none'";

@@ -21,7 +21,7 @@ use tonic::server::NamedService;
 use super::outbox::{Outbox, Place};
 use crate::codec::proto::ServerFrame;
 use crate::codec::{Claim, Frames, PULSES, RawClientFrame, Unpacker, call, framing, proto};
-use crate::session::{
+use crate::session::admission::{
     Access, Peer, Purpose, READER_UPLOAD_BYTES, ServiceState, Share, Stall, TICK,
 };
 

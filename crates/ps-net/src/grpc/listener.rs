@@ -17,7 +17,7 @@ use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
 use tonic::transport::server::Connected;
 
-use crate::session::{Peer, ServiceState};
+use crate::session::admission::{Peer, ServiceState};
 use crate::transport::Socket;
 
 /// The connections of each port that are being told that there is no room. Further ones wait in the backlog.

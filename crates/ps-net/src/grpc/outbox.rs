@@ -14,7 +14,7 @@ use tonic::Status;
 
 use crate::codec::proto::ServerFrame;
 use crate::codec::{Packer, Sending, answer, framing, proto};
-use crate::session::{Peer, ServiceState};
+use crate::session::admission::{Peer, ServiceState};
 
 /// While a client has left this much of its answers unread, its next call is not read either.
 const MOST_UNREAD_BYTES: u64 = 256 << 20;

@@ -8,8 +8,8 @@ use ps_core::{
 
 use super::local_table::LocalTable;
 use crate::client::Client;
-use crate::model::{Batch, Batches, Model};
-use crate::train::{Keys, StepLoss, Stop, Worker, WorkerConfig, WorkerError, WorkerLoss};
+use crate::model::{Batch, Batches, Keys, Model};
+use crate::train::{StepLoss, Stop, Worker, WorkerConfig, WorkerError, WorkerLoss};
 
 type Result<T> = std::result::Result<T, WorkerError>;
 
@@ -34,7 +34,7 @@ struct Planned<S> {
 impl<'a, M: Model> Node<'a, M> {
     pub(crate) fn new(worker: Worker<M>, client: &'a Client, rounds: &Rounds) -> Self {
         Self {
-            batches: Batches::new(worker.samples.clone(), M::VIEWS, &worker.config),
+            batches: worker.batches(),
             worker,
             client,
             strategy: rounds.merge.strategy,

@@ -6,7 +6,6 @@ use ps_core::advanced::prefetch;
 use ps_core::{Step, Task, seed};
 
 use super::shuffle::Shuffle;
-use crate::train::WorkerConfig;
 
 /// The examples of one step. They and the batch's randomness depend only on the seed, the epoch and
 /// the batch's number, never on who computes it.
@@ -65,20 +64,13 @@ impl<S> Batch<S> {
 /// Cuts samples into batches, in another order each epoch.
 #[derive(Debug)]
 pub(crate) struct Batches<S> {
-    samples: Arc<[S]>,
-    views: usize,
+    pub(crate) samples: Arc<[S]>,
+    pub(crate) views: usize,
     pub(crate) batch_size: usize,
     pub(crate) seed: u64,
 }
 
 impl<S> Batches<S> {
-    pub(crate) fn new(samples: Arc<[S]>, views: usize, config: &WorkerConfig) -> Self {
-        // Workers that each go through the same samples should not all draw the same batches.
-        let own_seed = seed::derive_named(config.seed, config.worker_id.as_str());
-        let seed = if config.job.is_some() { config.seed } else { own_seed };
-        Self { samples, views, batch_size: config.batch_size, seed }
-    }
-
     pub(crate) fn examples(&self) -> usize {
         self.samples.len() * self.views
     }

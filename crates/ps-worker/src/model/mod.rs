@@ -9,7 +9,12 @@ use ps_core::{Element, Gradients, Rates, Result, Step, TableName, TableSpec, Ten
 
 pub use self::batch::Batch;
 pub(crate) use self::batch::Batches;
-use crate::train::BoxError;
+
+/// An error of any type, as a model or a supervisor returns it.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// For each of a model's tables, the keys of the rows that a batch needs, or `None` for a dense table.
+pub(crate) type Keys = Vec<Option<Arc<[u64]>>>;
 
 /// Turns a batch and some weights into a loss and gradients.
 ///

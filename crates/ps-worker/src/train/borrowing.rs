@@ -11,9 +11,9 @@ use parking_lot::{Mutex, MutexGuard};
 use ps_core::advanced::{Borrow, Return, ReturnedRows};
 use ps_core::{Read, TableName, Task, Tensor, Version};
 
-use super::{BoxError, StepLoss, WorkerError};
+use super::{StepLoss, WorkerError};
 use crate::client::Client;
-use crate::model::{Batch, Batches, Model};
+use crate::model::{Batch, Batches, BoxError, Model};
 
 /// Holds a copy of a model's row tables, and steps it with the tables' own optimizers.
 ///

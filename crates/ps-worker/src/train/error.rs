@@ -1,9 +1,11 @@
 //! Why a worker ended early.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use ps_core::advanced::panic_message;
 use ps_core::{Step, TableName};
 
-/// An error of a model's or a supervisor's own type.
-pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+use crate::model::BoxError;
 
 /// Why a [`Worker`](crate::Worker) ended early.
 #[derive(Debug, thiserror::Error)]
@@ -39,6 +41,12 @@ pub enum WorkerError {
 }
 
 impl WorkerError {
+    /// Runs `work`, and turns a panic into [`Self::Panicked`].
+    pub(crate) fn catch_panic<T>(work: impl FnOnce() -> Result<T, Self>) -> Result<T, Self> {
+        catch_unwind(AssertUnwindSafe(work))
+            .map_err(|panic| Self::Panicked(panic_message(&*panic).into()))?
+    }
+
     /// A supervisor's own calls to the server may fail in ways that the worker can recover from. The failure
     /// of a device keeps its type too.
     pub(crate) fn model(error: impl Into<BoxError>) -> Self {

@@ -1,16 +1,13 @@
 //! Turns a model's needs into a pull and its gradients into a push, in memory that is used again.
 
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use ps_core::{GradientUpdate, Layout, Pull, Pulled, Push, Read, TableName, TableSpec, Tensor};
 
 use super::WorkerError;
 use crate::client::Client;
-use crate::model::{Batch, Model, TableView};
+use crate::model::{Batch, Keys, Model, TableView};
 
-/// For each table, the keys of its rows if it has any.
-pub(crate) type Keys = Vec<Option<Arc<[u64]>>>;
 /// For each table, memory that an earlier step no longer needs.
 pub(crate) type Spares = Vec<Option<Tensor>>;
 

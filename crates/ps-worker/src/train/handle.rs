@@ -1,13 +1,11 @@
 //! Stops, joins or awaits a worker that runs on its own thread.
 
-use std::panic::{self, AssertUnwindSafe};
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::{Condvar, Mutex};
-use ps_core::advanced::panic_message;
 use ps_core::{Error, WorkerId};
 
 use super::{WorkerError, WorkerLoss};
@@ -60,14 +58,8 @@ impl WorkerHandle {
     ) -> Self {
         let shared = Arc::new(Shared::default());
         let handle = Self(shared.clone());
-        let started =
-            ps_thread::spawn(&format!("worker {}", worker.as_str()), move || {
-                let outcome = panic::catch_unwind(AssertUnwindSafe(|| run(&shared.stop)));
-                shared.finish(outcome.unwrap_or_else(|panic| {
-                    Err(WorkerError::Panicked(panic_message(&*panic).into()))
-                }));
-            });
-        if let Err(error) = started {
+        let work = move || shared.finish(WorkerError::catch_panic(|| run(&shared.stop)));
+        if let Err(error) = ps_thread::spawn(&format!("worker {}", worker.as_str()), work) {
             handle.0.finish(Err(error.into()));
         }
         handle

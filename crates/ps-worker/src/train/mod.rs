@@ -14,10 +14,10 @@ mod worker;
 
 pub use self::borrowing::{Borrower, Recall, Run, TrainedRun};
 pub use self::config::WorkerConfig;
-pub use self::error::{BoxError, WorkerError};
-pub(crate) use self::exchange::Keys;
+pub use self::error::WorkerError;
 pub(crate) use self::handle::Stop;
 pub use self::handle::WorkerHandle;
 pub use self::loss::{StepLoss, WorkerLoss};
 pub use self::supervisor::{Decision, EpochEnd, Supervisor};
+pub(crate) use self::training::Training;
 pub use self::worker::Worker;

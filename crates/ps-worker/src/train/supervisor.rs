@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use ps_core::TableName;
 
-use super::BoxError;
 use crate::client::Client;
+use crate::model::BoxError;
 
 /// Judges each epoch of a shared job, and adapts the model to what it decided.
 ///

@@ -8,9 +8,9 @@ use ps_core::{
 
 use super::exchange::{Exchange, Spares};
 use super::feed::Feed;
-use super::{EpochEnd, Keys, StepLoss, Stop, Worker, WorkerError, WorkerLoss};
+use super::{EpochEnd, StepLoss, Stop, Worker, WorkerError, WorkerLoss};
 use crate::client::{Client, Ticket};
-use crate::model::{Batch, Batches, Model};
+use crate::model::{Batch, Batches, Keys, Model};
 
 type Result<T> = std::result::Result<T, WorkerError>;
 
@@ -59,8 +59,7 @@ struct SentPush {
 
 impl<'a, M: Model> Training<'a, M> {
     pub(crate) fn new(worker: Worker<M>, client: &'a Client) -> Self {
-        let config = &worker.config;
-        let batches = Batches::new(worker.samples.clone(), M::VIEWS, config);
+        let (config, batches) = (&worker.config, worker.batches());
         let own = Feed::own(batches.per_epoch(), config.epochs);
         Self {
             feed: if config.job.is_some() { Feed::Ledger } else { own },

@@ -1,22 +1,14 @@
 //! A model, its samples and a server, ready to train.
 
 use std::fmt;
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
-use ps_core::advanced::panic_message;
-use ps_core::{Connection, Consistency, Error};
+use ps_core::{Connection, seed};
 
 use super::borrowing::Borrowing;
 use super::supervisor::Unsupervised;
-use super::training::Training;
-use super::{
-    Borrower, Recall, StepLoss, Stop, Supervisor, WorkerConfig, WorkerError, WorkerHandle,
-    WorkerLoss,
-};
-use crate::client::Client;
-use crate::federated::Node;
-use crate::model::{Model, Sample};
+use super::{Borrower, Recall, StepLoss, Supervisor, WorkerConfig};
+use crate::model::{Batches, Model, Sample};
 
 /// A training loop: for each batch it pulls the weights, has its [`Model`] compute gradients, and
 /// pushes them. Unless the server is sync, it fetches the next batch's weights while it computes.
@@ -30,11 +22,11 @@ use crate::model::{Model, Sample};
 #[must_use = "a worker does nothing until it is run or spawned"]
 pub struct Worker<M: Model> {
     pub(crate) config: WorkerConfig,
-    connection: Arc<dyn Connection>,
-    pub(crate) samples: Arc<[M::Sample]>,
+    pub(crate) connection: Arc<dyn Connection>,
+    samples: Arc<[M::Sample]>,
     pub(crate) model: M,
     pub(crate) supervisor: Box<dyn Supervisor<M>>,
-    is_supervised: bool,
+    pub(crate) is_supervised: bool,
     pub(crate) borrowing: Option<Borrowing<M>>,
     pub(crate) on_step: Box<dyn FnMut(&StepLoss) + Send>,
 }
@@ -97,42 +89,12 @@ impl<M: Model> Worker<M> {
         &self.config
     }
 
-    /// Joins the server, trains on this thread until the end, and leaves.
-    pub fn run(self) -> Result<WorkerLoss, WorkerError> {
-        self.run_until(&Stop::default())
-    }
-
-    /// Like [`run`](Self::run), on a thread of its own.
-    pub fn spawn(self) -> WorkerHandle {
-        WorkerHandle::spawn(&self.config.worker_id.clone(), |stop| self.run_until(stop))
-    }
-
-    fn run_until(self, stop: &Stop) -> Result<WorkerLoss, WorkerError> {
-        let is_shared = self.config.job.is_some();
-        if self.is_supervised && !is_shared {
-            return Err(Error::invalid(
-                "a supervisor reviews a shared job; name one in the worker's config",
-            )
-            .into());
-        }
-        let builder = Client::builder(self.connection.clone()).timeout(self.config.timeout);
-        // Joining would count as one of a sync server's workers, even with settings that fail.
-        self.config.check(builder.clone().reader()?.consistency())?;
-        let client =
-            Arc::new(builder.compression(self.config.compression).join(&self.config.worker_id)?);
-        stop.watch(&client);
-
-        let train = || match client.consistency() {
-            Consistency::Rounds(rounds) => Node::new(self, &client, &rounds).run(stop),
-            _ => Training::new(self, &client).run(stop),
-        };
-        let outcome = panic::catch_unwind(AssertUnwindSafe(train))
-            .unwrap_or_else(|panic| Err(WorkerError::Panicked(panic_message(&*panic).into())));
-        if let (Err(error), true) = (&outcome, is_shared) {
-            // This fails, rightly, if the worker is not or no longer a member of the job.
-            let _ = client.stop_job(error.to_string());
-        }
-        outcome
+    pub(crate) fn batches(&self) -> Batches<M::Sample> {
+        let WorkerConfig { worker_id, job, seed, batch_size, .. } = &self.config;
+        // Workers of a job must agree on the batches. Independent workers should not all draw the same ones.
+        let seed =
+            if job.is_some() { *seed } else { seed::derive_named(*seed, worker_id.as_str()) };
+        Batches { samples: self.samples.clone(), views: M::VIEWS, batch_size: *batch_size, seed }
     }
 }
 

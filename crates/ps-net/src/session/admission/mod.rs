@@ -2,6 +2,7 @@
 
 mod access;
 pub(crate) mod descriptors;
+mod limits;
 pub(crate) mod local_user;
 mod peer;
 mod pool;
@@ -10,6 +11,7 @@ mod uploads;
 mod watch;
 
 pub(crate) use self::access::{Access, Policy, Tokens};
+pub use self::limits::ServiceLimits;
 pub(crate) use self::peer::Peer;
 pub(crate) use self::pool::Purpose;
 pub(crate) use self::state::{SUBMITTING_THREADS, ServiceState};

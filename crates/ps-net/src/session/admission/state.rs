@@ -14,12 +14,11 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::task::block_in_place;
 use tokio::time::timeout;
 
-use super::Policy;
 use super::pool::Pool;
 use super::uploads::Uploads;
-use super::watch::Watch;
+use super::watch::{TICK, Watch};
+use super::{Policy, ServiceLimits};
 use crate::codec::proto::{Hello, Position};
-use crate::service::ServiceLimits;
 
 /// A call that waits for room in the server blocks a thread. So many calls may, and so many control requests.
 pub(crate) const SUBMITTING_THREADS: [usize; 2] = [48, 8];
@@ -71,7 +70,7 @@ impl ServiceState {
         let Ok(_thread) = timeout(call.timeout, threads.acquire()).await else {
             return reply(Err(Error::Busy { waited: call.timeout }));
         };
-        if start.elapsed() > crate::session::admission::watch::TICK {
+        if start.elapsed() > TICK {
             call.timeout = call.timeout.saturating_sub(start.elapsed());
         }
         let Some(connection) = self.connection.upgrade() else {

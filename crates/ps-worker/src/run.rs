@@ -1,0 +1,48 @@
+//! Starts a worker: joins the server, and runs the training loop that the server's consistency mode needs.
+
+use std::sync::Arc;
+
+use ps_core::{Consistency, Error};
+
+use crate::client::Client;
+use crate::federated::Node;
+use crate::model::Model;
+use crate::train::{Stop, Training, Worker, WorkerError, WorkerHandle, WorkerLoss};
+
+impl<M: Model> Worker<M> {
+    /// Joins the server, trains on this thread until the end, and leaves.
+    pub fn run(self) -> Result<WorkerLoss, WorkerError> {
+        self.run_until(&Stop::default())
+    }
+
+    /// Like [`run`](Self::run), on a thread of its own.
+    pub fn spawn(self) -> WorkerHandle {
+        WorkerHandle::spawn(&self.config.worker_id.clone(), |stop| self.run_until(stop))
+    }
+
+    fn run_until(self, stop: &Stop) -> Result<WorkerLoss, WorkerError> {
+        let is_shared = self.config.job.is_some();
+        if self.is_supervised && !is_shared {
+            return Err(Error::invalid(
+                "a supervisor reviews a shared job; name one in the worker's config",
+            )
+            .into());
+        }
+        let builder = Client::builder(self.connection.clone()).timeout(self.config.timeout);
+        // Joining would count as one of a sync server's workers, even with settings that fail.
+        self.config.check(builder.clone().reader()?.consistency())?;
+        let client =
+            Arc::new(builder.compression(self.config.compression).join(&self.config.worker_id)?);
+        stop.watch(&client);
+
+        let outcome = WorkerError::catch_panic(|| match client.consistency() {
+            Consistency::Rounds(rounds) => Node::new(self, &client, &rounds).run(stop),
+            _ => Training::new(self, &client).run(stop),
+        });
+        if let (Err(error), true) = (&outcome, is_shared) {
+            // This fails, rightly, if the worker is not or no longer a member of the job.
+            let _ = client.stop_job(error.to_string());
+        }
+        outcome
+    }
+}
