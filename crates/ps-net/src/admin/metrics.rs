@@ -1,106 +1,80 @@
-//! Statistics in Prometheus's text format.
+//! Exports the server's statistics as Prometheus metrics.
 
-use std::fmt::Write;
-
+use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use ps_core::{ParameterServerStats, Presence, TableStats, WorkerStats};
 
-#[derive(Default)]
-struct Text(String);
+const VALID: &str = "the metrics have valid and distinct names";
 
-impl Text {
-    /// By the format's convention, a name that ends in `_total` is a counter.
-    fn family(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (String, f64)>) {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        let _ =
-            writeln!(self.0, "# HELP paramserve_{name} {help}\n# TYPE paramserve_{name} {kind}");
-        for (labels, value) in samples {
-            let _ = writeln!(self.0, "paramserve_{name}{labels} {value}");
-        }
+/// Adds one metric with its samples. By Prometheus's convention, a name that ends in `_total` is a counter.
+fn register<'a, const N: usize>(
+    registry: &Registry,
+    (name, help, labels): (&str, &str, [&str; N]),
+    samples: impl IntoIterator<Item = ([&'a str; N], f64)>,
+) {
+    let (options, samples) = (Opts::new(name, help).namespace("paramserve"), samples.into_iter());
+    if name.ends_with("_total") {
+        let counters = CounterVec::new(options, &labels).expect(VALID);
+        samples.for_each(|(labels, value)| counters.with_label_values(&labels).inc_by(value));
+        registry.register(Box::new(counters)).expect(VALID);
+    } else {
+        let gauges = GaugeVec::new(options, &labels).expect(VALID);
+        samples.for_each(|(labels, value)| gauges.with_label_values(&labels).set(value));
+        registry.register(Box::new(gauges)).expect(VALID);
     }
 }
 
-fn label(name: &str, value: &str) -> String {
-    format!(
-        "{{{name}=\"{}\"}}",
-        value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n")
-    )
-}
-
+/// Each scrape has a registry of its own, so dropped tables and forgotten workers leave no stale series.
 pub(super) fn render(stats: &ParameterServerStats) -> String {
-    let mut text = Text::default();
+    let registry = Registry::new();
     let members = stats.workers.iter().filter(|worker| worker.presence == Presence::Member).count();
-    for (name, help, value) in [
-        ("step", "The global step.", stats.version as f64),
-        ("pushes_applied_total", "The pushes applied.", stats.gradients_applied as f64),
-        ("pushes_refused_total", "The pushes refused.", stats.gradients_refused as f64),
-        ("pulls_total", "The pulls served.", stats.weights_pulled as f64),
-        (
-            "pushed_bytes_total",
-            "The bytes of applied pushes, as they travelled.",
-            stats.bytes_pushed as f64,
-        ),
-        ("saved_bytes_total", "The bytes that compression has saved.", stats.bytes_saved as f64),
-        (
-            "staleness_total",
-            "The sum of the staleness of the applied pushes.",
-            (stats.avg_staleness * stats.gradients_applied as f64).round(),
-        ),
-        (
-            "staleness_max",
-            "The largest staleness of an applied push.",
-            stats.staleness.max() as f64,
-        ),
-        ("memory_bytes", "The memory of the tables.", stats.memory_bytes as f64),
-        ("members", "The workers who have joined.", members as f64),
-    ] {
-        text.family(name, help, [(String::new(), value)]);
-    }
+    let staleness = (stats.avg_staleness * stats.gradients_applied as f64).round() as u64;
+    let server =
+        |name, help, value: u64| register(&registry, (name, help, []), [([], value as f64)]);
+    server("step", "The global step.", stats.version);
+    server("pushes_applied_total", "The pushes applied.", stats.gradients_applied);
+    server("pushes_refused_total", "The pushes refused.", stats.gradients_refused);
+    server("pulls_total", "The pulls served.", stats.weights_pulled);
+    server(
+        "pushed_bytes_total",
+        "The bytes of applied pushes, as they travelled.",
+        stats.bytes_pushed,
+    );
+    server("saved_bytes_total", "The bytes that compression has saved.", stats.bytes_saved);
+    server("staleness_total", "The sum of the staleness of the applied pushes.", staleness);
+    server("staleness_max", "The largest staleness of an applied push.", stats.staleness.max());
+    server("memory_bytes", "The memory of the tables.", stats.memory_bytes);
+    server("members", "The workers who have joined.", members as u64);
 
-    let tables = |value: fn(&TableStats) -> u64| {
-        stats
-            .tables
-            .iter()
-            .map(move |table| (label("table", table.name.as_str()), value(table) as f64))
+    let per_table = |name, help, value: fn(&TableStats) -> u64| {
+        let samples = stats.tables.iter().map(|table| ([table.name.as_str()], value(table) as f64));
+        register(&registry, (name, help, ["table"]), samples);
     };
-    text.family("table_version", "The table's version.", tables(|table| table.version.count()));
-    text.family("table_rows", "The rows stored.", tables(|table| table.rows));
-    text.family(
+    per_table("table_version", "The table's version.", |table| table.version.count());
+    per_table("table_rows", "The rows stored.", |table| table.rows);
+    per_table(
         "table_diverged",
         "The rows that have diverged, or the times that a tensor's weight has.",
-        tables(|table| table.diverged),
+        |table| table.diverged,
     );
 
-    let workers = |value: fn(&WorkerStats) -> f64| {
-        stats
-            .workers
-            .iter()
-            .map(move |worker| (label("worker", worker.worker.as_str()), value(worker)))
+    let per_worker = |name, help, value: fn(&WorkerStats) -> f64| {
+        let samples = stats.workers.iter().map(|worker| ([worker.worker.as_str()], value(worker)));
+        register(&registry, (name, help, ["worker"]), samples);
     };
-    text.family(
-        "worker_pushes_total",
-        "Its pushes that were applied.",
-        workers(|worker| worker.pushes as f64),
-    );
-    text.family(
-        "worker_refusals_total",
-        "Its pushes that were refused.",
-        workers(|worker| worker.refusals.values().sum::<u64>() as f64),
-    );
-    text.family(
-        "worker_waited_seconds_total",
-        "Its time on hold for others.",
-        workers(|worker| worker.waited.as_secs_f64()),
-    );
-    text.family(
-        "worker_silent_seconds",
-        "How long ago it was last heard.",
-        workers(|worker| worker.last_heard.as_secs_f64()),
-    );
+    per_worker("worker_pushes_total", "Its pushes that were applied.", |worker| {
+        worker.pushes as f64
+    });
+    per_worker("worker_refusals_total", "Its pushes that were refused.", |worker| {
+        worker.refusals.values().sum::<u64>() as f64
+    });
+    per_worker("worker_waited_seconds_total", "Its time on hold for others.", |worker| {
+        worker.waited.as_secs_f64()
+    });
+    per_worker("worker_silent_seconds", "How long ago it was last heard.", |worker| {
+        worker.last_heard.as_secs_f64()
+    });
     let missing = stats.waiting_for.iter().flat_map(|waiting| &waiting.workers);
-    text.family(
-        "worker_awaited",
-        "1 for each worker whom the step waits for.",
-        missing.map(|absent| (label("worker", absent.worker.as_str()), 1.0)),
-    );
-    text.0
+    let awaited = ("worker_awaited", "1 for each worker whom the step waits for.", ["worker"]);
+    register(&registry, awaited, missing.map(|absent| ([absent.worker.as_str()], 1.0)));
+    TextEncoder.encode_to_string(&registry.gather()).expect(VALID)
 }

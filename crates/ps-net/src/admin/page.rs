@@ -46,10 +46,9 @@ async fn answer(State(service): State<Arc<ServiceState>>, request: Request) -> R
             "application/json",
             service.stats().await.map(|stats| serde_json::to_string(&stats).unwrap_or_default()),
         ),
-        "/metrics" => (
-            "text/plain; version=0.0.4",
-            service.stats().await.map(|stats| metrics::render(&stats)),
-        ),
+        "/metrics" => {
+            (prometheus::TEXT_FORMAT, service.stats().await.map(|stats| metrics::render(&stats)))
+        }
         _ => return StatusCode::NOT_FOUND.into_response(),
     };
     let headers = [
