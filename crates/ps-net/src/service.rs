@@ -86,10 +86,9 @@ impl Service {
 impl Drop for Service {
     fn drop(&mut self) {
         self.service.linger(Duration::from_secs(1));
-        self.runtime
-            .take()
-            .into_iter()
-            .for_each(|runtime| runtime.shutdown_timeout(Duration::from_secs(1)));
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_timeout(Duration::from_secs(1));
+        }
     }
 }
 
@@ -145,10 +144,9 @@ impl ServiceBuilder {
             .map(|address| listener::bind(address, may_be_public))
             .transpose()?;
 
-        let (address, http_address) =
-            (grpc.local_addr(), http.as_ref().map(TcpListener::local_addr).transpose());
-        let (address, http_address) =
-            (address.map_err(cannot_start)?, http_address.map_err(cannot_start)?);
+        let address = grpc.local_addr().map_err(cannot_start)?;
+        let http_address =
+            http.as_ref().map(TcpListener::local_addr).transpose().map_err(cannot_start)?;
         let tls = self
             .identity
             .as_ref()

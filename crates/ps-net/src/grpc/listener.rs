@@ -1,20 +1,20 @@
 //! Accepts the connections that there is room for, and a few more to tell them that there is none.
 
-use std::io::{self, IoSlice};
+use std::io;
 use std::net::ToSocketAddrs;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::{Stream, stream};
 use ps_core::{Error, Result};
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpListener;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::sleep;
 use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
 use tonic::transport::server::Connected;
 
 use crate::session::admission::{Peer, ServiceState};
@@ -75,12 +75,10 @@ async fn accept(
         [capacity.connections, MOST_REFUSED].map(|count| Arc::new(Semaphore::new(count)));
     loop {
         let spare_place = spare_places.clone().acquire_owned().await.expect("it is never closed");
-        let (stream, address, server) = match listener
-            .accept()
-            .await
-            .and_then(|(stream, address)| Ok((stream.local_addr()?, stream, address)))
-        {
-            Ok((server, stream, address)) => (stream, address, server),
+        let with_local =
+            |(stream, address): (TcpStream, _)| Ok((stream.local_addr()?, stream, address));
+        let (server, stream, address) = match listener.accept().await.and_then(with_local) {
+            Ok(accepted) => accepted,
             Err(error) => {
                 // Most likely another part of the process has taken the last file descriptors.
                 tracing::warn!("cannot accept a connection: {error}");
@@ -97,73 +95,45 @@ async fn accept(
             (Arc::new(Peer::new(address, server, refusal)), place.unwrap_or(spare_place));
         service.watch.add(&peer);
         let _ = SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE);
-        let (socket, tls, sender) =
-            (Socket::new(stream, peer.traffic.clone()), tls.clone(), sender.clone());
+        let socket = Socket::new(stream, peer.traffic.clone(), (peer, place));
+        let (tls, sender) = (tls.clone(), sender.clone());
         tokio::spawn(async move {
-            let stream: Pin<Box<dyn Duplex>> = match tls {
+            let stream: Accepted = match tls {
                 None => Box::pin(socket),
                 Some(tls) => Box::pin(tls.accept(socket).await.ok()?),
             };
-            sender.send(Accepted { stream, peer, _place: place }).await.ok()
+            sender.send(stream).await.ok()
         });
     }
 }
 
-trait Duplex: AsyncRead + AsyncWrite + Send {}
+/// A connection that is ready for HTTP, with or without TLS.
+pub(crate) type Accepted = Pin<Box<dyn PeerStream>>;
 
-impl<T: AsyncRead + AsyncWrite + Send> Duplex for T {}
+/// An accepted socket, which holds one of its port's connection permits until it closes.
+type PeerSocket = Socket<(Arc<Peer>, OwnedSemaphorePermit)>;
 
-/// A connection that is ready for HTTP.
-pub(crate) struct Accepted {
-    stream: Pin<Box<dyn Duplex>>,
-    peer: Arc<Peer>,
-    _place: OwnedSemaphorePermit,
+/// A byte stream that knows its [`Peer`], which tonic then attaches to each request.
+pub(crate) trait PeerStream: AsyncRead + AsyncWrite + Send {
+    fn peer(&self) -> Arc<Peer>;
+}
+
+impl PeerStream for PeerSocket {
+    fn peer(&self) -> Arc<Peer> {
+        self.attachment.0.clone()
+    }
+}
+
+impl PeerStream for TlsStream<PeerSocket> {
+    fn peer(&self) -> Arc<Peer> {
+        self.get_ref().0.peer()
+    }
 }
 
 impl Connected for Accepted {
     type ConnectInfo = Arc<Peer>;
 
     fn connect_info(&self) -> Arc<Peer> {
-        self.peer.clone()
-    }
-}
-
-impl AsyncRead for Accepted {
-    fn poll_read(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        out: &mut ReadBuf<'_>,
-    ) -> Poll<io::Result<()>> {
-        self.stream.as_mut().poll_read(context, out)
-    }
-}
-
-impl AsyncWrite for Accepted {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        bytes: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        self.stream.as_mut().poll_write(context, bytes)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        context: &mut Context<'_>,
-        slices: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        self.stream.as_mut().poll_write_vectored(context, slices)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.stream.as_mut().poll_flush(context)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.stream.as_mut().poll_shutdown(context)
+        self.peer()
     }
 }

@@ -42,15 +42,17 @@ impl Traffic {
 }
 
 #[derive(Debug)]
-pub(crate) struct Socket {
+pub(crate) struct Socket<T> {
     stream: TcpStream,
     traffic: Arc<Traffic>,
+    /// Whatever the socket's owner needs to keep for as long as the connection is open.
+    pub(crate) attachment: T,
 }
 
-impl Socket {
-    pub(crate) fn new(stream: TcpStream, traffic: Arc<Traffic>) -> Self {
+impl<T> Socket<T> {
+    pub(crate) fn new(stream: TcpStream, traffic: Arc<Traffic>, attachment: T) -> Self {
         let _ = stream.set_nodelay(true);
-        Self { stream, traffic }
+        Self { stream, traffic, attachment }
     }
 
     fn stream(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut TcpStream>> {
@@ -68,7 +70,7 @@ impl Socket {
     }
 }
 
-impl AsyncRead for Socket {
+impl<T: Unpin> AsyncRead for Socket<T> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -81,7 +83,7 @@ impl AsyncRead for Socket {
     }
 }
 
-impl AsyncWrite for Socket {
+impl<T: Unpin> AsyncWrite for Socket<T> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,

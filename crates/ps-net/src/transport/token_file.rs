@@ -3,7 +3,6 @@
 //! This admits that user's clients where the system cannot say who a peer is. Each address has a token of its
 //! own, so another user who listens on another address learns nothing from a client.
 
-use std::fmt::Write as _;
 use std::fs;
 use std::io::Write;
 use std::net::SocketAddr;
@@ -23,12 +22,9 @@ impl TokenFile {
         let path = path(address).ok_or_else(|| {
             Error::invalid("there is no home folder to keep a token in; give a token")
         })?;
-        let mut random = [0; 32];
+        let mut random = [0_u8; 32];
         getrandom::fill(&mut random).map_err(Error::system("draw a token"))?;
-        let mut text = String::new();
-        for byte in random {
-            write!(text, "{byte:02x}").expect("a string takes any text");
-        }
+        let text = random.map(|byte| format!("{byte:02x}")).concat();
         let write = || {
             let folder = path.parent().expect("it is in a folder");
             fs::create_dir_all(folder)?;

@@ -165,7 +165,7 @@ impl Dialler {
         let local = stream.peer_addr().ok().filter(|peer| peer.ip().to_canonical().is_loopback());
         let token = self.settings.token.clone().or_else(|| token_file::read(local?));
         // The channel would connect again by itself, perhaps to another run of the server.
-        let mut socket = Some(TokioIo::new(Socket::new(stream, traffic.clone())));
+        let mut socket = Some(TokioIo::new(Socket::new(stream, traffic.clone(), ())));
         let connector = tower::service_fn(move |_| {
             std::future::ready(socket.take().ok_or("the connection was closed"))
         });
