@@ -22,7 +22,7 @@ impl<M: Model> Worker<M> {
 
     fn run_until(self, stop: &Stop) -> Result<WorkerLoss, WorkerError> {
         let is_shared = self.config.job.is_some();
-        if self.is_supervised && !is_shared {
+        if self.supervisor.is_some() && !is_shared {
             return Err(Error::invalid(
                 "a supervisor reviews a shared job; name one in the worker's config",
             )

@@ -81,7 +81,6 @@ impl ClientBuilder {
 
 impl Client {
     /// The same worker with another timeout and compression. Only the original keeps it a member.
-    #[doc(hidden)]
     pub fn variant(&self, timeout: Duration, compression: Option<Compression>) -> Result<Self> {
         let builder = ClientBuilder { connection: self.connection.clone(), timeout, compression };
         let mut variant = builder.build(self.caller.clone())?;

@@ -209,11 +209,7 @@ impl Client {
     /// Has the server write a checkpoint into its own folder. Give the client a timeout that is long
     /// enough for that.
     pub fn checkpoint(&self) -> Result<Checkpointed> {
-        self.start(
-            Request::Checkpoint,
-            answer_as!(Response::Checkpointed(checkpoint) => checkpoint),
-        )
-        .wait()
+        self.start(Request::Checkpoint, answer_as!(Response::Checkpointed(done) => done)).wait()
     }
 
     /// Leaves the server. This worker's held requests fail, and nobody waits for it any longer.
@@ -241,17 +237,13 @@ impl Client {
     }
 
     /// Like [`rejoin`](Self::rejoin) for a member, but a loss of the server's state stays an error.
-    #[doc(hidden)]
     pub fn join_after_eviction(&self) -> Result<()> {
         self.send_join().map(drop)
     }
 
     fn send_join(&self) -> Result<Joined> {
-        self.start(
-            Request::Join { next_sequence: 0 },
-            answer_as!(Response::Joined(joined) => joined),
-        )
-        .wait()
+        let join = Request::Join { next_sequence: 0 };
+        self.start(join, answer_as!(Response::Joined(joined) => joined)).wait()
     }
 
     fn command(&self, request: Request) -> Result<()> {

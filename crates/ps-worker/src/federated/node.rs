@@ -1,10 +1,8 @@
 //! The loop of a worker in rounds: wait for a place, load the model, train alone, push the change.
 
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
-use ps_core::{
-    Assignment, AveragingStrategy, Error, GradientUpdate, Pull, Push, Rounds, Step, Task,
-};
+use ps_core::{Assignment, AveragingStrategy, Error, Pull, Push, Rounds, Step, Task};
 
 use super::local_table::LocalTable;
 use crate::client::Client;
@@ -103,14 +101,8 @@ impl<'a, M: Model> Node<'a, M> {
         } as f64;
         for replica in &mut self.replicas {
             let Some((change, version)) = replica.take_change() else { continue };
-            let mut update = GradientUpdate::new(
-                self.client.worker_id(),
-                replica.table(),
-                change,
-                round,
-                version,
-            );
-            update.timestamp = Some(SystemTime::now());
+            let mut update = self.client.update(replica.table(), change, version);
+            update.step = round;
             push.updates.push(update);
         }
         self.client.start_push(push).wait()?;

@@ -115,7 +115,7 @@ impl TableView {
     }
 
     /// Takes the gradient, if the model wrote one, in the form that a push needs.
-    pub fn take_gradients(&mut self) -> Option<Gradients> {
+    pub(crate) fn take_gradients(&mut self) -> Option<Gradients> {
         let values = self.gradient.take()?;
         self.spare = Some(values.clone());
         Some(match self.keys.clone() {

@@ -15,7 +15,7 @@ pub(crate) enum Feed {
     Ledger,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct OwnTasks {
     per_epoch: u64,
     epochs: u64,
@@ -27,13 +27,7 @@ pub(crate) struct OwnTasks {
 
 impl Feed {
     pub(crate) fn own(per_epoch: u64, epochs: u64) -> Self {
-        Self::Own(OwnTasks {
-            per_epoch,
-            epochs,
-            drawn: 0,
-            out: BTreeSet::new(),
-            again: BTreeSet::new(),
-        })
+        Self::Own(OwnTasks { per_epoch, epochs, ..OwnTasks::default() })
     }
 
     pub(crate) fn is_ledger(&self) -> bool {

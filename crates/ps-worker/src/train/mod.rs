@@ -1,6 +1,5 @@
 //! Trains a model on worker threads: feeding batches, exchanging gradients and restarting workers.
 
-#[doc(hidden)]
 mod borrowing;
 mod config;
 mod error;

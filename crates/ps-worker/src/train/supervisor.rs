@@ -28,8 +28,6 @@ pub trait Supervisor<M>: Send + 'static {
 pub struct EpochEnd<'a> {
     /// The epoch, counted from 0.
     pub epoch: u64,
-    /// Whether the job ends after it, whatever is decided.
-    pub is_last: bool,
     /// The job's state as the previous review left it.
     pub state: &'a [u8],
 }
@@ -52,22 +50,5 @@ impl Decision {
     /// Goes on with this state.
     pub fn new(state: impl Into<Arc<[u8]>>) -> Self {
         Self { state: state.into(), keep: Vec::new(), clear: Vec::new(), stop: false }
-    }
-}
-
-/// Lets every epoch pass.
-pub(crate) struct Unsupervised;
-
-impl<M> Supervisor<M> for Unsupervised {
-    fn first_state(&self) -> Vec<u8> {
-        Vec::new()
-    }
-
-    fn begin_epoch(&mut self, _: &mut M, _: &[u8]) -> Result<(), BoxError> {
-        Ok(())
-    }
-
-    fn review(&mut self, _: &Client, end: EpochEnd<'_>) -> Result<Decision, BoxError> {
-        Ok(Decision::new(end.state))
     }
 }

@@ -8,7 +8,7 @@ use ps_core::{
 
 use super::exchange::{Exchange, Spares};
 use super::feed::Feed;
-use super::{EpochEnd, StepLoss, Stop, Worker, WorkerError, WorkerLoss};
+use super::{Decision, EpochEnd, StepLoss, Stop, Supervisor, Worker, WorkerError, WorkerLoss};
 use crate::client::{Client, Ticket};
 use crate::model::{Batch, Batches, Keys, Model};
 
@@ -61,6 +61,8 @@ impl<'a, M: Model> Training<'a, M> {
     pub(crate) fn new(worker: Worker<M>, client: &'a Client) -> Self {
         let (config, batches) = (&worker.config, worker.batches());
         let own = Feed::own(batches.per_epoch(), config.epochs);
+        let needs_fresh_weights =
+            matches!(client.consistency(), Consistency::Sync { .. } | Consistency::Bounded(0));
         Self {
             feed: if config.job.is_some() { Feed::Ledger } else { own },
             worker,
@@ -68,10 +70,7 @@ impl<'a, M: Model> Training<'a, M> {
             batches,
             exchange: Exchange::default(),
             epoch: None,
-            fetches_ahead: !matches!(
-                client.consistency(),
-                Consistency::Sync { .. } | Consistency::Bounded(0)
-            ),
+            fetches_ahead: !needs_fresh_weights,
             ahead: None,
             standing: Standing::Joined,
             is_set_up: false,
@@ -119,8 +118,9 @@ impl<'a, M: Model> Training<'a, M> {
                 "{name}: {} examples in batches of {batch_size}, seed {seed}",
                 self.batches.examples()
             );
-            let mut job =
-                JobSpec::new(terms, self.batches.per_epoch(), self.worker.supervisor.first_state());
+            let state =
+                self.worker.supervisor.as_deref().map_or_else(Vec::new, Supervisor::first_state);
+            let mut job = JobSpec::new(terms, self.batches.per_epoch(), state);
             job.stages = self.worker.config.epochs;
             self.client.start_job(job)?;
         }
@@ -170,9 +170,9 @@ impl<'a, M: Model> Training<'a, M> {
 
     /// Sets the model up for the epoch of `task`, unless it is.
     fn begin_epoch(&mut self, task: Task, state: &[u8]) -> Result<()> {
-        let Worker { model, supervisor, .. } = &mut self.worker;
-        if self.epoch.replace(task.stage) != Some(task.stage) {
-            supervisor.begin_epoch(model, state).map_err(WorkerError::Model)?;
+        let is_new = self.epoch.replace(task.stage) != Some(task.stage);
+        if is_new && let Some(supervisor) = &mut self.worker.supervisor {
+            supervisor.begin_epoch(&mut self.worker.model, state).map_err(WorkerError::Model)?;
         }
         Ok(())
     }
@@ -217,21 +217,18 @@ impl<'a, M: Model> Training<'a, M> {
             push.weight = batch.len() as f64;
         }
         let loss = StepLoss { step, epoch: task.stage, examples: batch.len(), loss };
-        self.pushes.push_back(SentPush {
-            task,
-            ticket: self.client.start_push(push),
-            loss,
-            gradients,
-        });
+        let ticket = self.client.start_push(push);
+        self.pushes.push_back(SentPush { task, ticket, loss, gradients });
         Ok(())
     }
 
     fn review(&mut self, task: Task, state: &[u8]) -> Result<()> {
         self.settle_all()?;
-        let is_last = task.stage + 1 >= self.worker.config.epochs;
-        let end = EpochEnd { epoch: task.stage, is_last, state };
-        let decision =
-            self.worker.supervisor.review(self.client, end).map_err(WorkerError::model)?;
+        let end = EpochEnd { epoch: task.stage, state };
+        let decision = match &mut self.worker.supervisor {
+            Some(supervisor) => supervisor.review(self.client, end).map_err(WorkerError::model)?,
+            None => Decision::new(state),
+        };
         let next_tasks = (!decision.stop).then(|| self.batches.per_epoch());
         let mut verdict = Verdict::new(task, decision.state, next_tasks);
         (verdict.keep, verdict.clear) = (decision.keep, decision.clear);

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use ps_core::{Connection, seed};
 
 use super::borrowing::Borrowing;
-use super::supervisor::Unsupervised;
 use super::{Borrower, Recall, StepLoss, Supervisor, WorkerConfig};
 use crate::model::{Batches, Model, Sample};
 
@@ -25,8 +24,7 @@ pub struct Worker<M: Model> {
     pub(crate) connection: Arc<dyn Connection>,
     samples: Arc<[M::Sample]>,
     pub(crate) model: M,
-    pub(crate) supervisor: Box<dyn Supervisor<M>>,
-    pub(crate) is_supervised: bool,
+    pub(crate) supervisor: Option<Box<dyn Supervisor<M>>>,
     pub(crate) borrowing: Option<Borrowing<M>>,
     pub(crate) on_step: Box<dyn FnMut(&StepLoss) + Send>,
 }
@@ -59,8 +57,7 @@ impl<M: Model> Worker<M> {
             connection: Arc::new(server),
             samples: samples.into(),
             model,
-            supervisor: Box::new(Unsupervised),
-            is_supervised: false,
+            supervisor: None,
             borrowing: None,
             on_step: Box::new(|_| {}),
         }
@@ -68,13 +65,12 @@ impl<M: Model> Worker<M> {
 
     /// Has `supervisor` review each epoch. The worker must share a [job](WorkerConfig::job).
     pub fn supervised_by(self, supervisor: impl Supervisor<M>) -> Self {
-        Self { supervisor: Box::new(supervisor), is_supervised: true, ..self }
+        Self { supervisor: Some(Box::new(supervisor)), ..self }
     }
 
     /// Has `borrower` train whole runs of batches, in place of a pull and a push for each. The worker must
     /// have a [job](WorkerConfig::job), on a server that [lends its tables](Connection::lends_tables). Each
-    /// run is reported as one step.
-    #[doc(hidden)]
+    /// run is reported as one step. Part of the advanced layer.
     pub fn borrowing(self, borrower: impl Borrower<M>, recall: Recall) -> Self {
         Self { borrowing: Some(Borrowing::new(&self.model, borrower, recall)), ..self }
     }
@@ -82,11 +78,6 @@ impl<M: Model> Worker<M> {
     /// Calls `observer` on the worker's thread for each batch, once it has been applied.
     pub fn on_step(self, observer: impl FnMut(&StepLoss) + Send + 'static) -> Self {
         Self { on_step: Box::new(observer), ..self }
-    }
-
-    /// Its settings.
-    pub fn config(&self) -> &WorkerConfig {
-        &self.config
     }
 
     pub(crate) fn batches(&self) -> Batches<M::Sample> {

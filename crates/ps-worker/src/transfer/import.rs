@@ -55,14 +55,9 @@ impl Deref for Imported {
 
 impl Client {
     /// The names of the tensors that [`import`](Self::import) would find at `path`.
-    #[doc(hidden)]
     pub fn tensor_names(path: impl AsRef<Path>) -> Result<Vec<String>> {
-        Ok(Source::open(&file_of(path.as_ref()))?
-            .1
-            .entries
-            .into_iter()
-            .map(|entry| entry.name)
-            .collect())
+        let (_, header) = Source::open(&file_of(path.as_ref()))?;
+        Ok(header.entries.into_iter().map(|entry| entry.name).collect())
     }
 
     /// Assigns the tensors of a safetensors file, or of a folder that [`export`](Self::export) wrote, to the
@@ -110,10 +105,8 @@ impl Client {
                 _ => error,
             })?;
         }
-        Ok(Imported {
-            tables: imports.iter().map(|import| import.table.name.clone()).collect(),
-            unused,
-        })
+        let tables = imports.iter().map(|import| import.table.name.clone()).collect();
+        Ok(Imported { tables, unused })
     }
 }
 
@@ -177,17 +170,9 @@ impl<'p> Source<'p> {
                     );
                 }
                 (None, None) => take("").map(|values @ (entry, _)| {
-                    let rows = entry
-                        .shape
-                        .first()
-                        .filter(|_| entry.bytes() > 0)
-                        .map_or(0, |&rows| rows as u64);
-                    Import {
-                        table,
-                        values,
-                        keys: is_rows.then(|| (0..rows).collect()),
-                        is_whole: false,
-                    }
+                    let rows = entry.shape.first().filter(|_| entry.bytes() > 0).unwrap_or(&0);
+                    let keys = is_rows.then(|| (0..*rows as u64).collect());
+                    Import { table, values, keys, is_whole: false }
                 }),
             });
         }

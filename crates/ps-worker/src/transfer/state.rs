@@ -54,12 +54,8 @@ impl Records {
             Layout::Rows { width } => (DType::F32, vec![rows, *width], *width),
             _ => return Err(misfit()),
         };
-        Ok(Self {
-            dtype,
-            shape,
-            is_rowwise: matches!(optimizer, Optimizer::RowwiseAdagrad(_)),
-            len,
-        })
+        let is_rowwise = matches!(optimizer, Optimizer::RowwiseAdagrad(_));
+        Ok(Self { dtype, shape, is_rowwise, len })
     }
 
     fn count(&self) -> usize {
@@ -199,9 +195,6 @@ fn read(view: &View<'_>, table: &TableStats, with_moments: bool) -> Result<Table
     }
     let is_rows = matches!(table.layout, Layout::Rows { .. });
     let keys = listed.iter().filter(|_| is_rows).map(|(key, _)| *key).collect();
-    Ok(TableState {
-        table: table.clone(),
-        weights,
-        state: OptimizerState { keys, moments, steps: table.steps },
-    })
+    let state = OptimizerState { keys, moments, steps: table.steps };
+    Ok(TableState { table: table.clone(), weights, state })
 }
