@@ -17,7 +17,7 @@ use crate::admin::page;
 use crate::codec::{DESCRIPTORS, FRAME_BYTES, framing, keep_freed_buffers};
 use crate::grpc::{Capacity, GrpcService, MOST_REFUSED, listener, tls};
 use crate::session::admission::{
-    Policy, SUBMITTING_THREADS, ServiceLimits, ServiceState, TICK, Tokens, descriptors, local_user,
+    Policy, SUBMITTING_THREADS, ServiceLimits, ServiceState, TICK, Tokens, fd_limit, local_user,
     watch_streams,
 };
 use crate::transport::{Identity, Token, TokenFile};
@@ -210,7 +210,7 @@ impl ServiceBuilder {
     /// Those of the gRPC port and of the HTTP port.
     fn capacities(&self) -> Result<[Capacity; 2]> {
         let (wanted, ports) = (self.limits.connections, 1 + usize::from(self.http.is_some()));
-        let available = descriptors::available(ports * (wanted + MOST_REFUSED))
+        let available = fd_limit::available(ports * (wanted + MOST_REFUSED))
             .saturating_sub(ports * MOST_REFUSED);
         let for_http = if ports == 1 {
             0

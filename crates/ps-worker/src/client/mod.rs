@@ -13,7 +13,7 @@ mod builder;
 mod error_feedback;
 mod heartbeat;
 mod jobs;
-mod lent;
+mod lent_memory;
 mod manage;
 mod rows;
 mod session;
@@ -34,7 +34,7 @@ pub use self::builder::ClientBuilder;
 pub(crate) use self::builder::DEFAULT_TIMEOUT;
 use self::error_feedback::ErrorFeedback;
 use self::heartbeat::Heartbeat;
-use self::lent::Lent;
+use self::lent_memory::Lent;
 use self::session::Session;
 pub use self::ticket::Ticket;
 

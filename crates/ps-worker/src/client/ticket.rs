@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Select};
 use ps_core::{Error, Response, Result};
 
-use super::lent::Lent;
+use super::lent_memory::Lent;
 
 /// A server finishes what it has admitted, even past the timeout. This is how long that may take
 /// before the server is given up on.

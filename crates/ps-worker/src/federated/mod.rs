@@ -1,6 +1,6 @@
 //! A site's side of federated rounds.
 
 mod local_table;
-mod node;
+mod participant;
 
-pub(crate) use self::node::Node;
+pub(crate) use self::participant::Node;

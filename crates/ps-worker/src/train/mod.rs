@@ -3,11 +3,11 @@
 mod borrowing;
 mod config;
 mod error;
-mod exchange;
-mod feed;
 mod handle;
 mod loss;
+mod requests;
 mod supervisor;
+mod task_source;
 mod training;
 mod worker;
 

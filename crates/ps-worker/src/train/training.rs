@@ -6,8 +6,8 @@ use ps_core::{
     Assignment, Consistency, Error, JobSpec, Pulled, Pushed, Refusal, Step, Task, Verdict,
 };
 
-use super::exchange::{Exchange, Spares};
-use super::feed::Feed;
+use super::requests::{Exchange, Spares};
+use super::task_source::Feed;
 use super::{Decision, EpochEnd, StepLoss, Stop, Supervisor, Worker, WorkerError, WorkerLoss};
 use crate::client::{Client, Ticket};
 use crate::model::{Batch, Batches, Keys, Model};

@@ -11,8 +11,8 @@ use ps_core::advanced::{Header, TensorEntry};
 use ps_core::{DType, Error, Layout, Result, TableName, TableStats, Tensor};
 
 use super::export::{FILE_NAME, KEYS, VALUES, at};
-use super::naming::Prefixes;
-use super::state::page_len;
+use super::optimizer_state::page_len;
+use super::prefixes::Prefixes;
 use crate::client::Client;
 
 /// How many values of rows travel at a time.

@@ -2,9 +2,9 @@
 
 mod export;
 mod import;
-mod naming;
-mod state;
+mod optimizer_state;
+mod prefixes;
 mod view;
 
 pub use self::import::Imported;
-pub use self::state::{OptimizerState, TableState};
+pub use self::optimizer_state::{OptimizerState, TableState};

@@ -1,14 +1,14 @@
 //! Who may call the service, and how much memory and time each connection may take.
 
 mod access;
-pub(crate) mod descriptors;
+pub(crate) mod fd_limit;
 mod limits;
 pub(crate) mod local_user;
 mod peer;
 mod pool;
 mod state;
 mod uploads;
-mod watch;
+mod watchdog;
 
 pub(crate) use self::access::{Access, Policy, Tokens};
 pub use self::limits::ServiceLimits;
@@ -16,4 +16,4 @@ pub(crate) use self::peer::Peer;
 pub(crate) use self::pool::Purpose;
 pub(crate) use self::state::{SUBMITTING_THREADS, ServiceState};
 pub(crate) use self::uploads::{READER_UPLOAD_BYTES, Share};
-pub(crate) use self::watch::{Stall, TICK, watch_streams};
+pub(crate) use self::watchdog::{Stall, TICK, watch_streams};

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use super::pool::Pool;
 use super::uploads::Uploads;
-use super::watch::{TICK, Watch};
+use super::watchdog::{TICK, Watch};
 use super::{Policy, ServiceLimits};
 use crate::codec::proto::{Hello, Position};
 
