@@ -15,10 +15,10 @@ use tonic_health::ServingStatus;
 
 use crate::admin::page;
 use crate::codec::{DESCRIPTORS, FRAME_BYTES, framing, keep_freed_buffers};
-use crate::grpc::{Capacity, GrpcService, MOST_REFUSED, listener, tls};
+use crate::grpc::{Capacity, GrpcService, MAX_REFUSED, listener, tls};
 use crate::session::admission::{
-    Policy, SUBMITTING_THREADS, ServiceLimits, ServiceState, TICK, Tokens, fd_limit, local_user,
-    watch_streams,
+    AuthPolicy, SUBMITTING_THREADS, ServiceLimits, ServiceState, TICK, Tokens, fd_limit,
+    local_user, run_watchdog,
 };
 use crate::transport::{Identity, Token, TokenFile};
 
@@ -33,7 +33,7 @@ pub struct Service {
     address: SocketAddr,
     http_address: Option<SocketAddr>,
     runtime: Option<Runtime>,
-    service: Arc<ServiceState>,
+    state: Arc<ServiceState>,
     token_file: Option<TokenFile>,
     _connection: Arc<dyn Connection>,
 }
@@ -85,7 +85,7 @@ impl Service {
 /// Answers that are ready get a moment to leave.
 impl Drop for Service {
     fn drop(&mut self) {
-        self.service.linger(Duration::from_secs(1));
+        self.state.drain_answers(Duration::from_secs(1));
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_timeout(Duration::from_secs(1));
         }
@@ -160,10 +160,10 @@ impl ServiceBuilder {
             .build()
             .map_err(cannot_start)?;
         let [grpc_capacity, http_capacity] = self.capacities()?;
-        let service = Arc::new(ServiceState::new(&self.connection, policy, self.limits));
+        let state = Arc::new(ServiceState::new(&self.connection, policy, self.limits));
         let serve = |listener, capacity, routes: Routes, is_http: bool| {
-            let (window, _inside) = (service.uploads.window_bytes(), runtime.enter());
-            let incoming = listener::incoming(listener, capacity, tls.clone(), service.clone())
+            let (window, _inside) = (state.uploads.window_bytes(), runtime.enter());
+            let incoming = listener::incoming(listener, capacity, tls.clone(), state.clone())
                 .map_err(cannot_start)?;
             let mut server = Server::builder()
                 .initial_stream_window_size(window)
@@ -175,43 +175,43 @@ impl ServiceBuilder {
             runtime.spawn(server.add_routes(routes).serve_with_incoming(incoming));
             Ok::<_, Error>(())
         };
-        serve(grpc, grpc_capacity, grpc_routes(&service, &runtime)?, false)?;
+        serve(grpc, grpc_capacity, grpc_routes(&state, &runtime)?, false)?;
         http.map_or(Ok(()), |listener| {
-            serve(listener, http_capacity, page::routes(service.clone()).into(), true)
+            serve(listener, http_capacity, page::routes(state.clone()).into(), true)
         })?;
-        runtime.spawn(watch_streams(service.clone()));
+        runtime.spawn(run_watchdog(state.clone()));
         Ok(Service {
             address,
             http_address,
             runtime: Some(runtime),
-            service,
+            state,
             token_file,
             _connection: self.connection,
         })
     }
 
-    fn policy(&self, address: SocketAddr) -> Result<(Policy, Option<TokenFile>)> {
+    fn policy(&self, address: SocketAddr) -> Result<(AuthPolicy, Option<TokenFile>)> {
         if self.tokens.full.is_some() {
-            return Ok((Policy::Tokens(self.tokens.clone()), None));
+            return Ok((AuthPolicy::Tokens(self.tokens.clone()), None));
         }
         // A client's certificate has been checked before its first request.
         if self.is_insecure || self.tls_client_ca.is_some() {
-            return Ok((Policy::Anyone, None));
+            return Ok((AuthPolicy::Anyone, None));
         }
         if std::env::var_os(TOKEN_FILE_VARIABLE).is_none_or(|value| value != "1")
-            && local_user::can_tell()
+            && local_user::is_supported()
         {
-            return Ok((Policy::OwnUser, None));
+            return Ok((AuthPolicy::OwnUser, None));
         }
         let (file, token) = TokenFile::create(address)?;
-        Ok((Policy::Tokens(Tokens { full: Some(token), read_only: None }), Some(file)))
+        Ok((AuthPolicy::Tokens(Tokens { full: Some(token), read_only: None }), Some(file)))
     }
 
     /// Those of the gRPC port and of the HTTP port.
     fn capacities(&self) -> Result<[Capacity; 2]> {
         let (wanted, ports) = (self.limits.connections, 1 + usize::from(self.http.is_some()));
-        let available = fd_limit::available(ports * (wanted + MOST_REFUSED))
-            .saturating_sub(ports * MOST_REFUSED);
+        let available =
+            fd_limit::available(ports * (wanted + MAX_REFUSED)).saturating_sub(ports * MAX_REFUSED);
         let for_http = if ports == 1 {
             0
         } else {
@@ -242,7 +242,7 @@ impl ServiceBuilder {
                 "a read-only token needs a full one too, or anyone could write"
             }
             Tokens { full: Some(full), read_only: Some(other) }
-                if full.is(other.reveal().as_bytes()) =>
+                if full.matches(other.reveal().as_bytes()) =>
             {
                 "the read-only token must differ from the full one"
             }
@@ -262,9 +262,9 @@ impl ServiceBuilder {
 }
 
 /// Health and reflection need no token: they tell nothing of the model.
-fn grpc_routes(service: &Arc<ServiceState>, runtime: &Runtime) -> Result<Routes> {
+fn grpc_routes(state: &Arc<ServiceState>, runtime: &Runtime) -> Result<Routes> {
     let (reporter, health) = tonic_health::server::health_reporter();
-    let watched = service.clone();
+    let watched = state.clone();
     runtime.spawn(async move {
         reporter.set_serving::<GrpcService>().await;
         while !watched.has_stopped() {
@@ -279,7 +279,7 @@ fn grpc_routes(service: &Arc<ServiceState>, runtime: &Runtime) -> Result<Routes>
         tonic_reflection::server::Builder::configure()
             .register_encoded_file_descriptor_set(DESCRIPTORS)
     };
-    Ok(Routes::new(GrpcService(service.clone()))
+    Ok(Routes::new(GrpcService(state.clone()))
         .add_service(health)
         .add_service(reflection().build_v1().map_err(cannot_start)?)
         .add_service(reflection().build_v1alpha().map_err(cannot_start)?))

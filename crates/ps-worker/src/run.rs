@@ -5,14 +5,14 @@ use std::sync::Arc;
 use ps_core::{Consistency, Error};
 
 use crate::client::Client;
-use crate::federated::Node;
+use crate::federated::Participant;
 use crate::model::Model;
-use crate::train::{Stop, Training, Worker, WorkerError, WorkerHandle, WorkerLoss};
+use crate::train::{StopSignal, Training, Worker, WorkerError, WorkerHandle, WorkerLoss};
 
 impl<M: Model> Worker<M> {
     /// Joins the server, trains on this thread until the end, and leaves.
     pub fn run(self) -> Result<WorkerLoss, WorkerError> {
-        self.run_until(&Stop::default())
+        self.run_until(&StopSignal::default())
     }
 
     /// Like [`run`](Self::run), on a thread of its own.
@@ -20,7 +20,7 @@ impl<M: Model> Worker<M> {
         WorkerHandle::spawn(&self.config.worker_id.clone(), |stop| self.run_until(stop))
     }
 
-    fn run_until(self, stop: &Stop) -> Result<WorkerLoss, WorkerError> {
+    fn run_until(self, stop: &StopSignal) -> Result<WorkerLoss, WorkerError> {
         let is_shared = self.config.job.is_some();
         if self.supervisor.is_some() && !is_shared {
             return Err(Error::invalid(
@@ -36,7 +36,7 @@ impl<M: Model> Worker<M> {
         stop.watch(&client);
 
         let outcome = WorkerError::catch_panic(|| match client.consistency() {
-            Consistency::Rounds(rounds) => Node::new(self, &client, &rounds).run(stop),
+            Consistency::Rounds(rounds) => Participant::new(self, &client, &rounds).run(stop),
             _ => Training::new(self, &client).run(stop),
         });
         if let (Err(error), true) = (&outcome, is_shared) {

@@ -9,10 +9,10 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 
 use super::metrics;
-use crate::session::admission::{Peer, Policy, ServiceState};
+use crate::session::admission::{AuthPolicy, Peer, ServiceState};
 
 /// The page may load nothing but its own script and the statistics.
-const POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; frame-ancestors 'none'";
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; frame-ancestors 'none'";
 
 pub(crate) fn routes(service: Arc<ServiceState>) -> Router {
     Router::new().fallback(get(answer)).with_state(service)
@@ -26,7 +26,7 @@ async fn answer(State(service): State<Arc<ServiceState>>, request: Request) -> R
     }
     match (service.policy.admit(&request.headers, peer), &service.policy) {
         (Ok(_), _) => {}
-        (Err(_), Policy::Tokens(_)) => {
+        (Err(_), AuthPolicy::Tokens(_)) => {
             let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"paramserve\"")];
             return (
                 StatusCode::UNAUTHORIZED,
@@ -35,7 +35,7 @@ async fn answer(State(service): State<Arc<ServiceState>>, request: Request) -> R
             )
                 .into_response();
         }
-        (Err(cause), Policy::Anyone | Policy::OwnUser) => {
+        (Err(cause), AuthPolicy::Anyone | AuthPolicy::OwnUser) => {
             return (StatusCode::FORBIDDEN, format!("{cause}\n")).into_response();
         }
     }
@@ -53,7 +53,7 @@ async fn answer(State(service): State<Arc<ServiceState>>, request: Request) -> R
     };
     let headers = [
         (header::CONTENT_TYPE, kind),
-        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::CONTENT_SECURITY_POLICY, CONTENT_SECURITY_POLICY),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
         (header::CACHE_CONTROL, "no-store"),
     ];

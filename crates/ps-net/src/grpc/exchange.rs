@@ -18,11 +18,11 @@ use tonic::body::Body;
 use tonic::codegen::{BoxFuture, Service, http};
 use tonic::server::NamedService;
 
-use super::outbox::{Outbox, Place};
+use super::outbox::{AnswerPermit, Outbox};
 use crate::codec::proto::ServerFrame;
 use crate::codec::{Claim, Frames, PULSES, RawClientFrame, Unpacker, call, framing, proto};
 use crate::session::admission::{
-    Access, Peer, Purpose, READER_UPLOAD_BYTES, ServiceState, Share, Stall, TICK,
+    Access, Peer, PoolKey, READER_UPLOAD_BYTES, ServiceState, Share, StallTimer, TICK,
 };
 
 const MAX_FRAME_BYTES: usize = 4 << 20;
@@ -95,10 +95,10 @@ impl Exchange {
     /// A stream that breaks the framing ends, since nothing after that can be told apart.
     async fn run(mut self) {
         let status = loop {
-            let place = self.outbox.place().await;
+            let permit = self.outbox.reserve().await;
             let taken = match self.frames.next().await {
                 Ok(Some(RawClientFrame { call: Some(head), data })) => {
-                    self.take(head, data, place).await
+                    self.receive_call(head, data, permit).await
                 }
                 Ok(Some(_)) => {
                     Err(Status::invalid_argument("a frame has data that belongs to no call"))
@@ -114,7 +114,12 @@ impl Exchange {
         self.outbox.end(status);
     }
 
-    async fn take(&mut self, head: Bytes, data: Bytes, place: Place) -> Result<(), Status> {
+    async fn receive_call(
+        &mut self,
+        head: Bytes,
+        data: Bytes,
+        permit: AnswerPermit,
+    ) -> Result<(), Status> {
         let (service, start) = (self.outbox.service.clone(), Instant::now());
         let too_large = |error: Error| Status::resource_exhausted(error.to_string());
         let (_, head_memory) = service
@@ -138,19 +143,19 @@ impl Exchange {
                 READER_UPLOAD_BYTES,
             )
             .map_err(too_large)?;
-            self.outbox.peer.hear(&call::caller(&head));
+            self.outbox.peer.add_member(&call::caller(&head));
             service.uploads.admit(claim.memory_bytes(), self.access, call::timeout(&head)).await
         };
         let mut upload = room.and_then(|(share, memory)| {
             let arrays =
-                claim.allocate(|_, dtype, len| service.pool.take(&Purpose::Upload(dtype, len)))?;
+                claim.allocate(|_, dtype, len| service.pool.take(&PoolKey::Upload(dtype, len)))?;
             Ok(Upload { arrays, share, memory })
         });
-        let freezes = self.receive(data, bytes, &mut upload).await?;
+        let freezes = self.receive_arrays(data, bytes, &mut upload).await?;
 
         let call = upload.and_then(|Upload { mut arrays, share, memory }| {
             arrays.tensors().for_each(|tensor| {
-                service.pool.keep(Purpose::Upload(tensor.dtype(), tensor.len()), tensor)
+                service.pool.keep(PoolKey::Upload(tensor.dtype(), tensor.len()), tensor)
             });
             Ok((call::decode(head, &mut arrays)?, share, memory))
         });
@@ -160,17 +165,17 @@ impl Exchange {
                 let spent = start.elapsed().saturating_sub(freezes);
                 call.timeout =
                     call.timeout.saturating_sub(if spent > TICK { spent } else { Duration::ZERO });
-                self.outbox.peer.receive(&call);
-                submit(service.clone(), id, call, place, [head_memory, memory]).await;
+                self.outbox.peer.count_call(&call);
+                submit(service.clone(), id, call, permit, [head_memory, memory]).await;
             }
-            Err(error) => place.answer(id, Err(error)),
+            Err(error) => permit.answer(id, Err(error)),
         }
         Ok(())
     }
 
     /// Reads the `left` bytes of a call, starting with `data`, into `upload` or into nothing. Returns for how
     /// long the process was frozen meanwhile.
-    async fn receive(
+    async fn receive_arrays(
         &mut self,
         mut data: Bytes,
         mut left: u64,
@@ -178,7 +183,7 @@ impl Exchange {
     ) -> Result<Duration, Status> {
         let Outbox { service, peer, .. } = &self.outbox;
         let (mut stall, mut tick, mut freezes) =
-            (Stall::starting_at(peer.traffic.bytes_read()), pin!(sleep(TICK)), Duration::ZERO);
+            (StallTimer::starting_at(peer.traffic.bytes_read()), pin!(sleep(TICK)), Duration::ZERO);
         loop {
             left = left.checked_sub(data.len() as u64).ok_or_else(|| {
                 Status::invalid_argument("a call has more data than its arrays hold")
@@ -228,7 +233,7 @@ async fn submit(
     service: Arc<ServiceState>,
     id: u64,
     mut call: Call,
-    place: Place,
+    permit: AnswerPermit,
     memory: [Reservation; 2],
 ) {
     let reads = match &mut call.request {
@@ -236,24 +241,21 @@ async fn submit(
         Request::Push(push) => &mut push.then_pull[..],
         _ => &mut [],
     };
-    let purposes: Vec<_> = reads.iter().map(|read| Purpose::Read(read.table.clone())).collect();
-    reads
-        .iter_mut()
-        .zip(&purposes)
-        .for_each(|(read, purpose)| read.spare = service.pool.take(purpose));
-    let keeper = service.clone();
+    let pool_keys: Vec<_> = reads.iter().map(|read| PoolKey::Read(read.table.clone())).collect();
+    reads.iter_mut().zip(&pool_keys).for_each(|(read, key)| read.spare = service.pool.take(key));
+    let pool_owner = service.clone();
     let reply = move |result| {
         if let Ok(
             Response::Pulled(Pulled { weights, .. }) | Response::Pushed(Pushed { weights, .. }),
         ) = &result
         {
-            purposes
+            pool_keys
                 .into_iter()
                 .zip(weights)
-                .for_each(|(purpose, weights)| keeper.pool.keep(purpose, &weights.values));
+                .for_each(|(key, weights)| pool_owner.pool.keep(key, &weights.values));
         }
         drop(memory);
-        place.answer(id, result);
+        permit.answer(id, result);
     };
     service.submit(call, Box::new(reply)).await;
 }

@@ -21,7 +21,7 @@ use crate::session::admission::{Peer, ServiceState};
 use crate::transport::Socket;
 
 /// The connections of each port that are being told that there is no room. Further ones wait in the backlog.
-pub(crate) const MOST_REFUSED: usize = 16;
+pub(crate) const MAX_REFUSED: usize = 16;
 const BACKLOG: i32 = 4096;
 /// The system ends a connection whose host is gone, and unlike a ping cannot mistake a slow link for that.
 const KEEPALIVE: TcpKeepalive =
@@ -71,10 +71,11 @@ async fn accept(
     service: Arc<ServiceState>,
     sender: mpsc::Sender<Accepted>,
 ) {
-    let [places, spare_places] =
-        [capacity.connections, MOST_REFUSED].map(|count| Arc::new(Semaphore::new(count)));
+    let [permits, refusal_permits] =
+        [capacity.connections, MAX_REFUSED].map(|count| Arc::new(Semaphore::new(count)));
     loop {
-        let spare_place = spare_places.clone().acquire_owned().await.expect("it is never closed");
+        let refusal_permit =
+            refusal_permits.clone().acquire_owned().await.expect("it is never closed");
         let with_local =
             |(stream, address): (TcpStream, _)| Ok((stream.local_addr()?, stream, address));
         let (server, stream, address) = match listener.accept().await.and_then(with_local) {
@@ -86,16 +87,16 @@ async fn accept(
                 continue;
             }
         };
-        let place = places.clone().try_acquire_owned().ok();
-        let refusal = place.is_none().then(|| capacity.refusal.clone());
+        let permit = permits.clone().try_acquire_owned().ok();
+        let refusal = permit.is_none().then(|| capacity.refusal.clone());
         if let Some(refusal) = &refusal {
             tracing::warn!("turned {address} away: {refusal}");
         }
-        let (peer, place) =
-            (Arc::new(Peer::new(address, server, refusal)), place.unwrap_or(spare_place));
-        service.watch.add(&peer);
+        let (peer, permit) =
+            (Arc::new(Peer::new(address, server, refusal)), permit.unwrap_or(refusal_permit));
+        service.watchdog.add(&peer);
         let _ = SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE);
-        let socket = Socket::new(stream, peer.traffic.clone(), (peer, place));
+        let socket = Socket::new(stream, peer.traffic.clone(), (peer, permit));
         let (tls, sender) = (tls.clone(), sender.clone());
         tokio::spawn(async move {
             let stream: Accepted = match tls {

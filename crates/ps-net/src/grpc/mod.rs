@@ -6,4 +6,4 @@ mod outbox;
 pub(crate) mod tls;
 
 pub(crate) use self::exchange::GrpcService;
-pub(crate) use self::listener::{Capacity, MOST_REFUSED};
+pub(crate) use self::listener::{Capacity, MAX_REFUSED};

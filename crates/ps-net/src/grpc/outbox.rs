@@ -17,33 +17,33 @@ use crate::codec::{Packer, Sending, answer, framing, proto};
 use crate::session::admission::{Peer, ServiceState};
 
 /// While a client has left this much of its answers unread, its next call is not read either.
-const MOST_UNREAD_BYTES: u64 = 256 << 20;
+const MAX_UNREAD_BYTES: u64 = 256 << 20;
 
 #[derive(Clone)]
 pub(super) struct Outbox {
     pub(super) service: Arc<ServiceState>,
     pub(super) peer: Arc<Peer>,
-    /// Each answer in it holds one of the `places`.
+    /// Each answer in it holds one of the `permits`.
     sender: mpsc::UnboundedSender<Item>,
     /// One for each call that may be unanswered.
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
     unread: watch::Sender<u64>,
 }
 
 enum Item {
-    Answer(Box<proto::Answer>, Arc<Unsent>),
+    Answer(Box<proto::Answer>, Arc<UnsentAnswer>),
     Pulse,
     End(Status),
 }
 
 /// The right to answer one call.
-pub(super) struct Place {
+pub(super) struct AnswerPermit {
     outbox: Outbox,
     permit: OwnedSemaphorePermit,
 }
 
 /// An answer's arrays. It counts as unsent for as long as this lives.
-struct Unsent {
+struct UnsentAnswer {
     payload: Mutex<Packer>,
     bytes: u64,
     service: Arc<ServiceState>,
@@ -79,16 +79,16 @@ impl Outbox {
                     };
                     stream::iter([only]).right_stream()
                 });
-        let places = Arc::new(Semaphore::new(2 * MAX_UNANSWERED_PUSHES));
-        (Self { service, peer, sender, places, unread: watch::Sender::new(0) }, bytes)
+        let permits = Arc::new(Semaphore::new(2 * MAX_UNANSWERED_PUSHES));
+        (Self { service, peer, sender, permits, unread: watch::Sender::new(0) }, bytes)
     }
 
     /// Waits until the client has read enough of its answers for another call.
-    pub(super) async fn place(&self) -> Place {
-        let _ = self.unread.subscribe().wait_for(|&unread| unread < MOST_UNREAD_BYTES).await;
-        Place {
+    pub(super) async fn reserve(&self) -> AnswerPermit {
+        let _ = self.unread.subscribe().wait_for(|&unread| unread < MAX_UNREAD_BYTES).await;
+        AnswerPermit {
             outbox: self.clone(),
-            permit: self.places.clone().acquire_owned().await.expect("it is never closed"),
+            permit: self.permits.clone().acquire_owned().await.expect("it is never closed"),
         }
     }
 
@@ -98,7 +98,7 @@ impl Outbox {
     }
 }
 
-impl Place {
+impl AnswerPermit {
     pub(super) fn answer(self, id: u64, result: Result<Response>) {
         let Outbox { service, peer, sender, unread, .. } = self.outbox;
         let (mut head, payload) = answer::encode(id, result);
@@ -108,18 +108,19 @@ impl Place {
         service.unsent.fetch_add(1, Relaxed);
         peer.unsent.fetch_add(1, Relaxed);
         let room = (service.memory.count_request(bytes), self.permit);
-        let unsent = Unsent { payload: payload.into(), bytes, service, peer, unread, _room: room };
+        let unsent =
+            UnsentAnswer { payload: payload.into(), bytes, service, peer, unread, _room: room };
         let _ = sender.send(Item::Answer(head.into(), unsent.into()));
     }
 }
 
-impl Sending for Unsent {
+impl Sending for UnsentAnswer {
     fn payload(&self) -> &Mutex<Packer> {
         &self.payload
     }
 }
 
-impl Drop for Unsent {
+impl Drop for UnsentAnswer {
     fn drop(&mut self) {
         self.unread.send_modify(|unread| *unread -= self.bytes);
         self.service.unsent.fetch_sub(1, Relaxed);

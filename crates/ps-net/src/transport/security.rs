@@ -23,7 +23,7 @@ impl Token {
     }
 
     /// Its time depends on the lengths alone.
-    pub(crate) fn is(&self, offered: &[u8]) -> bool {
+    pub(crate) fn matches(&self, offered: &[u8]) -> bool {
         self.0.as_bytes().ct_eq(offered).into()
     }
 

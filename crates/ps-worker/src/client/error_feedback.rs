@@ -69,33 +69,33 @@ impl ErrorFeedback {
         let mut tables = self.tables.lock();
         let returned = std::mem::take(&mut *self.returned.lock());
         for rows in returned {
-            let own = tables
+            let residuals = tables
                 .get_mut(&rows.table)
-                .filter(|own| rows.values.len() == rows.keys.len() * own.width());
-            if let Some(own) = own {
-                own.add(&rows);
+                .filter(|residuals| rows.values.len() == rows.keys.len() * residuals.width());
+            if let Some(residuals) = residuals {
+                residuals.add(&rows);
             }
         }
-        let stakes = push.updates.iter_mut().filter_map(|update| {
+        let residuals = push.updates.iter_mut().filter_map(|update| {
             tables.get_mut(&update.layer_id)?.compress(
                 self.compression,
                 &update.layer_id,
                 &mut update.gradients,
             )
         });
-        stakes.collect()
+        residuals.collect()
     }
 
     /// A refused push gives back the residuals that it took. Its own gradient is the caller's to redo.
-    pub(crate) fn settle(&self, stakes: Vec<PendingResidual>, answer: &Result<Response>) {
-        let counts = matches!(
+    pub(crate) fn settle(&self, residuals: Vec<PendingResidual>, answer: &Result<Response>) {
+        let was_applied = matches!(
             answer,
             Ok(_)
                 | Err(Error::PullAfterPush { .. } | Error::Partial { .. } | Error::Unknown { .. })
         );
-        self.returned.lock().extend(stakes.into_iter().map(
+        self.returned.lock().extend(residuals.into_iter().map(
             |PendingResidual { if_applied, if_refused }| {
-                if counts { if_applied } else { Rows { values: if_refused, ..if_applied } }
+                if was_applied { if_applied } else { Rows { values: if_refused, ..if_applied } }
             },
         ));
     }
@@ -115,7 +115,7 @@ impl Residuals {
         for (&key, row) in rows.filter(|(_, row)| row.iter().any(|&value| value != 0.0)) {
             match self.rows.entry(key) {
                 Entry::Occupied(mut sum) => add(sum.get_mut(), row),
-                Entry::Vacant(place) => drop(place.insert(row.into())),
+                Entry::Vacant(slot) => drop(slot.insert(row.into())),
             }
         }
     }
@@ -146,9 +146,9 @@ impl Residuals {
         let is_full = row_keys.is_some() && 4 * width * self.rows.len() >= MAX_RESIDUAL_BYTES;
 
         let mut taken = vec![0.0; values.len()];
-        for (key, place) in keys.iter().zip(taken.chunks_mut(width)) {
+        for (key, slot) in keys.iter().zip(taken.chunks_mut(width)) {
             if let Some(row) = self.rows.remove(key) {
-                place.copy_from_slice(&row);
+                slot.copy_from_slice(&row);
             }
         }
         add(&mut values, &taken);

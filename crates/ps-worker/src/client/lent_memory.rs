@@ -15,7 +15,7 @@ use ps_core::{Connection, Request, Tensor, TensorMemory};
 const POLL: Duration = Duration::from_micros(200);
 
 /// The foreign memory of one call.
-pub(crate) struct Lent {
+pub(crate) struct LentMemory {
     /// Each tensor that is still lent has a clone.
     is_recalled: Arc<AtomicBool>,
     connection: Arc<dyn Connection>,
@@ -41,7 +41,7 @@ impl TensorMemory for Recallable {
     }
 }
 
-impl Lent {
+impl LentMemory {
     /// Makes the foreign tensors of `request` recallable, if it has any.
     pub(crate) fn new(request: &mut Request, connection: &Arc<dyn Connection>) -> Option<Self> {
         let mut lent = None;
@@ -77,7 +77,7 @@ impl Lent {
     }
 }
 
-impl fmt::Debug for Lent {
+impl fmt::Debug for LentMemory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Lent").finish_non_exhaustive()
     }

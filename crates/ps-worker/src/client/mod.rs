@@ -34,7 +34,7 @@ pub use self::builder::ClientBuilder;
 pub(crate) use self::builder::DEFAULT_TIMEOUT;
 use self::error_feedback::ErrorFeedback;
 use self::heartbeat::Heartbeat;
-use self::lent_memory::Lent;
+use self::lent_memory::LentMemory;
 use self::session::Session;
 pub use self::ticket::Ticket;
 
@@ -84,7 +84,7 @@ impl Client {
 
     /// The step of this worker's next push, as of the latest answer.
     pub fn step(&self) -> Step {
-        self.session.lock().clock
+        self.session.lock().step
     }
 
     /// Creates a table, or attaches to it, and returns its version. A reader attaches whatever options it passes.
@@ -130,7 +130,7 @@ impl Client {
 
     /// Makes one read of any kind.
     pub fn read(&self, read: Read) -> Result<Weights> {
-        only(self.start_pull(Pull::new([read])).wait()?.weights)
+        single(self.start_pull(Pull::new([read])).wait()?.weights)
     }
 
     /// Pushes a gradient that was computed from `version`, and returns the version that holds it.
@@ -144,7 +144,7 @@ impl Client {
         version: impl Into<Version>,
     ) -> Result<Version> {
         let update = self.update(table, gradients, version);
-        only(self.start_push(Push::new(update.step, [update])).wait()?.versions)
+        single(self.start_push(Push::new(update.step, [update])).wait()?.versions)
     }
 
     /// Like [`push`](Self::push), with one row of `gradients` for each of `keys`.
@@ -168,7 +168,7 @@ impl Client {
     ) -> Result<Weights> {
         let update = self.update(table, gradient.into(), weights.version);
         let read = Read::dense(&update.layer_id).reusing(weights.values);
-        only(self.start_push(Push::new(update.step, [update]).then_pull([read])).wait()?.weights)
+        single(self.start_push(Push::new(update.step, [update]).then_pull([read])).wait()?.weights)
     }
 
     /// An update from this worker, for its current step, stamped with the time.
@@ -256,8 +256,12 @@ impl Client {
         unpack: fn(Response) -> Option<T>,
     ) -> Ticket<T> {
         let (sender, answer) = crossbeam_channel::bounded(1);
-        let ticket =
-            Ticket::new(answer, self.timeout, unpack, Lent::new(&mut request, &self.connection));
+        let ticket = Ticket::new(
+            answer,
+            self.timeout,
+            unpack,
+            LentMemory::new(&mut request, &self.connection),
+        );
         let in_flight = if self.is_reader && !request.only_reads() {
             Err(Error::ReadOnly)
         } else {
@@ -265,7 +269,7 @@ impl Client {
         };
         match in_flight {
             Ok(in_flight) => {
-                let stakes = match (&self.feedback, &mut request) {
+                let residuals = match (&self.feedback, &mut request) {
                     (Some(feedback), Request::Push(push)) => {
                         Some((feedback.clone(), feedback.compress(push)))
                     }
@@ -273,8 +277,8 @@ impl Client {
                 };
                 let session = self.session.clone();
                 let reply = move |answer| {
-                    if let Some((feedback, stakes)) = stakes {
-                        feedback.settle(stakes, &answer);
+                    if let Some((feedback, residuals)) = residuals {
+                        feedback.settle(residuals, &answer);
                     }
                     session.lock().receive(in_flight, &answer);
                     drop(sender.send(answer));
@@ -289,7 +293,7 @@ impl Client {
     }
 }
 
-fn only<T>(mut items: Vec<T>) -> Result<T> {
+fn single<T>(mut items: Vec<T>) -> Result<T> {
     items.pop().ok_or_else(|| Error::unknown("the server's answer is incomplete"))
 }
 

@@ -11,8 +11,8 @@ pub(crate) struct Session {
     /// When the client last accepted the state of its server.
     since: Moment,
     /// The loss that it has been told of since. Of several servers, the others would still take its calls.
-    loss: Option<Error>,
-    pub(crate) clock: Step,
+    state_lost: Option<Error>,
+    pub(crate) step: Step,
     next_sequence: u64,
     unanswered: BTreeSet<u64>,
     tasks: Vec<Task>,
@@ -22,8 +22,8 @@ impl Default for Session {
     fn default() -> Self {
         Self {
             since: Moment::next(),
-            loss: None,
-            clock: Step::default(),
+            state_lost: None,
+            step: Step::default(),
             next_sequence: 0,
             unanswered: BTreeSet::new(),
             tasks: Vec::new(),
@@ -43,7 +43,7 @@ pub(crate) struct InFlight {
 impl Session {
     /// Accepts whatever the server has now.
     pub(crate) fn accept_state(&mut self) {
-        (self.since, self.loss) = (Moment::next(), None);
+        (self.since, self.state_lost) = (Moment::next(), None);
     }
 
     /// Fills in the parts of `request` that come from the session.
@@ -52,7 +52,7 @@ impl Session {
         match request {
             // Nobody should wait for a client that has gone, whatever the server has lost.
             Request::Leave => in_flight.since = None,
-            _ if let Some(loss) = &self.loss => return Err(loss.clone()),
+            _ if let Some(state_lost) = &self.state_lost => return Err(state_lost.clone()),
             Request::Join { next_sequence } => *next_sequence = self.next_sequence,
             Request::Lease(lease) => lease.holding.clone_from(&self.tasks),
             Request::Pull(pull) => in_flight.is_prefetch = pull.step.is_some(),
@@ -75,16 +75,16 @@ impl Session {
         if let Some(sequence) = in_flight.sequence {
             self.unanswered.remove(&sequence);
         }
-        if let Some(place) = self.tasks.iter().position(|task| Some(*task) == in_flight.task) {
-            self.tasks.swap_remove(place);
+        if let Some(index) = self.tasks.iter().position(|task| Some(*task) == in_flight.task) {
+            self.tasks.swap_remove(index);
         }
         match answer {
             Ok(Response::Joined(joined)) => {
-                self.clock = joined.step;
+                self.step = joined.step;
                 self.tasks.clear();
             }
-            Err(loss @ Error::StateLost { .. }) if in_flight.since == Some(self.since) => {
-                self.loss = Some(loss.clone())
+            Err(state_lost @ Error::StateLost { .. }) if in_flight.since == Some(self.since) => {
+                self.state_lost = Some(state_lost.clone())
             }
             Ok(Response::Pushed(pushed)) => self.advance(pushed.next_step),
             Ok(Response::Pulled(pulled)) if !in_flight.is_prefetch => self.advance(pulled.step),
@@ -103,7 +103,7 @@ impl Session {
 
     /// Answers may overtake each other, so the clock only goes forward.
     fn advance(&mut self, step: Step) {
-        self.clock = self.clock.max(step);
+        self.step = self.step.max(step);
     }
 
     fn next_id(&mut self) -> Result<PushId> {

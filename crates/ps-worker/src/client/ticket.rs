@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Select};
 use ps_core::{Error, Response, Result};
 
-use super::lent_memory::Lent;
+use super::lent_memory::LentMemory;
 
 /// A server finishes what it has admitted, even past the timeout. This is how long that may take
 /// before the server is given up on.
 const GRACE: Duration = Duration::from_mins(1);
 
 /// A small request is answered sooner than a sleeping thread wakes, so for this long its sender stays awake.
-const AWAKE: Duration = Duration::from_micros(25);
+const SPIN_TIME: Duration = Duration::from_micros(25);
 
 /// A wait is counted in slices, so that a freeze of the whole process counts as one of them.
 const SLICE: Duration = Duration::from_secs(1);
@@ -28,7 +28,7 @@ pub struct Ticket<T> {
     timeout: Duration,
     waited_nanoseconds: AtomicU64,
     unpack: fn(Response) -> Option<T>,
-    lent: Option<Lent>,
+    lent: Option<LentMemory>,
 }
 
 impl<T> Ticket<T> {
@@ -36,7 +36,7 @@ impl<T> Ticket<T> {
         answer: Receiver<Result<Response>>,
         timeout: Duration,
         unpack: fn(Response) -> Option<T>,
-        lent: Option<Lent>,
+        lent: Option<LentMemory>,
     ) -> Self {
         Self { answer, sent: Instant::now(), timeout, waited_nanoseconds: 0.into(), unpack, lent }
     }
@@ -64,7 +64,7 @@ impl<T> Ticket<T> {
 
     /// Waits for the answer: until the client's timeout, or a minute more for admitted work.
     pub fn wait(mut self) -> Result<T> {
-        while !self.is_ready() && self.sent.elapsed() < AWAKE {
+        while !self.is_ready() && self.sent.elapsed() < SPIN_TIME {
             thread::yield_now();
         }
         let response = loop {

@@ -42,16 +42,16 @@ struct Group {
     routing: Arc<Routing>,
     /// To the thread that sends later rounds, since a reply must not block. It has at most one entry
     /// for each unanswered call, which the servers' own queues bound.
-    later: Sender<(Vec<Call>, Journey)>,
+    relay_queue: Sender<(Vec<Call>, RoutedCall)>,
     /// Those in progress, and some that have ended.
     rounds: Mutex<Vec<Weak<Round>>>,
 }
 
 /// The numbered answers so far, and the call that is waiting for them.
-type Round = Mutex<(Vec<(usize, Result<Response>)>, Option<Journey>)>;
+type Round = Mutex<(Vec<(usize, Result<Response>)>, Option<RoutedCall>)>;
 
 /// A call that is waiting for one round.
-struct Journey {
+struct RoutedCall {
     flight: Flight,
     deadline: Instant,
     reply: Reply,
@@ -68,11 +68,11 @@ impl Router {
         }
         let stats = servers.iter().map(|server| Client::reader(server.clone())?.stats());
         let routing = Arc::new(Routing::new(&stats.collect::<Result<Vec<_>>>()?)?);
-        let (later, rounds) = unbounded();
-        let group = Arc::new(Group { servers, routing, later, rounds: Mutex::default() });
+        let (relay_queue, rounds) = unbounded();
+        let group = Arc::new(Group { servers, routing, relay_queue, rounds: Mutex::default() });
         let weak = Arc::downgrade(&group);
         let relay =
-            move || rounds.into_iter().for_each(|(calls, journey)| relay(&weak, calls, journey));
+            move || rounds.into_iter().for_each(|(calls, routed)| relay(&weak, calls, routed));
         ps_thread::spawn("router", relay)?;
         // A server that cannot take its place says why.
         group.ask(Request::Pull(Pull::default()), DEFAULT_TIMEOUT)?;
@@ -106,7 +106,7 @@ impl Group {
             return reply(Err(error));
         }
         match self.routing.begin(call) {
-            Next::Send(calls, flight) => self.send(calls, Journey { flight, deadline, reply }),
+            Next::Send(calls, flight) => self.send(calls, RoutedCall { flight, deadline, reply }),
             Next::Answer(result) => reply(result),
         }
     }
@@ -115,7 +115,7 @@ impl Group {
         self.servers.iter().for_each(Connection::release_memory);
         let rounds: Vec<_> = self.rounds.lock().iter().filter_map(Weak::upgrade).collect();
         for round in rounds {
-            round.lock().1.iter_mut().for_each(|journey| journey.flight.release_memory());
+            round.lock().1.iter_mut().for_each(|routed| routed.flight.release_memory());
         }
     }
 
@@ -127,9 +127,9 @@ impl Group {
     }
 
     /// Whichever answer comes last takes the journey on.
-    fn send(&self, calls: Vec<Call>, journey: Journey) {
-        let (deadline, count) = (journey.deadline, calls.len());
-        let round = Arc::new(Mutex::new((Vec::new(), Some(journey))));
+    fn send(&self, calls: Vec<Call>, routed: RoutedCall) {
+        let (deadline, count) = (routed.deadline, calls.len());
+        let round = Arc::new(Mutex::new((Vec::new(), Some(routed))));
         let mut rounds = self.rounds.lock();
         if rounds.len() == rounds.capacity() {
             rounds.retain(|round| round.strong_count() > 0);
@@ -137,20 +137,21 @@ impl Group {
         rounds.push(Arc::downgrade(&round));
         drop(rounds);
         for (number, mut call) in calls.into_iter().enumerate() {
-            let (round, routing, later) = (round.clone(), self.routing.clone(), self.later.clone());
+            let (round, routing, relay_queue) =
+                (round.clone(), self.routing.clone(), self.relay_queue.clone());
             let reply = move |answer: Result<Response>| {
-                let (mut answers, Journey { flight, deadline, reply }) = {
-                    let (answers, journey) = &mut *round.lock();
+                let (mut answers, RoutedCall { flight, deadline, reply }) = {
+                    let (answers, routed) = &mut *round.lock();
                     answers.push((number, answer));
-                    let Some(journey) = journey.take_if(|_| answers.len() == count) else { return };
-                    (std::mem::take(answers), journey)
+                    let Some(routed) = routed.take_if(|_| answers.len() == count) else { return };
+                    (std::mem::take(answers), routed)
                 };
                 answers.sort_by_key(|(number, _)| *number);
                 match routing
                     .advance(flight, answers.into_iter().map(|(_, answer)| answer).collect())
                 {
                     Next::Send(calls, flight) => {
-                        drop(later.send((calls, Journey { flight, deadline, reply })))
+                        drop(relay_queue.send((calls, RoutedCall { flight, deadline, reply })))
                     }
                     Next::Answer(result) => reply(result),
                 }
@@ -161,12 +162,12 @@ impl Group {
     }
 }
 
-fn relay(group: &Weak<Group>, calls: Vec<Call>, journey: Journey) {
+fn relay(group: &Weak<Group>, calls: Vec<Call>, routed: RoutedCall) {
     if let Some(group) = group.upgrade() {
-        return group.send(calls, journey);
+        return group.send(calls, routed);
     }
-    drop((calls, journey.flight));
-    (journey.reply)(Err(Error::unknown(
+    drop((calls, routed.flight));
+    (routed.reply)(Err(Error::unknown(
         "the router was dropped before all servers had their parts",
     )));
 }

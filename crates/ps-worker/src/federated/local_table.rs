@@ -13,7 +13,7 @@ use crate::train::WorkerError;
 
 type Result<T> = std::result::Result<T, WorkerError>;
 
-const FITS: &str = "a replica's tensors have its table's dtype";
+const SAME_DTYPE: &str = "a local table's tensors all have the table's dtype";
 
 /// Of a row table it holds the rows that the round needs, as one matrix.
 #[derive(Debug)]
@@ -24,7 +24,7 @@ pub(crate) struct LocalTable {
     keys: Option<Arc<[u64]>>,
     /// The values that share one slice of `state`.
     record_len: usize,
-    loaded: Tensor,
+    global: Tensor,
     version: Version,
     trained: Tensor,
     is_changed: bool,
@@ -51,7 +51,7 @@ impl LocalTable {
             optimizer,
             keys,
             record_len,
-            loaded: empty.clone(),
+            global: empty.clone(),
             version: Version::new(0),
             trained: empty.clone(),
             is_changed: false,
@@ -96,7 +96,7 @@ impl LocalTable {
             let state = optimizer.initial_state::<f64>(self.record_len).repeat(records);
             (self.state, self.steps) = (Tensor::from(state).to_dtype(values.dtype())?, 0);
         }
-        (self.trained, self.loaded, self.version) = (values.clone(), values, version);
+        (self.trained, self.global, self.version) = (values.clone(), values, version);
         (self.gradient, self.is_changed) = (None, false);
         Ok(())
     }
@@ -108,7 +108,7 @@ impl LocalTable {
             view.spare = self.gradient.take();
             return view;
         };
-        let trained: &[f32] = self.trained.as_slice().expect(FITS);
+        let trained: &[f32] = self.trained.as_slice().expect(SAME_DTYPE);
         let rows: Vec<f32> =
             keys.iter().flat_map(|&key| &trained[self.record(self.row(key))]).copied().collect();
         let rows =
@@ -128,7 +128,7 @@ impl LocalTable {
                 self.gradient = Some(values);
             }
             Some(Gradients::Rows { keys, values }) => {
-                self.sum_rows(&keys, values.as_slice().expect(FITS))
+                self.sum_rows(&keys, values.as_slice().expect(SAME_DTYPE))
             }
             _ => {}
         }
@@ -141,7 +141,7 @@ impl LocalTable {
         }
     }
 
-    /// One step along `scale * gradient + proximal * (trained - loaded)`.
+    /// One step along `scale * gradient + proximal * (trained - global)`.
     pub(crate) fn step(&mut self, rates: Rates, scale: f64, proximal: f64) -> Result<()> {
         let Some(optimizer) = self.optimizer.filter(|_| !self.touched.is_empty()) else {
             return Ok(());
@@ -154,25 +154,25 @@ impl LocalTable {
         if diverged > 0 { Err(WorkerError::Diverged(self.table.clone())) } else { Ok(()) }
     }
 
-    /// The round's update, `loaded - trained` or a buffer's values, and the version that it is from.
-    pub(crate) fn take_change(&mut self) -> Option<(Gradients, Version)> {
-        fn subtract<T: Float>(loaded: &mut Tensor, trained: &Tensor) {
-            let pairs = loaded
+    /// The round's update, `global - trained` or a buffer's values, and the version that it is from.
+    pub(crate) fn take_delta(&mut self) -> Option<(Gradients, Version)> {
+        fn subtract<T: Float>(global: &mut Tensor, trained: &Tensor) {
+            let pairs = global
                 .as_mut_slice::<T>()
-                .expect(FITS)
+                .expect(SAME_DTYPE)
                 .iter_mut()
-                .zip(trained.as_slice::<T>().expect(FITS));
-            pairs.for_each(|(loaded, &trained)| *loaded -= trained);
+                .zip(trained.as_slice::<T>().expect(SAME_DTYPE));
+            pairs.for_each(|(global, &trained)| *global -= trained);
         }
         if !std::mem::take(&mut self.is_changed) {
             return None;
         }
         match (self.optimizer, self.trained.dtype()) {
-            (None, _) => self.loaded = self.trained.clone(),
-            (_, DType::F64) => subtract::<f64>(&mut self.loaded, &self.trained),
-            _ => subtract::<f32>(&mut self.loaded, &self.trained),
+            (None, _) => self.global = self.trained.clone(),
+            (_, DType::F64) => subtract::<f64>(&mut self.global, &self.trained),
+            _ => subtract::<f32>(&mut self.global, &self.trained),
         }
-        let values = self.loaded.clone();
+        let values = self.global.clone();
         let change = match self.keys.clone() {
             Some(keys) => Gradients::rows(keys, values),
             None => Gradients::Dense(values),
@@ -199,7 +199,7 @@ impl LocalTable {
 
         let mut sums = Tensor::recycled(self.gradient.take(), DType::F32, self.trained.shape())
             .expect("a worker has memory for its own rows");
-        let values: &mut [f32] = sums.as_mut_slice().expect(FITS);
+        let values: &mut [f32] = sums.as_mut_slice().expect(SAME_DTYPE);
         self.touched.iter().for_each(|&number| values[self.record(number)].fill(0.0));
         for (number, row) in numbers.into_iter().zip(rows.chunks(self.record_len)) {
             values[self.record(number)].iter_mut().zip(row).for_each(|(sum, value)| *sum += value);
@@ -211,7 +211,7 @@ impl LocalTable {
         let gradient = self
             .gradient
             .as_ref()
-            .map_or(&[][..], |gradient| gradient.as_slice::<T>().expect(FITS));
+            .map_or(&[][..], |gradient| gradient.as_slice::<T>().expect(SAME_DTYPE));
         let values = self.touched.iter().flat_map(|&number| &gradient[self.record(number)]);
         values.map(|value| value.to_f64().powi(2)).sum()
     }
@@ -228,15 +228,15 @@ impl LocalTable {
             self.touched.iter().map(|&number| (number, self.record(number))).collect();
         let gradient = self.gradient.as_mut().expect("records were touched").as_mut_slice::<T>()?;
         let (trained, state) = (self.trained.as_mut_slice::<T>()?, self.state.as_mut_slice::<T>()?);
-        let (loaded, [scale, proximal]) =
-            (self.loaded.as_slice::<T>()?, [scale, proximal].map(T::from_f64));
+        let (global, [scale, proximal]) =
+            (self.global.as_slice::<T>()?, [scale, proximal].map(T::from_f64));
 
         let step = |(number, record): (usize, Range<usize>)| {
             let (gradient, weights) = (&mut gradient[record.clone()], &mut trained[record.clone()]);
-            for ((slope, &weight), &global) in
-                gradient.iter_mut().zip(&*weights).zip(&loaded[record])
+            for ((grad, &weight), &global) in
+                gradient.iter_mut().zip(&*weights).zip(&global[record])
             {
-                *slope = scale * *slope + proximal * (weight - global);
+                *grad = scale * *grad + proximal * (weight - global);
             }
             let state = &mut state[number * optimizer.state_len(self.record_len)..];
             kernel.apply(weights, &mut state[..optimizer.state_len(weights.len())], gradient)

@@ -3,4 +3,4 @@
 mod local_table;
 mod participant;
 
-pub(crate) use self::participant::Node;
+pub(crate) use self::participant::Participant;

@@ -7,29 +7,29 @@ use ps_core::{Assignment, AveragingStrategy, Error, Pull, Push, Rounds, Step, Ta
 use super::local_table::LocalTable;
 use crate::client::Client;
 use crate::model::{Batch, Batches, Keys, Model};
-use crate::train::{StepLoss, Stop, Worker, WorkerConfig, WorkerError, WorkerLoss};
+use crate::train::{StepLoss, StopSignal, Worker, WorkerConfig, WorkerError, WorkerLoss};
 
 type Result<T> = std::result::Result<T, WorkerError>;
 
-pub(crate) struct Node<'a, M: Model> {
+pub(crate) struct Participant<'a, M: Model> {
     worker: Worker<M>,
     client: &'a Client,
     strategy: AveragingStrategy,
     batches: Batches<M::Sample>,
     /// How many batches rounds have taken.
     applied: u64,
-    replicas: Vec<LocalTable>,
+    local_tables: Vec<LocalTable>,
     loss: WorkerLoss,
 }
 
 /// A batch of the current round.
-struct Planned<S> {
+struct PlannedBatch<S> {
     epoch: u64,
     batch: Batch<S>,
     keys: Keys,
 }
 
-impl<'a, M: Model> Node<'a, M> {
+impl<'a, M: Model> Participant<'a, M> {
     pub(crate) fn new(worker: Worker<M>, client: &'a Client, rounds: &Rounds) -> Self {
         Self {
             batches: worker.batches(),
@@ -37,19 +37,19 @@ impl<'a, M: Model> Node<'a, M> {
             client,
             strategy: rounds.merge.strategy,
             applied: 0,
-            replicas: Vec::new(),
+            local_tables: Vec::new(),
             loss: WorkerLoss::default(),
         }
     }
 
-    pub(crate) fn run(mut self, stop: &Stop) -> Result<WorkerLoss> {
+    pub(crate) fn run(mut self, stop: &StopSignal) -> Result<WorkerLoss> {
         for spec in self.worker.model.tables() {
-            self.replicas.push(LocalTable::new(&spec)?);
+            self.local_tables.push(LocalTable::new(&spec)?);
             self.client.create(spec.with_optimizer(Rounds::plain_optimizer()))?;
         }
         while self.batches.examples() > 0 && !stop.is_requested() {
             let outcome = match self.client.lease() {
-                Ok(Assignment::Round(round)) => self.take_part(round, stop),
+                Ok(Assignment::Round(round)) => self.run_round(round, stop),
                 Ok(Assignment::Finished { .. }) => break,
                 other => other.map(drop).map_err(Into::into),
             };
@@ -71,21 +71,21 @@ impl<'a, M: Model> Node<'a, M> {
         Ok(self.loss)
     }
 
-    fn take_part(&mut self, round: Step, stop: &Stop) -> Result<()> {
+    fn run_round(&mut self, round: Step, stop: &StopSignal) -> Result<()> {
         let plan = self.plan()?;
-        let reads = self.replicas.iter_mut().enumerate().map(|(table, replica)| {
-            replica.read(plan.iter().filter_map(|step| step.keys[table].as_deref()))
+        let reads = self.local_tables.iter_mut().enumerate().map(|(table, local)| {
+            local.read(plan.iter().filter_map(|step| step.keys[table].as_deref()))
         });
         let pulled = self.client.start_pull(Pull::new(reads)).wait()?;
         if pulled.step != round {
             return Ok(());
         }
-        for (replica, weights) in self.replicas.iter_mut().zip(pulled.weights) {
-            replica.load(weights)?;
+        for (local, weights) in self.local_tables.iter_mut().zip(pulled.weights) {
+            local.load(weights)?;
         }
 
         let (start, mut losses) = (Instant::now(), Vec::new());
-        for Planned { epoch, batch, keys } in plan {
+        for PlannedBatch { epoch, batch, keys } in plan {
             if stop.is_requested() {
                 return Ok(());
             }
@@ -99,9 +99,9 @@ impl<'a, M: Model> Node<'a, M> {
             AveragingStrategy::WeightedBySpeed => losses.iter().map(|step| step.examples).sum(),
             _ => self.batches.examples(),
         } as f64;
-        for replica in &mut self.replicas {
-            let Some((change, version)) = replica.take_change() else { continue };
-            let mut update = self.client.update(replica.table(), change, version);
+        for local in &mut self.local_tables {
+            let Some((change, version)) = local.take_delta() else { continue };
+            let mut update = self.client.update(local.table(), change, version);
             update.step = round;
             push.updates.push(update);
         }
@@ -113,19 +113,18 @@ impl<'a, M: Model> Node<'a, M> {
     }
 
     /// The round's batches and their rows, so that one pull can bring all that they need.
-    fn plan(&mut self) -> Result<Vec<Planned<M::Sample>>> {
+    fn plan(&mut self) -> Result<Vec<PlannedBatch<M::Sample>>> {
         let per_epoch = self.batches.per_epoch();
         let WorkerConfig { local_steps, epochs, .. } = self.worker.config;
         let steps = local_steps.unwrap_or(per_epoch.saturating_mul(epochs));
         let plan = |number| {
             let epoch = number / per_epoch;
             let batch = self.batches.get(Task { stage: epoch, index: number % per_epoch });
-            let keys = self.replicas.iter().map(|replica| {
-                let keys =
-                    replica.is_rows().then(|| self.worker.model.rows(&batch, replica.table()));
+            let keys = self.local_tables.iter().map(|local| {
+                let keys = local.is_rows().then(|| self.worker.model.rows(&batch, local.table()));
                 Ok(keys.transpose().map_err(WorkerError::model)?.map(Into::into))
             });
-            Ok(Planned { epoch, keys: keys.collect::<Result<_>>()?, batch })
+            Ok(PlannedBatch { epoch, keys: keys.collect::<Result<_>>()?, batch })
         };
         (self.applied..self.applied + steps).map(plan).collect()
     }
@@ -133,20 +132,20 @@ impl<'a, M: Model> Node<'a, M> {
     fn step(&mut self, round: Step, batch: &Batch<M::Sample>, keys: Keys) -> Result<f64> {
         let Worker { model, config, .. } = &mut self.worker;
         let mut views: Vec<_> =
-            self.replicas.iter_mut().zip(keys).map(|(replica, keys)| replica.view(keys)).collect();
+            self.local_tables.iter_mut().zip(keys).map(|(local, keys)| local.view(keys)).collect();
         let loss = model.gradients(batch, &mut views).map_err(WorkerError::model)?;
         if !loss.is_finite() {
             return Err(WorkerError::LossNotFinite(round));
         }
-        self.replicas.iter_mut().zip(views).for_each(|(replica, view)| replica.take_gradient(view));
+        self.local_tables.iter_mut().zip(views).for_each(|(local, view)| local.take_gradient(view));
 
         let scale = config.max_norm.map_or(1.0, |max_norm| {
-            let norm = self.replicas.iter().map(LocalTable::squared_norm).sum::<f64>().sqrt();
+            let norm = self.local_tables.iter().map(LocalTable::squared_norm).sum::<f64>().sqrt();
             ps_core::advanced::clipping_scale(norm, max_norm)
         });
-        for replica in &mut self.replicas {
-            let rates = model.rates(replica.table(), batch.number);
-            replica.step(rates, scale, config.proximal.unwrap_or(0.0))?;
+        for local in &mut self.local_tables {
+            let rates = model.rates(local.table(), batch.number);
+            local.step(rates, scale, config.proximal.unwrap_or(0.0))?;
         }
         Ok(loss)
     }

@@ -22,20 +22,20 @@ pub struct WorkerHandle(Arc<Shared>);
 
 #[derive(Debug, Default)]
 struct Shared {
-    stop: Stop,
-    end: Mutex<End>,
-    ended: Condvar,
+    stop: StopSignal,
+    completion: Mutex<Completion>,
+    finished: Condvar,
 }
 
 #[derive(Debug, Default)]
-struct End {
-    is_reached: bool,
+struct Completion {
+    is_finished: bool,
     /// Until it is joined or awaited.
     outcome: Option<Outcome>,
     waker: Option<Waker>,
 }
 
-impl End {
+impl Completion {
     fn take(&mut self) -> Outcome {
         let taken = || Err(Error::invalid("the worker's result has been awaited already").into());
         self.outcome.take().unwrap_or_else(taken)
@@ -44,9 +44,9 @@ impl End {
 
 impl Shared {
     fn finish(&self, outcome: Outcome) {
-        let end = End { is_reached: true, outcome: Some(outcome), waker: None };
-        let waker = std::mem::replace(&mut *self.end.lock(), end).waker;
-        self.ended.notify_all();
+        let completion = Completion { is_finished: true, outcome: Some(outcome), waker: None };
+        let waker = std::mem::replace(&mut *self.completion.lock(), completion).waker;
+        self.finished.notify_all();
         waker.into_iter().for_each(Waker::wake);
     }
 }
@@ -54,7 +54,7 @@ impl Shared {
 impl WorkerHandle {
     pub(crate) fn spawn(
         worker: &WorkerId,
-        run: impl FnOnce(&Stop) -> Outcome + Send + 'static,
+        run: impl FnOnce(&StopSignal) -> Outcome + Send + 'static,
     ) -> Self {
         let shared = Arc::new(Shared::default());
         let handle = Self(shared.clone());
@@ -74,14 +74,14 @@ impl WorkerHandle {
 
     /// Whether [`join`](Self::join) would return at once.
     pub fn is_finished(&self) -> bool {
-        self.0.end.lock().is_reached
+        self.0.completion.lock().is_finished
     }
 
     /// Waits for the worker's result.
     pub fn join(self) -> Outcome {
-        let mut end = self.0.end.lock();
-        self.0.ended.wait_while(&mut end, |end| !end.is_reached);
-        end.take()
+        let mut completion = self.0.completion.lock();
+        self.0.finished.wait_while(&mut completion, |completion| !completion.is_finished);
+        completion.take()
     }
 }
 
@@ -89,23 +89,23 @@ impl Future for WorkerHandle {
     type Output = Outcome;
 
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Outcome> {
-        let mut end = self.0.end.lock();
-        if end.is_reached {
-            return Poll::Ready(end.take());
+        let mut completion = self.0.completion.lock();
+        if completion.is_finished {
+            return Poll::Ready(completion.take());
         }
-        end.waker = Some(context.waker().clone());
+        completion.waker = Some(context.waker().clone());
         Poll::Pending
     }
 }
 
 /// A request to stop, which reaches a worker even while it waits for the server.
 #[derive(Debug, Default)]
-pub(crate) struct Stop {
+pub(crate) struct StopSignal {
     requested: AtomicBool,
     client: Mutex<Weak<Client>>,
 }
 
-impl Stop {
+impl StopSignal {
     /// Call this before the first look at [`Self::is_requested`].
     pub(crate) fn watch(&self, client: &Arc<Client>) {
         *self.client.lock() = Arc::downgrade(client);

@@ -14,7 +14,7 @@ mod worker;
 pub use self::borrowing::{Borrower, Recall, Run, TrainedRun};
 pub use self::config::WorkerConfig;
 pub use self::error::WorkerError;
-pub(crate) use self::handle::Stop;
+pub(crate) use self::handle::StopSignal;
 pub use self::handle::WorkerHandle;
 pub use self::loss::{StepLoss, WorkerLoss};
 pub use self::supervisor::{Decision, EpochEnd, Supervisor};

@@ -12,20 +12,20 @@ use crate::model::{Batch, Keys, Model, TableView};
 pub(crate) type Spares = Vec<Option<Tensor>>;
 
 #[derive(Debug, Default)]
-pub(crate) struct Exchange {
+pub(crate) struct RequestBuilder {
     tables: Vec<(TableName, Layout)>,
     spare_weights: Spares,
     spare_gradients: Vec<Spares>,
 }
 
-impl Exchange {
+impl RequestBuilder {
     pub(crate) fn create(client: &Client, specs: Vec<TableSpec>) -> Result<Self, WorkerError> {
-        let mut exchange = Self::default();
+        let mut requests = Self::default();
         for spec in specs {
-            exchange.tables.push((spec.name().clone(), spec.layout()));
+            requests.tables.push((spec.name().clone(), spec.layout()));
             client.create(spec)?;
         }
-        Ok(exchange)
+        Ok(requests)
     }
 
     pub(crate) fn pull<M: Model>(

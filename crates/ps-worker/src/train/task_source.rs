@@ -8,7 +8,7 @@ use ps_core::{Assignment, Result, Task};
 use crate::client::Client;
 
 #[derive(Debug)]
-pub(crate) enum Feed {
+pub(crate) enum TaskSource {
     /// Every batch of every epoch, in order.
     Own(OwnTasks),
     /// Whatever the server's ledger hands out.
@@ -21,11 +21,11 @@ pub(crate) struct OwnTasks {
     epochs: u64,
     drawn: u64,
     /// Handed out, and neither applied nor refused yet.
-    out: BTreeSet<Task>,
-    again: BTreeSet<Task>,
+    in_flight: BTreeSet<Task>,
+    retry: BTreeSet<Task>,
 }
 
-impl Feed {
+impl TaskSource {
     pub(crate) fn own(per_epoch: u64, epochs: u64) -> Self {
         Self::Own(OwnTasks { per_epoch, epochs, ..OwnTasks::default() })
     }
@@ -45,17 +45,17 @@ impl Feed {
     /// The push of `task` has been answered.
     pub(crate) fn settle(&mut self, task: Task, was_applied: bool) {
         if let Self::Own(tasks) = self
-            && tasks.out.remove(&task)
+            && tasks.in_flight.remove(&task)
             && !was_applied
         {
-            tasks.again.insert(task);
+            tasks.retry.insert(task);
         }
     }
 
     /// The worker has dropped every task that it had.
-    pub(crate) fn take_back_all(&mut self) {
+    pub(crate) fn requeue_all(&mut self) {
         if let Self::Own(tasks) = self {
-            tasks.again.append(&mut tasks.out);
+            tasks.retry.append(&mut tasks.in_flight);
         }
     }
 }
@@ -63,12 +63,12 @@ impl Feed {
 impl OwnTasks {
     fn next(&mut self) -> Assignment {
         let state = Arc::default();
-        match self.again.pop_first().or_else(|| self.draw()) {
+        match self.retry.pop_first().or_else(|| self.draw()) {
             Some(task) => {
-                self.out.insert(task);
+                self.in_flight.insert(task);
                 Assignment::Train { task, state }
             }
-            None if self.out.is_empty() => Assignment::Finished { state },
+            None if self.in_flight.is_empty() => Assignment::Finished { state },
             None => Assignment::Idle,
         }
     }

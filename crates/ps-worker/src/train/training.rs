@@ -6,9 +6,11 @@ use ps_core::{
     Assignment, Consistency, Error, JobSpec, Pulled, Pushed, Refusal, Step, Task, Verdict,
 };
 
-use super::requests::{Exchange, Spares};
-use super::task_source::Feed;
-use super::{Decision, EpochEnd, StepLoss, Stop, Supervisor, Worker, WorkerError, WorkerLoss};
+use super::requests::{RequestBuilder, Spares};
+use super::task_source::TaskSource;
+use super::{
+    Decision, EpochEnd, StepLoss, StopSignal, Supervisor, Worker, WorkerError, WorkerLoss,
+};
 use crate::client::{Client, Ticket};
 use crate::model::{Batch, Batches, Keys, Model};
 
@@ -18,22 +20,22 @@ pub(crate) struct Training<'a, M: Model> {
     worker: Worker<M>,
     client: &'a Client,
     batches: Batches<M::Sample>,
-    feed: Feed,
-    exchange: Exchange,
+    tasks: TaskSource,
+    requests: RequestBuilder,
     /// The epoch that the model has been set up for.
     epoch: Option<u64>,
     /// Weights fetched ahead lack the current step's gradient, which the server may not allow.
-    fetches_ahead: bool,
-    ahead: Option<Fetching<M::Sample>>,
-    standing: Standing,
+    prefetches: bool,
+    prefetched: Option<PendingPull<M::Sample>>,
+    phase: Phase,
     is_set_up: bool,
     /// Oldest first.
-    pushes: VecDeque<SentPush>,
+    pushes: VecDeque<PendingPush>,
     loss: WorkerLoss,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
+enum Phase {
     Joined,
     Training,
     /// The server has taken this worker for dead, and given its tasks to others.
@@ -42,14 +44,14 @@ enum Standing {
 }
 
 /// A batch whose weights are on their way.
-struct Fetching<S> {
+struct PendingPull<S> {
     task: Task,
     batch: Batch<S>,
     keys: Keys,
     ticket: Ticket<Pulled>,
 }
 
-struct SentPush {
+struct PendingPush {
     task: Task,
     ticket: Ticket<Pushed>,
     loss: StepLoss,
@@ -60,26 +62,26 @@ struct SentPush {
 impl<'a, M: Model> Training<'a, M> {
     pub(crate) fn new(worker: Worker<M>, client: &'a Client) -> Self {
         let (config, batches) = (&worker.config, worker.batches());
-        let own = Feed::own(batches.per_epoch(), config.epochs);
+        let own = TaskSource::own(batches.per_epoch(), config.epochs);
         let needs_fresh_weights =
             matches!(client.consistency(), Consistency::Sync { .. } | Consistency::Bounded(0));
         Self {
-            feed: if config.job.is_some() { Feed::Ledger } else { own },
+            tasks: if config.job.is_some() { TaskSource::Ledger } else { own },
             worker,
             client,
             batches,
-            exchange: Exchange::default(),
+            requests: RequestBuilder::default(),
             epoch: None,
-            fetches_ahead: !needs_fresh_weights,
-            ahead: None,
-            standing: Standing::Joined,
+            prefetches: !needs_fresh_weights,
+            prefetched: None,
+            phase: Phase::Joined,
             is_set_up: false,
             pushes: VecDeque::new(),
             loss: WorkerLoss::default(),
         }
     }
 
-    pub(crate) fn run(mut self, stop: &Stop) -> Result<WorkerLoss> {
+    pub(crate) fn run(mut self, stop: &StopSignal) -> Result<WorkerLoss> {
         match self.train_until(stop) {
             // Whichever of the remaining pushes were applied before the stop still count.
             Err(error) if stop.explains(&error) => {
@@ -92,18 +94,16 @@ impl<'a, M: Model> Training<'a, M> {
         Ok(self.loss)
     }
 
-    fn train_until(&mut self, stop: &Stop) -> Result<()> {
+    fn train_until(&mut self, stop: &StopSignal) -> Result<()> {
         while !stop.is_requested() {
-            let outcome = match self.standing {
-                Standing::Joined => self.set_up(),
-                Standing::Training => self.turn(),
-                Standing::Evicted => self.rejoin(),
-                Standing::Finished => break,
+            let outcome = match self.phase {
+                Phase::Joined => self.set_up(),
+                Phase::Training => self.run_next_task(),
+                Phase::Evicted => self.rejoin(),
+                Phase::Finished => break,
             };
             match outcome {
-                Err(WorkerError::Server(Error::Evicted { .. })) => {
-                    self.standing = Standing::Evicted
-                }
+                Err(WorkerError::Server(Error::Evicted { .. })) => self.phase = Phase::Evicted,
                 other => other?,
             }
         }
@@ -124,44 +124,44 @@ impl<'a, M: Model> Training<'a, M> {
             job.stages = self.worker.config.epochs;
             self.client.start_job(job)?;
         }
-        self.exchange = Exchange::create(self.client, self.worker.model.tables())?;
-        (self.standing, self.is_set_up) = (Standing::Training, true);
+        self.requests = RequestBuilder::create(self.client, self.worker.model.tables())?;
+        (self.phase, self.is_set_up) = (Phase::Training, true);
         Ok(())
     }
 
     fn rejoin(&mut self) -> Result<()> {
-        self.ahead = None;
+        self.prefetched = None;
         self.settle_all()?;
-        self.feed.take_back_all();
+        self.tasks.requeue_all();
         self.loss.rejoins += 1;
         self.client.join_after_eviction()?;
         // To attach again could start a job that has ended a second time.
-        self.standing = if self.is_set_up { Standing::Training } else { Standing::Joined };
+        self.phase = if self.is_set_up { Phase::Training } else { Phase::Joined };
         Ok(())
     }
 
     /// Does one task.
-    fn turn(&mut self) -> Result<()> {
-        if let Some(ahead) = self.ahead.take() {
-            return self.train(ahead);
+    fn run_next_task(&mut self) -> Result<()> {
+        if let Some(prefetched) = self.prefetched.take() {
+            return self.train(prefetched);
         }
         // Under a sync job, this worker may be the one who must fill the other slots of the step
         // that its pushes wait for. In every other case they are answered without its help.
-        if !(self.feed.is_ledger() && self.client.consistency().is_sync()) {
+        if !(self.tasks.is_ledger() && self.client.consistency().is_sync()) {
             self.settle_all()?;
         }
-        match self.feed.next(self.client, true)? {
+        match self.tasks.next(self.client, true)? {
             Assignment::Train { task, state } if self.worker.borrowing.is_some() => {
                 self.train_run(task, &state)?
             }
             Assignment::Train { task, state } => {
-                let fetching = self.fetch(task, &state, None)?;
-                self.train(fetching)?;
+                let pending = self.fetch(task, &state, None)?;
+                self.train(pending)?;
             }
             Assignment::Review { task, state } => self.review(task, &state)?,
             Assignment::Finished { state } => {
-                self.loss.job_state = self.feed.is_ledger().then_some(state);
-                self.standing = Standing::Finished;
+                self.loss.job_state = self.tasks.is_ledger().then_some(state);
+                self.phase = Phase::Finished;
             }
             _ => {}
         }
@@ -182,7 +182,7 @@ impl<'a, M: Model> Training<'a, M> {
         let Worker { model, borrowing, .. } = &mut self.worker;
         let borrowing = borrowing.as_mut().expect("the caller has checked");
         let answer = borrowing.train(self.client, model, &self.batches, first)?;
-        self.take_answer(answer)
+        self.record_answer(answer)
     }
 
     fn fetch(
@@ -190,35 +190,38 @@ impl<'a, M: Model> Training<'a, M> {
         task: Task,
         state: &[u8],
         step: Option<Step>,
-    ) -> Result<Fetching<M::Sample>> {
+    ) -> Result<PendingPull<M::Sample>> {
         self.begin_epoch(task, state)?;
         let batch = self.batches.get(task);
-        let (mut pull, keys) = self.exchange.pull(&mut self.worker.model, &batch)?;
+        let (mut pull, keys) = self.requests.pull(&mut self.worker.model, &batch)?;
         pull.step = step;
-        Ok(Fetching { task, batch, keys, ticket: self.client.start_pull(pull) })
+        Ok(PendingPull { task, batch, keys, ticket: self.client.start_pull(pull) })
     }
 
-    fn train(&mut self, Fetching { task, batch, keys, ticket }: Fetching<M::Sample>) -> Result<()> {
+    fn train(
+        &mut self,
+        PendingPull { task, batch, keys, ticket }: PendingPull<M::Sample>,
+    ) -> Result<()> {
         let pulled = ticket.wait()?;
         let step = pulled.step;
-        if self.fetches_ahead
-            && let Assignment::Train { task, state } = self.feed.next(self.client, false)?
+        if self.prefetches
+            && let Assignment::Train { task, state } = self.tasks.next(self.client, false)?
         {
-            self.ahead = Some(self.fetch(task, &state, Some(step.next()))?);
+            self.prefetched = Some(self.fetch(task, &state, Some(step.next()))?);
         }
         // The previous step's push may still be in progress while this one is computed.
         self.settle_before(Step(step.0.saturating_sub(1)))?;
 
         let (mut push, loss, gradients) =
-            self.exchange.compute(&mut self.worker.model, self.client, &batch, keys, pulled)?;
-        push.task = self.feed.is_ledger().then_some(task);
+            self.requests.compute(&mut self.worker.model, self.client, &batch, keys, pulled)?;
+        push.task = self.tasks.is_ledger().then_some(task);
         push.max_norm = self.worker.config.max_norm;
         if self.client.consistency().is_sync() {
             push.weight = batch.len() as f64;
         }
         let loss = StepLoss { step, epoch: task.stage, examples: batch.len(), loss };
         let ticket = self.client.start_push(push);
-        self.pushes.push_back(SentPush { task, ticket, loss, gradients });
+        self.pushes.push_back(PendingPush { task, ticket, loss, gradients });
         Ok(())
     }
 
@@ -241,35 +244,35 @@ impl<'a, M: Model> Training<'a, M> {
 
     /// Takes the answers that have come, and waits for those of pushes before `step`.
     fn settle_before(&mut self, step: Step) -> Result<()> {
-        while let Some(place) =
+        while let Some(index) =
             self.pushes.iter().position(|push| push.loss.step < step || push.ticket.is_ready())
         {
-            let push = self.pushes.remove(place).expect("just found");
+            let push = self.pushes.remove(index).expect("just found");
             let answer = push.ticket.wait();
-            self.feed.settle(push.task, answer.is_ok());
-            self.exchange.recycle(push.gradients);
-            self.take_answer(answer.map(|_| push.loss))?;
+            self.tasks.settle(push.task, answer.is_ok());
+            self.requests.recycle(push.gradients);
+            self.record_answer(answer.map(|_| push.loss))?;
         }
         Ok(())
     }
 
-    fn take_answer(&mut self, answer: ps_core::Result<StepLoss>) -> Result<()> {
+    fn record_answer(&mut self, answer: ps_core::Result<StepLoss>) -> Result<()> {
         match answer {
             Ok(loss) => {
                 (self.worker.on_step)(&loss);
                 self.loss.steps.push(loss);
                 Ok(())
             }
-            Err(error) => self.take_refusal(error),
+            Err(error) => self.record_refusal(error),
         }
     }
 
     /// Counts a refusal that only means that this worker was slow, and fails on any other.
-    fn take_refusal(&mut self, error: Error) -> Result<()> {
+    fn record_refusal(&mut self, error: Error) -> Result<()> {
         let error = match error {
             // Servers that have applied a task of the ledger ignore it when it is done again.
             Error::Partial { cause, .. }
-                if self.feed.is_ledger()
+                if self.tasks.is_ledger()
                     && matches!(Refusal::from(&*cause), Refusal::Late | Refusal::Membership) =>
             {
                 *cause
@@ -278,8 +281,8 @@ impl<'a, M: Model> Training<'a, M> {
         };
         match (&error, Refusal::from(&error)) {
             (_, Refusal::Late) => {}
-            (_, Refusal::Stale) => self.fetches_ahead = false,
-            (Error::Evicted { .. }, _) => self.standing = Standing::Evicted,
+            (_, Refusal::Stale) => self.prefetches = false,
+            (Error::Evicted { .. }, _) => self.phase = Phase::Evicted,
             (Error::BadValue { .. }, _) => return Err(WorkerError::BadGradient(error)),
             _ => return Err(error.into()),
         }

@@ -8,14 +8,14 @@ use std::path::{Path, PathBuf};
 use ps_core::advanced::{Header, TensorEntry};
 use ps_core::{DType, Error, FileFault, Layout, Result, TableStats, Tensor};
 
-use super::view::{View, misfit};
+use super::view::{ReadView, mismatch};
 use crate::client::Client;
 
 pub(super) const FILE_NAME: &str = "weights.safetensors";
 pub(super) const KEYS: &str = ".keys";
 pub(super) const VALUES: &str = ".values";
 
-pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> Error {
+pub(super) fn io_error(path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| FileFault::Io.at(path, error)
 }
 
@@ -26,32 +26,32 @@ impl Client {
     /// A row table becomes `NAME.keys`, as `i64` with the keys' bits, and `NAME.values`. All tables
     /// are of one moment, even while others push.
     pub fn export(&self, folder: impl AsRef<Path>) -> Result<PathBuf> {
-        let (folder, view) = (folder.as_ref(), View::open(self, None)?);
-        let mut header = plan(&view.tables)?;
+        let (folder, view) = (folder.as_ref(), ReadView::open(self, None)?);
+        let mut header = reserve_header(&view.tables)?;
         let path = folder.join(FILE_NAME);
-        fs::create_dir_all(folder).map_err(at(folder))?;
+        fs::create_dir_all(folder).map_err(io_error(folder))?;
         // The usual permissions of a new file, rather than those of a secret.
         let temporary = tempfile::Builder::new()
             .make_in(folder, |path| File::create_new(path))
-            .map_err(at(folder))?;
+            .map_err(io_error(folder))?;
         let mut file = BufWriter::new(temporary.as_file());
-        file.seek(SeekFrom::Start(header.start)).map_err(at(&path))?;
+        file.seek(SeekFrom::Start(header.start)).map_err(io_error(&path))?;
         for table in &view.tables {
             header.entries.extend(export_table(&view, table, &mut |bytes| {
-                file.write_all(bytes).map_err(at(&path))
+                file.write_all(bytes).map_err(io_error(&path))
             })?);
         }
         let start = header.to_bytes(&path)?;
         file.rewind()
             .and_then(|()| file.write_all(&start))
             .and_then(|()| file.flush())
-            .map_err(at(&path))?;
+            .map_err(io_error(&path))?;
         drop(file);
         temporary
             .as_file()
             .sync_all()
             .and_then(|()| Ok(temporary.persist(&path)?))
-            .map_err(at(&path))?;
+            .map_err(io_error(&path))?;
         // Not every system can open a folder, or needs to.
         let _ = File::open(folder).and_then(|folder| folder.sync_all());
         Ok(path)
@@ -59,7 +59,7 @@ impl Client {
 }
 
 fn export_table(
-    view: &View<'_>,
+    view: &ReadView<'_>,
     TableStats { name, layout, .. }: &TableStats,
     write: &mut dyn FnMut(&[u8]) -> Result<()>,
 ) -> Result<Vec<TensorEntry>> {
@@ -88,12 +88,12 @@ fn export_table(
                 entry(KEYS, DType::I64, &[keys.len()]),
             ])
         }
-        _ => Err(misfit()),
+        _ => Err(mismatch()),
     }
 }
 
 /// A header with room for the tensors of `tables`, unless two would have one name.
-fn plan(tables: &[TableStats]) -> Result<Header> {
+fn reserve_header(tables: &[TableStats]) -> Result<Header> {
     let tensors = tables.iter().flat_map(|TableStats { name, layout, .. }| match layout {
         Layout::Dense { shape, .. } | Layout::Buffer { shape, .. } => {
             vec![(name.to_string(), shape.len())]

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use ps_core::advanced::{Header, TensorEntry};
 use ps_core::{DType, Error, Layout, Result, TableName, TableStats, Tensor};
 
-use super::export::{FILE_NAME, KEYS, VALUES, at};
+use super::export::{FILE_NAME, KEYS, VALUES, io_error};
 use super::optimizer_state::page_len;
 use super::prefixes::Prefixes;
 use crate::client::Client;
@@ -19,7 +19,7 @@ use crate::client::Client;
 const PAGE_VALUES: usize = 1 << 20;
 
 /// A tensor, and where in the file it starts.
-type Place<'a> = (&'a TensorEntry, u64);
+type LocatedTensor<'a> = (&'a TensorEntry, u64);
 
 struct Source<'a> {
     path: &'a Path,
@@ -29,7 +29,7 @@ struct Source<'a> {
 /// What the file has for one table.
 struct Import<'a> {
     table: &'a TableStats,
-    values: Place<'a>,
+    values: LocatedTensor<'a>,
     keys: Option<Vec<u64>>,
     /// Whether a row table is to have no other rows.
     is_whole: bool,
@@ -56,7 +56,7 @@ impl Deref for Imported {
 impl Client {
     /// The names of the tensors that [`import`](Self::import) would find at `path`.
     pub fn tensor_names(path: impl AsRef<Path>) -> Result<Vec<String>> {
-        let (_, header) = Source::open(&file_of(path.as_ref()))?;
+        let (_, header) = Source::open(&resolve_file(path.as_ref()))?;
         Ok(header.entries.into_iter().map(|entry| entry.name).collect())
     }
 
@@ -70,11 +70,11 @@ impl Client {
     /// The whole file is checked before anything is assigned. If an assignment fails after an earlier one was made,
     /// the error is [`Error::Unknown`].
     pub fn import(&self, path: impl AsRef<Path>) -> Result<Imported> {
-        let path = &file_of(path.as_ref());
+        let path = &resolve_file(path.as_ref());
         let ((mut source, header), tables) = (Source::open(path)?, self.stats()?.tables);
-        let (imports, unused) = source.pair(&header, &tables)?;
+        let (imports, unused) = source.match_tables(&header, &tables)?;
         for import in &imports {
-            source.each_piece(import, |_, values| {
+            source.for_each_chunk(import, |_, values| {
                 values.check_values(&import.table.name, self.worker_id())
             })?;
         }
@@ -86,7 +86,7 @@ impl Client {
                 Ok(())
             };
             let assigned = cleared.and_then(|()| {
-                source.each_piece(import, |keys, values| {
+                source.for_each_chunk(import, |keys, values| {
                     match keys {
                         Some(keys) => self.assign_rows(&table.name, keys, values),
                         None => self.assign(&table.name, values),
@@ -111,7 +111,7 @@ impl Client {
 }
 
 /// In a folder, that of an export, or else that of a Hugging Face model.
-fn file_of(path: &Path) -> PathBuf {
+fn resolve_file(path: &Path) -> PathBuf {
     if !path.is_dir() {
         return path.into();
     }
@@ -121,20 +121,20 @@ fn file_of(path: &Path) -> PathBuf {
 
 impl<'p> Source<'p> {
     fn open(path: &'p Path) -> Result<(Self, Header)> {
-        let mut file = File::open(path).map_err(at(path))?;
-        let len = file.metadata().map_err(at(path))?.len();
-        let header = Header::read(path, len, |out| file.read_exact(out).map_err(at(path)))?;
+        let mut file = File::open(path).map_err(io_error(path))?;
+        let len = file.metadata().map_err(io_error(path))?.len();
+        let header = Header::read(path, len, |out| file.read_exact(out).map_err(io_error(path)))?;
         Ok((Self { path, file }, header))
     }
 
     /// What the file has for each table, and the names of its other tensors.
-    fn pair<'a>(
+    fn match_tables<'a>(
         &mut self,
         header: &'a Header,
         tables: &'a [TableStats],
     ) -> Result<(Vec<Import<'a>>, Vec<String>)> {
         let mut places: BTreeMap<_, _> =
-            header.places().map(|place| (place.0.name.as_str(), place)).collect();
+            header.places().map(|located| (located.0.name.as_str(), located)).collect();
         let mut unused: BTreeSet<_> = places.keys().copied().collect();
         for (alias, name) in &header.metadata {
             if let Some(&tied) = places.get(name.as_str()) {
@@ -146,16 +146,16 @@ impl<'p> Source<'p> {
         let tensors: Vec<_> = places.keys().copied().filter(|_| !is_export).collect();
         let prefixes = Prefixes::find(&tensors, &names).map_err(|both| {
             let [first, second] = both.map(|Prefixes { of_tensors, of_tables }| [of_tensors, of_tables].concat());
-            self.misfit(format_args!("its names fit the tables' as well with the prefix {first:?} as with {second:?}; rename its tensors"))
+            self.mismatch(format_args!("its names fit the tables' as well with the prefix {first:?} as with {second:?}; rename its tensors"))
         })?;
 
         let mut imports = Vec::new();
         for table in tables {
             let mut take = |ending| {
-                let place = prefixes
+                let located = prefixes
                     .tensors_for(&format!("{}{ending}", table.name))
                     .find_map(|name| places.get(name.as_str()).copied());
-                place.inspect(|(entry, _)| _ = unused.remove(entry.name.as_str()))
+                located.inspect(|(entry, _)| _ = unused.remove(entry.name.as_str()))
             };
             let is_rows = matches!(table.layout, Layout::Rows { .. });
             // A PyTorch embedding's state dict has `rows`.
@@ -166,7 +166,7 @@ impl<'p> Source<'p> {
                 (Some(values), keys) => Some(Import { table, values, keys, is_whole: true }),
                 (None, Some(_)) => {
                     return Err(
-                        self.misfit(format_args!("it has no tensor \"{}{VALUES}\"", table.name))
+                        self.mismatch(format_args!("it has no tensor \"{}{VALUES}\"", table.name))
                     );
                 }
                 (None, None) => take("").map(|values @ (entry, _)| {
@@ -177,17 +177,17 @@ impl<'p> Source<'p> {
             });
         }
         if let Some(name) = unused.first().filter(|_| is_export || imports.is_empty()) {
-            return Err(self.misfit(format_args!(
+            return Err(self.mismatch(format_args!(
                 "no table takes its tensor {name:?}; create the tables first"
             )));
         }
         Ok((imports, unused.into_iter().map(Into::into).collect()))
     }
 
-    fn keys(&mut self, (entry, start): Place<'_>) -> Result<Vec<u64>> {
+    fn keys(&mut self, (entry, start): LocatedTensor<'_>) -> Result<Vec<u64>> {
         let (None | Some(DType::I64), &[len]) = (entry.dtype, &entry.shape[..]) else {
             return Err(
-                self.misfit(format_args!("{:?} must be a vector of 64-bit integers", entry.name))
+                self.mismatch(format_args!("{:?} must be a vector of 64-bit integers", entry.name))
             );
         };
         let keys: Vec<u64> =
@@ -196,14 +196,14 @@ impl<'p> Source<'p> {
         sorted.sort_unstable();
         match sorted.array_windows().find(|[a, b]| a == b) {
             Some([key, _]) => {
-                Err(self.misfit(format_args!("{:?} has the key {key} twice", entry.name)))
+                Err(self.mismatch(format_args!("{:?} has the key {key} twice", entry.name)))
             }
             None => Ok(keys),
         }
     }
 
     /// Calls `work` on the whole of a tensor or on each page of rows, in the table's dtype.
-    fn each_piece(
+    fn for_each_chunk(
         &mut self,
         import: &Import<'_>,
         work: impl Fn(Option<&[u64]>, Tensor) -> Result<()>,
@@ -214,12 +214,16 @@ impl<'p> Source<'p> {
                 (*dtype, shape.clone())
             }
             (Layout::Rows { width }, Some(keys)) => (DType::F32, vec![keys.len(), *width]),
-            _ => return Err(self.misfit(format_args!("it has no tensor \"{}{KEYS}\"", table.name))),
+            _ => {
+                return Err(
+                    self.mismatch(format_args!("it has no tensor \"{}{KEYS}\"", table.name))
+                );
+            }
         };
         let converts = |stored: &DType| *stored == dtype || (stored.is_real() && dtype.is_real());
         let Some(stored) = entry.dtype.filter(converts).filter(|_| entry.shape == shape) else {
             let stored = entry.dtype.map_or("u64".into(), |dtype| dtype.to_string());
-            return Err(self.misfit(format_args!(
+            return Err(self.mismatch(format_args!(
                 "{:?} is {stored} {:?}, and its table needs {dtype} {shape:?}",
                 entry.name, entry.shape
             )));
@@ -241,11 +245,11 @@ impl<'p> Source<'p> {
         self.file
             .seek(SeekFrom::Start(start))
             .and_then(|_| self.file.read_exact(tensor.as_mut_bytes()))
-            .map_err(at(self.path))?;
+            .map_err(io_error(self.path))?;
         Ok(tensor)
     }
 
-    fn misfit(&self, problem: impl std::fmt::Display) -> Error {
+    fn mismatch(&self, problem: impl std::fmt::Display) -> Error {
         Error::invalid(format!("{}: {problem}; nothing was imported", self.path.display()))
     }
 }

@@ -6,7 +6,7 @@ use ps_core::{
     DType, Edit, EditKind, Error, Layout, Optimizer, Page, Result, TableName, TableStats, Tensor,
 };
 
-use super::view::{View, misfit};
+use super::view::{ReadView, mismatch};
 use crate::client::Client;
 
 /// How much state one edit sets.
@@ -37,7 +37,7 @@ pub struct OptimizerState {
 }
 
 /// Where each record's weights and moments are in whole arrays of them.
-struct Records {
+struct RecordLayout {
     dtype: DType,
     shape: Vec<usize>,
     /// Whether a moment has one value for each record.
@@ -46,13 +46,13 @@ struct Records {
     len: usize,
 }
 
-impl Records {
+impl RecordLayout {
     /// Of a tensor, or of so many `rows`.
     fn new(table: &TableStats, optimizer: Optimizer, rows: usize) -> Result<Self> {
         let (dtype, shape, len) = match &table.layout {
             Layout::Dense { dtype, shape } => (*dtype, shape.clone(), optimizer.record_len(shape)),
             Layout::Rows { width } => (DType::F32, vec![rows, *width], *width),
-            _ => return Err(misfit()),
+            _ => return Err(mismatch()),
         };
         let is_rowwise = matches!(optimizer, Optimizer::RowwiseAdagrad(_));
         Ok(Self { dtype, shape, is_rowwise, len })
@@ -89,7 +89,7 @@ impl Client {
         &self,
         tables: impl IntoIterator<Item = impl Into<TableName>>,
     ) -> Result<Vec<TableState>> {
-        let view = View::open(self, Some(tables.into_iter().map(Into::into).collect()))?;
+        let view = ReadView::open(self, Some(tables.into_iter().map(Into::into).collect()))?;
         view.tables.iter().map(|table| read(&view, table, true)).collect()
     }
 
@@ -98,7 +98,7 @@ impl Client {
         &self,
         tables: impl IntoIterator<Item = impl Into<TableName>>,
     ) -> Result<Vec<TableState>> {
-        let view = View::open(self, Some(tables.into_iter().map(Into::into).collect()))?;
+        let view = ReadView::open(self, Some(tables.into_iter().map(Into::into).collect()))?;
         view.tables.iter().map(|table| read(&view, table, false)).collect()
     }
 
@@ -108,7 +108,7 @@ impl Client {
     /// A large table takes several edits, so a failure may leave a part of it set.
     pub fn set_state(&self, table: &TableStats, state: &OptimizerState) -> Result<()> {
         let optimizer = optimizer_of(table)?;
-        let records = Records::new(table, optimizer, state.keys.len())?;
+        let records = RecordLayout::new(table, optimizer, state.keys.len())?;
         let fits = |moment: &Tensor| {
             (moment.dtype(), moment.shape()) == (records.dtype, records.moment_shape())
         };
@@ -131,9 +131,9 @@ impl Client {
             for (record, out) in
                 numbers.clone().zip(states.as_mut_bytes().chunks_mut(state_bytes.max(1)))
             {
-                let place = records.moment(record);
-                for (moment, out) in state.moments.iter().zip(out.chunks_mut(place.len())) {
-                    out.copy_from_slice(&moment.as_bytes()[place.clone()]);
+                let range = records.moment(record);
+                for (moment, out) in state.moments.iter().zip(out.chunks_mut(range.len())) {
+                    out.copy_from_slice(&moment.as_bytes()[range.clone()]);
                 }
             }
             let keys = match table.layout {
@@ -165,7 +165,7 @@ fn optimizer_of(table: &TableStats) -> Result<Optimizer> {
     })
 }
 
-fn read(view: &View<'_>, table: &TableStats, with_moments: bool) -> Result<TableState> {
+fn read(view: &ReadView<'_>, table: &TableStats, with_moments: bool) -> Result<TableState> {
     let optimizer = optimizer_of(table)?;
     let pages: Vec<Page> = view.pages(&table.name, with_moments).collect::<Result<_>>()?;
     let mut listed: Vec<_> = pages
@@ -175,9 +175,9 @@ fn read(view: &View<'_>, table: &TableStats, with_moments: bool) -> Result<Table
         })
         .collect();
     listed.sort_unstable_by_key(|(key, _)| key.cast_signed());
-    let records = Records::new(table, optimizer, listed.len())?;
+    let records = RecordLayout::new(table, optimizer, listed.len())?;
     if listed.len() != records.count() {
-        return Err(misfit());
+        return Err(mismatch());
     }
     let mut weights = Tensor::zeros(records.dtype, &records.shape);
     let mut moments: Vec<_> = optimizer
@@ -187,10 +187,10 @@ fn read(view: &View<'_>, table: &TableStats, with_moments: bool) -> Result<Table
         .map(|_| Tensor::zeros(records.dtype, records.moment_shape()))
         .collect();
     for (record, &(_, mut bytes)) in listed.iter().enumerate() {
-        let places = moments.iter_mut().map(|moment| (moment, records.moment(record)));
-        for (array, place) in [(&mut weights, records.weights(record))].into_iter().chain(places) {
-            array.as_mut_bytes()[place.clone()]
-                .copy_from_slice(bytes.split_off(..place.len()).ok_or_else(misfit)?);
+        let ranges = moments.iter_mut().map(|moment| (moment, records.moment(record)));
+        for (array, range) in [(&mut weights, records.weights(record))].into_iter().chain(ranges) {
+            array.as_mut_bytes()[range.clone()]
+                .copy_from_slice(bytes.split_off(..range.len()).ok_or_else(mismatch)?);
         }
     }
     let is_rows = matches!(table.layout, Layout::Rows { .. });

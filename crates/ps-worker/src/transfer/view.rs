@@ -5,13 +5,13 @@ use ps_core::{Error, Page, Request, Response, Result, Scan, TableName, TableStat
 use crate::client::{Client, answer_as};
 
 /// Tables that the server holds still until this is dropped.
-pub(super) struct View<'a> {
+pub(super) struct ReadView<'a> {
     client: &'a Client,
     number: u64,
     pub(super) tables: Vec<TableStats>,
 }
 
-impl<'a> View<'a> {
+impl<'a> ReadView<'a> {
     /// Of `tables`, or of all.
     pub(super) fn open(client: &'a Client, tables: Option<Vec<TableName>>) -> Result<Self> {
         let number = getrandom::u64().map_err(Error::system("draw a name for a view"))?;
@@ -39,24 +39,24 @@ impl<'a> View<'a> {
             let Page { keys, values, .. } = page?;
             let tile_bytes = values.as_bytes().len() / keys.len();
             for (&number, tile) in keys.iter().zip(values.as_bytes().chunks(tile_bytes)) {
-                let place = whole
+                let target = whole
                     .as_mut_bytes()
                     .chunks_mut(tile_bytes)
                     .nth(number as usize)
-                    .ok_or_else(misfit)?;
-                place.copy_from_slice(&tile[..place.len()]);
+                    .ok_or_else(mismatch)?;
+                target.copy_from_slice(&tile[..target.len()]);
             }
         }
         Ok(())
     }
 }
 
-impl Drop for View<'_> {
+impl Drop for ReadView<'_> {
     fn drop(&mut self) {
         drop(self.client.start(Request::CloseView(self.number), |_| Some(())));
     }
 }
 
-pub(super) fn misfit() -> Error {
+pub(super) fn mismatch() -> Error {
     Error::unknown("the server's pages do not fit their table")
 }

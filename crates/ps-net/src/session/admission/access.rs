@@ -20,14 +20,14 @@ pub(crate) enum Access {
 
 /// Who is let in.
 #[derive(Clone, Debug)]
-pub(crate) enum Policy {
+pub(crate) enum AuthPolicy {
     Anyone,
     /// This process's user, and root.
     OwnUser,
     Tokens(Tokens),
 }
 
-impl Policy {
+impl AuthPolicy {
     /// A request that has any access also keeps its connection open. The error is for the client.
     pub(crate) fn admit(&self, headers: &HeaderMap, peer: &Peer) -> Result<Access, &'static str> {
         let access = match self {
@@ -43,7 +43,7 @@ impl Policy {
                 tokens.access(headers, peer).ok_or("the token is missing or wrong")?
             }
         };
-        peer.trust();
+        peer.mark_authenticated();
         Ok(access)
     }
 }
@@ -51,8 +51,9 @@ impl Policy {
 impl Tokens {
     fn access(&self, headers: &HeaderMap, peer: &Peer) -> Option<Access> {
         let offered = offered_token(headers)?;
-        let is = |token: &Option<Token>| token.as_ref().is_some_and(|token| token.is(&offered));
-        match (is(&self.full), is(&self.read_only)) {
+        let matches =
+            |token: &Option<Token>| token.as_ref().is_some_and(|token| token.matches(&offered));
+        match (matches(&self.full), matches(&self.read_only)) {
             (true, _) => Some(Access::Full),
             (false, true) => Some(Access::ReadOnly),
             (false, false) => {

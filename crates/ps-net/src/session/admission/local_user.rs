@@ -3,13 +3,13 @@
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 
 /// Whether [`is_own_user`] works here. A sandbox may lack the interface.
-pub(crate) fn can_tell() -> bool {
-    let ask = || {
+pub(crate) fn is_supported() -> bool {
+    let probe = || {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         let stream = TcpStream::connect(listener.local_addr()?)?;
         Ok::<_, std::io::Error>(is_own_user(stream.local_addr()?, stream.peer_addr()?))
     };
-    ask().unwrap_or(false)
+    probe().unwrap_or(false)
 }
 
 /// Whether the socket at `peer` that is connected to `server` is open, and belongs to this process's user or root.
@@ -52,7 +52,7 @@ mod linux {
     /// `inet_diag_sockid`. Of each pair, the socket's own end comes first.
     #[derive(Clone, Copy, Pod, Zeroable)]
     #[repr(C)]
-    struct Id {
+    struct SocketId {
         ports: [[u8; 2]; 2],
         addresses: [[u8; 16]; 2],
         interface: u32,
@@ -62,24 +62,24 @@ mod linux {
     /// `inet_diag_req_v2`
     #[derive(Clone, Copy, Pod, Zeroable)]
     #[repr(C)]
-    struct Question {
+    struct DiagRequest {
         header: Header,
         family: u8,
         protocol: u8,
         extensions: u16,
         states: u32,
-        id: Id,
+        id: SocketId,
     }
 
     /// `inet_diag_msg`
     #[derive(Clone, Copy, Pod, Zeroable)]
     #[repr(C)]
-    struct Answer {
+    struct DiagResponse {
         header: Header,
         family: u8,
         state: u8,
         timers: u16,
-        id: Id,
+        id: SocketId,
         expiry_and_queues: [u32; 3],
         user: u32,
         inode: u32,
@@ -96,9 +96,9 @@ mod linux {
             AddressFamily::INET6
         };
         let ends = [own, other];
-        let question = Question {
+        let request = DiagRequest {
             header: Header {
-                len: size_of::<Question>() as u32,
+                len: size_of::<DiagRequest>() as u32,
                 kind: SOCK_DIAG_BY_FAMILY,
                 flags: NLM_F_REQUEST,
                 ..Header::default()
@@ -107,7 +107,7 @@ mod linux {
             protocol: IPPROTO_TCP,
             extensions: 0,
             states: u32::MAX,
-            id: Id {
+            id: SocketId {
                 ports: ends.map(|end| end.port().to_be_bytes()),
                 addresses: ends.map(octets),
                 interface: 0,
@@ -121,13 +121,13 @@ mod linux {
             Some(netlink::SOCK_DIAG),
         )
         .ok()?;
-        net::send(&socket, bytemuck::bytes_of(&question), SendFlags::empty()).ok()?;
-        let mut answer = Answer::zeroed();
-        net::recv(&socket, bytemuck::bytes_of_mut(&mut answer), RecvFlags::DONTWAIT).ok()?;
+        net::send(&socket, bytemuck::bytes_of(&request), SendFlags::empty()).ok()?;
+        let mut response = DiagResponse::zeroed();
+        net::recv(&socket, bytemuck::bytes_of_mut(&mut response), RecvFlags::DONTWAIT).ok()?;
         // A socket that its process has closed has no inode, and shows as root's. With no match, the kernel
         // answers with whichever socket listens on that port.
-        let is_open = answer.inode != 0 && answer.state != TCP_LISTEN;
-        (answer.header.kind == SOCK_DIAG_BY_FAMILY && is_open).then_some(answer.user)
+        let is_open = response.inode != 0 && response.state != TCP_LISTEN;
+        (response.header.kind == SOCK_DIAG_BY_FAMILY && is_open).then_some(response.user)
     }
 }
 
@@ -141,7 +141,7 @@ mod tests {
         let server = listener.local_addr().unwrap();
         let (stream, (_accepted, peer)) =
             (TcpStream::connect(server).unwrap(), listener.accept().unwrap());
-        assert_eq!(is_own_user(peer, server), can_tell());
+        assert_eq!(is_own_user(peer, server), is_supported());
         drop(stream);
         assert!(!is_own_user(peer, server));
         assert!(!is_own_user(server, SocketAddr::new(peer.ip(), 1)));

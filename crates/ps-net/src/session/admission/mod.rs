@@ -10,10 +10,10 @@ mod state;
 mod uploads;
 mod watchdog;
 
-pub(crate) use self::access::{Access, Policy, Tokens};
+pub(crate) use self::access::{Access, AuthPolicy, Tokens};
 pub use self::limits::ServiceLimits;
 pub(crate) use self::peer::Peer;
-pub(crate) use self::pool::Purpose;
+pub(crate) use self::pool::PoolKey;
 pub(crate) use self::state::{SUBMITTING_THREADS, ServiceState};
 pub(crate) use self::uploads::{READER_UPLOAD_BYTES, Share};
-pub(crate) use self::watchdog::{Stall, TICK, watch_streams};
+pub(crate) use self::watchdog::{StallTimer, TICK, run_watchdog};

@@ -14,7 +14,7 @@ use super::local_user;
 use crate::transport::Traffic;
 
 /// Further members of one connection must keep their leases by heartbeats alone.
-const MOST_MEMBERS: usize = 1024;
+const MAX_MEMBERS: usize = 1024;
 
 #[derive(Debug)]
 pub(crate) struct Peer {
@@ -28,7 +28,7 @@ pub(crate) struct Peer {
     /// The calls that have arrived whole, and the answers that are ready and not sent yet.
     pub(super) calls: AtomicU64,
     pub(crate) unsent: AtomicU64,
-    is_trusted: AtomicBool,
+    is_authenticated: AtomicBool,
     is_own_user: OnceLock<bool>,
     members: Mutex<HashMap<ClientId, Caller>>,
 }
@@ -43,7 +43,7 @@ impl Peer {
             needs_pulse: Notify::new(),
             calls: 0.into(),
             unsent: 0.into(),
-            is_trusted: false.into(),
+            is_authenticated: false.into(),
             is_own_user: OnceLock::new(),
             members: Mutex::default(),
         }
@@ -54,12 +54,12 @@ impl Peer {
     }
 
     /// Notes that it has shown a right to be here.
-    pub(super) fn trust(&self) {
-        self.is_trusted.store(true, Relaxed);
+    pub(super) fn mark_authenticated(&self) {
+        self.is_authenticated.store(true, Relaxed);
     }
 
-    pub(super) fn is_trusted(&self) -> bool {
-        self.is_trusted.load(Relaxed)
+    pub(super) fn is_authenticated(&self) -> bool {
+        self.is_authenticated.load(Relaxed)
     }
 
     pub(super) fn is_own_user(&self) -> bool {
@@ -67,15 +67,15 @@ impl Peer {
     }
 
     /// Notes a caller, whose lease the connection's uploads then renew.
-    pub(crate) fn hear(&self, caller: &Caller) {
+    pub(crate) fn add_member(&self, caller: &Caller) {
         let mut members = self.members.lock();
-        if let Some(client) = caller.client.filter(|_| members.len() < MOST_MEMBERS) {
+        if let Some(client) = caller.client.filter(|_| members.len() < MAX_MEMBERS) {
             members.entry(client).or_insert_with(|| caller.clone());
         }
     }
 
     /// Notes a call that has arrived whole.
-    pub(crate) fn receive(&self, call: &Call) {
+    pub(crate) fn count_call(&self, call: &Call) {
         self.calls.fetch_add(1, Relaxed);
         if let (Request::Leave, Some(client)) = (&call.request, call.caller.client) {
             self.members.lock().remove(&client);

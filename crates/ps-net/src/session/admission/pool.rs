@@ -6,46 +6,45 @@ use parking_lot::Mutex;
 use ps_core::{DType, TableName, Tensor};
 
 /// The allocator recycles smaller ones well enough.
-const LEAST_BYTES: usize = 128 << 10;
-const MOST_BYTES: u64 = 512 << 20;
+const MIN_BYTES: usize = 128 << 10;
+const MAX_BYTES: u64 = 512 << 20;
 
 /// What a tensor was for.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Purpose {
+pub(crate) enum PoolKey {
     Upload(DType, usize),
     Read(TableName),
 }
 
 #[derive(Debug)]
-pub(crate) struct Pool {
-    most_bytes: usize,
+pub(crate) struct TensorPool {
+    max_bytes: usize,
     /// Oldest first.
-    tensors: Mutex<VecDeque<(Purpose, Tensor)>>,
+    tensors: Mutex<VecDeque<(PoolKey, Tensor)>>,
 }
 
-impl Pool {
+impl TensorPool {
     /// No limit counts what it keeps, so that is at most `spare_bytes`.
     pub(super) fn new(spare_bytes: u64) -> Self {
-        Self { most_bytes: spare_bytes.min(MOST_BYTES) as usize, tensors: Mutex::default() }
+        Self { max_bytes: spare_bytes.min(MAX_BYTES) as usize, tensors: Mutex::default() }
     }
 
-    pub(crate) fn take(&self, wanted: &Purpose) -> Option<Tensor> {
+    pub(crate) fn take(&self, wanted: &PoolKey) -> Option<Tensor> {
         let mut tensors = self.tensors.lock();
-        let place = tensors
-            .iter()
-            .position(|(purpose, tensor)| purpose == wanted && !tensor.is_shared())?;
-        tensors.remove(place).map(|(_, tensor)| tensor)
+        let index =
+            tensors.iter().position(|(key, tensor)| key == wanted && !tensor.is_shared())?;
+        tensors.remove(index).map(|(_, tensor)| tensor)
     }
 
     /// The tensor may still be in use. It is free once its other owners have let go.
-    pub(crate) fn keep(&self, purpose: Purpose, tensor: &Tensor) {
-        if !(LEAST_BYTES..=self.most_bytes).contains(&tensor.as_bytes().len()) {
+    pub(crate) fn keep(&self, key: PoolKey, tensor: &Tensor) {
+        if !(MIN_BYTES..=self.max_bytes).contains(&tensor.as_bytes().len()) {
             return;
         }
         let mut tensors = self.tensors.lock();
-        tensors.push_back((purpose, tensor.clone()));
+        tensors.push_back((key, tensor.clone()));
         while tensors.iter().map(|(_, tensor)| tensor.as_bytes().len()).sum::<usize>()
-            > self.most_bytes
+            > self.max_bytes
         {
             tensors.pop_front();
         }

@@ -14,10 +14,10 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::task::block_in_place;
 use tokio::time::timeout;
 
-use super::pool::Pool;
+use super::pool::TensorPool;
 use super::uploads::Uploads;
-use super::watchdog::{TICK, Watch};
-use super::{Policy, ServiceLimits};
+use super::watchdog::{TICK, Watchdog};
+use super::{AuthPolicy, ServiceLimits};
 use crate::codec::proto::{Hello, Position};
 
 /// A call that waits for room in the server blocks a thread. So many calls may, and so many control requests.
@@ -27,13 +27,13 @@ pub(crate) struct ServiceState {
     /// A call that the server holds refers to this, and must not keep the server running once its service is gone.
     connection: Weak<dyn Connection>,
     vitals: Option<Arc<dyn Vitals>>,
-    pub(crate) policy: Policy,
+    pub(crate) policy: AuthPolicy,
     pub(crate) limits: ServiceLimits,
     /// The server's, if that is in this process.
     pub(crate) memory: Arc<Memory>,
     pub(crate) uploads: Uploads,
-    pub(crate) pool: Pool,
-    pub(crate) watch: Watch,
+    pub(crate) pool: TensorPool,
+    pub(crate) watchdog: Watchdog,
     /// The answers of all streams that are ready and not sent yet.
     pub(crate) unsent: AtomicUsize,
     submitting: [Semaphore; 2],
@@ -42,7 +42,7 @@ pub(crate) struct ServiceState {
 impl ServiceState {
     pub(crate) fn new(
         connection: &Arc<dyn Connection>,
-        policy: Policy,
+        policy: AuthPolicy,
         mut limits: ServiceLimits,
     ) -> Self {
         let vitals = connection.vitals();
@@ -51,8 +51,8 @@ impl ServiceState {
         limits.request_bytes = limits.request_bytes.min(memory.total());
         Self {
             uploads: Uploads::new(memory.clone(), limits.upload_bytes),
-            pool: Pool::new(memory.headroom() / 4),
-            watch: Watch::default(),
+            pool: TensorPool::new(memory.headroom() / 4),
+            watchdog: Watchdog::default(),
             unsent: 0.into(),
             submitting: SUBMITTING_THREADS.map(Semaphore::new),
             connection: Arc::downgrade(connection),
@@ -117,13 +117,13 @@ impl ServiceState {
         self.vitals.as_ref().is_some_and(|vitals| vitals.stopped().is_some())
     }
 
-    /// Waits until no answer is unsent, but no longer than `most`.
-    pub(crate) fn linger(&self, most: Duration) {
+    /// Waits until no answer is unsent, but no longer than `limit`.
+    pub(crate) fn drain_answers(&self, limit: Duration) {
         let start = Instant::now();
         // The last one must still get from the stream to the socket.
         while {
             thread::sleep(Duration::from_millis(5));
-            self.unsent.load(Relaxed) > 0 && start.elapsed() < most
+            self.unsent.load(Relaxed) > 0 && start.elapsed() < limit
         } {}
     }
 }

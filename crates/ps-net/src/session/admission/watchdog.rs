@@ -13,7 +13,7 @@ use super::{Peer, ServiceState};
 
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 /// A transfer that moves less than this in its allowed time has stalled, so it cannot be kept open by a trickle.
-pub(super) const LEAST_PROGRESS_BYTES: u64 = 16 << 10;
+pub(super) const MIN_PROGRESS_BYTES: u64 = 16 << 10;
 /// More than pings and heartbeats bring in a tick.
 const UPLOAD_BYTES: u64 = 512;
 const PULSE_INTERVAL: Duration = Duration::from_secs(1);
@@ -21,11 +21,11 @@ const PULSE_INTERVAL: Duration = Duration::from_secs(1);
 const REFUSAL_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
-pub(crate) struct Watch(Mutex<Vec<Watched>>);
+pub(crate) struct Watchdog(Mutex<Vec<WatchedPeer>>);
 
 /// A connection, and its counters as of earlier ticks.
 #[derive(Debug, Default)]
-struct Watched {
+struct WatchedPeer {
     peer: Weak<Peer>,
     age: Duration,
     read: u64,
@@ -33,17 +33,17 @@ struct Watched {
     written: u64,
     /// Since anything was written.
     silence: Duration,
-    download: Stall,
+    download: StallTimer,
 }
 
 /// For how long a count of bytes has made too little progress.
 #[derive(Debug, Default)]
-pub(crate) struct Stall {
+pub(crate) struct StallTimer {
     bytes: u64,
     time: Duration,
 }
 
-impl Stall {
+impl StallTimer {
     pub(crate) fn starting_at(bytes: u64) -> Self {
         Self { bytes, time: Duration::ZERO }
     }
@@ -51,25 +51,25 @@ impl Stall {
     /// Counts one tick, at which the count is `bytes`.
     pub(crate) fn tick(&mut self, bytes: u64) -> Duration {
         self.time += TICK;
-        if bytes >= self.bytes + LEAST_PROGRESS_BYTES {
+        if bytes >= self.bytes + MIN_PROGRESS_BYTES {
             *self = Self::starting_at(bytes);
         }
         self.time
     }
 }
 
-impl Watch {
+impl Watchdog {
     pub(crate) fn add(&self, peer: &Arc<Peer>) {
-        self.0.lock().push(Watched { peer: Arc::downgrade(peer), ..Watched::default() });
+        self.0.lock().push(WatchedPeer { peer: Arc::downgrade(peer), ..WatchedPeer::default() });
     }
 }
 
 /// It never ends.
-pub(crate) async fn watch_streams(service: Arc<ServiceState>) {
+pub(crate) async fn run_watchdog(service: Arc<ServiceState>) {
     loop {
         tokio::time::sleep(TICK).await;
         let mut alive = Vec::new();
-        service.watch.0.lock().retain_mut(|watched| {
+        service.watchdog.0.lock().retain_mut(|watched| {
             watched.peer.upgrade().map(|peer| alive.extend(watched.tick(&peer, &service))).is_some()
         });
         for caller in alive {
@@ -80,7 +80,7 @@ pub(crate) async fn watch_streams(service: Arc<ServiceState>) {
     }
 }
 
-impl Watched {
+impl WatchedPeer {
     /// Returns the members whose heartbeats may be stuck behind an upload that moves.
     fn tick(&mut self, peer: &Peer, service: &ServiceState) -> Vec<Caller> {
         let (traffic, patience) = (&peer.traffic, service.limits.patience);
@@ -89,11 +89,12 @@ impl Watched {
         self.age += TICK;
         self.silence = if written == self.written { self.silence + TICK } else { Duration::ZERO };
         if peer.unsent.load(Relaxed) == 0 {
-            self.download = Stall::starting_at(written);
+            self.download = StallTimer::starting_at(written);
         }
-        let is_hoarding = self.download.tick(written) > patience && service.memory.is_wanted();
-        let probation = if peer.refusal.is_some() { REFUSAL_TIME } else { patience };
-        if is_hoarding || (self.age > probation && !peer.is_trusted()) {
+        let holds_wanted_memory =
+            self.download.tick(written) > patience && service.memory.is_wanted();
+        let authentication_timeout = if peer.refusal.is_some() { REFUSAL_TIME } else { patience };
+        if holds_wanted_memory || (self.age > authentication_timeout && !peer.is_authenticated()) {
             traffic.cut();
         }
         if read > self.read && self.silence >= PULSE_INTERVAL {

@@ -21,14 +21,14 @@ const GRACE: Duration = Duration::from_secs(1);
 /// How long a link may go on sending from memory that a caller wants back. Then it is cut, and the next link
 /// sends a copy.
 const RECALL_TIME: Duration = Duration::from_secs(1);
-const MOST_CALLS: usize = 2 * MAX_UNANSWERED_PUSHES;
+const MAX_CALLS: usize = 2 * MAX_UNANSWERED_PUSHES;
 /// Beyond this a caller waits, unless its own calls are fewer than two. So workers that share a
 /// connection never keep each other out of a sync step.
-const MOST_BYTES: u64 = 256 << 20;
+const MAX_BYTES: u64 = 256 << 20;
 /// With its first chunk, a head must fit one frame.
 const MAX_HEAD_BYTES: usize = 3 << 20;
 
-pub(super) struct Calls {
+pub(super) struct PendingCalls {
     dialler: Arc<Dialler>,
     state: Mutex<State>,
     has_room: Condvar,
@@ -41,18 +41,18 @@ pub(super) struct Calls {
 #[derive(Default)]
 struct State {
     /// By id, which is the order in which they were made.
-    unanswered: BTreeMap<u64, Unanswered>,
+    unanswered: BTreeMap<u64, PendingCall>,
     next_id: u64,
     bytes: u64,
     link: Option<Senders>,
     /// Why there is no link.
-    trouble: String,
-    alarm: Option<Instant>,
+    link_error: String,
+    next_expiry: Option<Instant>,
     /// When the server was last found to have lost state.
     lost: Option<Moment>,
 }
 
-struct Unanswered {
+struct PendingCall {
     outgoing: Arc<Outgoing>,
     bytes: u64,
     since: Option<Moment>,
@@ -64,7 +64,7 @@ struct Unanswered {
     recall: Option<(Instant, Weak<()>)>,
 }
 
-impl Unanswered {
+impl PendingCall {
     /// Returns whether a link is still sending it.
     fn answer(self, result: Result<Response>) -> bool {
         drop((self.spares, self.arrays));
@@ -72,7 +72,7 @@ impl Unanswered {
     }
 }
 
-impl Calls {
+impl PendingCalls {
     pub(super) fn new(dialler: Arc<Dialler>) -> Self {
         Self {
             dialler,
@@ -108,8 +108,8 @@ impl Calls {
             let mut own =
                 state.unanswered.values().filter(|other| other.outgoing.head.worker == head.worker);
             !Senders::is_heartbeat(&head)
-                && (state.unanswered.len() >= MOST_CALLS
-                    || (state.bytes + bytes > MOST_BYTES && own.nth(1).is_some()))
+                && (state.unanswered.len() >= MAX_CALLS
+                    || (state.bytes + bytes > MAX_BYTES && own.nth(1).is_some()))
         };
         let is_busy = self.has_room.wait_while_until(&mut state, is_full, deadline).timed_out();
         if is_busy || since.is_some_and(|since| Some(since) < state.lost) {
@@ -130,17 +130,17 @@ impl Calls {
         }
         state
             .unanswered
-            .insert(id, Unanswered { outgoing, bytes, since, spares, arrays: None, recall: None });
+            .insert(id, PendingCall { outgoing, bytes, since, spares, arrays: None, recall: None });
         (state.next_id, state.bytes) = (id + 1, state.bytes + bytes);
-        if state.alarm.is_none_or(|alarm| deadline + GRACE < alarm) {
-            state.alarm = Some(deadline + GRACE);
+        if state.next_expiry.is_none_or(|next_expiry| deadline + GRACE < next_expiry) {
+            state.next_expiry = Some(deadline + GRACE);
             self.has_earlier_deadline.notify_one();
         }
     }
 
     pub(super) fn release_memory(&self) {
         let State { unanswered, link, .. } = &mut *self.state.lock();
-        for Unanswered { outgoing, spares, arrays, recall, .. } in unanswered.values_mut() {
+        for PendingCall { outgoing, spares, arrays, recall, .. } in unanswered.values_mut() {
             for spare in spares {
                 spare.take_if(|spare| spare.is_recalled());
             }
@@ -186,32 +186,33 @@ impl Calls {
     }
 
     /// Notes why there is no link, and gives up on the calls that must not be sent twice.
-    pub(super) fn detach(&self, trouble: &str) {
+    pub(super) fn detach(&self, link_error: &str) {
         let mut state = self.state.lock();
         state.link.take().iter().for_each(Senders::cut);
-        state.trouble = trouble.into();
+        state.link_error = link_error.into();
         drop(state);
-        self.give_up(trouble, |call| call.sends() > 0 && !call::is_repeatable(&call.head));
+        self.give_up(link_error, |call| call.sends() > 0 && !call::is_repeatable(&call.head));
     }
 
     /// Gives up on the calls whose time is over, and returns when to look again.
     pub(super) fn expire(&self) -> Option<Instant> {
         let state = self.state.lock();
-        let trouble = if state.link.is_some() || state.trouble.is_empty() {
+        let link_error = if state.link.is_some() || state.link_error.is_empty() {
             "the link was too slow, or no answer came in time".into()
         } else {
-            state.trouble.clone()
+            state.link_error.clone()
         };
         drop(state);
         let now = Instant::now();
-        self.give_up(&trouble, |call| call.deadline + GRACE <= now);
+        self.give_up(&link_error, |call| call.deadline + GRACE <= now);
         let mut state = self.state.lock();
-        state.alarm = state.unanswered.values().map(|entry| entry.outgoing.deadline + GRACE).min();
-        state.alarm
+        state.next_expiry =
+            state.unanswered.values().map(|entry| entry.outgoing.deadline + GRACE).min();
+        state.next_expiry
     }
 
-    pub(super) fn give_up_all(&self, trouble: &str) {
-        self.give_up(trouble, |_| true);
+    pub(super) fn give_up_all(&self, link_error: &str) {
+        self.give_up(link_error, |_| true);
     }
 
     /// Fails the calls that were never sent with `error`.
@@ -223,13 +224,13 @@ impl Calls {
     pub(super) fn begin_answer(&self, head: &proto::Answer, claim: Claim) {
         let mut state = self.state.lock();
         let Some(entry) = state.unanswered.get_mut(&head.id) else { return };
-        let places = answer::weights(head).iter().map(|weights| weights.values as usize);
-        let mut spares: HashMap<_, _> = places.zip(mem::take(&mut entry.spares)).collect();
+        let indices = answer::weights(head).iter().map(|weights| weights.values as usize);
+        let mut spares: HashMap<_, _> = indices.zip(mem::take(&mut entry.spares)).collect();
         entry.arrays = claim.allocate(|index, _, _| spares.remove(&index).flatten()).ok();
     }
 
     pub(super) fn continue_answer(&self, id: u64, data: &[u8]) {
-        if let Some(Unanswered { arrays: Some(arrays), .. }) =
+        if let Some(PendingCall { arrays: Some(arrays), .. }) =
             self.state.lock().unanswered.get_mut(&id)
         {
             arrays.fill(data);
@@ -260,24 +261,24 @@ impl Calls {
         entry.answer(result);
     }
 
-    fn give_up(&self, trouble: &str, is_lost: impl Fn(&Outgoing) -> bool) {
+    fn give_up(&self, link_error: &str, is_lost: impl Fn(&Outgoing) -> bool) {
         let error = |was_sent: bool| {
             let address = self.dialler.address();
             if was_sent {
-                Error::unknown(format!("it was sent to the server at {address}, but {trouble}"))
+                Error::unknown(format!("it was sent to the server at {address}, but {link_error}"))
             } else {
-                Error::Unreachable { address, cause: trouble.into() }
+                Error::Unreachable { address, cause: link_error.into() }
             }
         };
         self.fail(|entry| is_lost(&entry.outgoing).then(|| error(entry.outgoing.sends() > 0)));
     }
 
-    /// Ends each call for which `verdict` gives an error. A link that is sending one of them is cut, since the
+    /// Ends each call for which `error_for` gives an error. A link that is sending one of them is cut, since the
     /// rest of that call must not follow.
-    fn fail(&self, verdict: impl Fn(&Unanswered) -> Option<Error>) {
+    fn fail(&self, error_for: impl Fn(&PendingCall) -> Option<Error>) {
         let (mut state, mut errors) = (self.state.lock(), Vec::new());
-        let ends = |_: &u64, entry: &mut Unanswered| {
-            verdict(entry).map(|error| errors.push(error)).is_some()
+        let ends = |_: &u64, entry: &mut PendingCall| {
+            error_for(entry).map(|error| errors.push(error)).is_some()
         };
         let failed: Vec<_> =
             state.unanswered.extract_if(.., ends).map(|(_, entry)| entry).collect();
@@ -296,7 +297,7 @@ impl Calls {
     }
 }
 
-impl fmt::Debug for Calls {
+impl fmt::Debug for PendingCalls {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Calls").finish_non_exhaustive()
     }

@@ -32,7 +32,7 @@ const PING_INTERVAL: Duration = Duration::from_secs(2);
 /// The statistics of a server with many tables and workers.
 const MAX_ANSWER_HEAD_BYTES: usize = 256 << 20;
 
-/// It holds only calls that have had room in their [`Calls`](super::calls::Calls).
+/// It holds only calls that have had room in their [`PendingCalls`](super::calls::Calls).
 type Sender = mpsc::UnboundedSender<Weak<Outgoing>>;
 
 pub(super) struct Link {

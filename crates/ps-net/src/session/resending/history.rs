@@ -13,17 +13,17 @@ pub(super) struct History {
 
 /// What a new link has found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Finding {
+pub(super) enum Continuity {
     SameRun,
     Restarted,
     LostState,
 }
 
 impl History {
-    pub(super) fn greet(&mut self, hello: &Hello) -> Finding {
+    pub(super) fn observe_hello(&mut self, hello: &Hello) -> Continuity {
         let earlier = self.epoch.replace(hello.epoch);
         if earlier == Some(hello.epoch) {
-            return Finding::SameRun;
+            return Continuity::SameRun;
         }
         let is_recovered = |seen: Position| {
             hello.recovered.iter().any(|end| end.epoch == seen.epoch && end.change >= seen.change)
@@ -32,14 +32,14 @@ impl History {
             .is_none_or(is_recovered);
         self.restarts += u64::from(earlier.is_some());
         match (earlier, is_whole) {
-            (None, _) => Finding::SameRun,
-            (Some(_), true) => Finding::Restarted,
-            (Some(_), false) => Finding::LostState,
+            (None, _) => Continuity::SameRun,
+            (Some(_), true) => Continuity::Restarted,
+            (Some(_), false) => Continuity::LostState,
         }
     }
 
     /// Takes the `change` of an answer on the latest link.
-    pub(super) fn see(&mut self, change: u64) {
+    pub(super) fn observe_change(&mut self, change: u64) {
         if let Some(epoch) = self.epoch.filter(|_| change > self.seen.map_or(0, |seen| seen.change))
         {
             self.seen = Some(Position { epoch, change });
@@ -59,17 +59,20 @@ mod tests {
             Hello { epoch, recovered, ..Hello::default() }
         };
         let mut history = History::default();
-        assert_eq!(history.greet(&hello(1, &[])), Finding::SameRun);
-        history.see(10);
-        assert_eq!(history.greet(&hello(2, &[(1, 12)])), Finding::Restarted);
+        assert_eq!(history.observe_hello(&hello(1, &[])), Continuity::SameRun);
+        history.observe_change(10);
+        assert_eq!(history.observe_hello(&hello(2, &[(1, 12)])), Continuity::Restarted);
         // Run 2 changed nothing, so run 3 need not know of it.
-        history.see(0);
-        assert_eq!(history.greet(&hello(3, &[(1, 12)])), Finding::Restarted);
-        history.see(15);
+        history.observe_change(0);
+        assert_eq!(history.observe_hello(&hello(3, &[(1, 12)])), Continuity::Restarted);
+        history.observe_change(15);
         // Another history has come further.
-        assert_eq!(history.greet(&hello(5, &[(1, 12), (4, 99)])), Finding::LostState);
-        assert_eq!(history.greet(&hello(6, &[(1, 12), (4, 98)])), Finding::LostState);
-        assert_eq!(history.greet(&hello(7, &[])), Finding::LostState);
-        assert_eq!((history.greet(&hello(8, &[])), history.restarts), (Finding::Restarted, 6));
+        assert_eq!(history.observe_hello(&hello(5, &[(1, 12), (4, 99)])), Continuity::LostState);
+        assert_eq!(history.observe_hello(&hello(6, &[(1, 12), (4, 98)])), Continuity::LostState);
+        assert_eq!(history.observe_hello(&hello(7, &[])), Continuity::LostState);
+        assert_eq!(
+            (history.observe_hello(&hello(8, &[])), history.restarts),
+            (Continuity::Restarted, 6)
+        );
     }
 }

@@ -8,9 +8,9 @@ use ps_core::{Error, Result};
 use tokio::time::{sleep, sleep_until};
 use tonic::Status;
 
-use super::calls::Calls;
+use super::calls::PendingCalls;
 use super::dial::{Dialler, Link, cause};
-use super::history::{Finding, History};
+use super::history::{Continuity, History};
 use crate::codec::proto::ServerFrame;
 use crate::codec::{Claim, Frames};
 use crate::transport::Traffic;
@@ -19,7 +19,7 @@ use crate::transport::Traffic;
 const SILENT_SECONDS: u32 = 5;
 
 /// The time from one failed try to the next is a quarter of the time since the trouble began, within this range.
-fn pause(since: Instant) -> Duration {
+fn backoff(since: Instant) -> Duration {
     (since.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_secs(1))
 }
 
@@ -27,22 +27,27 @@ fn pause(since: Instant) -> Duration {
 pub(super) async fn connect(dialler: &Dialler, start: Instant, wait: Duration) -> Result<Link> {
     loop {
         match dialler.dial().await {
-            Err(Error::Unreachable { .. }) if start.elapsed() < wait => sleep(pause(start)).await,
+            Err(Error::Unreachable { .. }) if start.elapsed() < wait => sleep(backoff(start)).await,
             outcome => return outcome,
         }
     }
 }
 
 /// It never ends.
-pub(super) async fn run(calls: &Calls, dialler: &Dialler, history: &Mutex<History>, first: Link) {
-    tokio::join!(keep_linked(calls, dialler, history, first), keep_time(calls));
+pub(super) async fn run(
+    calls: &PendingCalls,
+    dialler: &Dialler,
+    history: &Mutex<History>,
+    first: Link,
+) {
+    tokio::join!(maintain_link(calls, dialler, history, first), expire_calls(calls));
 }
 
-async fn keep_time(calls: &Calls) {
+async fn expire_calls(calls: &PendingCalls) {
     loop {
         match calls.expire() {
-            Some(alarm) => tokio::select! {
-                () = sleep_until(alarm.into()) => {}
+            Some(next_expiry) => tokio::select! {
+                () = sleep_until(next_expiry.into()) => {}
                 () = calls.has_earlier_deadline.notified() => {}
             },
             None => calls.has_earlier_deadline.notified().await,
@@ -50,19 +55,26 @@ async fn keep_time(calls: &Calls) {
     }
 }
 
-async fn keep_linked(calls: &Calls, dialler: &Dialler, history: &Mutex<History>, first: Link) {
+async fn maintain_link(
+    calls: &PendingCalls,
+    dialler: &Dialler,
+    history: &Mutex<History>,
+    first: Link,
+) {
     let (mut link, mut since) = (Some(first), Instant::now());
     loop {
         if let Some(Link { senders, answers: [answers, pulses], traffic, hello }) = link.take() {
-            let (finding, address) = (history.lock().greet(&hello), dialler.address());
-            match finding {
-                Finding::SameRun => {}
-                Finding::Restarted => tracing::warn!("the server at {address} has been restarted"),
-                Finding::LostState => tracing::warn!(
+            let (continuity, address) = (history.lock().observe_hello(&hello), dialler.address());
+            match continuity {
+                Continuity::SameRun => {}
+                Continuity::Restarted => {
+                    tracing::warn!("the server at {address} has been restarted")
+                }
+                Continuity::LostState => tracing::warn!(
                     "the server at {address} has been restarted, and has lost changes"
                 ),
             }
-            calls.attach(senders, finding == Finding::LostState);
+            calls.attach(senders, continuity == Continuity::LostState);
             let Err(status) = tokio::select! {
                 broken = read_answers(calls, history, answers) => broken,
                 broken = read_answers(calls, history, pulses) => broken,
@@ -71,7 +83,7 @@ async fn keep_linked(calls: &Calls, dialler: &Dialler, history: &Mutex<History>,
             tracing::debug!("the link to {address} broke: {}", cause(&status));
             calls.detach(&format!("the link broke: {}", cause(&status)));
             since = Instant::now();
-            sleep(pause(since)).await;
+            sleep(backoff(since)).await;
         }
         while calls.is_empty() {
             calls.needs_link.notified().await;
@@ -81,7 +93,7 @@ async fn keep_linked(calls: &Calls, dialler: &Dialler, history: &Mutex<History>,
             Ok(fresh) => link = Some(fresh),
             Err(Error::Unreachable { cause, .. }) => {
                 calls.detach(&format!("connecting again failed: {cause}"));
-                sleep_until((start + pause(since)).into()).await;
+                sleep_until((start + backoff(since)).into()).await;
             }
             Err(refusal) => {
                 calls.refuse_unsent(&refusal);
@@ -103,7 +115,7 @@ async fn wait_for_silence(traffic: &Traffic) -> Result<Infallible, Status> {
 }
 
 async fn read_answers(
-    calls: &Calls,
+    calls: &PendingCalls,
     history: &Mutex<History>,
     mut frames: Frames<ServerFrame>,
 ) -> Result<Infallible, Status> {
@@ -116,7 +128,7 @@ async fn read_answers(
             pulse if pulse.data.is_empty() => continue,
             _ => return Err(malformed()),
         };
-        history.lock().see(head.change);
+        history.lock().observe_change(head.change);
         let claim = Claim::new(&head.arrays).map_err(|_| malformed())?;
         let mut left = claim.bytes;
         calls.begin_answer(&head, claim);

@@ -16,13 +16,13 @@ use tokio::runtime;
 use tokio::sync::oneshot;
 use tonic::transport::Certificate;
 
-use self::calls::Calls;
+use self::calls::PendingCalls;
 use self::dial::Dialler;
 use self::history::History;
 use crate::transport::{Identity, Token};
 
 /// How long a connection that is dropped still waits for answers, so that a `Leave` gets there.
-const FAREWELL: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A [`Connection`] over gRPC. Any number of clients can share one.
 ///
@@ -34,7 +34,7 @@ const FAREWELL: Duration = Duration::from_secs(1);
 /// [`Error::StateLost`] until that client rejoins.
 #[derive(Debug)]
 pub struct Remote {
-    calls: Arc<Calls>,
+    calls: Arc<PendingCalls>,
     history: Arc<Mutex<History>>,
     dialler: Arc<Dialler>,
     thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
@@ -124,7 +124,7 @@ impl RemoteBuilder {
         crate::codec::keep_freed_buffers();
         let (wait, dialler) = (self.wait, Arc::new(Dialler::new(self)?));
         let (calls, history) =
-            (Arc::new(Calls::new(dialler.clone())), Arc::<Mutex<History>>::default());
+            (Arc::new(PendingCalls::new(dialler.clone())), Arc::<Mutex<History>>::default());
         let ((ready, connected), (close, closed)) =
             (std::sync::mpsc::sync_channel(1), oneshot::channel());
         let shared = (dialler.clone(), calls.clone(), history.clone());
@@ -137,7 +137,7 @@ impl RemoteBuilder {
             let _ = ready.send(Ok(()));
             tokio::select! {
                 () = link::run(&calls, &dialler, &history, first) => {}
-                () = async { drop((closed.await, tokio::time::timeout(FAREWELL, calls.drained()).await)) } => {}
+                () = async { drop((closed.await, tokio::time::timeout(CLOSE_TIMEOUT, calls.drained()).await)) } => {}
             }
             calls.give_up_all("the connection was closed");
         };

@@ -20,10 +20,10 @@ pub(super) struct Outgoing {
     /// How many times a link has taken all of it. The server ignores a part.
     sends: AtomicU32,
     /// Runs when this is dropped. It comes after `payload`, which is thus dropped first.
-    ending: Mutex<Ending>,
+    reply: Mutex<ReplyOnDrop>,
 }
 
-struct Ending {
+struct ReplyOnDrop {
     reply: Option<Reply>,
     result: Option<Result<Response>>,
 }
@@ -35,8 +35,8 @@ impl Outgoing {
         payload: Packer,
         reply: Reply,
     ) -> Arc<Self> {
-        let ending = Ending { reply: Some(reply), result: None }.into();
-        Arc::new(Self { head, deadline, payload: payload.into(), sends: 0.into(), ending })
+        let reply = ReplyOnDrop { reply: Some(reply), result: None }.into();
+        Arc::new(Self { head, deadline, payload: payload.into(), sends: 0.into(), reply })
     }
 
     pub(super) fn sends(&self) -> u32 {
@@ -46,7 +46,7 @@ impl Outgoing {
     /// Its bytes on a link. A call that has ended while it was queued has none.
     pub(super) fn pieces(queued: &Weak<Self>) -> impl Iterator<Item = Bytes> + use<> {
         let pieces =
-            queued.upgrade().filter(|this| this.ending.lock().result.is_none()).map(|this| {
+            queued.upgrade().filter(|this| this.reply.lock().result.is_none()).map(|this| {
                 let timeout_nanoseconds =
                     Some(nanoseconds(this.deadline.saturating_duration_since(Instant::now())));
                 let call = Some(proto::Call { timeout_nanoseconds, ..this.head.clone() });
@@ -57,7 +57,7 @@ impl Outgoing {
 
     /// Returns whether the answer has to wait, because a link is still sending the call.
     pub(super) fn answer(self: Arc<Self>, result: Result<Response>) -> bool {
-        self.ending.lock().result = Some(result);
+        self.reply.lock().result = Some(result);
         Arc::into_inner(self).is_none()
     }
 }
@@ -72,7 +72,7 @@ impl Sending for Outgoing {
     }
 }
 
-impl Drop for Ending {
+impl Drop for ReplyOnDrop {
     fn drop(&mut self) {
         let result =
             self.result.take().unwrap_or_else(|| Err(Error::unknown("the connection has failed")));
