@@ -19,32 +19,6 @@ pub struct ServiceLimits {
     pub patience: Duration,
 }
 
-impl ServiceLimits {
-    /// Sets [`request_bytes`](field@Self::request_bytes).
-    #[must_use]
-    pub fn request_bytes(self, request_bytes: u64) -> Self {
-        Self { request_bytes, ..self }
-    }
-
-    /// Sets [`upload_bytes`](field@Self::upload_bytes).
-    #[must_use]
-    pub fn upload_bytes(self, upload_bytes: u64) -> Self {
-        Self { upload_bytes, ..self }
-    }
-
-    /// Sets [`connections`](field@Self::connections).
-    #[must_use]
-    pub fn connections(self, connections: usize) -> Self {
-        Self { connections, ..self }
-    }
-
-    /// Sets [`patience`](field@Self::patience).
-    #[must_use]
-    pub fn patience(self, patience: Duration) -> Self {
-        Self { patience, ..self }
-    }
-}
-
 impl Default for ServiceLimits {
     fn default() -> Self {
         let request_bytes = Limits::default().request_bytes;
