@@ -1,4 +1,4 @@
-//! The service: its settings, and the ports that it listens on.
+//! Configures and starts the service: binds its gRPC and HTTP ports, and chooses how clients are authenticated.
 
 use std::cmp::Ordering;
 use std::fmt;
@@ -23,18 +23,20 @@ use crate::session::admission::{
 use crate::transport::{Identity, Token, TokenFile};
 
 const STREAMS_PER_CONNECTION: u32 = 8;
-/// Set to 1, it has a service use a token file even where the system can tell who a peer is.
+/// Setting this environment variable to 1 forces a token file, even where the operating system can identify the user
+/// behind a connection.
 const TOKEN_FILE_VARIABLE: &str = "PARAMSERVE_LOCAL_TOKEN";
-/// Where descriptors are short, the HTTP port gets one in so many.
+/// When file descriptors are scarce, the HTTP port gets the available number divided by this.
 const HTTP_SHARE: usize = 16;
 
-/// A gRPC service in front of a [`Connection`], on threads of its own. Dropping it closes its ports.
+/// A gRPC service in front of a [`Connection`], running on its own threads. Dropping the service closes its ports.
 pub struct Service {
     address: SocketAddr,
     http_address: Option<SocketAddr>,
     runtime: Option<Runtime>,
     state: Arc<ServiceState>,
     token_file: Option<TokenFile>,
+    /// Keeps the server alive, since `ServiceState` holds only a weak reference.
     _connection: Arc<dyn Connection>,
 }
 
@@ -52,7 +54,7 @@ pub struct ServiceBuilder {
 }
 
 impl Service {
-    /// The settings of a service for `connection`, to change and then [`listen`](ServiceBuilder::listen).
+    /// Returns a builder for a service in front of `connection`. Finish with [`listen`](ServiceBuilder::listen).
     pub fn builder(connection: impl Connection + 'static) -> ServiceBuilder {
         ServiceBuilder {
             connection: Arc::new(connection),
@@ -65,24 +67,25 @@ impl Service {
         }
     }
 
-    /// Where it serves gRPC.
+    /// The address of the gRPC port.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
 
-    /// Where it serves its metrics and its page, if it does.
+    /// The address of the HTTP port with the metrics and the status page, if one was configured.
     pub fn http_address(&self) -> Option<SocketAddr> {
         self.http_address
     }
 
-    /// The file with its token, if it has drawn one because the system cannot tell which user has connected.
-    /// A [`Remote`](crate::Remote) of the same user reads that by itself.
+    /// The file that holds the service's token. The service generates one when it was given no token and the operating
+    /// system cannot identify the user behind a connection. A [`Remote`](crate::Remote) run by the same user reads the
+    /// file automatically.
     pub fn token_file(&self) -> Option<&Path> {
         self.token_file.as_ref().map(TokenFile::path)
     }
 }
 
-/// Answers that are ready get a moment to leave.
+/// Waits up to a second for finished answers to be sent, then closes the ports.
 impl Drop for Service {
     fn drop(&mut self) {
         self.state.drain_answers(Duration::from_secs(1));
@@ -93,45 +96,46 @@ impl Drop for Service {
 }
 
 impl ServiceBuilder {
-    /// Lets in only clients that have this token, or the read-only one. Default: only those of this process's
-    /// user, and of root.
+    /// Admits only clients that present this token or the read-only token. By default the service admits only processes
+    /// of its own user and of root.
     pub fn token(mut self, token: Token) -> Self {
         self.tokens.full = Some(token);
         self
     }
 
-    /// A second token, with which a reader can pull, scan and see statistics.
+    /// Sets a second token, which allows only pulls, scans and statistics.
     pub fn read_token(mut self, token: Token) -> Self {
         self.tokens.read_only = Some(token);
         self
     }
 
-    /// Speaks TLS on every port.
+    /// Serves TLS on every port, with this certificate and key.
     pub fn tls(self, identity: Identity) -> Self {
         Self { identity: Some(identity), ..self }
     }
 
-    /// Lets in only clients with a certificate from this authority, which is in PEM. It needs TLS.
+    /// Admits only clients whose certificate is signed by this certificate authority, given in PEM. Requires TLS.
     pub fn tls_client_ca(self, pem: impl AsRef<[u8]>) -> Self {
         Self { tls_client_ca: Some(pem.as_ref().into()), ..self }
     }
 
-    /// Allows addresses beyond loopback without a token and TLS. Without a token, it then lets in anyone.
+    /// Allows listening beyond loopback without a token and TLS. An insecure service with no token admits anyone.
     pub fn insecure(self, is_insecure: bool) -> Self {
         Self { is_insecure, ..self }
     }
 
-    /// Also serves Prometheus metrics and a read-only page at `HOST:PORT`, under the same rules.
+    /// Also serves Prometheus metrics and a read-only status page at `HOST:PORT`, with the same authentication and TLS
+    /// as the gRPC port.
     pub fn http(self, address: impl Into<String>) -> Self {
         Self { http: Some(address.into()), ..self }
     }
 
-    /// What its clients may take.
+    /// Sets the limits on the memory, connections and time that clients may take.
     pub fn limits(self, limits: ServiceLimits) -> Self {
         Self { limits, ..self }
     }
 
-    /// Starts serving at `HOST:PORT`. Port 0 picks a free one.
+    /// Starts serving at `HOST:PORT`. Port 0 picks a free port.
     pub fn listen(self, address: impl AsRef<str>) -> Result<Service> {
         self.check()?;
         keep_freed_buffers();
@@ -167,7 +171,7 @@ impl ServiceBuilder {
                 .map_err(cannot_start)?;
             let mut server = Server::builder()
                 .initial_stream_window_size(window)
-                // A stream that is not being read must leave room for heartbeats on another.
+                // Twice the stream's window, so that an unread stream cannot block heartbeats on another.
                 .initial_connection_window_size(2 * window)
                 .max_frame_size(FRAME_BYTES)
                 .max_concurrent_streams(STREAMS_PER_CONNECTION)
@@ -190,11 +194,12 @@ impl ServiceBuilder {
         })
     }
 
+    /// Chooses how clients are authenticated, and creates a token file if no other method is available.
     fn policy(&self, address: SocketAddr) -> Result<(AuthPolicy, Option<TokenFile>)> {
         if self.tokens.full.is_some() {
             return Ok((AuthPolicy::Tokens(self.tokens.clone()), None));
         }
-        // A client's certificate has been checked before its first request.
+        // The TLS handshake has already verified any client certificate before the first request arrives.
         if self.is_insecure || self.tls_client_ca.is_some() {
             return Ok((AuthPolicy::Anyone, None));
         }
@@ -207,7 +212,7 @@ impl ServiceBuilder {
         Ok((AuthPolicy::Tokens(Tokens { full: Some(token), read_only: None }), Some(file)))
     }
 
-    /// Those of the gRPC port and of the HTTP port.
+    /// Divides the available file descriptors between the gRPC port and the HTTP port, in that order.
     fn capacities(&self) -> Result<[Capacity; 2]> {
         let (wanted, ports) = (self.limits.connections, 1 + usize::from(self.http.is_some()));
         let available =
@@ -261,7 +266,7 @@ impl ServiceBuilder {
     }
 }
 
-/// Health and reflection need no token: they tell nothing of the model.
+/// The routes of the gRPC port. Health checks and reflection need no token, since they reveal nothing of the model.
 fn grpc_routes(state: &Arc<ServiceState>, runtime: &Runtime) -> Result<Routes> {
     let (reporter, health) = tonic_health::server::health_reporter();
     let watched = state.clone();
@@ -270,7 +275,7 @@ fn grpc_routes(state: &Arc<ServiceState>, runtime: &Runtime) -> Result<Routes> {
         while !watched.has_stopped() {
             tokio::time::sleep(TICK).await;
         }
-        // The empty name stands for the whole server.
+        // In gRPC's health protocol, the empty name stands for the whole server.
         for service in ["", framing::SERVICE] {
             reporter.set_service_status(service, ServingStatus::NotServing).await;
         }

@@ -1,4 +1,4 @@
-//! The HTTP port for operators: metrics and the live page.
+//! The HTTP port for operators: Prometheus metrics and the live status page.
 
 mod metrics;
 pub(crate) mod page;

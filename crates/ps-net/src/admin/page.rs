@@ -1,4 +1,4 @@
-//! The HTTP port: a live page, the statistics behind it, and the same as Prometheus metrics.
+//! Answers requests to the HTTP port: the status page, the statistics as JSON, and Prometheus metrics.
 
 use std::sync::Arc;
 
@@ -11,13 +11,14 @@ use axum::routing::get;
 use super::metrics;
 use crate::session::admission::{AuthPolicy, Peer, ServiceState};
 
-/// The page may load nothing but its own script and the statistics.
+/// Allows the page to load only its own script and the statistics.
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; frame-ancestors 'none'";
 
 pub(crate) fn routes(service: Arc<ServiceState>) -> Router {
     Router::new().fallback(get(answer)).with_state(service)
 }
 
+/// Every path needs the same authentication as the gRPC port. The read-only token is enough.
 async fn answer(State(service): State<Arc<ServiceState>>, request: Request) -> Response {
     let (request, _) = request.into_parts();
     let peer = Peer::of(&request.extensions);

@@ -1,4 +1,6 @@
-//! One client's stream: puts its calls together, and hands them on in order.
+//! Serves one client's `Exchange` stream: reassembles calls from frames, and submits them to the server in order.
+//!
+//! A call is submitted only after its last byte has arrived, so a broken link never applies part of a push.
 
 use std::convert::Infallible;
 use std::pin::pin;
@@ -26,9 +28,9 @@ use crate::session::admission::{
 };
 
 const MAX_FRAME_BYTES: usize = 4 << 20;
-/// A smaller head is decoded without counting its memory.
+/// A call's head below this size is decoded without reserving memory for it.
 const LARGE_HEAD_BYTES: usize = 16 << 10;
-/// An upload that stalls for this long while others wait for memory gives its own up.
+/// An upload that stalls for this long while other requests wait for memory loses its memory, and fails as `Busy`.
 const YIELD_TIME: Duration = Duration::from_secs(1);
 
 /// The gRPC service, whose one method is `Exchange`.
@@ -54,6 +56,7 @@ impl Service<http::Request<Body>> for GrpcService {
     }
 }
 
+/// Authenticates a new stream, and starts the task that reads its calls. The response begins with a `Hello`.
 async fn open(
     service: Arc<ServiceState>,
     request: http::Request<Body>,
@@ -78,13 +81,14 @@ async fn open(
         .expect("its header is valid"))
 }
 
+/// The receiving side of one stream.
 struct Exchange {
     access: Access,
     frames: Frames<RawClientFrame>,
     outbox: Outbox,
 }
 
-/// The arrays of a call that are being received, and their room.
+/// The arrays of a call that is being received, and the memory reserved for them.
 struct Upload<'a> {
     arrays: Unpacker,
     share: Share<'a>,
@@ -92,7 +96,7 @@ struct Upload<'a> {
 }
 
 impl Exchange {
-    /// A stream that breaks the framing ends, since nothing after that can be told apart.
+    /// Reads calls until the stream closes. A framing error ends the stream, since later calls could not be delimited.
     async fn run(mut self) {
         let status = loop {
             let permit = self.outbox.reserve().await;
@@ -114,6 +118,7 @@ impl Exchange {
         self.outbox.end(status);
     }
 
+    /// Receives and submits one call. A refused call gets an error as its answer; an `Err` here ends the whole stream.
     async fn receive_call(
         &mut self,
         head: Bytes,
@@ -161,7 +166,7 @@ impl Exchange {
         });
         match call {
             Ok((mut call, _share, memory)) => {
-                // The client gives up at its own deadline, so the server must not hold the call beyond that.
+                // Deduct the upload's time, since the server must not hold the call past the client's deadline.
                 let spent = start.elapsed().saturating_sub(freezes);
                 call.timeout =
                     call.timeout.saturating_sub(if spent > TICK { spent } else { Duration::ZERO });
@@ -173,8 +178,8 @@ impl Exchange {
         Ok(())
     }
 
-    /// Reads the `left` bytes of a call, starting with `data`, into `upload` or into nothing. Returns for how
-    /// long the process was frozen meanwhile.
+    /// Reads the `left` bytes of a call's arrays, starting with `data`. The bytes of a refused `upload` are discarded.
+    /// Returns how long this process was frozen meanwhile, which does not count against the call's timeout.
     async fn receive_arrays(
         &mut self,
         mut data: Bytes,
@@ -220,8 +225,8 @@ impl Exchange {
     }
 }
 
-/// The most memory that decoding a large `head` takes. Two bytes can stand for a whole message, whose tag then
-/// has the wire type 2 in its low bits.
+/// An upper bound on the memory needed to decode a large `head`. Two bytes can encode a whole nested message, so each
+/// byte that could be a length-delimited tag (wire type 2) counts as one.
 fn decoded_bytes(head: &[u8]) -> u64 {
     if head.len() < LARGE_HEAD_BYTES {
         return 0;
@@ -229,6 +234,7 @@ fn decoded_bytes(head: &[u8]) -> u64 {
     head.iter().map(|byte| if byte & 7 == 2 { 512 } else { 16 }).sum()
 }
 
+/// Submits `call` with pooled buffers for its reads. The `memory` stays reserved until the server answers.
 async fn submit(
     service: Arc<ServiceState>,
     id: u64,

@@ -1,4 +1,4 @@
-//! Accepts the connections that there is room for, and a few more to tell them that there is none.
+//! Accepts connections up to a port's limit, and a few more so that their clients can be told why they are refused.
 
 use std::io;
 use std::net::ToSocketAddrs;
@@ -20,20 +20,21 @@ use tonic::transport::server::Connected;
 use crate::session::admission::{Peer, ServiceState};
 use crate::transport::Socket;
 
-/// The connections of each port that are being told that there is no room. Further ones wait in the backlog.
+/// How many connections over the limit a port keeps open to tell them so. Further connections wait in the backlog.
 pub(crate) const MAX_REFUSED: usize = 16;
 const BACKLOG: i32 = 4096;
-/// The system ends a connection whose host is gone, and unlike a ping cannot mistake a slow link for that.
+/// TCP keepalive closes a connection whose host is gone. Unlike an HTTP/2 ping, it does not time out on a slow link.
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(20)).with_interval(Duration::from_secs(2));
 
-/// How many connections a port takes, and what further ones are told.
+/// A port's limit on connections, and the message for clients beyond the limit.
 #[derive(Clone, Debug)]
 pub(crate) struct Capacity {
     pub(crate) connections: usize,
     pub(crate) refusal: Arc<str>,
 }
 
+/// Binds `address`, which must resolve only to loopback unless the service `may_be_public`.
 pub(crate) fn bind(address: &str, may_be_public: bool) -> Result<std::net::TcpListener> {
     let failed = |error| Error::invalid(format!("cannot listen on {address}: {error}"));
     let candidates: Vec<_> = address.to_socket_addrs().map_err(failed)?.collect();
@@ -52,7 +53,8 @@ pub(crate) fn bind(address: &str, may_be_public: bool) -> Result<std::net::TcpLi
     Ok(listener)
 }
 
-/// Call it within the runtime.
+/// Starts accepting on `listener`, and yields each connection after its TLS handshake. Must be called inside the tokio
+/// runtime.
 pub(crate) fn incoming(
     listener: std::net::TcpListener,
     capacity: Capacity,
@@ -74,6 +76,7 @@ async fn accept(
     let [permits, refusal_permits] =
         [capacity.connections, MAX_REFUSED].map(|count| Arc::new(Semaphore::new(count)));
     loop {
+        // Taken before accepting, so that a connection over the limit never exceeds the reserved descriptors.
         let refusal_permit =
             refusal_permits.clone().acquire_owned().await.expect("it is never closed");
         let with_local =
@@ -98,6 +101,7 @@ async fn accept(
         let _ = SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE);
         let socket = Socket::new(stream, peer.traffic.clone(), (peer, permit));
         let (tls, sender) = (tls.clone(), sender.clone());
+        // Each handshake has its own task, so that a slow client cannot delay others.
         tokio::spawn(async move {
             let stream: Accepted = match tls {
                 None => Box::pin(socket),

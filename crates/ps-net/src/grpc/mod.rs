@@ -1,4 +1,4 @@
-//! The service's gRPC side: accepting connections, and serving each client's stream.
+//! The service's gRPC side: accepts connections, terminates TLS, receives each stream's calls and sends their answers.
 
 mod exchange;
 pub(crate) mod listener;

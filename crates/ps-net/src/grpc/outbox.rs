@@ -1,4 +1,4 @@
-//! The answers of one stream, from the server's threads to the client.
+//! Queues one stream's answers from the server's threads to the client, and applies backpressure to the client's calls.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,33 +16,36 @@ use crate::codec::proto::ServerFrame;
 use crate::codec::{Packer, Sending, answer, framing, proto};
 use crate::session::admission::{Peer, ServiceState};
 
-/// While a client has left this much of its answers unread, its next call is not read either.
+/// While this many bytes of answers are unread by a client, the service reads no further call from its stream.
 const MAX_UNREAD_BYTES: u64 = 256 << 20;
 
+/// The sending side of one stream.
 #[derive(Clone)]
 pub(super) struct Outbox {
     pub(super) service: Arc<ServiceState>,
     pub(super) peer: Arc<Peer>,
-    /// Each answer in it holds one of the `permits`.
+    /// Unbounded, so that server threads never block on a send. The `permits` bound the answers in the channel.
     sender: mpsc::UnboundedSender<Item>,
-    /// One for each call that may be unanswered.
+    /// One permit for each call whose answer has not been sent yet.
     permits: Arc<Semaphore>,
+    /// The bytes of the queued answers.
     unread: watch::Sender<u64>,
 }
 
 enum Item {
     Answer(Box<proto::Answer>, Arc<UnsentAnswer>),
+    /// An empty frame, which shows the client that the server is alive.
     Pulse,
     End(Status),
 }
 
-/// The right to answer one call.
+/// A reserved slot in the outbox for the answer to one call.
 pub(super) struct AnswerPermit {
     outbox: Outbox,
     permit: OwnedSemaphorePermit,
 }
 
-/// An answer's arrays. It counts as unsent for as long as this lives.
+/// The arrays of a queued answer. The answer counts as unsent until this is dropped.
 struct UnsentAnswer {
     payload: Mutex<Packer>,
     bytes: u64,
@@ -53,7 +56,7 @@ struct UnsentAnswer {
 }
 
 impl Outbox {
-    /// Also gives the bytes to send.
+    /// Returns the outbox, and the stream of bytes that forms the response's body.
     pub(super) fn new(
         service: Arc<ServiceState>,
         peer: Arc<Peer>,
@@ -83,7 +86,7 @@ impl Outbox {
         (Self { service, peer, sender, permits, unread: watch::Sender::new(0) }, bytes)
     }
 
-    /// Waits until the client has read enough of its answers for another call.
+    /// Reserves a slot for the next answer, waiting until the client has read enough of the earlier answers.
     pub(super) async fn reserve(&self) -> AnswerPermit {
         let _ = self.unread.subscribe().wait_for(|&unread| unread < MAX_UNREAD_BYTES).await;
         AnswerPermit {
@@ -92,13 +95,14 @@ impl Outbox {
         }
     }
 
-    /// Ends the stream after the answers so far.
+    /// Ends the stream with `status`, after the answers that are already queued.
     pub(super) fn end(&self, status: Status) {
         let _ = self.sender.send(Item::End(status));
     }
 }
 
 impl AnswerPermit {
+    /// Queues the answer to call `id`. Never blocks, since the server's threads call this.
     pub(super) fn answer(self, id: u64, result: Result<Response>) {
         let Outbox { service, peer, sender, unread, .. } = self.outbox;
         let (mut head, payload) = answer::encode(id, result);

@@ -1,4 +1,4 @@
-//! The server's side of TLS. tonic's own offers only HTTP/2, which many HTTP clients do not speak.
+//! Configures the server's side of TLS. tonic's own acceptor offers only HTTP/2, which many HTTP clients do not speak.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use tokio_rustls::rustls::{RootCertStore, ServerConfig, crypto};
 
 use crate::transport::{Identity, unusable_tls};
 
-/// With `client_ca`, which is in PEM, it lets in only clients that have a certificate from that authority.
+/// Builds the TLS acceptor. With `client_ca`, in PEM, the acceptor requires a client certificate from that authority.
 pub(crate) fn acceptor(identity: &Identity, client_ca: Option<&[u8]>) -> Result<TlsAcceptor> {
     let configure = || -> Result<_, Box<dyn Error>> {
         #[allow(

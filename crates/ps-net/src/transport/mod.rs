@@ -1,4 +1,4 @@
-//! Sockets, certificates and tokens, which both ends of a connection use.
+//! The sockets, TLS certificates, tokens and token files that both the client and the service use.
 
 mod security;
 mod socket;

@@ -1,4 +1,4 @@
-//! The secrets with which a client and a server prove who they are.
+//! Defines the credentials with which a client and a server authenticate each other.
 
 use std::fmt;
 use std::sync::Arc;
@@ -6,12 +6,12 @@ use std::sync::Arc;
 use ps_core::{Error, Result};
 use subtle::ConstantTimeEq;
 
-/// A shared secret. It never shows in a log or an error.
+/// A shared secret that authenticates clients. It never appears in a log or an error.
 #[derive(Clone)]
 pub struct Token(Arc<str>);
 
 impl Token {
-    /// From 16 to 1,024 printable ASCII characters. White space around them is dropped.
+    /// Makes a token of 16 to 1,024 printable ASCII characters. Surrounding white space is trimmed.
     pub fn new(text: &str) -> Result<Self> {
         let text = text.trim();
         if !(16..=1024).contains(&text.len()) || !text.bytes().all(|byte| byte.is_ascii_graphic()) {
@@ -22,7 +22,7 @@ impl Token {
         Ok(Self(text.into()))
     }
 
-    /// Its time depends on the lengths alone.
+    /// Compares in constant time: the duration depends only on the two lengths.
     pub(crate) fn matches(&self, offered: &[u8]) -> bool {
         self.0.as_bytes().ct_eq(offered).into()
     }
@@ -46,7 +46,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// Both in PEM. The certificate may be followed by the rest of its chain.
+    /// Takes a certificate and its private key, both in PEM. The certificate may be followed by the rest of its chain.
     pub fn from_pem(certificate: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Self {
         Self { certificate: certificate.as_ref().into(), key: key.as_ref().into() }
     }

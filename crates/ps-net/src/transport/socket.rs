@@ -1,7 +1,7 @@
-//! A TCP stream whose progress others can watch, and that they can cut.
+//! Wraps a TCP stream so that other tasks can watch its progress and close it.
 //!
-//! On a slow link, HTTP/2's pings and frames wait behind megabytes in the system's buffers. Only the bytes that
-//! move show that the other side is alive.
+//! On a slow link, HTTP/2's pings and frames queue behind megabytes in the kernel's buffers. Only the count of bytes
+//! moved shows that the other side is alive.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -15,13 +15,13 @@ use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-/// What has passed through one [`Socket`].
+/// The byte counters of one [`Socket`], and the switch that closes the socket.
 #[derive(Debug, Default)]
 pub(crate) struct Traffic {
     read: AtomicU64,
     written: AtomicU64,
     is_cut: AtomicBool,
-    /// Of the task that uses the socket.
+    /// Wakes the task that uses the socket when the socket is cut.
     waker: AtomicWaker,
 }
 
@@ -34,7 +34,7 @@ impl Traffic {
         self.written.load(SeqCst)
     }
 
-    /// Fails the socket's next read or write, and discards what it has not sent.
+    /// Makes the socket's next read or write fail, and discards its unsent bytes.
     pub(crate) fn cut(&self) {
         self.is_cut.store(true, SeqCst);
         self.waker.wake();

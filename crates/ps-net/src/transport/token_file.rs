@@ -1,7 +1,7 @@
-//! The token of a service on loopback, in a file that only its user can read.
+//! Keeps the token of a loopback service in a file that only the service's user can read.
 //!
-//! This admits that user's clients where the system cannot say who a peer is. Each address has a token of its
-//! own, so another user who listens on another address learns nothing from a client.
+//! The file admits that user's clients where the operating system cannot identify a peer. Each address has its own
+//! token, so a client never reveals it to another user who listens on a different address.
 
 use std::fs;
 use std::io::Write;
@@ -12,12 +12,12 @@ use ps_core::{Error, FileFault, Result};
 
 use super::Token;
 
-/// It is removed when this is dropped.
+/// The path of a token file. Dropping this removes the file.
 #[derive(Debug)]
 pub(crate) struct TokenFile(PathBuf);
 
 impl TokenFile {
-    /// Draws a token for the service at `address`.
+    /// Generates a random token for the service at `address`, and writes it to the file for that address.
     pub(crate) fn create(address: SocketAddr) -> Result<(Self, Token)> {
         let path = path(address).ok_or_else(|| {
             Error::invalid("there is no home folder to keep a token in; give a token")
@@ -28,7 +28,7 @@ impl TokenFile {
         let write = || {
             let folder = path.parent().expect("it is in a folder");
             fs::create_dir_all(folder)?;
-            // Only its owner can read a temporary file.
+            // A temporary file is created readable by its owner only, and keeps that mode when renamed.
             let mut file = tempfile::NamedTempFile::new_in(folder)?;
             file.write_all(text.as_bytes())?;
             Ok::<_, std::io::Error>(file.persist(&path)?)
@@ -48,7 +48,7 @@ impl Drop for TokenFile {
     }
 }
 
-/// The token of this user's service at `address`, if that has left one.
+/// Reads the token of this user's service at `address`, if that service has written a token file.
 pub(crate) fn read(address: SocketAddr) -> Option<Token> {
     Token::new(&fs::read_to_string(path(address)?).ok()?).ok()
 }

@@ -1,4 +1,4 @@
-//! What a request may do, by its token or by the user who has connected.
+//! Authenticates a request, by its token or by the operating system's user behind its connection.
 
 use axum::http::{HeaderMap, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -6,29 +6,32 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::Peer;
 use crate::transport::Token;
 
+/// The tokens that a service accepts.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Tokens {
     pub(crate) full: Option<Token>,
     pub(crate) read_only: Option<Token>,
 }
 
+/// What an authenticated request may do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
     Full,
     ReadOnly,
 }
 
-/// Who is let in.
+/// Which clients the service admits.
 #[derive(Clone, Debug)]
 pub(crate) enum AuthPolicy {
     Anyone,
-    /// This process's user, and root.
+    /// Processes of the service's own user, and of root.
     OwnUser,
     Tokens(Tokens),
 }
 
 impl AuthPolicy {
-    /// A request that has any access also keeps its connection open. The error is for the client.
+    /// Authenticates a request. Success also exempts the connection from the watchdog's authentication timeout. The
+    /// error is a message for the client.
     pub(crate) fn admit(&self, headers: &HeaderMap, peer: &Peer) -> Result<Access, &'static str> {
         let access = match self {
             Self::Anyone => Access::Full,
@@ -64,7 +67,7 @@ impl Tokens {
     }
 }
 
-/// A browser can send it as the password of any user.
+/// Reads a bearer token, or the password of basic authentication with any user name, which is what browsers send.
 fn offered_token(headers: &HeaderMap) -> Option<Vec<u8>> {
     let (scheme, secret) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     if scheme.eq_ignore_ascii_case("basic") {

@@ -4,18 +4,18 @@ use std::time::Duration;
 
 use ps_core::Limits;
 
-/// What a [`Service`] lets its clients take. Each is checked before memory is.
+/// What a [`Service`](crate::Service) lets its clients take. Each limit is checked before memory is allocated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ServiceLimits {
-    /// The bytes of one call's arrays. The server's memory limit bounds it too. Default: 8 GiB.
+    /// The maximum size of one call's arrays, in bytes. The server's memory limit also applies. Default: 8 GiB.
     pub request_bytes: u64,
-    /// The bytes that all unfinished uploads have announced. Others wait. The server's memory limit
-    /// bounds it too. Default: 16 GiB.
+    /// The maximum total size of all unfinished uploads, in bytes. Further uploads wait. The server's memory limit also
+    /// applies. Default: 16 GiB.
     pub upload_bytes: u64,
-    /// The connections of each port, as far as the process has file descriptors for them. Default: 4,096.
+    /// The maximum number of connections to each port, if the process has enough file descriptors. Default: 4,096.
     pub connections: usize,
-    /// How long an upload may pause, and a new connection may go without a valid call. Default: 10 s.
+    /// How long an upload may stall, and how long a new connection may take to authenticate. Default: 10 s.
     pub patience: Duration,
 }
 

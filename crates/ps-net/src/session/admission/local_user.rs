@@ -1,8 +1,8 @@
-//! Asks the system which user has opened a connection on loopback.
+//! Asks the operating system which user owns the other end of a loopback connection.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 
-/// Whether [`is_own_user`] works here. A sandbox may lack the interface.
+/// Whether [`is_own_user`] works on this system, tested on a real connection because a sandbox may lack `sock_diag`.
 pub(crate) fn is_supported() -> bool {
     let probe = || {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
@@ -24,7 +24,8 @@ pub(super) fn is_own_user(_: SocketAddr, _: SocketAddr) -> bool {
     false
 }
 
-/// Looks one socket up through `sock_diag(7)`. `/proc/net/tcp` would list all, and may skip some that exist.
+/// Looks up one socket through `sock_diag(7)`. Reading `/proc/net/tcp` would list all sockets, and can miss some while
+/// the table changes.
 #[cfg(target_os = "linux")]
 mod linux {
     use std::net::{IpAddr, SocketAddr};
@@ -49,7 +50,7 @@ mod linux {
         sequence_and_port: [u32; 2],
     }
 
-    /// `inet_diag_sockid`. Of each pair, the socket's own end comes first.
+    /// `inet_diag_sockid`. In each pair, the socket's own end comes first.
     #[derive(Clone, Copy, Pod, Zeroable)]
     #[repr(C)]
     struct SocketId {
@@ -85,6 +86,7 @@ mod linux {
         inode: u32,
     }
 
+    /// The id of the user who owns the open socket that connects `own` to `other`.
     pub(super) fn owner(own: SocketAddr, other: SocketAddr) -> Option<u32> {
         let octets = |end: SocketAddr| match end.ip().to_canonical() {
             IpAddr::V4(address) => (u128::from(address.to_bits()) << 96).to_be_bytes(),
@@ -124,8 +126,8 @@ mod linux {
         net::send(&socket, bytemuck::bytes_of(&request), SendFlags::empty()).ok()?;
         let mut response = DiagResponse::zeroed();
         net::recv(&socket, bytemuck::bytes_of_mut(&mut response), RecvFlags::DONTWAIT).ok()?;
-        // A socket that its process has closed has no inode, and shows as root's. With no match, the kernel
-        // answers with whichever socket listens on that port.
+        // A closed socket has no inode, and is reported as root's. If no connected socket matches, the kernel reports a
+        // listener on that port. Neither may authenticate a peer.
         let is_open = response.inode != 0 && response.state != TCP_LISTEN;
         (response.header.kind == SOCK_DIAG_BY_FAMILY && is_open).then_some(response.user)
     }

@@ -1,4 +1,7 @@
-//! Who may call the service, and how much memory and time each connection may take.
+//! Decides who may call the service, and how much memory and time each connection may take.
+//!
+//! `state` holds what all connections share, and `peer` what belongs to one. `access` and `local_user` authenticate.
+//! `limits`, `fd_limit`, `uploads` and `watchdog` bound resources, and `pool` recycles large buffers.
 
 mod access;
 pub(crate) mod fd_limit;

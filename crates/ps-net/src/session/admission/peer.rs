@@ -1,4 +1,4 @@
-//! What the service knows of one connection.
+//! Tracks what the service knows of one connection: its traffic, its authentication and the workers that use it.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use super::local_user;
 use crate::transport::Traffic;
 
-/// Further members of one connection must keep their leases by heartbeats alone.
+/// How many workers of one connection have their leases renewed by its uploads. The rest rely on heartbeats alone.
 const MAX_MEMBERS: usize = 1024;
 
 #[derive(Debug)]
@@ -21,12 +21,13 @@ pub(crate) struct Peer {
     pub(super) address: SocketAddr,
     server: SocketAddr,
     pub(crate) traffic: Arc<Traffic>,
-    /// If there is no room for the connection, why. It is kept open only to be told so.
+    /// Set if the connection is over the port's limit. Such a connection stays open only to receive this message.
     pub(crate) refusal: Option<Arc<str>>,
-    /// Told when the client should be sent a sign of life.
+    /// Notified when the client should be sent a pulse: an empty frame that shows that the server is alive.
     pub(crate) needs_pulse: Notify,
-    /// The calls that have arrived whole, and the answers that are ready and not sent yet.
+    /// The number of calls that have arrived completely.
     pub(super) calls: AtomicU64,
+    /// The number of answers that are ready and not yet sent.
     pub(crate) unsent: AtomicU64,
     is_authenticated: AtomicBool,
     is_own_user: OnceLock<bool>,
@@ -49,11 +50,12 @@ impl Peer {
         }
     }
 
+    /// The peer on whose connection a request arrived.
     pub(crate) fn of(request: &Extensions) -> &Arc<Self> {
         request.get().expect("every connection has one")
     }
 
-    /// Notes that it has shown a right to be here.
+    /// Records that a request on this connection has passed authentication.
     pub(super) fn mark_authenticated(&self) {
         self.is_authenticated.store(true, Relaxed);
     }
@@ -66,7 +68,7 @@ impl Peer {
         *self.is_own_user.get_or_init(|| local_user::is_own_user(self.address, self.server))
     }
 
-    /// Notes a caller, whose lease the connection's uploads then renew.
+    /// Records a worker that uses this connection, so that a long upload renews the worker's lease.
     pub(crate) fn add_member(&self, caller: &Caller) {
         let mut members = self.members.lock();
         if let Some(client) = caller.client.filter(|_| members.len() < MAX_MEMBERS) {
@@ -74,7 +76,7 @@ impl Peer {
         }
     }
 
-    /// Notes a call that has arrived whole.
+    /// Counts a call that has arrived completely, and forgets its worker if the call is a `Leave`.
     pub(crate) fn count_call(&self, call: &Call) {
         self.calls.fetch_add(1, Relaxed);
         if let (Request::Leave, Some(client)) = (&call.request, call.caller.client) {

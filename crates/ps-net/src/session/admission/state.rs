@@ -1,4 +1,4 @@
-//! What all connections of a service share: the server, and the limits on the way to it.
+//! Holds what all connections of a service share, and submits their calls to the server.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
@@ -20,21 +20,24 @@ use super::watchdog::{TICK, Watchdog};
 use super::{AuthPolicy, ServiceLimits};
 use crate::codec::proto::{Hello, Position};
 
-/// A call that waits for room in the server blocks a thread. So many calls may, and so many control requests.
+/// How many data calls, and how many control requests, may each block a thread while waiting for room in the server.
+/// The limits are separate so that blocked pushes cannot starve heartbeats.
 pub(crate) const SUBMITTING_THREADS: [usize; 2] = [48, 8];
 
 pub(crate) struct ServiceState {
-    /// A call that the server holds refers to this, and must not keep the server running once its service is gone.
+    /// Weak, because calls held by the server refer to this state, and must not keep the server alive after the service
+    /// is dropped.
     connection: Weak<dyn Connection>,
+    /// Present if the server runs in this process.
     vitals: Option<Arc<dyn Vitals>>,
     pub(crate) policy: AuthPolicy,
     pub(crate) limits: ServiceLimits,
-    /// The server's, if that is in this process.
+    /// The server's memory accounting if the server runs in this process, and otherwise an unlimited one.
     pub(crate) memory: Arc<Memory>,
     pub(crate) uploads: Uploads,
     pub(crate) pool: TensorPool,
     pub(crate) watchdog: Watchdog,
-    /// The answers of all streams that are ready and not sent yet.
+    /// The number of answers, over all streams, that are ready and not yet sent.
     pub(crate) unsent: AtomicUsize,
     submitting: [Semaphore; 2],
 }
@@ -63,7 +66,7 @@ impl ServiceState {
         }
     }
 
-    /// Hands a call to the server. The time that it waits for a thread comes off its timeout.
+    /// Submits a call to the server. Waiting for a thread counts against the call's timeout, so the wait always ends.
     pub(crate) async fn submit(&self, mut call: Call, reply: Reply) {
         let (threads, start) =
             (&self.submitting[usize::from(call.request.is_control())], Instant::now());
@@ -90,7 +93,8 @@ impl ServiceState {
         }
     }
 
-    /// It fails if the server has stopped.
+    /// The first frame of a stream, from which a client can tell whether the server has restarted or lost state. Fails
+    /// if the server has stopped.
     pub(crate) async fn hello(&self) -> Result<Hello> {
         let max_request_bytes = self.limits.request_bytes;
         let Some(vitals) = &self.vitals else {
@@ -108,7 +112,7 @@ impl ServiceState {
         Ok(Hello { epoch: vitals.epoch().0, max_request_bytes, recovered: recovered.collect() })
     }
 
-    /// As [`ps_core::advanced::Vitals::revealed`].
+    /// The latest change that an answer may have revealed. See [`Vitals::revealed`].
     pub(crate) fn revealed(&self) -> u64 {
         self.vitals.as_deref().map_or(0, Vitals::revealed)
     }
@@ -117,10 +121,10 @@ impl ServiceState {
         self.vitals.as_ref().is_some_and(|vitals| vitals.stopped().is_some())
     }
 
-    /// Waits until no answer is unsent, but no longer than `limit`.
+    /// Waits until every ready answer has been sent, but no longer than `limit`.
     pub(crate) fn drain_answers(&self, limit: Duration) {
         let start = Instant::now();
-        // The last one must still get from the stream to the socket.
+        // Sleep at least once, because an answer stops counting as unsent before it reaches the socket.
         while {
             thread::sleep(Duration::from_millis(5));
             self.unsent.load(Relaxed) > 0 && start.elapsed() < limit

@@ -1,7 +1,7 @@
 //! Decides when a call's arrays may be received, so that they stay within the server's memory limit.
 //!
-//! The server needs more memory to work on a call than the call has brought. If uploads took all the room, each
-//! would wait for the others. So those that the server has not taken yet get a quarter of it.
+//! Processing a call takes memory beyond the call's own arrays. If uploads could take all the memory for requests, they
+//! would deadlock waiting for each other. So uploads that the server has not accepted yet share a quarter of it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,8 +13,9 @@ use ps_core::{Error, Result};
 use super::Access;
 use crate::codec::WINDOW_BYTES;
 
-/// The keys of all unfinished reads under the read-only token, which must not be able to keep writers out.
+/// The limit on all unfinished uploads under the read-only token, so that readers cannot starve writers of memory.
 pub(crate) const READER_UPLOAD_BYTES: u64 = 256 << 20;
+/// How often a waiting upload checks for room.
 const POLL: Duration = Duration::from_millis(2);
 const MIN_WINDOW_BYTES: u64 = 256 << 10;
 
@@ -22,22 +23,22 @@ const MIN_WINDOW_BYTES: u64 = 256 << 10;
 pub(crate) struct Uploads {
     memory: Arc<Memory>,
     max_bytes: u64,
-    /// The bytes of each [`Budget`].
+    /// The bytes in use of each [`Budget`].
     taken: Mutex<[u64; 3]>,
 }
 
-/// What a [`Share`] is of.
+/// The separate byte budgets from which an upload takes a [`Share`].
 #[derive(Clone, Copy, Debug)]
 enum Budget {
-    /// The uploads with full access that the server has not taken yet.
+    /// Uploads with full access that the server has not accepted yet.
     Writers,
-    /// The same for those under the read-only token.
+    /// Uploads under the read-only token that the server has not accepted yet.
     Readers,
-    /// What HTTP/2 may have buffered for the uploads that wait.
+    /// The bytes that HTTP/2 may have buffered for uploads that are waiting for room.
     Buffered,
 }
 
-/// One upload's share of an [`Budget`], which is given back when this is dropped.
+/// One upload's share of a [`Budget`]. Dropping the share returns it.
 #[derive(Debug)]
 pub(crate) struct Share<'a> {
     uploads: &'a Uploads,
@@ -50,13 +51,13 @@ impl Uploads {
         Self { memory, max_bytes, taken: Mutex::default() }
     }
 
-    /// What HTTP/2 may have in flight on a stream. It is smaller on a small machine, so that 64 uploads can wait.
+    /// The HTTP/2 flow-control window of a stream. It shrinks with the memory limit, so that 64 uploads can wait.
     pub(crate) fn window_bytes(&self) -> u32 {
         (self.memory.headroom() / 2 / 64).clamp(MIN_WINDOW_BYTES, WINDOW_BYTES.into()) as u32
     }
 
-    /// Waits for room for at most `timeout`. Keep the share until the server has taken the call, and the
-    /// reservation until it has answered.
+    /// Waits at most `timeout` for room for an upload of `bytes`. Keep the share until the server has accepted the
+    /// call, and the reservation until the server has answered.
     pub(crate) async fn admit(
         &self,
         bytes: u64,
@@ -83,7 +84,7 @@ impl Uploads {
         }
     }
 
-    /// The error is the memory's, unless it is other uploads that are in the way.
+    /// Fails with `None` if other uploads have used up the budget, and with an error if the server's memory is full.
     fn try_admit(
         &self,
         bytes: u64,
@@ -102,7 +103,7 @@ impl Uploads {
         Ok((share.ok_or(None)?, self.memory.reserve_request(bytes)?))
     }
 
-    /// More than the `limit` goes in alone.
+    /// Takes `bytes` from a budget of size `limit`. An upload larger than `limit` is admitted when it is the only one.
     fn take(&self, budget: Budget, bytes: u64, limit: u64) -> Option<Share<'_>> {
         let taken = &mut self.taken.lock()[budget as usize];
         (*taken == 0 || *taken + bytes <= limit).then(|| {

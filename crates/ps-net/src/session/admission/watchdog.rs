@@ -1,6 +1,6 @@
-//! Looks at every connection at each tick: keeps slow ones alive, and cuts those that only hold resources.
+//! Checks every connection at each tick: keeps slow connections alive, and closes those that only hold resources.
 //!
-//! It counts ticks and reads no clock, so a freeze of the process counts against nobody.
+//! The watchdog counts ticks instead of reading a clock, so a freeze of this process counts against no client.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
@@ -12,12 +12,13 @@ use ps_core::{Call, Caller, Request};
 use super::{Peer, ServiceState};
 
 pub(crate) const TICK: Duration = Duration::from_millis(100);
-/// A transfer that moves less than this in its allowed time has stalled, so it cannot be kept open by a trickle.
+/// A transfer that moves fewer bytes than this in its allowed time has stalled, so a trickle cannot keep it open.
 pub(super) const MIN_PROGRESS_BYTES: u64 = 16 << 10;
-/// More than pings and heartbeats bring in a tick.
+/// A connection that receives this many bytes in a tick is uploading. Pings and heartbeats take fewer.
 const UPLOAD_BYTES: u64 = 512;
+/// How long the service may stay silent towards a client that is sending, before it sends a pulse.
 const PULSE_INTERVAL: Duration = Duration::from_secs(1);
-/// How long a connection for which there is no room stays open, to be told so.
+/// How long a connection over the port's limit stays open to receive its refusal.
 const REFUSAL_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Default)]
@@ -31,12 +32,12 @@ struct WatchedPeer {
     read: u64,
     calls: u64,
     written: u64,
-    /// Since anything was written.
+    /// The time since the service last wrote to the connection.
     silence: Duration,
     download: StallTimer,
 }
 
-/// For how long a count of bytes has made too little progress.
+/// Measures how long a transfer has gone without moving [`MIN_PROGRESS_BYTES`].
 #[derive(Debug, Default)]
 pub(crate) struct StallTimer {
     bytes: u64,
@@ -48,7 +49,7 @@ impl StallTimer {
         Self { bytes, time: Duration::ZERO }
     }
 
-    /// Counts one tick, at which the count is `bytes`.
+    /// Counts one tick, given the total `bytes` moved so far, and returns the length of the current stall.
     pub(crate) fn tick(&mut self, bytes: u64) -> Duration {
         self.time += TICK;
         if bytes >= self.bytes + MIN_PROGRESS_BYTES {
@@ -64,7 +65,7 @@ impl Watchdog {
     }
 }
 
-/// It never ends.
+/// Checks all connections at each tick, until the runtime shuts down.
 pub(crate) async fn run_watchdog(service: Arc<ServiceState>) {
     loop {
         tokio::time::sleep(TICK).await;
@@ -81,7 +82,8 @@ pub(crate) async fn run_watchdog(service: Arc<ServiceState>) {
 }
 
 impl WatchedPeer {
-    /// Returns the members whose heartbeats may be stuck behind an upload that moves.
+    /// Checks one connection. Returns the workers whose leases to renew, because their heartbeats may be queued behind
+    /// an upload that is making progress.
     fn tick(&mut self, peer: &Peer, service: &ServiceState) -> Vec<Caller> {
         let (traffic, patience) = (&peer.traffic, service.limits.patience);
         let (read, written, calls) =

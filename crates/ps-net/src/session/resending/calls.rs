@@ -1,4 +1,4 @@
-//! The calls that have no answer yet. They outlive any one link.
+//! Holds a connection's unanswered calls across links, so that each call is resent, answered or timed out.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
@@ -16,37 +16,39 @@ use super::dial::{Dialler, Senders};
 use super::outgoing::Outgoing;
 use crate::codec::{Claim, Encoded, Unpacker, answer, call, proto};
 
-/// How long after its timeout a call still waits, for the server's own word on that to arrive.
+/// How long a call waits past its timeout, so that the server's own timeout error, which names the cause, can arrive.
 const GRACE: Duration = Duration::from_secs(1);
-/// How long a link may go on sending from memory that a caller wants back. Then it is cut, and the next link
+/// How long a link may keep sending from memory that its caller has recalled. The link is then cut, and the next link
 /// sends a copy.
 const RECALL_TIME: Duration = Duration::from_secs(1);
 const MAX_CALLS: usize = 2 * MAX_UNANSWERED_PUSHES;
-/// Beyond this a caller waits, unless its own calls are fewer than two. So workers that share a
-/// connection never keep each other out of a sync step.
+/// Beyond this many bytes of unanswered calls, a worker that already has two calls pending must wait. The exemption
+/// keeps workers that share a connection from blocking each other's pushes for a sync step.
 const MAX_BYTES: u64 = 256 << 20;
-/// With its first chunk, a head must fit one frame.
+/// A call's head and its first chunk of data must fit in one frame.
 const MAX_HEAD_BYTES: usize = 3 << 20;
 
 pub(super) struct PendingCalls {
     dialler: Arc<Dialler>,
     state: Mutex<State>,
     has_room: Condvar,
-    /// Told when a call has an earlier deadline than the timer knows of.
+    /// Notified when a new call expires before the timer is due.
     pub(super) has_earlier_deadline: Notify,
-    /// Told when a call comes and there is no link.
+    /// Notified when a call is submitted while there is no link.
     pub(super) needs_link: Notify,
 }
 
 #[derive(Default)]
 struct State {
-    /// By id, which is the order in which they were made.
+    /// Keyed by call id, which is the order of submission and of resending.
     unanswered: BTreeMap<u64, PendingCall>,
     next_id: u64,
+    /// The total size of the unanswered calls' arrays.
     bytes: u64,
     link: Option<Senders>,
     /// Why there is no link.
     link_error: String,
+    /// When the timer will next look for expired calls.
     next_expiry: Option<Instant>,
     /// When the server was last found to have lost state.
     lost: Option<Moment>,
@@ -55,17 +57,19 @@ struct State {
 struct PendingCall {
     outgoing: Arc<Outgoing>,
     bytes: u64,
+    /// When the call's client last accepted the server's state. A loss of state after that fails the call.
     since: Option<Moment>,
-    /// For each read, the memory that it offered for its answer.
+    /// For each read, the buffer that the caller offered for the result.
     spares: Vec<Option<Tensor>>,
-    /// The arrays of an answer that is arriving. They end with the call, since they may be its caller's.
+    /// The arrays of an answer that is arriving. They may be the caller's memory, so they are dropped with the call.
     arrays: Option<Unpacker>,
-    /// When its memory was recalled, and the chunks that still point into that.
+    /// When the caller recalled its memory, and a handle that lives while any chunk still points into that memory.
     recall: Option<(Instant, Weak<()>)>,
 }
 
 impl PendingCall {
-    /// Returns whether a link is still sending it.
+    /// Releases the caller's buffers and answers. Returns `true` if the answer is delayed because a link is still
+    /// sending the call.
     fn answer(self, result: Result<Response>) -> bool {
         drop((self.spares, self.arrays));
         self.outgoing.answer(result)
@@ -83,6 +87,7 @@ impl PendingCalls {
         }
     }
 
+    /// Sends a call, or queues it until there is a link. Blocks, within the call's timeout, while too much is pending.
     pub(super) fn submit(
         &self,
         Call { caller, request, timeout, since, schema, .. }: Call,
@@ -138,6 +143,8 @@ impl PendingCalls {
         }
     }
 
+    /// Switches pending calls from recalled memory to copies, so that nothing touches a caller's memory once its call
+    /// has returned.
     pub(super) fn release_memory(&self) {
         let State { unanswered, link, .. } = &mut *self.state.lock();
         for PendingCall { outgoing, spares, arrays, recall, .. } in unanswered.values_mut() {
@@ -164,14 +171,15 @@ impl PendingCalls {
         self.state.lock().link.is_some()
     }
 
-    /// Ends once there is no call, or no link to answer one.
+    /// Completes once no call is pending, or there is no link on which an answer could arrive.
     pub(super) async fn drained(&self) {
         while !self.is_empty() && self.has_link() {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
     }
 
-    /// Sends every call, in order, on a new link. If its server `has_lost_state`, they fail instead.
+    /// Resends all pending calls, in order, on a new link. If the server `has_lost_state`, the calls of clients that
+    /// have not accepted the loss fail instead.
     pub(super) fn attach(&self, link: Senders, has_lost_state: bool) {
         if has_lost_state {
             self.state.lock().lost = Some(Moment::next());
@@ -185,7 +193,7 @@ impl PendingCalls {
         state.link = Some(link);
     }
 
-    /// Notes why there is no link, and gives up on the calls that must not be sent twice.
+    /// Closes the link and records why. Fails the calls that were sent and could be applied twice if resent.
     pub(super) fn detach(&self, link_error: &str) {
         let mut state = self.state.lock();
         state.link.take().iter().for_each(Senders::cut);
@@ -194,7 +202,7 @@ impl PendingCalls {
         self.give_up(link_error, |call| call.sends() > 0 && !call::is_repeatable(&call.head));
     }
 
-    /// Gives up on the calls whose time is over, and returns when to look again.
+    /// Fails the calls whose timeout and grace period have passed, and returns when the next call will expire.
     pub(super) fn expire(&self) -> Option<Instant> {
         let state = self.state.lock();
         let link_error = if state.link.is_some() || state.link_error.is_empty() {
@@ -220,7 +228,8 @@ impl PendingCalls {
         self.fail(|entry| (entry.outgoing.sends() == 0).then(|| error.clone()));
     }
 
-    /// Makes room for the arrays of an answer. Here and below, the call may have ended already.
+    /// Allocates the arrays of an answer, reusing the caller's buffers. This and the next two methods ignore an answer
+    /// whose call has already ended.
     pub(super) fn begin_answer(&self, head: &proto::Answer, claim: Claim) {
         let mut state = self.state.lock();
         let Some(entry) = state.unanswered.get_mut(&head.id) else { return };
@@ -250,7 +259,8 @@ impl PendingCalls {
             .ok_or_else(no_memory)
             .and_then(|arrays| answer::decode(head, arrays))
         {
-            // The server can refuse for lack of room before it looks whether it has seen the call.
+            // The server can refuse for lack of room before checking for a duplicate. The first copy may have been
+            // applied, so the outcome is unknown.
             Err(
                 refusal @ (Error::Busy { .. } | Error::OutOfMemory { .. } | Error::System { .. }),
             ) if entry.outgoing.sends() > 1 && call::writes(&entry.outgoing.head) => Err(
@@ -261,6 +271,7 @@ impl PendingCalls {
         entry.answer(result);
     }
 
+    /// Fails the calls that `is_lost` selects: as `Unknown` if the server may have applied them, else as `Unreachable`.
     fn give_up(&self, link_error: &str, is_lost: impl Fn(&Outgoing) -> bool) {
         let error = |was_sent: bool| {
             let address = self.dialler.address();
@@ -273,8 +284,8 @@ impl PendingCalls {
         self.fail(|entry| is_lost(&entry.outgoing).then(|| error(entry.outgoing.sends() > 0)));
     }
 
-    /// Ends each call for which `error_for` gives an error. A link that is sending one of them is cut, since the
-    /// rest of that call must not follow.
+    /// Fails each call for which `error_for` returns an error. A link that is still sending such a call is cut, so that
+    /// the server never receives the rest and the caller's memory is released.
     fn fail(&self, error_for: impl Fn(&PendingCall) -> Option<Error>) {
         let (mut state, mut errors) = (self.state.lock(), Vec::new());
         let ends = |_: &u64, entry: &mut PendingCall| {

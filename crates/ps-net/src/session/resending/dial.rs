@@ -27,22 +27,24 @@ use crate::codec::{
 use crate::transport::{Identity, Socket, Token, Traffic, token_file, unusable_tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// On a quiet link, the answers to pings are the sign of life.
+/// On an idle link, the answers to HTTP/2 pings show that the server is alive.
 const PING_INTERVAL: Duration = Duration::from_secs(2);
-/// The statistics of a server with many tables and workers.
+/// Large enough for the statistics of a server with many tables and workers.
 const MAX_ANSWER_HEAD_BYTES: usize = 256 << 20;
 
-/// It holds only calls that have had room in their [`PendingCalls`](super::calls::Calls).
+/// The queue of one stream. It is unbounded because [`PendingCalls`](super::calls::PendingCalls) limits the calls.
 type Sender = mpsc::UnboundedSender<Weak<Outgoing>>;
 
+/// An open connection to the server.
 pub(super) struct Link {
     pub(super) senders: Senders,
+    /// The frames from the stream for calls, and from the stream for heartbeats.
     pub(super) answers: [Frames<ServerFrame>; 2],
     pub(super) traffic: Arc<Traffic>,
     pub(super) hello: Hello,
 }
 
-/// The sending side of a link.
+/// The sending side of a link. Heartbeats have their own stream, so that they do not queue behind large pushes.
 pub(super) struct Senders {
     calls: Sender,
     heartbeats: Sender,
@@ -64,6 +66,7 @@ impl Senders {
     }
 }
 
+/// Opens links with a connection's settings, to the server's current address.
 #[derive(Debug)]
 pub(super) struct Dialler {
     settings: RemoteBuilder,
@@ -116,7 +119,7 @@ impl Target {
             .initial_connection_window_size(2 * WINDOW_BYTES)
             .max_frame_size(FRAME_BYTES)
             .http2_keep_alive_interval(PING_INTERVAL)
-            // The answer to a ping may be behind a large transfer, so only silence breaks a link.
+            // A ping's answer may queue behind a large transfer, so pings never time out. `link` detects silence.
             .keep_alive_timeout(MAX_TIMEOUT);
         Ok(Self { address, endpoint })
     }
@@ -137,11 +140,12 @@ impl Dialler {
         Ok(())
     }
 
-    /// The server's limit, as of the latest link.
+    /// The server's limit on the size of a request, as announced on the latest link.
     pub(super) fn request_bytes(&self) -> u64 {
         self.request_bytes.load(Relaxed)
     }
 
+    /// Makes one attempt to open a link, within [`CONNECT_TIMEOUT`].
     pub(super) async fn dial(&self) -> Result<Link> {
         let traffic = Arc::<Traffic>::default();
         let opened = match tokio::time::timeout(CONNECT_TIMEOUT, self.open(traffic.clone())).await {
@@ -164,7 +168,7 @@ impl Dialler {
             .map_err(|error| Status::unavailable(error.to_string()))?;
         let local = stream.peer_addr().ok().filter(|peer| peer.ip().to_canonical().is_loopback());
         let token = self.settings.token.clone().or_else(|| token_file::read(local?));
-        // The channel would connect again by itself, perhaps to another run of the server.
+        // Give tonic this one socket only. Its own reconnection could reach a restarted server unnoticed.
         let mut socket = Some(TokioIo::new(Socket::new(stream, traffic.clone(), ())));
         let connector = tower::service_fn(move |_| {
             std::future::ready(socket.take().ok_or("the connection was closed"))
@@ -185,7 +189,7 @@ impl Dialler {
         })
     }
 
-    /// A mismatch in TLS shows only as bytes that make no sense, or as a closed connection.
+    /// Adds advice to `cause`, since mismatched TLS settings show only as garbled bytes or a closed connection.
     fn with_hint(&self, cause: String) -> String {
         let hint = match (&self.settings.authority, &self.settings.identity) {
             (None, _) if cause.contains("http2 error") => {
@@ -207,6 +211,7 @@ impl Dialler {
     }
 }
 
+/// Opens one `Exchange` stream, and waits for the server's `Hello`.
 async fn open_stream(
     mut channel: Channel,
     token: Option<&Token>,

@@ -1,25 +1,28 @@
-//! Remembers how far the server has come, to notice that a restart has set it back.
+//! Tracks the latest change that the server has revealed, to detect a restart that has lost that change.
 
 use crate::codec::proto::{Hello, Position};
 
 #[derive(Debug, Default)]
 pub(super) struct History {
-    /// That of the latest link.
+    /// The epoch, which identifies one run of the server, seen on the latest link.
     epoch: Option<u64>,
     /// The latest change of a table that the server has revealed.
     seen: Option<Position>,
     pub(super) restarts: u64,
 }
 
-/// What a new link has found.
+/// How the server behind a new link relates to the server behind the previous link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Continuity {
     SameRun,
+    /// The server has restarted, and has recovered every change that this connection has seen.
     Restarted,
+    /// The server has restarted without a change that this connection has seen.
     LostState,
 }
 
 impl History {
+    /// Compares the `Hello` of a new link with what earlier links have revealed.
     pub(super) fn observe_hello(&mut self, hello: &Hello) -> Continuity {
         let earlier = self.epoch.replace(hello.epoch);
         if earlier == Some(hello.epoch) {
@@ -38,7 +41,7 @@ impl History {
         }
     }
 
-    /// Takes the `change` of an answer on the latest link.
+    /// Records the `change` number of an answer on the latest link.
     pub(super) fn observe_change(&mut self, change: u64) {
         if let Some(epoch) = self.epoch.filter(|_| change > self.seen.map_or(0, |seen| seen.change))
         {
@@ -66,7 +69,7 @@ mod tests {
         history.observe_change(0);
         assert_eq!(history.observe_hello(&hello(3, &[(1, 12)])), Continuity::Restarted);
         history.observe_change(15);
-        // Another history has come further.
+        // Run 4 has a higher change number, but does not include run 3's change.
         assert_eq!(history.observe_hello(&hello(5, &[(1, 12), (4, 99)])), Continuity::LostState);
         assert_eq!(history.observe_hello(&hello(6, &[(1, 12), (4, 98)])), Continuity::LostState);
         assert_eq!(history.observe_hello(&hello(7, &[])), Continuity::LostState);

@@ -1,4 +1,4 @@
-//! Keeps one link up for as long as there are calls, and reads their answers.
+//! Reads answers from the current link, reconnects while calls are pending, and expires calls at their deadlines.
 
 use std::convert::Infallible;
 use std::time::{Duration, Instant};
@@ -15,15 +15,15 @@ use crate::codec::proto::ServerFrame;
 use crate::codec::{Claim, Frames};
 use crate::transport::Traffic;
 
-/// A link that brings no byte for this many seconds is broken.
+/// A link that receives no byte for this many seconds is considered broken.
 const SILENT_SECONDS: u32 = 5;
 
-/// The time from one failed try to the next is a quarter of the time since the trouble began, within this range.
+/// The delay between attempts to connect: a quarter of the time `since` the outage began, from 10 ms to 1 s.
 fn backoff(since: Instant) -> Duration {
     (since.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_secs(1))
 }
 
-/// Tries until `wait` after `start`, unless the token is refused.
+/// Opens the first link, retrying until `wait` after `start`. A refusal of the credentials is not retried.
 pub(super) async fn connect(dialler: &Dialler, start: Instant, wait: Duration) -> Result<Link> {
     loop {
         match dialler.dial().await {
@@ -33,7 +33,7 @@ pub(super) async fn connect(dialler: &Dialler, start: Instant, wait: Duration) -
     }
 }
 
-/// It never ends.
+/// Maintains the link and the timeouts until the future is dropped.
 pub(super) async fn run(
     calls: &PendingCalls,
     dialler: &Dialler,
@@ -43,6 +43,7 @@ pub(super) async fn run(
     tokio::join!(maintain_link(calls, dialler, history, first), expire_calls(calls));
 }
 
+/// Runs beside reconnection, so that every call ends on time even while the server is unreachable.
 async fn expire_calls(calls: &PendingCalls) {
     loop {
         match calls.expire() {
@@ -103,7 +104,8 @@ async fn maintain_link(
     }
 }
 
-/// It counts seconds one by one, so that a freeze of this process is not taken for the server's silence.
+/// Fails once the link has been silent for [`SILENT_SECONDS`]. Counts sleeps instead of reading a clock, so that a
+/// freeze of this process is not mistaken for the server's silence.
 async fn wait_for_silence(traffic: &Traffic) -> Result<Infallible, Status> {
     let mut silent = 0;
     while silent < SILENT_SECONDS {
@@ -114,6 +116,7 @@ async fn wait_for_silence(traffic: &Traffic) -> Result<Infallible, Status> {
     Err(Status::unavailable(format!("the server sent nothing for {SILENT_SECONDS} s")))
 }
 
+/// Passes one stream's answers to their calls, until the stream breaks.
 async fn read_answers(
     calls: &PendingCalls,
     history: &Mutex<History>,

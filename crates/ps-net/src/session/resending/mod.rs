@@ -1,4 +1,9 @@
-//! A connection to a server in another process.
+//! Connects to a server in another process, and resends unanswered calls when the link breaks.
+//!
+//! A link is one TCP connection. `dial` opens a link, `link` reads from it and replaces it, `calls` and `outgoing` hold
+//! the calls that outlive links, and `history` detects a restart that has lost state.
+//!
+//! A resent push keeps its id, by which the server applies it only once.
 
 mod calls;
 mod dial;
@@ -21,22 +26,25 @@ use self::dial::Dialler;
 use self::history::History;
 use crate::transport::{Identity, Token};
 
-/// How long a connection that is dropped still waits for answers, so that a `Leave` gets there.
+/// How long a dropped [`Remote`] still waits for answers, so that a final `Leave` reaches the server.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// A [`Connection`] over gRPC. Any number of clients can share one.
+/// A [`Connection`] to a server over gRPC. Any number of clients can share one `Remote`.
 ///
-/// If the link breaks, it connects again and resends what is unanswered, until each call's timeout
-/// and a second more. A call then fails with [`Error::Unreachable`] if it was never sent, and
-/// otherwise with [`Error::Unknown`]. A guest's pushes and edits are never resent.
+/// If the link breaks, the `Remote` reconnects and resends the unanswered calls. The server recognizes a resent push by
+/// its id, and applies it once. A guest's pushes and edits have no id, and are never resent.
 ///
-/// If the server comes back without a change that it had revealed, each client's calls fail with
+/// A call waits for its timeout plus one second. It then fails with [`Error::Unreachable`] if it was never sent, and
+/// otherwise with [`Error::Unknown`].
+///
+/// If the server restarts without a change that it had revealed in an answer, each client's calls fail with
 /// [`Error::StateLost`] until that client rejoins.
 #[derive(Debug)]
 pub struct Remote {
     calls: Arc<PendingCalls>,
     history: Arc<Mutex<History>>,
     dialler: Arc<Dialler>,
+    /// The I/O thread, and the sender that stops the thread when dropped.
     thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
 
@@ -59,7 +67,7 @@ impl Remote {
         Self::builder(address).connect()
     }
 
-    /// Settings to change before connecting to `HOST:PORT`. An IPv6 host goes in brackets.
+    /// Returns a builder for a connection to `HOST:PORT`. An IPv6 host goes in brackets.
     pub fn builder(address: impl Into<String>) -> RemoteBuilder {
         RemoteBuilder {
             address: address.into(),
@@ -72,39 +80,39 @@ impl Remote {
         }
     }
 
-    /// Whether it has a link at the moment. A broken one is made again by the next call.
+    /// Whether a link to the server is open now. After a link breaks, the next call reconnects.
     pub fn is_connected(&self) -> bool {
         self.calls.has_link()
     }
 
-    /// Makes its next links to `HOST:PORT`, for a server that has been restarted elsewhere.
+    /// Reconnects to `HOST:PORT` from now on, for a server that has restarted at another address. An open link stays.
     pub fn redirect(&self, address: impl Into<String>) -> Result<()> {
         self.dialler.redirect(address.into())
     }
 
-    /// How often it has found the server restarted. Each time is logged as a warning too.
+    /// How many restarts of the server this connection has detected. Each is also logged as a warning.
     pub fn server_restarts(&self) -> u64 {
         self.history.lock().restarts
     }
 }
 
 impl RemoteBuilder {
-    /// The token to show.
+    /// Sets the token to authenticate with.
     pub fn token(self, token: Token) -> Self {
         Self { token: Some(token), ..self }
     }
 
-    /// Speaks TLS, and trusts only this authority or self-signed certificate, which is in PEM.
+    /// Uses TLS, and trusts only this certificate authority or self-signed certificate, given in PEM.
     pub fn tls_ca(self, authority: impl AsRef<[u8]>) -> Self {
         Self { authority: Some(Certificate::from_pem(authority)), ..self }
     }
 
-    /// The name that the server's certificate must have. It needs TLS. Default: the address's host.
+    /// Sets the name that the server's certificate must have. Requires TLS. Default: the host of the address.
     pub fn server_name(self, name: impl Into<String>) -> Self {
         Self { server_name: Some(name.into()), ..self }
     }
 
-    /// The client certificate to show. It needs TLS.
+    /// Sets the client certificate to authenticate with. Requires TLS.
     pub fn identity(self, identity: Identity) -> Self {
         Self { identity: Some(identity), ..self }
     }
@@ -114,7 +122,7 @@ impl RemoteBuilder {
         Self { is_insecure, ..self }
     }
 
-    /// How long to keep trying a server that is not up yet. Default: one try, of at most 5 s.
+    /// Sets how long to keep retrying a server that is not up yet. Default: one attempt of at most 5 s.
     pub fn wait(self, wait: Duration) -> Self {
         Self { wait, ..self }
     }
@@ -146,7 +154,7 @@ impl RemoteBuilder {
             runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
         let run = move || {
             runtime.block_on(work);
-            // A look-up of the host's name may still hang.
+            // Do not wait for a DNS lookup, which may hang.
             runtime.shutdown_background();
         };
         let thread = ps_thread::spawn("remote", run)?;
@@ -169,7 +177,7 @@ impl Drop for Remote {
     fn drop(&mut self) {
         let Some((close, thread)) = self.thread.take() else { return };
         drop(close);
-        // A reply may own the last reference.
+        // A reply callback on the I/O thread may drop the last reference, and a thread cannot join itself.
         if thread.thread().id() != thread::current().id() {
             let _ = thread.join();
         }

@@ -1,4 +1,5 @@
-//! The part of a call that a link reads. Its caller is answered only once the link has let go of it.
+//! Holds the part of a call that a link reads from. The caller is answered only once no link refers to that part, so
+//! nothing reads the caller's memory after the call has returned.
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
@@ -13,16 +14,17 @@ use crate::codec::proto::ClientFrame;
 use crate::codec::{Packer, Sending, framing, nanoseconds, proto};
 
 pub(super) struct Outgoing {
-    /// It lacks its timeout.
+    /// The call without its timeout, which is computed from `deadline` at each send.
     pub(super) head: proto::Call,
     pub(super) deadline: Instant,
     pub(super) payload: Mutex<Packer>,
-    /// How many times a link has taken all of it. The server ignores a part.
+    /// How many times a link has taken the complete call. Partial sends do not count, since the server ignores them.
     sends: AtomicU32,
-    /// Runs when this is dropped. It comes after `payload`, which is thus dropped first.
+    /// Must be declared after `payload`, so that the caller's memory is released before the reply runs.
     reply: Mutex<ReplyOnDrop>,
 }
 
+/// Runs a call's reply when dropped, so that every call is answered exactly once.
 struct ReplyOnDrop {
     reply: Option<Reply>,
     result: Option<Result<Response>>,
@@ -43,7 +45,7 @@ impl Outgoing {
         self.sends.load(SeqCst)
     }
 
-    /// Its bytes on a link. A call that has ended while it was queued has none.
+    /// The bytes to send for a queued call, or nothing if the call has ended while it was queued.
     pub(super) fn pieces(queued: &Weak<Self>) -> impl Iterator<Item = Bytes> + use<> {
         let pieces =
             queued.upgrade().filter(|this| this.reply.lock().result.is_none()).map(|this| {
@@ -55,7 +57,7 @@ impl Outgoing {
         pieces.into_iter().flatten()
     }
 
-    /// Returns whether the answer has to wait, because a link is still sending the call.
+    /// Sets the call's result. Returns `true` if the reply is delayed because a link is still sending the call.
     pub(super) fn answer(self: Arc<Self>, result: Result<Response>) -> bool {
         self.reply.lock().result = Some(result);
         Arc::into_inner(self).is_none()
@@ -77,7 +79,7 @@ impl Drop for ReplyOnDrop {
         let result =
             self.result.take().unwrap_or_else(|| Err(Error::unknown("the connection has failed")));
         let reply = self.reply.take().expect("it is dropped once");
-        // The reply is the caller's code: its bugs must not end the connection for everyone else.
+        // The reply is the caller's code, and a panic there must not end the connection for other clients.
         let _ = panic::catch_unwind(AssertUnwindSafe(|| reply(result)));
     }
 }
