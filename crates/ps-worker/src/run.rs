@@ -10,12 +10,12 @@ use crate::model::Model;
 use crate::train::{StopSignal, Training, Worker, WorkerError, WorkerHandle, WorkerLoss};
 
 impl<M: Model> Worker<M> {
-    /// Joins the server, trains on this thread until the end, and leaves.
+    /// Joins the server, trains on this thread until training ends, and leaves.
     pub fn run(self) -> Result<WorkerLoss, WorkerError> {
         self.run_until(&StopSignal::default())
     }
 
-    /// Like [`run`](Self::run), on a thread of its own.
+    /// Like [`run`](Self::run), but on a new thread.
     pub fn spawn(self) -> WorkerHandle {
         WorkerHandle::spawn(&self.config.worker_id.clone(), |stop| self.run_until(stop))
     }
@@ -29,7 +29,7 @@ impl<M: Model> Worker<M> {
             .into());
         }
         let builder = Client::builder(self.connection.clone()).timeout(self.config.timeout);
-        // Joining would count as one of a sync server's workers, even with settings that fail.
+        // Check the settings as a reader first, since a sync server counts every join as one of its workers.
         self.config.check(builder.clone().reader()?.consistency())?;
         let client =
             Arc::new(builder.compression(self.config.compression).join(&self.config.worker_id)?);
@@ -40,7 +40,7 @@ impl<M: Model> Worker<M> {
             _ => Training::new(self, &client).run(stop),
         });
         if let (Err(error), true) = (&outcome, is_shared) {
-            // This fails, rightly, if the worker is not or no longer a member of the job.
+            // Tell the job's other workers. The server refuses if this worker is not a member of the job.
             let _ = client.stop_job(error.to_string());
         }
         outcome

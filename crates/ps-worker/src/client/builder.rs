@@ -1,4 +1,4 @@
-//! Makes a client: a member that joins, or a guest or a reader that never does.
+//! Builds a client: a member, which joins the server, or a guest or a reader, which do not.
 
 use std::fmt;
 use std::sync::Arc;
@@ -26,18 +26,18 @@ impl ClientBuilder {
         Self { connection, timeout: DEFAULT_TIMEOUT, compression: None }
     }
 
-    /// How long each call may wait for room or for other workers. Default: a minute.
+    /// Sets how long each call may wait for room on the server or for other workers. Default: a minute.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 
-    /// Compresses every gradient that the client pushes. What a push lacks is added to the next one
-    /// of its table, so over time nothing is lost. Buffers travel whole. Default: no compression.
+    /// Compresses every gradient that the client pushes, with error feedback: what compression drops from one push is
+    /// added to the table's next push. Buffers are not compressed. Default: no compression.
     pub fn compression(self, compression: impl Into<Option<Compression>>) -> Self {
         Self { compression: compression.into(), ..self }
     }
 
-    /// Joins the server as `worker`, and keeps the lease alive from a thread of its own.
+    /// Joins the server as `worker`, and renews the worker's lease from a background thread.
     pub fn join(self, worker: impl Into<WorkerId>) -> Result<Client> {
         let id = getrandom::u64().map_err(Error::system("draw a client id"))?;
         let mut client = self.build(Caller::member(worker, ClientId(id)))?;
@@ -48,15 +48,15 @@ impl ClientBuilder {
         Ok(client)
     }
 
-    /// A client that can only read. It never joins, so nobody waits for it.
+    /// Makes a client that can only read. A reader never joins, so no worker waits for it.
     pub fn reader(self) -> Result<Client> {
         let mut client = self.guest("reader")?;
         client.is_reader = true;
         Ok(client)
     }
 
-    /// A client that never joins, and can also create and edit tables: to set a server up for its
-    /// workers. Only an async server takes its pushes, and nothing that it sends is sent twice.
+    /// Makes a client that never joins but can create and edit tables, for instance to prepare a server for its
+    /// workers. Only an async server accepts a guest's pushes. A guest's pushes and edits are never resent.
     pub fn guest(self, name: impl Into<WorkerId>) -> Result<Client> {
         let mut client = self.build(Caller::guest(name))?;
         client.consistency = client.stats()?.consistency;
@@ -80,7 +80,8 @@ impl ClientBuilder {
 }
 
 impl Client {
-    /// The same worker with another timeout and compression. Only the original keeps it a member.
+    /// Returns a second client for the same worker, with another timeout and compression. Only the original client
+    /// renews the lease and leaves when dropped. Part of the advanced layer.
     pub fn variant(&self, timeout: Duration, compression: Option<Compression>) -> Result<Self> {
         let builder = ClientBuilder { connection: self.connection.clone(), timeout, compression };
         let mut variant = builder.build(self.caller.clone())?;

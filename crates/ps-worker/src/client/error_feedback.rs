@@ -1,4 +1,5 @@
-//! Compresses a client's pushes, and sends what each one lacks with the next (Seide et al. 2014).
+//! Compresses a client's pushes with error feedback (Seide et al. 2014): the residual that compression drops from a
+//! gradient is added to the next gradient of the same table.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -15,11 +16,12 @@ use ps_core::{
 pub(crate) struct ErrorFeedback {
     compression: Compression,
     tables: Mutex<HashMap<TableName, Residuals>>,
-    /// What answers have given back. They come on the server's threads, which must not add it up.
+    /// Residuals from answered pushes. Answers arrive on the server's threads, which must not do the arithmetic, so the
+    /// next push adds these to `tables`.
     returned: Mutex<Vec<Rows>>,
 }
 
-/// A dense table counts as one row under the key 0.
+/// One table's residuals, by row. A dense table is stored as one row with the key 0.
 #[derive(Debug)]
 struct Residuals {
     layout: Layout,
@@ -33,10 +35,12 @@ struct Rows {
     values: Vec<f32>,
 }
 
-/// What a table's residual is once its push has been answered.
+/// The two residuals that a push in flight may leave for a table, depending on its answer.
 #[derive(Debug)]
 pub(crate) struct PendingResidual {
+    /// The error of this push's compression.
     if_applied: Rows,
+    /// The earlier residual that was added to this push.
     if_refused: Vec<f32>,
 }
 
@@ -50,6 +54,7 @@ impl ErrorFeedback {
         push.updates.iter().all(|update| tables.contains_key(&update.layer_id))
     }
 
+    /// Records the layouts of tables that are not known yet.
     pub(crate) fn learn(&self, stats: Vec<TableStats>) {
         let mut tables = self.tables.lock();
         for TableStats { name, layout, .. } in stats {
@@ -57,14 +62,15 @@ impl ErrorFeedback {
         }
     }
 
-    /// Drops the residuals of one table or of all, once the weights that they were for are gone.
+    /// Drops the residuals of one table, or of all tables, when the weights that they belong to are gone.
     pub(crate) fn forget(&self, table: Option<&TableName>) {
         let stays = |name: &TableName| table.is_some_and(|table| table != name);
         self.tables.lock().retain(|name, _| stays(name));
         self.returned.lock().retain(|rows| stays(&rows.table));
     }
 
-    /// Buffers stay as they are, and so does whatever the server will refuse, for it to say why.
+    /// Adds the residuals to the gradients of `push`, and compresses them. Buffers stay uncompressed, and so do invalid
+    /// gradients, so that the server can report what is wrong with them.
     pub(crate) fn compress(&self, push: &mut Push) -> Vec<PendingResidual> {
         let mut tables = self.tables.lock();
         let returned = std::mem::take(&mut *self.returned.lock());
@@ -86,7 +92,8 @@ impl ErrorFeedback {
         residuals.collect()
     }
 
-    /// A refused push gives back the residuals that it took. Its own gradient is the caller's to redo.
+    /// Keeps the residuals that match `answer`. A refused push restores the earlier residuals, and the caller must redo
+    /// its gradient. A push that may have been applied counts as applied.
     pub(crate) fn settle(&self, residuals: Vec<PendingResidual>, answer: &Result<Response>) {
         let was_applied = matches!(
             answer,
@@ -143,6 +150,7 @@ impl Residuals {
         }
         let shape = given.shape().to_vec();
         let mut values: Vec<f32> = given.to_dtype(DType::F32).and_then(Tensor::into_vec).ok()?;
+        // At the memory limit, rows are sent uncompressed with their residuals, which frees those residuals.
         let is_full = row_keys.is_some() && 4 * width * self.rows.len() >= MAX_RESIDUAL_BYTES;
 
         let mut taken = vec![0.0; values.len()];

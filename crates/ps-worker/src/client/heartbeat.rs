@@ -1,4 +1,4 @@
-//! Renews a member's lease from a thread of its own, so that a long computation is not taken for death.
+//! Renews a member's lease from a background thread, so that a long computation does not get the worker evicted.
 
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -7,10 +7,10 @@ use std::time::Duration;
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 use ps_core::{Call, Caller, Connection, Request, Result};
 
-/// A lease survives the loss of all but one of these.
+/// Several heartbeats fit in one lease, so that a lost or late heartbeat does not cause an eviction.
 const BEATS_PER_LEASE: u32 = 4;
 
-/// Beats until it is dropped.
+/// Sends heartbeats until it is dropped.
 #[derive(Debug)]
 pub(crate) struct Heartbeat {
     stop: Sender<()>,
@@ -27,7 +27,7 @@ impl Heartbeat {
         let interval = lease / BEATS_PER_LEASE;
         let beat = move || {
             while stopped.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
-                // Whatever is wrong, the worker learns of it from its own next call.
+                // The answer is ignored, since the worker's own next call reports any error.
                 connection.submit(
                     Call::new(caller.clone(), Request::Heartbeat, interval),
                     Box::new(drop),

@@ -1,4 +1,4 @@
-//! A client's calls to the task ledger.
+//! A client's calls for shared jobs: starting and stopping a job, leasing tasks, and borrowing tables.
 
 use ps_core::advanced::{Borrow, Loan, Return};
 use ps_core::{Assignment, JobSpec, Lease, Pushed, Request, Response, Result, Verdict};
@@ -6,18 +6,18 @@ use ps_core::{Assignment, JobSpec, Lease, Pushed, Request, Response, Result, Ver
 use super::Client;
 
 impl Client {
-    /// Starts a job, or attaches to the one with the same terms.
+    /// Starts a job, or attaches to the server's job if that has the same terms.
     pub fn start_job(&self, job: JobSpec) -> Result<()> {
         self.command(Request::StartJob(job))
     }
 
-    /// Takes the job's next task, or a place in a round, waiting for one to open. Lease from one thread
+    /// Leases the job's next task, or a place in a round, and waits until one is available. Call this from one thread
     /// at a time.
     pub fn lease(&self) -> Result<Assignment> {
         self.ask_for_task(true)
     }
 
-    /// Takes the job's next task if one is open.
+    /// Like [`lease`](Self::lease), but returns [`Assignment::Idle`] instead of waiting.
     pub fn try_lease(&self) -> Result<Assignment> {
         self.ask_for_task(false)
     }
@@ -27,7 +27,7 @@ impl Client {
         self.command(Request::Review(verdict))
     }
 
-    /// Ends this worker's job for every worker, telling them `cause`.
+    /// Stops this worker's job for all of its workers, whose errors then give `cause`.
     pub fn stop_job(&self, cause: impl Into<String>) -> Result<()> {
         self.command(Request::StopJob { cause: cause.into() })
     }

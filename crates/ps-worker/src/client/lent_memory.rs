@@ -1,8 +1,8 @@
-//! Lends a caller's own memory to one call, and gets it back if the caller stops waiting.
+//! Lends a caller's own memory to one call, and recalls the memory if the caller stops waiting.
 //!
-//! A tensor over foreign memory, such as a NumPy array, can be changed by its owner as soon as a call has
-//! returned. A connection lets go of it before it answers. If the caller leaves sooner, it recalls the memory,
-//! and the call goes on with a copy.
+//! The owner of foreign memory, such as a NumPy array, may change it as soon as a call has returned, so nothing may
+//! touch the memory after that. A connection releases the memory before it answers. A caller that stops waiting sooner
+//! recalls the memory, and the call continues with a copy.
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,13 +16,14 @@ const POLL: Duration = Duration::from_micros(200);
 
 /// The foreign memory of one call.
 pub(crate) struct LentMemory {
-    /// Each tensor that is still lent has a clone.
+    /// Each lent tensor holds a clone, so the reference count shows whether any memory is still lent.
     is_recalled: Arc<AtomicBool>,
     connection: Arc<dyn Connection>,
 }
 
+/// A foreign tensor whose holders can see that it has been recalled.
 struct Recallable {
-    /// Dropped first, so that the memory is free by the time that the clone of the flag is gone.
+    /// Must be declared first, so that the memory is released before the flag's reference count drops.
     tensor: Tensor,
     is_recalled: Arc<AtomicBool>,
 }
@@ -50,7 +51,7 @@ impl LentMemory {
                 is_recalled: Arc::default(),
                 connection: connection.clone(),
             });
-            // An answer comes in the memory that was offered for it, and may be offered again.
+            // An answer's tensor may be offered again as a buffer, so unwrap it instead of nesting wrappers.
             let inner = tensor.memory::<Recallable>().map_or(&*tensor, |earlier| &earlier.tensor);
             let memory = Recallable { tensor: inner.clone(), is_recalled: is_recalled.clone() };
             *tensor = Tensor::over(memory, tensor.dtype(), tensor.shape())
@@ -61,8 +62,8 @@ impl LentMemory {
 
     /// Returns once nothing can reach the memory any longer, or the call `is_answered`.
     ///
-    /// It waits for a server in this process to finish work that it has admitted, and at most about a second
-    /// for a link.
+    /// A server in this process first finishes the work that it has admitted. A remote connection takes at most about a
+    /// second.
     pub(crate) fn recall(&self, is_answered: impl Fn() -> bool) {
         let is_out = || Arc::strong_count(&self.is_recalled) > 1 && !is_answered();
         self.is_recalled.store(true, SeqCst);
@@ -72,7 +73,7 @@ impl LentMemory {
                 thread::sleep(POLL);
             }
         }
-        // What the last holder has written must be visible by now.
+        // Reading the reference count does not synchronize, so fence to see the last holder's writes.
         std::sync::atomic::fence(SeqCst);
     }
 }

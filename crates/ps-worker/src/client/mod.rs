@@ -1,6 +1,10 @@
-//! Pull and push, as typed calls on any connection.
+//! The client: typed calls, such as pull and push, on any connection.
+//!
+//! Every call goes through `Client::start`, which gives it an id (`session`), compresses its gradients
+//! (`error_feedback`), makes its caller's memory recallable (`lent_memory`) and returns a `ticket`. `jobs`, `manage`
+//! and `rows` add further calls, `builder` makes a client, and `heartbeat` renews its lease.
 
-/// Makes the `unpack` function of a [`Ticket`].
+/// Makes the `unpack` function of a [`Ticket`], which extracts the expected variant of a `Response`.
 macro_rules! answer_as {
     ($pattern:pat => $value:expr) => {
         |response| if let $pattern = response { Some($value) } else { None }
@@ -38,9 +42,10 @@ use self::lent_memory::LentMemory;
 use self::session::Session;
 pub use self::ticket::Ticket;
 
-/// A member of a server, a guest or a reader. It can be shared between threads, and leaves when it is dropped.
+/// A client of a server: a member that has joined as a worker, a guest, or a reader. A client can be shared between
+/// threads. A member leaves the server when it is dropped.
 ///
-/// The server lets go of a pushed tensor before it answers, so keep a clone and refill it.
+/// The server releases a pushed tensor before it answers, so a caller can keep a clone and refill it without a copy.
 pub struct Client {
     connection: Arc<dyn Connection>,
     caller: Caller,
@@ -48,7 +53,7 @@ pub struct Client {
     consistency: Consistency,
     session: Arc<Mutex<Session>>,
     feedback: Option<Arc<ErrorFeedback>>,
-    /// Only a member has one.
+    /// Present only for a member. A client with a heartbeat leaves the server when it is dropped.
     heartbeat: Option<Heartbeat>,
     is_reader: bool,
 }
@@ -62,12 +67,12 @@ impl Client {
         Self::builder(connection).join(worker)
     }
 
-    /// A client that only reads and never joins, with the default settings.
+    /// Makes a client that only reads and never joins, with the default settings.
     pub fn reader(connection: impl Connection + 'static) -> Result<Self> {
         Self::builder(connection).reader()
     }
 
-    /// Settings to change before joining.
+    /// Returns a builder for a client with other than the default settings.
     pub fn builder(connection: impl Connection + 'static) -> ClientBuilder {
         ClientBuilder::new(Arc::new(connection))
     }
@@ -77,17 +82,18 @@ impl Client {
         &self.caller.worker
     }
 
-    /// The server's mode.
+    /// The server's consistency mode.
     pub fn consistency(&self) -> Consistency {
         self.consistency
     }
 
-    /// The step of this worker's next push, as of the latest answer.
+    /// The training step of this worker's next push, as of the server's latest answer.
     pub fn step(&self) -> Step {
         self.session.lock().step
     }
 
-    /// Creates a table, or attaches to it, and returns its version. A reader attaches whatever options it passes.
+    /// Creates a table, or attaches to the existing table of that name, and returns the table's version. A reader can
+    /// only attach, and only the layout has to match.
     pub fn create(&self, table: TableSpec) -> Result<Version> {
         if !self.is_reader {
             return self.start_create(table).wait();
@@ -104,22 +110,22 @@ impl Client {
         }
     }
 
-    /// Whether it only reads.
+    /// Whether this client is a reader, which cannot change anything on the server.
     pub fn is_reader(&self) -> bool {
         self.is_reader
     }
 
-    /// Starts what [`create`](Self::create) does for a member or a guest.
+    /// Like [`create`](Self::create), but returns without waiting. A reader cannot use this.
     pub fn start_create(&self, table: TableSpec) -> Ticket<Version> {
         self.start(Request::CreateTable(table), answer_as!(Response::Version(version) => version))
     }
 
-    /// Reads a dense table.
+    /// Pulls the weights of a dense table.
     pub fn pull(&self, table: impl Into<TableName>) -> Result<Weights> {
         self.read(Read::dense(table))
     }
 
-    /// Reads rows of a row table, as `[keys, width]`.
+    /// Pulls rows of a row table, with the shape `[keys, width]`.
     pub fn pull_rows(
         &self,
         table: impl Into<TableName>,
@@ -128,12 +134,12 @@ impl Client {
         self.read(Read::rows(table, keys))
     }
 
-    /// Makes one read of any kind.
+    /// Pulls one table, with any of the options of a [`Read`].
     pub fn read(&self, read: Read) -> Result<Weights> {
         single(self.start_pull(Pull::new([read])).wait()?.weights)
     }
 
-    /// Pushes a gradient that was computed from `version`, and returns the version that holds it.
+    /// Pushes a gradient that was computed from `version`, and returns the version that includes the gradient.
     ///
     /// In sync mode this is the worker's one push of the step, and returns when the step closes. To
     /// push several tables in one step, use [`start_push`](Self::start_push).
@@ -158,8 +164,8 @@ impl Client {
         self.push(table, Gradients::rows(keys, gradients), version)
     }
 
-    /// Pushes a gradient that was computed from `weights`, and returns the table's new weights in
-    /// their memory. A dense table is stepped and copied out in one pass.
+    /// Pushes a gradient that was computed from `weights`, and returns the table's new weights, reusing the buffer of
+    /// `weights`. The server updates a dense table and copies it out in one pass.
     pub fn push_pull(
         &self,
         table: impl Into<TableName>,
@@ -171,7 +177,7 @@ impl Client {
         single(self.start_push(Push::new(update.step, [update]).then_pull([read])).wait()?.weights)
     }
 
-    /// An update from this worker, for its current step, stamped with the time.
+    /// Builds an update from this worker for its current training step, with the current time as its timestamp.
     pub fn update(
         &self,
         table: impl Into<TableName>,
@@ -189,9 +195,11 @@ impl Client {
         self.start(Request::Pull(pull), answer_as!(Response::Pulled(pulled) => pulled))
     }
 
-    /// Starts a push of any number of tables. The client gives it its id.
+    /// Starts a push of any number of tables. A member gives the push an id, by which the server applies it only once
+    /// even if the connection resends it.
     pub fn start_push(&self, push: Push) -> Ticket<Pushed> {
-        // If this fails, the push travels whole, and most likely meets the same error.
+        // Compression needs the tables' layouts. Without them the push is sent uncompressed, and most likely fails with
+        // the same error as this call.
         if let Some(feedback) =
             self.feedback.as_ref().filter(|feedback| !feedback.knows_tables_of(&push))
             && let Ok(stats) = self.stats()
@@ -206,20 +214,20 @@ impl Client {
         self.start(Request::Stats, answer_as!(Response::Stats(stats) => *stats)).wait()
     }
 
-    /// Has the server write a checkpoint into its own folder. Give the client a timeout that is long
-    /// enough for that.
+    /// Has the server write a checkpoint into its storage folder. The client's timeout must be long enough for that.
     pub fn checkpoint(&self) -> Result<Checkpointed> {
         self.start(Request::Checkpoint, answer_as!(Response::Checkpointed(done) => done)).wait()
     }
 
-    /// Leaves the server. This worker's held requests fail, and nobody waits for it any longer.
+    /// Leaves the server. This worker's pending requests fail, and other workers no longer wait for this one.
     pub fn leave(&self) -> Result<()> {
         self.command(Request::Leave)
     }
 
-    /// Joins again after [`Error::Evicted`] or [`leave`](Self::leave). Its tasks have gone to others.
+    /// Joins again after [`Error::Evicted`] or [`leave`](Self::leave). The worker's earlier tasks are no longer its
+    /// own.
     ///
-    /// After [`Error::StateLost`], this accepts whatever the server has now, also for a guest or a reader.
+    /// After [`Error::StateLost`], this accepts the server's current state. Guests and readers must call it then too.
     pub fn rejoin(&self) -> Result<()> {
         let accept = || {
             self.session.lock().accept_state();
@@ -229,14 +237,15 @@ impl Client {
                 self.stats().map(drop)
             }
         };
-        // This call may be the one that finds the loss.
+        // The first attempt may itself reconnect and discover the loss, which the second attempt then accepts.
         match accept() {
             Err(Error::StateLost { .. }) => accept(),
             outcome => outcome,
         }
     }
 
-    /// Like [`rejoin`](Self::rejoin) for a member, but a loss of the server's state stays an error.
+    /// Like [`rejoin`](Self::rejoin) for a member, but does not accept a loss of the server's state, which stays an
+    /// error. Part of the advanced layer.
     pub fn join_after_eviction(&self) -> Result<()> {
         self.send_join().map(drop)
     }
@@ -250,6 +259,7 @@ impl Client {
         self.start(request, answer_as!(Response::Done => ())).wait()
     }
 
+    /// Submits any request, and returns the ticket for its answer.
     pub(crate) fn start<T>(
         &self,
         mut request: Request,

@@ -1,4 +1,4 @@
-//! A client's calls that treat a table as a store.
+//! A client's calls that use a table as a key-value store: lookups, assignments, deletions and scans.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use super::{Client, Ticket};
 const DIVERGED_PAGE_ROWS: usize = 1024;
 
 impl Client {
-    /// Like [`pull_rows`](Self::pull_rows), and says in [`Weights::found`] which rows are stored.
+    /// Like [`pull_rows`](Self::pull_rows), and also reports in [`Weights::found`] which rows are stored.
     pub fn lookup_rows(
         &self,
         table: impl Into<TableName>,
@@ -20,7 +20,7 @@ impl Client {
         self.read(Read::lookup(table, keys))
     }
 
-    /// Sets a dense table or a buffer. Its optimizer starts afresh.
+    /// Sets the values of a dense table or a buffer, and resets the table's optimizer state.
     pub fn assign(
         &self,
         table: impl Into<TableName>,
@@ -29,7 +29,7 @@ impl Client {
         self.edit(Edit::assign(table, values))
     }
 
-    /// Sets one row for each of `keys`, which must be distinct. Their optimizer state starts afresh.
+    /// Sets one row for each of `keys`, which must be distinct, and resets the optimizer state of those rows.
     pub fn assign_rows(
         &self,
         table: impl Into<TableName>,
@@ -39,7 +39,7 @@ impl Client {
         self.edit(Edit::assign_rows(table, keys, rows))
     }
 
-    /// Forgets rows and frees their memory. They read as their first values again.
+    /// Deletes rows and frees their memory. A deleted row reads as its initial value.
     pub fn delete_rows(
         &self,
         table: impl Into<TableName>,
@@ -48,15 +48,15 @@ impl Client {
         self.edit(Edit::delete_rows(table, keys))
     }
 
-    /// Forgets every row of a row table. Its optimizer starts afresh.
+    /// Deletes every row of a row table, and resets the table's optimizer state.
     pub fn clear(&self, table: impl Into<TableName>) -> Result<Version> {
         self.edit(Edit::clear(table))
     }
 
-    /// The stored rows of a table, in pages of at most `page_rows`. Training goes on between pages.
+    /// Iterates over the stored rows of a table, in pages of at most `page_rows`. Training continues between pages.
     ///
-    /// A row that is stored throughout comes at least once, and exactly once unless rows are deleted
-    /// or expire meanwhile. A restart of the server fails the scan. The pages end after an error.
+    /// A row that is stored throughout the scan appears at least once, and exactly once unless rows are deleted or
+    /// expire meanwhile. A restart of the server fails the scan. The iterator ends after an error.
     pub fn scan<T: Into<TableName>>(
         &self,
         table: T,
@@ -86,17 +86,17 @@ impl Client {
         pages.filter(|page| !page.as_ref().is_ok_and(|page| page.keys.is_empty()))
     }
 
-    /// One page of a [scan](Self::scan).
+    /// Fetches one page of a [scan](Self::scan).
     pub fn page(&self, scan: Scan) -> Result<Page> {
         self.start(Request::Scan(scan), answer_as!(Response::Page(page) => page)).wait()
     }
 
-    /// Makes one edit of any kind.
+    /// Applies any [`Edit`], and returns the table's new version.
     pub fn edit(&self, edit: Edit) -> Result<Version> {
         self.start_edit(edit).wait()
     }
 
-    /// Starts what [`edit`](Self::edit) does.
+    /// Like [`edit`](Self::edit), but returns without waiting.
     pub fn start_edit(&self, edit: Edit) -> Ticket<Version> {
         self.start(Request::Edit(edit), answer_as!(Response::Version(version) => version))
     }

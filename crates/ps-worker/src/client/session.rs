@@ -1,4 +1,7 @@
-//! What a member must remember between calls: its clock, its unanswered pushes and its tasks.
+//! Tracks a client's state between calls: its training step, its unanswered pushes and its leased tasks.
+//!
+//! The session numbers each push and edit of a member. The server deduplicates by that number, so a resent push applies
+//! only once.
 
 use std::collections::BTreeSet;
 
@@ -10,11 +13,15 @@ use ps_core::{Assignment, Edit, Error, Manage, PushId, Request, Response, Result
 pub(crate) struct Session {
     /// When the client last accepted the state of its server.
     since: Moment,
-    /// The loss that it has been told of since. Of several servers, the others would still take its calls.
+    /// The `StateLost` error received after `since`, if any. It fails all later calls here, because the other servers
+    /// of a group would still accept them.
     state_lost: Option<Error>,
+    /// The training step of the next push.
     pub(crate) step: Step,
     next_sequence: u64,
+    /// The sequence numbers in flight. The server must remember outcomes from the lowest of them onwards.
     unanswered: BTreeSet<u64>,
+    /// The tasks that are leased to this worker.
     tasks: Vec<Task>,
 }
 
@@ -31,7 +38,7 @@ impl Default for Session {
     }
 }
 
-/// What the answer to a request in flight will settle.
+/// What the session needs to know about a request when its answer arrives.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct InFlight {
     pub(crate) since: Option<Moment>,
@@ -41,16 +48,17 @@ pub(crate) struct InFlight {
 }
 
 impl Session {
-    /// Accepts whatever the server has now.
+    /// Accepts the server's current state, so that calls are allowed again after a loss of state.
     pub(crate) fn accept_state(&mut self) {
         (self.since, self.state_lost) = (Moment::next(), None);
     }
 
-    /// Fills in the parts of `request` that come from the session.
+    /// Fills in the parts of `request` that come from the session, such as its id. Pass the result to
+    /// [`Self::receive`].
     pub(crate) fn send(&mut self, request: &mut Request, is_member: bool) -> Result<InFlight> {
         let mut in_flight = InFlight { since: Some(self.since), ..InFlight::default() };
         match request {
-            // Nobody should wait for a client that has gone, whatever the server has lost.
+            // A `Leave` must get through even after a loss of state, so that no worker waits for this client.
             Request::Leave => in_flight.since = None,
             _ if let Some(state_lost) = &self.state_lost => return Err(state_lost.clone()),
             Request::Join { next_sequence } => *next_sequence = self.next_sequence,
@@ -101,11 +109,12 @@ impl Session {
         }
     }
 
-    /// Answers may overtake each other, so the clock only goes forward.
+    /// Answers may arrive out of order, so the step only moves forward.
     fn advance(&mut self, step: Step) {
         self.step = self.step.max(step);
     }
 
+    /// Fails if the push would be further ahead of the oldest unanswered push than the server's deduplication reaches.
     fn next_id(&mut self) -> Result<PushId> {
         let sequence = self.next_sequence;
         let answered_below = self.unanswered.first().copied().unwrap_or(sequence);

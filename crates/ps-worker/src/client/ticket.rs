@@ -1,4 +1,4 @@
-//! A claim on an answer that has not come yet.
+//! Waits for the answer to a request in flight. Every wait ends, even if the server never answers.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
@@ -9,17 +9,17 @@ use ps_core::{Error, Response, Result};
 
 use super::lent_memory::LentMemory;
 
-/// A server finishes what it has admitted, even past the timeout. This is how long that may take
-/// before the server is given up on.
+/// How long a ticket waits past its timeout, since a server finishes the work that it has admitted even after that.
 const GRACE: Duration = Duration::from_mins(1);
 
-/// A small request is answered sooner than a sleeping thread wakes, so for this long its sender stays awake.
+/// A small request is answered faster than a sleeping thread wakes, so a wait spins for this long before it sleeps.
 const SPIN_TIME: Duration = Duration::from_micros(25);
 
-/// A wait is counted in slices, so that a freeze of the whole process counts as one of them.
+/// A wait is counted in slices of this length, so that a freeze of the whole process costs only one slice.
 const SLICE: Duration = Duration::from_secs(1);
 
-/// A request in flight. Dropping it does not cancel the request, but does [release](Self::release_memory) its memory.
+/// A request in flight. Dropping the ticket does not cancel the request, but does [release](Self::release_memory) the
+/// caller's memory.
 #[derive(Debug)]
 #[must_use = "a request may fail; wait for its answer"]
 pub struct Ticket<T> {
@@ -46,7 +46,7 @@ impl<T> Ticket<T> {
         !self.answer.is_empty()
     }
 
-    /// Waits at most `time` until [`wait`](Self::wait) would return at once, and says whether it would.
+    /// Waits at most `time` for the request to end, and returns whether [`wait`](Self::wait) would now return at once.
     pub fn is_ready_within(&self, mut time: Duration) -> bool {
         let mut select = Select::new();
         select.recv(&self.answer);
@@ -62,7 +62,8 @@ impl<T> Ticket<T> {
         }
     }
 
-    /// Waits for the answer: until the client's timeout, or a minute more for admitted work.
+    /// Waits for the answer. The server answers within the client's timeout, unless it is finishing admitted work.
+    /// After a further minute without an answer, the wait fails with [`Error::Unknown`].
     pub fn wait(mut self) -> Result<T> {
         while !self.is_ready() && self.sent.elapsed() < SPIN_TIME {
             thread::yield_now();
@@ -81,7 +82,7 @@ impl<T> Ticket<T> {
     }
 
     /// Returns once nothing reads or writes the memory of any tensor that was made with [`Tensor::over`] for this
-    /// request. If the request is still waiting, it goes on with copies.
+    /// request. A request that is still pending continues with copies.
     ///
     /// [`Tensor::over`]: ps_core::Tensor::over
     pub fn release_memory(&self) {
@@ -95,7 +96,7 @@ impl<T> Ticket<T> {
         self.timeout.saturating_add(GRACE).saturating_sub(waited).min(SLICE).min(most)
     }
 
-    /// Returns whether any patience is left afterwards.
+    /// Counts a slice as waited, and returns whether any waiting time is left.
     fn count_slice(&self, slice: Duration) -> bool {
         self.waited_nanoseconds.fetch_add(slice.as_nanos() as u64, Relaxed);
         !self.next_slice(SLICE).is_zero()
@@ -105,7 +106,7 @@ impl<T> Ticket<T> {
 impl<T> Drop for Ticket<T> {
     fn drop(&mut self) {
         self.release_memory();
-        // An answer may be in that memory, and the channel may outlive this end of it.
+        // A queued answer may point into the caller's memory, and the channel may outlive this receiver.
         drop(self.answer.try_recv());
     }
 }

@@ -1,4 +1,4 @@
-//! One connection to several servers.
+//! Presents several servers, each of which holds a part of every table, as one connection.
 
 mod router;
 

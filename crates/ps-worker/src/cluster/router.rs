@@ -1,4 +1,6 @@
-//! One connection to several servers that share a model.
+//! Splits each call among the servers that share a model, and merges their answers.
+//!
+//! `Routing` decides what to send, and this module sends it. A call may need several rounds of requests.
 
 use std::fmt;
 use std::sync::{Arc, Weak};
@@ -11,11 +13,11 @@ use ps_core::{Call, Caller, Connection, Error, Pull, Reply, Request, Response, R
 
 use crate::client::{Client, DEFAULT_TIMEOUT, Ticket};
 
-/// A [`Connection`] to servers of which each holds a part of every table.
+/// A [`Connection`] to several servers, each of which holds a part of every table.
 ///
-/// Each keeps its promises for its own part. A push whose values are wrong reaches none of them, but
-/// one that a single server fails is [`Error::Partial`], and a pull may have a push from only some.
-/// A push that names a task goes to the first server last, so there later calls can overtake it.
+/// Each server makes pushes atomic and pulls consistent for its own part only. A push with invalid values reaches no
+/// server, but a push that only some servers apply fails with [`Error::Partial`], and a pull may see a push on only
+/// some servers. A push that names a task goes to the first server last, so later calls can overtake it there.
 ///
 /// ```
 /// use ps_coordinator::ParameterServer;
@@ -40,17 +42,17 @@ enum Target {
 struct Group {
     servers: Vec<Arc<dyn Connection>>,
     routing: Arc<Routing>,
-    /// To the thread that sends later rounds, since a reply must not block. It has at most one entry
-    /// for each unanswered call, which the servers' own queues bound.
+    /// The queue of the thread that sends a call's later rounds, since submitting may block and a reply must not. The
+    /// queue has at most one entry for each unanswered call, and the servers' own queues bound those.
     relay_queue: Sender<(Vec<Call>, RoutedCall)>,
-    /// Those in progress, and some that have ended.
+    /// The rounds in progress, so that their memory can be recalled. Finished rounds are pruned lazily.
     rounds: Mutex<Vec<Weak<Round>>>,
 }
 
-/// The numbered answers so far, and the call that is waiting for them.
+/// One round of requests: the answers so far with the index of each request, and the call that waits for them.
 type Round = Mutex<(Vec<(usize, Result<Response>)>, Option<RoutedCall>)>;
 
-/// A call that is waiting for one round.
+/// A client's call, while it waits for the answers to a round.
 struct RoutedCall {
     flight: Flight,
     deadline: Instant,
@@ -58,8 +60,8 @@ struct RoutedCall {
 }
 
 impl Router {
-    /// Every client must list the same servers in the same order. Several must all be async, with no
-    /// `max_staleness`. A list of one is just that server, in any mode.
+    /// Connects to a group of servers. Every client must list the same servers in the same order. Two or more servers
+    /// must all be async, with no `max_staleness`. A single server may be in any consistency mode.
     pub fn new(servers: impl IntoIterator<Item = impl Connection + 'static>) -> Result<Self> {
         let servers: Vec<Arc<dyn Connection>> =
             servers.into_iter().map(|server| Arc::new(server) as _).collect();
@@ -74,7 +76,7 @@ impl Router {
         let relay =
             move || rounds.into_iter().for_each(|(calls, routed)| relay(&weak, calls, routed));
         ps_thread::spawn("router", relay)?;
-        // A server that cannot take its place says why.
+        // An empty pull makes each server check its position in the list now, rather than at the first real call.
         group.ask(Request::Pull(Pull::default()), DEFAULT_TIMEOUT)?;
         Ok(Self(Target::Several(group)))
     }
@@ -119,6 +121,7 @@ impl Group {
         }
     }
 
+    /// Makes a call on the router's own behalf, and waits for its answer.
     fn ask(&self, request: Request, timeout: Duration) -> Result<()> {
         let (sender, answer) = bounded(1);
         let call = Call::new(Caller::guest("router"), request, timeout);
@@ -126,7 +129,7 @@ impl Group {
         Ticket::new(answer, timeout, |_| Some(()), None).wait()
     }
 
-    /// Whichever answer comes last takes the journey on.
+    /// Sends one round of requests. The reply that arrives last starts the next round, or answers the client.
     fn send(&self, calls: Vec<Call>, routed: RoutedCall) {
         let (deadline, count) = (routed.deadline, calls.len());
         let round = Arc::new(Mutex::new((Vec::new(), Some(routed))));
@@ -162,6 +165,7 @@ impl Group {
     }
 }
 
+/// Sends a later round from the relay thread, or fails the call if the router has been dropped.
 fn relay(group: &Weak<Group>, calls: Vec<Call>, routed: RoutedCall) {
     if let Some(group) = group.upgrade() {
         return group.send(calls, routed);

@@ -1,4 +1,4 @@
-//! A worker's own copy of a table, which it trains between two rounds.
+//! Holds a worker's own copy of a table, which the worker trains locally during a round.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,23 +15,26 @@ type Result<T> = std::result::Result<T, WorkerError>;
 
 const SAME_DTYPE: &str = "a local table's tensors all have the table's dtype";
 
-/// Of a row table it holds the rows that the round needs, as one matrix.
+/// A local copy of one table. For a row table, the copy is one matrix of the rows that the round needs.
 #[derive(Debug)]
 pub(crate) struct LocalTable {
     table: TableName,
+    /// `None` for a buffer.
     optimizer: Option<Optimizer>,
-    /// For a row table, the key of each row, in rising order.
+    /// For a row table, the key of each row, in ascending order.
     keys: Option<Arc<[u64]>>,
-    /// The values that share one slice of `state`.
+    /// The number of weights in a record: a row or a tile that has its own slice of `state`.
     record_len: usize,
+    /// The server's weights at the start of the round.
     global: Tensor,
     version: Version,
+    /// The weights after the local steps so far.
     trained: Tensor,
     is_changed: bool,
-    /// A dense table's outlasts the round, as in DiLoCo. The rows' starts afresh with each.
+    /// The optimizer state. A dense table keeps its state between rounds, as in DiLoCo, and a row table resets it.
     state: Tensor,
     steps: u64,
-    /// Shaped like `trained`, and valid for the `touched` records.
+    /// The current step's gradient, shaped like `trained`. Only the `touched` records are valid.
     gradient: Option<Tensor>,
     touched: Vec<usize>,
 }
@@ -70,7 +73,7 @@ impl LocalTable {
         self.keys.is_some()
     }
 
-    /// What to pull for a round whose batches need these rows.
+    /// The read that fetches a round's weights, given the keys that each of its batches needs.
     pub(crate) fn read<'a>(&mut self, batches: impl Iterator<Item = &'a [u64]>) -> Read {
         let Some(keys) = &mut self.keys else { return Read::dense(&self.table) };
         let mut all: Vec<u64> = batches.flatten().copied().collect();
@@ -80,6 +83,7 @@ impl LocalTable {
         Read::rows(&self.table, keys.clone())
     }
 
+    /// Starts a round from the server's weights.
     pub(crate) fn load(
         &mut self,
         Weights { values, version, diverged, .. }: Weights,
@@ -87,7 +91,7 @@ impl LocalTable {
         if diverged {
             return Err(WorkerError::Diverged(self.table.clone()));
         }
-        // FTRL derives the weights from its state, and so would return to its own.
+        // FTRL derives the weights from its state, so a kept state would undo the server's merged weights.
         let starts_afresh = |optimizer: &Optimizer| {
             self.is_rows() || self.steps == 0 || matches!(optimizer, Optimizer::Ftrl(_))
         };
@@ -116,7 +120,7 @@ impl LocalTable {
         TableView::new(Some(keys), rows)
     }
 
-    /// Takes what the model has written into a [view](Self::view).
+    /// Takes the gradient that the model has written into a [view](Self::view), or a buffer's new values.
     pub(crate) fn take_gradient(&mut self, mut view: TableView) {
         self.touched.clear();
         match view.take_gradients() {
@@ -141,7 +145,7 @@ impl LocalTable {
         }
     }
 
-    /// One step along `scale * gradient + proximal * (trained - global)`.
+    /// Takes one optimizer step with the gradient `scale * gradient + proximal * (trained - global)`.
     pub(crate) fn step(&mut self, rates: Rates, scale: f64, proximal: f64) -> Result<()> {
         let Some(optimizer) = self.optimizer.filter(|_| !self.touched.is_empty()) else {
             return Ok(());
@@ -154,7 +158,8 @@ impl LocalTable {
         if diverged > 0 { Err(WorkerError::Diverged(self.table.clone())) } else { Ok(()) }
     }
 
-    /// The round's update, `global - trained` or a buffer's values, and the version that it is from.
+    /// Returns the round's update and the version that it was computed from, or `None` if nothing has changed. The
+    /// update is `global - trained`, or a buffer's new values.
     pub(crate) fn take_delta(&mut self) -> Option<(Gradients, Version)> {
         fn subtract<T: Float>(global: &mut Tensor, trained: &Tensor) {
             let pairs = global
@@ -191,6 +196,7 @@ impl LocalTable {
         number * self.record_len..self.trained.len().min((number + 1) * self.record_len)
     }
 
+    /// Sums a batch's gradient into the table's rows, since a key may repeat within a batch.
     fn sum_rows(&mut self, keys: &[u64], rows: &[f32]) {
         let numbers: Vec<usize> = keys.iter().map(|&key| self.row(key)).collect();
         self.touched.clone_from(&numbers);

@@ -1,4 +1,4 @@
-//! A site's side of federated rounds.
+//! The worker's side of federated rounds: `participant` runs the loop, and trains a `local_table` for each table.
 
 mod local_table;
 mod participant;

@@ -1,4 +1,5 @@
-//! The loop of a worker in rounds: wait for a place, load the model, train alone, push the change.
+//! Runs a worker in federated rounds: waits to be selected, pulls the global model, trains locally, and pushes the
+//! change.
 
 use std::time::Instant;
 
@@ -11,12 +12,14 @@ use crate::train::{StepLoss, StopSignal, Worker, WorkerConfig, WorkerError, Work
 
 type Result<T> = std::result::Result<T, WorkerError>;
 
+/// The state of one worker's loop over rounds.
 pub(crate) struct Participant<'a, M: Model> {
     worker: Worker<M>,
     client: &'a Client,
     strategy: AveragingStrategy,
     batches: Batches<M::Sample>,
-    /// How many batches rounds have taken.
+    /// The number of batches in this worker's applied pushes. After a refused round, the same batches are trained
+    /// again.
     applied: u64,
     local_tables: Vec<LocalTable>,
     loss: WorkerLoss,
@@ -77,6 +80,7 @@ impl<'a, M: Model> Participant<'a, M> {
             local.read(plan.iter().filter_map(|step| step.keys[table].as_deref()))
         });
         let pulled = self.client.start_pull(Pull::new(reads)).wait()?;
+        // The round has closed since this worker was selected, so its push would be refused.
         if pulled.step != round {
             return Ok(());
         }
@@ -112,7 +116,7 @@ impl<'a, M: Model> Participant<'a, M> {
         Ok(())
     }
 
-    /// The round's batches and their rows, so that one pull can bring all that they need.
+    /// Plans the round's batches and their rows in advance, so that one pull fetches all the weights that they need.
     fn plan(&mut self) -> Result<Vec<PlannedBatch<M::Sample>>> {
         let per_epoch = self.batches.per_epoch();
         let WorkerConfig { local_steps, epochs, .. } = self.worker.config;
@@ -129,6 +133,7 @@ impl<'a, M: Model> Participant<'a, M> {
         (self.applied..self.applied + steps).map(plan).collect()
     }
 
+    /// Does one local training step, and returns its loss.
     fn step(&mut self, round: Step, batch: &Batch<M::Sample>, keys: Keys) -> Result<f64> {
         let Worker { model, config, .. } = &mut self.worker;
         let mut views: Vec<_> =

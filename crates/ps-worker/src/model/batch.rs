@@ -1,4 +1,4 @@
-//! The examples of one task.
+//! Divides a worker's samples into shuffled batches.
 
 use std::sync::Arc;
 
@@ -7,8 +7,8 @@ use ps_core::{Step, Task, seed};
 
 use super::shuffle::Shuffle;
 
-/// The examples of one step. They and the batch's randomness depend only on the seed, the epoch and
-/// the batch's number, never on who computes it.
+/// The examples of one training step. The examples and the batch's seed depend only on the training seed, the epoch and
+/// the batch's number, so any worker of a job builds the same batch.
 #[derive(Debug)]
 pub struct Batch<S> {
     samples: Arc<[S]>,
@@ -16,12 +16,12 @@ pub struct Batch<S> {
     examples: Vec<usize>,
     views: usize,
     seed: u64,
-    /// Counts from 0 over all epochs.
+    /// The batch's number, counted from 0 over all epochs.
     pub(crate) number: Step,
 }
 
 impl<S> Batch<S> {
-    /// Every one of `views` views of every sample, in order: to use a model without a worker.
+    /// Makes a batch of all `views` views of every sample, in order, to call a model without a worker.
     pub fn new(samples: impl Into<Arc<[S]>>, views: usize, seed: u64) -> Self {
         let samples = samples.into();
         Self {
@@ -55,13 +55,13 @@ impl<S> Batch<S> {
             .map(|example| (&self.samples[example / self.views], example % self.views))
     }
 
-    /// The seed for whatever the model draws for this batch.
+    /// The seed for the model's random draws in this batch, such as negative samples or dropout.
     pub fn seed(&self) -> u64 {
         self.seed
     }
 }
 
-/// Cuts samples into batches, in another order each epoch.
+/// Builds any batch of any epoch on demand, with a different shuffle for each epoch.
 #[derive(Debug)]
 pub(crate) struct Batches<S> {
     pub(crate) samples: Arc<[S]>,
@@ -79,6 +79,7 @@ impl<S> Batches<S> {
         self.examples().div_ceil(self.batch_size) as u64
     }
 
+    /// The batch for `task`, whose stage is the epoch and whose index is the batch's number in that epoch.
     pub(crate) fn get(&self, task: Task) -> Batch<S> {
         let epoch_seed = seed::derive(self.seed, task.stage);
         let shuffle = Shuffle::new(self.examples(), seed::derive_named(epoch_seed, "order"));

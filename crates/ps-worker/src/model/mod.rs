@@ -1,4 +1,4 @@
-//! What a worker needs of the thing that it trains.
+//! Defines what a worker trains: the [`Model`] trait, the batches of examples, and the model's view of its tables.
 
 mod batch;
 mod shuffle;
@@ -16,24 +16,25 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// For each of a model's tables, the keys of the rows that a batch needs, or `None` for a dense table.
 pub(crate) type Keys = Vec<Option<Arc<[u64]>>>;
 
-/// Turns a batch and some weights into a loss and gradients.
+/// Computes a loss and gradients from a batch and the current weights.
 ///
-/// Each worker has its own, so a model may keep scratch space and need not be `Sync`.
+/// Each worker owns its model, so a model may keep scratch space and need not be `Sync`.
 pub trait Model: Send + 'static {
     /// One item of training data.
     type Sample: Send + Sync + 'static;
-    /// What it can fail with.
+    /// The error that the model's methods return.
     type Error: Into<BoxError>;
 
-    /// How many examples an epoch makes of each sample, such as a fact read in both directions.
+    /// How many examples an epoch makes of each sample: for instance 2, to predict both the head and the tail of a
+    /// triple.
     const VIEWS: usize = 1;
 
-    /// Its tables, with their first values and optimizers.
+    /// The model's tables, with their initial values and optimizers.
     fn tables(&self) -> Vec<TableSpec>;
 
-    /// The keys of the rows that `batch` needs from a row table. They may repeat.
+    /// The keys of the rows that `batch` needs from the row table `table`. Keys may repeat.
     ///
-    /// When fetching ahead, a worker asks this for the next batch before it computes the current one.
+    /// A worker that prefetches calls this for the next batch before it computes the current batch.
     fn rows(
         &mut self,
         batch: &Batch<Self::Sample>,
@@ -43,8 +44,9 @@ pub trait Model: Send + 'static {
         Ok(Vec::new())
     }
 
-    /// The settings for `table`, such as a [`Schedule`](crate::Schedule)'s rate. `batch` numbers the
-    /// batches of all epochs from 0, whichever worker of a job computes them.
+    /// The learning rate, momentum or weight decay of `table` for one batch, such as from a
+    /// [`Schedule`](crate::Schedule). `batch` counts from 0 over all epochs, whichever worker of a job computes the
+    /// batch.
     fn rates(&self, table: &TableName, batch: Step) -> Rates {
         let _ = (table, batch);
         Rates::default()
@@ -52,8 +54,8 @@ pub trait Model: Send + 'static {
 
     /// Writes the gradients of `batch` and returns its loss.
     ///
-    /// `tables` are in the order of [`tables`](Self::tables). One whose gradient is never asked for
-    /// is left out of the push. For a buffer, write its new values in place of a gradient.
+    /// `tables` are in the order of [`tables`](Self::tables). A table whose gradient the model never accesses is left
+    /// out of the push. For a buffer, write the new values in place of a gradient.
     fn gradients(
         &mut self,
         batch: &Batch<Self::Sample>,
@@ -61,27 +63,27 @@ pub trait Model: Send + 'static {
     ) -> Result<f64, Self::Error>;
 }
 
-/// A kind of sample that has a usual model, so that [`Worker::new`](crate::Worker::new) needs none.
+/// A type of sample with a default model, so that [`Worker::new`](crate::Worker::new) needs no model argument.
 pub trait Sample: Sized {
-    /// The usual model.
+    /// The default model for this type of sample.
     type Model: Model<Sample = Self>;
 
-    /// That model, set up for `samples`.
+    /// Builds the default model for `samples`.
     fn usual_model(samples: &[Self]) -> Self::Model;
 }
 
-/// One table's pulled weights, and the place for their gradient.
+/// One table's pulled weights, and the buffer for their gradient.
 #[derive(Debug)]
 pub struct TableView {
     keys: Option<Arc<[u64]>>,
     pub(crate) weights: Tensor,
     gradient: Option<Tensor>,
-    /// Memory for the gradient, left by an earlier step.
+    /// A buffer from an earlier training step, to reuse for the gradient.
     pub(crate) spare: Option<Tensor>,
 }
 
 impl TableView {
-    /// A view of `weights`, which are the rows `keys` if it has any: to use a model without a worker.
+    /// Makes a view of `weights`, to call a model without a worker. For a row table, `keys` has the key of each row.
     pub fn new(keys: Option<Arc<[u64]>>, weights: Tensor) -> Self {
         Self { keys, weights, gradient: None, spare: None }
     }
@@ -91,12 +93,12 @@ impl TableView {
         self.keys.as_deref().unwrap_or_default()
     }
 
-    /// A dense table in its shape, or rows as `[keys, width]`.
+    /// The weights: a dense table in its own shape, or rows with the shape `[keys, width]`.
     pub fn weights(&self) -> &Tensor {
         &self.weights
     }
 
-    /// The weights, and their gradient of the same length, which starts as zeros.
+    /// Returns the weights, and a gradient of the same length for the model to fill. The gradient starts as zeros.
     pub fn weights_and_gradient<T: Element>(&mut self) -> Result<(&[T], &mut [T])> {
         let weights = self.weights.as_slice()?;
         let gradient = match &mut self.gradient {

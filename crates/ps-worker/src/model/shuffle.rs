@@ -1,11 +1,11 @@
-//! A seeded permutation that is computed, not stored, so any worker can build any batch at once.
+//! Computes a seeded permutation without storing it, so that any worker can build any batch directly.
 
 use ps_core::seed;
 
 const ROUNDS: usize = 6;
 
-/// A Feistel network over the smallest even number of bits that covers `0..len`. Results that fall
-/// outside are fed through again, which takes fewer than four passes on average.
+/// A Feistel network over the smallest even number of bits that covers `0..len`. A result outside that range is
+/// permuted again (cycle walking), which takes fewer than four passes on average.
 #[derive(Debug)]
 pub(crate) struct Shuffle {
     len: u64,
@@ -22,7 +22,7 @@ impl Shuffle {
         }
     }
 
-    /// What stands at `position`, which must be below the length.
+    /// The element at `position` of the permutation. `position` must be below the length.
     pub(crate) fn get(&self, position: usize) -> usize {
         let mask = (1 << self.half_bits) - 1;
         let mut value = position as u64;

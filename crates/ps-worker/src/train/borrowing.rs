@@ -1,7 +1,8 @@
 //! Trains runs of a job's batches on tables that a worker has borrowed from the server.
 //!
-//! A device that does a step in under a millisecond cannot pull and push for each. It keeps the rows and
-//! their optimizer state, and returns them after many steps in one atomic edit.
+//! A GPU that does a training step in under a millisecond cannot afford a pull and a push for each step. The worker
+//! keeps the rows and their optimizer state, and returns them after many steps in one atomic edit. That edit also
+//! finishes the run's tasks, so a run applies whole and once, or not at all.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -15,17 +16,17 @@ use super::{StepLoss, WorkerError};
 use crate::client::Client;
 use crate::model::{Batch, Batches, BoxError, Model};
 
-/// Holds a copy of a model's row tables, and steps it with the tables' own optimizers.
+/// Holds a copy of a model's row tables, and trains the copy with the tables' own optimizers.
 ///
-/// Tables are in the order of [`Model::tables`]. A record is a row and then its optimizer state.
+/// Tables are in the order of [`Model::tables`]. A record is a row's weights followed by its optimizer state.
 pub trait Borrower<M: Model>: Send + 'static {
     /// For each table, the keys of all rows that any batch may need.
     fn keys(&self) -> Vec<Arc<[u64]>>;
 
-    /// Replaces its copy by these records.
+    /// Replaces the borrower's copy with these records, given as one tensor for each table.
     fn load(&mut self, records: Vec<Tensor>) -> Result<(), BoxError>;
 
-    /// Trains on the first batches of `run` in order, at least one and as many as it likes.
+    /// Trains on the batches of `run` in order. The borrower may stop early, but must train on at least one batch.
     fn train(&mut self, model: &M, run: &Run<'_, M::Sample>) -> Result<TrainedRun, BoxError>;
 }
 
@@ -34,44 +35,45 @@ pub trait Borrower<M: Model>: Send + 'static {
 pub struct Run<'a, S> {
     batches: &'a Batches<S>,
     first: Task,
-    /// How many there are.
+    /// The number of batches in the run.
     pub len: usize,
     recall: &'a Recall,
 }
 
 impl<S> Run<'_, S> {
-    /// Batch `number`, counted from 0.
+    /// The run's batch `number`, counted from 0.
     pub fn batch(&self, number: usize) -> Batch<S> {
         self.batches.get(Task { index: self.first.index + number as u64, ..self.first })
     }
 
-    /// Whether someone is waiting for the tables, so that the run should end soon.
+    /// Whether a [`Recall`] is waiting for the tables, in which case the run should end soon.
     pub fn is_recalled(&self) -> bool {
         self.recall.0.waiting.load(SeqCst) > 0
     }
 }
 
-/// What a [`Borrower`] has made of a [`Run`].
+/// The result of a [`Borrower`]'s training on a [`Run`].
 #[derive(Debug)]
 pub struct TrainedRun {
-    /// How many batches it has trained on.
+    /// The number of batches trained on.
     pub batches: usize,
-    /// Their examples.
+    /// The number of examples in those batches.
     pub examples: usize,
-    /// The mean loss of those.
+    /// The mean loss over those examples.
     pub loss: f64,
-    /// For each table, its records afterwards.
+    /// For each table, the records after the last batch.
     pub records: Vec<Tensor>,
 }
 
-/// Has a worker bring borrowed tables back early, such as before a checkpoint. Clones share it.
+/// Makes a worker return its borrowed tables early, such as before a checkpoint. Clones refer to the same recall.
 #[derive(Clone, Debug, Default)]
 pub struct Recall(Arc<RecallState>);
 
 #[derive(Debug, Default)]
 struct RecallState {
+    /// The number of threads in [`Recall::wait`].
     waiting: AtomicUsize,
-    /// Held from the start of a run until the server has its result.
+    /// Held from the start of a run until the server has the run's result.
     run: Mutex<()>,
 }
 
@@ -86,12 +88,12 @@ impl Recall {
     }
 }
 
-/// A worker's side of the loans.
+/// Borrows the tables for a [`Borrower`], and returns them after each run.
 pub(crate) struct Borrowing<M> {
     borrower: Box<dyn Borrower<M>>,
     recall: Recall,
     tables: Vec<(TableName, Arc<[u64]>)>,
-    /// The server's versions that the borrower's copy equals, if it equals any.
+    /// The tables' versions on the server that the borrower's copy equals, or `None` if the copy must be reloaded.
     versions: Option<Vec<Version>>,
 }
 
@@ -127,6 +129,7 @@ impl<M: Model> Borrowing<M> {
         });
         let answer =
             client.give_back(Return { first, tasks: batches as u64, tables: tables.collect() });
+        // A fair unlock lets a waiting recall through before the next run takes the lock.
         MutexGuard::unlock_fair(in_progress);
         Ok(answer.map(|pushed| {
             self.versions = Some(pushed.versions);
@@ -134,7 +137,8 @@ impl<M: Model> Borrowing<M> {
         }))
     }
 
-    /// Brings the borrower's copy up to date. Returns the length of the run, and the versions of the copy.
+    /// Borrows the tables, and transfers their rows only if the borrower's copy is out of date. Returns the length of
+    /// the run, and the versions of the copy.
     fn borrow(
         &mut self,
         client: &Client,

@@ -1,4 +1,4 @@
-//! The settings of a worker.
+//! Defines and checks the settings of a worker.
 
 use std::time::Duration;
 
@@ -11,31 +11,31 @@ use crate::client::DEFAULT_TIMEOUT;
 #[non_exhaustive]
 #[must_use]
 pub struct WorkerConfig {
-    /// Its name, which no other worker of the server may have.
+    /// The worker's name, which must be unique on the server.
     pub worker_id: WorkerId,
-    /// The examples in one batch. Default: 256.
+    /// The number of examples in a batch. Default: 256.
     pub batch_size: usize,
-    /// The passes over the samples: in all, or in each round if the server runs rounds. Default: 1.
+    /// The number of passes over the samples: in total, or in each round if the server runs rounds. Default: 1.
     pub epochs: u64,
-    /// Picks the order of the samples, and each batch's randomness. Default: 0.
+    /// Seeds the order of the samples, and each batch's random draws. Default: 0.
     pub seed: u64,
-    /// The largest norm of a batch's gradients; larger ones are scaled down. Default: none.
+    /// The maximum global norm of a batch's gradients, above which they are clipped. Default: no clipping.
     pub max_norm: Option<f64>,
-    /// How long it waits for the server or for other workers. Default: a minute.
+    /// How long each call may wait for the server or for other workers. Default: a minute.
     pub timeout: Duration,
-    /// The name of a job that it shares with other workers. Default: none.
+    /// The name of a job to share with other workers. Default: none.
     ///
-    /// Workers of one job have the same samples and settings, and the server hands each batch to one
-    /// of them. If one fails, the job stops for all. Without a job, a worker goes through all of its
-    /// own samples, whatever the others do.
+    /// The workers of a job must have the same samples and settings, and the server hands each batch to one of them. If
+    /// one worker fails, the job stops for all. Without a job, a worker trains on all of its own samples, independently
+    /// of other workers.
     ///
-    /// A worker that names the job that has just ended learns of its end, and trains nothing. Give a
-    /// further run on the same server another name. After a restart from storage, the same name goes on
-    /// where the job was, and may ask for more epochs.
+    /// A worker that names the job that has just ended finishes without training, so give each new run on the same
+    /// server a new name. After the server restarts from storage, the same name resumes the job, and may ask for more
+    /// epochs.
     pub job: Option<String>,
-    /// How its pushes are shrunk. Default: not at all.
+    /// How to compress the gradients of each push. Default: no compression.
     pub compression: Option<Compression>,
-    /// If the server runs rounds, the batches that it trains on in each, in place of `epochs`.
+    /// If the server runs rounds, the number of batches to train on in each round, instead of `epochs`.
     pub local_steps: Option<u64>,
     /// If the server runs rounds, the `μ` of FedProx (Li et al. 2020), which adds
     /// `μ / 2 * ‖weights - global‖²` to the loss. Default: none.
@@ -43,7 +43,7 @@ pub struct WorkerConfig {
 }
 
 impl WorkerConfig {
-    /// The default settings under this name.
+    /// The default settings for a worker named `worker_id`.
     pub fn new(worker_id: impl Into<WorkerId>) -> Self {
         Self {
             worker_id: worker_id.into(),
@@ -59,17 +59,17 @@ impl WorkerConfig {
         }
     }
 
-    /// Sets the examples in one batch.
+    /// Sets the number of examples in a batch.
     pub fn batch_size(self, batch_size: usize) -> Self {
         Self { batch_size, ..self }
     }
 
-    /// Sets the passes over the samples.
+    /// Sets the number of passes over the samples.
     pub fn epochs(self, epochs: u64) -> Self {
         Self { epochs, ..self }
     }
 
-    /// Sets the seed.
+    /// Sets the seed of the shuffle and of each batch's random draws.
     pub fn seed(self, seed: u64) -> Self {
         Self { seed, ..self }
     }
@@ -79,7 +79,7 @@ impl WorkerConfig {
         Self { max_norm: Some(max_norm), ..self }
     }
 
-    /// Sets how long it waits.
+    /// Sets how long each call may wait for the server or for other workers.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -89,17 +89,17 @@ impl WorkerConfig {
         Self { job: Some(name.into()), ..self }
     }
 
-    /// Compresses its pushes.
+    /// Compresses the gradients of each push.
     pub fn compression(self, compression: Compression) -> Self {
         Self { compression: Some(compression), ..self }
     }
 
-    /// Sets the batches in a round.
+    /// Sets the number of batches to train on in each round.
     pub fn local_steps(self, steps: u64) -> Self {
         Self { local_steps: Some(steps), ..self }
     }
 
-    /// Adds the FedProx term.
+    /// Adds the proximal term of FedProx to the loss, with the coefficient `mu`.
     pub fn proximal(self, mu: f64) -> Self {
         Self { proximal: Some(mu), ..self }
     }

@@ -1,4 +1,4 @@
-//! Why a worker ended early.
+//! Defines the errors that end a worker early.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
@@ -11,7 +11,7 @@ use crate::model::BoxError;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum WorkerError {
-    /// The settings or a request were refused, a wait ran out, or another worker stopped the job.
+    /// The settings or a request were refused, a call timed out, or another worker stopped the job.
     #[error(transparent)]
     Server(#[from] ps_core::Error),
 
@@ -27,13 +27,13 @@ pub enum WorkerError {
     #[error("training diverged: the loss of step {0} is not finite; try a lower learning rate")]
     LossNotFinite(Step),
 
-    /// The server refused a gradient for its values.
+    /// The server refused a gradient because of its values, such as NaN.
     #[error(
         "{0}; check the data for bad values, or try a lower learning rate or a lighter penalty"
     )]
     BadGradient(ps_core::Error),
 
-    /// The server could not keep this table's weights finite.
+    /// This table's weights have diverged: the optimizer could not keep them finite.
     #[error(
         "training diverged: the weights of table {0:?} grew without bound; try a lower learning rate"
     )]
@@ -47,8 +47,8 @@ impl WorkerError {
             .map_err(|panic| Self::Panicked(panic_message(&*panic).into()))?
     }
 
-    /// A supervisor's own calls to the server may fail in ways that the worker can recover from. The failure
-    /// of a device keeps its type too.
+    /// Wraps an error from a model or a supervisor. Membership errors from a supervisor's own calls stay
+    /// [`Self::Server`], so that the training loop can rejoin or stop cleanly, and so do GPU failures.
     pub(crate) fn model(error: impl Into<BoxError>) -> Self {
         let error = error.into();
         match error.downcast_ref() {

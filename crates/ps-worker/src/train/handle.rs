@@ -13,9 +13,10 @@ use crate::client::Client;
 
 type Outcome = Result<WorkerLoss, WorkerError>;
 
-/// A running [`Worker`](crate::Worker). It is a [`Future`] of the worker's result, on any executor.
+/// A handle to a running [`Worker`](crate::Worker). The handle is a [`Future`] of the worker's result, and works on any
+/// executor.
 ///
-/// Dropping it lets the worker run on.
+/// Dropping the handle does not stop the worker.
 #[derive(Debug)]
 #[must_use = "a worker may fail; join or await it"]
 pub struct WorkerHandle(Arc<Shared>);
@@ -30,7 +31,7 @@ struct Shared {
 #[derive(Debug, Default)]
 struct Completion {
     is_finished: bool,
-    /// Until it is joined or awaited.
+    /// The worker's result, until a join or an await takes it.
     outcome: Option<Outcome>,
     waker: Option<Waker>,
 }
@@ -65,7 +66,7 @@ impl WorkerHandle {
         handle
     }
 
-    /// Makes the worker leave the server now, and end with the history that it has so far.
+    /// Makes the worker leave the server now, and finish with the losses that it has recorded so far.
     ///
     /// The other workers of a shared job take over its tasks.
     pub fn stop(&self) {
@@ -106,12 +107,14 @@ pub(crate) struct StopSignal {
 }
 
 impl StopSignal {
-    /// Call this before the first look at [`Self::is_requested`].
+    /// Registers the client that a stop makes leave. Call this before first checking [`Self::is_requested`], or a stop
+    /// in between would not interrupt the worker's waits.
     pub(crate) fn watch(&self, client: &Arc<Client>) {
         *self.client.lock() = Arc::downgrade(client);
     }
 
-    /// Stopping makes the worker leave, which fails whatever it was waiting for.
+    /// Whether `error` is only the result of a stop: leaving the server fails the calls that the worker was waiting
+    /// for.
     pub(crate) fn explains(&self, error: &WorkerError) -> bool {
         self.is_requested()
             && matches!(error, WorkerError::Server(ps_core::Error::NotMember { .. }))
@@ -124,7 +127,7 @@ impl StopSignal {
     fn request(&self) {
         self.requested.store(true, SeqCst);
         let client = self.client.lock().upgrade();
-        // If leaving fails, the server has gone, and that ends the worker's wait too.
+        // If leaving fails, the server is gone, which also ends the worker's wait.
         let _ = client.map(|client| client.leave());
     }
 }

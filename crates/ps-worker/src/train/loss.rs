@@ -1,32 +1,32 @@
-//! What a worker reports of its training.
+//! Defines the losses and counts that a worker reports.
 
 use std::sync::Arc;
 
 use ps_core::Step;
 
-/// A worker's history: one entry for each of its batches that was applied.
+/// A worker's training history, with one entry for each of its batches that the server applied.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct WorkerLoss {
     /// The steps, in the order in which they were computed.
     pub steps: Vec<StepLoss>,
-    /// Its pushes that were refused as late or stale, or for an eviction. Their batches came again.
+    /// How many pushes were refused as late or stale, or because of an eviction. Their batches were trained again.
     pub refused: u64,
-    /// How often it was evicted and joined again.
+    /// How many times the worker was evicted and rejoined.
     pub rejoins: u64,
     /// The final state of a shared job, if the worker saw it finish.
     pub job_state: Option<Arc<[u8]>>,
 }
 
-/// One applied batch.
+/// The loss of one applied batch.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct StepLoss {
-    /// The step or the round that it was for.
+    /// The training step or the round that the batch belonged to.
     pub step: Step,
-    /// Its epoch, counted from 0.
+    /// The batch's epoch, counted from 0.
     pub epoch: u64,
-    /// The examples in its batch.
+    /// The number of examples in the batch.
     pub examples: usize,
     /// The loss that the model returned.
     pub loss: f64,

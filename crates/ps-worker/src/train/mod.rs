@@ -1,4 +1,7 @@
-//! Trains a model on worker threads: feeding batches, exchanging gradients and restarting workers.
+//! Trains a model with one pull and one push for each batch, or on borrowed tables.
+//!
+//! `training` is the loop. It takes tasks from `task_source`, and builds its calls with `requests` or `borrowing`. The
+//! other modules define a worker, its settings, its supervisor, its handle and its results.
 
 mod borrowing;
 mod config;

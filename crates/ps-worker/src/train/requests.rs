@@ -1,4 +1,4 @@
-//! Turns a model's needs into a pull and its gradients into a push, in memory that is used again.
+//! Builds the pull and the push of each training step, and recycles their buffers between steps.
 
 use std::time::SystemTime;
 
@@ -8,7 +8,7 @@ use super::WorkerError;
 use crate::client::Client;
 use crate::model::{Batch, Keys, Model, TableView};
 
-/// For each table, memory that an earlier step no longer needs.
+/// For each table, a buffer that an earlier training step no longer needs.
 pub(crate) type Spares = Vec<Option<Tensor>>;
 
 #[derive(Debug, Default)]
@@ -19,6 +19,7 @@ pub(crate) struct RequestBuilder {
 }
 
 impl RequestBuilder {
+    /// Creates the model's tables on the server, or attaches to them.
     pub(crate) fn create(client: &Client, specs: Vec<TableSpec>) -> Result<Self, WorkerError> {
         let mut requests = Self::default();
         for spec in specs {
@@ -28,6 +29,7 @@ impl RequestBuilder {
         Ok(requests)
     }
 
+    /// Builds the pull of the weights that `batch` needs, and returns it with the keys of the rows.
     pub(crate) fn pull<M: Model>(
         &mut self,
         model: &mut M,
@@ -49,7 +51,8 @@ impl RequestBuilder {
         Ok((pull, keys))
     }
 
-    /// Returns the push, the loss, and what to [recycle](Self::recycle) once the push is answered.
+    /// Runs the model on pulled weights. Returns the push, the loss, and the gradients' buffers to
+    /// [recycle](Self::recycle) once the push is answered.
     pub(crate) fn compute<M: Model>(
         &mut self,
         model: &mut M,

@@ -1,4 +1,4 @@
-//! What happens between the epochs of a shared job.
+//! Defines the hook that runs between the epochs of a shared job, for validation and early stopping.
 
 use std::sync::Arc;
 
@@ -7,18 +7,18 @@ use ps_core::TableName;
 use crate::client::Client;
 use crate::model::BoxError;
 
-/// Judges each epoch of a shared job, and adapts the model to what it decided.
+/// Reviews each epoch of a shared job, and adapts the model to the outcome of the review.
 ///
-/// Every worker has one, and whichever leases an epoch's review runs it. So all that it must
-/// remember belongs in the job's state, which the server keeps.
+/// Every worker has its own supervisor, and any worker may be given an epoch's review. So a supervisor must keep
+/// everything that it needs to remember in the job's state, which the server stores.
 pub trait Supervisor<M>: Send + 'static {
     /// The job's state before the first epoch.
     fn first_state(&self) -> Vec<u8>;
 
-    /// Sets up `model` for an epoch, before this worker's first batch of it.
+    /// Prepares `model` from the job's `state`, before this worker's first batch of an epoch.
     fn begin_epoch(&mut self, model: &mut M, state: &[u8]) -> Result<(), BoxError>;
 
-    /// Judges the weights once every batch of an epoch is applied. Nothing changes them meanwhile.
+    /// Evaluates the weights once every batch of an epoch has been applied. The job's workers push nothing meanwhile.
     fn review(&mut self, client: &Client, end: EpochEnd<'_>) -> Result<Decision, BoxError>;
 }
 
@@ -38,16 +38,16 @@ pub struct EpochEnd<'a> {
 pub struct Decision {
     /// The job's new state.
     pub state: Arc<[u8]>,
-    /// Tables whose weights the server copies aside, such as the best so far.
+    /// The tables whose weights the server should keep a copy of, for instance as the best model so far.
     pub keep: Vec<TableName>,
-    /// Row tables that then start again from their first values.
+    /// The row tables to reset to their initial values, after the copies are made.
     pub clear: Vec<TableName>,
     /// Whether to end the job early.
     pub stop: bool,
 }
 
 impl Decision {
-    /// Goes on with this state.
+    /// A decision to continue training with this job state.
     pub fn new(state: impl Into<Arc<[u8]>>) -> Self {
         Self { state: state.into(), keep: Vec::new(), clear: Vec::new(), stop: false }
     }

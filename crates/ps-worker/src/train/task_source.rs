@@ -1,4 +1,5 @@
-//! Where a worker's tasks come from. Either way, one whose push is refused comes again.
+//! Supplies a worker's tasks, from its own samples or from a shared job. A task whose push is refused is handed out
+//! again, so each batch is applied exactly once.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,7 +12,7 @@ use crate::client::Client;
 pub(crate) enum TaskSource {
     /// Every batch of every epoch, in order.
     Own(OwnTasks),
-    /// Whatever the server's ledger hands out.
+    /// The tasks that the server's ledger leases to this worker from a shared job.
     Ledger,
 }
 
@@ -19,9 +20,11 @@ pub(crate) enum TaskSource {
 pub(crate) struct OwnTasks {
     per_epoch: u64,
     epochs: u64,
+    /// How many distinct tasks have been handed out.
     drawn: u64,
-    /// Handed out, and neither applied nor refused yet.
+    /// The tasks that have been handed out, and neither applied nor refused yet.
     in_flight: BTreeSet<Task>,
+    /// The tasks to hand out again, before any new task.
     retry: BTreeSet<Task>,
 }
 
@@ -42,7 +45,7 @@ impl TaskSource {
         }
     }
 
-    /// The push of `task` has been answered.
+    /// Records the answer to the push of `task`. For a shared job, the server's ledger does that.
     pub(crate) fn settle(&mut self, task: Task, was_applied: bool) {
         if let Self::Own(tasks) = self
             && tasks.in_flight.remove(&task)
@@ -52,7 +55,7 @@ impl TaskSource {
         }
     }
 
-    /// The worker has dropped every task that it had.
+    /// Requeues every task in flight, after an eviction has made the worker drop them.
     pub(crate) fn requeue_all(&mut self) {
         if let Self::Own(tasks) = self {
             tasks.retry.append(&mut tasks.in_flight);

@@ -1,4 +1,4 @@
-//! The training loop: lease a task, pull, compute, push.
+//! Runs the training loop: takes a task, pulls weights, computes gradients and pushes them.
 
 use std::collections::VecDeque;
 
@@ -16,34 +16,37 @@ use crate::model::{Batch, Batches, Keys, Model};
 
 type Result<T> = std::result::Result<T, WorkerError>;
 
+/// The state of one worker's training loop.
 pub(crate) struct Training<'a, M: Model> {
     worker: Worker<M>,
     client: &'a Client,
     batches: Batches<M::Sample>,
     tasks: TaskSource,
     requests: RequestBuilder,
-    /// The epoch that the model has been set up for.
+    /// The epoch for which the supervisor last prepared the model.
     epoch: Option<u64>,
-    /// Weights fetched ahead lack the current step's gradient, which the server may not allow.
+    /// Whether to pull the next batch's weights early. Such weights lack the current training step's gradient, so
+    /// prefetching ends when the server refuses a push as stale.
     prefetches: bool,
     prefetched: Option<PendingPull<M::Sample>>,
     phase: Phase,
     is_set_up: bool,
-    /// Oldest first.
+    /// The unanswered pushes, oldest first.
     pushes: VecDeque<PendingPush>,
     loss: WorkerLoss,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Phase {
+    /// The worker has joined, and has yet to attach to its job and tables.
     Joined,
     Training,
-    /// The server has taken this worker for dead, and given its tasks to others.
+    /// The worker's lease has expired, and the server has given its tasks to other workers.
     Evicted,
     Finished,
 }
 
-/// A batch whose weights are on their way.
+/// A batch whose pull is in flight.
 struct PendingPull<S> {
     task: Task,
     batch: Batch<S>,
@@ -55,7 +58,7 @@ struct PendingPush {
     task: Task,
     ticket: Ticket<Pushed>,
     loss: StepLoss,
-    /// Free again once the push is answered.
+    /// The gradients' buffers, which can be reused once the push is answered.
     gradients: Spares,
 }
 
@@ -83,7 +86,7 @@ impl<'a, M: Model> Training<'a, M> {
 
     pub(crate) fn run(mut self, stop: &StopSignal) -> Result<WorkerLoss> {
         match self.train_until(stop) {
-            // Whichever of the remaining pushes were applied before the stop still count.
+            // Report the pushes that the server applied before the stop.
             Err(error) if stop.explains(&error) => {
                 while !self.pushes.is_empty() {
                     let _ = self.settle_all();
@@ -129,24 +132,25 @@ impl<'a, M: Model> Training<'a, M> {
         Ok(())
     }
 
+    /// Rejoins after an eviction. Pushes in flight are settled first, so that no applied batch is trained again.
     fn rejoin(&mut self) -> Result<()> {
         self.prefetched = None;
         self.settle_all()?;
         self.tasks.requeue_all();
         self.loss.rejoins += 1;
         self.client.join_after_eviction()?;
-        // To attach again could start a job that has ended a second time.
+        // Do not attach twice: that could restart a job that has ended meanwhile.
         self.phase = if self.is_set_up { Phase::Training } else { Phase::Joined };
         Ok(())
     }
 
-    /// Does one task.
+    /// Trains the prefetched batch, or else takes the next assignment and carries it out.
     fn run_next_task(&mut self) -> Result<()> {
         if let Some(prefetched) = self.prefetched.take() {
             return self.train(prefetched);
         }
-        // Under a sync job, this worker may be the one who must fill the other slots of the step
-        // that its pushes wait for. In every other case they are answered without its help.
+        // In a sync job, this worker may have to fill the remaining slots of the step that its own pushes wait for, so
+        // waiting here could deadlock. In every other case the pushes are answered regardless.
         if !(self.tasks.is_ledger() && self.client.consistency().is_sync()) {
             self.settle_all()?;
         }
@@ -168,7 +172,7 @@ impl<'a, M: Model> Training<'a, M> {
         Ok(())
     }
 
-    /// Sets the model up for the epoch of `task`, unless it is.
+    /// Has the supervisor prepare the model, if `task` is in a different epoch from the previous task.
     fn begin_epoch(&mut self, task: Task, state: &[u8]) -> Result<()> {
         let is_new = self.epoch.replace(task.stage) != Some(task.stage);
         if is_new && let Some(supervisor) = &mut self.worker.supervisor {
@@ -177,6 +181,7 @@ impl<'a, M: Model> Training<'a, M> {
         Ok(())
     }
 
+    /// Trains a run of batches, starting with `first`, on borrowed tables.
     fn train_run(&mut self, first: Task, state: &[u8]) -> Result<()> {
         self.begin_epoch(first, state)?;
         let Worker { model, borrowing, .. } = &mut self.worker;
@@ -185,6 +190,8 @@ impl<'a, M: Model> Training<'a, M> {
         self.record_answer(answer)
     }
 
+    /// Builds the batch of `task` and starts its pull. For a prefetch, `step` is the training step that the weights are
+    /// for.
     fn fetch(
         &mut self,
         task: Task,
@@ -209,7 +216,7 @@ impl<'a, M: Model> Training<'a, M> {
         {
             self.prefetched = Some(self.fetch(task, &state, Some(step.next()))?);
         }
-        // The previous step's push may still be in progress while this one is computed.
+        // Only the previous step's push may stay in flight while this step is computed.
         self.settle_before(Step(step.0.saturating_sub(1)))?;
 
         let (mut push, loss, gradients) =
@@ -225,6 +232,7 @@ impl<'a, M: Model> Training<'a, M> {
         Ok(())
     }
 
+    /// Has the supervisor review a finished epoch, and sends its decision to the server.
     fn review(&mut self, task: Task, state: &[u8]) -> Result<()> {
         self.settle_all()?;
         let end = EpochEnd { epoch: task.stage, state };
@@ -236,13 +244,13 @@ impl<'a, M: Model> Training<'a, M> {
         let mut verdict = Verdict::new(task, decision.state, next_tasks);
         (verdict.keep, verdict.clear) = (decision.keep, decision.clear);
         match self.client.finish_review(verdict) {
-            // It was sent twice, or the server has restarted and hands the review out again.
+            // The verdict was a duplicate, or the server has restarted and will hand out the review again.
             Err(Error::TaskNotHeld { .. }) => Ok(()),
             outcome => Ok(outcome?),
         }
     }
 
-    /// Takes the answers that have come, and waits for those of pushes before `step`.
+    /// Records the pushes that have been answered, and waits for all pushes of steps before `step`.
     fn settle_before(&mut self, step: Step) -> Result<()> {
         while let Some(index) =
             self.pushes.iter().position(|push| push.loss.step < step || push.ticket.is_ready())
@@ -267,10 +275,10 @@ impl<'a, M: Model> Training<'a, M> {
         }
     }
 
-    /// Counts a refusal that only means that this worker was slow, and fails on any other.
+    /// Counts a refusal that means only that this worker was slow, and fails on any other.
     fn record_refusal(&mut self, error: Error) -> Result<()> {
         let error = match error {
-            // Servers that have applied a task of the ledger ignore it when it is done again.
+            // A job's task is safe to redo, since the servers that have already applied it ignore the repeat.
             Error::Partial { cause, .. }
                 if self.tasks.is_ledger()
                     && matches!(Refusal::from(&*cause), Refusal::Late | Refusal::Membership) =>

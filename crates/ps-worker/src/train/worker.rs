@@ -1,4 +1,4 @@
-//! A model, its samples and a server, ready to train.
+//! Defines a worker: a model, its samples, its settings and a connection to a server.
 
 use std::fmt;
 use std::sync::Arc;
@@ -9,15 +9,16 @@ use super::borrowing::Borrowing;
 use super::{Borrower, Recall, StepLoss, Supervisor, WorkerConfig};
 use crate::model::{Batches, Model, Sample};
 
-/// A training loop: for each batch it pulls the weights, has its [`Model`] compute gradients, and
-/// pushes them. Unless the server is sync, it fetches the next batch's weights while it computes.
+/// A training loop: for each batch, the worker pulls the weights, has its [`Model`] compute gradients, and pushes them.
+/// It prefetches the next batch's weights while it computes, unless the server's consistency mode forbids stale
+/// weights.
 ///
-/// A batch whose push is refused as late or stale is done again, and a worker that is evicted joins
-/// again, so each batch is applied exactly once.
+/// A batch whose push is refused as late or stale is trained again, and an evicted worker rejoins, so each batch is
+/// applied exactly once.
 ///
-/// If the server runs [rounds](ps_core::Rounds), the model's optimizers run here, on a copy of the
-/// weights, and each round pushes what its [local steps](WorkerConfig::local_steps) have changed. It
-/// then runs until the server's last round, or until it is stopped.
+/// If the server runs [rounds](ps_core::Rounds), the model's optimizers run in the worker, on a local copy of the
+/// weights, and each round pushes the change made by its [local steps](WorkerConfig::local_steps). The worker then runs
+/// until the server's last round, or until it is stopped.
 #[must_use = "a worker does nothing until it is run or spawned"]
 pub struct Worker<M: Model> {
     pub(crate) config: WorkerConfig,
@@ -30,7 +31,7 @@ pub struct Worker<M: Model> {
 }
 
 impl<M: Model> Worker<M> {
-    /// A worker that trains the usual model of its samples.
+    /// Makes a worker that trains the default model of its type of sample.
     pub fn new<S>(
         config: WorkerConfig,
         server: impl Connection + 'static,
@@ -45,7 +46,7 @@ impl<M: Model> Worker<M> {
         Self::with_model(config, server, samples, model)
     }
 
-    /// A worker that trains `model`.
+    /// Makes a worker that trains `model`.
     pub fn with_model(
         config: WorkerConfig,
         server: impl Connection + 'static,
@@ -68,14 +69,14 @@ impl<M: Model> Worker<M> {
         Self { supervisor: Some(Box::new(supervisor)), ..self }
     }
 
-    /// Has `borrower` train whole runs of batches, in place of a pull and a push for each. The worker must
-    /// have a [job](WorkerConfig::job), on a server that [lends its tables](Connection::lends_tables). Each
-    /// run is reported as one step. Part of the advanced layer.
+    /// Has `borrower` train runs of consecutive batches, instead of pulling and pushing for each batch. The worker must
+    /// have a [job](WorkerConfig::job), on a server that [lends its tables](Connection::lends_tables). Each run is
+    /// reported as one training step. Part of the advanced layer.
     pub fn borrowing(self, borrower: impl Borrower<M>, recall: Recall) -> Self {
         Self { borrowing: Some(Borrowing::new(&self.model, borrower, recall)), ..self }
     }
 
-    /// Calls `observer` on the worker's thread for each batch, once it has been applied.
+    /// Calls `observer` on the worker's thread for each batch, after the server has applied the batch's push.
     pub fn on_step(self, observer: impl FnMut(&StepLoss) + Send + 'static) -> Self {
         Self { on_step: Box::new(observer), ..self }
     }

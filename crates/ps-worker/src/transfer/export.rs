@@ -20,17 +20,17 @@ pub(super) fn io_error(path: &Path) -> impl Fn(io::Error) -> Error {
 }
 
 impl Client {
-    /// Writes all weights, without optimizer state, to `weights.safetensors` in a folder on this
-    /// machine, and returns that file's path. It replaces an earlier export at once and whole.
+    /// Writes all weights, without optimizer state, to `weights.safetensors` in a folder on the client's machine, and
+    /// returns the file's path. An earlier export is replaced atomically.
     ///
-    /// A row table becomes `NAME.keys`, as `i64` with the keys' bits, and `NAME.values`. All tables
-    /// are of one moment, even while others push.
+    /// A row table becomes two tensors: `NAME.keys`, with the keys' bits as `i64`, and `NAME.values`. The file is one
+    /// consistent version of all tables, even while workers push.
     pub fn export(&self, folder: impl AsRef<Path>) -> Result<PathBuf> {
         let (folder, view) = (folder.as_ref(), ReadView::open(self, None)?);
         let mut header = reserve_header(&view.tables)?;
         let path = folder.join(FILE_NAME);
         fs::create_dir_all(folder).map_err(io_error(folder))?;
-        // The usual permissions of a new file, rather than those of a secret.
+        // Create the file with default permissions, since `tempfile` would make it private to its owner.
         let temporary = tempfile::Builder::new()
             .make_in(folder, |path| File::create_new(path))
             .map_err(io_error(folder))?;
@@ -41,6 +41,7 @@ impl Client {
                 file.write_all(bytes).map_err(io_error(&path))
             })?);
         }
+        // The header is written last, since the number of rows is known only after the scan.
         let start = header.to_bytes(&path)?;
         file.rewind()
             .and_then(|()| file.write_all(&start))
@@ -52,12 +53,13 @@ impl Client {
             .sync_all()
             .and_then(|()| Ok(temporary.persist(&path)?))
             .map_err(io_error(&path))?;
-        // Not every system can open a folder, or needs to.
+        // Make the rename durable. Errors are ignored, since not every system can open a folder or needs to.
         let _ = File::open(folder).and_then(|folder| folder.sync_all());
         Ok(path)
     }
 }
 
+/// Writes one table's bytes, and returns the header's entries for them in the order written.
 fn export_table(
     view: &ReadView<'_>,
     TableStats { name, layout, .. }: &TableStats,
@@ -92,7 +94,7 @@ fn export_table(
     }
 }
 
-/// A header with room for the tensors of `tables`, unless two would have one name.
+/// Makes an empty header with room for the tensors of `tables`. Fails if two tensors would have the same name.
 fn reserve_header(tables: &[TableStats]) -> Result<Header> {
     let tensors = tables.iter().flat_map(|TableStats { name, layout, .. }| match layout {
         Layout::Dense { shape, .. } | Layout::Buffer { shape, .. } => {

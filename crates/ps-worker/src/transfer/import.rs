@@ -15,33 +15,34 @@ use super::optimizer_state::page_len;
 use super::prefixes::Prefixes;
 use crate::client::Client;
 
-/// How many values of rows travel at a time.
+/// How many values of a row table one edit assigns.
 const PAGE_VALUES: usize = 1 << 20;
 
-/// A tensor, and where in the file it starts.
+/// A tensor's entry in the header, and the offset of its bytes in the file.
 type LocatedTensor<'a> = (&'a TensorEntry, u64);
 
+/// An open safetensors file.
 struct Source<'a> {
     path: &'a Path,
     file: File,
 }
 
-/// What the file has for one table.
+/// The tensors in the file that belong to one table.
 struct Import<'a> {
     table: &'a TableStats,
     values: LocatedTensor<'a>,
     keys: Option<Vec<u64>>,
-    /// Whether a row table is to have no other rows.
+    /// Whether to clear the row table first, so that it ends up with only the file's rows.
     is_whole: bool,
 }
 
-/// What [`Client::import`] has done. It stands for the list of the tables that it has set.
+/// The result of [`Client::import`]. It dereferences to the list of the tables that were set.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Imported {
-    /// The tables that it has set.
+    /// The tables that were set.
     pub tables: Vec<TableName>,
-    /// The tensors of the file that no table has taken, such as masks and other constant buffers.
+    /// The file's tensors that matched no table, such as masks and other constant buffers.
     pub unused: Vec<String>,
 }
 
@@ -54,18 +55,18 @@ impl Deref for Imported {
 }
 
 impl Client {
-    /// The names of the tensors that [`import`](Self::import) would find at `path`.
+    /// The names of the tensors that [`import`](Self::import) would find at `path`. Part of the advanced layer.
     pub fn tensor_names(path: impl AsRef<Path>) -> Result<Vec<String>> {
         let (_, header) = Source::open(&resolve_file(path.as_ref()))?;
         Ok(header.entries.into_iter().map(|entry| entry.name).collect())
     }
 
-    /// Assigns the tensors of a safetensors file, or of a folder that [`export`](Self::export) wrote, to the
-    /// tables of their names. Create those first. Tables that the file lacks stay as they are.
+    /// Assigns the tensors of a safetensors file, or of a folder that [`export`](Self::export) wrote, to the tables
+    /// with the same names. Create the tables first. Tables that the file lacks are not changed.
     ///
-    /// An export leaves a row table with exactly its rows, and each of its tables must exist. In any other file the
-    /// names may have one prefix more or less than the tables', and a plain matrix gives a row table the rows 0, 1 and
-    /// so on. Floats are converted to the table's dtype.
+    /// Importing an export leaves each row table with exactly the exported rows, and requires that every exported table
+    /// exists. In any other file, the tensors' names may differ from the tables' names by a common prefix, and a plain
+    /// matrix sets the rows 0, 1 and so on of a row table. Floats are converted to the table's dtype.
     ///
     /// The whole file is checked before anything is assigned. If an assignment fails after an earlier one was made,
     /// the error is [`Error::Unknown`].
@@ -110,7 +111,7 @@ impl Client {
     }
 }
 
-/// In a folder, that of an export, or else that of a Hugging Face model.
+/// The file to import: `path` itself or, in a folder, the file of an export or else of a Hugging Face model.
 fn resolve_file(path: &Path) -> PathBuf {
     if !path.is_dir() {
         return path.into();
@@ -127,7 +128,7 @@ impl<'p> Source<'p> {
         Ok((Self { path, file }, header))
     }
 
-    /// What the file has for each table, and the names of its other tensors.
+    /// Matches the file's tensors to `tables`. Also returns the names of the tensors that match no table.
     fn match_tables<'a>(
         &mut self,
         header: &'a Header,
@@ -136,6 +137,7 @@ impl<'p> Source<'p> {
         let mut places: BTreeMap<_, _> =
             header.places().map(|located| (located.0.name.as_str(), located)).collect();
         let mut unused: BTreeSet<_> = places.keys().copied().collect();
+        // A tied weight is stored once, and the metadata maps its other names to the stored tensor.
         for (alias, name) in &header.metadata {
             if let Some(&tied) = places.get(name.as_str()) {
                 places.entry(alias).or_insert(tied);
@@ -158,7 +160,7 @@ impl<'p> Source<'p> {
                 located.inspect(|(entry, _)| _ = unused.remove(entry.name.as_str()))
             };
             let is_rows = matches!(table.layout, Layout::Rows { .. });
-            // A PyTorch embedding's state dict has `rows`.
+            // The state dict of a PyTorch embedding names its values `rows`.
             let [values, rows, keys] =
                 [VALUES, ".rows", KEYS].map(|ending| is_rows.then(|| take(ending)).flatten());
             let values = values.or(rows);
@@ -184,6 +186,7 @@ impl<'p> Source<'p> {
         Ok((imports, unused.into_iter().map(Into::into).collect()))
     }
 
+    /// Reads a row table's keys, and checks that they are distinct.
     fn keys(&mut self, (entry, start): LocatedTensor<'_>) -> Result<Vec<u64>> {
         let (None | Some(DType::I64), &[len]) = (entry.dtype, &entry.shape[..]) else {
             return Err(
@@ -202,7 +205,7 @@ impl<'p> Source<'p> {
         }
     }
 
-    /// Calls `work` on the whole of a tensor or on each page of rows, in the table's dtype.
+    /// Calls `work` on a whole dense tensor, or on each page of rows with its keys, converted to the table's dtype.
     fn for_each_chunk(
         &mut self,
         import: &Import<'_>,

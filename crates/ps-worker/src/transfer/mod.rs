@@ -1,4 +1,7 @@
-//! Moves whole tables between a server and files: export, load and optimizer state.
+//! Moves whole tables in and out of a server: exports and imports safetensors files, and reads and sets optimizer
+//! state.
+//!
+//! `view` keeps a long read consistent, and `prefixes` matches the names of a file's tensors to tables.
 
 mod export;
 mod import;

@@ -9,18 +9,18 @@ use ps_core::{
 use super::view::{ReadView, mismatch};
 use crate::client::Client;
 
-/// How much state one edit sets.
+/// How many bytes of optimizer state one edit sets.
 const PAGE_BYTES: usize = 4 << 20;
 
-/// All that a table holds.
+/// A table's description, weights and optimizer state.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TableState {
-    /// Its name and its options.
+    /// The table's name and options.
     pub table: TableStats,
-    /// A tensor, or a row for each of the state's [`keys`](OptimizerState::keys).
+    /// A dense table's weights, or one row for each of the state's [`keys`](OptimizerState::keys).
     pub weights: Tensor,
-    /// Its optimizer's.
+    /// The table's optimizer state.
     pub state: OptimizerState,
 }
 
@@ -29,25 +29,25 @@ pub struct TableState {
 pub struct OptimizerState {
     /// For a row table, the keys of its stored rows.
     pub keys: Vec<u64>,
-    /// One for each of the optimizer's [moments](Optimizer::moments), shaped like the weights. Row-wise Adagrad's
-    /// lacks their last dimension.
+    /// One tensor for each of the optimizer's [moments](Optimizer::moments), shaped like the weights. For row-wise
+    /// Adagrad, the moment lacks the weights' last dimension.
     pub moments: Vec<Tensor>,
-    /// How many steps they are from.
+    /// The number of optimizer steps that the moments have accumulated.
     pub steps: u64,
 }
 
-/// Where each record's weights and moments are in whole arrays of them.
+/// Locates each record (a row, or a tile of a dense table) within whole arrays of weights and of moments.
 struct RecordLayout {
     dtype: DType,
     shape: Vec<usize>,
     /// Whether a moment has one value for each record.
     is_rowwise: bool,
-    /// The weights of a whole record.
+    /// The number of weights in a record. The last tile of a dense table may have fewer.
     len: usize,
 }
 
 impl RecordLayout {
-    /// Of a tensor, or of so many `rows`.
+    /// The layout of a dense table, or of a row table with this many `rows`.
     fn new(table: &TableStats, optimizer: Optimizer, rows: usize) -> Result<Self> {
         let (dtype, shape, len) = match &table.layout {
             Layout::Dense { dtype, shape } => (*dtype, shape.clone(), optimizer.record_len(shape)),
@@ -66,13 +66,13 @@ impl RecordLayout {
         &self.shape[..self.shape.len().saturating_sub(self.is_rowwise.into())]
     }
 
-    /// The bytes of a record's weights.
+    /// The byte range of a record in the array of weights.
     fn weights(&self, record: usize) -> Range<usize> {
         let (all, size) = (self.shape.iter().product::<usize>(), self.dtype.size());
         record * self.len * size..all.min((record + 1) * self.len) * size
     }
 
-    /// The bytes of a record in each moment.
+    /// The byte range of a record in the array of each moment.
     fn moment(&self, record: usize) -> Range<usize> {
         if self.is_rowwise {
             record * self.dtype.size()..(record + 1) * self.dtype.size()
@@ -83,8 +83,8 @@ impl RecordLayout {
 }
 
 impl Client {
-    /// The weights and the optimizer state of some tables, all of one moment. Rows come by rising key, read as
-    /// signed. Buffers have no state, and are refused.
+    /// Reads the weights and the optimizer state of `tables`, as one consistent version. Rows are sorted by key,
+    /// compared as `i64`. Buffers have no optimizer state, and are refused.
     pub fn states(
         &self,
         tables: impl IntoIterator<Item = impl Into<TableName>>,
@@ -93,7 +93,7 @@ impl Client {
         view.tables.iter().map(|table| read(&view, table, true)).collect()
     }
 
-    /// Like [`states`](Self::states), with no moments.
+    /// Like [`states`](Self::states), but without the moments.
     pub fn weights(
         &self,
         tables: impl IntoIterator<Item = impl Into<TableName>>,
@@ -102,10 +102,10 @@ impl Client {
         view.tables.iter().map(|table| read(&view, table, false)).collect()
     }
 
-    /// Sets the optimizer state of a tensor, or of the rows of `state`, and keeps the weights. Rows that are not
-    /// stored get their first values. `table` is from [`stats`](Self::stats).
+    /// Sets the optimizer state of a dense table, or of the rows that `state` lists, and keeps the weights. Rows that
+    /// are not stored yet get their initial values. Take `table` from [`stats`](Self::stats).
     ///
-    /// A large table takes several edits, so a failure may leave a part of it set.
+    /// A large table takes several edits, so a failure may leave only part of the state set.
     pub fn set_state(&self, table: &TableStats, state: &OptimizerState) -> Result<()> {
         let optimizer = optimizer_of(table)?;
         let records = RecordLayout::new(table, optimizer, state.keys.len())?;
@@ -149,7 +149,8 @@ impl Client {
     }
 }
 
-/// How many of `rows` one edit should take. Each edit is a version, and the first must not have expired by the last.
+/// How many of `rows` each edit should set: `wanted`, or more if the table's rows expire. Each edit makes a new
+/// version, and the first edit's rows must not expire before the last edit.
 pub(super) fn page_len(table: &TableStats, rows: usize, wanted: usize) -> usize {
     table
         .options

@@ -1,8 +1,9 @@
-//! Finds which tensor of a file is for which table, when the file's model is wrapped differently.
+//! Matches a file's tensors to tables when their names differ by a prefix, as when a wrapper adds `module.` or
+//! `model.`.
 
 use std::collections::{BTreeMap, HashSet};
 
-/// What stands before the names that the tensors and the tables share. At least one of the two is empty.
+/// The prefixes by which the tensors' names and the tables' names differ. At least one of the two is empty.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Prefixes<'a> {
     pub(super) of_tensors: &'a str,
@@ -10,7 +11,8 @@ pub(super) struct Prefixes<'a> {
 }
 
 impl<'a> Prefixes<'a> {
-    /// Those under which the most tables have a tensor. The error is two that do equally well.
+    /// Finds the prefixes that match the most tables to tensors, preferring no prefix. Fails with two candidates that
+    /// tie.
     pub(super) fn find(tensors: &[&'a str], tables: &[&'a str]) -> Result<Self, [Self; 2]> {
         let mut votes = BTreeMap::<Self, usize>::new();
         let mut count = |longer: &[&'a str], shorter: &[&'a str], prefixes: fn(&'a str) -> Self| {
@@ -37,7 +39,8 @@ impl<'a> Prefixes<'a> {
         }
     }
 
-    /// The names that the tensor for `table` may have, best first. A head may lie outside the wrapper.
+    /// The names that the tensor for `table` may have, best first. The table's own name comes last, since an output
+    /// head may lie outside the wrapper.
     pub(super) fn tensors_for(self, table: &str) -> impl Iterator<Item = String> {
         let moved =
             table.strip_prefix(self.of_tables).map(|rest| format!("{}{rest}", self.of_tensors));

@@ -1,10 +1,10 @@
-//! Reads tables in many calls, as they were at one moment.
+//! Reads one consistent version of tables over many calls, while training continues.
 
 use ps_core::{Error, Page, Request, Response, Result, Scan, TableName, TableStats, Tensor};
 
 use crate::client::{Client, answer_as};
 
-/// Tables that the server holds still until this is dropped.
+/// A version of some tables that the server preserves until this is dropped.
 pub(super) struct ReadView<'a> {
     client: &'a Client,
     number: u64,
@@ -12,7 +12,7 @@ pub(super) struct ReadView<'a> {
 }
 
 impl<'a> ReadView<'a> {
-    /// Of `tables`, or of all.
+    /// Opens a view of `tables`, or of all tables.
     pub(super) fn open(client: &'a Client, tables: Option<Vec<TableName>>) -> Result<Self> {
         let number = getrandom::u64().map_err(Error::system("draw a name for a view"))?;
         let mut this = Self { client, number, tables: Vec::new() };
@@ -22,7 +22,7 @@ impl<'a> ReadView<'a> {
         Ok(this)
     }
 
-    /// Each row once, or each tile of a tensor under its number.
+    /// Scans a table: each row exactly once, or each tile of a dense table with the tile's number as its key.
     pub(super) fn pages(
         &self,
         table: &TableName,
@@ -33,7 +33,7 @@ impl<'a> ReadView<'a> {
         self.client.pages(scan)
     }
 
-    /// Fills `whole` with a tensor's weights.
+    /// Fills `whole` with the values of a dense table or a buffer.
     pub(super) fn read_tensor(&self, table: &TableName, whole: &mut Tensor) -> Result<()> {
         for page in self.pages(table, false) {
             let Page { keys, values, .. } = page?;
