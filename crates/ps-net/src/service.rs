@@ -11,14 +11,13 @@ use ps_core::{Connection, Error, Limits, Result};
 use tokio::runtime::{self, Runtime};
 use tonic::service::Routes;
 use tonic::transport::Server;
-use tonic_health::ServingStatus;
 
 use crate::admin::page;
-use crate::codec::{DESCRIPTORS, FRAME_BYTES, framing, keep_freed_buffers};
-use crate::grpc::{Capacity, GrpcService, MAX_REFUSED, listener, tls};
+use crate::codec::{FRAME_BYTES, keep_freed_buffers};
+use crate::grpc::{self, Capacity, MAX_REFUSED, listener, tls};
 use crate::session::admission::{
-    AuthPolicy, SUBMITTING_THREADS, ServiceLimits, ServiceState, TICK, Tokens, fd_limit,
-    local_user, run_watchdog,
+    AuthPolicy, SUBMITTING_THREADS, ServiceLimits, ServiceState, Tokens, fd_limit, local_user,
+    run_watchdog,
 };
 use crate::transport::{Identity, Token, TokenFile};
 
@@ -179,7 +178,7 @@ impl ServiceBuilder {
             runtime.spawn(server.add_routes(routes).serve_with_incoming(incoming));
             Ok::<_, Error>(())
         };
-        serve(grpc, grpc_capacity, grpc_routes(&state, &runtime)?, false)?;
+        serve(grpc, grpc_capacity, grpc::routes(&state, &runtime).map_err(cannot_start)?, false)?;
         http.map_or(Ok(()), |listener| {
             serve(listener, http_capacity, page::routes(state.clone()).into(), true)
         })?;
@@ -264,30 +263,6 @@ impl ServiceBuilder {
         };
         Err(Error::invalid(problem))
     }
-}
-
-/// The routes of the gRPC port. Health checks and reflection need no token, since they reveal nothing of the model.
-fn grpc_routes(state: &Arc<ServiceState>, runtime: &Runtime) -> Result<Routes> {
-    let (reporter, health) = tonic_health::server::health_reporter();
-    let watched = state.clone();
-    runtime.spawn(async move {
-        reporter.set_serving::<GrpcService>().await;
-        while !watched.has_stopped() {
-            tokio::time::sleep(TICK).await;
-        }
-        // In gRPC's health protocol, the empty name stands for the whole server.
-        for service in ["", framing::SERVICE] {
-            reporter.set_service_status(service, ServingStatus::NotServing).await;
-        }
-    });
-    let reflection = || {
-        tonic_reflection::server::Builder::configure()
-            .register_encoded_file_descriptor_set(DESCRIPTORS)
-    };
-    Ok(Routes::new(GrpcService(state.clone()))
-        .add_service(health)
-        .add_service(reflection().build_v1().map_err(cannot_start)?)
-        .add_service(reflection().build_v1alpha().map_err(cannot_start)?))
 }
 
 fn cannot_start(error: impl fmt::Display) -> Error {

@@ -3,7 +3,8 @@
 mod exchange;
 pub(crate) mod listener;
 mod outbox;
+mod routes;
 pub(crate) mod tls;
 
-pub(crate) use self::exchange::GrpcService;
 pub(crate) use self::listener::{Capacity, MAX_REFUSED};
+pub(crate) use self::routes::routes;
