@@ -2,9 +2,9 @@
 //!
 //! # Where to start
 //!
-//! - [`Client`] pulls and pushes, for those who write their own loop.
+//! - [`Client`] pulls weights and pushes gradients, for a training loop of your own.
 //! - [`Worker`] is a whole training loop around a [`Model`].
-//! - [`Router`] makes one connection of several servers.
+//! - [`Router`] presents several servers that share a model as one connection.
 
 pub mod advanced;
 mod client;
