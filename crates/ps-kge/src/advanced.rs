@@ -1,4 +1,4 @@
-//! The advanced layer: what the `paramserve` command needs beyond the library's own interface.
+//! The advanced layer: what the `paramserve` command needs beyond the library's main interface.
 //!
 //! It may change in any release, with a line in the changelog.
 

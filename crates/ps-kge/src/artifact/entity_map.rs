@@ -1,4 +1,4 @@
-//! A map of the entities: the first two principal components of their rows.
+//! Plots the entities by the first two principal components of their embeddings.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -37,7 +37,8 @@ pub(super) fn plot(graph: &Graph, model: &Embeddings) -> Plot {
     )
 }
 
-/// By power iteration, on rows of unit length so that a few long ones do not take the map over.
+/// The first two principal components, by power iteration. Rows are normalized first, so that a few with a large norm
+/// do not dominate the plot.
 fn components(model: &Embeddings, entities: &[u32]) -> Vec<[f32; 2]> {
     let unit = |row: &[f32]| {
         let length = dot(row, row).sqrt().max(f32::MIN_POSITIVE);

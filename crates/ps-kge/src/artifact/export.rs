@@ -1,4 +1,4 @@
-//! Writes embeddings with their names, for other programs.
+//! Exports embeddings with their names, as TSV and NumPy files for other programs.
 
 use std::borrow::Cow;
 use std::fs;
@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::base::{Error, Existing, Labels, Result, write_with};
 use crate::model::Embeddings;
 
-/// A name as a spreadsheet's cell that stays text: one that could start a formula gets an apostrophe.
+/// Escapes a name for a spreadsheet cell. A name that could start a formula gets a leading apostrophe.
 pub fn as_cell(name: &str) -> Cow<'_, str> {
     if name.starts_with(['=', '+', '-', '@', '\t', '\r']) {
         format!("'{name}").into()
@@ -18,8 +18,8 @@ pub fn as_cell(name: &str) -> Cow<'_, str> {
 }
 
 impl Embeddings {
-    /// Writes `entities` and `relations` into `folder`, each as a `.tsv` of names and values and as a
-    /// `.npy` of the same rows, and returns those files. It replaces none.
+    /// Writes `entities` and `relations` into `folder`, each as a `.tsv` of names and values and as a `.npy` of the
+    /// same rows, and returns the four paths. Fails if any of the files exists.
     pub fn export(&self, labels: &Labels, folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
         let folder = folder.as_ref();
         let names = ["entities.tsv", "entities.npy", "relations.tsv", "relations.npy"];

@@ -1,4 +1,4 @@
-//! What a training run leaves: the model folder, exports and the report.
+//! The files that a training run produces: the model folder, exported embeddings and the HTML report.
 
 mod entity_map;
 mod export;

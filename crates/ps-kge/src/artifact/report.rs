@@ -1,4 +1,4 @@
-//! One self-contained page about a training run.
+//! Writes a self-contained HTML report of a training run.
 
 use std::fmt::{self, Display, Write};
 use std::path::Path;
@@ -11,23 +11,23 @@ use crate::base::{Existing, Result, write};
 use crate::eval::{Evaluation, Metrics, RelationScores};
 use crate::train::{EpochRecord, Settings, Trained};
 
-/// What `report.html` shows.
+/// The contents of `report.html`.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Report<'a> {
-    /// What the data is called.
+    /// The name of the dataset.
     pub title: &'a str,
     /// The model that was saved.
     pub model: &'a SavedModel,
-    /// What it was trained with.
+    /// The settings that the model was trained with.
     pub settings: &'a Settings,
-    /// How that went.
+    /// The result and history of training.
     pub trained: &'a Trained,
-    /// Its held-out score, if it has one.
+    /// The model's test score, if there were test triples.
     pub test: Option<&'a Evaluation>,
-    /// The server's statistics at the end.
+    /// The server's statistics at the end of training.
     pub stats: &'a ParameterServerStats,
-    /// What a reader should know of the data.
+    /// Warnings about the dataset.
     pub warnings: &'a [String],
 }
 
@@ -43,7 +43,7 @@ impl<'a> Report<'a> {
         Self { title, model, settings, trained, test: None, stats, warnings: &[] }
     }
 
-    /// Writes `report.html` into `folder`, in place of an earlier one.
+    /// Writes `report.html` into `folder`, replacing any earlier report.
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
         write(folder.as_ref(), "report.html", self.to_string().as_bytes(), Existing::Replace)
     }
@@ -164,7 +164,7 @@ impl<'a> Report<'a> {
     }
 }
 
-/// The page.
+/// Renders the whole HTML page.
 impl Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let title = format!("{} on {}", self.settings.model.kind, Text(self.title));
@@ -226,7 +226,7 @@ fn table<const N: usize>(
     f.write_str("</table></div>")
 }
 
-/// Stays text in HTML and SVG.
+/// Displays text with HTML and SVG markup characters escaped.
 pub(crate) struct Text<'a>(pub(super) &'a str);
 
 impl Display for Text<'_> {

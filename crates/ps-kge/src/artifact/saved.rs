@@ -1,4 +1,4 @@
-//! The folder that holds a trained model and its graph.
+//! Saves and loads the folder that holds a trained model and its graph.
 
 use std::fs;
 use std::path::Path;
@@ -21,8 +21,8 @@ const LABELS: &str = "labels.json";
 const TRIPLES: &str = "triples.safetensors";
 const WEIGHTS: &str = "model.safetensors";
 
-/// The key, in the metadata of the weights' own file, of the checksum of their values. Another program
-/// that writes that file leaves it out, and is believed.
+/// The key of the weights' checksum in the safetensors metadata. Weights that another program wrote have no checksum,
+/// and are loaded unverified.
 const CHECKSUM: &str = "crc32";
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -30,27 +30,27 @@ struct Manifest {
     format_version: u32,
     #[serde(default)]
     model: String,
-    /// Of the labels' file and of the triples'.
+    /// The checksums of the labels file and the triples file.
     #[serde(default)]
     crc32: [u32; 2],
-    /// The numbers of the relations that it is scored on, unless that is all.
+    /// The ids of the target relations. Empty means all relations.
     #[serde(default)]
     targets: Vec<u32>,
     #[serde(default)]
     held_out: Option<Evaluation>,
 }
 
-/// A trained model with the graph that it was trained on: all that ranking needs.
+/// A trained model with the graph that it was trained on, which is all that evaluation and prediction need.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct SavedModel {
-    /// The names, the triples and their split.
+    /// The names, the triples and their splits.
     pub graph: Graph,
-    /// The rows.
+    /// The trained weights.
     pub embeddings: Embeddings,
-    /// Whether the weights had a checksum. They lack one if another program wrote them.
+    /// Whether the weights were verified by a checksum. Weights that another program wrote have none.
     pub is_verified: bool,
-    /// Set if the model was refitted on all triples: the test score of the one that had not seen them.
+    /// For a model that was refitted on all triples, the test score of the model from before the refit.
     pub held_out: Option<Evaluation>,
 }
 
@@ -72,19 +72,19 @@ impl SavedModel {
         temporary_file(folder).map(drop)
     }
 
-    /// A model to save.
+    /// Pairs a graph with its embeddings, ready to save.
     pub fn new(graph: Graph, embeddings: Embeddings) -> Self {
         Self { graph, embeddings, is_verified: true, held_out: None }
     }
 
-    /// Writes it into `folder`. It never replaces a file, and each appears whole or not at all.
+    /// Writes the model into `folder`. No existing file is replaced, and each file is written atomically.
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
         let folder = folder.as_ref();
         Self::prepare(folder)?;
         self.write(folder, Existing::Refuse)
     }
 
-    /// Like [`save`](Self::save), in place of an earlier model of the same graph.
+    /// Like [`save`](Self::save), but replaces an earlier model of the same graph.
     pub fn replace(&self, folder: impl AsRef<Path>) -> Result<()> {
         self.write(folder.as_ref(), Existing::Replace)
     }
@@ -120,18 +120,18 @@ impl SavedModel {
         let weights = temporary_file(folder)?;
         safetensors::serialize_to_file(rows, Some(metadata), weights.path())
             .map_err(|error| Error::file(&folder.join(WEIGHTS), error))?;
-        // The library makes the file anew, as a secret.
+        // safetensors recreates the file with owner-only permissions, so restore the default ones.
         weights
             .as_file()
             .metadata()
             .and_then(|usual| fs::set_permissions(weights.path(), usual.permissions()))
             .map_err(Error::io(folder))?;
         persist(weights, folder, WEIGHTS, existing)?;
-        // The manifest is last, so that a folder that has one is complete.
+        // The manifest is written last, so a folder with a manifest is complete.
         write(folder, MANIFEST, &manifest, existing)
     }
 
-    /// Whether `folder` has the file that marks a complete model.
+    /// Whether `folder` holds a complete model, as marked by its `model.json`.
     pub fn exists(folder: impl AsRef<Path>) -> bool {
         folder.as_ref().join(MANIFEST).exists()
     }
@@ -231,7 +231,7 @@ fn read_manifest(folder: &Path) -> Result<Manifest> {
     Ok(manifest)
 }
 
-/// `bytes` as rows of `columns` values of four bytes.
+/// Views `bytes` as a matrix of 4-byte values with `columns` columns.
 fn matrix(dtype: Dtype, bytes: &[u8], columns: usize) -> TensorView<'_> {
     TensorView::new(dtype, vec![bytes.len() / 4 / columns, columns], bytes).expect("whole rows")
 }

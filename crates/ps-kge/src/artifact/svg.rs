@@ -1,4 +1,4 @@
-//! Plots as inline SVG, which need no script.
+//! Draws line, bar and scatter plots as inline SVG, so the report needs no script.
 
 use std::fmt::{self, Display};
 
@@ -7,13 +7,13 @@ use super::report::Text;
 const WIDTH: f64 = 520.0;
 /// Left, right, top and bottom.
 const MARGINS: [f64; 4] = [52.0, 16.0, 10.0, 38.0];
-/// Those of Okabe and Ito, which colour-blind readers can tell apart, and grey.
+/// The Okabe-Ito palette, which colour-blind readers can tell apart, and grey.
 pub(super) const COLOURS: [&str; 8] =
     ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#c9b800", "#888888"];
 
 pub(super) struct Series {
     pub(super) name: String,
-    /// Each may have a tooltip.
+    /// The x, y and optional tooltip of each point.
     pub(super) points: Vec<(f64, f64, Option<String>)>,
 }
 
@@ -21,7 +21,7 @@ pub(super) struct Series {
 enum Style {
     Lines,
     Bars,
-    /// Its axes mean nothing, and are not drawn.
+    /// A scatter plot without axes, since its coordinates have no unit.
     Map,
 }
 
@@ -112,7 +112,7 @@ impl Plot {
     }
 }
 
-/// Without points there is no figure.
+/// A plot without points renders as nothing.
 impl Display for Plot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let points = self.series.iter().flat_map(|series| &series.points).map(|(x, y, _)| (*x, *y));
@@ -150,7 +150,7 @@ impl Display for Plot {
 
 struct Axis {
     range: [f64; 2],
-    /// Between ticks: 1, 2 or 5 times a power of ten.
+    /// The distance between ticks: 1, 2 or 5 times a power of ten.
     step: f64,
     pixels: [f64; 2],
 }

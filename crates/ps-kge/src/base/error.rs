@@ -1,4 +1,4 @@
-//! Why reading, training or saving failed.
+//! The error type of this crate.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -14,13 +14,13 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The system refused to read or write a file.
+    /// The operating system failed to read or write a file.
     #[error("{}: {cause}", path.display())]
     #[non_exhaustive]
     Io {
         /// The file or folder.
         path: PathBuf,
-        /// Why.
+        /// The system's error.
         cause: io::Error,
     },
 
@@ -28,15 +28,15 @@ pub enum Error {
     #[error("{} line {line}: {problem}", path.display())]
     #[non_exhaustive]
     Line {
-        /// The file or folder.
+        /// The data file.
         path: PathBuf,
-        /// Counted from 1.
+        /// The line number, counted from 1.
         line: u64,
         /// What is wrong.
         problem: String,
     },
 
-    /// A file or folder is not what it should be.
+    /// A file or folder has the wrong contents.
     #[error("{}: {problem}", path.display())]
     #[non_exhaustive]
     File {
@@ -46,17 +46,17 @@ pub enum Error {
         problem: String,
     },
 
-    /// A later release wrote the file.
+    /// The file was written by a later release, in a format that this release cannot read.
     #[error("{}: {problem}", path.display())]
     #[non_exhaustive]
     NewerFormat {
         /// The file.
         path: PathBuf,
-        /// Both versions, in words.
+        /// A message with the file's format version and the supported one.
         problem: String,
     },
 
-    /// A setting is impossible.
+    /// A setting is invalid.
     #[error("{problem}")]
     #[non_exhaustive]
     Setting {
@@ -64,17 +64,17 @@ pub enum Error {
         problem: String,
     },
 
-    /// A run cannot be resumed or joined with this data or this option.
+    /// A run cannot be resumed or joined, because the data or an option differs from the run's.
     #[error("cannot go on with the run: it has {planned}, not {asked}")]
     #[non_exhaustive]
     Conflict {
-        /// What the run has.
+        /// The value that the run was started with.
         planned: String,
-        /// What was asked for.
+        /// The conflicting value that was requested.
         asked: String,
     },
 
-    /// No entity or relation has this name, or several do.
+    /// A name is invalid, matches no entity or relation, or matches several.
     #[error("{problem}")]
     #[non_exhaustive]
     Name {
@@ -86,9 +86,9 @@ pub enum Error {
     #[error("{cause}")]
     #[non_exhaustive]
     Diverged {
-        /// Why.
+        /// The worker's error.
         cause: WorkerError,
-        /// The best weights from before, if an epoch was finished.
+        /// The best weights before the divergence, if at least one epoch finished.
         kept: Option<Box<Embeddings>>,
     },
 
@@ -98,7 +98,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// What went wrong with the GPU, if that is the cause.
+    /// The GPU fault that caused this error, if any.
     pub fn device_fault(&self) -> Option<DeviceFault> {
         match self {
             Self::Training(WorkerError::Server(ps_core::Error::Device { fault, .. })) => {

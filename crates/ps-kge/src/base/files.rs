@@ -1,4 +1,4 @@
-//! Writes the files of a run's folder so that each appears whole or not at all.
+//! Writes files atomically, through a temporary file that is synced and renamed.
 
 use std::fs;
 use std::io::{self, BufWriter, Write};
@@ -16,7 +16,7 @@ pub(crate) enum Existing {
 }
 
 pub(crate) fn temporary_file(folder: &Path) -> Result<NamedTempFile> {
-    // The usual permissions of a new file, rather than those of a secret.
+    // tempfile would create the file with owner-only permissions, so create it with the default ones.
     let create = |path: &Path| fs::File::create_new(path);
     tempfile::Builder::new().make_in(folder, create).map_err(Error::io(folder))
 }
@@ -38,7 +38,7 @@ pub(crate) fn write_with(
     persist(file, folder, name, existing)
 }
 
-/// Syncs a temporary file, however it was written, and gives it its name.
+/// Syncs a temporary file and renames it to `name`. The file is reopened by path, in case its writer recreated it.
 pub(crate) fn persist(
     file: NamedTempFile,
     folder: &Path,
@@ -57,7 +57,7 @@ pub(crate) fn persist(
         file.persist_noclobber(&path)
     };
     persisted.map_err(|error| Error::io(&path)(error.error))?;
-    // Not every system can open a folder, or needs to.
+    // Syncing the folder is best effort: not every system can open a folder, or needs to.
     let _ = fs::File::open(folder).and_then(|folder| folder.sync_all());
     Ok(())
 }

@@ -1,21 +1,21 @@
-//! What a graph's entities and relations are called.
+//! The names of a graph's entities and relations.
 
-/// The names of a graph's entities and relations, in the order of their numbers.
+/// The names of a graph's entities and relations, indexed by their numbers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Labels {
-    /// Every entity of every split, by its id: the text that the triples have for it.
+    /// The id of every entity in any split. An id is the text that stands for the entity in the triples.
     pub entities: Vec<String>,
-    /// Every relation, without the reciprocals.
+    /// The name of every relation, without the reciprocals.
     pub relations: Vec<String>,
-    /// For each entity its display name or nothing, unless none has one.
+    /// Each entity's display name, or an empty string. The list is empty if no entity has a display name.
     pub(crate) names: Vec<String>,
-    /// The same for types.
+    /// Each entity's type, stored like `names`.
     pub(crate) types: Vec<String>,
 }
 
 impl Labels {
-    /// An entity's display name, which others may share, or else its id.
+    /// An entity's display name, or its id if it has none. Display names need not be unique.
     pub fn display_name(&self, entity: u32) -> &str {
         detail(&self.names, entity).unwrap_or(&self.entities[entity as usize])
     }
@@ -25,7 +25,7 @@ impl Labels {
         detail(&self.types, entity)
     }
 
-    /// `name (id)`, or the id alone.
+    /// Formats an entity as `name (id)`, or as its id if it has no other name.
     pub fn describe(&self, entity: u32) -> String {
         match (self.display_name(entity), &self.entities[entity as usize]) {
             (name, id) if name == id => id.clone(),
@@ -33,6 +33,7 @@ impl Labels {
         }
     }
 
+    /// Whether the display names and the types are each absent or cover every entity.
     pub(crate) fn is_sound(&self) -> bool {
         [&self.names, &self.types]
             .iter()

@@ -1,4 +1,4 @@
-//! The types that every other module uses: errors, triples, labels and file writing.
+//! What every other module uses: errors, triples, labels, embeddings and atomic file writing.
 
 mod error;
 mod files;

@@ -1,4 +1,4 @@
-//! One triple, and the two questions that it answers.
+//! A triple, and the two link-prediction queries that it answers.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -6,11 +6,11 @@ use bytemuck::{Pod, Zeroable};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
 #[repr(C)]
 pub struct TripleSample {
-    /// The entity that the triple is about.
+    /// The subject entity.
     pub head: u32,
-    /// How the two are related.
+    /// The relation from the head to the tail.
     pub relation: u32,
-    /// The other entity.
+    /// The object entity.
     pub tail: u32,
 }
 
@@ -20,7 +20,7 @@ impl TripleSample {
         Self { head, relation, tail }
     }
 
-    /// The question for its tail and the question for its head, each with its answer.
+    /// The tail query and the head query of this triple, each with its answer.
     pub(crate) fn both_ways(self) -> [(Query, u32); 2] {
         let Self { head, relation, tail } = self;
         [
@@ -30,8 +30,8 @@ impl TripleSample {
     }
 }
 
-/// Asks which entities complete a triple. Asking for a head uses the relation's reciprocal, which has
-/// an embedding of its own.
+/// A link-prediction query: which entities complete a triple? A head query uses the reciprocal relation, which has its
+/// own embedding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Query {
     pub(crate) entity: u32,

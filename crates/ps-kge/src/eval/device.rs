@@ -1,4 +1,4 @@
-//! Where gradients and scores are computed.
+//! Selects the CPU or a GPU for training and ranking.
 
 use std::time::Duration;
 
@@ -12,9 +12,10 @@ use crate::base::Query;
 use crate::model::Embeddings;
 use crate::train::Card;
 
-/// Where gradients and scores are computed. The default is the CPU. With the `gpu` feature, make one from a `Gpu`.
+/// Where gradients and scores are computed. The default is the CPU. With the `gpu` feature, a `Gpu` converts into a
+/// `Device`.
 ///
-/// This is apart from where the server keeps its tables, which may be on the CPU either way.
+/// The device is independent of where the server keeps its tables, which may be on the CPU in both cases.
 #[derive(Clone, Debug, Default)]
 pub struct Device {
     #[cfg(feature = "gpu")]
@@ -42,8 +43,8 @@ impl From<Gpu> for Device {
 
 #[cfg(feature = "gpu")]
 impl Device {
-    /// Keeps the tables on the GPU only if, with their optimizer state, they take at most `bytes`. Default:
-    /// whenever the GPU has room.
+    /// Keeps the tables on the GPU only if they take at most `bytes`, including their optimizer state. By default they
+    /// stay there whenever the GPU has room.
     #[must_use]
     pub fn table_limit(self, bytes: u64) -> Self {
         Self { table_limit: Some(bytes), ..self }
@@ -72,7 +73,7 @@ impl Device {
         "cpu".into()
     }
 
-    /// Whether it is a GPU, even one in software.
+    /// Whether the device is a GPU. A software adapter counts as one.
     pub fn is_gpu(&self) -> bool {
         #[cfg(feature = "gpu")]
         return self.gpu.is_some();
@@ -80,16 +81,16 @@ impl Device {
         false
     }
 
-    /// Waits until the server has every step that this device, or a clone of it, has trained so far. Returns
+    /// Waits until the server has every training step that this device, or a clone of it, has run so far. Returns
     /// `false` if that takes longer than `timeout`.
     ///
-    /// A GPU that keeps the tables returns them every few seconds. Call this before a checkpoint, so that
-    /// the checkpoint lacks nothing. It changes no result.
+    /// A GPU that holds the tables returns them to the server only every few seconds. Call this before a checkpoint, so
+    /// that the checkpoint includes the latest steps. Flushing does not change the result of training.
     pub fn flush(&self, timeout: Duration) -> bool {
         self.recall.wait(timeout)
     }
 
-    /// Measures it, if it is a real card.
+    /// Benchmarks the GPU. Returns `None` for the CPU and for a software adapter.
     pub(crate) fn card(&self) -> Result<Option<Card>> {
         #[cfg(feature = "gpu")]
         if let Some(gpu) = self.gpu.as_ref().filter(|gpu| !gpu.is_software()) {
@@ -102,7 +103,7 @@ impl Device {
         Ok(None)
     }
 
-    /// The rank of each question's answer.
+    /// The filtered rank of each question's answer.
     pub(crate) fn ranks(&self, model: &Embeddings, ranking: &Ranking) -> Result<Vec<f64>> {
         #[cfg(feature = "gpu")]
         if let Some(gpu) = &self.gpu {
@@ -111,7 +112,7 @@ impl Device {
         Ok(ranking.ranks(model))
     }
 
-    /// As [`tiles::scan`].
+    /// Runs [`tiles::scan`] or its GPU equivalent.
     pub(crate) fn scan<'q, S: Shortlist + Send>(
         &self,
         model: &Embeddings,

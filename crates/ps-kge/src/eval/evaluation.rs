@@ -1,4 +1,4 @@
-//! A model's scores on held-out triples: in all, by direction and by relation, beside a baseline.
+//! Evaluates a model on held-out triples: overall, by direction and by relation, beside a frequency baseline.
 
 use std::collections::BTreeMap;
 
@@ -8,45 +8,47 @@ use crate::graph::Graph;
 use crate::import::HeldOut;
 use crate::model::Embeddings;
 
-/// How well a model ranks some triples.
+/// The filtered ranking metrics of a model on a set of triples.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Evaluation {
-    /// Of both directions.
+    /// The metrics of tail and head queries together.
     pub overall: Metrics,
-    /// Of the questions for a tail.
+    /// The metrics of the tail queries.
     pub tails: Metrics,
-    /// Of the questions for a head.
+    /// The metrics of the head queries.
     pub heads: Metrics,
-    /// What ranking by frequency gets: by how often an entity is on that side of the relation in training.
+    /// The metrics of a baseline that ranks entities by how often they are on that side of the relation in training.
     pub baseline: Metrics,
-    /// Each relation that has such triples, the most frequent first.
+    /// The scores of each relation in the ranked triples, the most frequent first.
     pub relations: Vec<RelationScores>,
 }
 
-/// The part of an [`Evaluation`] that is about one relation.
+/// The part of an [`Evaluation`] that covers one relation.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct RelationScores {
-    /// Its name.
+    /// The relation's name.
     pub relation: String,
-    /// Of both directions.
+    /// The metrics of tail and head queries together.
     pub overall: Metrics,
-    /// The MRR of the questions for a tail.
+    /// The MRR of the tail queries.
     pub tails_mrr: f64,
-    /// The MRR of the questions for a head.
+    /// The MRR of the head queries.
     pub heads_mrr: f64,
     /// The baseline's MRR.
     pub baseline_mrr: f64,
 }
 
 impl Embeddings {
-    /// Ranks the test triples of the graph that it was trained on, or those of its targets if it has any.
+    /// Evaluates the model on the test triples of `graph`, which it must have been trained on. If the graph has
+    /// targets, only their triples are ranked. Returns `None` if there is nothing to rank.
     pub fn evaluate(&self, graph: &Graph) -> Option<Evaluation> {
         Device::default().evaluate(self, graph).expect("only a GPU can fail")
     }
 
-    /// Ranks other triples, filtering those of `graph` as well as those of their own files.
+    /// Evaluates the model on `held_out`. The triples of `graph` and of the held-out files are filtered from the
+    /// rankings.
     pub fn evaluate_on(&self, held_out: &HeldOut, graph: &Graph) -> Evaluation {
         Device::default().evaluate_on(self, held_out, graph).expect("only a GPU can fail")
     }
@@ -79,7 +81,8 @@ impl Device {
         )
     }
 
-    /// `misses` further triples count as never found.
+    /// Computes the evaluation. `misses` is the number of further triples that cannot be ranked, and count with an
+    /// infinite rank.
     fn assess(
         &self,
         model: &Embeddings,

@@ -1,4 +1,5 @@
-//! Scores queries against any number of entities on the card, a tile at a time. The scores stay there.
+//! Ranks entities on the GPU, one tile of queries and candidates at a time. Only ranks or the best scores are
+//! downloaded, never a whole score matrix.
 
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use ps_core::Result;
@@ -10,17 +11,19 @@ use super::{Ranking, Shortlist};
 use crate::base::Query;
 use crate::model::{Embeddings, padded};
 
-/// The most queries, and the most candidates, of a tile. Its product then takes longer than its upload.
+/// The most queries, and the most candidates, in a tile. At this size a tile's matrix product takes longer than its
+/// upload.
 const SIDE: usize = 4096;
 const SOFTWARE_SIDE: usize = 512;
-/// Every score of a scan's first tile comes down, and sets the bars for the rest.
+/// The size of a scan's first tile. It is small because all of its scores are downloaded, to set the thresholds for the
+/// later tiles.
 const FIRST_CANDIDATES: usize = 256;
-/// As in `tile.wgsl`.
+/// Must match `tile.wgsl`.
 const THREADS: usize = 64;
-/// The candidates that one thread compares with an answer.
+/// The number of candidates that one thread compares with an answer.
 const SLICE: usize = 128;
 
-/// As in `rank.wgsl`.
+/// Must match `Tally` in `rank.wgsl`.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 struct Tally {
@@ -30,7 +33,7 @@ struct Tally {
     end: u32,
 }
 
-/// As in `shortlist.wgsl`.
+/// Must match `Found` in `shortlist.wgsl`.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 struct Found {
@@ -38,7 +41,7 @@ struct Found {
     score: f32,
 }
 
-/// The rank of each question's answer.
+/// The filtered rank of each question's answer.
 pub(crate) fn ranks(gpu: &Gpu, model: &Embeddings, ranking: &Ranking) -> Result<Vec<f64>> {
     let entities: Vec<u32> = (0..model.entity_count() as u32).collect();
     let mut tile = Tile::new(gpu, model, ranking.questions.len(), entities.len())?;
@@ -65,7 +68,7 @@ pub(crate) fn ranks(gpu: &Gpu, model: &Embeddings, ranking: &Ranking) -> Result<
         tile.queue.write::<u32>(&known_array, 0, &known)?;
 
         tile.ask(questions.iter().map(|(query, _)| *query))?;
-        // Answers and rivals are scored by one kernel, which makes equal rows tie exactly.
+        // The same kernel scores the answers and the other candidates, so equal embeddings tie exactly.
         tile.score(&questions.iter().map(|(_, answer)| *answer).collect::<Vec<_>>(), &take_truths)?;
         for candidates in entities.chunks(tile.candidates) {
             tile.score(candidates, &count_rivals)?;
@@ -76,7 +79,8 @@ pub(crate) fn ranks(gpu: &Gpu, model: &Embeddings, ranking: &Ranking) -> Result<
     Ok(ranks)
 }
 
-/// As [`tiles::scan`](crate::eval::tiles::scan), but it offers only the scores that are above their bars.
+/// The GPU equivalent of [`tiles::scan`](crate::eval::tiles::scan). Only the scores above their query's threshold are
+/// downloaded.
 pub(crate) fn scan<'q, S: Shortlist>(
     gpu: &Gpu,
     model: &Embeddings,
@@ -123,16 +127,17 @@ pub(crate) fn scan<'q, S: Shortlist>(
     queries.chunks(width).map(scan_block).collect()
 }
 
-/// The sums of some queries for some candidates.
+/// The arrays and the matrix product that score a block of queries against a block of candidates.
 struct Tile<'a> {
     queue: Queue,
     model: &'a Embeddings,
-    /// The most of each, with the padding. There is room for as many candidates as queries.
+    /// The capacity in queries, including padding. The capacity in candidates is at least as large, so that one tile
+    /// can hold every query's answer.
     queries: usize,
     candidates: usize,
     query_rows: Array,
     candidate_rows: Array,
-    /// The first entity, and the number of candidates.
+    /// The id of the first candidate, and the number of candidates.
     header: Array,
     sums: Array,
     product: Kernel,
@@ -172,7 +177,7 @@ impl<'a> Tile<'a> {
         })
     }
 
-    /// Starts a kernel that reads the scores.
+    /// Starts building a kernel that reads the tile's scores.
     fn kernel<'k>(&'k self, name: &'k str, source: &str) -> KernelBuilder<'k> {
         (self.model.kind.scoring().metric().define(self.queue.kernel(name)))
             .source(include_str!("shaders/tile.wgsl"))
@@ -182,12 +187,13 @@ impl<'a> Tile<'a> {
             .reads("sums", "array<f32>", &self.sums)
     }
 
+    /// Uploads the query vectors.
     fn ask(&mut self, queries: impl ExactSizeIterator<Item = Query>) -> Result<()> {
         let rows = self.model.query_rows(queries);
         self.queue.write(&self.query_rows, 0, &with_padding(rows.chunks(self.model.dim)))
     }
 
-    /// Scores `candidates`, and then runs `reader`.
+    /// Scores `candidates` against the uploaded queries, and then runs `reader` on the scores.
     fn score(&mut self, candidates: &[u32], reader: &Kernel) -> Result<()> {
         let rows = with_padding(candidates.iter().map(|&entity| self.model.entity(entity)));
         self.queue.write(&self.candidate_rows, 0, &rows)?;

@@ -1,4 +1,5 @@
-//! Ranks the true answers among all entities, on the CPU or the GPU, and sums up the ranks.
+//! Evaluates a model by filtered ranking, on the CPU or a GPU. Also holds the choice of device, and the scan over
+//! candidates that prediction uses.
 
 mod device;
 mod evaluation;

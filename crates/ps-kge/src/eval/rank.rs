@@ -1,4 +1,4 @@
-//! Filtered ranking: how high a model puts each held-out answer among all entities.
+//! Filtered ranking on the CPU, and the metrics that summarize the ranks.
 
 use fearless_simd::{Level, dispatch};
 use foldhash::HashMap;
@@ -10,25 +10,25 @@ use crate::model::Embeddings;
 
 /// How well a model ranks held-out triples.
 ///
-/// Each triple is ranked twice, for its tail and for its head, among all entities but the other known
-/// answers. Tied candidates share the mean of their ranks.
+/// Each triple is ranked twice, for its tail and for its head, among all entities except the other known answers. Tied
+/// candidates share the mean of their ranks.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Metrics {
-    /// The mean of 1 / rank.
+    /// The mean reciprocal rank.
     pub mrr: f64,
-    /// The share of answers that rank first.
+    /// The fraction of answers that rank first.
     pub hits_at_1: f64,
-    /// The share that rank third or better.
+    /// The fraction of answers that rank third or better.
     pub hits_at_3: f64,
-    /// The share that rank tenth or better.
+    /// The fraction of answers that rank tenth or better.
     pub hits_at_10: f64,
     /// How many triples were ranked.
     pub triples: usize,
 }
 
 impl Metrics {
-    /// From `per_triple` ranks for each triple, and at least one triple.
+    /// Summarizes `ranks`, which holds `per_triple` ranks for each of at least one triple.
     pub(crate) fn of(ranks: &(impl Iterator<Item = f64> + Clone), per_triple: usize) -> Self {
         let count = ranks.clone().count();
         let mean =
@@ -45,12 +45,12 @@ impl Metrics {
     }
 }
 
-/// Questions with their answers, ready to be put to any number of models.
+/// Queries with their answers and filter lists, prepared once to evaluate any number of models.
 #[derive(Debug)]
 pub(crate) struct Ranking {
-    /// For each triple, the question for its tail and then that for its head.
+    /// Each triple's tail query and then its head query, each with its answer.
     pub(crate) questions: Vec<(Query, u32)>,
-    /// The distinct right answers of each query, in rising order, the one asked for among them.
+    /// All known answers of each query, distinct and ascending. They include the answer that is ranked.
     pub(crate) known: HashMap<Query, Vec<u32>>,
 }
 
@@ -70,7 +70,7 @@ impl Ranking {
         Self { questions, known: answers }
     }
 
-    /// Of at most `most` of `triples`, evenly spread, unless there are none.
+    /// A ranking of at most `most` evenly spaced `triples`, or `None` if that selects no triple.
     pub(crate) fn sample(
         triples: &[TripleSample],
         most: usize,
@@ -86,13 +86,13 @@ impl Ranking {
         Ok(Metrics::of(&device.ranks(model, self)?.into_iter(), 2))
     }
 
-    /// The rank of each question's answer, on the CPU.
+    /// The filtered rank of each question's answer, on the CPU.
     pub(crate) fn ranks(&self, model: &Embeddings) -> Vec<f64> {
         let entities: Vec<u32> = (0..model.entity_count() as u32).collect();
         by_blocks(&self.questions, |questions| self.rank_block(model, &entities, questions))
     }
 
-    /// The same for a baseline that scores an entity by how often it answers that relation in `train`.
+    /// The filtered ranks under a baseline that scores an entity by how often it answers the relation in `train`.
     pub(crate) fn frequency_ranks(&self, train: &[TripleSample], entities: usize) -> Vec<f64> {
         let mut counts: HashMap<_, HashMap<u32, u32>> = HashMap::default();
         for (query, answer) in train.iter().flat_map(|triple| triple.both_ways()) {
@@ -151,22 +151,23 @@ impl Ranking {
     }
 }
 
-/// The rank of an answer that scores `truth`, with two `halves` for each rival above it and one for each tie.
+/// The rank of an answer. `half_ranks` counts 2 for each candidate that scored higher, and 1 for each tie. An answer
+/// whose score is not finite has an infinite rank.
 pub(crate) fn rank(truth: f32, halves: u64) -> f64 {
     if truth.is_finite() { 1.0 + halves as f64 / 2.0 } else { f64::INFINITY }
 }
 
-/// One question on its way through the entities.
+/// Counts the candidates that outscore one query's answer, tile by tile.
 struct BatchLoss<'a> {
     truth: f32,
-    /// The right answers that are still to come.
+    /// The known answers that later tiles must still filter out.
     known: &'a [u32],
-    /// Two for each rival that has scored higher, and one for each tie.
+    /// 2 for each candidate that has scored higher, and 1 for each tie.
     halves: u64,
 }
 
 impl BatchLoss<'_> {
-    /// Takes the scores of the entities from `first` on.
+    /// Counts one tile, which holds the scores of consecutive entities from `first`.
     fn take(&mut self, first: u32, scores: &mut [f32]) {
         while let Some(score) =
             self.known.first().and_then(|entity| scores.get_mut((entity - first) as usize))
@@ -187,7 +188,7 @@ mod tests {
     use super::*;
     use crate::model::ModelKind;
 
-    /// Entities are real numbers, and the one relation and its reciprocal are 1.
+    /// A model whose entities are the real numbers `values`, and whose one relation and its reciprocal are 1.
     fn model(values: &[f32]) -> Embeddings {
         Embeddings {
             kind: ModelKind::ComplEx,

@@ -1,4 +1,4 @@
-//! Scores queries against any number of entities, in tiles that stay in the cache, on every core.
+//! Scores queries against any number of entities on all CPU cores, in tiles that fit the cache.
 
 use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -7,12 +7,12 @@ use std::thread;
 use crate::base::Query;
 use crate::model::{CandidateMemory, Embeddings, MetricScratch};
 
-/// The most queries and candidates of a tile.
+/// The most queries, and the most candidates, in a tile.
 pub(crate) const TILE_QUERIES: usize = 256;
 const TILE_CANDIDATES: usize = 1024;
 
-/// Scores up to [`TILE_QUERIES`] queries. All of its tiles have one shape and so one code path, which
-/// makes equal rows tie exactly.
+/// Scores up to [`TILE_QUERIES`] queries. All tiles have the same shape and so take the same code path, which makes
+/// equal embeddings tie exactly.
 pub(crate) struct Scorer<'a> {
     model: &'a Embeddings,
     queries: Vec<f32>,
@@ -43,7 +43,7 @@ impl<'a> Scorer<'a> {
         }
     }
 
-    /// For each query, its scores of at most `width` candidates.
+    /// Yields each query's scores for `candidates`, of which there can be at most `width`.
     pub(crate) fn tile(&mut self, candidates: &[u32]) -> impl Iterator<Item = &mut [f32]> {
         let (dim, floats) = (self.model.dim, self.width * self.model.dim);
         let rows = if candidates.len() == self.width && candidates.is_sorted_by(|a, b| a + 1 == *b)
@@ -66,13 +66,14 @@ impl<'a> Scorer<'a> {
 
 /// Keeps the best candidates for a block of queries, which are numbered from 0.
 pub(crate) trait Shortlist {
-    /// No score up to this can get in.
+    /// The score that a candidate must exceed to enter the query's list.
     fn bar(&self, query: usize) -> f32;
 
     fn offer(&mut self, query: usize, candidate: u32, score: f32);
 }
 
-/// Cuts `queries` into blocks, and offers each block's `shortlist` every candidate for each query, in order.
+/// Splits `queries` into blocks, and makes a `shortlist` for each block. Each list is offered, in order, the candidates
+/// that score above its threshold.
 pub(crate) fn scan<'q, S: Shortlist + Send>(
     model: &Embeddings,
     queries: &'q [Query],
@@ -96,8 +97,8 @@ pub(crate) fn scan<'q, S: Shortlist + Send>(
     })
 }
 
-/// Does `work` on each block of [`TILE_QUERIES`] items, and joins the results in order. The blocks do not
-/// depend on the number of cores, so no score does.
+/// Runs `work` in parallel on each block of [`TILE_QUERIES`] items, and concatenates the results in order. The blocks
+/// do not depend on the number of cores, so neither do the scores.
 pub(crate) fn by_blocks<'a, T: Sync, R: Send>(
     items: &'a [T],
     work: impl Fn(&'a [T]) -> Vec<R> + Sync,

@@ -1,4 +1,4 @@
-//! What would make a graph's test score look better or worse than its model is.
+//! Finds leakage and unseen entities, which make a test score misleading.
 
 use foldhash::HashSet;
 use serde::Serialize;
@@ -7,28 +7,29 @@ use super::Graph;
 use super::mirrors::{Mirrors, pair};
 use crate::base::TripleSample;
 
-/// A relation gives another away if it mirrors this share of it, as in Toutanova and Chen 2015 and Dettmers et al. 2018.
+/// A relation leaks another if it mirrors at least this fraction of it, as in Toutanova and Chen 2015 and Dettmers et
+/// al. 2018.
 const LEAKING_SHARE: f64 = 0.8;
 
-/// Counts of a graph's triples.
+/// Counts of a graph's triples, and of the test triples that distort its score.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Audit {
-    /// The distinct ones of all splits.
+    /// The number of distinct triples in all splits.
     pub triples: usize,
-    /// The test triples, of the targets if there are any, that the rest is about.
+    /// The number of test triples, of the target relations if there are any. The counts below are parts of this one.
     pub tested: usize,
-    /// Those with an entity that no training triple has. They are ranked like any other.
+    /// Test triples with an entity that no training triple has. They are ranked like any other.
     pub unseen: usize,
-    /// Those that are training triples too.
+    /// Test triples that are also training triples.
     pub leaked: usize,
-    /// The others that training has backwards, in an inverse relation or in the same symmetric one,
-    /// or forwards in a duplicate relation.
+    /// Other test triples that training contains reversed, in an inverse or symmetric relation, or unreversed in a
+    /// duplicate relation.
     pub mirrored: usize,
 }
 
 impl Graph {
-    /// Counts its triples.
+    /// Counts the graph's triples, and checks its test split for leakage.
     pub fn audit(&self) -> Audit {
         let (mut train, uses, tested) =
             (self.train.to_vec(), self.uses(), self.targeted(&self.test));
@@ -56,7 +57,7 @@ impl Graph {
         }
     }
 
-    /// What may have been misread, and what its `audit` means for its score.
+    /// Warnings about input that may have been misread, and about the findings of `audit`.
     pub fn warnings(&self, audit: &Audit) -> Vec<String> {
         let Audit { tested, unseen, leaked, mirrored, .. } = *audit;
         let findings = [

@@ -84,7 +84,7 @@ impl Town {
         }
     }
 
-    /// Relates each of `heads` to each other person of `tails`, by the word for a woman or a man.
+    /// Adds a triple from each of `heads` to each other person in `tails`. The head's sex selects the relation.
     fn relate(&mut self, heads: &[usize], [woman, man]: [&str; 2], tails: &[usize]) {
         for &head in heads {
             for &tail in tails.iter().filter(|&&tail| tail != head) {

@@ -1,4 +1,4 @@
-//! Finds the entities and relations that a user names, and suggests others for a name that is unknown.
+//! Looks up entities and relations by name, and suggests similar names for an unknown one.
 
 use foldhash::HashMap;
 
@@ -27,7 +27,7 @@ impl<'a> Lookup<'a> {
         Self { labels, ids: labels.entities.iter().map(String::as_str).zip(0..).collect(), names }
     }
 
-    /// The entity with this id, or else the only one with this display name, or with both as `name (id)`.
+    /// Finds an entity by its id, by a unique display name, or by both as `name (id)`, in that order.
     pub fn entity(&self, text: &str) -> Result<u32> {
         let (labels, text) = (self.labels, clean(text));
         match self.matches(text)[..] {
@@ -61,7 +61,7 @@ impl<'a> Lookup<'a> {
         }
     }
 
-    /// The relation of this name.
+    /// Finds a relation by its name.
     pub fn relation(&self, text: &str) -> Result<u32> {
         relation(self.labels, text)
     }
@@ -74,7 +74,7 @@ impl<'a> Lookup<'a> {
             .unwrap_or_else(|| self.described_as(text).into_iter().collect())
     }
 
-    /// The reverse of [`Labels::describe`]. Both the name and the id may have brackets of their own.
+    /// Parses the output of [`Labels::describe`]. Both the name and the id may contain parentheses.
     fn described_as(&self, text: &str) -> Option<u32> {
         let open = text.strip_suffix(')')?;
         open.match_indices(" (")
@@ -85,7 +85,7 @@ impl<'a> Lookup<'a> {
 
 pub(super) fn relation(labels: &Labels, text: &str) -> Result<u32> {
     let (names, text) = (&labels.relations, clean(text));
-    // Of a few relations, all are worth showing.
+    // If the graph has only a few relations, suggest them all.
     let floor = if names.len() <= SUGGESTIONS { LEAST_LIKENESS } else { 0.0 };
     let likeness = |relation: u32| floor + likeness(text, &names[relation as usize]);
     let found = names.iter().position(|name| name == text).map(|relation| relation as u32);
@@ -96,7 +96,8 @@ pub(super) fn relation(labels: &Labels, text: &str) -> Result<u32> {
     })
 }
 
-/// A name that contains the text, as an IRI does its last part, is like it too.
+/// The Jaro-Winkler similarity, ignoring case. A name that contains `text`, as an IRI contains its last part, scores at
+/// least 0.9.
 fn likeness(text: &str, name: &str) -> f64 {
     let (text, name) = (text.to_lowercase(), name.to_lowercase());
     let as_part =

@@ -1,30 +1,31 @@
-//! Finds the triples that say the same as another: read backwards, or in a duplicate relation.
+//! Finds mirrors: triples that state the same fact as another, reversed or in a duplicate relation.
 
 use foldhash::{HashMap, HashSet};
 
 use crate::base::TripleSample;
 
-/// Beyond this many triples between two entities, all count as mirrors of each other.
+/// If two entities have more triples between them than this, all count as mirrors. This bounds the quadratic
+/// comparison.
 const MOST_COMPARED: usize = 256;
 
-/// Which relations mirror which. One that is symmetric mirrors itself.
+/// The pairs of relations that mirror each other. A symmetric relation mirrors itself.
 pub(super) struct Mirrors(HashSet<Likeness>);
 
-/// The relations of two triples of one pair, and whether they go opposite ways.
+/// The relations of two triples between the same entities, and whether their directions are opposite.
 type Likeness = ([u32; 2], bool);
 
 fn likeness(one: &TripleSample, other: &TripleSample) -> Likeness {
     ([one.relation, other.relation], one.head != other.head)
 }
 
-/// The two entities of a triple, whichever is the head.
+/// The two entities of a triple, in ascending order.
 pub(super) fn pair(triple: &TripleSample) -> [u32; 2] {
     [triple.head.min(triple.tail), triple.head.max(triple.tail)]
 }
 
 impl Mirrors {
-    /// Two relations mirror each other if at least `share` of either's triples come in the other, all one way.
-    /// `triples` are sorted by [`pair`].
+    /// Two relations mirror each other if at least `share` of the smaller one's triples also occur in the other, in a
+    /// consistent direction. `triples` must be sorted by [`pair`].
     pub(super) fn find(triples: &[TripleSample], share: f64) -> Self {
         let (mut sizes, mut mirrored) =
             (HashMap::<_, f64>::default(), HashMap::<_, f64>::default());
@@ -40,17 +41,19 @@ impl Mirrors {
         Self(mirrored.into_keys().collect())
     }
 
-    /// Of two triples of one pair, whether they are a triple and its mirror.
+    /// Whether two triples between the same entities must stay in the same split: their relations mirror each other, or
+    /// one is the other reversed.
     fn join(&self, one: &TripleSample, other: &TripleSample) -> bool {
         self.leak(one, other) || (one.head != other.head && one.relation == other.relation)
     }
 
-    /// The same, but only where their relations mirror each other as a rule.
+    /// Whether the relations of two triples between the same entities mirror each other.
     pub(super) fn leak(&self, one: &TripleSample, other: &TripleSample) -> bool {
         self.0.contains(&likeness(one, other))
     }
 
-    /// Orders the triples of one pair so that each group of mirrors is together, and gives the groups' sizes.
+    /// Reorders the triples between two entities so that each group of mirrors is contiguous, and calls `size` with
+    /// each group's length.
     pub(super) fn group(&self, triples: &mut [TripleSample], mut size: impl FnMut(usize)) {
         if triples.len() > MOST_COMPARED {
             return size(triples.len());

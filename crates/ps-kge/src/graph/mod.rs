@@ -1,4 +1,4 @@
-//! Graphs: what they are, how they are split, and what is in them.
+//! The knowledge graph in memory: its names and splits, name lookup, a leakage audit and a synthetic example.
 
 mod audit;
 mod family;

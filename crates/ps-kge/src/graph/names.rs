@@ -1,24 +1,25 @@
-//! Numbers names in the order of their first appearance.
+//! Assigns numbers to entity and relation names, in the order of their first appearance.
 
 use foldhash::HashMap;
 
 use crate::base::{Labels, TripleSample};
 
-/// Names are opaque text: `007` is not `7`, and `nan` is a name like any other.
+/// The numbering of a graph's names while it is built. Names are opaque text: `007` is not `7`, and `nan` is a name
+/// like any other.
 #[derive(Debug, Default)]
 pub(crate) struct Names {
     entities: Numbering,
     relations: Numbering,
-    /// Display names and types, by entity, as far as any has one.
+    /// The display names and the types, by entity. Each list ends at the last entity that has a value.
     details: [Vec<String>; 2],
-    /// Whether it goes on from a model's numbering, which has settled what ids stand for.
+    /// Whether this extends a trained model's numbering, which has already fixed the ids that are qualified by type.
     is_settled: bool,
-    /// The first id that had to be told from an equal one by its type.
+    /// The first id that had to be qualified by its type, for the warning.
     pub(crate) qualified: Option<String>,
 }
 
 impl Names {
-    /// Goes on from an existing numbering.
+    /// Extends the numbering of an existing graph.
     pub(crate) fn of(labels: &Labels) -> Self {
         let number = |names: &[String]| Numbering(names.iter().cloned().zip(0..).collect());
         Self {
@@ -29,8 +30,8 @@ impl Names {
         }
     }
 
-    /// The triple in numbers, unless the numbers have run out. Each end has a display name and a type,
-    /// either of which may be empty.
+    /// Numbers the names of a triple, or returns `None` if `u32` is exhausted. `details` holds the display name and the
+    /// type of the head and of the tail, any of which may be empty.
     pub(crate) fn triple(
         &mut self,
         [head, relation, tail]: [&str; 3],
@@ -43,7 +44,8 @@ impl Names {
         ))
     }
 
-    /// Ids often count from 1 within each type. One that comes with a second type becomes `type::id`.
+    /// Numbers a head or a tail. Ids are often unique only within a type, so an id that appears with a second type
+    /// becomes a separate entity, `type::id`.
     fn end(&mut self, id: &str, details @ [_, kind]: [&str; 2]) -> Option<u32> {
         let qualified = || format!("{kind}::{id}");
         if self.is_settled {
@@ -67,7 +69,7 @@ impl Names {
         self.entities.0.len()
     }
 
-    /// Gives an entity a display name and a type, in place of those that it has.
+    /// Replaces an entity's display name and type. An empty value leaves the current one.
     pub(crate) fn overrule(&mut self, entity: u32, details: [&str; 2]) {
         self.set(entity, details, true);
     }
@@ -75,7 +77,7 @@ impl Names {
     pub(crate) fn into_labels(self) -> Labels {
         let (entities, [mut names, mut types]) = (self.entities.into_names(), self.details);
         if types.is_empty() {
-            // As in DRKG's and Hetionet's `Gene::2157`.
+            // Take the types from id prefixes, as in DRKG's and Hetionet's `Gene::2157`.
             let prefixes = entities.iter().map(|id| Some(id.split_once("::")?.0.to_owned()));
             types = prefixes.collect::<Option<_>>().unwrap_or_default();
         }

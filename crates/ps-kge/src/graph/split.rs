@@ -1,4 +1,4 @@
-//! Holds triples out of a training set.
+//! Splits validation and test triples off a training set.
 
 use std::ops::Range;
 
@@ -9,19 +9,19 @@ use rand::seq::SliceRandom;
 use super::mirrors::{Mirrors, pair};
 use crate::base::{Labels, TripleSample};
 
-/// This many triples already give an MRR to within about 0.003.
+/// The largest split to hold out. This many triples already give an MRR to within about 0.003.
 const MOST_HELD_OUT: usize = 20_000;
-/// Triples stay together if their relations mirror this share of each other. It is low, since to keep too
-/// many together only makes a test harder.
+/// Triples stay in the same split if their relations mirror this fraction of each other. The value is low, since
+/// keeping too many together only makes the test harder.
 const MIRROR_SHARE: f64 = 0.3;
 
-/// Takes triples out of a training set, but never the last one of an entity or a relation.
+/// Holds triples out of a training set, but never the last training triple of an entity or a relation.
 pub(super) struct Splitter<'a> {
     triples: Vec<TripleSample>,
-    /// Those that may still go, each as a whole, in random order.
+    /// The groups of mirrors that can still be held out, as ranges of `triples` in random order.
     groups: Vec<Range<usize>>,
     is_gone: Vec<bool>,
-    /// Of each entity, and then of each relation.
+    /// The number of remaining training triples of each entity, followed by that of each relation.
     uses: Vec<i64>,
     entities: usize,
     targets: &'a [u32],
@@ -29,7 +29,7 @@ pub(super) struct Splitter<'a> {
 }
 
 impl<'a> Splitter<'a> {
-    /// Each part gets a twentieth of the triples, or a tenth of those of `targets` if there are any.
+    /// Each held-out split gets 5% of the triples, or 10% of the triples of `targets` if there are targets.
     pub(super) fn new(
         mut triples: Vec<TripleSample>,
         labels: &Labels,
@@ -102,7 +102,7 @@ impl<'a> Splitter<'a> {
             .collect()
     }
 
-    /// Changes the uses of all that these triples name, and says whether each still has some.
+    /// Adds `change` to the count of each entity and relation in `triples`. Returns whether all stay above zero.
     fn count(&mut self, triples: Range<usize>, change: i64) -> bool {
         let mut are_all_used = true;
         for triple in &self.triples[triples] {

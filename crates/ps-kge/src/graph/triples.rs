@@ -12,20 +12,20 @@ use super::{Names, family, lookup};
 use crate::base::{Error, Labels, Result, TripleSample};
 use crate::import::{ReadOptions, Reading, SplitFiles, clean, number, read_nodes};
 
-/// A part of a graph's triples.
+/// One of a graph's three sets of triples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Split {
-    /// What a model is trained on.
+    /// The triples that a model is trained on.
     Train,
-    /// What decides when to stop, and which model to keep.
+    /// The triples that decide when to stop, and which model to keep.
     Valid,
-    /// What the final score is measured on.
+    /// The triples that the final score is measured on.
     Test,
 }
 
 impl Split {
-    /// All three.
+    /// All three splits.
     pub const ALL: [Self; 3] = [Self::Train, Self::Valid, Self::Test];
 
     /// `train`, `valid` or `test`.
@@ -47,12 +47,12 @@ pub struct Graph {
     pub(crate) train: Arc<[TripleSample]>,
     pub(crate) valid: Vec<TripleSample>,
     pub(crate) test: Vec<TripleSample>,
-    /// The relations that are validated and tested on, unless that is all.
+    /// The relations to validate and test on. Empty means all relations.
     pub(crate) targets: Vec<u32>,
     pub(crate) reading: Reading,
 }
 
-/// Graphs are equal when their names, splits and targets are, wherever those came from.
+/// Graphs are equal if their names, splits and targets are equal, however they were read.
 impl PartialEq for Graph {
     fn eq(&self, other: &Self) -> bool {
         (&self.labels, &self.train, &self.valid, &self.test, &self.targets)
@@ -63,8 +63,8 @@ impl PartialEq for Graph {
 impl Graph {
     /// Reads a folder of `train`, `valid` and `test` files, or one file, in any of the usual formats.
     ///
-    /// A split that has no file is held out of the training triples, as `seed` picks. Each triple stays with
-    /// its mirror, and each entity and relation in the training part.
+    /// A split that has no file is held out of the training triples at random, by `seed`. A triple stays in the same
+    /// split as its inverse or duplicate, and every entity and relation keeps a training triple.
     pub fn read(path: impl AsRef<Path>, seed: u64) -> Result<Self> {
         Self::read_with(path, &ReadOptions::default(), seed)
     }
@@ -105,7 +105,7 @@ impl Graph {
         Ok(Self { targets, reading, ..Self::empty(labels) }.with_splits(train, given, true, seed))
     }
 
-    /// A graph of these names of a head, a relation and a tail, taken and split as those of one file are.
+    /// Builds a graph from `[head, relation, tail]` names, and splits it as [`read`](Self::read) splits one file.
     ///
     /// ```
     /// let graph = ps_kge::Graph::from_triples([["aspirin", "treats", "headache"]], 0)?;
@@ -132,14 +132,14 @@ impl Graph {
 
     /// Generates the family ties of about `people` people.
     ///
-    /// Every triple follows from others, its mirror among them, so a model that learns the rules can find
-    /// those held out.
+    /// Every triple follows from others, including its inverse, so a model that learns the rules can predict the
+    /// held-out triples.
     pub fn family(people: usize, seed: u64) -> Self {
         let (labels, triples) = family::generate(people, seed);
         Self::empty(labels).with_splits(triples, [None, None], false, seed)
     }
 
-    /// The same graph with all of its triples to train on.
+    /// A copy of the graph with all of its triples in the training split.
     #[must_use]
     pub fn merged(&self) -> Self {
         let mut triples: Vec<_> = self.triples().collect();
@@ -159,6 +159,7 @@ impl Graph {
         }
     }
 
+    /// Sets the splits. A validation or test split that is not `given` is held out of `train`.
     fn with_splits(
         mut self,
         train: Vec<TripleSample>,
@@ -179,7 +180,7 @@ impl Graph {
         Self { train: splitter.into_rest().into(), valid, test, ..self }
     }
 
-    /// The names behind the numbers.
+    /// The names of the entities and relations.
     pub fn labels(&self) -> &Labels {
         &self.labels
     }
@@ -204,12 +205,12 @@ impl Graph {
         [self.train(), self.valid(), self.test()][split as usize]
     }
 
-    /// The relations that are validated and tested on, unless that is all.
+    /// The names of the target relations, which validation and testing are limited to. Empty means all relations.
     pub fn targets(&self) -> impl Iterator<Item = &str> {
         self.targets.iter().map(|&relation| self.labels.relations[relation as usize].as_str())
     }
 
-    /// Those of `triples` that are of the targets, or all if there are none.
+    /// The `triples` that have a target relation, or all of them if the graph has no targets.
     pub fn targeted(&self, triples: &[TripleSample]) -> Vec<TripleSample> {
         triples
             .iter()
@@ -218,7 +219,7 @@ impl Graph {
             .collect()
     }
 
-    /// How it was read.
+    /// The report of how the graph's files were read.
     pub fn reading(&self) -> &Reading {
         &self.reading
     }
@@ -228,7 +229,7 @@ impl Graph {
         self.train.iter().chain(&self.valid).chain(&self.test).copied()
     }
 
-    /// For each entity, how often the training triples name it.
+    /// Each entity's degree in the training split.
     pub(crate) fn uses(&self) -> Vec<usize> {
         let mut uses = vec![0; self.labels.entities.len()];
         self.train

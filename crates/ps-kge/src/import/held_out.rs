@@ -1,4 +1,4 @@
-//! Test triples for a trained model, from files that it may never have seen.
+//! Reads test triples for a trained model, from files that it need not have been trained on.
 
 use std::path::{Path, PathBuf};
 
@@ -12,22 +12,22 @@ use crate::graph::{Graph, Names};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct HeldOut {
-    /// The triples whose names the model knows.
+    /// The triples whose entities and relation the model knows.
     pub triples: Vec<TripleSample>,
-    /// How many triples have a name that the model lacks. They count as misses.
+    /// The number of triples with an entity or a relation that the model lacks. They count as misses.
     pub unknown: usize,
-    /// How many triples were left out because the model was trained or validated on them.
+    /// The number of triples that were left out because the model was trained or validated on them.
     pub seen: usize,
-    /// What may have been misread.
+    /// Warnings about input that may have been misread.
     pub warnings: Vec<String>,
-    /// Every known triple of the files, to be filtered from the rankings.
+    /// Every triple of the files that the model can represent, to be filtered from the rankings.
     pub(crate) all_triples: Vec<TripleSample>,
 }
 
 impl HeldOut {
-    /// Reads the test file of a folder, or else all the triples at `path`, without those that `graph`
-    /// trained or validated on. So the data that a model was trained on gives that model's own test split.
-    /// If the graph has targets, only their triples are ranked.
+    /// Reads the test file of a folder, or else all the triples at `path`, and leaves out the training and validation
+    /// triples of `graph`. Reading the data that a model was trained on therefore gives that model's test split. If the
+    /// graph has targets, only their triples are kept.
     pub fn read(path: impl AsRef<Path>, options: &ReadOptions, graph: &Graph) -> Result<Self> {
         let path = path.as_ref();
         let files = SplitFiles::find(path)?;

@@ -1,7 +1,7 @@
-//! Reads triples from files as people have them.
+//! Reads graphs and test triples from files, in the formats that datasets are published in.
 //!
-//! `bytes` opens a file. `text` and `parquet` make `rows` of it, in which `header` and `layout` find the
-//! triples. `rdf` and `openke` have layouts of their own.
+//! `formats` opens a file, and `layout` finds its triples. This module numbers them and builds the graph. `nodes` adds
+//! display names and types, and `held_out` reads test triples for a trained model.
 
 mod formats;
 mod held_out;
@@ -23,34 +23,34 @@ use crate::graph::{Names, Split};
 
 const MAX_NAME_BYTES: usize = 64 << 10;
 
-/// How a graph was read.
+/// A report of how a graph was read.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Reading {
-    /// Its files of triples.
+    /// A report for each file of triples.
     pub files: Vec<FileReport>,
     /// The splits that had no file, and were held out of the training triples instead.
     pub drawn: Vec<Split>,
-    /// What may have been misread.
+    /// Warnings about input that may have been misread.
     pub warnings: Vec<String>,
 }
 
-/// How one file was read.
+/// A report of how one file was read.
 #[derive(Clone, Debug, Default, serde::Serialize)]
 #[non_exhaustive]
 pub struct FileReport {
     /// The file.
     #[serde(serialize_with = "lossy")]
     pub path: PathBuf,
-    /// Its format, its encoding, its header and its columns, in words.
+    /// Phrases that describe the detected format, encoding, header and columns.
     pub format: Vec<String>,
-    /// Its distinct triples.
+    /// The number of distinct triples.
     pub triples: usize,
-    /// How many more times it has those.
+    /// The number of repeated triples, which were dropped.
     pub duplicates: usize,
-    /// The statements whose object is a literal, and which were skipped.
+    /// The number of RDF statements that were skipped because their object is a literal.
     pub literals: usize,
-    /// Its first few triples.
+    /// The names of the first few triples.
     pub sample: Vec<[String; 3]>,
     #[serde(skip)]
     doubts: Doubts,
@@ -60,18 +60,18 @@ fn lossy<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::E
     serializer.collect_str(&path.display())
 }
 
-/// One triple of a file, with what further columns say of its head and its tail.
+/// One triple as a file states it, before its names are numbered.
 pub(crate) struct Statement<'a> {
     pub(crate) names: [&'a str; 3],
-    /// A display name and a type for each end, or nothing.
+    /// The display name and the type of the head and of the tail. A missing value is empty.
     details: [[&'a str; 2]; 2],
 }
 
-/// Takes a statement, or says what is wrong with it.
+/// A callback that consumes a statement, or returns what is wrong with it.
 type Take<'a> = dyn FnMut(Statement<'_>) -> Result<(), String> + 'a;
 
 impl Reading {
-    /// The distinct triples of a file, in the order of their first appearance.
+    /// Reads the distinct triples of a file, in the order of their first appearance, and adds the file's report.
     pub(crate) fn read(
         &mut self,
         path: &Path,
@@ -127,7 +127,7 @@ pub(crate) fn each_statement(
     Ok(report)
 }
 
-/// A triple in numbers, if its names are fit for a graph.
+/// Like [`triple`](Self::triple), but first checks that the names are valid.
 pub(crate) fn number(
     names: &mut Names,
     triple: [&str; 3],

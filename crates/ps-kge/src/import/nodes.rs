@@ -1,4 +1,4 @@
-//! A table of the entities' display names and types.
+//! Reads a node table, which gives entities their display names and types.
 
 use std::path::Path;
 
@@ -6,8 +6,8 @@ use super::{Words, open_table};
 use crate::base::{Error, Result};
 use crate::graph::Names;
 
-/// Describes the entities that `names` has. Without a header the columns are the id, the name and the
-/// type. Returns how many entities it has left undescribed.
+/// Sets the display names and types of the entities in `names`. Without a header, the columns are the id, the name and
+/// the type. Returns the number of entities that the table lacks.
 pub(crate) fn read_nodes(path: &Path, names: &mut Names) -> Result<usize> {
     let rows = open_table(path, None, 2)?;
     let first = rows.first.iter().position(|row| {

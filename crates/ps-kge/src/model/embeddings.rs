@@ -1,4 +1,4 @@
-//! A trained model's rows.
+//! Pulls embeddings from a server or initializes them, and composes query vectors from them.
 
 use std::sync::Arc;
 
@@ -9,7 +9,8 @@ use super::cpu::relation_key;
 use super::{ENTITIES, KgeModel, ModelKind, RELATIONS};
 use crate::base::{Labels, Query};
 
-/// The rows of a model. A complex one holds its real parts, then its imaginary parts. Cloning shares them.
+/// The entity and relation embeddings of a model. A complex embedding holds its real parts, then its imaginary parts.
+/// Clones share their memory.
 #[derive(Clone, PartialEq)]
 pub struct Embeddings {
     pub(crate) kind: ModelKind,
@@ -19,7 +20,7 @@ pub struct Embeddings {
 }
 
 impl Embeddings {
-    /// The current weights of a [`KgeModel`] of `kind`, which your own workers train on a graph with `labels`.
+    /// Pulls the current weights of a [`KgeModel`] of `kind`, which your own workers train on a graph with `labels`.
     pub fn from_server(
         client: &Client,
         kind: ModelKind,
@@ -36,7 +37,7 @@ impl Embeddings {
         Ok(model)
     }
 
-    /// Reads the model of a graph from a server: its current weights, or those that a review kept.
+    /// Pulls a model from a server: the current weights, or with `kept` those of the best epoch.
     pub(crate) fn pull(client: &Client, shape: Shape, kept: bool) -> ps_core::Result<Self> {
         let [entities, relations] = shape.keys();
         let mut reads = [Read::rows(ENTITIES, entities), Read::rows(RELATIONS, relations)];
@@ -55,7 +56,7 @@ impl Embeddings {
         })
     }
 
-    /// The weights before the first step.
+    /// The weights before the first training step.
     pub(crate) fn first(model: &KgeModel, shape: Shape) -> Self {
         let mut tables = model.tables().into_iter().zip(model.widths());
         let [entities, relations] = shape.keys().map(|keys| {
@@ -74,7 +75,7 @@ impl Embeddings {
         }
     }
 
-    /// Whether no score can overflow. Weights that fail this have diverged.
+    /// Whether the weights are small enough that no score can overflow. Larger weights count as diverged.
     pub(crate) fn is_sound(&self) -> bool {
         let largest =
             |rows: &[f32]| rows.iter().fold(0.0_f32, |largest, value| largest.max(value.abs()));
@@ -82,22 +83,23 @@ impl Embeddings {
         (8.0 * self.dim as f32 * (entity * entity * link).max((entity + link).powi(2))).is_finite()
     }
 
-    /// Its scoring function.
+    /// The model's scoring function.
     pub fn kind(&self) -> ModelKind {
         self.kind
     }
 
-    /// The floats in an entity's row.
+    /// The number of floats in an entity's embedding.
     pub fn dim(&self) -> usize {
         self.dim
     }
 
-    /// One row for each entity.
+    /// The entity embeddings, as one row for each entity.
     pub fn entities(&self) -> &[f32] {
         &self.entities
     }
 
-    /// One row for each of the `R` relations, and then row `R + i` for the reciprocal of relation `i`.
+    /// The relation embeddings: one row for each of the `R` relations, and then row `R + i` for the reciprocal of
+    /// relation `i`.
     pub fn relations(&self) -> &[f32] {
         &self.relations
     }
@@ -110,7 +112,7 @@ impl Embeddings {
         &self.entities[entity as usize * self.dim..][..self.dim]
     }
 
-    /// The row that candidates are compared with, for each query.
+    /// Composes each query's entity and relation into the vector that candidates are scored against.
     pub(crate) fn query_rows(&self, queries: impl ExactSizeIterator<Item = Query>) -> Vec<f32> {
         let (width, mut rows) =
             (self.kind.relation_dim(self.dim), vec![0.0; queries.len() * self.dim]);
@@ -150,7 +152,7 @@ impl Shape {
         Self { kind, entities: labels.entities.len(), relations: labels.relations.len() }
     }
 
-    /// The keys of the entities' rows, and of the relations', in the order of [`Embeddings`].
+    /// The keys of the entity rows and of the relation rows, in the order in which [`Embeddings`] stores them.
     fn keys(self) -> [Vec<u64>; 2] {
         let links = |reciprocal| {
             (0..self.relations as u32).map(move |relation| relation_key(relation, reciprocal))

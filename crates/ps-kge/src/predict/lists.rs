@@ -1,4 +1,4 @@
-//! Files of entities and of questions for a trained model.
+//! Reads files of candidate entities and of questions for a trained model.
 
 use std::path::Path;
 
@@ -8,12 +8,12 @@ use crate::graph::Lookup;
 use crate::import::{ReadOptions, Row, Words, clean, each_statement, open_table};
 
 impl Lookup<'_> {
-    /// The entities of a file that has an id or a name first on each line, and the names that the graph
-    /// lacks. A name that several entities have stands for them all.
+    /// Reads a file whose lines each start with an entity's id or name. Returns the entities, and the names that the
+    /// graph lacks. A name that several entities share selects them all.
     pub fn read_entities(&self, path: impl AsRef<Path>) -> Result<(Vec<u32>, Vec<String>)> {
         let path = path.as_ref();
         let (mut entities, mut unknown) = (Vec::new(), Vec::new());
-        // Names may have commas, so a line is first tried whole.
+        // Names may contain commas, so try the whole line before its first field.
         for row in open_table(path, Some(b'\t'), 1)?.after(0) {
             let row: Row = row?;
             let whole = row.cell(0);
@@ -43,7 +43,7 @@ impl Lookup<'_> {
         }
     }
 
-    /// The questions of a file of triples, each of which has `?` or nothing for its head or its tail.
+    /// Reads questions from a file of triples, in which either the head or the tail of each is `?` or empty.
     pub fn read_questions(&self, path: impl AsRef<Path>) -> Result<Vec<Question>> {
         let path = path.as_ref();
         let mut questions = Vec::new();

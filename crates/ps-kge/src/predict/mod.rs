@@ -1,4 +1,5 @@
-//! A model's best answers: to a question, for a whole relation, or as an entity's neighbours.
+//! Link prediction: the best answers to a question, the best new triples of a relation, and an entity's nearest
+//! neighbours.
 
 mod lists;
 
@@ -11,10 +12,10 @@ use crate::eval::{Device, Shortlist};
 use crate::graph::{Graph, Split};
 use crate::model::{Embeddings, Metric, dot};
 
-/// The most pairs that are scored for one relation. That takes some minutes on two cores.
+/// The most pairs that are scored for one relation. This many take some minutes on two cores.
 const MAX_PAIRS: u64 = 100_000_000_000;
 
-/// A triple with one end missing.
+/// A triple whose head or tail is missing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Question {
@@ -49,13 +50,14 @@ impl From<Question> for Query {
 pub struct Prediction {
     /// The triple.
     pub triple: TripleSample,
-    /// Higher is more likely. It is no probability.
+    /// The model's score. Higher is more plausible, but it is not a probability.
     pub score: f32,
-    /// The split that has it, if the graph does.
+    /// The split that contains the triple, if the graph has it.
     pub known: Option<Split>,
 }
 
-/// Puts questions to a model. Its methods panic on numbers that the graph does not have.
+/// Makes predictions with a trained model. The methods panic on an entity or relation number that the graph does not
+/// have.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Predictor<'a> {
@@ -67,17 +69,18 @@ pub struct Predictor<'a> {
 }
 
 impl<'a> Predictor<'a> {
-    /// Gives the `top` best of a model that was trained on `graph`.
+    /// A predictor that returns the `top` best results of `model`, which was trained on `graph`.
     pub fn new(graph: &'a Graph, model: &'a Embeddings, top: usize) -> Self {
         Self { graph, model, top, is_novel: false, candidates: None }
     }
 
-    /// Leaves out the triples of all splits, and an entity as its own answer unless the relation has such triples.
+    /// Leaves out the triples that are in any split. Also leaves out self-loops, unless the relation already has some.
     pub fn novel(self, is_novel: bool) -> Self {
         Self { is_novel, ..self }
     }
 
-    /// Ranks only these entities. Default: those of the types that are on that side of the relation.
+    /// Ranks only these entities. By default, the candidates are all entities of the types that occur on that side of
+    /// the relation.
     pub fn candidates(self, mut entities: Vec<u32>) -> Self {
         entities.sort_unstable();
         entities.dedup();
@@ -95,7 +98,7 @@ impl<'a> Predictor<'a> {
         device: &Device,
         questions: &[Question],
     ) -> Result<Vec<Vec<Prediction>>> {
-        // Questions with the same candidates share one pass over those, whatever their relations.
+        // Questions with the same candidates share one scan of the candidates, even if their relations differ.
         let (mut triples, mut types) = (HashMap::default(), HashMap::default());
         let (mut groups, mut answers) =
             (HashMap::<_, Vec<_>>::default(), vec![Vec::new(); questions.len()]);
@@ -123,8 +126,9 @@ impl<'a> Predictor<'a> {
         Ok(answers)
     }
 
-    /// A relation's best triples that the graph lacks, among entities that have been on their side of it.
-    /// Candidates take the place of the side that they suit better, and need not have been there.
+    /// The best triples of `relation` that the graph lacks, among the entities that occur as its heads and its tails.
+    /// Any [`candidates`](Self::candidates) replace the side that they match better, and need not occur in the
+    /// relation.
     pub fn new_pairs(&self, relation: u32) -> Result<Vec<Prediction>> {
         self.new_pairs_with(&Device::default(), relation)
     }
@@ -153,7 +157,7 @@ impl<'a> Predictor<'a> {
         }
         let queries: Vec<_> =
             heads.into_iter().map(|entity| Query { entity, relation, reciprocal: false }).collect();
-        // Both ways of a symmetric pair may be among the best, and only the better is listed.
+        // Both directions of a symmetric pair may be among the best. Keep twice as many, and list only the better.
         let (is_symmetric, most) = (triples.is_symmetric(), self.top.saturating_mul(2));
         let triples = HashMap::from_iter([(relation, triples)]);
         let blocks = device.scan(self.model, &queries, &tails, |queries| Answers {
@@ -173,8 +177,8 @@ impl<'a> Predictor<'a> {
         Ok(best.into_iter().filter(is_first).take(self.top).collect())
     }
 
-    /// The entities nearest to `entity`, by default of its own type. Their likeness is the cosine of their
-    /// rows, or for a model that scores by distances the negative Euclidean distance.
+    /// The entities most similar to `entity`, by default of its own type. The similarity is the cosine of the
+    /// embeddings, or the negative Euclidean distance for a model that scores by distance.
     pub fn similar(&self, entity: u32) -> Vec<(u32, f32)> {
         let (own, mut best) = (self.model.entity(entity), Best::new(self.top));
         for other in self.candidates.clone().unwrap_or_else(|| self.of_types(&[entity])) {
@@ -189,7 +193,7 @@ impl<'a> Predictor<'a> {
         best.into_sorted().map(|(likeness, other)| (other, likeness)).collect()
     }
 
-    /// Every entity that has the type of one of `entities`. Without types that is every entity.
+    /// Every entity that has the type of one of `entities`. In a graph without types, that is every entity.
     fn of_types(&self, entities: &[u32]) -> Vec<u32> {
         self.entities_of(&self.types_of(entities))
     }
@@ -225,7 +229,7 @@ impl Triples {
         Self { has_loops: splits.keys().any(|triple| triple.head == triple.tail), splits }
     }
 
-    /// Whether it has most of its triples both ways.
+    /// Whether at least 80% of the triples also occur reversed.
     fn is_symmetric(&self) -> bool {
         let is_mirrored = |triple: &&TripleSample| {
             self.splits.contains_key(&TripleSample::new(triple.tail, triple.relation, triple.head))
@@ -233,7 +237,7 @@ impl Triples {
         5 * self.splits.keys().filter(is_mirrored).count() >= 4 * self.splits.len()
     }
 
-    /// Its heads or its tails, in order.
+    /// The relation's distinct heads or tails, in ascending order.
     fn side(&self, heads: bool) -> Vec<u32> {
         let mut side: Vec<_> = self
             .splits
@@ -245,6 +249,7 @@ impl Triples {
         side
     }
 
+    /// The triple with its split, or `None` if it must be new and is not.
     fn judge(
         &self,
         triple: TripleSample,
@@ -259,9 +264,9 @@ impl Triples {
 /// The best triples for a block of queries.
 struct Answers<'a> {
     queries: &'a [Query],
-    /// One for each query, or one that they share.
+    /// One list for each query, or a single list that all queries share.
     best: Vec<Best<(TripleSample, Option<Split>)>>,
-    /// By relation.
+    /// The known triples, by relation.
     triples: &'a HashMap<u32, Triples>,
     must_be_new: bool,
 }
@@ -279,12 +284,12 @@ impl Shortlist for Answers<'_> {
     }
 }
 
-/// The `top` items with the highest scores. Of equals, the earlier win.
+/// Keeps the `top` items with the highest scores. Of items with equal scores, the earlier ones win.
 #[derive(Clone)]
 struct Best<T> {
     top: usize,
     items: Vec<(f32, T)>,
-    /// No score up to this can get in.
+    /// The score that an item must exceed to enter.
     bar: f32,
 }
 

@@ -1,4 +1,5 @@
-//! The training job: workers that share the epochs of one graph, and the best model at the end.
+//! The training job: chooses the settings, runs workers over the epochs of one graph, validates after each epoch and
+//! returns the best model.
 
 mod options;
 mod plan;
@@ -27,111 +28,112 @@ use crate::eval::{Metrics, Ranking};
 use crate::graph::Graph;
 use crate::model::{Embeddings, Shape};
 
-/// Workers wait for each other's steps and reviews, which can be long on a large graph.
+/// Workers wait for each other's training steps and validation, which can take long on a large graph.
 const TIMEOUT: Duration = Duration::from_mins(30);
 
-/// Enough to show what chance is.
+/// The number of test triples that the untrained model is scored on. This is enough to show the chance level.
 const UNTRAINED_TRIPLES: usize = 2000;
 
 /// Something that happened during training. Events come from the workers' threads.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Event {
-    /// The tables will not stay on the GPU, so each batch's rows go there and their gradients come back.
+    /// The tables will not stay on the GPU, so each batch's rows are uploaded and their gradients downloaded.
     #[non_exhaustive]
     Streaming {
-        /// Whether they are too large. Otherwise the job is shared, or its steps are means of several batches.
+        /// Whether the reason is that the tables are too large. Otherwise the job is shared, or each training step
+        /// averages several batches.
         for_lack_of_room: bool,
     },
     /// The workers are about to start.
     Start,
-    /// Training goes on from where an earlier run, or another process, has brought it.
+    /// Training continues from the progress of an earlier run or another process.
     #[non_exhaustive]
     Resume {
-        /// How many epochs, over all trials, are done.
+        /// The number of finished epochs, over all trials.
         epochs_before: u64,
-        /// The number of the current one in its trial, counted from 1.
+        /// The number of the current epoch in its trial, counted from 1.
         epoch: u64,
     },
-    /// A push was applied, or a GPU has returned the tables after a run of steps. The last few of an epoch
-    /// may be reported after its [`Event::Epoch`].
+    /// A push was applied, or a GPU has returned the tables after a run of training steps. The last few steps of an
+    /// epoch may be reported after its [`Event::Epoch`].
     #[non_exhaustive]
     Step {
-        /// How many epochs, over all trials, came before its own.
+        /// The number of earlier epochs, over all trials.
         epochs_before: u64,
-        /// Its directed examples: an epoch has two for each training triple.
+        /// The number of examples. An epoch has two for each training triple, one in each direction.
         examples: usize,
-        /// Their mean loss.
+        /// The mean loss of the examples.
         loss: f64,
     },
     /// An epoch was finished and validated.
     #[non_exhaustive]
     Epoch {
-        /// Its number in the current trial, counted from 1.
+        /// The epoch's number in the current trial, counted from 1.
         epoch: u64,
-        /// Its score, if the graph has validation triples.
+        /// The validation MRR, if the graph has validation triples.
         valid_mrr: Option<f64>,
-        /// Whether its weights are now the ones kept.
+        /// Whether the epoch's weights are the best so far, and have been kept.
         is_best: bool,
     },
-    /// A new trial starts from the first weights.
+    /// A new trial starts from the initial weights, with different regularization.
     #[non_exhaustive]
     Restart {
-        /// Its N3 weight.
+        /// The trial's N3 weight.
         regularization: f64,
     },
 }
 
-/// What [`train`] gives.
+/// The result of [`train`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Trained {
     /// The weights with the best validation score.
     pub embeddings: Embeddings,
-    /// The N3 weight that gave them.
+    /// The N3 weight of the best trial.
     pub regularization: f64,
-    /// The epoch of their trial that gave them, counted from 1.
+    /// The best epoch's number in its trial, counted from 1.
     pub best_epoch: u64,
-    /// Their validation MRR, on [`Settings::validation_triples`].
+    /// The best epoch's validation MRR, on [`Settings::validation_triples`] triples.
     pub valid_mrr: Option<f64>,
-    /// The test score of the weights before the first step, on at most 2,000 triples.
+    /// The test score of the initial weights, on at most 2,000 triples.
     pub untrained: Option<Metrics>,
-    /// Each epoch of all trials, in order.
+    /// A record of each epoch of all trials, in order.
     pub history: Vec<EpochRecord>,
-    /// The epochs of all trials.
+    /// The number of epochs, over all trials.
     pub epochs: u64,
-    /// The directed examples that this call trained on: two for each triple and epoch.
+    /// The number of examples that this call trained on: two for each triple and epoch.
     pub examples: u64,
-    /// The time that this call spent training, without any ranking.
+    /// The time that this call spent training, excluding evaluation.
     pub train_time: Duration,
 }
 
 impl Trained {
-    /// The triples that this call trained on each second. Reciprocals do not count.
+    /// The training throughput of this call. A triple and its reciprocal count as one.
     pub fn triples_per_second(&self) -> f64 {
         self.examples as f64 / 2.0 / self.train_time.as_secs_f64()
     }
 }
 
-/// How one epoch went.
+/// The loss and validation score of one epoch.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 #[non_exhaustive]
 pub struct EpochRecord {
-    /// Its number in its trial, counted from 1.
+    /// The epoch's number in its trial, counted from 1.
     pub epoch: u64,
-    /// Its trial's N3 weight.
+    /// The trial's N3 weight.
     pub regularization: f64,
-    /// Its validation MRR, if the graph has validation triples.
+    /// The validation MRR, if the graph has validation triples.
     pub valid_mrr: Option<f64>,
-    /// The mean loss of the batches of it that this call trained on, if there were any.
+    /// The mean loss of the epoch's batches that this call trained on, if there were any.
     pub loss: Option<f64>,
 }
 
-/// Trains a model of `graph` with workers on threads of this process, and tells `observer` how it goes.
+/// Trains a model of `graph` with workers on threads of this process, and reports progress to `observer`.
 ///
-/// `server` must not have trained another model before. If it is sync, the result has the same bits
-/// in every run with the same settings and width of a step, on one kind of CPU or on one adapter. While
-/// the tables stay on a GPU, that holds in every mode.
+/// `server` must not have trained another model before. In sync mode, runs with the same settings and the same number
+/// of workers in a step give bit-identical results, on one kind of CPU or on one adapter. While the tables stay on a
+/// GPU, that holds in every mode.
 pub fn train(
     server: impl Connection + 'static,
     graph: &Graph,
@@ -152,8 +154,8 @@ pub fn train(
     resume(server, graph, settings, observer)
 }
 
-/// Like [`train`], on a server that may have recovered part of this run. Give it the same graph and
-/// settings. In sync mode, with the same width of a step, the result has the same bits.
+/// Like [`train`], on a server that may have recovered part of this run. Pass the same graph and settings as before. In
+/// sync mode, with the same number of workers in a step, the result is bit-identical to an uninterrupted run's.
 pub fn resume(
     server: impl Connection + 'static,
     graph: &Graph,
@@ -163,10 +165,11 @@ pub fn resume(
     run(&(Arc::new(server) as _), graph, settings, None, Box::new(observer))
 }
 
-/// Like [`train`], as one of any number of processes that share the server and the job. They may come
-/// and go at any time, and each that sees the end gets the model.
+/// Like [`train`], as one of any number of processes that share the server and the job. Processes may join and leave at
+/// any time, and each one that is present at the end gets the model.
 ///
-/// No other may have the same `name`. One whose graph or settings differ, but for the workers, is refused.
+/// `name` must be unique among the processes. A process is refused if its graph or its settings differ from the job's,
+/// except in the number of workers.
 pub fn join(
     server: impl Connection + 'static,
     name: &str,
@@ -254,10 +257,10 @@ fn run(
     })
 }
 
-/// Waits for every worker, and returns the job's final state and their steps, or the error that ended it.
+/// Waits for every worker. Returns the job's final state and all training steps, or the error that ended the job.
 fn finish(workers: Vec<WorkerHandle>) -> Result<(Search, Vec<StepLoss>), WorkerError> {
     let mut outcomes: Vec<_> = workers.into_iter().map(WorkerHandle::join).collect();
-    // The worker that failed has the cause, and the others only its echo.
+    // Report the error of the worker that failed first. The others only report that the job stopped.
     outcomes.sort_by_key(|outcome| {
         matches!(outcome, Err(WorkerError::Server(ps_core::Error::JobStopped { .. })))
     });

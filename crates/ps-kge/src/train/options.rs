@@ -1,4 +1,4 @@
-//! What the user asks of a training run.
+//! The options that a user can set for a training run.
 
 use crate::base::{Error, Result};
 use crate::eval::Device;
@@ -8,8 +8,8 @@ pub(super) const MAX_WORKERS: usize = 256;
 const RANKING_MARGIN: f32 = 2.0;
 const ADVERSARIAL_MARGIN: f32 = 9.0;
 
-/// Relation prediction pays for ComplEx against all entities, with rows this wide, on a graph with this many
-/// relations. Its weight is the one that Chen et al. (2021) chose on the validation split of such a graph.
+/// Relation prediction is enabled by default only for ComplEx against all entities, with at least this many dimensions
+/// and relations. Its weight is the one that Chen et al. (2021) chose on the validation split of such a graph.
 const WIDE_DIM: usize = 1000;
 const MANY_RELATIONS: usize = 100;
 const RELATION_WEIGHT: f64 = 4.0;
@@ -36,35 +36,37 @@ impl From<Loss> for LossKind {
     }
 }
 
-/// What the user asked for. Whatever is `None` is chosen by [`Settings::choose`](crate::Settings::choose).
+/// The user's options for a training run. [`Settings::choose`](crate::Settings::choose) fills in each one that is
+/// `None`.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Options {
     /// The scoring function.
     pub model: Option<ModelKind>,
-    /// What training lowers.
+    /// The loss that training minimizes.
     pub loss: Option<LossKind>,
-    /// The margin of a loss that has one.
+    /// The margin of the margin loss or the adversarial loss.
     pub margin: Option<f32>,
-    /// The floats in an entity's row.
+    /// The number of floats in an entity's embedding.
     pub dim: Option<usize>,
-    /// Which wrong answers each example is contrasted with.
+    /// The negative samples that each example's answer is scored against.
     pub negatives: Option<Negatives>,
-    /// Exactly this many passes over the triples and their reciprocals.
+    /// Trains for exactly this many epochs, instead of stopping early. An epoch covers the triples and their
+    /// reciprocals.
     pub epochs: Option<u64>,
-    /// The directed examples in one push.
+    /// The number of examples in a batch. Each triple gives two examples, one in each direction.
     pub batch_size: Option<usize>,
-    /// Adagrad's rate.
+    /// Adagrad's learning rate.
     pub learning_rate: Option<f64>,
     /// The weight of the N3 penalty.
     pub regularization: Option<f64>,
-    /// The weight of relation prediction, or 0 for none.
+    /// The weight of the relation prediction loss, or 0 to disable it.
     pub relation_weight: Option<f64>,
-    /// Where gradients and scores are computed. A real card gets larger defaults.
+    /// Where gradients and scores are computed. A hardware GPU gets a larger default model.
     pub device: Device,
-    /// The worker threads. For tables that stay on a GPU, they are the threads that prepare its batches.
+    /// The number of worker threads. If the tables stay on a GPU, these threads prepare its batches.
     pub workers: Option<usize>,
-    /// Picks the first weights, the batches and the negatives.
+    /// The seed of the initial weights, the batches and the negative samples.
     pub seed: u64,
 }
 
@@ -147,7 +149,7 @@ impl Options {
         Self { seed, ..self }
     }
 
-    /// Refuses what is impossible for any graph.
+    /// Fails if an option is invalid for any graph.
     pub fn check(&self) -> Result<()> {
         let mut model = self.apply(KgeModel::new(self.model.unwrap_or_default(), 1));
         model.relations = 1;
@@ -169,7 +171,7 @@ impl Options {
     }
 
     pub(super) fn loss_of(&self, kind: ModelKind) -> Option<Loss> {
-        // Products lie around 0, and distances below it.
+        // Dot-product scores lie around 0. Distance scores are negative, so they need a margin to offset them.
         let offset = if kind.scoring().metric() == Metric::Dot { 0.0 } else { ADVERSARIAL_MARGIN };
         Some(match self.loss? {
             LossKind::Softmax => Loss::Softmax,

@@ -1,4 +1,4 @@
-//! The file that says what a run trains on and how, so that it is resumed with nothing else.
+//! Stores a run's data source and settings in `run.json`, so that the run can be resumed from its folder alone.
 
 use std::fmt::Display;
 use std::fs;
@@ -16,23 +16,24 @@ use crate::model::{Loss, ModelKind, Negatives};
 
 const FORMAT_VERSION: u32 = 2;
 const FILE_NAME: &str = "run.json";
-/// The buffer in which processes that share a server keep their plan, padded so that all can attach to it.
+/// The server buffer through which the processes of a shared job compare plans. It has a fixed size, so that every
+/// process can attach to it.
 const SHARED_TABLE: &str = "plan";
 const SHARED_BYTES: usize = 1024;
 
-/// What a run was started with.
+/// The data source and the settings that a run was started with.
 #[derive(Clone, Debug)]
 #[doc(hidden)]
 pub struct Plan {
-    /// Where its graph was read from, unless that was generated.
+    /// The path that the graph was read from, or `None` if it was generated.
     pub source: Option<String>,
-    /// How it was read.
+    /// The options that the graph was read with.
     pub reading: ReadOptions,
     /// Whether the run ends by training on all triples.
     pub refit: bool,
-    /// Its server's mode, in the caller's words.
+    /// The server's consistency mode, as the caller spells it.
     pub consistency: String,
-    /// Its seed, which may also have split the graph.
+    /// The run's seed, which may also have split the graph.
     pub seed: u64,
     pub(crate) graph: Fingerprint,
     pub(crate) model: ModelKind,
@@ -45,17 +46,18 @@ pub struct Plan {
     pub(crate) tunes_regularization: bool,
     pub(crate) epochs: Option<u64>,
     pub(crate) workers: usize,
-    /// Version 1 has neither of these.
+    /// Format version 1 lacks this field and the next.
     pub(crate) relation_weight: f64,
     pub(crate) epoch_limit: Option<u64>,
 }
 
+/// Identifies a graph, so that a run is never resumed or joined with other data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Fingerprint {
     pub(crate) entities: usize,
     pub(crate) relations: usize,
     pub(crate) triples: [usize; 3],
-    /// Of the names, the splits and the targets, in their order.
+    /// The checksum of the names, the splits and the targets, in their order.
     pub(crate) crc32: u32,
 }
 
@@ -133,7 +135,7 @@ impl Plan {
         }
     }
 
-    /// The plan in `folder`, if it has one.
+    /// Loads the plan in `folder`, if there is one.
     pub fn load(folder: &Path) -> Result<Option<Self>> {
         let path = folder.join(FILE_NAME);
         let load =
@@ -141,12 +143,12 @@ impl Plan {
         path.exists().then(load).transpose()
     }
 
-    /// Writes the plan of a new run. It fails if `folder` has one.
+    /// Writes the plan of a new run. Fails if `folder` already has a plan.
     pub fn create(&self, folder: &Path) -> Result<()> {
         write(folder, FILE_NAME, seal(FORMAT_VERSION, self).as_bytes(), Existing::Refuse)
     }
 
-    /// Writes it in place of the earlier one.
+    /// Writes the plan, replacing the earlier one.
     pub fn replace(&self, folder: &Path) -> Result<()> {
         write(folder, FILE_NAME, seal(FORMAT_VERSION, self).as_bytes(), Existing::Replace)
     }
@@ -157,8 +159,8 @@ impl Plan {
         fs::remove_file(&path).map_err(Error::io(&path))
     }
 
-    /// The settings to go on with. `options` may ask for other epochs and workers and another device, and
-    /// otherwise only for what the run already has.
+    /// The settings to resume the run with. `options` may change the epochs, the workers and the device. Any other
+    /// option that is set must match the plan.
     pub fn resume(&self, graph: &Graph, options: &Options, consistency: &str) -> Result<Settings> {
         self.check(Fingerprint::new(graph), options)?;
         same("consistency", &*self.consistency, Some(consistency))?;
@@ -176,7 +178,7 @@ impl Plan {
         })
     }
 
-    /// Leaves this plan on the server if it is the first, and otherwise fails unless it is like the first.
+    /// Stores this plan on the server if it is the first. Otherwise fails unless it matches the stored plan.
     pub(super) fn agree(&self, client: &Client) -> Result<()> {
         let text = format!("{:SHARED_BYTES$}", serde_json::to_string(self).expect("plain data"));
         client.create(TableSpec::buffer(SHARED_TABLE, text.into_bytes()))?;
@@ -219,7 +221,7 @@ impl Plan {
         }
     }
 
-    /// Fails if the graph, or an option that shapes the model, is not this run's.
+    /// Fails if the graph, or an option that affects the model, differs from this run's.
     fn check(&self, graph: Fingerprint, options: &Options) -> Result<()> {
         same("seed", self.seed, Some(options.seed))?;
         self.graph.check_same(graph)?;

@@ -1,4 +1,4 @@
-//! The review after each epoch: validate, keep the best weights, and decide what comes next.
+//! Reviews each epoch: validates the model, keeps the best weights, and decides whether to continue, restart or stop.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -12,7 +12,7 @@ use crate::eval::{Device, Ranking};
 use crate::graph::Graph;
 use crate::model::{ENTITIES, Embeddings, KgeModel, RELATIONS, Shape};
 
-/// What the workers of one process share.
+/// The review state that the workers of one process share.
 pub(super) struct Reviews {
     pub(super) rules: Rules,
     pub(super) observer: Box<dyn Fn(Event) + Send + Sync>,
@@ -20,7 +20,7 @@ pub(super) struct Reviews {
     device: Device,
     validation: Option<Ranking>,
     nanoseconds: AtomicU64,
-    /// The epochs, over all trials, that the observer knows to be done.
+    /// The number of finished epochs, over all trials, that the observer has been told of.
     known_epochs: AtomicU64,
 }
 
@@ -51,7 +51,7 @@ impl Reviews {
         Duration::from_nanos(self.nanoseconds.load(Relaxed))
     }
 
-    /// Tells the observer of the epochs that an earlier run, or another process, has done.
+    /// Tells the observer of any epochs that an earlier run or another process has finished.
     fn catch_up(&self, search: &Search) {
         let ((_, finished), epochs_before) = (search.current(), search.epochs());
         if self.known_epochs.fetch_max(epochs_before, Relaxed) < epochs_before {
@@ -76,7 +76,7 @@ impl Reviews {
     }
 }
 
-/// Supervises a model whose settings are the [`KgeModel`] that the function finds in it.
+/// The supervisor of a model `M`. The function returns the [`KgeModel`] in `M`, whose regularization each trial sets.
 pub(super) struct Reviewer<M>(pub(super) Arc<Reviews>, pub(super) fn(&mut M) -> &mut KgeModel);
 
 impl<M: 'static> Supervisor<M> for Reviewer<M> {

@@ -1,44 +1,44 @@
-//! Decides, from validation scores alone, when to stop and which regularisation to try next.
+//! Early stopping and the search for the regularization weight, both decided from validation scores alone.
 
 use std::ops::RangeInclusive;
 
-/// A trial ends after as many epochs without a real gain as `PATIENCE_FLOPS` buys, within this range.
-/// Small graphs have cheap epochs and noisy scores, and so get more.
+/// The range of the patience: the epochs without a gain after which a trial ends. Within it, the patience is as many
+/// epochs as cost `PATIENCE_FLOPS`. Small graphs have cheap epochs and noisy scores, and so get more.
 const PATIENCE: RangeInclusive<usize> = 3..=20;
 const PATIENCE_FLOPS: f64 = 1e11;
-/// A model that is sized to a card gains slowly for long, and has the time to wait.
+/// The least patience of a model that is sized to a GPU. Such a model improves slowly for many epochs.
 const CARD_PATIENCE: usize = 10;
-/// A gain is real if it is above this share of the best score.
+/// A gain counts only if it exceeds this fraction of the best score.
 const MIN_GAIN: f64 = 0.003;
 pub(super) const MAX_TRIAL_EPOCHS: usize = 100;
 pub(super) const MAX_TRIALS: usize = 5;
-/// Neighbouring trials differ by this factor in their regularisation.
+/// Neighbouring trials differ by this factor in their regularization.
 const FACTOR: f64 = 3.0;
-/// No trial starts once the budget is spent. It shrinks from the top of this range towards the bottom
-/// as the score leaves less to gain: from about 100 s on two cores to about 3.
+/// No trial starts once the compute budget is spent. The budget shrinks through this range as the best MRR nears 1:
+/// from about 100 s on two cores to about 3 s.
 const BUDGET_FLOPS: RangeInclusive<f64> = 3e11..=1e13;
 
-/// What stays fixed for a whole job.
+/// The parameters of the search, which are fixed for a whole job.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Rules {
     pub(super) first_regularization: f64,
     pub(super) stops_early: bool,
     pub(super) tunes_regularization: bool,
     pub(super) epoch_flops: f64,
-    /// The epochs that a card has time for. They take the place of the budget.
+    /// The number of epochs that a GPU has time for. If set, it replaces the compute budget.
     pub(super) epoch_limit: Option<u64>,
 }
 
-/// The job's state: every trial so far. The last is the one in progress.
+/// The job's state: every trial so far, of which the last is in progress.
 #[derive(Clone, Debug)]
 pub(crate) struct Search {
     pub(crate) trials: Vec<Trial>,
 }
 
-/// One training from the first weights.
+/// One training run from the initial weights, with one regularization weight.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Trial {
-    /// Its regularisation is the first one times `FACTOR` to this power.
+    /// The trial's regularization is the first trial's times `FACTOR` to this power.
     pub(crate) level: i32,
     /// The validation MRR after each epoch; all 0 if the graph has no validation triples.
     pub(crate) scores: Vec<f64>,
@@ -51,7 +51,7 @@ pub(super) enum Next {
     Stop,
 }
 
-/// An epoch of a trial, counted from 1.
+/// The validation score of one epoch of a trial. Epochs are counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) struct Point {
     pub(super) level: i32,
@@ -80,17 +80,17 @@ impl Search {
         self.trials.last().map_or((0, 0), |trial| (trial.level, trial.scores.len() as u64))
     }
 
-    /// The epochs of all trials.
+    /// The number of epochs, over all trials.
     pub(super) fn epochs(&self) -> u64 {
         self.points().count() as u64
     }
 
-    /// The best epoch so far; the latest of equals, since it has trained longest.
+    /// The best epoch so far. Of epochs with equal scores the latest wins, since it has trained longest.
     pub(super) fn best(&self) -> Option<Point> {
         self.points().max_by(|a, b| a.score.total_cmp(&b.score))
     }
 
-    /// Records an epoch's score. Returns whether its weights are the best so far, and what follows.
+    /// Records an epoch's score. Returns whether the epoch is the best so far, and what to do next.
     pub(super) fn record(&mut self, score: f64, rules: &Rules) -> (bool, Next) {
         let is_best = self.best().is_none_or(|best| score >= best.score);
         let Some(trial) = self.trials.last_mut() else { return (is_best, Next::Stop) };
@@ -107,7 +107,7 @@ impl Search {
         (is_best, Next::Restart)
     }
 
-    /// Climbs: tries the neighbours of the best level until both have been tried.
+    /// The level to try next, by hill climbing: an untried neighbour of the best level, if the budget allows.
     fn next_level(&self, rules: &Rules) -> Option<i32> {
         let best = self.best()?;
         let (least, most) = BUDGET_FLOPS.into_inner();

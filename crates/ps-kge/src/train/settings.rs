@@ -1,4 +1,4 @@
-//! Chooses what the user left open, from the graph's statistics.
+//! Chooses the settings that the user left open, from the graph's statistics.
 
 use std::num::NonZero;
 use std::thread;
@@ -12,42 +12,43 @@ use crate::eval::Device;
 use crate::graph::Graph;
 use crate::model::KgeModel;
 
-/// So many threads prepare batches faster than any card trains on them.
+/// This many threads prepare batches faster than any GPU trains on them.
 const MOST_DEFAULT_GPU_WORKERS: usize = 4;
 
-/// Below this many triples an entity, a graph is sparse: each row is seen so rarely that it needs
-/// longer steps, and is so loosely pinned that it needs a stronger penalty.
+/// A graph with fewer triples per entity is sparse. Its rows are updated rarely, so they need a higher learning rate,
+/// and are weakly constrained, so they need more regularization.
 const SPARSE_TRIPLES_PER_ENTITY: usize = 5;
-/// Up to this many entities, a graph that is not sparse validates best with a light penalty.
+/// Up to this many entities, a graph that is not sparse validates best with light regularization.
 const SMALL_ENTITIES: usize = 5000;
-/// The softmax's gradients are so many times those of the other losses, and so is the penalty that suits it.
+/// The softmax loss has gradients about this many times as large as the other losses, so they get that much less
+/// regularization.
 const SOFTMAX_STRENGTH: f64 = 10.0;
 
-/// Everything that training needs to know.
+/// The complete settings of a training run.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Settings {
-    /// The model, with the regularisation to try first.
+    /// The model, with the regularization to try first.
     pub model: KgeModel,
-    /// The directed examples in one push.
+    /// The number of examples in a batch. Each triple gives two examples, one in each direction.
     pub batch_size: usize,
     /// Exactly this many epochs, or `None` to stop when validation stops improving.
     pub epochs: Option<u64>,
-    /// Whether to train again with other regularisation while that is cheap and validation gains.
+    /// Whether to run further trials with other regularization weights, while they are cheap and validation improves.
     pub tunes_regularization: bool,
-    /// If it stops by validation, the most epochs of all trials together: those that a card has time for.
+    /// With early stopping, the most epochs of all trials together. It is set to what a GPU has time for.
     pub epoch_limit: Option<u64>,
-    /// The worker threads. For tables that stay on a GPU, they are the threads that prepare its batches.
+    /// The number of worker threads. If the tables stay on a GPU, these threads prepare its batches.
     pub workers: usize,
     /// Where gradients and scores are computed.
     pub device: Device,
 }
 
 impl Settings {
-    /// Fills in what `options` leaves open from the size and density of `graph`. If their device is a real
-    /// card, this measures it for under a second, and sizes the model to it.
+    /// Fills in what `options` leaves open, from the size and density of `graph`. If the device is a hardware GPU, this
+    /// benchmarks it for under a second, and sizes the model to it.
     pub fn choose(graph: &Graph, options: &Options) -> Result<Self> {
-        /// With no validation triples there is nothing to stop by.
+        /// The epochs for a graph without validation triples, where early stopping is impossible.
         const BLIND_EPOCHS: u64 = 50;
         options.check()?;
         let (entities, triples) = (graph.labels().entities.len(), graph.train().len());
@@ -69,7 +70,7 @@ impl Settings {
         let epochs =
             options.epochs.or(graph.targeted(graph.valid()).is_empty().then_some(BLIND_EPOCHS));
         let batch_size = options.batch_size.unwrap_or(default_batch_size(2 * triples));
-        // The scale of a distance suits one width, so only models that score by products grow.
+        // The scale of the distances is tuned for the default dimension, so only dot-product models are enlarged.
         let card = if has_penalty { options.device.card()? } else { None };
         let options = &Options { epochs, ..options.clone() };
         let (model, epoch_limit) = card
@@ -91,8 +92,8 @@ impl Settings {
         Ok(settings)
     }
 
-    /// Like [`choose`](Self::choose), with the model that any machine would choose, whatever its device.
-    /// Processes that [`join`](crate::join) one job need that.
+    /// Like [`choose`](Self::choose), but chooses the same model on every machine, whatever its device. Processes that
+    /// [`join`](crate::join) one job need that.
     pub fn choose_portable(graph: &Graph, options: &Options) -> Result<Self> {
         let workers = options.workers.unwrap_or(default_workers(&options.device));
         let on_cpu = options.clone().device(Device::default()).workers(workers);
@@ -107,7 +108,7 @@ impl Settings {
         graph.targeted(graph.valid()).len().min((affordable as usize).clamp(200, 5000))
     }
 
-    /// The settings that train on all of a graph's triples as `trained` did best on a part.
+    /// The settings to retrain on all of a graph's triples, with the best epoch count and regularization of `trained`.
     #[must_use]
     pub fn for_refit(&self, trained: &Trained) -> Self {
         let mut settings = Self {
@@ -120,12 +121,12 @@ impl Settings {
         settings
     }
 
-    /// The arithmetic of the matrix products of one epoch.
+    /// The floating-point operations in the matrix products of one epoch.
     pub(crate) fn epoch_flops(&self, triples: usize) -> f64 {
         self.model.flops(2 * triples)
     }
 
-    /// Validation and saving read the whole model in one request.
+    /// Fails if the model exceeds one request, since validation and saving read it whole.
     fn check_model_size(&self, relations: usize) -> Result<()> {
         let (rows, limit) = (self.model.entities + 2 * relations, Limits::default().request_bytes);
         let most = limit / 4 / rows as u64;
@@ -139,7 +140,7 @@ impl Settings {
     }
 
     fn check_step_size(&self, triples: usize) -> Result<()> {
-        // A worker has up to four such buffers in flight.
+        // A worker has up to four buffers of a step's size in flight.
         let limit = Limits::default().request_bytes / 8;
         let KgeModel { entities, dim, negatives, .. } = self.model;
         let rows = negatives.count(entities) as u128 + 3 * self.batch_size.min(2 * triples) as u128;

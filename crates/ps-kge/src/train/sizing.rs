@@ -1,36 +1,37 @@
-//! Sizes the default model to a card, so that its run ends within 10 minutes.
+//! Sizes the default model to a GPU, so that its run ends within 10 minutes.
 
 use super::Options;
 use crate::model::{KgeModel, Negatives};
 
-/// The estimated seconds of all epochs. The rest of the 10 minutes is for a step that runs below the rate of
-/// a bare product, and for reading, testing and saving.
+/// The budget for the estimated time of all epochs. The rest of the 10 minutes covers steps that run slower than a bare
+/// matrix product, and reading, testing and saving.
 const SECONDS: f64 = 400.0;
-/// A size is taken only if it gets this many epochs, and as many as were asked for.
+/// A size is chosen only if there is time for this many epochs, and for as many as were requested.
 const LEAST_EPOCHS: u64 = 40;
-/// The floats in a row and the most negative samples, from the best size down.
+/// The dimension and the most negative samples of each model size, from the largest down.
 const SIZES: [(usize, usize); 5] =
     [(2000, 50_000), (2000, 16_000), (1000, 16_000), (1000, 4000), (400, 4000)];
-/// Tables of up to this size, with their optimizer state, stay on any card.
+/// Tables of up to this size, including their optimizer state, fit any GPU.
 const MOST_TABLE_BYTES: u64 = 1 << 30;
-/// What a step takes besides its products, and what an epoch takes to return and validate each byte of the tables.
+/// The overhead of a training step besides its matrix products.
 const SECONDS_A_STEP: f64 = 2e-4;
+/// The time per byte of the tables to return and validate them after an epoch.
 const SECONDS_A_BYTE: f64 = 2e-9;
 
-/// What a real card can do.
+/// The measured speed and the memory limits of a hardware GPU.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Card {
-    /// Floating-point operations a second, in large matrix products.
+    /// Floating-point operations per second, in large matrix products.
     pub(crate) rate: f64,
     /// The most floats in one array.
     pub(crate) largest_array: usize,
-    /// The most that the user lets it keep of tables and their optimizer state.
+    /// The user's limit on the resident tables, including their optimizer state.
     pub(crate) table_bytes: u64,
 }
 
 impl Card {
-    /// The largest form of `model` that this card trains in time and that `options` allow, and how many epochs
-    /// of so many `examples` it has time for.
+    /// The largest version of `model` that this GPU trains in time and that `options` allow, with the number of epochs
+    /// that it has time for. An epoch has `examples` examples.
     pub(super) fn size(
         self,
         model: &KgeModel,
@@ -38,7 +39,7 @@ impl Card {
         examples: usize,
         batch_size: usize,
     ) -> Option<(KgeModel, u64)> {
-        // Rounded down to a power of two, so that noise in the measurement rarely changes a choice.
+        // Round down to a power of two, so that noise in the measurement rarely changes the choice.
         let rate = self.rate.log2().floor().exp2();
         SIZES.into_iter().find_map(|(dim, most)| {
             let mut sized = model.clone();
@@ -66,7 +67,7 @@ mod tests {
     use super::*;
     use crate::model::ModelKind;
 
-    /// For a graph of FB15k-237's size, on a card of so many TFLOP/s.
+    /// The size chosen for as many triples as FB15k-237 has, on a GPU of `tflops` TFLOP/s.
     fn size(tflops: f64, entities: usize, options: &Options) -> Option<(usize, Negatives, u64)> {
         let card = Card { rate: tflops * 1e12, largest_array: 1 << 29, table_bytes: u64::MAX };
         let (model, epochs) =

@@ -1,4 +1,4 @@
-//! Makes the workers of one process, for its device.
+//! Builds the workers of one process, for the CPU or a GPU.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -12,17 +12,17 @@ use crate::base::{Result, TripleSample};
 use crate::graph::Graph;
 use crate::model::KgeModel;
 
-/// A gradient is about twice as many steps stale as there are batches in progress. That costs quality
-/// once it is more than a small share of an epoch, so one batch is in progress for so many steps of an epoch.
+/// A gradient's staleness is about twice the number of batches in progress. Staleness beyond a small fraction of an
+/// epoch costs quality, so one batch is in progress for every this many steps of an epoch.
 const STEPS_A_BATCH: usize = 64;
 const BATCHES_IN_PROGRESS: RangeInclusive<usize> = 2..=16;
 
-/// Starts a worker whose kernels have been built.
+/// A prepared worker, which starts when called. Its kernels are already built, so that is not timed as training.
 pub(super) type Start = Box<dyn FnOnce() -> WorkerHandle>;
 
-/// What the workers have in common.
+/// The inputs that all workers of a process share.
 pub(super) struct Workers<'a> {
-    /// If the job is shared with other processes, this one's name.
+    /// This process's name, if it shares the job with other processes.
     pub(super) process: Option<&'a str>,
     pub(super) server: &'a Arc<dyn Connection>,
     pub(super) graph: &'a Graph,
@@ -48,7 +48,8 @@ impl Workers<'_> {
         Ok(teams.enumerate().map(worker).collect())
     }
 
-    /// One worker that borrows the tables if it may and they fit, or else `count` workers that pull and push.
+    /// One worker that keeps the tables on the GPU, if it may borrow them and they fit. Otherwise `count` workers that
+    /// pull rows and push gradients.
     #[cfg(feature = "gpu")]
     fn on_gpu(
         &self,
@@ -115,8 +116,8 @@ fn start<M: Model>(worker: Worker<M>) -> Start {
     Box::new(|| worker.spawn())
 }
 
-/// For each batch in progress, how many of `threads` share it, in an epoch of so many `steps`. Sync steps
-/// are never stale, so there each thread has a batch.
+/// Divides `threads` among workers, each of which has one batch in progress, for an epoch of `steps` training steps.
+/// Sync steps are never stale, so in sync mode each thread is a worker.
 fn teams(
     threads: usize,
     steps: usize,

@@ -1,10 +1,10 @@
-// Counts the rivals that beat each query's answer. A first tile, which holds the answers, gives their scores.
+// Counts the candidates that outscore each query's answer. A first tile holds the answers and records their scores.
 
 struct Tally {
     truth: f32,
-    // Two for each rival that has scored higher, and one for each tie.
+    // 2 for each candidate that has scored higher, and 1 for each tie.
     halves: atomic<u32>,
-    // The right answers in `known` that are still to come, in rising order.
+    // The range of `known` with the query's known answers that are still to be filtered out, in ascending order.
     next: u32,
     end: u32,
 }
@@ -13,7 +13,7 @@ fn halves_of(score: f32, truth: f32) -> u32 {
     return u32(score > truth) + u32(score >= truth);
 }
 
-// Each thread takes one query and one SLICE of the candidates. Whole numbers add up alike in any order.
+// Each thread takes one query and SLICE candidates. Integer atomics give the same total in any order.
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32) {
     let number = group_number(id) * THREADS + thread;
@@ -31,7 +31,8 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     for (var candidate = start; candidate < end; candidate++) {
         halves += halves_of(score(query, candidate), truth);
     }
-    // The first slice takes the whole tile's right answers off. Its own sum may wrap around, but the total does not.
+    // The first slice subtracts the known answers of the whole tile. Its own count may wrap around, but the total is
+    // right.
     if start == 0u {
         var next = tallies[query].next;
         for (; next < tallies[query].end && known[next] - first_entity() < candidates(); next++) {

@@ -1,5 +1,5 @@
-// Lists the candidates that score above each query's bar, in order, so that only those come down.
-// `found` has every query's first one, then every query's second, and so on.
+// Lists the candidates that score above each query's threshold, in order, so that only those are downloaded. `found` is
+// interleaved: every query's first match, then every query's second, and so on.
 
 struct Found {
     candidate: u32,

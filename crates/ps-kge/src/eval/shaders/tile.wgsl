@@ -1,12 +1,14 @@
-// What the ranking kernels share. Neighbouring threads take neighbouring queries, and `sums` has a row for each candidate.
+// Shared by the ranking kernels. `sums` has a row for each candidate, so adjacent threads, which take adjacent queries,
+// read adjacent memory.
 
 const THREADS = 64u;
 
-// The first entity of this tile, and how many candidates it has.
+// The id of this tile's first candidate.
 fn first_entity() -> u32 {
     return tile[0];
 }
 
+// The number of candidates in this tile.
 fn candidates() -> u32 {
     return tile[1];
 }

@@ -1,4 +1,4 @@
-//! A file's bytes: unpacked, out of UTF-16, with one kind of line end, and within limits.
+//! Reads a file's bytes: decompresses gzip, decodes UTF-16, normalizes line ends and enforces size limits.
 
 use std::fs::File;
 use std::io::{self, Cursor, Read};
@@ -8,12 +8,12 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
-/// A file is recognised by this much of its start.
+/// The length of the prefix from which a file's format is detected.
 const START_BYTES: u64 = 256 << 10;
 const MAX_LINE_BYTES: usize = 16 << 20;
 pub(super) const MAX_UNPACKED_BYTES: u64 = 64 << 30;
 
-/// A stream whose start can be looked at.
+/// A byte stream whose prefix can be inspected before it is read.
 pub(crate) struct Bytes(io::Chain<Cursor<Vec<u8>>, Box<dyn Read>>);
 
 impl Bytes {
@@ -23,7 +23,7 @@ impl Bytes {
         Ok(Self(Cursor::new(start).chain(Box::new(rest) as _)))
     }
 
-    /// Adds to `format` if the file is gzip.
+    /// Opens a file. If it is gzip, decompresses it and notes that in `format`.
     pub(super) fn open(path: &Path, format: &mut Vec<String>) -> io::Result<Self> {
         let bytes = Self::new(File::open(path)?)?;
         if !bytes.start().starts_with(b"\x1f\x8b") {
@@ -37,13 +37,13 @@ impl Bytes {
         self.0.get_ref().0.get_ref()
     }
 
-    /// The whole lines of its start.
+    /// The complete lines of the prefix.
     pub(super) fn first_lines(&self) -> &[u8] {
         let start = self.start();
         start.iter().rposition(|&byte| byte == b'\n').map_or(start, |end| &start[..=end])
     }
 
-    /// Without a byte-order mark, with UTF-16 as UTF-8, and with LF after every line.
+    /// Strips a byte-order mark, converts UTF-16 to UTF-8, and ends every line with LF.
     pub(super) fn into_text(self, format: &mut Vec<String>) -> io::Result<Self> {
         let encoding = match self.start() {
             [1..=255, 0, _, 0, ..] => UTF_16LE,
@@ -67,6 +67,7 @@ impl Read for Bytes {
     }
 }
 
+/// Limits the size of decompressed data, and explains decompression errors.
 struct Unpacked<R> {
     inner: R,
     total: u64,
@@ -88,6 +89,7 @@ impl<R: Read> Read for Unpacked<R> {
     }
 }
 
+/// Converts CR and CRLF to LF.
 struct LineEnds<R> {
     inner: R,
     follows_return: bool,
@@ -113,7 +115,7 @@ impl<R: Read> Read for LineEnds<R> {
     }
 }
 
-/// Fails if too much is read between two rows.
+/// Fails once a row exceeds `MAX_LINE_BYTES`. The caller resets `since_row` after each row.
 pub(super) struct Metered {
     pub(super) bytes: Bytes,
     pub(super) since_row: usize,

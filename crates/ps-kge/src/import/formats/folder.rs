@@ -1,4 +1,4 @@
-//! Finds the file of each split.
+//! Finds the train, validation and test files in a folder.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -19,7 +19,7 @@ pub(crate) struct SplitFiles {
 }
 
 impl SplitFiles {
-    /// The splits in the folder at `path`, or `path` itself as the only one.
+    /// The split files in the folder at `path`. If `path` is a file, it is the training split.
     pub(crate) fn find(path: &Path) -> Result<Self> {
         if !fs::metadata(path).map_err(Error::io(path))?.is_dir() {
             return Ok(Self { train: Some(path.into()), valid: None, test: None });
@@ -48,8 +48,8 @@ impl SplitFiles {
     }
 }
 
-/// Lower is closer: `train`, then `train2id`, then such as `wn18-train`, `train_triples` or
-/// `train-00000-of-00001`.
+/// How well a file's stem matches a split's `words`; lower is better. `train` beats `train2id`, which beats
+/// `wn18-train`, `train_triples` and `train-00000-of-00001`.
 fn closeness(stem: &str, words: &[&str]) -> Option<usize> {
     let parts: Vec<_> = stem
         .split(['_', '-', '.', ' '])
@@ -73,7 +73,7 @@ pub(crate) fn plain_name(path: &Path) -> (String, String) {
     (stem.into(), extension.into())
 }
 
-/// The file with this `stem` beside `path`.
+/// The data file with this `stem` in the same folder as `path`.
 pub(crate) fn sibling(path: &Path, stem: &str) -> Option<PathBuf> {
     let folder =
         path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));

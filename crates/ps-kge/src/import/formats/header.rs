@@ -1,10 +1,11 @@
-//! Recognises a header by its words.
+//! Recognizes a header row, and the role of each column, by the column names.
 
 use super::Row;
 
 pub(crate) const ROLES: [&str; 3] = ["head", "relation", "tail"];
 
-/// The words for a head and for a tail. An earlier pair wins, so a "source" beside a "subject" is none.
+/// Pairs of names for the head and tail columns. An earlier pair wins, so beside a "subject" column a "source" column
+/// is not the head.
 const ENDS: [[&str; 2]; 12] = [
     ["head", "tail"],
     ["subject", "object"],
@@ -33,7 +34,7 @@ const RELATIONS: [&str; 11] = [
     "label",
 ];
 
-/// What may follow such a word in the column of an id, best first. PrimeKG's `x_id` repeats across types.
+/// The suffixes of an id column's name, best first. `index` beats `id` because PrimeKG's `x_id` repeats across types.
 const IDS: [&str; 8] = ["index", "idx", "id", "", "entity", "node", "name", "label"];
 const NAMES: [&str; 5] = ["name", "label", "title", "symbol", ""];
 const TYPES: [&str; 5] = ["type", "kind", "category", "class", "group"];
@@ -52,7 +53,7 @@ impl Words {
         Self(row.cells.iter().map(word).collect())
     }
 
-    /// The column of the first of `endings` that follows `stem` in one.
+    /// The column that is named `stem` plus one of `endings`. Earlier endings win.
     fn find(&self, stem: &str, endings: &[&str]) -> Option<usize> {
         let column = |ending: &&str| {
             self.0
@@ -63,7 +64,7 @@ impl Words {
     }
 
     fn id(&self, stem: &str) -> Option<usize> {
-        // A lone "x" is as likely to be a name.
+        // A bare "x" or "y" is as likely to be an entity's name as a header.
         self.find(stem, &IDS).filter(|&column| !matches!(self.0[column].as_str(), "x" | "y"))
     }
 
@@ -78,7 +79,7 @@ impl Words {
         [self.find(stem, &NAMES).filter(|&name| name != column), self.find(stem, &TYPES)]
     }
 
-    /// In a table of entities, the columns of the id, the display name and the type.
+    /// For a header of a node table, the columns of the id, the display name and the type.
     pub(crate) fn of_nodes(&self) -> Option<(usize, [Option<usize>; 2])> {
         let any = |endings: &[&str]| {
             endings.iter().find_map(|ending| {
@@ -90,11 +91,12 @@ impl Words {
         Some((id, [name, any(&TYPES)]))
     }
 
-    /// As in `drug, relation, disease`.
+    /// Whether the row has three cells and the middle one names the relation, as in `drug, relation, disease`.
     pub(crate) fn has_relation_between(&self) -> bool {
         matches!(&self.0[..], [_, middle, _] if RELATIONS[..4].contains(&middle.as_str()))
     }
 
+    /// The head and tail columns.
     fn ends(&self) -> Option<[usize; 2]> {
         let pair = ENDS.iter().find_map(|[head, tail]| Some([self.id(head)?, self.id(tail)?]));
         let any = |side: usize| ENDS[..4].iter().find_map(|pair| self.id(pair[side]));
@@ -102,12 +104,12 @@ impl Words {
     }
 }
 
-/// What a row says of the triples below it.
+/// What a header row says about the columns of the triples below it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum TripleHeader {
     /// The columns of the head, the relation and the tail.
     Whole([usize; 3]),
-    /// It names two ends and no relation, or one column twice.
+    /// The row names a head and a tail but no relation, or has a column name twice.
     Unclear,
 }
 

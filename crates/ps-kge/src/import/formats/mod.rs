@@ -1,4 +1,5 @@
-//! Turns a file into rows of text, whatever its format and compression.
+//! Detects a file's format and compression, and opens it as rows of text or as RDF. Also finds a folder's split files,
+//! recognizes headers and defines the reading options.
 
 mod bytes;
 mod folder;

@@ -1,4 +1,4 @@
-//! What settles a file that could be read in more than one way.
+//! Options that override the detection of a file's layout.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -7,19 +7,19 @@ use std::str::FromStr;
 use super::clean;
 use crate::base::{Error, Result};
 
-/// How to read a graph. What is left open is found from the files.
+/// How to read a graph. Whatever is not set is detected from the files.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ReadOptions {
-    /// Where the head, the relation and the tail are.
+    /// The columns of the head, the relation and the tail.
     pub columns: Option<Columns>,
     /// The ASCII character between fields.
     pub separator: Option<u8>,
-    /// Reads the first row as a triple, even if it has a header's words.
+    /// Reads the first row as a triple, even if it looks like a header.
     pub no_header: bool,
     /// A table of the entities' ids, display names and types.
     pub nodes: Option<PathBuf>,
-    /// The relations to validate and to test on, unless that is all.
+    /// The relations to validate and test on. Empty means all relations.
     pub targets: Vec<String>,
 }
 
@@ -54,7 +54,7 @@ impl ReadOptions {
         Self { targets: targets.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// For a file whose format leaves nothing open.
+    /// Fails if a table option is set. RDF and OpenKE files have a fixed layout.
     pub(crate) fn refuse_layout(&self, path: &Path) -> Result<()> {
         if self.columns.is_none() && self.separator.is_none() && !self.no_header {
             return Ok(());
@@ -68,14 +68,14 @@ impl ReadOptions {
 
 /// The columns of the head, the relation and the tail.
 ///
-/// It is parsed from their order, such as `htr`, or from three header names or numbers, such as
+/// Parses from an order, such as `htr`, or from three header names or column numbers counted from 1, such as
 /// `drug,action,gene` or `2,4,3`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Columns {
-    /// Counted from 0.
+    /// Column indices, counted from 0.
     Numbers([usize; 3]),
-    /// As the header has them, in any case.
+    /// Header names, matched without regard to case.
     Names([String; 3]),
 }
 

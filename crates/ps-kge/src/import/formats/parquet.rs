@@ -1,4 +1,4 @@
-//! The rows of a Parquet file, with its column names as the first.
+//! Reads a Parquet file as rows of text, with the column names as the first row.
 
 use std::fs::File;
 use std::panic::{self, AssertUnwindSafe};
@@ -58,7 +58,7 @@ fn cell(field: &Field) -> String {
     }
 }
 
-/// The library panics on some damaged files.
+/// Turns errors and panics into file errors, since the `parquet` crate panics on some damaged files.
 fn guarded<T>(path: &Path, read: impl FnOnce() -> Result<T, ParquetError>) -> Result<T> {
     let problem = match panic::catch_unwind(AssertUnwindSafe(read)) {
         Ok(Ok(value)) => return Ok(value),

@@ -1,4 +1,4 @@
-//! A file as rows of cells, whatever its format.
+//! Detects a file's format, and opens it as rows of cells or as RDF.
 
 use std::path::Path;
 
@@ -6,10 +6,11 @@ use super::{Bytes, text};
 use crate::base::{Error, Result};
 use crate::import::layout::Syntax;
 
-/// A layout is found from this many rows.
+/// The number of leading rows from which a table's layout is detected.
 const FIRST_ROWS: usize = 500;
 
-/// The one rule for white space, in every file and argument: none around a name is part of it.
+/// Trims white space, byte-order marks and zero-width spaces. Every name in a file or an argument is trimmed by this
+/// one rule.
 pub(crate) fn clean(name: &str) -> &str {
     name.trim_matches(|letter: char| {
         letter.is_whitespace() || matches!(letter, '\u{feff}' | '\u{200b}')
@@ -20,9 +21,9 @@ pub(crate) fn clean(name: &str) -> &str {
 #[derive(Clone, Debug)]
 pub(crate) struct Row {
     pub(crate) line: u64,
-    /// They are [clean].
+    /// The cells, trimmed by [`clean`].
     pub(crate) cells: Vec<String>,
-    /// Whether any was Windows-1252.
+    /// Whether any cell was not UTF-8, and was decoded as Windows-1252.
     pub(crate) is_legacy: bool,
 }
 
@@ -31,7 +32,7 @@ impl Row {
         self.cells.get(column).map_or("", String::as_str)
     }
 
-    /// Up to its last cell that is not empty.
+    /// The number of cells up to the last one that is not empty.
     pub(crate) fn width(&self) -> usize {
         self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
     }
@@ -45,6 +46,7 @@ impl Row {
     }
 }
 
+/// The rows of a table. The `first` ones are buffered for layout detection.
 pub(crate) struct Rows {
     pub(crate) first: Vec<Row>,
     rest: Box<dyn Iterator<Item = Result<Row>>>,
@@ -65,7 +67,7 @@ impl Rows {
         })
     }
 
-    /// All but the first `skipped`.
+    /// All rows after the first `skipped`.
     pub(crate) fn after(self, skipped: usize) -> impl Iterator<Item = Result<Row>> {
         self.first.into_iter().skip(skipped).map(Ok).chain(self.rest)
     }
@@ -76,7 +78,7 @@ pub(crate) enum Opened {
     Rdf(Syntax, Bytes),
 }
 
-/// Opens a file whose rows should have at least `width` cells, and adds to `format` what it finds.
+/// Opens a file whose rows should have at least `width` cells, and describes the detected format in `format`.
 pub(crate) fn open(
     path: &Path,
     separator: Option<u8>,
@@ -121,7 +123,7 @@ fn is_json(text: &[u8]) -> bool {
     )
 }
 
-/// The same for a file that can only be a table.
+/// Like [`open`], for a file that must be a table.
 pub(crate) fn open_table(path: &Path, separator: Option<u8>, width: usize) -> Result<Rows> {
     match open(path, separator, width, &mut Vec::new())? {
         Opened::Rows(rows) => Ok(rows),

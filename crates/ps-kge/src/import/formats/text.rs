@@ -1,4 +1,4 @@
-//! Rows of text: finds the separator, and takes quotes and encodings off the cells.
+//! Reads delimited text as rows: detects the separator, and unquotes and decodes the cells.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -29,7 +29,8 @@ pub(super) fn open(
     let next = move || {
         let (first_line, read) = (reader.position().line(), reader.read_byte_record(&mut record));
         reader.get_mut().since_row = 0;
-        // Blank lines come before a record, and the text always ends with a line end.
+        // Count back from the record's end, since its start position includes skipped blank lines. The text always ends
+        // with a line end.
         let breaks = record.as_slice().split(|&byte| byte == b'\n').count() as u64;
         let line = reader.position().line().saturating_sub(breaks).max(first_line);
         match read {
@@ -44,7 +45,7 @@ pub(super) fn open(
     Rows::new(std::iter::from_fn(next), false)
 }
 
-/// Between tabs, a lone quote is far more often part of a name than the start of a quoted field.
+/// Quoting is off for tabs, where a lone quote is far more often part of a name than the start of a quoted field.
 fn reader<R: Read>(bytes: R, separator: u8) -> Reader<R> {
     ReaderBuilder::new()
         .has_headers(false)
@@ -64,7 +65,7 @@ fn row(record: &ByteRecord, separator: u8, line: u64) -> Row {
             },
             Into::into,
         );
-        // The reader has left the quotes of a field between tabs, and of one after a space.
+        // The CSV reader leaves the quotes on a tab-separated field, and on a field that starts with a space.
         let may_be_quoted = separator == b'\t' || text.starts_with(' ');
         match clean(&text).strip_prefix('"').and_then(|text| text.strip_suffix('"')) {
             Some(inside) if may_be_quoted && !inside.replace("\"\"", "").contains('"') => {
@@ -78,7 +79,8 @@ fn row(record: &ByteRecord, separator: u8, line: u64) -> Row {
     Row { line, cells, is_legacy }
 }
 
-/// The separator under which the first lines have a header, or else the most rows of one width.
+/// Detects the separator. Tabs win if they split the lines consistently, then a separator that yields a header, and
+/// then the one that yields the most rows of equal width.
 fn find_separator(path: &Path, lines: &[u8], width: usize) -> Result<u8> {
     let fits = SEPARATORS.map(|(separator, _)| {
         let records = reader(lines, separator).into_byte_records().map_while(Result::ok).take(200);
@@ -96,7 +98,7 @@ fn find_separator(path: &Path, lines: &[u8], width: usize) -> Result<u8> {
             .map(<[_]>::len)
             .max()
             .unwrap_or(0);
-        // Tabs and spaces are the least and the most likely to be part of a name.
+        // Tabs are the least likely separator to be part of a name, and spaces the most likely.
         let is_plain =
             separator == b'\t' && alike > 0 && (2 * alike >= widths.len() || widths.len() < 8);
         (

@@ -1,29 +1,30 @@
-//! Signs that a table was not read as its author meant.
+//! Warns when a table's guessed layout looks wrong.
 
 use foldhash::HashSet;
 
 use crate::base::TripleSample;
 
-/// Fewer triples than this say nothing by their counts.
+/// Fewer triples than this are too few to judge a layout by statistics.
 const LEAST_TRIPLES: usize = 20;
-/// A column with so few names, where the other end has ten times as many, is more likely a category.
+/// A head or tail column with at most this many distinct names, where the other has ten times as many, probably holds
+/// categories.
 const MOST_CATEGORIES: usize = 8;
 
-/// What had to be guessed.
+/// The guesses that were made about a table's layout.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Doubts {
     pub(super) lacks_header: bool,
     pub(super) has_guessed_order: bool,
-    /// Whether its header has columns that were passed over.
+    /// Whether the header has columns that were ignored.
     pub(super) has_guessed_columns: bool,
-    /// The line of a row that was skipped, although it is as wide as a triple's.
+    /// The line of a row that was skipped as a title or a comment, although it is as wide as a triple.
     pub(super) skipped_line: Option<u64>,
-    /// An ignored column that holds only yes and no.
+    /// The name of an ignored column that holds only yes and no, and so may mark false triples.
     pub(super) verdicts: Option<String>,
 }
 
 impl Doubts {
-    /// `sample` has the names of the first of `triples`.
+    /// The warnings for the guesses that `triples` make doubtful. `sample` holds the names of the first triples.
     pub(crate) fn in_words(
         &self,
         sample: &[[String; 3]],

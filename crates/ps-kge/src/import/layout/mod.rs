@@ -1,4 +1,4 @@
-//! Finds the triples in a file: in the columns of a table, in RDF, or in the files of OpenKE.
+//! Finds the triples in a file, which is a table, RDF or part of an OpenKE folder.
 
 mod doubts;
 pub(crate) mod openke;

@@ -1,4 +1,4 @@
-//! OpenKE's folders: each file has a count, and then ids in the order head, tail, relation.
+//! Reads OpenKE folders. A split file has a count, and then lines of ids in the order head, tail, relation.
 
 use std::path::Path;
 
@@ -39,7 +39,7 @@ pub(crate) fn read(report: &mut FileReport, take: &mut Take<'_>) -> Result<()> {
     })
 }
 
-/// By id. Equal names never merge: the later gets its id too.
+/// Reads a map from ids to names. A repeated name gets its id appended, so that the two entries stay distinct.
 fn names(path: &Path) -> Result<HashMap<String, String>> {
     let (mut names, mut taken) = (HashMap::default(), HashSet::default());
     each_entry(path, |words| {
@@ -53,7 +53,7 @@ fn names(path: &Path) -> Result<HashMap<String, String>> {
     Ok(names)
 }
 
-/// Gives `take` the words of each line but the count, which must be right.
+/// Calls `take` with the words of each line after the count, and checks the count.
 fn each_entry(path: &Path, mut take: impl FnMut(&[&str]) -> Result<(), String>) -> Result<()> {
     let rows = open_table(path, Some(b'\t'), 1)?;
     let claimed = rows

@@ -1,4 +1,4 @@
-//! N-Triples and Turtle. An entity's name is its IRI, and a statement about a literal is no triple.
+//! Reads N-Triples and Turtle. An entity's name is its IRI, and statements whose object is a literal are skipped.
 
 use std::path::Path;
 
@@ -17,7 +17,7 @@ pub(crate) enum Syntax {
 }
 
 impl Syntax {
-    /// By the file's extension, or else by its first statement.
+    /// Detects RDF by the file's extension, or else by its first statement.
     pub(crate) fn of(path: &Path, lines: &[u8]) -> Option<Self> {
         let mut lines = lines.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
         let first =
@@ -43,7 +43,7 @@ pub(crate) fn read(
     report: &mut FileReport,
     take: &mut Take<'_>,
 ) -> Result<()> {
-    // Real dumps have relative and slightly invalid IRIs, which make good enough names.
+    // Parse leniently: real dumps have relative and slightly invalid IRIs, which still work as names.
     let (name, statements): (_, Box<dyn Iterator<Item = _>>) = match syntax {
         Syntax::NTriples => {
             ("N-Triples", Box::new(NTriplesParser::new().lenient().for_reader(bytes)))
@@ -55,7 +55,7 @@ pub(crate) fn read(
         (&report.path, plain_name(&report.path).0, HashMap::default());
     let mut name = |term: Term| match term {
         Term::NamedNode(iri) => Some(iri.into_string()),
-        // The parser labels `[]` at random, and a graph must read the same each time.
+        // The parser gives each `[]` a random label. Number them in order, so that a file always reads the same.
         Term::BlankNode(node)
             if node.as_str().len() > 20
                 && node.as_ref().unique_id().is_some()

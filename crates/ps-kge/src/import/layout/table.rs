@@ -1,4 +1,4 @@
-//! Finds where in a table its triples are, and reads them.
+//! Detects a table's header and triple columns, and reads its triples.
 
 use std::path::Path;
 
@@ -7,17 +7,17 @@ use crate::base::{Error, Result};
 use crate::import::formats::{Columns, ROLES, ReadOptions, Row, Rows, TripleHeader, Words, clean};
 use crate::import::{FileReport, Statement, Take};
 
-/// So many rows above a header can be taken for a title although they have three cells or more.
+/// At most this many rows of three or more cells above a header are skipped as titles.
 const MOST_WIDE_TITLES: usize = 2;
 
 struct Layout {
     header: Option<Row>,
-    /// How many rows come before the first triple.
+    /// The number of rows before the first triple.
     start: usize,
     columns: [usize; 3],
-    /// Those of the head's and the tail's display name and type.
+    /// The columns of the display name and the type, for the head and for the tail.
     details: [[Option<usize>; 2]; 2],
-    /// No row has more cells, unless a separator has slipped into a name.
+    /// The most cells in a row. A wider row probably has a separator inside a name.
     width: usize,
 }
 
@@ -67,7 +67,7 @@ pub(crate) fn read_table(
         (columns.into_iter().max().unwrap_or(0) + 1, false, true);
     for row in rows.after(start) {
         let row = row?;
-        // Files that were joined end to end repeat their header.
+        // Concatenated files repeat their header.
         if header.as_ref().is_some_and(|header| header.cells == row.cells) {
             continue;
         }
@@ -117,7 +117,7 @@ impl Layout {
                 && usual >= 3
                 && (row.filled() == 1 || (row.cells.len() != usual && row.width() != 3))
         };
-        // pandas numbers the columns that have no names.
+        // pandas writes 0, 1, 2 as the header of unnamed columns.
         let is_numbering = |row: &Row| {
             row.cells.ends_with(&["0", "1", "2"].map(String::from))
                 && rows
@@ -207,7 +207,7 @@ fn find_header(path: &Path, rows: &Rows, options: &ReadOptions) -> Result<Option
     let usual = usual(rows.first.iter().map(Row::width));
     let mut is_first = true;
     Ok(top.position(|row| match TripleHeader::find(row) {
-        // A comment may mention the words without being the header.
+        // A comment may contain column names without being the header.
         Some(TripleHeader::Whole(_)) => row.width() == usual || !row.is_comment(),
         found => {
             std::mem::replace(&mut is_first, row.is_comment() || row.filled() < 2)
@@ -227,7 +227,8 @@ fn named(header: &Row, names: &[String; 3]) -> Option<[usize; 3]> {
     Some([head?, relation?, tail?])
 }
 
-/// Without a header: the first three columns that are not empty, if any others are only numbers or dates.
+/// The triple columns of a table without a header: the first three that are not empty. Any further columns must hold
+/// only numbers or dates.
 fn plain_columns(path: &Path, data: &[Row]) -> Result<[usize; 3]> {
     let width = usual(data.iter().map(|row| row.cells.len()));
     let cells = |column: usize| data.iter().map(move |row| row.cell(column));
@@ -249,7 +250,7 @@ fn plain_columns(path: &Path, data: &[Row]) -> Result<[usize; 3]> {
     Err(Error::line(path, data[0].line, problem))
 }
 
-/// The most common count, and of equally common ones that nearest to 3.
+/// The most common row width of at least 3, or 0 if there is none. Of equally common widths, the smallest wins.
 fn usual(counts: impl Iterator<Item = usize>) -> usize {
     let mut counts: Vec<_> = counts.filter(|&count| count >= 3).collect();
     counts.sort_unstable();

@@ -1,6 +1,7 @@
-//! The loss of a batch against the negatives that it shares, with its gradients, block by block.
+//! The loss of one batch against its shared negative samples, with its gradients, computed block by block.
 //!
-//! The products are over distinct queries and distinct negatives, since real batches repeat about a tenth.
+//! The matrix products cover only distinct queries and distinct negative samples, since about a tenth of those in a
+//! real batch are repeats.
 
 use ps_core::advanced::prefetch;
 use rayon::prelude::*;
@@ -11,22 +12,22 @@ use crate::model::scoring::{
     CandidateMemory, Candidates, Loss, Metric, MetricScratch, Row, add_scaled,
 };
 
-/// A thread's share of a batch has at least this many queries, and multiplications in each product.
+/// A batch is split only if each thread gets at least this many queries, and this many multiplications in each product.
 const LEAST_SHARE_QUERIES: usize = 48;
 const LEAST_SHARE_WORK: usize = 1 << 22;
 
-/// The loss of each example's answer against candidates that the batch shares.
+/// The loss of one batch against its shared negative samples.
 ///
-/// An answer is scored apart from the negatives, and masked wherever it is among them. With every
-/// candidate as a negative that is exactly the full softmax, so one path serves both.
+/// Each answer is scored separately, and masked wherever it occurs among the negative samples. With every candidate as
+/// a negative sample this is exactly the full softmax, so one code path serves both.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct BatchLoss {
     pub(crate) metric: Metric,
     pub(crate) loss: Loss,
     pub(crate) negatives: usize,
-    /// The logarithm of how many candidates each negative stands for.
+    /// The sampled softmax's correction: `ln(E / K)` for `K` negative samples out of `E` candidates.
     pub(crate) handicap: f32,
-    /// What the loss is multiplied by.
+    /// The weight of this loss in the total.
     pub(crate) weight: f32,
 }
 
@@ -37,36 +38,36 @@ pub(super) struct Scratch {
     shares: Vec<Share>,
 }
 
-/// One thread's memory, and what it has found for its queries.
+/// One thread's buffers, and its results for its queries.
 #[derive(Clone, Debug, Default)]
 struct Share {
     scores: Vec<f32>,
-    /// One example's scores of all draws, and then their derivatives.
+    /// One example's scores for all negative samples, including repeats. The loss replaces them by their gradients.
     draws: Vec<f32>,
-    /// The sum of those over the examples of one query.
+    /// The gradients of the scores, summed over the examples of one query.
     slopes: Vec<f32>,
     weights: Vec<f32>,
     metric: MetricScratch,
     loss: f64,
-    /// For each of its examples, the derivative by the answer's score, and that score.
+    /// For each example, the gradient of the answer's score, and that score.
     truths: Vec<(f32, f32)>,
-    /// Those of the negatives, if there are several shares.
+    /// This thread's gradients for the negative samples. Unused if one thread has the whole batch.
     gradients: Vec<f32>,
 }
 
-/// The rows of one batch.
+/// The embeddings of one batch, with their gradient buffers.
 pub(super) struct Rows<'a> {
     pub(super) dim: usize,
-    /// The distinct queries. Their gradients are set, and the others' are added to.
+    /// The distinct query vectors. Their gradients are overwritten, while those of the other rows are added to.
     pub(super) queries: Row<'a>,
-    /// Those that the answers name.
+    /// The rows that [`Answer::row`] indexes.
     pub(super) answers: Row<'a>,
     pub(super) negatives: Row<'a>,
-    /// The negatives' keys: the distinct ones in rising order, and then the repeated draws.
+    /// The keys of the negative samples: the distinct ones in ascending order, and then the repeated draws.
     pub(super) keys: &'a [u64],
 }
 
-/// What all threads read.
+/// The read-only inputs that all threads share.
 struct Shared<'a> {
     batch_loss: &'a BatchLoss,
     dim: usize,
@@ -75,13 +76,13 @@ struct Shared<'a> {
     candidates: Candidates<'a>,
     factor: Option<Factor<'a>>,
     keys: &'a [u64],
-    /// For each repeated draw, its place among the distinct ones.
+    /// For each repeated draw, its index among the distinct keys.
     repeats: Vec<usize>,
 }
 
 impl BatchLoss {
-    /// Returns the mean loss of `answers`, which are in the order of their queries. Up to so many `threads`
-    /// share the work, which changes only its rounding.
+    /// Returns the weighted mean loss of `answers`, which must be sorted by query, and writes its gradients. Up to
+    /// `threads` threads share the work, which changes only the rounding.
     pub(super) fn run(
         &self,
         answers: &[Answer],
@@ -163,7 +164,7 @@ impl Shared<'_> {
         });
     }
 
-    /// Takes `queries`, of which the first has the number `first`.
+    /// Computes the loss and the gradients of a run of `queries` that starts at query number `first`.
     fn run(&self, share: &mut Share, first: usize, mut queries: Row<'_>, gradients: &mut [f32]) {
         let (dim, count) = (self.dim, self.keys.len());
         let answers = &self.answers[self.answers.partition_point(|answer| answer.query < first)..];
@@ -172,7 +173,7 @@ impl Shared<'_> {
         share.truths.clear();
         let mut scores = std::mem::take(&mut share.scores);
         while !queries.values.is_empty() {
-            // A last block that would be short joins the one before it.
+            // Merge a short last block into the block before it.
             let (left, most) = (queries.values.len() / dim, block_rows(count));
             let block;
             let rows = if 4 * left < 5 * most { left } else { most };
@@ -189,7 +190,7 @@ impl Shared<'_> {
         share.scores = scores;
     }
 
-    /// Takes the loss of each of one query's `answers`, and replaces its `scores` by their pulls.
+    /// Adds the loss of one query's `answers`, and replaces the query's `scores` by their gradient coefficients.
     fn judge(&self, share: &mut Share, query: &[f32], answers: &[Answer], scores: &mut [f32]) {
         let BatchLoss { metric, loss, handicap, weight, .. } = *self.batch_loss;
         let Share { draws, slopes, weights, truths, .. } = share;
@@ -204,7 +205,7 @@ impl Shared<'_> {
             draws.resize(count + self.repeats.len(), 0.0);
             (count..).zip(&self.repeats).for_each(|(draw, &first)| draws[draw] = draws[first]);
             let truth = metric.score_one(query, row);
-            // The next example's answer arrives while this one's loss is computed.
+            // Prefetch the next example's answer while this example's loss is computed.
             if let Some(next) =
                 self.answers.element_offset(answer).and_then(|place| self.answers.get(place + 1))
             {
@@ -237,7 +238,7 @@ mod tests {
             let value = |place| ps_core::seed::derive(seed, place) as f32 / u64::MAX as f32 - 0.5;
             (0..(count * DIM) as u64).map(value).collect()
         };
-        // Each of the 250 queries has one answer or two, and two of the negatives are drawn twice.
+        // Each of the 250 queries has one or two answers, and two of the negative samples are drawn twice.
         let (keys, answer_keys): (Vec<_>, Vec<_>) =
             ((0..998).chain([3, 50]).collect(), (0..70).collect());
         let Questions { answers, .. } =

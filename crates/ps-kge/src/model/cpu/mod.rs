@@ -1,4 +1,5 @@
-//! The models as one [`Model`]: which rows a batch needs, and their gradients.
+//! The CPU training step. [`KgeModel`] implements [`Model`]: it lists the rows that a batch needs, and computes their
+//! gradients.
 
 mod batch_loss;
 mod needs;
@@ -26,16 +27,16 @@ use crate::base::TripleSample;
 pub(crate) const ENTITIES: &str = "entities";
 pub(crate) const RELATIONS: &str = "relations";
 
-/// Angles learn this many times as fast as the rest.
+/// The learning rate of RotatE's angles, as a multiple of the learning rate of the entities.
 const PHASE_RATE: f64 = 4.0;
 
-/// The key of a relation's row. It does not depend on the number of relations, so workers that have
-/// seen different ones agree on it.
+/// The key of a relation's row. The key does not depend on the number of relations, so workers that have seen different
+/// relations agree on it.
 pub(crate) fn relation_key(relation: u32, reciprocal: bool) -> u64 {
     2 * u64::from(relation) + u64::from(reciprocal)
 }
 
-/// Which wrong answers each example is contrasted with.
+/// The negative samples that each example's answer is scored against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Negatives {
@@ -77,8 +78,7 @@ impl fmt::Display for Negatives {
     }
 }
 
-/// A model with reciprocal relations and N3 regularisation (Lacroix, Usunier and Obozinski 2018),
-/// trained with Adagrad.
+/// A model with reciprocal relations and N3 regularization (Lacroix, Usunier and Obozinski 2018), trained with Adagrad.
 ///
 /// The server holds two row tables: `entities` by number, and `relations`, where relation `r` has key
 /// `2r` and its reciprocal `2r + 1`.
@@ -87,23 +87,24 @@ impl fmt::Display for Negatives {
 pub struct KgeModel {
     /// The scoring function.
     pub kind: ModelKind,
-    /// What training lowers.
+    /// The loss that training minimizes.
     pub loss: Loss,
-    /// How many entities there are to draw negatives from.
+    /// The number of entities, from which negative samples are drawn.
     pub entities: usize,
-    /// The floats in an entity's row. A complex one has its real parts, then its imaginary parts.
+    /// The number of floats in an entity's embedding. A complex embedding holds its real parts, then its imaginary
+    /// parts.
     pub dim: usize,
-    /// Which wrong answers each example is contrasted with.
+    /// The negative samples that each example's answer is scored against.
     pub negatives: Negatives,
-    /// Adagrad's rate.
+    /// Adagrad's learning rate.
     pub learning_rate: f64,
     /// The weight of the N3 penalty.
     pub regularization: f64,
-    /// The weight of relation prediction (Chen et al. 2021), or 0 for none.
+    /// The weight of the relation prediction loss (Chen et al. 2021), or 0 to disable it.
     pub relation_weight: f64,
-    /// How many relations there are, without reciprocals. Only relation prediction needs it.
+    /// The number of relations, without reciprocals. Only relation prediction needs it.
     pub relations: usize,
-    /// Picks the first weights.
+    /// The seed of the initial weights.
     pub seed: u64,
     /// How many threads share each batch.
     pub(crate) threads: usize,
@@ -119,8 +120,9 @@ pub(crate) struct Scratch {
 }
 
 impl KgeModel {
-    /// A model of 200 floats a row with the softmax loss, the rate that suits it, and all entities as
-    /// negatives or 1,000 of them if there are many. One that scores by products has an N3 weight of 0.05.
+    /// A model with 200 dimensions, the softmax loss and the default learning rate of `kind`. The negative samples are
+    /// all entities, or 1,000 draws if there are more than 2,500 entities. Models that score by dot product get an N3
+    /// weight of 0.05.
     pub fn new(kind: ModelKind, entities: usize) -> Self {
         Self {
             kind,
@@ -138,7 +140,7 @@ impl KgeModel {
         }
     }
 
-    /// Refuses settings that are out of range.
+    /// Fails if a setting is out of range.
     pub fn check(&self) -> crate::base::Result<()> {
         self.problem().map_or(Ok(()), |problem| Err(crate::base::Error::setting(problem)))
     }
@@ -175,7 +177,8 @@ impl KgeModel {
         Some(problem)
     }
 
-    /// Fails unless the model is sound and has every entity of `batch`, and every relation that it must.
+    /// Fails if a setting is invalid, or if `batch` names an entity beyond the model's. With relation prediction, the
+    /// relations are checked too.
     pub(crate) fn check_batch(&self, batch: &Batch<TripleSample>) -> Result<()> {
         self.problem().map_or(Ok(()), |problem| Err(Error::invalid(problem)))?;
         let beyond = |what, number: u32, count| {
@@ -192,7 +195,7 @@ impl KgeModel {
         })
     }
 
-    /// The keys of the negative samples of `batch`, in rising order.
+    /// The keys of the negative samples of `batch`, in ascending order.
     pub(crate) fn negatives_of(&self, batch: &Batch<TripleSample>) -> Vec<u64> {
         let count = self.entities as u64;
         let Negatives::Sampled(draws) = self.negatives else { return (0..count).collect() };
@@ -215,7 +218,7 @@ impl KgeModel {
         }
     }
 
-    /// The loss of each example's relation against all relations and reciprocals, if that has a weight.
+    /// The loss of each example's relation against all relations and reciprocals, if relation prediction is enabled.
     pub(crate) fn relation_contest(&self) -> Option<BatchLoss> {
         let scoring = self.kind.scoring();
         (self.relation_weight > 0.0).then(|| BatchLoss {
@@ -227,7 +230,7 @@ impl KgeModel {
         })
     }
 
-    /// The arithmetic of the matrix products of so many examples.
+    /// The floating-point operations in the matrix products of training on `examples` examples.
     pub(crate) fn flops(&self, examples: usize) -> f64 {
         let candidates = self.entity_contest().negatives as f64
             + self.relation_contest().map_or(0.0, |batch_loss| batch_loss.negatives as f64);
@@ -240,18 +243,19 @@ impl KgeModel {
         8 * (self.entities as u64 * dim + 2 * self.relations as u64 * link_dim)
     }
 
-    /// Those of the entities' table, and of the relations'.
+    /// The optimizers of the entity table and the relation table.
     pub(crate) fn optimizers(&self) -> [Adagrad; 2] {
         let link_factor = if self.kind.scoring().has_phases() { PHASE_RATE } else { 1.0 };
         [1.0, link_factor].map(|factor| Adagrad::new(factor * self.learning_rate))
     }
 
-    /// The floats in a row of the entities' table, and of the relations'.
+    /// The row widths of the entity table and the relation table.
     pub(crate) fn widths(&self) -> [usize; 2] {
         [self.dim, self.kind.relation_dim(self.dim)]
     }
 
-    /// Adds the gradients of the N3 penalty on `rows`, which a batch of `size` examples `uses` so often.
+    /// Returns the N3 penalty of `rows`, and adds its gradients. `uses` counts each row's occurrences in a batch of
+    /// `size` examples.
     fn penalize(&self, mut rows: Row<'_>, uses: &[u32], size: usize) -> f64 {
         let n3 =
             if self.kind.scoring().is_complex() { algebra::complex_n3 } else { algebra::real_n3 };
@@ -268,7 +272,7 @@ impl Model for KgeModel {
     type Sample = TripleSample;
     type Error = Error;
 
-    /// A triple asks for its tail, and through the reciprocal for its head.
+    /// Each triple gives two examples: a tail query, and a head query through the reciprocal relation.
     const VIEWS: usize = 2;
 
     fn tables(&self) -> Vec<TableSpec> {
@@ -286,7 +290,7 @@ impl Model for KgeModel {
         ]
     }
 
-    /// The distinct candidates in rising order, any repeated draws, and then the distinct rows of the examples.
+    /// The distinct candidates in ascending order, then any repeated draws, and then the distinct rows of the examples.
     fn rows(&mut self, batch: &Batch<TripleSample>, table: &TableName) -> Result<Vec<u64>> {
         if table.as_str() == ENTITIES {
             self.check_batch(batch)?;
@@ -371,7 +375,7 @@ impl Model for KgeModel {
     }
 }
 
-/// Its usual model is ComplEx.
+/// The default model for triples is ComplEx.
 impl Sample for TripleSample {
     type Model = KgeModel;
 

@@ -1,4 +1,4 @@
-//! The rows that a batch needs, each once, and where each example finds its own among them.
+//! Deduplicates the rows and the queries of a batch, and maps each example to its own.
 
 use foldhash::{HashMap, HashMapExt};
 use ps_worker::Batch;
@@ -10,14 +10,14 @@ use crate::base::TripleSample;
 #[derive(Debug)]
 pub(super) struct Distinct {
     pub(super) keys: Vec<u64>,
-    /// How often the list has each.
+    /// The number of occurrences of each key.
     pub(super) uses: Vec<u32>,
-    /// For each entry of the list, its place in `keys`.
+    /// For each entry of the list, its index in `keys`.
     pub(super) places: Vec<usize>,
 }
 
 impl Distinct {
-    /// Of each example's given entity and then its answer.
+    /// The entities of a batch. The list holds each example's query entity and then its answer.
     pub(super) fn entities(batch: &Batch<TripleSample>) -> Self {
         let ends = batch.examples().flat_map(|(triple, view)| {
             let (query, answer) = triple.both_ways()[view];
@@ -54,27 +54,27 @@ impl Distinct {
     }
 }
 
-/// The right answer of one example.
+/// The correct answer of one example.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Answer {
-    /// The number of its query.
+    /// The index of the example's query.
     pub(super) query: usize,
-    /// Its place among the distinct keys of its table, and that key.
+    /// The answer's index among the distinct keys of its table.
     pub(super) row: usize,
     pub(super) key: u64,
 }
 
-/// The distinct queries of a batch, and each one's answers.
+/// The distinct queries of a batch, and their answers.
 #[derive(Debug)]
 pub(super) struct Questions {
-    /// The two rows that make each query.
+    /// The indices of the two rows that each query is composed from.
     pub(super) queries: Vec<[usize; 2]>,
-    /// In the order of their queries.
+    /// One answer for each example, sorted by query.
     pub(super) answers: Vec<Answer>,
 }
 
 impl Questions {
-    /// Each example is the two rows of its query, and its answer's place in `keys`.
+    /// Each example holds the two rows of its query, and its answer's index in `keys`.
     pub(super) fn new(examples: impl Iterator<Item = ([usize; 2], usize)>, keys: &[u64]) -> Self {
         let (rows, queries): (Vec<_>, Vec<_>) = examples
             .map(|([first, second], row)| (row, (first as u64) << 32 | second as u64))

@@ -1,7 +1,8 @@
-//! Relation prediction (Chen et al. 2021): each example's relation must beat all others between its two ends.
+//! The relation prediction loss (Chen et al. 2021): each example's relation must outscore all others between its two
+//! entities.
 //!
-//! The ends make one row, the pair, whose score for a relation's row is the triple's score. RotatE's pair
-//! gives the triple's negative squared distance instead, but for a term that all relations share.
+//! The two entities are composed into one vector, the pair, whose score against a relation's row is the triple's score.
+//! RotatE's pair gives the triple's negative squared distance instead, up to a term that all relations share.
 
 use super::batch_loss::Rows;
 use super::needs::Questions;
@@ -11,34 +12,34 @@ use crate::model::scoring::{
     sin_cos,
 };
 
-/// `-‖h·r - t‖² = 2 r·(conj(h) t) - ‖h‖² - ‖t‖²` where each number of `r` has modulus 1.
+/// The factor 2 in `-‖h·r - t‖² = 2 r·(conj(h) t) - ‖h‖² - ‖t‖²`, which holds when each component of `r` has modulus 1.
 pub(crate) const PHASE_PAIR_SCALE: f32 = 2.0;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Scratch {
     pairs: Vec<f32>,
     pair_gradients: Vec<f32>,
-    /// One product of two rows.
+    /// A buffer for the elementwise product of two rows.
     product: Vec<f32>,
-    /// Relations' angles as complex numbers.
+    /// RotatE's angles as unit complex numbers.
     units: Vec<f32>,
     unit_gradients: Vec<f32>,
     batch_loss: batch_loss::Scratch,
 }
 
-/// The relation prediction of one batch.
+/// The relation prediction loss of one batch.
 pub(super) struct RelationLoss<'a> {
     pub(super) scoring: &'a dyn Scoring,
     pub(super) batch_loss: BatchLoss,
     pub(super) dim: usize,
     pub(super) threads: usize,
-    /// Each query is a given entity and an answer, as rows of the batch's ends.
+    /// Each query is a pair of an example's query entity and its answer, as indices into the batch's entity rows.
     pub(super) questions: Questions,
 }
 
 impl RelationLoss<'_> {
-    /// Returns the weighted mean loss, and adds its gradients. `relations` has the rows of all keys in order,
-    /// and then those of the examples.
+    /// Returns the weighted mean loss, and adds its gradients. `relations` holds the rows of all relations in key
+    /// order, and then the rows of the examples.
     pub(super) fn add(&self, ends: Row<'_>, relations: Row<'_>, scratch: &mut Scratch) -> f64 {
         if !self.scoring.has_phases() {
             return self.add_for_rows(ends, relations, scratch);
@@ -103,7 +104,7 @@ impl RelationLoss<'_> {
         loss
     }
 
-    /// Adds what leads from `from` to `to`: their difference, or `to · conj(from)`.
+    /// Adds the pair vector that leads from `from` to `to`: `to - from`, or `to · conj(from)`.
     fn add_quotient(&self, out: &mut [f32], to: &[f32], from: &[f32], product: &mut [f32]) {
         if self.scoring.composition() == Composition::Sum {
             add_scaled(out, 1.0, to);

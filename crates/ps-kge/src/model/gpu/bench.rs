@@ -1,4 +1,4 @@
-//! Times the training step of the usual size.
+//! Benchmarks a GPU training step of the default size.
 
 use std::time::{Duration, Instant};
 
@@ -18,8 +18,8 @@ const RELATIONS: usize = 250;
 const BATCH_SIZE: usize = 1000;
 const LEAST_TIME: Duration = Duration::from_millis(300);
 
-/// The time of one step of ComplEx on tables that stay on the card: 200 floats a row, and 1,000 examples
-/// against 1,000 negative samples.
+/// The time of one ComplEx training step on GPU-resident tables, with 200 dimensions, 1,000 examples and 1,000 negative
+/// samples.
 pub fn step_time(gpu: &Gpu) -> Result<Duration> {
     let mut model = KgeModel::new(ModelKind::ComplEx, ENTITIES);
     model.relations = RELATIONS;

@@ -1,8 +1,8 @@
-//! The kernels of one training step, in order, with the arrays between them.
+//! Builds the kernels of one training step, in order, and the arrays between them.
 //!
-//! Gather the rows, and make the queries. For the entities, and with relation prediction for the relations
-//! too: score the candidates, take the loss, and multiply back to both sides. Then take the queries'
-//! gradients to their rows, and update each distinct row. No sum has an order that depends on timing.
+//! A step gathers the rows and composes the queries. Then each loss, over entities and optionally over relations,
+//! scores its candidates and backpropagates to the queries and the candidates. Last, the step backpropagates from the
+//! queries to their rows, and updates each distinct row. Every sum has a fixed order, so the results are deterministic.
 
 use ps_core::{Error, Result};
 use ps_gpu::advanced::{Array, Kernel, KernelBuilder, Matrix, Queue, Tiling};
@@ -12,29 +12,30 @@ use super::table::{Copies, Table, Words};
 use crate::model::cpu::{BatchLoss, KgeModel, PHASE_PAIR_SCALE};
 use crate::model::scoring::{Composition, Loss};
 
-/// One contest's part of the chain.
+/// Where one loss, over entities or over relations, finds its inputs and writes its gradients.
 #[derive(Debug)]
 struct Side {
     batch_loss: BatchLoss,
-    /// The table of its answers and candidates.
+    /// The index of the table that holds the answers and the candidates.
     table: usize,
     first_answer: usize,
-    /// Its first row among the queries, and among their gradients.
+    /// The loss's first row in the array of queries.
     first_query: usize,
+    /// The loss's first row in the array of query gradients.
     first_gradient: usize,
-    /// How the products back to the queries, and to the candidates, are split.
+    /// How the two backward products are split along their inner dimension.
     to_queries: Tiling,
     to_candidates: Tiling,
 }
 
 impl Side {
-    /// A query's gradient is the sum of one row for each split, and one from its answer.
+    /// A query's gradient is the sum of one row for each split of the product, and one row from its answer.
     fn gradient_parts(&self) -> usize {
         self.to_queries.splits() + 1
     }
 }
 
-/// The arrays between the kernels.
+/// The arrays between the kernels of a step, from which the kernels are built.
 pub(super) struct Chain<'a> {
     queue: &'a Queue,
     model: &'a KgeModel,
@@ -130,7 +131,7 @@ impl<'a> Chain<'a> {
             padded(side.batch_loss.negatives),
             copies.slots.first_candidate,
         );
-        // The loss replaces each sum by the pull between that query and that candidate.
+        // The loss kernel replaces each sum by the gradient coefficient of that query and candidate.
         let sums = queue.array(examples * count)?;
         let pulls = Matrix::new(&sums, 0, [examples, count]);
         let queries = Matrix::new(&self.queries, side.first_query, [examples, stride]);
@@ -203,7 +204,7 @@ impl<'a> Chain<'a> {
             .build(self.examples)
     }
 
-    /// Starts a kernel with one workgroup for each example.
+    /// Starts building a kernel with one workgroup for each example.
     fn on_examples<'k>(&'k self, name: &'k str) -> KernelBuilder<'k> {
         self.words
             .kernel(self.queue, name)
@@ -212,7 +213,7 @@ impl<'a> Chain<'a> {
             .number("stride", self.stride)
     }
 
-    /// Starts such a kernel that composes the numbers of each example's three rows.
+    /// Starts building a kernel with one workgroup for each example, which composes the example's three rows.
     fn on_numbers<'k>(&'k self, name: &'k str) -> KernelBuilder<'k> {
         let (scoring, dim) = (self.model.kind.scoring(), self.model.dim);
         let composition = match scoring.composition() {

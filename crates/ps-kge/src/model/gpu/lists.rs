@@ -1,8 +1,9 @@
-//! All that goes up to the card for one step: row numbers, and the sorted lists by which repeated rows are summed.
+//! Prepares the words (`u32` values) that are uploaded for one training step: row indices, and sorted lists by which
+//! the gradients of repeated rows are summed in a fixed order.
 //!
-//! A step works on copies of its rows, one in each *slot*. The entities' slots are each example's given
-//! entity, each example's answer, and the negative samples. The relations' slots are each example's relation,
-//! and with relation prediction all relations.
+//! A step works on copies of its rows, one in each *slot*. The entity slots hold each example's query entity, each
+//! example's answer, and the negative samples. The relation slots hold each example's relation, and with relation
+//! prediction all relations.
 
 use ps_gpu::advanced::WINDOW_ALIGNMENT;
 use ps_worker::Batch;
@@ -11,46 +12,47 @@ use super::padded;
 use crate::base::TripleSample;
 use crate::model::cpu::{KgeModel, relation_key};
 
-/// The row of a slot that holds none: padding, or an example that a short batch lacks.
+/// The row index of an empty slot, which is padding or an example that a short batch lacks.
 const NO_ROW: u32 = u32::MAX;
-/// As in `examples.wgsl`: the number of examples, and the N3 weight.
+/// The header holds the number of examples and the N3 weight. It must match `examples.wgsl`.
 const HEADER_WORDS: usize = 2;
 
-/// How the rows of a table are numbered on the card.
+/// Which rows of a table are on the GPU, and so how they are indexed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Placement {
-    /// The whole table is there, in the order of its keys, with its optimizer state.
+    /// The whole table, in key order, with its optimizer state.
     Resident,
-    /// Only the step's distinct rows are there, in the order of their keys.
+    /// Only the step's distinct rows, in key order.
     Streamed,
 }
 
-/// One table's part of a step's words.
+/// One table's slots, and the offsets of its lists in a step's words.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Slots {
-    /// The slots of the examples come first, and those of the candidates from here on.
+    /// The first slot of the candidates, which follow the slots of the examples.
     pub(super) first_candidate: usize,
-    /// All of them, with the padding.
+    /// The number of slots, including padding.
     pub(super) len: usize,
-    /// The most distinct rows in them.
+    /// The most distinct rows that the slots can hold.
     pub(super) most_distinct: usize,
-    /// For each slot, its row.
+    /// The offset of the list of each slot's row index.
     pub(super) rows_at: usize,
-    /// The slots that hold a row, sorted by that row.
+    /// The offset of the list of filled slots, sorted by row.
     pub(super) order_at: usize,
-    /// The number of distinct rows, where each of them starts in the order, and where the last one ends.
+    /// The offset of the number of distinct rows. That number is followed by each row's start in the sorted list, and
+    /// by the end of the last row.
     pub(super) starts_at: usize,
 }
 
-/// Where everything is in a step's words. It is the same for every batch of a run.
+/// The layout of a step's words, which is the same for every batch of a run.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Layout {
     pub(super) placement: Placement,
-    /// The most examples in a batch, with the padding.
+    /// The most examples in a batch, including padding.
     pub(super) examples: usize,
-    /// Of the entities, and of the relations.
+    /// The slots of the entity table and of the relation table.
     pub(super) slots: [Slots; 2],
-    /// The words of one step.
+    /// The number of words in one step.
     pub(super) len: usize,
 }
 
@@ -74,7 +76,7 @@ impl Layout {
         Self { placement, examples, slots, len: end.next_multiple_of(WINDOW_ALIGNMENT) }
     }
 
-    /// The words of `batch`, whose rows the model must have.
+    /// The words of `batch`, whose entities and relations must be within the model's tables.
     pub(super) fn words(&self, model: &KgeModel, batch: &Batch<TripleSample>) -> Vec<u32> {
         let mut words = vec![0; self.len];
         words[..HEADER_WORDS]
@@ -98,7 +100,7 @@ impl Layout {
         words
     }
 
-    /// For each table, the distinct keys of `batch` in rising order.
+    /// For each table, the distinct keys of `batch` in ascending order.
     pub(super) fn keys(&self, model: &KgeModel, batch: &Batch<TripleSample>) -> [Vec<u64>; 2] {
         self.uses(model, batch).map(|mut uses| {
             uses.dedup_by_key(|used| used.key());
@@ -106,7 +108,7 @@ impl Layout {
         })
     }
 
-    /// For each table, the filled slots in rising order of their keys.
+    /// For each table, the filled slots sorted by key.
     fn uses(&self, model: &KgeModel, batch: &Batch<TripleSample>) -> [Vec<Use>; 2] {
         let [mut entities, mut relations] = self.slots.map(|slots| Vec::with_capacity(slots.len));
         for (example, (triple, view)) in batch.examples().enumerate() {
@@ -124,7 +126,7 @@ impl Layout {
         );
         relations.extend((0..candidates).map(|key| Use::new(key as u64, first_relation + key)));
         [entities, relations].map(|mut uses| {
-            // This sort merges the candidates, which are in order already.
+            // The stable sort is faster here: it merges the candidates, which are already sorted.
             uses.sort();
             uses
         })

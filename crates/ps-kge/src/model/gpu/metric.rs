@@ -1,11 +1,12 @@
-//! What each metric is to the kernels.
+//! The WGSL terms and functions of each metric.
 
 use ps_gpu::advanced::{KernelBuilder, Matrix, Product};
 
 use crate::model::scoring::{L1_SCALE, L2_SCALE, LEAST_SQUARE, Metric};
 
 impl Metric {
-    /// The sum for each row of `left` and each row of `right`, of which WGSL's `score_of` makes a score.
+    /// The product that sums the metric's terms for each row of `left` and each row of `right`. WGSL's `score_of` turns
+    /// a sum into a score.
     pub(crate) fn sums<'a>(self, left: Matrix<'a>, right: Matrix<'a>) -> Product<'a> {
         let term = match self {
             Self::Dot => "a * b",
@@ -15,7 +16,7 @@ impl Metric {
         Product { term, ..Product::new(left, right.transposed()) }
     }
 
-    /// The gradients of the rows `own`, which `pulls` link to the rows `others`.
+    /// The product that gives the gradients of the rows `own`, from their `coefficients` against the rows `others`.
     pub(super) fn gradients<'a>(
         self,
         pulls: Matrix<'a>,
@@ -26,14 +27,14 @@ impl Metric {
         let term = match self {
             Self::Dot => return Product::new(pulls, others),
             Self::L2 => "a * (b - own)",
-            // As on the CPU, a candidate that equals the query counts as above it.
+            // As on the CPU, a candidate's value that equals the query's counts as greater.
             Self::L1 if of_queries => "select(-a, a, b >= own)",
             Self::L1 => "select(-a, a, b > own)",
         };
         Product { left: pulls, right: others, term, own: Some(own) }
     }
 
-    /// Gives a kernel the functions of `metric.wgsl`.
+    /// Adds the functions of `metric.wgsl` to a kernel.
     pub(crate) fn define(self, kernel: KernelBuilder<'_>) -> KernelBuilder<'_> {
         kernel
             .source(include_str!("shaders/metric.wgsl"))

@@ -1,7 +1,7 @@
-//! Training and ranking on a GPU.
+//! The GPU training step.
 //!
-//! [`lists`] turns a batch into row numbers on the host, and [`step`] runs the [`chain`] of kernels on
-//! them. [`resident`] runs that on tables that stay on the card, and [`streamed`] on each batch's pulled rows.
+//! [`indices`] turns a batch into row indices on the host, and [`step`] runs the [`kernels`] on them. [`resident`]
+//! trains on tables that stay on the GPU, and [`streamed`] on the rows that a worker pulls for each batch.
 
 mod bench;
 mod chain;
@@ -17,7 +17,7 @@ pub use self::bench::step_time;
 pub(crate) use self::resident::Resident;
 pub use self::streamed::GpuModel;
 
-/// Matrices on the card have sides that are multiples of 4, and are zero beyond their values.
+/// Rounds up to a multiple of 4. Matrices on the GPU are padded with zeros to such sizes.
 pub(crate) fn padded(len: usize) -> usize {
     len.next_multiple_of(4)
 }

@@ -1,5 +1,5 @@
-//! Trains runs of batches on tables that stay on the card. Only row numbers go up, and nothing comes down
-//! before a run ends.
+//! Trains runs of batches on tables that stay on the GPU. During a run only row indices are uploaded, and nothing is
+//! downloaded.
 
 use std::sync::{Arc, mpsc};
 use std::thread;
@@ -18,25 +18,27 @@ use crate::model::cpu::{ENTITIES, KgeModel};
 
 /// A run lasts at least this long, unless its epoch ends or the tables are recalled.
 const RUN_TIME: Duration = Duration::from_secs(5);
-/// A run of large tables lasts this long for each byte, so that their return takes about a tenth of it.
+/// A run of large tables lasts this many seconds per byte, so that returning them to the server takes about a tenth of
+/// the time.
 const RUN_TIME_A_BYTE: f64 = 1e-8;
-/// The tables must leave room for ranking, and for staging, whose failure would lose the device.
+/// GPU memory that the tables must leave free for ranking and for staging buffers. A failed staging allocation loses
+/// the device.
 const HEADROOM_WORDS: [usize; 3] = [32 << 20; 3];
 
-/// Both tables with their Adagrad state, on the card.
+/// Both tables with their optimizer state, resident on the GPU.
 #[derive(Debug)]
 pub(crate) struct Resident {
     step: Step,
-    /// For each table, its rows and the floats of a record.
+    /// For each table, the number of rows and the floats in a record: a row and its Adagrad state.
     shapes: [[usize; 2]; 2],
     /// How many threads prepare batches.
     threads: usize,
-    /// The memory of the previous return.
+    /// The buffers in which the tables were last returned, kept for reuse.
     spares: [Option<Tensor>; 2],
 }
 
 impl Resident {
-    /// `None` if the tables do not fit the card, `most_bytes`, or one request to a server.
+    /// Returns `None` if the tables do not fit the GPU, `most_bytes`, or one request to a server.
     pub(crate) fn new(
         gpu: &Gpu,
         model: &KgeModel,
@@ -59,7 +61,7 @@ impl Resident {
             Step::new(gpu, model, batch_size, Placement::Resident)
         };
         let step = build();
-        // This frees what has been dropped.
+        // Waiting for the GPU frees the dropped headroom.
         gpu.finish()?;
         match step {
             Err(Error::Device { fault: DeviceFault::OutOfMemory, .. }) => Ok(None),
@@ -67,7 +69,7 @@ impl Resident {
         }
     }
 
-    /// Submits the first batches of `run` until it is time to return. Returns their number, and their examples.
+    /// Submits batches of `run` until the tables are due back. Returns the numbers of batches and examples submitted.
     fn submit(&mut self, model: &KgeModel, run: &Run<'_, TripleSample>) -> Result<(usize, usize)> {
         let Self { step, threads, .. } = self;
         let (layout, threads) = (step.layout, (*threads).min(run.len));
@@ -90,7 +92,7 @@ impl Resident {
             let queues = (0..threads).map(spawn).collect::<Result<Vec<_>>>()?;
             let (mut batches, mut examples, mut words) = (0, 0, Vec::new());
             loop {
-                // The last submissions share what is left evenly, so none is much shorter than the others.
+                // Divide the remaining batches evenly, so that the last submission is not much shorter than the others.
                 let left = run.len - batches;
                 words.clear();
                 for _ in 0..left.div_ceil(left.div_ceil(step.submission_len)) {

@@ -1,4 +1,4 @@
-//! Runs training steps on the card: tables and row numbers go in, and tables and the loss come out.
+//! Runs training steps on the GPU: uploads tables and row indices, and downloads tables and the loss.
 
 use ps_core::{Error, Result};
 use ps_gpu::Gpu;
@@ -11,9 +11,11 @@ use super::table::{Table, Words};
 use crate::model::cpu::{KgeModel, Negatives};
 
 const MOST_STEPS_A_SUBMISSION: usize = 32;
-/// Lavapipe silently ends a shader's loops after 65,535 iterations, and all slots could hold one row.
+/// Lavapipe silently ends a shader's loops after 65,535 iterations, and the update loops over all slots that hold one
+/// row.
 const MOST_SOFTWARE_SLOTS: usize = 20_000;
 
+/// The compiled kernels of a training step, with the tables that they work on.
 #[derive(Debug)]
 pub(super) struct Step {
     queue: Queue,
@@ -23,17 +25,17 @@ pub(super) struct Step {
     words: Array,
     tables: [Table; 2],
     kernels: Vec<Kernel>,
-    /// For each place in a batch, the sum of its examples' losses.
+    /// For each position in a batch, the sum of its examples' losses since the last [`finish`](Self::finish).
     losses: Array,
     diverged: Array,
 }
 
-/// What some steps have come to.
+/// The results of a sequence of training steps.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Totals {
-    /// The sum over their examples.
+    /// The loss, summed over all examples.
     pub(super) loss: f64,
-    /// Whether a weight was left unchanged to keep it finite.
+    /// Whether an update was skipped because it would have made a weight infinite or NaN.
     pub(super) has_diverged: bool,
 }
 
@@ -69,7 +71,7 @@ impl Step {
         Ok(Self { queue, layout, submission_len, words, tables, kernels, losses, diverged })
     }
 
-    /// Sets the first records of the entities' table, and of the relations'.
+    /// Uploads the leading records of the entity table and of the relation table.
     pub(super) fn load(&mut self, records: [&[f32]; 2]) -> Result<()> {
         self.tables
             .iter()
@@ -77,7 +79,7 @@ impl Step {
             .try_for_each(|(table, records)| table.write(&mut self.queue, records))
     }
 
-    /// Submits the steps whose words follow each other in `words`, as one pass.
+    /// Submits consecutive steps as one pass. `words` holds the words of each step in turn.
     pub(super) fn run(&mut self, words: &[u32]) -> Result<()> {
         self.queue.write(&self.words, 0, words)?;
         for start in (0..words.len()).step_by(self.layout.len) {
@@ -86,7 +88,7 @@ impl Step {
         self.queue.submit()
     }
 
-    /// Waits for the steps since the last call, and reads the first records of both tables.
+    /// Waits for the steps since the last call, and downloads the leading records of both tables into `records`.
     pub(super) fn finish(&mut self, records: [&mut [f32]; 2]) -> Result<Totals> {
         let (mut losses, mut diverged) = (vec![0.0; self.layout.examples], [0.0]);
         let tables =

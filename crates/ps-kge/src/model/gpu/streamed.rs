@@ -1,4 +1,4 @@
-//! A model whose gradients are computed on the card, from the rows that a worker has pulled.
+//! Computes gradients on the GPU from the rows that a worker has pulled.
 
 use ps_core::{Error, Result, TableName, TableSpec};
 use ps_gpu::Gpu;
@@ -9,11 +9,11 @@ use super::step::Step;
 use crate::base::TripleSample;
 use crate::model::cpu::{ENTITIES, KgeModel};
 
-/// A [`KgeModel`] for a [`Worker`](ps_worker::Worker) that computes on a GPU. Each batch's rows go up, and
-/// their gradients come down, so the tables can be of any size and on any server.
+/// A [`KgeModel`] for a [`Worker`](ps_worker::Worker) that computes on a GPU. Each batch's rows are uploaded and their
+/// gradients downloaded, so the tables can be of any size and on any server.
 #[derive(Debug)]
 pub struct GpuModel {
-    /// Of its settings, only the regularisation may change once the kernels are built.
+    /// Once the kernels are built, only the model's regularization may change.
     pub(crate) model: KgeModel,
     batch_size: usize,
     step: Step,
@@ -38,7 +38,7 @@ impl Model for GpuModel {
         self.model.tables()
     }
 
-    /// The distinct keys, in rising order.
+    /// The distinct keys, in ascending order.
     fn rows(&mut self, batch: &Batch<TripleSample>, table: &TableName) -> Result<Vec<u64>> {
         ps_core::limits::at_most("examples in a batch", batch.len(), self.batch_size)?;
         self.model.check_batch(batch)?;

@@ -1,4 +1,4 @@
-//! One table's rows on the card, and the kernels that copy them into slots and update them.
+//! One table's rows on the GPU, and the kernels that gather them into slots and update them.
 
 use std::ops::Range;
 
@@ -7,33 +7,33 @@ use ps_gpu::advanced::{Array, Kernel, KernelBuilder, Queue, adagrad_source};
 
 use super::lists::{Layout, Placement, Slots};
 
-/// As in the shaders.
+/// Must match `table.wgsl`.
 const THREADS: usize = 256;
 
-/// Records in as many arrays as the device's limits require. A resident record is a row and then its
-/// Adagrad state. A streamed one is a row, which the step replaces by its gradient.
+/// A table's records, in as many chunks as the GPU's limit on an array requires. A resident record is a row followed by
+/// its Adagrad state. A streamed record is a row, which the step replaces by its gradient.
 #[derive(Debug)]
 pub(super) struct Table {
     width: usize,
     record_len: usize,
-    /// Whether its values are angles, which a slot holds as complex numbers.
+    /// Whether the values are angles, which a slot holds as unit complex numbers.
     has_phases: bool,
     chunks: Vec<(Range<usize>, Array)>,
 }
 
-/// A step's copies of one table's rows.
+/// The rows of one table that a step has gathered into slots, with their gradients.
 #[derive(Debug)]
 pub(super) struct Copies {
     pub(super) slots: Slots,
-    /// The floats from one slot to the next.
+    /// The number of floats from one slot to the next.
     pub(super) stride: usize,
     pub(super) values: Array,
-    /// A row for each slot. The candidates have `splits` of them, which add up to their gradients.
+    /// One row for each example slot. Each candidate slot has `splits` rows, whose sum is its gradient.
     pub(super) gradients: Array,
     pub(super) splits: usize,
 }
 
-/// The words of the steps of one submission.
+/// The array that holds the words of all steps in one submission.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Words<'a> {
     pub(super) array: &'a Array,
@@ -41,7 +41,7 @@ pub(super) struct Words<'a> {
 }
 
 impl<'a> Words<'a> {
-    /// Starts a kernel that sees one step's part as `words`.
+    /// Starts building a kernel that sees the current step's part of the array as `words`.
     pub(super) fn kernel(self, queue: &'a Queue, name: &'a str) -> KernelBuilder<'a> {
         queue.kernel(name).window("words", self.array, self.layout.len)
     }
@@ -69,13 +69,13 @@ impl Table {
         })
     }
 
-    /// Sets its first records.
+    /// Uploads the table's leading records.
     pub(super) fn write(&self, queue: &mut Queue, records: &[f32]) -> Result<()> {
         let mut pieces = self.chunks.iter().zip(records.chunks(self.chunk_len()));
         pieces.try_for_each(|((_, array), piece)| queue.write(array, 0, piece))
     }
 
-    /// What [`Queue::read`] needs to fill `records` with its first ones.
+    /// The arguments with which [`Queue::read`] fills `records` with the table's leading records.
     pub(super) fn reads<'a>(
         &'a self,
         records: &'a mut [f32],
@@ -83,7 +83,7 @@ impl Table {
         self.chunks.iter().map(|(_, array)| array).zip(records.chunks_mut(self.chunk_len()))
     }
 
-    /// Copies each slot's row.
+    /// The kernels that copy each slot's row, one for each chunk.
     pub(super) fn gather(
         &self,
         queue: &Queue,
@@ -100,7 +100,8 @@ impl Table {
         self.chunks.iter().map(kernel).collect()
     }
 
-    /// Sums each distinct row's gradients, and steps the row or replaces it by that sum.
+    /// The kernels that sum each distinct row's gradients, and then apply the optimizer or store the sum. There is one
+    /// for each chunk.
     pub(super) fn update(
         &self,
         queue: &Queue,

@@ -1,7 +1,7 @@
-//! Matrix products on slices: by our own kernel with AVX2, and otherwise by the `gemm` crate, whose
-//! interface is raw pointers.
+//! Matrix products on slices. CPUs with AVX2 but no AVX-512 use our own kernel, and all others the `gemm` crate, whose
+//! interface takes raw pointers.
 //!
-//! They are most of a training step; see `cargo bench --bench training`.
+//! These products take most of a training step; see `cargo bench --bench training`.
 
 #![allow(unsafe_code)]
 
@@ -9,7 +9,7 @@ mod panels;
 
 use self::panels::{PanelRow, TILE_ROWS};
 
-/// A left factor of about this many values stays near the core.
+/// A block of the left factor with about this many values stays in the cache.
 const BLOCK_VALUES: usize = 1 << 20;
 const LEAST_BLOCK_ROWS: usize = 16 * TILE_ROWS;
 
@@ -19,7 +19,7 @@ pub(crate) struct Matrix<'a> {
     values: &'a [f32],
     /// Rows, then columns.
     shape: [usize; 2],
-    /// From one row to the next, then from one column to the next.
+    /// The row stride, then the column stride.
     strides: [isize; 2],
 }
 
@@ -41,15 +41,15 @@ impl<'a> Matrix<'a> {
     }
 }
 
-/// Memory for a [`Factor`].
+/// A reusable buffer for a packed [`Factor`].
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Panels(Vec<PanelRow>);
 
-/// The right factor of any number of products.
+/// A right factor, packed once for any number of products.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Factor<'a> {
     matrix: Matrix<'a>,
-    /// Set where our own kernel is used.
+    /// The packed matrix, if this CPU uses our own kernel.
     panels: Option<&'a [PanelRow]>,
 }
 
@@ -60,8 +60,8 @@ impl Panels {
     }
 }
 
-/// How many rows of a product with so many `columns` to compute at a time. The `gemm` crate packs the right
-/// factor again for each block, and so wants about as many rows as that has columns.
+/// How many rows to compute at a time, in a product with `columns` columns. The `gemm` crate repacks the right factor
+/// for each block, so it needs about as many rows as columns to amortize that.
 pub(crate) fn block_rows(columns: usize) -> usize {
     if panels::are_faster() {
         LEAST_BLOCK_ROWS

@@ -1,14 +1,14 @@
-//! A matrix product for AVX2 whose right factor is packed once, and whose left one is read where it is.
+//! A matrix product for AVX2 that packs its right factor once, and reads its left factor in place.
 //!
-//! A general library packs at every call, so it wants large blocks. Here the scores of a hundred examples
-//! stay in the L2 cache through all three products of a step, which makes those about a tenth faster.
+//! A general library packs at every call, so it needs large blocks. With small blocks, the scores of a hundred examples
+//! stay in the L2 cache through all three products of a training step, which makes them about a tenth faster.
 
 use fearless_simd::{Level, dispatch, f32x8, prelude::*};
 use ps_core::advanced::prefetch;
 
 use super::Matrix;
 
-/// A tile of results is this many rows by two vectors. That takes 12 registers, and leaves 4 for the factors.
+/// An output tile is this many rows by two vectors. That takes 12 registers, and leaves 4 for the factors.
 pub(super) const TILE_ROWS: usize = 6;
 const LANES: usize = 8;
 const WIDTH: usize = 2 * LANES;
@@ -20,7 +20,8 @@ const BLOCK_SIDE: usize = 256;
 #[repr(align(64))]
 pub(super) struct PanelRow([f32; WIDTH]);
 
-/// Whether this CPU is one that the kernel has been measured on. For the others, `gemm` has wider tiles.
+/// Whether to use this kernel, which was measured only on CPUs with AVX2 and no AVX-512. On others, `gemm` has wider
+/// tiles.
 pub(super) fn are_faster() -> bool {
     cfg_select! {
         target_arch = "x86_64" => Level::new().as_avx2().is_some() && !is_x86_feature_detected!("avx512f"),
@@ -52,7 +53,7 @@ pub(super) fn pack<'a>(memory: &'a mut Vec<PanelRow>, right: Matrix<'_>) -> &'a 
     memory
 }
 
-/// Sets `out` to the product, or adds that. `left` must have at least [`TILE_ROWS`] rows.
+/// Writes the product to `out`, or adds it if `adds` is set. `left` must have at least [`TILE_ROWS`] rows.
 pub(super) fn multiply(out: &mut [f32], adds: bool, left: Matrix<'_>, panels: &[PanelRow]) {
     let [rows, inner] = left.shape;
     let (columns, depth) = (out.len() / rows, inner.div_ceil(inner.div_ceil(BLOCK_SIDE)));
@@ -62,7 +63,7 @@ pub(super) fn multiply(out: &mut [f32], adds: bool, left: Matrix<'_>, panels: &[
     {
         let depth = depth.min(inner - start);
         for wanted in (0..rows).step_by(TILE_ROWS) {
-            // The last tile starts early enough to be whole, and drops the rows that are done.
+            // The last tile overlaps the one before it, so that it is full, and skips the rows that are done.
             let first_row = wanted.min(rows - TILE_ROWS);
             let out = &mut out[first_row * columns..][..TILE_ROWS * columns];
             let mut band = Band {
@@ -78,7 +79,7 @@ pub(super) fn multiply(out: &mut [f32], adds: bool, left: Matrix<'_>, panels: &[
                 let values = &left.values[first_row * inner + start..];
                 dispatch!(Level::new(), simd => {
                     let rows: [&[f32]; TILE_ROWS] = std::array::from_fn(|row| &values[row * inner..]);
-                    // Cut here, one by one, so that the compiler sees that no index needs a check.
+                    // Slicing each row to `depth` here lets the compiler remove the bounds checks from the inner loop.
                     let [r0, r1, r2, r3, r4, r5] = rows;
                     let (r0, r1, r2) = (&r0[..depth], &r1[..depth], &r2[..depth]);
                     let (r3, r4, r5) = (&r3[..depth], &r4[..depth], &r5[..depth]);
@@ -94,7 +95,7 @@ pub(super) fn multiply(out: &mut [f32], adds: bool, left: Matrix<'_>, panels: &[
     }
 }
 
-/// Does something for each row of a tile. A loop would leave the sums in memory unless it were unrolled.
+/// Repeats `body` for each row of a tile. The accumulators stay in registers only if the loop is unrolled.
 macro_rules! for_each_row {
     ($row:ident => $body:expr) => {
         for_each_row!($row in 0 1 2 3 4 5 => $body)
@@ -107,23 +108,24 @@ macro_rules! for_each_row {
     };
 }
 
-/// The tiles of [`TILE_ROWS`] rows that one block of the right factor adds to.
+/// A strip of [`TILE_ROWS`] output rows, and the block of the right factor that contributes to it.
 struct Band<'a> {
-    /// The whole rows.
+    /// The output rows, at full width.
     out: &'a mut [f32],
-    /// How many of them to leave alone.
+    /// The number of leading rows to skip, because the previous band computed them.
     done: usize,
     adds: bool,
     /// The block's first column.
     block: usize,
-    /// From the block's first row on. Each panel has `inner` rows, and the block `depth` of those.
+    /// The packed right factor, from the block's first row on. Each panel has `inner` rows, and the block covers
+    /// `depth` of them.
     panels: &'a [PanelRow],
     inner: usize,
     depth: usize,
 }
 
 impl Band<'_> {
-    /// `left` gives the rows' values for each row of the block.
+    /// Computes the band. `left(k)` returns the left factor's values that multiply row `k` of the block.
     #[inline(always)]
     fn fill<S: Simd>(&mut self, simd: S, left: impl Fn(usize) -> [f32; TILE_ROWS] + Copy) {
         let columns = self.out.len() / TILE_ROWS;
@@ -137,7 +139,7 @@ impl Band<'_> {
         }
     }
 
-    /// The tile at column `first`: both of its vectors if `IS_WIDE`, and otherwise the first.
+    /// Computes the tile at column `first`: both of its vectors if `IS_WIDE`, and otherwise only the first.
     #[inline(always)]
     fn fill_tile<S: Simd, const IS_WIDE: bool, const ADDS: bool>(
         &mut self,
@@ -164,7 +166,7 @@ impl Band<'_> {
             });
         }
         let len = WIDTH.min(columns - first);
-        // Nearly all tiles are whole, and the branches below would take a tenth of their time.
+        // A fast path for full tiles, which are nearly all. The branches below would take a tenth of their time.
         if self.done == 0 && len == if IS_WIDE { WIDTH } else { LANES } {
             for_each_row!(row => {
                 let out = &mut self.out[row * columns + first..][..if IS_WIDE { WIDTH } else { LANES }];
@@ -185,7 +187,7 @@ impl Band<'_> {
     }
 }
 
-/// Sets or adds to `out`, which may be shorter than a vector.
+/// Writes or adds `sums` to `out`, which may be shorter than a vector.
 #[inline(always)]
 fn store<S: Simd>(simd: S, out: &mut [f32], sums: f32x8<S>, adds: bool) {
     if out.len() == LANES {

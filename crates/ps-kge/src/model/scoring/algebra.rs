@@ -1,9 +1,10 @@
-//! Arithmetic on rows. A complex one is stored as its real parts and then its imaginary parts.
+//! Vectorized arithmetic on embeddings. A complex embedding holds its real parts, then its imaginary parts.
 //!
-//! `dispatch!` compiles each loop for every instruction level.
+//! `dispatch!` compiles each loop for every SIMD level.
 
 use fearless_simd::{Level, dispatch, f32x8, prelude::*};
 
+/// The real parts and the imaginary parts of a row of `rank` complex numbers.
 #[inline(always)]
 pub(crate) fn halves(row: &[f32], rank: usize) -> (&[f32], &[f32]) {
     (&row[..rank], &row[rank..][..rank])
@@ -15,7 +16,7 @@ pub(crate) fn halves_mut(row: &mut [f32], rank: usize) -> (&mut [f32], &mut [f32
     (real, &mut imaginary[..rank])
 }
 
-/// `out = left · right`. A query's score for an entity is then the plain dot product of `out` and its row.
+/// `out = left · right`, elementwise on complex rows.
 pub(crate) fn multiply(out: &mut [f32], left: &[f32], right: &[f32]) {
     dispatch!(Level::new(), _ => {
         let rank = out.len() / 2;
@@ -27,7 +28,8 @@ pub(crate) fn multiply(out: &mut [f32], left: &[f32], right: &[f32]) {
     });
 }
 
-/// `out += left · conj(right)`: how the gradient `left` of a product reaches the factor that is not `right`.
+/// `out += left · conj(right)`. If `left` is the gradient of a complex product and `right` is one factor, this adds the
+/// other factor's gradient.
 pub(crate) fn add_times_conjugate(out: &mut [f32], left: &[f32], right: &[f32]) {
     dispatch!(Level::new(), _ => {
         let rank = out.len() / 2;
@@ -39,7 +41,7 @@ pub(crate) fn add_times_conjugate(out: &mut [f32], left: &[f32], right: &[f32]) 
     });
 }
 
-/// Returns `weight · Σ |z|³` over a complex row, and adds its derivative to `gradient`.
+/// Returns the N3 penalty `weight · Σ |z|³` of a complex row, and adds its gradient to `gradient`.
 pub(crate) fn complex_n3(weight: f32, row: &[f32], gradient: &mut [f32]) -> f32 {
     dispatch!(Level::new(), simd => {
         let rank = row.len() / 2;
@@ -66,7 +68,7 @@ pub(crate) fn complex_n3(weight: f32, row: &[f32], gradient: &mut [f32]) -> f32 
     })
 }
 
-/// The same over a real row.
+/// Like [`complex_n3`], for a real row.
 pub(crate) fn real_n3(weight: f32, row: &[f32], gradient: &mut [f32]) -> f32 {
     dispatch!(Level::new(), simd => {
         for (gradient, value) in gradient.iter_mut().zip(row) {
@@ -93,7 +95,7 @@ pub(super) fn sum(values: &[f32]) -> f32 {
     dispatch!(Level::new(), simd => sum_of(simd, values, values, |value, _| value))
 }
 
-/// `Σ term(x, y)`. The term of two zeros must be zero.
+/// `Σ term(x, y)`. The last vector is padded with zeros, so `term(0, 0)` must be 0.
 #[inline(always)]
 pub(super) fn sum_of<S: Simd>(
     simd: S,

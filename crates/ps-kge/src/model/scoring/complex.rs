@@ -1,4 +1,4 @@
-//! ComplEx: a relation multiplies each complex number of an entity.
+//! ComplEx: a query is the elementwise complex product of an entity and a relation.
 
 use ps_core::RowInit;
 

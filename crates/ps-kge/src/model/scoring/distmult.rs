@@ -1,4 +1,4 @@
-//! DistMult: a relation scales each value of an entity.
+//! DistMult: a query is the elementwise product of an entity and a relation.
 
 use fearless_simd::{Level, dispatch};
 use ps_core::RowInit;

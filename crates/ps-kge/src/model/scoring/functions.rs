@@ -1,13 +1,14 @@
-//! Exponentials, logarithms and sines, in forms that vectorise.
+//! Approximations of exp, softplus, sine and cosine that vectorize.
 
 use std::f32::consts::{FRAC_1_PI, LN_2, LOG2_E, PI};
 
 use fearless_simd::{Level, dispatch, prelude::*};
 
-/// Below this a term is lost in the sum's rounding. Making it 0 keeps denormals out of the products.
+/// Below this exponent a term is lost in the sum's rounding. Flushing it to 0 keeps denormals out of the matrix
+/// products.
 const NEGLIGIBLE: f32 = -40.0;
 
-/// Adding this rounds to a whole number, and leaves that number in the low bits.
+/// Adding this constant rounds a float to an integer, and leaves that integer in the low bits.
 const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
 
 /// Replaces each score by `exp(score - top)`, where `top` is the largest of them and `floor`.
@@ -53,7 +54,7 @@ fn exp<S: Simd>(x: S::f32s) -> S::f32s {
     x.simd_lt(NEGLIGIBLE).select(S::f32s::splat(simd, 0.0), scaled)
 }
 
-/// Returns `Σ weight · softplus(score + shift)`, and replaces each score by that sum's derivative.
+/// Returns `Σ weight · softplus(score + shift)`, and replaces each score by its gradient.
 pub(super) fn softplus_terms(scores: &mut [f32], weights: &[f32], shift: f32) -> f32 {
     dispatch!(Level::new(), simd => softplus_terms_on(simd, scores, weights, shift))
 }
@@ -89,7 +90,8 @@ pub(super) fn softplus(x: f32) -> (f32, f32) {
     (x.max(0.0) + small.ln_1p(), if x < 0.0 { small } else { 1.0 } / (1.0 + small))
 }
 
-/// By Taylor series, after taking out whole half turns. It is good to 10⁻⁶ for a few turns.
+/// The sine and cosine, by Taylor series after subtracting multiples of π. Accurate to about 10⁻⁶ for angles of a few
+/// turns.
 #[inline(always)]
 pub(crate) fn sin_cos(angle: f32) -> (f32, f32) {
     let shifted = angle * FRAC_1_PI + ROUNDER;

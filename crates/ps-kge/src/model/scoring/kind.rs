@@ -1,4 +1,4 @@
-//! What tells one model from another, and the list of them.
+//! The trait that each scoring function implements, and the implementation and names of each [`ModelKind`].
 
 use std::fmt;
 use std::str::FromStr;
@@ -12,42 +12,44 @@ use super::rotate::RotatE;
 use super::transe::TransE;
 use crate::base::Error;
 
-/// A model turns an entity and a relation into a query, and scores each candidate by a metric.
+/// A scoring function. It composes an entity and a relation into a query vector, and scores each candidate against the
+/// query by a metric.
 pub(crate) trait Scoring: Sync {
-    /// How a query is compared with an entity's row.
+    /// How a query is compared with a candidate's embedding.
     fn metric(&self) -> Metric;
 
-    /// How an entity and a relation make a query.
+    /// How an entity and a relation are composed into a query.
     fn composition(&self) -> Composition {
         Composition::Product
     }
 
-    /// Whether an entity's row is real parts and then imaginary parts.
+    /// Whether an entity's embedding is complex, with its real parts before its imaginary parts.
     fn is_complex(&self) -> bool;
 
+    /// Writes the query vector of an entity and a relation to `out`.
     fn query(&self, out: &mut [f32], entity: &[f32], link: &[f32]);
 
-    /// Adds what `slope`, the gradient of the query, means for the two rows that made it.
+    /// Backpropagates `grad`, the gradient of the query, and adds the results to the entity's and the relation's
+    /// gradients.
     fn backward(&self, slope: &[f32], entity: Row<'_>, link: Row<'_>);
 
-    /// How entities' rows start, and the rate that suits that.
+    /// The initializer of the embeddings, and the default learning rate that suits it.
     fn start(&self, seed: u64) -> (RowInit, f64);
 
-    /// Whether a relation's row is one angle for each complex number. Angles are not penalised.
+    /// Whether a relation's row holds one angle for each complex component. Angles are not regularized.
     fn has_phases(&self) -> bool {
         false
     }
 }
 
-/// What is done with each number of an entity and the same number of a relation. An angle counts as the
-/// complex number of modulus 1.
+/// The elementwise operation that composes an entity and a relation. An angle stands for a unit complex number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Composition {
     Product,
     Sum,
 }
 
-/// Values, and the place for their gradients: of one row, or of several.
+/// One or more rows of values, with the buffer for their gradients.
 #[derive(Debug)]
 pub(crate) struct Row<'a> {
     pub(crate) values: &'a [f32],
@@ -61,7 +63,7 @@ impl Row<'_> {
         (Self { values, gradients }, Self { values: other_values, gradients: other_gradients })
     }
 
-    /// Row `number` of those of this `width`.
+    /// The row at index `number`, where each row has `width` floats.
     pub(crate) fn row(&mut self, number: usize, width: usize) -> Row<'_> {
         let range = number * width..(number + 1) * width;
         Row { values: &self.values[range.clone()], gradients: &mut self.gradients[range] }
@@ -95,16 +97,16 @@ pub enum ModelKind {
 }
 
 impl ModelKind {
-    /// Every one.
+    /// Every scoring function.
     pub const ALL: &[Self] =
         &[Self::ComplEx, Self::DistMult, Self::TransE, Self::TransEL1, Self::RotatE];
 
-    /// Its name on the command line and in files.
+    /// The name on the command line and in files.
     pub fn name(self) -> &'static str {
         self.entry().0
     }
 
-    /// The floats in a relation's row, if an entity's has `dim`.
+    /// The number of floats in a relation's embedding, if an entity's has `dim`.
     pub fn relation_dim(self, dim: usize) -> usize {
         if self.scoring().has_phases() { dim / 2 } else { dim }
     }

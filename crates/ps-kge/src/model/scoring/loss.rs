@@ -1,4 +1,4 @@
-//! How an answer's score is weighed against those of the negatives.
+//! The loss functions, which compare an answer's score with the scores of the negative samples.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use fearless_simd::{Level, dispatch};
 use super::algebra::sum;
 use super::functions::{exponentiate, softplus, softplus_terms};
 
-/// The loss of one example, whose answer scores `s` and whose `K` negatives score `nᵢ`.
+/// The loss of one example, whose answer scores `s` and whose `K` negative samples score `nᵢ`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum Loss {
@@ -16,17 +16,18 @@ pub enum Loss {
     Softmax,
     /// `Σ max(0, margin + nᵢ - s) / K` (Bordes et al. 2013), with this margin.
     Margin(f32),
-    /// `-ln σ(margin + s) - Σ pᵢ ln σ(-margin - nᵢ)` (Sun et al. 2019), with this margin. `p` is the
-    /// softmax of the negatives, and counts as a constant.
+    /// `-ln σ(margin + s) - Σ pᵢ ln σ(-margin - nᵢ)` (Sun et al. 2019), with this margin. `p` is the softmax of the
+    /// negative samples' scores, and gets no gradient.
     Adversarial(f32),
 }
 
-/// One example's loss, and its derivatives.
+/// One example's loss and gradients.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Terms {
     pub(crate) loss: f32,
+    /// The gradient of the answer's score.
     pub(crate) by_answer: f32,
-    /// Multiplies what has replaced the negatives' scores.
+    /// The factor that turns the values that [`Loss::terms`] leaves in `scores` into gradients.
     pub(crate) by_negatives: f32,
 }
 
@@ -38,8 +39,8 @@ impl Loss {
         }
     }
 
-    /// Replaces the negatives' `scores` by their derivatives, but for a factor. A masked one is -∞.
-    /// `handicap` is `ln(E / K)`, and `weights` is scratch space.
+    /// Computes one example's loss, and replaces the negative samples' `scores` by their gradients, up to a common
+    /// factor. A masked sample must score -∞. `sampling_correction` is `ln(E / K)`, and `weights` is scratch space.
     pub(crate) fn terms(
         self,
         answer: f32,
@@ -72,7 +73,7 @@ impl Loss {
             }),
             Self::Adversarial(margin) => {
                 scores[..].clone_into(weights);
-                // The weights sum to at least 1, unless every negative is masked.
+                // The weights sum to at least 1, unless every negative sample is masked.
                 let share = exponentiate(weights, f32::MIN).1.max(1.0).recip();
                 let (own, slope) = softplus(-margin - answer);
                 Terms {

@@ -1,13 +1,13 @@
-//! L1 distances between all queries and all candidates, which no matrix product gives.
+//! L1 distances between all queries and all candidates, which cannot be written as a matrix product.
 #![expect(clippy::needless_pass_by_value, reason = "a `Row` is a pair of references")]
 
 use fearless_simd::{Level, dispatch, prelude::*};
 
 use super::Row;
 
-/// So many queries share each load of the candidates.
+/// This many queries share each load of the candidates.
 const QUERIES: usize = 8;
-/// Candidates are taken in panels of this many, which stay in the nearest cache.
+/// Candidates are processed in panels of this many, which fit the L1 cache.
 const PANEL: usize = 16;
 
 /// Fills `out` with `scale` times each distance. `panel` is scratch space.
@@ -42,7 +42,8 @@ pub(super) fn distances(
     }
 }
 
-/// `panel` has each value of all its candidates side by side. Missing queries repeat the last.
+/// The distances of up to `QUERIES` queries to one `panel`, which holds its candidates transposed. If there are fewer
+/// queries, the last is repeated.
 #[inline(always)]
 fn panel_distances<S: Simd>(simd: S, queries: &[f32], panel: &[f32]) -> [[f32; PANEL]; QUERIES] {
     let (dim, mut out) = (panel.len() / PANEL, [[0.0; PANEL]; QUERIES]);
@@ -63,7 +64,7 @@ fn panel_distances<S: Simd>(simd: S, queries: &[f32], panel: &[f32]) -> [[f32; P
     out
 }
 
-/// As [`Candidates::backward`](crate::model::scoring::metric::Candidates::backward), for scores of `-scale` times the distance.
+/// The L1 case of [`Candidates::backward`](super::Candidates::backward), for scores of `-scale` times the distance.
 pub(super) fn backward(
     slopes: &[f32],
     scale: f32,

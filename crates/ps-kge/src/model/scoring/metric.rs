@@ -1,4 +1,5 @@
-//! Scores every query of a block against every candidate, and takes gradients back through that.
+//! Scores a block of queries against all candidates, by dot product or by distance, and backpropagates through the
+//! scores.
 #![expect(clippy::needless_pass_by_value, reason = "a `Row` is a pair of references")]
 
 use fearless_simd::{Level, dispatch, prelude::*};
@@ -7,38 +8,41 @@ use super::algebra::{sum, sum_of};
 use super::{Row, add_scaled, dot, manhattan};
 use crate::model::matrix::{Factor, Matrix, Panels, add_product, product};
 
-/// What distances are multiplied by, so that a softmax over them is neither flat nor all on one.
+/// The factors on distances, chosen so that a softmax over the scores is neither flat nor one-hot.
 pub(crate) const L2_SCALE: f32 = 4.0;
 pub(crate) const L1_SCALE: f32 = 1.0 / 3.0;
-/// A squared distance from a matrix product is rounding noise below this, and has no direction.
+/// The floor of a squared distance. Below it, the result of a matrix product is rounding noise and has no usable
+/// gradient.
 pub(crate) const LEAST_SQUARE: f32 = 1e-6;
-/// Slopes are read by columns for the candidates' gradients, which is slow once they leave the cache.
+/// The candidates' gradients read the coefficients by column, which is slow once they leave the cache. This many rows
+/// fit.
 const ROWS_AT_ONCE: usize = 144;
 
+/// How a query vector is compared with a candidate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Metric {
     Dot,
-    /// By `‖q - c‖² = ‖q‖² + ‖c‖² - 2 q·c`, which makes it a matrix product too.
+    /// Computed as `‖q - c‖² = ‖q‖² + ‖c‖² - 2 q·c`, which is also a matrix product.
     L2,
     L1,
 }
 
-/// Memory for [`Candidates`].
+/// Reusable buffers for [`Candidates`].
 #[derive(Clone, Debug, Default)]
 pub(crate) struct CandidateMemory {
     panels: Panels,
     squares: Vec<f32>,
 }
 
-/// Rows that are ready to be scored by any number of queries and threads.
+/// Candidate embeddings, prepared once for scoring by any number of queries and threads.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Candidates<'a> {
     metric: Metric,
     values: &'a [f32],
     dim: usize,
-    /// Unless the metric is L1.
+    /// The right factor of the score product. `None` for L1.
     transposed: Option<Factor<'a>>,
-    /// For L2, each one's squared norm.
+    /// For L2, each candidate's squared norm.
     squares: &'a [f32],
 }
 
@@ -79,13 +83,13 @@ impl Candidates<'_> {
         }
     }
 
-    /// The candidates as [`backward`](Self::backward) takes them.
+    /// Packs the candidates as the right factor that [`backward`](Self::backward) needs. `None` for L1.
     pub(crate) fn factor<'p>(&'p self, panels: &'p mut Panels) -> Option<Factor<'p>> {
         self.transposed.map(|_| panels.pack(Matrix::new(self.values, self.dim)))
     }
 
-    /// Sets the gradients of `queries`, and adds to the candidates' `gradients`. `pulls` has a row for each
-    /// query, from [`Metric::replace_by_pulls`].
+    /// Overwrites the gradients of `queries`, and adds to the candidates' `gradients`. `coefficients` has a row for
+    /// each query, from [`Metric::write_coefficients`].
     pub(crate) fn backward(
         &self,
         factor: Option<Factor<'_>>,
@@ -131,7 +135,7 @@ impl Candidates<'_> {
 }
 
 impl Metric {
-    /// Prepares `values`, which are rows of `dim`.
+    /// Prepares `values`, which holds rows of `dim` floats, for scoring.
     pub(crate) fn candidates<'a>(
         self,
         values: &'a [f32],
@@ -157,7 +161,7 @@ impl Metric {
         })
     }
 
-    /// Adds the gradients of `slope` times the `score` of one candidate.
+    /// Backpropagates `grad`, the gradient of one candidate's `score`, and adds the results to both rows' gradients.
     pub(crate) fn backward_one(self, slope: f32, score: f32, query: Row<'_>, candidate: Row<'_>) {
         let gradients = query.gradients.iter_mut().zip(candidate.gradients);
         let all = gradients.zip(query.values.iter().zip(candidate.values));
@@ -172,8 +176,8 @@ impl Metric {
         });
     }
 
-    /// Replaces one query's `scores` by what [`Candidates::backward`] takes, for derivatives by them of
-    /// `factor` times `slopes`.
+    /// Replaces one query's `scores` by the coefficients that [`Candidates::backward`] takes. The gradients of the
+    /// scores are `factor` times `grads`.
     pub(crate) fn replace_by_pulls(self, scores: &mut [f32], factor: f32, slopes: &[f32]) {
         let both = scores.iter_mut().zip(slopes);
         dispatch!(Level::new(), _ => match self {
@@ -183,13 +187,13 @@ impl Metric {
     }
 }
 
-/// A square that is not a number stays one.
+/// The L2 score of a squared distance. Unlike `max`, the comparison preserves NaN.
 #[inline(always)]
 fn euclidean(square: f32) -> f32 {
     -L2_SCALE * (if square < LEAST_SQUARE { LEAST_SQUARE } else { square }).sqrt()
 }
 
-/// The gradient by a query is this times `candidate - query`.
+/// The coefficient of `candidate - query` in the query's gradient.
 #[inline(always)]
 fn euclidean_slope(slope: f32, score: f32) -> f32 {
     -L2_SCALE * L2_SCALE * slope / score

@@ -1,4 +1,4 @@
-//! RotatE: a relation turns each complex number of an entity by an angle.
+//! RotatE: a relation rotates each complex component of an entity by an angle.
 
 use fearless_simd::{Level, dispatch};
 use ps_core::RowInit;

@@ -1,4 +1,4 @@
-//! TransE: a relation moves an entity.
+//! TransE: a query is an entity translated by a relation.
 
 use ps_core::RowInit;
 

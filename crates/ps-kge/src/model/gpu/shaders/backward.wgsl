@@ -1,7 +1,7 @@
-// Takes the gradients of each example's query and pair to its three rows, and adds the N3 penalty.
-// The loss has already written what its answer gets directly: the answer entity, and the link if that is predicted.
+// Backpropagates from each example's query and pair to its three rows, and adds the N3 penalty. The loss kernels have
+// already written the direct gradients of the answer entity and, with relation prediction, of the relation.
 
-// The sum of the parts of a query's gradient, which start in row `first`.
+// Component k of a query's gradient: the sum of its `parts`, which start in row `first`.
 fn slope_of(first: u32, parts: u32, k: u32) -> vec2f {
     var sum = vec2f();
     for (var part = 0u; part < parts; part++) {
@@ -33,7 +33,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
             slopes.answer += by_pair.answer;
         }
         if pull > 0.0 {
-            // Angles are not penalised.
+            // Angles are not regularized.
             let moduli = vec3f(length(row.given), select(length(row.link), 0.0, HAS_PHASES), length(row.answer));
             cubes += dot(moduli * moduli, moduli);
             slopes.given += pull * moduli.x * row.given;

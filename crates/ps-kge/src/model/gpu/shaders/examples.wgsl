@@ -1,9 +1,9 @@
-// What the kernels with one workgroup for each example share.
+// Shared by the kernels that have one workgroup for each example.
 
 const THREADS = 64u;
 const LOWEST = -3.0e38;
 
-// The examples of this batch, which may be fewer than `args.examples`.
+// The number of examples in this batch, which may be less than `args.examples`.
 fn batch_len() -> u32 {
     return words[0];
 }
@@ -19,7 +19,7 @@ fn merge(a: vec3f, b: vec3f) -> vec3f {
     return vec3f(a.xy + b.xy, max(a.z, b.z));
 }
 
-// Gives every thread the sums of all threads' x and y, and the largest z.
+// A workgroup reduction in a fixed order. Every thread gets the sums of x and y, and the maximum of z.
 fn reduce(thread: u32, value: vec3f) -> vec3f {
     by_thread[thread] = value;
     workgroupBarrier();

@@ -1,4 +1,5 @@
-// Copies each slot's row. Angles become their cosines and then their sines, so RotatE multiplies as ComplEx does.
+// Copies each slot's row out of the table. Angles become cosines and then sines, so RotatE can multiply as ComplEx
+// does.
 
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) thread: u32) {

@@ -1,16 +1,19 @@
-// One example's loss. It replaces the example's `sums` by pulls, and writes the gradients that come from
-// the answer's own score. A file in `losses/` gives `addends`, `outcome` and `slopes`.
+// Computes one example's loss. Replaces the example's `sums` by gradient coefficients, and writes the gradients of the
+// answer's score.
+//
+// A file in `losses/` defines three functions: `loss_terms` gives two terms to sum over the negative samples,
+// `loss_and_grad` the loss and the gradient of the answer's score, and `grads` the gradients of the other scores.
 
-// The scores of one example.
+// A summary of one example's scores.
 struct Standing {
     truth: f32,
-    // The highest of the negative samples, or LOWEST if all are masked.
+    // The highest score of a negative sample, or LOWEST if all are masked.
     top: f32,
-    // The sums of their `addends`, once those are known.
+    // The sums of the negative samples' `loss_terms`, filled in by the second pass.
     totals: vec2f,
 }
 
-// Below this a term is lost in the sum's rounding. Making it 0 keeps denormals out of the products.
+// Flushes terms that would be lost in the sum's rounding to 0, which keeps denormals out of the matrix products.
 fn flushed_exp(x: vec4f) -> vec4f {
     return select(exp(x), vec4f(), x < vec4f(-40.0));
 }
@@ -19,7 +22,7 @@ fn total(values: vec4f) -> f32 {
     return (values.x + values.y) + (values.z + values.w);
 }
 
-// Which of four candidates count against an answer: not the padding, and not the answer's own row.
+// Which of four candidates count as negative samples. Padding and the answer's own row are masked.
 fn are_rivals(quad: u32, answer_row: u32) -> vec4<bool> {
     let at = args.rows_at + args.first_candidate + 4u * quad;
     let rows = vec4u(words[at], words[at + 1u], words[at + 2u], words[at + 3u]);
@@ -32,7 +35,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     let quads = (args.negatives + 3u) / 4u;
     let sums_at = example * quads;
     if example >= batch_len() {
-        // The products read the rows that a short batch lacks too.
+        // The backward products also read the rows beyond a short batch, so those must be zero.
         for (var quad = thread; quad < quads && example < args.examples; quad += THREADS) {
             sums[sums_at + quad] = vec4f();
         }
@@ -68,7 +71,6 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
         let pulls = pulls_of(share * slopes(standing, scores), scores);
         sums[sums_at + quad] = select(vec4f(), pulls, are_rivals(quad, answer_row));
     }
-    // The loss, and its derivative by the answer's score.
     let result = outcome(standing);
     let pull = pulls_of(vec4f(share * result.y), vec4f(standing.truth));
     for (var quad = thread; quad < stride; quad += THREADS) {

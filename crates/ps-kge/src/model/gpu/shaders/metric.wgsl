@@ -1,6 +1,6 @@
-// How a query is compared with a candidate: by their dot product, unless IS_L2 or IS_L1.
+// Compares a query with a candidate: by dot product, or by distance if IS_L2 or IS_L1 is set.
 
-// What four values of each add to their sum.
+// The terms that four components add to the metric's sum.
 fn terms(query: vec4f, candidate: vec4f) -> vec4f {
     let gap = query - candidate;
     if IS_L2 {
@@ -13,7 +13,7 @@ fn terms(query: vec4f, candidate: vec4f) -> vec4f {
 
 fn scores_of(sums: vec4f) -> vec4f {
     if IS_L2 {
-        // Unlike `max`, this leaves a sum that is not a number as it is.
+        // Unlike `max`, `select` preserves NaN.
         return -L2_SCALE * sqrt(select(sums, vec4f(LEAST_SQUARE), sums < vec4f(LEAST_SQUARE)));
     } else if IS_L1 {
         return -L1_SCALE * sums;
@@ -25,7 +25,8 @@ fn score_of(sum: f32) -> f32 {
     return scores_of(vec4f(sum)).x;
 }
 
-// A query's gradient is its pull times `toward`, for derivatives `slopes` by its `scores`.
+// Turns `grads`, the gradients of `scores`, into coefficients. A query's gradient is its coefficient times
+// `query_direction`, and a candidate's is the coefficient times `candidate_direction`.
 fn pulls_of(slopes: vec4f, scores: vec4f) -> vec4f {
     if IS_L2 {
         return -L2_SCALE * L2_SCALE * slopes / scores;
@@ -44,7 +45,6 @@ fn toward(query: vec4f, candidate: vec4f) -> vec4f {
     return candidate;
 }
 
-// The same for the candidate's gradient.
 fn back_toward(query: vec4f, candidate: vec4f) -> vec4f {
     return select(query, -toward(query, candidate), IS_L2 || IS_L1);
 }

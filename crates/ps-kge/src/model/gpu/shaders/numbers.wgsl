@@ -1,6 +1,7 @@
-// A row is `args.rank` numbers, each a vec2f. A real one has no imaginary part, in memory or in its value.
+// Reads a row as `args.rank` complex numbers, each a vec2f. A real model stores no imaginary parts, and reads them as
+// 0.
 
-// Where number k of a row has its real part, and its imaginary part.
+// The offsets of the real part and the imaginary part of a row's component k.
 fn places(row: u32, k: u32) -> vec2u {
     return row * args.stride + k + vec2u(0u, select(0u, args.rank, IS_COMPLEX));
 }
@@ -9,7 +10,7 @@ fn number(real: f32, imaginary: f32) -> vec2f {
     return vec2f(real, select(0.0, imaginary, IS_COMPLEX));
 }
 
-// One number of each of an example's rows.
+// One component of each of an example's three rows. `given` is the query entity.
 struct Triple {
     given: vec2f,
     link: vec2f,

@@ -1,4 +1,4 @@
-// Writes each example's query, and after all of those its pair for relation prediction.
+// Writes each example's query vector. With relation prediction, the pair vectors follow all the queries.
 
 fn store(row: u32, k: u32, value: vec2f) {
     let at = places(row, k);

@@ -1,17 +1,17 @@
-// What the kernels on one array of a table share. Each has one thread for each value of a row.
+// Shared by the kernels that work on one chunk of a table. They have one thread for each value of a row.
 
 const THREADS = 256u;
 const PI = 3.14159265;
 
-// Where the record of a slot's row starts in this array, or NOWHERE if the array does not have it.
 const NOWHERE = 0xffffffffu;
 
+// The offset of the record of a slot's row in this chunk, or NOWHERE if the row is not in this chunk.
 fn record_of(slot: u32) -> u32 {
     let row = words[args.rows_at + slot] - args.first_row;
     return select(NOWHERE, row * args.record_len, row < args.rows);
 }
 
-// (cos, sin) by Taylor series, as on the CPU. WGSL promises its own functions only to 2^-11.
+// (cos, sin) by Taylor series, as on the CPU. WGSL guarantees its built-in functions only to 2^-11.
 fn unit(angle: f32) -> vec2f {
     let half_turns = round(angle / PI);
     let x = angle - half_turns * PI;

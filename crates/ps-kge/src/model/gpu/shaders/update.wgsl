@@ -1,5 +1,5 @@
-// Sums the gradients of all slots that hold one row, in the order of the slots. A resident row is then
-// stepped, and a streamed one is replaced by the sum.
+// Sums the gradients of all slots that hold the same row, in slot order. A resident row then takes an optimizer step,
+// and a streamed row is replaced by its gradient.
 
 fn slot_at(place: u32) -> u32 {
     return words[args.order_at + place];
@@ -12,7 +12,7 @@ fn slope(slot: u32, column: u32) -> f32 {
 fn sum_of_slots(start: u32, end: u32, column: u32) -> f32 {
     var sum = 0.0;
     var place = start;
-    // A frequent relation fills hundreds of slots, and four loads at once hide each other's latency.
+    // A frequent relation fills hundreds of slots, and issuing four loads at once hides their latency.
     for (; place + 4u <= end && slot_at(place + 3u) < args.first_candidate; place += 4u) {
         sum += (slope(slot_at(place), column) + slope(slot_at(place + 1u), column))
             + (slope(slot_at(place + 2u), column) + slope(slot_at(place + 3u), column));

@@ -1,5 +1,5 @@
-// -ln σ(margin + s) - Σ pᵢ ln σ(-margin - nᵢ), where p is the softmax of the negatives and counts as a constant.
-// The totals are that softmax's denominator, and the sum before it is divided by that.
+// The self-adversarial loss -ln σ(margin + s) - Σ pᵢ ln σ(-margin - nᵢ), where p is the softmax of the negative
+// samples' scores and gets no gradient. The totals are that softmax's denominator, and the sum before division by it.
 
 // ln(1 + eˣ)
 fn softplus(x: vec4f) -> vec4f {
@@ -11,7 +11,7 @@ fn sigmoid(x: vec4f) -> vec4f {
     return select(vec4f(1.0), small, x < vec4f()) / (1.0 + small);
 }
 
-// It is at least 1, unless every negative is masked.
+// The softmax's denominator is at least 1, unless every negative sample is masked.
 fn denominator(standing: Standing) -> f32 {
     return max(standing.totals.x, 1.0);
 }

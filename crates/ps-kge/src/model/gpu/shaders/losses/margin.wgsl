@@ -1,4 +1,4 @@
-// Σ max(0, margin + nᵢ - s) / K. The totals are that sum, and how many of its terms are above 0.
+// The margin loss Σ max(0, margin + nᵢ - s) / K. The totals are the sum, and the number of its positive terms.
 
 fn addends(standing: Standing, scores: vec4f) -> mat2x4f {
     let excess = max(scores - (standing.truth - args.margin), vec4f());

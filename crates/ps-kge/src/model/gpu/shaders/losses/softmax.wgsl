@@ -1,6 +1,7 @@
-// -ln(eˢ / (eˢ + E / K · Σ exp(nᵢ))), where `args.handicap` is ln(E / K). The one total is that sum of exponentials.
+// The softmax loss -ln(eˢ / (eˢ + E / K · Σ exp(nᵢ))), where `args.sampling_correction` is ln(E / K). The first total
+// is the sum of the exponentials, and the second is unused.
 
-// What is taken from every score, so that no exponential overflows.
+// The value that is subtracted from every score, so that no exponential overflows.
 fn shift(standing: Standing) -> f32 {
     return max(standing.top, standing.truth - args.handicap);
 }

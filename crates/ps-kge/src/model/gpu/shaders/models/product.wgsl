@@ -1,4 +1,4 @@
-// ComplEx, DistMult and RotatE: a relation multiplies an entity.
+// Composition by elementwise product, for ComplEx, DistMult and RotatE.
 
 fn times(a: vec2f, b: vec2f) -> vec2f {
     return vec2f(a.x * b.x - a.y * b.y, a.x * b.y + a.y * b.x);
@@ -8,7 +8,7 @@ fn times_conjugate(a: vec2f, b: vec2f) -> vec2f {
     return times(a, vec2f(b.x, -b.y));
 }
 
-// What entities are compared with.
+// The vector that candidate entities are scored against.
 fn query(row: Triple) -> vec2f {
     return times(row.given, row.link);
 }
@@ -17,7 +17,7 @@ fn query_backward(row: Triple, slope: vec2f) -> Triple {
     return Triple(times_conjugate(slope, row.link), times_conjugate(slope, row.given), vec2f());
 }
 
-// What relations are compared with.
+// The vector that candidate relations are scored against.
 fn pair(row: Triple) -> vec2f {
     return times_conjugate(row.answer, row.given);
 }

@@ -1,6 +1,6 @@
-// TransE: a relation moves an entity.
+// Composition by sum, for TransE.
 
-// What entities are compared with.
+// The vector that candidate entities are scored against.
 fn query(row: Triple) -> vec2f {
     return row.given + row.link;
 }
@@ -9,7 +9,7 @@ fn query_backward(row: Triple, slope: vec2f) -> Triple {
     return Triple(slope, slope, vec2f());
 }
 
-// What relations are compared with.
+// The vector that candidate relations are scored against.
 fn pair(row: Triple) -> vec2f {
     return row.answer - row.given;
 }
