@@ -1,7 +1,7 @@
 //! Link prediction: the best answers to a question, the best new triples of a relation, and an entity's nearest
 //! neighbours.
 
-mod lists;
+mod input_files;
 
 use std::collections::BTreeSet;
 

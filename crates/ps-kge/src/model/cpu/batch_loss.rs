@@ -6,7 +6,7 @@
 use ps_core::advanced::prefetch;
 use rayon::prelude::*;
 
-use super::needs::Answer;
+use super::distinct::Answer;
 use crate::model::matrix::{Factor, Panels, block_rows};
 use crate::model::scoring::{
     CandidateMemory, Candidates, Loss, Metric, MetricScratch, Row, add_scaled,
@@ -229,7 +229,7 @@ impl Shared<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::cpu::needs::Questions;
+    use crate::model::cpu::distinct::Questions;
 
     #[test]
     fn threads_that_share_a_batch_change_only_its_rounding() {

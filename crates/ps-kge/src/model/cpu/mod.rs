@@ -2,7 +2,7 @@
 //! gradients.
 
 mod batch_loss;
-mod needs;
+mod distinct;
 mod relation;
 
 use std::f32::consts::PI;
@@ -17,7 +17,7 @@ use rand::{RngExt, SeedableRng};
 
 pub(crate) use self::batch_loss::BatchLoss;
 use self::batch_loss::Rows;
-use self::needs::{Distinct, Questions};
+use self::distinct::{Distinct, Questions};
 pub(crate) use self::relation::PHASE_PAIR_SCALE;
 use self::relation::RelationLoss;
 use super::scoring::{Row, algebra};

@@ -5,7 +5,7 @@
 //! RotatE's pair gives the triple's negative squared distance instead, up to a term that all relations share.
 
 use super::batch_loss::Rows;
-use super::needs::Questions;
+use super::distinct::Questions;
 use super::{BatchLoss, batch_loss};
 use crate::model::scoring::{
     Composition, Row, Scoring, add_scaled, add_times_conjugate, halves, halves_mut, multiply,

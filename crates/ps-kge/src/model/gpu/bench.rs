@@ -6,7 +6,7 @@ use ps_core::{Result, seed};
 use ps_gpu::Gpu;
 use ps_worker::{Batch, Model};
 
-use super::lists::Placement;
+use super::indices::Placement;
 use super::resident::shapes;
 use super::step::Step;
 use crate::base::TripleSample;

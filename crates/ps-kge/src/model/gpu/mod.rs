@@ -4,8 +4,8 @@
 //! trains on tables that stay on the GPU, and [`streamed`] on the rows that a worker pulls for each batch.
 
 mod bench;
-mod chain;
-mod lists;
+mod indices;
+mod kernels;
 mod metric;
 mod resident;
 mod step;

@@ -11,7 +11,7 @@ use ps_gpu::advanced::Queue;
 use ps_worker::advanced::{Borrower, Run, TrainedRun};
 use ps_worker::{BoxError, WorkerError};
 
-use super::lists::Placement;
+use super::indices::Placement;
 use super::step::Step;
 use crate::base::TripleSample;
 use crate::model::cpu::{ENTITIES, KgeModel};

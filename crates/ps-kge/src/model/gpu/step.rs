@@ -4,8 +4,8 @@ use ps_core::{Error, Result};
 use ps_gpu::Gpu;
 use ps_gpu::advanced::{Array, Kernel, Queue};
 
-use super::chain::Chain;
-use super::lists::{Layout, Placement};
+use super::indices::{Layout, Placement};
+use super::kernels::Chain;
 use super::padded;
 use super::table::{Table, Words};
 use crate::model::cpu::{KgeModel, Negatives};

@@ -4,7 +4,7 @@ use ps_core::{Error, Result, TableName, TableSpec};
 use ps_gpu::Gpu;
 use ps_worker::{Batch, Model, TableView};
 
-use super::lists::Placement;
+use super::indices::Placement;
 use super::step::Step;
 use crate::base::TripleSample;
 use crate::model::cpu::{ENTITIES, KgeModel};

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ps_core::{Adagrad, Result};
 use ps_gpu::advanced::{Array, Kernel, KernelBuilder, Queue, adagrad_source};
 
-use super::lists::{Layout, Placement, Slots};
+use super::indices::{Layout, Placement, Slots};
 
 /// Must match `table.wgsl`.
 const THREADS: usize = 256;

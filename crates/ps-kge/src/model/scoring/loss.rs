@@ -5,7 +5,7 @@ use std::fmt;
 use fearless_simd::{Level, dispatch};
 
 use super::algebra::sum;
-use super::functions::{exponentiate, softplus, softplus_terms};
+use super::approximations::{exponentiate, softplus, softplus_terms};
 
 /// The loss of one example, whose answer scores `s` and whose `K` negative samples score `nᵢ`.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

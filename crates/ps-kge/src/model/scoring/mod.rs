@@ -1,9 +1,9 @@
 //! The scoring functions and losses, with their gradients.
 
 pub(crate) mod algebra;
+mod approximations;
 mod complex;
 mod distmult;
-mod functions;
 mod kind;
 mod loss;
 mod manhattan;
@@ -14,7 +14,7 @@ mod transe;
 pub(crate) use self::algebra::{
     add_scaled, add_times_conjugate, dot, halves, halves_mut, multiply,
 };
-pub(crate) use self::functions::sin_cos;
+pub(crate) use self::approximations::sin_cos;
 pub use self::kind::ModelKind;
 pub(crate) use self::kind::{Composition, Row, Scoring};
 pub use self::loss::Loss;
