@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use ps_core::serialize_as;
 use serde::{Deserialize, Serialize};
 
-use crate::base::Labels;
+use crate::base::{Labels, ModelKind};
 use crate::eval::{Evaluation, Metrics, RelationScores};
 use crate::import::{Columns, ReadOptions};
-use crate::model::{Loss, ModelKind, Negatives};
+use crate::model::{Loss, Negatives};
 use crate::train::{Fingerprint, Plan, Search, Trial};
 
 serialize_as! {

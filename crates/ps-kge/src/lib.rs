@@ -19,13 +19,13 @@ mod predict;
 mod train;
 
 pub use artifact::{Report, SavedModel};
-pub use base::{Error, Labels, Result, TripleSample};
+pub use base::{Embeddings, Error, Labels, ModelKind, Result, TripleSample};
 pub use eval::{Device, Evaluation, Metrics, RelationScores};
-pub use graph::{Audit, Graph, Lookup, Split};
-pub use import::{Columns, FileReport, HeldOut, ReadOptions, Reading};
+pub use graph::{Audit, FileReport, Graph, Lookup, Reading, Split};
+pub use import::{Columns, HeldOut, ReadOptions};
 #[cfg(feature = "gpu")]
 pub use model::GpuModel;
-pub use model::{Embeddings, KgeModel, Loss, ModelKind, Negatives};
+pub use model::{KgeModel, Loss, Negatives};
 pub use predict::{Prediction, Predictor, Question};
 #[cfg(feature = "gpu")]
 pub use ps_gpu::{self, Gpu};

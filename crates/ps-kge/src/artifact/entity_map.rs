@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::svg::{COLOURS, Plot, Series};
+use crate::base::Embeddings;
 use crate::graph::Graph;
-use crate::model::{Embeddings, add_scaled, dot};
+use crate::model::{add_scaled, dot};
 
 const MOST_ENTITIES: usize = 2000;
 const POWER_STEPS: usize = 50;

@@ -5,8 +5,7 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use crate::base::{Error, Existing, Labels, Result, write_with};
-use crate::model::Embeddings;
+use crate::base::{Embeddings, Error, Existing, Labels, Result, write_with};
 
 /// Escapes a name for a spreadsheet cell. A name that could start a formula gets a leading apostrophe.
 pub fn as_cell(name: &str) -> Cow<'_, str> {

@@ -8,11 +8,12 @@ use safetensors::{Dtype, SafeTensors};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::base::{Error, Existing, Labels, Result, TripleSample, persist, temporary_file, write};
+use crate::base::{
+    Embeddings, Error, Existing, Labels, ModelKind, Result, TripleSample, persist, temporary_file,
+    write,
+};
 use crate::eval::Evaluation;
 use crate::graph::Graph;
-use crate::import::Reading;
-use crate::model::{Embeddings, ModelKind};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -198,14 +199,7 @@ impl SavedModel {
         if stored.as_ref().is_some_and(|stored| *stored != checksum(&embeddings)) {
             return Err(Error::file(&path, "it is damaged: its checksum does not match"));
         }
-        let graph = Graph {
-            labels,
-            train: train.into(),
-            valid,
-            test,
-            targets,
-            reading: Reading::default(),
-        };
+        let graph = Graph { train: train.into(), valid, test, targets, ..Graph::empty(labels) };
         Ok(Self { graph, embeddings, is_verified: stored.is_some(), held_out })
     }
 }

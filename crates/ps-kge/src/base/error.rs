@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ps_worker::{DeviceFault, FileFault, WorkerError};
 
-use crate::model::Embeddings;
+use super::Embeddings;
 
 /// The result of anything in this crate that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;

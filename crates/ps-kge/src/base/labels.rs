@@ -44,3 +44,11 @@ impl Labels {
 fn detail(list: &[String], entity: u32) -> Option<&str> {
     list.get(entity as usize).map(String::as_str).filter(|text| !text.is_empty())
 }
+
+/// Trims white space, byte-order marks and zero-width spaces. Every name in a file or an argument is trimmed by this
+/// one rule.
+pub(crate) fn clean(name: &str) -> &str {
+    name.trim_matches(|letter: char| {
+        letter.is_whitespace() || matches!(letter, '\u{feff}' | '\u{200b}')
+    })
+}

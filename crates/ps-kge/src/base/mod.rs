@@ -1,12 +1,15 @@
 //! What every other module uses: errors, triples, labels, embeddings and atomic file writing.
 
+mod embeddings;
 mod error;
 mod files;
 mod labels;
 mod triple;
 
+pub use self::embeddings::{Embeddings, ModelKind};
 pub use self::error::{Error, Result};
 pub(crate) use self::files::{Existing, persist, temporary_file, write, write_with};
 pub use self::labels::Labels;
-pub(crate) use self::triple::Query;
+pub(crate) use self::labels::clean;
 pub use self::triple::TripleSample;
+pub(crate) use self::triple::{Query, ROLES};

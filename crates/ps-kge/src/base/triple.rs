@@ -2,6 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
+/// The names of the three parts of a triple, for messages.
+pub(crate) const ROLES: [&str; 3] = ["head", "relation", "tail"];
+
 /// One triple, with its entities and its relation as numbers counted from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
 #[repr(C)]

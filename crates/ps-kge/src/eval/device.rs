@@ -8,9 +8,7 @@ use ps_gpu::{Gpu, advanced::Queue, advanced::product_rate};
 use ps_worker::advanced::Recall;
 
 use super::{Ranking, Shortlist, tiles};
-use crate::base::Query;
-use crate::model::Embeddings;
-use crate::train::Card;
+use crate::base::{Embeddings, Query};
 
 /// Where gradients and scores are computed. The default is the CPU. With the `gpu` feature, a `Gpu` converts into a
 /// `Device`.
@@ -126,4 +124,15 @@ impl Device {
         }
         Ok(tiles::scan(model, queries, candidates, shortlist))
     }
+}
+
+/// The measured speed and the memory limits of a hardware GPU.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Card {
+    /// Floating-point operations per second, in large matrix products.
+    pub(crate) rate: f64,
+    /// The most floats in one array.
+    pub(crate) largest_array: usize,
+    /// The user's limit on the resident tables, including their optimizer state.
+    pub(crate) table_bytes: u64,
 }

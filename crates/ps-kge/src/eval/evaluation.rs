@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use super::{Device, Metrics, Ranking};
-use crate::base::{Result, TripleSample};
+use crate::base::{Embeddings, Result, TripleSample};
 use crate::graph::Graph;
 use crate::import::HeldOut;
-use crate::model::Embeddings;
 
 /// The filtered ranking metrics of a model on a set of triples.
 #[derive(Clone, Debug, PartialEq)]

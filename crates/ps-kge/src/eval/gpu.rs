@@ -8,8 +8,8 @@ use ps_gpu::advanced::{Array, Kernel, KernelBuilder, Matrix, Queue, Tiling};
 
 use super::rank::rank;
 use super::{Ranking, Shortlist};
-use crate::base::Query;
-use crate::model::{Embeddings, padded};
+use crate::base::{Embeddings, Query};
+use crate::model::padded;
 
 /// The most queries, and the most candidates, in a tile. At this size a tile's matrix product takes longer than its
 /// upload.

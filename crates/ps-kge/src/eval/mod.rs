@@ -7,6 +7,7 @@ mod gpu;
 mod rank;
 mod tiles;
 
+pub(crate) use self::device::Card;
 pub use self::device::Device;
 pub use self::evaluation::{Evaluation, RelationScores};
 pub use self::rank::Metrics;

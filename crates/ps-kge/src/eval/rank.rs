@@ -5,8 +5,7 @@ use foldhash::HashMap;
 
 use super::Device;
 use super::tiles::{Scorer, by_blocks};
-use crate::base::{Query, TripleSample};
-use crate::model::Embeddings;
+use crate::base::{Embeddings, Query, TripleSample};
 
 /// How well a model ranks held-out triples.
 ///
@@ -186,7 +185,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::model::ModelKind;
+    use crate::base::ModelKind;
 
     /// A model whose entities are the real numbers `values`, and whose one relation and its reciprocal are 1.
     fn model(values: &[f32]) -> Embeddings {

@@ -4,8 +4,8 @@ use std::num::NonZero;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
-use crate::base::Query;
-use crate::model::{CandidateMemory, Embeddings, MetricScratch};
+use crate::base::{Embeddings, Query};
+use crate::model::{CandidateMemory, MetricScratch};
 
 /// The most queries, and the most candidates, in a tile.
 pub(crate) const TILE_QUERIES: usize = 256;

@@ -2,8 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::base::{Error, Labels, Result};
-use crate::import::clean;
+use crate::base::{Error, Labels, Result, clean};
 
 const SUGGESTIONS: usize = 5;
 /// The least Jaro-Winkler similarity of a suggestion.
@@ -63,7 +62,7 @@ impl<'a> Lookup<'a> {
 
     /// Finds a relation by its name.
     pub fn relation(&self, text: &str) -> Result<u32> {
-        relation(self.labels, text)
+        find_relation(self.labels, text)
     }
 
     pub(crate) fn matches(&self, text: &str) -> Vec<u32> {
@@ -83,7 +82,7 @@ impl<'a> Lookup<'a> {
     }
 }
 
-pub(super) fn relation(labels: &Labels, text: &str) -> Result<u32> {
+pub(crate) fn find_relation(labels: &Labels, text: &str) -> Result<u32> {
     let (names, text) = (&labels.relations, clean(text));
     // If the graph has only a few relations, suggest them all.
     let floor = if names.len() <= SUGGESTIONS { LEAST_LIKENESS } else { 0.0 };

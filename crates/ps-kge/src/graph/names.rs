@@ -2,7 +2,9 @@
 
 use foldhash::HashMap;
 
-use crate::base::{Labels, TripleSample};
+use crate::base::{Labels, ROLES, TripleSample};
+
+const MAX_NAME_BYTES: usize = 64 << 10;
 
 /// The numbering of a graph's names while it is built. Names are opaque text: `007` is not `7`, and `nan` is a name
 /// like any other.
@@ -32,7 +34,7 @@ impl Names {
 
     /// Numbers the names of a triple, or returns `None` if `u32` is exhausted. `details` holds the display name and the
     /// type of the head and of the tail, any of which may be empty.
-    pub(crate) fn triple(
+    pub(super) fn triple(
         &mut self,
         [head, relation, tail]: [&str; 3],
         details: [[&str; 2]; 2],
@@ -42,6 +44,26 @@ impl Names {
             self.relations.number(relation)?,
             self.end(tail, details[1])?,
         ))
+    }
+
+    /// Like [`triple`](Self::triple), but first checks that the names are valid.
+    pub(crate) fn checked_triple(
+        &mut self,
+        triple: [&str; 3],
+        details: [[&str; 2]; 2],
+    ) -> Result<TripleSample, String> {
+        for (name, role) in triple.into_iter().zip(ROLES) {
+            if name.is_empty() {
+                return Err(format!("the {role} is empty"));
+            }
+            if name.len() > MAX_NAME_BYTES || name.contains('\n') {
+                return Err(format!(
+                    "the {role} has a line break or more than {MAX_NAME_BYTES} bytes; is a quote left open?"
+                ));
+            }
+        }
+        self.triple(triple, details)
+            .ok_or_else(|| format!("a graph holds at most {} names", u32::MAX))
     }
 
     /// Numbers a head or a tail. Ids are often unique only within a type, so an id that appears with a second type

@@ -1,16 +1,14 @@
 //! A set of named triples, split for training, validation and testing.
 
 use std::fmt;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use foldhash::HashSet;
 use serde::Serialize;
 
 use super::split::Splitter;
-use super::{Names, family, lookup};
-use crate::base::{Error, Labels, Result, TripleSample};
-use crate::import::{ReadOptions, Reading, SplitFiles, clean, number, read_nodes};
+use super::{Names, Reading, family};
+use crate::base::{Error, Labels, Result, TripleSample, clean};
 
 /// One of a graph's three sets of triples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -61,50 +59,6 @@ impl PartialEq for Graph {
 }
 
 impl Graph {
-    /// Reads a folder of `train`, `valid` and `test` files, or one file, in any of the usual formats.
-    ///
-    /// A split that has no file is held out of the training triples at random, by `seed`. A triple stays in the same
-    /// split as its inverse or duplicate, and every entity and relation keeps a training triple.
-    pub fn read(path: impl AsRef<Path>, seed: u64) -> Result<Self> {
-        Self::read_with(path, &ReadOptions::default(), seed)
-    }
-
-    /// Like [`read`](Self::read), with `options`.
-    pub fn read_with(path: impl AsRef<Path>, options: &ReadOptions, seed: u64) -> Result<Self> {
-        let (path, mut names, mut reading) = (path.as_ref(), Names::default(), Reading::default());
-        let files = SplitFiles::find(path)?;
-        let no_train = || {
-            Error::file(
-                path,
-                "found no train.txt or the like; give a folder that has one, or a single file",
-            )
-        };
-        let train = reading.read(&files.train.ok_or_else(no_train)?, options, &mut names)?;
-        let mut read = |file: Option<PathBuf>| {
-            file.map(|file| reading.read(&file, options, &mut names)).transpose()
-        };
-        let given = [read(files.valid)?, read(files.test)?];
-        reading.warnings.extend(names.qualified.take().map(|id| {
-            format!("an id that comes with several types stands for one entity of each, named like {id:?} but for the first")
-        }));
-        if let Some(nodes) = &options.nodes
-            && let count @ 1.. = read_nodes(nodes, &mut names)?
-        {
-            reading
-                .warnings
-                .push(format!("{}: it lacks {count} of the graph's entities", nodes.display()));
-        }
-        let labels = names.into_labels();
-        let mut targets: Vec<_> = options
-            .targets
-            .iter()
-            .map(|name| lookup::relation(&labels, name))
-            .collect::<Result<_>>()?;
-        targets.sort_unstable();
-        targets.dedup();
-        Ok(Self { targets, reading, ..Self::empty(labels) }.with_splits(train, given, true, seed))
-    }
-
     /// Builds a graph from `[head, relation, tail]` names, and splits it as [`read`](Self::read) splits one file.
     ///
     /// ```
@@ -120,7 +74,8 @@ impl Graph {
             (Names::default(), HashSet::default(), Vec::new());
         for (index, triple) in triples.into_iter().enumerate() {
             let given = triple.each_ref().map(|name| clean(name.as_ref()));
-            let triple = number(&mut names, given, Default::default())
+            let triple = names
+                .checked_triple(given, Default::default())
                 .map_err(|problem| Error::Name { problem: format!("triple {index}: {problem}") })?;
             train.extend(distinct.insert(triple).then_some(triple));
         }
@@ -148,7 +103,7 @@ impl Graph {
         Self { train: triples.into(), valid: Vec::new(), test: Vec::new(), ..self.clone() }
     }
 
-    fn empty(labels: Labels) -> Self {
+    pub(crate) fn empty(labels: Labels) -> Self {
         Self {
             labels,
             train: Arc::default(),
@@ -160,7 +115,7 @@ impl Graph {
     }
 
     /// Sets the splits. A validation or test split that is not `given` is held out of `train`.
-    fn with_splits(
+    pub(crate) fn with_splits(
         mut self,
         train: Vec<TripleSample>,
         given: [Option<Vec<TripleSample>>; 2],

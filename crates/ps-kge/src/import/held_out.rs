@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use foldhash::HashSet;
 
-use super::{ReadOptions, Reading, SplitFiles};
+use super::{ReadOptions, SplitFiles};
 use crate::base::{Error, Result, TripleSample};
-use crate::graph::{Graph, Names};
+use crate::graph::{Graph, Names, Reading};
 
 /// Triples to rank, in the numbering of the graph that a model was trained on.
 #[derive(Clone, Debug, Default)]

@@ -1,38 +1,20 @@
 //! Pulls embeddings from a server or initializes them, and composes query vectors from them.
 
-use std::sync::Arc;
-
 use ps_core::{Pull, Read};
 use ps_worker::{Client, Model};
 
 use super::cpu::relation_key;
-use super::{ENTITIES, KgeModel, ModelKind, RELATIONS};
-use crate::base::{Labels, Query};
-
-/// The entity and relation embeddings of a model. A complex embedding holds its real parts, then its imaginary parts.
-/// Clones share their memory.
-#[derive(Clone, PartialEq)]
-pub struct Embeddings {
-    pub(crate) kind: ModelKind,
-    pub(crate) dim: usize,
-    pub(crate) entities: Arc<Vec<f32>>,
-    pub(crate) relations: Arc<Vec<f32>>,
-}
+use super::{ENTITIES, KgeModel, RELATIONS};
+use crate::base::{Embeddings, Error, Labels, ModelKind, Query, Result};
 
 impl Embeddings {
     /// Pulls the current weights of a [`KgeModel`] of `kind`, which your own workers train on a graph with `labels`.
-    pub fn from_server(
-        client: &Client,
-        kind: ModelKind,
-        labels: &Labels,
-    ) -> crate::base::Result<Self> {
+    pub fn from_server(client: &Client, kind: ModelKind, labels: &Labels) -> Result<Self> {
         let model = Self::pull(client, Shape::new(kind, labels), false)?;
         if model.relations.len() != 2 * labels.relations.len() * kind.relation_dim(model.dim)
             || (kind.scoring().is_complex() && !model.dim.is_multiple_of(2))
         {
-            return Err(crate::base::Error::setting(format_args!(
-                "the server's rows are not those of {kind}"
-            )));
+            return Err(Error::setting(format_args!("the server's rows are not those of {kind}")));
         }
         Ok(model)
     }
@@ -83,35 +65,6 @@ impl Embeddings {
         (8.0 * self.dim as f32 * (entity * entity * link).max((entity + link).powi(2))).is_finite()
     }
 
-    /// The model's scoring function.
-    pub fn kind(&self) -> ModelKind {
-        self.kind
-    }
-
-    /// The number of floats in an entity's embedding.
-    pub fn dim(&self) -> usize {
-        self.dim
-    }
-
-    /// The entity embeddings, as one row for each entity.
-    pub fn entities(&self) -> &[f32] {
-        &self.entities
-    }
-
-    /// The relation embeddings: one row for each of the `R` relations, and then row `R + i` for the reciprocal of
-    /// relation `i`.
-    pub fn relations(&self) -> &[f32] {
-        &self.relations
-    }
-
-    pub(crate) fn entity_count(&self) -> usize {
-        self.entities.len() / self.dim
-    }
-
-    pub(crate) fn entity(&self, entity: u32) -> &[f32] {
-        &self.entities[entity as usize * self.dim..][..self.dim]
-    }
-
     /// Composes each query's entity and relation into the vector that candidates are scored against.
     pub(crate) fn query_rows(&self, queries: impl ExactSizeIterator<Item = Query>) -> Vec<f32> {
         let (width, mut rows) =
@@ -126,16 +79,6 @@ impl Embeddings {
             );
         }
         rows
-    }
-}
-
-impl std::fmt::Debug for Embeddings {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Embeddings")
-            .field("kind", &self.kind)
-            .field("dim", &self.dim)
-            .field("entities", &self.entity_count())
-            .finish_non_exhaustive()
     }
 }
 

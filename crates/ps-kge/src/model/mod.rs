@@ -9,11 +9,10 @@ mod scoring;
 
 pub(crate) use self::cpu::{ENTITIES, RELATIONS};
 pub use self::cpu::{KgeModel, Negatives};
-pub use self::embeddings::Embeddings;
 pub(crate) use self::embeddings::Shape;
 #[cfg(feature = "gpu")]
 pub use self::gpu::{GpuModel, step_time};
 #[cfg(feature = "gpu")]
 pub(crate) use self::gpu::{Resident, padded};
+pub use self::scoring::Loss;
 pub(crate) use self::scoring::{CandidateMemory, Metric, MetricScratch, add_scaled, dot};
-pub use self::scoring::{Loss, ModelKind};

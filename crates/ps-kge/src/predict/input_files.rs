@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use super::Question;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, clean};
 use crate::graph::Lookup;
-use crate::import::{ReadOptions, Row, Words, clean, each_statement, open_table};
+use crate::import::{ReadOptions, Row, Words, each_statement, open_table};
 
 impl Lookup<'_> {
     /// Reads a file whose lines each start with an entity's id or name. Returns the entities, and the names that the

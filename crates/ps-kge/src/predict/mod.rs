@@ -7,10 +7,10 @@ use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 
-use crate::base::{Error, Query, Result, TripleSample};
+use crate::base::{Embeddings, Error, Query, Result, TripleSample};
 use crate::eval::{Device, Shortlist};
 use crate::graph::{Graph, Split};
-use crate::model::{Embeddings, Metric, dot};
+use crate::model::{Metric, dot};
 
 /// The most pairs that are scored for one relation. This many take some minutes on two cores.
 const MAX_PAIRS: u64 = 100_000_000_000;

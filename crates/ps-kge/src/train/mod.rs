@@ -21,12 +21,11 @@ use self::review::Reviews;
 use self::search::{Point, Rules};
 pub(crate) use self::search::{Search, Trial};
 pub use self::settings::Settings;
-pub(crate) use self::sizing::Card;
 use self::workers::Workers;
-use crate::base::{Error, Result};
+use crate::base::{Embeddings, Error, Result};
 use crate::eval::{Metrics, Ranking};
 use crate::graph::Graph;
-use crate::model::{Embeddings, Shape};
+use crate::model::Shape;
 
 /// Workers wait for each other's training steps and validation, which can take long on a large graph.
 const TIMEOUT: Duration = Duration::from_mins(30);

@@ -1,8 +1,8 @@
 //! The options that a user can set for a training run.
 
-use crate::base::{Error, Result};
+use crate::base::{Error, ModelKind, Result};
 use crate::eval::Device;
-use crate::model::{KgeModel, Loss, Metric, ModelKind, Negatives};
+use crate::model::{KgeModel, Loss, Metric, Negatives};
 
 pub(super) const MAX_WORKERS: usize = 256;
 const RANKING_MARGIN: f32 = 2.0;

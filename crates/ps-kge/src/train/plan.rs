@@ -8,11 +8,11 @@ use ps_core::advanced::{seal, unseal};
 use ps_worker::{Client, TableSpec};
 
 use super::{Options, Settings};
-use crate::base::{Error, Existing, Result, write};
+use crate::base::{Error, Existing, ModelKind, Result, write};
 use crate::eval::Device;
 use crate::graph::Graph;
 use crate::import::ReadOptions;
-use crate::model::{Loss, ModelKind, Negatives};
+use crate::model::{Loss, Negatives};
 
 const FORMAT_VERSION: u32 = 2;
 const FILE_NAME: &str = "run.json";

@@ -8,9 +8,10 @@ use ps_worker::{BoxError, Client, Decision, EpochEnd, Supervisor, WorkerError};
 
 use super::search::{Next, Rules};
 use super::{Event, Search, Settings};
+use crate::base::Embeddings;
 use crate::eval::{Device, Ranking};
 use crate::graph::Graph;
-use crate::model::{ENTITIES, Embeddings, KgeModel, RELATIONS, Shape};
+use crate::model::{ENTITIES, KgeModel, RELATIONS, Shape};
 
 /// The review state that the workers of one process share.
 pub(super) struct Reviews {

@@ -1,6 +1,7 @@
 //! Sizes the default model to a GPU, so that its run ends within 10 minutes.
 
 use super::Options;
+use crate::eval::Card;
 use crate::model::{KgeModel, Negatives};
 
 /// The budget for the estimated time of all epochs. The rest of the 10 minutes covers steps that run slower than a bare
@@ -17,17 +18,6 @@ const MOST_TABLE_BYTES: u64 = 1 << 30;
 const SECONDS_A_STEP: f64 = 2e-4;
 /// The time per byte of the tables to return and validate them after an epoch.
 const SECONDS_A_BYTE: f64 = 2e-9;
-
-/// The measured speed and the memory limits of a hardware GPU.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Card {
-    /// Floating-point operations per second, in large matrix products.
-    pub(crate) rate: f64,
-    /// The most floats in one array.
-    pub(crate) largest_array: usize,
-    /// The user's limit on the resident tables, including their optimizer state.
-    pub(crate) table_bytes: u64,
-}
 
 impl Card {
     /// The largest version of `model` that this GPU trains in time and that `options` allow, with the number of epochs
@@ -65,7 +55,7 @@ impl Card {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::ModelKind;
+    use crate::base::ModelKind;
 
     /// The size chosen for as many triples as FB15k-237 has, on a GPU of `tflops` TFLOP/s.
     fn size(tflops: f64, entities: usize, options: &Options) -> Option<(usize, Negatives, u64)> {

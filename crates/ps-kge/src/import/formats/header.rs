@@ -2,8 +2,6 @@
 
 use super::Row;
 
-pub(crate) const ROLES: [&str; 3] = ["head", "relation", "tail"];
-
 /// Pairs of names for the head and tail columns. An earlier pair wins, so beside a "subject" column a "source" column
 /// is not the head.
 const ENDS: [[&str; 2]; 12] = [

@@ -2,16 +2,16 @@
 //! recognizes headers and defines the reading options.
 
 mod bytes;
-pub(crate) mod header;
+mod header;
 mod options;
 #[cfg(feature = "parquet")]
 mod parquet;
-pub(crate) mod rows;
+mod rows;
 mod split_files;
 mod text;
 
 pub(crate) use self::bytes::Bytes;
-pub(crate) use self::header::{ROLES, TripleHeader, Words};
+pub(crate) use self::header::{TripleHeader, Words};
 pub use self::options::{Columns, ReadOptions};
-pub(crate) use self::rows::{Opened, Row, Rows, clean, open_table};
+pub(crate) use self::rows::{Opened, Row, Rows, Syntax, open, open_table};
 pub(crate) use self::split_files::{SplitFiles, plain_name, sibling};

@@ -4,8 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use super::clean;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, clean};
 
 /// How to read a graph. Whatever is not set is detected from the files.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -10,8 +10,8 @@ use parquet::record::Field;
 use parquet::record::reader::RowIter;
 
 use super::bytes::MAX_UNPACKED_BYTES;
-use super::{Row, Rows, clean};
-use crate::base::{Error, Result};
+use super::{Row, Rows};
+use crate::base::{Error, Result, clean};
 
 pub(super) fn open(path: &Path) -> Result<Rows> {
     let file = File::open(path).map_err(Error::io(path))?;

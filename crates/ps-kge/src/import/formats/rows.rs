@@ -2,26 +2,19 @@
 
 use std::path::Path;
 
-use super::{Bytes, text};
+use oxttl::NTriplesParser;
+
+use super::{Bytes, plain_name, text};
 use crate::base::{Error, Result};
-use crate::import::layout::Syntax;
 
 /// The number of leading rows from which a table's layout is detected.
 const FIRST_ROWS: usize = 500;
-
-/// Trims white space, byte-order marks and zero-width spaces. Every name in a file or an argument is trimmed by this
-/// one rule.
-pub(crate) fn clean(name: &str) -> &str {
-    name.trim_matches(|letter: char| {
-        letter.is_whitespace() || matches!(letter, '\u{feff}' | '\u{200b}')
-    })
-}
 
 /// A row that is not blank.
 #[derive(Clone, Debug)]
 pub(crate) struct Row {
     pub(crate) line: u64,
-    /// The cells, trimmed by [`clean`].
+    /// The cells, trimmed by [`clean`](crate::base::clean).
     pub(crate) cells: Vec<String>,
     /// Whether any cell was not UTF-8, and was decoded as Windows-1252.
     pub(crate) is_legacy: bool,
@@ -90,7 +83,7 @@ pub(crate) fn open(
         #[cfg(feature = "parquet")]
         [b'P', b'A', b'R', b'1', 0x15 | 0x19, ..] if format.is_empty() && separator.is_none() => {
             format.push("Parquet".into());
-            return crate::import::formats::parquet::open(path).map(Opened::Rows);
+            return super::parquet::open(path).map(Opened::Rows);
         }
         [b'P', b'A', b'R', b'1', 0x15 | 0x19, ..] => {
             "it is Parquet, which must be unpacked, takes no separator, and needs the parquet feature"
@@ -128,5 +121,33 @@ pub(crate) fn open_table(path: &Path, separator: Option<u8>, width: usize) -> Re
     match open(path, separator, width, &mut Vec::new())? {
         Opened::Rows(rows) => Ok(rows),
         Opened::Rdf(..) => Err(Error::file(path, "expected a table, and found RDF")),
+    }
+}
+
+/// A syntax of RDF.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Syntax {
+    NTriples,
+    Turtle,
+}
+
+impl Syntax {
+    /// Detects RDF by the file's extension, or else by its first statement.
+    fn of(path: &Path, lines: &[u8]) -> Option<Self> {
+        let mut lines = lines.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+        let first =
+            lines.find(|line| !line.is_empty() && !line.starts_with(b"#")).unwrap_or_default();
+        match plain_name(path).1.as_str() {
+            "nt" => Some(Self::NTriples),
+            "ttl" | "n3" => Some(Self::Turtle),
+            _ if [&b"@prefix "[..], b"@base ", b"PREFIX "]
+                .iter()
+                .any(|start| first.starts_with(start))
+                && first.contains(&b'<') =>
+            {
+                Some(Self::Turtle)
+            }
+            _ => NTriplesParser::new().for_slice(first).next()?.ok().map(|_| Self::NTriples),
+        }
     }
 }

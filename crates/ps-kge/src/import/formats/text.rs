@@ -7,8 +7,8 @@ use csv::{ByteRecord, Reader, ReaderBuilder};
 use encoding_rs::WINDOWS_1252;
 
 use super::bytes::Metered;
-use super::{Bytes, Row, Rows, TripleHeader, clean};
-use crate::base::{Error, Result};
+use super::{Bytes, Row, Rows, TripleHeader};
+use crate::base::{Error, Result, clean};
 
 const SEPARATORS: [(u8, &str); 5] =
     [(b'\t', "tabs"), (b',', "commas"), (b';', "semicolons"), (b'|', "bars"), (b' ', "spaces")];

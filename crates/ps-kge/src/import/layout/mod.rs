@@ -1,10 +1,44 @@
 //! Finds the triples in a file, which is a table, RDF or part of an OpenKE folder.
 
 mod guesses;
-pub(crate) mod openke;
-pub(crate) mod rdf;
+mod openke;
+mod rdf;
 mod table;
 
-pub(crate) use self::guesses::Doubts;
-pub(crate) use self::rdf::Syntax;
-pub(crate) use self::table::read_table;
+use std::path::Path;
+
+use self::guesses::Doubts;
+use crate::base::Result;
+use crate::graph::FileReport;
+use crate::import::formats::{Opened, ReadOptions, open};
+
+/// One triple as a file states it, before its names are numbered.
+pub(crate) struct Statement<'a> {
+    pub(crate) names: [&'a str; 3],
+    /// The display name and the type of the head and of the tail. A missing value is empty.
+    pub(crate) details: [[&'a str; 2]; 2],
+}
+
+/// A callback that consumes a statement, or returns what is wrong with it.
+pub(crate) type Take<'a> = dyn FnMut(Statement<'_>) -> Result<(), String> + 'a;
+
+/// Passes each triple of a file to `take`. Returns the detected format, and the guesses that were made about a table.
+pub(crate) fn each_statement(
+    path: &Path,
+    options: &ReadOptions,
+    take: &mut Take<'_>,
+) -> Result<(FileReport, Doubts)> {
+    let mut report = FileReport { path: path.into(), ..FileReport::default() };
+    if openke::is_split(path) {
+        options.refuse_layout(path)?;
+        return openke::read(&mut report, take).map(|()| (report, Doubts::default()));
+    }
+    let doubts = match open(path, options.separator, 3, &mut report.format)? {
+        Opened::Rdf(syntax, bytes) => {
+            options.refuse_layout(path)?;
+            rdf::read(syntax, bytes, &mut report, take).map(|()| Doubts::default())
+        }
+        Opened::Rows(rows) => table::read(rows, options, &mut report, take),
+    }?;
+    Ok((report, doubts))
+}

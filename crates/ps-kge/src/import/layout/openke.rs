@@ -4,16 +4,17 @@ use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
 
+use super::{Statement, Take};
 use crate::base::{Error, Result};
+use crate::graph::FileReport;
 use crate::import::formats::{Row, open_table, plain_name, sibling};
-use crate::import::{FileReport, Statement, Take};
 
-pub(crate) fn is_split(path: &Path) -> bool {
+pub(super) fn is_split(path: &Path) -> bool {
     plain_name(path).0.ends_with("2id")
         && sibling(path, "entity2id").is_some_and(|names| names != path)
 }
 
-pub(crate) fn read(report: &mut FileReport, take: &mut Take<'_>) -> Result<()> {
+pub(super) fn read(report: &mut FileReport, take: &mut Take<'_>) -> Result<()> {
     let path = &report.path;
     let [entities, relations] = ["entity2id", "relation2id"].map(|name| {
         names(

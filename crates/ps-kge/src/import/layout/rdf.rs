@@ -1,43 +1,15 @@
 //! Reads N-Triples and Turtle. An entity's name is its IRI, and statements whose object is a literal are skipped.
 
-use std::path::Path;
-
 use foldhash::HashMap;
 use oxrdf::{Term, Triple};
 use oxttl::{NTriplesParser, TurtleParseError, TurtleParser};
 
+use super::{Statement, Take};
 use crate::base::{Error, Result};
-use crate::import::formats::{Bytes, plain_name};
-use crate::import::{FileReport, Statement, Take};
+use crate::graph::FileReport;
+use crate::import::formats::{Bytes, Syntax, plain_name};
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Syntax {
-    NTriples,
-    Turtle,
-}
-
-impl Syntax {
-    /// Detects RDF by the file's extension, or else by its first statement.
-    pub(crate) fn of(path: &Path, lines: &[u8]) -> Option<Self> {
-        let mut lines = lines.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
-        let first =
-            lines.find(|line| !line.is_empty() && !line.starts_with(b"#")).unwrap_or_default();
-        match plain_name(path).1.as_str() {
-            "nt" => Some(Self::NTriples),
-            "ttl" | "n3" => Some(Self::Turtle),
-            _ if [&b"@prefix "[..], b"@base ", b"PREFIX "]
-                .iter()
-                .any(|start| first.starts_with(start))
-                && first.contains(&b'<') =>
-            {
-                Some(Self::Turtle)
-            }
-            _ => NTriplesParser::new().for_slice(first).next()?.ok().map(|_| Self::NTriples),
-        }
-    }
-}
-
-pub(crate) fn read(
+pub(super) fn read(
     syntax: Syntax,
     bytes: Bytes,
     report: &mut FileReport,

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use super::Doubts;
-use crate::base::{Error, Result};
-use crate::import::formats::{Columns, ROLES, ReadOptions, Row, Rows, TripleHeader, Words, clean};
-use crate::import::{FileReport, Statement, Take};
+use super::{Doubts, Statement, Take};
+use crate::base::{Error, ROLES, Result, clean};
+use crate::graph::FileReport;
+use crate::import::formats::{Columns, ReadOptions, Row, Rows, TripleHeader, Words};
 
 /// At most this many rows of three or more cells above a header are skipped as titles.
 const MOST_WIDE_TITLES: usize = 2;
@@ -21,12 +21,12 @@ struct Layout {
     width: usize,
 }
 
-pub(crate) fn read_table(
+pub(super) fn read(
     rows: Rows,
     options: &ReadOptions,
     report: &mut FileReport,
     take: &mut Take<'_>,
-) -> Result<()> {
+) -> Result<Doubts> {
     let path = &report.path.clone();
     let Layout { header, start, columns, details, width } = Layout::find(path, &rows, options)?;
     let above = start - usize::from(header.is_some());
@@ -55,7 +55,7 @@ pub(crate) fn read_table(
         data.first().is_some_and(|first| first.filled() == row.filled())
             && header.as_ref().is_none_or(|header| row.line < header.line && !row.is_comment())
     };
-    report.doubts = Doubts {
+    let doubts = Doubts {
         lacks_header: header.is_none() && !options.no_header,
         has_guessed_order: header.is_none() && options.columns.is_none(),
         has_guessed_columns: header.is_some() && options.columns.is_none() && ignored().count() > 0,
@@ -83,7 +83,7 @@ pub(crate) fn read_table(
         (is_legacy, is_empty) = (is_legacy || row.is_legacy, false);
     }
     report.format.extend(is_legacy.then(|| "Windows-1252".into()));
-    if is_empty { Err(Error::file(path, "it holds no triples")) } else { Ok(()) }
+    if is_empty { Err(Error::file(path, "it holds no triples")) } else { Ok(doubts) }
 }
 
 fn holds_verdicts(rows: &[Row], column: usize) -> bool {

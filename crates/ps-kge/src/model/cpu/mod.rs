@@ -20,9 +20,8 @@ use self::batch_loss::Rows;
 use self::distinct::{Distinct, Questions};
 pub(crate) use self::relation::PHASE_PAIR_SCALE;
 use self::relation::RelationLoss;
-use super::scoring::{Row, algebra};
-use super::{Loss, Metric, ModelKind};
-use crate::base::TripleSample;
+use super::scoring::{Loss, Metric, Row, algebra};
+use crate::base::{ModelKind, TripleSample};
 
 pub(crate) const ENTITIES: &str = "entities";
 pub(crate) const RELATIONS: &str = "relations";

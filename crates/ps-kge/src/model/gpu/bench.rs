@@ -9,9 +9,8 @@ use ps_worker::{Batch, Model};
 use super::indices::Placement;
 use super::resident::shapes;
 use super::step::Step;
-use crate::base::TripleSample;
+use crate::base::{ModelKind, TripleSample};
 use crate::model::cpu::KgeModel;
-use crate::model::scoring::ModelKind;
 
 const ENTITIES: usize = 15_000;
 const RELATIONS: usize = 250;

@@ -10,7 +10,7 @@ use super::complex::ComplEx;
 use super::distmult::DistMult;
 use super::rotate::RotatE;
 use super::transe::TransE;
-use crate::base::Error;
+use crate::base::{Error, ModelKind};
 
 /// A scoring function. It composes an entity and a relation into a query vector, and scores each candidate against the
 /// query by a metric.
@@ -77,23 +77,6 @@ impl Row<'_> {
     pub(crate) fn reborrow(&mut self) -> Row<'_> {
         Row { values: self.values, gradients: self.gradients }
     }
-}
-
-/// A scoring function.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum ModelKind {
-    /// `Re(Σ head · relation · conj(tail))` (Trouillon et al. 2016).
-    #[default]
-    ComplEx,
-    /// `Σ head · relation · tail` (Yang et al. 2015).
-    DistMult,
-    /// `-4 ‖head + relation - tail‖₂` (Bordes et al. 2013).
-    TransE,
-    /// `-‖head + relation - tail‖₁ / 3`.
-    TransEL1,
-    /// `-4 ‖head · exp(i · relation) - tail‖₂` (Sun et al. 2019, with the Euclidean norm).
-    RotatE,
 }
 
 impl ModelKind {

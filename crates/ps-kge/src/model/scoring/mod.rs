@@ -15,7 +15,6 @@ pub(crate) use self::algebra::{
     add_scaled, add_times_conjugate, dot, halves, halves_mut, multiply,
 };
 pub(crate) use self::approximations::sin_cos;
-pub use self::kind::ModelKind;
 pub(crate) use self::kind::{Composition, Row, Scoring};
 pub use self::loss::Loss;
 pub(crate) use self::metric::{
