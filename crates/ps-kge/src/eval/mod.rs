@@ -3,6 +3,7 @@
 
 mod device;
 mod evaluation;
+#[cfg(feature = "gpu")]
 mod gpu;
 mod rank;
 mod tiles;

@@ -18,6 +18,7 @@ use rand::{RngExt, SeedableRng};
 pub(crate) use self::batch_loss::BatchLoss;
 use self::batch_loss::Rows;
 use self::distinct::{Distinct, Questions};
+#[cfg(feature = "gpu")]
 pub(crate) use self::relation::PHASE_PAIR_SCALE;
 use self::relation::RelationLoss;
 use super::scoring::{Loss, Metric, Row, algebra};

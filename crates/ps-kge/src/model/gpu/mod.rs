@@ -12,7 +12,6 @@ mod step;
 mod streamed;
 mod table;
 
-#[cfg(feature = "gpu")]
 pub use self::bench::step_time;
 pub(crate) use self::resident::Resident;
 pub use self::streamed::GpuModel;

@@ -17,6 +17,6 @@ pub(crate) use self::algebra::{
 pub(crate) use self::approximations::sin_cos;
 pub(crate) use self::kind::{Composition, Row, Scoring};
 pub use self::loss::Loss;
-pub(crate) use self::metric::{
-    CandidateMemory, Candidates, L1_SCALE, L2_SCALE, LEAST_SQUARE, Metric, MetricScratch,
-};
+pub(crate) use self::metric::{CandidateMemory, Candidates, Metric, MetricScratch};
+#[cfg(feature = "gpu")]
+pub(crate) use self::metric::{L1_SCALE, L2_SCALE, LEAST_SQUARE};
