@@ -1,11 +1,11 @@
 //! Writes a self-contained HTML report of a training run.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Display};
 use std::path::Path;
 
 use ps_core::ParameterServerStats;
 
-use super::svg::{Plot, Series};
+use super::svg::{Plot, Series, Text};
 use super::{SavedModel, entity_map};
 use crate::base::{Existing, Result, write};
 use crate::eval::{Evaluation, Metrics, RelationScores};
@@ -224,16 +224,4 @@ fn table<const N: usize>(
         row.iter().try_for_each(|cell| write!(f, "<td>{}", Text(cell)))?;
     }
     f.write_str("</table></div>")
-}
-
-/// Displays text with HTML and SVG markup characters escaped.
-pub(crate) struct Text<'a>(pub(super) &'a str);
-
-impl Display for Text<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|letter| match letter {
-            '<' | '>' | '&' | '"' | '\'' => write!(f, "&#{};", u32::from(letter)),
-            _ => f.write_char(letter),
-        })
-    }
 }

@@ -162,10 +162,7 @@ impl SavedModel {
             Dtype::U32,
             ["train", "valid", "test"],
         )?;
-        let fits = |triple: &TripleSample| {
-            (triple.head.max(triple.tail) as usize) < entities
-                && (triple.relation as usize) < relations
-        };
+        let fits = |triple| labels.covers(triple);
         if splits[0].0.is_empty()
             || splits.iter().any(|(triples, columns)| *columns != 3 || !triples.iter().all(fits))
         {

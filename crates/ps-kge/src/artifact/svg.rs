@@ -1,8 +1,6 @@
 //! Draws line, bar and scatter plots as inline SVG, so the report needs no script.
 
-use std::fmt::{self, Display};
-
-use super::report::Text;
+use std::fmt::{self, Display, Write};
 
 const WIDTH: f64 = 520.0;
 /// Left, right, top and bottom.
@@ -179,5 +177,17 @@ impl Axis {
             .map(move |tick| (first + f64::from(tick)) * self.step)
             .filter(|&value| value <= self.range[1]);
         values.map(move |value| (self.pixel(value), format!("{value:.decimals$}")))
+    }
+}
+
+/// Displays text with HTML and SVG markup characters escaped.
+pub(super) struct Text<'a>(pub(super) &'a str);
+
+impl Display for Text<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|letter| match letter {
+            '<' | '>' | '&' | '"' | '\'' => write!(f, "&#{};", u32::from(letter)),
+            _ => f.write_char(letter),
+        })
     }
 }

@@ -100,12 +100,10 @@ pub enum Error {
 impl Error {
     /// The GPU fault that caused this error, if any.
     pub fn device_fault(&self) -> Option<DeviceFault> {
-        match self {
-            Self::Training(WorkerError::Server(ps_core::Error::Device { fault, .. })) => {
-                Some(*fault)
-            }
-            _ => None,
-        }
+        let Self::Training(WorkerError::Server(ps_core::Error::Device { fault, .. })) = self else {
+            return None;
+        };
+        Some(*fault)
     }
 
     pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Self {

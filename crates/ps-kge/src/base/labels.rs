@@ -1,5 +1,7 @@
 //! The names of a graph's entities and relations.
 
+use super::TripleSample;
+
 /// The names of a graph's entities and relations, indexed by their numbers.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -31,6 +33,12 @@ impl Labels {
             (name, id) if name == id => id.clone(),
             (name, id) => format!("{name} ({id})"),
         }
+    }
+
+    /// Whether the entities and the relation of `triple` have names here.
+    pub(crate) fn covers(&self, triple: &TripleSample) -> bool {
+        (triple.head.max(triple.tail) as usize) < self.entities.len()
+            && (triple.relation as usize) < self.relations.len()
     }
 
     /// Whether the display names and the types are each absent or cover every entity.

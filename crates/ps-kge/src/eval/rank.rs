@@ -34,13 +34,8 @@ impl Metrics {
             |value: &dyn Fn(f64) -> f64| ranks.clone().map(value).sum::<f64>() / count as f64;
         let [hits_at_1, hits_at_3, hits_at_10] =
             [1.0, 3.0, 10.0].map(|most| mean(&|rank| f64::from(rank <= most)));
-        Self {
-            mrr: mean(&f64::recip),
-            hits_at_1,
-            hits_at_3,
-            hits_at_10,
-            triples: count / per_triple,
-        }
+        let mrr = mean(&f64::recip);
+        Self { mrr, hits_at_1, hits_at_3, hits_at_10, triples: count / per_triple }
     }
 }
 

@@ -1,8 +1,6 @@
 //! Scores queries against any number of entities on all CPU cores, in tiles that fit the cache.
 
-use std::num::NonZero;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread;
+use rayon::prelude::*;
 
 use crate::base::{Embeddings, Query};
 use crate::model::{CandidateMemory, MetricScratch};
@@ -103,18 +101,5 @@ pub(crate) fn by_blocks<'a, T: Sync, R: Send>(
     items: &'a [T],
     work: impl Fn(&'a [T]) -> Vec<R> + Sync,
 ) -> Vec<R> {
-    let (blocks, next): (Vec<_>, _) = (items.chunks(TILE_QUERIES).collect(), AtomicUsize::new(0));
-    let take_turns = || {
-        let numbers = std::iter::repeat_with(|| next.fetch_add(1, Relaxed));
-        numbers.map_while(|number| Some((number, work(blocks.get(number)?)))).collect::<Vec<_>>()
-    };
-    let threads = thread::available_parallelism().map_or(1, NonZero::get).min(blocks.len());
-    let mut results: Vec<_> = thread::scope(|scope| {
-        let others: Vec<_> = (1..threads).map(|_| scope.spawn(take_turns)).collect();
-        let others =
-            others.into_iter().flat_map(|other| other.join().expect("scoring does not panic"));
-        take_turns().into_iter().chain(others).collect()
-    });
-    results.sort_unstable_by_key(|(number, _)| *number);
-    results.into_iter().flat_map(|(_, results)| results).collect()
+    items.par_chunks(TILE_QUERIES).with_max_len(1).flat_map_iter(&work).collect()
 }

@@ -15,6 +15,11 @@ const MOST_HELD_OUT: usize = 20_000;
 /// keeping too many together only makes the test harder.
 const MIRROR_SHARE: f64 = 0.3;
 
+/// Whether `triple` has one of the `targets` as its relation. No targets means all relations.
+pub(super) fn is_target(targets: &[u32], triple: &TripleSample) -> bool {
+    targets.is_empty() || targets.contains(&triple.relation)
+}
+
 /// Holds triples out of a training set, but never the last training triple of an entity or a relation.
 pub(super) struct Splitter<'a> {
     triples: Vec<TripleSample>,
@@ -37,8 +42,7 @@ impl<'a> Splitter<'a> {
         keeps_mirrors: bool,
         seed: u64,
     ) -> Self {
-        let is_target =
-            |triple: &TripleSample| targets.is_empty() || targets.contains(&triple.relation);
+        let is_target = |triple: &TripleSample| is_target(targets, triple);
         let size = triples.iter().filter(|triple| is_target(triple)).count()
             / if targets.is_empty() { 20 } else { 10 };
         let mut groups: Vec<Range<usize>> = Vec::new();
@@ -79,12 +83,7 @@ impl<'a> Splitter<'a> {
         {
             if self.count(group.clone(), -1) {
                 let triples = &self.triples[group.clone()];
-                targeted += triples
-                    .iter()
-                    .filter(|triple| {
-                        self.targets.is_empty() || self.targets.contains(&triple.relation)
-                    })
-                    .count();
+                targeted += triples.iter().filter(|triple| is_target(self.targets, triple)).count();
                 part.extend(triples);
                 self.is_gone[group].fill(true);
             } else {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use serde::Serialize;
 
-use super::split::Splitter;
+use super::split::{Splitter, is_target};
 use super::{Names, Reading, family};
 use crate::base::{Error, Labels, Result, TripleSample, clean};
 
@@ -167,11 +167,7 @@ impl Graph {
 
     /// The `triples` that have a target relation, or all of them if the graph has no targets.
     pub fn targeted(&self, triples: &[TripleSample]) -> Vec<TripleSample> {
-        triples
-            .iter()
-            .copied()
-            .filter(|triple| self.targets.is_empty() || self.targets.contains(&triple.relation))
-            .collect()
+        triples.iter().copied().filter(|triple| is_target(&self.targets, triple)).collect()
     }
 
     /// The report of how the graph's files were read.

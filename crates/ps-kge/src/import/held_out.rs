@@ -53,11 +53,7 @@ impl HeldOut {
         triples.retain(|triple| own_test.contains(triple) || !used.contains(triple));
         let seen = given - triples.len();
 
-        let (entities, relations) = (graph.labels.entities.len(), graph.labels.relations.len());
-        let is_known = |triple: &TripleSample| {
-            (triple.head.max(triple.tail) as usize) < entities
-                && (triple.relation as usize) < relations
-        };
+        let is_known = |triple: &TripleSample| graph.labels.covers(triple);
         let total = triples.len();
         triples.retain(is_known);
         all_triples.retain(is_known);

@@ -49,12 +49,8 @@ impl Embeddings {
                 .for_each(|(key, row)| table.first_row(key, row));
             rows
         });
-        Self {
-            kind: model.kind,
-            dim: model.dim,
-            entities: entities.into(),
-            relations: relations.into(),
-        }
+        let KgeModel { kind, dim, .. } = *model;
+        Self { kind, dim, entities: entities.into(), relations: relations.into() }
     }
 
     /// Whether the weights are small enough that no score can overflow. Larger weights count as diverged.

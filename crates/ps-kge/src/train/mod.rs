@@ -221,10 +221,7 @@ fn run(
     let train_time = start.elapsed().saturating_sub(reviews.time());
 
     if let Some(epochs) = settings.epochs.filter(|&epochs| epochs < search.epochs()) {
-        return Err(Error::Conflict {
-            planned: format!("done {} epochs", search.epochs()),
-            asked: epochs.to_string(),
-        });
+        return Err(plan::conflict(format_args!("done {} epochs", search.epochs()), epochs));
     }
     let best = search
         .best()
@@ -272,11 +269,9 @@ fn finish(workers: Vec<WorkerHandle>) -> Result<(Search, Vec<StepLoss>), WorkerE
 }
 
 fn is_divergence(error: &WorkerError) -> bool {
-    match error {
-        WorkerError::Diverged(_) | WorkerError::LossNotFinite(_) | WorkerError::BadGradient(_) => {
-            true
-        }
-        WorkerError::Model(inner) => inner.downcast_ref().is_some_and(is_divergence),
-        _ => false,
+    use WorkerError::{BadGradient, Diverged, LossNotFinite};
+    if let WorkerError::Model(inner) = error {
+        return inner.downcast_ref().is_some_and(is_divergence);
     }
+    matches!(error, Diverged(_) | LossNotFinite(_) | BadGradient(_))
 }

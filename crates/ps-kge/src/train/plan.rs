@@ -23,7 +23,6 @@ const SHARED_BYTES: usize = 1024;
 
 /// The data source and the settings that a run was started with.
 #[derive(Clone, Debug)]
-#[doc(hidden)]
 pub struct Plan {
     /// The path that the graph was read from, or `None` if it was generated.
     pub source: Option<String>,
@@ -104,15 +103,7 @@ impl Plan {
         source: Option<String>,
         consistency: String,
     ) -> Self {
-        let Settings {
-            ref model,
-            batch_size,
-            epochs,
-            tunes_regularization,
-            epoch_limit,
-            workers,
-            ..
-        } = *settings;
+        let model = &settings.model;
         Self {
             source,
             reading: ReadOptions::default(),
@@ -124,14 +115,14 @@ impl Plan {
             graph: Fingerprint::new(graph),
             dim: model.dim,
             negatives: model.negatives,
-            batch_size,
+            batch_size: settings.batch_size,
             learning_rate: model.learning_rate,
             regularization: model.regularization,
-            tunes_regularization,
-            epochs,
-            workers,
+            tunes_regularization: settings.tunes_regularization,
+            epochs: settings.epochs,
+            workers: settings.workers,
             relation_weight: model.relation_weight,
-            epoch_limit,
+            epoch_limit: settings.epoch_limit,
         }
     }
 
@@ -249,6 +240,6 @@ fn same<T: Copy + PartialEq + Display>(what: &str, planned: T, asked: Option<T>)
         .map_or(Ok(()), |asked| Err(conflict(format_args!("{what} {planned}"), asked)))
 }
 
-fn conflict(planned: impl Display, asked: impl Display) -> Error {
+pub(super) fn conflict(planned: impl Display, asked: impl Display) -> Error {
     Error::Conflict { planned: planned.to_string(), asked: asked.to_string() }
 }

@@ -58,8 +58,7 @@ impl Workers<'_> {
         consistency: Consistency,
         count: usize,
     ) -> Result<Vec<Start>> {
-        use crate::model::GpuModel;
-        use crate::model::Resident;
+        use crate::model::{GpuModel, Resident};
 
         let Settings { device, workers, .. } = self.settings;
         let batch_size = self.settings.batch_size.min(KgeModel::VIEWS * self.graph.train().len());

@@ -141,7 +141,7 @@ impl Layout {
             }
             (_, _, Some(TripleHeader::Whole(columns))) => columns,
             (_, Some(header), None) if Words::new(header).has_relation_between() => [0, 1, 2],
-            (_, Some(header), _) => {
+            (_, Some(header), Some(TripleHeader::Unclear) | None) => {
                 let problem = format_args!(
                     "its header does not say which of {} are the head, the relation and the tail; name them with --columns HEAD,RELATION,TAIL",
                     header.cells.join(", ")
@@ -209,7 +209,7 @@ fn find_header(path: &Path, rows: &Rows, options: &ReadOptions) -> Result<Option
     Ok(top.position(|row| match TripleHeader::find(row) {
         // A comment may contain column names without being the header.
         Some(TripleHeader::Whole(_)) => row.width() == usual || !row.is_comment(),
-        found => {
+        found @ (Some(TripleHeader::Unclear) | None) => {
             std::mem::replace(&mut is_first, row.is_comment() || row.filled() < 2)
                 && found.is_some()
                 && !row.is_comment()

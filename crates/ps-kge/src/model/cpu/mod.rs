@@ -22,7 +22,7 @@ use self::distinct::{Distinct, Questions};
 pub(crate) use self::relation::PHASE_PAIR_SCALE;
 use self::relation::RelationLoss;
 use super::scoring::{Loss, Metric, Row, algebra};
-use crate::base::{ModelKind, TripleSample};
+use crate::base::{self, ModelKind, TripleSample};
 
 pub(crate) const ENTITIES: &str = "entities";
 pub(crate) const RELATIONS: &str = "relations";
@@ -47,15 +47,15 @@ pub enum Negatives {
 }
 
 impl FromStr for Negatives {
-    type Err = crate::base::Error;
+    type Err = base::Error;
 
-    fn from_str(text: &str) -> crate::base::Result<Self> {
+    fn from_str(text: &str) -> base::Result<Self> {
         match text {
             "all" => Ok(Self::All),
             count => count
                 .parse()
                 .map(Self::Sampled)
-                .map_err(|_| crate::base::Error::setting("expected a number, or all")),
+                .map_err(|_| base::Error::setting("expected a number, or all")),
         }
     }
 }
@@ -141,8 +141,8 @@ impl KgeModel {
     }
 
     /// Fails if a setting is out of range.
-    pub fn check(&self) -> crate::base::Result<()> {
-        self.problem().map_or(Ok(()), |problem| Err(crate::base::Error::setting(problem)))
+    pub fn check(&self) -> base::Result<()> {
+        self.problem().map_or(Ok(()), |problem| Err(base::Error::setting(problem)))
     }
 
     fn problem(&self) -> Option<String> {
