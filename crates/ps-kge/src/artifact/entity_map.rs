@@ -8,14 +8,14 @@ use crate::base::Embeddings;
 use crate::graph::Graph;
 use crate::model::{add_scaled, dot};
 
-const MOST_ENTITIES: usize = 2000;
+const MAX_ENTITIES: usize = 2000;
 const POWER_STEPS: usize = 50;
 
 pub(super) fn plot(graph: &Graph, model: &Embeddings) -> Plot {
-    let (labels, uses) = (graph.labels(), graph.uses());
-    let mut entities: Vec<u32> = (0..uses.len() as u32).collect();
-    entities.sort_by_key(|&entity| Reverse(uses[entity as usize]));
-    entities.truncate(MOST_ENTITIES);
+    let (labels, degrees) = (graph.labels(), graph.degrees());
+    let mut entities: Vec<u32> = (0..degrees.len() as u32).collect();
+    entities.sort_by_key(|&entity| Reverse(degrees[entity as usize]));
+    entities.truncate(MAX_ENTITIES);
 
     let mut groups = BTreeMap::<_, Vec<_>>::new();
     for (&entity, [x, y]) in entities.iter().zip(components(model, &entities)) {

@@ -40,15 +40,17 @@ impl Embeddings {
         let relations = ["forward", "reciprocal"]
             .into_iter()
             .flat_map(|way| labels.relations.iter().map(move |name| [&**name, way]));
-        let (dim, link_dim) = (self.dim, self.kind.relation_dim(self.dim));
+        let (dim, relation_dim) = (self.dim, self.kind.relation_dim(self.dim));
         write_with(folder, names[0], Existing::Refuse, |out| {
             tsv(out, ["id", "name", "type"], entities, &self.entities, dim)
         })?;
         write_with(folder, names[1], Existing::Refuse, |out| npy(out, &self.entities, dim))?;
         write_with(folder, names[2], Existing::Refuse, |out| {
-            tsv(out, ["relation", "direction"], relations, &self.relations, link_dim)
+            tsv(out, ["relation", "direction"], relations, &self.relations, relation_dim)
         })?;
-        write_with(folder, names[3], Existing::Refuse, |out| npy(out, &self.relations, link_dim))?;
+        write_with(folder, names[3], Existing::Refuse, |out| {
+            npy(out, &self.relations, relation_dim)
+        })?;
         Ok(names.map(|name| folder.join(name)).into())
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use ps_core::ParameterServerStats;
 
-use super::svg::{Plot, Series, Text};
+use super::svg::{Escaped, Plot, Series};
 use super::{SavedModel, entity_map};
 use crate::base::{Existing, Result, write};
 use crate::eval::{Evaluation, Metrics, RelationScores};
@@ -167,15 +167,15 @@ impl<'a> Report<'a> {
 /// Renders the whole HTML page.
 impl Display for Report<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let title = format!("{} on {}", self.settings.model.kind, Text(self.title));
+        let title = format!("{} on {}", self.settings.model.kind, Escaped(self.title));
         write!(
             f,
             "{}<title>{title}</title></head><body><h1>{title}</h1>",
             include_str!("head.html")
         )?;
-        self.warnings
-            .iter()
-            .try_for_each(|warning| write!(f, "<p class=warning>Warning: {}</p>", Text(warning)))?;
+        self.warnings.iter().try_for_each(|warning| {
+            write!(f, "<p class=warning>Warning: {}</p>", Escaped(warning))
+        })?;
         f.write_str("<div class=columns><section><h2>Results</h2>")?;
         self.results(f)?;
         f.write_str("</section><section class=words><h2>Settings</h2>")?;
@@ -221,7 +221,7 @@ fn table<const N: usize>(
     }
     for row in rows {
         f.write_str("\n<tr>")?;
-        row.iter().try_for_each(|cell| write!(f, "<td>{}", Text(cell)))?;
+        row.iter().try_for_each(|cell| write!(f, "<td>{}", Escaped(cell)))?;
     }
     f.write_str("</table></div>")
 }

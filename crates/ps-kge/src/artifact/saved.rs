@@ -148,7 +148,7 @@ impl SavedModel {
         let labels: Labels = parse_json(&path, &read_checked(&path, labels_crc32)?)?;
         let (entities, relations) = (labels.entities.len(), labels.relations.len());
 
-        if !labels.is_sound() || targets.iter().any(|&target| target as usize >= relations) {
+        if !labels.is_consistent() || targets.iter().any(|&target| target as usize >= relations) {
             return Err(Error::file(
                 &path,
                 format_args!("its lists do not fit each other, or {MANIFEST}"),

@@ -98,7 +98,7 @@ impl Plot {
             } else {
                 let tip = tip
                     .as_deref()
-                    .map(|tip| format!("<title>{}</title>", Text(tip)))
+                    .map(|tip| format!("<title>{}</title>", Escaped(tip)))
                     .unwrap_or_default();
                 write!(
                     f,
@@ -129,7 +129,7 @@ impl Display for Plot {
         write!(
             f,
             r#"<figure><figcaption>{0}</figcaption><svg viewBox="0 0 {WIDTH} {height}" role="img" aria-label="{0}">"#,
-            Text(&self.title)
+            Escaped(&self.title)
         )?;
         if self.style != Style::Map {
             self.axes(f, &x, &y)?;
@@ -140,7 +140,7 @@ impl Display for Plot {
             .try_for_each(|(series, colour)| self.marks(f, series, [&x, &y], colour))?;
         f.write_str("</svg><p class=legend>")?;
         for (series, colour) in coloured.filter(|_| self.series.len() > 1) {
-            write!(f, r#"<span><b style="color:{colour}">●</b> {}</span>"#, Text(&series.name))?;
+            write!(f, r#"<span><b style="color:{colour}">●</b> {}</span>"#, Escaped(&series.name))?;
         }
         f.write_str("</p></figure>")
     }
@@ -181,9 +181,9 @@ impl Axis {
 }
 
 /// Displays text with HTML and SVG markup characters escaped.
-pub(super) struct Text<'a>(pub(super) &'a str);
+pub(super) struct Escaped<'a>(pub(super) &'a str);
 
-impl Display for Text<'_> {
+impl Display for Escaped<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.chars().try_for_each(|letter| match letter {
             '<' | '>' | '&' | '"' | '\'' => write!(f, "&#{};", u32::from(letter)),

@@ -42,7 +42,7 @@ impl Labels {
     }
 
     /// Whether the display names and the types are each absent or cover every entity.
-    pub(crate) fn is_sound(&self) -> bool {
+    pub(crate) fn is_consistent(&self) -> bool {
         [&self.names, &self.types]
             .iter()
             .all(|list| list.is_empty() || list.len() == self.entities.len())

@@ -24,7 +24,7 @@ impl TripleSample {
     }
 
     /// The tail query and the head query of this triple, each with its answer.
-    pub(crate) fn both_ways(self) -> [(Query, u32); 2] {
+    pub(crate) fn queries(self) -> [(Query, u32); 2] {
         let Self { head, relation, tail } = self;
         [
             (Query { entity: head, relation, reciprocal: false }, tail),

@@ -48,7 +48,7 @@ impl Device {
         Self { table_limit: Some(bytes), ..self }
     }
 
-    pub(crate) fn most_table_bytes(&self) -> u64 {
+    pub(crate) fn max_table_bytes(&self) -> u64 {
         self.table_limit.unwrap_or(u64::MAX)
     }
 }
@@ -89,13 +89,13 @@ impl Device {
     }
 
     /// Benchmarks the GPU. Returns `None` for the CPU and for a software adapter.
-    pub(crate) fn card(&self) -> Result<Option<Card>> {
+    pub(crate) fn measure_gpu(&self) -> Result<Option<GpuCapacity>> {
         #[cfg(feature = "gpu")]
         if let Some(gpu) = self.gpu.as_ref().filter(|gpu| !gpu.is_software()) {
-            return Ok(Some(Card {
+            return Ok(Some(GpuCapacity {
                 rate: product_rate(gpu)?,
                 largest_array: Queue::largest_array(gpu),
-                table_bytes: self.most_table_bytes(),
+                table_bytes: self.max_table_bytes(),
             }));
         }
         Ok(None)
@@ -128,7 +128,7 @@ impl Device {
 
 /// The measured speed and the memory limits of a hardware GPU.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Card {
+pub(crate) struct GpuCapacity {
     /// Floating-point operations per second, in large matrix products.
     pub(crate) rate: f64,
     /// The most floats in one array.

@@ -27,8 +27,8 @@ const SLICE: usize = 128;
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 struct Tally {
-    truth: f32,
-    halves: u32,
+    answer_score: f32,
+    half_ranks: u32,
     next: u32,
     end: u32,
 }
@@ -63,18 +63,21 @@ pub(crate) fn ranks(gpu: &Gpu, model: &Embeddings, ranking: &Ranking) -> Result<
                 .writes("tallies", "array<Tally>", &tally_array)
                 .build((tile.queries * tile.candidates.div_ceil(SLICE)).div_ceil(THREADS))
         };
-        let (take_truths, count_rivals) = (kernel(true)?, kernel(false)?);
+        let (score_answers, count_ranks) = (kernel(true)?, kernel(false)?);
         tile.queue.write(&tally_array, 0, &tallies)?;
         tile.queue.write::<u32>(&known_array, 0, &known)?;
 
-        tile.ask(questions.iter().map(|(query, _)| *query))?;
+        tile.upload_queries(questions.iter().map(|(query, _)| *query))?;
         // The same kernel scores the answers and the other candidates, so equal embeddings tie exactly.
-        tile.score(&questions.iter().map(|(_, answer)| *answer).collect::<Vec<_>>(), &take_truths)?;
+        tile.score(
+            &questions.iter().map(|(_, answer)| *answer).collect::<Vec<_>>(),
+            &score_answers,
+        )?;
         for candidates in entities.chunks(tile.candidates) {
-            tile.score(candidates, &count_rivals)?;
+            tile.score(candidates, &count_ranks)?;
         }
         tile.queue.read([(&tally_array, cast_slice_mut(&mut tallies))])?;
-        ranks.extend(tallies.iter().map(|tally| rank(tally.truth, tally.halves.into())));
+        ranks.extend(tallies.iter().map(|tally| rank(tally.answer_score, tally.half_ranks.into())));
     }
     Ok(ranks)
 }
@@ -90,11 +93,11 @@ pub(crate) fn scan<'q, S: Shortlist>(
 ) -> Result<Vec<S>> {
     let mut tile = Tile::new(gpu, model, queries.len(), candidates.len())?;
     let width = tile.queries;
-    let [bar_array, count_array] = [tile.queue.array(width)?, tile.queue.array(width)?];
+    let [threshold_array, count_array] = [tile.queue.array(width)?, tile.queue.array(width)?];
     let found_array = tile.queue.array(2 * width * tile.candidates)?;
     let kernel = tile
         .kernel("shortlist", include_str!("shaders/shortlist.wgsl"))
-        .reads("bars", "array<f32>", &bar_array)
+        .reads("thresholds", "array<f32>", &threshold_array)
         .writes("counts", "array<u32>", &count_array)
         .writes("found", "array<Found>", &found_array)
         .build(width.div_ceil(THREADS))?;
@@ -104,11 +107,11 @@ pub(crate) fn scan<'q, S: Shortlist>(
     let scan_block = |queries: &'q [Query]| {
         let (mut list, mut counts, mut found) =
             (shortlist(queries), vec![0_u32; queries.len()], Vec::new());
-        tile.ask(queries.iter().copied())?;
+        tile.upload_queries(queries.iter().copied())?;
         for candidates in [first].into_iter().chain(rest.chunks(tile.candidates)) {
-            let bars: Vec<f32> =
-                (0..queries.len()).map(|query| list.bar(query).max(f32::MIN)).collect();
-            tile.queue.write(&bar_array, 0, &bars)?;
+            let thresholds: Vec<f32> =
+                (0..queries.len()).map(|query| list.threshold(query).max(f32::MIN)).collect();
+            tile.queue.write(&threshold_array, 0, &thresholds)?;
             tile.score(candidates, &kernel)?;
             tile.queue.read([(&count_array, cast_slice_mut(&mut counts))])?;
             found.resize(
@@ -145,10 +148,10 @@ struct Tile<'a> {
 
 impl<'a> Tile<'a> {
     fn new(gpu: &Gpu, model: &'a Embeddings, queries: usize, candidates: usize) -> Result<Self> {
-        let (queue, stride, most_words) =
+        let (queue, stride, max_words) =
             (Queue::new(gpu)?, padded(model.dim), Queue::largest_array(gpu));
         let side = if gpu.is_software() { SOFTWARE_SIDE } else { SIDE };
-        let side = (side.min((most_words / 2).isqrt()).min(most_words / stride) / 4 * 4).max(4);
+        let side = (side.min((max_words / 2).isqrt()).min(max_words / stride) / 4 * 4).max(4);
         let evenly = |count: usize| padded(count.div_ceil(count.div_ceil(side).max(1)).max(1));
         let (queries, candidates) = (evenly(queries), evenly(candidates).max(evenly(queries)));
 
@@ -188,7 +191,7 @@ impl<'a> Tile<'a> {
     }
 
     /// Uploads the query vectors.
-    fn ask(&mut self, queries: impl ExactSizeIterator<Item = Query>) -> Result<()> {
+    fn upload_queries(&mut self, queries: impl ExactSizeIterator<Item = Query>) -> Result<()> {
         let rows = self.model.query_rows(queries);
         self.queue.write(&self.query_rows, 0, &with_padding(rows.chunks(self.model.dim)))
     }

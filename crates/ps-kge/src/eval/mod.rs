@@ -8,8 +8,8 @@ mod gpu;
 mod rank;
 mod tiles;
 
-pub(crate) use self::device::Card;
 pub use self::device::Device;
+pub(crate) use self::device::GpuCapacity;
 pub use self::evaluation::{Evaluation, RelationScores};
 pub use self::rank::Metrics;
 pub(crate) use self::rank::Ranking;

@@ -51,10 +51,10 @@ pub(crate) struct Ranking {
 impl Ranking {
     /// `known` must include `triples`.
     pub(crate) fn new(triples: &[TripleSample], known: impl Iterator<Item = TripleSample>) -> Self {
-        let questions: Vec<_> = triples.iter().flat_map(|triple| triple.both_ways()).collect();
+        let questions: Vec<_> = triples.iter().flat_map(|triple| triple.queries()).collect();
         let mut answers: HashMap<_, _> =
             questions.iter().map(|(query, _)| (*query, Vec::new())).collect();
-        for (query, answer) in known.flat_map(TripleSample::both_ways) {
+        for (query, answer) in known.flat_map(TripleSample::queries) {
             answers.entry(query).and_modify(|answers| answers.push(answer));
         }
         for answers in answers.values_mut() {
@@ -89,7 +89,7 @@ impl Ranking {
     /// The filtered ranks under a baseline that scores an entity by how often it answers the relation in `train`.
     pub(crate) fn frequency_ranks(&self, train: &[TripleSample], entities: usize) -> Vec<f64> {
         let mut counts: HashMap<_, HashMap<u32, u32>> = HashMap::default();
-        for (query, answer) in train.iter().flat_map(|triple| triple.both_ways()) {
+        for (query, answer) in train.iter().flat_map(|triple| triple.queries()) {
             *counts
                 .entry((query.relation, query.reciprocal))
                 .or_default()
@@ -130,37 +130,37 @@ impl Ranking {
     ) -> Vec<f64> {
         let mut scorer = Scorer::new(model, questions.iter().map(|(query, _)| *query));
         let answers: Vec<_> = questions.iter().map(|(_, answer)| *answer).collect();
-        let batch_loss = |((number, scores), (query, _)): ((usize, &mut [f32]), &(Query, u32))| {
-            BatchLoss { truth: scores[number], known: &self.known[query], halves: 0 }
+        let counter = |((number, scores), (query, _)): ((usize, &mut [f32]), &(Query, u32))| {
+            RankCounter { answer_score: scores[number], known: &self.known[query], half_ranks: 0 }
         };
-        let mut contests: Vec<_> =
-            scorer.tile(&answers).enumerate().zip(questions).map(batch_loss).collect();
+        let mut counters: Vec<_> =
+            scorer.tile(&answers).enumerate().zip(questions).map(counter).collect();
         for tile in entities.chunks(scorer.width) {
             scorer
                 .tile(tile)
-                .zip(&mut contests)
-                .for_each(|(scores, batch_loss)| batch_loss.take(tile[0], scores));
+                .zip(&mut counters)
+                .for_each(|(scores, counter)| counter.take(tile[0], scores));
         }
-        contests.into_iter().map(|batch_loss| rank(batch_loss.truth, batch_loss.halves)).collect()
+        counters.into_iter().map(|counter| rank(counter.answer_score, counter.half_ranks)).collect()
     }
 }
 
 /// The rank of an answer. `half_ranks` counts 2 for each candidate that scored higher, and 1 for each tie. An answer
 /// whose score is not finite has an infinite rank.
-pub(crate) fn rank(truth: f32, halves: u64) -> f64 {
-    if truth.is_finite() { 1.0 + halves as f64 / 2.0 } else { f64::INFINITY }
+pub(crate) fn rank(answer_score: f32, half_ranks: u64) -> f64 {
+    if answer_score.is_finite() { 1.0 + half_ranks as f64 / 2.0 } else { f64::INFINITY }
 }
 
 /// Counts the candidates that outscore one query's answer, tile by tile.
-struct BatchLoss<'a> {
-    truth: f32,
+struct RankCounter<'a> {
+    answer_score: f32,
     /// The known answers that later tiles must still filter out.
     known: &'a [u32],
     /// 2 for each candidate that has scored higher, and 1 for each tie.
-    halves: u64,
+    half_ranks: u64,
 }
 
-impl BatchLoss<'_> {
+impl RankCounter<'_> {
     /// Counts one tile, which holds the scores of consecutive entities from `first`.
     fn take(&mut self, first: u32, scores: &mut [f32]) {
         while let Some(score) =
@@ -168,9 +168,9 @@ impl BatchLoss<'_> {
         {
             (*score, self.known) = (f32::NEG_INFINITY, &self.known[1..]);
         }
-        let truth = self.truth;
-        self.halves += u64::from(dispatch!(Level::new(), _ => {
-            scores.iter().map(|&score| u32::from(score > truth) + u32::from(score >= truth)).sum::<u32>()
+        let answer_score = self.answer_score;
+        self.half_ranks += u64::from(dispatch!(Level::new(), _ => {
+            scores.iter().map(|&score| u32::from(score > answer_score) + u32::from(score >= answer_score)).sum::<u32>()
         }));
     }
 }
@@ -220,7 +220,7 @@ mod tests {
             (0..300).map(|i| TripleSample::new(i, 0, 2498 - i)).collect(),
         );
         for &kind in ModelKind::ALL {
-            let (entities, links) = (
+            let (entities, relations) = (
                 row.clone().cycle().take(2499 * 200),
                 row.clone().cycle().take(2 * kind.relation_dim(200)),
             );
@@ -228,7 +228,7 @@ mod tests {
                 kind,
                 dim: 200,
                 entities: Arc::new(entities.collect()),
-                relations: Arc::new(links.collect()),
+                relations: Arc::new(relations.collect()),
             };
             let ranks = Ranking::new(&test, test.iter().copied()).ranks(&model);
             assert_eq!(ranks, [1250.0; 600], "{kind}");

@@ -65,7 +65,7 @@ impl<'a> Scorer<'a> {
 /// Keeps the best candidates for a block of queries, which are numbered from 0.
 pub(crate) trait Shortlist {
     /// The score that a candidate must exceed to enter the query's list.
-    fn bar(&self, query: usize) -> f32;
+    fn threshold(&self, query: usize) -> f32;
 
     fn offer(&mut self, query: usize, candidate: u32, score: f32);
 }
@@ -83,9 +83,9 @@ pub(crate) fn scan<'q, S: Shortlist + Send>(
             (Scorer::new(model, queries.iter().copied()), shortlist(queries));
         for tile in candidates.chunks(scorer.width) {
             for (query, scores) in scorer.tile(tile).enumerate() {
-                let bar = list.bar(query);
+                let threshold = list.threshold(query);
                 for (&candidate, &score) in
-                    tile.iter().zip(&*scores).filter(|(_, score)| **score > bar)
+                    tile.iter().zip(&*scores).filter(|(_, score)| **score > threshold)
                 {
                     list.offer(query, candidate, score);
                 }

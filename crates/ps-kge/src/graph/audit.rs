@@ -31,8 +31,8 @@ pub struct Audit {
 impl Graph {
     /// Counts the graph's triples, and checks its test split for leakage.
     pub fn audit(&self) -> Audit {
-        let (mut train, uses, tested) =
-            (self.train.to_vec(), self.uses(), self.targeted(&self.test));
+        let (mut train, degrees, tested) =
+            (self.train.to_vec(), self.degrees(), self.targeted(&self.test));
         train.sort_unstable_by_key(pair);
         let mirrors = Mirrors::find(&train, LEAKING_SHARE);
         let same_pair = |triple: &TripleSample| {
@@ -48,11 +48,13 @@ impl Graph {
         Audit {
             triples: train.len() + others.len(),
             tested: tested.len(),
-            unseen: count(&|triple| pair(triple).iter().any(|&entity| uses[entity as usize] == 0)),
+            unseen: count(&|triple| {
+                pair(triple).iter().any(|&entity| degrees[entity as usize] == 0)
+            }),
             leaked: count(&is_leaked),
             mirrored: count(&|triple| {
                 !is_leaked(triple)
-                    && same_pair(triple).iter().any(|other| mirrors.leak(triple, other))
+                    && same_pair(triple).iter().any(|other| mirrors.are_mirrors(triple, other))
             }),
         }
     }

@@ -26,7 +26,7 @@ struct Person {
 }
 
 #[derive(Debug)]
-struct Town {
+struct Generator {
     random: Xoshiro256PlusPlus,
     people: Vec<Person>,
     namesakes: HashMap<String, usize>,
@@ -35,22 +35,22 @@ struct Town {
 }
 
 pub(super) fn generate(people: usize, seed: u64) -> (Labels, Vec<TripleSample>) {
-    let mut town = Town {
+    let mut generator = Generator {
         random: Xoshiro256PlusPlus::seed_from_u64(seed),
         people: Vec::new(),
         namesakes: HashMap::default(),
         names: Names::default(),
         triples: Vec::new(),
     };
-    while town.people.len() < people.max(1) {
-        let surname = town.pick(SURNAMES);
-        let founder = town.add_person(None, surname);
-        town.raise_family(founder, surname, &[], &[], GENERATIONS - 1);
+    while generator.people.len() < people.max(1) {
+        let surname = generator.pick(SURNAMES);
+        let founder = generator.add_person(None, surname);
+        generator.raise_family(founder, surname, &[], &[], GENERATIONS - 1);
     }
-    (town.names.into_labels(), town.triples)
+    (generator.names.into_labels(), generator.triples)
 }
 
-impl Town {
+impl Generator {
     /// Marries `person`, and gives the couple `generations` generations of descendants.
     fn raise_family(
         &mut self,

@@ -6,7 +6,7 @@ use crate::base::{Error, Labels, Result, clean};
 
 const SUGGESTIONS: usize = 5;
 /// The least Jaro-Winkler similarity of a suggestion.
-const LEAST_LIKENESS: f64 = 0.75;
+const MIN_SIMILARITY: f64 = 0.75;
 
 /// An index of a graph's names.
 #[derive(Debug)]
@@ -32,11 +32,11 @@ impl<'a> Lookup<'a> {
         match self.matches(text)[..] {
             [entity] => Ok(entity),
             [] => {
-                let likeness = |entity: u32| {
-                    likeness(text, &labels.entities[entity as usize])
-                        .max(likeness(text, labels.display_name(entity)))
+                let similarity = |entity: u32| {
+                    similarity(text, &labels.entities[entity as usize])
+                        .max(similarity(text, labels.display_name(entity)))
                 };
-                Err(unknown("entity", text, labels.entities.len(), likeness, |entity| {
+                Err(unknown("entity", text, labels.entities.len(), similarity, |entity| {
                     labels.describe(entity)
                 }))
             }
@@ -85,11 +85,11 @@ impl<'a> Lookup<'a> {
 pub(crate) fn find_relation(labels: &Labels, text: &str) -> Result<u32> {
     let (names, text) = (&labels.relations, clean(text));
     // If the graph has only a few relations, suggest them all.
-    let floor = if names.len() <= SUGGESTIONS { LEAST_LIKENESS } else { 0.0 };
-    let likeness = |relation: u32| floor + likeness(text, &names[relation as usize]);
+    let floor = if names.len() <= SUGGESTIONS { MIN_SIMILARITY } else { 0.0 };
+    let similarity = |relation: u32| floor + similarity(text, &names[relation as usize]);
     let found = names.iter().position(|name| name == text).map(|relation| relation as u32);
     found.ok_or_else(|| {
-        unknown("relation", text, names.len(), likeness, |relation| {
+        unknown("relation", text, names.len(), similarity, |relation| {
             names[relation as usize].clone()
         })
     })
@@ -97,7 +97,7 @@ pub(crate) fn find_relation(labels: &Labels, text: &str) -> Result<u32> {
 
 /// The Jaro-Winkler similarity, ignoring case. A name that contains `text`, as an IRI contains its last part, scores at
 /// least 0.9.
-fn likeness(text: &str, name: &str) -> f64 {
+fn similarity(text: &str, name: &str) -> f64 {
     let (text, name) = (text.to_lowercase(), name.to_lowercase());
     let as_part =
         if name.contains(&text) { 0.9 + 0.1 * text.len() as f64 / name.len() as f64 } else { 0.0 };
@@ -108,12 +108,12 @@ fn unknown(
     kind: &str,
     text: &str,
     count: usize,
-    likeness: impl Fn(u32) -> f64,
+    similarity: impl Fn(u32) -> f64,
     describe: impl Fn(u32) -> String,
 ) -> Error {
     let mut alike: Vec<_> = (0..count as u32)
-        .map(|number| (likeness(number), number))
-        .filter(|(likeness, _)| *likeness >= LEAST_LIKENESS)
+        .map(|number| (similarity(number), number))
+        .filter(|(similarity, _)| *similarity >= MIN_SIMILARITY)
         .collect();
     alike.sort_by(|(a, _), (b, _)| b.total_cmp(a));
     let alike: Vec<_> = alike

@@ -6,15 +6,15 @@ use crate::base::TripleSample;
 
 /// If two entities have more triples between them than this, all count as mirrors. This bounds the quadratic
 /// comparison.
-const MOST_COMPARED: usize = 256;
+const MAX_COMPARED: usize = 256;
 
 /// The pairs of relations that mirror each other. A symmetric relation mirrors itself.
-pub(super) struct Mirrors(HashSet<Likeness>);
+pub(super) struct Mirrors(HashSet<RelationPair>);
 
 /// The relations of two triples between the same entities, and whether their directions are opposite.
-type Likeness = ([u32; 2], bool);
+type RelationPair = ([u32; 2], bool);
 
-fn likeness(one: &TripleSample, other: &TripleSample) -> Likeness {
+fn relation_pair(one: &TripleSample, other: &TripleSample) -> RelationPair {
     ([one.relation, other.relation], one.head != other.head)
 }
 
@@ -32,8 +32,8 @@ impl Mirrors {
         for same_pair in triples.chunk_by(|a, b| pair(a) == pair(b)) {
             for triple in same_pair {
                 *sizes.entry(triple.relation).or_default() += 1.0;
-                for other in same_pair.iter().take(MOST_COMPARED).filter(|other| *other != triple) {
-                    *mirrored.entry(likeness(triple, other)).or_default() += 1.0;
+                for other in same_pair.iter().take(MAX_COMPARED).filter(|other| *other != triple) {
+                    *mirrored.entry(relation_pair(triple, other)).or_default() += 1.0;
                 }
             }
         }
@@ -43,19 +43,19 @@ impl Mirrors {
 
     /// Whether two triples between the same entities must stay in the same split: their relations mirror each other, or
     /// one is the other reversed.
-    fn join(&self, one: &TripleSample, other: &TripleSample) -> bool {
-        self.leak(one, other) || (one.head != other.head && one.relation == other.relation)
+    fn stay_together(&self, one: &TripleSample, other: &TripleSample) -> bool {
+        self.are_mirrors(one, other) || (one.head != other.head && one.relation == other.relation)
     }
 
     /// Whether the relations of two triples between the same entities mirror each other.
-    pub(super) fn leak(&self, one: &TripleSample, other: &TripleSample) -> bool {
-        self.0.contains(&likeness(one, other))
+    pub(super) fn are_mirrors(&self, one: &TripleSample, other: &TripleSample) -> bool {
+        self.0.contains(&relation_pair(one, other))
     }
 
     /// Reorders the triples between two entities so that each group of mirrors is contiguous, and calls `size` with
     /// each group's length.
     pub(super) fn group(&self, triples: &mut [TripleSample], mut size: impl FnMut(usize)) {
-        if triples.len() > MOST_COMPARED {
+        if triples.len() > MAX_COMPARED {
             return size(triples.len());
         }
         let mut start = 0;
@@ -64,7 +64,7 @@ impl Mirrors {
             while member < end {
                 let outside = end..triples.len();
                 for other in outside {
-                    if self.join(&triples[member], &triples[other]) {
+                    if self.stay_together(&triples[member], &triples[other]) {
                         triples.swap(end, other);
                         end += 1;
                     }

@@ -15,7 +15,7 @@ pub(crate) struct Names {
     /// The display names and the types, by entity. Each list ends at the last entity that has a value.
     details: [Vec<String>; 2],
     /// Whether this extends a trained model's numbering, which has already fixed the ids that are qualified by type.
-    is_settled: bool,
+    extends_model: bool,
     /// The first id that had to be qualified by its type, for the warning.
     pub(crate) qualified: Option<String>,
 }
@@ -27,7 +27,7 @@ impl Names {
         Self {
             entities: number(&labels.entities),
             relations: number(&labels.relations),
-            is_settled: true,
+            extends_model: true,
             ..Self::default()
         }
     }
@@ -70,7 +70,7 @@ impl Names {
     /// becomes a separate entity, `type::id`.
     fn end(&mut self, id: &str, details @ [_, kind]: [&str; 2]) -> Option<u32> {
         let qualified = || format!("{kind}::{id}");
-        if self.is_settled {
+        if self.extends_model {
             return self.entity(&qualified()).or_else(|| self.entities.number(id));
         }
         let mut entity = self.entities.number(id)?;
@@ -92,7 +92,7 @@ impl Names {
     }
 
     /// Replaces an entity's display name and type. An empty value leaves the current one.
-    pub(crate) fn overrule(&mut self, entity: u32, details: [&str; 2]) {
+    pub(crate) fn replace_details(&mut self, entity: u32, details: [&str; 2]) {
         self.set(entity, details, true);
     }
 

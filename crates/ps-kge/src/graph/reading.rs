@@ -19,7 +19,7 @@ pub struct Reading {
 
 impl Reading {
     /// The error for a graph with nothing to train on.
-    pub(crate) fn emptiness(&self) -> Error {
+    pub(crate) fn no_triples_error(&self) -> Error {
         match self.files.first() {
             Some(FileReport { path, literals: 0, .. }) => Error::file(path, "it holds no triples"),
             Some(FileReport { path, .. }) => {

@@ -10,7 +10,7 @@ use super::mirrors::{Mirrors, pair};
 use crate::base::{Labels, TripleSample};
 
 /// The largest split to hold out. This many triples already give an MRR to within about 0.003.
-const MOST_HELD_OUT: usize = 20_000;
+const MAX_HELD_OUT: usize = 20_000;
 /// Triples stay in the same split if their relations mirror this fraction of each other. The value is low, since
 /// keeping too many together only makes the test harder.
 const MIRROR_SHARE: f64 = 0.3;
@@ -25,7 +25,7 @@ pub(super) struct Splitter<'a> {
     triples: Vec<TripleSample>,
     /// The groups of mirrors that can still be held out, as ranges of `triples` in random order.
     groups: Vec<Range<usize>>,
-    is_gone: Vec<bool>,
+    is_held_out: Vec<bool>,
     /// The number of remaining training triples of each entity, followed by that of each relation.
     uses: Vec<i64>,
     entities: usize,
@@ -61,16 +61,16 @@ impl<'a> Splitter<'a> {
         }
         groups.retain(|group| triples[group.clone()].iter().any(is_target));
         groups.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(seed));
-        let (entities, is_gone) = (labels.entities.len(), vec![false; triples.len()]);
+        let (entities, is_held_out) = (labels.entities.len(), vec![false; triples.len()]);
         let uses = vec![0; entities + labels.relations.len()];
         let mut this = Self {
             triples,
             groups,
-            is_gone,
+            is_held_out,
             uses,
             entities,
             targets,
-            size: size.min(MOST_HELD_OUT),
+            size: size.min(MAX_HELD_OUT),
         };
         this.count(0..this.triples.len(), 1);
         this
@@ -85,7 +85,7 @@ impl<'a> Splitter<'a> {
                 let triples = &self.triples[group.clone()];
                 targeted += triples.iter().filter(|triple| is_target(self.targets, triple)).count();
                 part.extend(triples);
-                self.is_gone[group].fill(true);
+                self.is_held_out[group].fill(true);
             } else {
                 self.count(group, 1);
             }
@@ -96,8 +96,8 @@ impl<'a> Splitter<'a> {
     pub(super) fn into_rest(self) -> Vec<TripleSample> {
         self.triples
             .into_iter()
-            .zip(self.is_gone)
-            .filter_map(|(triple, is_gone)| (!is_gone).then_some(triple))
+            .zip(self.is_held_out)
+            .filter_map(|(triple, is_held_out)| (!is_held_out).then_some(triple))
             .collect()
     }
 

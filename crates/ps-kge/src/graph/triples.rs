@@ -181,12 +181,12 @@ impl Graph {
     }
 
     /// Each entity's degree in the training split.
-    pub(crate) fn uses(&self) -> Vec<usize> {
-        let mut uses = vec![0; self.labels.entities.len()];
+    pub(crate) fn degrees(&self) -> Vec<usize> {
+        let mut degrees = vec![0; self.labels.entities.len()];
         self.train
             .iter()
             .flat_map(|triple| [triple.head, triple.tail])
-            .for_each(|entity| uses[entity as usize] += 1);
-        uses
+            .for_each(|entity| degrees[entity as usize] += 1);
+        degrees
     }
 }

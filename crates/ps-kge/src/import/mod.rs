@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use foldhash::HashSet;
 
 pub use self::formats::{Columns, ReadOptions};
-pub(crate) use self::formats::{Row, SplitFiles, Words, open_table};
+pub(crate) use self::formats::{HeaderWords, Row, SplitFiles, open_table};
 pub use self::held_out::HeldOut;
 pub(crate) use self::layout::each_statement;
 use self::nodes::read_nodes;
@@ -76,7 +76,7 @@ impl Reading {
     ) -> Result<Vec<TripleSample>> {
         let (mut triples, mut distinct, mut sample, mut count) =
             (Vec::new(), HashSet::default(), Vec::new(), 0);
-        let (mut report, doubts) = each_statement(path, options, &mut |statement| {
+        let (mut report, guesses) = each_statement(path, options, &mut |statement| {
             let triple = names.checked_triple(statement.names, statement.details)?;
             sample.extend((count < 3).then(|| statement.names.map(String::from)));
             triples.extend(distinct.insert(triple).then_some(triple));
@@ -85,8 +85,8 @@ impl Reading {
         })?;
         (report.triples, report.duplicates, report.sample) =
             (triples.len(), count - triples.len(), sample);
-        let doubts = doubts.in_words(&report.sample, &triples);
-        self.warnings.extend(doubts.map(|doubt| format!("{}: {doubt}", path.display())));
+        let warnings = guesses.warnings(&report.sample, &triples);
+        self.warnings.extend(warnings.map(|warning| format!("{}: {warning}", path.display())));
         self.files.push(report);
         Ok(triples)
     }

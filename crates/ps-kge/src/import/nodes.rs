@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Words, open_table};
+use super::{HeaderWords, open_table};
 use crate::base::{Error, Result};
 use crate::graph::Names;
 
@@ -11,12 +11,12 @@ use crate::graph::Names;
 pub(crate) fn read_nodes(path: &Path, names: &mut Names) -> Result<usize> {
     let rows = open_table(path, None, 2)?;
     let first = rows.first.iter().position(|row| {
-        row.filled() >= 2 && (!row.is_comment() || Words::new(row).of_nodes().is_some())
+        row.filled() >= 2 && (!row.is_comment() || HeaderWords::new(row).of_nodes().is_some())
     });
     let first = first.ok_or_else(|| {
         Error::file(path, "expected a table with an id and a name or a type in each row")
     })?;
-    let header = Words::new(&rows.first[first])
+    let header = HeaderWords::new(&rows.first[first])
         .of_nodes()
         .filter(|(id, _)| names.entity(rows.first[first].cell(*id)).is_none());
     let (id, details) = header.unwrap_or((0, [Some(1), Some(2)]));
@@ -39,7 +39,7 @@ pub(crate) fn read_nodes(path: &Path, names: &mut Names) -> Result<usize> {
             names.entity(row.cell(id)).filter(|&entity| !is_described[entity as usize])
         {
             is_described[entity as usize] = true;
-            names.overrule(
+            names.replace_details(
                 entity,
                 details.map(|column| column.map_or("", |column| row.cell(column))),
             );

@@ -39,7 +39,7 @@ impl Embeddings {
     }
 
     /// The weights before the first training step.
-    pub(crate) fn first(model: &KgeModel, shape: Shape) -> Self {
+    pub(crate) fn initial(model: &KgeModel, shape: Shape) -> Self {
         let mut tables = model.tables().into_iter().zip(model.widths());
         let [entities, relations] = shape.keys().map(|keys| {
             let (table, width) = tables.next().expect("the model has both tables");
@@ -54,11 +54,12 @@ impl Embeddings {
     }
 
     /// Whether the weights are small enough that no score can overflow. Larger weights count as diverged.
-    pub(crate) fn is_sound(&self) -> bool {
+    pub(crate) fn is_bounded(&self) -> bool {
         let largest =
             |rows: &[f32]| rows.iter().fold(0.0_f32, |largest, value| largest.max(value.abs()));
-        let (entity, link) = (largest(&self.entities), largest(&self.relations));
-        (8.0 * self.dim as f32 * (entity * entity * link).max((entity + link).powi(2))).is_finite()
+        let (entity, relation) = (largest(&self.entities), largest(&self.relations));
+        (8.0 * self.dim as f32 * (entity * entity * relation).max((entity + relation).powi(2)))
+            .is_finite()
     }
 
     /// Composes each query's entity and relation into the vector that candidates are scored against.
@@ -67,11 +68,11 @@ impl Embeddings {
             (self.kind.relation_dim(self.dim), vec![0.0; queries.len() * self.dim]);
         let (forward, reciprocal) = self.relations.split_at(self.relations.len() / 2);
         for (row, query) in rows.chunks_mut(self.dim).zip(queries) {
-            let links = if query.reciprocal { reciprocal } else { forward };
+            let relations = if query.reciprocal { reciprocal } else { forward };
             self.kind.scoring().query(
                 row,
                 self.entity(query.entity),
-                &links[query.relation as usize * width..][..width],
+                &relations[query.relation as usize * width..][..width],
             );
         }
         rows
@@ -93,9 +94,9 @@ impl Shape {
 
     /// The keys of the entity rows and of the relation rows, in the order in which [`Embeddings`] stores them.
     fn keys(self) -> [Vec<u64>; 2] {
-        let links = |reciprocal| {
+        let relations = |reciprocal| {
             (0..self.relations as u32).map(move |relation| relation_key(relation, reciprocal))
         };
-        [(0..self.entities as u64).collect(), links(false).chain(links(true)).collect()]
+        [(0..self.entities as u64).collect(), relations(false).chain(relations(true)).collect()]
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::Question;
 use crate::base::{Error, Result, clean};
 use crate::graph::Lookup;
-use crate::import::{ReadOptions, Row, Words, each_statement, open_table};
+use crate::import::{HeaderWords, ReadOptions, Row, each_statement, open_table};
 
 impl Lookup<'_> {
     /// Reads a file whose lines each start with an entity's id or name. Returns the entities, and the names that the
@@ -27,7 +27,7 @@ impl Lookup<'_> {
                 Some(found) => entities.extend(found),
                 None if entities.is_empty()
                     && (row.is_comment()
-                        || Words::new(&Row { cells: vec![first.into()], ..row.clone() })
+                        || HeaderWords::new(&Row { cells: vec![first.into()], ..row.clone() })
                             .of_nodes()
                             .is_some()) => {}
                 None => unknown.push(whole.to_owned()),

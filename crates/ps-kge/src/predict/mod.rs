@@ -104,7 +104,8 @@ impl<'a> Predictor<'a> {
             (HashMap::<_, Vec<_>>::default(), vec![Vec::new(); questions.len()]);
         for (number, query) in questions.iter().map(|&question| Query::from(question)).enumerate() {
             let Query { relation, reciprocal, .. } = query;
-            let own = triples.entry(relation).or_insert_with(|| Triples::new(self.graph, relation));
+            let own =
+                triples.entry(relation).or_insert_with(|| KnownTriples::new(self.graph, relation));
             let types = types
                 .entry((relation, reciprocal))
                 .or_insert_with(|| self.types_of(&own.side(reciprocal)));
@@ -114,7 +115,7 @@ impl<'a> Predictor<'a> {
             let (numbers, queries): (Vec<_>, Vec<_>) = group.into_iter().unzip();
             let candidates = self.candidates.clone().unwrap_or_else(|| self.entities_of(&types));
             let blocks = device.scan(self.model, &queries, &candidates, |queries| {
-                let best = vec![Best::new(self.top); queries.len()];
+                let best = vec![TopK::new(self.top); queries.len()];
                 Answers { queries, best, triples: &triples, must_be_new: self.is_novel }
             })?;
             for (number, best) in
@@ -127,7 +128,7 @@ impl<'a> Predictor<'a> {
     }
 
     /// The best triples of `relation` that the graph lacks, among the entities that occur as its heads and its tails.
-    /// Any [`candidates`](Self::candidates) replace the side that they match better, and need not occur in the
+    /// Any [`candidates`](Self::candidates()) replace the side that they match better, and need not occur in the
     /// relation.
     pub fn new_pairs(&self, relation: u32) -> Result<Vec<Prediction>> {
         self.new_pairs_with(&Device::default(), relation)
@@ -135,7 +136,7 @@ impl<'a> Predictor<'a> {
 
     /// [`new_pairs`](Self::new_pairs) on `device`.
     pub fn new_pairs_with(&self, device: &Device, relation: u32) -> Result<Vec<Prediction>> {
-        let triples = Triples::new(self.graph, relation);
+        let triples = KnownTriples::new(self.graph, relation);
         let mut sides = [true, false].map(|is_head| triples.side(is_head));
         if let Some(candidates) = &self.candidates {
             let fit = |seen: &[u32]| {
@@ -162,14 +163,14 @@ impl<'a> Predictor<'a> {
         let triples = HashMap::from_iter([(relation, triples)]);
         let blocks = device.scan(self.model, &queries, &tails, |queries| Answers {
             queries,
-            best: vec![Best::new(most)],
+            best: vec![TopK::new(most)],
             triples: &triples,
             must_be_new: true,
         })?;
         let items =
-            blocks.into_iter().flat_map(|block| block.best).flat_map(Best::into_sorted).collect();
+            blocks.into_iter().flat_map(|block| block.best).flat_map(TopK::into_sorted).collect();
         let (best, mut listed) =
-            (Best { items, ..Best::new(most) }.into_predictions(), HashSet::default());
+            (TopK { items, ..TopK::new(most) }.into_predictions(), HashSet::default());
         let is_first = |Prediction { triple, .. }: &Prediction| {
             !is_symmetric
                 || listed.insert([triple.head.min(triple.tail), triple.head.max(triple.tail)])
@@ -180,17 +181,17 @@ impl<'a> Predictor<'a> {
     /// The entities most similar to `entity`, by default of its own type. The similarity is the cosine of the
     /// embeddings, or the negative Euclidean distance for a model that scores by distance.
     pub fn similar(&self, entity: u32) -> Vec<(u32, f32)> {
-        let (own, mut best) = (self.model.entity(entity), Best::new(self.top));
+        let (own, mut best) = (self.model.entity(entity), TopK::new(self.top));
         for other in self.candidates.clone().unwrap_or_else(|| self.of_types(&[entity])) {
             let row = self.model.entity(other);
-            let likeness = if self.model.kind.scoring().metric() == Metric::Dot {
+            let similarity = if self.model.kind.scoring().metric() == Metric::Dot {
                 dot(own, row) / (dot(own, own).sqrt() * dot(row, row).sqrt()).max(f32::MIN_POSITIVE)
             } else {
                 -own.iter().zip(row).map(|(own, other)| (own - other).powi(2)).sum::<f32>().sqrt()
             };
-            best.offer(likeness, || (other != entity).then_some(other));
+            best.offer(similarity, || (other != entity).then_some(other));
         }
-        best.into_sorted().map(|(likeness, other)| (other, likeness)).collect()
+        best.into_sorted().map(|(similarity, other)| (other, similarity)).collect()
     }
 
     /// Every entity that has the type of one of `entities`. In a graph without types, that is every entity.
@@ -211,12 +212,12 @@ impl<'a> Predictor<'a> {
 }
 
 /// The known triples of one relation.
-struct Triples {
+struct KnownTriples {
     splits: HashMap<TripleSample, Split>,
     has_loops: bool,
 }
 
-impl Triples {
+impl KnownTriples {
     fn new(graph: &Graph, relation: u32) -> Self {
         let of = |split: Split| {
             graph
@@ -250,7 +251,7 @@ impl Triples {
     }
 
     /// The triple with its split, or `None` if it must be new and is not.
-    fn judge(
+    fn filter(
         &self,
         triple: TripleSample,
         must_be_new: bool,
@@ -265,42 +266,42 @@ impl Triples {
 struct Answers<'a> {
     queries: &'a [Query],
     /// One list for each query, or a single list that all queries share.
-    best: Vec<Best<(TripleSample, Option<Split>)>>,
+    best: Vec<TopK<(TripleSample, Option<Split>)>>,
     /// The known triples, by relation.
-    triples: &'a HashMap<u32, Triples>,
+    triples: &'a HashMap<u32, KnownTriples>,
     must_be_new: bool,
 }
 
 impl Shortlist for Answers<'_> {
-    fn bar(&self, query: usize) -> f32 {
-        self.best[query.min(self.best.len() - 1)].bar
+    fn threshold(&self, query: usize) -> f32 {
+        self.best[query.min(self.best.len() - 1)].threshold
     }
 
     fn offer(&mut self, query: usize, candidate: u32, score: f32) {
         let (own, triple) =
             (query.min(self.best.len() - 1), self.queries[query].with_answer(candidate));
         self.best[own]
-            .offer(score, || self.triples[&triple.relation].judge(triple, self.must_be_new));
+            .offer(score, || self.triples[&triple.relation].filter(triple, self.must_be_new));
     }
 }
 
 /// Keeps the `top` items with the highest scores. Of items with equal scores, the earlier ones win.
 #[derive(Clone)]
-struct Best<T> {
+struct TopK<T> {
     top: usize,
     items: Vec<(f32, T)>,
     /// The score that an item must exceed to enter.
-    bar: f32,
+    threshold: f32,
 }
 
-impl<T> Best<T> {
+impl<T> TopK<T> {
     fn new(top: usize) -> Self {
-        Self { top, items: Vec::new(), bar: f32::NEG_INFINITY }
+        Self { top, items: Vec::new(), threshold: f32::NEG_INFINITY }
     }
 
     #[inline]
     fn offer(&mut self, score: f32, item: impl FnOnce() -> Option<T>) {
-        if score > self.bar
+        if score > self.threshold
             && let Some(item) = item()
         {
             self.items.push((score, item));
@@ -313,7 +314,7 @@ impl<T> Best<T> {
     fn trim(&mut self) {
         self.items.sort_by(|(a, _), (b, _)| b.total_cmp(a));
         self.items.truncate(self.top);
-        self.bar = self.items.last().map_or(f32::INFINITY, |(score, _)| *score);
+        self.threshold = self.items.last().map_or(f32::INFINITY, |(score, _)| *score);
     }
 
     fn into_sorted(mut self) -> impl Iterator<Item = (f32, T)> {
@@ -322,7 +323,7 @@ impl<T> Best<T> {
     }
 }
 
-impl Best<(TripleSample, Option<Split>)> {
+impl TopK<(TripleSample, Option<Split>)> {
     fn into_predictions(self) -> Vec<Prediction> {
         self.into_sorted()
             .map(|(score, (triple, known))| Prediction { triple, score, known })

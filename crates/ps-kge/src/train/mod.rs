@@ -18,7 +18,7 @@ pub use self::options::{LossKind, Options};
 pub(crate) use self::plan::Fingerprint;
 pub use self::plan::Plan;
 use self::review::Reviews;
-use self::search::{Point, Rules};
+use self::search::{EpochScore, Rules};
 pub(crate) use self::search::{Search, Trial};
 pub use self::settings::Settings;
 use self::workers::Workers;
@@ -195,7 +195,7 @@ fn run(
     let untrained =
         Ranking::sample(&graph.targeted(graph.test()), UNTRAINED_TRIPLES, graph.triples())
             .map(|ranking| {
-                ranking.measure(&settings.device, &Embeddings::first(&settings.model, shape))
+                ranking.measure(&settings.device, &Embeddings::initial(&settings.model, shape))
             })
             .transpose()?;
 
@@ -234,14 +234,14 @@ fn run(
                 (*examples + step.examples, *loss + step.loss * step.examples as f64);
         }
     }
-    let record = |(point, &(examples, loss)): (Point, &(usize, f64))| EpochRecord {
+    let record = |(point, &(examples, loss)): (EpochScore, &(usize, f64))| EpochRecord {
         epoch: point.epoch,
         regularization: rules.regularization(point.level),
         valid_mrr: validates.then_some(point.score),
         loss: (examples > 0).then(|| loss / examples as f64),
     };
     Ok(Trained {
-        history: search.points().zip(&sums).map(record).collect(),
+        history: search.epoch_scores().zip(&sums).map(record).collect(),
         embeddings: Embeddings::pull(&client, shape, true)?,
         regularization: rules.regularization(best.level),
         best_epoch: best.epoch,

@@ -194,9 +194,9 @@ impl Options {
 }
 
 fn default_relation_weight(model: &KgeModel) -> f64 {
-    let is_like_the_papers = (model.kind, model.loss, model.negatives)
+    let matches_paper_setup = (model.kind, model.loss, model.negatives)
         == (ModelKind::ComplEx, Loss::Softmax, Negatives::All)
         && model.dim >= WIDE_DIM
         && model.relations >= MANY_RELATIONS;
-    if is_like_the_papers { RELATION_WEIGHT } else { 0.0 }
+    if matches_paper_setup { RELATION_WEIGHT } else { 0.0 }
 }

@@ -63,7 +63,7 @@ impl Reviews {
     fn validate(&self, client: &Client) -> Result<Option<f64>, BoxError> {
         let start = Instant::now();
         let model = Embeddings::pull(client, self.shape, false)?;
-        if !model.is_sound() {
+        if !model.is_bounded() {
             return Err(WorkerError::Diverged(ENTITIES.into()).into());
         }
         let mrr = self

@@ -7,7 +7,7 @@ use std::ops::RangeInclusive;
 const PATIENCE: RangeInclusive<usize> = 3..=20;
 const PATIENCE_FLOPS: f64 = 1e11;
 /// The least patience of a model that is sized to a GPU. Such a model improves slowly for many epochs.
-const CARD_PATIENCE: usize = 10;
+const GPU_PATIENCE: usize = 10;
 /// A gain counts only if it exceeds this fraction of the best score.
 const MIN_GAIN: f64 = 0.003;
 pub(super) const MAX_TRIAL_EPOCHS: usize = 100;
@@ -53,7 +53,7 @@ pub(super) enum Next {
 
 /// The validation score of one epoch of a trial. Epochs are counted from 1.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Point {
+pub(super) struct EpochScore {
     pub(super) level: i32,
     pub(super) epoch: u64,
     pub(super) score: f64,
@@ -61,7 +61,7 @@ pub(super) struct Point {
 
 impl Rules {
     fn patience(&self) -> usize {
-        let least = if self.epoch_limit.is_some() { CARD_PATIENCE } else { *PATIENCE.start() };
+        let least = if self.epoch_limit.is_some() { GPU_PATIENCE } else { *PATIENCE.start() };
         ((PATIENCE_FLOPS / self.epoch_flops) as usize).clamp(least, *PATIENCE.end())
     }
 
@@ -82,12 +82,12 @@ impl Search {
 
     /// The number of epochs, over all trials.
     pub(super) fn epochs(&self) -> u64 {
-        self.points().count() as u64
+        self.epoch_scores().count() as u64
     }
 
     /// The best epoch so far. Of epochs with equal scores the latest wins, since it has trained longest.
-    pub(super) fn best(&self) -> Option<Point> {
-        self.points().max_by(|a, b| a.score.total_cmp(&b.score))
+    pub(super) fn best(&self) -> Option<EpochScore> {
+        self.epoch_scores().max_by(|a, b| a.score.total_cmp(&b.score))
     }
 
     /// Records an epoch's score. Returns whether the epoch is the best so far, and what to do next.
@@ -125,9 +125,9 @@ impl Search {
             .find(|&level| self.trials.iter().all(|trial| trial.level != level))
     }
 
-    pub(super) fn points(&self) -> impl Iterator<Item = Point> {
+    pub(super) fn epoch_scores(&self) -> impl Iterator<Item = EpochScore> {
         self.trials.iter().flat_map(|trial| {
-            (1..).zip(&trial.scores).map(|(epoch, &score)| Point {
+            (1..).zip(&trial.scores).map(|(epoch, &score)| EpochScore {
                 level: trial.level,
                 epoch,
                 score,
@@ -185,7 +185,7 @@ mod tests {
     }
 
     #[test]
-    fn a_card_waits_longer_and_stays_within_its_epochs() {
+    fn a_gpu_waits_longer_and_stays_within_its_epochs() {
         let run =
             |limit| run(&Rules { epoch_flops: 1e14, epoch_limit: Some(limit), ..RULES }, |_| 0.5);
         let epochs = |(levels, search): (Vec<i32>, Search)| (levels.len(), search.epochs());

@@ -13,7 +13,7 @@ use crate::graph::Graph;
 use crate::model::KgeModel;
 
 /// This many threads prepare batches faster than any GPU trains on them.
-const MOST_DEFAULT_GPU_WORKERS: usize = 4;
+const MAX_DEFAULT_GPU_WORKERS: usize = 4;
 
 /// A graph with fewer triples per entity is sparse. Its rows are updated rarely, so they need a higher learning rate,
 /// and are weakly constrained, so they need more regularization.
@@ -49,12 +49,12 @@ impl Settings {
     /// benchmarks it for under a second, and sizes the model to it.
     pub fn choose(graph: &Graph, options: &Options) -> Result<Self> {
         /// The epochs for a graph without validation triples, where early stopping is impossible.
-        const BLIND_EPOCHS: u64 = 50;
+        const UNVALIDATED_EPOCHS: u64 = 50;
         options.check()?;
         let (entities, triples) = (graph.labels().entities.len(), graph.train().len());
 
         if triples == 0 {
-            return Err(graph.reading.emptiness());
+            return Err(graph.reading.no_triples_error());
         }
         let mut model = KgeModel::new(options.model.unwrap_or_default(), entities);
         model.relations = graph.labels().relations.len();
@@ -67,14 +67,15 @@ impl Settings {
         if options.loss.is_some_and(|loss| loss != LossKind::Softmax) {
             model.regularization /= SOFTMAX_STRENGTH;
         }
-        let epochs =
-            options.epochs.or(graph.targeted(graph.valid()).is_empty().then_some(BLIND_EPOCHS));
+        let epochs = options
+            .epochs
+            .or(graph.targeted(graph.valid()).is_empty().then_some(UNVALIDATED_EPOCHS));
         let batch_size = options.batch_size.unwrap_or(default_batch_size(2 * triples));
         // The scale of the distances is tuned for the default dimension, so only dot-product models are enlarged.
-        let card = if has_penalty { options.device.card()? } else { None };
+        let gpu = if has_penalty { options.device.measure_gpu()? } else { None };
         let options = &Options { epochs, ..options.clone() };
-        let (model, epoch_limit) = card
-            .and_then(|card| card.size(&model, options, 2 * triples, batch_size.min(2 * triples)))
+        let (model, epoch_limit) = gpu
+            .and_then(|gpu| gpu.size(&model, options, 2 * triples, batch_size.min(2 * triples)))
             .map_or_else(|| (options.apply(model), None), |(model, epochs)| (model, Some(epochs)));
         let settings = Self {
             model,
@@ -158,7 +159,7 @@ impl Settings {
 
 fn default_workers(device: &Device) -> usize {
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
-    cores.min(if device.is_gpu() { MOST_DEFAULT_GPU_WORKERS } else { MAX_WORKERS })
+    cores.min(if device.is_gpu() { MAX_DEFAULT_GPU_WORKERS } else { MAX_WORKERS })
 }
 
 /// A round number that gives about a hundred steps an epoch, within what keeps matrix products efficient.

@@ -14,7 +14,7 @@ use crate::model::KgeModel;
 
 /// A gradient's staleness is about twice the number of batches in progress. Staleness beyond a small fraction of an
 /// epoch costs quality, so one batch is in progress for every this many steps of an epoch.
-const STEPS_A_BATCH: usize = 64;
+const STEPS_PER_BATCH: usize = 64;
 const BATCHES_IN_PROGRESS: RangeInclusive<usize> = 2..=16;
 
 /// A prepared worker, which starts when called. Its kernels are already built, so that is not timed as training.
@@ -36,16 +36,16 @@ impl Workers<'_> {
         model.relations = self.graph.labels().relations.len();
         let consistency = Client::reader(self.server.clone())?.consistency();
         let steps = (KgeModel::VIEWS * self.graph.train().len()).div_ceil(self.settings.batch_size);
-        let teams = teams(self.settings.workers, steps, consistency);
+        let threads_per_worker = threads_per_worker(self.settings.workers, steps, consistency);
         #[cfg(feature = "gpu")]
         if let Some(gpu) = &self.settings.device.gpu {
-            return self.on_gpu(gpu, &model, consistency, teams.len());
+            return self.on_gpu(gpu, &model, consistency, threads_per_worker.len());
         }
         let worker = |(number, threads)| {
             model.threads = threads;
             start(self.worker(number, model.clone(), |model| model))
         };
-        Ok(teams.enumerate().map(worker).collect())
+        Ok(threads_per_worker.enumerate().map(worker).collect())
     }
 
     /// One worker that keeps the tables on the GPU, if it may borrow them and they fit. Otherwise `count` workers that
@@ -62,11 +62,11 @@ impl Workers<'_> {
 
         let Settings { device, workers, .. } = self.settings;
         let batch_size = self.settings.batch_size.min(KgeModel::VIEWS * self.graph.train().len());
-        let takes_means = matches!(consistency, Consistency::Sync { workers: 2.., .. });
-        let may_borrow = self.process.is_none() && self.server.lends_tables() && !takes_means;
+        let averages_batches = matches!(consistency, Consistency::Sync { workers: 2.., .. });
+        let may_borrow = self.process.is_none() && self.server.lends_tables() && !averages_batches;
         if may_borrow
             && let Some(resident) =
-                Resident::new(gpu, model, batch_size, *workers, device.most_table_bytes())?
+                Resident::new(gpu, model, batch_size, *workers, device.max_table_bytes())?
         {
             let worker = self.worker(0, model.clone(), |model| model);
             return Ok(vec![start(worker.borrowing(resident, device.recall.clone()))]);
@@ -117,16 +117,16 @@ fn start<M: Model>(worker: Worker<M>) -> Start {
 
 /// Divides `threads` among workers, each of which has one batch in progress, for an epoch of `steps` training steps.
 /// Sync steps are never stale, so in sync mode each thread is a worker.
-fn teams(
+fn threads_per_worker(
     threads: usize,
     steps: usize,
     consistency: Consistency,
 ) -> impl ExactSizeIterator<Item = usize> {
     let most =
-        (steps / STEPS_A_BATCH).clamp(*BATCHES_IN_PROGRESS.start(), *BATCHES_IN_PROGRESS.end());
+        (steps / STEPS_PER_BATCH).clamp(*BATCHES_IN_PROGRESS.start(), *BATCHES_IN_PROGRESS.end());
     let count =
         if matches!(consistency, Consistency::Sync { .. }) { threads } else { threads.min(most) };
-    (0..count).map(move |team| (threads + team) / count)
+    (0..count).map(move |worker| (threads + worker) / count)
 }
 
 #[cfg(test)]
@@ -135,12 +135,14 @@ mod tests {
 
     #[test]
     fn every_thread_works_and_short_epochs_have_few_batches_in_progress() {
-        let sizes = |threads, steps| teams(threads, steps, Consistency::Async).collect::<Vec<_>>();
+        let sizes = |threads, steps| {
+            threads_per_worker(threads, steps, Consistency::Async).collect::<Vec<_>>()
+        };
         assert_eq!(
             [sizes(1, 110), sizes(2, 110), sizes(15, 110)],
             [vec![1], vec![1, 1], vec![7, 8]]
         );
         assert_eq!([sizes(16, 545), sizes(64, 100_000)], [vec![2; 8], vec![4; 16]]);
-        assert!(teams(3, 110, Consistency::sync(3)).eq([1; 3]));
+        assert!(threads_per_worker(3, 110, Consistency::sync(3)).eq([1; 3]));
     }
 }

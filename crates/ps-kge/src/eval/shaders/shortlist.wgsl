@@ -15,7 +15,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     var count = 0u;
     for (var candidate = 0u; candidate < candidates(); candidate++) {
         let own = score(query, candidate);
-        if own > bars[query] {
+        if own > thresholds[query] {
             found[count * args.queries + query] = Found(candidate, own);
             count++;
         }

@@ -116,12 +116,12 @@ impl<R: Read> Read for LineEnds<R> {
 }
 
 /// Fails once a row exceeds `MAX_LINE_BYTES`. The caller resets `since_row` after each row.
-pub(super) struct Metered {
+pub(super) struct RowLimit {
     pub(super) bytes: Bytes,
     pub(super) since_row: usize,
 }
 
-impl Read for Metered {
+impl Read for RowLimit {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         if self.since_row > MAX_LINE_BYTES {
             let problem = format!(

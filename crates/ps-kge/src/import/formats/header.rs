@@ -38,9 +38,9 @@ const NAMES: [&str; 5] = ["name", "label", "title", "symbol", ""];
 const TYPES: [&str; 5] = ["type", "kind", "category", "class", "group"];
 
 /// A row's cells in lower case, with only their letters and digits.
-pub(crate) struct Words(Vec<String>);
+pub(crate) struct HeaderWords(Vec<String>);
 
-impl Words {
+impl HeaderWords {
     pub(crate) fn new(row: &Row) -> Self {
         let word = |cell: &String| {
             cell.chars()
@@ -113,7 +113,7 @@ pub(crate) enum TripleHeader {
 
 impl TripleHeader {
     pub(crate) fn find(row: &Row) -> Option<Self> {
-        let words = Words::new(row);
+        let words = HeaderWords::new(row);
         let letters = |letters: [&str; 3]| {
             let [head, relation, tail] = letters.map(|letter| words.find(letter, &[""]));
             Some([head?, relation?, tail?])

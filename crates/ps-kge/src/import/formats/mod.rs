@@ -11,7 +11,7 @@ mod split_files;
 mod text;
 
 pub(crate) use self::bytes::Bytes;
-pub(crate) use self::header::{TripleHeader, Words};
+pub(crate) use self::header::{HeaderWords, TripleHeader};
 pub use self::options::{Columns, ReadOptions};
 pub(crate) use self::rows::{Opened, Row, Rows, Syntax, open, open_table};
 pub(crate) use self::split_files::{SplitFiles, plain_name, sibling};

@@ -33,7 +33,7 @@ pub(super) fn open(path: &Path) -> Result<Rows> {
     let header = Row {
         line: 0,
         cells: columns.iter().map(|column| clean(column.name()).into()).collect(),
-        is_legacy: false,
+        is_windows_1252: false,
     };
     let (mut records, path, mut line) =
         (RowIter::from_file_into(Box::new(reader)), PathBuf::from(path), 0);
@@ -43,7 +43,7 @@ pub(super) fn open(path: &Path) -> Result<Rows> {
         Some(record.map(|record| Row {
             line,
             cells: record.get_column_iter().map(|(_, field)| cell(field)).collect(),
-            is_legacy: false,
+            is_windows_1252: false,
         }))
     };
     Rows::new([Ok(header)].into_iter().chain(std::iter::from_fn(next)), true)

@@ -17,7 +17,7 @@ pub(crate) struct Row {
     /// The cells, trimmed by [`clean`](crate::base::clean).
     pub(crate) cells: Vec<String>,
     /// Whether any cell was not UTF-8, and was decoded as Windows-1252.
-    pub(crate) is_legacy: bool,
+    pub(crate) is_windows_1252: bool,
 }
 
 impl Row {

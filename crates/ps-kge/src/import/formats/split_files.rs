@@ -26,9 +26,9 @@ impl SplitFiles {
         }
         let files = data_files(path).map_err(Error::io(path))?;
         let find = |words: &[&str]| {
-            let closeness = |file: &&PathBuf| closeness(&plain_name(file).0, words);
-            let best = files.iter().filter_map(|file| closeness(&file)).min();
-            let mut found = files.iter().filter(|file| best.is_some() && closeness(file) == best);
+            let match_rank = |file: &&PathBuf| match_rank(&plain_name(file).0, words);
+            let best = files.iter().filter_map(|file| match_rank(&file)).min();
+            let mut found = files.iter().filter(|file| best.is_some() && match_rank(file) == best);
             match (found.next(), found.next()) {
                 (Some(one), Some(other)) => {
                     let [one, other] =
@@ -50,7 +50,7 @@ impl SplitFiles {
 
 /// How well a file's stem matches a split's `words`; lower is better. `train` beats `train2id`, which beats
 /// `wn18-train`, `train_triples` and `train-00000-of-00001`.
-fn closeness(stem: &str, words: &[&str]) -> Option<usize> {
+fn match_rank(stem: &str, words: &[&str]) -> Option<usize> {
     let parts: Vec<_> = stem
         .split(['_', '-', '.', ' '])
         .filter(|part| {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use csv::{ByteRecord, Reader, ReaderBuilder};
 use encoding_rs::WINDOWS_1252;
 
-use super::bytes::Metered;
+use super::bytes::RowLimit;
 use super::{Bytes, Row, Rows, TripleHeader};
 use crate::base::{Error, Result, clean};
 
@@ -24,7 +24,7 @@ pub(super) fn open(
         separator.map_or_else(|| find_separator(path, bytes.first_lines(), width), Ok)?;
     format.push(format!("separated by {}", name(separator)));
     let (mut reader, mut record) =
-        (reader(Metered { bytes, since_row: 0 }, separator), ByteRecord::new());
+        (reader(RowLimit { bytes, since_row: 0 }, separator), ByteRecord::new());
     let path = PathBuf::from(path);
     let next = move || {
         let (first_line, read) = (reader.position().line(), reader.read_byte_record(&mut record));
@@ -56,11 +56,11 @@ fn reader<R: Read>(bytes: R, separator: u8) -> Reader<R> {
 }
 
 fn row(record: &ByteRecord, separator: u8, line: u64) -> Row {
-    let mut is_legacy = false;
+    let mut is_windows_1252 = false;
     let cell = |bytes: &[u8]| {
         let text = str::from_utf8(bytes).map_or_else(
             |_| {
-                is_legacy = true;
+                is_windows_1252 = true;
                 WINDOWS_1252.decode_without_bom_handling(bytes).0
             },
             Into::into,
@@ -76,7 +76,7 @@ fn row(record: &ByteRecord, separator: u8, line: u64) -> Row {
     };
     let cells =
         record.iter().filter(|bytes| separator != b' ' || !bytes.is_empty()).map(cell).collect();
-    Row { line, cells, is_legacy }
+    Row { line, cells, is_windows_1252 }
 }
 
 /// Detects the separator. Tabs win if they split the lines consistently, then a separator that yields a header, and

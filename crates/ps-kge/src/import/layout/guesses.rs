@@ -5,14 +5,14 @@ use foldhash::HashSet;
 use crate::base::TripleSample;
 
 /// Fewer triples than this are too few to judge a layout by statistics.
-const LEAST_TRIPLES: usize = 20;
+const MIN_TRIPLES: usize = 20;
 /// A head or tail column with at most this many distinct names, where the other has ten times as many, probably holds
 /// categories.
-const MOST_CATEGORIES: usize = 8;
+const MAX_CATEGORIES: usize = 8;
 
 /// The guesses that were made about a table's layout.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Doubts {
+pub(crate) struct Guesses {
     pub(super) lacks_header: bool,
     pub(super) has_guessed_order: bool,
     /// Whether the header has columns that were ignored.
@@ -20,12 +20,12 @@ pub(crate) struct Doubts {
     /// The line of a row that was skipped as a title or a comment, although it is as wide as a triple.
     pub(super) skipped_line: Option<u64>,
     /// The name of an ignored column that holds only yes and no, and so may mark false triples.
-    pub(super) verdicts: Option<String>,
+    pub(super) label_column: Option<String>,
 }
 
-impl Doubts {
+impl Guesses {
     /// The warnings for the guesses that `triples` make doubtful. `sample` holds the names of the first triples.
-    pub(crate) fn in_words(
+    pub(crate) fn warnings(
         &self,
         sample: &[[String; 3]],
         triples: &[TripleSample],
@@ -33,12 +33,12 @@ impl Doubts {
         let skipped = self.skipped_line.map(|line| {
             format!("line {line} was skipped as a title or a comment; if it is a triple, say --no-header")
         });
-        let verdicts = self.verdicts.as_ref().map(|column| {
+        let label_column = self.label_column.as_ref().map(|column| {
             format!("{column} holds only yes and no, and is ignored; if it marks false triples, remove those first")
         });
-        let counted = (triples.len() >= LEAST_TRIPLES)
+        let counted = (triples.len() >= MIN_TRIPLES)
             .then(|| [self.header(&sample[0], triples), self.columns(triples)]);
-        [skipped, verdicts].into_iter().chain(counted.into_iter().flatten()).flatten()
+        [skipped, label_column].into_iter().chain(counted.into_iter().flatten()).flatten()
     }
 
     fn header(&self, names: &[String; 3], triples: &[TripleSample]) -> Option<String> {
@@ -78,7 +78,7 @@ impl Doubts {
                 )
             });
         }
-        (count <= MOST_CATEGORIES && 10 * count <= heads.max(tails)).then(|| {
+        (count <= MAX_CATEGORIES && 10 * count <= heads.max(tails)).then(|| {
             format!(
                 "the column that was read as the {role} has only {count} names; if another is meant, say --columns HEAD,RELATION,TAIL"
             )

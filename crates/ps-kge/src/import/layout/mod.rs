@@ -7,7 +7,7 @@ mod table;
 
 use std::path::Path;
 
-use self::guesses::Doubts;
+use self::guesses::Guesses;
 use crate::base::Result;
 use crate::graph::FileReport;
 use crate::import::formats::{Opened, ReadOptions, open};
@@ -20,25 +20,25 @@ pub(crate) struct Statement<'a> {
 }
 
 /// A callback that consumes a statement, or returns what is wrong with it.
-pub(crate) type Take<'a> = dyn FnMut(Statement<'_>) -> Result<(), String> + 'a;
+pub(crate) type StatementSink<'a> = dyn FnMut(Statement<'_>) -> Result<(), String> + 'a;
 
 /// Passes each triple of a file to `take`. Returns the detected format, and the guesses that were made about a table.
 pub(crate) fn each_statement(
     path: &Path,
     options: &ReadOptions,
-    take: &mut Take<'_>,
-) -> Result<(FileReport, Doubts)> {
+    take: &mut StatementSink<'_>,
+) -> Result<(FileReport, Guesses)> {
     let mut report = FileReport { path: path.into(), ..FileReport::default() };
     if openke::is_split(path) {
         options.refuse_layout(path)?;
-        return openke::read(&mut report, take).map(|()| (report, Doubts::default()));
+        return openke::read(&mut report, take).map(|()| (report, Guesses::default()));
     }
-    let doubts = match open(path, options.separator, 3, &mut report.format)? {
+    let guesses = match open(path, options.separator, 3, &mut report.format)? {
         Opened::Rdf(syntax, bytes) => {
             options.refuse_layout(path)?;
-            rdf::read(syntax, bytes, &mut report, take).map(|()| Doubts::default())
+            rdf::read(syntax, bytes, &mut report, take).map(|()| Guesses::default())
         }
         Opened::Rows(rows) => table::read(rows, options, &mut report, take),
     }?;
-    Ok((report, doubts))
+    Ok((report, guesses))
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Statement, Take};
+use super::{Statement, StatementSink};
 use crate::base::{Error, Result};
 use crate::graph::FileReport;
 use crate::import::formats::{Row, open_table, plain_name, sibling};
@@ -14,7 +14,7 @@ pub(super) fn is_split(path: &Path) -> bool {
         && sibling(path, "entity2id").is_some_and(|names| names != path)
 }
 
-pub(super) fn read(report: &mut FileReport, take: &mut Take<'_>) -> Result<()> {
+pub(super) fn read(report: &mut FileReport, take: &mut StatementSink<'_>) -> Result<()> {
     let path = &report.path;
     let [entities, relations] = ["entity2id", "relation2id"].map(|name| {
         names(

@@ -4,7 +4,7 @@ use foldhash::HashMap;
 use oxrdf::{Term, Triple};
 use oxttl::{NTriplesParser, TurtleParseError, TurtleParser};
 
-use super::{Statement, Take};
+use super::{Statement, StatementSink};
 use crate::base::{Error, Result};
 use crate::graph::FileReport;
 use crate::import::formats::{Bytes, Syntax, plain_name};
@@ -13,7 +13,7 @@ pub(super) fn read(
     syntax: Syntax,
     bytes: Bytes,
     report: &mut FileReport,
-    take: &mut Take<'_>,
+    take: &mut StatementSink<'_>,
 ) -> Result<()> {
     // Parse leniently: real dumps have relative and slightly invalid IRIs, which still work as names.
     let (name, statements): (_, Box<dyn Iterator<Item = _>>) = match syntax {

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use super::{Doubts, Statement, Take};
+use super::{Guesses, Statement, StatementSink};
 use crate::base::{Error, ROLES, Result, clean};
 use crate::graph::FileReport;
-use crate::import::formats::{Columns, ReadOptions, Row, Rows, TripleHeader, Words};
+use crate::import::formats::{Columns, HeaderWords, ReadOptions, Row, Rows, TripleHeader};
 
 /// At most this many rows of three or more cells above a header are skipped as titles.
-const MOST_WIDE_TITLES: usize = 2;
+const MAX_WIDE_TITLES: usize = 2;
 
 struct Layout {
     header: Option<Row>,
@@ -25,8 +25,8 @@ pub(super) fn read(
     rows: Rows,
     options: &ReadOptions,
     report: &mut FileReport,
-    take: &mut Take<'_>,
-) -> Result<Doubts> {
+    take: &mut StatementSink<'_>,
+) -> Result<Guesses> {
     let path = &report.path.clone();
     let Layout { header, start, columns, details, width } = Layout::find(path, &rows, options)?;
     let above = start - usize::from(header.is_some());
@@ -55,15 +55,15 @@ pub(super) fn read(
         data.first().is_some_and(|first| first.filled() == row.filled())
             && header.as_ref().is_none_or(|header| row.line < header.line && !row.is_comment())
     };
-    let doubts = Doubts {
+    let guesses = Guesses {
         lacks_header: header.is_none() && !options.no_header,
         has_guessed_order: header.is_none() && options.columns.is_none(),
         has_guessed_columns: header.is_some() && options.columns.is_none() && ignored().count() > 0,
         skipped_line: before.iter().find(is_like_a_triple).map(|row| row.line),
-        verdicts: ignored().find(|&column| holds_verdicts(data, column)).map(name),
+        label_column: ignored().find(|&column| holds_booleans(data, column)).map(name),
     };
 
-    let (needed, mut is_legacy, mut is_empty) =
+    let (needed, mut is_windows_1252, mut is_empty) =
         (columns.into_iter().max().unwrap_or(0) + 1, false, true);
     for row in rows.after(start) {
         let row = row?;
@@ -72,7 +72,7 @@ pub(super) fn read(
             continue;
         }
         if row.cells.len() < needed || row.width() > width {
-            return Err(Error::line(path, row.line, misfit(&row, width.max(needed))));
+            return Err(Error::line(path, row.line, width_problem(&row, width.max(needed))));
         }
         let detail = |column: Option<usize>| column.map_or("", |column| row.cell(column));
         take(Statement {
@@ -80,13 +80,13 @@ pub(super) fn read(
             details: details.map(|end| end.map(detail)),
         })
         .map_err(|problem| Error::line(path, row.line, problem))?;
-        (is_legacy, is_empty) = (is_legacy || row.is_legacy, false);
+        (is_windows_1252, is_empty) = (is_windows_1252 || row.is_windows_1252, false);
     }
-    report.format.extend(is_legacy.then(|| "Windows-1252".into()));
-    if is_empty { Err(Error::file(path, "it holds no triples")) } else { Ok(doubts) }
+    report.format.extend(is_windows_1252.then(|| "Windows-1252".into()));
+    if is_empty { Err(Error::file(path, "it holds no triples")) } else { Ok(guesses) }
 }
 
-fn holds_verdicts(rows: &[Row], column: usize) -> bool {
+fn holds_booleans(rows: &[Row], column: usize) -> bool {
     let count = |words: &[&str]| {
         rows.iter().filter(|row| words.contains(&&*row.cell(column).to_lowercase())).count()
     };
@@ -94,7 +94,7 @@ fn holds_verdicts(rows: &[Row], column: usize) -> bool {
     yes > 0 && no > 0 && yes + no == rows.len()
 }
 
-fn misfit(row: &Row, expected: usize) -> String {
+fn width_problem(row: &Row, expected: usize) -> String {
     let advice = if row.is_comment() {
         "# starts a comment only above the first triple"
     } else if row.width() > expected {
@@ -109,13 +109,13 @@ impl Layout {
     fn find(path: &Path, rows: &Rows, options: &ReadOptions) -> Result<Self> {
         let header = find_header(path, rows, options)?;
         let below = header.map_or(0, |place| place + 1);
-        let usual = usual(
+        let usual_width = usual_width(
             rows.first[below..].iter().filter(|row| !row.is_comment()).map(|row| row.cells.len()),
         );
         let is_title = |row: &Row| {
             header.is_none()
-                && usual >= 3
-                && (row.filled() == 1 || (row.cells.len() != usual && row.width() != 3))
+                && usual_width >= 3
+                && (row.filled() == 1 || (row.cells.len() != usual_width && row.width() != 3))
         };
         // pandas writes 0, 1, 2 as the header of unnamed columns.
         let is_numbering = |row: &Row| {
@@ -126,8 +126,9 @@ impl Layout {
                     .is_some_and(|next| next.cells.iter().any(|cell| cell.parse::<u64>().is_err()))
         };
         let is_above = |row: &&Row| {
-            let is_triple =
-                options.no_header && row.filled() >= 3 && (usual == 0 || row.cells.len() == usual);
+            let is_triple = options.no_header
+                && row.filled() >= 3
+                && (usual_width == 0 || row.cells.len() == usual_width);
             !rows.has_header
                 && !is_triple
                 && (row.is_comment() || is_title(row) || is_numbering(row))
@@ -140,7 +141,7 @@ impl Layout {
                 named(header, names).expect("the header was found by them")
             }
             (_, _, Some(TripleHeader::Whole(columns))) => columns,
-            (_, Some(header), None) if Words::new(header).has_relation_between() => [0, 1, 2],
+            (_, Some(header), None) if HeaderWords::new(header).has_relation_between() => [0, 1, 2],
             (_, Some(header), Some(TripleHeader::Unclear) | None) => {
                 let problem = format_args!(
                     "its header does not say which of {} are the head, the relation and the tail; name them with --columns HEAD,RELATION,TAIL",
@@ -150,7 +151,7 @@ impl Layout {
             }
             (_, None, _) => plain_columns(path, data)?,
         };
-        let words = header.map(Words::new);
+        let words = header.map(HeaderWords::new);
         let details = [columns[0], columns[2]].map(|column| {
             words
                 .as_ref()
@@ -160,7 +161,7 @@ impl Layout {
         let width = match header {
             Some(header) => header.cells.len(),
             None if options.columns.is_some() => usize::MAX,
-            None => self::usual(data.iter().map(|row| row.cells.len())).max(3),
+            None => self::usual_width(data.iter().map(|row| row.cells.len())).max(3),
         };
         Ok(Self { header: header.cloned(), start, columns, details, width })
     }
@@ -193,22 +194,22 @@ fn find_header(path: &Path, rows: &Rows, options: &ReadOptions) -> Result<Option
         return Ok(rows.has_header.then_some(0));
     }
     if let [first, rest @ ..] = &rows.first[..]
-        && Words::new(first).has_relation_between()
+        && HeaderWords::new(first).has_relation_between()
         && rest.iter().all(|row| row.cell(1) != first.cell(1))
     {
         return Ok(Some(0));
     }
     let mut wide = 0;
     let mut top = rows.first.iter().take_while(|row| {
-        let may_be_header = wide <= MOST_WIDE_TITLES;
+        let may_be_header = wide <= MAX_WIDE_TITLES;
         wide += usize::from(row.filled() >= 3 && !row.is_comment());
         may_be_header
     });
-    let usual = usual(rows.first.iter().map(Row::width));
+    let usual_width = usual_width(rows.first.iter().map(Row::width));
     let mut is_first = true;
     Ok(top.position(|row| match TripleHeader::find(row) {
         // A comment may contain column names without being the header.
-        Some(TripleHeader::Whole(_)) => row.width() == usual || !row.is_comment(),
+        Some(TripleHeader::Whole(_)) => row.width() == usual_width || !row.is_comment(),
         found @ (Some(TripleHeader::Unclear) | None) => {
             std::mem::replace(&mut is_first, row.is_comment() || row.filled() < 2)
                 && found.is_some()
@@ -230,7 +231,7 @@ fn named(header: &Row, names: &[String; 3]) -> Option<[usize; 3]> {
 /// The triple columns of a table without a header: the first three that are not empty. Any further columns must hold
 /// only numbers or dates.
 fn plain_columns(path: &Path, data: &[Row]) -> Result<[usize; 3]> {
-    let width = usual(data.iter().map(|row| row.cells.len()));
+    let width = usual_width(data.iter().map(|row| row.cells.len()));
     let cells = |column: usize| data.iter().map(move |row| row.cell(column));
     let used: Vec<_> =
         (0..width).filter(|&column| cells(column).any(|cell| !cell.is_empty())).collect();
@@ -251,7 +252,7 @@ fn plain_columns(path: &Path, data: &[Row]) -> Result<[usize; 3]> {
 }
 
 /// The most common row width of at least 3, or 0 if there is none. Of equally common widths, the smallest wins.
-fn usual(counts: impl Iterator<Item = usize>) -> usize {
+fn usual_width(counts: impl Iterator<Item = usize>) -> usize {
     let mut counts: Vec<_> = counts.filter(|&count| count >= 3).collect();
     counts.sort_unstable();
     counts.chunk_by(PartialEq::eq).rev().max_by_key(|same| same.len()).map_or(0, |same| same[0])

@@ -13,8 +13,8 @@ use crate::model::scoring::{
 };
 
 /// A batch is split only if each thread gets at least this many queries, and this many multiplications in each product.
-const LEAST_SHARE_QUERIES: usize = 48;
-const LEAST_SHARE_WORK: usize = 1 << 22;
+const MIN_THREAD_QUERIES: usize = 48;
+const MIN_THREAD_WORK: usize = 1 << 22;
 
 /// The loss of one batch against its shared negative samples.
 ///
@@ -26,7 +26,7 @@ pub(crate) struct BatchLoss {
     pub(crate) loss: Loss,
     pub(crate) negatives: usize,
     /// The sampled softmax's correction: `ln(E / K)` for `K` negative samples out of `E` candidates.
-    pub(crate) handicap: f32,
+    pub(crate) sampling_correction: f32,
     /// The weight of this loss in the total.
     pub(crate) weight: f32,
 }
@@ -35,22 +35,22 @@ pub(crate) struct BatchLoss {
 pub(super) struct Scratch {
     memory: CandidateMemory,
     panels: Panels,
-    shares: Vec<Share>,
+    states: Vec<ThreadState>,
 }
 
 /// One thread's buffers, and its results for its queries.
 #[derive(Clone, Debug, Default)]
-struct Share {
+struct ThreadState {
     scores: Vec<f32>,
     /// One example's scores for all negative samples, including repeats. The loss replaces them by their gradients.
     draws: Vec<f32>,
     /// The gradients of the scores, summed over the examples of one query.
-    slopes: Vec<f32>,
+    grads: Vec<f32>,
     weights: Vec<f32>,
     metric: MetricScratch,
     loss: f64,
     /// For each example, the gradient of the answer's score, and that score.
-    truths: Vec<(f32, f32)>,
+    answer_terms: Vec<(f32, f32)>,
     /// This thread's gradients for the negative samples. Unused if one thread has the whole batch.
     gradients: Vec<f32>,
 }
@@ -94,7 +94,7 @@ impl BatchLoss {
         let (keys, repeats) =
             keys.split_at(1 + keys.array_windows().take_while(|[a, b]| a < b).count());
         let (negatives, _) = negatives.split_at(keys.len() * dim);
-        let Scratch { memory, panels, shares } = scratch;
+        let Scratch { memory, panels, states } = scratch;
         let candidates = self.metric.candidates(negatives.values, dim, memory);
         let repeats = repeats.iter().map(|key| keys.partition_point(|other| other < key)).collect();
         let factor = candidates.factor(panels);
@@ -111,26 +111,28 @@ impl BatchLoss {
 
         let count = queries.values.len() / dim;
         let most =
-            (count / LEAST_SHARE_QUERIES).min(count * negatives.values.len() / LEAST_SHARE_WORK);
-        let share_len = count.div_ceil(threads.min(most).max(1));
-        shares.resize_with(count.div_ceil(share_len), Share::default);
-        if let [share] = &mut shares[..] {
-            shared.run(share, 0, queries.reborrow(), negatives.gradients);
+            (count / MIN_THREAD_QUERIES).min(count * negatives.values.len() / MIN_THREAD_WORK);
+        let run_len = count.div_ceil(threads.min(most).max(1));
+        states.resize_with(count.div_ceil(run_len), ThreadState::default);
+        if let [state] = &mut states[..] {
+            shared.run(state, 0, queries.reborrow(), negatives.gradients);
         } else {
-            shared.run_in_parallel(shares, share_len, queries.reborrow(), negatives.gradients);
+            shared.run_in_parallel(states, run_len, queries.reborrow(), negatives.gradients);
         }
 
-        let truths = shares.iter().flat_map(|share| &share.truths);
-        for (number, (answer, &(slope, truth))) in answers.iter().zip(truths).enumerate() {
+        let answer_terms = states.iter().flat_map(|state| &state.answer_terms);
+        for (number, (answer, &(grad, answer_score))) in
+            answers.iter().zip(answer_terms).enumerate()
+        {
             answers.get(number + 1).inspect(|next| answer_rows.row(next.row, dim).prefetch());
             self.metric.backward_one(
-                slope,
-                truth,
+                grad,
+                answer_score,
                 queries.row(answer.query, dim),
                 answer_rows.row(answer.row, dim),
             );
         }
-        f64::from(self.weight) * shares.iter().map(|share| share.loss).sum::<f64>()
+        f64::from(self.weight) * states.iter().map(|state| state.loss).sum::<f64>()
             / answers.len() as f64
     }
 }
@@ -138,40 +140,45 @@ impl BatchLoss {
 impl Shared<'_> {
     fn run_in_parallel(
         &self,
-        shares: &mut [Share],
-        share_len: usize,
+        states: &mut [ThreadState],
+        run_len: usize,
         queries: Row<'_>,
         gradients: &mut [f32],
     ) {
         const PIECE: usize = 1 << 14;
-        let Row { values, gradients: slopes } = queries;
-        let rows = values
-            .par_chunks(share_len * self.dim)
-            .zip(slopes.par_chunks_mut(share_len * self.dim));
-        shares.par_iter_mut().zip(rows).enumerate().for_each(
-            |(number, (share, (values, slopes)))| {
-                let mut own = std::mem::take(&mut share.gradients);
+        let Row { values, gradients: grads } = queries;
+        let rows =
+            values.par_chunks(run_len * self.dim).zip(grads.par_chunks_mut(run_len * self.dim));
+        states.par_iter_mut().zip(rows).enumerate().for_each(
+            |(number, (state, (values, grads)))| {
+                let mut own = std::mem::take(&mut state.gradients);
                 own.clear();
                 own.resize(gradients.len(), 0.0);
-                self.run(share, number * share_len, Row { values, gradients: slopes }, &mut own);
-                share.gradients = own;
+                self.run(state, number * run_len, Row { values, gradients: grads }, &mut own);
+                state.gradients = own;
             },
         );
         gradients.par_chunks_mut(PIECE).enumerate().for_each(|(piece, sums)| {
-            for share in &*shares {
-                add_scaled(sums, 1.0, &share.gradients[piece * PIECE..]);
+            for state in &*states {
+                add_scaled(sums, 1.0, &state.gradients[piece * PIECE..]);
             }
         });
     }
 
     /// Computes the loss and the gradients of a run of `queries` that starts at query number `first`.
-    fn run(&self, share: &mut Share, first: usize, mut queries: Row<'_>, gradients: &mut [f32]) {
+    fn run(
+        &self,
+        state: &mut ThreadState,
+        first: usize,
+        mut queries: Row<'_>,
+        gradients: &mut [f32],
+    ) {
         let (dim, count) = (self.dim, self.keys.len());
         let answers = &self.answers[self.answers.partition_point(|answer| answer.query < first)..];
         let mut by_query = answers.chunk_by(|a, b| a.query == b.query);
-        share.loss = 0.0;
-        share.truths.clear();
-        let mut scores = std::mem::take(&mut share.scores);
+        state.loss = 0.0;
+        state.answer_terms.clear();
+        let mut scores = std::mem::take(&mut state.scores);
         while !queries.values.is_empty() {
             // Merge a short last block into the block before it.
             let (left, most) = (queries.values.len() / dim, block_rows(count));
@@ -179,23 +186,29 @@ impl Shared<'_> {
             let rows = if 4 * left < 5 * most { left } else { most };
             (block, queries) = queries.split_at(rows * dim);
             scores.resize(rows * count, 0.0);
-            self.candidates.score(&mut scores, block.values, &mut share.metric);
+            self.candidates.score(&mut scores, block.values, &mut state.metric);
             for ((scores, query), answers) in
                 scores.chunks_mut(count).zip(block.values.chunks(dim)).zip(&mut by_query)
             {
-                self.judge(share, query, answers, scores);
+                self.query_loss(state, query, answers, scores);
             }
-            self.candidates.backward(self.factor, &scores, block, gradients, &mut share.metric);
+            self.candidates.backward(self.factor, &scores, block, gradients, &mut state.metric);
         }
-        share.scores = scores;
+        state.scores = scores;
     }
 
     /// Adds the loss of one query's `answers`, and replaces the query's `scores` by their gradient coefficients.
-    fn judge(&self, share: &mut Share, query: &[f32], answers: &[Answer], scores: &mut [f32]) {
-        let BatchLoss { metric, loss, handicap, weight, .. } = *self.batch_loss;
-        let Share { draws, slopes, weights, truths, .. } = share;
+    fn query_loss(
+        &self,
+        state: &mut ThreadState,
+        query: &[f32],
+        answers: &[Answer],
+        scores: &mut [f32],
+    ) {
+        let BatchLoss { metric, loss, sampling_correction, weight, .. } = *self.batch_loss;
+        let ThreadState { draws, grads, weights, answer_terms, .. } = state;
         let (count, mean) = (scores.len(), weight / self.answers.len() as f32);
-        slopes.clear();
+        grads.clear();
         for answer in answers {
             let row = &self.answer_rows[answer.row * self.dim..][..self.dim];
             scores[..].clone_into(draws);
@@ -204,25 +217,25 @@ impl Shared<'_> {
             }
             draws.resize(count + self.repeats.len(), 0.0);
             (count..).zip(&self.repeats).for_each(|(draw, &first)| draws[draw] = draws[first]);
-            let truth = metric.score_one(query, row);
+            let answer_score = metric.score_one(query, row);
             // Prefetch the next example's answer while this example's loss is computed.
             if let Some(next) =
                 self.answers.element_offset(answer).and_then(|place| self.answers.get(place + 1))
             {
                 prefetch::row(&self.answer_rows[next.row * self.dim..][..self.dim]);
             }
-            let terms = loss.terms(truth, draws, handicap, weights);
+            let terms = loss.terms(answer_score, draws, sampling_correction, weights);
             (count..).zip(&self.repeats).for_each(|(draw, &first)| draws[first] += draws[draw]);
 
-            share.loss += f64::from(terms.loss);
-            truths.push((mean * terms.by_answer, truth));
+            state.loss += f64::from(terms.loss);
+            answer_terms.push((mean * terms.answer_grad, answer_score));
             if answers.len() == 1 {
-                return metric.replace_by_pulls(scores, mean * terms.by_negatives, draws);
+                return metric.write_coefficients(scores, mean * terms.negatives_scale, draws);
             }
-            slopes.resize(count, 0.0);
-            add_scaled(slopes, terms.by_negatives, draws);
+            grads.resize(count, 0.0);
+            add_scaled(grads, terms.negatives_scale, draws);
         }
-        metric.replace_by_pulls(scores, mean, slopes);
+        metric.write_coefficients(scores, mean, grads);
     }
 }
 
@@ -249,7 +262,7 @@ mod tests {
                 metric,
                 loss: Loss::Softmax,
                 negatives: 1000,
-                handicap: 0.5,
+                sampling_correction: 0.5,
                 weight: 300.0,
             };
             let [(loss, alone), (shared_loss, shared)] = [1, 3].map(|threads| {
@@ -263,7 +276,7 @@ mod tests {
                     std::array::from_fn(|_| all.next().unwrap());
                 let rows = Rows { dim: DIM, queries, answers: answer_rows, negatives, keys: &keys };
                 let loss = batch_loss.run(&answers, rows, threads, &mut scratch);
-                assert_eq!(scratch.shares.len(), threads);
+                assert_eq!(scratch.states.len(), threads);
                 (loss, gradients.concat())
             });
             assert!((loss / shared_loss - 1.0).abs() < 1e-6, "{metric:?}");

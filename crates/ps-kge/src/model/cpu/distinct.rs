@@ -19,19 +19,19 @@ pub(super) struct Distinct {
 impl Distinct {
     /// The entities of a batch. The list holds each example's query entity and then its answer.
     pub(super) fn entities(batch: &Batch<TripleSample>) -> Self {
-        let ends = batch.examples().flat_map(|(triple, view)| {
-            let (query, answer) = triple.both_ways()[view];
+        let keys = batch.examples().flat_map(|(triple, view)| {
+            let (query, answer) = triple.queries()[view];
             [query.entity, answer].map(u64::from)
         });
-        Self::of(&ends.collect::<Vec<_>>())
+        Self::of(&keys.collect::<Vec<_>>())
     }
 
     pub(super) fn relations(batch: &Batch<TripleSample>) -> Self {
-        let links = batch.examples().map(|(triple, view)| {
-            let (query, _) = triple.both_ways()[view];
+        let keys = batch.examples().map(|(triple, view)| {
+            let (query, _) = triple.queries()[view];
             relation_key(query.relation, query.reciprocal)
         });
-        Self::of(&links.collect::<Vec<_>>())
+        Self::of(&keys.collect::<Vec<_>>())
     }
 
     fn of(list: &[u64]) -> Self {

@@ -130,7 +130,7 @@ impl KgeModel {
             entities,
             dim: 200,
             negatives: if entities <= 2500 { Negatives::All } else { Negatives::Sampled(1000) },
-            learning_rate: kind.scoring().start(0).1,
+            learning_rate: kind.scoring().defaults(0).1,
             regularization: if kind.scoring().metric() == Metric::Dot { 0.05 } else { 0.0 },
             relation_weight: 0.0,
             relations: 0,
@@ -206,47 +206,47 @@ impl KgeModel {
     }
 
     /// The loss of each example's answer against the negative samples.
-    pub(crate) fn entity_contest(&self) -> BatchLoss {
+    pub(crate) fn entity_loss(&self) -> BatchLoss {
         let negatives = self.negatives.count(self.entities);
-        let handicap = (self.entities as f32 / negatives as f32).ln();
+        let sampling_correction = (self.entities as f32 / negatives as f32).ln();
         BatchLoss {
             metric: self.kind.scoring().metric(),
             loss: self.loss,
             negatives,
-            handicap,
+            sampling_correction,
             weight: 1.0,
         }
     }
 
     /// The loss of each example's relation against all relations and reciprocals, if relation prediction is enabled.
-    pub(crate) fn relation_contest(&self) -> Option<BatchLoss> {
+    pub(crate) fn relation_loss(&self) -> Option<BatchLoss> {
         let scoring = self.kind.scoring();
         (self.relation_weight > 0.0).then(|| BatchLoss {
             metric: if scoring.has_phases() { Metric::Dot } else { scoring.metric() },
             loss: Loss::Softmax,
             negatives: 2 * self.relations,
-            handicap: 0.0,
+            sampling_correction: 0.0,
             weight: self.relation_weight as f32,
         })
     }
 
     /// The floating-point operations in the matrix products of training on `examples` examples.
     pub(crate) fn flops(&self, examples: usize) -> f64 {
-        let candidates = self.entity_contest().negatives as f64
-            + self.relation_contest().map_or(0.0, |batch_loss| batch_loss.negatives as f64);
+        let candidates = self.entity_loss().negatives as f64
+            + self.relation_loss().map_or(0.0, |batch_loss| batch_loss.negatives as f64);
         6.0 * examples as f64 * candidates * self.dim as f64
     }
 
     /// The size of both tables with their optimizer state.
     pub(crate) fn table_bytes(&self) -> u64 {
-        let [dim, link_dim] = self.widths().map(|width| width as u64);
-        8 * (self.entities as u64 * dim + 2 * self.relations as u64 * link_dim)
+        let [dim, relation_dim] = self.widths().map(|width| width as u64);
+        8 * (self.entities as u64 * dim + 2 * self.relations as u64 * relation_dim)
     }
 
     /// The optimizers of the entity table and the relation table.
     pub(crate) fn optimizers(&self) -> [Adagrad; 2] {
-        let link_factor = if self.kind.scoring().has_phases() { PHASE_RATE } else { 1.0 };
-        [1.0, link_factor].map(|factor| Adagrad::new(factor * self.learning_rate))
+        let relation_factor = if self.kind.scoring().has_phases() { PHASE_RATE } else { 1.0 };
+        [1.0, relation_factor].map(|factor| Adagrad::new(factor * self.learning_rate))
     }
 
     /// The row widths of the entity table and the relation table.
@@ -276,17 +276,17 @@ impl Model for KgeModel {
     const VIEWS: usize = 2;
 
     fn tables(&self) -> Vec<TableSpec> {
-        let (scoring, [dim, link_dim], [optimizer, link_optimizer]) =
+        let (scoring, [dim, relation_dim], [optimizer, relation_optimizer]) =
             (self.kind.scoring(), self.widths(), self.optimizers());
-        let (init, _) = scoring.start(self.seed);
-        let link_init = if scoring.has_phases() {
+        let (init, _) = scoring.defaults(self.seed);
+        let relation_init = if scoring.has_phases() {
             RowInit::Uniform { bound: PI, seed: self.seed }
         } else {
             init
         };
         vec![
             TableSpec::rows(ENTITIES, dim, init, optimizer),
-            TableSpec::rows(RELATIONS, link_dim, link_init, link_optimizer),
+            TableSpec::rows(RELATIONS, relation_dim, relation_init, relation_optimizer),
         ]
     }
 
@@ -300,8 +300,7 @@ impl Model for KgeModel {
             });
             return Ok([draws, repeats, Distinct::entities(batch).keys].concat());
         }
-        let candidates =
-            self.relation_contest().map_or(0, |batch_loss| batch_loss.negatives as u64);
+        let candidates = self.relation_loss().map_or(0, |batch_loss| batch_loss.negatives as u64);
         Ok((0..candidates).chain(Distinct::relations(batch).keys).collect())
     }
 
@@ -309,66 +308,74 @@ impl Model for KgeModel {
         let [entities, relations] = tables else {
             return Err(Error::invalid("the model has two tables"));
         };
-        let (scoring, size, batch_loss) = (self.kind.scoring(), batch.len(), self.entity_contest());
-        let ([dim, link_dim], threads) = (self.widths(), self.threads);
-        let (ends, links) = (Distinct::entities(batch), Distinct::relations(batch));
-        let (keys, pairs) =
-            (entities.keys()[..batch_loss.negatives].to_vec(), ends.places.as_chunks::<2>().0);
+        let (scoring, size, batch_loss) = (self.kind.scoring(), batch.len(), self.entity_loss());
+        let ([dim, relation_dim], threads) = (self.widths(), self.threads);
+        let (entity_keys, relation_keys) = (Distinct::entities(batch), Distinct::relations(batch));
+        let (keys, pairs) = (
+            entities.keys()[..batch_loss.negatives].to_vec(),
+            entity_keys.places.as_chunks::<2>().0,
+        );
         let (values, gradients) = entities.weights_and_gradient::<f32>()?;
-        let (negatives, mut end_rows) =
+        let (negatives, mut entity_rows) =
             Row { values, gradients }.split_at(batch_loss.negatives * dim);
         let (values, gradients) = relations.weights_and_gradient::<f32>()?;
-        let (mut link_rows, mut loss) = (Row { values, gradients }, 0.0);
+        let (mut relation_rows, mut loss) = (Row { values, gradients }, 0.0);
 
-        if let Some(batch_loss) = self.relation_contest() {
+        if let Some(batch_loss) = self.relation_loss() {
             let questions = Questions::new(
-                pairs.iter().copied().zip(links.places.iter().copied()),
-                &links.keys,
+                pairs.iter().copied().zip(relation_keys.places.iter().copied()),
+                &relation_keys.keys,
             );
             let relation_loss = RelationLoss { scoring, batch_loss, dim, threads, questions };
             loss += relation_loss.add(
-                end_rows.reborrow(),
-                link_rows.reborrow(),
+                entity_rows.reborrow(),
+                relation_rows.reborrow(),
                 &mut self.scratch.relation,
             );
-            (_, link_rows) = link_rows.split_at(batch_loss.negatives * link_dim);
+            (_, relation_rows) = relation_rows.split_at(batch_loss.negatives * relation_dim);
         }
 
         let examples = pairs
             .iter()
-            .zip(&links.places)
-            .map(|(&[given, answer], &link)| ([given, link], answer));
-        let Questions { queries: factors, answers } = Questions::new(examples, &ends.keys);
+            .zip(&relation_keys.places)
+            .map(|(&[given, answer], &relation)| ([given, relation], answer));
+        let Questions { queries: factors, answers } = Questions::new(examples, &entity_keys.keys);
         let Scratch { queries, query_gradients, batch_loss: scratch, .. } = &mut self.scratch;
         queries.resize(factors.len() * dim, 0.0);
         query_gradients.resize(queries.len(), 0.0);
-        for (number, (query, &[given, link])) in queries.chunks_mut(dim).zip(&factors).enumerate() {
+        for (number, (query, &[given, relation])) in
+            queries.chunks_mut(dim).zip(&factors).enumerate()
+        {
             factors
                 .get(number + 1)
-                .inspect(|&&[next, _]| prefetch::row(end_rows.row(next, dim).values));
+                .inspect(|&&[next, _]| prefetch::row(entity_rows.row(next, dim).values));
             scoring.query(
                 query,
-                end_rows.row(given, dim).values,
-                link_rows.row(link, link_dim).values,
+                entity_rows.row(given, dim).values,
+                relation_rows.row(relation, relation_dim).values,
             );
         }
         let queries = Row { values: queries, gradients: query_gradients };
         loss += batch_loss.run(
             &answers,
-            Rows { dim, queries, answers: end_rows.reborrow(), negatives, keys: &keys },
+            Rows { dim, queries, answers: entity_rows.reborrow(), negatives, keys: &keys },
             threads,
             scratch,
         );
-        for (number, (slope, &[given, link])) in
+        for (number, (grad, &[given, relation])) in
             query_gradients.chunks(dim).zip(&factors).enumerate()
         {
-            factors.get(number + 1).inspect(|&&[next, _]| end_rows.row(next, dim).prefetch());
-            scoring.backward(slope, end_rows.row(given, dim), link_rows.row(link, link_dim));
+            factors.get(number + 1).inspect(|&&[next, _]| entity_rows.row(next, dim).prefetch());
+            scoring.backward(
+                grad,
+                entity_rows.row(given, dim),
+                relation_rows.row(relation, relation_dim),
+            );
         }
         if self.regularization > 0.0 {
-            loss += self.penalize(end_rows, &ends.uses, size);
+            loss += self.penalize(entity_rows, &entity_keys.uses, size);
             if !scoring.has_phases() {
-                loss += self.penalize(link_rows, &links.uses, size);
+                loss += self.penalize(relation_rows, &relation_keys.uses, size);
             }
         }
         Ok(loss)

@@ -40,9 +40,9 @@ pub(super) struct RelationLoss<'a> {
 impl RelationLoss<'_> {
     /// Returns the weighted mean loss, and adds its gradients. `relations` holds the rows of all relations in key
     /// order, and then the rows of the examples.
-    pub(super) fn add(&self, ends: Row<'_>, relations: Row<'_>, scratch: &mut Scratch) -> f64 {
+    pub(super) fn add(&self, entities: Row<'_>, relations: Row<'_>, scratch: &mut Scratch) -> f64 {
         if !self.scoring.has_phases() {
-            return self.add_for_rows(ends, relations, scratch);
+            return self.add_for_rows(entities, relations, scratch);
         }
         let (rank, mut units, mut gradients) = (
             self.dim / 2,
@@ -57,28 +57,32 @@ impl RelationLoss<'_> {
             (0..rank).for_each(|k| (sines[k], cosines[k]) = sin_cos(angles[k]));
         }
         let loss =
-            self.add_for_rows(ends, Row { values: &units, gradients: &mut gradients }, scratch);
+            self.add_for_rows(entities, Row { values: &units, gradients: &mut gradients }, scratch);
         let rows = units.chunks(self.dim).zip(gradients.chunks(self.dim));
-        for (angles, (unit, slope)) in relations.gradients.chunks_mut(rank).zip(rows) {
-            let ((cosines, sines), (by_cosine, by_sine)) =
-                (halves(unit, rank), halves(slope, rank));
+        for (angles, (unit, grad)) in relations.gradients.chunks_mut(rank).zip(rows) {
+            let ((cosines, sines), (by_cosine, by_sine)) = (halves(unit, rank), halves(grad, rank));
             (0..rank).for_each(|k| angles[k] += cosines[k] * by_sine[k] - sines[k] * by_cosine[k]);
         }
         (scratch.units, scratch.unit_gradients) = (units, gradients);
         loss
     }
 
-    fn add_for_rows(&self, mut ends: Row<'_>, relations: Row<'_>, scratch: &mut Scratch) -> f64 {
+    fn add_for_rows(
+        &self,
+        mut entities: Row<'_>,
+        relations: Row<'_>,
+        scratch: &mut Scratch,
+    ) -> f64 {
         let Self { batch_loss, dim, threads, ref questions, .. } = *self;
         let Scratch { pairs, pair_gradients, product, batch_loss: scratch, .. } = scratch;
-        let values = ends.values;
-        let end = |row: usize| &values[row * dim..][..dim];
+        let values = entities.values;
+        let entity = |row: usize| &values[row * dim..][..dim];
         product.resize(dim, 0.0);
         pairs.clear();
         pairs.resize(questions.queries.len() * dim, 0.0);
         pair_gradients.resize(pairs.len(), 0.0);
         for (pair, &[given, answer]) in pairs.chunks_mut(dim).zip(&questions.queries) {
-            self.add_quotient(pair, end(answer), end(given), product);
+            self.add_pair(pair, entity(answer), entity(given), product);
         }
 
         let keys: Vec<u64> = (0..batch_loss.negatives as u64).collect();
@@ -91,21 +95,21 @@ impl RelationLoss<'_> {
             scratch,
         );
 
-        for (slope, &[given, answer]) in pair_gradients.chunks(dim).zip(&questions.queries) {
+        for (grad, &[given, answer]) in pair_gradients.chunks(dim).zip(&questions.queries) {
             if self.scoring.composition() == Composition::Sum {
-                add_scaled(ends.row(given, dim).gradients, -1.0, slope);
-                add_scaled(ends.row(answer, dim).gradients, 1.0, slope);
+                add_scaled(entities.row(given, dim).gradients, -1.0, grad);
+                add_scaled(entities.row(answer, dim).gradients, 1.0, grad);
             } else {
-                self.add_quotient(ends.row(given, dim).gradients, end(answer), slope, product);
-                self.multiply(product, slope, end(given));
-                add_scaled(ends.row(answer, dim).gradients, self.scale(), product);
+                self.add_pair(entities.row(given, dim).gradients, entity(answer), grad, product);
+                self.multiply(product, grad, entity(given));
+                add_scaled(entities.row(answer, dim).gradients, self.scale(), product);
             }
         }
         loss
     }
 
     /// Adds the pair vector that leads from `from` to `to`: `to - from`, or `to · conj(from)`.
-    fn add_quotient(&self, out: &mut [f32], to: &[f32], from: &[f32], product: &mut [f32]) {
+    fn add_pair(&self, out: &mut [f32], to: &[f32], from: &[f32], product: &mut [f32]) {
         if self.scoring.composition() == Composition::Sum {
             add_scaled(out, 1.0, to);
             return add_scaled(out, -1.0, from);

@@ -15,7 +15,7 @@ use crate::model::cpu::KgeModel;
 const ENTITIES: usize = 15_000;
 const RELATIONS: usize = 250;
 const BATCH_SIZE: usize = 1000;
-const LEAST_TIME: Duration = Duration::from_millis(300);
+const MIN_TIME: Duration = Duration::from_millis(300);
 
 /// The time of one ComplEx training step on GPU-resident tables, with 200 dimensions, 1,000 examples and 1,000 negative
 /// samples.
@@ -51,7 +51,7 @@ pub fn step_time(gpu: &Gpu) -> Result<Duration> {
     let mut steps = 1;
     loop {
         let elapsed = time(steps)?;
-        if elapsed >= LEAST_TIME {
+        if elapsed >= MIN_TIME {
             return Ok(elapsed / steps as u32);
         }
         steps *= 2;

@@ -34,7 +34,7 @@ pub(super) struct Slots {
     /// The number of slots, including padding.
     pub(super) len: usize,
     /// The most distinct rows that the slots can hold.
-    pub(super) most_distinct: usize,
+    pub(super) max_distinct: usize,
     /// The offset of the list of each slot's row index.
     pub(super) rows_at: usize,
     /// The offset of the list of filled slots, sorted by row.
@@ -60,17 +60,17 @@ impl Layout {
     pub(super) fn new(model: &KgeModel, batch_size: usize, placement: Placement) -> Self {
         let (examples, mut end) = (padded(batch_size), HEADER_WORDS);
         let relation_candidates =
-            model.relation_contest().map_or(0, |batch_loss| batch_loss.negatives);
+            model.relation_loss().map_or(0, |batch_loss| batch_loss.negatives);
         let mut place = |first_candidate: usize, candidates: usize, table_rows: usize| {
             let len = first_candidate + padded(candidates);
-            let most_distinct =
+            let max_distinct =
                 if placement == Placement::Resident { len.min(table_rows) } else { len };
             let (rows_at, order_at, starts_at) = (end, end + len, end + 2 * len);
-            end = starts_at + most_distinct + 2;
-            Slots { first_candidate, len, most_distinct, rows_at, order_at, starts_at }
+            end = starts_at + max_distinct + 2;
+            Slots { first_candidate, len, max_distinct, rows_at, order_at, starts_at }
         };
         let slots = [
-            place(2 * examples, model.entity_contest().negatives, model.entities),
+            place(2 * examples, model.entity_loss().negatives, model.entities),
             place(examples, relation_candidates, 2 * model.relations),
         ];
         Self { placement, examples, slots, len: end.next_multiple_of(WINDOW_ALIGNMENT) }
@@ -109,22 +109,23 @@ impl Layout {
     }
 
     /// For each table, the filled slots sorted by key.
-    fn uses(&self, model: &KgeModel, batch: &Batch<TripleSample>) -> [Vec<Use>; 2] {
+    fn uses(&self, model: &KgeModel, batch: &Batch<TripleSample>) -> [Vec<KeyedSlot>; 2] {
         let [mut entities, mut relations] = self.slots.map(|slots| Vec::with_capacity(slots.len));
         for (example, (triple, view)) in batch.examples().enumerate() {
-            let (query, answer) = triple.both_ways()[view];
-            entities.push(Use::new(query.entity.into(), example));
-            entities.push(Use::new(answer.into(), self.examples + example));
-            relations.push(Use::new(relation_key(query.relation, query.reciprocal), example));
+            let (query, answer) = triple.queries()[view];
+            entities.push(KeyedSlot::new(query.entity.into(), example));
+            entities.push(KeyedSlot::new(answer.into(), self.examples + example));
+            relations.push(KeyedSlot::new(relation_key(query.relation, query.reciprocal), example));
         }
         let [first_negative, first_relation] = self.slots.map(|slots| slots.first_candidate);
-        let candidates = model.relation_contest().map_or(0, |batch_loss| batch_loss.negatives);
+        let candidates = model.relation_loss().map_or(0, |batch_loss| batch_loss.negatives);
         entities.extend(
             (first_negative..)
                 .zip(model.negatives_of(batch))
-                .map(|(slot, key)| Use::new(key, slot)),
+                .map(|(slot, key)| KeyedSlot::new(key, slot)),
         );
-        relations.extend((0..candidates).map(|key| Use::new(key as u64, first_relation + key)));
+        relations
+            .extend((0..candidates).map(|key| KeyedSlot::new(key as u64, first_relation + key)));
         [entities, relations].map(|mut uses| {
             // The stable sort is faster here: it merges the candidates, which are already sorted.
             uses.sort();
@@ -135,9 +136,9 @@ impl Layout {
 
 /// A key and a slot that holds its row, ordered by the key and then by the slot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Use(u64);
+struct KeyedSlot(u64);
 
-impl Use {
+impl KeyedSlot {
     fn new(key: u64, slot: usize) -> Self {
         Self(key << 32 | slot as u64)
     }

@@ -8,13 +8,13 @@ use ps_core::{Error, Result};
 use ps_gpu::advanced::{Array, Kernel, KernelBuilder, Matrix, Queue, Tiling};
 
 use super::padded;
-use super::table::{Copies, Table, Words};
+use super::table::{GatheredRows, Table, WordArray};
 use crate::model::cpu::{BatchLoss, KgeModel, PHASE_PAIR_SCALE};
 use crate::model::scoring::{Composition, Loss};
 
 /// Where one loss, over entities or over relations, finds its inputs and writes its gradients.
 #[derive(Debug)]
-struct Side {
+struct LossStage {
     batch_loss: BatchLoss,
     /// The index of the table that holds the answers and the candidates.
     table: usize,
@@ -28,7 +28,7 @@ struct Side {
     to_candidates: Tiling,
 }
 
-impl Side {
+impl LossStage {
     /// A query's gradient is the sum of one row for each split of the product, and one row from its answer.
     fn gradient_parts(&self) -> usize {
         self.to_queries.splits() + 1
@@ -36,33 +36,33 @@ impl Side {
 }
 
 /// The arrays between the kernels of a step, from which the kernels are built.
-pub(super) struct Chain<'a> {
+pub(super) struct StepKernels<'a> {
     queue: &'a Queue,
     model: &'a KgeModel,
-    words: Words<'a>,
+    words: WordArray<'a>,
     losses: &'a Array,
     examples: usize,
     stride: usize,
-    sides: Vec<Side>,
-    copies: [Copies; 2],
+    stages: Vec<LossStage>,
+    copies: [GatheredRows; 2],
     queries: Array,
     query_gradients: Array,
 }
 
-impl<'a> Chain<'a> {
+impl<'a> StepKernels<'a> {
     pub(super) fn new(
         queue: &'a Queue,
         model: &'a KgeModel,
-        words: Words<'a>,
+        words: WordArray<'a>,
         losses: &'a Array,
     ) -> Result<Self> {
         let (examples, stride) = (words.layout.examples, padded(model.dim));
-        let (mut sides, mut gradient_rows) = (Vec::new(), 0);
+        let (mut stages, mut gradient_rows) = (Vec::new(), 0);
         for (table, batch_loss) in
-            [model.entity_contest()].into_iter().chain(model.relation_contest()).enumerate()
+            [model.entity_loss()].into_iter().chain(model.relation_loss()).enumerate()
         {
             let candidates = padded(batch_loss.negatives);
-            let side = Side {
+            let stage = LossStage {
                 batch_loss,
                 table,
                 first_answer: words.layout.slots[table].first_candidate - examples,
@@ -71,23 +71,23 @@ impl<'a> Chain<'a> {
                 to_queries: Tiling::split([examples, stride, candidates]),
                 to_candidates: Tiling::split([candidates, stride, examples]),
             };
-            gradient_rows += side.gradient_parts() * examples;
-            sides.push(side);
+            gradient_rows += stage.gradient_parts() * examples;
+            stages.push(stage);
         }
         let copies = |table: usize| {
             let (slots, splits) = (
                 words.layout.slots[table],
-                sides.get(table).map_or(1, |side| side.to_candidates.splits()),
+                stages.get(table).map_or(1, |stage| stage.to_candidates.splits()),
             );
             let gradient_rows =
                 slots.first_candidate + splits * (slots.len - slots.first_candidate);
             let (values, gradients) =
                 (queue.array(slots.len * stride)?, queue.array(gradient_rows * stride)?);
-            Ok::<_, Error>(Copies { slots, stride, values, gradients, splits })
+            Ok::<_, Error>(GatheredRows { slots, stride, values, gradients, splits })
         };
         Ok(Self {
             copies: [copies(0)?, copies(1)?],
-            queries: queue.array(sides.len() * examples * stride)?,
+            queries: queue.array(stages.len() * examples * stride)?,
             query_gradients: queue.array(gradient_rows * stride)?,
             queue,
             model,
@@ -95,7 +95,7 @@ impl<'a> Chain<'a> {
             losses,
             examples,
             stride,
-            sides,
+            stages,
         })
     }
 
@@ -105,8 +105,8 @@ impl<'a> Chain<'a> {
             kernels.extend(table.gather(self.queue, self.words, copies)?);
         }
         kernels.push(self.queries()?);
-        for side in &self.sides {
-            kernels.extend(self.batch_loss(side)?);
+        for stage in &self.stages {
+            kernels.extend(self.batch_loss(stage)?);
         }
         kernels.push(self.backward()?);
         for ((table, copies), optimizer) in
@@ -124,17 +124,17 @@ impl<'a> Chain<'a> {
             .build(self.examples)
     }
 
-    fn batch_loss(&self, side: &Side) -> Result<[Kernel; 4]> {
-        let (&Self { queue, examples, stride, .. }, copies) = (self, &self.copies[side.table]);
+    fn batch_loss(&self, stage: &LossStage) -> Result<[Kernel; 4]> {
+        let (&Self { queue, examples, stride, .. }, copies) = (self, &self.copies[stage.table]);
         let (metric, count, first_candidate) = (
-            side.batch_loss.metric,
-            padded(side.batch_loss.negatives),
+            stage.batch_loss.metric,
+            padded(stage.batch_loss.negatives),
             copies.slots.first_candidate,
         );
         // The loss kernel replaces each sum by the gradient coefficient of that query and candidate.
         let sums = queue.array(examples * count)?;
-        let pulls = Matrix::new(&sums, 0, [examples, count]);
-        let queries = Matrix::new(&self.queries, side.first_query, [examples, stride]);
+        let coefficients = Matrix::new(&sums, 0, [examples, count]);
+        let queries = Matrix::new(&self.queries, stage.first_query, [examples, stride]);
         let candidates = Matrix::new(&copies.values, first_candidate, [count, stride]);
         Ok([
             metric.sums(queries, candidates).kernel(
@@ -143,25 +143,25 @@ impl<'a> Chain<'a> {
                 &sums,
                 0,
             )?,
-            self.loss(side, &sums)?,
-            metric.gradients(pulls, candidates, queries, true).kernel(
+            self.loss(stage, &sums)?,
+            metric.gradients(coefficients, candidates, queries, true).kernel(
                 queue,
-                side.to_queries,
+                stage.to_queries,
                 &self.query_gradients,
-                side.first_gradient,
+                stage.first_gradient,
             )?,
-            metric.gradients(pulls.transposed(), queries, candidates, false).kernel(
+            metric.gradients(coefficients.transposed(), queries, candidates, false).kernel(
                 queue,
-                side.to_candidates,
+                stage.to_candidates,
                 &copies.gradients,
                 first_candidate,
             )?,
         ])
     }
 
-    fn loss(&self, side: &Side, sums: &Array) -> Result<Kernel> {
-        let (BatchLoss { metric, loss, negatives, handicap, weight }, copies) =
-            (side.batch_loss, &self.copies[side.table]);
+    fn loss(&self, stage: &LossStage, sums: &Array) -> Result<Kernel> {
+        let (BatchLoss { metric, loss, negatives, sampling_correction, weight }, copies) =
+            (stage.batch_loss, &self.copies[stage.table]);
         let terms = match loss {
             Loss::Softmax => include_str!("shaders/losses/softmax.wgsl"),
             Loss::Margin(_) => include_str!("shaders/losses/margin.wgsl"),
@@ -173,15 +173,15 @@ impl<'a> Chain<'a> {
             .source(include_str!("shaders/loss.wgsl"))
             .number("negatives", negatives)
             .number("rows_at", copies.slots.rows_at)
-            .number("first_answer", side.first_answer)
+            .number("first_answer", stage.first_answer)
             .number("first_candidate", copies.slots.first_candidate)
-            .number("first_query", side.first_query)
+            .number("first_query", stage.first_query)
             .number(
                 "first_gradient",
-                side.first_gradient + side.to_queries.splits() * self.examples,
+                stage.first_gradient + stage.to_queries.splits() * self.examples,
             )
             .float("margin", loss.margin().unwrap_or_default())
-            .float("handicap", handicap)
+            .float("sampling_correction", sampling_correction)
             .float("weight", weight)
             .reads("queries", "array<vec4f>", &self.queries)
             .reads("copies", "array<vec4f>", &copies.values)
@@ -195,11 +195,11 @@ impl<'a> Chain<'a> {
     fn backward(&self) -> Result<Kernel> {
         self.on_numbers("backward")
             .source(include_str!("shaders/backward.wgsl"))
-            .number("query_parts", self.sides[0].gradient_parts())
-            .number("pair_parts", self.sides.get(1).map_or(0, Side::gradient_parts))
+            .number("query_parts", self.stages[0].gradient_parts())
+            .number("pair_parts", self.stages.get(1).map_or(0, LossStage::gradient_parts))
             .reads("query_gradients", "array<f32>", &self.query_gradients)
             .writes("entity_gradients", "array<f32>", &self.copies[0].gradients)
-            .writes("link_gradients", "array<f32>", &self.copies[1].gradients)
+            .writes("relation_gradients", "array<f32>", &self.copies[1].gradients)
             .writes("losses", "array<f32>", self.losses)
             .build(self.examples)
     }
@@ -225,10 +225,10 @@ impl<'a> Chain<'a> {
             .source(include_str!("shaders/numbers.wgsl"))
             .constant("IS_COMPLEX", scoring.is_complex())
             .constant("HAS_PHASES", scoring.has_phases())
-            .constant("PREDICTS_RELATIONS", self.sides.len() > 1)
+            .constant("PREDICTS_RELATIONS", self.stages.len() > 1)
             .float("pair_scale", if scoring.has_phases() { PHASE_PAIR_SCALE } else { 1.0 })
             .number("rank", if scoring.is_complex() { dim / 2 } else { dim })
             .reads("entities", "array<f32>", &self.copies[0].values)
-            .reads("links", "array<f32>", &self.copies[1].values)
+            .reads("relations", "array<f32>", &self.copies[1].values)
     }
 }

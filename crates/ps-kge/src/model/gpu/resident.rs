@@ -20,7 +20,7 @@ use crate::model::cpu::{ENTITIES, KgeModel};
 const RUN_TIME: Duration = Duration::from_secs(5);
 /// A run of large tables lasts this many seconds per byte, so that returning them to the server takes about a tenth of
 /// the time.
-const RUN_TIME_A_BYTE: f64 = 1e-8;
+const RUN_TIME_PER_BYTE: f64 = 1e-8;
 /// GPU memory that the tables must leave free for ranking and for staging buffers. A failed staging allocation loses
 /// the device.
 const HEADROOM_WORDS: [usize; 3] = [32 << 20; 3];
@@ -38,18 +38,18 @@ pub(crate) struct Resident {
 }
 
 impl Resident {
-    /// Returns `None` if the tables do not fit the GPU, `most_bytes`, or one request to a server.
+    /// Returns `None` if the tables do not fit the GPU, `max_bytes`, or one request to a server.
     pub(crate) fn new(
         gpu: &Gpu,
         model: &KgeModel,
         batch_size: usize,
         threads: usize,
-        most_bytes: u64,
+        max_bytes: u64,
     ) -> Result<Option<Self>> {
         let shapes = shapes(model);
         let key_bytes = 8 * (shapes[0][0] + shapes[1][0]) as u64;
         if model.table_bytes()
-            > most_bytes.min(Limits::default().request_bytes.saturating_sub(key_bytes))
+            > max_bytes.min(Limits::default().request_bytes.saturating_sub(key_bytes))
         {
             return Ok(None);
         }
@@ -74,7 +74,7 @@ impl Resident {
         let Self { step, threads, .. } = self;
         let (layout, threads) = (step.layout, (*threads).min(run.len));
         let end = Instant::now()
-            + RUN_TIME.max(Duration::from_secs_f64(RUN_TIME_A_BYTE * model.table_bytes() as f64));
+            + RUN_TIME.max(Duration::from_secs_f64(RUN_TIME_PER_BYTE * model.table_bytes() as f64));
         thread::scope(|scope| {
             // Thread `t` prepares batches `t`, `t + threads` and so on, about two submissions ahead.
             let spawn = |first: usize| {
@@ -111,8 +111,8 @@ impl Resident {
 }
 
 pub(super) fn shapes(model: &KgeModel) -> [[usize; 2]; 2] {
-    let [dim, link_dim] = model.widths();
-    [[model.entities, 2 * dim], [2 * model.relations, 2 * link_dim]]
+    let [dim, relation_dim] = model.widths();
+    [[model.entities, 2 * dim], [2 * model.relations, 2 * relation_dim]]
 }
 
 impl Borrower<KgeModel> for Resident {

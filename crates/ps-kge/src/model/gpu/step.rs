@@ -5,15 +5,15 @@ use ps_gpu::Gpu;
 use ps_gpu::advanced::{Array, Kernel, Queue};
 
 use super::indices::{Layout, Placement};
-use super::kernels::Chain;
+use super::kernels::StepKernels;
 use super::padded;
-use super::table::{Table, Words};
+use super::table::{Table, WordArray};
 use crate::model::cpu::{KgeModel, Negatives};
 
-const MOST_STEPS_A_SUBMISSION: usize = 32;
+const MAX_STEPS_PER_SUBMISSION: usize = 32;
 /// Lavapipe silently ends a shader's loops after 65,535 iterations, and the update loops over all slots that hold one
 /// row.
-const MOST_SOFTWARE_SLOTS: usize = 20_000;
+const MAX_SOFTWARE_SLOTS: usize = 20_000;
 
 /// The compiled kernels of a training step, with the tables that they work on.
 #[derive(Debug)]
@@ -66,8 +66,9 @@ impl Step {
             queue.array(layout.examples)?,
             queue.array(1)?,
         );
-        let kernels = Chain::new(&queue, model, Words { array: &words, layout: &layout }, &losses)?
-            .kernels(&tables, &diverged)?;
+        let kernels =
+            StepKernels::new(&queue, model, WordArray { array: &words, layout: &layout }, &losses)?
+                .kernels(&tables, &diverged)?;
         Ok(Self { queue, layout, submission_len, words, tables, kernels, losses, diverged })
     }
 
@@ -106,7 +107,7 @@ impl Step {
 }
 
 fn submission_len(gpu: &Gpu, model: &KgeModel, layout: &Layout) -> usize {
-    let most = MOST_STEPS_A_SUBMISSION.min(Queue::largest_array(gpu) / layout.len);
+    let most = MAX_STEPS_PER_SUBMISSION.min(Queue::largest_array(gpu) / layout.len);
     ((Queue::submission_flops(gpu) / model.flops(layout.examples)) as usize).min(most).max(1)
 }
 
@@ -122,8 +123,8 @@ fn check_size(gpu: &Gpu, model: &KgeModel, Layout { examples, slots, .. }: &Layo
             words >> 18,
             most >> 18
         )
-    } else if gpu.is_software() && 2 * examples + draws > MOST_SOFTWARE_SLOTS {
-        format!("a software adapter takes at most {MOST_SOFTWARE_SLOTS} sampled rows in a step")
+    } else if gpu.is_software() && 2 * examples + draws > MAX_SOFTWARE_SLOTS {
+        format!("a software adapter takes at most {MAX_SOFTWARE_SLOTS} sampled rows in a step")
     } else {
         return Ok(());
     };

@@ -23,7 +23,7 @@ pub(super) struct Table {
 
 /// The rows of one table that a step has gathered into slots, with their gradients.
 #[derive(Debug)]
-pub(super) struct Copies {
+pub(super) struct GatheredRows {
     pub(super) slots: Slots,
     /// The number of floats from one slot to the next.
     pub(super) stride: usize,
@@ -35,12 +35,12 @@ pub(super) struct Copies {
 
 /// The array that holds the words of all steps in one submission.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Words<'a> {
+pub(super) struct WordArray<'a> {
     pub(super) array: &'a Array,
     pub(super) layout: &'a Layout,
 }
 
-impl<'a> Words<'a> {
+impl<'a> WordArray<'a> {
     /// Starts building a kernel that sees the current step's part of the array as `words`.
     pub(super) fn kernel(self, queue: &'a Queue, name: &'a str) -> KernelBuilder<'a> {
         queue.kernel(name).window("words", self.array, self.layout.len)
@@ -87,8 +87,8 @@ impl Table {
     pub(super) fn gather(
         &self,
         queue: &Queue,
-        words: Words<'_>,
-        copies: &Copies,
+        words: WordArray<'_>,
+        copies: &GatheredRows,
     ) -> Result<Vec<Kernel>> {
         let kernel = |(rows, array): &(Range<usize>, Array)| {
             self.describe(words.kernel(queue, "gather"), rows, copies)
@@ -105,12 +105,12 @@ impl Table {
     pub(super) fn update(
         &self,
         queue: &Queue,
-        words: Words<'_>,
-        copies: &Copies,
+        words: WordArray<'_>,
+        copies: &GatheredRows,
         optimizer: Adagrad,
         diverged: &Array,
     ) -> Result<Vec<Kernel>> {
-        let (Slots { first_candidate, len, most_distinct, order_at, starts_at, .. }, rule) =
+        let (Slots { first_candidate, len, max_distinct, order_at, starts_at, .. }, rule) =
             (copies.slots, adagrad_source(optimizer)?);
         let kernel = |(rows, array): &(Range<usize>, Array)| {
             self.describe(words.kernel(queue, "update"), rows, copies)
@@ -125,7 +125,7 @@ impl Table {
                 .reads("gradients", "array<f32>", &copies.gradients)
                 .writes("table", "array<f32>", array)
                 .writes("diverged", "atomic<u32>", diverged)
-                .build((most_distinct * self.width).div_ceil(THREADS))
+                .build((max_distinct * self.width).div_ceil(THREADS))
         };
         self.chunks.iter().map(kernel).collect()
     }
@@ -134,7 +134,7 @@ impl Table {
         &self,
         kernel: KernelBuilder<'a>,
         rows: &Range<usize>,
-        copies: &Copies,
+        copies: &GatheredRows,
     ) -> KernelBuilder<'a> {
         kernel
             .source(include_str!("shaders/table.wgsl"))

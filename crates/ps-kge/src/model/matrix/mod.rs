@@ -11,7 +11,7 @@ use self::panels::{PanelRow, TILE_ROWS};
 
 /// A block of the left factor with about this many values stays in the cache.
 const BLOCK_VALUES: usize = 1 << 20;
-const LEAST_BLOCK_ROWS: usize = 16 * TILE_ROWS;
+const MIN_BLOCK_ROWS: usize = 16 * TILE_ROWS;
 
 /// A view of a whole slice as a matrix.
 #[derive(Clone, Copy, Debug)]
@@ -64,9 +64,9 @@ impl Panels {
 /// for each block, so it needs about as many rows as columns to amortize that.
 pub(crate) fn block_rows(columns: usize) -> usize {
     if panels::are_faster() {
-        LEAST_BLOCK_ROWS
+        MIN_BLOCK_ROWS
     } else {
-        columns.min(BLOCK_VALUES / columns).max(LEAST_BLOCK_ROWS)
+        columns.min(BLOCK_VALUES / columns).max(MIN_BLOCK_ROWS)
     }
 }
 

@@ -77,8 +77,8 @@ fn softplus_terms_on<S: Simd>(simd: S, scores: &mut [f32], weights: &[f32], shif
         (weights * x.simd_lt(zero).select(small, zero + 1.0) / (small + 1.0)).store_slice(chunk);
     }
     let term = |(score, weight): (&mut f32, &f32)| {
-        let (value, slope) = softplus(*score + shift);
-        *score = weight * slope;
+        let (value, grad) = softplus(*score + shift);
+        *score = weight * grad;
         weight * value
     };
     sums.reduce_sum() + rest.iter_mut().zip(&weights[whole..]).map(term).sum::<f32>()

@@ -15,16 +15,16 @@ impl Scoring for ComplEx {
         true
     }
 
-    fn query(&self, out: &mut [f32], entity: &[f32], link: &[f32]) {
-        multiply(out, entity, link);
+    fn query(&self, out: &mut [f32], entity: &[f32], relation: &[f32]) {
+        multiply(out, entity, relation);
     }
 
-    fn backward(&self, slope: &[f32], entity: Row<'_>, link: Row<'_>) {
-        add_times_conjugate(entity.gradients, slope, link.values);
-        add_times_conjugate(link.gradients, slope, entity.values);
+    fn backward(&self, grad: &[f32], entity: Row<'_>, relation: Row<'_>) {
+        add_times_conjugate(entity.gradients, grad, relation.values);
+        add_times_conjugate(relation.gradients, grad, entity.values);
     }
 
-    fn start(&self, seed: u64) -> (RowInit, f64) {
+    fn defaults(&self, seed: u64) -> (RowInit, f64) {
         (RowInit::Normal { deviation: 1e-3, seed }, 0.1)
     }
 }

@@ -16,25 +16,25 @@ impl Scoring for DistMult {
         false
     }
 
-    fn query(&self, out: &mut [f32], entity: &[f32], link: &[f32]) {
+    fn query(&self, out: &mut [f32], entity: &[f32], relation: &[f32]) {
         dispatch!(Level::new(), _ => {
-            for ((out, entity), link) in out.iter_mut().zip(entity).zip(link) {
-                *out = entity * link;
+            for ((out, entity), relation) in out.iter_mut().zip(entity).zip(relation) {
+                *out = entity * relation;
             }
         });
     }
 
-    fn backward(&self, slope: &[f32], entity: Row<'_>, link: Row<'_>) {
+    fn backward(&self, grad: &[f32], entity: Row<'_>, relation: Row<'_>) {
         dispatch!(Level::new(), _ => {
-            for (gradients, other) in [(entity.gradients, link.values), (link.gradients, entity.values)] {
-                for ((gradient, slope), other) in gradients.iter_mut().zip(slope).zip(other) {
-                    *gradient += slope * other;
+            for (gradients, other) in [(entity.gradients, relation.values), (relation.gradients, entity.values)] {
+                for ((gradient, grad), other) in gradients.iter_mut().zip(grad).zip(other) {
+                    *gradient += grad * other;
                 }
             }
         });
     }
 
-    fn start(&self, seed: u64) -> (RowInit, f64) {
+    fn defaults(&self, seed: u64) -> (RowInit, f64) {
         (RowInit::Normal { deviation: 1e-3, seed }, 0.1)
     }
 }

@@ -27,14 +27,14 @@ pub(crate) trait Scoring: Sync {
     fn is_complex(&self) -> bool;
 
     /// Writes the query vector of an entity and a relation to `out`.
-    fn query(&self, out: &mut [f32], entity: &[f32], link: &[f32]);
+    fn query(&self, out: &mut [f32], entity: &[f32], relation: &[f32]);
 
     /// Backpropagates `grad`, the gradient of the query, and adds the results to the entity's and the relation's
     /// gradients.
-    fn backward(&self, slope: &[f32], entity: Row<'_>, link: Row<'_>);
+    fn backward(&self, grad: &[f32], entity: Row<'_>, relation: Row<'_>);
 
     /// The initializer of the embeddings, and the default learning rate that suits it.
-    fn start(&self, seed: u64) -> (RowInit, f64);
+    fn defaults(&self, seed: u64) -> (RowInit, f64);
 
     /// Whether a relation's row holds one angle for each complex component. Angles are not regularized.
     fn has_phases(&self) -> bool {

@@ -26,9 +26,9 @@ pub enum Loss {
 pub(crate) struct Terms {
     pub(crate) loss: f32,
     /// The gradient of the answer's score.
-    pub(crate) by_answer: f32,
+    pub(crate) answer_grad: f32,
     /// The factor that turns the values that [`Loss::terms`] leaves in `scores` into gradients.
-    pub(crate) by_negatives: f32,
+    pub(crate) negatives_scale: f32,
 }
 
 impl Loss {
@@ -45,18 +45,18 @@ impl Loss {
         self,
         answer: f32,
         scores: &mut [f32],
-        handicap: f32,
+        sampling_correction: f32,
         weights: &mut Vec<f32>,
     ) -> Terms {
         match self {
             Self::Softmax => {
-                let answer = answer - handicap;
+                let answer = answer - sampling_correction;
                 let (top, wrong) = exponentiate(scores, answer);
                 let total = wrong + (answer - top).exp();
                 Terms {
                     loss: total.ln() + top - answer,
-                    by_answer: -wrong / total,
-                    by_negatives: total.recip(),
+                    answer_grad: -wrong / total,
+                    negatives_scale: total.recip(),
                 }
             }
             Self::Margin(margin) => dispatch!(Level::new(), _ => {
@@ -69,17 +69,17 @@ impl Loss {
                     *excess = f32::from(*excess > 0.0);
                 }
                 let violations = sum(scores);
-                Terms { loss, by_answer: -share * violations, by_negatives: share }
+                Terms { loss, answer_grad: -share * violations, negatives_scale: share }
             }),
             Self::Adversarial(margin) => {
                 scores[..].clone_into(weights);
                 // The weights sum to at least 1, unless every negative sample is masked.
                 let share = exponentiate(weights, f32::MIN).1.max(1.0).recip();
-                let (own, slope) = softplus(-margin - answer);
+                let (own, grad) = softplus(-margin - answer);
                 Terms {
                     loss: own + share * softplus_terms(scores, weights, margin),
-                    by_answer: -slope,
-                    by_negatives: share,
+                    answer_grad: -grad,
+                    negatives_scale: share,
                 }
             }
         }

@@ -66,7 +66,7 @@ fn panel_distances<S: Simd>(simd: S, queries: &[f32], panel: &[f32]) -> [[f32; P
 
 /// The L1 case of [`Candidates::backward`](super::Candidates::backward), for scores of `-scale` times the distance.
 pub(super) fn backward(
-    slopes: &[f32],
+    grads: &[f32],
     scale: f32,
     dim: usize,
     queries: Row<'_>,
@@ -76,14 +76,14 @@ pub(super) fn backward(
     queries.gradients.fill(0.0);
     for first in (0..count).step_by(PANEL) {
         let rows = queries.values.chunks(dim).zip(queries.gradients.chunks_mut(dim));
-        for ((query, gradients), slopes) in rows.zip(slopes.chunks(count)) {
+        for ((query, gradients), grads) in rows.zip(grads.chunks(count)) {
             dispatch!(Level::new(), _ => {
-                for (number, slope) in slopes.iter().enumerate().skip(first).take(PANEL) {
-                    let (candidate, slope) = (candidates.row(number, dim), (scale * slope).to_bits());
+                for (number, grad) in grads.iter().enumerate().skip(first).take(PANEL) {
+                    let (candidate, grad) = (candidates.row(number, dim), (scale * grad).to_bits());
                     let both = gradients.iter_mut().zip(candidate.gradients);
                     for ((dq, dc), (q, c)) in both.zip(query.iter().zip(candidate.values)) {
-                        let pull = f32::from_bits(slope ^ ((c - q).to_bits() & (1 << 31)));
-                        (*dq, *dc) = (*dq + pull, *dc - pull);
+                        let coefficient = f32::from_bits(grad ^ ((c - q).to_bits() & (1 << 31)));
+                        (*dq, *dc) = (*dq + coefficient, *dc - coefficient);
                     }
                 }
             });

@@ -13,7 +13,7 @@ pub(crate) const L2_SCALE: f32 = 4.0;
 pub(crate) const L1_SCALE: f32 = 1.0 / 3.0;
 /// The floor of a squared distance. Below it, the result of a matrix product is rounding noise and has no usable
 /// gradient.
-pub(crate) const LEAST_SQUARE: f32 = 1e-6;
+pub(crate) const MIN_SQUARE: f32 = 1e-6;
 /// The candidates' gradients read the coefficients by column, which is slow once they leave the cache. This many rows
 /// fit.
 const ROWS_AT_ONCE: usize = 144;
@@ -93,7 +93,7 @@ impl Candidates<'_> {
     pub(crate) fn backward(
         &self,
         factor: Option<Factor<'_>>,
-        pulls: &[f32],
+        coefficients: &[f32],
         queries: Row<'_>,
         gradients: &mut [f32],
         scratch: &mut MetricScratch,
@@ -101,20 +101,20 @@ impl Candidates<'_> {
         let (dim, count) = (self.dim, self.len());
         let Some(factor) = factor else {
             return manhattan::backward(
-                pulls,
+                coefficients,
                 L1_SCALE,
                 dim,
                 queries,
                 Row { values: self.values, gradients },
             );
         };
-        product(queries.gradients, Matrix::new(pulls, count), factor);
-        for (pulls, rows) in
-            pulls.chunks(ROWS_AT_ONCE * count).zip(queries.values.chunks(ROWS_AT_ONCE * dim))
+        product(queries.gradients, Matrix::new(coefficients, count), factor);
+        for (coefficients, rows) in
+            coefficients.chunks(ROWS_AT_ONCE * count).zip(queries.values.chunks(ROWS_AT_ONCE * dim))
         {
             add_product(
                 gradients,
-                Matrix::new(pulls, count).transposed(),
+                Matrix::new(coefficients, count).transposed(),
                 scratch.panels.pack(Matrix::new(rows, dim)),
             );
         }
@@ -123,9 +123,9 @@ impl Candidates<'_> {
             totals.clear();
             totals.resize(count, 0.0);
             let rows = queries.gradients.chunks_mut(dim).zip(queries.values.chunks(dim));
-            for ((gradients, query), pulls) in rows.zip(pulls.chunks(count)) {
-                add_scaled(gradients, -sum(pulls), query);
-                add_scaled(totals, 1.0, pulls);
+            for ((gradients, query), coefficients) in rows.zip(coefficients.chunks(count)) {
+                add_scaled(gradients, -sum(coefficients), query);
+                add_scaled(totals, 1.0, coefficients);
             }
             let rows = gradients.chunks_mut(dim).zip(self.values.chunks(dim));
             rows.zip(totals)
@@ -162,27 +162,27 @@ impl Metric {
     }
 
     /// Backpropagates `grad`, the gradient of one candidate's `score`, and adds the results to both rows' gradients.
-    pub(crate) fn backward_one(self, slope: f32, score: f32, query: Row<'_>, candidate: Row<'_>) {
+    pub(crate) fn backward_one(self, grad: f32, score: f32, query: Row<'_>, candidate: Row<'_>) {
         let gradients = query.gradients.iter_mut().zip(candidate.gradients);
         let all = gradients.zip(query.values.iter().zip(candidate.values));
-        let pull = euclidean_slope(slope, score);
+        let coefficient = euclidean_coefficient(grad, score);
         dispatch!(Level::new(), _ => match self {
-            Self::Dot => all.for_each(|((dq, dc), (q, c))| (*dq, *dc) = (*dq + slope * c, *dc + slope * q)),
-            Self::L2 => all.for_each(|((dq, dc), (q, c))| (*dq, *dc) = (*dq + pull * (c - q), *dc - pull * (c - q))),
+            Self::Dot => all.for_each(|((dq, dc), (q, c))| (*dq, *dc) = (*dq + grad * c, *dc + grad * q)),
+            Self::L2 => all.for_each(|((dq, dc), (q, c))| (*dq, *dc) = (*dq + coefficient * (c - q), *dc - coefficient * (c - q))),
             Self::L1 => all.for_each(|((dq, dc), (q, c))| {
-                let pull = L1_SCALE * slope * 1_f32.copysign(c - q);
-                (*dq, *dc) = (*dq + pull, *dc - pull);
+                let coefficient = L1_SCALE * grad * 1_f32.copysign(c - q);
+                (*dq, *dc) = (*dq + coefficient, *dc - coefficient);
             }),
         });
     }
 
     /// Replaces one query's `scores` by the coefficients that [`Candidates::backward`] takes. The gradients of the
     /// scores are `factor` times `grads`.
-    pub(crate) fn replace_by_pulls(self, scores: &mut [f32], factor: f32, slopes: &[f32]) {
-        let both = scores.iter_mut().zip(slopes);
+    pub(crate) fn write_coefficients(self, scores: &mut [f32], factor: f32, grads: &[f32]) {
+        let both = scores.iter_mut().zip(grads);
         dispatch!(Level::new(), _ => match self {
-            Self::Dot | Self::L1 => both.for_each(|(score, slope)| *score = factor * slope),
-            Self::L2 => both.for_each(|(score, slope)| *score = euclidean_slope(factor * slope, *score)),
+            Self::Dot | Self::L1 => both.for_each(|(score, grad)| *score = factor * grad),
+            Self::L2 => both.for_each(|(score, grad)| *score = euclidean_coefficient(factor * grad, *score)),
         });
     }
 }
@@ -190,11 +190,11 @@ impl Metric {
 /// The L2 score of a squared distance. Unlike `max`, the comparison preserves NaN.
 #[inline(always)]
 fn euclidean(square: f32) -> f32 {
-    -L2_SCALE * (if square < LEAST_SQUARE { LEAST_SQUARE } else { square }).sqrt()
+    -L2_SCALE * (if square < MIN_SQUARE { MIN_SQUARE } else { square }).sqrt()
 }
 
 /// The coefficient of `candidate - query` in the query's gradient.
 #[inline(always)]
-fn euclidean_slope(slope: f32, score: f32) -> f32 {
-    -L2_SCALE * L2_SCALE * slope / score
+fn euclidean_coefficient(grad: f32, score: f32) -> f32 {
+    -L2_SCALE * L2_SCALE * grad / score
 }

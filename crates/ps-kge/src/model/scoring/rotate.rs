@@ -16,25 +16,25 @@ impl Scoring for RotatE {
         true
     }
 
-    fn query(&self, out: &mut [f32], entity: &[f32], link: &[f32]) {
+    fn query(&self, out: &mut [f32], entity: &[f32], relation: &[f32]) {
         dispatch!(Level::new(), _ => {
-            let rank = link.len();
+            let rank = relation.len();
             let ((real, imaginary), (a, b)) = (halves_mut(out, rank), halves(entity, rank));
             for k in 0..rank {
-                let (sin, cos) = sin_cos(link[k]);
+                let (sin, cos) = sin_cos(relation[k]);
                 real[k] = a[k] * cos - b[k] * sin;
                 imaginary[k] = a[k] * sin + b[k] * cos;
             }
         });
     }
 
-    fn backward(&self, slope: &[f32], entity: Row<'_>, link: Row<'_>) {
+    fn backward(&self, grad: &[f32], entity: Row<'_>, relation: Row<'_>) {
         dispatch!(Level::new(), _ => {
-            let rank = link.values.len();
-            let ((real, imaginary), angles) = (halves_mut(entity.gradients, rank), &mut link.gradients[..rank]);
-            let ((a, b), (c, d)) = (halves(entity.values, rank), halves(slope, rank));
+            let rank = relation.values.len();
+            let ((real, imaginary), angles) = (halves_mut(entity.gradients, rank), &mut relation.gradients[..rank]);
+            let ((a, b), (c, d)) = (halves(entity.values, rank), halves(grad, rank));
             for k in 0..rank {
-                let (sin, cos) = sin_cos(link.values[k]);
+                let (sin, cos) = sin_cos(relation.values[k]);
                 let turned_back = (c[k] * cos + d[k] * sin, d[k] * cos - c[k] * sin);
                 real[k] += turned_back.0;
                 imaginary[k] += turned_back.1;
@@ -43,7 +43,7 @@ impl Scoring for RotatE {
         });
     }
 
-    fn start(&self, seed: u64) -> (RowInit, f64) {
+    fn defaults(&self, seed: u64) -> (RowInit, f64) {
         (RowInit::Normal { deviation: 0.05, seed }, 0.05)
     }
 

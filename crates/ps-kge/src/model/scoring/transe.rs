@@ -19,17 +19,17 @@ impl Scoring for TransE {
         false
     }
 
-    fn query(&self, out: &mut [f32], entity: &[f32], link: &[f32]) {
+    fn query(&self, out: &mut [f32], entity: &[f32], relation: &[f32]) {
         out.copy_from_slice(entity);
-        add_scaled(out, 1.0, link);
+        add_scaled(out, 1.0, relation);
     }
 
-    fn backward(&self, slope: &[f32], entity: Row<'_>, link: Row<'_>) {
-        add_scaled(entity.gradients, 1.0, slope);
-        add_scaled(link.gradients, 1.0, slope);
+    fn backward(&self, grad: &[f32], entity: Row<'_>, relation: Row<'_>) {
+        add_scaled(entity.gradients, 1.0, grad);
+        add_scaled(relation.gradients, 1.0, grad);
     }
 
-    fn start(&self, seed: u64) -> (RowInit, f64) {
+    fn defaults(&self, seed: u64) -> (RowInit, f64) {
         (RowInit::Normal { deviation: 0.05, seed }, 0.05)
     }
 }

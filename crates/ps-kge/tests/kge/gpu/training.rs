@@ -1,4 +1,4 @@
-//! Whole runs, with tables that stay on the card and with tables that do not.
+//! Whole runs, with tables that stay on the GPU and with tables that do not.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
@@ -54,7 +54,7 @@ fn assert_alike(what: &str, actual: &Trained, expected: &Trained) {
 }
 
 #[test]
-fn tables_on_the_card_train_as_the_cpus_do() {
+fn tables_on_the_gpu_train_as_the_cpus_do() {
     let (gpu, graph) = (gpu!(), graph());
     for kind in [ModelKind::ComplEx, ModelKind::TransE, ModelKind::RotatE] {
         let run = |device| {
@@ -116,7 +116,7 @@ fn neither_the_mode_nor_the_threads_nor_early_returns_change_a_bit() {
                 assert!(device.flush(Duration::from_mins(1)));
             }
         });
-        // Its tables come back to a server on the card, too.
+        // Its tables come back to a server on the GPU, too.
         let server = ParameterServer::builder().device(super::open().unwrap());
         let outcome = train(server, &graph, &options(device.clone(), 3).workers(3));
         is_done.store(true, SeqCst);

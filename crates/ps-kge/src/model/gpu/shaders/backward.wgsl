@@ -2,7 +2,7 @@
 // already written the direct gradients of the answer entity and, with relation prediction, of the relation.
 
 // Component k of a query's gradient: the sum of its `parts`, which start in row `first`.
-fn slope_of(first: u32, parts: u32, k: u32) -> vec2f {
+fn query_grad(first: u32, parts: u32, k: u32) -> vec2f {
     var sum = vec2f();
     for (var part = 0u; part < parts; part++) {
         let at = places(first + part * args.examples, k);
@@ -17,36 +17,36 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     if example >= batch_len() {
         return;
     }
-    let pull = 3.0 * regularization() / f32(batch_len());
+    let coefficient = 3.0 * regularization() / f32(batch_len());
     var cubes = 0.0;
     for (var k = thread; k < args.rank; k += THREADS) {
         let row = triple_of(example, k);
         let own = places(example, k);
         let answer = places(args.examples + example, k);
-        var slopes = query_backward(row, slope_of(example, args.query_parts, k));
-        slopes.answer += number(entity_gradients[answer.x], entity_gradients[answer.y]);
+        var grads = query_backward(row, query_grad(example, args.query_parts, k));
+        grads.answer += number(entity_gradients[answer.x], entity_gradients[answer.y]);
         if PREDICTS_RELATIONS {
             let first = args.query_parts * args.examples + example;
-            let by_pair = pair_backward(row, args.pair_scale * slope_of(first, args.pair_parts, k));
-            slopes.given += by_pair.given;
-            slopes.link += number(link_gradients[own.x], link_gradients[own.y]);
-            slopes.answer += by_pair.answer;
+            let by_pair = pair_backward(row, args.pair_scale * query_grad(first, args.pair_parts, k));
+            grads.given += by_pair.given;
+            grads.relation += number(relation_gradients[own.x], relation_gradients[own.y]);
+            grads.answer += by_pair.answer;
         }
-        if pull > 0.0 {
+        if coefficient > 0.0 {
             // Angles are not regularized.
-            let moduli = vec3f(length(row.given), select(length(row.link), 0.0, HAS_PHASES), length(row.answer));
+            let moduli = vec3f(length(row.given), select(length(row.relation), 0.0, HAS_PHASES), length(row.answer));
             cubes += dot(moduli * moduli, moduli);
-            slopes.given += pull * moduli.x * row.given;
-            slopes.link += pull * moduli.y * row.link;
-            slopes.answer += pull * moduli.z * row.answer;
+            grads.given += coefficient * moduli.x * row.given;
+            grads.relation += coefficient * moduli.y * row.relation;
+            grads.answer += coefficient * moduli.z * row.answer;
         }
-        entity_gradients[own.x] = slopes.given.x;
-        link_gradients[own.x] = slopes.link.x;
-        entity_gradients[answer.x] = slopes.answer.x;
+        entity_gradients[own.x] = grads.given.x;
+        relation_gradients[own.x] = grads.relation.x;
+        entity_gradients[answer.x] = grads.answer.x;
         if IS_COMPLEX {
-            entity_gradients[own.y] = slopes.given.y;
-            link_gradients[own.y] = slopes.link.y;
-            entity_gradients[answer.y] = slopes.answer.y;
+            entity_gradients[own.y] = grads.given.y;
+            relation_gradients[own.y] = grads.relation.y;
+            entity_gradients[answer.y] = grads.answer.y;
         }
     }
     let penalty = regularization() * reduce(thread, vec3f(cubes, 0.0, 0.0)).x;

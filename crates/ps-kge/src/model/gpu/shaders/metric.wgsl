@@ -14,7 +14,7 @@ fn terms(query: vec4f, candidate: vec4f) -> vec4f {
 fn scores_of(sums: vec4f) -> vec4f {
     if IS_L2 {
         // Unlike `max`, `select` preserves NaN.
-        return -L2_SCALE * sqrt(select(sums, vec4f(LEAST_SQUARE), sums < vec4f(LEAST_SQUARE)));
+        return -L2_SCALE * sqrt(select(sums, vec4f(MIN_SQUARE), sums < vec4f(MIN_SQUARE)));
     } else if IS_L1 {
         return -L1_SCALE * sums;
     }
@@ -27,16 +27,16 @@ fn score_of(sum: f32) -> f32 {
 
 // Turns `grads`, the gradients of `scores`, into coefficients. A query's gradient is its coefficient times
 // `query_direction`, and a candidate's is the coefficient times `candidate_direction`.
-fn pulls_of(slopes: vec4f, scores: vec4f) -> vec4f {
+fn coefficients_of(grads: vec4f, scores: vec4f) -> vec4f {
     if IS_L2 {
-        return -L2_SCALE * L2_SCALE * slopes / scores;
+        return -L2_SCALE * L2_SCALE * grads / scores;
     } else if IS_L1 {
-        return L1_SCALE * slopes;
+        return L1_SCALE * grads;
     }
-    return slopes;
+    return grads;
 }
 
-fn toward(query: vec4f, candidate: vec4f) -> vec4f {
+fn query_direction(query: vec4f, candidate: vec4f) -> vec4f {
     if IS_L2 {
         return candidate - query;
     } else if IS_L1 {
@@ -45,6 +45,6 @@ fn toward(query: vec4f, candidate: vec4f) -> vec4f {
     return candidate;
 }
 
-fn back_toward(query: vec4f, candidate: vec4f) -> vec4f {
-    return select(query, -toward(query, candidate), IS_L2 || IS_L1);
+fn candidate_direction(query: vec4f, candidate: vec4f) -> vec4f {
+    return select(query, -query_direction(query, candidate), IS_L2 || IS_L1);
 }

@@ -13,7 +13,7 @@ fn number(real: f32, imaginary: f32) -> vec2f {
 // One component of each of an example's three rows. `given` is the query entity.
 struct Triple {
     given: vec2f,
-    link: vec2f,
+    relation: vec2f,
     answer: vec2f,
 }
 
@@ -22,7 +22,7 @@ fn triple_of(example: u32, k: u32) -> Triple {
     let answer = places(args.examples + example, k);
     return Triple(
         number(entities[own.x], entities[own.y]),
-        number(links[own.x], links[own.y]),
+        number(relations[own.x], relations[own.y]),
         number(entities[answer.x], entities[answer.y]),
     );
 }

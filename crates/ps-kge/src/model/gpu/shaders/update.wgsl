@@ -5,7 +5,7 @@ fn slot_at(place: u32) -> u32 {
     return words[args.order_at + place];
 }
 
-fn slope(slot: u32, column: u32) -> f32 {
+fn grad(slot: u32, column: u32) -> f32 {
     return gradients[slot * args.stride + column];
 }
 
@@ -14,14 +14,14 @@ fn sum_of_slots(start: u32, end: u32, column: u32) -> f32 {
     var place = start;
     // A frequent relation fills hundreds of slots, and issuing four loads at once hides their latency.
     for (; place + 4u <= end && slot_at(place + 3u) < args.first_candidate; place += 4u) {
-        sum += (slope(slot_at(place), column) + slope(slot_at(place + 1u), column))
-            + (slope(slot_at(place + 2u), column) + slope(slot_at(place + 3u), column));
+        sum += (grad(slot_at(place), column) + grad(slot_at(place + 1u), column))
+            + (grad(slot_at(place + 2u), column) + grad(slot_at(place + 3u), column));
     }
     for (; place < end; place++) {
         let slot = slot_at(place);
-        sum += slope(slot, column);
+        sum += grad(slot, column);
         for (var split = 1u; split < args.splits && slot >= args.first_candidate; split++) {
-            sum += slope(slot + split * args.candidates, column);
+            sum += grad(slot + split * args.candidates, column);
         }
     }
     return sum;

@@ -12,20 +12,20 @@ fn sigmoid(x: vec4f) -> vec4f {
 }
 
 // The softmax's denominator is at least 1, unless every negative sample is masked.
-fn denominator(standing: Standing) -> f32 {
-    return max(standing.totals.x, 1.0);
+fn denominator(stats: ScoreStats) -> f32 {
+    return max(stats.totals.x, 1.0);
 }
 
-fn addends(standing: Standing, scores: vec4f) -> mat2x4f {
-    let weights = flushed_exp(scores - standing.top);
+fn loss_terms(stats: ScoreStats, scores: vec4f) -> mat2x4f {
+    let weights = flushed_exp(scores - stats.top);
     return mat2x4f(weights, weights * softplus(scores + args.margin));
 }
 
-fn outcome(standing: Standing) -> vec2f {
-    let own = vec4f(-args.margin - standing.truth);
-    return vec2f(softplus(own).x + standing.totals.y / denominator(standing), -sigmoid(own).x);
+fn loss_and_grad(stats: ScoreStats) -> vec2f {
+    let own = vec4f(-args.margin - stats.answer_score);
+    return vec2f(softplus(own).x + stats.totals.y / denominator(stats), -sigmoid(own).x);
 }
 
-fn slopes(standing: Standing, scores: vec4f) -> vec4f {
-    return flushed_exp(scores - standing.top) * sigmoid(scores + args.margin) / denominator(standing);
+fn grads(stats: ScoreStats, scores: vec4f) -> vec4f {
+    return flushed_exp(scores - stats.top) * sigmoid(scores + args.margin) / denominator(stats);
 }

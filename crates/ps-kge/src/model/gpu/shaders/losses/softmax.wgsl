@@ -2,23 +2,23 @@
 // is the sum of the exponentials, and the second is unused.
 
 // The value that is subtracted from every score, so that no exponential overflows.
-fn shift(standing: Standing) -> f32 {
-    return max(standing.top, standing.truth - args.handicap);
+fn shift(stats: ScoreStats) -> f32 {
+    return max(stats.top, stats.answer_score - args.sampling_correction);
 }
 
-fn denominator(standing: Standing) -> f32 {
-    return standing.totals.x + exp(standing.truth - args.handicap - shift(standing));
+fn denominator(stats: ScoreStats) -> f32 {
+    return stats.totals.x + exp(stats.answer_score - args.sampling_correction - shift(stats));
 }
 
-fn addends(standing: Standing, scores: vec4f) -> mat2x4f {
-    return mat2x4f(flushed_exp(scores - shift(standing)), vec4f());
+fn loss_terms(stats: ScoreStats, scores: vec4f) -> mat2x4f {
+    return mat2x4f(flushed_exp(scores - shift(stats)), vec4f());
 }
 
-fn outcome(standing: Standing) -> vec2f {
-    let gap = shift(standing) - (standing.truth - args.handicap);
-    return vec2f(log(denominator(standing)) + gap, -standing.totals.x / denominator(standing));
+fn loss_and_grad(stats: ScoreStats) -> vec2f {
+    let gap = shift(stats) - (stats.answer_score - args.sampling_correction);
+    return vec2f(log(denominator(stats)) + gap, -stats.totals.x / denominator(stats));
 }
 
-fn slopes(standing: Standing, scores: vec4f) -> vec4f {
-    return flushed_exp(scores - shift(standing)) / denominator(standing);
+fn grads(stats: ScoreStats, scores: vec4f) -> vec4f {
+    return flushed_exp(scores - shift(stats)) / denominator(stats);
 }

@@ -10,11 +10,11 @@ fn times_conjugate(a: vec2f, b: vec2f) -> vec2f {
 
 // The vector that candidate entities are scored against.
 fn query(row: Triple) -> vec2f {
-    return times(row.given, row.link);
+    return times(row.given, row.relation);
 }
 
-fn query_backward(row: Triple, slope: vec2f) -> Triple {
-    return Triple(times_conjugate(slope, row.link), times_conjugate(slope, row.given), vec2f());
+fn query_backward(row: Triple, grad: vec2f) -> Triple {
+    return Triple(times_conjugate(grad, row.relation), times_conjugate(grad, row.given), vec2f());
 }
 
 // The vector that candidate relations are scored against.
@@ -22,6 +22,6 @@ fn pair(row: Triple) -> vec2f {
     return times_conjugate(row.answer, row.given);
 }
 
-fn pair_backward(row: Triple, slope: vec2f) -> Triple {
-    return Triple(times_conjugate(row.answer, slope), vec2f(), times(slope, row.given));
+fn pair_backward(row: Triple, grad: vec2f) -> Triple {
+    return Triple(times_conjugate(row.answer, grad), vec2f(), times(grad, row.given));
 }
