@@ -30,12 +30,8 @@ impl Embeddings {
         let [entities, relations] =
             weights.try_into().map_err(|_| ps_core::Error::unknown("the answer is incomplete"))?;
         let dim = entities.values.len() / shape.entities;
-        Ok(Self {
-            kind: shape.kind,
-            dim,
-            entities: entities.values.into_vec()?.into(),
-            relations: relations.values.into_vec()?.into(),
-        })
+        let (entities, relations) = (entities.values.into_vec()?, relations.values.into_vec()?);
+        Ok(Self { kind: shape.kind, dim, entities: entities.into(), relations: relations.into() })
     }
 
     /// The weights before the first training step.

@@ -70,77 +70,36 @@ pub struct Options {
     pub seed: u64,
 }
 
+/// Defines a chainable setter for each optional field.
+macro_rules! setters {
+    ($($field:ident: $type:ty,)+) => {$(
+        #[doc = concat!("Sets [`", stringify!($field), "`](field@Self::", stringify!($field), ").")]
+        #[must_use]
+        pub fn $field(self, $field: $type) -> Self {
+            Self { $field: Some($field), ..self }
+        }
+    )+};
+}
+
 impl Options {
-    /// Sets [`model`](field@Self::model).
-    #[must_use]
-    pub fn model(self, model: ModelKind) -> Self {
-        Self { model: Some(model), ..self }
-    }
-
-    /// Sets [`loss`](field@Self::loss).
-    #[must_use]
-    pub fn loss(self, loss: LossKind) -> Self {
-        Self { loss: Some(loss), ..self }
-    }
-
-    /// Sets [`margin`](field@Self::margin).
-    #[must_use]
-    pub fn margin(self, margin: f32) -> Self {
-        Self { margin: Some(margin), ..self }
-    }
-
-    /// Sets [`dim`](field@Self::dim).
-    #[must_use]
-    pub fn dim(self, dim: usize) -> Self {
-        Self { dim: Some(dim), ..self }
-    }
-
-    /// Sets [`negatives`](field@Self::negatives).
-    #[must_use]
-    pub fn negatives(self, negatives: Negatives) -> Self {
-        Self { negatives: Some(negatives), ..self }
-    }
-
-    /// Sets [`epochs`](field@Self::epochs).
-    #[must_use]
-    pub fn epochs(self, epochs: u64) -> Self {
-        Self { epochs: Some(epochs), ..self }
-    }
-
-    /// Sets [`batch_size`](field@Self::batch_size).
-    #[must_use]
-    pub fn batch_size(self, batch_size: usize) -> Self {
-        Self { batch_size: Some(batch_size), ..self }
-    }
-
-    /// Sets [`learning_rate`](field@Self::learning_rate).
-    #[must_use]
-    pub fn learning_rate(self, learning_rate: f64) -> Self {
-        Self { learning_rate: Some(learning_rate), ..self }
-    }
-
-    /// Sets [`regularization`](field@Self::regularization).
-    #[must_use]
-    pub fn regularization(self, regularization: f64) -> Self {
-        Self { regularization: Some(regularization), ..self }
-    }
-
-    /// Sets [`relation_weight`](field@Self::relation_weight).
-    #[must_use]
-    pub fn relation_weight(self, relation_weight: f64) -> Self {
-        Self { relation_weight: Some(relation_weight), ..self }
+    setters! {
+        model: ModelKind,
+        loss: LossKind,
+        margin: f32,
+        dim: usize,
+        negatives: Negatives,
+        epochs: u64,
+        batch_size: usize,
+        learning_rate: f64,
+        regularization: f64,
+        relation_weight: f64,
+        workers: usize,
     }
 
     /// Sets [`device`](field@Self::device).
     #[must_use]
     pub fn device(self, device: impl Into<Device>) -> Self {
         Self { device: device.into(), ..self }
-    }
-
-    /// Sets [`workers`](field@Self::workers).
-    #[must_use]
-    pub fn workers(self, workers: usize) -> Self {
-        Self { workers: Some(workers), ..self }
     }
 
     /// Sets [`seed`](field@Self::seed).

@@ -230,10 +230,14 @@ impl KgeModel {
         })
     }
 
+    /// The number of candidates in relation prediction, or 0 if it is disabled.
+    pub(crate) fn relation_candidates(&self) -> usize {
+        self.relation_loss().map_or(0, |loss| loss.negatives)
+    }
+
     /// The floating-point operations in the matrix products of training on `examples` examples.
     pub(crate) fn flops(&self, examples: usize) -> f64 {
-        let candidates = self.entity_loss().negatives as f64
-            + self.relation_loss().map_or(0.0, |batch_loss| batch_loss.negatives as f64);
+        let candidates = self.entity_loss().negatives as f64 + self.relation_candidates() as f64;
         6.0 * examples as f64 * candidates * self.dim as f64
     }
 
@@ -300,8 +304,7 @@ impl Model for KgeModel {
             });
             return Ok([draws, repeats, Distinct::entities(batch).keys].concat());
         }
-        let candidates = self.relation_loss().map_or(0, |batch_loss| batch_loss.negatives as u64);
-        Ok((0..candidates).chain(Distinct::relations(batch).keys).collect())
+        Ok((0..self.relation_candidates() as u64).chain(Distinct::relations(batch).keys).collect())
     }
 
     fn gradients(&mut self, batch: &Batch<TripleSample>, tables: &mut [TableView]) -> Result<f64> {

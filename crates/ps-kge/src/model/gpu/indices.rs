@@ -59,8 +59,7 @@ pub(super) struct Layout {
 impl Layout {
     pub(super) fn new(model: &KgeModel, batch_size: usize, placement: Placement) -> Self {
         let (examples, mut end) = (padded(batch_size), HEADER_WORDS);
-        let relation_candidates =
-            model.relation_loss().map_or(0, |batch_loss| batch_loss.negatives);
+
         let mut place = |first_candidate: usize, candidates: usize, table_rows: usize| {
             let len = first_candidate + padded(candidates);
             let max_distinct =
@@ -71,7 +70,7 @@ impl Layout {
         };
         let slots = [
             place(2 * examples, model.entity_loss().negatives, model.entities),
-            place(examples, relation_candidates, 2 * model.relations),
+            place(examples, model.relation_candidates(), 2 * model.relations),
         ];
         Self { placement, examples, slots, len: end.next_multiple_of(WINDOW_ALIGNMENT) }
     }
@@ -118,7 +117,7 @@ impl Layout {
             relations.push(KeyedSlot::new(relation_key(query.relation, query.reciprocal), example));
         }
         let [first_negative, first_relation] = self.slots.map(|slots| slots.first_candidate);
-        let candidates = model.relation_loss().map_or(0, |batch_loss| batch_loss.negatives);
+        let candidates = model.relation_candidates();
         entities.extend(
             (first_negative..)
                 .zip(model.negatives_of(batch))
