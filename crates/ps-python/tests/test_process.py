@@ -1,7 +1,11 @@
 """The package in its interpreter: signals, forks, exit, the command, its stubs and its docs."""
 
+import contextlib
 import json
+import os
 import re
+import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +13,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[3]
+GUIDES = [
+    ROOT / "docs/src" / name
+    for name in ("tutorial.md", "pytorch.md", "federation.md", "deployment.md")
+]
 PAGES = [
     page
     for page in (
@@ -16,8 +24,12 @@ PAGES = [
         ROOT / "crates/ps-python/README.md",
         *sorted(ROOT.glob("docs/src/*.md")),
     )
-    if "```python\n" in page.read_text(encoding="utf-8")
+    if page not in GUIDES and "```python\n" in page.read_text(encoding="utf-8")
 ]
+
+
+def code_blocks(language, text):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
 
 
 def test_ctrl_c_interrupts_a_wait_that_can_be_taken_up_again(python):
@@ -121,8 +133,45 @@ def test_the_packages_own_sample_runs(python):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_samples_of_a_page_run_one_after_another(page, python, request):
-    samples = re.findall(
-        r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
-    )
-    script = "\n".join(samples)
+    script = "\n".join(code_blocks("python", page.read_text(encoding="utf-8")))
     (request.getfixturevalue("offline_python") if "import ray" in script else python)(script=script)
+
+
+@pytest.mark.parametrize("guide", GUIDES, ids=lambda guide: guide.name)
+def test_a_guide_runs_as_one_shell_session(guide, tmp_path):
+    """Each Python block is saved under the file name in its first line, for the session to run."""
+    text = guide.read_text(encoding="utf-8")
+    # Another program may be listening on the ports that the guides name.
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        grpc, http = a.getsockname()[1], b.getsockname()[1]
+    text = text.replace(":50051", f":{grpc}").replace(":8080", f":{http}")
+    session = "\n".join(code_blocks("sh", text))
+    assert session
+    for program in code_blocks("python", text):
+        name = program.splitlines()[0].removeprefix("# ")
+        assert f"python {name}" in session
+        (tmp_path / name).write_text(program, encoding="utf-8")
+
+    environment = {
+        **os.environ,
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        # These keep curl and torchrun on loopback.
+        "no_proxy": "127.0.0.1",
+        "PET_LOCAL_ADDR": "127.0.0.1",
+    }
+    log = tmp_path / "session.log"
+    with log.open("w") as output:
+        shell = subprocess.Popen(
+            ["bash", "-euo", "pipefail", "-c", session],
+            cwd=tmp_path,
+            env=environment,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        assert shell.wait(timeout=300) == 0, log.read_text(encoding="utf-8")[-6000:]
+    finally:
+        # A session that fails leaves its server running.
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(shell.pid, signal.SIGKILL)
