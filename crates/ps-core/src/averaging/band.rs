@@ -1,8 +1,8 @@
-//! The mean of the middle values of each coordinate, which is the median or a trimmed mean.
+//! Computes the mean of the middle ranks (the band) of each coordinate, which gives the median or a trimmed mean.
 //!
-//! Each node is one wire of Batcher's odd-even merge sort, and each SIMD lane one coordinate, so
-//! nothing branches. All comparators point the same way. A network for any count is therefore that
-//! of the next power of two without its upper wires.
+//! Each node is one wire of Batcher's odd-even merge sort, and each SIMD lane is one coordinate, so nothing branches.
+//! All comparators point the same way, so the network for any number of nodes is the network for the next power of two
+//! with its upper wires removed.
 
 use std::ops::Range;
 
@@ -15,7 +15,7 @@ use crate::optimizer::Vector;
 /// Groups of this many wires are first sorted in registers.
 const GROUP: usize = 8;
 
-/// One node's block. It is aligned, since the network loads and stores it many times.
+/// One node's block of coordinates. Aligned, since the sorting network loads and stores each wire many times.
 #[derive(Clone, Copy, Debug)]
 #[repr(align(64))]
 pub(super) struct Wire<T>([T; BLOCK]);
@@ -27,7 +27,7 @@ pub(crate) struct Band {
     comparators: Vec<[usize; 2]>,
 }
 
-/// What the rest of the network needs of a wire.
+/// How the later stages of the sorting network use a wire: not at all, only in the final sum, or by its exact value.
 #[derive(Clone, Copy, PartialEq)]
 enum Need {
     Nothing,
@@ -68,7 +68,7 @@ impl Band {
         Self { ranks, comparators }
     }
 
-    /// Returns whether a value may be bad.
+    /// Writes the mean of each coordinate's band to `out`. Returns whether an input or its square may be non-finite.
     pub(super) fn mean<T: Float>(
         &self,
         nodes: &[&[T]],
@@ -130,7 +130,7 @@ impl Band {
     }
 }
 
-/// Sorts the block at `start` of `N` nodes into their wires.
+/// Sorts each coordinate of the block at `start` across `N` nodes, and writes the result to `wires`.
 #[inline(always)]
 fn sort_group<S: Simd, T: Float, const N: usize>(
     simd: S,

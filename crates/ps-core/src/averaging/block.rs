@@ -1,4 +1,5 @@
-//! What the kernels that read all nodes side by side share: whole blocks, and loads that look ahead.
+//! Provides what the mean and band kernels share: iteration by whole blocks, and loads that prefetch and check for
+//! non-finite values.
 
 use fearless_simd::prelude::*;
 
@@ -6,13 +7,13 @@ use crate::base::Float;
 use crate::hardware::prefetch;
 use crate::optimizer::Vector;
 
-/// The coordinates that a kernel takes together. A hundred nodes' blocks fit the first-level cache.
+/// The number of coordinates that a kernel processes together. The blocks of a hundred nodes fit in the L1 cache.
 pub(super) const BLOCK: usize = 64;
-/// The hardware follows only a few streams by itself.
+/// The prefetch distance. The hardware prefetcher tracks only a few streams, and each node is one stream.
 const AHEAD_BYTES: usize = 512;
 
-/// Runs `kernel` on the whole blocks of `out`, and again on a padded copy of the rest. Returns whether
-/// either run does.
+/// Runs `kernel` on the whole blocks of `out`, and again on a padded copy of the remainder. Returns `true` if either
+/// run does.
 pub(super) fn by_blocks<T: Float>(
     nodes: &[&[T]],
     out: &mut [T],
@@ -35,7 +36,7 @@ pub(super) fn by_blocks<T: Float>(
     is_suspicious
 }
 
-/// Sums the squares of what it loads. If that stays finite, no value was bad.
+/// Accumulates the squares of all loaded values. If the sum stays finite, every value and its square was finite.
 #[derive(Clone, Copy)]
 pub(super) struct Watch<T: Float, S: Simd>(Vector<T, S>);
 

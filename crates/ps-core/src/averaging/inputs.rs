@@ -1,5 +1,5 @@
-//! Runs the kernels over the nodes' arrays, a tile at a time, so that memory is crossed once and
-//! no array is ever converted or clipped as a whole.
+//! Runs the merge kernels over the nodes' arrays one tile at a time, so that memory is traversed once and no array is
+//! ever converted or clipped as a whole.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -12,33 +12,34 @@ use crate::base::{DType, Float, read_reals, write_reals};
 use crate::hardware::{Threads, for_each};
 use crate::values::first_flaw;
 
-/// The values that a thread takes at a time, of each node.
+/// The number of values of each node that a thread takes at a time.
 const PIECE_LEN: usize = 1 << 15;
-/// Krum's distances are summed in this many fixed parts, whatever the number of threads.
+/// Krum's distances are summed in this many fixed parts, so that the result does not depend on the number of threads.
 const STRIPES: usize = 16;
 
-/// The same stretch of each node's model.
+/// One range of values, taken from every node's model.
 #[derive(Debug)]
 pub(crate) struct Segment<'a> {
-    /// A real type.
+    /// A floating-point type.
     pub(crate) dtype: DType,
     pub(crate) len: usize,
-    /// An empty slice stands for zeros.
+    /// Each node's values as bytes. An empty slice stands for zeros.
     pub(crate) nodes: Vec<&'a [u8]>,
-    /// If the nodes' changes are clipped, what they are changes of, and each node's factor.
+    /// If the nodes' changes are clipped: the global values from which changes are measured, and each node's clipping
+    /// factor.
     pub(crate) clipping: Option<(&'a [u8], &'a [f64])>,
 }
 
-/// What a strategy has come down to, once it has seen the models.
+/// The computation to which a strategy reduces once the nodes' weights and distances are known.
 #[derive(Debug)]
 pub(crate) enum Recipe {
-    /// These nodes, with shares that add up to 1.
+    /// A weighted mean, as `(node, share)` pairs whose shares add up to 1.
     Mean(Vec<(usize, f64)>),
     Band(Band),
 }
 
 impl Recipe {
-    /// `weights` has one entry for each node. Only Krum asks for their [distances](Inputs::distances).
+    /// `weights` has one entry for each node. Only Krum calls `distances`; see [`Inputs::distances`].
     pub(crate) fn new(
         strategy: AveragingStrategy,
         weights: &[f64],
@@ -56,7 +57,7 @@ impl Recipe {
             }
             _ => (0..count).collect(),
         };
-        // The mean sums offsets from its first node, which loses least if that is the heaviest.
+        // The mean sums offsets from its first node, so rounding error is smallest with the heaviest node first.
         chosen.sort_by(|&a, &b| weights[b].total_cmp(&weights[a]));
         let total: f64 = chosen.iter().map(|&node| weights[node]).sum();
         Self::Mean(chosen.into_iter().map(|node| (node, weights[node] / total)).collect())
@@ -70,7 +71,7 @@ impl Recipe {
     }
 }
 
-/// One merge's threads, and whether it has read a value that may be bad.
+/// The context of one merge: its threads, and whether any value read so far may be non-finite.
 pub(crate) struct Inputs<'a> {
     threads: &'a dyn Threads,
     is_suspicious: AtomicBool,
@@ -92,7 +93,7 @@ impl<'a> Inputs<'a> {
         self.is_suspicious.load(Relaxed)
     }
 
-    /// Merges each segment into its output, whose values are of the type beside it.
+    /// Merges each segment into the output paired with it, converting to the dtype given with that output.
     pub(crate) fn merge<'b>(
         &self,
         recipe: &Recipe,
@@ -158,12 +159,12 @@ impl Segment<'_> {
         cut(0..self.len, PIECE_LEN)
     }
 
-    /// All nodes' tiles together fit the second-level cache.
+    /// Splits `batch` into tiles so small that the tiles of all nodes together fit in the L2 cache.
     fn tiles(&self, batch: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
         cut(batch, (PIECE_LEN / self.nodes.len()).next_power_of_two().clamp(512, 4096))
     }
 
-    /// Returns whether a value is bad.
+    /// Adds the pairwise squared distances over `batch`. Returns whether an input or its square is non-finite.
     fn add_distances<T: Float>(
         &self,
         batch: Range<usize>,
@@ -178,7 +179,7 @@ impl Segment<'_> {
         })
     }
 
-    /// Returns whether a value may be bad.
+    /// Merges the values of `batch` into `out`. Returns whether an input or its square may be non-finite.
     fn merge<T: Float>(
         &self,
         recipe: &Recipe,
@@ -204,7 +205,8 @@ impl Segment<'_> {
         is_suspicious
     }
 
-    /// Each node's tile as `T`: in place if it can be, and otherwise in `scratch`.
+    /// Each node's tile as `T`: borrowed in place if no conversion or clipping is needed, and otherwise built in
+    /// `scratch`.
     fn load<'s, T: Float>(&'s self, tile: Range<usize>, scratch: &'s mut Vec<T>) -> Vec<&'s [T]> {
         scratch.resize((1 + self.nodes.len()) * tile.len(), T::default());
         let mut rooms = scratch.chunks_mut(tile.len());

@@ -1,4 +1,4 @@
-//! Krum: the distances between all models, and which models they favour.
+//! Implements Krum: computes the pairwise distances between models, and selects the models with the best scores.
 
 use fearless_simd::{Level, dispatch, prelude::*};
 
@@ -23,7 +23,7 @@ pub(super) fn add_distances<T: Float>(nodes: &[&[T]], distances: &mut [f64]) {
     });
 }
 
-/// Eight distances from six loads, which is enough independent sums to keep the multipliers busy.
+/// Computes eight distances from six loads, which gives enough independent sums to keep the multipliers busy.
 #[inline(always)]
 fn block<S: Simd, T: Float>(simd: S, rows: [&[T]; 2], columns: [&[T]; 4]) -> [[f64; 4]; 2] {
     let (len, lanes) = (rows[0].len(), Vector::<T, S>::LEN);
@@ -47,7 +47,7 @@ fn block<S: Simd, T: Float>(simd: S, rows: [&[T]; 2], columns: [&[T]; 4]) -> [[f
     totals
 }
 
-/// The `keep` best of `count` nodes, in rising order. Of equals, the earlier is better.
+/// The indexes, in ascending order, of the `keep` nodes with the lowest Krum scores. Ties go to the lower index.
 pub(super) fn choose(distances: &[f64], count: usize, faulty: usize, keep: usize) -> Vec<usize> {
     let neighbours = count.saturating_sub(faulty).saturating_sub(2).max(1);
     let score = |node: usize| {

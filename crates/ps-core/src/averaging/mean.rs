@@ -1,4 +1,4 @@
-//! The weighted mean of several slices.
+//! Computes the weighted mean of several slices.
 
 use fearless_simd::{Level, dispatch, prelude::*};
 
@@ -6,10 +6,10 @@ use super::block::{BLOCK, Watch, by_blocks};
 use crate::base::Float;
 use crate::optimizer::Vector;
 
-/// Sets `out` to `Σ share * nodes[node]`, in the order of `shares`, which add up to 1. Returns whether
-/// a value that it read may be bad.
+/// Sets `out` to `Σ share * nodes[node]`, in the order of `shares`, which add up to 1. Returns whether an input or its
+/// square may be non-finite.
 ///
-/// It sums offsets from the first node, so a value on which all agree stays as it is.
+/// The kernel sums offsets from the first node, so a value on which all nodes agree is reproduced exactly.
 pub(super) fn weighted<T: Float>(nodes: &[&[T]], shares: &[(usize, f64)], out: &mut [T]) -> bool {
     let (nodes, shares): (Vec<_>, Vec<_>) =
         shares.iter().map(|&(node, share)| (nodes[node], T::from_f64(share))).unzip();
@@ -22,7 +22,7 @@ pub(super) fn weighted<T: Float>(nodes: &[&[T]], shares: &[(usize, f64)], out: &
 
 #[inline(always)]
 fn blocks<S: Simd, T: Float>(simd: S, nodes: &[&[T]], shares: &[T], out: &mut [T]) -> bool {
-    /// The sums that are in registers at a time.
+    /// The number of running sums that are kept in registers.
     const SUMS: usize = 4;
     let (lanes, zero) = (Vector::<T, S>::LEN, Vector::<T, S>::splat(simd, T::default()));
     const { assert!(BLOCK.is_multiple_of(SUMS * Vector::<T, S>::LEN)) };

@@ -1,10 +1,10 @@
-//! All that turns a round's updates into the next model: clipping, a strategy and an outer optimizer.
+//! Configures how a round's updates become the next model: clipping, an averaging strategy and an outer optimizer.
 
 use super::AveragingStrategy;
 use crate::base::{Error, Result, positive};
 use crate::optimizer::{Adagrad, Adam, Optimizer, Sgd};
 
-/// How a round's updates become the next model. Any [`AveragingStrategy`] converts into one.
+/// How a round's updates become the next model. Any [`AveragingStrategy`] converts into a `Merge`.
 ///
 /// ```
 /// use ps_core::{AveragingStrategy, Merge};
@@ -15,12 +15,13 @@ use crate::optimizer::{Adagrad, Adam, Optimizer, Sgd};
 #[non_exhaustive]
 #[must_use]
 pub struct Merge {
-    /// How the nodes' models become one.
+    /// How the nodes' models are combined.
     pub strategy: AveragingStrategy,
-    /// The largest L2 norm of a node's change of the parameters. Larger ones are first scaled down
-    /// to it (Sun et al. 2019).
+    /// The largest L2 norm of a node's change to the parameters. A larger change is scaled down to this norm before
+    /// merging (Sun et al. 2019).
     pub max_change: Option<f64>,
-    /// Steps the parameters with `global - merged` as its gradient. Buffers are only merged.
+    /// The outer optimizer, which updates the parameters with `global - merged` as the gradient. Buffers are only
+    /// merged.
     pub outer: Option<Optimizer>,
 }
 
@@ -30,8 +31,8 @@ impl Merge {
         Self::default().outer(Sgd::new(learning_rate).momentum(momentum))
     }
 
-    /// FedAdam (Reddi et al. 2021) with the paper's β₂ of 0.99 and τ of 0.001. Unlike there, the
-    /// moments are corrected for their bias.
+    /// FedAdam (Reddi et al. 2021) with the paper's β₂ of 0.99 and τ of 0.001. Unlike the paper, this applies bias
+    /// correction to the moments.
     pub fn fed_adam(learning_rate: f64) -> Self {
         Self::default().outer(Adam::new(learning_rate).beta2(0.99).epsilon(1e-3))
     }
@@ -41,7 +42,7 @@ impl Merge {
         Self::default().outer(Adagrad::new(learning_rate).epsilon(1e-3))
     }
 
-    /// DiLoCo (Douillard et al. 2023): Nesterov momentum of 0.9 at a rate of 0.7.
+    /// DiLoCo (Douillard et al. 2023): Nesterov momentum of 0.9 at a learning rate of 0.7.
     pub fn diloco() -> Self {
         Self::default().outer(Sgd::new(0.7).momentum(0.9).nesterov(true))
     }
@@ -51,7 +52,7 @@ impl Merge {
         Self { strategy, ..self }
     }
 
-    /// Clips each node's change.
+    /// Clips each node's change to this L2 norm.
     pub fn max_change(self, norm: f64) -> Self {
         Self { max_change: Some(norm), ..self }
     }
@@ -74,7 +75,7 @@ impl Merge {
         self.outer.as_ref().map_or(Ok(()), Optimizer::check)
     }
 
-    /// Refuses a quorum in which those who may send anything could be half. Part of the advanced layer.
+    /// Refuses a quorum so small that Krum's faulty nodes could make up half of it. Part of the advanced layer.
     pub fn check_quorum(&self, quorum: usize) -> Result<()> {
         match self.strategy.faulty() {
             Some(faulty) if quorum <= faulty.saturating_mul(2) => Err(Error::invalid(format!(

@@ -1,4 +1,4 @@
-//! A global model, and what each round does to it.
+//! Holds a global model, and merges each round's updates into that model.
 
 use std::ops::Range;
 
@@ -11,13 +11,13 @@ use crate::values::{clipping_scale, sum_of_squares};
 
 /// A global model that is merged round after round, with master weights and optimizer state in `T`.
 ///
-/// Parameters of a narrower type, such as `bf16`, are handed out and taken back in that type. A
-/// node's change counts from what it was handed, so rounding is never taken for a gradient.
+/// Parameters of a narrower type, such as `bf16`, are sent to and received from nodes in that type. A node's change is
+/// measured from the rounded values that the node received, so rounding error is never mistaken for a gradient.
 #[derive(Clone, Debug)]
 pub struct Merger<T> {
     merge: Merge,
     model: Vec<Tensor>,
-    /// `None` for a buffer.
+    /// The master weights and optimizer state of each tensor, or `None` for a buffer.
     masters: Vec<Option<Master<T>>>,
     rounds: u64,
 }
@@ -29,13 +29,13 @@ struct Master<T> {
     state: Vec<T>,
 }
 
-/// What one round did.
+/// The outcome of merging one round.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Merged {
     /// `‖new - old‖ / ‖old‖` over all parameters. It is infinite if `‖old‖²` is 0 or overflows.
     pub relative_change: f64,
-    /// The nodes whom Krum left out.
+    /// The nodes that Krum did not select.
     pub left_out: Vec<WorkerId>,
     /// The nodes whose changes were clipped.
     pub clipped: Vec<WorkerId>,
@@ -44,8 +44,8 @@ pub struct Merged {
 }
 
 impl<T: Float> Merger<T> {
-    /// Starts from `model`. Its integer tensors, and those numbered in `buffers`, are buffers: they
-    /// are merged, but never clipped or optimized.
+    /// Starts from `model`. Integer tensors, and tensors whose indexes are in `buffers`, are buffers: they are merged,
+    /// but never clipped or optimized.
     pub fn new(merge: Merge, model: Vec<Tensor>, buffers: &[usize]) -> Result<Self> {
         merge.check()?;
         if let Some(number) = buffers.iter().find(|&&number| number >= model.len()) {
@@ -85,7 +85,7 @@ impl<T: Float> Merger<T> {
         Ok(Self { merge, model, masters, rounds: 0 })
     }
 
-    /// The global model, in the dtypes and shapes that it was given in.
+    /// The global model, in its original dtypes and shapes.
     pub fn model(&self) -> &[Tensor] {
         &self.model
     }
@@ -95,7 +95,7 @@ impl<T: Float> Merger<T> {
         self.rounds
     }
 
-    /// For each update, why it cannot be merged, if it cannot.
+    /// Checks whether each update can be merged, and returns one result for each update.
     pub fn check(&self, updates: &[NodeUpdate], threads: &dyn Threads) -> Vec<Result<()>> {
         let mut results = vec![Ok(()); updates.len()];
         for_each(
@@ -111,7 +111,8 @@ impl<T: Float> Merger<T> {
         results
     }
 
-    /// Merges one round, with sums in an order that `updates` fixes. If any is bad, nothing changes.
+    /// Merges one round. The order of `updates` fixes the order of summation. If any update is invalid, nothing
+    /// changes.
     pub fn merge(&mut self, updates: &[NodeUpdate], threads: &dyn Threads) -> Result<Merged> {
         if updates.is_empty() {
             return Err(Error::invalid("there are no models to merge"));
@@ -165,7 +166,7 @@ impl<T: Float> Merger<T> {
         self.model.iter().map(Tensor::len).sum()
     }
 
-    /// The numbers of the tensors that are not buffers.
+    /// The indexes of the tensors that are not buffers.
     fn parameters(&self) -> impl Iterator<Item = usize> {
         (0..self.model.len()).filter(|&number| self.masters[number].is_some())
     }
@@ -194,7 +195,7 @@ impl<T: Float> Merger<T> {
         Some(factors)
     }
 
-    /// Makes the next model out of `merged`, in its memory.
+    /// Turns `merged` into the next global model, reusing the memory of `merged`.
     fn advance(&mut self, mut merged: Vec<Tensor>, threads: &dyn Threads) -> Result<Progress> {
         let (outer, values) = (self.merge.optimizer(), self.len());
         let optimizer = outer.unwrap_or(Sgd::new(1.0).into());
@@ -240,7 +241,8 @@ impl<T: Float> Merger<T> {
     }
 }
 
-/// Squared norms, and weights that did not move to stay finite.
+/// The squared norms of the change and of the previous weights, and how many weights were left unchanged to stay
+/// finite.
 #[derive(Clone, Copy, Default)]
 struct Progress {
     change: f64,
@@ -258,11 +260,11 @@ impl Progress {
     }
 }
 
-/// As much of a parameter as the outer optimizer takes at a time.
+/// The slice of a parameter that one call of the outer optimizer's kernel updates.
 struct Record<'a, T> {
     old: &'a Tensor,
     start: usize,
-    /// First the merged values, and then the next ones.
+    /// Holds the merged values before the step, and the next model's values after the step.
     new: &'a mut [T],
     master: Option<&'a mut [T]>,
     state: &'a mut [T],

@@ -1,7 +1,8 @@
 //! Merges the models of several nodes into one.
 //!
-//! `strategy` and `merge` say what to do, `inputs` does it to any arrays with the kernels `mean`,
-//! `band` and `krum`, and `models` and `merger` apply that to whole models.
+//! `strategy` and `merge` hold the configuration. `inputs` runs a strategy over plain arrays with the kernels in
+//! `mean`, `band` and `krum`, of which the first two share `block`. `models` merges whole models without state, and
+//! `merger` keeps a global model and its outer optimizer from round to round.
 
 mod band;
 mod block;

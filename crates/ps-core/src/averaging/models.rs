@@ -1,4 +1,4 @@
-//! One node's model, and the merge of several that needs no global model.
+//! Defines one node's model, and merges several such models without a global model.
 
 use std::time::Duration;
 
@@ -10,15 +10,15 @@ use crate::hardware::Threads;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct NodeUpdate {
-    /// Who trained it.
+    /// The node that trained the model.
     pub node: WorkerId,
-    /// Its tensors, in the same order on every node.
+    /// The model's tensors, in the same order on every node.
     pub parameters: Vec<Tensor>,
-    /// Its data size: how many examples it has, or has worked through. Default: 1.
+    /// The node's data size: how many examples the node has, or has processed. Default: 1.
     pub weight: f64,
-    /// How long it trained, for [`AveragingStrategy::WeightedBySpeed`].
+    /// How long the node trained, for [`AveragingStrategy::WeightedBySpeed`].
     pub compute_time: Option<Duration>,
-    /// The round that it trained for, counted from 0. If it is given, no other round takes it.
+    /// The round that the node trained for, counted from 0. If set, any other round refuses the update.
     pub round: Option<u64>,
 }
 
@@ -32,25 +32,25 @@ impl NodeUpdate {
         Self { node: node.into(), parameters, weight: 1.0, compute_time: None, round: None }
     }
 
-    /// Sets its weight.
+    /// Sets the update's weight in the mean.
     #[must_use]
     pub fn weight(self, weight: f64) -> Self {
         Self { weight, ..self }
     }
 
-    /// Sets its compute time.
+    /// Sets how long the node trained.
     #[must_use]
     pub fn compute_time(self, time: Duration) -> Self {
         Self { compute_time: Some(time), ..self }
     }
 
-    /// Names its round.
+    /// Sets the round that the update is for.
     #[must_use]
     pub fn round(self, round: u64) -> Self {
         Self { round: Some(round), ..self }
     }
 
-    /// Its weight, if it has one and its tensors have the dtypes and shapes of `model`.
+    /// Checks that the tensors have the dtypes and shapes of `model`, and returns the node's weight under `strategy`.
     pub(super) fn check_form(&self, strategy: AveragingStrategy, model: &[Tensor]) -> Result<f64> {
         let invalid = |problem: &dyn std::fmt::Display| {
             Error::invalid(format!("node {:?}: {problem}", self.node))
@@ -75,9 +75,9 @@ impl NodeUpdate {
 }
 
 impl AveragingStrategy {
-    /// Merges models, in their order, into one with the same dtypes and shapes.
+    /// Merges `models`, in the given order, into one model with the same dtypes and shapes.
     ///
-    /// Momentum and the moving average need the previous model, and so a [`Merger`](crate::Merger).
+    /// Momentum and the moving average need the previous model, so they require a [`Merger`](crate::Merger).
     ///
     /// ```
     /// use ps_core::{AveragingStrategy, NodeUpdate, OneThread};
@@ -122,8 +122,8 @@ pub(super) fn segment(models: &[NodeUpdate], number: usize) -> Segment<'_> {
     Segment { dtype: first.dtype(), len: first.len(), nodes, clipping: None }
 }
 
-/// Fills each tensor of `out`: a real one from the next of `segments`, and an integer one with the
-/// maximum over the models that `recipe` uses.
+/// Fills each tensor of `out`. A floating-point tensor is merged from the next of `segments`. An integer tensor takes
+/// the maximum over the models that `recipe` uses.
 pub(super) fn merge_into<'a>(
     inputs: &Inputs<'_>,
     recipe: &Recipe,
@@ -151,7 +151,7 @@ pub(super) fn merge_into<'a>(
     );
 }
 
-/// Raises each of `counters` to its value in `others`.
+/// Sets `counters` to the element-wise maximum of `counters` and `others`.
 pub(super) fn raise(counters: &mut Tensor, others: &Tensor) {
     fn each<T: Element + Ord>(counters: &mut [T], others: &[T]) {
         counters

@@ -1,4 +1,4 @@
-//! The ways of merging models, and how much each node counts in them.
+//! Defines the strategies for merging models, and the weight that each strategy gives a node.
 
 use std::fmt;
 use std::time::Duration;
@@ -6,10 +6,10 @@ use std::time::Duration;
 use crate::base::{Error, Result, fraction, positive};
 use crate::optimizer::{Optimizer, Sgd};
 
-/// How the models `xᵢ` of `n` nodes, with data sizes `dᵢ`, become one.
+/// How the models `xᵢ` of `n` nodes, with data sizes `dᵢ`, are combined into one model.
 ///
-/// Integers, which are counters, take their maximum instead. Sums run in a fixed order, and models
-/// that are all the same give exactly that model.
+/// Integer tensors are treated as counters and merged by maximum. Sums run in a fixed order, and merging identical
+/// models gives exactly that model.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum AveragingStrategy {
@@ -17,8 +17,8 @@ pub enum AveragingStrategy {
     Arithmetic,
     /// `Σ dᵢ xᵢ / Σ dᵢ`. Another name for [`Federated`](Self::Federated).
     WeightedByData,
-    /// `Σ sᵢ xᵢ / Σ sᵢ`, where the speed `sᵢ` is `dᵢ`, as the work done, over the node's compute
-    /// time. With equal times this is the weighting of Anytime SGD (Ferdinand and Draper 2018).
+    /// `Σ sᵢ xᵢ / Σ sᵢ`, where the speed `sᵢ` is the work done, `dᵢ`, divided by the node's compute time. With equal
+    /// times this is the weighting of Anytime SGD (Ferdinand and Draper 2018).
     WeightedBySpeed,
     /// FedAvg (McMahan et al. 2017): `Σ dᵢ xᵢ / Σ dᵢ`.
     #[default]
@@ -44,14 +44,14 @@ pub enum AveragingStrategy {
     /// The model with the lowest sum of squared distances to its `max(1, n - faulty - 2)` nearest
     /// others (Blanchard et al. 2017). Its guarantee needs `n >= 2 * faulty + 3`.
     Krum {
-        /// How many nodes may send anything at all.
+        /// How many nodes may be Byzantine, and send arbitrary values.
         faulty: usize,
     },
     /// FedAvg of the `keep` models that [`Krum`](Self::Krum) scores best.
     MultiKrum {
-        /// How many nodes may send anything at all.
+        /// How many nodes may be Byzantine, and send arbitrary values.
         faulty: usize,
-        /// At least 1. No more than `n - faulty` are ever kept.
+        /// How many models to average: at least 1. No more than `n - faulty` are ever kept.
         keep: usize,
     },
 }
@@ -71,10 +71,10 @@ impl AveragingStrategy {
         }
     }
 
-    /// How much a node counts in a mean.
+    /// A node's unnormalized weight in the mean.
     pub(crate) fn weight(self, weight: f64, compute_time: Option<Duration>) -> Result<f64> {
         positive("an update's weight", weight)?;
-        // So that no sum of weights overflows, and no speed rounds to 0.
+        // These bounds keep a sum of weights from overflowing, and a speed from rounding to 0.
         if !(1e-100..=1e100).contains(&weight) {
             return Err(Error::invalid(format!(
                 "an update's weight must be from 1e-100 to 1e100, got {weight:e}"
@@ -90,7 +90,8 @@ impl AveragingStrategy {
         }
     }
 
-    /// Momentum and the moving average are both SGD on `global - fedavg`.
+    /// The outer optimizer that the strategy implies. Momentum and the moving average are both SGD on
+    /// `global - fedavg`.
     pub(crate) fn optimizer(self) -> Option<Optimizer> {
         match self {
             Self::Momentum { momentum } => Some(Sgd::new(1.0).momentum(momentum).into()),
@@ -99,7 +100,7 @@ impl AveragingStrategy {
         }
     }
 
-    /// How many nodes may send anything, if it is a form of Krum.
+    /// How many Byzantine nodes the strategy tolerates, if the strategy is Krum or multi-Krum.
     pub(crate) fn faulty(self) -> Option<usize> {
         if let Self::Krum { faulty } | Self::MultiKrum { faulty, .. } = self {
             Some(faulty)
@@ -108,7 +109,7 @@ impl AveragingStrategy {
         }
     }
 
-    /// Whether it is more than a weighted mean of all nodes.
+    /// Whether the strategy rejects outliers, instead of taking a weighted mean of all nodes.
     pub(crate) fn is_robust(self) -> bool {
         matches!(
             self,

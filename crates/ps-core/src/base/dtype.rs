@@ -1,4 +1,4 @@
-//! The types of a tensor's values, as tags and as Rust types.
+//! The element types of tensors, as runtime tags and as Rust types.
 
 use std::fmt;
 
@@ -12,21 +12,21 @@ mod sealed {
 pub trait Element:
     sealed::Sealed + bytemuck::Pod + Default + PartialOrd + fmt::Debug + Send + Sync
 {
-    /// Its tag.
+    /// The runtime tag of this type.
     const DTYPE: DType;
 }
 
-/// An element type with fractions: `f16`, `bf16`, `f32` or `f64`.
+/// A floating-point element type: `f16`, `bf16`, `f32` or `f64`.
 pub trait Real: Element {
-    /// The nearest value of this type. `f16` stops at its largest, where the others go to infinity.
+    /// Rounds `value` to this type. `f16` saturates at its largest finite value; the other types overflow to infinity.
     fn from_f64(value: f64) -> Self;
-    /// The same value, widened.
+    /// Converts to `f64` without loss.
     fn to_f64(self) -> f64;
 }
 
 /// An element type that optimizers work on: `f32` or `f64`.
 pub trait Float: Real + fearless_simd::SimdFloatElement {
-    /// The smallest value above 0 that is not denormal.
+    /// The smallest positive value that is not denormal.
     const MIN_POSITIVE: Self;
 }
 
@@ -40,10 +40,10 @@ macro_rules! dtypes {
         }
 
         impl DType {
-            /// Every type.
+            /// Every dtype.
             pub const ALL: &[Self] = &[$(Self::$tag,)+];
 
-            /// The bytes of one value.
+            /// The size of one value in bytes.
             pub fn size(self) -> usize {
                 match self { $(Self::$tag => size_of::<$type>(),)+ }
             }
@@ -76,8 +76,8 @@ dtypes! {
     I64: i64,
 }
 
-/// Evaluates an expression with `$T` as the Rust type of `$dtype`: one for all types, or one for
-/// [`Real`] types and one for integers.
+/// Evaluates an expression with `$T` as the Rust type of `$dtype`. Takes either a single expression for all types, or
+/// separate expressions for [`Real`] types and for integers.
 macro_rules! with_dtype {
     ($dtype:expr, $T:ident => $any:expr) => { with_dtype!($dtype, $T => $any, integer => $any) };
     ($dtype:expr, $T:ident => $real:expr, integer => $integer:expr) => {
@@ -99,7 +99,7 @@ macro_rules! with_dtype {
 pub(crate) use with_dtype;
 
 impl DType {
-    /// Whether its values have fractions.
+    /// Whether this is a floating-point type.
     pub fn is_real(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
@@ -135,12 +135,12 @@ impl Float for f64 {
     const MIN_POSITIVE: Self = f64::MIN_POSITIVE;
 }
 
-/// Sets `out` to `bytes`, which hold as many values of the real type `dtype`.
+/// Converts `bytes`, which hold `out.len()` values of the floating-point type `dtype`, into `out`.
 pub(crate) fn read_reals<T: Real>(dtype: DType, bytes: &[u8], out: &mut [T]) {
     with_dtype!(dtype, Given => convert::<Given, T>(bytemuck::cast_slice(bytes), out), integer => unreachable!("{dtype} is not real"));
 }
 
-/// The reverse of [`read_reals`].
+/// Converts `values` to the floating-point type `dtype`, and writes their bytes to `out`.
 pub(crate) fn write_reals<T: Real>(values: &[T], dtype: DType, out: &mut [u8]) {
     with_dtype!(dtype, Wanted => convert::<T, Wanted>(values, bytemuck::cast_slice_mut(out)), integer => unreachable!("{dtype} is not real"));
 }

@@ -1,4 +1,4 @@
-//! Why a request failed.
+//! Defines the errors with which a request can fail.
 
 use std::borrow::Cow;
 use std::path::PathBuf;
@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::waiting::Seconds;
 use super::{DType, Layout, Place, Step, TableName, Task, Version, WaitingFor, Weights, WorkerId};
 
-/// The result of anything that can be refused.
+/// A result whose error type defaults to [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a request failed.
@@ -17,19 +17,19 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// An argument makes no sense, whatever the server holds.
+    /// An argument is invalid, regardless of the server's state.
     #[error("{reason}")]
     Invalid {
         /// What is wrong.
         reason: String,
     },
 
-    /// One of the [`limits`](crate::base::limits) was passed.
+    /// One of the [`limits`](crate::limits) was exceeded.
     #[error("too many {what}: {actual}, where the limit is {limit}")]
     LimitExceeded {
         /// What was counted.
         what: Cow<'static, str>,
-        /// How many there were.
+        /// The count that exceeded the limit.
         actual: u64,
         /// The limit.
         limit: u64,
@@ -42,21 +42,21 @@ pub enum Error {
         table: TableName,
     },
 
-    /// A table of this name exists in another form, or with other options.
+    /// A table of this name exists with another layout, or with other options.
     #[error(
         "table {table:?} exists as {existing}, so it cannot be created as {requested}; change its options with alter, or drop it"
     )]
     TableConflict {
         /// The table.
         table: TableName,
-        /// What it is.
+        /// A description of the existing table.
         existing: String,
-        /// What was asked for.
+        /// A description of the requested table.
         requested: String,
     },
 
-    /// A table was altered, renamed, replaced or restored after a request for it was made, or after the
-    /// weights of its gradient were pulled.
+    /// A table was altered, renamed, replaced or restored after the request was made, or after the worker pulled the
+    /// weights from which it computed the gradient.
     #[error(
         "table {table:?} has been altered, replaced or restored meanwhile; nothing was applied, so pull again"
     )]
@@ -68,18 +68,18 @@ pub enum Error {
     /// No snapshot has this name.
     #[error("there is no snapshot {name:?}")]
     UnknownSnapshot {
-        /// The name.
+        /// The requested snapshot name.
         name: String,
     },
 
-    /// A table was used as a kind that it is not.
+    /// The operation does not apply to this kind of table (dense table, buffer or row table).
     #[error("table {table:?} holds {layout}, so it cannot be {attempt}")]
     WrongKind {
         /// The table.
         table: TableName,
         /// What the table holds.
         layout: Layout,
-        /// What was tried.
+        /// The operation that was attempted.
         attempt: Cow<'static, str>,
     },
 
@@ -88,35 +88,35 @@ pub enum Error {
     WrongLength {
         /// The table.
         table: TableName,
-        /// What the table needs.
+        /// The number of values that the table needs.
         expected: usize,
-        /// What was sent.
+        /// The number of values that were sent.
         actual: usize,
     },
 
-    /// The right number of values has another shape, such as the transpose.
+    /// The number of values is right but the shape is wrong, as with a transposed matrix.
     #[error("table {table:?}: expected shape {expected:?}, got {actual:?}; nothing was applied")]
     WrongShape {
         /// The table.
         table: TableName,
-        /// What the table needs.
+        /// The shape that the table needs.
         expected: Vec<usize>,
-        /// What was sent.
+        /// The shape that was sent.
         actual: Vec<usize>,
     },
 
-    /// The values are of another type.
+    /// The values have another dtype than the table.
     #[error("table {table:?}: expected {expected} values, got {actual}; nothing was applied")]
     WrongDType {
         /// The table.
         table: TableName,
-        /// What the table needs.
+        /// The dtype that the table needs.
         expected: DType,
-        /// What was sent.
+        /// The dtype that was sent.
         actual: DType,
     },
 
-    /// A value is NaN, infinite, or so large that its square is.
+    /// A value is NaN, infinite, or so large that its square overflows.
     #[error(
         "table {table:?}: worker {worker:?} sent {value:e} at {place}, but a value and its square \
          must be finite; nothing was applied"
@@ -126,7 +126,7 @@ pub enum Error {
         table: TableName,
         /// The caller.
         worker: WorkerId,
-        /// Where the value is.
+        /// The position of the value in the update.
         place: String,
         /// The value.
         value: f64,
@@ -148,7 +148,7 @@ pub enum Error {
         current: u64,
     },
 
-    /// An update names a version from another server, or one that a crash of this one took back.
+    /// An update names a version from another server, or a version that this server lost in a crash.
     #[error(
         "table {table:?}: worker {worker:?} named a version of another run of the server; pull again"
     )]
@@ -159,8 +159,8 @@ pub enum Error {
         worker: WorkerId,
     },
 
-    /// A scan's cursor is from before a restart of the server, or from another server. Or the server has given an
-    /// export up, since that paused for too long, or since training needed the memory.
+    /// A scan's cursor is from another server, or from before a restart. Also returned when the server has abandoned an
+    /// export, because the export paused for too long or training needed the memory.
     #[error(
         "table {table:?}: the scan or the export cannot go on, since the server has restarted, or has needed its \
          memory for training; start it again"
@@ -186,7 +186,7 @@ pub enum Error {
         limit: u64,
     },
 
-    /// The server's memory limit leaves no room.
+    /// The request does not fit within the server's memory limit.
     #[error(
         "the request may need {needed} bytes, but {used} of the server's {limit} are in use; nothing \
          was applied, so send less at a time, delete rows or raise the limit"
@@ -200,7 +200,7 @@ pub enum Error {
         limit: u64,
     },
 
-    /// A read asks for kept weights before any were kept.
+    /// A read asks for a table's kept copy, but no review has kept a copy yet.
     #[error("table {table:?} has no kept copy yet")]
     NothingKept {
         /// The table.
@@ -214,16 +214,16 @@ pub enum Error {
         worker: WorkerId,
     },
 
-    /// The caller was silent for a whole lease.
+    /// The caller's lease ran out, so the server evicted the caller.
     #[error("worker {worker:?} was evicted after {} of silence; join again", Seconds(*lease))]
     Evicted {
         /// The caller.
         worker: WorkerId,
-        /// How long it was allowed to be silent.
+        /// The duration of the lease.
         lease: Duration,
     },
 
-    /// A reader tried to change something.
+    /// A read-only client sent a request that would change the server's state.
     #[error("this client is a reader, or has a read-only token, so it cannot change anything")]
     ReadOnly,
 
@@ -234,7 +234,7 @@ pub enum Error {
         worker: WorkerId,
     },
 
-    /// A sync push is for a step that is not open, or from the weights of one.
+    /// A sync push is for a step that is not open, or was computed from the weights of such a step.
     #[error(
         "worker {worker:?} pushed a gradient that does not belong to step {open}, which is open; \
          nothing was applied, so pull again"
@@ -246,8 +246,8 @@ pub enum Error {
         open: Step,
     },
 
-    /// An update is for a round that has closed. `weights` answers the push's
-    /// [`then_pull`](crate::Push::then_pull) with the model to go on from.
+    /// An update is for a round that has closed. `weights` answers the push's [`then_pull`](crate::Push::then_pull), so
+    /// that the node can continue from the current model.
     #[error(
         "node {worker:?} sent an update for a round that has closed; nothing was applied, so go on from the model of round {open}"
     )]
@@ -256,11 +256,11 @@ pub enum Error {
         worker: WorkerId,
         /// The step or round that is open.
         open: Step,
-        /// The model to go on from.
+        /// The current model, from which the node should continue.
         weights: Vec<Weights>,
     },
 
-    /// The open round has not drawn this node, or does not know it, or training has finished.
+    /// The open round has not sampled this node or does not know the node, or training has finished.
     #[error("node {worker:?} has no place in round {round}; nothing was applied")]
     NotInRound {
         /// The caller.
@@ -287,16 +287,16 @@ pub enum Error {
     JobConflict {
         /// The terms of the job that is running.
         running: String,
-        /// What was asked for.
+        /// The terms of the requested job.
         requested: String,
     },
 
     /// A worker stopped the job.
     #[error("worker {worker:?} stopped the job: {cause}")]
     JobStopped {
-        /// Who stopped it.
+        /// The worker that stopped the job.
         worker: WorkerId,
-        /// Why.
+        /// The reason that the worker gave.
         cause: String,
     },
 
@@ -309,43 +309,43 @@ pub enum Error {
         task: Task,
     },
 
-    /// A held request reached its deadline, and was withdrawn.
+    /// A request that was waiting for other workers reached its deadline, and was withdrawn.
     #[error("step {} waited {} for {waiting_for}", waiting_for.step, Seconds(*waited))]
     TimedOut {
         /// How long the request waited.
         waited: Duration,
-        /// Who was missing.
+        /// The workers and tasks that were missing.
         waiting_for: Box<WaitingFor>,
     },
 
-    /// The push was applied as `versions`, but its pull was held by the bound and then failed.
+    /// The push was applied, but the pull that came with it was held by the staleness bound and then failed.
     #[error("the push was applied, but the pull after it failed: {cause}")]
     PullAfterPush {
         /// Each update's new version.
         versions: Vec<Version>,
-        /// Why.
+        /// The error of the pull.
         cause: Box<Error>,
     },
 
-    /// Of several servers, some have applied their parts, and the rest have not, or may not have.
+    /// In a group of servers, some servers applied their parts of the request, and the rest did not or may not have.
     #[error("only the servers {:?} of the list applied their parts; server {}: {cause}", applied.iter().map(|index| index + 1).collect::<Vec<_>>(), failed + 1)]
     Partial {
         /// The servers that applied their parts, counted from 0.
         applied: Vec<usize>,
-        /// The first that did not.
+        /// The index of the first server that failed.
         failed: usize,
-        /// Why.
+        /// The error from that server.
         cause: Box<Error>,
     },
 
-    /// The caller's list of servers is not the one that the tables were created with.
+    /// The caller's list of servers differs from the list with which the tables were created.
     #[error(
         "the client takes a server for {assumed}, but it is {actual}; list all servers of one group, in their order"
     )]
     WrongPlace {
-        /// What the caller takes the server for.
+        /// The place in the group that the caller assumed for this server.
         assumed: Place,
-        /// What it is.
+        /// The server's actual place.
         actual: Place,
     },
 
@@ -356,12 +356,12 @@ pub enum Error {
         waited: Duration,
     },
 
-    /// A GPU cannot do what was asked. If it fails while a server runs on it, the server has stopped.
+    /// A GPU operation failed. If the GPU fails while a server runs on it, the server has stopped.
     #[error("{fault}: {cause}")]
     Device {
-        /// The kind of trouble.
+        /// The kind of failure.
         fault: DeviceFault,
-        /// Why.
+        /// The underlying error.
         cause: String,
     },
 
@@ -370,7 +370,7 @@ pub enum Error {
     File {
         /// The file or folder.
         path: PathBuf,
-        /// The kind of trouble.
+        /// The kind of failure.
         fault: FileFault,
         /// What is wrong.
         problem: String,
@@ -381,11 +381,11 @@ pub enum Error {
     Unreachable {
         /// The server's address.
         address: String,
-        /// Why.
+        /// The underlying error.
         cause: String,
     },
 
-    /// The server has come back with less than it had acknowledged. Every call fails until the client rejoins.
+    /// The server has restarted and lost changes that it had acknowledged. Every call fails until the client rejoins.
     #[error(
         "the server at {address} has restarted and lost changes that it had acknowledged, because it has no \
          journal or its folder was replaced; rejoin to go on from what it has now"
@@ -395,35 +395,35 @@ pub enum Error {
         address: String,
     },
 
-    /// The server does not accept the caller's token, or its user.
+    /// The server does not accept the caller's token or user.
     #[error("the server at {address} refused this client: {cause}")]
     Denied {
         /// The server's address.
         address: String,
-        /// Why.
+        /// The reason for the refusal.
         cause: String,
     },
 
-    /// The operating system gave no thread, no memory or no random number.
+    /// The operating system failed to provide a resource, such as a thread, memory or a random number.
     #[error("cannot {action}: {cause}")]
     System {
-        /// What was tried.
+        /// The action that failed.
         action: String,
-        /// Why it failed.
+        /// The underlying error.
         cause: String,
     },
 
     /// The server has shut down or failed.
     #[error("the server has stopped: {cause}")]
     Stopped {
-        /// Why.
+        /// Why the server stopped.
         cause: String,
     },
 
     /// The request may or may not have taken effect.
     #[error("the outcome of the request is unknown: {reason}")]
     Unknown {
-        /// Why nobody can tell.
+        /// Why the outcome is unknown.
         reason: String,
     },
 }
@@ -432,13 +432,13 @@ pub enum Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FileFault {
-    /// The system refused to read or write it.
+    /// The operating system failed to read or write the file.
     Io,
-    /// It is missing, cut short, or not what was written.
+    /// The file is missing, truncated or corrupt.
     Damaged,
-    /// A later release wrote it.
+    /// A later release wrote the file, in a format that this release cannot read.
     NewerFormat,
-    /// Another server is using its folder.
+    /// Another server is using the storage folder.
     Locked,
 }
 
@@ -456,13 +456,13 @@ pub enum DeviceFault {
     /// There is no such adapter, or it cannot be opened.
     #[error("the GPU is not available")]
     Unavailable,
-    /// A table is beyond its abilities. The server goes on without that table.
+    /// The GPU does not support a table. The server continues without that table.
     #[error("the GPU cannot hold the table")]
     Unsupported,
-    /// It was removed, reset or destroyed, or it hangs.
+    /// The GPU was removed, reset or destroyed, or has stopped responding.
     #[error("the GPU was lost")]
     Lost,
-    /// Its memory is exhausted.
+    /// The GPU's memory is exhausted.
     #[error("the GPU is out of memory")]
     OutOfMemory,
     /// wgpu refused a call.
@@ -476,12 +476,13 @@ impl Error {
         Self::Invalid { reason: reason.into() }
     }
 
-    /// Makes an [`Error::System`] from the cause of a failed `action`. Part of the advanced layer.
+    /// Returns a function that wraps the cause of a failed `action` in an [`Error::System`].
+    /// Part of the advanced layer.
     pub fn system<E: std::fmt::Display>(action: &str) -> impl Fn(E) -> Self + Copy {
         move |cause| Self::System { action: action.into(), cause: cause.to_string() }
     }
 
-    /// Says which table an invalid argument was for.
+    /// Prefixes an [`Error::Invalid`] with the table's name. Other errors pass through unchanged.
     pub(crate) fn in_table(self, table: &TableName) -> Self {
         match self {
             Self::Invalid { reason } => Self::invalid(format!("table {table:?}: {reason}")),

@@ -1,4 +1,4 @@
-//! The names of workers, tables, clients and pushes.
+//! Defines the identifiers of workers, tables, clients, pushes and tasks.
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -75,21 +75,22 @@ name! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClientId(pub u64);
 
-/// What makes a push safe to send twice: its number among the pushes of its [`ClientId`].
+/// A push's number among the pushes of one [`ClientId`]. The server deduplicates by this number, so a push is safe to
+/// resend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct PushId {
     /// Counts up from 0. A resent push keeps its number.
     pub sequence: u64,
-    /// The client knows the outcome of every push below this number, so the server may forget them.
+    /// The client knows the outcome of every push below this number, so the server may forget those outcomes.
     pub answered_below: u64,
 }
 
-/// One piece of a job's work.
+/// One unit of a job's work, such as a batch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Task {
-    /// Its stage, counted from 0.
+    /// The task's stage, counted from 0.
     pub stage: u64,
-    /// Its number in the stage, counted from 0. The review is numbered after the last task.
+    /// The task's number in its stage, counted from 0. The stage's review is numbered after the last task.
     pub index: u64,
 }
 

@@ -1,36 +1,36 @@
-//! Whether a table is a tensor, a buffer or rows under keys.
+//! Describes a table's kind (dense table, buffer or row table), dtype and shape.
 
 use std::fmt;
 
 use super::DType;
 
-/// The form of a table's values.
+/// The kind, dtype and shape of a table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Layout {
-    /// One tensor.
+    /// A dense table: one tensor that an optimizer updates.
     Dense {
-        /// The type of its values.
+        /// The tensor's dtype.
         dtype: DType,
-        /// Its shape.
+        /// The tensor's shape.
         shape: Vec<usize>,
     },
-    /// One tensor that is merged, and never optimized.
+    /// A buffer: one tensor whose updates are merged, and that no optimizer updates.
     Buffer {
-        /// The type of its values.
+        /// The tensor's dtype.
         dtype: DType,
-        /// Its shape.
+        /// The tensor's shape.
         shape: Vec<usize>,
     },
-    /// `f32` rows under `u64` keys.
+    /// A row table: `f32` rows under `u64` keys.
     Rows {
-        /// The values in a row.
+        /// The number of values in a row.
         width: usize,
     },
 }
 
 impl Layout {
-    /// The values of a tensor. Rows have none.
+    /// The number of values in a dense table or a buffer, and 0 for a row table.
     pub(crate) fn dense_len(&self) -> usize {
         match self {
             Self::Dense { shape, .. } | Self::Buffer { shape, .. } => shape.iter().product(),

@@ -1,4 +1,4 @@
-//! The bounds on every queue, wait and input. Going past one is [`Error::LimitExceeded`].
+//! Defines the bounds on every queue, wait and input. Exceeding a bound is an [`Error::LimitExceeded`].
 
 use std::time::Duration;
 
@@ -14,52 +14,53 @@ pub const MAX_SERVERS: usize = 1024;
 pub const MAX_ROW_WIDTH: usize = 1 << 16;
 /// The most values in one tensor.
 pub const MAX_TENSOR_LEN: u64 = 1 << 40;
-/// The most restarts of a server that a version stays valid through.
+/// The most server restarts across which a version stays valid.
 pub const MAX_EARLIER_EPOCHS: usize = 16;
-/// The most runs of a server that change tables, through which an idle client can tell that nothing was lost.
+/// The most earlier runs that a server remembers, counting only runs that changed a table. An idle client can tell that
+/// nothing was lost across this many runs.
 pub(crate) const MAX_RECOVERED_RUNS: usize = 256;
 /// The most snapshots of one server.
 pub const MAX_SNAPSHOTS: usize = 256;
-/// The most exports, and reads of optimizer state, that are in progress on one server.
+/// The most views open on one server. Each export or read of optimizer state that is in progress holds a view.
 pub const MAX_VIEWS: usize = 1024;
-/// How long one of those may pause before the server gives it up.
+/// How long a view may go unused before the server closes it.
 pub const MAX_VIEW_PAUSE: Duration = Duration::from_mins(5);
 /// The most keys that one read or one update names.
 pub const MAX_KEYS: usize = 1 << 30;
-/// The most bytes in a job's terms, in its state, or in the cause of its stop.
+/// The most bytes in a job's terms, in its state, or in the reason given for stopping it.
 pub const MAX_JOB_BYTES: usize = 1 << 20;
 /// The most unanswered pushes of one client.
 pub const MAX_UNANSWERED_PUSHES: usize = 4096;
 /// The most nodes of a coordinator.
 pub const MAX_NODES: usize = 1 << 20;
-/// The most bytes of one row table's residuals that a compressing client keeps. While it has that
-/// many, it pushes the table's rows uncompressed.
+/// The most bytes of error-feedback residuals that a compressing client keeps for one row table. At this limit, the
+/// client pushes the table's rows uncompressed.
 pub const MAX_RESIDUAL_BYTES: usize = 256 << 20;
 /// The longest timeout of a call.
 pub const MAX_TIMEOUT: Duration = Duration::from_hours(7 * 24);
 
 options! {
-    /// The limits that a server's owner may choose.
-    // They are never stored or sent, so they have no format type. Python passes them as JSON.
+    /// The configurable limits of a server.
+    // Limits are never stored or sent, so they have no type in `format`. Python passes them as JSON.
     derives #[derive(serde::Serialize, serde::Deserialize)]
     #[serde(default, deny_unknown_fields)]
     pub struct Limits {
         /// The most bytes that one request sends and receives.
         request_bytes: u64 = 8 << 30,
-        /// The bytes of requests in progress, beyond which callers wait. A larger request runs alone.
+        /// The total bytes of requests in progress, beyond which callers wait. A request larger than this runs alone.
         queue_bytes: u64 = 256 << 20,
-        /// The requests in progress, beyond which callers wait.
+        /// The number of requests in progress, beyond which callers wait.
         queue_requests: usize = 1024,
         /// The most pulls held for a later step at one time.
         held_pulls: usize = 4096,
         /// The most workers joined at one time.
         workers: usize = 1024,
-        /// How many workers that have gone keep their statistics and the outcomes of their pushes.
+        /// How many departed workers the server remembers, with their statistics and the outcomes of their pushes.
         former_workers: usize = 4096,
-        /// The most bytes of weights, optimizer state, row indexes, kept copies and a GPU's staging buffers.
-        /// A push is refused unless it would fit even if every key in it were new. Requests in progress may
-        /// take what the tables leave of it, and an eighth more. `u64::MAX` stands for two thirds of the memory
-        /// that the process may have.
+        /// The most bytes of weights, optimizer state, row indexes, kept copies and a GPU's staging buffers. A push is
+        /// refused unless it would fit even if every key in it were new. Requests in progress may use whatever the
+        /// tables leave free, plus an eighth of the limit. `u64::MAX` stands for two thirds of the memory available to
+        /// the process.
         memory_bytes: u64 = u64::MAX,
         /// The most tables.
         tables: usize = 65_536,
@@ -67,7 +68,7 @@ options! {
 }
 
 impl Limits {
-    /// The most that a limit on requests, pulls, workers or tables can be.
+    /// The largest allowed value of a limit on requests, pulls, workers or tables.
     pub const MAX_COUNT: usize = 1 << 20;
 
     /// Refuses limits under which no server could work, or whose queues could not be allocated.
@@ -93,7 +94,7 @@ impl Limits {
     }
 }
 
-/// Fails if there are more of `what` than `limit`. Part of the advanced layer.
+/// Fails with [`Error::LimitExceeded`] if `actual`, a count of `what`, exceeds `limit`. Part of the advanced layer.
 pub fn at_most<N: TryInto<u64>>(what: &'static str, actual: N, limit: N) -> Result<()> {
     let [actual, limit] = [actual, limit].map(|count| count.try_into().unwrap_or(u64::MAX));
     if actual <= limit {

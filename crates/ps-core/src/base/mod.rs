@@ -1,4 +1,5 @@
-//! The types that every other module uses: errors, ids, versions, tensors and limits.
+//! The types that every other module uses: errors, ids, versions, tensors, layouts, limits and a server's place in a
+//! group. Also holds seed derivation, and the macros that declare options and settings.
 
 mod dtype;
 mod error;

@@ -1,4 +1,5 @@
-//! Checks of numeric options. They use the range of `f32`, since one option may serve either type.
+//! Checks the ranges of numeric options. The checks use the range of `f32`, since an option may apply to both `f32` and
+//! `f64` tables.
 
 use super::{Error, Result};
 

@@ -3,11 +3,11 @@
 /// Describes one option, for generating Python's keywords and the book's tables.
 #[derive(Clone, Copy, Debug)]
 pub struct OptionInfo {
-    /// The name of its field and its setter.
+    /// The name of the option's field and setter.
     pub name: &'static str,
-    /// Its documentation.
+    /// The option's doc comment.
     pub doc: &'static str,
-    /// Its type, as the source spells it.
+    /// The option's Rust type, as written in the source.
     pub rust_type: &'static str,
 }
 

@@ -1,18 +1,18 @@
-//! A server's place among several, and which part of each table that gives it.
+//! Defines a server's place in a group of servers, which decides the part of each table that the server holds.
 
 use std::fmt;
 
 use super::{Error, MAX_SERVERS, Result, seed};
 
-/// Which of several servers this is. A server takes its place from the call that creates its first
-/// table, and from then on refuses callers who take it for another. The default is a lone server.
+/// A server's position in a group of servers. The server takes its place from the call that creates its first table,
+/// and from then on refuses callers that assume another place. The default is a standalone server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Place {
-    /// Counted from 0.
+    /// The server's index in the group, counted from 0.
     pub index: usize,
     /// How many servers share the tables.
     pub count: usize,
-    /// A random number that those servers have in common. It is 0 for a lone server.
+    /// A random number that identifies the group, or 0 for a standalone server.
     pub group: u64,
 }
 
@@ -23,15 +23,15 @@ impl Default for Place {
 }
 
 impl Place {
-    /// Whether the server has its tables to itself.
+    /// Whether the server is standalone, and so holds the whole of every table.
     pub fn is_alone(&self) -> bool {
         self.count == 1
     }
 
-    /// The index of the server that holds row `key` of each row table. Stored tables depend on it.
-    /// Part of the advanced layer.
+    /// The index of the server that holds row `key` of each row table. Stored tables depend on this mapping, so it must
+    /// not change. Part of the advanced layer.
     pub fn holder(self, key: u64) -> usize {
-        // Shards are chosen by another hash, so that each server's rows spread over all of its own.
+        // Shards are chosen by a different hash, so that each server's rows spread over all of its shards.
         (((seed::derive(1, key) >> 32) * self.count as u64) >> 32) as usize
     }
 
@@ -40,7 +40,7 @@ impl Place {
         (0..self.count).map(move |index| Self { index, ..self })
     }
 
-    /// Whether another server keeps the task ledger.
+    /// Whether this server is a follower. Only the first server of a group keeps the task ledger.
     pub(crate) fn follows(self) -> bool {
         self.index > 0
     }

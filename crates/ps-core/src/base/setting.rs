@@ -7,22 +7,22 @@ use std::time::Duration;
 /// One setting of a server.
 #[derive(Clone, Copy, Debug)]
 pub struct Setting {
-    /// Its Python keyword, which with dashes is also its flag.
+    /// The setting's Python keyword. With dashes for underscores, this is also the command-line flag.
     pub name: &'static str,
-    /// Its documentation.
+    /// The setting's doc comment.
     pub doc: &'static str,
-    /// The heading that it is listed under.
+    /// The heading under which the setting is listed.
     pub group: &'static str,
-    /// What must be given too, or the setting would have no effect. Each entry is `name` or `name=value`, or
-    /// several of those joined by ` or `.
+    /// The other settings without which this setting would have no effect. Each entry is `name` or `name=value`, or
+    /// several such alternatives joined by ` or `.
     pub needs: &'static [&'static str],
-    /// The form of its value.
+    /// The kind of value that the setting takes.
     pub kind: ValueKind,
-    /// Says what is wrong with a value, if anything is.
+    /// Checks that a value parses, and otherwise says what was expected.
     pub check: fn(&OsStr) -> Result<(), String>,
 }
 
-/// The form of a setting's value.
+/// The kind of value that a setting takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ValueKind {
     /// A whole number.
@@ -43,13 +43,13 @@ pub enum ValueKind {
 
 /// A type that a setting can have.
 pub trait SettingValue: Sized {
-    /// The form of its text.
+    /// The kind of value that this type is parsed from.
     const KIND: ValueKind;
 
     /// Reads a value, or says what was expected.
     fn parse(text: &str) -> Result<Self, String>;
 
-    /// The same for text from the command line, which need not be Unicode.
+    /// Like [`parse`](Self::parse), for text from the command line, which need not be Unicode.
     fn parse_os(text: &OsStr) -> Result<Self, String> {
         Self::parse(&text.to_string_lossy())
     }
@@ -107,11 +107,11 @@ impl<T: SettingValue> SettingValue for Option<T> {
     }
 }
 
-/// Declares a struct of settings with its defaults, its [`Setting`](self::Setting)s, and a method that
-/// sets a field from text. Part of the advanced layer.
+/// Declares a struct of settings with its defaults, a [`Setting`](crate::advanced::Setting) for each field, and a
+/// method that sets a field from text. Part of the advanced layer.
 ///
-/// With `setters in NAME`, it also declares the macro `NAME!(field)`, which gives a builder that keeps the struct in
-/// `field` one method for each setting. Each method's argument has the type in parentheses.
+/// With `setters in NAME`, this also declares the macro `NAME!(field)`, which generates a setter for each setting on a
+/// builder that stores the struct in `field`. A setter's argument has the type given in parentheses.
 #[macro_export]
 macro_rules! settings {
     (

@@ -1,4 +1,4 @@
-//! The one form in which values travel: a shaped, dtype-tagged, reference-counted array.
+//! Defines the tensor in which all values travel: a shaped, dtype-tagged, reference-counted array.
 
 use std::any::Any;
 use std::fmt;
@@ -7,20 +7,20 @@ use std::sync::Arc;
 
 use super::{DType, Element, Error, Result, TableName, read_reals, with_dtype};
 
-/// Whatever owns a tensor's values: a vector, or another library's array.
+/// The owner of a tensor's values: a vector, or another library's array.
 ///
-/// Both methods give the same bytes for as long as it lives.
+/// `bytes` and `bytes_mut` must return the same memory for as long as the owner lives.
 pub trait TensorMemory: Any + Send + Sync {
     /// The values, in this machine's byte order.
     fn bytes(&self) -> &[u8];
 
-    /// The same for writing, unless they are read-only.
+    /// The values for writing, or `None` if the memory is read-only.
     fn bytes_mut(&mut self) -> Option<&mut [u8]> {
         None
     }
 
-    /// Whether its owner wants it back, so that whoever holds it must [take a copy](Tensor::copy_if_recalled).
-    /// Part of the advanced layer.
+    /// Whether the lender of this memory wants it back, so that every tensor over the memory must
+    /// [take a copy](Tensor::copy_if_recalled). Part of the advanced layer.
     fn is_recalled(&self) -> bool {
         false
     }
@@ -51,9 +51,8 @@ impl TensorMemory for Slice {
 
 /// A shaped array in row-major order.
 ///
-/// Clones share their values, and a write copies them only while they are shared. The server lets
-/// go of a pushed tensor before it answers, so a caller that keeps a clone refills the same memory
-/// step after step.
+/// Clones share their values, and a write copies the values only while they are shared. The server drops a pushed
+/// tensor before it answers, so a caller that keeps a clone can refill the same memory in every training step.
 ///
 /// ```
 /// use ps_core::Tensor;
@@ -87,7 +86,7 @@ impl Tensor {
         Ok(Self { dtype, shape: shape.into(), owner })
     }
 
-    /// A tensor over `memory`, without a copy. That must have the size and the alignment for it.
+    /// Wraps `memory` without a copy. Fails unless the size and alignment of `memory` suit `dtype` and `shape`.
     pub fn over(memory: impl TensorMemory, dtype: DType, shape: &[usize]) -> Result<Self> {
         let (bytes, size) = (memory.bytes(), dtype.size());
         if bytes.is_empty() {
@@ -99,7 +98,8 @@ impl Tensor {
         Self { dtype, shape: Arc::default(), owner: Arc::new(memory) }.reshape(shape)
     }
 
-    /// A tensor with unspecified values, in the memory of `spare` if nobody else shares it. Part of the advanced layer.
+    /// A tensor with unspecified values. Reuses the memory of `spare` if no other tensor shares that memory.
+    /// Part of the advanced layer.
     pub fn recycled(spare: Option<Self>, dtype: DType, shape: &[usize]) -> Result<Self> {
         let len = shape.iter().product();
         let Some(mut spare) = spare.filter(|spare| spare.dtype == dtype) else {
@@ -119,7 +119,7 @@ impl Tensor {
         Ok(spare)
     }
 
-    /// The values in `range`, as a flat tensor that shares them.
+    /// The values in `range`, as a flat tensor that shares this tensor's memory.
     pub(crate) fn slice(&self, range: Range<usize>) -> Self {
         let bytes = range.start * self.dtype.size()..range.end * self.dtype.size();
         Self::over(Slice(self.clone(), bytes), self.dtype, &[range.len()]).expect("whole values")
@@ -137,7 +137,8 @@ impl Tensor {
         Ok(Self { shape: shape.into(), ..self })
     }
 
-    /// The nearest values of another real type. Integers are not converted.
+    /// Converts to another floating-point dtype, rounding to the nearest value. Fails for a conversion to or from
+    /// integers.
     pub fn to_dtype(&self, dtype: DType) -> Result<Self> {
         if dtype == self.dtype {
             return Ok(self.clone());
@@ -150,28 +151,30 @@ impl Tensor {
         Ok(out)
     }
 
-    /// Whether a clone of it is alive, so that a write would first copy the values.
+    /// Whether a clone of this tensor is alive, so that a write would first copy the values.
     pub fn is_shared(&self) -> bool {
         Arc::strong_count(&self.owner) > 1
     }
 
-    /// Whether its values lie in memory that was [given to it](Self::over), which others may reach too.
+    /// Whether the values lie in [external memory](Self::over), which other code may also access.
     /// Part of the advanced layer.
     pub fn is_foreign(&self) -> bool {
         with_dtype!(self.dtype, T => self.memory::<Vec<T>>().is_none())
     }
 
-    /// What owns its values, if that is an `M`. Part of the advanced layer.
+    /// The owner of the values, if its type is `M`. Part of the advanced layer.
     pub fn memory<M: TensorMemory>(&self) -> Option<&M> {
         <dyn Any>::downcast_ref(&*self.owner)
     }
 
-    /// Whether the owner of its memory [wants that back](TensorMemory::is_recalled). Part of the advanced layer.
+    /// Whether the lender of this tensor's memory [wants the memory back](TensorMemory::is_recalled).
+    /// Part of the advanced layer.
     pub fn is_recalled(&self) -> bool {
         self.owner.is_recalled()
     }
 
-    /// Lets go of recalled memory, and keeps a copy of the values. Returns whether it did. Part of the advanced layer.
+    /// If the memory is recalled, copies the values, releases the memory and returns `true`.
+    /// Part of the advanced layer.
     pub fn copy_if_recalled(&mut self) -> bool {
         self.is_recalled().then(|| self.copy_values()).is_some()
     }
@@ -247,7 +250,7 @@ impl Tensor {
         self.owner = with_dtype!(self.dtype, T => Arc::new(bytemuck::cast_slice::<_, T>(self.as_bytes()).to_vec()));
     }
 
-    /// Fails unless it has `dtype`, and is flat or shaped as `expected`.
+    /// Fails unless the tensor has `dtype`, and either the shape `expected` or a flat shape of equal length.
     pub(crate) fn check_form(
         &self,
         table: &TableName,
@@ -272,7 +275,7 @@ impl Tensor {
     }
 }
 
-/// Gives `values` this length, unless that fails or would leave most of a large allocation unused.
+/// Resizes `values` to `len`, unless allocation fails or most of a large allocation would be left unused.
 fn refit<T: Element>(values: &mut Vec<T>, len: usize) {
     if values.capacity() <= 2 * len + (1 << 16)
         && values.try_reserve_exact(len.saturating_sub(values.len())).is_ok()
@@ -281,7 +284,7 @@ fn refit<T: Element>(values: &mut Vec<T>, len: usize) {
     }
 }
 
-/// Fails unless `actual` is `expected`, or flat and as long.
+/// Fails unless `actual` equals `expected`, or is a flat shape with the same number of values.
 pub(crate) fn check_shape(table: &TableName, actual: &[usize], expected: &[usize]) -> Result<()> {
     let [len, expected_len] =
         [actual, expected].map(|shape| shape.iter().copied().fold(1, usize::saturating_mul));

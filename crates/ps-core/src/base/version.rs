@@ -1,4 +1,4 @@
-//! The counters that order a server's history.
+//! Defines the counters that order a server's history: epochs, versions, steps and log positions.
 
 use std::fmt;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ pub struct Version {
 }
 
 impl Version {
-    /// A bare count, which a server reads as one of its current epoch.
+    /// A version without an epoch. A server interprets the count within its current epoch.
     pub fn new(count: u64) -> Self {
         Self { epoch: None, count, servers: None }
     }
@@ -26,24 +26,24 @@ impl Version {
         Self { epoch: Some(epoch), count, servers: None }
     }
 
-    /// The version of a table of which each of several servers has a part, from theirs in order.
+    /// Combines the versions of a table's parts on a group of servers, given in server order.
     pub fn of_servers(servers: impl IntoIterator<Item = Self>) -> Self {
         let servers: Arc<[_]> = servers.into_iter().collect();
         let count = servers.iter().map(Self::count).min().unwrap_or(0);
         Self { epoch: None, count, servers: Some(servers) }
     }
 
-    /// Starts at 0 and rises by 1 with each change of the table. Of several servers, the lowest.
+    /// Starts at 0 and rises by 1 with each change of the table. For a group of servers, this is the lowest count.
     pub fn count(&self) -> u64 {
         self.count
     }
 
-    /// The run of the server that issued this version, if one server did.
+    /// The run of the server that issued this version. `None` for a bare count, or for the version of a group.
     pub fn epoch(&self) -> Option<Epoch> {
         self.epoch
     }
 
-    /// Each server's own version, if several issued it.
+    /// Each server's own version, if a group of servers issued this version.
     pub fn servers(&self) -> Option<&[Self]> {
         self.servers.as_deref()
     }
@@ -79,11 +79,11 @@ impl fmt::Display for Step {
     }
 }
 
-/// A place in a server's log.
+/// A position in a server's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Position {
-    /// The run of the server that reached it.
+    /// The run of the server that reached this position.
     pub epoch: Epoch,
-    /// How many log records had been decided then, over all runs.
+    /// How many log records had been decided up to this position, over all runs.
     pub decisions: u64,
 }

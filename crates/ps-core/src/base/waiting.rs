@@ -1,23 +1,23 @@
-//! Says what a server is waiting for, and whom.
+//! Describes which workers and tasks a server is waiting for, for timeout errors and statistics.
 
 use std::fmt;
 use std::time::Duration;
 
 use super::{Step, WorkerId};
 
-/// What stands between a server and its next step.
+/// What a server is waiting for before it can finish its next step.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct WaitingFor {
     /// The step that cannot finish yet.
     pub step: Step,
-    /// The members whose push or review is missing or, if none is left, the workers who were evicted.
+    /// The members whose push or review is missing. If no such member is left, the workers that were evicted.
     pub workers: Vec<Absentee>,
     /// How many expected workers have not joined yet.
     pub unjoined: usize,
     /// How many tasks of the step no worker has leased.
     pub unleased: usize,
-    /// The other workers, whose calls are held until then. Where there are none, nobody is being held up.
+    /// The other workers, whose calls are held until the step finishes. Empty if no worker is blocked.
     pub held_up: Vec<WorkerId>,
 }
 
@@ -25,9 +25,9 @@ pub struct WaitingFor {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Absentee {
-    /// Its name.
+    /// The worker's name.
     pub worker: WorkerId,
-    /// How long ago the server last heard from it.
+    /// How long ago the server last heard from the worker.
     pub last_heard: Duration,
 }
 
@@ -66,7 +66,7 @@ fn list(items: impl IntoIterator<Item = String>) -> String {
     }
 }
 
-/// Shows a duration as people say it: `60 s`, `2.5 s`, `0.02 s`.
+/// Displays a duration in rounded seconds: `60 s`, `2.5 s`, `0.02 s`.
 pub(crate) struct Seconds(pub(crate) Duration);
 
 impl fmt::Display for Seconds {

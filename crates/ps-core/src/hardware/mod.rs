@@ -1,4 +1,4 @@
-//! The CPU's facilities: SIMD levels, prefetching, and threads that the caller supplies.
+//! Gives access to the CPU's facilities: SIMD levels, prefetching, and threads that the caller supplies.
 
 pub mod prefetch;
 mod simd;

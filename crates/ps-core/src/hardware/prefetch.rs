@@ -1,21 +1,21 @@
 //! Asks the CPU to start loading memory that is about to be needed.
 //!
-//! A kernel has so many instructions for each cache line that the CPU cannot look far enough ahead
-//! on its own, and rows lie where no hardware could guess. `cargo bench --bench kernels` and
-//! `--bench rows` show the gain.
+//! A kernel runs so many instructions for each cache line that out-of-order execution cannot look far enough ahead, and
+//! the hardware prefetcher cannot predict the addresses of rows. `cargo bench --bench kernels` and `--bench rows` show
+//! the gain.
 
 #![allow(unsafe_code)]
 
-/// The bytes that the CPU loads at a time.
+/// The size of a cache line in bytes.
 pub(crate) const LINE_BYTES: usize = 64;
 
-/// Prefetches the line of `values[index]`. An index past the end is harmless.
+/// Prefetches the cache line of `values[index]`. An index past the end is harmless.
 #[inline(always)]
 pub fn line<T>(values: &[T], index: usize) {
     at(values.as_ptr().wrapping_add(index));
 }
 
-/// Prefetches the start of the `len` values from `first` on. The hardware follows on from there.
+/// Prefetches the start of the `len` values at `first`. The hardware prefetcher continues from there.
 #[inline(always)]
 pub(crate) fn start<T>(first: *const T, len: usize) {
     const MOST_BYTES: usize = 2048;
@@ -24,7 +24,7 @@ pub(crate) fn start<T>(first: *const T, len: usize) {
     }
 }
 
-/// The same for a row.
+/// Prefetches the start of a row. The hardware prefetcher continues from there.
 #[inline(always)]
 pub fn row<T>(values: &[T]) {
     start(values.as_ptr(), values.len());

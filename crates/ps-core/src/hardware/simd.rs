@@ -1,10 +1,10 @@
-//! Which vector instructions the kernels run on.
+//! Detects the SIMD instruction sets on which the kernels can run.
 
 use std::fmt;
 
 use fearless_simd::Level;
 
-/// An instruction level that this machine is known to have.
+/// A SIMD instruction set that this machine is known to support.
 #[derive(Clone, Copy, Debug)]
 pub struct SimdLevel(pub(crate) Level);
 
@@ -17,12 +17,12 @@ impl PartialEq for SimdLevel {
 impl Eq for SimdLevel {}
 
 impl SimdLevel {
-    /// The widest level of this machine.
+    /// The widest level that this machine supports.
     pub fn best() -> Self {
         Self(Level::new())
     }
 
-    /// Every level of this machine, widest first.
+    /// Every level that this machine supports, widest first.
     pub fn available() -> Vec<Self> {
         let best = Level::new();
         #[cfg(any(target_arch = "x86", target_arch = "x86_64"))]

@@ -1,17 +1,17 @@
-//! Lets a caller lend its threads to a long computation. Results never depend on their number.
+//! Lets a caller lend its threads to a long computation. Results never depend on the number of threads.
 
 use parking_lot::Mutex;
 
 /// Below this many values, starting a thread costs more than it saves.
 const LEAST_SHARED_VALUES: usize = 1 << 18;
 
-/// Some threads that can share one piece of work.
+/// A set of threads that can share one computation.
 pub trait Threads {
-    /// Calls `work` on at least one thread, and returns once every call has.
+    /// Calls `work` on at least one thread, and returns once every call has returned.
     fn run(&self, work: &(dyn Fn() + Sync));
 }
 
-/// The caller's own thread.
+/// Runs all work on the caller's own thread.
 #[derive(Clone, Copy, Debug)]
 pub struct OneThread;
 
@@ -21,8 +21,8 @@ impl Threads for OneThread {
     }
 }
 
-/// Calls `work` on each of `items`, which together read about `values` values. Each thread has a
-/// scratch space of its own.
+/// Calls `work` on each of `items`, with a scratch space for each thread. `values` estimates how many values all the
+/// calls read, so that a small computation can stay on the caller's thread.
 pub(crate) fn for_each<Item, Scratch: Default>(
     threads: &dyn Threads,
     values: usize,

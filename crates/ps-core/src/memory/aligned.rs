@@ -1,7 +1,7 @@
-//! Bytes that start on a cache line, and lie in huge pages where there are many.
+//! Allocates byte buffers that start on a cache line, and backs large allocations with huge pages.
 //!
-//! With small pages, most of the time for a scattered row goes to finding its page; see
-//! `cargo bench --bench rows`. A slab is far smaller than a huge page, so slabs share mappings.
+//! With small pages, TLB misses take most of the time of a random row access; see `cargo bench --bench rows`. A slab is
+//! far smaller than a huge page, so slabs share mappings through an arena.
 
 #![allow(unsafe_code)]
 
@@ -14,14 +14,15 @@ use parking_lot::Mutex;
 
 use crate::hardware::LINE_BYTES;
 
-/// From this size on, huge pages are worth the part of one that stays unused.
+/// From this size on, the speed of huge pages is worth leaving part of the last page unused.
 const LARGE_BYTES: usize = 4 << 20;
 /// The sizes of an arena's mappings. The smallest is one huge page.
 pub(super) const MAPPING_BYTES: RangeInclusive<usize> = 2 << 20..=32 << 20;
 
+/// An owned byte buffer that starts on a cache line.
 #[derive(Debug)]
 pub(crate) struct Aligned {
-    /// They lie inside `owner`, and nothing else refers to them.
+    /// Points into `owner`. Nothing else refers to these bytes.
     bytes: NonNull<[u8]>,
     owner: Owner,
 }
@@ -29,23 +30,23 @@ pub(crate) struct Aligned {
 #[derive(Debug)]
 #[expect(dead_code, reason = "the memory is reached through `bytes`")]
 enum Owner {
-    /// It aligns itself within a plain allocation. glibc cannot serve an aligned request from a freed
-    /// block of the same size, so slabs that are copied for checkpoints would otherwise grow the heap.
+    /// A plain allocation with padding, within which the bytes are aligned by hand. glibc cannot serve an aligned
+    /// request from a freed block of the same size, so copying slabs for checkpoints would otherwise grow the heap.
     Heap(Vec<u8>),
     Mapping(MmapRaw),
     Arena(Arc<Arena>, Arc<MmapRaw>),
 }
 
-// SAFETY: it is the only way to its bytes, like a `Box<[u8]>`.
+// SAFETY: an `Aligned` has exclusive access to its bytes, like a `Box<[u8]>`.
 unsafe impl Send for Aligned {}
 // SAFETY: as above.
 unsafe impl Sync for Aligned {}
 
-/// Hands out blocks of one size. A mapping goes back to the system once none of its blocks is in use.
+/// Allocates blocks of one size from shared mappings. A mapping is unmapped once none of its blocks is in use.
 #[derive(Debug)]
 pub(super) struct Arena {
     block_bytes: usize,
-    /// Each is a mapping and an offset in it.
+    /// The free blocks, each as a mapping and an offset into that mapping.
     free: Mutex<Vec<(Weak<MmapRaw>, usize)>>,
 }
 
@@ -54,7 +55,8 @@ impl Arena {
         Arc::new(Self { block_bytes, free: Mutex::default() })
     }
 
-    /// A block, which is zeros unless it has been used before. A new mapping has about `mapping_bytes`.
+    /// Allocates a block, which is zeroed unless it is recycled. If a new mapping is needed, its size is about
+    /// `mapping_bytes`.
     pub(super) fn take(self: &Arc<Self>, mapping_bytes: usize) -> Aligned {
         let (least, most) = MAPPING_BYTES.into_inner();
         let mapping_bytes = mapping_bytes.clamp(least, most) / least * least;
@@ -77,7 +79,7 @@ impl Arena {
 
 fn map(len: usize) -> Option<MmapRaw> {
     let mapping = MmapMut::map_anon(len).ok()?;
-    // Small pages do, where the system has no others.
+    // The advice may fail, because small pages also work on a system without huge pages.
     #[cfg(target_os = "linux")]
     let _ = mapping.advise(memmap2::Advice::HugePage);
     Some(mapping.into())
@@ -94,9 +96,10 @@ impl Aligned {
         Self::new(start.wrapping_add(padding), len, Owner::Heap(room))
     }
 
-    /// Drops it for good. A block that is merely dropped stays in memory, for the next copy.
+    /// Drops the block and returns its pages to the operating system. A plain drop leaves an arena's block resident,
+    /// ready for the next copy.
     pub(super) fn discard(self) {
-        // Elsewhere the size of a page is not known here.
+        // The page size is a known constant only on this platform.
         #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
         if let Owner::Arena(_, mapping) = &self.owner {
             const PAGE_BYTES: usize = 4096;
@@ -155,7 +158,8 @@ impl Deref for Aligned {
 
     #[inline]
     fn deref(&self) -> &[u8] {
-        // SAFETY: `owner` keeps the bytes, which began as zeros, and an arena lends a block to one at a time.
+        // SAFETY: `owner` keeps the bytes alive, they were initialized to zeros, and an arena gives each block to only
+        // one `Aligned` at a time.
         unsafe { self.bytes.as_ref() }
     }
 }

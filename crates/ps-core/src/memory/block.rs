@@ -1,4 +1,4 @@
-//! Memory that a store shares with a checkpoint or a snapshot, and copies only when it must change it.
+//! Defines the copy-on-write memory that a table's store shares with a checkpoint or a snapshot.
 
 use std::any::Any;
 use std::fmt;
@@ -8,23 +8,23 @@ use std::sync::{Arc, OnceLock};
 
 use super::Aligned;
 
-/// Bounds the memory that exists only for a [`Sink`](crate::advanced::Sink) that has not caught up.
+/// Bounds the extra memory that is held only because a [`Sink`](crate::advanced::Sink) has not caught up.
 pub trait Budget: fmt::Debug + Send + Sync {
-    /// Waits until there is room for `bytes`. They count until the result is dropped.
+    /// Waits until there is room for `bytes`, which count against the budget until the returned charge is dropped.
     fn charge(&self, bytes: usize) -> Charge;
 }
 
-/// Room in a [`Budget`].
+/// A reservation in a [`Budget`], released on drop.
 pub type Charge = Box<dyn Any + Send + Sync>;
 
-/// Memory that a store shares with a sink. If the store must change it first, the store takes a
-/// copy, and the charge for that lasts until the sink lets go.
+/// Memory that a store shares with a sink. If the store must write while the sink still holds the memory, the store
+/// takes a copy, which is charged to the budget until the sink drops the original.
 #[derive(Debug)]
 pub(crate) struct SharedBytes {
     pub(crate) lines: Aligned,
     pub(crate) budget: Arc<dyn Budget>,
     pub(crate) charge: OnceLock<Charge>,
-    /// A frozen table shares it, whose memory is counted already. So a copy is not charged.
+    /// Whether a frozen table shares these bytes. A frozen table's memory is already counted, so a copy is not charged.
     pub(crate) is_prepaid: AtomicBool,
 }
 
@@ -34,7 +34,7 @@ impl SharedBytes {
     }
 }
 
-/// Bytes that no later push changes.
+/// Immutable bytes of a saved table, which later pushes do not change.
 #[derive(Clone, Debug)]
 pub struct Block {
     pub(crate) shared: Arc<SharedBytes>,
@@ -42,7 +42,7 @@ pub struct Block {
 }
 
 impl Block {
-    /// `len` bytes of its own, charged to `budget`, which `fill` is given as zeros.
+    /// Allocates `len` zeroed bytes, charges them to `budget`, and passes them to `fill`.
     pub fn filled(budget: &Arc<dyn Budget>, len: usize, fill: impl FnOnce(&mut [u8])) -> Self {
         let charge = budget.charge(len).into();
         let mut lines = Aligned::zeros(len);

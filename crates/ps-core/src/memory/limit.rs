@@ -1,4 +1,5 @@
-//! Counts the bytes that tables and requests take, so that a limit refuses a call before the system kills us.
+//! Counts the bytes that tables and requests use, so that the server refuses a call before the operating system kills
+//! the process for lack of memory.
 //!
 //! Tables may take the whole limit. Requests may take what the tables leave, and some headroom beyond the
 //! limit, so that a full server can still be read and have rows deleted.
@@ -14,9 +15,10 @@ const LEAST_HEADROOM_BYTES: u64 = 32 << 20;
 #[derive(Debug)]
 pub struct Memory {
     limit: AtomicU64,
-    /// Shards add only what a reservation covers.
+    /// The bytes that tables use. Shards add only bytes that a reservation covers.
     tables: AtomicU64,
-    /// What admitted changes may add to the tables. Their requests count it too, for as long as they last.
+    /// The most bytes that admitted changes may add to the tables. While a change's request is in progress, `requests`
+    /// counts these bytes too.
     growth: AtomicU64,
     requests: AtomicU64,
     /// How many requests are waiting for room.
@@ -32,10 +34,10 @@ enum Account {
 }
 
 impl Memory {
-    /// Larger requests leave a quarter of the headroom to the others.
+    /// Requests larger than this must leave a quarter of the headroom free for small requests.
     pub const SMALL_REQUEST_BYTES: u64 = 1 << 20;
 
-    /// With nothing counted yet.
+    /// A limit of `limit` bytes, with nothing counted yet.
     pub fn new(limit: u64) -> Arc<Self> {
         Arc::new(Self {
             limit: limit.into(),
@@ -46,32 +48,33 @@ impl Memory {
         })
     }
 
-    /// Changes the limit. What is counted already stays, even beyond it. Returns the earlier limit.
+    /// Changes the limit, and returns the previous limit. Bytes that are already counted stay, even beyond the new
+    /// limit.
     pub fn set_limit(&self, limit: u64) -> u64 {
         self.limit.swap(limit, SeqCst)
     }
 
-    /// What requests may take beyond the limit.
+    /// The bytes that requests may use beyond the limit.
     pub fn headroom(&self) -> u64 {
         LEAST_HEADROOM_BYTES.max(self.limit.load(SeqCst) / 8)
     }
 
-    /// What tables and requests may take together.
+    /// The bytes that tables and requests may use together.
     pub fn total(&self) -> u64 {
         self.limit.load(SeqCst).saturating_add(self.headroom())
     }
 
-    /// What all requests together may take beside today's tables.
+    /// The bytes that all requests together may use, given the current size of the tables.
     pub fn request_room(&self) -> u64 {
         self.limit.load(SeqCst).saturating_sub(self.table_bytes()).saturating_add(self.headroom())
     }
 
-    /// Fails if a request of `bytes` would not fit even if no other were in progress.
+    /// Fails if a request of `bytes` would not fit even if no other request were in progress.
     pub fn check_request(&self, bytes: u64) -> Result<()> {
         if bytes <= self.room_for(bytes) { Ok(()) } else { Err(self.refusal(bytes)) }
     }
 
-    /// Counts `bytes` for a request, if there is room now.
+    /// Reserves `bytes` for a request, or fails if there is no room now.
     pub fn reserve_request(self: &Arc<Self>, bytes: u64) -> Result<Reservation> {
         let room = self.room_for(bytes);
         let add = |used: u64| used.checked_add(bytes).filter(|&sum| sum <= room || bytes == 0);
@@ -79,22 +82,22 @@ impl Memory {
         Ok(Reservation(Some((self.clone(), Account::Requests, bytes))))
     }
 
-    /// Counts `bytes` that a request has already, whether or not there is room.
+    /// Counts `bytes` that a request has already allocated, whether or not there is room.
     pub fn count_request(self: &Arc<Self>, bytes: u64) -> Reservation {
         self.add(Account::Requests, bytes)
     }
 
-    /// Says, for as long as the result lives, that a request is waiting for room.
+    /// Marks a request as waiting for room, until the result is dropped.
     pub fn start_waiting(self: &Arc<Self>) -> Reservation {
         self.add(Account::Waiting, 1)
     }
 
-    /// Whether any request is waiting for room, so that stalled transfers should give theirs up.
+    /// Whether any request is waiting for room, so that stalled transfers should release their memory.
     pub fn is_wanted(&self) -> bool {
         self.waiting.load(SeqCst) > 0
     }
 
-    /// Whether tables, what has been reserved for them, and requests are together beyond the total.
+    /// Whether tables, their reserved growth and requests together exceed the [total](Self::total).
     pub(crate) fn is_overdrawn(&self) -> bool {
         self.table_bytes() + self.growth.load(SeqCst) + self.requests.load(SeqCst) > self.total()
     }
@@ -103,7 +106,8 @@ impl Memory {
         self.tables.load(SeqCst)
     }
 
-    /// Only the sequencer reserves for tables, so nothing can slip in between the check and the count.
+    /// Reserves `bytes` for the growth of tables. Only the sequencer calls this, so no other reservation can come
+    /// between the check and the addition.
     pub(crate) fn reserve_tables(self: &Arc<Self>, bytes: u64) -> Result<Reservation> {
         let (used, limit) =
             (self.growth.load(SeqCst) + self.table_bytes(), self.limit.load(SeqCst));
@@ -113,13 +117,14 @@ impl Memory {
         Ok(if bytes == 0 { Reservation(None) } else { self.add(Account::Growth, bytes) })
     }
 
-    /// The same for copies of tables, which no request has counted.
+    /// Like [`reserve_tables`](Self::reserve_tables), for copies of tables. No request has counted a copy, so the copy
+    /// must also fit beside the requests in progress.
     pub(crate) fn reserve_copies(self: &Arc<Self>, bytes: u64) -> Result<Reservation> {
         let _beside_the_requests = self.reserve_request(bytes)?;
         self.reserve_tables(bytes)
     }
 
-    /// Counts `bytes` as the tables' for as long as the result lives, whether or not there is room.
+    /// Counts `bytes` as table memory until the result is dropped, whether or not there is room.
     pub(crate) fn count_copies(self: &Arc<Self>, bytes: u64) -> Reservation {
         self.add(Account::Tables, bytes)
     }
@@ -153,13 +158,13 @@ impl Memory {
     }
 }
 
-/// Room in a [`Memory`], which is given back when this is dropped.
+/// Bytes reserved in a [`Memory`], released on drop.
 #[derive(Debug, Default)]
 #[must_use]
 pub struct Reservation(Option<(Arc<Memory>, Account, u64)>);
 
 impl Reservation {
-    /// Counts the room as the tables', for good.
+    /// Turns the reserved bytes into permanent table memory.
     pub(crate) fn commit(self) {
         if let Some((memory, _, bytes)) = &self.0 {
             memory.count_tables(*bytes, 0);

@@ -1,4 +1,4 @@
-//! Storage for weights, and the accounting that keeps it within the server's memory limit.
+//! Provides aligned, copy-on-write storage for weights, and the accounting that keeps a server within its memory limit.
 
 mod aligned;
 mod block;

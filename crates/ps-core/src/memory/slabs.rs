@@ -1,7 +1,7 @@
-//! Numbered records of one size, in aligned blocks that can be lent to a checkpoint without a copy.
+//! Stores numbered records of one size in aligned slabs, which can be lent to a checkpoint without a copy.
 //!
-//! Full blocks never move as the store grows. In a small store the last block is short, so that little
-//! memory lies unused.
+//! Full slabs never move as the store grows. In a small store the last slab is short, so that little memory lies
+//! unused.
 
 use std::mem;
 use std::sync::Arc;
@@ -14,13 +14,13 @@ use super::block::SharedBytes;
 use super::{Aligned, Block, Budget};
 use crate::hardware::prefetch;
 
-/// During a checkpoint, a push to one row copies this much.
+/// The unit of copy-on-write: during a checkpoint, a push to one row copies up to this many bytes.
 const SLAB_BYTES: usize = 128 << 10;
-/// The room that a store has allocated and does not use is at most one in so many of its bytes.
+/// A store's unused capacity is at most `1 / SPARE_SHARE` of the bytes in use.
 pub(crate) const SPARE_SHARE: u64 = 8;
-/// However large the store is, that room is at most this.
+/// The most bytes of unused capacity in a store of any size.
 pub(crate) const MOST_SPARE_BYTES: u64 = (*MAPPING_BYTES.end() + 2 * SLAB_BYTES) as u64;
-/// From this size on, a whole mapping of the arena is within that share.
+/// The store size from which slabs come from the arena, because a whole mapping then fits within the spare share.
 const ARENA_BYTES: usize = SPARE_SHARE as usize * *MAPPING_BYTES.start();
 
 #[derive(Debug)]
@@ -30,13 +30,13 @@ pub(crate) struct Slabs {
     shift: u32,
     slabs: Vec<Slab>,
     len: usize,
-    /// The records that the slabs have room for.
+    /// The number of records that the slabs have room for.
     capacity: usize,
-    /// For the slabs of a large store.
+    /// Allocates the slabs of a large store.
     arena: Arc<Arena>,
 }
 
-/// On a line of its own, so that one prefetch gets it.
+/// Aligned to a cache line, so that one prefetch loads a slab's whole descriptor.
 #[derive(Debug)]
 #[repr(align(64))]
 enum Slab {
@@ -62,7 +62,7 @@ impl Slab {
         lines
     }
 
-    /// Copies the slab only if the borrower still has it.
+    /// Makes a lent slab writable again. Copies the slab only if a borrower still holds it.
     #[cold]
     fn take_back(&mut self) {
         let Self::Shared(shared) = mem::replace(self, Self::Own(Aligned::default())) else {
@@ -83,7 +83,7 @@ impl Slab {
     fn lend(&mut self, budget: &Arc<dyn Budget>) -> Arc<SharedBytes> {
         let shared = match mem::replace(self, Self::Own(Aligned::default())) {
             Self::Own(lines) => Arc::new(SharedBytes::new(lines, budget)),
-            // If its last borrower has gone, the next copy is charged to this one.
+            // If the previous borrower is gone, the next copy is charged to the new borrower's budget.
             Self::Shared(shared) => Arc::try_unwrap(shared).map_or_else(
                 |in_use| in_use,
                 |ended| Arc::new(SharedBytes::new(ended.lines, budget)),
@@ -115,7 +115,7 @@ impl Slabs {
         this
     }
 
-    /// For records that are one `u64` each.
+    /// An empty store whose records are one `u64` each.
     pub(crate) fn of_words() -> Self {
         Self::new(size_of::<u64>())
     }
@@ -133,7 +133,7 @@ impl Slabs {
         self.get_mut(self.len - 1)
     }
 
-    /// Removes a record, and moves the last one into its place.
+    /// Removes a record, and moves the last record into its place.
     pub(crate) fn swap_remove(&mut self, record: usize) {
         let ((to_slab, to), (from_slab, from)) = (self.locate(record), self.locate(self.len - 1));
         let source = from..from + self.record_bytes;
@@ -149,7 +149,7 @@ impl Slabs {
         }
     }
 
-    /// Leaves room for `len` records and half of the spare share, so that a store does not refit at every change.
+    /// Resizes to hold `len` records plus half of the spare share, so that the store does not resize at every change.
     fn refit(&mut self, len: usize) {
         let (spare, per_slab) = (len / (2 * SPARE_SHARE as usize), 1 << self.shift);
         let mapping_bytes = spare * self.record_bytes;
@@ -159,7 +159,7 @@ impl Slabs {
         );
     }
 
-    /// `mapping_bytes` says how much a new mapping of the arena should hold, given how much is still missing.
+    /// `mapping_bytes` chooses the size of a new arena mapping, given the bytes that remain to be allocated.
     fn set_capacity(&mut self, capacity: usize, mapping_bytes: impl Fn(usize) -> usize) {
         let (per_slab, count) = (1 << self.shift, capacity.div_ceil(1 << self.shift));
         for slab in self.slabs.drain(count.min(self.slabs.len())..) {
@@ -201,7 +201,7 @@ impl Slabs {
         cast_slice_mut(&mut self.slabs[slab].bytes_mut()[start..][..self.record_bytes])
     }
 
-    /// Prefetches what says where `record` lies.
+    /// Prefetches the descriptor of the slab that holds `record`, but not the record itself.
     #[inline]
     pub(crate) fn prefetch_place(&self, record: usize) {
         prefetch::line(&self.slabs, record >> self.shift);
@@ -213,7 +213,7 @@ impl Slabs {
         cast_slice(self.slabs[record >> self.shift].bytes())[record & ((1 << self.shift) - 1)]
     }
 
-    /// The records as they are now, in order.
+    /// Lends all records, in order, as copy-on-write blocks that later writes do not change.
     pub(crate) fn lend(&mut self, budget: &Arc<dyn Budget>) -> Vec<Block> {
         let (bytes, slab_bytes) = (self.len * self.record_bytes, self.record_bytes << self.shift);
         let lens = (0..bytes).step_by(slab_bytes).map(|start| slab_bytes.min(bytes - start));

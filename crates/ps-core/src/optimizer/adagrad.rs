@@ -1,4 +1,4 @@
-//! Adagrad.
+//! Implements the Adagrad optimizer.
 
 use fearless_simd::prelude::*;
 
@@ -16,15 +16,15 @@ options! {
     ///
     /// `t` counts the table's steps from 1.
     pub struct Adagrad {
-        /// The length of a weight's first step.
+        /// The learning rate, which is about the size of a weight's first update.
         learning_rate: f64 = 1e-2,
-        /// How fast the rate falls with the table's steps.
+        /// How fast the learning rate decays with the table's step count.
         learning_rate_decay: f64 = 0.0,
-        /// The weight of an L2 penalty.
+        /// The coefficient of the L2 penalty.
         weight_decay: f64 = 0.0,
-        /// Where `sum` starts. Anything above the square of a typical gradient slows learning.
+        /// The initial value of the accumulator `sum`. A value above the square of a typical gradient slows learning.
         initial_accumulator: f64 = 0.0,
-        /// Keeps the divisor above 0.
+        /// Added to the denominator to avoid division by zero.
         epsilon: f64 = 1e-10,
     }
 }

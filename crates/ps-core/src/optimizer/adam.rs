@@ -1,4 +1,4 @@
-//! Adam and AdamW, which differ only in how weights decay.
+//! Implements Adam and AdamW, which differ only in how they apply weight decay.
 
 use fearless_simd::prelude::*;
 
@@ -11,17 +11,17 @@ macro_rules! adam {
         options! {
             $(#[doc = $doc])+
             pub struct $name {
-                /// The rough length of a step.
+                /// The learning rate, which is roughly the size of each weight's update.
                 learning_rate: f64 = 1e-3,
-                /// How much of the mean gradient each step keeps.
+                /// The decay rate of the moving average of the gradient.
                 beta1: f64 = 0.9,
-                /// How much of the mean squared gradient each step keeps.
+                /// The decay rate of the moving average of the squared gradient.
                 beta2: f64 = 0.999,
-                /// Keeps the divisor above 0.
+                /// Added to the denominator to avoid division by zero.
                 epsilon: f64 = 1e-8,
-                /// How fast weights decay.
+                /// The weight decay coefficient.
                 weight_decay: f64 = $decay,
-                /// Whether to divide by the largest `v` so far (Reddi, Kale and Kumar 2018).
+                /// Whether to use the running maximum of the second moment `v` (Reddi, Kale and Kumar 2018).
                 amsgrad: bool = false,
             }
         }

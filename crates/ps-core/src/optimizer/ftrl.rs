@@ -1,4 +1,4 @@
-//! FTRL-Proximal.
+//! Implements the FTRL-Proximal optimizer.
 
 use fearless_simd::prelude::*;
 
@@ -15,17 +15,17 @@ options! {
     /// w  = -(z - sign(z) * learning_rate * l1) / (beta + √n + learning_rate * l2)
     /// ```
     ///
-    /// This is the paper's algorithm with `z` multiplied by the rate. A step's own rate takes the
-    /// place of the first `learning_rate` alone, so at 0 no weight moves. While `n` is 0, `z` is set
-    /// to the value that gives the current weight, so a table may start from any values.
+    /// This is the paper's algorithm with `z` multiplied by the learning rate. A per-step learning rate replaces only
+    /// the `learning_rate` in the first line, so a step with a learning rate of 0 moves no weight. While `n` is 0, `z`
+    /// is set to the value that gives the current weight, so a table may start from any values.
     pub struct Ftrl {
-        /// The paper's α.
+        /// The learning rate, α in the paper.
         learning_rate: f64 = 0.1,
-        /// Keeps a weight's first steps short.
+        /// Added to the denominator to keep a weight's first updates small; β in the paper.
         beta: f64 = 1.0,
-        /// The weight of an L1 penalty on the sum of all losses.
+        /// The coefficient of the L1 penalty, relative to the sum of all losses.
         l1: f64 = 0.0,
-        /// The weight of an L2 penalty on the sum of all losses.
+        /// The coefficient of the L2 penalty, relative to the sum of all losses.
         l2: f64 = 0.0,
     }
 }

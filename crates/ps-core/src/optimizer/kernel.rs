@@ -8,19 +8,20 @@ use super::{AnyRule, Optimizer, Rates, Rule, Vector};
 use crate::base::{Float, Result};
 use crate::hardware::{SimdLevel, prefetch};
 
-/// State is laid out by tiles of this many weights: all that one tile needs, then the next.
+/// The number of weights in a tile. Optimizer state is laid out tile by tile: all moments of one tile, then all moments
+/// of the next.
 ///
-/// Whole planes would advance in step with the weights. Where the allocator puts them a power of two
-/// apart, they then evict each other from the first-level cache, which halves the speed on AMD Zen.
+/// With one table-sized array for each moment, the arrays would be read in lockstep with the weights. If the allocator
+/// put them a power of two apart, they would evict each other from the L1 cache, which halves the speed on AMD Zen.
 pub const TILE_LEN: usize = 4096;
 
-/// How far ahead of a pass its streams are prefetched.
+/// The prefetch distance for weights, gradients and optimizer state.
 const AHEAD_BYTES: usize = 1024;
 
-/// One optimizer step with its coefficients worked out, ready for any number of slices.
+/// One optimizer step with precomputed coefficients, which can be applied to any number of slices.
 ///
-/// Except with [`RowwiseAdagrad`](crate::RowwiseAdagrad), each element's result depends on that
-/// element alone, so it is the same however a table is cut into slices.
+/// Except with [`RowwiseAdagrad`](crate::RowwiseAdagrad), each element's result depends on that element alone, so
+/// results do not depend on how a table is split into slices.
 #[derive(Clone, Copy, Debug)]
 pub struct Kernel<T> {
     rule: AnyRule<T>,
@@ -29,7 +30,7 @@ pub struct Kernel<T> {
 }
 
 impl<T: Float> Kernel<T> {
-    /// Step number `step` of `optimizer`, counted from 1, on the widest instructions available.
+    /// Prepares step number `step` of `optimizer`, counted from 1, on the widest SIMD level available.
     pub fn new(optimizer: &Optimizer, step: u64) -> Result<Self> {
         Self::with_rates(optimizer, Rates::default(), step)
     }
@@ -48,26 +49,26 @@ impl<T: Float> Kernel<T> {
         })
     }
 
-    /// Multiplies each gradient by `scale` on its way in.
+    /// Multiplies each gradient by `scale` before the update.
     #[must_use]
     pub fn scale(self, scale: f64) -> Self {
         Self { scale: T::from_f64(scale), ..self }
     }
 
-    /// Runs on `level` instead.
+    /// Selects the SIMD level on which the kernel runs.
     #[must_use]
     pub fn level(self, level: SimdLevel) -> Self {
         Self { level, ..self }
     }
 
-    /// Steps `weights` and `state`, which [`Optimizer::initial_state`] made for this slice.
+    /// Updates `weights` and their optimizer `state`, which [`Optimizer::initial_state`] made for this slice.
     ///
-    /// An element whose weight or state would not be finite keeps its old ones. Returns how many
-    /// did.
+    /// An element whose weight or state would become non-finite keeps its old weight and state. Returns the number of
+    /// such elements.
     ///
     /// # Panics
     ///
-    /// If the lengths do not belong together.
+    /// If the lengths of `weights`, `state` and `gradient` do not match.
     pub fn apply(&self, weights: &mut [T], state: &mut [T], gradient: &[T]) -> u64 {
         assert_eq!(weights.len(), gradient.len(), "one gradient for each weight");
         let pass = Pass { weights, state, gradient, scale: self.scale, level: self.level };
@@ -85,7 +86,8 @@ pub(crate) struct Pass<'a, T> {
 }
 
 impl<T: Float> Pass<'_, T> {
-    /// Applies a rule that keeps `N` values of state for each weight: `N` planes for each tile.
+    /// Applies a rule that keeps `N` values of state for each weight. Each tile's state is `N` consecutive arrays
+    /// (planes).
     pub(crate) fn run<const N: usize>(self, rule: impl Rule<T, N>) -> u64 {
         let Self { weights, mut state, gradient, scale, level } = self;
         assert_eq!(
@@ -114,7 +116,7 @@ impl<T: Float> Pass<'_, T> {
         let whole = len - len % lanes;
         for start in (0..whole).step_by(lanes) {
             let at = start..start + lanes;
-            // What follows a row is some other row.
+            // Prefetch only for full tiles. The memory after a row belongs to an unrelated row.
             if len == TILE_LEN {
                 let ahead = start + AHEAD_BYTES / size_of::<T>();
                 prefetch::line(gradient, ahead);
@@ -137,7 +139,7 @@ impl<T: Float> Pass<'_, T> {
             diverged += u64::from(kept.count_ones());
         }
 
-        // The remainder takes the same instructions on a padded vector, and so gets the same bits.
+        // The remainder runs the same instructions on a padded vector, so a result does not depend on its position.
         if whole < len {
             let rest = len - whole;
             let weight = padded::<S, T>(simd, &weights[whole..]);
@@ -157,7 +159,7 @@ impl<T: Float> Pass<'_, T> {
     }
 }
 
-/// Steps one vector. Also returns a bit for each lane that kept its old values to stay finite.
+/// Updates one vector. Also returns a bit mask of the lanes that kept their old values to stay finite.
 #[inline(always)]
 fn guarded_step<S: Simd, T: Float, const N: usize>(
     rule: &impl Rule<T, N>,
@@ -171,7 +173,7 @@ fn guarded_step<S: Simd, T: Float, const N: usize>(
     let mut finite = weight.is_finite();
     for value in &mut state {
         finite &= value.is_finite();
-        // A decaying moment would otherwise stay denormal for ever, which is slow on many CPUs.
+        // Flush to zero, or a decaying moment would stay denormal forever, which is slow on many CPUs.
         *value = value.abs().simd_lt(T::MIN_POSITIVE).select(zero, *value);
     }
     if finite.all_true() {

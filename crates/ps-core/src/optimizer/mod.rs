@@ -1,4 +1,5 @@
-//! The optimizers: their options, and the rule that each applies to one vector of weights.
+//! Defines the optimizers, each in a file with its options and update rule. `kernel` runs a rule over a slice, `rates`
+//! holds the hyperparameters that a step may override, and `schedule` computes learning rates.
 
 mod adagrad;
 mod adam;
@@ -24,16 +25,16 @@ pub use self::schedule::Schedule;
 pub use self::sgd::Sgd;
 use crate::base::{Float, OptionInfo, Result};
 
-/// What each optimizer's options say about it.
+/// The interface that each optimizer's struct of options implements.
 trait Method {
     const NAME: &str;
 
     fn check(&self) -> Result<()>;
 
-    /// Its own value for each rate that a step may set, and `None` for the others.
+    /// The optimizer's value for each hyperparameter that a step may override, and `None` for those that it lacks.
     fn rates(&self) -> Rates;
 
-    /// The arrays of its state, in their order, as `torch.optim` names them.
+    /// The names of the arrays of optimizer state, in storage order, as `torch.optim` names them.
     fn moments(&self) -> &'static [&'static str];
 
     fn state_len(&self, weights: usize) -> usize {
@@ -44,18 +45,18 @@ trait Method {
         0.0
     }
 
-    /// Step number `step`. `rates` are its own, with the step's on top.
+    /// The update rule for step number `step`. `rates` already has the step's overrides applied.
     fn rule<T: Float>(&self, rates: Rates, step: u64) -> AnyRule<T>;
 }
 
 /// Describes one optimizer, for generating its Python class and the book's table.
 #[derive(Clone, Copy, Debug)]
 pub struct OptimizerInfo {
-    /// The name of its class in Python.
+    /// The name of the optimizer's Python class.
     pub python_class: &'static str,
-    /// Its documentation.
+    /// The optimizer's doc comment.
     pub doc: &'static str,
-    /// Its options.
+    /// The optimizer's options.
     pub options: &'static [OptionInfo],
 }
 
@@ -63,7 +64,7 @@ macro_rules! optimizers {
     ($($name:ident as $python:literal),+ $(,)?) => {
         /// How a table turns gradients into new weights.
         ///
-        /// Those that `torch.optim` has follow its equations and defaults.
+        /// Optimizers that also exist in `torch.optim` follow PyTorch's equations and defaults.
         #[derive(Clone, Copy, Debug, PartialEq)]
         #[non_exhaustive]
         pub enum Optimizer {
@@ -87,17 +88,18 @@ macro_rules! optimizers {
                 match self { $(Self::$name(method) => method.check(),)+ }
             }
 
-            /// Its own value for each of the [`Rates`] that a step may set, and `None` for the others.
+            /// The optimizer's value for each of the [`Rates`] that a step may override, and `None` for those that it
+            /// lacks.
             pub fn rates(&self) -> Rates {
                 match self { $(Self::$name(method) => method.rates(),)+ }
             }
 
-            /// The arrays of its state, in their order, as `torch.optim` names them.
+            /// The names of the arrays of optimizer state, in storage order, as `torch.optim` names them.
             pub fn moments(&self) -> &'static [&'static str] {
                 match self { $(Self::$name(method) => method.moments(),)+ }
             }
 
-            /// How many values of state a slice of `weights` values needs.
+            /// How many values of optimizer state a slice of `weights` values needs.
             pub fn state_len(&self, weights: usize) -> usize {
                 match self { $(Self::$name(method) => method.state_len(weights),)+ }
             }
@@ -113,7 +115,7 @@ macro_rules! optimizers {
 
         $(
             impl $name {
-                /// This learning rate, and the default for everything else.
+                /// The optimizer with this learning rate, and defaults for all other options.
                 pub fn new(learning_rate: f64) -> Self {
                     Self::default().learning_rate(learning_rate)
                 }
@@ -148,7 +150,7 @@ impl Optimizer {
         }
     }
 
-    /// For each of its [moments](Self::moments), the one of `earlier` that means the same, if there is one.
+    /// For each of this optimizer's [moments](Self::moments), the index of the equivalent moment of `earlier`, if any.
     pub(crate) fn moments_from(&self, earlier: &Self) -> Vec<Option<usize>> {
         let is_alike = self.name() == earlier.name()
             || [self, earlier].iter().all(|one| matches!(one, Self::Adam(_) | Self::AdamW(_)));
@@ -156,13 +158,13 @@ impl Optimizer {
         self.moments().iter().map(source).collect()
     }
 
-    /// The state of a slice of `weights` values before its first step.
+    /// The optimizer state of a slice of `weights` values before the first step.
     pub fn initial_state<T: Float>(&self, weights: usize) -> Vec<T> {
         vec![self.initial_state_value(); self.state_len(weights)]
     }
 }
 
-/// As many values of `T` as the instruction level `S` handles at once.
+/// The native SIMD vector of `T` at the instruction level `S`.
 pub(crate) type Vector<T, S> = <T as SimdFloatElement>::Native<S>;
 
 /// The equations of one step, for an optimizer with `N` values of state for each weight.

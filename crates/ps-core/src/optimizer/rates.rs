@@ -1,16 +1,16 @@
-//! The options that may change from step to step.
+//! Defines the hyperparameters that may change from step to step.
 
 use super::Optimizer;
 use crate::base::{Error, Float, Result, fraction, non_negative};
 
-/// One step's own settings, in place of those of its table's optimizer. Schedules thus live with
-/// the caller. Setting one that the optimizer lacks is an error.
+/// Overrides of the optimizer's hyperparameters for one step, so that schedules can live with the caller. Setting a
+/// hyperparameter that the optimizer lacks to anything but 0 is an error.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Rates {
     /// The learning rate, which may be 0.
     pub learning_rate: Option<f64>,
-    /// Adam's `beta1`, or the momentum of an SGD or RMSprop that was created with some.
+    /// Adam's `beta1`, or the momentum of an SGD or RMSprop that was created with nonzero momentum.
     pub momentum: Option<f64>,
     /// The weight decay.
     pub weight_decay: Option<f64>,
@@ -79,7 +79,7 @@ impl Rates {
         self.values().map(T::from_f64)
     }
 
-    /// The rates of an optimizer that has momentum only if it was created with some.
+    /// The rates of an optimizer whose momentum can be overridden only if it was nonzero at creation.
     pub(super) fn with_optional_momentum(
         learning_rate: f64,
         momentum: f64,

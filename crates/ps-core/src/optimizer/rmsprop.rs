@@ -1,4 +1,4 @@
-//! RMSprop.
+//! Implements the RMSprop optimizer.
 
 use fearless_simd::prelude::*;
 
@@ -17,17 +17,17 @@ options! {
     /// w -= learning_rate * b
     /// ```
     pub struct RmsProp {
-        /// The rough length of a step.
+        /// The learning rate, which is roughly the size of each weight's update.
         learning_rate: f64 = 1e-2,
-        /// How much of the running means each step keeps.
+        /// The decay rate of the moving averages.
         alpha: f64 = 0.99,
-        /// Keeps the divisor above 0.
+        /// Added to the denominator to avoid division by zero.
         epsilon: f64 = 1e-8,
-        /// The weight of an L2 penalty.
+        /// The coefficient of the L2 penalty.
         weight_decay: f64 = 0.0,
-        /// How much of `b` each step keeps.
+        /// The momentum factor.
         momentum: f64 = 0.0,
-        /// Whether to divide by the gradient's deviation, rather than its root mean square.
+        /// Whether to divide by the gradient's standard deviation, rather than its root mean square.
         centered: bool = false,
     }
 }

@@ -1,4 +1,4 @@
-//! Adagrad with one accumulator for each row.
+//! Implements Adagrad with one accumulator for each row.
 
 use super::kernel::Pass;
 use super::sgd::SgdRule;
@@ -17,11 +17,11 @@ options! {
     /// The rows of a dense table run along its last dimension. To a [`Kernel`](crate::Kernel), each
     /// slice is one row.
     pub struct RowwiseAdagrad {
-        /// The root mean square of a row's first step.
+        /// The learning rate, which is about the root mean square of a row's first update.
         learning_rate: f64 = 1e-2,
-        /// Where `sum` starts.
+        /// The initial value of the accumulator `sum`.
         initial_accumulator: f64 = 0.0,
-        /// Keeps the divisor above 0.
+        /// Added to the denominator to avoid division by zero.
         epsilon: f64 = 1e-10,
     }
 }
@@ -64,7 +64,7 @@ pub(crate) struct RowwiseRule {
 }
 
 impl RowwiseRule {
-    /// The second look at the gradient finds it in the cache.
+    /// Updates one row in two passes over the gradient. The second pass finds the gradient in the cache.
     pub(super) fn run<T: Float>(self, pass: Pass<'_, T>) -> u64 {
         let [stored] = pass.state else { panic!("the state belongs to another optimizer") };
         let squares = pass.scale.to_f64().powi(2) * sum_of_squares(pass.gradient, pass.level);

@@ -1,4 +1,4 @@
-//! Learning rates as functions of the step, for callers to put into their [`Rates`](crate::Rates).
+//! Computes learning rate schedules, whose values callers put into their [`Rates`](crate::Rates).
 
 use std::f64::consts::PI;
 
@@ -29,12 +29,13 @@ enum Decay {
 }
 
 impl Schedule {
-    /// Always `rate`.
+    /// A constant learning rate.
     pub fn constant(rate: f64) -> Self {
         Self { peak: rate, warm_up: 0, decay: Decay::None }
     }
 
-    /// Starts at `rate`, and is multiplied by `factor` every `period` steps, or never if that is 0.
+    /// Starts at `rate`, and multiplies the learning rate by `factor` every `period` steps. A `period` of 0 means no
+    /// decay.
     pub fn stepwise(rate: f64, factor: f64, period: u64) -> Self {
         Self { decay: Decay::Stepwise { factor, period }, ..Self::constant(rate) }
     }
@@ -44,13 +45,13 @@ impl Schedule {
         Self { decay: Decay::Cosine { floor, steps }, ..Self::constant(rate) }
     }
 
-    /// First rises from 0 in a straight line for `steps` steps. The rest starts after that.
+    /// Adds a linear warm-up from 0 over `steps` steps. The rest of the schedule starts after the warm-up.
     #[must_use]
     pub fn warm_up(self, steps: u64) -> Self {
         Self { warm_up: steps, ..self }
     }
 
-    /// The rate of `step`.
+    /// The learning rate at `step`.
     pub fn rate(&self, step: Step) -> f64 {
         let Some(step) = step.0.checked_sub(self.warm_up) else {
             return self.peak * (step.0 as f64 / self.warm_up as f64);

@@ -1,4 +1,4 @@
-//! Stochastic gradient descent.
+//! Implements stochastic gradient descent, with optional momentum.
 
 use fearless_simd::prelude::*;
 
@@ -7,8 +7,8 @@ use super::{AnyRule, Method, Rates, Rule, Vector};
 use crate::base::{Error, Float, Result, fraction, options};
 
 options! {
-    /// Stochastic gradient descent, with the momentum of Sutskever et al. 2013 in PyTorch's form. A step can change
-    /// the momentum only if the optimizer starts with some.
+    /// Stochastic gradient descent, with the momentum of Sutskever et al. 2013 in PyTorch's form. A step can override
+    /// the momentum only if the optimizer was created with nonzero momentum.
     ///
     /// ```text
     /// g += weight_decay * w
@@ -16,15 +16,15 @@ options! {
     /// w -= learning_rate * b                       (with nesterov, g + momentum * b)
     /// ```
     pub struct Sgd {
-        /// The length of a step.
+        /// The learning rate.
         learning_rate: f64 = 1e-3,
-        /// How much of `b` each step keeps. With 0 there is no state, and the step is along `g`.
+        /// The momentum factor. With 0 there is no optimizer state, and each update follows the gradient.
         momentum: f64 = 0.0,
-        /// How much of each gradient is kept out of `b`. It needs momentum.
+        /// The fraction of each gradient that is left out of the momentum buffer. Requires momentum.
         dampening: f64 = 0.0,
-        /// The weight of an L2 penalty.
+        /// The coefficient of the L2 penalty.
         weight_decay: f64 = 0.0,
-        /// Whether to look ahead along the momentum. It needs momentum, and no dampening.
+        /// Whether to use Nesterov momentum. Requires momentum, and no dampening.
         nesterov: bool = false,
     }
 }

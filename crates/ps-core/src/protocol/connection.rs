@@ -1,4 +1,4 @@
-//! The one interface between a client and a server, wherever the server is.
+//! Defines the interface between a client and a server, whether the server is in this process or remote.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
@@ -8,58 +8,58 @@ use super::{Request, Response};
 use crate::base::{ClientId, Epoch, Error, Place, Position, Result, WorkerId};
 use crate::memory::Memory;
 
-/// A way to reach a server.
+/// A client's transport to a server.
 pub trait Connection: Send + Sync {
     /// Sends `call`, and arranges for `reply` to be called exactly once.
     ///
-    /// This blocks only while the server's queues are full, and never past the call's timeout.
-    /// Calls made one after another are considered in that order. The connection lets go of the call's
-    /// tensors before it replies.
+    /// This blocks only while the server's queues are full, and never past the call's timeout. Calls submitted one
+    /// after another are considered in that order. The connection drops the call's tensors before it replies.
     fn submit(&self, call: Call, reply: Reply);
 
-    /// Whether it takes the requests of a [loan](crate::protocol::loan). Only a server in this process does.
-    /// Part of the advanced layer.
+    /// Whether the connection accepts the requests of a [loan](crate::advanced::Loan). Only a server in this process
+    /// does. Part of the advanced layer.
     fn lends_tables(&self) -> bool {
         false
     }
 
-    /// Replaces each [recalled](crate::TensorMemory::is_recalled) tensor of a waiting call by a copy. It need
-    /// not reach those that are being worked on, so call it again until the memory is free. Part of the advanced layer.
+    /// Replaces each [recalled](crate::TensorMemory::is_recalled) tensor of a waiting call by a copy. This may skip
+    /// tensors that are being processed, so call it repeatedly until the memory is free. Part of the advanced layer.
     fn release_memory(&self) {}
 
-    /// What a service needs to know of the server, if that is in this process. Part of the advanced layer.
+    /// The server state that a network service needs, or `None` if the server is not in this process.
+    /// Part of the advanced layer.
     fn vitals(&self) -> Option<Arc<dyn Vitals>> {
         None
     }
 }
 
-/// The state of a running server that can be read without a request. It does not keep the server running.
+/// The state of a running server that can be read without a request. Holding this does not keep the server running.
 /// Part of the advanced layer.
 pub trait Vitals: Send + Sync {
-    /// This run's random number.
+    /// The random number that identifies this run of the server.
     fn epoch(&self) -> Epoch;
 
-    /// For each earlier run that changed a table, the last such change that this run has recovered.
+    /// For each earlier run that changed a table, the log position of the last such change that this run has recovered.
     fn recovered(&self) -> &[Position];
 
-    /// The [number](Position::decisions) of the latest change of a table in this run that an answer may have
-    /// revealed, or 0. With a journal, that change is durable.
+    /// The [log position](Position::decisions) of this run's latest table change that a response may have revealed,
+    /// or 0. With a journal, that change is durable.
     fn revealed(&self) -> u64;
 
-    /// Its memory limit, against which a service counts its own buffers too.
+    /// The server's memory limit, against which a network service counts its own buffers too.
     fn memory(&self) -> &Arc<Memory>;
 
-    /// Why it takes no more requests, if so.
+    /// Why the server has stopped taking requests, or `None` while it is running.
     fn stopped(&self) -> Option<&Error>;
 }
 
-/// Orders two kinds of event in this process: a client accepts the state of its server, and a connection finds
-/// that the server has lost state. Part of the advanced layer.
+/// A process-wide logical timestamp that orders two kinds of event: a client accepts the state of its server, and a
+/// connection finds that the server has lost state. Part of the advanced layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(u64);
 
 impl Moment {
-    /// Later than every moment so far.
+    /// Returns a moment that is later than every moment so far.
     pub fn next() -> Self {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         Self(COUNT.fetch_add(1, SeqCst))
@@ -84,45 +84,44 @@ impl<C: Connection + ?Sized> Connection for Arc<C> {
     }
 }
 
-/// Receives the answer to a call. It may run on one of the server's threads, or within anyone's call
-/// of [`Connection::submit`], so it must not block.
+/// Receives the answer to a call. The callback may run on a server thread, or inside any client's call of
+/// [`Connection::submit`], so it must not block.
 pub type Reply = Box<dyn FnOnce(Result<Response>) + Send>;
 
-/// A request, who makes it, and how long it may wait.
+/// A request with its caller and its timeout.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Call {
-    /// Who is asking.
+    /// The caller's identity.
     pub caller: Caller,
-    /// What they ask.
+    /// The request.
     pub request: Request,
-    /// How long the request may wait for room or for other workers. Work that has been admitted is
-    /// always finished.
+    /// How long the request may wait for room or for other workers. Work that has been admitted is always finished.
     pub timeout: Duration,
-    /// The call fails with [`Error::StateLost`] if the server is found to have lost state after this.
-    /// Part of the advanced layer.
+    /// The call fails with [`Error::StateLost`] if the connection finds, after this moment, that the server has lost
+    /// state. Part of the advanced layer.
     pub since: Option<Moment>,
-    /// A digest of the tables by which a router has cut the request into parts. The call fails with
-    /// [`Error::TableChanged`] if the server's tables of those names are others. Part of the advanced layer.
+    /// A digest of the table schemas by which a router split the request into parts. The call fails with
+    /// [`Error::TableChanged`] if the server's tables of those names have other schemas. Part of the advanced layer.
     pub schema: Option<u64>,
 }
 
 impl Call {
-    /// From its fields.
+    /// Creates a call with neither `since` nor `schema` set.
     pub fn new(caller: Caller, request: Request, timeout: Duration) -> Self {
         Self { caller, request, timeout, since: None, schema: None }
     }
 }
 
-/// Who makes a call.
+/// The identity of the client that makes a call.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Caller {
-    /// The name in statistics and errors.
+    /// The caller's name, as shown in statistics and errors.
     pub worker: WorkerId,
-    /// Set by a client that joins. Without it the caller is a guest, for whom nobody ever waits.
+    /// Set by a client that joins. With `None` the caller is a guest, for whom no step ever waits.
     pub client: Option<ClientId>,
-    /// Which of several servers the caller takes this one for. A router sets it.
+    /// The place in a group of servers that the caller assumes for this server. Set by the router.
     pub place: Place,
 }
 

@@ -1,4 +1,4 @@
-//! When a push is applied, and when a pull may go ahead.
+//! Defines the consistency modes, which decide when a push is applied and when a pull may proceed.
 
 use std::fmt;
 use std::time::Duration;
@@ -9,16 +9,17 @@ use crate::base::{
     Error, Limits, MAX_TIMEOUT, Result, SettingValue, ValueKind, fraction, positive,
 };
 
-/// How a server keeps its workers in step.
-// It spells out its own JSON names, so that a new mode needs no entry in `format`.
+/// How a server synchronizes its workers.
+// The JSON names are spelled out here, so that a new mode needs no entry in `format`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum Consistency {
-    /// Each push is applied on arrival, as a step of its own. Nobody waits.
+    /// Each push is applied on arrival, as a step of its own. No worker waits for another.
     #[serde(rename = "async")]
     #[default]
     Async,
-    /// As async, but a pull for a step more than this far ahead of the slowest member waits.
+    /// Bounded staleness: like async, but a pull waits if its step is more than this many steps ahead of the slowest
+    /// member.
     #[serde(rename = "bounded")]
     Bounded(u64),
     /// A step is the weighted mean of one push from each of its slots, summed in a fixed order.
@@ -34,7 +35,7 @@ pub enum Consistency {
         #[serde(rename = "quorum")]
         quorum: Option<Quorum>,
     },
-    /// Nodes train on their own, and their models are merged now and then.
+    /// Nodes train locally, and the server merges their models at the end of each round.
     #[serde(rename = "rounds")]
     Rounds(Rounds),
 }
@@ -45,13 +46,13 @@ impl From<Rounds> for Consistency {
     }
 }
 
-/// When a sync step may close although some slots are empty. Their pushes are then refused as late.
+/// When a sync step may close although some slots are empty. Pushes for the empty slots are then refused as late.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Quorum {
     /// How many slots must be filled.
     pub pushes: usize,
-    /// How much longer the step then waits for the others.
+    /// How much longer the step then waits for the remaining slots.
     pub grace: Duration,
 }
 
@@ -66,7 +67,7 @@ impl Consistency {
         Self::Sync { workers, quorum: Some(Quorum { pushes, grace }) }
     }
 
-    /// Whether pushes are held and merged, as they are in rounds too.
+    /// Whether pushes are held and merged, which is true of sync mode and of rounds.
     pub fn is_sync(self) -> bool {
         self.sync_workers().is_some()
     }
@@ -105,7 +106,7 @@ impl Consistency {
     }
 }
 
-/// Reads the name of a mode. Sync and rounds come with 0 workers, which the caller replaces.
+/// Parses the name of a mode. Sync and rounds are returned with 0 workers, and the caller fills in the number.
 impl SettingValue for Consistency {
     const KIND: ValueKind = ValueKind::Text("async|bounded:S|sync|rounds");
 
@@ -138,17 +139,17 @@ impl fmt::Display for Consistency {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum DelayCompensation {
-    /// Not at all.
+    /// The learning rate is not lowered.
     #[default]
     None,
-    /// By `1 / (1 + a * staleness)`, for this `a` above 0.
+    /// Multiplies the learning rate by `1 / (1 + a * staleness)`. The field is `a`, which must be above 0.
     Inverse(f64),
-    /// By `base ^ staleness`, for this `base` of at least 0 and below 1.
+    /// Multiplies the learning rate by `base ^ staleness`. The field is `base`, which must be at least 0 and below 1.
     Exponential(f64),
 }
 
 impl DelayCompensation {
-    /// What the learning rate is multiplied by.
+    /// The factor by which the learning rate is multiplied.
     pub(crate) fn factor(self, staleness: u64) -> f64 {
         match self {
             Self::None => 1.0,
@@ -168,7 +169,7 @@ impl DelayCompensation {
     }
 }
 
-/// Reads the strength of inverse compensation.
+/// Parses a number as the strength of inverse compensation.
 impl SettingValue for DelayCompensation {
     const KIND: ValueKind = ValueKind::Number;
 

@@ -1,8 +1,7 @@
-//! The messages of the task ledger, through which workers share one job.
+//! Defines the messages of the task ledger, through which workers share one job.
 //!
-//! A job is a series of stages, such as passes over a data set. A stage has numbered tasks, each
-//! done by one applied push, and then one review, which decides what comes next. The server gives
-//! the numbers no meaning.
+//! A job is a series of stages, such as passes over a data set. A stage has numbered tasks, each completed by one
+//! applied push, and then one review, which decides what comes next. The server does not interpret the task numbers.
 
 use std::sync::Arc;
 
@@ -12,12 +11,12 @@ use crate::base::{Step, TableName, Task};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct JobSpec {
-    /// Everything that its workers must agree on. Different terms are a different job.
+    /// A description of everything that the job's workers must agree on. Different terms mean a different job.
     pub terms: String,
-    /// The tasks of its first stage.
+    /// The number of tasks in the first stage.
     pub tasks: u64,
-    /// The most stages that it runs. Its workers must agree on this too, except that the first to
-    /// attach after a restart of the server may change it, even if the job has ended.
+    /// The most stages that the job runs. Workers must agree on this number too, except that the first worker to attach
+    /// after a server restart may change it, even if the job has ended.
     pub stages: u64,
     /// The job's own state, which the server hands out and never reads.
     pub state: Arc<[u8]>,
@@ -34,15 +33,15 @@ impl JobSpec {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Lease {
-    /// The tasks that the worker knows it holds. If it holds another, the answer that granted it
-    /// was lost, and it is granted again.
+    /// The tasks that the worker knows it holds. If the ledger shows the worker holding any other task, the response
+    /// that granted that task was lost, and the server grants the task again.
     pub holding: Vec<Task>,
     /// Whether to wait for a task, rather than be told [`Assignment::Idle`].
     pub wait: bool,
 }
 
 impl Lease {
-    /// From its fields. Part of the advanced layer.
+    /// Creates a request from its fields. Part of the advanced layer.
     pub fn new(holding: Vec<Task>, wait: bool) -> Self {
         Self { holding, wait }
     }
@@ -52,23 +51,23 @@ impl Lease {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Assignment {
-    /// Compute this task, and name it in a push.
+    /// The worker should compute this task's gradient, and name the task in its push.
     Train {
         /// The task.
         task: Task,
         /// The job's state, as the last review left it.
         state: Arc<[u8]>,
     },
-    /// Every task of the stage is applied. Judge the weights, and send a [`Verdict`].
+    /// Every task of the stage is applied. The worker should evaluate the weights, and send a [`Verdict`].
     Review {
         /// The task.
         task: Task,
         /// The job's state, as the last review left it.
         state: Arc<[u8]>,
     },
-    /// The server runs rounds, and this one wants an update from the caller.
+    /// The server runs rounds, and the round with this number wants an update from the caller.
     Round(Step),
-    /// No task is open at the moment, or a round has closed and the next has not drawn the caller.
+    /// No task is open at the moment, or a round has closed and the next round has not sampled the caller.
     Idle,
     /// A review ended the job, or its last stage or the last round is over.
     Finished {
@@ -77,19 +76,19 @@ pub enum Assignment {
     },
 }
 
-/// The outcome of a stage's review. All of it takes effect at once, or none of it.
+/// The outcome of a stage's review, which the server applies atomically.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Verdict {
-    /// The review that this finishes.
+    /// The review task that this verdict finishes.
     pub task: Task,
     /// The job's new state.
     pub state: Arc<[u8]>,
     /// Tables whose weights the server copies aside, to be read with [`Read::kept`](crate::Read::kept).
     pub keep: Vec<TableName>,
-    /// Row tables that then forget their rows and optimizer state, to train again from the start.
+    /// Row tables whose rows and optimizer state are deleted after that copy, to train again from the start.
     pub clear: Vec<TableName>,
-    /// The tasks of the next stage, or `None` to end the job.
+    /// The number of tasks in the next stage, or `None` to end the job.
     pub next_tasks: Option<u64>,
 }
 
@@ -100,23 +99,23 @@ impl Verdict {
     }
 }
 
-/// How far the jobs on the first of several servers have come. A router takes it to the others.
+/// The progress of jobs on the first server of a group, which a router forwards to the other servers.
 /// Part of the advanced layer.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stage {
     /// The job's number times 2³², plus how many of its reviews are finished.
     pub serial: u64,
-    /// What the latest of those reviews kept.
+    /// The tables of which the latest review kept a copy.
     pub keep: Vec<TableName>,
-    /// What it cleared.
+    /// The tables that the latest review cleared.
     pub clear: Vec<TableName>,
 }
 
 impl Stage {
     const STAGE_BITS: u32 = 32;
 
-    /// From its fields.
+    /// Creates a stage from its fields.
     pub fn new(serial: u64, keep: Vec<TableName>, clear: Vec<TableName>) -> Self {
         Self { serial, keep, clear }
     }

@@ -1,15 +1,15 @@
-//! The messages with which a worker borrows row tables, trains a run of tasks on its own hardware, and
-//! returns the result.
+//! Defines the messages with which a worker borrows row tables, trains a run of tasks on its own hardware, and returns
+//! the result.
 //!
-//! A loan locks nothing. The return is refused if a table has changed since it was lent, or if another
-//! worker has taken one of the tasks, so a run applies whole and once or not at all.
+//! A loan locks nothing. The return is refused if a table has changed since it was lent, or if another worker has taken
+//! one of the tasks, so a run is applied completely and exactly once, or not at all.
 
 use std::sync::Arc;
 
 use super::Read;
 use crate::base::{TableName, Task, Tensor, Version, Weights};
 
-/// Asks for rows with their optimizer state, and for the length of the run that starts at a task.
+/// Asks for rows with their optimizer state, and for how many consecutive tasks are available from `task` on.
 #[derive(Clone, Debug)]
 pub struct Borrow {
     /// A task that the worker has leased.
@@ -21,7 +21,7 @@ pub struct Borrow {
 /// The answer to a [`Borrow`].
 #[derive(Clone, Debug)]
 pub struct Loan {
-    /// How many consecutive tasks, from the leased one on, are neither done nor held by another worker.
+    /// How many consecutive tasks, starting with the leased task, are neither done nor held by another worker.
     pub tasks: u64,
     /// One entry for each read. Each row is followed by its optimizer state.
     pub records: Vec<Weights>,

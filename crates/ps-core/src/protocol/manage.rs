@@ -1,17 +1,17 @@
-//! The messages that drop, rename and alter tables, and that take and restore snapshots.
+//! Defines the messages that drop, rename and alter tables, and that take and restore snapshots.
 
 use crate::base::{PushId, Result, TableName, check_name};
 use crate::optimizer::Optimizer;
 use crate::table::{Alteration, RowInit};
 
-/// A change of which tables there are, or of their options.
+/// A change to the set of tables or snapshots, or to a table's options.
 ///
-/// It applies at once in every mode, whole and once like a push. Requests for a table that it changes fail with
-/// [`Error::TableChanged`](crate::Error::TableChanged) if they were already in progress.
+/// The change applies immediately in every consistency mode, atomically and exactly once like a push. Requests in
+/// progress for a changed table fail with [`Error::TableChanged`](crate::Error::TableChanged).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Manage {
-    /// A member's number for it, from the same series as its pushes.
+    /// A member's sequence number for this request, from the same series as the member's pushes.
     pub id: Option<PushId>,
     /// The change.
     pub action: TableAction,
@@ -27,22 +27,23 @@ impl From<TableAction> for Manage {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum TableAction {
-    /// Removes a table, and frees its memory. Snapshots keep their copies of it.
+    /// Removes a table, and frees its memory. Snapshots keep their copies of the table.
     Drop(TableName),
-    /// Gives the first table the second name, which must be free. Rows that are not stored read as before.
+    /// Renames a table from the first name to the second, which must be unused. Rows that are not stored keep their
+    /// initial values.
     Rename(TableName, TableName),
     /// Changes a table's options, and keeps its weights.
     Alter(TableName, Alteration),
-    /// Keeps all tables with their optimizer state under this name, in place of any earlier snapshot of that name.
+    /// Saves all tables with their optimizer state under this name, replacing any earlier snapshot of that name.
     Snapshot(String),
-    /// Replaces all tables by those of this snapshot, which stays.
+    /// Replaces all tables with the tables of this snapshot. The snapshot is kept.
     Restore(String),
     /// Removes a snapshot, and frees its memory.
     DropSnapshot(String),
 }
 
 impl TableAction {
-    /// Refuses names and options that no server would take. Part of the advanced layer.
+    /// Refuses names and options that are invalid on any server. Part of the advanced layer.
     pub fn check(&self) -> Result<()> {
         match self {
             Self::Drop(table) => check_name(table.as_str()),

@@ -1,4 +1,5 @@
-//! The requests that clients send and the responses that they get, in one process or over a network.
+//! Defines the requests that clients send, the responses and statistics that servers return, the connection that
+//! carries them, and the consistency modes. The types are the same within one process and over a network.
 
 mod connection;
 mod consistency;

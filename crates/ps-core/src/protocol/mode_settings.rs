@@ -1,4 +1,4 @@
-//! The settings of `serve` and of Python's `Server` that together make a [`Consistency`].
+//! Defines the settings of `serve` and of Python's `Server` that together make a [`Consistency`].
 
 use std::time::Duration;
 
@@ -11,9 +11,9 @@ settings! {
     /// A consistency mode, as separate settings.
     #[derive(Clone, Copy, Debug)]
     pub struct ModeSettings {
-        /// How workers are kept in step. Default: async.
+        /// How workers are synchronized. Default: async.
         consistency: Consistency = Consistency::Async, ["Consistency"];
-        /// How many workers the first sync step or round waits for. Both modes need it.
+        /// How many workers the first sync step or round waits for. Required in sync mode and for rounds.
         workers: usize = 0, ["Consistency", needs "consistency=sync or consistency=rounds"];
         /// The number of pushes with which a sync step or a round may close. Default: a sync step needs all; a round
         /// needs 1, or a majority under a robust strategy.
@@ -31,11 +31,12 @@ settings! {
         outer: Option<Optimizer> = None, ["Rounds", needs "consistency=rounds"];
         /// The largest L2 norm of a node's change; a larger change is scaled down. Default: no limit.
         max_change: Option<f64> = None, ["Rounds", needs "consistency=rounds"];
-        /// How long after it opens a round closes with its quorum. Default: it waits for all nodes.
+        /// The time from the start of a round after which the round closes as soon as it has its quorum. Default: the
+        /// round waits for all nodes.
         deadline: Option<Duration> = None, ["Rounds", needs "consistency=rounds"];
-        /// How many nodes each round draws. Default: all.
+        /// How many nodes are sampled for each round. Default: all.
         sample: Option<usize> = None, ["Rounds", needs "consistency=rounds"];
-        /// The seed by which nodes are drawn. Default: 0.
+        /// The random seed for sampling nodes. Default: 0.
         seed: u64 = 0, ["Rounds", needs "sample"];
     }
 }
@@ -104,7 +105,7 @@ impl SettingValue for Optimizer {
     }
 }
 
-/// A name, and the numbers after its colons.
+/// Splits `name:1:2` into the name and its numbers. The name is empty if a number does not parse.
 fn split<T: std::str::FromStr>(text: &str) -> (&str, Vec<T>) {
     let mut parts = text.split(':');
     let name = parts.next().unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Everything that a client can ask of a server.
+//! Defines the requests that a client can send, and the contents of pulls and pushes.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,17 +9,17 @@ use super::{
 use crate::base::{PushId, Step, TableName, Task, Tensor};
 use crate::table::TableSpec;
 
-/// Everything that a client can ask of a server. Each is safe to send twice.
+/// Everything that a client can ask of a server. Each request is safe to send twice.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Request {
-    /// Becomes a member, taking the place of any other client of the same name.
+    /// Makes the caller a member, replacing any other client of the same name.
     Join {
-        /// The number of the client's next new push. If the server has forgotten the client, it
-        /// applies no push below this.
+        /// The sequence number of the client's next new push. If the server has forgotten the client, the server
+        /// applies no push with a lower number.
         next_sequence: u64,
     },
-    /// Stops being a member. Held requests are withdrawn, and tasks are handed out again.
+    /// Ends the caller's membership. The caller's held requests are withdrawn, and its tasks are handed out again.
     Leave,
     /// Renews a member's lease, as any other request does too.
     Heartbeat,
@@ -35,15 +35,15 @@ pub enum Request {
     Manage(Manage),
     /// Lists stored rows.
     Scan(Scan),
-    /// Holds tables still at one moment, for scans, while training goes on. The answer is the statistics of
-    /// that moment. Part of the advanced layer.
+    /// Opens a view: a frozen copy of tables that scans can read while training continues. The response holds the
+    /// statistics at the moment of the copy. Part of the advanced layer.
     OpenView {
-        /// A random number that names it.
+        /// A random number that identifies the view.
         view: u64,
-        /// Its tables, or `None` for all.
+        /// The tables to include, or `None` for all.
         tables: Option<Vec<TableName>>,
     },
-    /// Ends a view, if it is open. Part of the advanced layer.
+    /// Closes the view with this number, if that view is open. Part of the advanced layer.
     CloseView(u64),
     /// Starts a job, or attaches to it. Each member does this before it asks for a task.
     StartJob(JobSpec),
@@ -51,16 +51,16 @@ pub enum Request {
     Lease(Lease),
     /// Reads rows with their optimizer state, to train a run of tasks on them. Part of the advanced layer.
     Borrow(Borrow),
-    /// Brings borrowed rows back, and marks the run's tasks as done. Part of the advanced layer.
+    /// Returns borrowed rows, and marks the run's tasks as done. Part of the advanced layer.
     Return(Return),
     /// Finishes a stage's review.
     Review(Verdict),
-    /// Has one of several servers catch up with the first, unless it has. Routers send this.
-    /// Part of the advanced layer.
+    /// Makes a server of a group catch up with the first server's job stage, if the server is behind. Routers send this
+    /// request. Part of the advanced layer.
     Follow(Stage),
     /// Ends the caller's job for every worker, and discards its open step.
     StopJob {
-        /// What the other workers are told.
+        /// The reason that is reported to the other workers.
         cause: String,
     },
     /// Asks for a checkpoint of all that has been admitted so far.
@@ -70,7 +70,8 @@ pub enum Request {
 }
 
 impl Request {
-    /// The tensors that it sends, and those that it offers for its answer. Part of the advanced layer.
+    /// The tensors that the request sends, and the spare tensors that it offers for the response.
+    /// Part of the advanced layer.
     pub fn tensors_mut(&mut self) -> Vec<&mut Tensor> {
         fn spares(reads: &mut [Read]) -> impl Iterator<Item = &mut Tensor> {
             reads.iter_mut().filter_map(|read| read.spare.as_mut())
@@ -121,7 +122,7 @@ impl Request {
         edited.into_iter().chain(updated).chain(reads.iter().map(|read| &read.table))
     }
 
-    /// Whether a reader may make it. Part of the advanced layer.
+    /// Whether a read-only client may make this request. Part of the advanced layer.
     pub fn only_reads(&self) -> bool {
         matches!(
             self,
@@ -133,8 +134,8 @@ impl Request {
         )
     }
 
-    /// Whether it gives the shards no work and is never held, and so need not queue behind tensors.
-    /// Part of the advanced layer.
+    /// Whether the request gives the shards no work and is never held, and so need not queue behind requests that carry
+    /// tensors. Part of the advanced layer.
     pub fn is_control(&self) -> bool {
         matches!(
             self,
@@ -149,8 +150,8 @@ impl Request {
 pub struct Pull {
     /// What to read.
     pub reads: Vec<Read>,
-    /// The step that the weights are for, if it is later than the worker's clock. In sync mode the
-    /// pull is held until that step opens, and in bounded mode until it is within the bound.
+    /// The step that the weights are for, if that step is later than the worker's clock. In sync mode the pull is held
+    /// until the step opens, and in bounded mode until the step is within the staleness bound.
     pub step: Option<Step>,
 }
 
@@ -160,7 +161,7 @@ impl Pull {
         Self { reads: reads.into_iter().collect(), step: None }
     }
 
-    /// Fetches ahead, for a later step.
+    /// Requests the weights for a later step, to prefetch them.
     #[must_use]
     pub fn step(self, step: Step) -> Self {
         Self { step: Some(step), ..self }
@@ -179,7 +180,7 @@ pub struct Read {
     pub kept: bool,
     /// Whether the answer says which rows are stored.
     pub lookup: bool,
-    /// Memory for the answer.
+    /// A tensor whose memory the server may reuse for the answer.
     pub spare: Option<Tensor>,
 }
 
@@ -189,7 +190,7 @@ impl Read {
         Self { table: table.into(), keys: None, kept: false, lookup: false, spare: None }
     }
 
-    /// Rows of a row table. One that was never pushed reads as its first value, and is not stored.
+    /// Rows of a row table. A row that is not stored reads as its initial value, and reading does not store it.
     pub fn rows(table: impl Into<TableName>, keys: impl Into<Arc<[u64]>>) -> Self {
         Self { keys: Some(keys.into()), ..Self::dense(table) }
     }
@@ -199,47 +200,47 @@ impl Read {
         Self { lookup: true, ..Self::rows(table, keys) }
     }
 
-    /// Reads the copy that a [`Verdict`] last kept instead.
+    /// Reads the copy that a [`Verdict`] last kept, instead of the live weights.
     #[must_use]
     pub fn kept(self) -> Self {
         Self { kept: true, ..self }
     }
 
-    /// Has the answer written into the memory of `spare`, unless a clone of it is alive.
+    /// Has the answer written into the memory of `spare`, unless a clone of `spare` is alive.
     #[must_use]
     pub fn reusing(self, spare: Tensor) -> Self {
         Self { spare: Some(spare), ..self }
     }
 }
 
-/// Updates of any number of tables, applied whole and once, or not at all.
+/// Updates of any number of tables, applied completely and exactly once, or not at all.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Push {
-    /// A member's number for this push. A guest has none, and must not resend.
+    /// A member's sequence number for this push. A guest has no number, and so must not resend a push.
     pub id: Option<PushId>,
-    /// The step that it is for, which each update names too.
+    /// The step that the push is for. Each update must name the same step.
     pub step: Step,
     /// At most one update for each table.
     pub updates: Vec<GradientUpdate>,
-    /// Its weight in the mean of a sync step or a round, such as its number of examples. Other modes take no
+    /// The push's weight in the mean of a sync step or a round, such as its number of examples. Other modes take no
     /// mean, and refuse any weight but 1.
     pub weight: f64,
-    /// How long it took to compute, for rounds that are weighted by speed.
+    /// How long the gradients took to compute, for rounds that are weighted by speed.
     pub compute_time: Option<Duration>,
-    /// The largest L2 norm of all its gradients together. Larger ones are scaled down to it.
+    /// The largest L2 norm of all the push's gradients together. Larger gradients are scaled down to this norm.
     pub max_norm: Option<f64>,
-    /// Multiplies its gradients, by at most 1. With it a router clips all parts of a push alike.
+    /// A factor of at most 1 on all gradients, with which a router clips all parts of a push equally.
     /// Part of the advanced layer.
     pub scale: f64,
-    /// The leased task that applying it marks as done.
+    /// The leased task that is marked as done when the push is applied.
     pub task: Option<Task>,
-    /// What to read once it is applied. Dense weights are copied out in the pass that steps them.
+    /// What to read once the push is applied. Dense weights are copied out in the same pass that updates them.
     pub then_pull: Vec<Read>,
 }
 
 impl Push {
-    /// A push for `step`. With no updates it only lets a sync step close.
+    /// A push for `step`. A push with no updates only fills its slot, so that a sync step can close.
     pub fn new(step: Step, updates: impl IntoIterator<Item = GradientUpdate>) -> Self {
         Self {
             id: None,
@@ -254,19 +255,19 @@ impl Push {
         }
     }
 
-    /// Sets its weight in a sync step.
+    /// Sets the push's weight in the mean of a sync step or a round.
     #[must_use]
     pub fn weight(self, weight: f64) -> Self {
         Self { weight, ..self }
     }
 
-    /// Clips its gradients by their global norm, as PyTorch's `clip_grad_norm_` does.
+    /// Clips the gradients by their global norm, as PyTorch's `clip_grad_norm_` does.
     #[must_use]
     pub fn max_norm(self, max_norm: f64) -> Self {
         Self { max_norm: Some(max_norm), ..self }
     }
 
-    /// Says how long it took to compute.
+    /// Sets how long the gradients took to compute.
     #[must_use]
     pub fn compute_time(self, compute_time: Duration) -> Self {
         Self { compute_time: Some(compute_time), ..self }
@@ -278,7 +279,7 @@ impl Push {
         Self { task: Some(task), ..self }
     }
 
-    /// Has the answer bring fresh weights.
+    /// Requests the updated weights in the push's response.
     #[must_use]
     pub fn then_pull(self, reads: impl IntoIterator<Item = Read>) -> Self {
         Self { then_pull: reads.into_iter().collect(), ..self }

@@ -1,4 +1,4 @@
-//! Everything that a server can answer.
+//! Defines the responses that a server can send.
 
 use std::time::Duration;
 
@@ -9,28 +9,28 @@ use crate::base::{Step, Version, Weights};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Response {
-    /// To a request with nothing to report.
+    /// Answers a request that has nothing to report.
     Done,
-    /// To `Join`.
+    /// Answers `Join`.
     Joined(Joined),
-    /// To `CreateTable` and `Edit`: the table's version afterwards. To `Manage`: the global step.
+    /// Answers `CreateTable` and `Edit` with the table's resulting version, and `Manage` with the global step.
     Version(Version),
-    /// To `Pull`.
+    /// Answers `Pull`.
     Pulled(Pulled),
-    /// To `Push`, and to the return of a loan.
+    /// Answers `Push` and `Return`.
     Pushed(Pushed),
-    /// To `Scan`.
+    /// Answers `Scan`.
     Page(Page),
-    /// To `Lease`.
+    /// Answers `Lease`.
     Assigned(Assignment),
-    /// To `Lease` and `Review`, from the first of several servers. Its router has the others follow.
+    /// Answers `Lease` and `Review` on the first server of a group. The router forwards the stage to the other servers.
     /// Part of the advanced layer.
     Staged(Stage, Assignment),
-    /// To `Borrow`. Part of the advanced layer.
+    /// Answers `Borrow`. Part of the advanced layer.
     Lent(Loan),
-    /// To `Checkpoint`.
+    /// Answers `Checkpoint`.
     Checkpointed(Checkpointed),
-    /// To `Stats`.
+    /// Answers `Stats`.
     Stats(Box<ParameterServerStats>),
 }
 
@@ -38,16 +38,16 @@ pub enum Response {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Checkpointed {
-    /// Counts the checkpoints of its folder from 1.
+    /// The checkpoint's number in its storage folder, counted from 1.
     pub number: u64,
-    /// How many steps it holds.
+    /// The global step at which the checkpoint was taken.
     pub step: Step,
-    /// The size of its tensors' files.
+    /// The total size of the checkpoint's tensor files.
     pub bytes: u64,
 }
 
 impl Checkpointed {
-    /// For a server's answer. Part of the advanced layer.
+    /// Creates a response from its fields. Part of the advanced layer.
     pub fn new(number: u64, step: Step, bytes: u64) -> Self {
         Self { number, step, bytes }
     }
@@ -59,7 +59,7 @@ impl Checkpointed {
 pub struct Joined {
     /// The member's clock: the step of its next push.
     pub step: Step,
-    /// The server's mode.
+    /// The server's consistency mode.
     pub consistency: Consistency,
     /// How long the member may be silent before it is evicted.
     pub lease: Duration,
@@ -81,30 +81,30 @@ pub struct Pulled {
 pub struct Pushed {
     /// The worker's clock: the step of its next push.
     pub next_step: Step,
-    /// For each update, in order, the version of its table that first holds it.
+    /// For each update, in order, the first version of its table that includes the update.
     pub versions: Vec<Version>,
-    /// If the server runs rounds, the one that took it.
+    /// If the server runs rounds, the round that accepted the push.
     pub round: Option<RoundReport>,
     /// One entry for each read of [`Push::then_pull`](crate::Push::then_pull), in order.
     pub weights: Vec<Weights>,
 }
 
 impl Joined {
-    /// From its fields. Part of the advanced layer.
+    /// Creates a response from its fields. Part of the advanced layer.
     pub fn new(step: Step, consistency: Consistency, lease: Duration) -> Self {
         Self { step, consistency, lease }
     }
 }
 
 impl Pulled {
-    /// From its fields. Part of the advanced layer.
+    /// Creates a response from its fields. Part of the advanced layer.
     pub fn new(step: Step, weights: Vec<Weights>) -> Self {
         Self { step, weights }
     }
 }
 
 impl Pushed {
-    /// From its fields. Part of the advanced layer.
+    /// Creates a response from its fields. Part of the advanced layer.
     pub fn new(
         next_step: Step,
         versions: Vec<Version>,

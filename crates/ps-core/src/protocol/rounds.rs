@@ -1,4 +1,4 @@
-//! The rules of a server that trains in rounds.
+//! Configures a server that trains in rounds, as in federated learning.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +7,8 @@ use crate::averaging::Merge;
 use crate::base::{Error, MAX_TIMEOUT, Result, Step, WorkerId};
 use crate::optimizer::{Optimizer, Sgd};
 
-/// How a server runs rounds. Each is one step, to which each node brings what its local training
-/// has changed: for each table `loaded - trained`, and for each buffer its new values.
+/// How a server runs rounds. A round is one step, to which each node pushes the result of its local training:
+/// `loaded - trained` for each table, and the new values for each buffer.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 #[must_use]
@@ -17,14 +17,14 @@ pub struct Rounds {
     pub nodes: usize,
     /// How the updates become the next model.
     pub merge: Merge,
-    /// The fewest updates with which a round closes. Below it, a round keeps them and waits.
-    /// Default: 1, but `2 * faulty + 1` for Krum and most of the nodes for the other robust strategies.
+    /// The fewest updates with which a round closes. With fewer, the round keeps its updates and waits. Default: 1, but
+    /// `2 * faulty + 1` for Krum and a majority of the nodes for the other robust strategies.
     pub quorum: usize,
-    /// How long after it opens a round stops waiting for the nodes beyond its quorum. Default: never.
+    /// The time from the start of a round after which the round waits only for its quorum. Default: no deadline.
     pub deadline: Option<Duration>,
-    /// How many members each round draws. One who goes is replaced. Default: all of them.
+    /// How many members are sampled for each round. A sampled member that leaves is replaced. Default: all members.
     pub sample: Option<usize>,
-    /// Picks the samples. Default: 0.
+    /// The random seed for sampling. Default: 0.
     pub seed: u64,
     /// After this many rounds, the nodes are told that training has finished. Default: never.
     pub max_rounds: Option<u64>,
@@ -49,8 +49,8 @@ impl Rounds {
         }
     }
 
-    /// The optimizer that takes the merged model as it is. Create tables with it to leave the choice
-    /// of an outer optimizer to the server.
+    /// The optimizer that adopts the merged model unchanged: SGD with a learning rate of 1. Create tables with this
+    /// optimizer to leave the choice of an outer optimizer to the server.
     pub fn plain_optimizer() -> Optimizer {
         Sgd::new(1.0).into()
     }
@@ -65,7 +65,7 @@ impl Rounds {
         Self { deadline: Some(deadline), ..self }
     }
 
-    /// Has each round draw `nodes` of the members, by `seed`. It lowers a larger quorum to that.
+    /// Samples `nodes` members for each round, using `seed`. A larger quorum is lowered to `nodes`.
     pub fn sample(self, nodes: usize, seed: u64) -> Self {
         Self { sample: Some(nodes), seed, quorum: self.quorum.min(nodes.max(1)), ..self }
     }
@@ -98,14 +98,14 @@ impl Rounds {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RoundReport {
-    /// Its number, counted from 0.
+    /// The round's number, counted from 0.
     pub round: Step,
-    /// The nodes whose updates it took, by name.
+    /// The nodes whose updates the round accepted, sorted by name.
     pub participants: Arc<[WorkerId]>,
 }
 
 impl RoundReport {
-    /// From its fields. Part of the advanced layer.
+    /// Creates a report from its fields. Part of the advanced layer.
     pub fn new(round: Step, participants: Arc<[WorkerId]>) -> Self {
         Self { round, participants }
     }

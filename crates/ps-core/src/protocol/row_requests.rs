@@ -1,4 +1,4 @@
-//! The messages that treat a table as a store: setting, deleting and listing its values.
+//! Defines the messages that treat a table as a key-value store: setting, deleting and scanning its values.
 
 use std::sync::Arc;
 
@@ -7,11 +7,12 @@ use crate::base::{MAX_SERVERS, MAX_SHARDS, PushId, TableName, Tensor, Version};
 
 /// A change to one table that bypasses its optimizer.
 ///
-/// It applies at once in every mode, whole and once like a push, and raises the table's version.
+/// An edit applies immediately in every consistency mode, atomically and exactly once like a push, and raises the
+/// table's version.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Edit {
-    /// A member's number for it, from the same series as its pushes.
+    /// A member's sequence number for this edit, from the same series as the member's pushes.
     pub id: Option<PushId>,
     /// The table.
     pub table: TableName,
@@ -23,7 +24,7 @@ pub struct Edit {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum EditKind {
-    /// Sets a whole tensor, or rows with distinct keys. Their optimizer state starts afresh.
+    /// Sets a whole tensor, or rows with distinct keys, and resets their optimizer state.
     Assign(Gradients),
     /// Sets a whole tensor, or rows with distinct keys, and keeps their optimizer state.
     Overwrite {
@@ -36,14 +37,14 @@ pub enum EditKind {
     SetState {
         /// Distinct keys of rows, or numbers of a tensor's tiles.
         keys: Arc<[u64]>,
-        /// The state of each, one moment after another, padded to the size of a whole tile's.
+        /// The optimizer state for each key, one moment after another, padded to the state size of a whole tile.
         states: Tensor,
-        /// How many steps the table's state is from.
+        /// The optimizer's step count that goes with this state.
         steps: u64,
     },
-    /// Forgets these rows, where they are stored.
+    /// Deletes these rows. Keys that are not stored are ignored.
     Delete(Arc<[u64]>),
-    /// Forgets every row. The optimizer starts afresh.
+    /// Deletes every row, and resets the optimizer.
     Clear,
 }
 
@@ -71,12 +72,12 @@ impl Edit {
         Self { id: None, table: table.into(), kind }
     }
 
-    /// Forgets every row.
+    /// Deletes every row.
     pub fn clear(table: impl Into<TableName>) -> Self {
         Self { id: None, table: table.into(), kind: EditKind::Clear }
     }
 
-    /// Forgets rows.
+    /// Deletes the rows of `keys`.
     pub fn delete_rows(table: impl Into<TableName>, keys: impl Into<Arc<[u64]>>) -> Self {
         Self { id: None, table: table.into(), kind: EditKind::Delete(keys.into()) }
     }
@@ -84,23 +85,23 @@ impl Edit {
 
 /// Asks for one page of a row table's stored rows.
 ///
-/// A row that is stored from the first page to the last is on at least one of them, and on exactly
-/// one unless rows are deleted or expire meanwhile.
+/// A row that stays stored throughout the scan appears on at least one page. The row appears on exactly one page unless
+/// rows are deleted or expire during the scan.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Scan {
     /// The table.
     pub table: TableName,
-    /// Where the previous page ended, or `None` for the first.
+    /// Where the previous page ended, or `None` for the first page.
     pub cursor: Option<Cursor>,
     /// The most rows on the page.
     pub limit: usize,
-    /// Whether to list only the rows that have [diverged](crate::Weights::diverged).
+    /// Whether to return only the rows that have [diverged](crate::Weights::diverged).
     pub only_diverged: bool,
-    /// Lists the table as an [open view](crate::Request::OpenView) has it. A tensor's rows are then its tiles,
-    /// under their numbers. Part of the advanced layer.
+    /// Scans the table's frozen copy in this [open view](crate::Request::OpenView). A tensor is then returned as rows
+    /// too: one for each tile, keyed by the tile's number. Part of the advanced layer.
     pub view: Option<u64>,
-    /// In a view, has each row followed by its optimizer state. Part of the advanced layer.
+    /// In a view, whether each row is followed by its optimizer state. Part of the advanced layer.
     pub with_state: bool,
 }
 
@@ -117,29 +118,30 @@ impl Scan {
         }
     }
 
-    /// Lists only the rows that have diverged.
+    /// Returns only the rows that have diverged.
     #[must_use]
     pub fn only_diverged(self) -> Self {
         Self { only_diverged: true, ..self }
     }
 }
 
-/// A place in a scan. Only the run of the server that gave it understands it, and any other refuses it with
+/// A position in a scan. A cursor is valid only in the server run that issued it. Any other run refuses the cursor with
 /// [`Error::ForeignCursor`](crate::Error::ForeignCursor).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cursor {
-    /// The low [`STAMP_BITS`] of that run's epoch, or of the group if no row of the server has been listed yet.
+    /// The low [`STAMP_BITS`] of the issuing run's epoch, or of the group's number if the scan of this server has not
+    /// begun.
     stamp: u64,
     pub(crate) shard: usize,
-    /// The shard's slots from here up have been listed.
+    /// The shard's slots from this index up have been scanned.
     pub(crate) end: usize,
 }
 
-/// The other bits of a word number the shards of all servers.
+/// The width of a cursor's stamp. The remaining bits of the word number the shards of all servers.
 const STAMP_BITS: u32 = u64::BITS - (MAX_SERVERS * MAX_SHARDS).ilog2();
 
 impl Cursor {
-    /// As two numbers, to carry it over a wire. Part of the advanced layer.
+    /// Encodes the cursor as two numbers, for sending over a network. Part of the advanced layer.
     pub fn to_words(self) -> [u64; 2] {
         [(self.shard as u64) << STAMP_BITS | self.stamp, self.end as u64]
     }
@@ -149,7 +151,7 @@ impl Cursor {
         Self::new(high, (high >> STAMP_BITS) as usize, end as usize)
     }
 
-    /// A place that `issuer`, which is an epoch or a group, gives out.
+    /// A cursor stamped with `issuer`, which is an epoch or a group's number.
     pub(crate) fn new(issuer: u64, shard: usize, end: usize) -> Self {
         Self { stamp: issuer & ((1 << STAMP_BITS) - 1), shard, end }
     }
@@ -158,7 +160,8 @@ impl Cursor {
         self == Self::new(issuer, self.shard, self.end)
     }
 
-    /// The same place, or the start, as a router gives it out for the server with this index in `group`.
+    /// Converts the `cursor` of the server with index `server` into a router's cursor for `group`. `None` stands for
+    /// the start of that server's rows.
     pub(crate) fn on_server(group: u64, server: usize, cursor: Option<Self>) -> Self {
         let cursor = cursor.unwrap_or(Self::new(group, 0, usize::MAX));
         Self { shard: server * MAX_SHARDS + cursor.shard, ..cursor }
@@ -171,22 +174,22 @@ impl Cursor {
     }
 }
 
-/// Some rows of one version, in no particular order. Any page may be short or empty.
+/// One page of a scan: rows of one table version, in no particular order. Any page may be short or empty.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Page {
-    /// Their keys.
+    /// The rows' keys.
     pub keys: Vec<u64>,
-    /// Their values, as `[keys, width]`.
+    /// The rows' values, as `[keys, width]`.
     pub values: Tensor,
     /// The table's version.
     pub version: Version,
-    /// Where to go on, unless this is the last page.
+    /// The cursor of the next page, or `None` if this is the last page.
     pub next: Option<Cursor>,
 }
 
 impl Page {
-    /// From its fields. Part of the advanced layer.
+    /// Creates a page from its fields. Part of the advanced layer.
     pub fn new(keys: Vec<u64>, values: Tensor, version: Version, next: Option<Cursor>) -> Self {
         Self { keys, values, version, next }
     }

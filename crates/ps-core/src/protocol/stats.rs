@@ -1,4 +1,4 @@
-//! What a server reports about itself.
+//! Defines the statistics that a server reports about itself, its tables and its workers.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
@@ -16,35 +16,35 @@ pub struct ParameterServerStats {
     pub epoch: Epoch,
     /// The global step: how many steps have been applied.
     pub version: u64,
-    /// The pushes applied.
+    /// The number of pushes applied.
     pub gradients_applied: u64,
-    /// The pushes refused.
+    /// The number of pushes refused.
     pub gradients_refused: u64,
-    /// The pulls served, including those that came with a push.
+    /// The number of pulls served, including pulls that came with a push.
     pub weights_pulled: u64,
-    /// The bytes of values that the applied pushes brought, as they travelled.
+    /// The bytes of values in the applied pushes, as sent (after any compression).
     pub bytes_pushed: u64,
-    /// How many more they would have been without compression.
+    /// How many more bytes those values would have taken without compression.
     pub bytes_saved: u64,
     /// The mean of [`staleness`](Self::staleness).
     pub avg_staleness: f64,
     /// How stale the applied pushes were.
     pub staleness: StalenessHistogram,
-    /// The server's mode.
+    /// The server's consistency mode.
     pub consistency: Consistency,
-    /// Its place among several servers, once it has a table.
+    /// The server's place in its group, known once the server has a table.
     pub place: Option<Place>,
     /// How many shards share each table.
     pub shards: usize,
     /// The bytes that count against [`Limits::memory_bytes`](crate::Limits::memory_bytes).
     pub memory_bytes: u64,
-    /// What the next step or the held requests are waiting for. Nothing, if nobody can be held up.
+    /// What the next step or the held requests are waiting for, or `None` if no worker can be blocked.
     pub waiting_for: Option<WaitingFor>,
     /// The tables, in the order of their creation.
     pub tables: Vec<TableStats>,
-    /// The snapshots, by name.
+    /// The snapshots, sorted by name.
     pub snapshots: Vec<SnapshotStats>,
-    /// The workers, by name.
+    /// The workers, sorted by name.
     pub workers: Vec<WorkerStats>,
 }
 
@@ -52,26 +52,26 @@ pub struct ParameterServerStats {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TableStats {
-    /// Its name.
+    /// The table's name.
     pub name: TableName,
-    /// The form of its values.
+    /// The table's kind, dtype and shape.
     pub layout: Layout,
-    /// Its optimizer. A buffer has none.
+    /// The table's optimizer, or `None` for a buffer.
     pub optimizer: Option<Optimizer>,
-    /// Its version.
+    /// The table's version.
     pub version: Version,
-    /// How many steps its optimizer's state is from.
+    /// The optimizer's step count.
     pub steps: u64,
-    /// What its rows read as until they are stored.
+    /// The initializer of rows that are not stored.
     pub init: RowInit,
-    /// If it has been renamed, its first name, from which the first values of its rows still derive.
+    /// If the table has been renamed, its original name, which still seeds the initial values of its rows.
     pub origin: Option<TableName>,
-    /// The rows stored; 0 for a dense table.
+    /// The number of stored rows; 0 for a dense table.
     pub rows: u64,
-    /// Its options.
+    /// The table's options.
     pub options: TableOptions,
-    /// The rows that have [diverged](crate::Weights::diverged). For a tensor, how many times since it was last
-    /// assigned a weight was left unchanged because its result would not have been finite.
+    /// The number of rows that have [diverged](crate::Weights::diverged). For a tensor, how many weight updates were
+    /// skipped because the result would not have been finite, since the tensor was last assigned.
     pub diverged: u64,
 }
 
@@ -79,11 +79,11 @@ pub struct TableStats {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct SnapshotStats {
-    /// Its name.
+    /// The snapshot's name.
     pub name: String,
-    /// The global step at which it was taken.
+    /// The global step at which the snapshot was taken.
     pub step: Step,
-    /// What it counts against the memory limit.
+    /// The bytes that the snapshot counts against the memory limit.
     pub bytes: u64,
 }
 
@@ -91,23 +91,23 @@ pub struct SnapshotStats {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct WorkerStats {
-    /// Its name.
+    /// The worker's name.
     pub worker: WorkerId,
-    /// Whether it is a member.
+    /// Whether the worker is a member.
     pub presence: Presence,
-    /// The step of its next push.
+    /// The step of the worker's next push.
     pub clock: Step,
-    /// Its pushes that were applied.
+    /// How many of the worker's pushes were applied.
     pub pushes: u64,
-    /// Its pushes that were refused, by cause.
+    /// How many of the worker's pushes were refused, by cause.
     pub refusals: BTreeMap<Refusal, u64>,
-    /// How stale its applied pushes were.
+    /// How stale the worker's applied pushes were.
     pub staleness: StalenessHistogram,
-    /// How long its finished requests were held for other workers.
+    /// The total time that the worker's finished requests spent waiting for other workers.
     pub waited: Duration,
-    /// How long ago the server last heard from it.
+    /// How long ago the server last heard from the worker.
     pub last_heard: Duration,
-    /// The timestamp of its latest applied update, by its own clock.
+    /// The timestamp of the worker's latest applied update, by the worker's own wall clock.
     pub last_timestamp: Option<SystemTime>,
 }
 
@@ -115,13 +115,13 @@ pub struct WorkerStats {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Presence {
-    /// It has joined, and others may wait for it.
+    /// The worker has joined, and other workers may wait for it.
     Member,
-    /// It has left.
+    /// The worker has left.
     Left,
-    /// It was silent for a whole lease.
+    /// The worker's lease ran out.
     Evicted,
-    /// It pushes without having joined.
+    /// The worker pushes without having joined.
     Guest,
 }
 
@@ -129,17 +129,17 @@ pub enum Presence {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Refusal {
-    /// Its tables, shapes, values, versions or options were wrong.
+    /// The push's tables, shapes, values, versions or options were wrong.
     Invalid,
-    /// It was older than `max_staleness`, or than a restore of its table.
+    /// The gradient was older than `max_staleness` allows, or its table had since been altered, replaced or restored.
     Stale,
-    /// Its step had closed, or its slot or task was no longer open to it.
+    /// The push's step had closed, or its slot or task was no longer available.
     Late,
-    /// Its worker was not a member, or stopped being one while it was held.
+    /// The worker was not a member, or stopped being a member while the push was held.
     Membership,
-    /// It was held until its deadline.
+    /// The push waited until its deadline.
     TimedOut,
-    /// The memory limit left no room for it.
+    /// The push did not fit within the memory limit.
     Memory,
     /// The job or the server had stopped.
     Stopped,
@@ -168,7 +168,7 @@ impl From<&Error> for Refusal {
     }
 }
 
-/// Counts pushes by their staleness: the most versions by which any of their tables had moved on.
+/// Counts pushes by staleness. A push's staleness is the most versions by which any of its tables had advanced.
 ///
 /// Values below 16 are counted exactly, and larger ones by powers of two.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -194,7 +194,7 @@ impl StalenessHistogram {
         self.max = self.max.max(staleness);
     }
 
-    /// The lowest staleness of each bucket that is not empty, and its number of pushes.
+    /// For each bucket that is not empty, the bucket's lowest staleness and its number of pushes.
     pub fn buckets(&self) -> impl Iterator<Item = (u64, u64)> + '_ {
         let lowest = |bucket: u64| {
             bucket.checked_sub(Self::EXACT).map_or(bucket, |doublings| Self::EXACT << doublings)

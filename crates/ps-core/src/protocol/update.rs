@@ -1,4 +1,4 @@
-//! One worker's gradient for one table.
+//! Defines one worker's gradient for one table.
 
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -11,19 +11,19 @@ use crate::values::Compressed;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct GradientUpdate {
-    /// Who computed it.
+    /// The worker that computed the gradient.
     pub worker_id: WorkerId,
-    /// The table that it is for.
+    /// The table that the gradient is for.
     pub layer_id: TableName,
     /// The values.
     pub gradients: Gradients,
-    /// The step that it is for.
+    /// The step that the gradient is for.
     pub step: Step,
-    /// The version of the table that it was computed from.
+    /// The version of the table from which the gradient was computed.
     pub version: Version,
-    /// This step's own settings. A sync step takes those of its first slot that updates the table.
+    /// Hyperparameter overrides for this step. A sync step uses the overrides of its first slot that updates the table.
     pub rates: Rates,
-    /// The caller's time. It is shown in statistics, and never used for ordering.
+    /// The caller's wall-clock time, which is shown in statistics and never used for ordering.
     pub timestamp: Option<SystemTime>,
 }
 
@@ -47,7 +47,7 @@ impl GradientUpdate {
         }
     }
 
-    /// Sets this step's own learning rate, momentum or weight decay.
+    /// Overrides the learning rate, momentum or weight decay for this step.
     #[must_use]
     pub fn rates(self, rates: Rates) -> Self {
         Self { rates, ..self }
@@ -58,7 +58,7 @@ impl GradientUpdate {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Gradients {
-    /// For a dense table or a buffer: its dtype, and its shape or a flat vector of its length.
+    /// For a dense table or a buffer: a tensor of the table's dtype, either in the table's shape or flat.
     Dense(Tensor),
     /// For a row table. Rows with the same key are summed.
     Rows {
@@ -67,7 +67,7 @@ pub enum Gradients {
         /// `f32` values, one row for each key: `[keys, width]` or flat.
         values: Tensor,
     },
-    /// Either of those after a [`Compression`](crate::Compression), for a table with an optimizer.
+    /// A dense or row gradient after [`Compression`](crate::Compression). Only for a table with an optimizer.
     Compressed {
         /// For a row table, the rows' keys.
         keys: Option<Arc<[u64]>>,
@@ -97,7 +97,7 @@ impl Gradients {
         }
     }
 
-    /// The size of the values, without the keys.
+    /// The size of the values in bytes, without the keys.
     pub(crate) fn bytes(&self) -> u64 {
         match self {
             Self::Dense(values) | Self::Rows { values, .. } => values.as_bytes().len() as u64,

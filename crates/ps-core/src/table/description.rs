@@ -1,5 +1,5 @@
-//! A table as the server knows it: its options, and where its values live. A table whose name or options
-//! change is succeeded by a new one with the same number.
+//! Describes a table inside the server: its schema, the shards that hold its values, and its memory use. Renaming or
+//! altering a table replaces its description with a new description that has the same id.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,23 +13,24 @@ use crate::base::{DType, Error, Float, Layout, TableName, Tensor};
 use crate::memory::{MOST_SPARE_BYTES, Memory, SPARE_SHARE};
 use crate::optimizer::Optimizer;
 
-/// Waking one more shard costs about as much as stepping this many values.
+/// Waking one more shard costs about as much as an optimizer step on this many values.
 const MIN_VALUES_PER_SHARD: usize = 1 << 15;
-/// What the memory limit counts for a row's key and its place in the index, even while that is rebuilt.
+/// The bytes that the memory limit counts for a row's key and index entry. Enough even while the index is rebuilt.
 const INDEX_BYTES: u64 = 40;
-/// The same for its age.
+/// The bytes that the memory limit counts for tracking a row's age, if rows expire.
 const EXPIRY_BYTES: u64 = 16;
-/// A table's description, and what each shard allocates for it before any value.
+/// The bytes that the memory limit counts for a table's description.
 pub(crate) const TABLE_BYTES: u64 = 1024;
+/// The bytes that each shard allocates for a table before storing any value.
 const STORE_BYTES: u64 = 2048;
 
-/// A table's number: tables are numbered from 0 in the order of their creation. That of a dropped
-/// table comes back only with a snapshot of it.
+/// A table's id. Tables are numbered from 0 in the order of their creation. The id of a dropped table is used again
+/// only when a snapshot of that table is restored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TableId(pub(crate) usize);
 
 impl TableId {
-    /// The number.
+    /// The id as a number.
     pub fn index(self) -> usize {
         self.0
     }
@@ -51,15 +52,15 @@ pub struct Table {
     pub(crate) frozen: Option<Frozen>,
 }
 
-/// What the shards report of a table's values.
+/// The counts that the shards report for a table.
 #[derive(Debug)]
 struct Counts {
     rows: AtomicU64,
-    /// The rows that it has from another table, while the shards may not have counted them.
+    /// The number of rows taken over from another table, which stands in for `rows` until the shards have counted them.
     inherited_rows: AtomicU64,
     diverged_rows: AtomicU64,
-    /// For each shard of a tensor, the weights that its steps have left unchanged. Each shard is at its own
-    /// place in history, so it alone changes its count.
+    /// For each shard of a tensor, how many weight updates were skipped to keep the weights finite. Shards progress
+    /// through the history independently, so each shard changes only its own count.
     diverged_weights: Box<[AtomicU64]>,
 }
 
@@ -90,12 +91,12 @@ impl Table {
         }
     }
 
-    /// An empty table with this one's number, and so with the same part on each shard.
+    /// An empty table with this table's id, so that a tensor is divided among the shards in the same way.
     pub(crate) fn successor(&self, form: TableSchema) -> Self {
         Self::new(self.id, form, self.shard_count, self.memory.clone())
     }
 
-    /// The same values under another name, or with options that leave their records as they are.
+    /// A description of the same values under another name, or with options that do not change the stored records.
     pub(crate) fn relabelled(&self, form: TableSchema) -> Self {
         Self { counts: self.counts.clone(), ..self.successor(form) }
     }
@@ -104,14 +105,14 @@ impl Table {
         Self { frozen: Some(Frozen::new(snapshot, version, self.shard_count)), ..self }
     }
 
-    /// An empty frozen table, for this one's values at `version`.
+    /// An empty frozen table that will hold this table's values at `version`.
     pub(crate) fn frozen_copy(&self, snapshot: Option<(u64, Arc<str>)>, version: u64) -> Self {
         let copy = self.successor(self.form.clone()).into_frozen(snapshot, version);
         copy.inherit_rows(self.rows());
         copy
     }
 
-    /// If it is part of a snapshot, that one's number and name. No backend holds it then.
+    /// If the table is part of a snapshot, the snapshot's number and name. No backend holds such a table.
     pub fn snapshot(&self) -> Option<(u64, &str)> {
         self.frozen.as_ref()?.snapshot.as_ref().map(|(number, name)| (*number, &**name))
     }
@@ -128,42 +129,42 @@ impl Table {
         self.frozen.as_ref().expect("a frozen table").shards[shard].lock()
     }
 
-    /// Its number.
+    /// The table's id.
     pub fn id(&self) -> TableId {
         self.id
     }
 
-    /// Its options.
+    /// The table's options.
     pub fn options(&self) -> TableOptions {
         self.form.options
     }
 
-    /// Its name.
+    /// The table's name.
     pub fn name(&self) -> &TableName {
         &self.name
     }
 
-    /// The form of the values that this server holds.
+    /// The layout of the part of the table that this server holds.
     pub fn layout(&self) -> &Layout {
         &self.layout
     }
 
-    /// Its optimizer. A buffer has none.
+    /// The table's optimizer, or `None` for a buffer.
     pub fn optimizer(&self) -> Option<&Optimizer> {
         self.optimizer.as_ref()
     }
 
-    /// The values of optimizer state that go with one [record](Self::record_len).
+    /// The number of values of optimizer state in one [record](Self::record_len).
     pub fn state_len(&self) -> usize {
         self.optimizer.map_or(0, |optimizer| optimizer.state_len(self.record_len))
     }
 
-    /// What each value of optimizer state starts as.
+    /// The initial value of every element of the optimizer state.
     pub fn initial_state_value<T: Float>(&self) -> T {
         self.optimizer.map_or_else(T::default, |optimizer| optimizer.initial_state_value())
     }
 
-    /// The type of its values.
+    /// The dtype of the table's values.
     pub fn dtype(&self) -> DType {
         match self.layout {
             Layout::Dense { dtype, .. } | Layout::Buffer { dtype, .. } => dtype,
@@ -171,12 +172,13 @@ impl Table {
         }
     }
 
-    /// The values that share one slice of optimizer state: a row, or a tile of a dense table.
+    /// The number of weights in a record, which is the unit of optimizer state: a row, or a tile of a dense table.
     pub fn record_len(&self) -> usize {
         self.record_len
     }
 
-    /// The weights in the record of this key, or of this tile among the server's. The last tile may be short.
+    /// The number of weights in the record of `key`. For a tensor, `key` numbers the server's own tiles, and the last
+    /// tile may be short.
     pub(crate) fn weights_in(&self, key: u64) -> usize {
         if self.is_rows() {
             self.record_len
@@ -189,7 +191,7 @@ impl Table {
     pub fn range(&self, shard: usize) -> Range<usize> {
         let (len, tile) = (self.layout.dense_len(), self.record_len());
         let parts = (len / MIN_VALUES_PER_SHARD).clamp(1, self.shard_count);
-        // Small tables take turns over the shards.
+        // Rotate by table id, so that small tables spread over the shards.
         let first = self.id.0 % (self.shard_count - parts + 1);
         let start = |shard: usize| {
             let parts_before = shard.saturating_sub(first).min(parts);
@@ -209,13 +211,13 @@ impl Table {
         self.layout.dense_len().div_ceil(self.record_len)
     }
 
-    /// Among the tiles of the whole tensor, the numbers of those that this server holds.
+    /// The numbers of the tiles that this server holds, counted over the whole tensor of a group.
     pub fn own_tiles(&self) -> Range<u64> {
         let Range { start, end } = self.form.range(self.form.place);
         start.div_ceil(self.record_len) as u64..end.div_ceil(self.record_len) as u64
     }
 
-    /// The size of one record of `copy`, with its state.
+    /// The bytes of one record of `copy`, including optimizer state if `copy` is the live copy.
     pub fn record_bytes(&self, copy: TableCopy) -> usize {
         let state_len = if copy == TableCopy::Live { self.state_len() } else { 0 };
         (self.record_len + state_len) * self.dtype().size()
@@ -227,12 +229,12 @@ impl Table {
         &whole.as_bytes()[range.start * size..range.end * size]
     }
 
-    /// Writes the value that row `key` has until it is pushed.
+    /// Writes the initial value of row `key`, which the row has until it is stored.
     pub fn first_row(&self, key: u64, row: &mut [f32]) {
         self.form.init.fill(self.name_seed, key, row);
     }
 
-    /// Records that a shard has these rows `now`, where it had those `before`.
+    /// Records that a shard's row counts changed from `before` to `now`, and updates the memory count.
     pub fn count_rows(&self, now: RowCounts, before: RowCounts) {
         if now != before {
             let change = now.stored.wrapping_sub(before.stored);
@@ -245,28 +247,28 @@ impl Table {
         }
     }
 
-    /// Whether it holds rows under keys, and not one tensor.
+    /// Whether this is a row table, rather than a dense table or a buffer.
     pub fn is_rows(&self) -> bool {
         matches!(self.layout, Layout::Rows { .. })
     }
 
-    /// The most by which so many new rows raise its memory.
+    /// The most bytes by which `rows` new rows increase the table's memory.
     pub(crate) fn most_new_bytes(&self, rows: u64) -> u64 {
         let bytes = rows * self.row_bytes();
         bytes + bytes.div_ceil(SPARE_SHARE)
     }
 
-    /// The memory that it takes before any row is stored.
+    /// The bytes that the table takes before any row is stored.
     pub(crate) fn fixed_bytes(&self) -> u64 {
         TABLE_BYTES + self.copy_store_bytes(self.tile_count() * self.record_bytes(TableCopy::Live))
     }
 
-    /// The memory that it takes with so many rows, but for a kept copy.
+    /// The bytes that the table takes with `rows` rows, excluding a kept copy.
     pub(crate) fn live_bytes(&self, rows: u64) -> u64 {
         self.fixed_bytes() + self.rows_bytes(rows)
     }
 
-    /// The memory of a copy of its weights.
+    /// The bytes that a copy of the table's weights takes.
     pub(crate) fn copy_bytes(&self) -> u64 {
         let records = self.tile_count() + self.rows() as usize;
         self.copy_store_bytes(records * self.record_bytes(TableCopy::Kept))
@@ -289,12 +291,12 @@ impl Table {
         self.with_spare_room(rows * self.row_bytes())
     }
 
-    /// Adds what each shard's values, keys and ages may have allocated to grow into.
+    /// Adds to `bytes` the spare capacity that each shard's stores of values, keys and ages may have allocated.
     fn with_spare_room(&self, bytes: u64) -> u64 {
         bytes + (bytes / SPARE_SHARE).min(3 * MOST_SPARE_BYTES * self.shard_count as u64)
     }
 
-    /// Forgets that `shard`'s range of a tensor has diverged, once its values have been replaced.
+    /// Resets `shard`'s count of diverged weights, after the values in its range of a tensor have been replaced.
     pub(crate) fn reset_divergence(&self, shard: usize) {
         self.counts.diverged_weights[shard].store(0, Relaxed);
     }
@@ -314,7 +316,7 @@ impl Table {
         self.counts.rows.load(Relaxed).max(self.counts.inherited_rows.load(Relaxed))
     }
 
-    /// Has it count as having so many rows, until this is called with 0.
+    /// Makes the table report at least `rows` rows, until this is called with 0.
     pub(crate) fn inherit_rows(&self, rows: u64) {
         self.counts.inherited_rows.store(rows, Relaxed);
     }
@@ -326,7 +328,7 @@ impl Table {
         self.counts.diverged_weights.iter().map(|count| count.load(Relaxed)).sum()
     }
 
-    /// The shards that hold any of it.
+    /// The shards that hold any part of the table.
     pub fn shards(&self) -> ShardSet {
         (0..self.shard_count)
             .filter(|&shard| self.is_rows() || !self.range(shard).is_empty())
@@ -342,7 +344,7 @@ impl Table {
     }
 }
 
-/// How many rows a shard has of one table.
+/// How many rows of one table a shard stores, and how many of those rows have diverged.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RowCounts {
     pub(crate) stored: u64,

@@ -1,6 +1,6 @@
-//! A table's values at one moment, as a backend saves them for a checkpoint.
+//! Holds a table's values at one moment for a snapshot or a view, in the form that a backend saves for a checkpoint.
 //!
-//! On the CPU they share their memory with the live table until that changes, so freezing copies nothing.
+//! On the CPU, a frozen table shares its memory with the live table by copy-on-write, so freezing copies nothing.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -13,14 +13,14 @@ use parking_lot::Mutex;
 use super::{Column, RecordBatch, Sink, Table, TableCopy};
 use crate::memory::{Block, Budget, Charge};
 
-/// What makes a [`Table`] part of a snapshot or a view. No backend holds such a table.
+/// The extra state of a [`Table`] that is part of a snapshot or a view. No backend holds such a table.
 #[derive(Debug)]
 pub(crate) struct Frozen {
-    /// The number and the name of its snapshot. A view has none.
+    /// The snapshot's number and name, or `None` for a view.
     pub(crate) snapshot: Option<(u64, Arc<str>)>,
-    /// The count of the version that it is of.
+    /// The table's version count at the moment of freezing.
     pub(crate) version: u64,
-    /// Each shard locks only its own.
+    /// The records of each shard. A shard locks only its own entry.
     pub(super) shards: Box<[Mutex<Columns>]>,
 }
 
@@ -30,11 +30,11 @@ impl Frozen {
     }
 }
 
-/// One shard's records of a table. Each block comes with the number of bytes before it.
+/// One shard's records of a table. Each block is paired with its byte offset in its column.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Columns(BTreeMap<(TableCopy, Column), Vec<(usize, Block)>>);
 
-/// The sequencer counts the memory of frozen tables before they are made.
+/// A budget that charges nothing, because the sequencer counts the memory of a frozen table in advance.
 #[derive(Debug)]
 struct Prepaid;
 
@@ -69,13 +69,13 @@ impl Columns {
         self
     }
 
-    /// How many live records it has.
+    /// The number of records in the live copy.
     pub(crate) fn len(&self) -> usize {
         self.bytes(TableCopy::Live, Column::Keys) / size_of::<u64>()
     }
 
-    /// The entries of `records` in a column that has `each` values for each record. Nothing, if there is no
-    /// such column.
+    /// Reads the entries of `records` from a column that has `each` values for each record. The result is empty if the
+    /// column does not exist.
     pub(crate) fn read<T: Pod>(
         &self,
         copy: TableCopy,
@@ -96,7 +96,7 @@ impl Columns {
         values
     }
 
-    /// Gives `take` all records of `table`, and lets go of each block after its piece.
+    /// Passes all records of `table` to `take` in batches, and releases each block of records after its batch.
     pub(crate) fn drain<E>(
         mut self,
         table: &Table,

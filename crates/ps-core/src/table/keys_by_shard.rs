@@ -1,9 +1,10 @@
-//! Sorts a list of row keys by the shard that holds each.
+//! Groups a list of row keys by the shard that holds each key.
 
 use super::ShardSet;
 use crate::base::seed;
 
-/// Every position of a list of keys, exactly once, under its key's shard and in the list's order.
+/// A list of keys grouped by shard. Each position of the list appears exactly once, and each group keeps the list's
+/// order.
 #[derive(Debug)]
 pub(crate) struct KeysByShard {
     /// Shard `s` owns `entries[starts[s]..starts[s + 1]]`.

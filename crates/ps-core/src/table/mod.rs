@@ -1,4 +1,5 @@
-//! Tables: their options, their layout, and which shard holds each value.
+//! Describes tables: their specs, schemas, options and initial rows, which shard holds each value, and the records in
+//! which a table is saved or frozen.
 
 mod description;
 mod frozen;

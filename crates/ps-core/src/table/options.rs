@@ -1,4 +1,4 @@
-//! The one description of a row table's options.
+//! Declares the options of a row table in one place.
 //!
 //! The setters of [`TableSpec`] and [`Alteration`], Python's keywords and the book's table all come from the list
 //! below. A new option also needs its stored name in `format/table.rs`.
@@ -16,7 +16,7 @@ macro_rules! table_options {
             $($(#[doc = $doc])+ pub $option: Option<$type>,)+
         }
 
-        /// New options for a table. Those that are not set stay as they are.
+        /// New options for a table. Options that are not set keep their current values.
         #[derive(Clone, Copy, Debug, Default, PartialEq)]
         pub struct Alteration {
             pub(crate) optimizer: Option<Optimizer>,
@@ -63,8 +63,8 @@ macro_rules! table_options {
 }
 
 table_options! {
-    /// Forgets a row once the table has had this many versions since the row was last pushed or assigned. When
-    /// an existing table gets this option, its rows count as just written.
+    /// Deletes a row once the table has advanced this many versions since the row was last pushed or assigned. When an
+    /// existing table gets this option, its rows count as just written.
     expire_after: u64,
 }
 
@@ -79,14 +79,14 @@ impl TableOptions {
 }
 
 impl Alteration {
-    /// Replaces the optimizer. Its state carries over within one kind of optimizer, and between Adam and AdamW.
-    /// Otherwise the state starts afresh.
+    /// Replaces the optimizer. Optimizer state carries over between optimizers of one kind, and between Adam and AdamW.
+    /// Otherwise the state is reset.
     #[must_use]
     pub fn optimizer(self, optimizer: impl Into<Optimizer>) -> Self {
         Self { optimizer: Some(optimizer.into()), ..self }
     }
 
-    /// Changes the value of rows that are not stored.
+    /// Changes the initializer of rows that are not stored.
     #[must_use]
     pub fn init(self, init: RowInit) -> Self {
         Self { init: Some(init), ..self }

@@ -1,4 +1,4 @@
-//! The form in which all of a table's state leaves one backend and enters another.
+//! Defines the records in which a backend saves and loads all of a table's state.
 //!
 //! Every table is a list of records under keys. A record is a row, or one tile of a tensor under
 //! the tile's number, followed by its optimizer state and padded to [`Table::record_bytes`]. So
@@ -9,52 +9,53 @@ use std::sync::Arc;
 use super::{Table, shard_of};
 use crate::memory::{Block, Budget};
 
-/// The weights with their optimizer state, or the copy of the weights that a review kept.
+/// Selects a copy of a table: the live weights with their optimizer state, or the weights that a review kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TableCopy {
-    /// What pushes change.
+    /// The weights and optimizer state that pushes update.
     Live,
-    /// What [`Backend::keep`](crate::shard::Backend::keep) copied. It has no state.
+    /// The weights that [`Backend::keep`](crate::advanced::Backend::keep) copied, without optimizer state.
     Kept,
 }
 
 /// One of the arrays of a saved table, each with one entry for each record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Column {
-    /// Its key, as a `u64`.
+    /// The record's key, as a `u64`.
     Keys,
-    /// Where rows expire, the version that last wrote it, as a `u64`.
+    /// The version that last wrote the row, as a `u64`. Present only if rows expire.
     Written,
-    /// Where any row has diverged, a byte that is 1 for each that has.
+    /// A byte that is 1 if the row has diverged. May be absent if no row has diverged.
     Diverged,
-    /// Its values.
+    /// The record's weights and optimizer state.
     Records,
 }
 
-/// Takes what a backend [saves](crate::shard::Backend::save). The blocks of one column come together.
+/// Receives the blocks that a backend [saves](crate::advanced::Backend::save). The blocks of one column arrive
+/// consecutively.
 pub trait Sink {
-    /// What bounds the memory of the copies that are made for this sink.
+    /// The budget that bounds the memory of copies made for this sink.
     fn budget(&self) -> &Arc<dyn Budget>;
 
-    /// Says, before any block, how many tables the server has.
+    /// Announces how many tables the server has. Called before the first block.
     fn expect(&mut self, tables: usize) {
         let _ = tables;
     }
 
-    /// Takes the next block of a column. It holds whole entries.
+    /// Receives the next block of a column. A block holds only whole entries.
     fn put(&mut self, table: &Table, copy: TableCopy, column: Column, block: Block);
 }
 
-/// Some entries of each column of a table, to [load](crate::shard::Backend::load).
+/// A batch of a table's records, column by column, for a backend to [load](crate::advanced::Backend::load).
 #[derive(Clone, Copy, Debug)]
 pub struct RecordBatch<'a> {
-    /// Which edition they belong to.
+    /// The copy of the table to which the records belong.
     pub copy: TableCopy,
     /// [`Column::Keys`].
     pub keys: &'a [u64],
-    /// [`Column::Written`], or nothing if the rows do not expire.
+    /// [`Column::Written`], or empty if the rows do not expire.
     pub written: &'a [u64],
-    /// [`Column::Diverged`], or nothing if no row has.
+    /// [`Column::Diverged`], or empty if no row has diverged.
     pub diverged: &'a [u8],
     /// [`Column::Records`], aligned for the table's dtype.
     pub records: &'a [u8],
@@ -64,13 +65,13 @@ pub struct RecordBatch<'a> {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Record<'a> {
-    /// A row's key, or a tile's number among those of the shard.
+    /// A row's key, or a tile's number counted from the shard's first tile.
     pub key: u64,
-    /// The version that last wrote it, or 0.
+    /// The version that last wrote the row, or 0.
     pub written: u64,
-    /// Whether it is a row that has diverged.
+    /// Whether the record is a row that has diverged.
     pub has_diverged: bool,
-    /// Its weights, state and padding.
+    /// The record's weights, optimizer state and padding.
     pub bytes: &'a [u8],
 }
 

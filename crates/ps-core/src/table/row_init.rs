@@ -1,4 +1,4 @@
-//! The value that a row has until it is first pushed.
+//! Generates the initial value of a row, which the row has until it is first pushed.
 
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
@@ -6,7 +6,7 @@ use rand_distr::StandardNormal;
 
 use crate::base::{Error, Result, seed};
 
-/// The value of a row that has not been pushed: a function of the seed, the table's name and the key.
+/// The initializer of a row table. A row's initial value is a function of the seed, the table's name and the key.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub enum RowInit {
@@ -17,20 +17,20 @@ pub enum RowInit {
     Uniform {
         /// The largest magnitude.
         bound: f32,
-        /// Picks the random values.
+        /// The random seed.
         seed: u64,
     },
-    /// Normal around 0.
+    /// Normally distributed with mean 0.
     Normal {
         /// The standard deviation.
         deviation: f32,
-        /// Picks the random values.
+        /// The random seed.
         seed: u64,
     },
 }
 
 impl RowInit {
-    /// Writes the first value of row `key`, for the table whose name gave `table_seed`.
+    /// Writes the initial value of row `key`. `table_seed` is derived from the table's name.
     pub(crate) fn fill(self, table_seed: u64, key: u64, row: &mut [f32]) {
         let generator = |seed| {
             Xoshiro256PlusPlus::seed_from_u64(seed::derive(seed::derive(seed, table_seed), key))

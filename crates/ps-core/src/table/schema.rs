@@ -1,4 +1,4 @@
-//! Everything about a table except its values, and the rules for comparing and altering that.
+//! Defines a table's schema, and the rules for checking, comparing and altering schemas.
 
 use std::fmt::Write;
 use std::ops::Range;
@@ -12,18 +12,18 @@ use crate::base::{
 };
 use crate::optimizer::{Optimizer, TILE_LEN};
 
-/// All about a table but its values.
+/// Everything about a table except its values.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct TableSchema {
     pub(crate) name: TableName,
     pub(crate) layout: Layout,
-    /// A buffer has none.
+    /// `None` for a buffer.
     pub(crate) optimizer: Option<Optimizer>,
     pub(crate) init: RowInit,
     pub(crate) options: TableOptions,
-    /// Which part of it the server holds. `layout` is that of the whole.
+    /// Decides which part of the table this server holds. `layout` describes the whole table.
     pub(crate) place: Place,
-    /// If it has been renamed, the name that its first rows and its servers' ranges still derive from.
+    /// If the table has been renamed, its original name, which still seeds its initial rows and its split over servers.
     pub(crate) origin: Option<TableName>,
 }
 
@@ -40,7 +40,7 @@ impl TableSchema {
         }
     }
 
-    /// Fails unless a table that is created as `requested` may attach to this one.
+    /// Fails unless a request to create the table as `requested` may attach to this existing table.
     pub(crate) fn check_same(&self, requested: &Self) -> Result<()> {
         let kind = |form: &Self| match form.optimizer {
             Some(optimizer) => format!("{} with {}", form.layout, optimizer.name()),
@@ -61,19 +61,19 @@ impl TableSchema {
         Err(Error::TableConflict { table: self.name.clone(), existing, requested: wanted })
     }
 
-    /// The options that no step can set, by name.
+    /// The names and values of the options that a step cannot override.
     fn fixed_options(&self) -> impl Iterator<Item = (String, Value)> {
         let optimizer = self.optimizer.map(|optimizer| json!(optimizer)[optimizer.name()].take());
         let mut options =
             optimizer.and_then(|options| options.as_object().cloned()).unwrap_or_default();
         options
             .retain(|name, _| !["learning_rate", "beta1", "weight_decay"].contains(&name.as_str()));
-        // A step can set any momentum, if the table has the state for it.
+        // A step can set any momentum if the table has a momentum buffer, so compare only whether there is a buffer.
         options.entry("momentum").and_modify(|value| *value = json!(value.as_f64() > Some(0.0)));
         options.into_iter().chain([("init".into(), json!(self.init))]).chain(self.options.by_name())
     }
 
-    /// The form with the options of `alteration`.
+    /// The schema with the options of `alteration` applied.
     pub(crate) fn altered(&self, alteration: Alteration) -> Result<Self> {
         let Alteration { optimizer, init, .. } = alteration;
         let altered = Self {
@@ -93,7 +93,8 @@ impl TableSchema {
         Err(Error::invalid(problem).in_table(&self.name))
     }
 
-    /// The values that share one slice of optimizer state. It is the same on each of several servers.
+    /// The number of weights in a record, which is the unit of optimizer state. All servers of a group agree on this
+    /// number.
     pub(crate) fn record_len(&self) -> usize {
         match (&self.layout, self.optimizer) {
             (Layout::Rows { width }, _) => *width,
@@ -102,16 +103,17 @@ impl TableSchema {
         }
     }
 
-    /// The values of a tensor that the server at `place` holds. Stored tables depend on it.
+    /// The range of a tensor's values that the server at a place holds. Stored tables depend on this mapping, so it
+    /// must not change.
     pub(crate) fn range(&self, Place { index, count, .. }: Place) -> Range<usize> {
         let (len, tile) = (self.layout.dense_len(), self.record_len());
-        // Small tables take turns over the servers.
+        // Rotate by the name's hash, so that small tables spread over the servers.
         let turn = (index + (self.name_seed() % count as u64) as usize) % count;
         let start = |turn: usize| (len.div_ceil(tile) * turn / count * tile).min(len);
         start(turn)..start(turn + 1)
     }
 
-    /// The form of the server's own values. One of several holds a flat range of a tensor.
+    /// The layout of this server's part of the table. A server in a group holds a flat range of a tensor.
     pub(crate) fn own_layout(&self) -> Layout {
         let mut layout = self.layout.clone();
         if let Layout::Dense { shape, .. } | Layout::Buffer { shape, .. } = &mut layout

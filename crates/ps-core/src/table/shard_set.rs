@@ -1,4 +1,4 @@
-//! The shards that a piece of work involves.
+//! Defines a bit set of shards, such as the shards that a request involves.
 
 use crate::base::MAX_SHARDS;
 
@@ -14,7 +14,7 @@ impl ShardSet {
         self.0 >> shard & 1 == 1
     }
 
-    /// The shards, in rising order.
+    /// The shards, in ascending order.
     pub fn iter(self) -> impl Iterator<Item = usize> {
         (0..(u64::BITS - self.0.leading_zeros()) as usize)
             .filter(move |&shard| self.contains(shard))

@@ -1,4 +1,4 @@
-//! What a caller says to create a table.
+//! Defines the specification from which a caller creates a table.
 
 use super::{RowInit, TableOptions, TableSchema};
 use crate::base::{Layout, Result, TableName, Tensor, WorkerId};
@@ -11,7 +11,7 @@ use crate::optimizer::Optimizer;
 #[derive(Clone, Debug)]
 pub struct TableSpec {
     pub(crate) form: TableSchema,
-    /// A row table has none.
+    /// The initial values of a dense table or a buffer, or `None` for a row table.
     pub(crate) initial: Option<Tensor>,
 }
 
@@ -43,9 +43,9 @@ impl TableSpec {
 
     /// A tensor that is merged and never optimized, such as the statistics of a batch norm.
     ///
-    /// An update of a buffer holds new values, not a gradient. Floats become the weighted mean of
-    /// the step's pushes that have them, so an async push replaces them. Integers only rise, to the
-    /// largest value pushed.
+    /// An update of a buffer holds new values, not a gradient. A float buffer becomes the weighted mean of the step's
+    /// pushes that include the buffer, so an async push replaces the values. An integer buffer is treated as a counter,
+    /// and rises to the largest value pushed.
     pub fn buffer(name: impl Into<TableName>, initial: impl Into<Tensor>) -> Self {
         let initial = initial.into();
         let layout = Layout::Buffer { dtype: initial.dtype(), shape: initial.shape().into() };
@@ -59,7 +59,8 @@ impl TableSpec {
         self
     }
 
-    /// Says that its first values are only one server's part of a tensor of this shape. Part of the advanced layer.
+    /// Declares that the initial values are only one server's part of a tensor of shape `whole`.
+    /// Part of the advanced layer.
     #[must_use]
     pub fn part_of(mut self, whole: Vec<usize>) -> Self {
         if let Layout::Dense { shape, .. } | Layout::Buffer { shape, .. } = &mut self.form.layout {
@@ -90,27 +91,27 @@ impl TableSpec {
         &self.form.name
     }
 
-    /// The form of the table's values.
+    /// The table's kind, dtype and shape.
     pub fn layout(&self) -> Layout {
         self.form.layout.clone()
     }
 
-    /// The first values of a dense table or a buffer.
+    /// The initial values of a dense table or a buffer.
     pub fn initial(&self) -> Option<&Tensor> {
         self.initial.as_ref()
     }
 
-    /// How the rows of a row table start.
+    /// The initializer of a row table's rows.
     pub fn row_init(&self) -> RowInit {
         self.form.init
     }
 
-    /// Writes the value that row `key` of a row table has until it is pushed.
+    /// Writes the initial value of row `key` of a row table, which the row has until it is pushed.
     pub fn first_row(&self, key: u64, row: &mut [f32]) {
         self.form.init.fill(self.form.name_seed(), key, row);
     }
 
-    /// The bytes of its first values.
+    /// The size of the initial values in bytes.
     pub(crate) fn bytes(&self) -> u64 {
         self.initial.as_ref().map_or(0, |initial| initial.as_bytes().len() as u64)
     }

@@ -1,4 +1,4 @@
-//! Lossy codecs for gradients and round updates.
+//! Compresses gradients and round updates with lossy codecs.
 //!
 //! | Codec | Bytes, all little-endian |
 //! |---|---|
@@ -15,47 +15,48 @@ use crate::base::{Error, Real, Result};
 
 const BLOCK_LEN: usize = 256;
 
-/// How values are shrunk before they are pushed.
+/// How values are compressed before they are pushed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Compression {
-    /// Half the bytes. It keeps 11 bits of each value, and stops at ±65,504.
+    /// Half the bytes. Keeps 11 significant bits of each value, and saturates at ±65,504.
     F16,
-    /// Half the bytes. It keeps 8 bits of each value, at any size.
+    /// Half the bytes. Keeps 8 significant bits of each value, with the range of `f32`.
     BF16,
     /// 3.9 times fewer bytes: each block of 256 values is scaled to the range of an `i8`.
     Int8,
-    /// Only this fraction of the values, the largest, at 8 bytes each (Stich, Cordonnier and Jaggi 2018).
+    /// Sends only this fraction of the values, chosen by largest magnitude, at 8 bytes each (Stich, Cordonnier and
+    /// Jaggi 2018).
     TopK(f64),
 }
 
-/// The form of [`Compressed`] bytes.
+/// The encoding of [`Compressed`] bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Codec {
-    /// That of [`Compression::F16`].
+    /// The encoding of [`Compression::F16`].
     F16,
-    /// That of [`Compression::BF16`].
+    /// The encoding of [`Compression::BF16`].
     BF16,
-    /// That of [`Compression::Int8`].
+    /// The encoding of [`Compression::Int8`].
     Int8,
-    /// That of [`Compression::TopK`].
+    /// The encoding of [`Compression::TopK`].
     Sparse,
 }
 
-/// Values in the form in which they travel. Cloning shares them.
+/// Compressed values, as they are sent. Clones share the bytes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Compressed {
-    /// How they are coded.
+    /// The encoding of `bytes`.
     pub codec: Codec,
-    /// Their shape.
+    /// The shape of the decompressed values.
     pub shape: Vec<usize>,
-    /// What the codec made.
+    /// The encoded values.
     pub bytes: Arc<[u8]>,
 }
 
 impl Compression {
-    /// Refuses a fraction that is out of range.
+    /// Refuses a top-k fraction that is out of range.
     pub fn check(self) -> Result<()> {
         match self {
             Self::TopK(fraction) if !(fraction > 0.0 && fraction <= 1.0) => Err(Error::invalid(
@@ -65,9 +66,9 @@ impl Compression {
         }
     }
 
-    /// Compresses a flat tensor, and leaves in `values` what the result lacks: the residual.
+    /// Compresses a flat tensor, and leaves the residual (the compression error) in `values`.
     ///
-    /// It fails, and changes nothing, if a value or its square is not finite.
+    /// Fails without changing `values` if a value or its square is not finite.
     pub fn compress(self, values: &mut [f32]) -> Result<Compressed> {
         self.check()?;
         if let Some(flaw) = first_flaw(values) {
@@ -99,7 +100,7 @@ fn halve<H: Real>(values: &mut [f32], to_bytes: fn(H) -> [u8; 2]) -> Vec<u8> {
 }
 
 fn quantise(values: &mut [f32]) -> Vec<u8> {
-    /// Adding this leaves the nearest integer in the low bits of an `f32`, in a loop that vectorises.
+    /// Adding this constant leaves the nearest integer in the low bits of an `f32`, which lets the loop vectorise.
     const ROUNDER: f32 = 12_582_912.0;
     let mut bytes = Vec::with_capacity(Codec::Int8.dense_bytes(values.len()).unwrap_or(0));
     for block in values.chunks_mut(BLOCK_LEN) {
@@ -117,7 +118,7 @@ fn quantise(values: &mut [f32]) -> Vec<u8> {
     bytes
 }
 
-/// Of values that tie for the last places, the earlier are sent.
+/// Encodes the `count` values of largest magnitude, except for zeros. Ties go to the lower index.
 fn sparsify(values: &mut [f32], count: usize) -> Vec<u8> {
     let size = |value: &f32| value.abs().to_bits();
     let Some(skipped) = values.len().checked_sub(count).filter(|_| count > 0) else {
@@ -140,7 +141,7 @@ fn sparsify(values: &mut [f32], count: usize) -> Vec<u8> {
 }
 
 impl Codec {
-    /// The bytes of `len` values, if that is fixed.
+    /// The encoded size of `len` values, or `None` if the size depends on the values.
     fn dense_bytes(self, len: usize) -> Option<usize> {
         match self {
             Self::F16 | Self::BF16 => Some(len.saturating_mul(2)),
@@ -151,13 +152,13 @@ impl Codec {
 }
 
 impl Compressed {
-    /// The number of values that it stands for. Check that before you [decompress](Self::decompress)
-    /// what someone else made.
+    /// The number of values after decompression. For untrusted input, check this count before calling
+    /// [`decompress`](Self::decompress), which allocates that many values.
     pub(crate) fn value_count(&self) -> usize {
         self.shape.iter().copied().fold(1, usize::saturating_mul)
     }
 
-    /// The values. It fails if the bytes do not fit the codec and the shape.
+    /// Decodes the values. Fails if the bytes do not match the codec and the shape.
     pub fn decompress(&self) -> Result<Vec<f32>> {
         let (len, bytes) = (self.value_count(), &*self.bytes);
         let malformed = || {

@@ -1,4 +1,4 @@
-//! Vectorised looks at a whole gradient: its first bad value, and its norm.
+//! Scans a gradient with SIMD to find its first non-finite value, or to compute its norm.
 
 use fearless_simd::{Level, dispatch, prelude::*};
 use parking_lot::Mutex;
@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use crate::base::{DType, Error, Float, Real, Result, TableName, Tensor, WorkerId, with_dtype};
 use crate::hardware::{OneThread, SimdLevel, Threads, prefetch, threads};
 
-/// A value that would poison a table: NaN, infinity, or any whose square overflows.
+/// A value that would poison a table: NaN, infinity, or a value whose square overflows.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Flaw {
     pub(crate) index: usize,
@@ -28,7 +28,7 @@ pub(crate) fn first_flaw_in(values: &Tensor, threads: &dyn Threads) -> Option<Fl
     match values.dtype() {
         DType::F32 => first_flaw_on::<f32>(threads, bytemuck::cast_slice(bytes)),
         DType::F64 => first_flaw_on::<f64>(threads, bytemuck::cast_slice(bytes)),
-        // Half-width floats are computed with as `f32`.
+        // Arithmetic on 16-bit floats runs in `f32`, so their squares must be finite in `f32`.
         dtype => with_dtype!(dtype, T => {
             let values = bytemuck::cast_slice::<_, T>(bytes).iter().map(|value| Real::to_f64(*value));
             let mut flaws = values.enumerate().filter(|(_, value)| !(*value as f32).powi(2).is_finite());
@@ -37,7 +37,7 @@ pub(crate) fn first_flaw_in(values: &Tensor, threads: &dyn Threads) -> Option<Fl
     }
 }
 
-/// One core cannot draw all that main memory gives, so several share a tensor that is beyond the cache.
+/// One core cannot saturate the memory bandwidth, so several threads share a tensor that exceeds the cache.
 fn first_flaw_on<T: Float>(threads: &dyn Threads, values: &[T]) -> Option<Flaw> {
     const LEAST_SHARED: usize = 1 << 22;
     const PIECE: usize = 1 << 18;
@@ -59,7 +59,7 @@ pub(crate) fn first_flaw<T: Float>(values: &[T]) -> Option<Flaw> {
     Some(Flaw { index, value: values[index].to_f64() })
 }
 
-/// How many leading values are known to be sound: the whole vectors before the first flawed block.
+/// How many leading values are known to be free of flaws: the whole vectors before the first block with a flaw.
 #[inline(always)]
 fn sound_prefix<S: Simd, T: Float>(simd: S, values: &[T]) -> usize {
     const BLOCK: usize = 1024;
@@ -84,7 +84,7 @@ fn sound_prefix<S: Simd, T: Float>(simd: S, values: &[T]) -> usize {
 pub(crate) fn sum_of_squares<T: Float>(values: &[T], level: SimdLevel) -> f64 {
     let square = |value: &T| value.to_f64() * value.to_f64();
     let (chunks, rest) = values.as_chunks::<16>();
-    // Sixteen running sums fill the vectors of any level, and give the same bits on all of them.
+    // Sixteen running sums fill the vectors of any SIMD level, and give the same bits on every level.
     let sums = dispatch!(level.0, _ => {
         let mut sums = [0.0; 16];
         for chunk in chunks {
@@ -97,7 +97,7 @@ pub(crate) fn sum_of_squares<T: Float>(values: &[T], level: SimdLevel) -> f64 {
     sums.into_iter().chain(rest.iter().map(square)).sum()
 }
 
-/// What values of this `norm` are multiplied by in PyTorch's `clip_grad_norm_`.
+/// The factor by which PyTorch's `clip_grad_norm_` multiplies gradients whose L2 norm is `norm`.
 pub fn clipping_scale(norm: f64, max_norm: f64) -> f64 {
     (max_norm / (norm + 1e-6)).min(1.0)
 }

@@ -1,4 +1,5 @@
-//! Passes over the values of tensors: finiteness checks, compression and conversion.
+//! Makes passes over the values of tensors: finiteness checks, norms, compression, and conversion to and from
+//! `ndarray`.
 
 mod compression;
 mod finiteness;

@@ -1,4 +1,4 @@
-//! Conversions between tensors and `ndarray`'s arrays.
+//! Converts between tensors and `ndarray`'s arrays.
 
 use ndarray::{Array, ArrayBase, ArrayD, ArrayViewD, Data, Dimension};
 
@@ -30,7 +30,7 @@ impl<T: Element> TryFrom<Tensor> for ArrayD<T> {
 }
 
 impl Tensor {
-    /// The values as an array, if they are of type `T`. It needs the `ndarray` feature.
+    /// The values as an array, if they are of type `T`. Needs the `ndarray` feature.
     pub fn as_array<T: Element>(&self) -> Result<ArrayViewD<'_, T>> {
         ArrayViewD::from_shape(self.shape(), self.as_slice()?)
             .map_err(|error| Error::invalid(error.to_string()))
