@@ -1,12 +1,15 @@
-//! The parts from which a server or a backend is built. Clients need none of this.
+//! The advanced layer, which other paramserve crates build on. It may change in any release, with a line in the
+//! changelog.
+//!
+//! It has the parts from which a server or a backend is built. Clients need none of them.
 //!
 //! ```text
 //! Call ──Validator──> ValidatedCall ──Sequencer──> ShardWork ──Backend, on each shard──> Response
 //! ```
 //!
-//! A [`Validator`] runs on the caller's thread and does all the checking that looks at values. The
-//! [`Sequencer`] puts requests into one history. Each shard runs its [`ShardWork`]s in that history's
-//! order, which makes pushes atomic and pulls consistent with no lock on the weights.
+//! A [`Validator`] runs on the caller's thread and does all the checking that looks at values. The [`Sequencer`] puts
+//! requests into one history. Each shard runs every [`ShardWork`] in that history's order, which makes pushes atomic
+//! and pulls consistent with no lock on the weights.
 
 pub use crate::base::{OptionInfo, Position, Setting, SettingValue, ValueKind, panic_message};
 pub use crate::cluster::{Flight, Next, Routing};

@@ -1,4 +1,4 @@
-//! Puts the servers' answers together.
+//! Merges the answers of a group's servers into one response.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,16 +10,16 @@ use crate::base::{Error, Layout, Place, Result, Tensor, Version, Weights};
 use crate::protocol::{Cursor, ParameterServerStats, Pulled, Pushed, Response, TableStats};
 use crate::table::{Table, TableSchema};
 
-/// How the answers to the parts of one read become one.
+/// How to reassemble one read from the servers' parts.
 #[derive(Debug)]
 pub(super) struct Gather {
     pub(super) table: Arc<Table>,
-    /// For a row table and each server, where its rows go.
+    /// For a row table: the positions in the result of each server's rows.
     pub(super) positions: Option<Vec<Vec<usize>>>,
     pub(super) spare: Option<Tensor>,
 }
 
-/// What each of some responses holds, if they are all of one kind.
+/// Extracts a value from each response. Returns an error from the enclosing function if any does not match.
 macro_rules! each {
     ($responses:expr, $pattern:pat => $value:expr) => {
         $responses
@@ -30,7 +30,7 @@ macro_rules! each {
 }
 
 impl Routing {
-    /// `answers` has an entry for each server that was asked.
+    /// Merges `answers`, which is indexed by server and has `None` for a server that was not asked.
     pub(super) fn merge(
         &self,
         mut answers: Vec<Option<Result<Response>>>,
@@ -64,7 +64,7 @@ impl Routing {
                 return Ok(Response::Page(page));
             }
             End::Create(form) => {
-                // A table that has a history may have been renamed, and is then divided by its first name.
+                // An existing table may have been renamed, and is then still partitioned by its original name.
                 let is_new =
                     matches!(&responses[0], Response::Version(version) if version.count() == 0);
                 self.is_outdated.fetch_or(!is_new, SeqCst);
@@ -118,7 +118,8 @@ impl Routing {
         })
     }
 
-    /// The first server's, with the sizes of all, and the tables that all have. It learns of those.
+    /// The first server's statistics, with sizes summed over the group, and only the tables that every server has. Also
+    /// records the schemas of those tables for routing.
     pub(super) fn merge_stats(
         &self,
         mut servers: Vec<ParameterServerStats>,
@@ -202,7 +203,8 @@ impl Gather {
     }
 }
 
-/// If one fails, the error says which of the others have written.
+/// All responses, or else the most important error. If a write fails on one server, the error names the servers that
+/// applied their part.
 fn all_or_error(answers: Vec<Option<Result<Response>>>, writes: bool) -> Result<Vec<Response>> {
     let (mut applied, mut responses, mut errors) = (Vec::new(), Vec::new(), Vec::new());
     for (server, answer) in answers.into_iter().enumerate() {
@@ -218,7 +220,7 @@ fn all_or_error(answers: Vec<Option<Result<Response>>>, writes: bool) -> Result<
     // A refusal must not hide that another server may have written.
     let is_certain =
         |error: &Error| !matches!(error, Error::Unknown { .. } | Error::Stopped { .. });
-    // A loss comes before all else, since only rejoining ends it.
+    // `StateLost` outranks every other error, since the client recovers from it only by rejoining.
     match errors
         .into_iter()
         .min_by_key(|(_, error)| (!matches!(error, Error::StateLost { .. }), is_certain(error)))
@@ -235,7 +237,7 @@ fn all_or_error(answers: Vec<Option<Result<Response>>>, writes: bool) -> Result<
     }
 }
 
-/// From each server's `len` items to each item's parts.
+/// Turns a list of `len` items for each server into a list of the servers' parts for each item.
 fn transpose<T>(servers: Vec<Vec<T>>, len: usize) -> Result<Vec<Vec<T>>> {
     let mut items: Vec<_> = std::iter::repeat_with(Vec::new).take(len).collect();
     for server in servers {

@@ -1,4 +1,7 @@
-//! Several servers that each hold a part of every table: splitting calls, merging answers, resharding.
+//! Lets a group of servers, each with a part of every table, act as one server.
+//!
+//! `routing` drives each call, with `split` to divide the request and `merge` to combine the answers. `reshard` adapts
+//! stored state to a group of another size.
 
 mod merge;
 mod reshard;

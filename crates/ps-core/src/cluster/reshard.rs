@@ -1,4 +1,4 @@
-//! The image of one server of a new group, from those of all servers of an old one.
+//! Builds the state snapshot of one server in a new group from the snapshots of all servers in the old group.
 
 use crate::base::{Error, Place, Result};
 use crate::format::{
@@ -7,8 +7,8 @@ use crate::format::{
 use crate::table::TableSchema;
 
 impl StateSnapshot {
-    /// The image for `place`, given those of a whole group in their order. It keeps the tables and the
-    /// job, and knows no worker.
+    /// The state snapshot for the server at `place`, given the snapshots of the whole old `group` in server order.
+    /// Tables, named snapshots and the job carry over; workers do not.
     pub fn regroup(group: &[Self], place: Place) -> Result<Self> {
         place.check()?;
         let first = group.first().ok_or_else(|| Error::invalid("the list of servers is empty"))?;
@@ -35,7 +35,7 @@ impl StateSnapshot {
         if !group[1..].iter().all(is_level) {
             return Err(apart("are of different stages of their job"));
         }
-        // Nobody could use a table whose creation failed on some server.
+        // A table whose creation failed on some server was never usable, so it is left out.
         let is_whole = |table: &&StoredTable| {
             group
                 .iter()
@@ -79,7 +79,7 @@ impl StateSnapshot {
     }
 }
 
-/// Nobody could restore a snapshot that some server lacks, so that one is left out.
+/// Returns `None` for a named snapshot that some server lacks, since it could never be restored.
 fn regroup_snapshot(
     first: &StoredSnapshot,
     group: &[StateSnapshot],
@@ -100,7 +100,7 @@ fn regroup_snapshot(
     }))
 }
 
-/// `group` has the tables of each server.
+/// Combines the counters of one table over the old group. `group` yields the tables of each server.
 fn regroup_table<'a>(
     first: &StoredTable,
     group: impl Iterator<Item = &'a [StoredTable]>,

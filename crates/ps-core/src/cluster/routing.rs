@@ -1,7 +1,7 @@
-//! Turns a call on a whole model into calls on the servers that share it, and their answers into one.
+//! Turns a call on a whole model into calls on the servers that share the model, and merges their answers.
 //!
-//! It sends nothing itself. [`Routing::begin`] gives the [`Next`] thing to do: the driver makes the calls
-//! of a round, hands all their answers to [`Routing::advance`], and so on until there is a result.
+//! This module does no I/O. [`Routing::begin`] returns the [`Next`] thing to do: the driver makes one round of calls,
+//! hands all their answers to [`Routing::advance`], and repeats until there is a result.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,21 +20,22 @@ use crate::protocol::{
 use crate::table::{Table, TableId, TableSchema};
 use crate::validate::{Catalog, Validator};
 
-/// What a client knows of several servers. It can be shared between threads.
+/// A client's routing state for a group of servers. It can be shared between threads.
 #[derive(Debug)]
 pub struct Routing {
-    /// That of the first server.
+    /// The place of the first server.
     pub(crate) place: Place,
-    /// Knows the whole of each table that all servers have, so that a bad push reaches none of them.
+    /// Validates against the whole schema of each table, so that a bad push is refused before any server applies a
+    /// part.
     pub(crate) validator: Validator,
     pub(crate) progress: Mutex<Progress>,
-    /// Set when a table may have been dropped, renamed or altered since it was learnt of.
+    /// Set when a table may have been dropped, renamed or altered since its schema was recorded.
     pub(crate) is_outdated: AtomicBool,
 }
 
 #[derive(Debug, Default)]
 pub(crate) struct Progress {
-    /// Every server has followed the first up to this stage.
+    /// The serial of the latest job stage that every server is known to have reached.
     pub(crate) followed: Option<u64>,
     /// The number of the job that each member takes its tasks from.
     pub(crate) jobs: HashMap<ClientId, u64>,
@@ -45,7 +46,7 @@ pub(crate) struct Progress {
 pub enum Next {
     /// Make these calls, each on the server at its caller's place, and then [advance](Routing::advance).
     Send(Vec<Call>, Flight),
-    /// Give the caller this.
+    /// Return this result to the caller.
     Answer(Result<Response>),
 }
 
@@ -56,17 +57,18 @@ pub struct Flight {
     timeout: Duration,
     since: Option<Moment>,
     schema: Option<u64>,
-    /// Whom the round has asked.
+    /// The servers that the current round was sent to.
     asked: Vec<usize>,
     /// For each server, its answer in an earlier round.
     answers: Vec<Option<Result<Response>>>,
-    /// A second round, for the other servers, if this one succeeds.
+    /// The requests for the remaining servers, which are sent if the current round succeeds.
     later: Parts,
     end: End,
 }
 
 impl Flight {
-    /// As [`Connection::release_memory`](crate::Connection::release_memory).
+    /// Stops using memory that the caller has recalled, like
+    /// [`Connection::release_memory`](crate::Connection::release_memory).
     pub fn release_memory(&mut self) {
         for tensor in self.later.iter_mut().flat_map(|(_, request)| request.tensors_mut()) {
             tensor.copy_if_recalled();
@@ -82,30 +84,30 @@ impl Flight {
 /// Requests, with the index of the server that each is for.
 pub(crate) type Parts = Vec<(usize, Request)>;
 
-/// What becomes of the answers.
+/// How the servers' answers are merged.
 #[derive(Debug)]
 pub(crate) enum End {
-    /// They are all alike, or there is only one.
+    /// The request needs no special handling: the kind of response decides.
     Merge,
     Create(Box<TableSchema>),
     Read(Vec<Gather>),
     Write(Vec<Gather>),
-    /// Any other action on whole tables.
+    /// An action on whole tables that is not a `Removal`.
     Manage,
-    /// Servers that lack the table or the snapshot have done this already, in an earlier try.
+    /// A drop or a rename. A server that lacks the table or snapshot counts as having done it in an earlier attempt.
     Removal,
     Page(usize),
     Review,
-    /// The others have been told of this stage, so the caller may have this response.
+    /// Once the other servers have followed to this stage, the caller gets this response.
     Follow(u64, Box<Response>),
 }
 
 impl Routing {
-    /// For servers with these statistics, which were taken one after another in this order.
+    /// Builds the routing from each server's statistics, which must have been taken one after another in this order.
     pub fn new(servers: &[ParameterServerStats]) -> Result<Self> {
         let first =
             servers.first().ok_or_else(|| Error::invalid("the list of servers is empty"))?;
-        // Clients that start at the same time must come to the same group.
+        // Clients that start at the same time must derive the same group id.
         let group = first
             .place
             .filter(|place| !place.is_alone())
@@ -127,7 +129,7 @@ impl Routing {
             if servers[..assumed.index].iter().any(|other| other.epoch == server.epoch) {
                 return Err(Error::invalid(format!("server {number} is in the list twice")));
             }
-            // Nobody changes a table before all servers have it.
+            // A table is changed only after all servers have created it, so a server that lacks one has lost state.
             let mut changed = first.tables.iter().filter(|table| table.version.count() > 0);
             if let Some(lost) =
                 changed.find(|table| server.tables.iter().all(|other| other.name != table.name))
@@ -150,7 +152,7 @@ impl Routing {
         Ok(this)
     }
 
-    /// Whether it knows the tables that `request` names. If not, route a request for statistics first.
+    /// Whether the schemas of the tables that `request` names are known. If not, route a request for statistics first.
     pub fn knows_tables_of(&self, request: &Request) -> bool {
         let mut tables = request.tables().peekable();
         tables.peek().is_none()
@@ -158,7 +160,7 @@ impl Routing {
                 && tables.all(|table| self.validator.catalog.get(table).is_ok()))
     }
 
-    /// Starts on a call.
+    /// Starts routing a call.
     pub fn begin(&self, call: Call) -> Next {
         let (caller, timeout, since) = (call.caller.clone(), call.timeout, call.since);
         let schema = self.validator.catalog.schema(&call.request).filter(|&digest| digest != 0);
@@ -186,7 +188,7 @@ impl Routing {
         }
     }
 
-    /// Goes on with the answers to a round, in the order of its calls.
+    /// Continues a call with the answers to its latest round, in the order of that round's calls.
     pub fn advance(&self, mut flight: Flight, answers: Vec<Result<Response>>) -> Next {
         if let [Ok(Response::Staged(stage, assignment))] = &answers[..] {
             return self.follow(flight, stage, assignment);
@@ -196,7 +198,7 @@ impl Routing {
             flight.answers[server] = Some(answer);
         }
         if has_failed {
-            // One of them may have been set back by a restart.
+            // A server may have restarted and fallen back to an earlier stage.
             self.progress.lock().followed = None;
             self.is_outdated.store(true, SeqCst);
         } else if !flight.later.is_empty() {
@@ -206,7 +208,8 @@ impl Routing {
         Next::Answer(self.merge(flight.answers, flight.end))
     }
 
-    /// No caller learns of a stage before all servers have carried out the review that opened it.
+    /// Brings the other servers to `stage`. No caller learns of a stage before all servers have carried out the review
+    /// that opened it.
     fn follow(&self, flight: Flight, stage: &Stage, assignment: &Assignment) -> Next {
         let mut progress = self.progress.lock();
         progress.jobs.extend(flight.caller.client.map(|client| (client, stage.job())));

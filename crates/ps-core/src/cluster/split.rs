@@ -1,4 +1,4 @@
-//! Checks a call against the whole tables, and cuts it into each server's part.
+//! Validates a call against the whole tables, and splits it into one part for each server.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,13 +16,14 @@ use crate::validate::ValidatedRequest;
 use crate::values::{Codec, Compression};
 
 impl Routing {
-    /// The first round, the second if there is one, and what becomes of their answers.
+    /// Returns the requests to send first, those to send once the first have succeeded, and how to merge the answers.
     pub(super) fn split(&self, call: Call) -> Result<(Parts, Parts, End)> {
         let numbered = |requests: Vec<Request>| requests.into_iter().enumerate().collect::<Parts>();
         let (parts, end) = match call.request {
             Request::CreateTable(spec) => {
                 spec.check(&call.caller.worker)?;
-                // If the table exists in another form, the first server says so before any other has it.
+                // The first server goes alone, so that a conflicting schema is refused before any other server creates
+                // the table.
                 let mut first = numbered(self.split_table(&spec));
                 let others = first.split_off(1);
                 return Ok((first, others, End::Create(spec.form.into())));
@@ -31,7 +32,7 @@ impl Routing {
                 let has_task = push.task.is_some();
                 let (parts, gathers) = self.split_push(&call.caller, push)?;
                 let mut parts = numbered(parts);
-                // The first server's part marks the task as done, so that one goes last.
+                // The first server's part marks the task as done, so it is sent last.
                 let last = parts.drain(..usize::from(has_task)).collect();
                 return Ok((parts, last, End::Write(gathers)));
             }
@@ -94,7 +95,7 @@ impl Routing {
         self.place.all().map(part).collect()
     }
 
-    /// Every server gets every update, if only of no values, so that all count the same steps.
+    /// Every server gets every update, even if its part is empty, so that all servers count the same steps.
     fn split_push(&self, caller: &Caller, mut push: Push) -> Result<(Vec<Request>, Vec<Gather>)> {
         let reads = std::mem::take(&mut push.then_pull);
         let ValidatedRequest::Push { body, .. } =
@@ -181,7 +182,7 @@ impl Routing {
         Ok(kinds.into_iter().map(|kind| Request::Edit(Edit { kind, ..edit.clone() })).collect())
     }
 
-    /// For each server its reads, and for each read how to put their answers together.
+    /// Returns each server's reads, and for each original read how to reassemble the answers.
     fn split_reads(&self, reads: Vec<Read>) -> Result<(Vec<Vec<Read>>, Vec<Gather>)> {
         let (mut parts, mut gathers) = (vec![Vec::new(); self.place.count], Vec::new());
         for mut read in reads {
@@ -206,7 +207,7 @@ impl Routing {
         Ok((parts, gathers))
     }
 
-    /// A tensor's parts share its memory.
+    /// Splits `values` among the servers. The parts of a dense tensor share its memory.
     fn split_values(&self, table: &Table, keys: Option<&[u64]>, values: &Tensor) -> Vec<Gradients> {
         let Some(keys) = keys else {
             return self
@@ -227,7 +228,7 @@ impl Routing {
         self.positions(keys).iter().map(part).collect()
     }
 
-    /// For each server, where in `keys` its own are.
+    /// For each server, the indices in `keys` of the keys that it holds.
     fn positions(&self, keys: &[u64]) -> Vec<Vec<usize>> {
         let mut positions = vec![Vec::new(); self.place.count];
         keys.iter()
@@ -246,8 +247,8 @@ fn pick(keys: &[u64], positions: &[usize]) -> Arc<[u64]> {
     positions.iter().map(|&position| keys[position]).collect()
 }
 
-/// Puts a part of decompressed values back into their codec. That loses nothing, except that `Int8`
-/// rounds once more where its blocks no longer start at the same values.
+/// Compresses one server's part of a decompressed gradient with the original codec. This is lossless, except that
+/// `Int8` rounds again where its blocks no longer start at the same values.
 fn recode(part: &Gradients, codec: Codec) -> Result<Gradients> {
     let (Gradients::Dense(values) | Gradients::Rows { values, .. }) = part else {
         unreachable!("parts are cut from plain values")
@@ -256,7 +257,7 @@ fn recode(part: &Gradients, codec: Codec) -> Result<Gradients> {
         Codec::F16 => Compression::F16,
         Codec::BF16 => Compression::BF16,
         Codec::Int8 => Compression::Int8,
-        // It sends no zeros.
+        // Top-k omits zeros, so this sends only the values that the original had.
         Codec::Sparse => Compression::TopK(1.0),
     };
     let values = compression.compress(&mut values.to_dtype(DType::F32)?.into_vec()?)?;

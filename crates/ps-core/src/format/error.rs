@@ -210,7 +210,7 @@ enum DeviceFaultFormat {
     Validation,
 }
 
-/// JSON has no number for NaN or infinity.
+/// Serializes a float as a string, because JSON has no number for NaN or infinity.
 mod as_text {
     use serde::{Deserialize, Deserializer, Serializer, de};
 

@@ -1,7 +1,7 @@
-//! What the journal records of one order. These types are the file format.
+//! The log record: what the journal stores for one `ShardWork`. These types are the file format.
 //!
-//! A decision holds results, and never requests: the terms of a step as they were weighted, clipped
-//! and merged. So it replays to the same bits under any settings, and over any number of shards.
+//! A log record holds results, never requests: a step's gradients as they were weighted, clipped and merged. So it
+//! replays to the same bits under any settings, and over any number of shards.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,17 +11,17 @@ use crate::optimizer::Rates;
 use crate::protocol::{Presence, TableAction};
 use crate::table::{TableId, TableSchema};
 
-/// One moment of a server's history, without its values.
+/// One atomic change in a server's history. Its tensor values follow it in the journal.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LogRecord {
-    /// The run whose history it continues.
+    /// The run of the server whose history the record continues.
     pub(crate) epoch: Epoch,
     pub(crate) changes: Vec<Entry>,
     #[serde(rename = "notes")]
     pub(crate) events: Vec<ControlEvent>,
 }
 
-/// A change of one table. `rows` counts keys, and is 0 for a tensor.
+/// A mutation of one table. `rows` counts keys, and is 0 for a dense table or a buffer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Entry {
@@ -69,13 +69,13 @@ pub(crate) enum ControlEvent {
         id: PushId,
         version: Version,
     },
-    /// A borrower has returned a run of tasks.
+    /// A worker has returned borrowed rows, and completed a run of consecutive tasks.
     Returned {
         worker: WorkerId,
         first: Task,
         tasks: u64,
     },
-    /// A job has started, has finished a review, or has been stopped or taken up again.
+    /// A job has started, has finished a review, or has been stopped or resumed.
     Job(StoredJob),
     Attached {
         worker: WorkerId,
@@ -87,10 +87,10 @@ pub(crate) enum ControlEvent {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Contribution {
     pub(crate) worker: WorkerId,
-    /// A guest has none.
+    /// The key for deduplication. A guest's push has none.
     pub(crate) id: Option<(ClientId, PushId)>,
     pub(crate) task: Option<Task>,
-    /// The worker's clock afterwards.
+    /// The worker's clock after the step.
     pub(crate) clock: Step,
     pub(crate) versions: Vec<Version>,
 }

@@ -1,4 +1,4 @@
-//! Every shape that is stored or sent as JSON, and the pure parts of the file formats.
+//! Defines every type that is stored or sent as JSON, and the parts of the file formats that need no I/O.
 //!
 //! The types that the server works with derive no serialization. Each has a format type here, which lists its
 //! serialized fields. Renaming or adding a field elsewhere therefore fails to compile until this folder says what

@@ -1,4 +1,4 @@
-//! The serialized form of the optimizers. An option that is left out has its default.
+//! The serialized form of the optimizers. An omitted hyperparameter takes its default.
 
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,7 @@
-//! The header of a safetensors file whose tensors are streamed, and never all in memory.
+//! Reads and writes the header of a safetensors file whose tensors are streamed, and never all in memory.
 //!
-//! A writer leaves room for the header, writes the tensors, and then fills the room. The format
-//! allows spaces after the header's JSON.
+//! A writer reserves space for the header, writes the tensors, and then fills that space. The format allows padding
+//! with spaces after the header's JSON.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -11,34 +11,35 @@ use safetensors::tensor::{Metadata, TensorInfo};
 
 use crate::base::{DType, FileFault, Result};
 
-/// The limit of the format.
+/// The largest header that the safetensors format allows.
 const MAX_BYTES: u64 = 100_000_000;
 const LENGTH_BYTES: u64 = 8;
 
 /// One tensor of a file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TensorEntry {
-    /// Its name.
+    /// The tensor's name.
     pub name: String,
-    /// The type of its values, or `None` for `u64`.
+    /// The element type, or `None` for `u64`.
     pub dtype: Option<DType>,
-    /// Its shape.
+    /// The tensor's shape.
     pub shape: Vec<usize>,
 }
 
 /// The tensors of a file, in the order of their values.
 #[derive(Clone, Debug, Default)]
 pub struct Header {
-    /// Where the first one starts.
+    /// The file offset of the first tensor.
     pub start: u64,
-    /// They follow each other with no gaps.
+    /// The tensors, which follow each other in the file with no gaps.
     pub entries: Vec<TensorEntry>,
-    /// What a file that was read says besides. A weight that is tied to a stored one has that one's name here.
+    /// The free-form metadata of a file that was read. A tied weight appears here, mapped to the name of the stored
+    /// tensor that it shares.
     pub metadata: HashMap<String, String>,
 }
 
 impl TensorEntry {
-    /// The size of its values.
+    /// The size of the tensor's values in bytes.
     pub fn bytes(&self) -> u64 {
         (self.dtype.map_or(size_of::<u64>(), DType::size) * self.shape.iter().product::<usize>())
             as u64
@@ -46,7 +47,7 @@ impl TensorEntry {
 }
 
 impl Header {
-    /// An empty header, with room for tensors whose names have so many bytes and that have such ranks.
+    /// An empty header with enough space for `tensors`, each given as (bytes in its name, rank).
     pub fn with_room(tensors: impl IntoIterator<Item = (usize, usize)>) -> Self {
         // A byte of a name takes at most 6 when escaped, and a number 21 with its comma.
         let room: usize =
@@ -57,7 +58,7 @@ impl Header {
         }
     }
 
-    /// All that comes before the first tensor of the file at `path`.
+    /// The bytes that precede the first tensor. `path` only names the file in errors.
     pub fn to_bytes(&self, path: &Path) -> Result<Vec<u8>> {
         let info = |(entry, start): (&TensorEntry, u64)| {
             let start = (start - self.start) as usize;
@@ -80,7 +81,7 @@ impl Header {
         Ok(bytes)
     }
 
-    /// The header of the file at `path`, which has `len` bytes. `read` fills a slice with the next ones.
+    /// Parses the header of the file at `path`, which has `len` bytes. `read` fills a slice with the file's next bytes.
     pub fn read(
         path: &Path,
         len: u64,
@@ -113,7 +114,7 @@ impl Header {
         let entry = |name: String| {
             let TensorInfo { dtype, shape, .. } =
                 metadata.info(&name).expect("a name of its own").clone();
-            // A model's masks are booleans, each of which is a byte.
+            // Models store masks as booleans of one byte each, which load as `u8`.
             let dtype = if dtype == Dtype::BOOL { Dtype::U8 } else { dtype };
             let mut known = DType::ALL.iter().copied().map(Some).chain([None]);
             let unknown = || {
@@ -133,7 +134,7 @@ impl Header {
         })
     }
 
-    /// Each tensor, and where in the file it starts.
+    /// Each tensor with its file offset.
     pub fn places(&self) -> impl Iterator<Item = (&TensorEntry, u64)> {
         self.entries.iter().scan(self.start, |next, entry| {
             Some((entry, std::mem::replace(next, *next + entry.bytes())))

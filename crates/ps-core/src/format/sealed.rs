@@ -1,4 +1,4 @@
-//! JSON that carries its format version and its own checksum.
+//! Wraps JSON with a format version and a checksum, so that a damaged or too new file is detected.
 
 use std::path::Path;
 
@@ -15,20 +15,21 @@ struct Label {
 
 #[derive(Deserialize)]
 struct Sealed<'a> {
-    /// Of the text of `contents`.
+    /// The checksum of the raw text of `contents`.
     crc32: u32,
     #[serde(borrow)]
     contents: &'a RawValue,
 }
 
-/// The text of a file that holds `contents`.
+/// Serializes `contents` with its format version and checksum.
 pub fn seal(format_version: u32, contents: &impl Serialize) -> String {
     let contents = serde_json::to_string(contents).expect("plain data");
     let crc32 = crc32fast::hash(contents.as_bytes());
     format!("{{\"format_version\":{format_version},\"crc32\":{crc32},\"contents\":{contents}}}\n")
 }
 
-/// The contents of the file at `path`, whose text is `bytes`.
+/// Checks the format version and checksum of what [`seal`] wrote, and parses the contents. `path` only names the file
+/// in errors.
 pub fn unseal<T: DeserializeOwned>(format_version: u32, path: &Path, bytes: &[u8]) -> Result<T> {
     let damaged = |error| FileFault::Damaged.at(path, format_args!("it is damaged: {error}"));
     let label: Label = serde_json::from_slice(bytes).map_err(damaged)?;
@@ -40,7 +41,7 @@ pub fn unseal<T: DeserializeOwned>(format_version: u32, path: &Path, bytes: &[u8
     serde_json::from_str(contents.get()).map_err(damaged)
 }
 
-/// Fails unless the file at `path`, which has version `found`, has one from 1 to `supported`.
+/// Fails unless `found`, the format version of the file at `path`, is from 1 to `supported`.
 pub fn check_format(supported: u32, path: &Path, found: u32) -> Result<()> {
     let problem = format_args!(
         "it has format version {found}, and this release reads up to version {supported}"

@@ -1,4 +1,4 @@
-//! What a checkpoint holds besides the values of the tables. These types are the file format.
+//! The state snapshot: what a checkpoint holds besides the values of the tables. These types are the file format.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -11,26 +11,27 @@ use crate::base::{
 use crate::protocol::{Presence, RoundReport, Stage};
 use crate::table::{TableId, TableSchema};
 
-/// All of a [`Sequencer`](crate::sequencer::Sequencer) that outlives a restart. The default is a new server's.
+/// The state of a [`Sequencer`](crate::advanced::Sequencer) that survives a restart. The default is the state of a new
+/// server.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct StateSnapshot {
     pub(crate) epoch: Epoch,
-    /// How many [decisions](crate::format::log::LogRecord) it holds, and so the number of the next.
+    /// How many [log records](crate::advanced::LogRecord) the snapshot covers, and so the number of the next record.
     pub decisions: u64,
-    /// How many steps it holds.
+    /// The global step at which the snapshot was taken.
     pub step: Step,
     pub(crate) tables: Vec<StoredTable>,
     pub(crate) workers: Vec<StoredWorker>,
-    /// Those of the expected workers who have joined at some time.
+    /// The expected workers that have joined at least once.
     pub(crate) arrivals: BTreeSet<WorkerId>,
-    /// The former members come first, oldest first.
+    /// The deduplication window of each client. Former members come first, oldest first.
     pub(crate) clients: Vec<StoredClient>,
     pub(crate) job: Option<StoredJob>,
     pub(crate) previous_job: Option<StoredJob>,
-    /// For each run that changed a table, the last such change. Format version 1 has none.
+    /// For each run of the server that changed a table, the position of its last change. Empty in format version 1.
     #[serde(default)]
     pub(crate) changes: Vec<Position>,
-    /// No table has had a number from this one up. In format version 1 it is the number of tables.
+    /// The lowest table id that has never been used. Format version 1 lacks it, and the number of tables stands in.
     #[serde(default)]
     pub(crate) next_table: usize,
     #[serde(default)]
@@ -40,7 +41,7 @@ pub struct StateSnapshot {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct StoredSnapshot {
     pub(crate) name: String,
-    /// Names its tensors in a checkpoint.
+    /// Identifies the named snapshot's tensors in a checkpoint.
     pub(crate) number: u64,
     pub(crate) step: Step,
     pub(crate) bytes: u64,
@@ -48,8 +49,8 @@ pub(crate) struct StoredSnapshot {
 }
 
 impl StateSnapshot {
-    /// For each table, whether it has rows that have diverged and that its files do not mark. Format version 1
-    /// only counted them.
+    /// For each table, whether it has diverged rows that its files do not mark. Format version 1 stored only their
+    /// count.
     pub fn has_unmarked_divergence(&self) -> Vec<bool> {
         self.tables
             .iter()
@@ -60,29 +61,30 @@ impl StateSnapshot {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct StoredTable {
-    /// Format version 1 numbers the tables by their places.
+    /// Absent in format version 1, where a table's id is its index in the list.
     #[serde(default)]
     pub(crate) id: Option<TableId>,
     pub(crate) form: TableSchema,
     pub(crate) history: History,
-    /// Of a tensor. A row table's files say which rows have diverged.
+    /// The divergence count of a dense table. A row table's files mark the diverged rows instead.
     pub(crate) diverged: u64,
 }
 
+/// A table's version counters.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct History {
     pub(crate) version: u64,
-    /// The optimizer steps behind the current state.
+    /// How many optimizer steps the current optimizer state has accumulated.
     pub(crate) steps: u64,
-    /// The version that the latest of them made.
+    /// The version that the latest optimizer step produced.
     pub(crate) stepped: u64,
-    /// The version that the latest restore made. Gradients from before it are refused.
+    /// The version that the latest restore of a named snapshot produced. Gradients of older versions are refused.
     #[serde(default)]
     pub(crate) restored: u64,
     /// The version of the kept copy.
     pub(crate) kept: Option<u64>,
     pub(crate) kept_bytes: u64,
-    /// The version up to which each earlier run of the server was restored, oldest first.
+    /// For each earlier run of the server, oldest first, the last version that was recovered from that run.
     pub(crate) earlier: Vec<Version>,
 }
 
@@ -95,16 +97,17 @@ pub(crate) struct StoredWorker {
     pub(crate) job: Option<u64>,
 }
 
-/// A refused push changed nothing, so it is not among the answers: a repeat is judged afresh.
+/// One client's deduplication window. A refused push changed nothing, so it is not stored, and is judged afresh if it
+/// is resent.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct StoredClient {
     pub(crate) client: ClientId,
-    /// No push below this is ever applied.
+    /// No push with a lower sequence number is ever applied.
     pub(crate) floor: u64,
     pub(crate) answers: Vec<(u64, Effect)>,
 }
 
-/// What a push or an edit has done.
+/// The result of an applied push or edit, kept to answer the client if it resends the request.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Effect {
@@ -120,7 +123,7 @@ pub(crate) struct StoredJob {
     pub(crate) stages: u64,
     pub(crate) stage: u64,
     pub(crate) tasks: u64,
-    /// The tasks below this are done, but for those that are `open`.
+    /// The tasks below this index are done, except those in `open`.
     pub(crate) drawn: u64,
     pub(crate) open: BTreeSet<u64>,
     pub(crate) end: Option<JobEnd>,
@@ -150,7 +153,8 @@ impl JobEnd {
 }
 
 impl StoredJob {
-    /// What a server that follows keeps in place of a job: one endless stage of the tasks that it has applied.
+    /// The placeholder job of a server that follows the first of its group: one endless stage, which records the tasks
+    /// that this server has applied.
     pub(crate) fn following(serial: u64) -> Self {
         Self {
             number: 0,
@@ -167,12 +171,12 @@ impl StoredJob {
     }
 }
 
-/// Fails unless something holds that always does in what a server stores.
+/// Checks an invariant of stored state. `what` describes the violation, and completes "no server could have stored".
 pub(crate) fn ensure(holds: bool, what: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::invalid(format!("no server could have stored {what}"))) }
 }
 
-/// Whether counters are so far from their limit that they can go on rising.
+/// Whether stored counters are small enough to keep rising without overflow.
 pub(crate) fn are_plausible(counters: &[u64]) -> bool {
     counters.iter().all(|&counter| counter < 1 << 62)
 }

@@ -88,7 +88,7 @@ struct AlterationFormat {
     expire_after: Option<Option<u64>>,
 }
 
-/// A new option is skipped while it is not set, so that tables without it keep their bytes.
+/// A new option must be skipped while it is unset, so that tables without it serialize to the same bytes as before.
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "TableOptions", default = "TableOptions::default", deny_unknown_fields)]
 struct TableOptionsFormat {
@@ -96,7 +96,7 @@ struct TableOptionsFormat {
     expire_after: Option<u64>,
 }
 
-/// Tells a field that is `null` from one that is left out.
+/// Distinguishes a field that is `null` from a field that is omitted.
 fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     field: D,
 ) -> Result<Option<T>, D::Error> {

@@ -1,8 +1,9 @@
 //! Commits what the sequencer has decided: gives it a place in the log, and sends it to the shards.
 //!
 //! Deciding changes only the sequencer's own state. Everything that a restart must reproduce then passes through
-//! [`Sequencer::commit`] as one log record, and `replay` is the reverse. With a journal, answers pass through here
-//! too, so that no caller learns of a record before it is durable.
+//! [`Sequencer::commit`] as one log record, and `replay` is the reverse. With a journal, answers pass through here too,
+//! so that no caller learns of a record before it is durable. This keeps the promise that what was acknowledged
+//! survives a crash.
 
 use super::state::PendingCall;
 use super::{Action, Sequencer, Waiter};
@@ -17,11 +18,11 @@ use crate::validate::ValidatedRead;
 pub(super) struct Log {
     /// How many records have been decided, over all runs of the server. It is the number of the next record.
     pub(super) decided: u64,
-    /// For each run that has changed a table, the last such record. A client compares these with what it has been
-    /// told, to find out whether a restart has lost anything.
+    /// For each run of the server that has changed a table, the position of its last change. A client compares these
+    /// with what was acknowledged to it, to find out whether a restart has lost anything.
     pub(super) changes: Vec<Position>,
-    /// Set from a change of the sequencer's own state until the next record takes the events along. Without a
-    /// journal the list stays empty.
+    /// The control events for the next log record. It is `Some` once the sequencer's own state has changed since the
+    /// last record. Without a journal the list stays empty.
     events: Option<Vec<ControlEvent>>,
 }
 
@@ -38,7 +39,7 @@ impl Log {
 }
 
 impl<W: Waiter> Sequencer<W> {
-    /// Makes `work` the next thing in the server's history. Nothing can refuse it after this.
+    /// Appends `work` to the server's history. Nothing can refuse it after this, so a push applies whole.
     pub(super) fn commit(&mut self, mut work: ShardWork<W>) {
         let (epoch, changes_a_table) = (self.tables.epoch, work.changes_a_table());
         if let Some(events) = self.log.events.take().or(changes_a_table.then(Vec::new)) {
@@ -76,7 +77,7 @@ impl<W: Waiter> Sequencer<W> {
         self.commit(work);
     }
 
-    /// Has `work` end by answering `call` with `result` and the weights of `reads`.
+    /// Arranges for `work` to answer `call` with `result` and the weights of `reads`.
     pub(super) fn answer(
         &mut self,
         work: &mut ShardWork<W>,
@@ -100,13 +101,13 @@ impl<W: Waiter> Sequencer<W> {
         self.actions.push_back(Action::Reply(call.waiter, result));
     }
 
-    /// Adds a change of the sequencer's own state to the next log record. Without a journal, `event` is not called.
+    /// Adds a control event to the next log record. Without a journal, `event` is not called.
     pub(super) fn log_event(&mut self, event: impl FnOnce(&Self) -> ControlEvent) {
         let event = self.config.is_journaled.then(|| event(self));
         self.log.events.get_or_insert_default().extend(event);
     }
 
-    /// Makes a record of the events that no other record has taken along.
+    /// Commits any pending control events as a log record of their own.
     pub(super) fn commit_events(&mut self) {
         if self.log.events.is_some() && self.config.is_journaled {
             self.commit(ShardWork::empty());

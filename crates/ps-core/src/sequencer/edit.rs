@@ -1,4 +1,4 @@
-//! How tables are created, edited and managed.
+//! Handles the requests that create, edit and manage tables.
 
 use std::mem;
 
@@ -79,7 +79,7 @@ impl<W: Waiter> Sequencer<W> {
         self.withdraw_outdated();
     }
 
-    /// Answers a request that has been seen before as it was answered then, and otherwise as `admit` decides.
+    /// Applies a request at most once: a resend gets the original answer, and a new request is decided by `admit`.
     fn apply_once(
         &mut self,
         call: PendingCall<W>,

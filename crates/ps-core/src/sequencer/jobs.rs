@@ -1,4 +1,4 @@
-//! How a job starts, hands out its tasks, and ends.
+//! Handles the requests that start a job, lease its tasks, review its stages and stop it.
 
 use super::mode::Invitation;
 use super::state::{Ledger, PendingCall};
@@ -14,7 +14,7 @@ impl<W: Waiter> Sequencer<W> {
         self.job.as_ref().filter(|job| job.is_running())
     }
 
-    /// The job that a member has attached to. One that is slow to finish never meddles in the next.
+    /// The job that a member has attached to. A member that is slow to finish one job thus cannot affect the next.
     pub(super) fn job_of(&mut self, caller: &Caller) -> Result<&mut Ledger> {
         self.roster.check_member(caller)?;
         let attached = self.roster.record(&caller.worker).and_then(|record| record.job);
@@ -98,7 +98,7 @@ impl<W: Waiter> Sequencer<W> {
         }
     }
 
-    /// Answers the held leases that can be answered, oldest first.
+    /// Answers the held lease requests that no longer need to wait, oldest first.
     pub(super) fn serve_leases(&mut self, has_closed_a_step: bool) {
         let mut place = 0;
         while let Some(caller) = self.held.leases.get(place).map(|call| call.caller.clone()) {
@@ -108,7 +108,8 @@ impl<W: Waiter> Sequencer<W> {
                     None => return,
                 },
                 Invitation::Answer(assignment) => assignment,
-                // A node that is not drawn hears of each round, so that its timeout bounds one round.
+                // A node outside the sample is answered after each round, so that its timeout need only cover one
+                // round.
                 Invitation::Wait if has_closed_a_step => Ok(Assignment::Idle),
                 Invitation::Wait => {
                     place += 1;

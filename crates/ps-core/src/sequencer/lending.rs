@@ -1,4 +1,4 @@
-//! How row tables are lent to a worker, and come back with a run of its tasks done.
+//! Lends row tables to a worker, and takes them back with a run of consecutive tasks completed.
 
 use super::state::PendingCall;
 use super::{Sequencer, Waiter};
@@ -19,7 +19,7 @@ impl<W: Waiter> Sequencer<W> {
         }
     }
 
-    /// Applies a run, or hands its first task out again.
+    /// Applies a returned run of tasks. If the run is refused, its first task is handed out again.
     pub(super) fn take_back(&mut self, call: PendingCall<W>, first: Task, run: Result<TrainedRun>) {
         let decision = run.and_then(|run| self.admit_run(&call.caller, first, run));
         if decision.is_err() {

@@ -1,4 +1,4 @@
-//! How workers join, leave and are evicted.
+//! Handles workers that join or leave, and evicts members whose lease has run out.
 
 use super::{Sequencer, Waiter};
 use crate::base::{Error, Result, WorkerId};
@@ -14,14 +14,15 @@ impl<W: Waiter> Sequencer<W> {
         let incumbent = self.roster.client(worker);
         if incumbent != Some(client) {
             if incumbent.is_some() {
-                // A restarted worker takes over its name at once, but never the other way round.
+                // A restarted worker takes over its name at once, but the client that it replaced cannot take the name
+                // back.
                 let replaced = Error::Replaced { worker: worker.clone() };
                 if self.dedup.knows(client) {
                     return Err(replaced);
                 }
                 self.remove_member(worker, Presence::Left, &replaced);
             }
-            // A worker that joins starts level with the slowest, so that nobody waits for it to catch up.
+            // A new member starts at the slowest member's clock, so that no worker waits for it to catch up.
             let slowest = self
                 .view()
                 .slowest_clock()

@@ -1,8 +1,11 @@
 //! The server's state machine: requests and the time go in, actions and the next deadline come out.
 //!
-//! The sequencer puts all requests into one order, and never looks at a value. `state/` and `tables/` hold what it
-//! remembers, and `mode/` has the rules of each consistency mode. Each file here handles one kind of request:
-//! a push goes from `push` to `step`, and from there to `commit`. `replay` applies what `commit` has logged.
+//! The sequencer puts all requests into one order, and never looks at a tensor's values. `state/` and `tables/` hold
+//! what it remembers, and `mode/` has the rules of each consistency mode.
+//!
+//! A push goes from `push` to `step`, and from there to `commit`. `pull`, `edit`, `membership`, `jobs`, `lending` and
+//! `report` each handle another kind of request, and `sharing` has the rules for a server in a group. `recovery` saves
+//! and restores the state, and `replay` applies what `commit` has logged.
 
 mod commit;
 mod edit;
@@ -39,28 +42,28 @@ use crate::validate::{ValidatedCall, ValidatedRequest, Validator};
 /// What the driver must do, in the order given.
 #[derive(Debug)]
 pub enum Action<W> {
-    /// Answer at once.
+    /// Answer the waiter at once.
     Reply(W, Result<Response>),
-    /// Queue this on each of its shards, and answer when all have run it.
+    /// Queue the work on each of its shards, and answer when all have run it.
     Run(Box<ShardWork<W>>),
 }
 
 /// The state machine of one server.
 ///
-/// Times are durations since any fixed moment, and never go back. Every waiter that goes in comes
-/// out in exactly one [`Action`], and no more than two orders are ever unfinished for it.
+/// Times are durations since any fixed moment, and never decrease. Every waiter that goes in comes out in exactly one
+/// [`Action`], and no call ever has more than two unfinished [`ShardWork`] items.
 #[derive(Debug)]
 pub struct Sequencer<W> {
     config: Config,
     now: Duration,
-    /// How many steps have been applied, and so the number of the open one.
+    /// How many steps have been applied, which is also the number of the open step.
     step: Step,
     mode: Box<dyn Mode>,
     tables: Tables,
     roster: Roster,
     dedup: DedupTable,
     job: Option<Ledger>,
-    /// It has ended, and stays to tell its slower workers so.
+    /// The job before `job`. It has ended, and is kept to tell its slower workers so.
     previous_job: Option<Ledger>,
     held: HeldCalls<W>,
     totals: Totals,
@@ -92,7 +95,7 @@ impl<W: Waiter> Sequencer<W> {
         })
     }
 
-    /// What checks the calls for this sequencer. It can be used from any thread.
+    /// The validator of calls for this sequencer. It can be used from any thread.
     pub fn validator(&self) -> Validator {
         Validator {
             catalog: self.tables.catalog(),
@@ -102,7 +105,7 @@ impl<W: Waiter> Sequencer<W> {
         }
     }
 
-    /// Takes in a request.
+    /// Handles a validated call. `waiter` comes back in an [`Action`], now or later.
     pub fn handle_request(&mut self, now: Duration, request: ValidatedCall, waiter: W) {
         self.now = now;
         let ValidatedCall { caller, request, submitted, deadline, .. } = request;
@@ -124,8 +127,11 @@ impl<W: Waiter> Sequencer<W> {
         self.advance();
     }
 
-    /// Ends the leases, grace periods and waits that are over. Call it once [`Self::poll_deadline`]
-    /// is reached, but first hand over the requests that have arrived: they may renew leases.
+    /// Ends the leases, grace periods and waits that have run out, which keeps the promise that every wait ends. A call
+    /// that times out is told which workers were missing.
+    ///
+    /// Call this once [`Self::poll_deadline`] is reached, but first hand over the requests that have arrived: they may
+    /// renew leases.
     pub fn handle_timeout(&mut self, now: Duration) {
         self.now = now;
         self.evict_silent_members();
@@ -142,18 +148,18 @@ impl<W: Waiter> Sequencer<W> {
         }
     }
 
-    /// Withdraws every held request, and answers every later one, with `error`.
+    /// Refuses every held request, and every later request, with `error`.
     pub fn handle_stop(&mut self, error: Error) {
         self.withdraw(|_| Some(error.clone()));
         self.stopped = Some(error);
     }
 
-    /// Has each held request take a copy of the memory that its caller wants back.
+    /// Makes each held request copy any memory that its caller has recalled.
     pub fn release_memory(&mut self) {
         self.held.release_memory();
     }
 
-    /// The next thing to do.
+    /// The next action for the driver.
     pub fn poll_action(&mut self) -> Option<Action<W>> {
         self.actions.pop_front()
     }
@@ -231,7 +237,7 @@ impl<W: Waiter> Sequencer<W> {
         View { config, now: *now, step: *step, roster, tables, held, job: self.running_job() }
     }
 
-    /// The same view, beside the mode that it lets change its own state.
+    /// Like `view`, but also borrows the mode mutably, so that it can update its own state.
     fn mode_and_view(&mut self) -> (&mut dyn Mode, View<'_>) {
         let Self { mode, config, now, step, roster, tables, held, job, .. } = self;
         let job = job.as_ref().filter(|job| job.is_running());

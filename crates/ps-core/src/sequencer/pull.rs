@@ -1,4 +1,4 @@
-//! When a pull is served.
+//! Serves pulls, scans and views, and holds a pull until the consistency mode allows its step.
 
 use std::collections::BTreeSet;
 
@@ -27,7 +27,8 @@ impl<W: Waiter> Sequencer<W> {
         });
     }
 
-    /// The earliest step that a caller's pull can be for. Only a member's own clock can make it wait.
+    /// The earliest step that a caller's pull can be for. A member may have to wait for its clock's step; other callers
+    /// never do.
     pub(super) fn step_of_pull(&self, caller: &Caller) -> Step {
         let clock = self.clock(&caller.worker);
         if self.roster.is_member(caller) { clock } else { clock.min(self.horizon()) }

@@ -1,4 +1,7 @@
-//! How a push is recognised, judged, and then refused or accepted.
+//! Deduplicates each push, checks it against the consistency mode, and then refuses or accepts it.
+//!
+//! Every check comes before any table changes, and a resend gets the original outcome. This keeps the promise that a
+//! push applies whole and once, or not at all.
 
 use std::mem;
 
@@ -67,7 +70,7 @@ impl<W: Waiter> Sequencer<W> {
                 self.reply(call, Ok(Response::Version(version)))
             }
             Outcome::Done(Effect::Applied { versions, round }) => {
-                // The clock may have moved since, and must belong with the weights.
+                // The clock may have moved since the original push, and must match the weights that are read now.
                 let next_step = self.step_of_pull(&call.caller);
                 let step = if reads.is_empty() { Step::default() } else { next_step };
                 let pushed = Pushed { next_step, versions, round, weights: Vec::new() };

@@ -1,4 +1,4 @@
-//! How the sequencer's state is saved, and rebuilt from an image and the decisions after it.
+//! Saves the sequencer's state, and rebuilds it from a state snapshot and the log records that follow.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -14,7 +14,7 @@ use crate::shard::{ShardWork, SnapshotRequest};
 use crate::table::Table;
 
 impl<W: Waiter> Sequencer<W> {
-    /// Takes a cut after all that has been admitted, even if the server has stopped.
+    /// Queues a snapshot of everything that has been admitted so far, even if the server has stopped.
     pub fn handle_snapshot(&mut self, request: SnapshotRequest) {
         assert_eq!(request.sinks.len(), self.config.shards, "a sink for each shard");
         let (workers, arrivals) = self.roster.to_stored();
@@ -36,8 +36,8 @@ impl<W: Waiter> Sequencer<W> {
         ));
     }
 
-    /// The state that `stored` shows. Load the [tables](Self::tables) into the backends,
-    /// [apply](Self::apply_record) what came after, and then [resume](Self::resume).
+    /// Rebuilds a sequencer from `stored`. Next, load the [tables](Self::tables) into the backends,
+    /// [apply](Self::apply_record) the later log records, and then [resume](Self::resume).
     pub fn restore(config: Config, mut stored: StateSnapshot) -> Result<Self> {
         let mut this = Self::new(config)?;
         ensure(are_plausible(&[stored.decisions, stored.step.0]), "so many steps")?;
@@ -67,8 +67,8 @@ impl<W: Waiter> Sequencer<W> {
         Ok(this)
     }
 
-    /// Starts the epoch of its config. Members get fresh leases, and all tasks that are not done are
-    /// handed out again.
+    /// Ends recovery, and starts the configured epoch. Members get fresh leases, and all unfinished tasks are handed
+    /// out again.
     pub fn resume(&mut self, now: Duration) {
         let epoch = self.config.epoch;
         self.log_event(|_| ControlEvent::Started { epoch });
@@ -80,23 +80,23 @@ impl<W: Waiter> Sequencer<W> {
         self.advance();
     }
 
-    /// How many decisions have been made over all runs of the server. It rises with every change.
+    /// How many log records have been decided over all runs of the server. The count rises with every change.
     pub fn decisions(&self) -> u64 {
         self.log.decided
     }
 
-    /// The live tables in the order of their creation, then those of each [snapshot](Table::snapshot), and
-    /// whether each has a kept copy.
+    /// The live tables in the order of their creation, then the tables of each [named snapshot](Table::snapshot). Each
+    /// comes with whether it has a kept copy.
     pub fn tables(&self) -> impl Iterator<Item = (&Arc<Table>, bool)> {
         self.tables.with_snapshots().map(|table| (table, self.tables.has_kept(table)))
     }
 
-    /// What its statistics say of the tables.
+    /// The statistics of each live table.
     pub fn table_stats(&self) -> Vec<TableStats> {
         self.tables.stats()
     }
 
-    /// How many shards it sends work to.
+    /// The number of shards.
     pub fn shards(&self) -> usize {
         self.config.shards
     }
@@ -106,12 +106,12 @@ impl<W: Waiter> Sequencer<W> {
         self.tables.memory.table_bytes()
     }
 
-    /// Its memory limit, against which the driver counts requests.
+    /// The server's memory accounting, against whose limit the driver counts requests.
     pub fn memory(&self) -> &Arc<Memory> {
         &self.tables.memory
     }
 
-    /// For each run that has changed a table, the last such change, oldest first.
+    /// For each run of the server that has changed a table, the position of its last change, oldest first.
     pub fn changes(&self) -> &[Position] {
         &self.log.changes
     }

@@ -15,8 +15,8 @@ use crate::table::{KeysByShard, Table, TableId};
 use crate::validate::{EditOp, Keys, States};
 
 impl<W: Waiter> Sequencer<W> {
-    /// Applies the next record of a log, with the `values` that follow it. Run the result on the shards and
-    /// finish it; it has nobody to answer.
+    /// Applies the next record of a log, with the `values` that follow it. Run the returned work on the shards and
+    /// finish it; it has no calls to answer.
     pub fn apply_record(&mut self, record: LogRecord, values: &[u8]) -> Result<ShardWork<W>> {
         if record.epoch != self.tables.epoch {
             return Err(Error::invalid(
@@ -80,7 +80,8 @@ impl<W: Waiter> Sequencer<W> {
             }
             Entry::Manage(action) => {
                 action.check()?;
-                // It was admitted by counts of rows that may have lagged, and must not be refused by exact ones.
+                // The action was admitted under row counts that may have lagged, so replay must not refuse it under
+                // exact counts.
                 let limit = self.memory().set_limit(u64::MAX);
                 let managed = self.tables.manage(action, self.step);
                 self.memory().set_limit(limit);

@@ -1,4 +1,4 @@
-//! What the server says about itself.
+//! Builds the server's statistics, and reports which workers it is waiting for.
 
 use std::collections::BTreeSet;
 
@@ -20,7 +20,8 @@ pub(super) struct Totals {
 }
 
 impl<W: Waiter> Sequencer<W> {
-    /// Answers without the shards, however busy they are, unless only they know of divergence.
+    /// Answers a request for statistics without queueing behind the shards, unless their backends must be asked for
+    /// divergence counts.
     pub(super) fn report(&mut self, call: PendingCall<W>) {
         let stats = Box::new(self.stats());
         if self.config.capabilities.counts_divergence_late {
@@ -63,7 +64,7 @@ impl<W: Waiter> Sequencer<W> {
         }
     }
 
-    /// The mode's reason for waiting, if it is, and the workers whose calls are held meanwhile.
+    /// The mode's reason for waiting, if there is one, and the workers whose calls are held meanwhile.
     pub(super) fn waiting_for(&self) -> Option<WaitingFor> {
         let view = self.view();
         let Decision::Wait(Reason { step, missing, unjoined, unleased }) = self.mode.decide(&view)
@@ -81,7 +82,7 @@ impl<W: Waiter> Sequencer<W> {
         })
     }
 
-    /// Adds a request's time on hold to its worker's. Time that several requests share counts once.
+    /// Adds the time that `call` was held to its worker's total. Overlapping waits count once.
     pub(super) fn count_wait(&mut self, call: &PendingCall<W>) {
         if let Some(since) = call.held_since
             && let Some(record) = self.roster.record_mut(&call.caller)

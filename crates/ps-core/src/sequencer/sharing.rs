@@ -1,9 +1,9 @@
-//! What changes for a server that shares its tables with others.
+//! Applies the extra rules for a server that shares its tables with a group.
 //!
-//! The first keeps the task ledger. The others follow it from stage to stage, and remember which tasks
-//! of the current one they have applied. A router brings a task's push to them before it does to the
-//! first, so a task that the ledger has as done is applied everywhere, and one that is handed out again
-//! is ignored where it was.
+//! The first server keeps the task ledger. The other servers follow it from stage to stage, and remember which tasks of
+//! the current stage they have applied. A router sends a task's push to the followers before the first server. So a
+//! task that the ledger marks as done is applied everywhere, and a task that is handed out again is skipped by the
+//! servers that have applied it.
 
 use super::state::Ledger;
 use super::{Sequencer, Waiter};
@@ -14,7 +14,7 @@ use crate::shard::ShardWork;
 use crate::validate::{PushBody, ReviewEffects, ValidatedRequest};
 
 impl<W: Waiter> Sequencer<W> {
-    /// Fails unless this server is, or can become, what the caller takes it for.
+    /// Fails unless this server has, or can take, the place in a group that the caller assumes.
     pub(super) fn check_place(&self, caller: &Caller, request: &ValidatedRequest) -> Result<()> {
         use ValidatedRequest::{
             Checkpoint, Heartbeat, Lease, Leave, Review, StartJob, Stats, StopJob,
@@ -44,8 +44,8 @@ impl<W: Waiter> Sequencer<W> {
         Err(Error::Invalid { reason: problem })
     }
 
-    /// Fails unless a member may change the tables. Several servers do not evict it at one moment, and
-    /// must not apply only some parts of its push for that.
+    /// Fails unless the caller may change the tables as a member. In a group an evicted member still may: the servers
+    /// evict at different moments, so refusing its push could apply only some of the parts.
     pub(super) fn check_writer(&self, caller: &Caller) -> Result<()> {
         match self.roster.check_member(caller) {
             Err(Error::Evicted { .. }) if !caller.place.is_alone() => Ok(()),
@@ -53,7 +53,7 @@ impl<W: Waiter> Sequencer<W> {
         }
     }
 
-    /// The answer to a lease or a review.
+    /// The answer to a lease or a review. In a group it includes the job's stage, for the other servers to follow.
     pub(super) fn staged(&mut self, caller: &Caller, assignment: Assignment) -> Response {
         match self.job_of(caller) {
             Ok(job) if !caller.place.is_alone() => Response::Staged(job.stage(), assignment),
@@ -77,7 +77,7 @@ impl<W: Waiter> Sequencer<W> {
         Ok(work)
     }
 
-    /// On a server that follows, what to answer if it has applied `task` before.
+    /// On a follower, the answer to repeat if the server has applied `task` before.
     pub(super) fn earlier_effect(&self, task: Task, body: &PushBody) -> Result<Option<Effect>> {
         match &self.job {
             Some(job) if job.has_done(task) => {

@@ -1,4 +1,4 @@
-//! How accepted pushes become one step.
+//! Combines accepted pushes into one optimizer step, and commits it.
 
 use std::collections::BTreeMap;
 use std::mem;

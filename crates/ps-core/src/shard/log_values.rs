@@ -46,7 +46,7 @@ impl From<&TableMutation> for Entry {
     }
 }
 
-/// Gives `out` the values that go with the entry of `change`: for rows, the keys and then the rows.
+/// Passes `out` the values that belong to the log entry of `change`. For a row table, the keys precede the rows.
 pub(crate) fn write_values(change: &TableMutation, out: &mut dyn FnMut(&[u8])) {
     let mut write = |gradient: &Gradient| {
         if !gradient.table.is_rows() {

@@ -1,4 +1,4 @@
-//! A shard's part of each request: the work that it is sent, and the backends that run the work.
+//! Runs a shard's part of each request: defines the work that shards are sent, and the backends that run it.
 
 mod backend;
 mod cpu;

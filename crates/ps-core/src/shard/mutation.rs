@@ -18,7 +18,7 @@ pub(crate) enum TableMutation {
 }
 
 impl TableMutation {
-    /// Does the part of `shard`, if it has one. `reads` follow the mutation, and are sorted by table.
+    /// Runs `shard`'s part of the mutation, if it has one. `reads` come after the mutation, and are sorted by table.
     pub(super) fn run(
         &self,
         shard: usize,
@@ -47,7 +47,7 @@ impl TableMutation {
 
     pub(crate) fn shards(&self) -> ShardSet {
         match self {
-            // A robust merge has left out every push that had one.
+            // A robust merge has discarded every push that updated this table.
             Self::Step(step) if step.terms.is_empty() => ShardSet::default(),
             // Every new version may expire rows on any shard.
             Self::Step(TableStep { table, .. }) | Self::Edit(TableEdit { table, .. })

@@ -1,7 +1,7 @@
-//! What shards do when whole tables go, are frozen, or take each other's place.
+//! The shards' work when a whole table is dropped, frozen, restored or converted.
 //!
-//! A table that takes another's place has that one's number. So each shard has the same part of both, and no
-//! values pass between shards.
+//! A table that replaces another keeps its id. So each shard has the same part of both tables, and no values pass
+//! between shards.
 
 use std::sync::Arc;
 
@@ -15,11 +15,12 @@ use crate::table::{Columns, RecordBatch, ShardSet, Table, TableCopy};
 pub(crate) enum Replacement {
     /// Frees a live or a frozen table.
     Remove(Arc<Table>),
-    /// Gives a frozen table the values of a live one.
+    /// Gives a frozen table the current values of a live table.
     Freeze { live: Arc<Table>, frozen: Arc<Table> },
-    /// Makes a live table of a frozen one. Its rows are as old at `version` as they were then.
+    /// Restores a live table from a frozen table. At `version`, each row is as old as it was when it was frozen.
     Thaw { frozen: Arc<Table>, live: Arc<Table>, version: u64 },
-    /// Moves a table's values to one with other optimizer state or expiry. Rows with no age get `version`.
+    /// Moves a table's values to a table with different optimizer state or expiry. Rows that had no age count as
+    /// written at `version`.
     Convert { old: Arc<Table>, new: Arc<Table>, version: u64 },
 }
 
@@ -74,7 +75,7 @@ impl Replacement {
                         vec![*version; batch.keys.len()],
                         batch.keys.len() * new.record_bytes(TableCopy::Live),
                     );
-                    // Words keep the records aligned for any dtype.
+                    // A buffer of `u64` keeps the records aligned for any dtype.
                     let mut words = vec![0_u64; bytes.div_ceil(8)];
                     let records = &mut cast_slice_mut(&mut words)[..bytes];
                     convert(old, new, batch, records);
@@ -86,7 +87,7 @@ impl Replacement {
     }
 }
 
-/// It goes once every shard has run it, and so has counted its rows.
+/// A replacement is dropped after every shard has run it and counted its rows, so the inherited row count can go.
 impl Drop for Replacement {
     fn drop(&mut self) {
         if let Self::Thaw { live: table, .. } | Self::Convert { new: table, .. } = self {

@@ -1,7 +1,7 @@
-//! Turns a round whose strategy is more than a weighted mean into an ordinary step.
+//! Turns a round with a robust strategy, such as the median or Krum, into an ordinary step.
 //!
-//! Nodes push their changes, and not their models. Medians and distances do not mind the shift, so
-//! this needs no weights, and runs before the shards.
+//! Nodes push model deltas, not models. Subtracting the common weights shifts a median by the same amount and leaves
+//! distances unchanged, so the merge needs no weights and runs before the shards do.
 
 use bytemuck::cast_slice;
 
@@ -11,13 +11,13 @@ use crate::base::Tensor;
 use crate::hardware::Threads;
 use crate::validate::Gradient;
 
-/// How many values of rows, over all slots, are laid side by side at a time.
+/// How many row values, over all slots, are gathered for merging at a time.
 const GATHERED_VALUES: usize = 1 << 18;
 
 #[derive(Debug)]
 pub(crate) struct RobustMerge {
     pub(crate) strategy: AveragingStrategy,
-    /// For each slot of the round.
+    /// The weight of each slot of the round. `clips` is indexed the same way.
     pub(crate) weights: Vec<f64>,
     pub(crate) clips: Vec<f64>,
 }
@@ -42,7 +42,7 @@ impl RobustMerge {
                 Recipe::Band(_) if step.table.optimizer.is_some() => {
                     self.replace(step, &inputs, &recipe)
                 }
-                // Those who send a buffer may all be liars, unless they are most.
+                // If at most half of the nodes sent this buffer, all of its senders may be faulty.
                 Recipe::Band(_) if 2 * step.terms.len() <= count => step.terms.clear(),
                 Recipe::Band(_) if step.table.dtype().is_real() => {
                     let senders = Self {
@@ -62,7 +62,7 @@ impl RobustMerge {
         }
     }
 
-    /// Keeps the terms of the slots in `shares`. The shards sum them as they would any others.
+    /// Keeps only the terms of the slots in `shares`, and rescales them. The shards then sum them as in any step.
     fn reweigh(&self, step: &mut TableStep, shares: &[(usize, f64)]) {
         let is_clipped = step.table.optimizer.is_some();
         step.terms.retain_mut(|term| {
@@ -76,7 +76,7 @@ impl RobustMerge {
         step.normalise_buffer();
     }
 
-    /// Replaces the terms by their merge.
+    /// Replaces the step's terms by a single merged term.
     fn replace(&self, step: &mut TableStep, inputs: &Inputs<'_>, recipe: &Recipe) {
         let (table, dtype) = (step.table.clone(), step.table.dtype());
         let keys = table.is_rows().then(|| {
@@ -106,8 +106,8 @@ impl RobustMerge {
         }];
     }
 
-    /// Gives `work` a whole tensor, or the rows that any slot names, a few at a time and by rising key.
-    /// It is told how many values came before. What a slot lacks counts as zero.
+    /// Calls `work` on a whole dense tensor, or on batches of the rows that any slot names, in rising key order. Its
+    /// first argument is the offset of the segment's first value. Values that a slot lacks count as zero.
     fn each_segment(&self, step: &TableStep, mut work: impl FnMut(usize, Segment<'_>)) {
         let (table, count) = (&step.table, self.weights.len());
         let (dtype, clipping) =

@@ -13,7 +13,7 @@ use crate::table::{RecordBatch, Sink, Table};
 pub struct SnapshotRequest {
     /// One sink for each shard.
     pub sinks: Vec<Box<dyn Sink + Send>>,
-    /// Called once every shard has given its sink all that it has, and never if a shard fails.
+    /// Called once every shard has written all its records to its sink, and never if a shard fails.
     pub done: Box<dyn FnOnce(StateSnapshot) + Send>,
 }
 
@@ -29,7 +29,7 @@ pub(crate) struct PendingSnapshot {
     pub(crate) state: Mutex<StateSnapshot>,
     /// The live tables, and then those of each named snapshot, in the same order as in `state`.
     pub(crate) tables: Vec<Arc<Table>>,
-    /// Each shard takes out one of its sinks.
+    /// Each shard takes one sink out of the request.
     pub(crate) request: Mutex<SnapshotRequest>,
 }
 

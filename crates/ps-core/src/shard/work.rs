@@ -1,7 +1,8 @@
-//! Admitted work: what the shards do at one moment in the server's history, and who is answered afterwards.
+//! Defines admitted work: what the shards do at one point in the server's history, and which calls are answered
+//! afterwards.
 //!
-//! Every shard runs its work in the sequencer's order, and the reads of one piece of work run right after its
-//! mutations. So no read sees half of a push, although no lock guards the weights.
+//! Every shard runs its work in the sequencer's order, and the reads of a `ShardWork` run right after its mutations.
+//! This keeps the promise that a pull is one consistent version, although no lock guards the weights.
 
 use std::sync::Arc;
 
@@ -23,9 +24,9 @@ use crate::validate::{ValidatedRead, ValidatedScan};
 pub struct ShardWork<W> {
     kind: WorkKind,
     shards: ShardSet,
-    /// They see all of the work's mutations.
+    /// These reads see all of the work's mutations.
     reads: Vec<ValidatedRead>,
-    /// Each waiter, with its answer and the number of `reads` whose weights belong in that. The answer to a scan
+    /// Each waiter, with its answer and the number of `reads` whose weights belong in that answer. The answer to a scan
     /// or to statistics comes from `kind`. The mutex is never locked: it lets shards share waiters that are not `Sync`.
     answers: Mutex<Vec<(W, Option<Result<Response>>, usize)>>,
     /// Set if the work goes into the journal.
@@ -44,9 +45,9 @@ enum WorkKind {
     },
     /// Freezes tables for a view, which changes nothing and is not journalled.
     Freeze(Vec<Replacement>),
-    /// Lists one page of this version of a table.
+    /// Reads one page of this version of a table.
     Scan(ValidatedScan, Version),
-    /// Completes statistics that still lack the divergence of these tables.
+    /// Completes statistics with the divergence counts of these tables.
     Stats(Box<ParameterServerStats>, Vec<Arc<Table>>),
     /// Saves everything for a checkpoint.
     Snapshot(Box<PendingSnapshot>),
@@ -69,7 +70,7 @@ impl<W> ShardWork<W> {
         Self::new(WorkKind::Mutate { mutations, robust_merge: None, _memory: memory }, shards)
     }
 
-    /// Has [`merge`](Self::merge) combine the terms of each step by `merge`.
+    /// Sets the robust merge that [`merge`](Self::merge) applies to the terms of each step.
     pub(crate) fn merged_by(mut self, merge: Option<RobustMerge>) -> Self {
         if let WorkKind::Mutate { robust_merge, .. } = &mut self.kind {
             *robust_merge = merge;
@@ -82,7 +83,7 @@ impl<W> ShardWork<W> {
         Self::mutate(Vec::new(), Vec::new())
     }
 
-    /// Work that changes nothing, and finishes after all that `shards` have been given so far.
+    /// Work that changes nothing, and finishes only after `shards` have run all their earlier work.
     pub(crate) fn after(shards: ShardSet) -> Self {
         Self { shards, ..Self::empty() }
     }
@@ -119,7 +120,7 @@ impl<W> ShardWork<W> {
         Self::new(WorkKind::Snapshot(snapshot.into()), shards)
     }
 
-    /// Has `waiter` answered with `result`, into which the weights of `reads` are put.
+    /// Arranges for `waiter` to be answered with `result`, filled in with the weights of `reads`.
     pub(crate) fn answer(
         &mut self,
         waiter: W,
@@ -145,8 +146,9 @@ impl<W> ShardWork<W> {
         !self.mutations().is_empty()
     }
 
-    /// How many log records had been decided when the work was committed, its own included. Its answers may
-    /// reveal any of them, so with a journal they must all be durable before [`finish`](Self::finish).
+    /// How many log records had been decided when the work was committed, its own included. Its answers may reveal any
+    /// of them, so with a journal they must all be durable before [`finish`](Self::finish). This keeps the promise that
+    /// what was acknowledged survives a crash.
     pub fn position(&self) -> u64 {
         self.position
     }
@@ -164,7 +166,7 @@ impl<W> ShardWork<W> {
         Some((self.position - 1, LogRecord { epoch: *epoch, changes, events: events.clone() }))
     }
 
-    /// Gives `out` the values that follow the log record, in pieces.
+    /// Passes `out` the tensor values that follow the log record, in several slices.
     pub fn write_values(&self, out: &mut dyn FnMut(&[u8])) {
         self.mutations().iter().for_each(|mutation| write_values(mutation, out));
     }
@@ -182,7 +184,7 @@ impl<W> ShardWork<W> {
         }
     }
 
-    /// Does the part of `shard`.
+    /// Runs `shard`'s part of the work.
     pub fn run(&self, shard: usize, backend: &mut dyn Backend) -> Result<(), BackendError> {
         match &self.kind {
             WorkKind::Mutate { mutations, robust_merge, .. } => {

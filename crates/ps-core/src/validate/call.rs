@@ -1,4 +1,4 @@
-//! What validation makes of each request, for the sequencer.
+//! The validated form of each request, which is all that the sequencer accepts.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -21,19 +21,20 @@ pub struct ValidatedCall {
 }
 
 impl ValidatedCall {
-    /// The bytes of values that it sends and receives.
+    /// The bytes of tensor values that the call sends and receives.
     pub fn bytes(&self) -> u64 {
         self.bytes
     }
 
-    /// Whether it asks for a checkpoint. A server that has storage takes such a request itself.
+    /// Whether the call asks for a checkpoint. A server with storage handles such a call outside the sequencer.
     pub fn is_checkpoint(&self) -> bool {
         matches!(self.request, ValidatedRequest::Checkpoint)
     }
 }
 
-/// A push, an edit or a return that failed validation comes along too: it may repeat one that was applied,
-/// and otherwise its refusal must be remembered, and its task handed out again.
+/// A push, an edit or a return reaches the sequencer even if it failed validation. It may be a resend of a request that
+/// was applied, and must then get the original answer. Otherwise the sequencer must record the refusal, and hand the
+/// request's task out again.
 #[derive(Debug)]
 pub(crate) enum ValidatedRequest {
     Join { next_sequence: u64 },
@@ -59,7 +60,7 @@ pub(crate) enum ValidatedRequest {
 }
 
 impl ValidatedRequest {
-    /// Calls `check` on each live table that validation has found for it.
+    /// Calls `check` on each live table that validation resolved for the request.
     pub(crate) fn check_tables(&self, check: impl Fn(&Arc<Table>) -> Result<()>) -> Result<()> {
         match self {
             Self::Pull { reads, .. } | Self::Borrow { reads, .. } => {
@@ -91,7 +92,7 @@ impl ValidatedRequest {
         }
     }
 
-    /// Treats it as having failed validation with `error`.
+    /// Treats the request as having failed validation with `error`.
     pub(crate) fn refuse(self, error: Error) -> Result<Self> {
         match self {
             Self::Push { label, .. } => Ok(Self::Push { label, body: Err(error) }),
@@ -121,7 +122,7 @@ pub(crate) struct PushLabel {
 pub(crate) struct PushBody {
     pub(crate) updates: Vec<Update>,
     pub(crate) weight: f64,
-    /// What clipping multiplies its gradients by.
+    /// The factor on the push's gradients: gradient clipping times the push's own scale.
     pub(crate) clip: f64,
     pub(crate) reads: Vec<ValidatedRead>,
     pub(crate) timestamp: Option<SystemTime>,
@@ -139,14 +140,14 @@ pub(crate) struct Update {
     pub(crate) gradient: Gradient,
     pub(crate) version: Version,
     pub(crate) rates: Rates,
-    /// The size of its values as they travelled.
+    /// The size of the gradient as it was sent, before any decompression.
     pub(crate) bytes: u64,
 }
 
 #[derive(Debug)]
 pub(crate) struct TrainedRun {
     pub(crate) tasks: u64,
-    /// Each table's records, and the version from which they were trained.
+    /// Each table's rows with their optimizer state, and the version from which they were trained.
     pub(crate) tables: Vec<(Gradient, Version)>,
 }
 

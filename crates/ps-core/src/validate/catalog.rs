@@ -1,4 +1,4 @@
-//! Finds tables by name. Only the sequencer changes it; validators read it from any thread.
+//! Finds tables by name. On a server only the sequencer changes the catalog; validators read it from any thread.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -22,14 +22,15 @@ impl Catalog {
         find(&self.live.read(), name)
     }
 
-    /// The table that `scan` lists.
+    /// The table that `scan` reads: the live table, or its frozen copy in a view.
     pub(crate) fn scanned(&self, scan: &Scan) -> Result<Arc<Table>> {
         let Some(view) = scan.view else { return self.get(&scan.table) };
         let ended = || Error::ForeignCursor { table: scan.table.clone() };
         find(self.views.read().get(&view).ok_or_else(ended)?, &scan.table)
     }
 
-    /// A digest of all by which a router cuts `request` into parts, if it has all of its tables.
+    /// A digest of the schema fields that decide how a router splits `request` among servers, or `None` if a table is
+    /// unknown.
     pub(crate) fn schema(&self, request: &Request) -> Option<u64> {
         request.tables().try_fold(0, |digest, name| {
             let form = &self.get(name).ok()?.form;
@@ -43,7 +44,7 @@ impl Catalog {
         self.live.read().len()
     }
 
-    /// Adds a table, in place of any other of its name.
+    /// Adds a table, replacing any table of the same name.
     pub(crate) fn insert(&self, table: Arc<Table>) {
         self.live.write().insert(table.name.clone(), table);
     }
@@ -57,7 +58,7 @@ impl Catalog {
     }
 
     pub(crate) fn close_view(&self, view: u64) {
-        // Its memory is freed after the lock is.
+        // The binding frees the tables only after the lock is released.
         let _tables = self.views.write().remove(&view);
     }
 }

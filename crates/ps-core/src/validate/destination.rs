@@ -1,8 +1,8 @@
 //! One tensor that several shards fill at the same time, each in its own part.
 //!
-//! Rows of one answer belong to shards in no order, so the parts interleave and `split_at_mut`
-//! cannot express them. The safe alternative, a buffer for each shard and a merge, would copy every
-//! pull twice; `cargo bench --bench push_pull` shows that a pull costs about one copy.
+//! The rows of one answer belong to shards in no particular order, so the parts interleave and `split_at_mut` cannot
+//! express them. The safe alternative, a buffer for each shard and a merge, would copy every pull twice; `cargo bench
+//! --bench push_pull` shows that a pull costs about one copy.
 
 #![allow(unsafe_code)]
 
@@ -72,7 +72,7 @@ impl Destination {
         Self { tensor, start, partition, found: Vec::new(), claimed: AtomicU64::new(0) }
     }
 
-    /// The part that `shard` fills, the first time that it is asked for.
+    /// The part that `shard` fills. Later calls for the same shard return `None`.
     pub(crate) fn claim(&self, shard: usize) -> Option<Part<'_>> {
         assert!(shard < MAX_SHARDS);
         if self.claimed.fetch_or(1 << shard, Relaxed) >> shard & 1 == 1 {
@@ -97,7 +97,7 @@ impl Destination {
         })
     }
 
-    /// Moves to memory of its own, if the caller wants the tensor's back.
+    /// Switches to a private copy of the tensor, if the caller has recalled its memory.
     pub(crate) fn release_memory(&mut self) {
         if self.tensor.copy_if_recalled() {
             self.start = NonNull::from(self.tensor.as_mut_bytes()).cast();
@@ -112,13 +112,13 @@ impl Destination {
 /// One shard's part of an answer.
 #[derive(Debug)]
 pub enum Part<'a> {
-    /// The bytes of the shard's [range](crate::table::Table::range) of a dense table.
+    /// The bytes of the shard's [range](crate::advanced::Table::range) of a dense table.
     Dense(&'a mut [u8]),
     /// The rows that the shard holds.
     Rows(RowsOut<'a>),
 }
 
-/// Yields the place of each row that a shard must look up.
+/// Yields the output slot of each row that a shard must look up.
 #[derive(Debug)]
 pub struct RowsOut<'a> {
     routes: slice::Iter<'a, RoutedKey>,
@@ -129,7 +129,7 @@ pub struct RowsOut<'a> {
 }
 
 impl RowsOut<'_> {
-    /// The keys still to come.
+    /// The keys that the iterator has not yielded yet.
     pub fn keys(&self) -> impl ExactSizeIterator<Item = u64> + Clone + '_ {
         self.routes.clone().map(|route| route.key)
     }
@@ -158,7 +158,7 @@ impl<'a> Iterator for RowsOut<'a> {
     }
 }
 
-/// The place of one row in an answer.
+/// The output slot of one row in an answer.
 #[derive(Debug)]
 pub struct RowOut<'a> {
     key: u64,
@@ -167,7 +167,7 @@ pub struct RowOut<'a> {
 }
 
 impl RowOut<'_> {
-    /// Its key.
+    /// The row's key.
     pub fn key(&self) -> u64 {
         self.key
     }
@@ -180,7 +180,7 @@ impl RowOut<'_> {
         self.found.inspect(|found| found.store(true, Relaxed));
     }
 
-    /// Answers with the first value of a row that `table` does not store.
+    /// Answers with the initial value of a row that `table` does not store.
     pub fn set_missing(self, table: &Table) {
         let (row, state) = self.values.split_at_mut(table.record_len());
         table.first_row(self.key, row);

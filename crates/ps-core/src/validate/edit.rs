@@ -11,42 +11,43 @@ use crate::table::{KeysByShard, Table, shard_of};
 /// What an edit does.
 #[derive(Debug)]
 pub enum EditOp {
-    /// Sets these values, and gives them fresh optimizer state.
+    /// Sets weights, and resets their optimizer state.
     Assign(Gradient),
-    /// Sets these values, and keeps the optimizer state of those that are stored.
+    /// Sets weights, and keeps any optimizer state that they have.
     Overwrite(Gradient),
-    /// Sets optimizer state. A row that is not stored gets its first value.
+    /// Sets optimizer state. A row that is not stored yet is initialized first.
     SetState {
-        /// The state of some records.
+        /// The optimizer state of some rows or tiles.
         states: States,
-        /// How many steps the table's state is from.
+        /// The optimizer's new step count.
         steps: u64,
     },
-    /// Sets rows and their optimizer state to what a borrower has made of them.
+    /// Sets rows and their optimizer state to the values that a worker trained while it borrowed them.
     Trained {
         /// Each row, followed by its optimizer state.
         records: Gradient,
-        /// How many steps that took.
+        /// How many training steps the worker ran.
         steps: u64,
     },
-    /// Forgets these rows, where they are stored.
+    /// Deletes these rows. Keys that are not stored are ignored.
     Delete(Keys),
-    /// Forgets every row, but not the kept copy.
+    /// Deletes every live row. The kept copy stays.
     Clear,
 }
 
-/// Row keys, sorted by shard.
+/// Row keys, grouped by shard.
 #[derive(Debug)]
 pub struct Keys(pub(crate) KeysByShard);
 
 impl Keys {
-    /// Those that `shard` holds. They may repeat.
+    /// The keys that belong to `shard`. They may repeat.
     pub fn of(&self, shard: usize) -> impl Iterator<Item = u64> {
         self.0.of(shard).iter().map(|route| route.key)
     }
 }
 
-/// The state of distinct records of one table. Each of several servers gets all of them.
+/// The optimizer state of distinct rows or tiles of one table. In a group, every server receives all of them and picks
+/// out its own.
 #[derive(Debug)]
 pub struct States {
     pub(crate) keys: Arc<[u64]>,
@@ -62,7 +63,7 @@ impl States {
         values.check_form(&table.name, table.dtype(), &[keys.len(), table.state_len()])?;
         let mut sorted = keys.to_vec();
         sorted.sort_unstable();
-        // A mean square is beyond the range of a gradient long before it is infinite.
+        // The range check for gradients does not apply: a valid mean of squares can be far beyond that range.
         let is_finite = if table.dtype() == DType::F32 {
             values.as_slice::<f32>()?.iter().all(|value| value.is_finite())
         } else {
@@ -78,8 +79,8 @@ impl States {
         Err(Error::invalid(problem).in_table(&table.name))
     }
 
-    /// Those that `shard` holds, under a row's key or a tile's number among those of the shard. The state of a
-    /// short tile has no padding.
+    /// The states that belong to `shard`, each with its row key or its tile's index within the shard. The state of a
+    /// short last tile has no padding.
     pub fn of<T: Element>(&self, table: &Table, shard: usize) -> impl Iterator<Item = (u64, &[T])> {
         let (place, first_tile, tiles) =
             (table.form.place, table.own_tiles().start, table.tiles(shard));

@@ -6,24 +6,24 @@ use crate::memory::Memory;
 use crate::protocol::{Borrow, Edit, EditKind, Gradients, Pull, Read, Request};
 use crate::table::Table;
 
-/// The descriptions of one table's part of a request, on its way in and out.
+/// The bookkeeping for one table's part of a request and its response.
 const PART_BYTES: u64 = 1024;
-/// For each key that is read: its route, its slot, and whether it was found.
+/// The overhead of each key that is read: its route, its slot, and whether it was found.
 const READ_KEY_BYTES: u64 = 48;
-/// For each key that is written: those, and what finds its repeats.
+/// The overhead of each key that is written: that of a read, plus the structures that find repeated keys.
 const WRITTEN_KEY_BYTES: u64 = 96;
 
 /// The memory of one request.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Footprint {
-    /// The values that it has come with. Whoever received them has counted those.
+    /// The bytes of the values that arrived with the request. Whoever received them has counted them already.
     pub sent: u64,
-    /// The most that the server allocates for it: answers, scratch space and new rows.
+    /// The most bytes that the server allocates for the request: answers, scratch space and new rows.
     pub work: u64,
 }
 
 impl Validator {
-    /// Parts that name no table count nothing, since validation refuses them.
+    /// Bounds the memory of `request`. Parts that name an unknown table count nothing, since validation refuses them.
     pub fn footprint(&self, request: &Request) -> Footprint {
         let mut tally = Tally { validator: self, sum: Footprint::default() };
         match request {
@@ -70,7 +70,7 @@ impl Validator {
                     .map(|table| ValidatedScan::page_bytes(&table, scan.limit));
                 tally.add(0, 2 * page.unwrap_or(0))
             }
-            // A full server must still say what fills it.
+            // Statistics count as a small request, so that a server at its memory limit can still report what fills it.
             Request::Stats | Request::OpenView { .. } => tally.add(
                 0,
                 (self.catalog.len() as u64 * PART_BYTES).min(Memory::SMALL_REQUEST_BYTES / 2),
@@ -133,7 +133,8 @@ impl Tally<'_> {
             } else {
                 table.layout.dense_len() as u64
             };
-            // Decompression makes f32 and then the table's dtype. Rows may be summed, and a round may be merged.
+            // Decompression makes two copies, in f32 and in the table's dtype. Summing repeated rows and merging a
+            // round may each make one more.
             let is_compressed = matches!(values, Gradients::Compressed { .. });
             let copies =
                 2 * u64::from(is_compressed) + u64::from(table.is_rows()) + u64::from(merges);

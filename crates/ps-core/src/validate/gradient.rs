@@ -12,7 +12,7 @@ use crate::protocol::Gradients;
 use crate::table::{KeysByShard, ShardSet, Table};
 use crate::values::{Flaw, first_flaw, first_flaw_in, sum_of_squares};
 
-/// A gradient, or new values, that fits its table, has no bad value, and names no row twice.
+/// A gradient, or the new weights of an edit, that fits its table, has no bad value, and names no row twice.
 #[derive(Debug)]
 pub struct Gradient {
     pub(crate) table: Arc<Table>,
@@ -50,7 +50,7 @@ impl Gradient {
         }
     }
 
-    /// Rows that are each followed by their optimizer state.
+    /// Validates rows that are each followed by their optimizer state.
     pub(crate) fn records(
         table: Arc<Table>,
         keys: &[u64],
@@ -89,7 +89,7 @@ impl Gradient {
         Ok(Self { table, values, rows: Some(rows) })
     }
 
-    /// Values that were merged from valid ones, under distinct `keys` for a row table.
+    /// Wraps the merge of validated gradients without checking again. A row table's `keys` must be distinct.
     pub(crate) fn merged(table: Arc<Table>, keys: Option<&[u64]>, values: Tensor) -> Self {
         let rows = keys.map(|keys| DistinctRows {
             width: table.record_len(),
@@ -101,12 +101,12 @@ impl Gradient {
         Self { table, values, rows }
     }
 
-    /// The values as they were given.
+    /// The values as they were pushed, before the rows of repeated keys were summed.
     pub(crate) fn whole(&self) -> &Tensor {
         &self.values
     }
 
-    /// The rows of all shards, in an order that depends on their number.
+    /// The rows of all shards, in an order that depends on the number of shards.
     pub(crate) fn all_rows(&self) -> impl Iterator<Item = (u64, &[f32])> {
         (0..self.table.shard_count).flat_map(|shard| self.rows(shard))
     }
@@ -117,7 +117,7 @@ impl Gradient {
         bytemuck::cast_slice(self.dense_bytes(shard))
     }
 
-    /// The same values as bytes.
+    /// Like [`dense`](Self::dense), but as bytes.
     pub fn dense_bytes(&self, shard: usize) -> &[u8] {
         self.table.part(&self.values, shard)
     }
@@ -129,7 +129,7 @@ impl Gradient {
         rows.routes.of(shard).iter().map(move |route| (route.key, rows.get(route.position, given)))
     }
 
-    /// Its squared L2 norm, once the rows of each key are summed. The shards do not affect it.
+    /// The squared L2 norm, after the rows of each key are summed. It does not depend on the number of shards.
     pub(crate) fn sum_of_squares(&self) -> f64 {
         let (bytes, level) = (self.values.as_bytes(), SimdLevel::best());
         match &self.rows {
@@ -144,12 +144,12 @@ impl Gradient {
         }
     }
 
-    /// The number of its distinct keys. A tensor has none.
+    /// The number of distinct keys, which is 0 for a dense table or a buffer.
     pub(crate) fn row_count(&self) -> usize {
         self.rows.as_ref().map_or(0, |rows| rows.sources.len())
     }
 
-    /// Fails if it was given a key more than once, which only a gradient may be.
+    /// Fails if a key was given more than once. A gradient may repeat a key, but an edit may not.
     pub(crate) fn with_distinct_keys(self) -> Result<Self> {
         let Some(key) = self.rows.as_ref().and_then(|rows| rows.repeated_keys.first()) else {
             return Ok(self);
@@ -157,7 +157,7 @@ impl Gradient {
         Err(Error::invalid(format!("key {key} is assigned twice")).in_table(&self.table.name))
     }
 
-    /// The memory that it would take if every one of its rows were new.
+    /// The memory that the table would gain if every row were new.
     pub(crate) fn most_new_bytes(&self) -> u64 {
         self.table.most_new_bytes(self.row_count() as u64)
     }
@@ -230,8 +230,8 @@ impl DistinctRows {
     }
 }
 
-/// A test that holds for every key that is among `keys` twice, and for about one in twenty of the rest.
-/// Its bits stay in the cache, where a map of all the keys would not.
+/// A filter that passes every key that occurs twice in `keys`, and about one in twenty of the rest. Its bits stay in
+/// the CPU cache, where a map of all the keys would not.
 fn sieve(keys: &[u64], hasher: &FixedState) -> impl Fn(u64) -> bool {
     let words = keys.len().div_ceil(4).next_power_of_two();
     let locate = move |key| {

@@ -1,4 +1,5 @@
-//! Checks each call on the caller's thread, so that the sequencer and the shards cannot meet bad input.
+//! Checks each call on the caller's thread, so that bad input never reaches a shard and an admitted push can be applied
+//! whole.
 
 mod call;
 mod catalog;

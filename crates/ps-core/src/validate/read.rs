@@ -22,7 +22,7 @@ pub struct ValidatedRead {
 }
 
 impl ValidatedRead {
-    /// The size of the answer, so that it can be refused before it is allocated.
+    /// The size of the answer, so that an oversized read can be refused before its memory is allocated.
     pub(crate) fn bytes(table: &Table, read: &Read, with_state: bool) -> u64 {
         let records = read.keys.as_ref().map_or(1, |keys| keys.len() as u64);
         let values = match &table.layout {
@@ -69,17 +69,17 @@ impl ValidatedRead {
         &self.table
     }
 
-    /// What to read of it.
+    /// Which copy of the table to read.
     pub fn copy(&self) -> TableCopy {
         if self.kept { TableCopy::Kept } else { TableCopy::Live }
     }
 
-    /// The values of each row in its answer: the row's own, and for a loan its optimizer state too.
+    /// The number of values in each row of the answer: the weights, and for a loan the optimizer state too.
     pub fn row_len(&self) -> usize {
         row_len(&self.table, self.with_state)
     }
 
-    /// The part that `shard` must fill, unless it has none or has taken it already.
+    /// The part of the answer that `shard` must fill, or `None` if the shard has no part or has claimed it already.
     pub fn claim(&self, shard: usize) -> Option<Part<'_>> {
         self.shards.contains(shard).then(|| self.destination.claim(shard)).flatten()
     }

@@ -1,4 +1,4 @@
-//! A scan that has passed validation, with the place for its page.
+//! A scan that has passed validation, with the storage for its page.
 
 use std::sync::{Arc, OnceLock};
 
@@ -6,31 +6,31 @@ use crate::base::{Epoch, Error, MAX_KEYS, Result, Tensor, Version, at_most};
 use crate::protocol::{Cursor, Page, Scan};
 use crate::table::{Column, Table, TableCopy};
 
-/// A page has room for this many rows even in a smaller table, which may grow before it is listed.
+/// A page has room for this many rows even if the table has fewer, since it may grow before the scan runs.
 const LEAST_PAGE_ROWS: usize = 1024;
-/// A page of a view has at most this much of records, or one record.
+/// A page of a view holds at most this many bytes of records, but always has room for one record.
 const VIEW_PAGE_BYTES: usize = 2 << 20;
 
 /// One page of a [`Scan`], which one shard fills.
 ///
-/// A scan goes through each shard's slots from the top down. Removing a row moves the top one into
-/// its slot, so a row that has not been listed can only move further down, and is never missed.
+/// A scan goes through each shard's slots from the highest down. Removing a row moves the highest row into its slot, so
+/// a row that has not been scanned yet can only move further down, and is never missed.
 #[derive(Debug)]
 pub struct ValidatedScan {
     pub(crate) table: Arc<Table>,
     cursor: Option<Cursor>,
     limit: usize,
     only_diverged: bool,
-    /// If it is set, the table is frozen.
+    /// The view that is scanned, in which case `table` is a frozen copy.
     pub(crate) view: Option<u64>,
-    /// The values of each row on the page.
+    /// The number of values in each row of the page.
     row_len: usize,
     filled: OnceLock<Filled>,
 }
 
 #[derive(Debug)]
 struct Filled {
-    /// The slots below this are still to be listed.
+    /// The slots below this index are still to be scanned.
     rest: usize,
     keys: Vec<u64>,
     values: Tensor,
@@ -51,14 +51,14 @@ impl ValidatedScan {
         Ok(Self { table, cursor, limit, only_diverged, view, row_len, filled: OnceLock::new() })
     }
 
-    /// The most bytes of a page of `table` with this `limit`.
+    /// An upper bound on the size of a page of `table` with this `limit`.
     pub(crate) fn page_bytes(table: &Table, limit: usize) -> u64 {
         let copy = if table.frozen.is_some() { TableCopy::Live } else { TableCopy::Kept };
         page_rows(table, limit) as u64 * (table.record_bytes(copy) as u64 + 16)
     }
 
-    /// The shard that fills it. Slots and shards are numbered anew in each run of a server, so this fails
-    /// unless the cursor is from `epoch`.
+    /// The shard that fills the page. Slots and shards are numbered anew in each run of a server, so this fails unless
+    /// the cursor is from `epoch`.
     pub(crate) fn shard(&self, epoch: Epoch) -> Result<usize> {
         match self.cursor {
             None => Ok(self.table.shards().iter().next().unwrap_or(0)),
@@ -69,12 +69,12 @@ impl ValidatedScan {
         }
     }
 
-    /// The table to list.
+    /// The table to scan.
     pub fn table(&self) -> &Table {
         &self.table
     }
 
-    /// The slots to list, in rising order, of a shard that has `rows` slots.
+    /// The slots on this page, in rising order, for a shard that has `rows` slots.
     pub(crate) fn slots(&self, rows: usize, has_diverged: impl Fn(usize) -> bool) -> Vec<usize> {
         let end = self.cursor.map_or(usize::MAX, |cursor| cursor.end).min(rows);
         let wanted = (0..end).rev().filter(|&slot| !self.only_diverged || has_diverged(slot));
@@ -83,7 +83,7 @@ impl ValidatedScan {
         slots
     }
 
-    /// Answers with the `keys` and `values` of the rows in those [`slots`](Self::slots).
+    /// Fills the page with the `keys` and `values` of the rows that [`slots`](Self::slots) chose.
     pub(crate) fn fill(&self, slots: &[usize], keys: Vec<u64>, values: Vec<f32>) {
         let rest = if slots.len() == self.limit { slots[0] } else { 0 };
         self.filled
@@ -91,7 +91,7 @@ impl ValidatedScan {
             .expect("one shard fills a page, once");
     }
 
-    /// Answers with records of a frozen table. Tiles have their numbers in the whole tensor.
+    /// Fills the page from a frozen table. A tile's key is its index in the whole tensor.
     pub(crate) fn fill_from_view(&self, shard: usize) {
         let (table, columns) = (&self.table, self.table.columns(shard));
         let end = self.cursor.map_or(usize::MAX, |cursor| cursor.end).min(columns.len());

@@ -23,7 +23,7 @@ use crate::protocol::{
 use crate::table::{KeysByShard, Table};
 use crate::values::{Codec, Compressed, clipping_scale};
 
-/// Turns calls into [`ValidatedCall`] requests for the [`Sequencer`](crate::sequencer::Sequencer) that made it.
+/// Turns each call into a [`ValidatedCall`] for the [`Sequencer`](crate::advanced::Sequencer) that made this validator.
 #[derive(Clone, Debug)]
 pub struct Validator {
     pub(crate) catalog: Catalog,
@@ -39,7 +39,7 @@ impl Validator {
         self.validate_on(&OneThread, call, now)
     }
 
-    /// The same, with `threads` for the values of large tensors.
+    /// Like [`validate`](Self::validate), but checks the values of large tensors on `threads`.
     pub fn validate_on(
         &self,
         threads: &dyn Threads,
@@ -75,7 +75,7 @@ struct Check<'a> {
     validator: &'a Validator,
     threads: &'a dyn Threads,
     caller: &'a Caller,
-    /// Its size so far.
+    /// The request's size so far.
     bytes: u64,
 }
 
@@ -140,7 +140,7 @@ impl Check<'_> {
         })
     }
 
-    /// Adds to the request's size. Call it before memory is taken for that part.
+    /// Adds `bytes` to the request's size and enforces the limit. Call this before allocating memory for those bytes.
     fn weigh(&mut self, bytes: u64) -> Result<()> {
         self.bytes = self.bytes.saturating_add(bytes);
         at_most("bytes in a request", self.bytes, self.validator.limits.request_bytes)
@@ -325,14 +325,14 @@ impl Check<'_> {
     }
 }
 
-/// A name that is among `names` twice.
+/// Returns a name that occurs more than once in `names`.
 fn repeated<'a>(names: impl Iterator<Item = &'a TableName>) -> Option<&'a TableName> {
     let mut names: Vec<_> = names.collect();
     names.sort_unstable();
     names.array_windows().find(|[a, b]| a == b).map(|[name, _]| *name)
 }
 
-/// The L2 norm of a push. Buffers are no gradients, and stay out of it.
+/// The L2 norm of a push's gradients. Buffers are not gradients, and are left out.
 fn norm(updates: &[Update]) -> Result<f64> {
     let gradients = updates
         .iter()
@@ -347,7 +347,7 @@ fn norm(updates: &[Update]) -> Result<f64> {
     Ok(norm)
 }
 
-/// Refuses an update that would get round the defences of a robust `merge`, or would be lost in it.
+/// Refuses an update that would bypass the defences of a robust `merge`, or that the merge would reduce to zeros.
 fn check_round_update(merge: &Merge, update: &GradientUpdate) -> Result<()> {
     let is_sparse = matches!(&update.gradients, Gradients::Compressed { values, .. } if values.codec == Codec::Sparse);
     let problem = if update.rates != Rates::default()

@@ -8,10 +8,10 @@ use crate::optimizer::Rates;
 use crate::table::TableId;
 use crate::validate::Update;
 
-/// What is known of the open step's rates.
+/// The learning rate, momentum and weight decay that workers have sent for the open step.
 #[derive(Debug, Default)]
 pub(crate) struct Agreement {
-    /// For each table its rates, and the latest worker who sent them.
+    /// For each table, its rates and the latest worker that sent them.
     rates: HashMap<TableId, (Rates, WorkerId)>,
     /// A disagreement, and the members who have yet to be told of it.
     conflict: Option<(Error, BTreeSet<WorkerId>)>,
@@ -23,7 +23,8 @@ impl Agreement {
         self.conflict = None;
     }
 
-    /// Fails if a push's rates differ from those of a held push. Then every worker's push for this step fails once.
+    /// Fails if a push's rates differ from those of a held push. Every worker's push for this step then fails once, so
+    /// that all learn of the conflict.
     pub(super) fn check(&mut self, view: &View<'_>, push: Candidate<'_>) -> Result<(), Rejection> {
         let worker = &push.caller.worker;
         if let Some((error, untold)) = &mut self.conflict

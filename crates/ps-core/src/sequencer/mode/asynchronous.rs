@@ -1,4 +1,4 @@
-//! Async mode: each push is applied on arrival, and nobody waits for anybody.
+//! Async mode: each push is applied on arrival, and no worker waits for another.
 
 use super::Mode;
 

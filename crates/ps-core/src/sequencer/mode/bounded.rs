@@ -13,8 +13,8 @@ impl Mode for Bounded {
         Step(view.slowest_clock().map_or(u64::MAX, |slowest| slowest.0.saturating_add(self.0)))
     }
 
-    /// A worker without a task has held up nobody, so it catches up like one that joins. If no worker has a task
-    /// it catches up with the fastest, or those who lease next would have to wait for it.
+    /// A worker without a task has held up no other, so it catches up like a new member. If no worker has a task, it
+    /// catches up with the fastest member; otherwise the workers that lease next would have to wait for it.
     fn catch_up_clock(&self, view: &View<'_>) -> Option<Step> {
         view.slowest_clock()
             .or_else(|| view.roster.members().map(|member| view.roster.clock(member)).max())

@@ -1,7 +1,8 @@
-//! The consistency modes, one in each file, behind the [`Mode`] trait.
+//! Defines the [`Mode`] trait, which `asynchronous`, `bounded`, `sync` and `rounds` each implement for one consistency
+//! mode. `agreement` checks that the workers of a sync step send the same rates.
 //!
-//! A mode looks at the server through a [`View`] and answers questions. It never changes tables or replies to
-//! anyone, and the rest of the sequencer never asks which mode it has.
+//! A mode reads the server's state through a [`View`] and answers questions. It never changes tables or replies to
+//! calls, and the rest of the sequencer never asks which mode it has.
 
 mod agreement;
 mod asynchronous;
@@ -31,7 +32,7 @@ pub(crate) trait Mode: Debug + Send {
         false
     }
 
-    /// If workers bring their own data and send model changes, as in federated rounds: how those are merged.
+    /// In federated rounds, where workers have their own data and push model deltas: how the deltas are merged.
     fn merge(&self) -> Option<Merge> {
         None
     }
@@ -82,7 +83,7 @@ pub(crate) trait Mode: Debug + Send {
 }
 
 pub(crate) enum Decision<'a> {
-    /// Nothing is waiting for anyone.
+    /// No call is waiting for a worker.
     Idle,
     /// The held pushes are applied as one step.
     CloseStep,

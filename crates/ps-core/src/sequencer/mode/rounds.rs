@@ -1,4 +1,4 @@
-//! Federated rounds: which nodes the open round has drawn, and when it closes.
+//! Federated rounds: samples the nodes of each round, and decides when the round closes.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ pub(super) struct FederatedRounds {
 #[derive(Debug, Default)]
 struct Round {
     step: Step,
-    /// The members who have been drawn, if the server draws samples.
+    /// The members that were sampled for the round, if the server samples.
     sample: BTreeSet<WorkerId>,
     /// When the round opened, which it does once the expected nodes have joined.
     opened: Option<Duration>,
@@ -40,7 +40,7 @@ impl FederatedRounds {
         !self.are_over(view) && (self.rules.sample.is_none() || self.open.sample.contains(member))
     }
 
-    /// Fills the sample with the members whose lots for this round are lowest.
+    /// Fills the sample with the members whose seeded hashes for this round are lowest.
     fn draw(&mut self, view: &View<'_>) {
         let sample = &mut self.open.sample;
         let wanted = self.rules.sample.unwrap_or(0).min(view.roster.members().len()) - sample.len();

@@ -1,4 +1,5 @@
-//! Sync mode: a step has one slot for each member or task, and closes when all are filled or a quorum has waited.
+//! Sync mode: a step has one slot for each member or task. It closes when all slots are filled, or when the grace
+//! period after a quorum ends.
 
 use std::time::Duration;
 
@@ -54,7 +55,7 @@ impl Mode for SyncSteps {
         let slots = view
             .job
             .map_or(view.roster.members().len() + unjoined, |job| job.outstanding() as usize);
-        // The count only spares a walk over the slots after every push; the walk decides.
+        // The count only avoids walking the slots after every push; the walk decides.
         let is_complete = filled >= slots.max(1) && view.owing(|_| true).next().is_none();
         if is_complete || self.grace_end.is_some_and(|end| end <= view.now) {
             return Decision::CloseStep;

@@ -1,4 +1,4 @@
-//! What a mode may know of the server, and the questions that several modes ask of it.
+//! Gives modes read-only access to the server's state, with the queries that several modes share.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use crate::protocol::Presence;
 use crate::sequencer::state::{Config, Ledger, Roster, Slot, Waits};
 use crate::sequencer::tables::Tables;
 
-/// The sequencer's state, read-only and without its waiters' type.
+/// The sequencer's state, read-only and not generic over the waiter type.
 pub(crate) struct View<'a> {
     pub(crate) config: &'a Config,
     pub(crate) now: Duration,
@@ -22,7 +22,7 @@ pub(crate) struct View<'a> {
 }
 
 impl View<'_> {
-    /// The members who can hold others up. Under a job, those are the members with a task.
+    /// The members that other workers may wait for. Under a job, only members with a task count.
     pub(super) fn active_members(&self) -> impl Iterator<Item = &WorkerId> {
         self.roster.members().filter(|member| self.job.is_none_or(|job| job.is_busy(member)))
     }
@@ -35,7 +35,8 @@ impl View<'_> {
         self.held.is_filled(&Slot::Worker(member.clone()))
     }
 
-    /// The worker behind each empty slot: each leased task under a job, and otherwise each member with a slot.
+    /// The workers that still owe the open step a push. Under a job, they hold leased tasks with empty slots. Otherwise
+    /// they are the members that pass `has_slot` and have not pushed.
     pub(super) fn owing<'a>(&'a self, has_slot: impl Fn(&WorkerId) -> bool + 'a) -> Workers<'a> {
         match self.job {
             Some(job) => Box::new(

@@ -24,24 +24,24 @@ settings! {
     setters in sequencer_setters
 }
 
-/// What a [`Sequencer`](crate::sequencer::Sequencer) is made from.
+/// The configuration of a [`Sequencer`](crate::advanced::Sequencer).
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Config {
-    /// This run's random number.
+    /// The random number that identifies this run of the server.
     pub epoch: Epoch,
     /// How many shards share each table.
     pub shards: usize,
-    /// The mode.
+    /// The consistency mode.
     pub consistency: Consistency,
     /// The settings that users choose one by one.
     pub settings: SequencerSettings,
-    /// The limits.
+    /// The limits on memory, requests, tables and workers.
     pub limits: Limits,
-    /// What its backends can do.
+    /// What the shards' backends support.
     pub capabilities: Capabilities,
-    /// Whether work carries its [log record](crate::advanced::ShardWork::log_record). If so, every answer but those
-    /// to heartbeats and statistics comes with work too, behind the records that it reveals.
+    /// Whether work carries its [log record](crate::advanced::ShardWork::log_record). If so, every answer except those
+    /// to heartbeats and statistics is delivered through work too, after the records that it reveals.
     pub is_journaled: bool,
 }
 

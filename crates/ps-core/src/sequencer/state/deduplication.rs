@@ -1,4 +1,5 @@
-//! Remembers how each client's recent pushes ended, so that a resent one is never applied twice.
+//! Remembers the outcomes of each client's recent pushes and edits, which keeps the promise that a resent push applies
+//! only once.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,7 +24,7 @@ pub(crate) struct DedupTable {
 
 #[derive(Debug)]
 struct Window {
-    /// No push below this is ever applied.
+    /// No push with a lower sequence number is ever applied.
     floor: u64,
     outcomes: BTreeMap<u64, Outcome>,
 }
@@ -48,7 +49,8 @@ impl DedupTable {
         self.windows.contains_key(&client)
     }
 
-    /// A client has joined. If it was forgotten, any push below `next_sequence` may have been applied.
+    /// Opens a window for a client that joins, unless it has one. A new window refuses pushes below `next_sequence`,
+    /// since they may have been applied before the client was forgotten.
     pub(crate) fn open(&mut self, client: ClientId, next_sequence: u64) {
         self.former.remove(&client);
         self.windows
@@ -56,14 +58,15 @@ impl DedupTable {
             .or_insert(Window { floor: next_sequence, outcomes: BTreeMap::new() });
     }
 
-    /// A client is no longer a member. Its window lasts until too many others have gone after it.
+    /// Marks a client as departed. Its window lasts until too many other clients have departed after it.
     pub(crate) fn retire(&mut self, client: ClientId) {
         if let Some(forgotten) = self.former.add(client) {
             self.windows.remove(&forgotten);
         }
     }
 
-    /// What became of this push, or `None` if it is new. Fails if it cannot be known or remembered.
+    /// The outcome of this push, or `None` if the push is new. Fails if the outcome is no longer known, or if the
+    /// window has no room for it.
     pub(crate) fn look_up(
         &mut self,
         caller: &Caller,
@@ -110,7 +113,7 @@ impl DedupTable {
         self.former.iter().chain(members).map(stored).collect()
     }
 
-    /// Remembers a push or an edit that an earlier run applied.
+    /// Remembers a push or an edit that an earlier run of the server applied.
     pub(crate) fn restore(&mut self, client: ClientId, id: PushId, effect: Effect) {
         if let Some(window) = self.windows.get_mut(&client) {
             window.outcomes.insert(id.sequence, Outcome::Done(effect));

@@ -1,4 +1,4 @@
-//! Bounds how many of those who have gone are remembered.
+//! Bounds how many departed workers or clients the server remembers.
 
 use std::collections::VecDeque;
 
@@ -13,18 +13,18 @@ impl<K: PartialEq> DepartedWorkers<K> {
         Self { oldest_first: VecDeque::new(), limit }
     }
 
-    /// Adds one who has gone, and returns whoever must be forgotten to make room.
+    /// Adds a departed worker. If that exceeds the limit, returns the oldest, which must be forgotten.
     pub(super) fn add(&mut self, key: K) -> Option<K> {
         self.oldest_first.push_back(key);
         (self.oldest_first.len() > self.limit).then(|| self.oldest_first.pop_front()).flatten()
     }
 
-    /// Oldest first.
+    /// The departed workers, oldest first.
     pub(super) fn iter(&self) -> impl Iterator<Item = &K> {
         self.oldest_first.iter()
     }
 
-    /// Removes one who has come back.
+    /// Removes a worker that has rejoined.
     pub(super) fn remove(&mut self, key: &K) {
         self.oldest_first.retain(|other| other != key);
     }

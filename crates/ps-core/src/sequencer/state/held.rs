@@ -1,4 +1,5 @@
-//! The requests that wait for other workers. A wait is a stored request, never a parked thread.
+//! Stores the calls that wait for other workers. A wait is a stored call, never a parked thread, and each has a
+//! deadline, so every wait ends.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -10,12 +11,13 @@ use crate::protocol::{Caller, Response};
 use crate::table::ShardSet;
 use crate::validate::{PushBody, PushLabel, ValidatedRead};
 
-/// The driver's handle on a caller who is owed an answer.
+/// The driver's handle on a call that is owed an answer.
 pub trait Waiter {
-    /// The request now waits for other workers, so it must not keep them out of the server's queues.
+    /// The request now waits for other workers, so it must stop counting against the server's queues, or it could block
+    /// those workers.
     fn on_hold(&mut self) {}
 
-    /// The request goes to the shards, so it counts against those queues even if it was on hold.
+    /// The request goes to the shards, so it counts against the server's queues even if it was on hold.
     fn on_admit(&mut self) {}
 }
 
@@ -29,7 +31,7 @@ pub(crate) struct PendingCall<W> {
     pub(crate) held_since: Option<Duration>,
 }
 
-/// A place in a sync step. Their order is the order of summation.
+/// A push's place in a sync step or a round. Gradients are summed in slot order, whatever their order of arrival.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Slot {
     Task(Task),
@@ -42,7 +44,7 @@ impl Slot {
     }
 }
 
-/// A push that nothing but the rest of its step keeps from being applied.
+/// A push that has passed every check, and waits only for the rest of its step.
 #[derive(Debug)]
 pub(crate) struct AcceptedPush<W> {
     pub(crate) call: PendingCall<W>,
@@ -55,11 +57,11 @@ pub(crate) struct AcceptedPush<W> {
 #[derive(Debug)]
 pub(crate) struct PendingPull<W> {
     pub(crate) call: PendingCall<W>,
-    /// What the weights are put into.
+    /// The response that receives the weights.
     pub(crate) response: Response,
     pub(crate) reads: Vec<ValidatedRead>,
     pub(crate) step: Step,
-    /// The shards that must have finished its push before it is answered, whatever the answer.
+    /// The shards that must have applied the preceding push before the call is answered, even with an error.
     pub(crate) after: ShardSet,
 }
 
@@ -68,10 +70,10 @@ pub(crate) struct HeldCalls<W> {
     pub(crate) pushes: BTreeMap<Slot, AcceptedPush<W>>,
     /// Sorted by step.
     pub(crate) pulls: VecDeque<PendingPull<W>>,
-    /// At most one for each worker, oldest first.
+    /// The lease requests: at most one for each worker, oldest first.
     pub(crate) leases: VecDeque<PendingCall<W>>,
     limit: usize,
-    /// No deadline is earlier. Requests that are served leave it too early, which is harmless.
+    /// A lower bound on the held calls' deadlines. Serving a call may leave it too early, which is harmless.
     earliest: Duration,
 }
 

@@ -1,4 +1,4 @@
-//! Which tasks of the job are open, who holds which, and which are done.
+//! Tracks a job's tasks: which are open, which are leased to which worker, and which are done.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -15,16 +15,16 @@ pub(crate) struct Ledger {
     pub(crate) number: u64,
     pub(crate) terms: String,
     state: Arc<[u8]>,
-    /// In sync mode, the tasks that make a step. Only those of the open step are drawn.
+    /// In sync mode, the number of tasks in a step. Only the tasks of the open step are drawn.
     step_width: Option<usize>,
     pub(crate) stages: u64,
     stage: u64,
-    /// The stage's tasks, and so the index of its review.
+    /// The number of tasks in the stage, which is also the index of its review.
     tasks: u64,
     drawn: u64,
     done: u64,
     ready: BTreeSet<u64>,
-    /// No set is empty.
+    /// The tasks that each worker holds. No set is empty.
     leased: BTreeMap<WorkerId, BTreeSet<u64>>,
     end: Option<JobEnd>,
     pub(crate) verdict: StoredVerdict,
@@ -52,7 +52,7 @@ impl Ledger {
         ledger
     }
 
-    /// Nobody holds a task, and the next step is not open yet.
+    /// Rebuilds a ledger from stored state. No task is leased, and the next step is not open yet.
     pub(crate) fn restore(stored: StoredJob, step_width: Option<usize>) -> Result<Self> {
         let has_order = stored.drawn <= stored.tasks
             && stored.open.last().is_none_or(|&last| last < stored.drawn);
@@ -105,7 +105,7 @@ impl Ledger {
         }
     }
 
-    /// Marks a task as done that an earlier run applied.
+    /// Marks `task` as done because an earlier run of the server applied it.
     pub(crate) fn replay(&mut self, task: Task) -> Result<()> {
         ensure(self.could_have(task), "a task that its job does not have")?;
         ensure(!self.has_done(task), "a task twice")?;
@@ -113,15 +113,16 @@ impl Ledger {
         Ok(())
     }
 
+    /// Whether `task` belongs to the current stage, and is not implausibly far ahead of the finished tasks.
     pub(crate) fn could_have(&self, task: Task) -> bool {
-        /// More than all workers together can hold.
+        /// More tasks than all workers together can hold.
         const MOST_OPEN: u64 = 1 << 22;
         task.stage == self.stage
             && task.index < self.tasks
             && task.index.saturating_sub(self.done) < MOST_OPEN
     }
 
-    /// Nobody may hold a task.
+    /// Whether `task` is done. Requires that no task is leased to a worker.
     pub(crate) fn has_done(&self, task: Task) -> bool {
         task.stage < self.stage
             || (task.stage == self.stage
@@ -129,21 +130,21 @@ impl Ledger {
                 && !self.ready.contains(&task.index))
     }
 
-    /// Marks a task as done that it [could have](Self::could_have), and that nobody holds.
+    /// Marks `task` as done. Requires that it passes [`could_have`](Self::could_have) and is not leased.
     pub(crate) fn mark_done(&mut self, task: Task) {
         self.ready.extend(self.drawn..=task.index);
         self.ready.remove(&task.index);
         (self.drawn, self.done) = (self.drawn.max(task.index + 1), self.done + 1);
     }
 
-    /// What the other servers follow.
+    /// The current stage, which the other servers of a group follow.
     pub(crate) fn stage(&self) -> Stage {
         let StoredVerdict { keep, clear } = self.verdict.clone();
         Stage { serial: JobEnd::serial(self.end.as_ref(), self.number, self.stage), keep, clear }
     }
 
-    /// Lets the first worker after a restart go on after a stop, or choose another number of stages,
-    /// which also overrules a review that ended the job. Returns whether it is the first.
+    /// Lets the first worker to attach after a restart resume a stopped job, or change the number of stages, which also
+    /// overrules a review that ended the job. Returns whether this worker is the first.
     pub(crate) fn take_up(&mut self, spec: &JobSpec) -> bool {
         if self.is_restored {
             let has_other_stages = mem::replace(&mut self.stages, spec.stages) != spec.stages;
@@ -169,7 +170,7 @@ impl Ledger {
         }
     }
 
-    /// Whether a worker that asks would get a task, or learn of the end.
+    /// Whether a lease request would get a task, or learn that the job has ended.
     pub(crate) fn has_news(&self) -> bool {
         !self.is_running()
             || !self.ready.is_empty()
@@ -193,14 +194,14 @@ impl Ledger {
         self.leased.contains_key(worker)
     }
 
-    /// A task that is leased to `worker` although it does not know it.
+    /// A task that is leased to `worker` but missing from `holding`, because the grant never reached the worker.
     pub(crate) fn lost_grant(&self, worker: &WorkerId, holding: &[Task]) -> Option<Assignment> {
         let lost =
             self.leased.get(worker)?.iter().find(|&&index| !holding.contains(&self.task(index)))?;
         Some(self.assignment(*lost))
     }
 
-    /// Fails unless `worker` holds `task`, and it is a review exactly if `review` says so.
+    /// Fails unless `worker` holds `task`, and `review` matches whether the task is the stage's review.
     pub(crate) fn check_held(&self, worker: &WorkerId, task: Task, review: bool) -> Result<()> {
         self.check_not_stopped()?;
         if self.holds(worker, task) && review == (task.index == self.tasks) {
@@ -215,20 +216,20 @@ impl Ledger {
         self.done += 1;
     }
 
-    /// How many consecutive tasks start with the held task `first` and go on with open ones.
+    /// The length of the run that starts with the leased task `first` and continues through open tasks.
     pub(crate) fn run_from(&self, first: Task) -> u64 {
         let taken = (first.index + 1..self.drawn).find(|index| !self.ready.contains(index));
         taken.unwrap_or(self.tasks) - first.index
     }
 
-    /// Marks so many tasks of the [run from](Self::run_from) `first` as done.
+    /// Marks the first `tasks` tasks of the [run from](Self::run_from) `first` as done.
     pub(crate) fn complete_run(&mut self, worker: &WorkerId, first: Task, tasks: u64) {
         self.complete(worker, first);
         (1..tasks).for_each(|later| self.mark_done(self.task(first.index + later)));
         self.open_step();
     }
 
-    /// Opens `task` to others, if `worker` holds it.
+    /// Makes `task` available to other workers, if `worker` holds it.
     pub(crate) fn release(&mut self, worker: &WorkerId, task: Task) {
         if self.take_back(worker, task) {
             self.ready.insert(task.index);
@@ -244,13 +245,14 @@ impl Ledger {
         if self.done == self.tasks {
             self.ready.insert(self.tasks);
         } else if let Some(width) = self.step_width {
-            // A quorum has closed the step without these, so their pushes would be late.
+            // A quorum has closed the step without the tasks that are still leased, so their pushes would be late.
             self.ready.extend(mem::take(&mut self.leased).into_values().flatten());
             self.draw(width);
         }
     }
 
-    /// Finishes the review, which is the only task out.
+    /// Completes the review, which is the only leased task. Starts a stage of `tasks` tasks, or ends the job if that is
+    /// `None`.
     pub(crate) fn next_stage(&mut self, state: Arc<[u8]>, tasks: Option<u64>) {
         self.state = state;
         let Some(tasks) = tasks else { return self.end(JobEnd::Finished) };
@@ -264,7 +266,7 @@ impl Ledger {
         self.end = Some(end);
     }
 
-    /// How many open tasks nobody holds.
+    /// How many open tasks are not leased.
     pub(crate) fn unleased(&self) -> usize {
         self.ready.len()
     }

@@ -1,4 +1,5 @@
-//! What the sequencer remembers: workers, jobs, waiting calls and the answers to recent pushes.
+//! Holds the sequencer's state apart from its tables: settings, workers, jobs, held calls and the outcomes of recent
+//! pushes.
 
 mod config;
 mod deduplication;

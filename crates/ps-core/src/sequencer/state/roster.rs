@@ -1,4 +1,4 @@
-//! Who the workers are, and what each has done.
+//! Tracks the workers: their membership, leases, clocks and statistics.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
@@ -30,12 +30,12 @@ pub(crate) struct WorkerRecord {
 #[derive(Debug)]
 pub(crate) struct Roster {
     members: BTreeMap<WorkerId, ClientId>,
-    /// Of members, former members and guests.
+    /// The records of members, former members and guests.
     records: BTreeMap<WorkerId, WorkerRecord>,
     former: DepartedWorkers<WorkerId>,
     limit: usize,
     lease: Duration,
-    /// No lease ends earlier. Renewals leave it too early, which only costs a look.
+    /// A lower bound on when a lease runs out. Renewals may leave it too early, which only costs an extra check.
     earliest_expiry: Duration,
     /// The first `expected` names that joined.
     arrivals: BTreeSet<WorkerId>,
@@ -182,7 +182,7 @@ impl Roster {
         self.members.keys()
     }
 
-    /// All who have joined, and the names among them that count as the expected workers.
+    /// The members and remembered former members, and the names that count as the expected workers.
     pub(crate) fn to_stored(&self) -> (Vec<StoredWorker>, BTreeSet<WorkerId>) {
         let stored = |worker: &WorkerId| {
             let WorkerRecord { client, presence, clock, job, .. } = self.records[worker];

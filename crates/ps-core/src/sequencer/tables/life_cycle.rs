@@ -1,4 +1,4 @@
-//! How tables are dropped, renamed and altered.
+//! Admits the actions on whole tables, and implements dropping, renaming and altering.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use crate::protocol::TableAction;
 use crate::shard::{Replacement, TableMutation};
 use crate::table::{Alteration, Table, TableSchema};
 
-/// The shards' work for an action, and room for the rows that it adds until they have counted those.
+/// The shards' work for an action, and a memory reservation for the rows that it adds until the shards count them.
 pub(super) type Plan = (Vec<Replacement>, Reservation);
 
 impl Tables {
@@ -83,7 +83,7 @@ impl Tables {
         Ok((vec![Replacement::Convert { old, version: history.version, new }], room))
     }
 
-    /// Has `table` take the place of the one with its number, at the next version.
+    /// Replaces the live table of the same id with `table`, and advances its version.
     fn succeed(&mut self, table: Table) -> Arc<Table> {
         let (mut history, table) = (self.history(&table).clone(), Arc::new(table));
         history.version += 1;

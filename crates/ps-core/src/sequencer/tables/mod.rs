@@ -1,4 +1,7 @@
-//! The version of each table, as of the latest admitted change.
+//! Tracks each table's schema, version and memory, as of the latest admitted change.
+//!
+//! `life_cycle` drops, renames and alters tables. `snapshots` keeps named snapshots, and `views` freezes tables for
+//! exports.
 
 mod life_cycle;
 mod snapshots;
@@ -40,13 +43,13 @@ struct Entry {
 }
 
 impl Entry {
-    /// What the sequencer counts of its memory. The shards count the rows.
+    /// The part of the table's memory that the sequencer counts. The shards count the rows.
     fn own_bytes(&self) -> u64 {
         self.table.fixed_bytes() + self.history.kept_bytes
     }
 
     fn to_stored(&self) -> StoredTable {
-        // Each shard adds its divergence once it has come this far.
+        // Each shard adds its divergence count when it runs the snapshot request.
         StoredTable {
             id: Some(self.table.id),
             form: self.table.form.clone(),
@@ -78,7 +81,7 @@ impl Tables {
         self.catalog.clone()
     }
 
-    /// Creates a table, or attaches to it without a change.
+    /// Creates a table. If it already exists with the same schema, there is no mutation.
     pub(crate) fn create(&mut self, spec: TableSpec) -> Result<(Option<TableMutation>, Version)> {
         if let Ok(table) = self.catalog.get(spec.name()) {
             table.form.check_same(&spec.form)?;
@@ -112,14 +115,14 @@ impl Tables {
         Ok(())
     }
 
-    /// Makes a table live, in place of any other of its number.
+    /// Makes a table live, replacing any table of the same id.
     fn insert(&mut self, entry: Entry) {
         self.catalog.insert(entry.table.clone());
         let (added, earlier) = (entry.own_bytes(), self.live.insert(entry.table.id, entry));
         self.memory.count_tables(added, earlier.map_or(0, |earlier| earlier.own_bytes()));
     }
 
-    /// The part of a new image that describes the tables and the snapshots.
+    /// The part of a state snapshot that describes the tables and the named snapshots.
     pub(crate) fn to_stored(&self) -> StateSnapshot {
         StateSnapshot {
             epoch: self.epoch,
@@ -170,7 +173,7 @@ impl Tables {
         Ok((table, history))
     }
 
-    /// Versions of the epoch that ends stay valid as far as it has come.
+    /// Starts `epoch`. Versions from the ending epoch stay valid up to each table's current version.
     pub(crate) fn begin_epoch(&mut self, epoch: Epoch) {
         for Entry { history: History { version, earlier, .. }, .. } in self.live.values_mut() {
             earlier.push(Version::in_epoch(self.epoch, *version));
@@ -183,12 +186,12 @@ impl Tables {
         self.with_snapshots().next().map(|table| table.form.place)
     }
 
-    /// In the order of their creation.
+    /// The live tables, in the order of their creation.
     pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<Table>> {
         self.live.values().map(|entry| &entry.table)
     }
 
-    /// Those, and then the tables of each snapshot.
+    /// The live tables, and then the tables of each named snapshot.
     pub(crate) fn with_snapshots(&self) -> impl Iterator<Item = &Arc<Table>> {
         self.all().chain(self.snapshots.values().flat_map(Snapshot::tables))
     }
@@ -197,7 +200,7 @@ impl Tables {
         self.live.get(&id).map(|entry| &entry.table)
     }
 
-    /// Fails if a table that validation has found has been dropped or replaced since.
+    /// Fails if `table` has been dropped or replaced since validation resolved it.
     pub(crate) fn check_current(&self, table: &Arc<Table>) -> Result<()> {
         if self.get(table.id).is_some_and(|current| Arc::ptr_eq(current, table)) {
             return Ok(());
@@ -225,7 +228,7 @@ impl Tables {
         Version::in_epoch(self.epoch, self.history(table).version)
     }
 
-    /// Training comes before an export, so views give their room up for this.
+    /// Reserves memory for tables. Training has priority over exports, so views give up their reservations if needed.
     pub(crate) fn reserve(&mut self, bytes: u64) -> Result<Reservation> {
         self.memory.reserve_tables(bytes).or_else(|_| {
             self.views.give_up_room();
@@ -233,7 +236,7 @@ impl Tables {
         })
     }
 
-    /// The same for copies of tables, which no request has counted.
+    /// Like `reserve`, but for copies of tables, which no request's footprint has counted.
     fn reserve_copies(&mut self, bytes: u64) -> Result<Reservation> {
         self.memory.reserve_copies(bytes).or_else(|_| {
             self.views.give_up_room();
@@ -274,17 +277,17 @@ impl Tables {
         }
     }
 
-    /// By how many versions the table has moved on since `version`, which has been checked.
+    /// How many versions the table has advanced since `version`, which must have passed `check_version`.
     pub(crate) fn staleness(&self, table: &Table, version: &Version) -> u64 {
         self.history(table).version - version.count()
     }
 
-    /// Whether more than edits has happened to the table since `version`.
+    /// Whether the table has had an optimizer step or a restore since `version`. Ordinary edits do not count.
     pub(crate) fn has_stepped_since(&self, table: &Table, version: &Version) -> bool {
         self.history(table).stepped > version.count()
     }
 
-    /// Admits a step, which has no terms yet.
+    /// Admits an optimizer step. The caller adds its terms.
     pub(crate) fn step(&mut self, table: Arc<Table>, rates: Rates) -> TableStep {
         let history = self.history_mut(&table);
         history.version += 1;
@@ -343,7 +346,8 @@ impl Tables {
         }
     }
 
-    /// Gives readable fetches their place in history: after everything admitted so far.
+    /// Stamps each read with the version that it will see, which includes everything admitted so far. The reads must
+    /// have passed `check_readable`.
     pub(crate) fn stamp(&self, reads: &mut [ValidatedRead]) {
         for read in reads {
             let history = self.history(&read.table);

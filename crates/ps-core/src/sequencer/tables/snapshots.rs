@@ -1,4 +1,4 @@
-//! Named snapshots: all tables, frozen at one moment, to which the server can go back.
+//! Keeps named snapshots: all tables frozen at one moment, to which the server can roll back.
 
 use std::collections::{BTreeSet, HashMap};
 use std::mem;
@@ -18,7 +18,7 @@ pub(super) struct Snapshot {
     number: u64,
     step: Step,
     entries: Vec<Entry>,
-    /// It shares its memory with the live tables, but counts what it takes once all of them have changed.
+    /// The snapshot's full size. It shares memory with the live tables, but is counted as if all of them had changed.
     bytes: u64,
     _memory: Reservation,
 }
@@ -83,7 +83,8 @@ impl Tables {
         Ok(replacements)
     }
 
-    /// Versions go on rising, so that no version from before stands for the restored weights.
+    /// Rolls the tables back to a named snapshot. Versions keep rising, so that no earlier version can be mistaken for
+    /// the restored weights.
     pub(super) fn restore(&mut self, name: &str) -> Result<Plan> {
         let snapshot = self.snapshots.get(name).ok_or_else(|| unknown(name))?;
         let (entries, growth) =

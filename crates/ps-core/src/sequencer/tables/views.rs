@@ -1,7 +1,8 @@
-//! Views: tables that are frozen for as long as one client scans them, so that an export is of one moment.
+//! Keeps views: tables that are frozen while one client scans them, so that an export shows one moment.
 //!
-//! A view is no part of the server's history, and a reader may open one. So it never keeps training out: it ends
-//! when its room is needed, and one that has found no room ends at the next change of a table.
+//! A view is not part of the server's history, and a reader may open one, so a view must never block training. It gives
+//! up its memory reservation when training needs the memory, and a view without a reservation ends at the next change
+//! of a table.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,13 +24,13 @@ pub(crate) struct Views {
 #[derive(Debug)]
 struct View {
     expiry: Duration,
-    /// For the copies that pushes make while it shares the tables' memory.
+    /// Memory for the copy-on-write copies that pushes cause while the view shares the live tables' memory.
     room: Option<Reservation>,
     _descriptions: Reservation,
 }
 
 impl Tables {
-    /// Freezes `tables`, in place of any earlier view of this number.
+    /// Freezes `tables`, replacing any earlier view of this number.
     pub(crate) fn open_view(
         &mut self,
         view: u64,
@@ -62,7 +63,7 @@ impl Views {
         Self { catalog, open: BTreeMap::new() }
     }
 
-    /// Notes that `view` is still being read. Returns whether it is open.
+    /// Postpones the expiry of `view`, which is still being read. Returns whether it is open.
     pub(crate) fn renew(&mut self, view: u64, now: Duration) -> bool {
         self.open.get_mut(&view).map(|open| open.expiry = now + MAX_VIEW_PAUSE).is_some()
     }
@@ -79,12 +80,13 @@ impl Views {
         self.close_if(|_, view| view.expiry <= now);
     }
 
-    /// Call it before a table changes. Requests do not wait for a view's room, so they may have taken it.
+    /// Call this before a table changes. Requests do not wait for memory that a view has reserved, so they may have
+    /// overdrawn the limit.
     pub(crate) fn close_those_without_room(&mut self, memory: &Memory) {
         self.close_if(|_, view| view.room.is_none() || memory.is_overdrawn());
     }
 
-    /// Each view goes on until the next change of a table.
+    /// Releases every view's reservation. The views stay open until the next change of a table.
     pub(super) fn give_up_room(&mut self) {
         self.open.values_mut().for_each(|view| view.room = None);
     }

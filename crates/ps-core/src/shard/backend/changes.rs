@@ -1,4 +1,4 @@
-//! The changes that shards make to their tables.
+//! The optimizer steps and edits that a backend applies to its tables.
 
 use std::sync::Arc;
 
@@ -12,19 +12,20 @@ use crate::validate::{EditOp, Gradient};
 pub struct TableStep {
     /// The table.
     pub table: Arc<Table>,
-    /// The count of the version that it makes.
+    /// The table's version count after this change.
     pub version: u64,
-    /// Counts the steps of the table's optimizer from 1.
+    /// The optimizer's step count, starting at 1.
     pub number: u64,
-    /// This step's own settings.
+    /// This step's overrides of the learning rate, momentum and weight decay.
     pub rates: Rates,
-    /// The step's gradient, or a float buffer's new value, is the sum of these in this order. There
-    /// is at least one.
+    /// The step's gradient, or a float buffer's new value, is the scaled sum of these terms in this order. A step that
+    /// reaches a backend has at least one.
     pub terms: Vec<Term>,
 }
 
 impl TableStep {
-    /// A missing gradient is zero, but a missing buffer is no opinion: its mean is over those who have one.
+    /// Rescales a buffer's terms to sum to 1. A missing gradient counts as zero, but a buffer is averaged only over the
+    /// pushes that include it.
     pub(crate) fn normalise_buffer(&mut self) {
         if self.table.optimizer().is_none() {
             let total: f64 = self.terms.iter().map(|term| term.scale).sum();
@@ -37,11 +38,11 @@ impl TableStep {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Term {
-    /// Its values.
+    /// The pushed gradient, or a buffer's pushed values.
     pub gradient: Gradient,
-    /// What to multiply them by.
+    /// The factor on `gradient`.
     pub scale: f64,
-    /// Which of the step's pushes it is from.
+    /// The index of the push within its step.
     pub(crate) slot: usize,
 }
 
@@ -51,14 +52,14 @@ pub struct Term {
 pub struct TableEdit {
     /// The table.
     pub table: Arc<Table>,
-    /// The count of the version that it makes.
+    /// The table's version count after this change.
     pub version: u64,
     /// The change.
     pub operation: EditOp,
 }
 
 impl TableEdit {
-    /// Whether no weight and no optimizer state outlives it.
+    /// Whether the edit discards all of the table's earlier weights and optimizer state.
     pub fn replaces_all(&self) -> bool {
         match self.operation {
             EditOp::Assign(_) => !self.table.is_rows(),

@@ -1,4 +1,4 @@
-//! What a shard needs of the hardware that holds its weights.
+//! Defines `Backend`, a shard's interface to the CPU or GPU that holds its weights.
 
 mod changes;
 
@@ -9,8 +9,8 @@ use crate::base::{DType, DeviceFault, Error, Result, Tensor, options};
 use crate::table::{RecordBatch, Sink, Table};
 use crate::validate::{ValidatedRead, ValidatedScan};
 
-/// A failure of the hardware. It stops the server, since an admitted push cannot be refused. If it
-/// is an [`Error::Device`], waiters get it as it is.
+/// A hardware failure. It stops the server, since an admitted push cannot be refused. An [`Error::Device`] is passed on
+/// to the waiting calls unchanged.
 pub type BackendError = Box<dyn std::error::Error + Send + Sync>;
 
 /// Holds one shard's part of every table, with its optimizer state.
@@ -18,38 +18,39 @@ pub type BackendError = Box<dyn std::error::Error + Send + Sync>;
 /// Calls come from one thread, in the order of the server's history, and only for tables of which
 /// the shard holds a part.
 pub trait Backend: Send {
-    /// What it can do. Tables beyond that are refused before they reach it.
+    /// What the backend supports. Unsupported tables are refused before they reach it.
     fn capabilities(&self) -> Capabilities {
         Capabilities::default()
     }
 
-    /// Makes room for a table. `initial` is the whole of a tensor, unless that is about to be loaded.
+    /// Allocates a table. `initial` is the whole tensor of a dense table or a buffer, unless its values are about to be
+    /// loaded.
     fn create(&mut self, table: &Arc<Table>, initial: Option<&Tensor>) -> Result<(), BackendError>;
 
-    /// Frees a table with its kept copy, and [counts](Table::count_rows) its rows as gone. Its number may be
-    /// given to another afterwards.
+    /// Frees a table with its kept copy, and [counts](Table::count_rows) its rows as gone. The table's id may be reused
+    /// afterwards.
     fn remove(&mut self, table: &Table) -> Result<(), BackendError>;
 
     /// Applies one optimizer step, or merges a buffer.
     ///
-    /// `reads` read the same table just after it. The backend may [claim](ValidatedRead::claim) and fill
-    /// them along the way.
+    /// `reads` read the same table right after the step. The backend may [claim](ValidatedRead::claim) and fill them in
+    /// the same pass.
     fn step(&mut self, step: &TableStep, reads: &[&ValidatedRead]) -> Result<(), BackendError>;
 
-    /// Sets or forgets values.
+    /// Sets or deletes values, bypassing the optimizer.
     fn edit(&mut self, edit: &TableEdit) -> Result<(), BackendError>;
 
-    /// Copies a table's weights aside, in place of the previous copy.
+    /// Replaces a table's kept copy with its current weights.
     fn keep(&mut self, table: &Table) -> Result<(), BackendError>;
 
-    /// Ends each order: starts any work that was put off, and fills the parts of `reads` that are
-    /// still unclaimed.
+    /// Ends a [`ShardWork`](crate::advanced::ShardWork): starts any deferred operations, and fills the parts of `reads`
+    /// that are still unclaimed.
     fn finish(&mut self, reads: &[&ValidatedRead]) -> Result<(), BackendError>;
 
     /// [Fills](crate::advanced::RowIndex::list) one page of a scan.
     fn list(&mut self, scan: &ValidatedScan) -> Result<(), BackendError>;
 
-    /// Gives `sink` every column of each edition of a table, as they are now.
+    /// Gives `sink` every column of the live and the kept copy of a table, as they are now.
     fn save(&mut self, table: &Table, sink: &mut dyn Sink) -> Result<(), BackendError>;
 
     /// Stores this shard's records of `batch`.
@@ -65,11 +66,11 @@ pub trait Backend: Send {
 options! {
     /// What a [`Backend`] can do.
     pub struct Capabilities {
-        /// Whether it can optimize `f64` tables.
+        /// Whether the backend can optimize `f64` tables.
         has_f64: bool = true,
         /// The most values in a [record](Table::record_len).
         max_record_len: usize = usize::MAX,
-        /// Whether it learns of divergence only when it reads, so that statistics must ask it.
+        /// Whether the backend learns of divergence only when it reads values back, so that statistics must query it.
         counts_divergence_late: bool = false,
         /// The most memory of each shard's staging buffers, which counts against the server's limit.
         staging_bytes: u64 = 0,

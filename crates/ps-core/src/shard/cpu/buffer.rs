@@ -12,7 +12,7 @@ impl Tiles {
         );
     }
 
-    /// `rule` takes the stored value, and each pushed one with its scale.
+    /// `rule` computes each element from its stored value, and from the pushed values with their scales.
     fn merge_each<T: Element>(
         &mut self,
         step: &TableStep,
@@ -33,7 +33,8 @@ impl Tiles {
     }
 }
 
-/// The scales add up to 1. Summing offsets from the first push leaves a value on which all agree as it is.
+/// A weighted mean, whose scales add up to 1. Summing offsets from the first push keeps the result exact when all
+/// pushes agree.
 fn mean<T: Real>(_: T, pushed: &[(f64, T)]) -> T {
     let first = pushed[0].1.to_f64();
     T::from_f64(

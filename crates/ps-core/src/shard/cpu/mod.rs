@@ -62,8 +62,8 @@ impl CpuBackend {
         }
     }
 
-    /// Frees one edition of a table. A backend that leaves its kept copies to this one does so
-    /// before it loads the next.
+    /// Frees one copy of a table. A backend that stores its kept copies in a `CpuBackend` calls this before it loads a
+    /// new kept copy.
     pub fn forget(&mut self, table: &Table, copy: TableCopy) {
         self.stores.all.remove(&(table.id, copy));
     }
@@ -78,7 +78,7 @@ impl Stores {
         }
     }
 
-    /// A store is made at its first use. The kept copy of a shard that had no rows has none before.
+    /// Creates the store on first use: a shard that had no rows has loaded no store for the kept copy.
     fn get(&mut self, table: &Table, copy: TableCopy) -> &mut Store {
         let key = (table.id, copy);
         if !self.all.contains_key(&key) {
@@ -214,7 +214,7 @@ fn kernel<T: Float>(step: &TableStep, level: SimdLevel) -> crate::base::Result<K
     Ok(Kernel::with_rates(optimizer, step.rates, step.number)?.level(level))
 }
 
-/// `sum += scale * values`. It rounds twice at every instruction level, so all give the same bits.
+/// `sum += scale * values`, without a fused multiply-add, so that every SIMD level gives the same bits.
 fn add_scaled<T: Float>(sum: &mut [T], scale: f64, values: &[T]) {
     let scale = T::from_f64(scale);
     dispatch!(Level::new(), _ => {

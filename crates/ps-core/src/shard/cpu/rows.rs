@@ -150,7 +150,7 @@ impl Rows {
         &self.records.get(slot)[..self.width]
     }
 
-    /// Replaces `slots` by those of `keys`, so that their records can be prefetched.
+    /// Looks up all `keys` into `slots` in advance, so that their records can be prefetched.
     fn find_all(&self, keys: impl Iterator<Item = u64> + Clone, slots: &mut Vec<Option<usize>>) {
         slots.clear();
         slots.extend(self.index.find_all(keys));

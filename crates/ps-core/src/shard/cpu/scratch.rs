@@ -7,7 +7,7 @@ use foldhash::fast::FixedState;
 use super::add_scaled;
 use crate::shard::backend::TableStep;
 
-/// No limit counts this memory between requests, so no part of it stays larger.
+/// The most that each scratch buffer keeps between requests, when the memory limit does not count it.
 const MOST_KEPT_BYTES: usize = 4 << 20;
 
 #[derive(Debug)]
@@ -37,7 +37,7 @@ impl Scratch {
         }
     }
 
-    /// Gives back what a large request has left.
+    /// Frees the excess capacity that a large request has left.
     pub(super) fn trim(&mut self) {
         fn trim<T>(items: &mut Vec<T>) {
             items.clear();
@@ -53,7 +53,7 @@ impl Scratch {
 }
 
 impl RowSums {
-    /// Each distinct key of the terms of `step` on `shard`, with its sum.
+    /// Each distinct key that `step` updates on `shard`, with the scaled sum of its gradients.
     pub(super) fn of(
         &mut self,
         step: &TableStep,

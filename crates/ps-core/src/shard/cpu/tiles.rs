@@ -10,8 +10,8 @@ use crate::shard::backend::TableStep;
 use crate::table::{Column, Record, Sink, Table, TableCopy};
 use crate::validate::{Part, States, ValidatedRead};
 
-/// Each record is a tile of weights followed by its optimizer state. A step finishes a tile (mean,
-/// update, copies out) while it is in the cache, so main memory is crossed once.
+/// Each record is a tile of weights followed by its optimizer state. A step finishes a tile (gradient mean, update,
+/// copies for reads) while it is in the cache, so it makes one pass over main memory.
 #[derive(Debug)]
 pub(super) struct Tiles {
     /// The bytes of a whole tile's weights.
@@ -52,7 +52,7 @@ impl Tiles {
         }
     }
 
-    /// Returns how many weights were left unchanged to keep them finite.
+    /// Applies an optimizer step and fills `reads`. Returns how many weights were left unchanged to keep them finite.
     pub(super) fn step<T: Float>(
         &mut self,
         kernel: Kernel<T>,

@@ -1,4 +1,4 @@
-//! Orders a shard's rows by when they were last written, so that the expired ones are found at once.
+//! Orders a shard's rows by their last write, so that expired rows are found without a scan.
 
 use crate::memory::Slabs;
 
@@ -13,7 +13,7 @@ pub(super) struct ExpiryQueue {
     pub(super) versions: Slabs,
     oldest: u32,
     newest: u32,
-    /// Rows that are loaded come in any order of age.
+    /// Whether the list is in order of age. Loading breaks the order, since rows arrive in any order.
     is_sorted: bool,
 }
 
@@ -35,7 +35,7 @@ impl ExpiryQueue {
         }
     }
 
-    /// Makes `slot` the newest. It is either known, or the next one.
+    /// Marks `slot` as the most recently written. It must be an existing slot, or the next new slot.
     pub(super) fn touch(&mut self, slot: usize, version: u64) {
         self.is_sorted &=
             self.newest == NONE || self.versions.word(self.newest as usize) <= version;
@@ -52,7 +52,7 @@ impl ExpiryQueue {
         self.append(slot as u32);
     }
 
-    /// A slot whose lifetime is over at `version`.
+    /// A slot whose row has expired at `version`, if there is one.
     pub(super) fn expired(&mut self, version: u64) -> Option<usize> {
         if !std::mem::replace(&mut self.is_sorted, true) {
             let mut slots: Vec<u32> = (0..self.links.len() as u32).collect();

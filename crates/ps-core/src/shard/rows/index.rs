@@ -7,15 +7,15 @@ use crate::memory::{Block, Slabs};
 use crate::table::{Column, RowCounts, Sink, Table, TableCopy};
 use crate::validate::ValidatedScan;
 
-/// The keys of one shard's records of a table, and their ages if they expire. Slots count from 0
-/// without gaps, so that a backend can keep whatever belongs to them in an array.
+/// The keys of one shard's rows of a table, and their ages if rows expire. Slots count from 0 without gaps, so that a
+/// backend can keep each row's data in an array.
 #[derive(Debug)]
 pub struct RowIndex {
     slots: SlotMap,
     keys: Slabs,
     expiry_queue: Option<ExpiryQueue>,
-    /// For the first slots, whether a step has left weights of the row unchanged to keep them finite. No
-    /// later slot has diverged.
+    /// For each slot, whether its row has diverged: a step left some weights unchanged to keep them finite. Slots past
+    /// the end have not diverged.
     diverged: Vec<bool>,
     diverged_count: u64,
 }
@@ -43,7 +43,7 @@ impl RowIndex {
         self.len() == 0
     }
 
-    /// For [`Table::count_rows`].
+    /// The numbers of stored and diverged rows, for [`Table::count_rows`].
     pub fn counts(&self) -> RowCounts {
         RowCounts { stored: self.len() as u64, diverged: self.diverged_count }
     }
@@ -53,7 +53,7 @@ impl RowIndex {
         self.diverged.get(slot) == Some(&true)
     }
 
-    /// Changes that.
+    /// Marks or unmarks the row in `slot` as diverged.
     pub fn set_diverged(&mut self, slot: usize, has_diverged: bool) {
         if self.has_diverged(slot) == has_diverged {
             return;
@@ -79,7 +79,7 @@ impl RowIndex {
         self.slots.get(key)
     }
 
-    /// The slot of each of `keys`. The cache misses of the look-ups overlap.
+    /// The slot of each of `keys`. Look-ups are prefetched, so that their cache misses overlap.
     pub fn find_all(
         &self,
         keys: impl Iterator<Item = u64> + Clone,
@@ -93,7 +93,8 @@ impl RowIndex {
         })
     }
 
-    /// The slot of a key that `version` writes, and whether it is new. A new key takes the next slot of `storage`.
+    /// Records that `version` writes `key`. Returns the key's slot, and whether the key is new. A new key takes the
+    /// next slot of `storage`.
     pub fn write<'a>(
         &mut self,
         table: &Table,
@@ -125,7 +126,7 @@ impl RowIndex {
         }
     }
 
-    /// A slot whose lifetime is over at `version`.
+    /// A slot whose row has expired at `version`, if there is one.
     pub(super) fn expired(&mut self, version: u64) -> Option<usize> {
         self.expiry_queue.as_mut()?.expired(version)
     }

@@ -1,4 +1,4 @@
-//! The life of a row in a shard, whichever backend holds its values.
+//! Indexes, initializes, expires and removes a shard's rows, whichever backend holds their values.
 
 mod expiry;
 mod index;

@@ -1,7 +1,7 @@
 //! A hash table from keys to slots, whose look-ups can be prefetched.
 //!
-//! Among millions of rows each look-up misses the cache, and `hashbrown` does not say where it will
-//! look. Here that is one line, known from the key alone. See `cargo bench --bench rows`.
+//! Among millions of rows each look-up misses the cache, and `hashbrown` does not expose the address that it will
+//! probe. Here the key alone gives the cache line. See `cargo bench --bench rows`.
 
 use std::mem;
 
@@ -14,14 +14,14 @@ use crate::memory::Aligned;
 /// Linear probing, in a table that is from half to three quarters full while it grows.
 #[derive(Debug)]
 pub(super) struct SlotMap {
-    /// Its entries, of which at least one is vacant.
+    /// The entries. At least one is vacant, so every probe ends.
     room: Aligned,
     capacity: usize,
     len: usize,
     salt: u64,
 }
 
-/// Zeros are a vacant one.
+/// An entry of all zeros is vacant.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C, packed(4))]
 struct Entry {
@@ -39,7 +39,7 @@ impl Entry {
 
 impl SlotMap {
     pub(super) fn new(seed: u64) -> Self {
-        // Keys were routed here by their hash, so this one must be another.
+        // Keys were routed to this shard by a hash, so this map needs an independent hash.
         let salt = seed::derive_named(seed, "slots");
         Self {
             room: Aligned::zeros(LEAST_ENTRIES * size_of::<Entry>()),
@@ -73,11 +73,11 @@ impl SlotMap {
         }
     }
 
-    /// `key` must be there.
+    /// Requires that `key` is present.
     pub(super) fn remove(&mut self, key: u64) {
         let mut gap = self.place(key);
         assert!(self.entries()[gap].slot().is_some());
-        // Later entries move back into the gap, unless that would put them before their home.
+        // Later entries move back into the gap, unless that would put them before their home position.
         let mut place = self.after(gap);
         while self.entries()[place].slot().is_some() {
             let entry = self.entries()[place];
@@ -93,7 +93,7 @@ impl SlotMap {
         }
     }
 
-    /// Where `key` is, or else would be put.
+    /// The index of the entry that holds `key`, or of the vacant entry where it would go.
     #[inline]
     fn place(&self, key: u64) -> usize {
         let mut place = self.home(key);
@@ -117,7 +117,7 @@ impl SlotMap {
         if from <= to { to - from } else { to + self.capacity - from }
     }
 
-    /// Makes the table half full. Homes keep their order, so both tables are crossed front to back.
+    /// Resizes the table to be half full. Home positions keep their order, so both tables are traversed sequentially.
     fn refit(&mut self) {
         self.capacity = LEAST_ENTRIES.max(2 * self.len);
         let old = mem::replace(&mut self.room, Aligned::zeros(self.capacity * size_of::<Entry>()));

@@ -1,4 +1,4 @@
-//! The life of a row, written once for every backend: its first value, edits, expiry and removal.
+//! Implements a row's life cycle once for every backend: initialization, edits, expiry and removal.
 
 use super::RowIndex;
 use crate::table::{RowCounts, Table};
@@ -6,7 +6,8 @@ use crate::validate::EditOp;
 
 /// Where a backend keeps the values of one shard's rows. Slots are those of the table's [`RowIndex`].
 ///
-/// A backend may put the writes off, and then run them in the order of these methods.
+/// A backend may defer the writes, and then run them grouped by method, in the order in which the methods are declared
+/// here.
 pub trait RowStorage<'a> {
     /// Adds the next slot, with unspecified values.
     fn push(&mut self, table: &Table);
@@ -14,7 +15,7 @@ pub trait RowStorage<'a> {
     /// Removes `slot`, and gives its number to the last slot.
     fn swap_remove(&mut self, slot: usize);
 
-    /// Gives a new row its [first value](Table::first_row), and fresh optimizer state.
+    /// Gives a new row its [initial value](Table::first_row), and fresh optimizer state.
     fn initialize(&mut self, table: &Table, slot: usize, key: u64);
 
     /// Sets a row's weights, and gives it fresh optimizer state.
@@ -27,13 +28,13 @@ pub trait RowStorage<'a> {
     fn set_state(&mut self, slot: usize, state: &'a [f32]);
 }
 
-/// Makes one version's changes to one shard's rows, and keeps their index and their storage in step.
+/// Applies one version's changes to one shard's rows, and keeps their index and their storage consistent.
 #[derive(Debug)]
 pub struct RowWriter<'w, S> {
     table: &'w Table,
     version: u64,
     index: &'w mut RowIndex,
-    /// The backend steps the rows in here.
+    /// The rows' values, on which the backend runs its optimizer step.
     pub storage: &'w mut S,
     before: RowCounts,
 }
@@ -49,8 +50,8 @@ impl<'w, 'a, S: RowStorage<'a>> RowWriter<'w, S> {
         Self { table, version, before: index.counts(), index, storage }
     }
 
-    /// The slot of a row that is about to be stepped or partly set. A row that is not stored gets its first value.
-    /// A caller that has looked the key up ahead passes the slot as `known`.
+    /// The slot of a row that is about to be stepped or partly set. A row that is not stored yet is initialized. A
+    /// caller that has already looked the key up passes the slot as `known`.
     #[inline]
     pub fn store(&mut self, key: u64, known: Option<usize>) -> usize {
         if let Some(slot) = known {
@@ -64,7 +65,7 @@ impl<'w, 'a, S: RowStorage<'a>> RowWriter<'w, S> {
         slot
     }
 
-    /// Records that a step has left weights of a row unchanged to keep them finite.
+    /// Marks a row as diverged: a step has left some of its weights unchanged to keep them finite.
     pub fn mark_diverged(&mut self, slot: usize) {
         self.index.set_diverged(slot, true);
     }
@@ -77,7 +78,7 @@ impl<'w, 'a, S: RowStorage<'a>> RowWriter<'w, S> {
                 for (key, values) in rows.rows(shard) {
                     let (slot, _) = self.index.write(table, key, self.version, self.storage);
                     self.index.set_diverged(slot, false);
-                    // Only a borrower's rows come with their optimizer state.
+                    // Only `Trained` rows come with their optimizer state.
                     let (weights, state) = values.split_at(table.record_len());
                     self.storage.reset(table, slot, weights);
                     if !state.is_empty() {
