@@ -11,15 +11,15 @@ use ps_core::{
 
 use crate::server::ParameterServer;
 
-/// The messages that may wait in one mailbox, beyond which senders block.
+/// How many messages may wait in one mailbox before senders block.
 const CAPACITY: usize = 64;
 /// How long an answer waits for room in its reply channel before it is dropped.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A message to the table that a [sender](ParameterServer::sender) is bound to.
 ///
-/// Messages are validated and applied like any other request, in the order in which they arrive.
-/// Give each reply channel room for its answer. One that has been dropped harms nobody.
+/// Messages are validated and applied like any other request, in the order in which they arrive. Give each reply
+/// channel room for its answer. Dropping the receiver of a reply channel is harmless.
 ///
 /// ```
 /// use std::sync::Arc;
@@ -43,34 +43,34 @@ const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 pub enum ParameterServerMsg {
     /// Applies a gradient with the table's optimizer.
     PushGradient {
-        /// Who computed it.
+        /// The worker that computed the gradient.
         worker: WorkerId,
-        /// The version that it was computed from.
+        /// The table version that the gradient was computed from.
         worker_version: Version,
-        /// Its values.
+        /// The gradient's values.
         gradient: Tensor,
-        /// Gets the table's new version.
+        /// Receives the table's new version.
         reply: Sender<Result<Version>>,
     },
     /// Reads the table.
     PullWeights {
-        /// Who is asking.
+        /// The worker that pulls.
         worker: WorkerId,
-        /// Gets the weights and their version.
+        /// Receives the weights and their version.
         reply: Sender<Result<(Tensor, Version)>>,
     },
     /// Asks for the statistics of the whole server.
     Stats {
-        /// Gets them, or is dropped if the server has stopped.
+        /// Receives the statistics, or is dropped if the server has stopped.
         reply: Sender<ParameterServerStats>,
     },
 }
 
 impl ParameterServer {
-    /// A channel to the dense table `table`. The server lives for as long as any clone of it does.
+    /// Opens a channel to the dense table `table`. The server lives for as long as any clone of the sender does.
     ///
-    /// Those who use it never join, so the server must be async. Pushes take the table's own learning
-    /// rate, which is 0.001 for the tables of [`new`](Self::new).
+    /// Senders are guests that never join, so the server must be async. Pushes use the table's own learning rate, which
+    /// is 0.001 for the tables that [`new`](Self::new) creates.
     pub fn sender(
         self: &Arc<Self>,
         table: impl Into<TableName>,
@@ -125,6 +125,6 @@ impl ParameterServer {
 }
 
 fn answer<T>(reply: &Sender<T>, value: T) {
-    // Nobody is listening, which is the sender's own affair.
+    // A reply channel that is closed or stays full only loses its own answer.
     let _ = reply.send_timeout(value, REPLY_TIMEOUT);
 }

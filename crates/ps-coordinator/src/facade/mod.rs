@@ -1,4 +1,5 @@
-//! Simpler interfaces over a server, for programs that need no `ps-worker` client.
+//! Interfaces for programs that need no `ps-worker` client: the simple API and the mailbox, which wrap a server, and
+//! [`DistributedCoordinator`], which merges models without one.
 
 mod distributed;
 mod mailbox;

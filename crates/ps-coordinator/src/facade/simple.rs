@@ -1,4 +1,4 @@
-//! The short way in: a list of dense tensors, with no client and no lease.
+//! The simple API: a model as a list of dense tensors, with no client and no lease.
 
 use ps_core::{
     Consistency, Error, GradientUpdate, Pull, Push, Rates, Read, Request, Response, Result, Sgd,
@@ -8,7 +8,7 @@ use ps_core::{
 use crate::server::{ParameterServer, ServerBuilder};
 
 impl ParameterServer {
-    /// An async server with one plain SGD table for each tensor, named "0", "1" and so on.
+    /// Starts an async server with one plain SGD table for each tensor, named "0", "1" and so on.
     ///
     /// ```
     /// use ps_coordinator::ParameterServer;
@@ -26,7 +26,8 @@ impl ParameterServer {
         Self::builder().start_with(initial_parameters)
     }
 
-    /// The tensors that the server was started with, all from one moment, and their versions.
+    /// Pulls the current weights of the tensors that the server was started with, and their versions. The result is
+    /// consistent: it never shows half of an update.
     pub fn get_parameters(
         &self,
         worker: impl Into<WorkerId>,
@@ -38,9 +39,10 @@ impl ParameterServer {
         Ok(pulled.weights.into_iter().map(|weights| (weights.values, weights.version)).unzip())
     }
 
-    /// Steps all of those tensors at once or none of them, and returns their new versions.
+    /// Applies one optimizer step to all of the server's initial tensors, or to none of them, and returns their new
+    /// versions.
     ///
-    /// `versions` are the ones that `gradients` were computed from.
+    /// `versions` are the table versions that `gradients` were computed from.
     pub fn update_parameters(
         &self,
         worker: impl Into<WorkerId>,
@@ -65,7 +67,7 @@ impl ParameterServer {
         self.push_as_guest(&worker, updates.collect())
     }
 
-    /// How many steps have been applied.
+    /// The global step: how many optimizer steps the server has applied.
     pub fn get_global_step(&self) -> Result<u64> {
         Ok(self.stats()?.version)
     }

@@ -1,8 +1,8 @@
-//! The server's own time, which stands still while the process is frozen.
+//! The server's clock, which does not advance while the process is frozen.
 //!
-//! A server that was stopped, swapped out or migrated could not listen meanwhile, so that time must not count
-//! against a lease or a deadline. Whoever waits on this clock reads it at every tick, and a longer gap between
-//! two readings counts as a short one.
+//! A server that was suspended, swapped out or migrated could not receive heartbeats meanwhile, so that time must not
+//! count against a lease or a deadline. Every thread that waits on this clock reads it once a tick, so a much longer
+//! gap between two readings means a freeze, and is capped.
 
 use std::time::{Duration, Instant};
 
@@ -15,12 +15,12 @@ const TICKS_A_GAP: u32 = 4;
 #[derive(Debug)]
 pub(crate) struct Clock {
     tick: Duration,
-    /// When it was last read, and what it said.
+    /// The instant of the last reading, and the clock's time at that reading.
     reading: Mutex<(Instant, Duration)>,
 }
 
 impl Clock {
-    /// A clock on which a freeze of any length takes at most a quarter of `shortest_wait`.
+    /// Creates a clock on which a freeze of any length counts as at most a quarter of `shortest_wait`.
     pub(crate) fn new(shortest_wait: Duration) -> Self {
         Self {
             tick: LONGEST_TICK.min(shortest_wait / 4 / TICKS_A_GAP),
@@ -28,13 +28,13 @@ impl Clock {
         }
     }
 
-    /// The time that the process has been running since this was made.
+    /// How long the process has been running since the clock was created.
     pub(crate) fn now(&self) -> Duration {
         let mut reading = self.reading.lock();
         self.advance(&mut reading, Instant::now())
     }
 
-    /// How long to sleep before the next reading, on the way to `deadline`.
+    /// How long a thread that waits for `deadline` may sleep before it must read the clock again.
     pub(crate) fn nap(&self, deadline: Duration) -> Duration {
         deadline.saturating_sub(self.now()).min(self.tick)
     }

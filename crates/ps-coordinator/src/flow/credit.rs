@@ -10,6 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::Clock;
 
+/// A fair semaphore that limits both the number of requests and their bytes.
 #[derive(Debug)]
 pub(crate) struct Credit {
     most_requests: usize,
@@ -21,7 +22,7 @@ pub(crate) struct Credit {
 struct State {
     requests: usize,
     bytes: u64,
-    /// First come, first served, so that small requests cannot starve a large one.
+    /// The waiting threads, served in order of arrival so that small requests cannot starve a large one.
     queue: VecDeque<Thread>,
 }
 
@@ -38,14 +39,14 @@ impl Credit {
         Arc::new(Self { most_requests, most_bytes, state: Mutex::default() })
     }
 
-    /// Waits for room for one request of `bytes`, until `deadline`.
+    /// Waits for credit for one request of `bytes`. Returns `None` if `deadline` passes first.
     pub(crate) fn take(
         self: &Arc<Self>,
         bytes: u64,
         clock: &Clock,
         deadline: Duration,
     ) -> Option<Permit> {
-        // A request larger than all the credit goes in alone.
+        // A request that exceeds the whole byte limit is admitted once no other request has credit.
         let fits = |state: &State| {
             state.requests == 0
                 || (state.requests < self.most_requests && state.bytes + bytes <= self.most_bytes)
@@ -71,7 +72,7 @@ impl Credit {
     }
 }
 
-/// The credit of one request, given back when dropped.
+/// The credit of one request, which is returned when the permit is dropped.
 #[derive(Debug)]
 pub(crate) struct Permit {
     credit: Arc<Credit>,
@@ -80,7 +81,7 @@ pub(crate) struct Permit {
 }
 
 impl Permit {
-    /// Gives the credit back for as long as the request is held.
+    /// Returns the credit while the sequencer holds the request, so that the requests it waits for can get in.
     pub(crate) fn suspend(&mut self) {
         if std::mem::replace(&mut self.counted, false) {
             let mut state = self.credit.state.lock();
@@ -90,7 +91,7 @@ impl Permit {
         }
     }
 
-    /// Takes it again without waiting. Any overdraft keeps new callers out until it is repaid.
+    /// Takes the credit again without waiting. If that exceeds the limits, new callers wait until usage falls.
     pub(crate) fn resume(&mut self) {
         if !std::mem::replace(&mut self.counted, true) {
             let mut state = self.credit.state.lock();

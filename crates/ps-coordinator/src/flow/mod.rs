@@ -1,4 +1,4 @@
-//! What the server's threads share: the clock, limits on queued work, and reply handles.
+//! What the server's threads share: the clock, back-pressure, reply handles, scoped threads and error reporting.
 
 mod clock;
 mod credit;

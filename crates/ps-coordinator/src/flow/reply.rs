@@ -1,4 +1,4 @@
-//! A caller who is owed exactly one answer.
+//! The handle through which a caller gets exactly one answer.
 
 use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
@@ -11,7 +11,7 @@ use super::Permit;
 pub(crate) struct ReplyHandle {
     reply: Option<Reply>,
     permit: Permit,
-    /// A held request keeps its memory, although it gives its credit back.
+    /// A held request returns its credit, but keeps its memory reserved until it is answered.
     _memory: Reservation,
 }
 
@@ -27,7 +27,7 @@ impl ReplyHandle {
     fn send(&mut self, result: Result<Response>) {
         self.permit.suspend();
         if let Some(reply) = self.reply.take() {
-            // The reply is the caller's code: its bugs must not stop the server for everyone else.
+            // The callback is the caller's code, so a panic in it must not stop the server for other callers.
             let _ = panic::catch_unwind(AssertUnwindSafe(|| reply(result)));
         }
     }
@@ -43,7 +43,7 @@ impl Waiter for ReplyHandle {
     }
 }
 
-/// Even a bug that loses a request leaves nobody waiting.
+/// Keeps the promise that every wait ends: even if a bug loses a request, its caller gets an error.
 impl Drop for ReplyHandle {
     fn drop(&mut self) {
         if self.reply.is_some() {

@@ -1,15 +1,15 @@
-//! Threads that last for one piece of work.
+//! Runs one parallel computation on threads that end with it.
 
 use std::num::NonZero;
 use std::thread;
 
 use ps_core::Threads;
 
-/// Runs work on the caller's thread, and on as many new ones as make up this number.
+/// Runs work on this many threads: the caller's own, and new ones for the rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ScopedThreads(pub NonZero<usize>);
 
-/// One for each core.
+/// One thread for each core.
 impl Default for ScopedThreads {
     fn default() -> Self {
         Self(thread::available_parallelism().unwrap_or(NonZero::<usize>::MIN))
@@ -20,7 +20,7 @@ impl Threads for ScopedThreads {
     fn run(&self, work: &(dyn Fn() + Sync)) {
         thread::scope(|scope| {
             for _ in 1..self.0.get() {
-                // The others take over the share of a thread that cannot be started.
+                // If a thread cannot be started, the remaining threads take over its share.
                 let _ = ps_thread::spawn_scoped(scope, "helper", work);
             }
             work();

@@ -1,9 +1,9 @@
-//! Reports what goes wrong where no request can carry the error.
+//! Reports errors that belong to no request: failures at startup, and warnings from background threads.
 
 use ps_core::advanced::BackendError;
 use ps_core::{Error, Result};
 
-/// Makes sure that someone hears of trouble that no caller is waiting for.
+/// Logs a warning through `tracing`, or to standard error if no subscriber is installed.
 pub(crate) fn warn(message: impl std::fmt::Display) {
     if tracing::dispatcher::get_default(tracing::Dispatch::is::<tracing::subscriber::NoSubscriber>)
     {
@@ -16,7 +16,7 @@ pub(crate) fn warn(message: impl std::fmt::Display) {
     }
 }
 
-/// A backend's failure while the server starts.
+/// Converts the error of a backend that failed while the server was starting.
 pub(crate) fn backend_error(error: BackendError) -> Error {
     error.downcast().map_or_else(cannot_start, |error| *error)
 }

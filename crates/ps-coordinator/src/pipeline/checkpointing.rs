@@ -1,4 +1,5 @@
-//! The thread that takes checkpoints, one at a time: on request, on a timer, and at the end.
+//! The checkpointer's thread, which writes one checkpoint at a time: on request, on a timer, when the journal has grown
+//! by its limit, and when the server is dropped.
 
 use std::sync::Arc;
 
@@ -15,14 +16,14 @@ pub(crate) struct Checkpointing {
     pub(crate) inbox: Sender<Message>,
     pub(crate) requests: Receiver<ReplyHandle>,
     pub(crate) journal_has_grown: Receiver<()>,
-    /// Up to this many decisions, only a request is a reason for this run's first checkpoint.
+    /// While the log has only this many records, this run writes its first checkpoint only on request.
     pub(crate) saved_decisions: u64,
-    /// This run's latest checkpoint, and how many decisions it holds.
+    /// This run's latest checkpoint, and how many log records it covers.
     pub(crate) latest: Option<(Checkpointed, u64)>,
 }
 
 impl Checkpointing {
-    /// Runs until the server is dropped, and then has the sequencer end too.
+    /// Runs until the server is dropped, then writes the last checkpoint and tells the sequencer's thread to exit.
     pub(crate) fn run(mut self, health: &Health) {
         let mut goes_on = true;
         while goes_on {
@@ -56,7 +57,7 @@ impl Checkpointing {
         let _ = self.inbox.try_send(Message::Exit);
     }
 
-    /// If nothing has changed, the latest checkpoint is as good as a new one.
+    /// Writes a checkpoint, or returns the latest one if nothing has changed since. Returns `None` if none is needed.
     fn take(&mut self, is_requested: bool) -> Result<Option<Checkpointed>> {
         let (sender, plan) = bounded(1);
         self.send(Message::CheckpointPlan(sender));

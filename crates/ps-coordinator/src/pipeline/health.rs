@@ -1,4 +1,4 @@
-//! How far the server has come, whether it is still running, and if not, why.
+//! Tracks the server's log positions, whether it has stopped or failed, and why.
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, OnceLock};
@@ -41,13 +41,13 @@ impl Health {
 
     pub(crate) fn stop(&self, error: Error) {
         if self.stopped.set(error.clone()).is_ok() {
-            // The inbox keeps a place for this one message. If it is closed, nobody is left to tell.
+            // The inbox reserves a slot for this message. If the inbox is closed, the sequencer has already exited.
             let _ = self.inbox.try_send(Message::Stop(error));
         }
     }
 
-    /// Runs `work` for the thread called `name`. An error or a panic fails the whole server, and
-    /// after that no work is run.
+    /// Runs `work` on behalf of the thread called `name`, unless the server has failed. An error or a panic fails the
+    /// whole server.
     pub(crate) fn guard(
         &self,
         name: impl std::fmt::Display,
@@ -58,7 +58,7 @@ impl Health {
         }
     }
 
-    /// The same for work that must go on after another's failure. Returns whether it went well.
+    /// Like [`guard`](Self::guard), but runs `work` even after the server has failed. Returns whether `work` succeeded.
     pub(crate) fn watch(
         &self,
         name: impl std::fmt::Display,
@@ -79,7 +79,7 @@ impl Health {
     }
 }
 
-/// What a service may know of one run of a server.
+/// The [`Vitals`] of one run of a server, which a network service reads.
 pub(crate) struct Run {
     pub(crate) epoch: Epoch,
     pub(crate) recovered: Vec<Position>,

@@ -1,5 +1,6 @@
-//! The journal's thread: keeps orders from being answered until their records, and all earlier ones, are
-//! synced. All that arrive during one sync share the next. The shards work on them meanwhile.
+//! The journal's thread, which keeps the promise that what was acknowledged survives a crash: no work is answered until
+//! its log record and all earlier ones are synced. Records that arrive during one sync share the next (group commit).
+//! The shards run the work meanwhile.
 
 use std::iter;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use super::shard::release;
 use crate::flow::ReplyHandle;
 use crate::storage::Journal;
 
-/// `has_grown` asks for a checkpoint.
+/// Journals the work in `queue`. A message on `has_grown` asks the checkpointer for a checkpoint.
 pub(crate) fn run(
     mut journal: Journal,
     queue: &Receiver<Arc<ShardWork<ReplyHandle>>>,

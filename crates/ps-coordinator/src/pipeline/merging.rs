@@ -1,4 +1,5 @@
-//! The merger's thread, which keeps a round's long merge from delaying the sequencer's heartbeats.
+//! The merger's thread, which merges each round's updates so that a long merge does not keep the sequencer from
+//! handling heartbeats.
 
 use crossbeam_channel::Receiver;
 use ps_core::advanced::ShardWork;

@@ -1,4 +1,4 @@
-//! Starts a server's threads, connects them, and ends them.
+//! Starts a server's threads, connects them with bounded queues, and joins them at the end.
 //!
 //! ```text
 //! callers ──> sequencer ──> merger, in rounds ──┬──> shards
@@ -31,11 +31,11 @@ use self::sequencing::{Machine, Message, Sequencing};
 use crate::flow::{Clock, ReplyHandle};
 use crate::storage::Opened;
 
-/// Requests such as heartbeats and `Stats` have this much credit of their own, so that they get
-/// through when tensors have taken all the rest. So do those for checkpoints.
+/// Control requests, such as heartbeats and `Stats`, have credit of their own, so that they get through when tensors
+/// have taken all other credit. So do checkpoint requests.
 pub(crate) const CONTROL_REQUESTS: usize = 256;
 pub(crate) const CHECKPOINT_REQUESTS: usize = 64;
-/// For `Wake`, `Stop`, `Exit` and the checkpointer's message.
+/// The inbox slots reserved for `Wake`, `Stop`, `Exit` and the checkpointer's message.
 const OWN_MESSAGES: usize = 4;
 
 #[derive(Debug)]
@@ -55,8 +55,9 @@ impl Pipeline {
     ) -> Result<Self> {
         let limits = &config.limits;
         let most_messages = limits.queue_requests + CONTROL_REQUESTS + OWN_MESSAGES;
-        // Every held request may be admitted at once, on top of those that have credit. A push whose
-        // pull was held makes two orders, and so may a request that changes who is a member.
+        // The queues are sized so that no send blocks. Every held request may be admitted at once, on top of the
+        // requests that have credit. A push whose pull was held yields two `ShardWork`s, and so may a request that
+        // changes the membership.
         let most_queued = 2 * (most_messages + limits.held_pulls + 2 * limits.workers);
         let (inbox, messages) = bounded(most_messages);
         let health = Arc::new(Health::new(inbox.clone()));
@@ -127,7 +128,7 @@ impl Pipeline {
 
     fn spawn(&mut self, name: &str, run: impl FnOnce(&Health) + Send + 'static) -> Result<()> {
         let (health, thread) = (self.health.clone(), format!("ps-{name}"));
-        // A thread that dies must stop the server, wherever it panics.
+        // A panic anywhere in a thread must stop the server, or callers would wait on a dead thread.
         let watched = move || {
             health.watch(thread, || {
                 run(&health);
@@ -142,11 +143,12 @@ impl Pipeline {
 impl Drop for Pipeline {
     fn drop(&mut self) {
         self.stop();
-        // A checkpointer sends this itself, after its last checkpoint.
+        // If there is a checkpointer, it sends `Exit` after its last checkpoint.
         if self.checkpointer.take().is_none() {
             let _ = self.sequencing.inbox.try_send(Message::Exit);
         }
-        // A reply may own the last reference, and so drop the server on one of its own threads.
+        // A reply callback may own the last reference to the server, and so drop it on one of these threads, which
+        // cannot join itself.
         if self.threads.iter().all(|thread| thread.thread().id() != thread::current().id()) {
             self.threads.drain(..).for_each(|thread| drop(thread.join()));
         }

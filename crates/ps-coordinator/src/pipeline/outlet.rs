@@ -1,4 +1,4 @@
-//! The way from one thread of the server to the next, which keeps orders in their sequence.
+//! Passes work from one stage of the pipeline to the next, in the order of the log.
 
 use std::sync::Arc;
 
@@ -13,9 +13,10 @@ const BOUNDED: &str = "credit bounds the orders in a queue";
 
 #[derive(Debug)]
 pub(crate) enum Outlet {
-    /// A thread that works on each order before the shards do.
+    /// A thread that processes all work before the shards do, such as the merger.
     Stage(Sender<Box<ShardWork<ReplyHandle>>>),
-    /// The shards run an order while the journal writes it. The last of them to let go of it answers.
+    /// The shards run the work while the journal writes its record. The last thread to release the work answers its
+    /// callers.
     Shards { shards: Vec<Queue>, journal: Option<Queue> },
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use ps_core::advanced::ShardWork;
 
-/// How far a server's log has come. Each position counts records over all runs of the server.
+/// The positions in a server's log. Each position counts log records over all runs of the server.
 ///
 /// - `applied <= durable <= decided`, and no position ever falls.
 /// - No answer reveals a record beyond `durable`. So what was acknowledged survives a crash.
@@ -15,9 +15,9 @@ use ps_core::advanced::ShardWork;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LogPositions {
-    /// The sequencer has committed these records, and nothing can refuse them any more.
+    /// The sequencer has committed this many records, which can no longer be refused.
     pub decided: u64,
-    /// The journal has synced these records. Without a journal nothing is waited for, and this follows `decided`.
+    /// The journal has synced this many records. Without a journal, this position follows `decided`.
     pub durable: u64,
     /// The end of the latest record that is durable, has been run by all of its shards, and has been answered. An
     /// earlier record may still be running on other shards.

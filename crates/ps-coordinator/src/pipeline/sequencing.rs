@@ -1,7 +1,7 @@
-//! Feeds the state machine, and passes its orders on.
+//! Drives the sequencer's state machine, and passes its work on to the shards.
 //!
-//! A caller who finds it idle does that itself, which spares a small request one thread's waking.
-//! The sequencer's own thread takes the requests of those who find it busy, and keeps the deadlines.
+//! A caller that finds the sequencer idle drives it on the caller's own thread, which saves a small request one thread
+//! wake-up. The sequencer's thread handles the requests that found it busy, and enforces the deadlines.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
@@ -19,24 +19,24 @@ use crate::storage::CheckpointPlan;
 #[derive(Debug)]
 pub(crate) enum Message {
     Request(Box<ValidatedCall>, ReplyHandle),
-    /// A caller has left a deadline before the thread's alarm.
+    /// A caller's request set a deadline that is earlier than the thread's alarm.
     Wake,
     Stop(Error),
-    /// The checkpointer asks whether there is anything to write, and then for the cut.
+    /// The checkpointer asks for a plan, to see whether there is anything to write, before it requests the snapshot.
     CheckpointPlan(Sender<CheckpointPlan>),
     SnapshotRequest(SnapshotRequest),
-    /// The server has been dropped, so nothing follows.
+    /// The server has been dropped, so this is the last message.
     Exit,
 }
 
 /// What callers share with the sequencer's thread.
 #[derive(Debug)]
 pub(crate) struct Sequencing {
-    /// Empty before the thread runs, after it has ended, and after a panic.
+    /// `None` before the thread starts, after it has ended, and after a panic.
     machine: Mutex<Option<Machine>>,
     pub(crate) inbox: Sender<Message>,
     pub(crate) clock: Clock,
-    /// The requests sent to the inbox and not yet handled. None may be overtaken.
+    /// How many requests were sent to the inbox and are not yet handled. No later request may overtake them.
     queued: AtomicUsize,
 }
 
@@ -44,7 +44,7 @@ pub(crate) struct Sequencing {
 pub(crate) struct Machine {
     pub(crate) sequencer: Sequencer<ReplyHandle>,
     pub(crate) outlet: Outlet,
-    /// When the thread wakes by itself, at the latest.
+    /// The latest time at which the sequencer's thread wakes without a message.
     pub(crate) alarm: Duration,
 }
 
@@ -53,7 +53,8 @@ impl Sequencing {
         Self { machine: Mutex::new(None), inbox, clock, queued: AtomicUsize::new(0) }
     }
 
-    /// It never waits for the machine, so a reply that runs within it may make a request.
+    /// Handles `request` on this thread if the sequencer is idle, and queues it otherwise. Never blocks on the lock, so
+    /// a reply callback that runs under the lock may submit a request.
     pub(crate) fn send(&self, request: ValidatedCall, reply: ReplyHandle, health: &Health) {
         let is_idle = |machine: &Machine| {
             self.queued.load(SeqCst) == 0
@@ -70,27 +71,28 @@ impl Sequencing {
         drive(&mut machine, health, |machine| {
             machine.sequencer.handle_request(self.clock.now(), request, reply);
             if machine.deadline() < machine.alarm {
-                // The inbox was empty, and keeps a place for this one message.
+                // The inbox was empty, and reserves a slot for this message.
                 let _ = self.inbox.try_send(Message::Wake);
             }
         });
     }
 
-    /// Does nothing if the machine is busy, since the caller may be running within it.
+    /// Has held requests copy any memory that their callers want back. Does nothing if the sequencer is locked, since
+    /// the caller may be a reply callback that runs under the lock.
     pub(crate) fn release_memory(&self) {
         if let Some(Some(machine)) = self.machine.try_lock().as_deref_mut() {
             machine.sequencer.release_memory();
         }
     }
 
-    /// The life of the sequencer's thread.
+    /// The main loop of the sequencer's thread.
     pub(crate) fn run(&self, machine: Machine, messages: &Receiver<Message>, health: &Health) {
         let mut alarm = machine.alarm;
         *self.machine.lock() = Some(machine);
         loop {
             let first = messages.recv_timeout(self.clock.nap(alarm)).ok();
             let (mut machine, now) = (self.machine.lock(), self.clock.now());
-            // A lease is judged only after the heartbeats that came in time for it.
+            // Queued messages come before a due timeout, so that no lease expires whose heartbeat arrived in time.
             let is_due = machine.as_ref().is_some_and(|machine| machine.deadline() <= now);
             let arrived = messages.try_iter().take(if is_due { messages.len() } else { 0 });
             for message in first.into_iter().chain(arrived) {
@@ -114,7 +116,8 @@ impl Sequencing {
     }
 }
 
-/// Does `step` and what follows from it. A machine that panics is dropped, which answers its waiters.
+/// Runs `step`, and then the actions that the sequencer emits. After a panic the machine is dropped, which answers
+/// every waiting caller with an error.
 fn drive(place: &mut Option<Machine>, health: &Health, step: impl FnOnce(&mut Machine)) {
     let Some(machine) = place else { return };
     let is_sound = health.watch("the sequencer", || {

@@ -1,4 +1,5 @@
-//! A shard's thread: runs its orders one after another, so that every shard sees one history.
+//! A shard's thread, which runs its work in the order of the log. All shards follow one history, so a pull sees one
+//! consistent version with no lock on the weights.
 
 use std::sync::Arc;
 use std::thread;
@@ -10,7 +11,8 @@ use ps_core::advanced::{Backend, ShardWork};
 use super::health::Health;
 use crate::flow::ReplyHandle;
 
-/// Waking a thread costs more than a small order, so a shard stays awake this long from the start of one.
+/// Waking a thread costs more than a small piece of work, so a shard polls its queue until this long after the start of
+/// its latest work.
 const AWAKE: Duration = Duration::from_micros(25);
 
 pub(crate) fn run(
@@ -29,7 +31,8 @@ pub(crate) fn run(
     }
 }
 
-/// Whoever is last to let go of an order answers its callers, which saves a trip to the sequencer.
+/// Drops one reference to `work`. The last thread to do so answers the callers, so an answer follows every shard's part
+/// and the journal's sync, with no trip back to the sequencer.
 pub(crate) fn release(work: Arc<ShardWork<ReplyHandle>>, health: &Health) {
     let Some(work) = Arc::into_inner(work) else { return };
     match health.failed() {

@@ -1,4 +1,4 @@
-//! Chooses a server's settings, and starts it.
+//! Collects a server's settings, and starts the server.
 
 use ps_core::advanced::{Backend, BackendError, Config, Sequencer, SequencerSettings};
 use ps_core::{Consistency, DelayCompensation, Epoch, Limits, Result};
@@ -21,13 +21,13 @@ pub struct ServerBuilder {
 }
 
 impl ServerBuilder {
-    /// How many threads share each table. It never changes a result. Default: one a core, up to 8,
-    /// or one for a GPU.
+    /// How many threads share each table. The number never changes a result. Default: one for each core, up to 8, or
+    /// one for a GPU.
     pub fn shards(self, shards: usize) -> Self {
         Self { shards: Some(shards), ..self }
     }
 
-    /// How workers are kept in step. Default: async.
+    /// The consistency mode, which decides when workers wait for each other. Default: async.
     pub fn consistency(mut self, consistency: impl Into<Consistency>) -> Self {
         self.consistency = consistency.into();
         self
@@ -41,17 +41,18 @@ impl ServerBuilder {
         self
     }
 
-    /// Where the weights are kept and stepped. Default: the CPU.
+    /// The device that stores the weights and runs the optimizers. Default: the CPU.
     pub fn device(self, device: impl Into<Device>) -> Self {
         Self { device: device.into(), ..self }
     }
 
-    /// The folder to recover from, and to write the journal and checkpoints to. Default: none, so a crash loses all.
+    /// The folder to recover from, and to write the journal and checkpoints to. Default: none, so a crash loses
+    /// everything.
     pub fn storage(self, storage: Storage) -> Self {
         Self { storage: Some(storage), ..self }
     }
 
-    /// Recovers whatever its storage holds, and starts the server's threads.
+    /// Recovers the state in the storage folder, if there is one, and starts the server's threads.
     pub fn start(self) -> Result<ParameterServer> {
         let (device, seed) = (self.device.clone(), random()?);
         self.start_on(|shard| device.backend(shard, seed))
@@ -70,7 +71,7 @@ impl ServerBuilder {
         let mut backends: Vec<_> =
             (0..config.shards).map(backend).collect::<Result<_, _>>().map_err(backend_error)?;
         config.capabilities = backends[0].capabilities();
-        // The memory limit must also cover what the backends need.
+        // Checked again, because the memory limit must also cover what the backends need.
         config.check()?;
         let default_limit = default_memory_limit();
         config.is_journaled = self.storage.as_ref().is_some_and(|storage| storage.settings.journal);
@@ -79,7 +80,7 @@ impl ServerBuilder {
                 .map(|(sequencer, storage)| (sequencer, Some(storage)))?,
             None => (Sequencer::new(config)?, None),
         };
-        // Only now, so that whatever was stored still opens, even if it is beyond the default.
+        // The default limit applies only after recovery, so that stored state that exceeds it can still be opened.
         if config.limits.memory_bytes == u64::MAX {
             sequencer.memory().set_limit(default_limit);
         }

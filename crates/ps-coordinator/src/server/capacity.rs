@@ -1,12 +1,12 @@
-//! Finds out how much memory this process may have, and so a server's default limit.
+//! Derives a server's default memory limit from the memory that is available to the process.
 
 use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
-/// For code, stacks and the allocator's own use.
+/// Memory set aside for code, stacks and the allocator's own use.
 const OVERHEAD_BYTES: u64 = 128 << 20;
 const LEAST_LIMIT_BYTES: u64 = 16 << 20;
 
-/// Two thirds of what the process may have. Requests' headroom and a checkpoint's copies take most of the rest.
+/// Two thirds of the available memory. Headroom for requests and a checkpoint's copies take most of the rest.
 pub(crate) fn default_memory_limit() -> u64 {
     let (mut system, own) = (System::new(), sysinfo::get_current_pid().ok());
     system.refresh_memory();
@@ -23,14 +23,14 @@ pub(crate) fn default_memory_limit() -> u64 {
         .flatten()
         .map(|cgroup| cgroup.total_memory)
         .chain([system.total_memory()]);
-    // A size of 0 is one that the system does not tell.
+    // The system reports 0 for a size that it does not know.
     let capacity = bounds.filter(|&bytes| bytes > 0).chain(process.and_then(resource_room)).min();
     capacity.map_or(u64::MAX, |bytes| {
         LEAST_LIMIT_BYTES.max(bytes.saturating_sub(OVERHEAD_BYTES) / 3 * 2)
     })
 }
 
-/// What the process's resource limits still leave it.
+/// How many more bytes the process's resource limits on address space and data allow.
 #[cfg(target_os = "linux")]
 fn resource_room(process: &sysinfo::Process) -> Option<u64> {
     use rustix::process::{Resource, getrlimit};
@@ -39,9 +39,9 @@ fn resource_room(process: &sysinfo::Process) -> Option<u64> {
         getrlimit(Resource::As).current.map(|limit| limit.saturating_sub(process.virtual_memory()));
     #[cfg(target_env = "gnu")]
     if addresses.is_some() {
-        // Each further arena of glibc's allocator would reserve 64 MiB of addresses, up to eight for each core.
+        // Each extra arena of glibc's allocator would reserve 64 MiB of address space, with up to eight a core.
         #[expect(unsafe_code, reason = "glibc has no other way to set this in a running process")]
-        // SAFETY: it only sets a parameter, under the allocator's own lock.
+        // SAFETY: `mallopt` only sets a parameter, under the allocator's own lock.
         let _ = unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
     }
     let data =
@@ -49,7 +49,7 @@ fn resource_room(process: &sysinfo::Process) -> Option<u64> {
     addresses.into_iter().chain(data).min()
 }
 
-/// Other systems do not enforce these limits.
+/// Only Linux enforces the resource limits on memory.
 #[cfg(not(target_os = "linux"))]
 fn resource_room(_: &sysinfo::Process) -> Option<u64> {
     None

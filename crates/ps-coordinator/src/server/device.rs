@@ -1,4 +1,4 @@
-//! Where a server keeps its weights.
+//! Chooses between the CPU and the GPU backend for a server's shards.
 
 use ps_core::SimdLevel;
 use ps_core::advanced::{Backend, BackendError, CpuBackend};
@@ -12,14 +12,14 @@ const MOST_DEFAULT_SHARDS: usize = 8;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Device {
-    /// Main memory, and these instructions.
+    /// Main memory, with optimizer kernels for this SIMD instruction set.
     Cpu(SimdLevel),
-    /// A GPU. It needs the `gpu` feature.
+    /// A GPU. Requires the `gpu` feature.
     #[cfg(feature = "gpu")]
     Gpu(ps_gpu::Gpu),
 }
 
-/// The CPU, with the widest instructions that it has.
+/// The CPU, with the widest SIMD instructions that it supports.
 impl Default for Device {
     fn default() -> Self {
         Self::Cpu(SimdLevel::best())

@@ -1,4 +1,4 @@
-//! The running server: its threads, and the way in for callers.
+//! Configures and runs a server, which validates and admits each request on the caller's thread.
 
 mod builder;
 mod capacity;
@@ -27,17 +27,17 @@ use crate::flow::{Credit, Permit, ReplyHandle, ScopedThreads};
 use crate::pipeline::{CHECKPOINT_REQUESTS, CONTROL_REQUESTS, LogPositions, Pipeline, Run};
 use crate::storage::{Opened, Recovery};
 
-/// How often a request that waits for memory looks again.
+/// How often a request that waits for memory retries its reservation.
 const MEMORY_POLL: Duration = Duration::from_millis(2);
 
 /// A parameter server in this process: one sequencer thread, and one thread for each shard.
 ///
-/// Share it between threads in an [`Arc`]. Dropping it finishes the work that was admitted, fails
-/// the requests that were held, writes a last checkpoint if it has storage, and joins the threads.
+/// Share the server between threads in an [`Arc`]. Dropping the server finishes the work that was admitted, fails the
+/// requests that were held, writes a last checkpoint if there is storage, and joins the threads.
 #[derive(Debug)]
 pub struct ParameterServer {
     validator: Validator,
-    /// A large tensor is checked by as many threads as will apply it.
+    /// The threads that validate a large tensor: as many as there are shards to apply it.
     checkers: ScopedThreads,
     data_credit: Arc<Credit>,
     control_credit: Arc<Credit>,
@@ -47,17 +47,17 @@ pub struct ParameterServer {
     epoch: Epoch,
     recovered: Vec<Position>,
     recovery: Option<Recovery>,
-    /// How many tables the short way in has.
+    /// How many tables the simple API created, or `None` if the server was started without it.
     pub(crate) parameters: Option<usize>,
 }
 
 impl ParameterServer {
-    /// The settings of a server with no tables, to change and then [`start`](ServerBuilder::start).
+    /// A builder with the default settings. [`start`](ServerBuilder::start) turns it into a server with no tables.
     pub fn builder() -> ServerBuilder {
         ServerBuilder::default()
     }
 
-    /// Creates a table, or attaches to it, without a client.
+    /// Creates a table, or attaches to an existing one, without a client.
     pub fn create(&self, table: TableSpec) -> Result<()> {
         self.call("server".into(), Request::CreateTable(table)).map(drop)
     }
@@ -75,14 +75,15 @@ impl ParameterServer {
         self.pipeline.stop();
     }
 
-    /// What has made it fail, if anything has: a write to the journal, its GPU, or a bug. It then refuses every
-    /// request, so a process that only serves should end, and be started again.
+    /// The error that made the server fail, if any: a failed journal write, a GPU fault or a bug. A failed server
+    /// refuses every request, so a process that only serves should exit and be restarted.
     pub fn failure(&self) -> Option<&Error> {
         self.pipeline.health.failed()
     }
 
-    /// Writes a checkpoint of all that has been admitted, unless the latest has all of it, and waits
-    /// for the disk. Training goes on meanwhile. After a [shutdown](Self::shutdown) it is the last.
+    /// Writes a checkpoint of all admitted changes, unless the latest checkpoint already has them, and waits until it
+    /// is on disk. Training goes on meanwhile. After a [shutdown](Self::shutdown), the checkpoint holds the final
+    /// state.
     pub fn checkpoint(&self) -> Result<Checkpointed> {
         let call = Call::new(Caller::guest("server"), Request::Checkpoint, MAX_TIMEOUT);
         match self.wait(call)? {
@@ -91,12 +92,12 @@ impl ParameterServer {
         }
     }
 
-    /// What it found in its storage when it started, if it has any.
+    /// What the server recovered when it started, or `None` if it has no storage.
     pub fn recovery(&self) -> Option<&Recovery> {
         self.recovery.as_ref()
     }
 
-    /// How far its log has come. Part of the advanced layer.
+    /// The decided, durable and applied positions of the server's log. Part of the advanced layer.
     pub fn log_positions(&self) -> LogPositions {
         self.pipeline.health.positions.get()
     }
@@ -128,6 +129,8 @@ impl ParameterServer {
         self.wait(Call::new(Caller::guest(worker), request, Duration::from_mins(1)))
     }
 
+    /// Submits `call` and blocks for its answer. The wait ends after twice the call's timeout, even if the server
+    /// hangs.
     fn wait(&self, call: Call) -> Result<Response> {
         let ((sender, answer), clock) = (bounded(1), &self.pipeline.sequencing.clock);
         let deadline = clock.now() + 2 * call.timeout;
@@ -141,6 +144,7 @@ impl ParameterServer {
         }
     }
 
+    /// Reserves memory, validates and takes credit, all on the caller's thread, so that a refused call changes nothing.
     fn admit(&self, call: Call) -> Result<(ValidatedCall, Permit, Reservation)> {
         if let Some(error) =
             self.pipeline.health.stopped().filter(|_| !matches!(call.request, Request::Checkpoint))
@@ -166,7 +170,8 @@ impl ParameterServer {
         Ok((valid, permit, memory))
     }
 
-    /// Waits for other requests to give their memory back, unless even that would not be enough.
+    /// Reserves a request's memory, waiting for other requests to release theirs. Fails at once if the request could
+    /// never fit.
     fn reserve(
         &self,
         Footprint { sent, work }: Footprint,

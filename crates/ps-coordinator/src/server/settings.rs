@@ -1,4 +1,4 @@
-//! Builds a server from settings that are given by name, as `serve` and Python give them.
+//! Builds a server from settings that are given by name, as they come from `paramserve serve` and from Python.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -28,8 +28,9 @@ impl ServerBuilder {
             .flatten()
     }
 
-    /// A builder with the `given` settings. Unknown settings, bad values and settings that would have no effect are
-    /// refused, in a message in which `spell` has written each `name` or `name=value`. Part of the advanced layer.
+    /// A builder with the `given` settings. Refuses unknown settings, bad values and settings that would have no
+    /// effect. For the error message, `spell` writes a `name` or `name=value` as the user would type it.
+    /// Part of the advanced layer.
     pub fn from_settings(
         given: &BTreeMap<String, OsString>,
         spell: impl Fn(&str) -> String,

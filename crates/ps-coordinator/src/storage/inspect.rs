@@ -16,9 +16,9 @@ use super::reshard::any_server;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct FolderReport {
-    /// Each checkpoint, oldest first, or what is wrong with it.
+    /// The path of each checkpoint, oldest first, with its report or its error.
     pub checkpoints: Vec<(PathBuf, Result<CheckpointReport>)>,
-    /// If there is a journal, how many records follow the newest whole checkpoint, or what is wrong.
+    /// If there is a journal, how many records follow the newest intact checkpoint, or the journal's error.
     pub journal: Option<Result<u64>>,
     /// The checkpoints that are unfinished, or that a recovery has set aside as damaged.
     pub unused: Vec<PathBuf>,
@@ -28,18 +28,18 @@ pub struct FolderReport {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct CheckpointReport {
-    /// How many steps it holds.
+    /// The checkpoint's global step.
     pub step: Step,
-    /// The size of its tensors' files.
+    /// The total size of the checkpoint's tensor files.
     pub bytes: u64,
-    /// Its tables.
+    /// The statistics of the checkpoint's tables.
     pub tables: Vec<TableStats>,
     decisions: u64,
 }
 
-/// Reads all of a storage folder, or of one checkpoint in it. It gives `None` if `path` is neither.
+/// Reads and verifies a whole storage folder, or one checkpoint. Returns `None` if `path` is neither.
 ///
-/// If a running server removes files meanwhile, it starts again, up to 10 times.
+/// If a running server removes files meanwhile, the inspection starts again, up to 10 times.
 pub fn inspect(path: impl AsRef<Path>) -> Result<Option<FolderReport>> {
     let path = path.as_ref();
     let list = || LocalDisk.list(path).map_err(at(path));

@@ -1,4 +1,5 @@
-//! Checkpoints and the journal: what a server keeps in a folder, so that it survives a crash.
+//! Keeps a server's state in a folder, as checkpoints and a journal, so that what was acknowledged survives a crash.
+//! Also recovers, inspects and reshards such folders.
 //!
 //! ```
 //! use ps_coordinator::{ParameterServer, Storage};

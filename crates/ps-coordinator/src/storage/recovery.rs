@@ -1,4 +1,4 @@
-//! Rebuilds a server from its folder: the newest checkpoint that is whole, and the journal after it.
+//! Rebuilds a server from its storage folder: loads the newest intact checkpoint, and replays the journal after it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,27 +16,27 @@ use crate::flow::{ReplyHandle, backend_error, warn};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Recovery {
-    /// The number of the checkpoint that it loaded.
+    /// The number of the checkpoint that the server loaded, if any.
     pub checkpoint: Option<u64>,
-    /// How many steps that checkpoint held.
+    /// The global step of that checkpoint.
     pub checkpoint_step: Step,
-    /// How many records of the journal it replayed after that.
+    /// How many journal records were replayed after the checkpoint.
     pub replayed: u64,
-    /// The bytes of a torn write at the journal's end, which it dropped. Nobody had been told of them.
+    /// The size of a torn write that was dropped from the journal's end. Nothing in it had been acknowledged.
     pub torn_bytes: u64,
-    /// Each checkpoint that it could not use, and why. They have been logged too.
+    /// A warning for each checkpoint that could not be used, with the reason. The warnings have also been logged.
     pub warnings: Vec<String>,
 }
 
-/// The checkpoints that are damaged, and how.
+/// The number and the error of each damaged checkpoint.
 type Faults = Vec<(u64, Error)>;
 
-/// What a server's threads need of its storage.
+/// A locked and recovered storage folder, ready for the server's threads.
 pub(crate) struct Opened {
     pub(crate) folder: Arc<Folder>,
     pub(crate) journal: Option<Journal>,
     pub(crate) recovery: Recovery,
-    /// Until there are more decisions than this, a checkpoint would add nothing to the folder.
+    /// Until the log has more records than this, a checkpoint would add nothing to the folder.
     pub(crate) saved_decisions: u64,
 }
 
@@ -90,7 +90,8 @@ pub(crate) fn recover(
         ));
     }
     recovery.warnings.iter().for_each(warn);
-    // History forks here. Were one of these mended later, it would belong to the other branch.
+    // History forks here. A damaged checkpoint that was repaired later would belong to the abandoned branch, so no
+    // later recovery may load it.
     folder.retire(&faults.iter().map(|(number, _)| *number).collect::<Vec<_>>(), DAMAGED)?;
 
     let folder = Arc::new(folder);
@@ -101,8 +102,8 @@ pub(crate) fn recover(
     Ok((sequencer, Opened { folder, journal, recovery, saved_decisions }))
 }
 
-/// Adds what is wrong with the newer ones to `faults`. An error that may pass, such as a refused read,
-/// is no reason to go back in time.
+/// Finds the newest intact checkpoint, and adds the damaged newer ones to `faults`. An error that may be transient,
+/// such as a denied read, fails the recovery instead of rolling back to an older checkpoint.
 fn newest_whole(
     folder: &Folder,
     config: &Config,
@@ -125,7 +126,7 @@ fn hopeless(folder: &Folder, faults: &Faults, end: impl std::fmt::Display) -> Er
         .at(folder.path(), format_args!("cannot recover: {}; and {end}", faults.join("; ")))
 }
 
-/// Runs work on this thread, for a server whose own threads are not running.
+/// Runs `work` on this thread, for recovery and resharding, when there are no shard threads.
 pub(super) fn run_now(
     work: ShardWork<ReplyHandle>,
     backends: &mut [Box<dyn Backend>],

@@ -1,4 +1,4 @@
-//! Writes what one group of servers has stored as the folders of a group of another size.
+//! Redistributes the stored state of a group of servers over a group of another size.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -16,11 +16,12 @@ use super::recovery::run_now;
 use super::{CheckpointPlan, Folder, Storage, journal, recover};
 use crate::flow::{ReplyHandle, random, warn};
 
-/// Spreads the tables of the servers `from`, with their optimizer state and their job, over new folders
-/// for the servers `to`. Both lists are in their servers' order, and either may be of one.
+/// Spreads the tables of the servers `from`, with their optimizer state and their job, over new folders for the servers
+/// `to`. Both lists are in server order, and either may name a single server.
 ///
-/// Each of `from` is one checkpoint, or the folder of a server that is not running. That is first
-/// recovered if its journal has more. It needs the memory of one server at a time.
+/// Each path in `from` is a checkpoint, or the storage folder of a server that is not running. A folder whose journal
+/// goes beyond its newest checkpoint is first recovered into a new checkpoint. Resharding holds only one server's state
+/// in memory at a time.
 pub fn reshard(from: &[impl AsRef<Path>], to: &[impl AsRef<Path>]) -> Result<Vec<Checkpointed>> {
     let paths: Vec<_> =
         from.iter().map(|path| checkpoint_of(path.as_ref())).collect::<Result<_>>()?;
@@ -53,7 +54,7 @@ pub fn reshard(from: &[impl AsRef<Path>], to: &[impl AsRef<Path>]) -> Result<Vec
     first.all().zip(folders).map(write).collect()
 }
 
-/// The settings under which whatever a server has stored can be opened.
+/// A configuration whose limits are high enough to open any server's stored state.
 pub(super) fn any_server() -> Config {
     let mut config = Config::new(Epoch::default(), 1);
     config.limits = Limits::default().workers(Limits::MAX_COUNT).tables(Limits::MAX_COUNT);
@@ -116,7 +117,7 @@ fn write(
     write_checkpoint(sequencer, &mut backends, &folder)
 }
 
-/// The settings and the one shard of a server that runs on this thread.
+/// The configuration and the single backend of a temporary server that runs on this thread.
 fn new_run() -> Result<(Config, [Box<dyn Backend>; 1])> {
     let mut config = any_server();
     config.epoch = Epoch(random()?);
@@ -137,7 +138,8 @@ fn write_checkpoint(
     Ok(written?.0)
 }
 
-/// Loads those records of a piece of `from` that belong to `to`, the same table at `place`.
+/// Loads the records of `batch`, from the table `from`, that the server at `place` owns. `to` is that server's part of
+/// the same table.
 fn load_own(
     from: &Table,
     to: &Table,
@@ -155,7 +157,7 @@ fn load_own(
             .filter(|tile| own_tiles.contains(tile))
             .map(|tile| tile - own_tiles.start)
     };
-    // Words keep the records aligned for any dtype.
+    // A buffer of `u64` keeps the records aligned for any dtype.
     let (mut keys, mut written, mut diverged, mut words) =
         (Vec::new(), Vec::new(), Vec::new(), vec![0_u64; batch.records.len().div_ceil(8)]);
     let records: &mut [u8] = bytemuck::cast_slice_mut(&mut words);

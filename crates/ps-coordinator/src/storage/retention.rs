@@ -7,7 +7,7 @@ use super::disk::OLD;
 use super::{Folder, journal};
 
 impl Folder {
-    /// After a new checkpoint, removes the surplus ones with their journal.
+    /// Removes the checkpoints beyond the number to keep, and the journal segments before the oldest one that is kept.
     pub(crate) fn prune(&self) -> Result<()> {
         let all = self.checkpoints("")?;
         let (surplus, kept) = all.split_at(all.len().saturating_sub(self.storage.settings.keep));

@@ -1,4 +1,4 @@
-//! Maps the slots of a table's index to places on the GPU, and gathers writes so that each kind is one dispatch.
+//! Maps the slots of a table's index to places on the GPU, and batches writes so that each kind is one dispatch.
 
 use std::borrow::Cow;
 
@@ -8,10 +8,10 @@ use ps_core::advanced::{RowStorage, Table};
 use super::records::{Place, Records};
 use crate::device::Stream;
 
-/// A row table's first chunk holds about this many floats, and each further chunk doubles its room.
+/// A row table's first chunk holds about this many floats, and each further chunk doubles the table's capacity.
 const FIRST_CHUNK_FLOATS: usize = 1 << 16;
 
-/// Records never move on the GPU. The place of a removed record goes to the next new one.
+/// Records never move on the GPU. The place of a removed record is reused for the next new record.
 #[derive(Debug, Default)]
 pub(crate) struct Directory {
     /// The place of each slot of the index.
@@ -21,7 +21,7 @@ pub(crate) struct Directory {
 
 type Values<'a> = Vec<(Place, Cow<'a, [f32]>)>;
 
-/// Writes that have their places, and wait for [`flush`](Self::flush).
+/// Writes whose places are assigned, and which reach the GPU at [`flush`](Self::flush).
 pub(crate) struct Writes<'s, 'a> {
     stream: &'s mut Stream,
     records: &'s mut Records,

@@ -1,4 +1,5 @@
-//! The server's [`Backend`] on a GPU.
+//! The server's [`Backend`] on a GPU: stores tables in GPU memory, runs their optimizer steps, and downloads them for
+//! pulls and checkpoints. A record is one row of a row table or one tile of a dense table, with its optimizer state.
 
 mod directory;
 mod reads;
@@ -26,8 +27,9 @@ use crate::device::{Gpu, STAGING_BYTES, Stream};
 
 /// One shard's weights and optimizer state on a [`Gpu`].
 ///
-/// A push is answered once it has been submitted, and the device runs it while the next is staged.
-/// Buffer tables, which have no optimizer, and kept copies stay in main memory.
+/// A push is answered once it has been submitted, and the GPU runs it while the next push is staged. The GPU runs
+/// submissions in order, so a pull never sees half of an update. Buffer tables, which have no optimizer, and kept
+/// copies stay in main memory.
 #[derive(Debug)]
 pub struct GpuBackend {
     shard: usize,
@@ -38,7 +40,7 @@ pub struct GpuBackend {
 }
 
 impl Gpu {
-    /// The backend of shard number `shard`. One shard is enough to keep a device busy. Part of the advanced layer.
+    /// Creates the backend of shard number `shard`. One shard is enough to keep a GPU busy. Part of the advanced layer.
     pub fn backend(&self, shard: usize) -> Result<GpuBackend> {
         let seed = RandomState::new().hash_one(shard);
         Ok(GpuBackend {
@@ -69,7 +71,7 @@ impl GpuBackend {
         })
     }
 
-    /// Answers this shard's part of `reads`, and brings along the divergence of `tables`.
+    /// Downloads this shard's part of `reads`, and the divergence counters of `tables` in the same wait for the GPU.
     fn bring_down(&mut self, reads: &[&ValidatedRead], mut tables: Vec<TableId>) -> Result<()> {
         tables.retain(|id| {
             self.stores.get_mut(id).is_some_and(|(_, store)| mem::take(&mut store.has_news))

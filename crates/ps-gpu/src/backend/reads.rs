@@ -1,4 +1,4 @@
-//! Brings records down into their places in an answer, never more at once than the staging buffers hold.
+//! Downloads records into their places in an answer, in batches that fit the staging buffers.
 
 use std::cell::Cell;
 
@@ -9,17 +9,17 @@ use wgpu::Buffer;
 use super::records::{Half, Place, Records};
 use crate::device::{DOWNLOAD_BYTES, Spot, Stream};
 
-/// Where one record goes.
+/// The destination of one downloaded record.
 pub(crate) enum Target<'a> {
     /// The start of this slice.
     Values(&'a mut [f32]),
     Row(RowOut<'a>),
 }
 
-/// Downloads that have been asked for, and are filled in by one wait for the device.
+/// Pending downloads, which one wait for the GPU completes together.
 pub(crate) struct Reads<'s, 'a> {
     stream: &'s mut Stream,
-    /// With the spot of each record's weights, and of its state if that is wanted.
+    /// Each record's destination, and the staging spots of its weights and, if requested, its optimizer state.
     records: Vec<(Target<'a>, Spot, Option<Spot>)>,
     counters: Vec<(&'a Cell<u64>, Spot)>,
     bytes: usize,
@@ -30,7 +30,7 @@ impl<'s, 'a> Reads<'s, 'a> {
         Self { stream, records: Vec::new(), counters: Vec::new(), bytes: 0 }
     }
 
-    /// Asks for the weights at each place, followed by their optimizer state if `with_state`.
+    /// Requests the weights at each place, followed by their optimizer state if `with_state`.
     pub(crate) fn request(
         &mut self,
         records: &Records,
@@ -51,7 +51,7 @@ impl<'s, 'a> Reads<'s, 'a> {
         self.gather(records, with_state, &mut group)
     }
 
-    /// Moves the count of diverged weights from the device to `count`.
+    /// Requests the GPU's count of diverged weights, to be added to `count`, and resets the counters.
     pub(crate) fn request_divergence(
         &mut self,
         records: &Records,
@@ -65,7 +65,7 @@ impl<'s, 'a> Reads<'s, 'a> {
         Ok(())
     }
 
-    /// Asks for the words of `buffer` from `start` on.
+    /// Requests the words of `buffer` from word `start` on.
     pub(crate) fn request_words(
         &mut self,
         buffer: &Buffer,
@@ -85,7 +85,7 @@ impl<'s, 'a> Reads<'s, 'a> {
         Ok(self.stream.download(buffer, at, bytes))
     }
 
-    /// Submits, and fills in all that has been asked for.
+    /// Submits the pending downloads, waits for the GPU, and fills their destinations.
     pub(crate) fn finish(&mut self) -> Result<()> {
         self.bytes = 0;
         self.stream.finish(|downloads| {

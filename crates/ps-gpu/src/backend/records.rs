@@ -1,4 +1,4 @@
-//! One table's records on the device, in as many buffers as the device's limits require.
+//! Stores one table's records on the GPU, in as many buffers as the device's limits require.
 
 use std::borrow::Cow;
 
@@ -8,27 +8,27 @@ use wgpu::{BindGroup, Buffer};
 use crate::device::{Launch, Spot, Stream, Work};
 use crate::shaders::{Kind, Params, Program};
 
-/// Where a record is.
+/// A record's location on the GPU: a chunk, and a slot within the chunk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Place {
     pub(crate) chunk: u32,
     pub(crate) slot: u32,
 }
 
-/// The two halves of a record.
+/// The two parts of a record, which lie in separate buffers: the weights and the optimizer state.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Half {
     Weights,
     State,
 }
 
-/// Records of one width. A record's state is laid out as on the CPU.
+/// The buffers for records of one width. A record's optimizer state is laid out as on the CPU.
 #[derive(Debug)]
 struct Chunk {
     width: usize,
     state_width: usize,
     state: Buffer,
-    /// As `Diverged` in `prelude.wgsl`.
+    /// Laid out as `Diverged` in `prelude.wgsl`.
     diverged: Buffer,
     step_group: BindGroup,
     gather_group: BindGroup,
@@ -40,13 +40,13 @@ pub(crate) struct Records {
 }
 
 impl Records {
-    /// For each chunk, a word that counts the weights that steps left unchanged to keep them finite, and
-    /// then a bit for each record that has such a weight.
+    /// Each chunk's divergence buffer: a word that counts the weights that optimizer steps left unchanged to keep them
+    /// finite, and then a bit for each record that has such a weight.
     pub(crate) fn divergence(&self) -> impl Iterator<Item = &Buffer> {
         self.chunks.iter().map(|chunk| &chunk.diverged)
     }
 
-    /// Adds room for `wanted` records, or for as many as one binding holds. Returns their places.
+    /// Adds a chunk for `wanted` records, or for as many as one binding holds. Returns the new places.
     pub(crate) fn grow(
         &mut self,
         stream: &Stream,
@@ -65,12 +65,12 @@ impl Records {
         (0..count as u32).map(move |slot| Place { chunk, slot })
     }
 
-    /// Gives all room back, once the work that has been gathered for it has run.
+    /// Drops every chunk. wgpu frees the memory once the work that is queued for it has run.
     pub(crate) fn release(&mut self) {
         self.chunks.clear();
     }
 
-    /// The floats of a record's weights, and of its state.
+    /// How many floats a record's weights have, and how many its optimizer state has.
     pub(crate) fn widths(&self, place: Place) -> (usize, usize) {
         let Chunk { width, state_width, .. } = self.chunks[place.chunk as usize];
         (width, state_width)
@@ -98,7 +98,7 @@ impl Records {
         Ok(())
     }
 
-    /// Sets the weights of distinct records, and fills their state with `initial_state`.
+    /// Sets the weights of distinct records, and fills their optimizer state with `initial_state`.
     pub(crate) fn write<'a>(
         &self,
         stream: &mut Stream,
@@ -113,7 +113,7 @@ impl Records {
         )
     }
 
-    /// Sets the weights of distinct records, and keeps their state.
+    /// Sets the weights of distinct records, and keeps their optimizer state.
     pub(crate) fn write_weights<'a>(
         &self,
         stream: &mut Stream,
@@ -128,7 +128,7 @@ impl Records {
         Ok(())
     }
 
-    /// Sets the state of distinct records.
+    /// Sets the optimizer state of distinct records.
     pub(crate) fn write_state<'a>(
         &self,
         stream: &mut Stream,
@@ -149,7 +149,8 @@ impl Records {
         Ok(())
     }
 
-    /// Brings down one half of each of `places`, which must not be empty halves.
+    /// Queues a download of the weights or the optimizer state at each of `places`. Requires that this half of the
+    /// records is not empty.
     pub(crate) fn gather(
         &self,
         stream: &mut Stream,

@@ -1,4 +1,5 @@
-//! One shard's part of a dense table or a row table. Both are lists of records: tiles in one case, rows in the other.
+//! Applies optimizer steps and edits to one shard's part of a table. A dense table is a list of tiles and a row table
+//! is a list of rows, so both are stored as records.
 
 use ps_core::Result;
 use ps_core::advanced::{
@@ -11,17 +12,17 @@ use super::records::Records;
 use crate::device::Stream;
 use crate::shaders::for_step;
 
-/// The marks of diverged rows are downloaded in pieces of this many words, which fit any staging segment.
+/// The divergence marks of rows are downloaded this many words at a time, which fits any staging segment.
 const MARK_WORDS: usize = 1 << 16;
 
 #[derive(Debug)]
 pub(crate) struct Store {
     pub(crate) shard: usize,
     pub(crate) records: Records,
-    /// A dense table leaves it empty: its slots are the numbers of its tiles.
+    /// Maps keys to slots. Empty for a dense table, whose slots are its tile numbers.
     pub(crate) index: RowIndex,
     pub(crate) directory: Directory,
-    /// Whether the table has been stepped since its counter of diverged weights was read.
+    /// Whether the table has had an optimizer step since its divergence counter was last read.
     pub(crate) has_news: bool,
 }
 
@@ -89,8 +90,8 @@ impl Store {
             }
         }
 
-        // Two threads on one record would lose an update, so each record's terms become one item.
-        // The sort is stable, which keeps the terms in the order of their slots.
+        // Two GPU threads on one record would lose an update, so each record's gradient terms become one work item. The
+        // sort is stable, so a record's terms are summed in the order that the step gives them.
         terms.sort_by_key(|(place, ..)| (place.chunk, place.slot));
         let mut plan = self.records.plan();
         for own in terms.chunk_by(|first, second| first.0 == second.0) {
@@ -136,7 +137,7 @@ impl Store {
         Ok(())
     }
 
-    /// Finds out which rows the device has marked as diverged.
+    /// Downloads the GPU's divergence marks, and records them in the row index.
     pub(crate) fn mark_diverged(&mut self, stream: &mut Stream, table: &Table) -> Result<()> {
         let words = |buffer: &wgpu::Buffer| vec![0_u32; buffer.size() as usize / 4 - 1];
         let (mut marks, mut reads): (Vec<_>, _) =

@@ -1,4 +1,4 @@
-//! Moves whole tables between the device and the host, a few megabytes at a time.
+//! Moves whole tables between the GPU and the host, a few megabytes at a time, to save and load them.
 
 use std::ops::Range;
 
@@ -12,14 +12,14 @@ use super::store::Store;
 use crate::device::{SEGMENT_BYTES, Stream};
 
 impl Store {
-    /// All slots, in runs whose records fill about one staging segment.
+    /// Splits all slots into ranges whose records fill about one staging segment.
     pub(crate) fn runs(&self, table: &Table) -> impl Iterator<Item = Range<usize>> + use<> {
         let (count, step) =
             (self.directory.places.len(), SEGMENT_BYTES / table.record_bytes(TableCopy::Live));
         (0..count).step_by(step).map(move |start| start..count.min(start + step))
     }
 
-    /// The records in `slots`, as the host lays them out for `copy`.
+    /// Downloads the records in `slots`, in the host's layout for `copy`.
     pub(crate) fn download(
         &self,
         stream: &mut Stream,
@@ -38,7 +38,7 @@ impl Store {
         Ok(values)
     }
 
-    /// The keys of `slots` in a [`RecordBatch`].
+    /// The keys that a [`RecordBatch`] uses for `slots`: row keys, or a dense table's tile numbers.
     pub(crate) fn keys(&self, table: &Table, slots: Range<usize>) -> Vec<u64> {
         let first_tile = table.tiles(self.shard).start;
         slots

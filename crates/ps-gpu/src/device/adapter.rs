@@ -10,15 +10,15 @@ use wgpu::{
 use super::Gpu;
 
 impl Gpu {
-    /// This machine's adapters, best first: discrete cards, then integrated ones, then software.
+    /// This machine's adapters, best first: discrete GPUs, then integrated GPUs, then software adapters.
     pub fn adapters() -> Vec<AdapterInfo> {
         ranked().iter().map(Adapter::get_info).collect()
     }
 
-    /// Opens the best adapter, or the best whose name contains `name` in any case. The name `#2` is
-    /// the second of [`adapters`](Self::adapters).
+    /// Opens the best adapter, or the best whose name contains `name`, ignoring case. The name `#2` selects the second
+    /// of [`adapters`](Self::adapters).
     ///
-    /// That may be software if there is nothing else; see [`is_software`](Self::is_software).
+    /// Without a GPU, the result may be a software adapter; see [`is_software`](Self::is_software).
     pub fn open(name: Option<&str>) -> Result<Self> {
         let adapters = ranked();
         let names: Vec<_> = adapters.iter().map(|adapter| adapter.get_info().name).collect();
@@ -52,7 +52,7 @@ impl Gpu {
 fn ranked() -> Vec<Adapter> {
     let descriptor = InstanceDescriptor {
         flags: InstanceFlags::empty(),
-        // Many drivers grant more memory than the card has, and then page over the bus or lose the device.
+        // Many drivers grant more memory than the GPU has, and then page over the bus or lose the device.
         memory_budget_thresholds: MemoryBudgetThresholds {
             for_resource_creation: Some(95),
             for_device_loss: None,

@@ -1,4 +1,4 @@
-//! A device, with what all of its users share: the pipelines, and the way that errors are caught.
+//! Wraps a wgpu device with what all of its users share: the cache of compiled pipelines, and error handling.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -19,12 +19,12 @@ use wgpu::{
 
 use crate::shaders::{Params, Program};
 
-/// The longest wait for a card.
+/// The longest wait for a GPU, so that every wait ends even if the GPU hangs.
 pub(crate) const TIMEOUT: Duration = Duration::from_secs(30);
-/// A software adapter may honestly need minutes for one large training step.
+/// A software adapter can need minutes for one large training step without having hung.
 const SOFTWARE_TIMEOUT: Duration = Duration::from_mins(10);
 
-/// A wgpu device and its queue. Clones share them and their compiled kernels, and are equal.
+/// A wgpu device and its queue. Clones share the device, the queue and the compiled kernels, and compare equal.
 #[derive(Clone, Debug)]
 pub struct Gpu(Arc<Shared>);
 
@@ -35,14 +35,14 @@ struct Shared {
     is_software: bool,
     layout: BindGroupLayout,
     pipelines: Mutex<HashMap<Program, ComputePipeline>>,
-    /// Those of [`compute`](crate::kernels), by their source.
+    /// The pipelines that `KernelBuilder` has compiled, by their WGSL source.
     kernels: Mutex<HashMap<String, ComputePipeline>>,
-    /// Read while a buffer is mapped into a view.
+    /// Locked for reading while a view of a mapped buffer exists, so that `destroy` can wait for the view.
     viewing: RwLock<()>,
     activity: Mutex<Activity>,
 }
 
-/// What this crate has asked of a [`Gpu`] so far. Part of the advanced layer.
+/// Counters of the work that this crate has given a [`Gpu`] so far. Part of the advanced layer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Activity {
@@ -65,9 +65,9 @@ impl PartialEq for Gpu {
 }
 
 impl Gpu {
-    /// Uses a device of your own. Its error handler and its lost callback are left alone.
+    /// Wraps a device of your own. The device's error handler and device-lost callback are left alone.
     ///
-    /// Its limits must allow 5 storage buffers in a shader, or 7 for training, as wgpu's defaults do.
+    /// The device's limits must allow 5 storage buffers in a shader, or 7 for training, as wgpu's defaults do.
     pub fn from_device(device: Device, queue: Queue) -> Result<Self> {
         let storage = |read_only| BufferBindingType::Storage { read_only };
         let kinds = [
@@ -91,17 +91,17 @@ impl Gpu {
         })))
     }
 
-    /// The device.
+    /// The wgpu device.
     pub fn device(&self) -> &Device {
         &self.0.device
     }
 
-    /// Its queue.
+    /// The device's queue.
     pub fn queue(&self) -> &Queue {
         &self.0.queue
     }
 
-    /// Its adapter's name, kind and driver.
+    /// The adapter's name, kind and driver.
     pub fn info(&self) -> AdapterInfo {
         self.device().adapter_info()
     }
@@ -111,24 +111,24 @@ impl Gpu {
         self.0.is_software
     }
 
-    /// What has been asked of it so far. Part of the advanced layer.
+    /// Counters of the work that this GPU has been given so far. Part of the advanced layer.
     pub fn activity(&self) -> Activity {
         *self.0.activity.lock()
     }
 
-    /// The WGSL of each [`compute`](crate::kernels) kernel that has been compiled for it. Part of the advanced layer.
+    /// The WGSL source of each [`Kernel`](crate::advanced::Kernel) that has been compiled for this GPU.
+    /// Part of the advanced layer.
     pub fn kernel_sources(&self) -> Vec<String> {
         self.0.kernels.lock().keys().cloned().collect()
     }
 
-    /// Waits until the device has finished all that has been submitted, for at most 30 s, or 10 minutes
-    /// on a software adapter.
+    /// Waits until the GPU has finished all submitted work, for at most 30 s, or 10 minutes on a software adapter.
     pub fn finish(&self) -> Result<()> {
         self.catch(|| self.wait_for(None))
     }
 
-    /// Destroys the device, which stops every server on it. Use this while one runs, since
-    /// [`Device::destroy`] panics if another thread is just then copying to or from a buffer.
+    /// Destroys the device, which stops every server on it. While a server is running, use this instead of
+    /// [`Device::destroy`], which panics if another thread is copying to or from a buffer at that moment.
     pub fn destroy(&self) {
         let _alone = self.0.viewing.write();
         self.device().destroy();
@@ -139,7 +139,7 @@ impl Gpu {
         self.0.viewing.read()
     }
 
-    /// Runs `work`, and turns what wgpu reports meanwhile on this thread into its error.
+    /// Runs `work`, and returns as an error anything that wgpu reports on this thread meanwhile.
     pub(crate) fn catch<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         catch(self.device(), work)
     }
@@ -156,7 +156,7 @@ impl Gpu {
         self.largest_binding().min(128 << 20)
     }
 
-    /// A buffer of zeros. It is never empty, since an empty binding is an error.
+    /// Creates a buffer of zeros. The buffer is never empty, since an empty binding is an error.
     pub(crate) fn buffer(&self, bytes: usize, usage: BufferUsages) -> Buffer {
         self.count(|activity| activity.buffers += 1);
         self.device().create_buffer(&wgpu::BufferDescriptor {
@@ -174,7 +174,8 @@ impl Gpu {
         )
     }
 
-    /// Binds `input` for the parameters and the words, and then the gradient, weights, state and counter.
+    /// Creates the bind group of `prelude.wgsl`: `input` holds the parameters and the words, and `rest` is the
+    /// gradient, the weights, the optimizer state and the divergence buffer.
     pub(crate) fn bind(&self, input: &Buffer, rest: [BufferBinding<'_>; 4]) -> BindGroup {
         let params = BufferBinding {
             buffer: input,
@@ -209,7 +210,7 @@ impl Gpu {
         self.0.pipelines.lock().entry(program).or_insert_with(compile).clone()
     }
 
-    /// The pipeline of `source`, which must determine its `layout`.
+    /// The pipeline for `source`, compiled on first use. The cache's key is `source`, which must determine `layout`.
     pub(crate) fn kernel(
         &self,
         name: &str,
@@ -264,7 +265,7 @@ impl Gpu {
         let timeout = if self.is_software() { SOFTWARE_TIMEOUT } else { TIMEOUT };
         let poll =
             || self.device().poll(PollType::Wait { submission_index, timeout: Some(timeout) });
-        // wgpu panics if it is in a wait that the driver reports the loss of the device.
+        // wgpu panics if the driver reports the loss of the device during a wait.
         match catch_unwind(AssertUnwindSafe(poll)) {
             Ok(Ok(_)) => Ok(()),
             Ok(Err(PollError::Timeout)) => {
@@ -278,7 +279,7 @@ impl Gpu {
     }
 }
 
-/// The layout of buffers of these kinds. The one at binding `dynamic` takes its offset at each dispatch.
+/// A bind group layout for buffers of these kinds. Binding number `dynamic` takes its offset at each dispatch.
 pub(crate) fn layout(
     device: &Device,
     kinds: impl IntoIterator<Item = BufferBindingType>,
@@ -301,7 +302,8 @@ pub(crate) fn layout(
     })
 }
 
-/// A lost device raises no error of its own. It shows in that submitting and mapping fail.
+/// The error for a lost device. wgpu does not report the loss itself: `sign` is the submission, mapping or wait that
+/// failed.
 pub(crate) fn lost(sign: impl Display) -> Error {
     let cause = format!(
         "it was reset, removed or destroyed, or it hangs ({}); start again, or use the CPU",
@@ -330,7 +332,7 @@ fn catch<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> Result<T> {
         .collect();
     let result = result.unwrap_or_else(|panic| resume_unwind(panic));
 
-    // A failed allocation makes all that follows invalid, so it comes first as the likely cause.
+    // A failed allocation makes every later operation invalid, so it is reported first, as the likely cause.
     match (caught.into_iter().next(), result) {
         (Some((DeviceFault::Validation, error)), Err(lost))
             if error.to_string().contains("destroyed") =>

@@ -1,4 +1,4 @@
-//! The GPU itself: choosing an adapter, allocating buffers and submitting work.
+//! Access to the GPU: choosing an adapter, allocating buffers, staging transfers and submitting work.
 
 mod adapter;
 mod gpu;

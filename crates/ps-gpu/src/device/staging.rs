@@ -1,4 +1,4 @@
-//! The mappable buffers through which data goes up and comes down. They are used again and again,
+//! The mappable staging buffers, called segments, through which data is uploaded and downloaded. Segments are reused,
 //! since `Queue::write_buffer` allocates at each call and is several times slower.
 
 use std::sync::mpsc;
@@ -9,13 +9,13 @@ use wgpu::{Buffer, BufferAsyncError, BufferUsages, MapMode, SubmissionIndex};
 use super::gpu::TIMEOUT;
 use super::{Gpu, lost};
 
-/// The size of each.
+/// The size of one segment.
 pub(crate) const SEGMENT_BYTES: usize = 4 << 20;
 /// The most segments of each direction in one submission.
 pub(crate) const MAX_SEGMENTS: usize = 4;
-/// The most bytes to ask for before they are read. It leaves room for each segment's unused end.
+/// The most bytes of downloads that may be pending at once. One segment is left over for each segment's unused end.
 pub(crate) const DOWNLOAD_BYTES: usize = (MAX_SEGMENTS - 1) * SEGMENT_BYTES;
-/// All that a stream allocates: the uploads of two submissions, the downloads of one, `input` and `output`.
+/// The memory that a stream allocates: two submissions' uploads, one submission's downloads, `input` and `output`.
 pub(crate) const STAGING_BYTES: usize = (3 * MAX_SEGMENTS + 2) * SEGMENT_BYTES;
 
 /// Buffers that become mapped once a submission has run.
@@ -38,7 +38,7 @@ impl Mapping {
 
     pub(crate) fn wait(self, gpu: &Gpu) -> Result<Vec<Buffer>> {
         gpu.wait_for(Some(self.submission))?;
-        // Another thread that polls the device may be the one to call back, a moment later.
+        // If another thread polls the device too, the callbacks may run there, a moment later.
         for _ in &self.buffers {
             self.mapped.recv_timeout(TIMEOUT).map_err(lost)?.map_err(lost)?;
         }
@@ -46,14 +46,14 @@ impl Mapping {
     }
 }
 
-/// Segments of one direction.
+/// A pool of segments for either uploads or downloads.
 #[derive(Debug)]
 pub(crate) struct Segments {
     usage: BufferUsages,
     pub(crate) free: Vec<Buffer>,
-    /// Those of the submission being put together. Only the last has room.
+    /// The segments of the submission that is being built. Only the last has room.
     pub(crate) taken: Vec<Buffer>,
-    /// The bytes used of the last.
+    /// How many bytes of the last segment are in use.
     pub(crate) used: usize,
 }
 
@@ -72,7 +72,7 @@ impl Segments {
         self.used = 0;
     }
 
-    /// Uses up `bytes` of the last segment, and returns it with their offset.
+    /// Claims `bytes` of the last segment, and returns that segment and the offset of the claimed bytes.
     pub(crate) fn claim(&mut self, bytes: usize) -> (&Buffer, usize) {
         self.used += bytes;
         (self.taken.last().expect("there is room"), self.used - bytes)

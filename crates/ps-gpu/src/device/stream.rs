@@ -1,4 +1,4 @@
-//! Gathers dispatches, with their uploads and downloads, into as few submissions as its limits allow.
+//! Batches dispatches, with their uploads and downloads, into as few submissions as the staging and pass limits allow.
 //!
 //! The server's uploads pass through one `input` buffer on the device, a segment at a time, and all gathers
 //! through one `output` buffer. So a table's bind groups never change, whatever a request's size.
@@ -17,7 +17,7 @@ use super::staging::{MAX_SEGMENTS, Segments};
 use super::{Gpu, Mapping, SEGMENT_BYTES, Work, lost};
 use crate::shaders::{Params, Program};
 
-/// No device asks for more of a binding's offset.
+/// The alignment of binding offsets, in bytes. No device requires more.
 pub(crate) const ALIGNMENT: usize = 256;
 
 /// On Metal each pass takes command buffers from a queue of limited length, and a submission of more than
@@ -32,7 +32,7 @@ pub(crate) struct Launch<'a> {
     pub(crate) params: Params,
 }
 
-/// Where some values will be in the [`Downloads`].
+/// Where a requested download will be in the [`Downloads`].
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Spot {
     segment: usize,
@@ -45,7 +45,7 @@ pub(crate) struct Spot {
 pub(crate) struct Dispatch {
     pub(crate) pipeline: ComputePipeline,
     pub(crate) group: BindGroup,
-    /// For the group's dynamic binding, if it has one.
+    /// The offset of the bind group's dynamic binding, if it has one.
     pub(crate) offset: Option<u32>,
     pub(crate) groups: [u32; 2],
 }
@@ -53,7 +53,7 @@ pub(crate) struct Dispatch {
 #[derive(Debug)]
 enum Command {
     Dispatch(Dispatch),
-    /// From the current upload segment.
+    /// Copies from the current upload segment.
     Upload {
         from: usize,
         to: Buffer,
@@ -65,7 +65,7 @@ enum Command {
         at: usize,
         to: Spot,
     },
-    /// So many bytes from its start, or all.
+    /// Zeroes this many bytes at the buffer's start, or the whole buffer.
     Clear(Buffer, Option<u64>),
 }
 
@@ -76,12 +76,12 @@ pub(crate) struct Stream {
     pub(crate) output: Buffer,
     up: Segments,
     down: Segments,
-    /// They wait until their segment is full, since its copy to `input` must come first.
+    /// Commands wait here until their upload segment is complete, since its copy to `input` must be encoded first.
     commands: Vec<Command>,
-    /// Whether some of them read their segment through `input`.
+    /// Whether any waiting command reads its segment through `input`.
     needs_input: bool,
     encoder: Option<CommandEncoder>,
-    /// The compute passes of the submission that is being put together.
+    /// How many compute passes the submission that is being built has.
     passes: usize,
     latest: Option<SubmissionIndex>,
     /// The uploads of the submission that the device may still be running.
@@ -117,7 +117,7 @@ impl Stream {
         Ok(())
     }
 
-    /// Runs a gather on `work`, and returns where each of its records will be.
+    /// Queues a gather of the records in `work`, and returns where each will be in the [`Downloads`].
     pub(crate) fn gather(&mut self, launch: Launch<'_>, work: &Work<'_>) -> Result<Vec<Spot>> {
         let bytes = 4 * launch.params.width as usize;
         let mut spots = Vec::with_capacity(work.len());
@@ -153,7 +153,7 @@ impl Stream {
         Ok(())
     }
 
-    /// Brings down `bytes` of `from`, which must fit a segment, from byte `at` on.
+    /// Queues a download of `bytes` of `from`, starting at byte `at`. Requires that `bytes` fit one segment.
     pub(crate) fn download(&mut self, from: &Buffer, at: usize, bytes: usize) -> Spot {
         self.download_room(bytes);
         let to =
@@ -166,8 +166,8 @@ impl Stream {
         self.commands.push(Command::Clear(buffer.clone(), bytes));
     }
 
-    /// Submits what has been gathered, and waits only for the submission before it. So the host
-    /// stages the next push while the device runs this one.
+    /// Submits the queued commands, and waits only for the previous submission, so that the host stages the next push
+    /// while the GPU runs this one.
     pub(crate) fn submit(&mut self) -> Result<()> {
         self.encode();
         let Some(encoder) = self.encoder.take() else { return Ok(()) };
@@ -183,7 +183,7 @@ impl Stream {
         Ok(())
     }
 
-    /// Submits, waits, and shows `read` what has come down. With nothing to come, it does not wait.
+    /// Submits, waits for the GPU, and calls `read` with the downloads. Skips that wait if no download is pending.
     pub(crate) fn finish<T>(&mut self, read: impl FnOnce(&Downloads) -> T) -> Result<T> {
         self.submit()?;
         let Some(submission) = self.latest.clone().filter(|_| !self.down.taken.is_empty()) else {
@@ -207,8 +207,8 @@ impl Stream {
         self.down.room()
     }
 
-    /// Submits if this submission has reached a limit, and takes another segment unless the current one's
-    /// room `is_enough`.
+    /// Makes sure that the room in the current upload segment `is_enough`, by taking another segment if necessary.
+    /// Submits first if the submission has reached its limit of segments or passes.
     fn make_room(&mut self, is_enough: impl Fn(usize) -> bool) -> Result<()> {
         let is_full = !is_enough(self.up.room()) && self.up.taken.len() == MAX_SEGMENTS;
         if is_full || self.passes >= MAX_PASSES {
@@ -337,7 +337,7 @@ fn encode_pass(encoder: &mut CommandEncoder, dispatches: &[Command]) {
     }
 }
 
-/// What one submission brought down.
+/// The mapped segments that hold the downloaded data.
 #[derive(Debug)]
 pub(crate) struct Downloads(Vec<BufferView>);
 

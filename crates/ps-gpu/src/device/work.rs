@@ -5,13 +5,14 @@ use std::ops::Range;
 
 use super::{ALIGNMENT, SEGMENT_BYTES};
 
-/// The records of one chunk for one kernel, each with the scaled values that add up to its gradient.
+/// The records of one chunk that a kernel works on. Each record has sources: scaled values whose sum is its gradient.
 #[derive(Debug, Default)]
 pub(crate) struct Work<'a> {
     slots: Vec<u32>,
-    /// For each slot, the end of its sources.
+    /// For each slot, the index in `sources` at which the slot's sources end.
     ends: Vec<usize>,
-    /// Empty values stand for the record with the slot's number in a gradient that is on the device.
+    /// Each source's scale and values. Empty values mean that the gradient is already on the GPU, at the record with
+    /// the slot's number.
     pub(crate) sources: Vec<(f32, Cow<'a, [f32]>)>,
 }
 
@@ -23,7 +24,7 @@ impl<'a> Work<'a> {
     ) {
         let start = self.sources.len();
         self.sources.extend(sources);
-        // One record's sources must fit one segment. The rare ones that do not are summed here.
+        // One record's sources must fit one segment. In the rare case that they might not, the host sums them.
         if self.upload_bytes(start..self.sources.len()) > SEGMENT_BYTES / 2 {
             let mut sum = vec![0.0; self.sources[start].1.len()];
             for (scale, values) in self.sources.drain(start..) {
@@ -58,7 +59,7 @@ impl<'a> Work<'a> {
         items.take_while(fits).count()
     }
 
-    /// The `words` of the shaders for `items`: first the items, then the sources.
+    /// Encodes `items` as the `words` binding of `prelude.wgsl`: first the items, then their sources.
     pub(crate) fn words(&self, items: Range<usize>) -> Vec<u32> {
         let first = self.sources_of(items.clone()).start;
         let (mut words, mut sources) = (Vec::new(), Vec::new());

@@ -13,14 +13,14 @@ use crate::device::{Dispatch, Gpu, layout};
 /// Workgroups are laid out in rows of this many, since a dimension holds at most 65,535.
 const GROUPS_IN_A_ROW: usize = 1 << 15;
 
-/// A compiled kernel with its arrays, ready to [run](crate::kernels::queue::Queue::run).
+/// A compiled kernel with its arrays, ready to [run](crate::advanced::Queue::run).
 #[derive(Debug)]
 pub struct Kernel(pub(super) Dispatch);
 
-/// The parts of a [`Kernel`].
+/// Collects the source, the arguments and the arrays of a [`Kernel`].
 ///
-/// Its source can use each array and constant by name, each number as a field of `args`, and
-/// `group_number(workgroup_id)`. It may be run for a few more workgroups than were asked for.
+/// The source can use each array and constant by name, each number as a field of `args`, and
+/// `group_number(workgroup_id)`. A few more workgroups may run than were asked for, so the kernel must check bounds.
 #[derive(Debug)]
 #[must_use]
 pub struct KernelBuilder<'a> {
@@ -29,7 +29,7 @@ pub struct KernelBuilder<'a> {
     source: String,
     fields: String,
     arguments: Vec<u32>,
-    /// From binding 1 on. Binding 0 holds the arguments.
+    /// The arrays, from binding 1 on. Binding 0 holds the arguments.
     arrays: Vec<(BufferBindingType, BufferBinding<'a>)>,
     window: Option<u32>,
 }
@@ -43,13 +43,13 @@ impl<'a> KernelBuilder<'a> {
         Self { gpu, name, source, fields, arguments, arrays, window: None }
     }
 
-    /// Adds WGSL.
+    /// Appends WGSL source.
     pub fn source(mut self, source: &str) -> Self {
         self.source += source;
         self
     }
 
-    /// Adds a constant. Each value makes another pipeline, so sizes are better given as [numbers](Self::number).
+    /// Adds a constant. Each distinct value compiles another pipeline, so pass sizes as [numbers](Self::number).
     pub fn constant(self, name: &str, value: impl Display) -> Self {
         self.source(&format!("const {name} = {value};\n"))
     }
@@ -69,12 +69,12 @@ impl<'a> KernelBuilder<'a> {
         self.bind(name, kind, true, array.0.as_entire_buffer_binding())
     }
 
-    /// Binds `array` for reading and writing. The kernel must not have it under another name too.
+    /// Binds `array` for reading and writing. The kernel must not bind the same array under another name too.
     pub fn writes(self, name: &str, kind: &str, array: &'a Array) -> Self {
         self.bind(name, kind, false, array.0.as_entire_buffer_binding())
     }
 
-    /// Binds `words` of `array` for reading as `array<u32>`. Each run says where they start.
+    /// Binds a window of `words` words of `array` for reading, as `array<u32>`. Each run says where the window starts.
     pub fn window(mut self, name: &str, array: &'a Array, words: usize) -> Self {
         self.window = Some(self.arrays.len() as u32 + 1);
         let size = NonZero::new(4 * words as u64);
@@ -86,7 +86,7 @@ impl<'a> KernelBuilder<'a> {
         )
     }
 
-    /// Compiles the kernel, unless the device has done so before, to run on so many workgroups.
+    /// Builds the kernel to run on `groups` workgroups. The source is compiled only once for each GPU.
     pub fn build(self, groups: usize) -> Result<Kernel> {
         let Self { gpu, name, source, fields, arguments, arrays, window } = self;
         let source = format!(

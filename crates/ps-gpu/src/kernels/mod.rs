@@ -1,7 +1,7 @@
-//! Arrays that stay on a device, and kernels in WGSL that work on them.
+//! Computation on a GPU without a server: arrays, WGSL kernels, matrix products, optimizer steps and benchmarks.
 //!
-//! With this a model trains on the device, and knows nothing of wgpu. A [`Kernel`] is bound to its arrays
-//! and sizes once. A [`Queue`] then runs it any number of times, with many dispatches in one pass.
+//! These types let a model train on the GPU without knowing wgpu. A [`Kernel`] is bound to its arrays and sizes once. A
+//! [`Queue`] then runs the kernel any number of times, with many dispatches in one pass.
 
 mod kernel;
 mod product;
@@ -24,7 +24,7 @@ pub const WINDOW_ALIGNMENT: usize = crate::device::ALIGNMENT / 4;
 /// The server's own Adagrad step, as the WGSL function
 /// `guarded_step(weight: f32, gradient: f32, state: ptr<function, State>) -> f32`.
 ///
-/// `state[0]` is the sum of squares. The kernel must bind `diverged`, an `atomic<u32>` that counts the
+/// `state[0]` is the sum of squared gradients. The kernel must bind `diverged`, an `atomic<u32>` that counts the
 /// weights that were left unchanged to keep them finite.
 pub fn adagrad_source(optimizer: Adagrad) -> Result<String> {
     if optimizer.learning_rate_decay != 0.0 {

@@ -1,4 +1,4 @@
-//! Tiled matrix products, and sums over other terms than products that have the same shape.
+//! Tiled matrix products, generalized so that any element-wise term can take the place of the multiplication.
 
 use std::time::{Duration, Instant};
 
@@ -7,35 +7,36 @@ use ps_core::Result;
 use super::{Array, Kernel, Queue};
 use crate::device::Gpu;
 
-/// As in the shader: the inner values of a tile, and a tile's side with 4 × 4 and with 8 × 8 results a thread.
+/// A tile's extent along the inner dimension, and its side with 4 × 4 and with 8 × 8 results for each thread. These
+/// must match `product.wgsl`.
 const DEPTH: usize = 16;
 const NARROW_SIDE: usize = 64;
 const WIDE_SIDE: usize = 128;
 
-/// About four workgroups for each multiprocessor of the largest cards.
+/// About four workgroups for each multiprocessor of the largest GPUs.
 const WANTED_GROUPS: usize = 512;
 const MAX_SPLITS: usize = 16;
 /// Lavapipe silently ends a shader's loops after 65,535 iterations.
 const LONGEST_SPLIT: usize = DEPTH << 15;
 
-/// A row-major matrix in an [`Array`]. Its start and both of its sides are multiples of 4.
+/// A row-major matrix in an [`Array`]. The offset and both dimensions are multiples of 4.
 #[derive(Clone, Copy, Debug)]
 pub struct Matrix<'a> {
     array: &'a Array,
     start: usize,
-    /// As stored.
+    /// The rows and columns as stored, before any transposition.
     shape: [usize; 2],
     is_transposed: bool,
 }
 
 impl<'a> Matrix<'a> {
-    /// So many `rows` of `array`, from row `first` on.
+    /// The `rows` × `columns` matrix that starts at row `first` of `array`.
     pub fn new(array: &'a Array, first: usize, [rows, columns]: [usize; 2]) -> Self {
         assert!(rows.is_multiple_of(4) && columns.is_multiple_of(4));
         Self { array, start: first * columns, shape: [rows, columns], is_transposed: false }
     }
 
-    /// The same values, with rows for columns.
+    /// The transpose, as a view of the same memory.
     #[must_use]
     pub fn transposed(self) -> Self {
         Self { is_transposed: !self.is_transposed, ..self }
@@ -47,23 +48,24 @@ impl<'a> Matrix<'a> {
     }
 }
 
-/// How a product is shared among workgroups. It depends on the sizes alone, and so does the order of every sum.
+/// How a product is divided among workgroups. The tiling depends on the sizes alone, and so does the order of every
+/// sum, which makes results reproducible.
 #[derive(Clone, Copy, Debug)]
 pub struct Tiling {
     sizes: [usize; 3],
     is_wide: bool,
-    /// The inner values of each split.
+    /// Each split's extent along the inner dimension.
     split_len: usize,
 }
 
 impl Tiling {
-    /// For a result of `rows` × `columns` that is summed over `inner` values by one thread.
+    /// The tiling for the sizes `[rows, columns, inner]` in which one thread computes each result's whole sum.
     pub fn whole(sizes @ [_, _, inner]: [usize; 3]) -> Self {
         assert!(inner <= LONGEST_SPLIT);
         Self { sizes, is_wide: tiles(sizes, WIDE_SIDE) >= WANTED_GROUPS, split_len: inner }
     }
 
-    /// The same, but split along the inner dimension if the result is too small to fill a card.
+    /// Like [`whole`](Self::whole), but splits the inner dimension if the result is too small to fill a GPU.
     pub fn split(sizes @ [_, _, inner]: [usize; 3]) -> Self {
         let most = |least_len: usize| (inner / least_len).clamp(1, MAX_SPLITS);
         let is_wide = tiles(sizes, WIDE_SIDE) * most(4 * WIDE_SIDE) >= WANTED_GROUPS;
@@ -76,7 +78,7 @@ impl Tiling {
         }
     }
 
-    /// How many partial results are written, one after another. Their reader adds them up.
+    /// How many partial results are written, one after another. The kernel that reads them must add them up.
     pub fn splits(self) -> usize {
         self.sizes[2].div_ceil(self.split_len)
     }
@@ -89,13 +91,14 @@ fn tiles([rows, columns, _]: [usize; 3], side: usize) -> usize {
 /// `out[i, j] = Σₖ term(left[i, k], right[k, j], own[i, j])`
 #[derive(Clone, Copy, Debug)]
 pub struct Product<'a> {
-    /// Rows by inner values.
+    /// The left factor, of `rows` × `inner`.
     pub left: Matrix<'a>,
-    /// Inner values by columns.
+    /// The right factor, of `inner` × `columns`.
     pub right: Matrix<'a>,
-    /// A WGSL expression of `a`, `b` and `own`, which are `vec4f`. It must be 0 where `a` and `b` are.
+    /// A WGSL expression of `a`, `b` and `own`, which are `vec4f`. Tiles are padded with zeros, so the term must be 0
+    /// where `a` and `b` are both 0.
     pub term: &'a str,
-    /// Shaped like the result, if `term` uses it.
+    /// A third operand with the shape of the result, if `term` uses `own`.
     pub own: Option<Matrix<'a>>,
 }
 
@@ -146,7 +149,7 @@ impl<'a> Product<'a> {
     }
 }
 
-/// Measures the floating-point operations a second of large products. It takes under a second on a card.
+/// Measures the floating-point operations a second of large matrix products. Takes under a second on a GPU.
 pub fn product_rate(gpu: &Gpu) -> Result<f64> {
     const LEAST_TIME: Duration = Duration::from_millis(200);
     let sizes @ [rows, columns, inner] =
@@ -154,7 +157,7 @@ pub fn product_rate(gpu: &Gpu) -> Result<f64> {
     let mut queue = Queue::new(gpu)?;
     let [left, right, out] =
         [queue.array(rows * inner)?, queue.array(columns * inner)?, queue.array(rows * columns)?];
-    // Zeros draw less power, and so would let a card clock higher.
+    // Multiplying zeros draws less power, which would let the GPU clock higher than on real data.
     let values: Vec<f32> =
         (0..columns * inner).map(|index| (index % 251) as f32 / 251.0 - 0.5).collect();
     queue.write(&left, 0, &values[..rows * inner])?;

@@ -12,7 +12,7 @@ const LOADERS = QUADS * DEPTH / 4u;
 // The left tile and then the right one, each as [k][quad].
 var<workgroup> tiles: array<vec4f, 2u * DEPTH * QUADS>;
 
-// The block at (quad, k) of each factor that this thread loads.
+// The block that this thread loads: its factor, and its position (quad, k) in that factor's tile.
 struct Share {
     is_left: bool,
     runs_inward: bool,
@@ -44,7 +44,7 @@ fn swizzled(quad: u32, k: u32) -> u32 {
     return quad ^ (k / 4u * 2u);
 }
 
-// As it lies in memory. Beyond the matrix it is zero.
+// Loads this thread's block in the order in which it lies in memory. A block outside the matrix is zero.
 fn load(share: Share, corner: vec2u, start: u32, end: u32) -> mat4x4f {
     let quad = select(corner.y, corner.x, share.is_left) + share.quad;
     let quads = select(args.columns, args.rows, share.is_left) / 4u;
@@ -155,7 +155,7 @@ fn main(@builtin(workgroup_id) id: vec3u, @builtin(local_invocation_index) threa
     for (var k = start; k < end; k += DEPTH) {
         if loads {
             keep(share, next);
-            // The next tile is on its way while this one is summed.
+            // Prefetches the next tile while this one is summed.
             next = load(share, corner, k + DEPTH, end);
         }
         workgroupBarrier();

@@ -1,4 +1,4 @@
-//! Allocates arrays, moves their values, and runs kernels, all in the order asked.
+//! Allocates arrays, uploads and downloads their values, and runs kernels, all in the order of the calls.
 
 use bytemuck::cast_slice;
 use ps_core::{DeviceFault, Error, Result};
@@ -7,12 +7,12 @@ use wgpu::{Buffer, DeviceType};
 use super::{Kernel, KernelBuilder};
 use crate::device::{DOWNLOAD_BYTES, Dispatch, Gpu, SEGMENT_BYTES, Spot, Stream};
 
-/// 32-bit words on a device. Clones share them.
+/// An array of 32-bit words on a GPU. Clones share the memory.
 #[derive(Clone, Debug)]
 pub struct Array(pub(super) Buffer);
 
-/// Work for one device. Nothing starts before [`submit`](Self::submit) or [`read`](Self::read), unless the
-/// staging buffers fill up. After an error, drop it.
+/// An ordered queue of work for one GPU. Nothing starts before [`submit`](Self::submit) or [`read`](Self::read), unless
+/// the staging buffers fill up. After an error, drop the queue.
 #[derive(Debug)]
 pub struct Queue {
     stream: Stream,
@@ -24,7 +24,7 @@ impl Queue {
         gpu.catch(|| Ok(Self { stream: Stream::new(gpu) }))
     }
 
-    /// Its device.
+    /// The GPU that the queue submits to.
     pub fn gpu(&self) -> &Gpu {
         &self.stream.gpu
     }
@@ -34,8 +34,8 @@ impl Queue {
         gpu.largest_binding() / 16 * 4
     }
 
-    /// The most arithmetic to put in one submission. A slow card of this kind does that in under a second, well
-    /// within the 2 s after which Windows resets a GPU. Software has no such watchdog.
+    /// The most floating-point operations to put in one submission. A slow GPU of this kind runs them in under a
+    /// second, well within the 2 s after which Windows resets a GPU. A software adapter has no such watchdog.
     pub fn submission_flops(gpu: &Gpu) -> f64 {
         match gpu.info().device_type {
             DeviceType::DiscreteGpu => 2e11,
@@ -75,18 +75,19 @@ impl Queue {
         self.stream.clear(&array.0, None);
     }
 
-    /// Runs `kernel`. If it has a [window](KernelBuilder::window), that starts at word `window`.
+    /// Queues one run of `kernel`. If the kernel has a [window](KernelBuilder::window), the window starts at word
+    /// `window` of its array.
     pub fn run(&mut self, Kernel(dispatch): &Kernel, window: usize) {
         let offset = dispatch.offset.map(|_| 4 * window as u32);
         self.stream.push(Dispatch { offset, ..dispatch.clone() });
     }
 
-    /// Starts the work so far, and waits only for the submission before it.
+    /// Submits the queued work, and waits only for the previous submission.
     pub fn submit(&mut self) -> Result<()> {
         self.gpu().clone().catch(|| self.stream.submit())
     }
 
-    /// Waits for the work so far, and fills each slice from the start of its array.
+    /// Submits the queued work, waits for it, and fills each slice from the start of its array.
     pub fn read<'a>(
         &mut self,
         parts: impl IntoIterator<Item = (&'a Array, &'a mut [f32])>,

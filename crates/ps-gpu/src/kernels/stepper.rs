@@ -12,22 +12,23 @@ use wgpu::{Buffer, BufferBinding, BufferSlice};
 use crate::device::{ALIGNMENT, Gpu, Launch, Stream, Work};
 use crate::shaders::{Params, Program, for_step};
 
-/// The `f32` values of one step: ranges of buffers with `STORAGE` usage, at any multiple of 4 bytes.
+/// The `f32` operands of one optimizer step: ranges of buffers with `STORAGE` usage, at any multiple of 4 bytes.
 ///
 /// Ranges whose offsets are multiples of 16 bytes run about twice as fast. wgpu cannot read and write
 /// one buffer in one dispatch, so the gradient needs a buffer of its own.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Ranges<'a> {
-    /// What is stepped.
+    /// The weights, which the step updates in place.
     pub weights: BufferSlice<'a>,
-    /// As long as the weights.
+    /// The gradient, of the same length as the weights.
     pub gradient: BufferSlice<'a>,
-    /// As [`Optimizer::initial_state`] makes it for the weights, or for each row in turn.
+    /// The optimizer state, laid out as [`Optimizer::initial_state`] makes it for all of the weights, or for each row
+    /// in turn with row-wise Adagrad.
     pub state: Option<BufferSlice<'a>>,
     /// For row-wise Adagrad, the floats in a row.
     pub row_len: Option<usize>,
-    /// What each gradient is multiplied by, for a mean or for clipping.
+    /// The factor that the gradient is multiplied by, for a mean or for clipping.
     pub scale: f32,
 }
 
@@ -49,13 +50,13 @@ impl<'a> Ranges<'a> {
         Self { row_len: Some(row_len), ..self }
     }
 
-    /// Sets what each gradient is multiplied by.
+    /// Sets the factor that the gradient is multiplied by.
     #[must_use]
     pub fn scale(self, scale: f32) -> Self {
         Self { scale, ..self }
     }
 
-    /// The floats of the weights, and of each of their records.
+    /// Validates the ranges, and returns the number of weights and the number of weights in each record.
     fn check(&self, optimizer: &Optimizer) -> Result<(usize, usize)> {
         let (len, is_rowwise) =
             (self.weights.size() as usize / 4, matches!(optimizer, Optimizer::RowwiseAdagrad(_)));
@@ -96,9 +97,9 @@ impl<'a> Ranges<'a> {
     }
 }
 
-/// The optimizers' kernels, without a server. `examples/own_buffers.rs` is a whole program.
+/// Runs the optimizers' kernels on your own buffers, without a server. `examples/own_buffers.rs` is a whole program.
 ///
-/// An element whose weight or state would not be finite keeps its old ones, as on the CPU.
+/// An element whose new weight or optimizer state would not be finite keeps its old values, as on the CPU.
 #[derive(Debug)]
 pub struct Stepper {
     stream: Stream,
@@ -111,8 +112,7 @@ impl Stepper {
         gpu.catch(|| Ok(Self { stream: Stream::new(gpu), diverged: gpu.storage(1) }))
     }
 
-    /// Submits step number `step`, counted from 1, to the device's queue. It waits only for the step
-    /// before it.
+    /// Submits optimizer step number `step`, counted from 1, to the device's queue. Waits only for the previous step.
     pub fn step(
         &mut self,
         optimizer: &Optimizer,
@@ -165,14 +165,14 @@ impl Stepper {
             self.stream.submit()
         });
         if result.is_err() {
-            // Half a submission must not go out with the next step.
+            // Discards the half-built submission, which must not be submitted with the next step.
             self.stream = gpu.catch(|| Ok(Stream::new(&gpu)))?;
         }
         result
     }
 
-    /// Waits for the steps so far, and returns how many weights they left unchanged to keep them
-    /// finite since this was last called.
+    /// Waits for the submitted steps. Returns how many weights were left unchanged to keep them finite, since the
+    /// previous call.
     pub fn take_diverged(&mut self) -> Result<u64> {
         self.stream.gpu.clone().catch(|| {
             let spot = self.stream.download(&self.diverged, 0, 4);
@@ -188,7 +188,7 @@ fn overlap(a: BufferSlice<'_>, b: BufferSlice<'_>) -> bool {
         && b.offset() < a.offset() + a.size()
 }
 
-/// A binding that holds `floats` of `slice`, and the float at which they start in it.
+/// An aligned binding that covers `floats` of `slice`, and the index in the binding of the first of those floats.
 fn bind(slice: BufferSlice<'_>, floats: Range<usize>) -> (BufferBinding<'_>, u32) {
     let start = slice.offset() + 4 * floats.start as u64;
     let lead = start % ALIGNMENT as u64;

@@ -1,4 +1,4 @@
-//! Pieces of work whose times show what a device can do.
+//! Benchmark workloads that measure a GPU's bandwidth for optimizer steps, copies and uploads.
 
 use ps_core::{Optimizer, Rates, Result};
 use wgpu::{Buffer, BufferUsages, MapMode};
@@ -24,7 +24,7 @@ impl Workbench {
     /// The floats in a row, for row-wise Adagrad.
     const ROW_LEN: usize = 256;
 
-    /// A name and an optimizer for each of the kernels, with every option that it has in use.
+    /// A name and an optimizer for each kernel variant, with all of the variant's options in use.
     pub fn kernels() -> Vec<(&'static str, Optimizer)> {
         every_kernel()
     }
@@ -50,14 +50,14 @@ impl Workbench {
         Ok(bench)
     }
 
-    /// Steps weights whose gradient is already on the device.
+    /// Runs optimizer steps with a gradient that is already on the GPU.
     pub fn step(&mut self, optimizer: &Optimizer, times: u64) -> Result<u64> {
         let mut ranges = Ranges::new(self.weights.slice(..), self.gradient.slice(..));
         ranges.row_len = matches!(optimizer, Optimizer::RowwiseAdagrad(_)).then_some(Self::ROW_LEN);
         let state_bytes =
             (4 * self.values.len() / Self::ROW_LEN * optimizer.state_len(Self::ROW_LEN)) as u64;
         ranges.state = (state_bytes > 0).then(|| self.state.slice(..state_bytes));
-        // Another optimizer's state could be negative where this one takes a root.
+        // State left by another optimizer could be negative where this optimizer takes a square root.
         self.submit(|encoder| encoder.clear_buffer(&self.state, 0, Some(state_bytes)))?;
         (1..=times)
             .try_for_each(|step| self.stepper.step(optimizer, Rates::default(), step, ranges))?;
@@ -65,7 +65,7 @@ impl Workbench {
         Ok(times * (3 * self.weights.size() + 2 * state_bytes))
     }
 
-    /// Copies from one buffer of the device to another: the most that a kernel could reach.
+    /// Copies one GPU buffer to another, which shows the highest bandwidth that a kernel could reach.
     pub fn copy(&mut self, times: u64) -> Result<u64> {
         for _ in 0..times {
             self.submit(|encoder| {
@@ -76,7 +76,7 @@ impl Workbench {
         Ok(times * 2 * self.weights.size())
     }
 
-    /// Sends a gradient from main memory to the device. Its bytes count once.
+    /// Uploads a gradient from main memory to the GPU. Each byte counts once.
     pub fn upload(&mut self, times: u64) -> Result<u64> {
         for _ in 0..times {
             self.gpu.catch(|| {

@@ -1,10 +1,11 @@
-//! The parameters of one dispatch.
+//! The uniform parameters of one dispatch: record offsets and the optimizer's coefficients.
 
 use bytemuck::{Pod, Zeroable};
 
 macro_rules! params {
     ($($field:ident: $type:ty,)+) => {
-        /// The twin of `Params` in `optimizer.wgsl`, which says what the fields mean.
+        /// Mirrors `Params` in `optimizer.wgsl`. `for_step` sets the coefficients, and the rules in `rules.rs` read
+        /// them.
         #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
         #[repr(C)]
         pub(crate) struct Params {
@@ -12,7 +13,7 @@ macro_rules! params {
         }
 
         impl Params {
-            /// As a WGSL expression.
+            /// These parameters as a WGSL expression.
             pub(crate) fn literal(&self) -> String {
                 format!("Params({})", [$(format!("{:?}", self.$field)),+].join(", "))
             }

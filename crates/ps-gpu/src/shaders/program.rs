@@ -1,6 +1,6 @@
-//! Puts each kernel's WGSL together from shared pieces.
+//! Assembles each kernel's WGSL from shared pieces.
 
-/// As in the shaders.
+/// The threads in a workgroup. Must match `GROUP_SIZE` in `prelude.wgsl`.
 const GROUP_SIZE: usize = 256;
 /// The most workgroups of one dispatch that every device allows.
 const MAX_GROUPS: usize = 65_535;
@@ -18,7 +18,7 @@ pub(crate) enum Kind {
     Gather,
 }
 
-/// One compiled kernel.
+/// Identifies one variant of a kernel, which compiles to one pipeline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Program {
     kind: Kind,
@@ -27,7 +27,7 @@ pub(crate) struct Program {
 }
 
 impl Program {
-    /// Works on `vec4f` if all of `lengths` allow, which is twice as fast.
+    /// Chooses the variant that works on `vec4f`, which is twice as fast, if all of `lengths` are multiples of 4.
     pub(crate) fn new(kind: Kind, lengths: &[usize]) -> Self {
         let fits_vectors =
             kind != Kind::Rowwise && lengths.iter().all(|length| length.is_multiple_of(4));
@@ -43,7 +43,7 @@ impl Program {
         }) as u32
     }
 
-    /// The most such records in one dispatch.
+    /// The most records of `width` floats in one dispatch.
     pub(crate) fn max_records(self, width: usize) -> usize {
         if self.kind == Kind::Rowwise {
             MAX_GROUPS
@@ -62,7 +62,7 @@ impl Program {
         [&self.rule_source(), include_str!("wgsl/prelude.wgsl"), main].concat()
     }
 
-    /// All but the bindings and the entry point. For an element-wise optimizer, that includes `guarded_step`.
+    /// The source without the bindings and the entry point. For an element-wise optimizer, it includes `guarded_step`.
     pub(crate) fn rule_source(self) -> String {
         let (rule, planes, option) = match self.kind {
             Kind::Rule { source, planes, option } => {

@@ -1,7 +1,7 @@
-//! Everything that the GPU knows of each optimizer: its WGSL, its coefficients, and the options to check it with.
+//! Defines each optimizer for the GPU: its update rule in WGSL, its coefficients, and the options to test it with.
 //!
-//! A rule steps one `Lanes` of weights `w` by the gradient `g`, with the optimizer state `s`. Coefficients are worked
-//! out on the host, in f64, since `pow` on a GPU is too rough.
+//! A rule updates one `Lanes` of weights `w` from the gradient `g` and the optimizer state `s`. Coefficients are
+//! computed on the host, in f64, since `pow` on a GPU is too imprecise.
 
 use ps_core::{
     Adagrad, Adam, AdamW, Error, Ftrl, Kernel, Optimizer, Rates, Result, RmsProp, RowwiseAdagrad,
@@ -68,7 +68,7 @@ fn rule(w: Lanes, g: Lanes, s: ptr<function, State>) -> Lanes {
 
 /// The kernel and the coefficients of step number `step`, counted from 1.
 pub(crate) fn for_step(optimizer: &Optimizer, rates: Rates, step: u64) -> Result<(Kind, Params)> {
-    // The CPU's kernel has the checks of the options.
+    // Building the CPU's kernel validates the options, so both backends refuse the same ones.
     Kernel::<f32>::with_rates(optimizer, rates, step)?;
     let rates = rates.or(optimizer.rates());
     let [rate, momentum, decay] =
@@ -135,7 +135,7 @@ pub(crate) fn for_step(optimizer: &Optimizer, rates: Rates, step: u64) -> Result
     Ok((kind, p))
 }
 
-/// A name and an optimizer for each of the kernels, with every option that it has in use.
+/// A name and an optimizer for each kernel variant, with all of the variant's options in use.
 pub(crate) fn every_kernel() -> Vec<(&'static str, Optimizer)> {
     let sgd = Sgd::new(0.01).weight_decay(0.1);
     let adagrad =

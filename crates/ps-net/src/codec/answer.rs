@@ -1,4 +1,4 @@
-//! An answer on the wire.
+//! Converts an answer to its protobuf message and payload, and back.
 
 use std::time::Duration;
 
@@ -114,7 +114,7 @@ fn encode_error(error: Error, payload: &mut Packer) -> proto::Failure {
     proto::Failure { kind, message, details_json: details.to_string(), weights }
 }
 
-/// What it has for each read of its call.
+/// The weights that an answer carries, with one entry for each read of the call.
 pub(crate) fn weights(head: &proto::Answer) -> &[proto::Weights] {
     match &head.outcome {
         Some(
@@ -126,7 +126,7 @@ pub(crate) fn weights(head: &proto::Answer) -> &[proto::Weights] {
     }
 }
 
-/// An answer that cannot be read leaves the call's outcome unknown.
+/// Decodes an answer. A malformed answer leaves the call's outcome unknown, since the server may have applied the call.
 pub(crate) fn decode(head: proto::Answer, arrays: &mut Unpacker) -> Result<Response> {
     let decoded = required(head.outcome, "outcome that this client knows")
         .and_then(|outcome| decode_outcome(outcome, arrays));

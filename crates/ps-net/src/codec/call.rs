@@ -1,4 +1,4 @@
-//! A call on the wire.
+//! Converts a call to its protobuf message and payload, and back.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -25,10 +25,10 @@ const CODECS: [(compression::Codec, Codec); 4] = [
 /// A call that is ready to be sent.
 #[derive(Debug)]
 pub(crate) struct Encoded {
-    /// It still lacks its id and its timeout.
+    /// The call's message, whose id and timeout are not set yet.
     pub(crate) head: proto::Call,
     pub(crate) payload: Packer,
-    /// For each read, the memory that it offered for its answer.
+    /// For each read, the tensor that the caller offered to receive the answer in.
     pub(crate) spares: Vec<Option<Tensor>>,
 }
 
@@ -84,7 +84,7 @@ impl Encoded {
                 })
             }
             Request::Manage(Manage { id, action, .. }) => {
-                // JSON could not carry an option that is not finite to the server, for that to refuse.
+                // Checked on the client, since JSON cannot carry a non-finite option for the server to refuse.
                 action.check()?;
                 Wire::Manage(proto::Manage {
                     id: id.map(Into::into),
@@ -136,7 +136,7 @@ impl Encoded {
     }
 
     fn table(&mut self, spec: &TableSpec) -> Result<proto::Table> {
-        // JSON could not carry an option that is not finite to the server, for that to refuse.
+        // Checked on the client, since JSON cannot carry a non-finite option for the server to refuse.
         spec.optimizer().map_or(Ok(()), Optimizer::check)?;
         let contents = match (spec.layout(), spec.initial()) {
             (Layout::Rows { width }, _) => table::Contents::Rows(table::Rows {
@@ -244,7 +244,7 @@ pub(super) fn unsupported() -> Error {
     Error::invalid("this version of the wire cannot carry that")
 }
 
-/// Whether a read-only token may make it.
+/// Whether a client with a read-only token may make this call.
 pub(crate) fn only_reads(head: &proto::Call) -> bool {
     head.client.is_none()
         && matches!(
@@ -259,12 +259,13 @@ pub(crate) fn only_reads(head: &proto::Call) -> bool {
         )
 }
 
-/// Whether it is a push, an edit or an action on whole tables.
+/// Whether the call is a push, an edit or an action on whole tables.
 pub(crate) fn writes(head: &proto::Call) -> bool {
     matches!(head.request, Some(Wire::Push(_) | Wire::Edit(_) | Wire::Manage(_)))
 }
 
-/// Whether a second copy of it does no harm. A guest's push has no id to be recognised by.
+/// Whether the call is safe to resend. A guest's write has no id to deduplicate it by, so resending it would break the
+/// promise that a push applies once.
 pub(crate) fn is_repeatable(head: &proto::Call) -> bool {
     head.client.is_some() || !writes(head)
 }

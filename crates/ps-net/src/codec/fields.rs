@@ -1,4 +1,4 @@
-//! The small values that calls and answers share.
+//! Converts the small fields that calls and answers share, such as versions, cursors and embedded JSON.
 
 use std::time::Duration;
 

@@ -1,7 +1,7 @@
-//! Frames as the gRPC messages of an HTTP/2 body.
+//! Writes and reads frames as the gRPC messages of an HTTP/2 body.
 //!
-//! tonic's codec would copy each chunk into a buffer of its own on either side. Here a tensor goes from
-//! its own memory to the socket, and from HTTP/2's buffer into its new place. `--bench wire` shows the gain.
+//! tonic's codec would copy each chunk into a buffer of its own on either side. Here a tensor goes from its own memory
+//! to the socket, and from HTTP/2's buffer into its destination. `--bench wire` shows the gain.
 
 use std::marker::PhantomData;
 use std::sync::Arc;
@@ -22,11 +22,11 @@ pub(crate) const SERVICE: &str = "paramserve.v1.ParameterServer";
 pub(crate) const PATH: &str = "/paramserve.v1.ParameterServer/Exchange";
 pub(crate) const CONTENT_TYPE: &str = "application/grpc";
 
-/// A message starts with a flag for compression, and its length.
+/// A gRPC message starts with a compression flag and the message's length.
 const PREFIX_BYTES: usize = 5;
-/// How the field `data` starts, in frames of both kinds.
+/// The protobuf tag of the field `data`, in both client and server frames.
 const DATA_TAG: u8 = 2 << 3 | 2;
-/// Less data than this is copied behind its head, so that a small call is one piece.
+/// A payload below this size is copied into the first frame, so that a small call is a single buffer.
 const INLINE_BYTES: u64 = 16 << 10;
 
 /// A frame of either direction.
@@ -40,7 +40,7 @@ impl Frame for ClientFrame {
     }
 }
 
-/// A [`ClientFrame`] whose call is still encoded, so that the service can find memory for it first.
+/// A [`ClientFrame`] whose call is still encoded, so that the service can reserve memory before decoding it.
 #[derive(Message)]
 pub(crate) struct RawClientFrame {
     #[prost(bytes = "bytes", optional, tag = "1")]
@@ -99,7 +99,7 @@ pub(crate) fn request_body(pieces: impl Stream<Item = Bytes> + Send + 'static) -
     Body::new(StreamBody::new(pieces.map(|piece| Ok::<_, Status>(http_body::Frame::data(piece)))))
 }
 
-/// It ends at the first error, which goes into the trailers.
+/// A response body that ends at the first error, which is sent in the trailers.
 pub(crate) fn response_body(
     pieces: impl Stream<Item = Result<Bytes, Status>> + Send + 'static,
 ) -> Body {
@@ -113,12 +113,12 @@ pub(crate) fn response_body(
     Body::new(StreamBody::new(pieces.chain(stream::iter([Err(Status::ok(""))])).map(frame)))
 }
 
-/// Reads frames. One with only data may come as several, each with a piece of that.
+/// Reads frames from a body. A frame with only data may be returned as several frames, each with a part of the data.
 pub(crate) struct Frames<F> {
     body: Body,
-    /// Received, and not yet used.
+    /// Bytes that have been received and not yet consumed.
     rest: Bytes,
-    /// How much is still to come of a frame with only data.
+    /// How many bytes of the current data-only frame are still to come.
     data_left: usize,
     most_bytes: usize,
     frame: PhantomData<fn() -> F>,
@@ -129,7 +129,8 @@ impl<F: Frame> Frames<F> {
         Self { body, rest: Bytes::new(), data_left: 0, most_bytes, frame: PhantomData }
     }
 
-    /// It gives `None` at the end of the stream. If it is cancelled, the stream cannot be read further.
+    /// The next frame, or `None` at the end of the stream. Not cancel safe: after a cancellation, the stream cannot be
+    /// read further.
     pub(crate) async fn next(&mut self) -> Result<Option<F>, Status> {
         if self.data_left == 0 {
             if !self.has_more().await? {
@@ -159,7 +160,8 @@ impl<F: Frame> Frames<F> {
         Ok(Some(frame))
     }
 
-    /// Goes past the start of a message of `len` bytes, if that shows that all the rest is data.
+    /// If the next message, of `len` bytes, has only the field `data`, skips the field's tag and length and returns
+    /// true.
     fn skip_to_data(&mut self, len: usize) -> bool {
         let [DATA_TAG, field @ ..] = &self.rest[..] else { return false };
         let mut field = field;
@@ -173,7 +175,7 @@ impl<F: Frame> Frames<F> {
         is_all
     }
 
-    /// Memory is taken only as the bytes come.
+    /// Takes the next `len` bytes. Memory is allocated only as they arrive, so a false length costs nothing.
     async fn take(&mut self, len: usize) -> Result<Bytes, Status> {
         if self.rest.len() >= len {
             return Ok(self.rest.split_to(len));
@@ -209,7 +211,7 @@ impl<F: Frame> Frames<F> {
     }
 }
 
-/// Fails if these headers or trailers say that the stream has.
+/// Fails if these headers or trailers carry a gRPC status other than OK.
 pub(crate) fn check_status(headers: &HeaderMap) -> Result<(), Status> {
     Status::from_header_map(headers).filter(|status| status.code() != Code::Ok).map_or(Ok(()), Err)
 }

@@ -1,4 +1,4 @@
-//! Turns calls and answers into frames, and back. Nothing here trusts what it reads.
+//! Encodes calls and answers as gRPC frames, and decodes them. Everything that is read is treated as untrusted input.
 
 pub(crate) mod answer;
 pub(crate) mod call;
@@ -25,14 +25,14 @@ pub mod proto {
 
 pub(crate) const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
 
-/// The metadata with which a stream asks for signs of life.
+/// The metadata key with which a client asks for pulses: empty frames that show that a slow connection is alive.
 pub(crate) const PULSES: &str = "paramserve-pulses";
 
-/// The most that HTTP/2 may have in flight on a stream, and its largest frame.
+/// HTTP/2's flow-control window for a stream, and its largest frame.
 pub(crate) const WINDOW_BYTES: u32 = 8 << 20;
 pub(crate) const FRAME_BYTES: u32 = 1 << 20;
 
-/// An error with the causes behind it, which is where a transport says what is wrong.
+/// Formats an error with its chain of causes, since a transport error says what is wrong only in its causes.
 pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     let mut messages: Vec<_> = std::iter::successors(Some(error), |error| error.source())
         .map(ToString::to_string)
@@ -42,9 +42,9 @@ pub(crate) fn with_causes(error: &(dyn std::error::Error + 'static)) -> String {
     messages.join(": ")
 }
 
-/// Keeps glibc from giving HTTP/2's buffers back to the system after each burst, whose page faults
-/// take a quarter of a large transfer's time. It holds on to twice the largest block that it has seen
-/// freed, up to 32 MiB. The block is never touched, so this costs other allocators nothing.
+/// Keeps glibc from returning HTTP/2's buffers to the system after each burst, since the resulting page faults take a
+/// quarter of a large transfer's time. glibc retains twice the largest block that it has seen freed, for blocks of up
+/// to 32 MiB, so this frees one large block. The block is never touched, so it costs other allocators nothing.
 pub(crate) fn keep_freed_buffers() {
     drop(std::hint::black_box(Vec::<u8>::with_capacity(3 * WINDOW_BYTES as usize)));
 }

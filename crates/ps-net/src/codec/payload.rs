@@ -1,4 +1,4 @@
-//! The arrays of one call or answer: cut into chunks on one side, and put together on the other.
+//! Splits the arrays of a call or an answer into chunks for sending, and reassembles them on receipt.
 
 use std::ops::Range;
 use std::sync::{Arc, Weak};
@@ -11,9 +11,9 @@ use ps_core::{DType, Error, Result, Tensor};
 use super::proto;
 use super::proto::array;
 
-/// Small enough to stay in the cache between its copies.
+/// The largest chunk: small enough to stay in the CPU's cache between its copies.
 const CHUNK_BYTES: usize = 256 << 10;
-/// Smaller arrays share a chunk.
+/// Arrays below this size are copied together into one chunk.
 const LEAST_CHUNK_BYTES: usize = 16 << 10;
 const MAX_RANK: usize = 64;
 
@@ -29,13 +29,13 @@ const DTYPES: [(array::DType, DType); 9] = [
     (array::DType::I64, DType::I64),
 ];
 
-/// Arrays to send. It shares their memory.
+/// The arrays to send. The packer shares their memory instead of copying it.
 #[derive(Debug, Default)]
 pub(crate) struct Packer {
     pub(crate) arrays: Vec<proto::Array>,
-    /// None is empty.
+    /// The values of the arrays that are not empty.
     values: Vec<Values>,
-    /// Each chunk that points into `values` has a clone.
+    /// Each chunk that points into `values` holds a clone, so the reference count shows whether any is still in use.
     readers: Arc<()>,
 }
 
@@ -60,11 +60,12 @@ impl Values {
 pub(crate) trait Sending: Send + Sync + 'static {
     fn payload(&self) -> &Mutex<Packer>;
 
-    /// Says that the last chunk is being handed over.
+    /// Called when the last chunk is handed to HTTP/2.
     fn ends(&self) {}
 }
 
-/// The fields are dropped in this order, so the others can tell that the values have been let go of.
+/// A range of one array's memory. Fields drop in the order of declaration, so `values` has been released by the time
+/// that anyone sees `_reader` or `_sending` drop.
 struct Chunk<S> {
     values: Values,
     range: Range<usize>,
@@ -78,7 +79,7 @@ impl<S> AsRef<[u8]> for Chunk<S> {
     }
 }
 
-/// The chunks of a payload, each cut when it is asked for. After the last, it has let go of `sending`.
+/// The chunks of a payload, produced lazily. The iterator drops its reference to `sending` with the last chunk.
 pub(crate) fn chunks<S: Sending>(sending: Arc<S>) -> impl Iterator<Item = Bytes> {
     let (mut sending, mut place) = (Some(sending), [0, 0]);
     std::iter::from_fn(move || {
@@ -125,8 +126,8 @@ impl Packer {
         self.values.iter().map(|values| values.bytes().len() as u64).sum()
     }
 
-    /// Copies the tensors that are recalled. If there were any, the result lives for as long as a chunk does
-    /// that was cut before.
+    /// Replaces each tensor whose caller wants its memory back by a copy. If there was one, returns a weak reference
+    /// that stays alive while an earlier chunk may still read the original memory.
     pub(crate) fn release_memory(&mut self) -> Option<Weak<()>> {
         let release = |values: &mut Values| match values {
             Values::Tensor(tensor) => usize::from(tensor.copy_if_recalled()),
@@ -136,7 +137,7 @@ impl Packer {
         (copies > 0).then(|| Arc::downgrade(&std::mem::take(&mut self.readers)))
     }
 
-    /// The chunk from byte `offset` of array `index` on. Only small pieces are copied, to share a frame.
+    /// The chunk that starts at byte `offset` of array `index`. Only small arrays are copied, to share a frame.
     fn next_chunk<S: Sending>(&self, [index, offset]: &mut [usize; 2], sending: &Arc<S>) -> Bytes {
         let mut joined = Vec::new();
         while let Some(values) = self.values.get(*index).filter(|_| joined.len() < CHUNK_BYTES) {
@@ -162,7 +163,7 @@ impl Packer {
     }
 }
 
-/// The arrays that a head announces, for which no memory has been taken yet.
+/// The arrays that a call or an answer announces, whose sizes are checked before any memory is allocated.
 #[derive(Debug)]
 pub(crate) struct Claim {
     forms: Vec<(DType, Vec<usize>)>,
@@ -176,7 +177,7 @@ impl Claim {
             let known = DTYPES.into_iter().find(|(tag, _)| i32::from(*tag) == *dtype);
             let (_, dtype) =
                 known.ok_or_else(|| Error::invalid(format!("there is no dtype {dtype}")))?;
-            // An empty array must not hide sides whose product overflows.
+            // A dimension of 0 must not hide other dimensions whose product overflows.
             let bound = shape
                 .iter()
                 .try_fold(dtype.size() as u64, |bytes, &side| bytes.checked_mul(side.max(1)));
@@ -191,7 +192,7 @@ impl Claim {
         Ok(claim)
     }
 
-    /// Its bytes, and those of the copies that decoding makes of keys and of compressed values.
+    /// The arrays' bytes, plus the copies that decoding makes of keys and of compressed values.
     pub(crate) fn memory_bytes(&self) -> u64 {
         let copied = self.forms.iter().filter(|(dtype, _)| matches!(dtype, DType::I64 | DType::U8));
         copied
@@ -199,7 +200,7 @@ impl Claim {
             .fold(self.bytes, u64::saturating_add)
     }
 
-    /// `spare` may have memory for the array of this index, dtype and length.
+    /// Allocates the arrays. `spare` may return a tensor to reuse for the array with this index, dtype and length.
     pub(crate) fn allocate(
         self,
         mut spare: impl FnMut(usize, DType, usize) -> Option<Tensor>,
@@ -215,17 +216,17 @@ impl Claim {
     }
 }
 
-/// Arrays that are being received, and then taken out one by one.
+/// Arrays that are filled as their bytes arrive, and then taken out by index.
 #[derive(Debug)]
 pub(crate) struct Unpacker {
     tensors: Vec<Option<Tensor>>,
     current: usize,
-    /// The bytes of the current one that have come.
+    /// How many bytes of the current array have arrived.
     filled: usize,
 }
 
 impl Unpacker {
-    /// The caller gives it no more than was claimed.
+    /// Appends `data` to the arrays. Requires that the total does not exceed the bytes of the [`Claim`].
     pub(crate) fn fill(&mut self, mut data: &[u8]) {
         while !data.is_empty() {
             let room =
@@ -242,7 +243,7 @@ impl Unpacker {
         }
     }
 
-    /// Goes on in copies of the tensors that are recalled.
+    /// Replaces each tensor whose caller wants its memory back by a copy, which receives the remaining bytes.
     pub(crate) fn release_memory(&mut self) {
         for tensor in self.tensors.iter_mut().flatten() {
             tensor.copy_if_recalled();

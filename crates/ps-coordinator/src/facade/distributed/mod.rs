@@ -1,4 +1,4 @@
-//! Rounds as plain function calls, for programs that move their models themselves.
+//! Model averaging in rounds, as plain function calls, for programs that transport the models themselves.
 
 mod result;
 mod state;
@@ -34,8 +34,8 @@ pub struct DistributedCoordinator<T = f32> {
 }
 
 impl<T: Float> DistributedCoordinator<T> {
-    /// A coordinator of the nodes 0 to `num_nodes - 1`. A round merges once it has
-    /// `expected_updates_per_round` good updates, and then takes all that it has.
+    /// Creates a coordinator for the nodes 0 to `num_nodes - 1`. A round is merged once it has at least
+    /// `expected_updates_per_round` valid updates, and the merge includes every update that it has.
     pub fn new(
         strategy: impl Into<Merge>,
         num_nodes: usize,
@@ -45,7 +45,7 @@ impl<T: Float> DistributedCoordinator<T> {
         Self::with_nodes(strategy, 0..num_nodes, expected_updates_per_round, max_rounds)
     }
 
-    /// Like [`new`](Self::new), for nodes with these names. Their order fixes that of the sums.
+    /// Like [`new`](Self::new), for nodes with these names. Updates are summed in the order of `nodes`.
     pub fn with_nodes(
         strategy: impl Into<Merge>,
         nodes: impl IntoIterator<Item = impl Into<WorkerId>>,
@@ -60,7 +60,7 @@ impl<T: Float> DistributedCoordinator<T> {
         Ok(Self { state, max_rounds, threshold: 1e-6 })
     }
 
-    /// Starts at round 0 from this model. Its integer tensors are buffers.
+    /// Starts at round 0 from this model. Integer tensors are treated as buffers.
     pub fn initialize(
         &mut self,
         params: impl IntoIterator<Item = impl Into<Tensor>>,
@@ -78,10 +78,10 @@ impl<T: Float> DistributedCoordinator<T> {
         self.state.start(params.into_iter().map(Into::into).collect(), buffers)
     }
 
-    /// Adds updates to the open round, and merges it if it then has its quorum.
+    /// Adds updates to the open round, and merges the round if it then has its quorum.
     ///
-    /// A bad update is listed in the result, and harms no other. The call itself fails only if
-    /// there is no model yet, no update at all, or no round left.
+    /// An invalid update is listed in the result, and does not affect the others. The call itself fails only if there
+    /// is no model yet, no update at all, or no round left.
     pub fn communication_round(
         &mut self,
         node_updates: impl IntoIterator<Item = NodeUpdate>,
@@ -95,7 +95,7 @@ impl<T: Float> DistributedCoordinator<T> {
         Ok(result)
     }
 
-    /// The relative change below which the model has converged. With 0 it never has. Default: 1e-6.
+    /// Sets the relative change below which the model counts as converged. 0 turns the test off. Default: 1e-6.
     pub fn set_convergence_threshold(&mut self, threshold: f64) -> Result<()> {
         if !(0.0..f64::INFINITY).contains(&threshold) {
             return Err(Error::invalid(format!(
@@ -106,17 +106,17 @@ impl<T: Float> DistributedCoordinator<T> {
         Ok(())
     }
 
-    /// How many threads share a large merge. It never changes a result. Default: one a core.
+    /// Sets how many threads share a large merge. The number never changes a result. Default: one for each core.
     pub fn set_threads(&mut self, threads: NonZero<usize>) {
         self.state.threads = ScopedThreads(threads);
     }
 
-    /// The model and the open round.
+    /// The global model and the open round.
     pub fn parameter_server(&self) -> &RoundState<T> {
         &self.state
     }
 
-    /// The same, to add updates one by one or to withdraw them.
+    /// Mutable access to the open round, to submit updates one by one or to withdraw them.
     pub fn parameter_server_mut(&mut self) -> &mut RoundState<T> {
         &mut self.state
     }

@@ -8,7 +8,7 @@ use ps_core::{Error, Float, Merge, Merged, Merger, NodeUpdate, Result, Step, Ten
 use super::{CommunicationResult, RoundStats};
 use crate::flow::ScopedThreads;
 
-/// By the node's number, which fixes the order of the sums.
+/// Updates by node number, which fixes the order of summation.
 type Updates = BTreeMap<usize, NodeUpdate>;
 
 /// The model of a [`DistributedCoordinator`](crate::DistributedCoordinator), and its open round.
@@ -18,7 +18,7 @@ pub struct RoundState<T> {
     numbers: HashMap<WorkerId, usize>,
     quorum: usize,
     merger: Option<Merger<T>>,
-    /// All of them have been checked.
+    /// The open round's updates, all of which have been validated.
     pending: Updates,
     pub(super) threads: ScopedThreads,
 }
@@ -29,7 +29,7 @@ impl<T: Float> RoundState<T> {
         self.merger.as_ref().map_or(&[], Merger::model)
     }
 
-    /// How many rounds have been merged, and so the number of the open one.
+    /// How many rounds have been merged, which is also the number of the open round.
     pub fn round(&self) -> u64 {
         self.merger.as_ref().map_or(0, Merger::rounds)
     }
@@ -39,12 +39,12 @@ impl<T: Float> RoundState<T> {
         self.pending.values()
     }
 
-    /// Adds an update to the open round, or says why not. It merges nothing.
+    /// Validates an update and adds it to the open round. Never merges the round.
     pub fn submit(&mut self, update: NodeUpdate) -> Result<()> {
         self.admit(vec![update])?.pop().map_or(Ok(()), |(_, error)| Err(error))
     }
 
-    /// Takes a node's update out of the open round, so that it can send another.
+    /// Takes a node's update out of the open round, so that the node can send another.
     pub fn withdraw(&mut self, node: impl Into<WorkerId>) -> Option<NodeUpdate> {
         self.pending.remove(self.numbers.get(&node.into())?)
     }
@@ -89,12 +89,12 @@ impl<T: Float> RoundState<T> {
         Ok(())
     }
 
-    /// Adds `updates`, and merges the round if it can. The result says nothing yet of convergence.
+    /// Adds `updates`, and merges the round if it has its quorum. The caller decides whether the model has converged.
     pub(super) fn take(&mut self, updates: Vec<NodeUpdate>) -> Result<CommunicationResult> {
         if updates.is_empty() && self.pending.is_empty() {
             return Err(Error::invalid("a round needs at least one update"));
         }
-        // A merge checks values as it reads them, so a round with no bad update crosses memory once.
+        // A merge validates values as it reads them, so a round with no invalid update needs one pass over memory.
         let mut all = self.pending.clone();
         if updates.iter().all(|update| self.place(&mut all, update.clone()).is_ok())
             && let Ok(Some(merged)) = self.merge(&all)
@@ -108,7 +108,7 @@ impl<T: Float> RoundState<T> {
         Ok(self.result(&all, merged, refused))
     }
 
-    /// Keeps the good updates, and returns what is wrong with the others.
+    /// Adds the valid updates to the open round, and returns the errors of the others.
     fn admit(&mut self, updates: Vec<NodeUpdate>) -> Result<Vec<(WorkerId, Error)>> {
         let verdicts = self.merger.as_ref().ok_or_else(no_model)?.check(&updates, &self.threads);
         let (mut pending, mut refused) = (std::mem::take(&mut self.pending), Vec::new());
@@ -125,7 +125,7 @@ impl<T: Float> RoundState<T> {
         Ok(refused)
     }
 
-    /// Puts an update into its node's place, if the open round has one free.
+    /// Files an update under its node, unless the node is unknown, already has an update, or names another round.
     fn place(&self, updates: &mut Updates, update: NodeUpdate) -> Result<()> {
         let (worker, open) = (update.node.clone(), Step(self.round()));
         let round = update.round.map_or(open, Step);
@@ -143,7 +143,7 @@ impl<T: Float> RoundState<T> {
         }
     }
 
-    /// `None` below the quorum.
+    /// Merges `updates` into the model. Returns `None` if they are fewer than the quorum.
     fn merge(&mut self, updates: &Updates) -> Result<Option<Merged>> {
         let merger = self.merger.as_mut().ok_or_else(no_model)?;
         let updates: Vec<_> = updates.values().cloned().collect();

@@ -1,4 +1,4 @@
-//! Bounds the copies that shards make of what a checkpoint has not written yet.
+//! Bounds the memory for the copies that shards make of weights that a checkpoint has not written yet.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -8,7 +8,7 @@ use ps_core::advanced::{Budget, Charge};
 
 use crate::flow::{Clock, Credit};
 
-/// A disk that writes nothing for this long has hung, and must not take the server with it.
+/// If no budget comes free for this long, the disk has hung. Shards then exceed the budget, so that every wait ends.
 const PATIENCE: Duration = Duration::from_mins(1);
 
 #[derive(Debug)]

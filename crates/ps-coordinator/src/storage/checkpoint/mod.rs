@@ -1,4 +1,4 @@
-//! A checkpoint: a folder with one safetensors file for each shard, and a manifest.
+//! Writes and reads checkpoints. A checkpoint is a folder with one safetensors file for each shard, and a manifest.
 
 mod budget;
 mod read;
@@ -20,12 +20,12 @@ const MAX_MANIFEST_BYTES: u64 = 1 << 30;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Manifest {
-    /// In the order of their numbers.
+    /// The digest of each shard's file, in shard order.
     pub(super) files: Vec<Digest>,
     pub(super) state: StateSnapshot,
 }
 
-/// Of a whole file.
+/// The size and the checksum of a whole file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Digest {
     pub(super) bytes: u64,
@@ -48,7 +48,7 @@ fn file_name(number: usize) -> String {
     format!("part-{number}.safetensors")
 }
 
-/// The tensor that holds one column for so many records.
+/// The safetensors entry for one column of a table copy with `records` records.
 fn entry(table: &Table, copy: TableCopy, column: Column, records: usize) -> TensorEntry {
     let record_len = table.record_bytes(copy) / table.dtype().size();
     let (column, dtype, shape) = match column {

@@ -15,10 +15,10 @@ use super::{Digest, Manifest, entry, file_name};
 use crate::flow::{ReplyHandle, backend_error};
 use crate::storage::disk::{Disk, DiskFile, MANIFEST, at, open};
 
-/// How much is read at a time.
+/// How many bytes are read at a time.
 const PIECE_BYTES: usize = 1 << 20;
 
-/// A checkpoint whose files have their checksums, and fit its tables.
+/// A checkpoint whose files match their checksums and the tables in its manifest.
 pub(crate) struct Checkpoint {
     pub(crate) sequencer: Sequencer<ReplyHandle>,
     pub(crate) step: Step,
@@ -32,7 +32,7 @@ struct Part {
     runs: Vec<Run>,
 }
 
-/// The records that one file has of one edition of a table, and where their columns start.
+/// The records of one table copy in one file, and the file offsets of their columns.
 struct Run {
     table: Arc<Table>,
     copy: TableCopy,
@@ -105,7 +105,7 @@ impl Checkpoint {
         Ok(self.sequencer)
     }
 
-    /// Gives `take` all of its records.
+    /// Calls `take` with all of the checkpoint's records, batch by batch.
     pub(crate) fn read(&mut self, take: &mut Take<'_>) -> Result<()> {
         self.parts.iter_mut().try_for_each(|Part { path, file, runs }| {
             runs.iter().try_for_each(|run| run.read(path, &mut **file, take))
@@ -213,7 +213,7 @@ impl Run {
     fn read(&self, path: &Path, file: &mut dyn DiskFile, take: &mut Take<'_>) -> Result<()> {
         let record_bytes = self.table.record_bytes(self.copy);
         let per_piece = (PIECE_BYTES / record_bytes).max(1);
-        // Words keep the records aligned for any dtype.
+        // Buffers of `u64` keep the records aligned for any dtype.
         let [mut keys, mut written, mut marks, mut records] = <[Vec<u64>; 4]>::default();
         for first in (0..self.len).step_by(per_piece) {
             let len = per_piece.min(self.len - first);
@@ -239,7 +239,8 @@ impl Run {
     }
 }
 
-/// 1 if the square of a weight of the row, or of its optimizer state, is not finite. Steps overflow from there.
+/// Infers a row's divergence mark: 1 if the square of any weight or optimizer state is not finite, since optimizer
+/// steps overflow from that size on.
 fn is_near_overflow(record: &[u8]) -> u8 {
     cast_slice(record).iter().any(|value: &f32| !(value * value).is_finite()).into()
 }

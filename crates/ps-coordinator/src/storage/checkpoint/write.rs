@@ -1,4 +1,4 @@
-//! Streams a cut into a new checkpoint, while the shards go on.
+//! Streams a consistent snapshot into a new checkpoint, while the shards go on training.
 
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::path::Path;
@@ -23,7 +23,7 @@ const LEAST_COPY_BYTES: u64 = 16 << 20;
 const MOST_COLUMNS: usize = 6;
 const LONGEST_NAME: &str = "1099511627776.snapshot-255.diverged";
 
-/// What a checkpoint needs to know of its server before the cut.
+/// What the checkpointer needs to know of the server before it requests a snapshot.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CheckpointPlan {
     pub(crate) shards: usize,
@@ -33,14 +33,16 @@ pub(crate) struct CheckpointPlan {
 
 enum Message {
     Tables(usize),
-    /// The next blocks belong to this tensor, which is shaped for one record.
+    /// The following blocks belong to this tensor. Its shape is for one record, and grows as the blocks are written.
     Column(TensorEntry),
     Block(Block),
 }
 
+/// The sink through which one shard hands its blocks to its writer thread.
 struct Feed {
     budget: Arc<dyn Budget>,
-    /// It takes at most one message for each slab that the shard has, or as many as the budget covers.
+    /// The channel needs no bound: it holds at most one message for each of the shard's slabs, or as many as the budget
+    /// covers.
     writer: Sender<Message>,
     column: Option<(Option<u64>, TableId, TableCopy, Column)>,
 }
@@ -55,7 +57,7 @@ impl Sink for Feed {
     }
 
     fn put(&mut self, table: &Table, copy: TableCopy, column: Column, block: Block) {
-        // A writer that has failed takes nothing more, and tells of that itself.
+        // Send errors are ignored: a writer that has failed closes its channel, and reports the error when joined.
         let current = (table.snapshot().map(|(number, _)| number), table.id(), copy, column);
         if self.column.replace(current) != Some(current) {
             let _ = self.writer.send(Message::Column(entry(table, copy, column, 1)));
@@ -73,8 +75,9 @@ impl CheckpointPlan {
         }
     }
 
-    /// Writes the checkpoint of the cut that `take` asks the sequencer for. Returns it with the number
-    /// of decisions that it holds.
+    /// Writes a checkpoint of the snapshot that `take` requests from the sequencer, and returns it with the number of
+    /// log records that it covers. The folder gets its final name only once all files are synced, so a crash never
+    /// leaves half a checkpoint under that name.
     pub(crate) fn write(
         self,
         folder: &Folder,
@@ -93,7 +96,7 @@ impl CheckpointPlan {
             let bytes = manifest.files.iter().map(|file| file.bytes).sum();
             Ok((Checkpointed::new(number, manifest.state.step, bytes), manifest.state.decisions))
         });
-        // If the disk is full, the journal needs the room back at once.
+        // A failed checkpoint is removed at once, since the journal needs the space if the disk is full.
         written.inspect_err(|_| drop(folder.sweep()))
     }
 

@@ -1,4 +1,4 @@
-//! The names in a storage folder, its lock, and which of its checkpoints are kept.
+//! Locks a storage folder, and names, lists and retires the checkpoints in it.
 
 use std::any::Any;
 use std::io::{self, ErrorKind};
@@ -8,18 +8,18 @@ use ps_core::{FileFault, Result};
 
 use super::{Disk, Storage, at, numbered};
 
-/// The version of the checkpoints and the journals that this release writes and reads.
+/// The format version of the checkpoints and journals that this release writes.
 pub const FORMAT_VERSION: u32 = 2;
 
 pub(crate) const MANIFEST: &str = "manifest.json";
 pub(crate) const LOCK: &str = "lock";
 pub(crate) const CHECKPOINT: &str = "checkpoint-";
-/// The endings of a checkpoint that is being written, that is being removed, and that could not be read.
+/// The name suffixes of a checkpoint that is being written, that is being removed, and that could not be read.
 pub(crate) const PARTIAL: &str = ".partial";
 pub(crate) const OLD: &str = ".old";
 pub(crate) const DAMAGED: &str = ".damaged";
 
-/// A storage folder that this server has to itself.
+/// A storage folder that this server has locked for its exclusive use.
 #[derive(Debug)]
 pub(crate) struct Folder {
     pub(crate) storage: Storage,
@@ -30,7 +30,7 @@ pub(crate) fn checkpoint_path(folder: &Path, number: u64, ending: &str) -> PathB
     folder.join(format!("{CHECKPOINT}{number:08}{ending}"))
 }
 
-/// Makes a folder and those above it durable, creating what is missing.
+/// Creates a folder and any missing ancestors, and syncs their parents so that the new names survive a crash.
 pub(crate) fn create_all(disk: &dyn Disk, path: &Path) -> io::Result<()> {
     let Some(parent) = path
         .parent()
@@ -86,7 +86,7 @@ impl Folder {
         checkpoint_path(self.path(), number, ending)
     }
 
-    /// The numbers of the checkpoints whose names have this ending, oldest first.
+    /// The numbers of the checkpoints whose names have this suffix, oldest first. A complete checkpoint has no suffix.
     pub(crate) fn checkpoints(&self, ending: &str) -> Result<Vec<u64>> {
         Ok(numbered(&self.disk().list(self.path()).map_err(at(self.path()))?, CHECKPOINT, ending))
     }
@@ -112,7 +112,7 @@ impl Folder {
         Ok(())
     }
 
-    /// Gives checkpoints another ending for good, so that no recovery considers them again.
+    /// Durably renames checkpoints to have the suffix `ending`, so that no recovery considers them again.
     pub(crate) fn retire(&self, numbers: &[u64], ending: &str) -> Result<()> {
         for &number in numbers {
             let path = self.checkpoint(number, "");

@@ -1,4 +1,5 @@
-//! The file operations that storage needs, so that a test can fail any of them or cut the power.
+//! The storage folder, its settings, and the file system beneath it. File operations go through a trait, so that a test
+//! can fail any of them or simulate a power cut.
 
 mod folder;
 mod settings;
@@ -21,36 +22,36 @@ pub(crate) use self::settings::StorageSettings;
 /// A file system. After a power cut, only what was synced is sure to be there: a file's bytes by
 /// [`DiskFile::sync`], and a folder's names by [`sync_folder`](Self::sync_folder).
 pub trait Disk: Debug + Send + Sync {
-    /// Makes an empty file, in place of any other.
+    /// Creates an empty file, replacing any file at `path`.
     fn create(&self, path: &Path) -> io::Result<Box<dyn DiskFile>>;
     /// Opens a file at its start.
     fn open(&self, path: &Path, for_writing: bool) -> io::Result<Box<dyn DiskFile>>;
-    /// Makes a folder in one that exists.
+    /// Creates a folder whose parent exists.
     fn create_folder(&self, path: &Path) -> io::Result<()>;
     /// The names in a folder, in any order.
     fn list(&self, path: &Path) -> io::Result<Vec<String>>;
-    /// Gives a file or a folder another name in the same folder, at once.
+    /// Atomically renames a file or a folder within its parent folder.
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
-    /// Removes a file, or a folder with all that is in it.
+    /// Removes a file, or a folder with its contents.
     fn remove(&self, path: &Path) -> io::Result<()>;
     /// Makes a folder's names durable.
     fn sync_folder(&self, path: &Path) -> io::Result<()>;
-    /// Locks a file, which it creates, for as long as the result or the process lives. It fails with
-    /// [`ErrorKind::WouldBlock`] if someone else has it.
+    /// Creates and locks a file, until the result is dropped or the process ends. Fails with [`ErrorKind::WouldBlock`]
+    /// if the file is already locked.
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>>;
 }
 
 /// An open file of a [`Disk`].
 pub trait DiskFile: Read + Write + Seek + Send {
-    /// Makes its bytes durable.
+    /// Makes the file's contents durable.
     fn sync(&mut self) -> io::Result<()>;
-    /// Has the disk begin on the bytes written so far, without waiting for it. A later sync is then shorter.
+    /// Starts writing the file's contents to disk without waiting, which shortens a later sync.
     fn start_sync(&mut self) {}
-    /// Drops its bytes from `len` on.
+    /// Truncates the file to `len` bytes.
     fn truncate(&mut self, len: u64) -> io::Result<()>;
 }
 
-/// This machine's files.
+/// The local file system.
 #[derive(Clone, Copy, Debug)]
 pub struct LocalDisk;
 
@@ -80,7 +81,7 @@ impl Disk for LocalDisk {
     }
 
     fn sync_folder(&self, path: &Path) -> io::Result<()> {
-        // Windows cannot open a folder as a file, and journals its names by itself.
+        // Windows cannot open a folder as a file, and its file system journals directory entries itself.
         if cfg!(windows) { Ok(()) } else { File::open(path)?.sync_all() }
     }
 
@@ -93,7 +94,7 @@ impl Disk for LocalDisk {
 
 struct Lock(File);
 
-/// Closing the file would not be enough while a child process that was just forked shares it.
+/// Unlocks explicitly, since closing the file does not release the lock while a newly forked child shares it.
 impl Drop for Lock {
     fn drop(&mut self) {
         let _ = self.0.unlock();
@@ -105,7 +106,7 @@ impl DiskFile for File {
         self.sync_data()
     }
 
-    /// Linux writes changed pages out when it is told that they are not needed again.
+    /// Linux starts writing back dirty pages when it is advised that they are not needed again.
     #[cfg(target_os = "linux")]
     fn start_sync(&mut self) {
         let _ = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
@@ -116,7 +117,7 @@ impl DiskFile for File {
     }
 }
 
-/// Names the file in an error of the system.
+/// Converts an I/O error into an error that names the file. A missing or truncated file counts as damaged.
 pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> Error {
     move |error| match error.kind() {
         ErrorKind::NotFound => FileFault::Damaged.at(path, "it is missing"),
@@ -125,7 +126,7 @@ pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> Error {
     }
 }
 
-/// Opens a file for reading, and gives its length.
+/// Opens a file for reading, and returns it with its length.
 pub(super) fn open(disk: &dyn Disk, path: &Path) -> ps_core::Result<(Box<dyn DiskFile>, u64)> {
     let open = || {
         let mut file = disk.open(path, false)?;
@@ -136,7 +137,7 @@ pub(super) fn open(disk: &dyn Disk, path: &Path) -> ps_core::Result<(Box<dyn Dis
     open().map_err(at(path))
 }
 
-/// The numbers in the names of a folder that are `prefix`, a number and `suffix`, in rising order.
+/// The numbers in the `names` that consist of `prefix`, a number and `suffix`, in ascending order.
 pub(super) fn numbered(names: &[String], prefix: &str, suffix: &str) -> Vec<u64> {
     let number = |name: &String| {
         let digits = name.strip_prefix(prefix)?.strip_suffix(suffix)?;

@@ -1,4 +1,4 @@
-//! Where a server keeps its state, and how often.
+//! The settings of a server's storage: the folder, the journal, and when checkpoints are written.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -29,8 +29,8 @@ ps_core::settings! {
     setters in storage_setters
 }
 
-/// A folder that a server recovers from when it starts, and writes its journal and checkpoints to: on request, on a
-/// timer, and when it is closed or dropped.
+/// A folder that a server recovers from when it starts, and writes its journal and checkpoints to. Checkpoints are
+/// written on request, on a timer, when the journal has grown by its limit, and when the server is closed or dropped.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Storage {
@@ -40,7 +40,7 @@ pub struct Storage {
 }
 
 impl Storage {
-    /// The default settings for this folder, which is created if need be.
+    /// Storage in `folder`, with the default settings. The server creates the folder if it is missing.
     pub fn new(folder: impl AsRef<Path>) -> Self {
         Self {
             path: folder.as_ref().into(),
@@ -51,7 +51,7 @@ impl Storage {
 
     storage_setters!(settings);
 
-    /// What does the file operations. Default: [`LocalDisk`]. Part of the advanced layer.
+    /// The file system to use. Default: [`LocalDisk`]. Part of the advanced layer.
     pub fn disk(self, disk: Arc<dyn Disk>) -> Self {
         Self { disk, ..self }
     }

@@ -1,6 +1,6 @@
-//! The journal: numbered records in segments, each named after its first record.
+//! The journal: a write-ahead log of numbered records, in segment files that are named after their first record.
 //!
-//! A segment ends at every cut, so the records after a checkpoint are whole segments.
+//! Every snapshot request ends a segment, so the records after a checkpoint are whole segments.
 
 mod read;
 mod write;
@@ -17,13 +17,13 @@ use super::disk::{Disk, at, numbered};
 
 pub(super) const FOLDER: &str = "journal";
 const SEGMENT: (&str, &str) = ("from-", ".log");
-/// A number of records that were synced, and its checksum. It is rewritten after each sync and never
-/// synced itself, so it may lag but is never ahead. It tells a journal that has lost its end from one
-/// that a crash cut off.
+/// The file that holds the number of synced records, and its checksum. The mark is rewritten after each sync and never
+/// synced itself, so it may lag but is never ahead. Recovery uses it to tell the loss of synced records from a write
+/// that a crash interrupted.
 const MARK: &str = "synced";
 const MAGIC: [u8; 4] = *b"PSJR";
 
-/// The start of a record. The decision's JSON follows, then its values, then the checksum of both.
+/// The header of a record. The log record's JSON follows, then its values, then the checksum of both.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
 struct Head {
@@ -34,7 +34,7 @@ struct Head {
     synced: u64,
     value_bytes: u64,
     text_bytes: u32,
-    /// Of the fields above.
+    /// The checksum of the fields above.
     crc32: u32,
 }
 
@@ -45,7 +45,7 @@ impl Head {
         crc32fast::hash(&bytes_of(self)[..Self::BYTES - 4])
     }
 
-    /// The head that `bytes` starts with, if it is whole.
+    /// Parses the header at the start of `bytes`, if it is complete and its checksum matches.
     fn parse(bytes: &[u8]) -> Option<Self> {
         let head: Self = bytemuck::pod_read_unaligned(
             bytes.get(..Self::BYTES).filter(|bytes| bytes.starts_with(&MAGIC))?,
@@ -66,7 +66,7 @@ fn segment_path(storage: &Path, first: u64) -> PathBuf {
     storage.join(FOLDER).join(format!("{}{first:08}{}", SEGMENT.0, SEGMENT.1))
 }
 
-/// The first record of each segment, oldest first.
+/// The number of the first record of each segment, oldest first.
 pub(super) fn segments(disk: &dyn Disk, storage: &Path) -> Result<Vec<u64>> {
     let folder = storage.join(FOLDER);
     match disk.list(&folder) {
@@ -75,7 +75,7 @@ pub(super) fn segments(disk: &dyn Disk, storage: &Path) -> Result<Vec<u64>> {
     }
 }
 
-/// Removes the records before a checkpoint that holds so many `decisions`.
+/// Removes the segments before a checkpoint that covers the first `decisions` log records.
 pub(super) fn trim(disk: &dyn Disk, storage: &Path, decisions: u64) -> Result<()> {
     let old = segments(disk, storage)?.into_iter().filter(|&first| first < decisions);
     old.map(|first| segment_path(storage, first))

@@ -1,4 +1,5 @@
-//! Reads the records after a checkpoint, and tells a write that a crash tore from damage.
+//! Reads the journal after a checkpoint. A torn write at the end was never acknowledged and is dropped, but damage to a
+//! synced record is an error.
 
 use std::io::{BufReader, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -12,21 +13,21 @@ use crate::storage::disk::{Disk, DiskFile, FORMAT_VERSION, at, open};
 
 const BROKEN: &str = "it is cut short, or its checksum does not match";
 
-/// Where the records end.
+/// Where the journal's intact records end.
 #[derive(Debug)]
 pub(crate) struct End {
-    /// The number of the next.
+    /// The number of the next log record.
     pub(crate) decisions: u64,
     /// The size of the records that were read.
     pub(super) bytes: u64,
     /// The last segment, and how many of its bytes are whole records.
     last: Option<(PathBuf, u64)>,
-    /// How many bytes follow them. Nothing in those was acknowledged.
+    /// How many bytes follow the last whole record. Nothing in those bytes was acknowledged.
     pub(crate) torn_bytes: u64,
 }
 
 impl End {
-    /// Cuts off what is torn, and syncs the rest: the run that wrote it may not have got that far.
+    /// Truncates a torn write, and syncs the remaining records, which the previous run may have left unsynced.
     pub(crate) fn settle(&self, disk: &dyn Disk) -> Result<()> {
         let Some((path, len)) = &self.last else { return Ok(()) };
         let settle = || {
@@ -39,7 +40,7 @@ impl End {
     }
 }
 
-/// Gives `replay` each record from number `first` on, with its values. It changes no file.
+/// Calls `replay` with each record from number `first` on, and its values. Changes no file.
 pub(crate) fn read_records(
     disk: &dyn Disk,
     storage: &Path,
@@ -85,7 +86,7 @@ pub(crate) fn read_records(
     if end.decisions < synced { Err(gap(end.decisions, synced)) } else { Ok(end) }
 }
 
-/// Verifies the segments before record `first`, which only a fall back to an older checkpoint needs.
+/// Verifies the segments before record `first`, which recovery needs only if it falls back to an older checkpoint.
 pub(crate) fn verify_before(disk: &dyn Disk, storage: &Path, first: u64) -> Result<()> {
     for start in segments(disk, storage)?.into_iter().filter(|&start| start < first) {
         let (mut segment, mut number) = (Segment::open(disk, segment_path(storage, start))?, start);
@@ -99,7 +100,7 @@ pub(crate) fn verify_before(disk: &dyn Disk, storage: &Path, first: u64) -> Resu
     Ok(())
 }
 
-/// A mark that is missing or torn says nothing.
+/// Reads the number of synced records. A mark that is missing or torn counts as 0.
 fn read_mark(disk: &dyn Disk, path: &Path) -> Result<u64> {
     let mut bytes = [0; 12];
     match disk.open(path, false).and_then(|mut file| file.read_exact(&mut bytes)) {
@@ -119,7 +120,7 @@ struct Segment {
     len: u64,
     /// Where the current record starts.
     offset: u64,
-    /// Its text and its values.
+    /// The current record's JSON and values.
     body: Vec<u8>,
 }
 
@@ -135,7 +136,7 @@ impl Segment {
         })
     }
 
-    /// Reads the next record, if it is whole and has this number.
+    /// Reads the next record, if it is intact and has this number.
     fn next(&mut self, number: u64) -> Result<Option<Head>> {
         let (left, mut head, mut checksum) = (self.len - self.offset, [0; Head::BYTES], [0; 4]);
         if left < Head::BYTES as u64 {
@@ -155,8 +156,8 @@ impl Segment {
         Ok((crc32fast::hash(&self.body).to_le_bytes() == checksum).then_some(head))
     }
 
-    /// Whether a later record says that record `number` had been synced. One from the same group
-    /// proves nothing: a power cut may keep any of the writes since the last sync.
+    /// Whether a later record's header says that record `number` had been synced. A later record from the same group
+    /// commit proves nothing: a power cut may keep any subset of the writes since the last sync.
     fn has_witness(&mut self, number: u64) -> Result<bool> {
         self.body.clear();
         self.file

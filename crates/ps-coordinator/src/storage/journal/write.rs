@@ -1,4 +1,4 @@
-//! Appends records, and syncs any number of them at once.
+//! Appends log records to the journal, and makes any number of them durable with one sync.
 
 use std::io::{self, BufWriter, Seek, Write};
 use std::path::PathBuf;
@@ -22,7 +22,7 @@ pub(crate) struct Journal {
     folder: Arc<Folder>,
     mark: Box<dyn DiskFile>,
     segment: Option<Segment>,
-    /// How many records have been appended, and how many of them synced, since the first of all.
+    /// How many records have been appended, and how many have been synced, over all runs of the server.
     appended: u64,
     synced: u64,
     growth: u64,
@@ -35,7 +35,7 @@ struct Segment {
     bytes: u64,
 }
 
-/// Has the disk work on one piece of a large record while the next is gathered.
+/// Starts the write-back of each piece of a large record while the next piece is buffered.
 struct Streaming(Box<dyn DiskFile>);
 
 impl Write for Streaming {
@@ -53,7 +53,7 @@ impl Write for Streaming {
 }
 
 impl Journal {
-    /// A journal that goes on after `end`, up to which all is durable.
+    /// Opens the journal to append after `end`. Requires that all records before `end` are durable.
     pub(crate) fn open(folder: Arc<Folder>, end: &End) -> Result<Self> {
         let (path, decisions) = (folder.path().join(FOLDER), end.decisions);
         let open = || {
@@ -77,13 +77,13 @@ impl Journal {
         self.synced == self.appended
     }
 
-    /// Whether it has grown by its limit since the last cut, or since this last said so.
+    /// Whether the journal has grown by its limit since the last snapshot request, or since this last returned true.
     pub(crate) fn take_need_of_a_checkpoint(&mut self) -> bool {
         self.growth > self.folder.storage.settings.journal_bytes
             && std::mem::take(&mut self.growth) > 0
     }
 
-    /// Appends the order's decision, if it has one.
+    /// Appends the log record of `work`, if it has one. A snapshot request ends the current segment.
     pub(crate) fn append<W>(&mut self, work: &ShardWork<W>) -> Result<()> {
         if work.is_snapshot() {
             self.sync()?;

@@ -1,4 +1,4 @@
-// Applies `rule`, and returns the new weight. A lane that would not stay finite keeps its weight and state.
+// Applies `rule`, and returns the new weight. A lane that would not stay finite keeps its weight and optimizer state.
 fn guarded_step(old_weight: Lanes, slope: Lanes, moments: ptr<function, State>) -> Lanes {
     var stepped = *moments;
     let weight = rule(old_weight, slope + p.decay * old_weight, &stepped);

@@ -30,7 +30,7 @@ struct Params {
 
 alias State = array<Lanes, 3>;
 
-// Compilers assume that floats are finite and fold `x != x` away, so only the bits can tell.
+// Shader compilers assume that floats are finite and fold `x != x` away, so finiteness is tested on the exponent bits.
 fn exponent(value: Lanes) -> Bits {
     return bitcast<Bits>(value) & Bits(0x7f800000u);
 }

@@ -10,13 +10,13 @@
 @group(0) @binding(5) var<storage, read_write> diverged: Diverged;
 
 struct Diverged {
-    // The weights that steps have left unchanged to keep them finite.
+    // How many weights optimizer steps have left unchanged to keep them finite.
     count: atomic<u32>,
-    // A bit for each slot that has such a weight, as far as the buffer goes.
+    // A bit for each slot that has such a weight. Slots beyond the end of the buffer are not marked.
     marks: array<atomic<u32>>,
 }
 
-// The slot that this thread steps.
+// The slot of the record that this thread updates.
 var<private> own_slot: u32;
 
 fn note_diverged(weights: u32) {
@@ -32,7 +32,7 @@ fn slot_of(record: u32) -> u32 {
     return words[p.items_at + 3u * record];
 }
 
-// The sum of a record's sources, in order. That is the mean of a sync step, and clipping.
+// A record's gradient: the sum of its scaled sources, in order. The scales implement a sync step's mean, and clipping.
 fn gradient_of(record: u32, column: u32) -> Lanes {
     let item = p.items_at + 3u * record;
     var sum = Lanes();

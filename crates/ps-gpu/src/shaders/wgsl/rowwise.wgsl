@@ -1,4 +1,4 @@
-// Row-wise Adagrad, with one workgroup for each row. Its state is one f32 a row, so Lanes is f32.
+// Row-wise Adagrad, with one workgroup for each row. The optimizer state is one f32 for each row, so Lanes is f32.
 
 const ROW_THREADS = 64u;
 
@@ -16,11 +16,11 @@ fn main(@builtin(workgroup_id) group: vec3u, @builtin(local_invocation_index) th
         share += g * (g / f32(p.width));
     }
     shares[thread] = share;
-    // Every thread has read the old sum before the first writes the new one.
+    // Every thread must read the old sum before thread 0 writes the new one.
     storageBarrier();
     workgroupBarrier();
 
-    // Added to a large sum one by one, each share would round away.
+    // The shares are summed first, since each would round away if it were added to a large sum alone.
     var mean = 0.0;
     for (var other = 0u; other < ROW_THREADS; other++) {
         mean += shares[other];

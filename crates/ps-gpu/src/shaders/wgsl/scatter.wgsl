@@ -1,4 +1,4 @@
-// Sets each record's weights to its one source, and gives it fresh state that has not diverged.
+// Sets each record's weights to its one source, resets its optimizer state, and clears its divergence mark.
 
 @compute @workgroup_size(GROUP_SIZE)
 fn main(@builtin(global_invocation_id) id: vec3u) {
