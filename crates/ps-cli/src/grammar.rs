@@ -1,4 +1,4 @@
-//! The grammar of the command line.
+//! Defines the top-level command and its subcommands.
 
 use clap::{Parser, Subcommand};
 
@@ -6,7 +6,7 @@ use crate::commands::{
     Devices, Evaluate, Export, Inspect, Predict, Reshard, Serve, Similar, Status, Train,
 };
 
-/// A parameter server, and knowledge-graph embeddings trained through it.
+/// A parameter server, with a trainer for knowledge-graph embeddings.
 #[derive(Debug, Parser)]
 #[command(name = "paramserve", version)]
 pub(crate) struct Arguments {
@@ -16,29 +16,29 @@ pub(crate) struct Arguments {
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
-    /// Train embeddings of a knowledge graph, and score them on its test triples
+    /// Train knowledge-graph embeddings, and evaluate them on the test triples
     Train(Box<Train>),
-    /// Score a saved model
+    /// Evaluate a saved model on test triples
     Evaluate(Evaluate),
-    /// List a model's best tails, heads or new pairs
+    /// Predict the most likely tails, heads or new pairs of a relation
     Predict(Predict),
-    /// List the entities that a model has nearest to one
+    /// List the entities most similar to a given entity
     Similar(Similar),
-    /// Write a model's embeddings with their names, as TSV and for NumPy
+    /// Export a model's embeddings and their names as TSV and NumPy files
     Export(Export),
     /// Describe a data set, a model or a checkpoint, and verify its checksums
     Inspect(Inspect),
-    /// Run a server for workers in other processes
+    /// Run a parameter server for workers in other processes
     Serve(Box<Serve>),
-    /// Show a server's tables and workers, and whom it is waiting for
+    /// Show a server's tables and workers, and which workers it is waiting for
     Status(Status),
-    /// Spread what some servers have stored over the folders of another number of servers
+    /// Redistribute the stored state of servers over a different number of servers
     Reshard(Reshard),
-    /// List the CPU's instruction level and the GPU adapters, and check or time their kernels
+    /// List the CPU's SIMD level and the GPU adapters, and check or benchmark GPU kernels
     Devices(Devices),
-    /// Print the script with which a shell completes this command
+    /// Print a shell completion script
     Completions {
-        /// For bash, try `source <(paramserve completions bash)`
+        /// The shell to complete for. In bash, try `source <(paramserve completions bash)`
         shell: clap_complete::Shell,
     },
 }

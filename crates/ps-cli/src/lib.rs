@@ -23,8 +23,7 @@ const WRONG_USAGE: u8 = 2;
 
 /// Runs a command line, whose first item is the program's name, and returns the exit status.
 ///
-/// That is 0 on success, 2 for wrong usage and 1 for any other failure. Ctrl-C ends the process with
-/// status 130.
+/// The status is 0 on success, 2 for wrong usage and 1 for any other failure. Ctrl-C ends the process with status 130.
 pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
     let arguments = match with_file(arguments.into_iter().map(Into::into).collect()) {
         Ok(arguments) => arguments,
@@ -43,7 +42,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> 
     signals::install();
     let is_server = matches!(command, Command::Serve(_));
     let logger = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
-    // If a program that embeds us has its own logger, that one stays.
+    // This fails if an embedding program has already installed a logger, which is then kept.
     let _ = if is_server { logger.try_init() } else { logger.without_time().try_init() };
     let outcome = match command {
         Command::Train(arguments) => train::run(&arguments),
@@ -69,7 +68,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> 
     }
 }
 
-/// Every command and flag, for generating completions and the reference. Part of the advanced layer.
+/// Returns every command and flag, for generating completions and the reference. Part of the advanced layer.
 pub fn grammar() -> clap::Command {
     Arguments::command()
 }

@@ -8,7 +8,7 @@ fn main() -> ExitCode {
     ps_cli::run(env::args_os()).into()
 }
 
-/// Without a desktop, the Vulkan layer with which Mesa picks a screen's card prints errors.
+/// Disables Mesa's Vulkan device-selection layer when there is no desktop session, where the layer prints errors.
 #[expect(unsafe_code, reason = "the layer has no other switch")]
 fn quiet_mesa() {
     if cfg!(target_os = "linux") && env::var_os("XDG_RUNTIME_DIR").is_none() {

@@ -1,6 +1,6 @@
-//! Lends NumPy's arrays to the server, and its tensors to NumPy, without a copy.
+//! Passes NumPy arrays to the server, and the server's tensors to NumPy, without copying.
 //!
-//! A copy of a large tensor would cost as much as its whole optimizer step.
+//! Copying a large tensor would cost as much as its whole optimizer step.
 #![allow(unsafe_code)]
 
 use std::ptr::NonNull;
@@ -18,34 +18,34 @@ use pyo3::types::PyTuple;
 
 use crate::error::{Failure, Result, invalid};
 
-/// An array that is read.
+/// A borrowed NumPy array that is only read.
 pub(crate) struct Input(Tensor);
 
-/// An array that an answer is written into.
+/// A borrowed NumPy array that pulled weights are written into.
 pub(crate) struct Target(pub(crate) Tensor);
 
-/// Row keys. They are small, and so are copied.
+/// Row keys. They are small, so they are copied instead of borrowed.
 pub(crate) struct Keys(pub(crate) Arc<[u64]>);
 
-/// A tensor as its bytes, the name of its dtype and its shape, which the package makes one array of.
+/// A tensor returned to Python as `(bytes, dtype name, shape)`, from which the package builds an array.
 pub(crate) struct Output(pub(crate) Tensor);
 
 struct Lent {
-    /// Keeps the memory alive. Dropping it never waits for the interpreter, so any thread may.
+    /// Keeps the memory alive. Dropping a `Py` never waits for the GIL, so any thread may drop it.
     _array: Py<PyUntypedArray>,
     bytes: NonNull<[u8]>,
     is_target: bool,
 }
 
-// SAFETY: the array's memory belongs to no thread.
+// SAFETY: the array's memory is not tied to any thread.
 unsafe impl Send for Lent {}
-// SAFETY: a shared reference only reads.
+// SAFETY: a shared reference permits only reads.
 unsafe impl Sync for Lent {}
 
 impl TensorMemory for Lent {
     fn bytes(&self) -> &[u8] {
-        // SAFETY: these are the bytes of a contiguous array that is alive. As with any NumPy function
-        // that releases the interpreter, the caller must not change or resize it during the call.
+        // SAFETY: these are the bytes of a contiguous array that `_array` keeps alive. As with any NumPy function that
+        // releases the GIL, the caller must not modify or resize the array during the call.
         unsafe { self.bytes.as_ref() }
     }
 
@@ -53,7 +53,8 @@ impl TensorMemory for Lent {
         if !self.is_target {
             return None;
         }
-        // SAFETY: as above. A target is writable, and the package lets it overlap nothing that is read.
+        // SAFETY: as in `bytes`. In addition, `lend` checked that a target is writable, and the Python package ensures
+        // that a target overlaps no other array of its request.
         Some(unsafe { self.bytes.as_mut() })
     }
 }
@@ -129,7 +130,7 @@ impl FromPyObject<'_, '_> for Keys {
     }
 }
 
-/// The base of an array whose values are a tensor's.
+/// The NumPy base object that keeps a tensor alive while an array views its memory.
 #[pyclass(frozen, module = "paramserve._native")]
 struct Memory {
     _tensor: Tensor,
@@ -145,8 +146,8 @@ impl<'py> IntoPyObject<'py> for Output {
         let (dtype, shape) = (tensor.dtype().to_string(), tensor.shape().to_vec());
         let (len, start) = (tensor.as_bytes().len(), tensor.as_mut_bytes().as_mut_ptr());
         let base = Bound::new(py, Memory { _tensor: tensor })?.into_any();
-        // SAFETY: `as_mut_bytes` has made the tensor the only owner of these bytes, which do not move
-        // with it. It lives as the array's base, and nothing reaches it there.
+        // SAFETY: `as_mut_bytes` made the tensor the sole owner of these bytes, which stay in place when the tensor
+        // moves. The tensor lives on as the array's base object, where no other code can access it.
         let bytes = unsafe {
             PyArray1::borrow_from_array(&ArrayView1::from(slice::from_raw_parts(start, len)), base)
         };

@@ -1,4 +1,4 @@
-//! Checksums of weights, by which the package notices that they were changed in place.
+//! Computes checksums of weights, which the Python package uses to detect in-place changes.
 
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
 
@@ -11,7 +11,7 @@ const PIECE_BYTES: usize = 1 << 20;
 /// Below this, starting threads costs more than it saves.
 const LEAST_SHARED_BYTES: usize = 4 << 20;
 
-/// Optimizers' state dicts store these, so they must stay the same in every release.
+/// Returns a checksum for each array. Optimizer state dicts store these, so the algorithm must never change.
 #[pyfunction]
 pub(crate) fn checksums(py: Python<'_>, arrays: Vec<Input>) -> Vec<u32> {
     let tensors: Vec<Tensor> = arrays.into_iter().map(Into::into).collect();

@@ -1,4 +1,4 @@
-//! A member, a guest or a reader.
+//! The native client behind Python's `Client`: a member, a guest or a reader.
 
 use std::path::PathBuf;
 
@@ -16,15 +16,15 @@ use crate::seconds;
 use crate::ticket::{Pending, Stamps, Ticket, stamps, version};
 use crate::waiting::{answer_of, on_thread};
 
-/// The table, the keys of its rows, whether to say which are stored, and where the answer goes.
+/// One read: the table, the row keys, whether to report which rows are stored, and the output array.
 type Reading = (String, Option<Keys>, bool, Option<Target>);
-/// The table, the keys of its rows, the values, their version, and the step's learning rate,
+/// One update: the table, the row keys, the gradient, the version it was computed from, and this step's learning rate,
 /// momentum and weight decay.
 type Update = (String, Option<Keys>, Input, Stamps, [Option<f64>; 3]);
-/// The keys, the rows, and where the next page starts.
+/// One page of a scan: the keys, the rows, and the cursor of the next page.
 type Page = (Vec<u64>, Output, Option<[u64; 2]>);
 
-/// All that one table holds. It becomes a dictionary.
+/// A table's weights and optimizer state. Python receives this as a dictionary.
 #[derive(IntoPyObject)]
 struct State {
     table: String,
@@ -95,7 +95,7 @@ impl Client {
         Ok(self.0.get()?.consistency().to_string())
     }
 
-    /// Without an optimizer it is a buffer.
+    /// Creates a dense table, or a buffer if `optimizer` is `None`.
     fn create_tensor(
         &self,
         py: Python<'_>,
@@ -135,7 +135,7 @@ impl Client {
         Ticket::start(py, || Pending::Pull(client.start_pull(pull)), targets)
     }
 
-    /// `options` are its weight, the largest norm, and the seconds that it took to compute.
+    /// `options` holds the push's weight, the gradient norm to clip to, and the compute time in seconds.
     fn start_push(
         &self,
         py: Python<'_>,
@@ -164,7 +164,7 @@ impl Client {
         Ticket::start(py, || Pending::Push(client.start_push(push)), targets)
     }
 
-    /// With values it assigns, with keys alone it deletes, and with neither it clears.
+    /// Assigns `values` if given. Otherwise deletes the rows of `keys`, or clears the table if there are no keys.
     fn edit(
         &self,
         py: Python<'_>,
@@ -182,7 +182,7 @@ impl Client {
         answer_of(py, || client.start_edit(edit)).map(|version| stamps(&version))
     }
 
-    /// Sets weights and keeps their optimizer state, unless the table has moved on from `expected`.
+    /// Sets weights and keeps their optimizer state. Fails if the table has changed since version `expected`.
     fn overwrite(
         &self,
         py: Python<'_>,
@@ -233,7 +233,7 @@ impl Client {
             .collect())
     }
 
-    /// `table` is its entry of the statistics, as JSON.
+    /// Sets a table's optimizer state. `table` is the table's entry in the server statistics, as JSON.
     fn set_state(
         &self,
         py: Python<'_>,
@@ -268,7 +268,8 @@ impl Client {
         self.call(py, |client| client.diverged_rows(table))
     }
 
-    /// Waits for a place in a round. It gives whether rounds are left, and whether the open one has a place.
+    /// Waits to be selected for a round. Returns whether any rounds remain, and whether this worker was selected for
+    /// the open round.
     fn lease_round(&self, py: Python<'_>) -> Result<(bool, bool)> {
         let assignment = self.call(py, ps_worker::Client::lease)?;
         Ok((
@@ -281,7 +282,7 @@ impl Client {
         serde_json::to_string(&self.call(py, ps_worker::Client::stats)?).map_err(invalid)
     }
 
-    /// Its number, its step and its size.
+    /// Writes a checkpoint, and returns its number, its step and its size in bytes.
     fn checkpoint(&self, py: Python<'_>) -> Result<(u64, u64, u64)> {
         let written = self.call(py, ps_worker::Client::checkpoint)?;
         Ok((written.number, written.step.0, written.bytes))
@@ -291,7 +292,7 @@ impl Client {
         self.call(py, |client| client.export(folder))
     }
 
-    /// The tables that it has set, and the tensors that it has not used.
+    /// Returns the names of the tables that were set, and of the file's tensors that matched no table.
     fn load(&self, py: Python<'_>, path: PathBuf) -> Result<(Vec<String>, Vec<String>)> {
         let imported = self.call(py, |client| client.import(path))?;
         Ok((imported.tables.iter().map(ToString::to_string).collect(), imported.unused))
@@ -310,7 +311,7 @@ impl Client {
     }
 }
 
-/// Also gives the address of each one's target.
+/// Converts Python's reads, and also returns the memory address of each read's output array.
 fn reads(readings: Vec<Reading>) -> (Vec<Read>, Vec<Option<usize>>) {
     let read = |(table, keys, lookup, target): Reading| {
         let mut read = Read::dense(table);

@@ -1,4 +1,4 @@
-//! Raises the crates' errors as the package's exceptions.
+//! Converts Rust errors to the Python package's exceptions.
 
 use std::fmt::Display;
 
@@ -49,7 +49,7 @@ pub(crate) fn invalid(problem: impl Display) -> Failure {
 }
 
 pub(crate) fn from_json<T: DeserializeOwned>(text: &str) -> Result<T> {
-    // The place in a text that the user never saw would only mislead.
+    // Drop the line and column, which refer to generated JSON that the user never saw.
     serde_json::from_str(text)
         .map_err(|error| invalid(error.to_string().split(" at line ").next().unwrap_or_default()))
 }

@@ -1,7 +1,7 @@
-//! `paramserve._native`: the Rust crates, in the plain forms that the Python package builds its API on.
+//! `paramserve._native`: the low-level bindings on which the Python package builds its API.
 //!
-//! Options come as JSON and values as NumPy arrays. The package checks and converts what users give, and
-//! `_native.pyi` has the types.
+//! Options arrive as JSON and values as NumPy arrays. The Python package validates and converts user input, and
+//! `_native.pyi` declares the types.
 
 mod arrays;
 mod checksums;
@@ -58,7 +58,7 @@ fn check_optimizer(optimizer: &str) -> Result<()> {
     Ok(from_json::<Optimizer>(optimizer)?.check()?)
 }
 
-/// The names of the arrays of an optimizer's state.
+/// Returns the names of the arrays in an optimizer's state.
 #[pyfunction]
 fn moments(optimizer: &str) -> Result<Vec<&'static str>> {
     Ok(from_json::<Optimizer>(optimizer)?.moments().into())
@@ -74,13 +74,13 @@ fn reshard(py: Python<'_>, sources: Vec<PathBuf>, targets: Vec<PathBuf>) -> Resu
     on_thread(py, move || storage::reshard(&sources, &targets).map(drop))
 }
 
-/// A certificate for `name` and its key, in PEM.
+/// Returns a new self-signed certificate for `name` and its private key, both in PEM.
 #[pyfunction]
 fn self_signed(name: String) -> Result<(String, String)> {
     let make = || {
         let (key, mut fields) =
             (rcgen::KeyPair::generate()?, rcgen::CertificateParams::new([name.clone()])?);
-        // A server that trusts many of these finds each by its name.
+        // A server that trusts many such certificates looks each up by its subject name.
         fields.distinguished_name.push(rcgen::DnType::CommonName, name);
         Ok::<_, rcgen::Error>((fields.self_signed(&key)?.pem(), key.serialize_pem()))
     };

@@ -1,4 +1,4 @@
-//! A way to reach servers, before anyone has joined them.
+//! Connects to one or more servers. Clients are created on top of the resulting link.
 
 use std::sync::Arc;
 
@@ -63,7 +63,7 @@ impl Link {
         Ok(Self(Owned::new("client", servers)))
     }
 
-    /// For each remote server, whether it has a link, and how often it was found restarted.
+    /// Returns, for each remote server, whether it is connected and how many restarts have been detected.
     fn states(&self) -> Result<Vec<(bool, u64)>> {
         Ok(self
             .0

@@ -1,4 +1,4 @@
-//! Holds something that has threads, which a forked process lacks.
+//! Guards values that own threads against use in a forked process, where those threads do not exist.
 
 use std::sync::Arc;
 use std::{mem, process};
@@ -8,7 +8,7 @@ use pyo3::Python;
 
 use crate::error::{Result, invalid};
 
-/// It can be closed, and belongs to the process that made it.
+/// A closable value that only the process that created it can use.
 pub(crate) struct Owned<T> {
     what: &'static str,
     process: u32,
@@ -22,7 +22,7 @@ impl<T: Send + Sync> Owned<T> {
 
     pub(crate) fn get(&self) -> Result<Arc<T>> {
         let what = self.what;
-        // Another thread may have held the lock at the fork, so this comes first.
+        // Check the process before locking: if another thread held the lock at the fork, it is never released.
         if self.process != process::id() {
             return Err(invalid(format_args!(
                 "this {what} belongs to the process that forked this one; use it there, or start processes with 'spawn' and connect in each"
@@ -31,7 +31,7 @@ impl<T: Send + Sync> Owned<T> {
         self.value.lock().clone().ok_or_else(|| invalid(format_args!("this {what} is closed")))
     }
 
-    /// Closes it. A forked process gets nothing.
+    /// Takes the value, leaving the handle closed. Returns `None` in a forked process.
     pub(crate) fn take(&self) -> Option<Arc<T>> {
         (self.process == process::id()).then(|| self.value.lock().take()).flatten()
     }
@@ -44,7 +44,8 @@ impl<T: Send + Sync> Owned<T> {
 
 impl<T> Drop for Owned<T> {
     fn drop(&mut self) {
-        // To drop it would join threads that do not exist, and speak on the parent's sockets.
+        // In a forked process, dropping the value would join threads that do not exist and write to the parent's
+        // sockets.
         if self.process != process::id() {
             mem::forget(self.value.get_mut().take());
         }

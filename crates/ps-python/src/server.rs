@@ -1,4 +1,4 @@
-//! A server in this process, with its service if it listens.
+//! Runs a server in this process, with a network service if it has a listen address.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,9 +19,9 @@ use crate::waiting::on_thread;
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Arguments {
-    /// Those of [`ServerBuilder::settings`] that were given.
+    /// The values given for [`ServerBuilder::settings`], by setting name.
     settings: BTreeMap<String, Value>,
-    /// Part of an adapter's name.
+    /// Part of the name of the GPU adapter to use, or `None` for the CPU.
     gpu: Option<String>,
     limits: Limits,
     service: Option<Port>,
@@ -70,7 +70,7 @@ impl Port {
 }
 
 struct Running {
-    /// It goes first, and lets the last answers out.
+    /// Declared before `server` so that it is dropped first, which lets the last responses go out.
     service: Mutex<Option<Service>>,
     server: Arc<ParameterServer>,
 }
@@ -95,7 +95,7 @@ impl Server {
         Ok(Self(Owned::new("server", running)))
     }
 
-    /// Those of gRPC and of the page.
+    /// Returns the gRPC address and the HTTP address.
     fn addresses(&self) -> Result<[Option<String>; 2]> {
         let running = self.0.get()?;
         let service = running.service.lock();
@@ -108,17 +108,17 @@ impl Server {
         Ok(Link::local(self.0.get()?.server.clone()))
     }
 
-    /// Raises what has made the server fail, if anything has.
+    /// Raises the error that made the server fail, if it has failed.
     fn check(&self) -> Result<()> {
         self.0.get()?.server.failure().map_or(Ok(()), |failure| Err(failure.clone().into()))
     }
 
-    /// It fails if the last checkpoint does.
+    /// Shuts the server down. Fails if the final checkpoint cannot be written.
     fn close(&self, py: Python<'_>) -> Result<()> {
         let Some(running) = self.0.take() else { return Ok(()) };
         on_thread(py, move || {
             let has_storage = running.server.recovery().is_some();
-            // One with a folder may come back, so its clients must see a broken link and resend.
+            // A server with storage may be restarted, so its clients must see a broken connection and resend.
             drop(running.service.lock().take_if(|_| has_storage));
             running.server.shutdown();
             has_storage.then(|| running.server.checkpoint()).transpose().map(drop)

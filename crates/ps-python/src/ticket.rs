@@ -1,4 +1,4 @@
-//! A pull or a push in flight, and its answer in plain values.
+//! Tracks a pull or a push in flight, and converts its result to plain Python values.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::error::{Result, invalid};
 use crate::owned::Owned;
 use crate::waiting::until_some;
 
-/// Each server's epoch and count.
+/// A table version as Python sees it: an `(epoch, count)` pair for each server.
 pub(crate) type Stamps = Vec<(Option<u64>, u64)>;
 
 pub(crate) fn stamps(version: &Version) -> Stamps {
@@ -60,8 +60,8 @@ impl Pending {
     }
 }
 
-/// The values unless they are in the read's target, their version, which rows are stored, and
-/// whether the table has diverged.
+/// The result of one read: the values (`None` if written to the output array), their version, which rows are stored,
+/// and whether the table has diverged.
 type Read<'py> = (Option<Output>, Stamps, Option<Bound<'py, PyArray1<bool>>>, bool);
 
 /// The step, the version of each update, the round's participants, and the reads.
@@ -70,7 +70,7 @@ type Answer<'py> = (u64, Vec<Stamps>, Vec<String>, Vec<Read<'py>>);
 #[pyclass(frozen, module = "paramserve._native")]
 pub(crate) struct Ticket {
     pending: Owned<Mutex<Option<Pending>>>,
-    /// For each read, the address of its target.
+    /// The memory address of each read's output array, used to tell whether the result was written in place.
     targets: Vec<Option<usize>>,
 }
 
@@ -81,7 +81,8 @@ impl Ticket {
         targets: Vec<Option<usize>>,
     ) -> Result<Self> {
         let pending = py.detach(start);
-        // Were Ctrl-C raised once Python has the ticket, its traceback would keep the caller's arrays lent.
+        // Check for Ctrl-C before Python gets the ticket. Raised later, the exception's traceback would keep the ticket
+        // alive, and the caller's arrays borrowed.
         py.check_signals()?;
         Ok(Self { pending: Owned::new("request", Some(pending).into()), targets })
     }
@@ -122,7 +123,7 @@ impl Ticket {
     }
 }
 
-/// Getting the caller's arrays back may take a while, in which other threads should go on.
+/// Releases the GIL while dropping a pending request, because returning the borrowed arrays may take a while.
 impl Drop for Ticket {
     fn drop(&mut self) {
         if self.pending.get().is_ok_and(|pending| pending.lock().is_some()) {

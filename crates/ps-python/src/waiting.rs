@@ -1,4 +1,4 @@
-//! Waits without the interpreter's lock, and gives up on Ctrl-C.
+//! Waits for blocking calls with the GIL released, and stops waiting on Ctrl-C.
 
 use std::time::Duration;
 
@@ -8,10 +8,10 @@ use pyo3::prelude::*;
 
 use crate::error::Result;
 
-/// How often signals are looked at.
+/// How often a wait checks for signals.
 const INTERVAL: Duration = Duration::from_millis(50);
 
-/// Calls `attempt` with the time that it may take, until it gives something.
+/// Calls `attempt` with a timeout until it returns `Some`, checking for signals between calls.
 pub(crate) fn until_some<T: Send>(
     py: Python<'_>,
     mut attempt: impl FnMut(Duration) -> Option<T> + Send,
@@ -24,7 +24,7 @@ pub(crate) fn until_some<T: Send>(
     }
 }
 
-/// Starts a request, and waits for its answer. However this returns, the request has let go of its arrays.
+/// Starts a request and waits for its result. On any return, the request no longer borrows the caller's arrays.
 pub(crate) fn answer_of<T: Send>(
     py: Python<'_>,
     start: impl FnOnce() -> Ticket<T> + Send,
@@ -34,8 +34,8 @@ pub(crate) fn answer_of<T: Send>(
     py.detach(|| waited.and_then(|()| Ok(ticket.wait()?)))
 }
 
-/// Does blocking `work` on a thread of its own, where it goes on if the wait is interrupted. So it must have
-/// none of the caller's arrays.
+/// Runs blocking `work` on a new thread. The thread keeps running if the wait is interrupted, so `work` must not borrow
+/// any of the caller's arrays.
 pub(crate) fn on_thread<T: Send + 'static>(
     py: Python<'_>,
     work: impl FnOnce() -> ps_worker::Result<T> + Send + 'static,

@@ -1,4 +1,4 @@
-//! `paramserve evaluate`.
+//! `paramserve evaluate`: scores a saved model on test triples.
 
 use std::path::Path;
 use std::path::PathBuf;
@@ -12,10 +12,10 @@ use crate::output::{grouped, note, print, results};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Evaluate {
-    /// The folder that `train` wrote
+    /// The model folder that `train` wrote
     dir: PathBuf,
-    /// A folder with a test file, or one file. Triples that the model was trained or validated on are
-    /// left out [default: the model's own test triples]
+    /// A file of test triples, or a folder that contains a test file. Triples that the model was trained or validated
+    /// on are skipped [default: the model's own test triples]
     data: Option<PathBuf>,
     #[command(flatten)]
     layout: FileLayout,

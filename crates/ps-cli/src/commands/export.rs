@@ -1,4 +1,4 @@
-//! `paramserve export`.
+//! `paramserve export`: writes a saved model's embeddings as TSV and NumPy files.
 
 use std::path::PathBuf;
 
@@ -10,9 +10,9 @@ use crate::output::print;
 
 #[derive(Debug, Args)]
 pub(crate) struct Export {
-    /// The folder that `train` wrote
+    /// The model folder that `train` wrote
     dir: PathBuf,
-    /// Where to write [default: DIR/export]
+    /// The output folder [default: DIR/export]
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
 }

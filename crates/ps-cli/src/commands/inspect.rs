@@ -1,4 +1,4 @@
-//! `paramserve inspect`.
+//! `paramserve inspect`: describes a data set, a model or a server's storage, and verifies checksums.
 
 use std::fmt::Write;
 use std::path::Path;
@@ -18,7 +18,7 @@ use crate::output::{counted, grouped, note, print};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Inspect {
-    /// A file or folder of triples, a folder that `train` wrote, a server's folder, or one checkpoint
+    /// A file or folder of triples, a folder that `train` wrote, a server's storage folder, or a checkpoint
     path: PathBuf,
     #[command(flatten)]
     data_options: DataOptions,
@@ -27,7 +27,7 @@ pub(crate) struct Inspect {
     json: bool,
 }
 
-/// The same triples for people and for programs.
+/// The report, built as text and as JSON at the same time. Any entry in `faults` makes the command fail.
 #[derive(Default)]
 struct Findings {
     text: String,

@@ -1,4 +1,4 @@
-//! One module for each subcommand, with its arguments and what it does.
+//! The subcommands. Each module defines a subcommand's arguments and runs it.
 
 pub(crate) mod completions;
 pub(crate) mod devices;

@@ -1,4 +1,4 @@
-//! `paramserve predict` and `paramserve similar`.
+//! `paramserve predict` and `paramserve similar`: rank a saved model's link predictions and nearest entities.
 
 use std::path::PathBuf;
 
@@ -13,9 +13,9 @@ use crate::output::{Format, aligned, grouped, note, print};
 
 #[derive(Debug, Args)]
 pub(crate) struct Predict {
-    /// The folder that `train` wrote
+    /// The model folder that `train` wrote
     dir: PathBuf,
-    /// The relation. Alone, it asks for its best new pairs
+    /// The relation to predict. Without --head or --tail, list its best new (head, tail) pairs
     #[arg(
         long,
         value_name = "NAME",
@@ -23,16 +23,16 @@ pub(crate) struct Predict {
         allow_hyphen_values = true
     )]
     relation: Option<String>,
-    /// Asks for the best tails of this entity, by its id or its name
+    /// Predict tails for this head entity, given by id or name
     #[arg(long, value_name = "NAME", conflicts_with = "tail", allow_hyphen_values = true)]
     head: Option<String>,
-    /// Asks for the best heads of this entity
+    /// Predict heads for this tail entity, given by id or name
     #[arg(long, value_name = "NAME", allow_hyphen_values = true)]
     tail: Option<String>,
-    /// A file of triples, each with ? for the head or the tail that it asks for
+    /// A file of queries: triples with ? in place of the head or the tail to predict
     #[arg(long, value_name = "FILE", conflicts_with_all = ["relation", "head", "tail"])]
     queries: Option<PathBuf>,
-    /// Leave out the triples that the graph has
+    /// Omit triples that are already in the graph
     #[arg(long)]
     novel: bool,
     #[command(flatten)]
@@ -43,9 +43,9 @@ pub(crate) struct Predict {
 
 #[derive(Debug, Args)]
 pub(crate) struct Similar {
-    /// The folder that `train` wrote
+    /// The model folder that `train` wrote
     dir: PathBuf,
-    /// The entity, by its id or its name
+    /// The entity whose neighbours to list, given by id or name
     #[arg(allow_hyphen_values = true)]
     entity: String,
     #[command(flatten)]
@@ -54,10 +54,10 @@ pub(crate) struct Similar {
 
 #[derive(Debug, Args)]
 struct Choice {
-    /// How many to list
+    /// The number of results to list
     #[arg(long, value_name = "K", default_value_t = 10, value_parser = RangedU64ValueParser::<usize>::new().range(1..=10_000_000))]
     top: usize,
-    /// Rank only the entities of this file, one on each line [default: those of the fitting types]
+    /// Rank only the entities listed in this file, one per line [default: all entities of a matching type]
     #[arg(long, value_name = "FILE")]
     candidates: Option<PathBuf>,
     #[command(flatten)]
@@ -182,7 +182,7 @@ fn text(labels: &Labels, list: &[Prediction]) -> String {
     aligned([" rank", " score", "head", "relation", "tail", ""], (1..).zip(list).map(row))
 }
 
-/// With the digits of an `f32`, not those of the `f64` that holds it.
+/// Converts a score to JSON with the shortest digits of its `f32`. Widening to `f64` would add spurious digits.
 fn short(score: f32) -> serde_json::Value {
     json!(score.to_string().parse::<f64>().ok())
 }

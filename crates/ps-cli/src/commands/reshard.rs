@@ -1,4 +1,4 @@
-//! `paramserve reshard`.
+//! `paramserve reshard`: redistributes stored state over a different number of servers.
 
 use std::path::PathBuf;
 
@@ -10,10 +10,10 @@ use crate::output::print;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Reshard {
-    /// For each old server in order, its folder or one of its checkpoints
+    /// The storage folder, or a checkpoint, of each old server, in server order
     #[arg(value_name = "PATH", required = true)]
     from: Vec<PathBuf>,
-    /// For each new server in order, a new folder to start it on
+    /// A new storage folder for each new server, in server order
     #[arg(long, value_name = "DIR", required = true, num_args = 1..)]
     to: Vec<PathBuf>,
 }

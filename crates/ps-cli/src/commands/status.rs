@@ -1,4 +1,4 @@
-//! `paramserve status`.
+//! `paramserve status`: prints the tables, workers and counters of running servers.
 
 use std::fmt::Write;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use crate::output::{aligned, counted, print};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Status {
-    /// The server, or all that share a model
+    /// The server's address, or the comma-separated addresses of all servers that share a model
     #[arg(value_name = "HOST:PORT[,...]")]
     server: String,
     /// Print the results as one JSON object
@@ -65,7 +65,7 @@ fn stats_of(server: impl Connection + 'static) -> Result<ParameterServerStats> {
     Ok(Client::builder(server).timeout(Duration::from_secs(10)).reader()?.stats()?)
 }
 
-/// With a server down there is no whole model to describe, so each of the others shows its own part.
+/// Prints each server separately. Used when some servers are down, so that the whole model cannot be described.
 fn print_each<'a>(
     servers: impl Iterator<Item = (&'a str, Result<ParameterServerStats>)>,
     is_json: bool,

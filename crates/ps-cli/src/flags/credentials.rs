@@ -1,4 +1,4 @@
-//! Reads tokens and certificates, and connects with them.
+//! Reads tokens and TLS certificates, and connects to remote servers with them.
 
 use std::fs::File;
 use std::io::Read;
@@ -20,22 +20,22 @@ pub(crate) struct Credentials {
     /// A file with the server's token [default: the variable PARAMSERVE_TOKEN]
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
-    /// Use TLS, and trust this authority or self-signed certificate
+    /// Use TLS, and trust this certificate authority or self-signed certificate
     #[arg(long, value_name = "PEM")]
     tls_ca: Option<PathBuf>,
-    /// A client certificate, if the server asks for one
+    /// The client certificate, if the server requires one
     #[arg(long, value_name = "PEM", requires_all = ["tls_key", "tls_ca"])]
     tls_cert: Option<PathBuf>,
-    /// Its private key
+    /// The private key for --tls-cert
     #[arg(long, value_name = "PEM", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
-    /// Send the token to another host without TLS
+    /// Allow sending the token to another host without TLS
     #[arg(long)]
     insecure: bool,
 }
 
 impl Credentials {
-    /// `addresses` are separated by commas.
+    /// Connects to every server in the comma-separated `addresses`.
     pub(crate) fn connect(&self, addresses: &str, wait: Duration) -> Result<Router> {
         let servers = addresses.split(',').map(|address| self.connect_one(address.trim(), wait));
         Ok(Router::new(servers.collect::<Result<Vec<_>>>()?)?)
@@ -56,8 +56,8 @@ impl Credentials {
     }
 }
 
-/// From the file if there is one, and otherwise from the variable. Never from an argument, which
-/// every user of the host could see.
+/// Reads a token from `file` if given, and otherwise from the environment `variable`. A token is never taken as a
+/// command-line argument, which every user of the host could see.
 pub(crate) fn token(file: Option<&Path>, variable: &str) -> Result<Option<Token>> {
     let (text, source) = match (file, std::env::var_os(variable)) {
         (Some(path), _) => (read(path)?, path.display().to_string()),
@@ -74,7 +74,7 @@ pub(crate) fn identity(certificate: Option<&Path>, key: Option<&Path>) -> Result
         .transpose()
 }
 
-/// The first MiB of a text file, without a byte-order mark.
+/// Reads up to 1 MiB of a text file, and strips any byte-order mark.
 pub(crate) fn read(path: &Path) -> Result<String> {
     let mut text = String::new();
     let read =

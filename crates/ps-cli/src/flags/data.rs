@@ -1,4 +1,4 @@
-//! The flags that say how to read a graph, and the words for what was read.
+//! The flags that control how a graph is read, and the description of its splits.
 
 use std::path::PathBuf;
 
@@ -9,14 +9,14 @@ use crate::output::grouped;
 
 #[derive(Debug, Args)]
 pub(crate) struct FileLayout {
-    /// Where the head, the relation and the tail are: an order such as htr, or three header names or
-    /// numbers [default: from the header, or else hrt]
+    /// The columns of the head, relation and tail: an order such as htr, or three header names or column numbers
+    /// [default: from the header, or else hrt]
     #[arg(long, help_heading = "Data", value_name = "hrt|htr|...|HEAD,RELATION,TAIL")]
     columns: Option<Columns>,
-    /// What is between fields: a character, tab or space [default: from the file]
+    /// The field separator: a single character, tab or space [default: detected from the file]
     #[arg(long, help_heading = "Data", value_name = "CHAR", value_parser = separator)]
     separator: Option<u8>,
-    /// Read the first row as a triple, even if it has a header's words
+    /// Read the first row as a triple, even if it looks like a header
     #[arg(long, help_heading = "Data")]
     no_header: bool,
 }
@@ -25,16 +25,16 @@ pub(crate) struct FileLayout {
 pub(crate) struct DataOptions {
     #[command(flatten)]
     layout: FileLayout,
-    /// A table of the entities' ids, display names and types
+    /// A table of entity ids, display names and types
     #[arg(long, help_heading = "Data", value_name = "FILE")]
     nodes: Option<PathBuf>,
-    /// Validate, stop and report on this relation alone. It can be given several times
+    /// Use only this relation for validation, early stopping and reported scores. Can be repeated
     #[arg(long, help_heading = "Data", value_name = "RELATION")]
     target: Vec<String>,
 }
 
 impl FileLayout {
-    /// `options`, with what these flags say on top.
+    /// Returns `options`, overridden by the flags that were given.
     pub(crate) fn over(&self, mut options: ReadOptions) -> ReadOptions {
         options.columns = self.columns.clone().or(options.columns);
         options.separator = self.separator.or(options.separator);
@@ -44,7 +44,7 @@ impl FileLayout {
 }
 
 impl DataOptions {
-    /// `options`, with what these flags say on top.
+    /// Returns `options`, overridden by the flags that were given.
     pub(crate) fn over(&self, options: ReadOptions) -> ReadOptions {
         let mut options = self.layout.over(options);
         options.nodes = self.nodes.clone().or(options.nodes);

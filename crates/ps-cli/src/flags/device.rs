@@ -11,10 +11,11 @@ use crate::output::note;
 
 #[derive(Debug, Args)]
 pub(crate) struct DeviceChoice {
-    /// Where the arithmetic is done [default: cpu]
+    /// The device to compute on [default: cpu]
     #[arg(long, help_heading = "Device", value_enum)]
     pub(crate) device: Option<DeviceKind>,
-    /// With --device gpu, part of the adapter's name, or '#N' for its place in `devices` [default: the first]
+    /// With --device gpu, the adapter to use: part of its name, or '#N' for its number in `devices` [default: the
+    /// first]
     #[arg(long, help_heading = "Device", value_name = "NAME")]
     pub(crate) adapter: Option<String>,
 }
@@ -26,7 +27,7 @@ pub(crate) enum DeviceKind {
 }
 
 impl DeviceChoice {
-    /// The device of a server, or that of a model.
+    /// Opens the chosen device. `D` is the server's or the model's device type.
     pub(crate) fn open<D: Default + From<Gpu>>(&self) -> Result<D> {
         match (self.device, self.adapter.as_deref()) {
             (None | Some(DeviceKind::Cpu), None) => Ok(D::default()),
@@ -37,7 +38,7 @@ impl DeviceChoice {
         }
     }
 
-    /// Says so if no device was chosen, and this machine has a real card.
+    /// Suggests `--device gpu` if no device was chosen and this machine has a GPU worth using.
     pub(crate) fn mention_unused_card(&self) {
         if self.device.is_none()
             && let Some(advice) = unused_card(&Gpu::adapters())
@@ -47,7 +48,7 @@ impl DeviceChoice {
     }
 }
 
-/// An integrated GPU is often slower than the CPU beside it, unless it is Apple's.
+/// Returns advice to use a discrete or Apple GPU, if there is one. Other integrated GPUs are often slower than the CPU.
 fn unused_card(adapters: &[AdapterInfo]) -> Option<String> {
     let card = adapters.iter().find(|info| {
         info.device_type == DeviceType::DiscreteGpu || info.backend == Backend::Metal
@@ -58,7 +59,7 @@ fn unused_card(adapters: &[AdapterInfo]) -> Option<String> {
     ))
 }
 
-/// `cpu`, or the adapter's name.
+/// Returns `cpu`, or the GPU adapter's name.
 pub(crate) fn device_name(device: &Device) -> String {
     if let Device::Gpu(gpu) = device { gpu.info().name } else { "cpu".into() }
 }

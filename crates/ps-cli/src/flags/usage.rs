@@ -1,9 +1,9 @@
-//! Values of flags that several subcommands parse, and the error for flags that do not go together.
+//! The parser for durations in seconds, and the error for invalid combinations of flags.
 
 use std::fmt;
 use std::time::Duration;
 
-/// Options that each make sense, but not together.
+/// An invalid combination of flags. The process exits with status 2.
 #[derive(Debug)]
 pub(crate) struct WrongUsage(pub(crate) String);
 

@@ -1,11 +1,11 @@
-//! Writes to the two standard streams without panicking when one is closed.
+//! Writes to standard output and standard error without panicking on a closed stream, and formats numbers.
 
 use std::fmt::Display;
 use std::io::{self, Write};
 
 use anyhow::Context;
 
-/// Writes a line of progress or a warning. Nobody can be told if that fails.
+/// Writes a progress line or a warning to standard error. A failed write is ignored, as there is nowhere to report it.
 macro_rules! note {
     ($($arguments:tt)*) => {{
         use std::io::Write;
@@ -14,7 +14,7 @@ macro_rules! note {
 }
 pub(crate) use note;
 
-/// Writes a result. A reader that has had enough, such as `head`, is no error.
+/// Writes a result to standard output. A pipe closed early, as by `head`, is not an error.
 pub(crate) fn print(result: impl Display) -> anyhow::Result<()> {
     match writeln!(io::stdout(), "{result}") {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -22,17 +22,17 @@ pub(crate) fn print(result: impl Display) -> anyhow::Result<()> {
     }
 }
 
-/// `1234567` as `1,234,567`.
+/// Formats `1234567` as `1,234,567`.
 pub(crate) fn grouped(count: usize) -> impl Display {
     indicatif::HumanCount(count as u64)
 }
 
-/// Three significant digits, without an exponent or trailing zeros.
+/// Formats `value` to three significant digits, without an exponent or trailing zeros.
 pub(crate) fn rounded(value: f64) -> impl Display {
     format!("{value:.2e}").parse().unwrap_or(value)
 }
 
-/// `1 epoch`, `2 epochs`.
+/// Formats a count with its noun: `1 epoch`, `2 epochs`.
 pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(count), if count == 1 { "" } else { "s" })
 }

@@ -1,4 +1,4 @@
-//! What the subcommands print: messages, results and tables.
+//! Formats and prints the subcommands' messages, results and tables.
 
 mod console;
 pub(crate) mod results;

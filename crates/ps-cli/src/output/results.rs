@@ -1,4 +1,4 @@
-//! Lays out scores and sample predictions for people.
+//! Formats evaluation scores and sample predictions as text.
 
 use ps_kge::{
     Evaluation, Metrics, Predictor, Question, RelationScores, SavedModel, Split, TripleSample,
@@ -8,7 +8,7 @@ use super::{aligned, grouped};
 
 const PREDICTIONS: usize = 5;
 
-/// A heading, and a table with the rows `trained`, `more` and `baseline`.
+/// Formats a heading and a table of metrics: the trained model, the rows in `more`, and the frequency baseline.
 pub(crate) fn scores(model: &SavedModel, test: &Evaluation, more: &[(&str, Metrics)]) -> String {
     let targets: Vec<_> = model.graph.targets().collect();
     let of = if targets.is_empty() { String::new() } else { format!(" of {}", targets.join(", ")) };
@@ -34,7 +34,7 @@ pub(crate) fn by_relation(test: &Evaluation) -> String {
     )
 }
 
-/// For the first few test triples, the best tail that the model was not trained on.
+/// Formats, for each of the first few test triples, the best predicted tail that is not in the training set.
 pub(crate) fn predictions(SavedModel { graph, embeddings, .. }: &SavedModel) -> String {
     let (labels, asked) = (graph.labels(), graph.test().iter().take(PREDICTIONS));
     let questions: Vec<_> = asked

@@ -1,4 +1,4 @@
-//! Rows of results as aligned text, CSV or JSON.
+//! Formats rows of results as aligned text, CSV or JSON.
 
 use std::borrow::Cow;
 
@@ -11,7 +11,7 @@ use super::print;
 
 #[derive(Debug, Args)]
 pub(crate) struct Format {
-    /// Print CSV. A name that a spreadsheet would take for a formula gets an apostrophe before it
+    /// Print the results as CSV. A name that a spreadsheet would treat as a formula is prefixed with an apostrophe
     #[arg(long, conflicts_with = "json")]
     csv: bool,
     /// Print the results as one JSON object
@@ -24,7 +24,7 @@ impl Format {
         !(self.csv || self.json)
     }
 
-    /// In JSON the rows are objects, in a list called `name`.
+    /// Prints `rows` as CSV or JSON. The JSON form is a list of objects under the key `name`.
     pub(crate) fn print<const N: usize>(
         &self,
         name: &str,
@@ -51,8 +51,8 @@ impl Format {
     }
 }
 
-/// Columns under their titles. Those whose titles start with a space go to the right, and a name cannot
-/// steer the terminal.
+/// Formats `rows` as aligned columns. A column whose title starts with a space is right-aligned. Control characters are
+/// escaped, so that names from the data cannot inject terminal sequences.
 pub(crate) fn aligned<const N: usize>(
     titles: [&str; N],
     rows: impl Iterator<Item = [String; N]>,

@@ -1,4 +1,4 @@
-//! Ends the process on Ctrl-C or SIGTERM, after whatever the command has left to do for that case.
+//! Ends the process on Ctrl-C or SIGTERM, after running the current command's cleanup.
 
 use std::process;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -10,20 +10,20 @@ use crate::output::note;
 
 const INTERRUPTED: i32 = 130;
 
-/// Saves or tidies up, and says what it has done.
+/// A cleanup action that saves or removes unfinished work, and returns a message for the user.
 pub(crate) type Farewell = Box<dyn FnOnce() -> String + Send>;
 
-/// Ctrl-C waits while this is locked.
+/// The cleanup to run on a signal. Holding this lock delays the exit, which protects a write in progress.
 pub(crate) static FAREWELL: Mutex<Option<Farewell>> = Mutex::new(None);
 
-/// Where the first signal's status goes, if the command ends by itself.
+/// If set, receives the first signal's exit status, so that the command can shut down by itself.
 static LISTENER: Mutex<Option<SyncSender<i32>>> = Mutex::new(None);
 
 pub(crate) fn forward_to(listener: SyncSender<i32>) {
     *LISTENER.lock() = Some(listener);
 }
 
-/// SIGTERM is how a server is meant to end, so only Ctrl-C shows in its status.
+/// Exits with status 130 after Ctrl-C. Returns after SIGTERM, which is the normal way to stop a server.
 pub(crate) fn exit_unless_asked_to_stop(status: i32) {
     if status == INTERRUPTED {
         process::exit(status);
@@ -31,9 +31,9 @@ pub(crate) fn exit_unless_asked_to_stop(status: i32) {
 }
 
 pub(crate) fn install() {
-    // If a program that embeds us has its own handler, that one stays.
+    // This fails if an embedding program has already installed a handler, which is then kept.
     let _ = ctrlc::set_handler(|| leave(INTERRUPTED));
-    // ctrlc could take SIGTERM too, but only with SIGHUP, which would undo `nohup`.
+    // The ctrlc crate can handle SIGTERM only together with SIGHUP, which would defeat `nohup`.
     #[cfg(unix)]
     if let Ok(mut signals) = signal_hook::iterator::Signals::new([signal_hook::consts::SIGTERM]) {
         let _ = ps_thread::spawn("signals", move || {
@@ -54,7 +54,7 @@ fn leave(status: i32) {
     };
     let is_forwarded =
         || LISTENER.lock().take().is_some_and(|listener| listener.send(status).is_ok());
-    // A second signal does not wait for the disk.
+    // A second signal exits immediately, without waiting for the cleanup.
     if IS_LEAVING.swap(true, Relaxed)
         || !(is_forwarded() || ps_thread::spawn("farewell", say_farewell).is_ok())
     {

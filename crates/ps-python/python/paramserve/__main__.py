@@ -1,4 +1,4 @@
-"""The `paramserve` command."""
+"""The entry point of the `paramserve` command."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ from . import _native
 def main() -> int:
     """Runs the command line, and returns its exit status."""
     if "XDG_RUNTIME_DIR" not in os.environ:
-        os.environ.setdefault("NODEVICE_SELECT", "1")  # Mesa otherwise complains without a desktop.
+        os.environ.setdefault("NODEVICE_SELECT", "1")  # Mesa prints errors without a desktop.
     return _native.run(["paramserve", *sys.argv[1:]])
 
 

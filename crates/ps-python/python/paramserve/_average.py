@@ -1,4 +1,4 @@
-"""Merges models without a server."""
+"""Merges models locally, without a server."""
 
 from collections.abc import Mapping, Sequence
 
@@ -24,7 +24,7 @@ _STRATEGIES = {
 
 
 def native_strategy(name: str, options: Mapping[str, float | None], where: str = "") -> object:
-    """A strategy as the native module has it. Options that are None count as not given."""
+    """Validates a merge strategy and converts it for the native module. None options are unset."""
     if name not in _STRATEGIES:
         raise InvalidArgument(f"strategy must be one of {', '.join(_STRATEGIES)}, got {name!r}")
     needed = _STRATEGIES[name]
@@ -46,12 +46,19 @@ def average(
     faulty: int | None = None,
     keep: int | None = None,
 ) -> dict[str, Array]:
-    """Merges models into one with the same names, dtypes and shapes. Integers take their maximum.
+    """Merges models into one model with the same tensor names, dtypes and shapes.
 
-    `strategy` is "mean", "median", "trimmed_mean" (`trim` is the fraction cut from each end),
-    "krum" (`faulty` models may be anything) or "multi_krum" (the mean of the `keep` best).
-    `weights`, such as numbers of examples, count in "mean" and "multi_krum"; the others trust no
-    model's own claim, and refuse them. Contiguous arrays are read where they are.
+    Integer tensors are treated as counters and merged by maximum. Contiguous arrays are read
+    without a copy.
+
+    Args:
+        models: The models, each a mapping from tensor name to array.
+        weights: A weight for each model, such as its number of training examples. Only "mean" and
+            "multi_krum" accept weights. The other strategies do not trust self-reported weights.
+        strategy: "mean", "median", "trimmed_mean", "krum" or "multi_krum".
+        trim: For "trimmed_mean", the fraction of values to drop from each end.
+        faulty: For "krum" and "multi_krum", the number of arbitrarily wrong models to tolerate.
+        keep: For "multi_krum", the number of best models to average.
     """
     if strategy in ("speed", "momentum", "ema"):
         raise InvalidArgument(f"the strategy {strategy!r} needs a Server with consistency='rounds'")
@@ -73,7 +80,7 @@ def average(
                 raise InvalidArgument(
                     f"{name!r} is {own.dtype} {own.shape} in model {number}, but {first.dtype} {first.shape} in model 0"
                 )
-    # Masks merge as counters do.
+    # Boolean masks are merged by maximum, like integer counters.
     given = [
         [own.view(np.uint8) if own.dtype == bool else own for own in model] for model in tensors
     ]

@@ -1,4 +1,4 @@
-"""Checks and converts a request's arrays by what the tables hold."""
+"""Validates and converts a request's arrays against the dtypes and shapes of the tables."""
 
 import itertools
 import json
@@ -18,7 +18,7 @@ Keys = NDArray[np.uint64] | None
 
 
 class Form(NamedTuple):
-    """The dtype and the shape of a tensor, or of one row."""
+    """The dtype and shape of a dense table or buffer, or of one row of a row table."""
 
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
@@ -26,14 +26,14 @@ class Form(NamedTuple):
 
 
 class Catalog:
-    """The tables that a client has seen. It asks the server about the others."""
+    """A client's cache of table dtypes and shapes, refreshed from the server on a miss."""
 
     def __init__(self, client: _native.Client) -> None:
         self._client = client
         self.forms: dict[str, Form] = {}
 
     def form(self, table: str, has_rows: bool) -> Form:
-        """Fails unless the table exists, and is of this kind."""
+        """Returns a table's form. Raises if the table is missing or does not match `has_rows`."""
         if table not in self.forms or self.forms[table].has_rows != has_rows:
             self.refresh()
         if (form := self.forms.get(table)) is None:
@@ -45,7 +45,7 @@ class Catalog:
         return form
 
     def refresh(self) -> None:
-        """Learns of all the server's tables."""
+        """Reloads the forms of all tables from the server."""
         tables = json.loads(self._client.stats())["tables"]
         for gone in self.forms.keys() - {table["name"] for table in tables}:
             self.forms.pop(gone, None)
@@ -59,7 +59,7 @@ class Catalog:
                 )
 
     def values(self, table: str, keys: ArrayLike | None, values: ArrayLike) -> tuple[Keys, Array]:
-        """Flat keys, and the values in the table's dtype."""
+        """Returns the flattened keys, and the values converted to the table's dtype."""
         array = as_array(values, f'table "{table}"', self.form(table, keys is not None).dtype)
         if keys is None:
             return None, array
@@ -69,7 +69,7 @@ class Catalog:
         return numbers.reshape(-1), array
 
     def update(self, update: Update) -> "_native._Update":
-        """An update as the native module takes it."""
+        """Converts an update to the form that the native module takes."""
         keys, values = self.values(update.table, update.keys, update.values)
         version = update.version
         if isinstance(version, Version):
@@ -83,7 +83,7 @@ class Catalog:
         return update.table, keys, values, stamps, (update.lr, update.momentum, update.weight_decay)
 
     def reading(self, read: Read) -> "tuple[_native._Reading, Array]":
-        """A read as the native module takes it, and the array that its caller gets."""
+        """Converts a read for the native module, and returns it with its output array."""
         try:
             return self._reading(read)
         except InvalidArgument:
@@ -99,7 +99,7 @@ class Catalog:
         if out is None:
             out = np.empty(
                 shape, dtype
-            )  # NumPy asks for huge pages, which spares most page faults.
+            )  # NumPy requests huge pages, which avoids most page faults.
         elif not (
             isinstance(out, np.ndarray)
             and out.flags.writeable
@@ -115,7 +115,7 @@ class Catalog:
 def apart(
     readings: "list[_native._Reading]", gradients: Sequence[Array]
 ) -> "list[_native._Reading]":
-    """If a target overlaps any other array of its request, no answer is written in place."""
+    """Disables in-place output for all reads if an output overlaps another array of the request."""
     targets = [target for *_, target in readings if target is not None]
     if not targets or not _overlap(targets, gradients):
         return readings

@@ -1,4 +1,4 @@
-"""Pull and push."""
+"""The client, which pulls weights, pushes gradients and manages tables."""
 
 import atexit
 import json
@@ -37,23 +37,23 @@ class Checkpoint(NamedTuple):
 
 
 class Loaded(list[str]):
-    """The tables that `Client.load` has set."""
+    """The names of the tables that `Client.load` has set."""
 
     unused: list[str]
-    """The tensors of the file that no table has taken."""
+    """The names of the file's tensors that matched no table."""
 
 
 class Follower(Protocol):
-    """Holds copies of a client's tables, as a PyTorch model does."""
+    """An object that holds local copies of a client's tables, such as a PyTorch model."""
 
     def send_changes(self) -> None:
-        """Brings its own changes to the server, which is about to be saved."""
+        """Sends local changes to the server, before the server's state is saved."""
 
     def expect(self, tensors: Collection[str]) -> None:
-        """Creates its tables for these tensors of a file, which is about to be loaded."""
+        """Creates any tables needed for `tensors`, the names in a file about to be loaded."""
 
     def follow(self) -> None:
-        """Takes the server's weights, which have been replaced."""
+        """Reloads the local copies after the server's weights have been replaced."""
 
 
 class _Unchanged:
@@ -65,9 +65,10 @@ _UNCHANGED = _Unchanged()
 
 
 class Client:
-    """A worker, a guest or a reader, from `paramserve.connect` or `Server.connect`.
+    """A handle on a server, returned by `paramserve.connect` or `Server.connect`.
 
-    Threads can share one. It leaves the server when it is closed or collected, and at exit.
+    A client is a worker, a guest or a reader, depending on its `role`. It can be shared between
+    threads. It leaves the server when it is closed or garbage-collected, and at interpreter exit.
     """
 
     def __init__(
@@ -93,39 +94,40 @@ class Client:
 
     @property
     def worker(self) -> str:
-        """Its name."""
+        """The client's worker name."""
         return self._worker
 
     @property
     def role(self) -> Role:
-        """The role that it connected with."""
+        """The client's role: "work", "guest" or "read"."""
         return self._role
 
     @property
     def timeout(self) -> float:
-        """The seconds that each call may take."""
+        """The timeout of each call, in seconds."""
         return self._timeout
 
     @property
     def consistency(self) -> str:
-        """The server's mode, such as "async", "bounded:2" or "sync"."""
+        """The server's consistency mode, such as "async", "bounded:2" or "sync"."""
         return self._consistency
 
     @property
     def step(self) -> int:
-        """The step of this worker's next push, as of the latest answer."""
+        """The step of this worker's next push, as of the server's latest response."""
         return self._native.step()
 
     @property
     def server_restarts(self) -> int:
-        """How often it has found a server restarted."""
+        """The number of server restarts that this client has detected."""
         return sum(restarts for _, restarts in self._link.states())
 
     def create_dense(self, table: str, initial: ArrayLike, optimizer: Optimizer) -> Version:
-        """Creates a tensor with an optimizer. It is float32, unless `initial` is a float64 array.
+        """Creates a dense table, which is one tensor with an optimizer, and returns its version.
 
-        If the table exists with this shape and these options, it keeps its values. Only the learning
-        rate, the momentum and the weight decay may differ, which each step can set.
+        The table is float32, unless `initial` is a float64 array. If the table already exists with
+        the same shape and optimizer options, it keeps its values. Only the learning rate, momentum
+        and weight decay may differ from the existing table's, because each step can set them.
         """
         array = as_array(initial, f'table "{table}"')
         if array.dtype != np.float64 or not hasattr(initial, "dtype"):
@@ -133,7 +135,11 @@ class Client:
         return self._create(table, array, to_json(native_optimizer(optimizer)))
 
     def create_buffer(self, table: str, initial: ArrayLike) -> Version:
-        """Creates a tensor that pushes set: floats to their step's mean, integers to their maximum."""
+        """Creates a buffer, which is a tensor without an optimizer, and returns its version.
+
+        Pushes to a buffer carry values instead of gradients. A float buffer takes the mean of the
+        values pushed in a step. An integer buffer is treated as a counter and merged by maximum.
+        """
         array = as_array(initial, f'table "{table}"')
         if is_real(array.dtype) and not hasattr(initial, "dtype"):
             array = array.astype("f4")
@@ -148,9 +154,10 @@ class Client:
         init: Init = None,
         **options: Unpack[TableOptions],
     ) -> Version:
-        """Creates float32 rows under any 64-bit key, or attaches to them.
+        """Creates a row table, or attaches to an existing one, and returns its version.
 
-        A row reads as `init` says, or as zeros, and takes memory once it is pushed. For the other
+        The table holds rows of `dim` float32 values under any 64-bit keys. A new row is initialized
+        by `init`, or to zeros by default, and uses no memory until it is pushed. For the other
         keywords, such as `expire_after`, see `TableOptions`.
         """
         check_keywords(options, TableOptions)
@@ -163,17 +170,20 @@ class Client:
         return Version(stamps)
 
     def pull(self, table: str, *, out: Array | None = None) -> tuple[Array, Version]:
-        """Reads a tensor, into `out` if that is given."""
+        """Returns a dense table or buffer and its version. Writes into `out` if given."""
         return self.start_pull([Read(table, out=out)]).wait().weights[0][:2]
 
     def pull_rows(
         self, table: str, keys: ArrayLike, *, out: Array | None = None
     ) -> tuple[Array, Version]:
-        """Reads a row for each key. Keys may repeat, and have any shape. It stores nothing."""
+        """Returns the row of each key, and the table's version. Writes into `out` if given.
+
+        `keys` may have any shape and contain duplicates. Pulling a row does not store it.
+        """
         return self.start_pull([Read(table, keys, out=out)]).wait().weights[0][:2]
 
     def lookup_rows(self, table: str, keys: ArrayLike) -> tuple[Array, NDArray[np.bool_], Version]:
-        """Like `pull_rows`, and says which rows are stored."""
+        """Like `pull_rows`, but returns `(rows, found, version)`. `found` marks the stored rows."""
         rows, version, found, _ = (
             self.start_pull([Read(table, keys, lookup=True)]).wait().weights[0]
         )
@@ -183,9 +193,10 @@ class Client:
     def push(
         self, table: str, gradient: ArrayLike, version: int, *, lr: float | None = None
     ) -> Version:
-        """Applies a gradient that was computed from `version`, and returns the version that has it.
+        """Applies a gradient computed from the weights of `version`, and returns the new version.
 
-        On a sync server this is the worker's one push of the step, and returns when that closes.
+        `lr` overrides the learning rate for this step. On a sync server, this call is the worker's
+        only push of the step, and returns when the step completes.
         """
         return self.start_push([Update(table, gradient, version, lr=lr)]).wait().versions[0]
 
@@ -198,7 +209,7 @@ class Client:
         *,
         lr: float | None = None,
     ) -> Version:
-        """Like `push`, with a row for each key. Those of the same key are summed."""
+        """Like `push`, with one gradient row per key. Gradients of duplicate keys are summed."""
         return (
             self.start_push([Update(table, gradients, version, keys=keys, lr=lr)])
             .wait()
@@ -214,12 +225,15 @@ class Client:
         out: Array | None = None,
         lr: float | None = None,
     ) -> tuple[Array, Version]:
-        """A `push` and a `pull` in one request."""
+        """Pushes a gradient and returns the updated weights and their version, in one request."""
         ticket = self.start_push([Update(table, gradient, version, lr=lr)], [Read(table, out=out)])
         return ticket.wait().weights[0][:2]
 
     def start_pull(self, reads: Iterable[Read], *, step: int | None = None) -> Ticket:
-        """Starts reading any tables at one moment. With `step`, it fetches ahead for that step."""
+        """Starts a consistent read of several tables, and returns a ticket to wait on.
+
+        With `step`, the weights are prefetched for that step.
+        """
         reads = list(reads)
         readings, outs = self._readings(reads, [])
         return Ticket(
@@ -236,11 +250,17 @@ class Client:
         step: int | None = None,
         compute_time: float | None = None,
     ) -> Ticket:
-        """Starts one push of any tables, which applies whole and once, or not at all.
+        """Starts a push to several tables, and returns a ticket to wait on.
 
-        `weight` is its share in the mean of a sync step or a round. `max_norm` clips all its
-        gradients together. `step` defaults to the worker's own, and `compute_time`, in seconds,
-        serves rounds that are weighted by speed. With no updates it only lets a sync step close.
+        The push is applied completely and exactly once, or not at all.
+
+        Args:
+            updates: The gradients. An empty push only lets a sync step complete.
+            then_pull: Reads to perform after the push, in the same request.
+            weight: The weight of this push in the mean of a sync step or a round.
+            max_norm: Clips the combined norm of all the push's gradients to this value.
+            step: The step that the push is for. Default: this worker's current step.
+            compute_time: The time spent computing, in seconds, for rounds weighted by speed.
         """
         native = [self._catalog.update(update) for update in updates]
         reads = list(then_pull)
@@ -253,27 +273,27 @@ class Client:
         )
 
     def assign(self, table: str, values: ArrayLike) -> Version:
-        """Sets a tensor. Its optimizer starts afresh."""
+        """Sets the values of a dense table or buffer, and resets any optimizer state."""
         return Version(self._native.edit(table, *self._catalog.values(table, None, values)))
 
     def assign_rows(self, table: str, keys: ArrayLike, rows: ArrayLike) -> Version:
-        """Sets a row for each of some distinct keys. Their optimizer state starts afresh."""
+        """Sets the row of each key and resets its optimizer state. The keys must be distinct."""
         return Version(self._native.edit(table, *self._catalog.values(table, as_keys(keys), rows)))
 
     def delete_rows(self, table: str, keys: ArrayLike) -> Version:
-        """Forgets rows, and frees their memory."""
+        """Deletes the rows of `keys`, and frees their memory."""
         return Version(self._native.edit(table, as_keys(keys).reshape(-1), None))
 
     def clear(self, table: str) -> Version:
-        """Forgets every row of a row table."""
+        """Deletes every row of a row table."""
         return Version(self._native.edit(table, None, None))
 
     def drop(self, table: str) -> None:
-        """Removes a table, and frees its memory. Snapshots keep their copies of it."""
+        """Removes a table, and frees its memory. Snapshots keep their copies of the table."""
         self._manage(drop=table)
 
     def rename(self, table: str, name: str) -> None:
-        """Gives a table a name that is free."""
+        """Renames a table. The new `name` must not be in use."""
         self._manage(rename=[table, name])
 
     def alter(
@@ -284,10 +304,10 @@ class Client:
         init: Init | _Unchanged = _UNCHANGED,
         **options: Unpack[TableOptions],
     ) -> None:
-        """Changes the options that are given, and keeps the weights.
+        """Changes the given options of a table, and keeps its weights.
 
-        The optimizer's state carries over within one kind of optimizer, and between Adam and AdamW.
-        Otherwise it starts afresh. One of the `TableOptions` is unset by giving it as None.
+        The optimizer state is kept if the kind of optimizer stays the same, or changes between Adam
+        and AdamW. Otherwise it is reset. To unset one of the `TableOptions`, pass it as None.
         """
         check_keywords(options, TableOptions)
         changes: dict[str, object] = dict(options)
@@ -298,17 +318,23 @@ class Client:
         self._manage(alter=[table, changes])
 
     def snapshot(self, name: str) -> None:
-        """Keeps all tables with their optimizer state, at one moment, in place of any of this name."""
+        """Takes a consistent snapshot of all tables and their optimizer state on the server.
+
+        An existing snapshot with the same name is replaced.
+        """
         self._collect_changes()
         self._manage(snapshot=name)
 
     def restore(self, name: str) -> None:
-        """Goes back to exactly the tables of a snapshot, which stays. This client's models load them."""
+        """Restores exactly the tables of a snapshot. The snapshot is kept.
+
+        Models that train through this client reload their weights.
+        """
         self._manage(restore=name)
         self._reload_followers()
 
     def snapshots(self) -> list[str]:
-        """The names of the snapshots, in their order."""
+        """Returns the names of the server's snapshots, in order."""
         return [snapshot["name"] for snapshot in self.stats()["snapshots"]]
 
     def drop_snapshot(self, name: str) -> None:
@@ -318,7 +344,10 @@ class Client:
     def scan(
         self, table: str, page_rows: int = 65_536
     ) -> Iterator[tuple[NDArray[np.int64], Array]]:
-        """Yields the stored keys, as int64, with their rows, page by page. Training goes on meanwhile."""
+        """Yields a row table's stored rows in pages of `(keys, rows)`, with int64 keys.
+
+        Training continues during the scan.
+        """
         cursor = None
         while True:
             keys, rows, cursor = self._native.page(table, cursor, max(page_rows, 0))
@@ -328,33 +357,37 @@ class Client:
                 return
 
     def diverged_rows(self, table: str) -> NDArray[np.int64]:
-        """The keys of the rows that have diverged. Assign or delete them to repair the table."""
+        """Returns the keys of diverged rows. Assign or delete these rows to repair the table."""
         return np.array(self._native.diverged_rows(table), np.uint64).view(np.int64)
 
     def stats(self) -> dict[str, Any]:
-        """What `paramserve status --json` prints: counters, and lists of "tables" and "workers"."""
+        """Returns the server's statistics, as printed by `paramserve status --json`.
+
+        The dictionary holds counters, and lists under "tables" and "workers".
+        """
         stats: dict[str, Any] = json.loads(self._native.stats())
         return stats
 
     def checkpoint(self) -> Checkpoint:
-        """Has each server write all that it holds into its own folder."""
+        """Makes each server write a checkpoint to its storage folder."""
         self._collect_changes()
         return Checkpoint(*self._native.checkpoint())
 
     def export(self, folder: StrPath) -> Path:
-        """Writes all weights to `weights.safetensors` in a folder on this machine, and returns that.
+        """Writes all weights to `weights.safetensors` in a local folder. Returns the file's path.
 
-        They are of one moment, even while others push.
+        The exported weights are from a single point in time, even while other workers push.
         """
         self._collect_changes()
         return self._native.export(folder)
 
     def load(self, path: StrPath) -> Loaded:
-        """Assigns an export, or any safetensors file, to the tables of its names, and returns those.
+        """Loads an export, or any safetensors file, into the tables with matching names.
 
-        An export leaves a row table with exactly its rows. The names in another file may have one
-        prefix more or less than the tables', and a warning names the tensors that no table takes.
-        This client's models load the result.
+        Returns the names of the tables that were set. After loading an export, a row table holds
+        exactly the exported rows. In other files, tensor names may have one prefix more or fewer
+        than the table names. A warning lists the tensors that match no table. Models that train
+        through this client reload their weights.
         """
         self._collect_changes()
         for follower in list(self._followers):
@@ -371,19 +404,19 @@ class Client:
         return loaded
 
     def reader(self) -> "Client":
-        """A reader of the same servers. It is closed with this client."""
+        """Returns a read-only client of the same servers, which is closed with this client."""
         reader = Client(self._link, None, "read", self.timeout, None)
         reader._on_close.remove(self._link.close)
         self._on_close.append(reader.close)
         return reader
 
     def rejoin(self) -> None:
-        """Joins again after `NotMember`. After `StateLost`, it accepts what the server has now."""
+        """Rejoins after `NotMember`, or accepts the server's current state after `StateLost`."""
         self._catalog.forms.clear()
         self._native.rejoin()
 
     def close(self) -> None:
-        """Leaves the server, so that nobody waits for this worker any longer."""
+        """Leaves the server, so that steps no longer wait for this worker."""
         while self._on_close:
             self._on_close.pop()()
 
@@ -406,7 +439,7 @@ class Client:
         return self  # A module may hold its client as an attribute.
 
     def _variant(self, timeout: float | None, compression: str | None) -> Self:
-        """The same worker with other settings. It is closed with this one."""
+        """Returns a client for the same worker with other settings, closed with this client."""
         variant = object.__new__(type(self))
         vars(variant).update(vars(self))
         variant._timeout = self.timeout if timeout is None else timeout
@@ -415,13 +448,13 @@ class Client:
         return variant
 
     def _tables(self) -> dict[str, dict[str, Any]]:
-        """The statistics of each table, by name."""
+        """Returns the statistics of each table, by name."""
         return {table["name"]: table for table in self.stats()["tables"]}
 
     def _overwrite(
         self, table: str, keys: ArrayLike | None, values: ArrayLike, expected: Version | None = None
     ) -> Version:
-        """Sets weights and keeps their optimizer state, unless the table has moved on from `expected`."""
+        """Sets weights, keeping optimizer state. Fails if the table changed since `expected`."""
         stamps = None if expected is None else expected.servers
         return Version(
             self._native.overwrite(table, *self._catalog.values(table, keys, values), stamps)

@@ -1,4 +1,4 @@
-"""Reaches servers in other processes."""
+"""Connects to servers in other processes."""
 
 from collections.abc import Sequence
 
@@ -23,20 +23,22 @@ def connect(
     insecure: bool = False,
     wait: float = 0.0,
 ) -> Client:
-    """Connects to "HOST:PORT", or to several servers, given as a list or with commas.
+    """Connects to one or more running servers, and returns a client.
 
     Args:
-        worker: Its name, which no other worker may have. Default: a unique one.
-        role: "work" joins, so that sync steps wait for it. A "guest" can also create and edit
-            tables but never joins, and "read" only reads.
-        timeout: The seconds that each call may wait.
-        compression: "f16", "bf16", "int8" or such as "topk:0.05", for every gradient it pushes.
-        token: Default: the variable PARAMSERVE_TOKEN.
-        tls_ca: Turns on TLS, and is the one certificate that it trusts: a file, or PEM text.
-        tls_cert, tls_key: A client certificate, if the server asks for one.
-        server_name: The name in the server's certificate, if that is not its host.
+        address: "HOST:PORT". For several servers, a list or a comma-separated string.
+        worker: The worker's name, which must be unique. Default: a generated name.
+        role: "work" joins as a member, so sync steps wait for this client. "guest" never joins, but
+            can create and edit tables. "read" can only read.
+        timeout: The timeout of each call, in seconds.
+        compression: The compression of pushed gradients: "f16", "bf16", "int8", or top-k with a
+            fraction, such as "topk:0.05".
+        token: The server's token. Default: the environment variable PARAMSERVE_TOKEN.
+        tls_ca: Enables TLS and trusts only this certificate, given as a path or as PEM text.
+        tls_cert, tls_key: The client certificate and its key, if the server requires them.
+        server_name: The name in the server's certificate, if it differs from the host name.
         insecure: Allows sending the token to another host without TLS.
-        wait: The seconds to keep trying a server that is not up yet.
+        wait: How long to keep retrying a server that is not up yet, in seconds.
     """
     addresses = address.split(",") if isinstance(address, str) else address
     settings = {

@@ -1,4 +1,4 @@
-"""The parts of a request for several tables, and of its answer."""
+"""Defines the request and response types of `Client.start_pull` and `Client.start_push`."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
@@ -13,9 +13,10 @@ from ._base.errors import InvalidArgument
 
 
 class Version(int):
-    """How many times a table has changed. Of several servers it is the lowest count.
+    """The number of times a table has changed. With several servers, the lowest of their counts.
 
-    `servers` has each server's epoch and count. A plain `int` is a count of the current epoch.
+    `servers` holds each server's `(epoch, count)`. A plain `int` passed as a version is taken as a
+    count in the current epoch.
     """
 
     servers: tuple[tuple[int | None, int], ...]
@@ -37,9 +38,10 @@ class Version(int):
 
 @dataclass(slots=True)
 class Read:
-    """One table's part of a pull: all of a tensor, or the rows of `keys`.
+    """One table's part of a pull: a whole tensor, or the rows of `keys`.
 
-    The answer is written into `out`, if that is given. With `lookup` it says which rows are stored.
+    The values are written into `out` if given. With `lookup`, `Weights.found` reports which rows
+    are stored.
     """
 
     table: str
@@ -51,9 +53,10 @@ class Read:
 
 @dataclass(slots=True)
 class Update:
-    """One table's gradient, from the weights of `version`. A row table's has a row for each key.
+    """One table's part of a push: a gradient computed from the weights of `version`.
 
-    `lr`, `momentum` (Adam's first beta) and `weight_decay` replace the optimizer's for this step.
+    For a row table, `values` has one row per key. `lr`, `momentum` (beta1 for Adam) and
+    `weight_decay` override the optimizer's options for this step.
     """
 
     table: str
@@ -67,7 +70,11 @@ class Update:
 
 
 class Weights(NamedTuple):
-    """The answer to one `Read`. `diverged` says that the table has weights that a step could not keep finite."""
+    """The result of one `Read`.
+
+    `found` marks the stored rows, if the read had `lookup` set. `diverged` is true if a step would
+    have made some of the table's weights non-finite.
+    """
 
     values: Array
     version: Version
@@ -76,7 +83,11 @@ class Weights(NamedTuple):
 
 
 class Answer(NamedTuple):
-    """The step that the weights are for, an entry for each update and each read, and a round's nodes."""
+    """The result of a pull or a push.
+
+    `step` is the step that the weights are for. `versions` has an entry for each update, and
+    `weights` for each read. In rounds mode, `participants` names the workers that were merged.
+    """
 
     step: int
     versions: list[Version]
@@ -85,9 +96,9 @@ class Answer(NamedTuple):
 
 
 class Ticket:
-    """A request in flight. Leave its arrays alone until `wait` has returned or raised.
+    """A request in flight. Do not use its arrays until `wait` has returned or raised.
 
-    If the ticket is dropped sooner, the request goes on with copies of them.
+    If the ticket is dropped earlier, the request continues with copies of the arrays.
     """
 
     def __init__(
@@ -97,12 +108,15 @@ class Ticket:
         outs: Sequence[Array],
         on_error: Callable[[], object],
     ) -> None:
-        """@private `outs` has each read's array. `on_error` has the client forget the forms of the tables."""
+        """@private `outs` has each read's output array. `on_error` clears the client's catalog."""
         self._ticket, self._reads, self._outs, self._on_error = ticket, reads, outs, on_error
         self._answer: Answer | None = None
 
     def wait(self) -> Answer:
-        """Waits for the answer. After Ctrl-C the request goes on with copies, and can be waited for again."""
+        """Waits for the request to finish, and returns its result.
+
+        After Ctrl-C the request continues with copies of its arrays, and you can call `wait` again.
+        """
         if self._answer is None:
             try:
                 self._answer = self._receive()
@@ -125,7 +139,10 @@ class Ticket:
         return Answer(step, list(map(Version, versions)), weights, participants)
 
     def _place(self, read: Read, out: Array, answer: Array) -> Array:
-        """Copies an answer that did not arrive in `out`. Another client may have replaced its table."""
+        """Copies a result that was not written in place into `out`.
+
+        The result may no longer fit, because another client may have replaced the table.
+        """
         if read.keys is not None:
             answer = answer.reshape(*out.shape[:-1], answer.shape[-1])
         if (answer.shape, answer.dtype) == (out.shape, out.dtype):

@@ -1,4 +1,4 @@
-"""How the rows of a row table start. Each is a function of the seed, the table's name and its key."""
+"""Initializers for row tables. A row's initial values depend on the seed, table name and key."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from ._base.errors import InvalidArgument
 
 @dataclass(frozen=True)
 class Normal:
-    """Normal around 0, with the standard deviation `std`."""
+    """Initializes rows from a normal distribution with mean 0 and standard deviation `std`."""
 
     std: float = 1.0
     seed: int = 0
@@ -18,7 +18,7 @@ class Normal:
 
 @dataclass(frozen=True)
 class Uniform:
-    """Uniform between `-bound` and `bound`."""
+    """Initializes rows from a uniform distribution between `-bound` and `bound`."""
 
     bound: float = 1.0
     seed: int = 0
@@ -28,7 +28,7 @@ Init: TypeAlias = Normal | Uniform | None
 
 
 def init_of(table: Mapping[str, Any]) -> Init:
-    """That of a table, from its statistics."""
+    """Returns a table's initializer, given the table's statistics."""
     match table["init"]:
         case {"normal": {"deviation": std, "seed": seed}}:
             return Normal(std, seed)
@@ -38,7 +38,7 @@ def init_of(table: Mapping[str, Any]) -> Init:
 
 
 def init_json(init: Init) -> str:
-    """None stands for zeros."""
+    """Serializes an initializer for the native module. None means zeros."""
     match init:
         case None:
             return to_json("zeros")

@@ -1,4 +1,4 @@
-"""A server in this process."""
+"""Runs a parameter server in this process."""
 
 import atexit
 import contextlib
@@ -17,26 +17,31 @@ from ._base.errors import InvalidArgument
 from ._base.optimizer import native_optimizer
 from ._settings import ServerSettings
 
-# A server runs until it is closed, even if nothing refers to it: its clients may be elsewhere.
+# Keeps each server alive until it is closed, since its only clients may be in other processes.
 _RUNNING: "set[Server]" = set()
 
 
 class Server:
-    """A parameter server on threads of this process. It runs until it is closed, or until exit.
+    """A parameter server that runs on threads of this process until it is closed or Python exits.
 
-    An option that would have no effect is refused.
+    An option that would have no effect raises `InvalidArgument`.
 
     Args:
-        listen: "HOST:PORT" to serve gRPC on too. Port 0 picks a free one, and `address` has it.
-            Beyond loopback it needs TLS with a token or `tls_client_ca`, or `insecure`. With neither a token nor
-            `insecure`, it admits only this user and root.
-        http: "HOST:PORT" for Prometheus metrics and a live page.
-        strategy_options: The numbers of a `strategy`, as in `average`, such as {"trim": 0.2}.
-        device, adapter: "cpu" or "gpu", and part of the adapter's name.
-        limits: Such as {"memory_bytes": 2**30}. The names are those of Rust's `Limits`.
-        token, read_token: Default: the variables PARAMSERVE_TOKEN and PARAMSERVE_READ_TOKEN.
-        tls_cert, tls_key, tls_client_ca: Files, or PEM text.
-        settings: The consistency mode, storage and all else: see `ServerSettings`.
+        listen: "HOST:PORT" on which to serve other processes over gRPC. Port 0 picks a free port,
+            which `address` reports. A non-loopback address requires either TLS with a token or
+            `tls_client_ca`, or `insecure`. With neither a token nor `insecure`, only the current
+            user and root can connect.
+        http: "HOST:PORT" for Prometheus metrics and a live status page.
+        strategy_options: The parameters of the merge `strategy`, as in `average`, such as {"trim":
+            0.2}.
+        device, adapter: "cpu" or "gpu", and part of the name of the GPU adapter to use.
+        limits: Resource limits, such as {"memory_bytes": 2**30}. The keys are the fields of Rust's
+            `Limits`.
+        token, read_token: The tokens for full and read-only access. Default: the environment
+            variables PARAMSERVE_TOKEN and PARAMSERVE_READ_TOKEN.
+        tls_cert, tls_key, tls_client_ca: The server's certificate, its private key, and the
+            authority that must sign client certificates. Each is a path or PEM text.
+        settings: The consistency mode, storage and all other settings. See `ServerSettings`.
     """
 
     def __init__(
@@ -100,12 +105,12 @@ class Server:
 
     @property
     def address(self) -> str | None:
-        """Where it serves gRPC, if it does."""
+        """The gRPC address, or None if the server was started without `listen`."""
         return self._address
 
     @property
     def http_address(self) -> str | None:
-        """Where it serves its metrics and its page, if it does."""
+        """The address of the metrics and status page, or None without `http`."""
         return self._http_address
 
     def connect(
@@ -116,23 +121,27 @@ class Server:
         timeout: float = 60.0,
         compression: str | None = None,
     ) -> Client:
-        """A client in this process, with the options of `paramserve.connect`."""
+        """Returns an in-process client. The options are as in `paramserve.connect`."""
         client = Client(self._native.link(), worker, role, timeout, compression)
         self._clients.add(client)
         return client
 
     def wait(self) -> None:
-        """Waits until the server is closed. If it fails first, such as on a full disk, this raises.
+        """Blocks until the server is closed. Raises if the server fails, such as on a full disk.
 
-        A script that only serves should end with this, so that a supervisor can restart it.
+        A script that only serves should end with this call, so that a failure ends the process and
+        a supervisor can restart it.
         """
         while self in _RUNNING:
-            with contextlib.suppress(InvalidArgument):  # Another thread has just closed it.
+            with contextlib.suppress(InvalidArgument):  # Another thread has just closed the server.
                 self._native.check()
             time.sleep(0.1)
 
     def close(self) -> None:
-        """Finishes what was admitted, writes a checkpoint if it has a folder, and closes its clients."""
+        """Stops the server and closes its in-process clients.
+
+        Accepted requests finish first. A server with a storage folder writes a final checkpoint.
+        """
         if self not in _RUNNING:
             return
         _RUNNING.discard(self)
@@ -157,11 +166,15 @@ class Server:
 
 
 def reshard(sources: Sequence[StrPath], targets: Sequence[StrPath]) -> None:
-    """Spreads what some stopped servers have stored over new folders for another number of them."""
+    """Redistributes the stored state of stopped servers over a different number of servers.
+
+    `sources` has the storage folder of each old server, and `targets` a new folder for each new
+    server, both in server order.
+    """
     _native.reshard(sources, targets)
 
 
-# Arguments, and the one without which they would have no effect. The native module checks the settings.
+# Maps arguments to the argument that they require. The native module checks `ServerSettings`.
 _NEEDS = {
     "strategy_options": "strategy",
     "adapter": "device='gpu'",

@@ -1,4 +1,4 @@
-//! Times a GPU's kernels beside its limits, and a whole push beside the CPU's.
+//! Benchmarks a GPU: its optimizer kernels against its copy and upload bandwidth, and a whole push against the CPU.
 
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,7 @@ use super::noise;
 const LEN: usize = 1 << 24;
 const LEAST_TIME: Duration = Duration::from_millis(300);
 
-/// The GB/s of each piece of work. A push counts only the bytes of its gradient.
+/// Returns the name and throughput, in GB/s, of each benchmark. A push counts only the bytes of its gradient.
 pub(super) fn run(gpu: &Gpu) -> Result<Vec<(&'static str, f64)>> {
     let mut bench = Workbench::new(gpu, LEN / 256)?;
     let mut rates = vec![
@@ -36,13 +36,13 @@ fn push(device: Device) -> Result<f64> {
     rate(|times| {
         (0..times)
             .try_for_each(|_| client.push("w", gradient.clone(), version.clone()).map(drop))?;
-        // A GPU answers a push before it has run it, and this only afterwards.
+        // A GPU server acknowledges a push before running it, but `stats` waits until the GPU has finished.
         client.stats()?;
         Ok(times * 4 * LEN as u64)
     })
 }
 
-/// Doubles the repeats until they take long enough. `work` returns the bytes that it moved.
+/// Measures GB/s, doubling the repetitions until a run lasts `LEAST_TIME`. `work` returns the bytes that it moved.
 fn rate(mut work: impl FnMut(u64) -> ps_coordinator::Result<u64>) -> Result<f64> {
     work(2)?;
     let mut times = 2;

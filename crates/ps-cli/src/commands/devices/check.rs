@@ -1,4 +1,4 @@
-//! Trains the same tables on a GPU and on the CPU, and compares them.
+//! Checks a GPU's kernels by training identical tables on the GPU and on the CPU and comparing the weights.
 
 use std::sync::Arc;
 
@@ -16,11 +16,11 @@ use super::noise;
 pub(super) const STEPS: u64 = 100;
 pub(super) const TOLERANCE: f32 = 1e-5;
 
-/// Each kernel has a form for whole vectors and one for single values.
+/// Each kernel has a vectorized and a scalar variant. These row widths exercise both.
 const WIDTHS: [usize; 2] = [256, 257];
 const KEYS: [u64; 4] = [3, 1, 3, u64::MAX];
 
-/// The largest difference for each kernel.
+/// Returns each kernel's name and its largest absolute difference from the CPU's result.
 pub(super) fn run(gpu: &Gpu) -> Result<Vec<(&'static str, f32)>> {
     let compare = |name, work: &dyn Fn(Device) -> Result<Vec<f32>>| {
         let (actual, expected) = (work(gpu.clone().into())?, work(Device::default())?);
@@ -36,7 +36,7 @@ pub(super) fn run(gpu: &Gpu) -> Result<Vec<(&'static str, f32)>> {
         .collect()
 }
 
-/// Several terms in a step, and more values than one staging buffer holds.
+/// Exercises a sync step that averages several gradients, each larger than one staging buffer.
 fn sync_mean(device: Device) -> Result<Vec<f32>> {
     const LEN: usize = 5 << 18;
     let server = Arc::new(
@@ -52,7 +52,8 @@ fn sync_mean(device: Device) -> Result<Vec<f32>> {
     Ok(first.pull("w")?.values.into_vec()?)
 }
 
-/// A shader compiler that assumes finite numbers would break this. The last value is the count.
+/// Exercises the overflow guard, which a shader compiler that assumes finite numbers would break. Returns the weights,
+/// followed by the table's `diverged` count.
 fn overflow(device: Device) -> Result<Vec<f32>> {
     let client = Client::join(ParameterServer::builder().device(device).start()?, "check")?;
     let version = client.create(TableSpec::dense("w", vec![1.0_f32; 4], Sgd::new(1e30)))?;

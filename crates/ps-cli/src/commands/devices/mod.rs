@@ -1,4 +1,4 @@
-//! `paramserve devices`.
+//! `paramserve devices`: lists the CPU and the GPU adapters, and checks or benchmarks a GPU.
 
 mod bench;
 mod check;
@@ -17,13 +17,14 @@ use crate::output::{note, print};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Devices {
-    /// Compare every kernel of the GPU with the CPU's, and fail if one differs
+    /// Compare the results of every GPU kernel with the CPU's, and fail if any differ
     #[arg(long)]
     check: bool,
-    /// Time the matrix product and a training step, every optimizer beside a copy and an upload, and a whole push beside the CPU's
+    /// Benchmark the GPU: a matrix product, a training step, each optimizer, copy and upload bandwidth, and a whole
+    /// push compared with the CPU
     #[arg(long)]
     bench: bool,
-    /// Part of the name of the adapter to use, or '#N' for its place in the list [default: the first]
+    /// The GPU adapter to use: part of its name, or '#N' for its number in the list [default: the first]
     #[arg(long, value_name = "NAME")]
     adapter: Option<String>,
     /// Print the results as one JSON object
@@ -117,7 +118,7 @@ fn kind(info: &AdapterInfo) -> &'static str {
     }
 }
 
-/// Repeatable values from -1 to 1.
+/// Deterministic pseudo-random values from -1 to 1.
 fn noise(seed: u64, len: usize) -> Vec<f32> {
     (0..len as u64)
         .map(|index| seed::derive(seed, index) as f32 / (u64::MAX / 2) as f32 - 1.0)

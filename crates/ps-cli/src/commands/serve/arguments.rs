@@ -1,4 +1,4 @@
-//! The flags of `serve`.
+//! The command-line flags of `serve`.
 
 use std::path::PathBuf;
 
@@ -10,13 +10,13 @@ use crate::flags::DeviceChoice;
 #[derive(Debug, Args)]
 #[command(args_override_self = true)]
 pub(crate) struct Serve {
-    /// Where to listen. Port 0 picks a free one. Beyond loopback it needs a token and TLS
+    /// The address to listen on. Port 0 picks a free port. A non-loopback address requires a token and TLS
     #[arg(long, value_name = "HOST:PORT", default_value = "127.0.0.1:50051")]
     pub(super) listen: String,
-    /// Where to serve Prometheus metrics and a live page, under the same rule
+    /// The address for Prometheus metrics and a live status page. A non-loopback address requires a token and TLS
     #[arg(long, value_name = "HOST:PORT")]
     pub(super) http: Option<String>,
-    /// A TOML file of these flags, such as `max-staleness = 8`. The command line overrides it
+    /// A TOML file that sets these flags, such as `max-staleness = 8`. Flags on the command line take precedence
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 
@@ -25,38 +25,39 @@ pub(crate) struct Serve {
     #[command(flatten)]
     pub(super) device: DeviceChoice,
 
-    /// The memory of the tables. Requests may take what they leave, and an eighth more [default: two thirds of what the process may have]
+    /// The memory limit for tables, in MiB. Requests may use what the tables leave free, plus an eighth of the limit
+    /// [default: two thirds of the memory available to the process]
     #[arg(long, help_heading = "Limits", value_name = "N", value_parser = value_parser!(u64).range(1..1 << 40))]
     pub(super) max_memory_mib: Option<u64>,
-    /// The values of one request
+    /// The maximum size of the values in one request, in MiB
     #[arg(long, help_heading = "Limits", value_name = "N", default_value_t = 8192, value_parser = value_parser!(u64).range(1..=1 << 19))]
     pub(super) max_request_mib: u64,
-    /// The workers at one time
+    /// The maximum number of workers at one time
     #[arg(long, help_heading = "Limits", value_name = "N", default_value_t = 1024)]
     pub(super) max_workers: usize,
-    /// The tables
+    /// The maximum number of tables
     #[arg(long, help_heading = "Limits", value_name = "N", default_value_t = 65_536)]
     pub(super) max_tables: usize,
-    /// The connections of each port, as far as there are file descriptors for them
+    /// The maximum number of connections per port. The file descriptor limit may lower it
     #[arg(long, help_heading = "Limits", value_name = "N", default_value_t = 4096)]
     pub(super) max_connections: usize,
 
-    /// A file with the token that clients must show [default: the variable PARAMSERVE_TOKEN]
+    /// A file with the token that clients must present [default: the variable PARAMSERVE_TOKEN]
     #[arg(long, help_heading = "Security", value_name = "FILE")]
     pub(super) token_file: Option<PathBuf>,
-    /// A file with a second token, for readers [default: the variable PARAMSERVE_READ_TOKEN]
+    /// A file with a second token that grants read-only access [default: the variable PARAMSERVE_READ_TOKEN]
     #[arg(long, help_heading = "Security", value_name = "FILE")]
     pub(super) read_token_file: Option<PathBuf>,
-    /// The server's certificate, which turns on TLS
+    /// The server's certificate. Enables TLS
     #[arg(long, help_heading = "Security", value_name = "PEM", requires = "tls_key")]
     pub(super) tls_cert: Option<PathBuf>,
-    /// Its private key
+    /// The private key for --tls-cert
     #[arg(long, help_heading = "Security", value_name = "PEM", requires = "tls_cert")]
     pub(super) tls_key: Option<PathBuf>,
-    /// Let in only clients with a certificate from this authority
+    /// Accept only clients with a certificate signed by this certificate authority
     #[arg(long, help_heading = "Security", value_name = "PEM", requires = "tls_cert")]
     pub(super) tls_client_ca: Option<PathBuf>,
-    /// Listen beyond loopback without a token and TLS, and without a token admit anyone
+    /// Allow a non-loopback address without a token and TLS. If no token is set, anyone can connect
     #[arg(long, help_heading = "Security")]
     pub(super) insecure: bool,
 }

@@ -1,4 +1,4 @@
-//! Reads a TOML file as more flags, so that one parser checks both.
+//! Converts the `--config` TOML file to flags, so that one parser validates both the file and the command line.
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -13,7 +13,8 @@ use toml::{Table, Value};
 use super::Serve;
 use crate::flags::read;
 
-/// The command line, with the flags of the file that `serve --config` names put before its own.
+/// Inserts the flags from the `serve --config` file into the command line. They go before the explicit flags, which
+/// therefore take precedence.
 pub(crate) fn with_file(mut words: Vec<OsString>) -> Result<Vec<OsString>> {
     let named = |(place, word): (usize, &OsString)| match word.to_str()? {
         "--config" => words.get(place + 1).cloned(),
@@ -57,7 +58,7 @@ pub(crate) fn with_file(mut words: Vec<OsString>) -> Result<Vec<OsString>> {
     Ok(words)
 }
 
-/// Refuses a flag that is wrong whatever stands beside it.
+/// Validates one flag in isolation. A missing companion flag is not an error, since it may be given elsewhere.
 fn check(flag: &str) -> Result<()> {
     let Err(error) =
         Serve::augment_args(Command::new("serve")).try_get_matches_from(["serve", flag])

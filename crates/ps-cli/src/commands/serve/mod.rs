@@ -1,4 +1,4 @@
-//! `paramserve serve`.
+//! `paramserve serve`: runs a server for remote workers until it is stopped or fails.
 
 mod arguments;
 mod config;
@@ -20,7 +20,7 @@ use crate::output::print;
 use crate::signals;
 
 const READ_TOKEN_VARIABLE: &str = "PARAMSERVE_READ_TOKEN";
-/// How soon a failure of the server ends the process.
+/// How often to check whether the server has failed, which ends the process.
 const HEALTH_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(crate) fn run(arguments: &Serve) -> Result<()> {
@@ -64,8 +64,8 @@ pub(crate) fn run(arguments: &Serve) -> Result<()> {
         }
     };
     info!("stopping");
-    // A server with a folder may come back. Its clients must see a broken link and resend, where one that
-    // is gone for good tells them so.
+    // A server with storage may be restarted, so its service closes first: clients see a broken connection and resend.
+    // Without storage, the service stays up during shutdown to tell clients that the server has stopped.
     let service = server.recovery().is_none().then_some(service);
     server.shutdown();
     if server.recovery().is_some() {

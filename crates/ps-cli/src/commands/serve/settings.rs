@@ -1,4 +1,4 @@
-//! Makes a flag of each of the server's [settings](ServerBuilder::settings).
+//! Generates a command-line flag for each of the server's [settings](ServerBuilder::settings).
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -10,16 +10,16 @@ use ps_coordinator::advanced::{Setting, ValueKind};
 
 use crate::flags::seconds;
 
-/// The settings that were given, by name.
+/// The values of the settings given on the command line, by setting name.
 #[derive(Debug)]
 pub(super) struct Settings(pub(super) BTreeMap<String, OsString>);
 
-/// Writes `name` or `name=value` as on the command line.
+/// Formats `name` or `name=value` as a command-line flag.
 pub(super) fn flag(setting: &str) -> String {
     format!("--{}", setting.replace('_', "-").replace('=', " "))
 }
 
-/// A switch has a second flag that turns it off, and the last one given wins.
+/// Builds the flags for one setting. A switch also gets a `--no-` flag, and whichever is given last wins.
 fn flags(&Setting { name, doc, group, needs, kind, check }: &Setting) -> Vec<Arg> {
     let named = |id: String| {
         let flag = Arg::new(&id).long(id.replace('_', "-")).help_heading(group);

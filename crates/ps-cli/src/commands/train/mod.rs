@@ -1,4 +1,4 @@
-//! `paramserve train`.
+//! `paramserve train`: trains, evaluates and saves a knowledge-graph model, on a local server or on remote servers.
 
 mod arguments;
 mod progress;
@@ -76,7 +76,7 @@ impl Job<'_> {
                 "{}: its model is finished, and it has no checkpoint to go on from",
                 path.display()
             );
-            // The server's lock now keeps any other run out.
+            // The plan is safe to replace now, because the server's storage lock excludes any other run.
             plan.replace(path)?;
         }
         let device = settings.device.name();
@@ -87,7 +87,7 @@ impl Job<'_> {
         }
         let stats = server.stats()?;
         if trained.is_err() && earlier.is_none() && stats.version == 0 {
-            // There is nothing to resume, and the run would stand in the way of one with other options.
+            // No step was taken, so there is nothing to resume. Leftover files would block a retry with other options.
             drop(server);
             fs::remove_dir_all(path.join(CHECKPOINTS))?;
             Plan::remove(path)?;
@@ -101,7 +101,7 @@ impl Job<'_> {
         })
     }
 
-    /// Trains on other processes' servers, which do any checkpointing.
+    /// Trains on remote servers, which are responsible for their own checkpoints.
     fn join(self, addresses: &str) -> Result<()> {
         let Run { graph, settings, .. } = &self.run;
         let server = self.arguments.credentials.connect(addresses, SERVER_WAIT)?;
@@ -119,7 +119,7 @@ impl Job<'_> {
     }
 
     fn start_server(&self, checkpoints: &Path) -> Result<(Arc<ParameterServer>, Saver)> {
-        // A resumed run repeats the tasks that a crash has lost, so it needs no journal.
+        // No journal is needed, because a resumed run repeats the tasks that were lost in a crash.
         let storage =
             Storage::new(checkpoints).journal(false).interval(None).keep(KEPT_CHECKPOINTS);
         let consistency = if self.run.mode.is_sync() {
@@ -142,7 +142,8 @@ impl Job<'_> {
         Ok((server, saver))
     }
 
-    /// Trains on our own server. The inner error is one that the caller may have more to do about.
+    /// Trains on the local server from its current state, with periodic checkpoints. The inner error is a training
+    /// failure that the caller may need to clean up after.
     fn resume(
         &self,
         server: &Arc<ParameterServer>,
@@ -192,7 +193,7 @@ impl Job<'_> {
         print(summary::text(report, path, self.run.source.is_none() && !self.run.refit))
     }
 
-    /// It has checkpoints of its own while it lasts.
+    /// Retrains on all triples. The refit has its own checkpoint folder, which is removed when it finishes.
     fn refit(&self, trained: &Trained) -> Result<Embeddings> {
         let (graph, settings) = (self.run.graph.merged(), self.run.settings.for_refit(trained));
         let checkpoints = self

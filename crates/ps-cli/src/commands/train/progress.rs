@@ -1,4 +1,4 @@
-//! Shows how training is going: a bar on a terminal, and plain lines anywhere.
+//! Shows training progress: a line per epoch, plus a progress bar on a terminal.
 
 use std::time::{Duration, Instant};
 
@@ -7,7 +7,7 @@ use ps_kge::Event;
 
 use crate::output::{grouped, note, rounded};
 
-/// Without a terminal, a long epoch gets a line this often.
+/// Without a terminal, how often to print a progress line during a long epoch.
 const PLAIN_INTERVAL: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
@@ -15,17 +15,18 @@ pub(crate) struct Progress {
     bar: ProgressBar,
     epoch_examples: usize,
     fixed_epochs: Option<u64>,
-    /// Over all trials.
+    /// The number of finished epochs, summed over all regularization trials.
     epochs_done: u64,
-    /// In the current trial, counted from 1.
+    /// The current epoch within the current trial, counted from 1.
     epoch: u64,
     tally: Tally,
-    /// An epoch of few steps may be reviewed before any is reported. Its line then waits for the next event.
+    /// A short epoch may be validated before any of its steps is reported. Its line is then held here until the next
+    /// event.
     ended: Option<Ended>,
     last_line: Instant,
 }
 
-/// An epoch whose line is still to be written.
+/// A finished epoch whose line has not been printed yet.
 #[derive(Debug)]
 struct Ended {
     label: String,
@@ -33,7 +34,7 @@ struct Ended {
     score: Option<String>,
 }
 
-/// The current epoch so far.
+/// Running totals for one epoch.
 #[derive(Debug)]
 struct Tally {
     start: Instant,

@@ -1,4 +1,4 @@
-//! What a run trains on and how: from the arguments, and for the rest the run that is resumed or the defaults.
+//! Resolves a run's data and settings from the arguments, falling back to the resumed run and then to the defaults.
 
 use std::num::NonZero;
 use std::path::{self, Path, PathBuf};
@@ -14,7 +14,7 @@ use crate::flags::{WrongUsage, describe_splits};
 use crate::output::{counted, grouped, note, rounded};
 
 const FAMILY_PEOPLE: usize = 2600;
-/// A sync step is the mean of one batch for each worker, so more workers would leave an epoch too few steps.
+/// A sync step averages one batch per worker, so more workers would leave too few steps per epoch.
 const MOST_DEFAULT_SYNC_WORKERS: usize = 4;
 
 pub(super) struct Run {
@@ -49,20 +49,20 @@ impl Run {
             None => Graph::family(FAMILY_PEOPLE, options.seed),
         };
         if mode.is_sync() && plan.is_none() {
-            // A step of one batch lets the tables stay on a GPU.
+            // With a single worker each step is one batch, which lets the tables stay on the GPU.
             let most = if options.device.is_gpu() { 1 } else { MOST_DEFAULT_SYNC_WORKERS };
             options
                 .workers
                 .get_or_insert(thread::available_parallelism().map_or(1, NonZero::get).min(most));
         }
-        // Sizes that suit a card would be far too slow if each batch's rows crossed the bus.
+        // Defaults sized for GPU-resident tables would be far too slow if each batch's rows had to cross the bus.
         let streams = arguments.server.is_some() || (mode.is_sync() && options.workers > Some(1));
         let settings = match plan {
             Some(plan) => plan.resume(&graph, &options, &mode.to_string())?,
             None if streams => Settings::choose_portable(&graph, &options)?,
             None => Settings::choose(&graph, &options)?,
         };
-        // The generated graph is meant to give its held-out triples away.
+        // The generated graph's held-out triples are inferable by design, so leakage warnings would mislead.
         let warnings = if source.is_some() { graph.warnings(&graph.audit()) } else { Vec::new() };
         let refit = arguments.refit || plan.is_some_and(|plan| plan.refit);
         Ok(Self { source, reading, graph, warnings, settings, mode, refit })
@@ -87,7 +87,7 @@ impl Run {
         Ok(plan)
     }
 
-    /// Says what was read and what was chosen.
+    /// Prints a summary of the data and the chosen settings before training starts.
     pub(super) fn announce(
         &self,
         server: &ParameterServerStats,

@@ -1,4 +1,4 @@
-//! Claims the folder of a run before training starts, so that no work is lost to a bad path.
+//! Claims a run's output folder before training starts, so that no work is lost to a bad path.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -12,11 +12,11 @@ use crate::signals::FAREWELL;
 const RUNS: &str = "runs";
 pub(crate) const CHECKPOINTS: &str = "checkpoints";
 
-/// If we made the folder and put nothing in it, it is removed again.
+/// A run's output folder. On drop, the folder is removed if this run created it and left it empty.
 #[derive(Debug)]
 pub(crate) struct RunFolder {
     pub(crate) path: PathBuf,
-    /// That of the run to resume.
+    /// The saved plan of the run being resumed, if any.
     pub(crate) plan: Option<Plan>,
     is_ours: bool,
 }
@@ -72,7 +72,7 @@ fn run_path(number: u64) -> PathBuf {
     Path::new(RUNS).join(number.to_string())
 }
 
-/// 0 if there is none.
+/// The highest run number under `runs/`, or 0 if there is no run.
 fn latest_run() -> io::Result<u64> {
     let numbers = fs::read_dir(RUNS)?
         .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse::<u32>().ok());

@@ -1,4 +1,4 @@
-//! Takes the checkpoints of a run: on a timer, on Ctrl-C, and after a failure of the device.
+//! Checkpoints a run: periodically, on Ctrl-C, and after a device failure.
 
 use std::path::Path;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -14,7 +14,7 @@ use super::Train;
 use crate::flags::DeviceKind;
 use crate::output::note;
 
-/// A card takes a few seconds to return the tables, and a software adapter may take minutes.
+/// Reading the tables back takes a few seconds from a GPU, but may take minutes from a software adapter.
 const FLUSH_TIMEOUT: Duration = Duration::from_mins(20);
 
 #[derive(Clone, Debug)]
@@ -63,7 +63,7 @@ impl Saver {
         })
     }
 
-    /// Takes a checkpoint, and says how to go on from it.
+    /// Takes a final checkpoint, and returns a message that tells the user how to resume.
     pub(super) fn farewell(&self) -> String {
         if self.device.is_gpu() {
             note!("\nsaving the steps that are on the GPU");
@@ -77,7 +77,7 @@ impl Saver {
         }
     }
 
-    /// The checkpoint has every step so far, also those that only the GPU had.
+    /// Takes a checkpoint, after flushing the training steps that so far exist only on the GPU.
     fn save(&self) -> Result<()> {
         let is_flushed = self.device.flush(FLUSH_TIMEOUT);
         self.server.upgrade().map(|server| server.checkpoint()).transpose()?;

@@ -1,4 +1,4 @@
-//! What `train` prints at the end.
+//! Formats the summary that `train` prints at the end, as text or JSON.
 
 use std::path::Path;
 

@@ -1,1 +1,1 @@
-"""What the rest of the package builds on: errors, arrays, credentials and optimizer options."""
+"""The package's foundations: errors, array conversion, credentials and optimizer options."""

@@ -1,4 +1,4 @@
-"""Turns what users give into the arrays and the JSON that the native module takes, and back."""
+"""Converts user input to the arrays and JSON that the native module takes, and converts back."""
 
 import json
 import operator
@@ -27,7 +27,7 @@ _DTYPES = {
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
-    """NumPy's form of one of the server's dtypes."""
+    """Returns the NumPy dtype for one of the server's dtype names."""
     try:
         return np.dtype(_DTYPES.get(name, "bfloat16"))
     except TypeError:
@@ -35,18 +35,18 @@ def dtype_named(name: str) -> np.dtype[Any]:
 
 
 def from_output(output: tuple[NDArray[np.uint8], str, list[int]]) -> Array:
-    """An array over the memory of an answer."""
+    """Wraps a tensor from the native module as an array, without a copy."""
     data, dtype, shape = output
     return data.view(dtype_named(dtype)).reshape(shape)
 
 
 def is_real(dtype: np.dtype[Any]) -> bool:
-    """Whether its values have fractions."""
+    """Returns whether `dtype` is a floating-point type, including bfloat16."""
     return dtype.kind == "f" or dtype.name == "bfloat16"
 
 
 def as_array(values: ArrayLike, what: str, dtype: np.dtype[Any] | None = None) -> Array:
-    """The same numbers, contiguous and as `dtype`. They are copied only if they are not that yet."""
+    """Returns `values` as a contiguous, aligned array of `dtype`, copying only if necessary."""
     if np.ma.is_masked(values):
         raise InvalidArgument(f"{what}: the array has masked values; fill them first")
     try:
@@ -60,7 +60,7 @@ def as_array(values: ArrayLike, what: str, dtype: np.dtype[Any] | None = None) -
     is_integer = array.dtype.kind in "iub"
     if not (is_integer or (is_real(array.dtype) and (is_real(dtype) or array.size == 0))):
         raise InvalidArgument(f"{what}: cannot take {array.dtype} values for {dtype}")
-    with np.errstate(over="ignore"):  # The server refuses infinities, and names their place.
+    with np.errstate(over="ignore"):  # The server rejects infinities and reports their index.
         converted = np.array(array, dtype, order="C")
     if not is_real(dtype) and not np.array_equal(converted, array):
         raise InvalidArgument(f"{what}: a value does not fit {dtype}")
@@ -68,9 +68,9 @@ def as_array(values: ArrayLike, what: str, dtype: np.dtype[Any] | None = None) -
 
 
 def as_keys(keys: ArrayLike) -> NDArray[np.uint64]:
-    """Integers of any shape as u64. A negative one has the bits of its int64."""
+    """Converts integer keys of any shape to uint64. A negative key keeps its int64 bit pattern."""
     if isinstance(keys, list | tuple) and not any(map(np.ndim, keys[:1])):
-        return np.array([_key(key) for key in keys], np.uint64)  # NumPy might make floats of them.
+        return np.array([_key(key) for key in keys], np.uint64)  # NumPy might infer a float dtype.
     array = as_array(keys, "keys")
     if array.dtype.kind not in "iu" and array.size > 0:
         raise InvalidArgument(f"keys must be integers, got {array.dtype}")
@@ -86,7 +86,7 @@ def _key(key: Any) -> int:
 
 
 def to_json(options: object) -> str:
-    """Options for the native module. NumPy's and PyTorch's scalars count as numbers."""
+    """Serializes options for the native module. NumPy and PyTorch scalars become numbers."""
     try:
         return json.dumps(options, allow_nan=False, default=_plain)
     except (TypeError, ValueError) as error:
@@ -98,6 +98,6 @@ def _plain(value: Any) -> object:
 
 
 def check_keywords(given: Mapping[str, object], described: type) -> None:
-    """Refuses a keyword that the `TypedDict` does not have, as a plain signature would."""
+    """Raises `TypeError` for a keyword that the `TypedDict` `described` does not declare."""
     if unknown := given.keys() - described.__annotations__.keys():
         raise TypeError(f"got an unexpected keyword argument {min(unknown)!r}")

@@ -12,12 +12,12 @@ _MAX_FILE_BYTES = 1 << 20
 
 
 def token_or(token: str | None, variable: str) -> str | None:
-    """The token that was given, and otherwise the environment's."""
+    """Returns `token` if given, and otherwise the value of the environment `variable`."""
     return os.environ.get(variable) if token is None else token
 
 
 def pem(source: StrPath | None) -> str | None:
-    """`source` is PEM text, or a file of it."""
+    """Returns the PEM text of `source`, which is either that text or a file's path."""
     if source is None or (isinstance(source, str) and "-----BEGIN" in source):
         return source
     try:
@@ -28,7 +28,7 @@ def pem(source: StrPath | None) -> str | None:
 
 
 def identity(certificate: StrPath | None, key: StrPath | None) -> list[str | None] | None:
-    """Both in PEM, or neither."""
+    """Returns a certificate and its key as PEM text, or None if neither is given."""
     if (certificate is None) != (key is None):
         raise InvalidArgument("tls_cert and tls_key need each other")
     return None if certificate is None else [pem(certificate), pem(key)]

@@ -1,74 +1,74 @@
-"""The exceptions, and which of the server's errors each stands for."""
+"""Defines the package's exceptions, and maps the server's error kinds to them."""
 
 import json
 from typing import Any
 
 
 class Error(Exception):
-    """A call has failed.
+    """The base class of paramserve's exceptions.
 
-    It has changed nothing, unless it is `OutcomeUnknown`, `PullTimedOut` or `StateLost`, or its kind
-    is "device" or "diverged".
+    A failed call has changed nothing, unless the exception is `OutcomeUnknown`, `PullTimedOut` or
+    `StateLost`, or its `kind` is "device" or "diverged".
     """
 
     __module__ = "paramserve"
     kind: str = "invalid"
     """The cause, such as "too_stale" or "out_of_memory"."""
     details: dict[str, Any] | None = None
-    """The values that the server gave with it."""
+    """The error's structured fields, such as the table's name, if it has any."""
 
 
 class InvalidArgument(Error, ValueError):
-    """A table, shape, value, version or option is wrong."""
+    """A table, shape, value, version or option is invalid."""
 
     __module__ = "paramserve"
 
 
 class CannotPickle(InvalidArgument, TypeError):
-    """What is on a server cannot go into a pickle."""
+    """The object's state is on a server, so the object cannot be pickled."""
 
 
 class StaleUpdate(Error):
-    """A push is from weights or for a step that the server no longer takes. Pull again."""
+    """A push was rejected because its version or step is out of date. Pull the weights again."""
 
     __module__ = "paramserve"
 
 
 class NotMember(Error):
-    """The worker was evicted or replaced, or has left. `Client.rejoin` joins again."""
+    """The worker was evicted or replaced, or has left. Call `Client.rejoin` to join again."""
 
     __module__ = "paramserve"
 
 
 class StateLost(Error):
-    """The server has restarted with less than it had acknowledged.
+    """The server has restarted and lost changes that it had acknowledged.
 
-    Every call raises this until `Client.rejoin` accepts what the server has now.
+    Every call raises this exception until `Client.rejoin` accepts the server's current state.
     """
 
     __module__ = "paramserve"
 
 
 class TimedOut(Error, TimeoutError):
-    """A wait has reached its timeout. The message names who was missing."""
+    """A call timed out. The message names the workers that it was waiting for."""
 
     __module__ = "paramserve"
 
 
 class PullTimedOut(TimedOut):
-    """The push was applied, but the bound held the pull that came with it until that failed."""
+    """The push was applied, but its accompanying pull failed waiting on the staleness bound."""
 
     __module__ = "paramserve"
 
 
 class ConnectionFailed(Error, ConnectionError):
-    """The server cannot be reached, or refuses the token or the user."""
+    """The server is unreachable, or has rejected the token or the user."""
 
     __module__ = "paramserve"
 
 
 class OutcomeUnknown(ConnectionFailed):
-    """The call may have taken effect, or has on only some of several servers."""
+    """The call may have taken effect, or took effect on only some of the servers."""
 
     __module__ = "paramserve"
 
@@ -88,7 +88,7 @@ _CLASSES = {kind: cls for cls, kinds in _KINDS.items() for kind in kinds.split()
 
 
 def failure(kind: str, message: str, details: dict[str, Any] | None = None) -> Error:
-    """The exception of this kind."""
+    """Builds the exception that corresponds to the error `kind`."""
     error = _CLASSES.get(kind, Error)(message)
     error.kind, error.details = kind, details
     return error
@@ -103,7 +103,7 @@ def diverged(table: str) -> Error:
 
 
 def from_native(message: str, as_json: str) -> Error:
-    """The exception for one of the native module's errors."""
+    """Builds the exception for an error from the native module."""
     value = json.loads(as_json)
     kind, details = (value, None) if isinstance(value, str) else value.popitem()
     return failure(kind, message, details)

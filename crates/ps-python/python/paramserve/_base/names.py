@@ -1,4 +1,4 @@
-"""Optimizer options that have PyTorch's names in Python, and their names in Rust."""
+"""Maps optimizer options from their PyTorch names, used in Python, to their Rust names."""
 
 NATIVE_NAMES = {
     "lr": "learning_rate",

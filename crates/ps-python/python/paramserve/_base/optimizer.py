@@ -1,4 +1,4 @@
-"""What all optimizers share. `_optimizers` has one subclass for each."""
+"""The base class of optimizer options. `_optimizers` has a subclass for each algorithm."""
 
 from dataclasses import dataclass, fields
 from typing import Any, ClassVar
@@ -21,12 +21,12 @@ class Optimizer:
         _native.check_optimizer(to_json(native_optimizer(self)))
 
     def options(self) -> dict[str, Any]:
-        """Its options by name."""
+        """Returns the optimizer's options by name."""
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
 
 def native_optimizer(optimizer: Optimizer) -> dict[str, Any]:
-    """Its options as the native module has them."""
+    """Converts an optimizer's options to the form that the native module takes."""
     if not isinstance(optimizer, Optimizer) or not optimizer._NATIVE:
         raise InvalidArgument(f"expected an optimizer such as paramserve.Adam(), got {optimizer!r}")
     options = {NATIVE_NAMES.get(name, name): value for name, value in optimizer.options().items()}

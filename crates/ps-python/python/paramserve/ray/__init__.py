@@ -1,4 +1,7 @@
-"""Servers as Ray actors. Ray places and restarts them, and tensors travel over paramserve's own wire."""
+"""Runs servers as Ray actors.
+
+Ray places and restarts the servers. Tensors travel over paramserve's own connections.
+"""
 
 import os
 import secrets
@@ -21,7 +24,7 @@ from .._base.errors import failure
 
 __all__ = ["Servers", "start"]
 
-# The name in the certificate, which thus fits on any node.
+# A fixed name for the certificate, so that the certificate is valid on any node.
 _NAME = "paramserve"
 _WATCH_SECONDS = 1.0
 
@@ -33,7 +36,7 @@ class _Actor:
         threading.Thread(target=self._die_on_failure, daemon=True).start()
 
     def _die_on_failure(self) -> None:
-        """Ray restarts only an actor whose process has ended."""
+        """Exits if the server fails, because Ray restarts an actor only when its process ends."""
         try:
             self._server.wait()
         except Error as error:
@@ -49,9 +52,9 @@ class _Actor:
 
 @dataclass(frozen=True)
 class Servers:
-    """A handle on running servers, from `start`. Pass it to tasks, actors and Ray Train workers.
+    """A handle on the servers from `start`. Pass it to tasks, actors and Ray Train workers.
 
-    It holds their token. The servers end with `stop`, or with the driver.
+    The handle contains the servers' token. The servers run until `stop` or until the driver exits.
     """
 
     actors: Sequence[Any]
@@ -66,7 +69,7 @@ class Servers:
         timeout: float = 60.0,
         compression: str | None = None,
     ) -> Client:
-        """A client of all the servers, which follows each to wherever it is restarted."""
+        """Returns a client of all the servers. It reconnects when Ray restarts a server."""
         deadline = time.monotonic() + timeout
         while True:
             try:
@@ -91,7 +94,7 @@ class Servers:
         return client
 
     def addresses(self, timeout: float = 60.0) -> list[str]:
-        """Where each server listens now. It waits for those that are starting."""
+        """Returns each server's current address, waiting for servers that are still starting."""
         try:
             addresses: list[str] = ray.get(
                 [actor.address.remote() for actor in self.actors], timeout=timeout
@@ -107,7 +110,7 @@ class Servers:
         return addresses
 
     def stop(self, timeout: float = 600.0) -> None:
-        """Ends the servers that still run, each after a last checkpoint if it has a folder."""
+        """Stops the servers. Each server with a storage folder first writes a checkpoint."""
         closing, failures = [actor.close.remote() for actor in self.actors], []
         for actor, closed in zip(self.actors, closing, strict=True):
             try:
@@ -129,7 +132,7 @@ class Servers:
         self.stop()
 
     def _follow(self, reference: "weakref.ref[Client]") -> None:
-        """Asks Ray only about servers whose link is down, until the client is closed."""
+        """Asks Ray for the new address of each disconnected server, until the client is closed."""
         while (link := getattr(reference(), "_link", None)) is not None:
             try:
                 for server, (is_connected, _) in enumerate(link.states()):
@@ -140,7 +143,7 @@ class Servers:
             except Error:
                 return
             except RayError:
-                pass  # The client's own calls say so if the server stays away.
+                pass  # If the server stays down, the client's own calls report the error.
             del link
             time.sleep(_WATCH_SECONDS)
 
@@ -158,19 +161,20 @@ def start(
 ) -> Servers:
     """Starts servers that share one model, spread over the nodes of the Ray cluster.
 
-    They speak TLS with a new certificate and token, which only the handle has.
+    The servers use TLS with a new certificate and token, which only the returned handle holds.
 
     Args:
-        dir: Server `i` keeps its state in `dir/server-i` on its node, and is restarted from there when
-            it dies. A later job starts each server on the node that has its folder, or is refused.
-            Without a folder it would come back empty, and so is not restarted.
-        shared_storage: Says that every node sees the same `dir`, on a file system with working locks
-            and fsync. Only then can a server restart on another node.
-        nodes: The ids of the nodes to use, in turn. Default: all that are alive.
-        num_cpus: What Ray reserves for each.
-        insecure: No token and no TLS.
-        timeout: The seconds to wait for them to start.
-        options: Those of `paramserve.Server`.
+        servers: The number of servers.
+        dir: Server `i` stores its state in `dir/server-i` on its node, and restarts from that
+            folder if it dies. A later job starts each server on the node that has its folder, and
+            fails if it cannot. Without `dir`, servers are not restarted, as their state is lost.
+        shared_storage: Declares that every node sees the same `dir`, on a file system with working
+            locks and fsync. Only then can a server restart on another node.
+        nodes: The ids of the nodes to use, assigned round-robin. Default: all live nodes.
+        num_cpus: The number of CPUs that Ray reserves for each server.
+        insecure: Disables the token and TLS.
+        timeout: How long to wait for the servers to start, in seconds.
+        options: Passed to `paramserve.Server`.
     """
     if servers < 1 or (shared_storage and dir is None):
         raise InvalidArgument("start needs at least 1 server, and shared_storage needs a dir")
@@ -208,7 +212,7 @@ def start(
     handle = Servers(actors, credentials)
     with handle.connect(role="guest", timeout=timeout) as client:
         if folder is not None and not any(found.folders for found in surveys.values()):
-            client.checkpoint()  # From now on no server's folder is empty, even without a journal.
+            client.checkpoint()  # Ensures that no server's folder is empty, even without a journal.
     if folder is not None:
         _on_each(alive, timeout, _folders.mark, folder, servers)
     return handle
@@ -217,7 +221,7 @@ def start(
 def _on_each(
     nodes: Sequence[str], timeout: float, work: Callable[..., Any], *arguments: object
 ) -> list[Any]:
-    """The result of `work` on each node."""
+    """Runs `work` on each node, and returns the results."""
     task = ray.remote(num_cpus=0)(work)
     started = [
         task.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)).remote(

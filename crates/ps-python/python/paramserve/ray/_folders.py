@@ -1,4 +1,4 @@
-"""Decides on which node each of a job's servers runs, so that it finds what an earlier job has stored."""
+"""Places each server on the Ray node that holds its stored state from an earlier job."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 from .._base.errors import InvalidArgument
 
-# Says how many servers the folder was made for. Every node has it, so the loss of one node shows.
+# A file that records the number of servers. Every node has a copy, so a lost node is detected.
 _MARK = "servers"
 
 
 class Survey(NamedTuple):
-    """What one node has in a job's folder."""
+    """The contents of a job's folder on one node."""
 
     servers: int | None
-    #: For each server's folder that holds anything, its files and their sizes.
+    #: The files and their sizes in each non-empty server folder, by server index.
     folders: dict[int, list[tuple[str, int]]]
 
 
@@ -35,7 +35,7 @@ def survey(folder: str) -> Survey:
 
 
 def mark(folder: str, servers: int) -> None:
-    """A node that runs no server need not be able to write there."""
+    """Records the number of servers. Errors are ignored: a node with no server may be read-only."""
     with contextlib.suppress(OSError):
         Path(folder).mkdir(parents=True, exist_ok=True)
         Path(folder, _MARK).write_text(f"{servers}\n")
@@ -44,7 +44,7 @@ def mark(folder: str, servers: int) -> None:
 def place(
     folder: str, wanted: Sequence[str], surveys: Mapping[str, Survey], *, is_chosen: bool
 ) -> list[str]:
-    """The node for each server: the `wanted` one, unless its data is on another."""
+    """Returns the node for each server: the `wanted` node, unless the data is on another node."""
     counts = [found.servers or 0 for found in surveys.values()]
     stored = max(counts + [index + 1 for found in surveys.values() for index in found.folders])
     if stored == 0:

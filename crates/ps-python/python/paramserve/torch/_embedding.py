@@ -1,4 +1,4 @@
-"""Embeddings whose rows live on the server."""
+"""Embedding modules whose rows are stored on the server."""
 
 from collections import deque
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ _MOST_FETCHES = 8
 
 
 class _Fetched(NamedTuple):
-    """Rows that have been asked for, to be used in `step`."""
+    """A prefetch of the rows of `keys` for use in `step`. `read` is its index in the request."""
 
     keys: Tensor
     step: int
@@ -29,7 +29,7 @@ class _Fetched(NamedTuple):
 
 
 class _Rows(HasRows):
-    """What both kinds of embedding share: looking a batch's distinct rows up."""
+    """The base of `Embedding` and `EmbeddingBag`, which pulls the distinct rows of a batch."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class _Rows(HasRows):
         self._fetched: deque[_Fetched] = deque(maxlen=_MOST_FETCHES)
 
     def load_rows(self, weight: Tensor, ids: Tensor | None = None) -> None:
-        """Streams existing weights to the server: row `i` for `ids[i]`, or by default for the id `i`."""
+        """Uploads existing weights: `weight[i]` becomes the row of `ids[i]`, by default of `i`."""
         keys = self._checked_ids(weight, torch.arange(len(weight)) if ids is None else ids)
         page = max(_PAGE_VALUES // self.embedding_dim, 1)
         for start in range(0, len(keys), page):
@@ -59,7 +59,7 @@ class _Rows(HasRows):
         self.forget_fetches()
 
     def forget_fetches(self) -> None:
-        """Drops the rows that were fetched ahead."""
+        """Discards the prefetched rows."""
         self._fetched.clear()
 
     def extra_repr(self) -> str:
@@ -67,7 +67,7 @@ class _Rows(HasRows):
         return f"{self.table!r}, {self.embedding_dim}{padding}"
 
     def _plain_options(self, ids: Tensor) -> dict[str, Any]:
-        """The arguments of `from_pretrained` for a module whose row `i` is that of `ids[i]`."""
+        """Returns `from_pretrained` arguments for a module whose row `i` is the row of `ids[i]`."""
         keys, page = as_ids(ids).reshape(-1), max(_PAGE_VALUES // self.embedding_dim, 1)
         weight = torch.empty(len(keys), self.embedding_dim, dtype=torch.float32, device="cpu")
         for start in range(0, len(keys), page):
@@ -87,7 +87,10 @@ class _Rows(HasRows):
         }
 
     def _distinct(self, ids: Tensor) -> tuple[Tensor, Tensor]:
-        """The ids that have rows, in order, and each id's place among them. Padding's is after the last."""
+        """Returns the sorted distinct ids, without padding, and each input id's index among them.
+
+        The padding id gets the index after the last.
+        """
         keys, places = as_ids(ids).unique(return_inverse=True)
         if self.padding_idx is not None:
             has_row = keys != self.padding_idx
@@ -97,7 +100,7 @@ class _Rows(HasRows):
 
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _look_up(self, ids: Tensor) -> tuple[Tensor, Tensor, int | None]:
-        """The places of `ids` in a small table of their rows, that table, and the place of padding."""
+        """Returns the indices of `ids` in the pulled rows, those rows, and the padding index."""
         keys, places = self._distinct(ids)
         rows, version = self._take_fetched(keys) or _checked(
             self.table, self.client.start_pull([Read(self.table, keys.numpy())]).wait().weights[0]
@@ -116,25 +119,26 @@ class _Rows(HasRows):
                         self.table, fetched.ticket.wait().weights[fetched.read]
                     )
                     if self.client.role != "work" or not torch.is_grad_enabled():
-                        del self._fetched[-1 - age]  # No step will come to retire it.
+                        del self._fetched[-1 - age]  # No training step will expire this prefetch.
                     return rows[places], version
         return None
 
 
 class Embedding(_Rows):
-    """Like `nn.Embedding`, for any int64 ids: there is no vocabulary, and no two ids collide.
+    """Like `nn.Embedding`, but for any int64 ids, with no fixed vocabulary and no collisions.
 
-    Only a batch's distinct rows travel, and a row takes memory only once it has had a gradient.
-    `paramserve.torch.Optimizer` pushes those.
+    Only the distinct rows of a batch are transferred, and a row uses no memory until it receives a
+    gradient. `paramserve.torch.Optimizer` pushes the gradients.
 
     Args:
-        table: The name of its row table, which it creates or attaches to. Modules that have one table
-            share their rows, as tied weights do.
-        optimizer: What the server steps its rows with. Without one, the table must exist, and the
-            module is frozen.
-        init: How rows start. Default: as in `nn.Embedding`. None stands for zeros.
-        padding_idx: An id that reads as zeros, and has no row.
-        options: The `paramserve.TableOptions`, such as `expire_after`.
+        table: The name of the row table to create or attach to. Modules with the same table share
+            their rows, like tied weights.
+        dim: The embedding size.
+        optimizer: The optimizer that the server applies to the rows. If None, the table must
+            already exist and the module is frozen.
+        init: The initializer for new rows, or None for zeros. Default: as in `nn.Embedding`.
+        padding_idx: An id that reads as zeros and has no row.
+        options: `paramserve.TableOptions`, such as `expire_after`.
     """
 
     def forward(self, ids: Tensor) -> Tensor:
@@ -142,7 +146,7 @@ class Embedding(_Rows):
         return functional.embedding(places, rows, padding)
 
     def to_module(self, ids: Tensor) -> nn.Embedding:
-        """A plain module that needs no server. Its row `i` is that of `ids[i]`."""
+        """Returns a standalone `nn.Embedding` whose row `i` is a copy of the row of `ids[i]`."""
         module: nn.Embedding = nn.Embedding.from_pretrained(**self._plain_options(ids))
         return module
 
@@ -183,17 +187,18 @@ class EmbeddingBag(_Rows):
         )
 
     def to_module(self, ids: Tensor) -> nn.EmbeddingBag:
-        """A plain module that needs no server. Its row `i` is that of `ids[i]`."""
+        """Returns a standalone `nn.EmbeddingBag` whose row `i` is a copy of the row of `ids[i]`."""
         return nn.EmbeddingBag.from_pretrained(
             **self._plain_options(ids), mode=self.mode, include_last_offset=self.include_last_offset
         )
 
 
 def fetch(batch: Mapping[Embedding | EmbeddingBag, Tensor], steps_ahead: int = 0) -> None:
-    """Starts one request for the rows of several embeddings, which their next calls then use.
+    """Prefetches rows for several embeddings in one request, for their next forward passes.
 
-    With `steps_ahead=1` they are for after the coming `step()`, so they arrive while this batch is
-    computed; a sync server sends them as that step closes. Rows that were not fetched are pulled.
+    `batch` maps each embedding to its ids. With `steps_ahead=1` the rows are for the batch after
+    the next `step()`, so they arrive while the current batch is computed. A sync server sends them
+    when that step completes. Rows that were not prefetched are pulled on demand.
     """
     clients = {module.client for module in batch}
     if len(clients) != 1 or steps_ahead < 0:
@@ -214,7 +219,10 @@ def fetch(batch: Mapping[Embedding | EmbeddingBag, Tensor], steps_ahead: int = 0
 
 
 def exclude_from_ddp(model: nn.Module) -> list[nn.Parameter]:
-    """Has `DistributedDataParallel(model)` leave the embeddings alone. Returns the other parameters."""
+    """Makes `DistributedDataParallel(model)` ignore the embeddings stored on the server.
+
+    Returns the model's other parameters.
+    """
     own = {module.rows for module in model.modules() if isinstance(module, _Rows)}
     names = [
         name

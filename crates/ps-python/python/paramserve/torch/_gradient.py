@@ -1,4 +1,4 @@
-"""The gradient of a server's rows, which autograd and the tools around it take for a parameter's."""
+"""Presents the gradient of server-side rows to autograd as an ordinary parameter's gradient."""
 
 import weakref
 from collections.abc import Mapping
@@ -13,22 +13,24 @@ from torch.optim.optimizer import (
 from .. import InvalidArgument, Update
 from ._tensors import to_numpy
 
-# After so many steps of other optimizers, gradients that nothing has pushed are taken for a mistake.
+# Row gradients still unpushed after this many steps of other optimizers indicate a setup mistake.
 _MOST_UNPUSHED_STEPS = 20
 _ALL: "weakref.WeakSet[RowGradient]" = weakref.WeakSet()
 
 
 class RowGradient:
-    """A parameter with no values of its own, whose gradient has a row for each distinct id since it
-    was last cleared. So whatever scales, clips or clears a model's gradients takes these along.
+    """Accumulates the gradient of an embedding's rows in a placeholder parameter.
+
+    The parameter has no values of its own. Its `grad` has one row for each distinct id seen since
+    it was last cleared, so code that scales, clips or clears a model's gradients covers the rows.
     """
 
     def __init__(self, table: str, parameter: nn.Parameter) -> None:
         self.table, self.parameter = table, parameter
         self.keys = torch.zeros(0, dtype=torch.int64)
-        #: The oldest version that the gradient is from.
+        #: The oldest table version that the accumulated gradient was computed from.
         self.version = 0
-        #: Whether an optimizer of this process has pushed it, or loaded state for it.
+        #: Whether an optimizer in this process has pushed this gradient or loaded state for it.
         self.has_own_state = False
         self._changes, self._is_watched = parameter._version, False
         self._unpushed_steps, self._is_fresh = 0, False
@@ -36,7 +38,7 @@ class RowGradient:
         _ALL.add(self)
 
     def attach(self, rows: Tensor, keys: Tensor, version: int) -> Tensor:
-        """Pulled `rows`, whose gradient goes to the parameter."""
+        """Connects pulled `rows` to autograd, so that their gradient reaches the placeholder."""
         self.check_unchanged()
         parameter = self.parameter
         if parameter.requires_grad and torch.is_grad_enabled():
@@ -51,24 +53,28 @@ class RowGradient:
         return attached
 
     def watch_copy(self, rows: Tensor | None) -> None:
-        """In PyTorch a change of a state dict's tensor changes the model, and that of `rows` cannot."""
+        """Watches a state dict's copy of the rows for in-place changes.
+
+        PyTorch users expect such a change to modify the model, but it cannot reach the server.
+        """
         self._copy = None
         if rows is not None:
             counter = rows.detach()
             counter.data = rows.new_empty(
                 0
-            )  # It still shares their count of changes, but not their memory.
+            )  # `counter` still shares the version counter of `rows`, but not the memory.
             self._copy = counter, counter._version
 
     def check_unchanged(self) -> None:
-        """Fails once after each change of the parameter or of its copy, which cannot reach the rows."""
+        """Raises once per in-place change of the placeholder or of the state dict's copy."""
         if self._copy is not None and self._copy[0]._version != self._copy[1]:
             self._copy = None
             raise InvalidArgument(
                 f"the rows of {self.table!r} were changed in a state dict, which has only a copy of them; give that state dict to load_state_dict"
             )
         changes, self._changes = self._changes, self.parameter._version
-        # Until its first gradient it is one row of zeros, which shows an initialization through `.data`.
+        # Before its first gradient the placeholder is one row of zeros, so a nonzero value reveals
+        # an initialization through `.data`.
         is_filled = not self._is_watched and bool(self.parameter.detach().any())
         if changes != self._changes or is_filled:
             self.parameter.data = torch.zeros_like(self.parameter)
@@ -89,7 +95,7 @@ class RowGradient:
         parameter.grad = gradient.contiguous()
 
     def update(self, rates: Mapping[str, Any]) -> Update | None:
-        """Its part of a step's push."""
+        """Returns this table's update for the step's push, or None if there is no gradient."""
         self.check_unchanged()
         self.has_own_state = True
         if self.parameter.grad is None or len(self.keys) == 0:
@@ -99,7 +105,7 @@ class RowGradient:
         )
 
     def check_pushed(self, optimizer: torch.optim.Optimizer, listed: set[int]) -> None:
-        """Fails if another optimizer is about to step the parameter, or if nothing trains the rows."""
+        """Raises if a local optimizer would step the placeholder, or if the rows go unpushed."""
         self._unpushed_steps += self._is_fresh and not self.has_own_state
         self._is_fresh = False
         is_listed = id(self.parameter) in listed and self.parameter.requires_grad
@@ -129,7 +135,7 @@ class _Pulled(torch.autograd.Function):
         owner, keys, version = context.origin
         try:
             torch._C._will_engine_execute_node(context.next_functions[0][0])
-        except RuntimeError:  # That is its answer under `torch.autograd.grad`.
+        except RuntimeError:  # PyTorch raises this under `torch.autograd.grad`.
             raise InvalidArgument(
                 f"torch.autograd.grad cannot give the gradient of the rows of {owner.table!r}, which has no fixed shape; ask for that of the module's output, or use backward()"
             ) from None

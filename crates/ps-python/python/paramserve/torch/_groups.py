@@ -1,4 +1,4 @@
-"""An optimizer's parameter groups: which of them have the embeddings, and what a step sends of their options."""
+"""Assigns embeddings to parameter groups, and derives the options that each step sends."""
 
 import dataclasses
 import weakref
@@ -15,7 +15,7 @@ _KNOWN_OPTIONS: "weakref.WeakValueDictionary[str, Options]" = weakref.WeakValueD
 
 
 def as_groups(params: Iterable[Any]) -> list[dict[str, Any]]:
-    """Whatever `torch.optim` takes, as groups with lists of tensors."""
+    """Normalizes any `params` that `torch.optim` accepts to groups with lists of tensors."""
     given, groups = list(params), []
     for group in given if given and isinstance(given[0], dict) else [{"params": given}]:
         items = [group["params"]] if isinstance(group["params"], Tensor) else group["params"]
@@ -26,7 +26,10 @@ def as_groups(params: Iterable[Any]) -> list[dict[str, Any]]:
 
 
 def tie(embeddings: Iterable[HasRows], client: Client) -> dict[Tensor, HasRows]:
-    """Gives the modules of one table one parameter. Returns the first of them for each earlier parameter."""
+    """Ties trainable modules of the same table to the first such module's parameter.
+
+    Returns a map from each module's original parameter to the module that now owns its rows.
+    """
     first: dict[str, HasRows] = {}
     owners: dict[Tensor, HasRows] = {}
     for module in embeddings:
@@ -48,7 +51,11 @@ def tie(embeddings: Iterable[HasRows], client: Client) -> dict[Tensor, HasRows]:
 def with_embeddings(
     given: Iterable[dict[str, Any]], trained: Iterable[HasRows], owners: Mapping[Tensor, HasRows]
 ) -> list[dict[str, Any]]:
-    """Gives each embedding a group of its own: its optimizer's options, under those of its group."""
+    """Moves each embedding into its own parameter group.
+
+    The group has the options of the embedding's optimizer, overridden by any `given` group that
+    lists the embedding.
+    """
     groups = []
     own = {module: {**_options_of(module), "params": [module.rows]} for module in trained}
     for group in given:
@@ -65,7 +72,10 @@ def with_embeddings(
 
 
 def with_options(options: Options, group: Mapping[str, Any]) -> Options:
-    """Equal options are one object, so that a step works their rates out once."""
+    """Returns `options` with the values from `group`.
+
+    Equal results are interned, so that a step calls `rates_of` once for all of them.
+    """
     if missing := options.options().keys() - group.keys():
         raise InvalidArgument(
             f"a parameter group has no {min(missing)}, so it is not of {type(options).__name__}"
@@ -79,7 +89,10 @@ def _options_of(module: HasRows) -> dict[str, Any]:
 
 
 def rates_of(created: Options, group: Mapping[str, Any]) -> dict[str, Any]:
-    """What a step sends of a group's options. The others must be what its table was created with."""
+    """Returns the group's learning rate, momentum and weight decay, which each step sends.
+
+    Raises if any other option differs from `created`, the options that the table was created with.
+    """
     rates = {}
     for name, first in created.options().items():
         now = group[name]

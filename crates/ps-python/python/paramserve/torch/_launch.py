@@ -1,4 +1,4 @@
-"""Starts or finds the server of a job of several processes."""
+"""Starts or finds the server of a multi-process PyTorch job."""
 
 import os
 import time
@@ -23,19 +23,21 @@ def connect(
     server_name: str | None = None,
     **server_options: Any,
 ) -> Client:
-    """Joins the job's server as the worker "rank-N".
+    """Joins the job's server as the worker "rank-N", starting the server if necessary.
 
-    If the variable PARAMSERVE_SERVER has an address, or several with commas, that is the server.
-    Otherwise rank 0 starts one with `server_options`, which are those of `paramserve.Server`. It is
-    sync over all ranks by default, and outlives rank 0's client until the others have left.
+    If the environment variable PARAMSERVE_SERVER holds an address, or several separated by commas,
+    every rank connects there. Otherwise rank 0 starts a `paramserve.Server` with `server_options`.
+    By default this server is sync over all ranks. It keeps running after rank 0 closes its client,
+    until the other ranks have left.
 
-    The ranks are those of the default process group, if there is one, or else those of `torchrun`.
-    Without either it is a job of one process.
+    Ranks come from the default process group if there is one, and otherwise from `torchrun`.
+    Without either, the job has a single process.
 
-    On one host the server listens on loopback. On several it speaks TLS with a new certificate, and
-    admits those who have PARAMSERVE_TOKEN, or without a token only the ranks, by certificates of their
-    own. No secret goes through the launcher's store. A `tls_cert` of your own needs a token, must be
-    for MASTER_ADDR or `server_name`, and is itself the default `tls_ca`.
+    On one host, the server listens on loopback. Across hosts, it uses TLS with a new certificate
+    and accepts clients that present PARAMSERVE_TOKEN. If no token is set, it accepts only the job's
+    ranks, identified by client certificates. No secret passes through the launcher's store. If you
+    pass your own `tls_cert`, it requires a token, must be valid for MASTER_ADDR or `server_name`,
+    and is also the default `tls_ca`.
     """
     rank, world = rank_and_world()
     worker = f"rank-{rank}"
@@ -86,9 +88,9 @@ def connect(
 
 
 def _outlive(server: Server, world: int, timeout: float, _meeting: object) -> None:
-    """Waits until all ranks have come and gone, or none has pushed or pulled for `timeout`.
+    """Waits until all ranks have joined and left, or none has pushed or pulled for `timeout`.
 
-    The meeting's store must last as long, since rank 0 may be its host.
+    `_meeting` is passed to keep the rendezvous store alive, since rank 0 may be hosting it.
     """
     for own in list(server._clients):
         own._native.close()

@@ -1,7 +1,7 @@
-"""How the ranks of a job find the server of rank 0, through the launcher's store.
+"""Lets the ranks of a job find rank 0's server through the launcher's key-value store.
 
-A store may still hold what an earlier attempt of the job has left. So each rank is known by a new
-certificate, and takes only an invitation that is made out to that.
+The store may still hold entries from an earlier attempt of the job. Each rank therefore identifies
+itself by a new certificate, and accepts only an invitation addressed to that certificate.
 """
 
 import functools
@@ -22,9 +22,9 @@ from torch.distributed.rendezvous import rendezvous
 from .. import _native
 from .._base.errors import failure
 
-# The name in the server's certificate, which thus fits on any host.
+# A fixed name for the server's certificate, so that the certificate is valid on any host.
 CERTIFICATE_NAME = "rank-0"
-# Every rank makes the same calls, and each finds its own server.
+# Numbers the `connect` calls, which all ranks make in the same order, to give each its own keys.
 _CALLS = itertools.count()
 _POLL_SECONDS = 0.02
 _T = TypeVar("_T")
@@ -32,13 +32,13 @@ _T = TypeVar("_T")
 
 class Guest(NamedTuple):
     certificate: str
-    #: Equal for ranks that reach each other on loopback.
+    #: Identifies the host. Ranks with equal values can reach each other on loopback.
     machine: str
 
 
 class Invitation(NamedTuple):
     address: str
-    #: The server's, if rank 0 has made it.
+    #: The server's certificate, if rank 0 generated it.
     certificate: str | None
     needs_certificate: bool
 
@@ -50,7 +50,7 @@ def rank_and_world() -> tuple[int, int]:
 
 
 class Meeting:
-    """One rank's side."""
+    """One rank's side of the rendezvous."""
 
     def __init__(self, timeout: float) -> None:
         if _has_process_group():
@@ -63,7 +63,7 @@ class Meeting:
         self.host = os.environ.get("MASTER_ADDR") or socket.gethostname()
 
     def gather(self, world: int) -> list[Guest]:
-        """On rank 0, waits for all others."""
+        """On rank 0, waits until every other rank has announced itself."""
         self._post("host", _name(self.certificate))
         keys = {rank: f"{_name(self.certificate)}/{rank}" for rank in range(1, world)}
         return [
@@ -127,7 +127,10 @@ def _name(certificate: str) -> str:
 
 
 def _machine() -> str:
-    """Containers and clones may share a host name, but no boot and no network."""
+    """Identifies this host by name, boot id and network namespace.
+
+    The name alone is not enough, because containers and cloned machines may share it.
+    """
     boot, network = Path("/proc/sys/kernel/random/boot_id"), Path("/proc/self/ns/net")
     return socket.gethostname() + (
         boot.read_text() + os.readlink(network) if network.exists() else ""

@@ -1,4 +1,4 @@
-"""Keeps a module's tensors equal to the server's tables of their names."""
+"""Synchronizes a module's parameters and buffers with the server's tables of the same names."""
 
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,35 +15,35 @@ from ._names import named_modules, parameter_name, stored_names
 from ._rows import HasRows
 from ._tensors import device_checksums, to_numpy
 
-# For each table of each client, the latest mirror that has created it or attached to it.
+# For each client and table, the mirror that most recently created or attached to the table.
 _USERS: "weakref.WeakKeyDictionary[Client, dict[str, Mirror]]" = weakref.WeakKeyDictionary()
 
 
 class Mirror:
-    """One parameter of a module, and the version that it was loaded from."""
+    """Links one tensor of a module to its table, and tracks the version last loaded."""
 
     def __init__(self, table: str, tensor: Tensor) -> None:
         self.table, self._tensor = table, tensor
         #: None until the table exists.
         self.version: Version | None = None
-        #: A copy of what was loaded, where that is needed.
+        #: A copy of the values last loaded. Kept only for buffers and for rounds.
         self.loaded: Tensor | None = None
-        #: Of the values that the server has from or has given to this tensor.
+        #: The checksum of the values last exchanged with the server, to detect in-place changes.
         self.checksum: int | None = None
-        #: Its values from before it had a table, if a restore may take that away again.
+        #: The values from before the table was created, kept if a restore might remove the table.
         self.first: Tensor | None = None
-        #: Whether a later mirror has taken its table.
+        #: Whether a newer mirror has taken over the table.
         self.is_replaced = False
         self._view: tuple[object, Array | None] = (None, None)
 
     @property
     def tensor(self) -> Tensor:
-        """The module's own."""
+        """The module's tensor."""
         return self._tensor
 
     @property
     def array(self) -> Array | None:
-        """The tensor's own memory, if the server can read and write that."""
+        """A NumPy view of the tensor, or None if the server cannot use its memory directly."""
         tensor = self.tensor
         place = (tensor.data_ptr(), tensor.shape, tensor.dtype, tensor.is_contiguous())
         if place != self._view[0]:
@@ -54,7 +54,7 @@ class Mirror:
         return self._view[1]
 
     def create(self, client: Client, optimizer: Optimizer) -> "Mirror | None":
-        """Creates a parameter's table or attaches to it. Returns the mirror that had the table before."""
+        """Creates or attaches to the table. Returns the table's previous mirror, if any."""
         if not self.tensor.is_floating_point():
             raise InvalidArgument(
                 f"{self.table!r} is {self.tensor.dtype}; only real floats can be optimized"
@@ -69,18 +69,18 @@ class Mirror:
         return earlier
 
     def check_still_its_own(self) -> None:
-        """Fails if two models, or two optimizers of one, would train its table."""
+        """Raises if another model or optimizer has taken over this mirror's table."""
         if self.is_replaced:
             raise InvalidArgument(
                 f"a later optimizer of this client has taken the table {self.table!r}; give each model its own prefix=, and each parameter one optimizer"
             )
 
     def remember(self) -> None:
-        """Keeps a copy of its values as they are."""
+        """Saves a copy of the tensor's current values in `loaded`."""
         self.loaded = self.tensor.detach().clone()
 
     def read(self, client: Client) -> Read:
-        """A read into the tensor's own memory, if that has the table's dtype."""
+        """Returns a read of the table, directly into the tensor's memory where possible."""
         array, form = self.array, client._catalog.form(self.table, has_rows=False)
         if self.tensor.shape != form.shape:
             raise InvalidArgument(
@@ -92,23 +92,24 @@ class Mirror:
 
 
 class BufferMirror(Mirror):
-    """It finds its tensor by its place, since modules replace their buffers."""
+    """Mirrors a buffer, which is looked up by name because modules replace their buffers."""
 
     def __init__(self, table: str, owner: nn.Module, attribute: str) -> None:
         super().__init__(table, getattr(owner, attribute))
         self._owner, self._attribute = owner, attribute
-        #: An integer that has fallen is no counter, and a maximum would be wrong. So steps leave it alone.
+        #: Set once an integer buffer decreases. Such a buffer is not a counter, so merging by
+        #: maximum would be wrong, and steps do not synchronize it.
         self.is_local = False
 
     def create_table(self, client: Client) -> Version:
-        """Creates its table, unless it has one."""
+        """Creates the buffer's table if it does not exist, and returns the version."""
         if self.version is None:
             self.first = self.tensor.detach().clone() if self.loaded is None else self.loaded
             self.version = client.create_buffer(self.table, to_numpy(self.first))
         return self.version
 
     def has_changed(self) -> bool:
-        """Since it was last loaded. One that has taken another shape starts anew."""
+        """Returns whether the buffer differs from `loaded`. A new shape resets the baseline."""
         if self.loaded is None or self.loaded.shape != self.tensor.shape:
             self.remember()
             return False
@@ -116,14 +117,14 @@ class BufferMirror(Mirror):
 
     @property
     def tensor(self) -> Tensor:
-        """The module's own, or the last that it had."""
+        """The module's current buffer, or the last one seen if the module has removed it."""
         tensor = self._owner._buffers.get(self._attribute)
         self._tensor = self._tensor if tensor is None else tensor
         return self._tensor
 
 
 def checksums(mirrors: Sequence[Mirror]) -> list[int]:
-    """PyTorch does not count a change through `.data`, so only the values tell of one."""
+    """Returns each tensor's checksum. PyTorch's version counter misses writes through `.data`."""
     arrays = [mirror.array for mirror in mirrors]
     direct = iter(_native.checksums([array for array in arrays if array is not None]))
     others = device_checksums(
@@ -133,9 +134,9 @@ def checksums(mirrors: Sequence[Mirror]) -> list[int]:
 
 
 class Mirrors:
-    """The parameters and the buffers of a module, each once however many names it has.
+    """The mirrors of a module's parameters and buffers. A tied tensor has a single mirror.
 
-    A buffer gets a table when it first changes. So masks and other constants never travel.
+    A buffer gets a table only when it first changes, so masks and other constants are never sent.
     """
 
     def __init__(self, model: nn.Module, client: Client, prefix: str) -> None:
@@ -159,14 +160,14 @@ class Mirrors:
                 if name not in owner._non_persistent_buffers_set and _can_merge(buffer):
                     buffers.setdefault(buffer, BufferMirror(start + name, owner, name))
         self.buffers = list(buffers.values())
-        #: The server's tables, as they were before this made any.
+        #: The server's tables at construction, before these mirrors created any.
         self.found = client._tables()
         mirrors = {mirror.table: mirror for mirror in (*self.parameters.values(), *self.buffers)}
         for name, table in stored_names(mirrors, self.found).items():
             mirrors[name].table = table
 
     def has_had_an_optimizer(self) -> bool:
-        """Whether any of the parameters has had its table on this client before."""
+        """Returns whether an earlier optimizer on this client trained any of these parameters."""
         users = _USERS.get(self._client, {})
         return any(
             mirror.table in users and users[mirror.table].tensor is tensor
@@ -174,14 +175,14 @@ class Mirrors:
         )
 
     def attach(self, mirrors: Iterable[Mirror], tables: Mapping[str, object] | None = None) -> None:
-        """Notes which of `mirrors` have tables already."""
+        """Marks which of `mirrors` already have a table on the server."""
         for mirror in mirrors:
             mirror.version = (
                 Version(0) if mirror.table in (self.found if tables is None else tables) else None
             )
 
     def buffer_updates(self) -> Iterator[Update]:
-        """The new values of the buffers that have changed."""
+        """Yields an update with the new values of each changed buffer."""
         for mirror in self.buffers:
             if not mirror.is_local and mirror.has_changed():
                 tensor, loaded = mirror.tensor, mirror.loaded
@@ -193,7 +194,7 @@ class Mirrors:
                     yield Update(mirror.table, to_numpy(tensor), mirror.create_table(self._client))
 
     def send_buffers(self, *, all_with_tables: bool = False) -> None:
-        """Gives the server the buffers that have changed, outside any step."""
+        """Writes the changed buffers to the server, outside of any step."""
         for mirror in self.buffers:
             if mirror.has_changed() or (all_with_tables and mirror.version is not None):
                 mirror.create_table(self._client)
@@ -201,7 +202,7 @@ class Mirrors:
                 mirror.remember()
 
     def attach_anew(self, tables: Mapping[str, object]) -> None:
-        """Notes which tables are left. A tensor that has none goes back to its values from before it changed."""
+        """Re-attaches to the remaining `tables`. A tensor without a table gets its old values."""
         self.attach(mirrors := [*self._watched(), *self.buffers], tables)
         for mirror in mirrors:
             earlier = mirror.loaded if mirror.first is None else mirror.first
@@ -214,7 +215,7 @@ class Mirrors:
                 mirror.loaded = mirror.loaded if mirror.loaded is None else earlier
 
     def shared(self) -> list[Mirror]:
-        """Those that have tables."""
+        """Returns the mirrors that have a table."""
         return [
             mirror
             for mirror in (*self.parameters.values(), *self.buffers)
@@ -222,9 +223,10 @@ class Mirrors:
         ]
 
     def send_changes(self, *, is_loaded: bool = False) -> None:
-        """Gives the server the parameters that were changed in place, and keeps their optimizer state.
+        """Writes parameters that were changed in place to the server, keeping optimizer state.
 
-        Weights that `is_loaded` from a state dict replace the server's in any case, with the buffers.
+        `is_loaded` means that a state dict was loaded. All parameters and buffers then overwrite
+        the server's values unconditionally.
         """
         mirrors = [mirror for mirror in self._watched() if not mirror.is_replaced]
         for mirror, checksum in zip(mirrors, checksums(mirrors), strict=True):
@@ -235,24 +237,24 @@ class Mirrors:
             self.send_buffers(all_with_tables=True)
 
     def note_values(self) -> None:
-        """Takes the parameters' values for the server's."""
+        """Records the parameters' checksums as the baseline for detecting in-place changes."""
         mirrors = self._watched()
         for mirror, checksum in zip(mirrors, checksums(mirrors), strict=True):
             mirror.checksum = checksum
 
     def pull(self, *, with_local: bool = False) -> Answer:
-        """Loads the server's values, and `with_local` also those of the buffers that steps leave alone."""
+        """Loads the server's values. `with_local` includes the unsynchronized buffers."""
         return self._load(None, with_local)
 
     def push(self, updates: Sequence[Update], **options: Any) -> Answer:
-        """Pushes `updates` with the changed buffers, and loads the values that result."""
+        """Pushes `updates` and the changed buffers, and loads the resulting values."""
         return self._load([*updates, *self.buffer_updates()], False, **options)
 
     def _watched(self) -> list[Mirror]:
         return [mirror for mirror in self.parameters.values() if mirror.version is not None]
 
     def overwrite(self, mirror: Mirror, expected: Version | None) -> None:
-        """Gives the server a tensor's values, unless its table has moved on from `expected`."""
+        """Writes a tensor to its table. Raises if a conflicting change came after `expected`."""
         values = to_numpy(mirror.tensor)
         try:
             mirror.version = self._client._overwrite(mirror.table, None, values, expected)
@@ -296,15 +298,15 @@ class Mirrors:
 def _can_merge(buffer: Tensor) -> bool:
     if buffer.layout != torch.strided or buffer.is_complex() or buffer.dtype == torch.bool:
         return False
-    # The server refuses a value whose square overflows, such as the least float of a mask.
+    # The server rejects values whose square overflows, such as `finfo.min` in an attention mask.
     return not buffer.is_floating_point() or bool(buffer.float().square().isfinite().all())
 
 
 def load(model: nn.Module, client: Client, *, prefix: str = "", strict: bool = True) -> list[str]:
-    """Copies the server's weights into a model, as for evaluation, and returns those tables' names.
+    """Copies the server's weights into `model`, and returns the names of the tables loaded.
 
-    It creates nothing, so a reader can do it while others train. A trainable parameter that has no
-    table is an error, unless `strict` is false.
+    No table is created, so a reader can call this to evaluate a model while others train. A
+    trainable parameter without a table raises `InvalidArgument`, unless `strict` is false.
     """
     mirrors = Mirrors(model, client, prefix)
     mirrors.attach([*mirrors.parameters.values(), *mirrors.buffers])

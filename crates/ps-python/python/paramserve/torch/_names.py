@@ -1,4 +1,4 @@
-"""Names a module's tensors, whatever wraps, prunes or parametrizes it."""
+"""Derives table names for a module's tensors, ignoring wrappers, pruning and parametrization."""
 
 import re
 from collections import defaultdict
@@ -9,7 +9,7 @@ from torch.nn.utils.parametrize import ParametrizationList
 
 from .. import InvalidArgument
 
-# What `torch.compile`, activation checkpointing and FSDP call the module that they wrap.
+# The attributes that hold the wrapped module in `torch.compile`, activation checkpointing and FSDP.
 _WRAPPED = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
 _PARALLEL = (nn.parallel.DistributedDataParallel, nn.DataParallel)
 _ANY_WRAPPER = re.compile(rf"(?<![^.])({'|'.join(_WRAPPED)}|module)\.")
@@ -17,7 +17,7 @@ _REPARAMETRIZED = re.compile(r"(?<![^.])parametrizations\.([^.]+)\.original$|_or
 
 
 def named_modules(model: nn.Module, prefix: str) -> Iterator[tuple[str, nn.Module]]:
-    """Each module once, with the start of its tensors' names."""
+    """Yields each module once, with the name prefix of its tensors."""
     seen: set[nn.Module] = set()
 
     def walk(start: str, module: nn.Module) -> Iterator[tuple[str, nn.Module]]:
@@ -32,7 +32,7 @@ def named_modules(model: nn.Module, prefix: str) -> Iterator[tuple[str, nn.Modul
 
 
 def parameter_name(start: str, owner: nn.Module, attribute: str) -> str:
-    """A weight that is pruned or parametrized keeps the name that it had before."""
+    """Returns a parameter's table name. A pruned or parametrized weight keeps its original name."""
     plain = attribute.removesuffix("_orig")
     is_hooked = plain != attribute and plain in vars(owner)
     if is_hooked or (isinstance(owner, ParametrizationList) and attribute == "original"):
@@ -41,13 +41,13 @@ def parameter_name(start: str, owner: nn.Module, attribute: str) -> str:
 
 
 def stored_names(names: Collection[str], tables: Iterable[str]) -> dict[str, str]:
-    """For those of `names` that have no table, the table that has the name under some wrapper."""
+    """Maps each name without a table to the table whose name differs only by wrappers, if any."""
     tables, candidates = set(tables), defaultdict(list)
     for table in sorted(tables.difference(names)):
         candidates[_bare(table)].append(table)
     found = {}
     for name in (name for name in names if name not in tables):
-        # A model may have a part of its own that is called "module", which must be there.
+        # "module" may be a real submodule rather than a wrapper, so the table must have it too.
         wrapped = [
             table
             for table in candidates[_bare(name)]

@@ -1,4 +1,4 @@
-"""A `torch.optim.Optimizer` whose steps the server takes."""
+"""A `torch.optim.Optimizer` whose updates are applied by the server."""
 
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -19,7 +19,7 @@ from ._scaling import unscale
 from ._state import read_states, write_state
 from ._tensors import to_numpy
 
-# The weight of a push whose step was skipped. A server takes no weight of 0.
+# The weight of the push for a skipped step. The server rejects a weight of exactly 0.
 _NO_SHARE = 1e-30
 # The client of each model's latest optimizer.
 _CLIENTS: "weakref.WeakKeyDictionary[nn.Module, weakref.ref[Client]]" = weakref.WeakKeyDictionary()
@@ -27,23 +27,24 @@ _OPTIMIZERS: "weakref.WeakSet[Optimizer]" = weakref.WeakSet()
 
 
 class Optimizer(torch.optim.Optimizer):
-    """Trains `model` through a server. Each `step()` is one atomic push, and loads the new weights.
+    """Trains `model` through a server. Each `step()` pushes atomically and loads the new weights.
 
-    The first worker's parameters become the server's, and every other's are replaced by those. The
-    server's copy is float32 (or float64), whatever the model's dtype and device.
+    The first worker's parameters initialize the server's weights, which then replace every other
+    worker's parameters. The server stores float32 (or float64), whatever the model's dtype and
+    device. In-place changes to the weights are sent with the next step, and keep the optimizer
+    state.
+
+    The attribute `refused` counts the steps that the server rejected as too late, too stale or from
+    before a restore. Their gradients are dropped, and training continues from the server's weights.
 
     Args:
-        optimizer: The options of the dense parameters, such as `paramserve.AdamW(lr=1e-3)`. A model
-            of `Embedding`s alone needs none.
-        params: Parameters or groups, as for `torch.optim`. Default: all. Embeddings are always trained,
-            each in a group of its own, so with `[]` only they are. Of several optimizers for parts of
-            one model, the first trains them.
-        prefix: Goes before the names of the dense tables, for a server that holds several models.
-
-    A change of the weights in place goes to the server with the next step, and keeps the optimizer state.
-
-    `refused` counts the steps that were too late, too stale, or from before a restore. Their gradients are
-    dropped, and training goes on from the server's weights.
+        optimizer: The optimizer for the dense parameters, such as `paramserve.AdamW(lr=1e-3)`. Not
+            needed if the model has only `Embedding`s.
+        params: Parameters or parameter groups, as in `torch.optim`. Default: all parameters.
+            Embeddings are always trained, each in its own group, so `[]` trains only the
+            embeddings. If several optimizers each cover a part of one model, the first trains the
+            embeddings.
+        prefix: A prefix for the dense tables' names, for a server that holds several models.
     """
 
     _steps_on_a_server = True
@@ -80,7 +81,7 @@ class Optimizer(torch.optim.Optimizer):
         }
         #: The options of each parameter's table.
         self._created: dict[Tensor, Options] = {}
-        #: Until the first step, the weights that gave way to those of a table that existed.
+        #: Local weights that were replaced by an existing table's, kept until the first step.
         self._displaced: dict[Mirror, Tensor] = {}
         self._is_set_up = False
         self._follows_another = (
@@ -105,11 +106,11 @@ class Optimizer(torch.optim.Optimizer):
             if self._follows_another:
                 self._mirrors.send_buffers(all_with_tables=True)
         else:
-            self._mirrors.buffers = []  # They go with the dense layers, which someone else trains.
+            self._mirrors.buffers = []  # Buffers belong to the optimizer of the dense layers.
         if any(module.was_just_loaded for module in self._mirrors.embeddings):
             self._mirrors.send_changes(
                 is_loaded=True
-            )  # They belong with the rows that were loaded.
+            )  # The dense weights must match the rows that were just loaded.
         elif not self._follows_another:
             found = [
                 mirror for mirror in self._mirrors.shared() if mirror.table in self._mirrors.found
@@ -121,7 +122,7 @@ class Optimizer(torch.optim.Optimizer):
         for module in self._mirrors.embeddings:
             module.was_just_loaded = False
         self._is_set_up = True
-        # Others wait for each step of a sync worker, so `GradScaler` must call it even to skip it.
+        # Other workers wait for every step, so `GradScaler` must call `step` even on overflow.
         self._step_supports_amp_scaling = _has_peers(client)
         if self._embeddings:
             exclude_from_ddp(model)
@@ -132,7 +133,7 @@ class Optimizer(torch.optim.Optimizer):
         client._followers.add(self)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        """Adds parameters of the model, and loads the server's values of them."""
+        """Adds a group of the model's parameters, and loads their values from the server."""
         if param_group.get("maximize"):
             raise InvalidArgument("the server cannot maximize; negate the loss")
         if self._is_set_up:
@@ -164,7 +165,10 @@ class Optimizer(torch.optim.Optimizer):
     def step(
         self, closure: Callable[[], float] | None = None, *, weight: float = 1.0
     ) -> float | None:
-        """Pushes all gradients. `weight` is this worker's share of a sync step, such as its examples."""
+        """Pushes all gradients, and loads the updated weights into the model.
+
+        `weight` is this worker's weight in the mean of a sync step, such as its batch size.
+        """
         with torch.enable_grad():
             loss = None if closure is None else closure()
         self._displaced.clear()
@@ -186,7 +190,7 @@ class Optimizer(torch.optim.Optimizer):
             self._reload(with_local=error.kind in ("table_changed", "unknown_table"))
             return loss
         self._mirrors.note_values()
-        # A gradient stays until it is cleared, and counts for the next step too.
+        # A gradient that is not cleared is pushed again next step, so advance its version.
         stepped = {
             update.table: version for update, version in zip(updates, versions, strict=False)
         }
@@ -195,11 +199,11 @@ class Optimizer(torch.optim.Optimizer):
         return loss
 
     def pull(self) -> None:
-        """Loads the server's dense weights without a step, in place of any change to the model's."""
+        """Loads the server's dense weights without taking a step, discarding local changes."""
         self._reload()
 
     def assign(self) -> None:
-        """Sets the server's dense weights to the model's, and starts their optimizer state afresh."""
+        """Sets the server's dense weights to the model's, and resets their optimizer state."""
         for mirror in self._mirrors.shared():
             self.client.assign(mirror.table, to_numpy(mirror.tensor))
         self.pull()
@@ -225,7 +229,7 @@ class Optimizer(torch.optim.Optimizer):
             self._reload()
 
     def _reload(self, *, with_local: bool = True) -> None:
-        """Starts again from what the server has, which may be fewer tables than before."""
+        """Reloads the model from the server, where some tables may no longer exist."""
         tables = self.client._tables()
         self._mirrors.attach_anew(tables)
         for parameter, mirror in self._mirrors.parameters.items():
@@ -238,9 +242,9 @@ class Optimizer(torch.optim.Optimizer):
             module._gradient.version = self.client.pull_rows(module.table, [])[1]
 
     def state_dict(self) -> dict[str, Any]:
-        """The groups, and each parameter's step count and moments from the server, under PyTorch's names.
+        """Returns the parameter groups and the server's optimizer state, in PyTorch's format.
 
-        The entry of an embedding has the `keys` of its rows too.
+        Each parameter has its step count and moments. An embedding also has the `keys` of its rows.
         """
         saved, tables = super().state_dict(), self._tables()
         limits = {module.table: module.max_state_bytes for module in self._embeddings.values()}
@@ -258,9 +262,10 @@ class Optimizer(torch.optim.Optimizer):
         return saved
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Restores the groups, and puts the step counts and moments on the server.
+        """Restores the parameter groups, and uploads the optimizer state to the server.
 
-        It takes those of `torch.optim` too. One with no state at all leaves the server's as it is.
+        State dicts from `torch.optim` are accepted too. A state dict with an empty "state" leaves
+        the server's optimizer state unchanged.
         """
         try:
             super().load_state_dict({**state_dict, "state": {}})
@@ -303,7 +308,11 @@ class Optimizer(torch.optim.Optimizer):
         return any(mirror.table == table for mirror in self._mirrors.shared())
 
     def _bring_back_displaced(self, states: Mapping[Tensor, Mapping[str, Any]]) -> None:
-        """Lightning loads a model before it makes the optimizer, whose state then tells if that was its model."""
+        """Restores the displaced local weights if `states` was saved together with them.
+
+        Lightning loads a model's weights before it creates the optimizer, which then replaces them
+        with the server's. The checksums in the optimizer state identify them as checkpoint weights.
+        """
         displaced, self._displaced = self._displaced, {}
         matches = [
             int(state.get("weights_checksum", -1)) == _checksum_of(displaced[mirror])
@@ -327,7 +336,7 @@ class Optimizer(torch.optim.Optimizer):
         }
 
     def _numbered(self, saved: Mapping[str, Any]) -> list[tuple[int, Tensor]]:
-        """The parameters that have tables, with their numbers in a state dict."""
+        """Returns the parameters that have tables, with their indices in the state dict `saved`."""
         numbered = _numbered_in(self.param_groups, saved["param_groups"])
         return [
             (number, parameter) for number, parameter, _ in numbered if parameter in self._created
@@ -351,10 +360,10 @@ class Optimizer(torch.optim.Optimizer):
         elif self._is_set_up and self.client.snapshots():
             mirror.first = parameter.detach().to(
                 "cpu", copy=True
-            )  # Those snapshots lack its table.
+            )  # Restoring an existing snapshot would remove this table.
 
     def _take_over(self, module: HasRows) -> None:
-        """Only one optimizer pushes a table's rows."""
+        """Takes an embedding from its previous optimizer, as only one may push a table's rows."""
         assert module.optimizer is not None
         self._created[module.rows] = module.optimizer
         earlier = _owner_of(module)
@@ -370,7 +379,7 @@ class Optimizer(torch.optim.Optimizer):
             write_state(self.client, found, {})
 
     def _follow_options(self, parameter: Tensor, group: Mapping[str, Any]) -> None:
-        """Alters a table whose group has got other options than a step can send."""
+        """Alters the table if `group` changes options that a step cannot send."""
         created = self._created[parameter]
         try:
             rates_of(created, group)
@@ -385,7 +394,7 @@ class Optimizer(torch.optim.Optimizer):
                 if (gradient := parameter.grad) is None:
                     continue
                 if parameter not in self._created:
-                    self._create(parameter, group)  # It was frozen until now.
+                    self._create(parameter, group)  # The parameter was frozen until now.
                 created = self._created[parameter]
                 own = rates.get(id(created)) or rates.setdefault(
                     id(created), rates_of(created, group)
@@ -405,7 +414,10 @@ def _owner_of(module: HasRows) -> Optimizer | None:
 
 
 def _is_free_for(module: HasRows, listed: set[Tensor]) -> bool:
-    """An optimizer of other dense parameters leaves an embedding to the one that has it."""
+    """Returns whether a new optimizer of the parameters `listed` should train `module`.
+
+    An optimizer for a disjoint part of the model leaves the embedding with its current optimizer.
+    """
     owner = _owner_of(module)
     return owner is None or not listed or not listed.isdisjoint(owner._created)
 
@@ -429,7 +441,10 @@ def _has_peers(client: Client) -> bool:
 
 
 def _after_loading(model: nn.Module, _keys: object) -> None:
-    """A copy of the model has this hook too, and no optimizer."""
+    """Sends weights to the server after `load_state_dict`.
+
+    A copied model inherits this hook but has no optimizer, so the optimizer is looked up by model.
+    """
     for optimizer in list(_OPTIMIZERS):
         if (
             optimizer._model() is model

@@ -1,4 +1,4 @@
-"""Federated and DiLoCo training, around any local optimizer."""
+"""Federated and DiLoCo training with any local optimizer."""
 
 import time
 from collections.abc import Iterator
@@ -12,9 +12,11 @@ from ._tensors import to_numpy
 
 
 class RoundResult(NamedTuple):
-    """The round that an update was for, the nodes that it merged, and whether this one was among them.
+    """The outcome of `Rounds.sync`.
 
-    A node whose update came too late, or was not drawn, is not told the participants.
+    `round` is the round that the update was for, `participants` names the merged sites, and
+    `accepted` says whether this site was among them. If the update was late or the site was not
+    selected, `participants` is empty.
     """
 
     round: int
@@ -23,16 +25,19 @@ class RoundResult(NamedTuple):
 
 
 class Rounds:
-    """Merges `model` with other sites' on a server with `consistency="rounds"`.
+    """Merges `model` with other sites' models on a server with `consistency="rounds"`.
 
-    It loads the global model at once, and again in each `sync`. Train in between as you like.
+    The global model is loaded at construction and after each `sync`. In between, train with any
+    local optimizer.
 
     Args:
-        outer: Steps the global model with the merged change as its gradient, such as DiLoCo's
-            `paramserve.SGD(lr=0.7, momentum=0.9, nesterov=True)`. Default: the server's, or none.
-        compression: As for `paramserve.connect`. What a round's update lacks goes with the next.
-        timeout: The seconds to wait for the other sites. Default: the client's.
-        prefix: Goes before the names of the tables.
+        outer: The outer optimizer, which updates the global model using the merged change as its
+            gradient. DiLoCo uses `paramserve.SGD(lr=0.7, momentum=0.9, nesterov=True)`. Default:
+            the server's outer optimizer, if any.
+        compression: As in `paramserve.connect`. The compression error of one round's update is
+            added to the next.
+        timeout: How long to wait for the other sites, in seconds. Default: the client's timeout.
+        prefix: A prefix for the tables' names.
     """
 
     def __init__(
@@ -64,9 +69,9 @@ class Rounds:
         self._begin(self._mirrors.pull().step)
 
     def sync(self, weight: float = 1.0) -> RoundResult:
-        """Sends what training has changed, waits for the round to close, and loads the new model.
+        """Sends the local model's changes, waits for the round to end, and loads the new model.
 
-        `weight` is this site's share, such as the examples that it has seen.
+        `weight` is this site's weight in the merge, such as its number of training examples.
         """
         number, updates = self.round, []
         for tensor, mirror in self._mirrors.parameters.items():
@@ -77,7 +82,7 @@ class Rounds:
         for mirror in self._trained:
             mirror.check_still_its_own()
             assert mirror.loaded is not None and mirror.version is not None
-            # From what the site really loaded, so that rounding to bfloat16 is no gradient.
+            # Subtract from the values as loaded, so that bfloat16 rounding is not sent as a change.
             updates.append(
                 Update(
                     mirror.table, to_numpy(mirror.loaded) - to_numpy(mirror.tensor), mirror.version
@@ -95,7 +100,10 @@ class Rounds:
         return RoundResult(number, answer.participants, accepted=True)
 
     def __iter__(self) -> Iterator[int]:
-        """Yields each round that draws this site, with its model loaded, until the server's last."""
+        """Yields the number of each round that this site is selected for, with its model loaded.
+
+        The iteration ends after the server's last round.
+        """
         goes_on = True
         while goes_on:
             try:

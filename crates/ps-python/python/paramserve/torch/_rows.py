@@ -1,4 +1,4 @@
-"""The part of an embedding that owns a row table: creating it, and saving, loading and copying its rows."""
+"""Manages an embedding's row table: creating the table, and saving, loading and copying rows."""
 
 import copy
 import warnings
@@ -18,12 +18,12 @@ from ._tensors import as_ids
 
 
 class HasRows(nn.Module):
-    """A module whose one parameter, `rows`, only stands for rows on the server."""
+    """A module whose only parameter, `rows`, is a placeholder for rows stored on the server."""
 
     # A state dict of version 1 has no rows.
     _version = 2
     max_state_bytes = MAX_STATE_BYTES
-    """The most bytes of keys and rows that `state_dict` and `copy.deepcopy` take from the server."""
+    """The size limit, in bytes of keys and rows, for `state_dict` and `copy.deepcopy`."""
 
     def __init__(
         self,
@@ -43,15 +43,15 @@ class HasRows(nn.Module):
             raise InvalidArgument(f"the table {table!r} has rows of {width} values, not {dim}")
         self.rows = nn.Parameter(torch.zeros(1, dim), requires_grad=optimizer is not None)
         self._gradient = RowGradient(table, self.rows)
-        #: @private Whether it has loaded a state dict since an optimizer was last made for it.
+        #: @private Whether a state dict was loaded since the module's last optimizer was created.
         self.was_just_loaded = False
 
     def forget_fetches(self) -> None:
-        """Drops the rows that were fetched ahead."""
+        """Discards the prefetched rows."""
         raise NotImplementedError
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """The copy has the rows as they are now, on a server of its own in this process."""
+        """Copies the module, and copies its current rows to a new in-process server."""
         self.forget_fetches()
         twin = memo[id(self)] = object.__new__(type(self))
         own = {name: value for name, value in vars(self).items() if name != "_gradient"}
@@ -67,7 +67,7 @@ class HasRows(nn.Module):
         server, first_name = Server(shards=1), table["origin"] or self.table
         client = server.connect(role="guest")
         weakref.finalize(client, server.close)
-        # Rows that are not stored derive from the table's first name.
+        # A row's initial values depend on the table's original name, so create it under that name.
         client.create_rows(first_name, self.embedding_dim, SGD(), init=init_of(table))
         if first_name != self.table:
             client.rename(first_name, self.table)
@@ -101,7 +101,7 @@ class HasRows(nn.Module):
             for key, value in state_dict.items()
             if key.startswith(prefix)
         }
-        if "weight" in own:  # It is an `nn.Embedding`'s.
+        if "weight" in own:  # The state dict comes from an `nn.Embedding`.
             own.update(keys=torch.arange(len(own["weight"])), rows=own.pop("weight"))
         unexpected_keys.extend(prefix + name for name in own.keys() - {"keys", "rows"})
         if "keys" in own and "rows" in own:

@@ -1,4 +1,4 @@
-"""Does `GradScaler`'s part of a step, for an optimizer that it must call even when it skips one."""
+"""Unscales gradients for `GradScaler`, for optimizers that it must call even on a skipped step."""
 
 from collections.abc import Sequence
 
@@ -9,9 +9,9 @@ from .. import InvalidArgument
 
 
 def unscale(optimizer: torch.optim.Optimizer, local: Sequence[Tensor] | None) -> bool:
-    """Unscales the gradients, unless `unscale_` has. Returns whether the step is to be taken.
+    """Unscales the gradients unless `unscale_` already did. Returns whether to take the step.
 
-    `local` has the dense parameters, if another optimizer trains those.
+    `local` holds the dense parameters if another optimizer trains them, and is otherwise None.
     """
     found, scale = getattr(optimizer, "found_inf", None), getattr(optimizer, "grad_scale", None)
     if found is None:
@@ -27,7 +27,10 @@ def unscale(optimizer: torch.optim.Optimizer, local: Sequence[Tensor] | None) ->
 
 
 def _is_finite_on_all_ranks(is_finite: bool, local: Sequence[Tensor]) -> bool:
-    """Under DDP an overflow reaches every rank with the dense gradients, but each has its own rows."""
+    """Returns whether the gradients are finite on every rank.
+
+    DDP spreads an overflow in dense gradients to all ranks, but row gradients are local to a rank.
+    """
     count = torch.tensor([int(is_finite)], device=local[0].device)
     distributed.all_reduce(count)
     if count.item() in (0, distributed.get_world_size()):

@@ -17,7 +17,7 @@ _PAGE_VALUES = 1 << 20
 
 
 class TableState(NamedTuple):
-    """All that a table holds. A tensor has no keys."""
+    """A table's weights and optimizer state. `keys` is empty for a dense table."""
 
     keys: Tensor
     weights: Tensor
@@ -28,7 +28,7 @@ class TableState(NamedTuple):
 def read_states(
     client: Client, tables: Sequence[str], limits: Mapping[str, int], *, with_moments: bool = True
 ) -> dict[str, TableState]:
-    """The tables at one moment. `limits` has the most bytes of each row table's keys and rows."""
+    """Reads `tables` at one point in time. `limits` caps each row table's size in bytes."""
     for name, table in client._tables().items():
         if (
             name in limits
@@ -53,12 +53,12 @@ def read_states(
 
 
 def replace_rows(client: Client, table: str, keys: Tensor, rows: Tensor) -> None:
-    """Leaves a table with exactly these rows, and keeps their optimizer state.
+    """Makes a table hold exactly these rows, and keeps their optimizer state.
 
-    No row is wrong on the way, so every worker may do this at the same time.
+    No row holds a wrong value in between, so all workers may call this concurrently.
     """
     stats, ids = client._tables()[table], keys.numpy()
-    # Each page is a version, and the first must not have expired by the last.
+    # Each page advances the version, so use few enough pages that the first rows do not expire.
     page = max(_PAGE_VALUES // rows.shape[1], -(-len(ids) // (stats["expiry"] or len(ids) + 1)), 1)
     if len(later := np.setdiff1d(_stored_keys(client, table), ids)) > 0:
         client.delete_rows(table, later)
@@ -67,7 +67,7 @@ def replace_rows(client: Client, table: str, keys: Tensor, rows: Tensor) -> None
 
 
 def write_state(client: Client, table: Mapping[str, Any], state: Mapping[str, Any]) -> None:
-    """Sets a table's optimizer state to an entry of a state dict. What that lacks starts afresh."""
+    """Sets a table's optimizer state from a state dict entry. Missing state is reset."""
     names = _native.moments(json.dumps(table["optimizer"]))
     given = [to_numpy(state[name]) for name in names if state.get(name) is not None]
     if len(given) < len(names) and any(
@@ -83,7 +83,7 @@ def write_state(client: Client, table: Mapping[str, Any], state: Mapping[str, An
             np.require(one, fresh.dtype, ["C", "A"]) for one in given or [fresh] * len(names)
         ]
     elif names:
-        if given:  # That of an `nn.Embedding` has no keys.
+        if given:  # The optimizer state of an `nn.Embedding` has no keys.
             keys = as_ids(state["keys"]).numpy() if "keys" in state else np.arange(len(given[0]))
         others = np.setdiff1d(_stored_keys(client, table["name"]), keys)
         fresh = _fresh_moment(table, [len(others), table["layout"]["rows"]["width"]])
@@ -97,7 +97,7 @@ def write_state(client: Client, table: Mapping[str, Any], state: Mapping[str, An
         keys = np.concatenate([keys, others])
     else:
         moments = []
-    # PyTorch's SGD counts no steps, and has a buffer from its first on.
+    # PyTorch's SGD has no step count, but has a momentum buffer after its first step.
     steps = int(state.get("step", bool(given)))
     client._native.set_state(json.dumps(table), as_keys(keys), moments, steps)
 

@@ -1,4 +1,4 @@
-"""Turns tensors into arrays for the server, and sums their bits."""
+"""Converts PyTorch tensors to arrays for the server, and computes tensor checksums."""
 
 from collections.abc import Iterator, Sequence
 
@@ -10,7 +10,7 @@ from .._base.arrays import Array
 
 
 def to_numpy(tensor: Tensor) -> Array:
-    """Its values on the CPU, with narrow floats as float32. It shares them if it can."""
+    """Returns a tensor as a CPU array, without a copy if possible. Narrow floats become float32."""
     tensor = tensor.detach()
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
@@ -26,9 +26,9 @@ def as_ids(ids: Tensor | Sequence[int]) -> Tensor:
 
 
 def device_checksums(tensors: Sequence[Tensor]) -> Iterator[int]:
-    """For tensors that NumPy cannot see: the sum of each one's bits, with PyTorch's count of its changes."""
+    """Hashes each tensor's bit sum and version counter, for tensors that NumPy cannot view."""
     integers = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
     sums = [one.detach().view(integers[one.element_size()]).sum() for one in tensors]
-    # Reading them all at once waits for the device once.
+    # Reading all sums together synchronizes with the device only once.
     read = torch.stack([one.to(sums[0].device) for one in sums]).tolist() if sums else []
     return map(hash, zip([one._version for one in tensors], read, strict=True))
