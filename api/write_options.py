@@ -85,6 +85,12 @@ def book_tables(described: Described) -> Iterator[str]:
     def needs(setting: Described) -> str:
         return ", and ".join(f"`{need.replace(' or ', '` or `')}`" for need in setting["needs"])
 
+    def default(limit: Described) -> str:
+        value = limit["default"]
+        if value == 2**64 - 1:
+            return "`u64::MAX`"
+        return f"{value >> 20:,} MiB" if limit["name"].endswith("_bytes") else f"{value:,}"
+
     def option(item: Described) -> list[str]:
         name = item["name"]
         python = "betas" if name in ("beta1", "beta2") else PYTHON_NAMES.get(name, name)
@@ -95,9 +101,8 @@ def book_tables(described: Described) -> Iterator[str]:
     settings = sorted(described["settings"], key=lambda setting: groups.index(setting["group"]))
     rows = ([f"`{item['name']}`", prose(item), needs(item)] for item in settings)
     yield section("settings", table(["Setting", "Meaning", "Needs"], rows))
-    rows = ([f"`{item['name']}`", f"{item['default']:,}", prose(item)] for item in described["limits"])
-    limits = table(["Limit", "Default", "Meaning"], rows).replace(f"{2**64 - 1:,}", "`u64::MAX`")
-    yield section("limits", limits)
+    rows = ([f"`{item['name']}`", default(item), prose(item)] for item in described["limits"])
+    yield section("limits", table(["Field", "Default", "What it limits"], rows))
     rows = ([f"`{item['name']}`", prose(item)] for item in described["table"])
     yield section("table", table(["Option", "Meaning"], rows))
     parts = (

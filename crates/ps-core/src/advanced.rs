@@ -11,14 +11,15 @@
 //! requests into one history. Each shard runs every [`ShardWork`] in that history's order, which makes pushes atomic
 //! and pulls consistent with no lock on the weights.
 
-pub use crate::base::{OptionInfo, Position, Setting, SettingValue, ValueKind, panic_message};
+pub use crate::base::{
+    OptimizerInfo, OptionInfo, Position, Setting, SettingValue, ValueKind, panic_message,
+};
 pub use crate::cluster::{Flight, Next, Routing};
 pub use crate::format::{
     Header, LogRecord, StateSnapshot, TensorEntry, check_format, seal, unseal,
 };
 pub use crate::hardware::prefetch;
 pub use crate::memory::{Block, Budget, Charge, Memory, Reservation};
-pub use crate::optimizer::{OptimizerInfo, TILE_LEN};
 pub use crate::protocol::{
     Borrow, Loan, ModeSettings, Moment, Return, ReturnedRows, Stage, Vitals,
 };

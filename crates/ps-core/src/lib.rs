@@ -31,9 +31,7 @@ pub use half::{bf16, f16};
 pub use hardware::{OneThread, SimdLevel, Threads};
 #[cfg(feature = "ndarray")]
 pub use ndarray;
-pub use optimizer::{
-    Adagrad, Adam, AdamW, Ftrl, Kernel, Optimizer, Rates, RmsProp, RowwiseAdagrad, Schedule, Sgd,
-};
+pub use optimizer::*;
 pub use protocol::{
     Assignment, Call, Caller, Checkpointed, Connection, Consistency, Cursor, DelayCompensation,
     Edit, EditKind, GradientUpdate, Gradients, JobSpec, Joined, Lease, Manage, Page,

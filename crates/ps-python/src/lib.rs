@@ -49,7 +49,7 @@ fn average(py: Python<'_>, models: Vec<(Vec<Input>, f64)>, strategy: &str) -> Re
         NodeUpdate::new(node, tensors).weight(weight)
     };
     let models: Vec<_> = models.into_iter().enumerate().map(model).collect();
-    let merged = on_thread(py, move || strategy.merge(&models, &ScopedThreads::default()))?;
+    let merged = py.detach(move || strategy.merge(&models, &ScopedThreads::default()))?;
     Ok(merged.into_iter().map(Output).collect())
 }
 

@@ -1,7 +1,6 @@
 //! `paramserve evaluate`: scores a saved model on test triples.
 
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ps_kge::{Device, Evaluation, HeldOut, ReadOptions, SavedModel};

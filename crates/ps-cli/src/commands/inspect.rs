@@ -1,8 +1,7 @@
 //! `paramserve inspect`: describes a data set, a model or a server's storage, and verifies checksums.
 
 use std::fmt::Write;
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use indicatif::HumanBytes;

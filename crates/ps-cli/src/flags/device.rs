@@ -39,9 +39,9 @@ impl DeviceChoice {
     }
 
     /// Suggests `--device gpu` if no device was chosen and this machine has a GPU worth using.
-    pub(crate) fn mention_unused_card(&self) {
+    pub(crate) fn mention_unused_gpu(&self) {
         if self.device.is_none()
-            && let Some(advice) = unused_card(&Gpu::adapters())
+            && let Some(advice) = unused_gpu(&Gpu::adapters())
         {
             note!("{advice}");
         }
@@ -49,13 +49,13 @@ impl DeviceChoice {
 }
 
 /// Returns advice to use a discrete or Apple GPU, if there is one. Other integrated GPUs are often slower than the CPU.
-fn unused_card(adapters: &[AdapterInfo]) -> Option<String> {
-    let card = adapters.iter().find(|info| {
+fn unused_gpu(adapters: &[AdapterInfo]) -> Option<String> {
+    let gpu = adapters.iter().find(|info| {
         info.device_type == DeviceType::DiscreteGpu || info.backend == Backend::Metal
     })?;
     Some(format!(
         "note: this machine's GPU, {}, is not being used; add --device gpu to train on it",
-        card.name
+        gpu.name
     ))
 }
 
@@ -91,10 +91,10 @@ mod tests {
             adapter("llvmpipe", DeviceType::Cpu),
         ];
         assert!(
-            unused_card(&adapters).is_some_and(
+            unused_gpu(&adapters).is_some_and(
                 |advice| advice.contains("Big Card") && advice.contains("--device gpu")
             )
         );
-        assert_eq!(unused_card(&adapters[1..]), None);
+        assert_eq!(unused_gpu(&adapters[1..]), None);
     }
 }

@@ -114,7 +114,7 @@ impl ServerBuilder {
     ) -> Result<ParameterServer> {
         if self.consistency != Consistency::Async {
             return Err(Error::invalid(
-                "the short way in never joins, so it needs an async server; use a Client",
+                "the simple API never joins, so it needs an async server; use a Client",
             ));
         }
         let mut server = self.start()?;

@@ -2,12 +2,12 @@
 
 mod clock;
 mod credit;
+mod failure;
 mod reply;
 mod threads;
-mod trouble;
 
 pub(crate) use self::clock::Clock;
 pub(crate) use self::credit::{Credit, Permit};
+pub(crate) use self::failure::{backend_error, random, warn};
 pub(crate) use self::reply::ReplyHandle;
 pub use self::threads::ScopedThreads;
-pub(crate) use self::trouble::{backend_error, random, warn};

@@ -17,7 +17,7 @@ pub(crate) struct Checkpointing {
     pub(crate) requests: Receiver<ReplyHandle>,
     pub(crate) journal_has_grown: Receiver<()>,
     /// While the log has only this many records, this run writes its first checkpoint only on request.
-    pub(crate) saved_decisions: u64,
+    pub(crate) saved_records: u64,
     /// This run's latest checkpoint, and how many log records it covers.
     pub(crate) latest: Option<(Checkpointed, u64)>,
 }
@@ -63,12 +63,12 @@ impl Checkpointing {
         self.send(Message::CheckpointPlan(sender));
         let plan = plan.recv().map_err(|_| Error::unknown("the sequencer has failed"))?;
         match self.latest {
-            Some((latest, decisions))
-                if decisions == plan.decisions && self.folder.has(latest.number)? =>
+            Some((latest, log_len))
+                if log_len == plan.log_len && self.folder.has(latest.number)? =>
             {
                 return Ok(Some(latest));
             }
-            None if plan.decisions == self.saved_decisions && !is_requested => return Ok(None),
+            None if plan.log_len == self.saved_records && !is_requested => return Ok(None),
             _ => {}
         }
         let written =

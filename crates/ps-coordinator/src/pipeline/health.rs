@@ -4,8 +4,7 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::Sender;
-use ps_core::advanced::Vitals;
-use ps_core::advanced::{BackendError, Memory, Position};
+use ps_core::advanced::{BackendError, Memory, Position, Vitals};
 use ps_core::{Epoch, Error};
 
 use super::positions::Positions;

@@ -38,7 +38,7 @@ pub(crate) fn run(
         }
         health.guard("the journal", || Ok(journal.sync()?));
         group.drain(..).for_each(release_durable);
-        if journal.take_need_of_a_checkpoint() {
+        if journal.wants_checkpoint() {
             let _ = has_grown.try_send(());
         }
     }

@@ -77,7 +77,7 @@ impl Pipeline {
             shards.push(sender);
         }
         let (folder, journal) = storage
-            .map(|storage| ((storage.folder, storage.saved_decisions), storage.journal))
+            .map(|storage| ((storage.folder, storage.saved_records), storage.journal))
             .unzip();
         let (has_grown, journal_has_grown) = bounded(1);
         let start_journal = |journal| {
@@ -97,14 +97,14 @@ impl Pipeline {
         let sequencing = this.sequencing.clone();
         let machine = Machine { sequencer, outlet, alarm: Duration::ZERO };
         this.spawn("sequencer", move |health| sequencing.run(machine, &messages, health))?;
-        if let Some((folder, saved_decisions)) = folder {
+        if let Some((folder, saved_records)) = folder {
             let (sender, requests) = bounded(CHECKPOINT_REQUESTS);
             let checkpointing = Checkpointing {
                 folder,
                 inbox: this.sequencing.inbox.clone(),
                 requests,
                 journal_has_grown,
-                saved_decisions,
+                saved_records,
                 latest: None,
             };
             this.spawn("checkpointer", |health| checkpointing.run(health))?;

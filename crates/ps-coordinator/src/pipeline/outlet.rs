@@ -9,7 +9,7 @@ use super::health::Health;
 use super::shard;
 use crate::flow::ReplyHandle;
 
-const BOUNDED: &str = "credit bounds the orders in a queue";
+const BOUNDED: &str = "credit bounds the work in a queue";
 
 #[derive(Debug)]
 pub(crate) enum Outlet {

@@ -11,9 +11,9 @@ use std::thread;
 use std::time::Duration;
 
 use crossbeam_channel::bounded;
-use ps_core::advanced::Vitals;
 use ps_core::advanced::{
     Backend, Config, Footprint, Memory, Position, Reservation, Sequencer, ValidatedCall, Validator,
+    Vitals,
 };
 use ps_core::limits::{MAX_TIMEOUT, at_most};
 use ps_core::{

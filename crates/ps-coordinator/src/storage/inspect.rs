@@ -34,7 +34,7 @@ pub struct CheckpointReport {
     pub bytes: u64,
     /// The statistics of the checkpoint's tables.
     pub tables: Vec<TableStats>,
-    decisions: u64,
+    log_len: u64,
 }
 
 /// Reads and verifies a whole storage folder, or one checkpoint. Returns `None` if `path` is neither.
@@ -75,10 +75,10 @@ fn read(path: &Path, names: &[String]) -> Option<FolderReport> {
     };
     let checkpoints: Vec<_> = paths("").map(|path| (path.clone(), describe(&path))).collect();
     let newest = checkpoints.iter().rev().find_map(|(_, report)| report.as_ref().ok());
-    let first = newest.map_or(0, |report| report.decisions);
+    let first = newest.map_or(0, |report| report.log_len);
     let journal = has(journal::FOLDER).then(|| {
         verify_before(&LocalDisk, path, first)?;
-        read_records(&LocalDisk, path, first, |_, _| Ok(())).map(|end| end.decisions - first)
+        read_records(&LocalDisk, path, first, |_, _| Ok(())).map(|end| end.log_len - first)
     });
     let unused = paths(DAMAGED).chain(paths(PARTIAL)).collect();
     (has(LOCK) || journal.is_some() || !checkpoints.is_empty()).then_some(FolderReport {
@@ -99,6 +99,6 @@ fn describe(path: &Path) -> Result<CheckpointReport> {
         step: checkpoint.step,
         bytes: checkpoint.bytes,
         tables,
-        decisions: checkpoint.sequencer.decisions(),
+        log_len: checkpoint.sequencer.log_len(),
     })
 }

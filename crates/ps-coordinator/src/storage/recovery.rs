@@ -37,7 +37,7 @@ pub(crate) struct Opened {
     pub(crate) journal: Option<Journal>,
     pub(crate) recovery: Recovery,
     /// Until the log has more records than this, a checkpoint would add nothing to the folder.
-    pub(crate) saved_decisions: u64,
+    pub(crate) saved_records: u64,
 }
 
 pub(crate) fn recover(
@@ -57,19 +57,20 @@ pub(crate) fn recover(
         {
             Sequencer::restore(*config, StateSnapshot::default())?
         }
-        None => return Err(hopeless(&folder, &faults, "there is nothing older to recover from")),
+        None => {
+            return Err(unrecoverable(&folder, &faults, "there is nothing older to recover from"));
+        }
     };
 
-    let first = sequencer.decisions();
+    let first = sequencer.log_len();
     let end = read_records(folder.disk(), folder.path(), first, |record, values| {
         run_now(sequencer.apply_record(record, values)?, backends)
     });
-    let end =
-        end.map_err(
-            |error| if faults.is_empty() { error } else { hopeless(&folder, &faults, error) },
-        )?;
+    let end = end.map_err(|error| {
+        if faults.is_empty() { error } else { unrecoverable(&folder, &faults, error) }
+    })?;
     end.settle(folder.disk())?;
-    (recovery.replayed, recovery.torn_bytes) = (end.decisions - first, end.torn_bytes);
+    (recovery.replayed, recovery.torn_bytes) = (end.log_len - first, end.torn_bytes);
 
     let instead = recovery.checkpoint.map_or("the start".into(), |number| {
         format!("the OLDER checkpoint {number}, of step {},", recovery.checkpoint_step)
@@ -98,8 +99,8 @@ pub(crate) fn recover(
     let journal =
         folder.storage.settings.journal.then(|| Journal::open(folder.clone(), &end)).transpose()?;
     sequencer.resume(Duration::ZERO);
-    let saved_decisions = if recovery.replayed == 0 { sequencer.decisions() } else { 0 };
-    Ok((sequencer, Opened { folder, journal, recovery, saved_decisions }))
+    let saved_records = if recovery.replayed == 0 { sequencer.log_len() } else { 0 };
+    Ok((sequencer, Opened { folder, journal, recovery, saved_records }))
 }
 
 /// Finds the newest intact checkpoint, and adds the damaged newer ones to `faults`. An error that may be transient,
@@ -120,7 +121,7 @@ fn newest_whole(
     Ok(None)
 }
 
-fn hopeless(folder: &Folder, faults: &Faults, end: impl std::fmt::Display) -> Error {
+fn unrecoverable(folder: &Folder, faults: &Faults, end: impl std::fmt::Display) -> Error {
     let faults: Vec<_> = faults.iter().map(|(_, fault)| fault.to_string()).collect();
     FileFault::Damaged
         .at(folder.path(), format_args!("cannot recover: {}; and {end}", faults.join("; ")))

@@ -75,8 +75,8 @@ fn checkpoint_of(path: &Path) -> Result<PathBuf> {
         Ok::<_, Error>(folder.checkpoints("")?.last().map(|&number| folder.checkpoint(number, "")))
     };
     let saved = newest()?.map(|path| Manifest::read(&LocalDisk, &path)).transpose()?;
-    let saved = saved.map_or(0, |manifest| manifest.state.decisions);
-    if read_records(&LocalDisk, path, saved, |_, _| Ok(()))?.decisions > saved {
+    let saved = saved.map_or(0, |manifest| manifest.state.log_len);
+    if read_records(&LocalDisk, path, saved, |_, _| Ok(()))?.log_len > saved {
         let (config, mut backends) = new_run()?;
         let (sequencer, opened) =
             recover(Storage::new(path).journal(false), &config, &mut backends)?;

@@ -15,6 +15,6 @@ impl Folder {
         self.sweep()?;
         let Some(&oldest) = kept.first() else { return Ok(()) };
         let oldest = Manifest::read(self.disk(), &self.checkpoint(oldest, ""))?;
-        journal::trim(self.disk(), self.path(), oldest.state.decisions)
+        journal::trim(self.disk(), self.path(), oldest.state.log_len)
     }
 }

@@ -159,19 +159,19 @@ impl Segment<'_> {
         cut(0..self.len, PIECE_LEN)
     }
 
-    /// Splits `batch` into tiles so small that the tiles of all nodes together fit in the L2 cache.
-    fn tiles(&self, batch: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
-        cut(batch, (PIECE_LEN / self.nodes.len()).next_power_of_two().clamp(512, 4096))
+    /// Splits `piece` into tiles so small that the tiles of all nodes together fit in the L2 cache.
+    fn tiles(&self, piece: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
+        cut(piece, (PIECE_LEN / self.nodes.len()).next_power_of_two().clamp(512, 4096))
     }
 
-    /// Adds the pairwise squared distances over `batch`. Returns whether an input or its square is non-finite.
+    /// Adds the pairwise squared distances over `piece`. Returns whether an input or its square is non-finite.
     fn add_distances<T: Float>(
         &self,
-        batch: Range<usize>,
+        piece: Range<usize>,
         scratch: &mut Vec<T>,
         distances: &mut [f64],
     ) -> bool {
-        self.tiles(batch).fold(false, |is_bad, tile| {
+        self.tiles(piece).fold(false, |is_bad, tile| {
             let nodes = self.load(tile, scratch);
             let is_bad = is_bad || nodes.iter().any(|values| first_flaw(values).is_some());
             krum::add_distances(&nodes, distances);
@@ -179,17 +179,17 @@ impl Segment<'_> {
         })
     }
 
-    /// Merges the values of `batch` into `out`. Returns whether an input or its square may be non-finite.
+    /// Merges the values of `piece` into `out`. Returns whether an input or its square may be non-finite.
     fn merge<T: Float>(
         &self,
         recipe: &Recipe,
-        batch: Range<usize>,
+        piece: Range<usize>,
         scratch: &mut Scratch<T>,
         dtype: DType,
         mut out: &mut [u8],
     ) -> bool {
         let (Scratch { tiles, wires, merged }, mut is_suspicious) = (scratch, false);
-        for tile in self.tiles(batch) {
+        for tile in self.tiles(piece) {
             let out = out.split_off_mut(..tile.len() * dtype.size()).expect("room for the piece");
             merged.resize(tile.len(), T::default());
             let target = if dtype == T::DTYPE { cast_slice_mut(out) } else { &mut merged[..] };

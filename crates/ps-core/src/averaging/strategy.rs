@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::base::{Error, Result, fraction, positive};
+use crate::base::{Error, Result, fraction};
 use crate::optimizer::{Optimizer, Sgd};
 
 /// How the models `xᵢ` of `n` nodes, with data sizes `dᵢ`, are combined into one model.
@@ -73,7 +73,6 @@ impl AveragingStrategy {
 
     /// A node's unnormalized weight in the mean.
     pub(crate) fn weight(self, weight: f64, compute_time: Option<Duration>) -> Result<f64> {
-        positive("an update's weight", weight)?;
         // These bounds keep a sum of weights from overflowing, and a speed from rounding to 0.
         if !(1e-100..=1e100).contains(&weight) {
             return Err(Error::invalid(format!(

@@ -28,8 +28,8 @@ pub(crate) use self::limits::{
     MAX_VIEWS, at_most, check_name,
 };
 pub(crate) use self::option_checks::{fraction, non_negative, positive};
-pub use self::option_set::OptionInfo;
 pub(crate) use self::option_set::options;
+pub use self::option_set::{OptimizerInfo, OptionInfo};
 pub use self::place::Place;
 pub(crate) use self::setting::settings;
 pub use self::setting::{Setting, SettingValue, ValueKind};

@@ -56,3 +56,14 @@ macro_rules! options {
 }
 
 pub(crate) use options;
+
+/// Describes one optimizer, for generating its Python class and the book's table.
+#[derive(Clone, Copy, Debug)]
+pub struct OptimizerInfo {
+    /// The name of the optimizer's Python class.
+    pub python_class: &'static str,
+    /// The optimizer's doc comment.
+    pub doc: &'static str,
+    /// The optimizer's options.
+    pub options: &'static [OptionInfo],
+}

@@ -85,5 +85,5 @@ pub struct Position {
     /// The run of the server that reached this position.
     pub epoch: Epoch,
     /// How many log records had been decided up to this position, over all runs.
-    pub decisions: u64,
+    pub log_len: u64,
 }

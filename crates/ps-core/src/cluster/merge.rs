@@ -63,13 +63,13 @@ impl Routing {
                     .then(|| Cursor::on_server(self.place.group, server, page.next));
                 return Ok(Response::Page(page));
             }
-            End::Create(form) => {
+            End::Create(schema) => {
                 // An existing table may have been renamed, and is then still partitioned by its original name.
                 let is_new =
                     matches!(&responses[0], Response::Version(version) if version.count() == 0);
                 self.is_outdated.fetch_or(!is_new, SeqCst);
-                if is_new || self.validator.catalog.get(&form.name).is_err() {
-                    self.learn(*form);
+                if is_new || self.validator.catalog.get(&schema.name).is_err() {
+                    self.learn(*schema);
                 }
                 Vec::new()
             }
@@ -193,7 +193,7 @@ impl Gather {
                     .zip(&part.found)
                     .for_each(|(&position, &is_stored)| found[position] = is_stored);
             } else {
-                let range = table.form.range(place);
+                let range = table.schema.range(place);
                 check(bytes.len() == range.len() * dtype.size())?;
                 out[range.start * dtype.size()..][..bytes.len()].copy_from_slice(bytes);
             }

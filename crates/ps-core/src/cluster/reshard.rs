@@ -37,9 +37,9 @@ impl StateSnapshot {
         }
         // A table whose creation failed on some server was never usable, so it is left out.
         let is_whole = |table: &&StoredTable| {
-            group
-                .iter()
-                .all(|stored| stored.tables.iter().any(|part| part.form.name == table.form.name))
+            group.iter().all(|stored| {
+                stored.tables.iter().any(|part| part.schema.name == table.schema.name)
+            })
         };
         if group
             .iter()
@@ -75,7 +75,7 @@ impl StateSnapshot {
             .iter()
             .chain(self.snapshots.iter().flat_map(|snapshot| &snapshot.tables))
             .next()
-            .map(|table| table.form.place)
+            .map(|table| table.schema.place)
     }
 }
 
@@ -109,13 +109,17 @@ fn regroup_table<'a>(
     let (mut history, mut diverged) = (History::default(), 0_u64);
     for tables in group {
         let is_same = |part: &&StoredTable| {
-            (&part.form.name, &part.form.layout, part.form.optimizer, part.history.kept.is_some())
-                == (
-                    &first.form.name,
-                    &first.form.layout,
-                    first.form.optimizer,
-                    first.history.kept.is_some(),
-                )
+            (
+                &part.schema.name,
+                &part.schema.layout,
+                part.schema.optimizer,
+                part.history.kept.is_some(),
+            ) == (
+                &first.schema.name,
+                &first.schema.layout,
+                first.schema.optimizer,
+                first.history.kept.is_some(),
+            )
         };
         let part = tables.iter().find(is_same).ok_or_else(|| apart("have different tables"))?;
         history = History {
@@ -132,7 +136,7 @@ fn regroup_table<'a>(
     let diverged = if place.follows() { 0 } else { diverged };
     Ok(StoredTable {
         id: first.id,
-        form: TableSchema { place, ..first.form.clone() },
+        schema: TableSchema { place, ..first.schema.clone() },
         history,
         diverged,
     })

@@ -243,11 +243,12 @@ impl Routing {
         Next::Send(parts.into_iter().map(call).collect(), flight)
     }
 
-    pub(crate) fn learn(&self, form: TableSchema) {
-        if self.validator.catalog.get(&form.name).ok().is_none_or(|known| known.form != form) {
+    pub(crate) fn learn(&self, schema: TableSchema) {
+        if self.validator.catalog.get(&schema.name).ok().is_none_or(|known| known.schema != schema)
+        {
             self.validator.catalog.insert(Arc::new(Table::new(
                 TableId(0),
-                form,
+                schema,
                 1,
                 Memory::new(0),
             )));

@@ -26,7 +26,7 @@ impl Routing {
                 // the table.
                 let mut first = numbered(self.split_table(&spec));
                 let others = first.split_off(1);
-                return Ok((first, others, End::Create(spec.form.into())));
+                return Ok((first, others, End::Create(spec.schema.into())));
             }
             Request::Push(push) => {
                 let has_task = push.task.is_some();
@@ -87,10 +87,10 @@ impl Routing {
         Ok((parts, Vec::new(), end))
     }
 
-    fn split_table(&self, TableSpec { form, initial }: &TableSpec) -> Vec<Request> {
+    fn split_table(&self, TableSpec { schema, initial }: &TableSpec) -> Vec<Request> {
         let part = |place| {
-            let initial = initial.as_ref().map(|whole| whole.slice(form.range(place)));
-            Request::CreateTable(TableSpec { form: form.clone(), initial })
+            let initial = initial.as_ref().map(|whole| whole.slice(schema.range(place)));
+            Request::CreateTable(TableSpec { schema: schema.clone(), initial })
         };
         self.place.all().map(part).collect()
     }
@@ -118,14 +118,14 @@ impl Routing {
         for (update, checked) in updates.iter().zip(&body.updates) {
             let (table, values) = (&checked.gradient.table, checked.gradient.whole());
             let pieces = self.split_values(table, update.gradients.keys(), values);
-            for ((part, batch), version) in parts.iter_mut().zip(pieces).zip(self.split_version(
+            for ((part, piece), version) in parts.iter_mut().zip(pieces).zip(self.split_version(
                 &update.version,
                 &update.layer_id,
                 &update.worker_id,
             )?) {
                 let gradients = match &update.gradients {
-                    Gradients::Compressed { values, .. } => recode(&batch, values.codec)?,
-                    _ => batch,
+                    Gradients::Compressed { values, .. } => recode(&piece, values.codec)?,
+                    _ => piece,
                 };
                 part.updates.push(GradientUpdate { gradients, version, ..update.clone() });
             }
@@ -213,7 +213,7 @@ impl Routing {
             return self
                 .place
                 .all()
-                .map(|place| values.slice(table.form.range(place)).into())
+                .map(|place| values.slice(table.schema.range(place)).into())
                 .collect();
         };
         let (rows, width): (&[f32], _) =

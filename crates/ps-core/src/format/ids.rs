@@ -76,5 +76,6 @@ struct PlaceFormat {
 #[serde(remote = "Position")]
 struct PositionFormat {
     epoch: Epoch,
-    decisions: u64,
+    #[serde(rename = "decisions")]
+    log_len: u64,
 }

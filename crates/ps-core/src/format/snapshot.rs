@@ -17,7 +17,8 @@ use crate::table::{TableId, TableSchema};
 pub struct StateSnapshot {
     pub(crate) epoch: Epoch,
     /// How many [log records](crate::advanced::LogRecord) the snapshot covers, and so the number of the next record.
-    pub decisions: u64,
+    #[serde(rename = "decisions")]
+    pub log_len: u64,
     /// The global step at which the snapshot was taken.
     pub step: Step,
     pub(crate) tables: Vec<StoredTable>,
@@ -54,7 +55,7 @@ impl StateSnapshot {
     pub fn has_unmarked_divergence(&self) -> Vec<bool> {
         self.tables
             .iter()
-            .map(|table| table.diverged > 0 && matches!(table.form.layout, Layout::Rows { .. }))
+            .map(|table| table.diverged > 0 && matches!(table.schema.layout, Layout::Rows { .. }))
             .collect()
     }
 }
@@ -64,7 +65,8 @@ pub(crate) struct StoredTable {
     /// Absent in format version 1, where a table's id is its index in the list.
     #[serde(default)]
     pub(crate) id: Option<TableId>,
-    pub(crate) form: TableSchema,
+    #[serde(rename = "form")]
+    pub(crate) schema: TableSchema,
     pub(crate) history: History,
     /// The divergence count of a dense table. A row table's files mark the diverged rows instead.
     pub(crate) diverged: u64,

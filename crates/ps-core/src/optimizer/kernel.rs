@@ -20,7 +20,7 @@ const AHEAD_BYTES: usize = 1024;
 
 /// One optimizer step with precomputed coefficients, which can be applied to any number of slices.
 ///
-/// Except with [`RowwiseAdagrad`](crate::RowwiseAdagrad), each element's result depends on that element alone, so
+/// Except with [`RowwiseAdagrad`](crate::optimizer::rowwise::RowwiseAdagrad), each element's result depends on that element alone, so
 /// results do not depend on how a table is split into slices.
 #[derive(Clone, Copy, Debug)]
 pub struct Kernel<T> {

@@ -23,7 +23,7 @@ pub use self::rmsprop::RmsProp;
 pub use self::rowwise::RowwiseAdagrad;
 pub use self::schedule::Schedule;
 pub use self::sgd::Sgd;
-use crate::base::{Float, OptionInfo, Result};
+use crate::base::{Float, OptimizerInfo, Result};
 
 /// The interface that each optimizer's struct of options implements.
 trait Method {
@@ -47,17 +47,6 @@ trait Method {
 
     /// The update rule for step number `step`. `rates` already has the step's overrides applied.
     fn rule<T: Float>(&self, rates: Rates, step: u64) -> AnyRule<T>;
-}
-
-/// Describes one optimizer, for generating its Python class and the book's table.
-#[derive(Clone, Copy, Debug)]
-pub struct OptimizerInfo {
-    /// The name of the optimizer's Python class.
-    pub python_class: &'static str,
-    /// The optimizer's doc comment.
-    pub doc: &'static str,
-    /// The optimizer's options.
-    pub options: &'static [OptionInfo],
 }
 
 macro_rules! optimizers {

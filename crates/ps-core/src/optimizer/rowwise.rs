@@ -14,7 +14,7 @@ options! {
     /// w   -= learning_rate * g / (√sum + epsilon)
     /// ```
     ///
-    /// The rows of a dense table run along its last dimension. To a [`Kernel`](crate::Kernel), each
+    /// The rows of a dense table run along its last dimension. To a [`Kernel`](crate::optimizer::kernel::Kernel), each
     /// slice is one row.
     pub struct RowwiseAdagrad {
         /// The learning rate, which is about the root mean square of a row's first update.

@@ -1,4 +1,4 @@
-//! Computes learning rate schedules, whose values callers put into their [`Rates`](crate::Rates).
+//! Computes learning rate schedules, whose values callers put into their [`Rates`](crate::optimizer::rates::Rates).
 
 use std::f64::consts::PI;
 

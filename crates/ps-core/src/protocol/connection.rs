@@ -42,7 +42,7 @@ pub trait Vitals: Send + Sync {
     /// For each earlier run that changed a table, the log position of the last such change that this run has recovered.
     fn recovered(&self) -> &[Position];
 
-    /// The [log position](Position::decisions) of this run's latest table change that a response may have revealed,
+    /// The [log position](Position::log_len) of this run's latest table change that a response may have revealed,
     /// or 0. With a journal, that change is durable.
     fn revealed(&self) -> u64;
 

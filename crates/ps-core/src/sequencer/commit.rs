@@ -33,7 +33,7 @@ impl Log {
         if changes_a_table {
             self.changes.pop_if(|last| last.epoch == epoch);
             self.changes.drain(..self.changes.len().saturating_sub(MAX_RECOVERED_RUNS - 1));
-            self.changes.push(Position { epoch, decisions: self.decided });
+            self.changes.push(Position { epoch, log_len: self.decided });
         }
     }
 }

@@ -29,7 +29,7 @@ impl<W: Waiter> Sequencer<W> {
     /// Gives a table the outer optimizer of the server's rounds, if they have one.
     fn with_outer_optimizer(&self, mut spec: TableSpec) -> Result<TableSpec> {
         let outer = self.mode.merge().and_then(|merge| merge.optimizer());
-        if let Some((outer, own)) = outer.zip(spec.form.optimizer) {
+        if let Some((outer, own)) = outer.zip(spec.schema.optimizer) {
             if own != outer && own != Rounds::plain_optimizer() {
                 let problem = format!(
                     "this server's rounds have their own outer {}; create the table with plain SGD at a rate of 1",
@@ -37,7 +37,7 @@ impl<W: Waiter> Sequencer<W> {
                 );
                 return Err(Error::invalid(problem).in_table(spec.name()));
             }
-            spec.form.optimizer = Some(outer);
+            spec.schema.optimizer = Some(outer);
         }
         Ok(spec)
     }

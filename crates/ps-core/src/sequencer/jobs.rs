@@ -33,7 +33,11 @@ impl<W: Waiter> Sequencer<W> {
             ));
         }
         // A worker that comes late attaches even to a job that has ended, and so learns of the end.
-        if self.job.as_mut().is_some_and(|job| job.terms == spec.terms && job.take_up(&spec)) {
+        if self
+            .job
+            .as_mut()
+            .is_some_and(|job| job.terms == spec.terms && job.resume_after_restart(&spec))
+        {
             self.log_job();
         }
         if self
@@ -127,7 +131,7 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     fn grant(&mut self, caller: &Caller) -> Option<Result<Assignment>> {
-        if !self.job_of(caller).ok()?.has_news() {
+        if !self.job_of(caller).ok()?.can_answer_lease() {
             return None;
         }
         if let Some(clock) = self.mode.catch_up_clock(&self.view())
@@ -152,7 +156,7 @@ impl<W: Waiter> Sequencer<W> {
     fn admit_review(&mut self, caller: &Caller, review: Review) -> Result<ShardWork<W>> {
         self.job_of(caller)?.check_held(&caller.worker, review.task, true)?;
         let verdict = review.effects.names();
-        let work = self.carry_out(review.effects)?;
+        let work = self.apply_review(review.effects)?;
         let job = self.job_of(caller)?;
         job.verdict = verdict;
         job.next_stage(review.state, review.next_tasks);
@@ -160,7 +164,7 @@ impl<W: Waiter> Sequencer<W> {
         Ok(work)
     }
 
-    pub(super) fn carry_out(
+    pub(super) fn apply_review(
         &mut self,
         ReviewEffects { keep, clear }: ReviewEffects,
     ) -> Result<ShardWork<W>> {

@@ -29,7 +29,7 @@ use std::time::Duration;
 use foldhash::fast::FixedState;
 
 use self::commit::Log;
-use self::mode::{Mode, View};
+use self::mode::{Mode, ModeView};
 use self::report::Totals;
 pub use self::state::{Config, SequencerSettings, Waiter};
 use self::state::{DedupTable, HeldCalls, Ledger, PendingCall, Roster, Withdrawn};
@@ -232,16 +232,16 @@ impl<W: Waiter> Sequencer<W> {
         self.commit_events();
     }
 
-    fn view(&self) -> View<'_> {
+    fn view(&self) -> ModeView<'_> {
         let Self { config, now, step, roster, tables, held, .. } = self;
-        View { config, now: *now, step: *step, roster, tables, held, job: self.running_job() }
+        ModeView { config, now: *now, step: *step, roster, tables, held, job: self.running_job() }
     }
 
     /// Like `view`, but also borrows the mode mutably, so that it can update its own state.
-    fn mode_and_view(&mut self) -> (&mut dyn Mode, View<'_>) {
+    fn mode_and_view(&mut self) -> (&mut dyn Mode, ModeView<'_>) {
         let Self { mode, config, now, step, roster, tables, held, job, .. } = self;
         let job = job.as_ref().filter(|job| job.is_running());
-        (&mut **mode, View { config, now: *now, step: *step, roster, tables, held, job })
+        (&mut **mode, ModeView { config, now: *now, step: *step, roster, tables, held, job })
     }
 
     /// The step of a worker's next push: the open step if the mode merges pushes, and otherwise the worker's own.

@@ -19,7 +19,7 @@ impl<W: Waiter> Sequencer<W> {
         assert_eq!(request.sinks.len(), self.config.shards, "a sink for each shard");
         let (workers, arrivals) = self.roster.to_stored();
         let stored = StateSnapshot {
-            decisions: self.log.decided,
+            log_len: self.log.decided,
             step: self.step,
             workers,
             arrivals,
@@ -40,10 +40,10 @@ impl<W: Waiter> Sequencer<W> {
     /// [apply](Self::apply_record) the later log records, and then [resume](Self::resume).
     pub fn restore(config: Config, mut stored: StateSnapshot) -> Result<Self> {
         let mut this = Self::new(config)?;
-        ensure(are_plausible(&[stored.decisions, stored.step.0]), "so many steps")?;
+        ensure(are_plausible(&[stored.log_len, stored.step.0]), "so many steps")?;
         this.tables.recover(&mut stored)?;
         (this.log.decided, this.step, this.log.changes) =
-            (stored.decisions, stored.step, stored.changes);
+            (stored.log_len, stored.step, stored.changes);
         this.roster.restore(stored.workers, stored.arrivals)?;
 
         let mut members: BTreeSet<_> =
@@ -81,7 +81,7 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     /// How many log records have been decided over all runs of the server. The count rises with every change.
-    pub fn decisions(&self) -> u64 {
+    pub fn log_len(&self) -> u64 {
         self.log.decided
     }
 

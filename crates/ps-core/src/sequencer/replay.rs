@@ -29,7 +29,7 @@ impl<W: Waiter> Sequencer<W> {
             .into_iter()
             .map(|entry| self.replay_mutation(entry, &mut values))
             .collect::<Result<_>>()?;
-        ensure(values.0.is_empty(), "values without their decision")?;
+        ensure(values.0.is_empty(), "values without their record")?;
         record.events.into_iter().try_for_each(|event| self.replay_event(event))?;
         self.log.append(self.tables.epoch, !mutations.is_empty());
         Ok(ShardWork::mutate(mutations, Vec::new()))
@@ -44,15 +44,15 @@ impl<W: Waiter> Sequencer<W> {
     fn replay_mutation(&mut self, entry: Entry, values: &mut Values<'_>) -> Result<TableMutation> {
         let hasher = self.validator().hasher;
         let (table, operation) = match entry {
-            Entry::Create(form) => {
-                form.check()?;
-                let initial = match &form.own_layout() {
+            Entry::Create(schema) => {
+                schema.check()?;
+                let initial = match &schema.own_layout() {
                     Layout::Dense { dtype, shape } | Layout::Buffer { dtype, shape } => {
                         Some(values.tensor(*dtype, shape)?)
                     }
                     Layout::Rows { .. } => None,
                 };
-                return Ok(TableMutation::Create { table: self.tables.add(form)?, initial });
+                return Ok(TableMutation::Create { table: self.tables.add(schema)?, initial });
             }
             Entry::Step { table, rates, terms } => {
                 let table = self.table(table, false)?;

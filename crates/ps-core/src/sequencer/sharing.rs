@@ -71,7 +71,7 @@ impl<W: Waiter> Sequencer<W> {
             return Ok(ShardWork::empty());
         }
         let job = Ledger::restore(StoredJob::following(serial), None)?;
-        let work = self.carry_out(effects)?;
+        let work = self.apply_review(effects)?;
         self.job = Some(job);
         self.log_job();
         Ok(work)
@@ -85,7 +85,7 @@ impl<W: Waiter> Sequencer<W> {
                     body.updates.iter().map(|update| self.tables.version(&update.gradient.table));
                 Ok(Some(Effect::Applied { versions: versions.collect(), round: None }))
             }
-            Some(job) if job.could_have(task) => Ok(None),
+            Some(job) if job.is_plausible_task(task) => Ok(None),
             _ => Err(Error::invalid(
                 "this server is behind the first one's job; was it restarted without a journal?",
             )),

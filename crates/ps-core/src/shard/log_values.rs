@@ -16,7 +16,7 @@ use crate::validate::{EditOp, Gradient};
 impl From<&TableMutation> for Entry {
     fn from(change: &TableMutation) -> Self {
         match change {
-            TableMutation::Create { table, .. } => Self::Create(table.form.clone()),
+            TableMutation::Create { table, .. } => Self::Create(table.schema.clone()),
             TableMutation::Step(step) => {
                 let terms = step
                     .terms
@@ -125,7 +125,7 @@ impl Values<'_> {
     }
 
     fn take(&mut self, bytes: usize) -> Result<&[u8]> {
-        ensure(bytes <= self.0.len(), "a decision without its values")?;
+        ensure(bytes <= self.0.len(), "a record without its values")?;
         Ok(self.0.split_off(..bytes).expect("just checked"))
     }
 }

@@ -44,7 +44,7 @@ pub struct Table {
     pub(crate) layout: Layout,
     pub(crate) optimizer: Option<Optimizer>,
     pub(crate) shard_count: usize,
-    pub(crate) form: TableSchema,
+    pub(crate) schema: TableSchema,
     record_len: usize,
     memory: Arc<Memory>,
     name_seed: u64,
@@ -67,20 +67,20 @@ struct Counts {
 impl Table {
     pub(crate) fn new(
         id: TableId,
-        form: TableSchema,
+        schema: TableSchema,
         shard_count: usize,
         memory: Arc<Memory>,
     ) -> Self {
         Self {
             id,
-            name: form.name.clone(),
-            layout: form.own_layout(),
-            optimizer: form.optimizer,
+            name: schema.name.clone(),
+            layout: schema.own_layout(),
+            optimizer: schema.optimizer,
             shard_count,
-            record_len: form.record_len(),
+            record_len: schema.record_len(),
             memory,
-            name_seed: form.name_seed(),
-            form,
+            name_seed: schema.name_seed(),
+            schema,
             counts: Arc::new(Counts {
                 rows: 0.into(),
                 inherited_rows: 0.into(),
@@ -92,13 +92,13 @@ impl Table {
     }
 
     /// An empty table with this table's id, so that a tensor is divided among the shards in the same way.
-    pub(crate) fn successor(&self, form: TableSchema) -> Self {
-        Self::new(self.id, form, self.shard_count, self.memory.clone())
+    pub(crate) fn successor(&self, schema: TableSchema) -> Self {
+        Self::new(self.id, schema, self.shard_count, self.memory.clone())
     }
 
     /// A description of the same values under another name, or with options that do not change the stored records.
-    pub(crate) fn relabelled(&self, form: TableSchema) -> Self {
-        Self { counts: self.counts.clone(), ..self.successor(form) }
+    pub(crate) fn relabelled(&self, schema: TableSchema) -> Self {
+        Self { counts: self.counts.clone(), ..self.successor(schema) }
     }
 
     pub(crate) fn into_frozen(self, snapshot: Option<(u64, Arc<str>)>, version: u64) -> Self {
@@ -107,7 +107,7 @@ impl Table {
 
     /// An empty frozen table that will hold this table's values at `version`.
     pub(crate) fn frozen_copy(&self, snapshot: Option<(u64, Arc<str>)>, version: u64) -> Self {
-        let copy = self.successor(self.form.clone()).into_frozen(snapshot, version);
+        let copy = self.successor(self.schema.clone()).into_frozen(snapshot, version);
         copy.inherit_rows(self.rows());
         copy
     }
@@ -136,7 +136,7 @@ impl Table {
 
     /// The table's options.
     pub fn options(&self) -> TableOptions {
-        self.form.options
+        self.schema.options
     }
 
     /// The table's name.
@@ -213,7 +213,7 @@ impl Table {
 
     /// The numbers of the tiles that this server holds, counted over the whole tensor of a group.
     pub fn own_tiles(&self) -> Range<u64> {
-        let Range { start, end } = self.form.range(self.form.place);
+        let Range { start, end } = self.schema.range(self.schema.place);
         start.div_ceil(self.record_len) as u64..end.div_ceil(self.record_len) as u64
     }
 
@@ -231,7 +231,7 @@ impl Table {
 
     /// Writes the initial value of row `key`, which the row has until it is stored.
     pub fn first_row(&self, key: u64, row: &mut [f32]) {
-        self.form.init.fill(self.name_seed, key, row);
+        self.schema.init.fill(self.name_seed, key, row);
     }
 
     /// Records that a shard's row counts changed from `before` to `now`, and updates the memory count.
@@ -366,7 +366,7 @@ mod tests {
         #[test]
         fn ranges_cover_a_dense_table_exactly_once(len in 0..600_000_usize, shards in 1..20_usize, id in 0..50_usize) {
             let spec = TableSpec::dense("w", Tensor::zeros(DType::F32, &[len]), Sgd::default());
-            let table = Table::new(TableId(id), spec.form, shards, Memory::new(0));
+            let table = Table::new(TableId(id), spec.schema, shards, Memory::new(0));
             let mut end = 0;
             for range in (0..shards).map(|shard| table.range(shard)) {
                 prop_assert_eq!(range.start, end);

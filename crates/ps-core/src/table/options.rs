@@ -44,7 +44,7 @@ macro_rules! table_options {
                 $(#[doc = $doc])+
                 #[must_use]
                 pub fn $option(mut self, $option: $type) -> Self {
-                    self.form.options.$option = Some($option);
+                    self.schema.options.$option = Some($option);
                     self
                 }
             )+

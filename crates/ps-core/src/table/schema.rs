@@ -42,9 +42,9 @@ impl TableSchema {
 
     /// Fails unless a request to create the table as `requested` may attach to this existing table.
     pub(crate) fn check_same(&self, requested: &Self) -> Result<()> {
-        let kind = |form: &Self| match form.optimizer {
-            Some(optimizer) => format!("{} with {}", form.layout, optimizer.name()),
-            None => form.layout.to_string(),
+        let kind = |schema: &Self| match schema.optimizer {
+            Some(optimizer) => format!("{} with {}", schema.layout, optimizer.name()),
+            None => schema.layout.to_string(),
         };
         let (mut existing, mut wanted) = (kind(self), kind(requested));
         if existing == wanted {

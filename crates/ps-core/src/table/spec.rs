@@ -7,10 +7,10 @@ use crate::optimizer::Optimizer;
 /// A table to create.
 ///
 /// Creating a table that exists with the same layout and options attaches to it and keeps its values, so
-/// every worker may create the tables that it needs. Only the [`Rates`](crate::Rates) may differ.
+/// every worker may create the tables that it needs. Only the [`Rates`](crate::optimizer::Rates) may differ.
 #[derive(Clone, Debug)]
 pub struct TableSpec {
-    pub(crate) form: TableSchema,
+    pub(crate) schema: TableSchema,
     /// The initial values of a dense table or a buffer, or `None` for a row table.
     pub(crate) initial: Option<Tensor>,
 }
@@ -25,7 +25,7 @@ impl TableSpec {
         let initial = initial.into();
         let layout = Layout::Dense { dtype: initial.dtype(), shape: initial.shape().into() };
         Self {
-            form: TableSchema::new(name.into(), layout, Some(optimizer.into())),
+            schema: TableSchema::new(name.into(), layout, Some(optimizer.into())),
             initial: Some(initial),
         }
     }
@@ -37,8 +37,8 @@ impl TableSpec {
         init: RowInit,
         optimizer: impl Into<Optimizer>,
     ) -> Self {
-        let form = TableSchema::new(name.into(), Layout::Rows { width }, Some(optimizer.into()));
-        Self { form: TableSchema { init, ..form }, initial: None }
+        let schema = TableSchema::new(name.into(), Layout::Rows { width }, Some(optimizer.into()));
+        Self { schema: TableSchema { init, ..schema }, initial: None }
     }
 
     /// A tensor that is merged and never optimized, such as the statistics of a batch norm.
@@ -49,13 +49,13 @@ impl TableSpec {
     pub fn buffer(name: impl Into<TableName>, initial: impl Into<Tensor>) -> Self {
         let initial = initial.into();
         let layout = Layout::Buffer { dtype: initial.dtype(), shape: initial.shape().into() };
-        Self { form: TableSchema::new(name.into(), layout, None), initial: Some(initial) }
+        Self { schema: TableSchema::new(name.into(), layout, None), initial: Some(initial) }
     }
 
     /// Replaces the optimizer, unless the table is a buffer. Part of the advanced layer.
     #[must_use]
     pub fn with_optimizer(mut self, optimizer: impl Into<Optimizer>) -> Self {
-        self.form.optimizer = self.form.optimizer.map(|_| optimizer.into());
+        self.schema.optimizer = self.schema.optimizer.map(|_| optimizer.into());
         self
     }
 
@@ -63,7 +63,8 @@ impl TableSpec {
     /// Part of the advanced layer.
     #[must_use]
     pub fn part_of(mut self, whole: Vec<usize>) -> Self {
-        if let Layout::Dense { shape, .. } | Layout::Buffer { shape, .. } = &mut self.form.layout {
+        if let Layout::Dense { shape, .. } | Layout::Buffer { shape, .. } = &mut self.schema.layout
+        {
             *shape = whole;
         }
         self
@@ -71,29 +72,29 @@ impl TableSpec {
 
     /// The table's optimizer. A buffer has none.
     pub fn optimizer(&self) -> Option<&Optimizer> {
-        self.form.optimizer.as_ref()
+        self.schema.optimizer.as_ref()
     }
 
     /// Sets all of the table's options at once.
     #[must_use]
     pub fn with_options(mut self, options: TableOptions) -> Self {
-        self.form.options = options;
+        self.schema.options = options;
         self
     }
 
     /// The table's options.
     pub fn options(&self) -> TableOptions {
-        self.form.options
+        self.schema.options
     }
 
     /// The table's name.
     pub fn name(&self) -> &TableName {
-        &self.form.name
+        &self.schema.name
     }
 
     /// The table's kind, dtype and shape.
     pub fn layout(&self) -> Layout {
-        self.form.layout.clone()
+        self.schema.layout.clone()
     }
 
     /// The initial values of a dense table or a buffer.
@@ -103,12 +104,12 @@ impl TableSpec {
 
     /// The initializer of a row table's rows.
     pub fn row_init(&self) -> RowInit {
-        self.form.init
+        self.schema.init
     }
 
     /// Writes the initial value of row `key` of a row table, which the row has until it is pushed.
     pub fn first_row(&self, key: u64, row: &mut [f32]) {
-        self.form.init.fill(self.form.name_seed(), key, row);
+        self.schema.init.fill(self.schema.name_seed(), key, row);
     }
 
     /// The size of the initial values in bytes.
@@ -117,9 +118,9 @@ impl TableSpec {
     }
 
     pub(crate) fn check(&self, worker: &WorkerId) -> Result<()> {
-        self.form.check()?;
+        self.schema.check()?;
         if let (Some(initial), Layout::Dense { dtype, shape } | Layout::Buffer { dtype, shape }) =
-            (&self.initial, self.form.own_layout())
+            (&self.initial, self.schema.own_layout())
         {
             initial.check_form(self.name(), dtype, &shape)?;
             initial.check_values(self.name(), worker)?;

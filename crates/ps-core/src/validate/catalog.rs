@@ -33,9 +33,9 @@ impl Catalog {
     /// unknown.
     pub(crate) fn schema(&self, request: &Request) -> Option<u64> {
         request.tables().try_fold(0, |digest, name| {
-            let form = &self.get(name).ok()?.form;
+            let schema = &self.get(name).ok()?.schema;
             let facts =
-                [form.name_seed(), form.layout.dense_len() as u64, form.record_len() as u64];
+                [schema.name_seed(), schema.layout.dense_len() as u64, schema.record_len() as u64];
             Some(facts.into_iter().fold(digest, seed::derive))
         })
     }

@@ -83,7 +83,7 @@ impl States {
     /// short last tile has no padding.
     pub fn of<T: Element>(&self, table: &Table, shard: usize) -> impl Iterator<Item = (u64, &[T])> {
         let (place, first_tile, tiles) =
-            (table.form.place, table.own_tiles().start, table.tiles(shard));
+            (table.schema.place, table.own_tiles().start, table.tiles(shard));
         let optimizer = table.optimizer().expect("a buffer has no state");
         let states = cast_slice(self.values.as_bytes()).chunks(table.state_len().max(1));
         self.keys.iter().zip(states).filter_map(move |(&key, state)| {

@@ -29,7 +29,7 @@ impl Validator {
         match request {
             Request::CreateTable(spec) => {
                 let is_new = self.catalog.get(spec.name()).is_err();
-                let len = spec.form.record_len().clamp(1, MAX_ROW_WIDTH);
+                let len = spec.schema.record_len().clamp(1, MAX_ROW_WIDTH);
                 let state =
                     spec.optimizer().map_or(0, |optimizer| optimizer.state_len(len).div_ceil(len));
                 tally.add(spec.bytes(), if is_new { spec.bytes() * (1 + state as u64) } else { 0 })

@@ -51,10 +51,10 @@ impl Validator {
         caller.place.check()?;
         at_most("seconds in a timeout", timeout.as_secs(), MAX_TIMEOUT.as_secs())?;
         let mut check = Check { validator: self, threads, caller: &caller, bytes: 0 };
-        let is_miscut = schema
+        let is_outdated = schema
             .is_some_and(|schema| self.catalog.schema(&request).is_some_and(|own| own != schema));
-        let miscut = request.tables().next().filter(|_| is_miscut).cloned();
-        let request = match (check.request(request), miscut) {
+        let outdated = request.tables().next().filter(|_| is_outdated).cloned();
+        let request = match (check.request(request), outdated) {
             (request, None) => request?,
             (Ok(request), Some(table)) => request.refuse(Error::TableChanged { table })?,
             (Err(_), Some(table)) => return Err(Error::TableChanged { table }),
@@ -86,8 +86,8 @@ impl Check<'_> {
             Request::Leave => ValidatedRequest::Leave,
             Request::Heartbeat => ValidatedRequest::Heartbeat,
             Request::CreateTable(mut spec) => {
-                spec.form.place = self.caller.place;
-                self.weigh(spec.bytes())?;
+                spec.schema.place = self.caller.place;
+                self.add_bytes(spec.bytes())?;
                 spec.check(&self.caller.worker)?;
                 ValidatedRequest::CreateTable(spec)
             }
@@ -103,7 +103,7 @@ impl Check<'_> {
             }
             Request::Scan(scan) => {
                 let validated = ValidatedScan::new(self.validator.catalog.scanned(&scan)?, &scan)?;
-                self.weigh(ValidatedScan::page_bytes(&validated.table, scan.limit))?;
+                self.add_bytes(ValidatedScan::page_bytes(&validated.table, scan.limit))?;
                 ValidatedRequest::Scan(validated)
             }
             Request::Manage(Manage { id, action }) => {
@@ -141,7 +141,7 @@ impl Check<'_> {
     }
 
     /// Adds `bytes` to the request's size and enforces the limit. Call this before allocating memory for those bytes.
-    fn weigh(&mut self, bytes: u64) -> Result<()> {
+    fn add_bytes(&mut self, bytes: u64) -> Result<()> {
         self.bytes = self.bytes.saturating_add(bytes);
         at_most("bytes in a request", self.bytes, self.validator.limits.request_bytes)
     }
@@ -157,7 +157,7 @@ impl Check<'_> {
         at_most("reads in a request", reads.len(), self.validator.limits.tables)?;
         let validate = |read: Read| {
             let table = self.validator.catalog.get(&read.table)?;
-            self.weigh(ValidatedRead::bytes(&table, &read, with_state))?;
+            self.add_bytes(ValidatedRead::bytes(&table, &read, with_state))?;
             ValidatedRead::new(table, read, with_state)
         };
         reads.into_iter().map(validate).collect()
@@ -253,7 +253,7 @@ impl Check<'_> {
     }
 
     fn values(&mut self, table: Arc<Table>, gradients: Gradients) -> Result<Gradient> {
-        self.weigh(gradients.bytes())?;
+        self.add_bytes(gradients.bytes())?;
         Gradient::new(table, gradients, &self.caller.worker, &self.validator.hasher, self.threads)
     }
 
@@ -269,12 +269,12 @@ impl Check<'_> {
             }
             EditKind::SetState { keys, states, steps } => {
                 at_most("steps of an optimizer", steps, 1 << 60)?;
-                self.weigh((states.as_bytes().len() + size_of_val(&*keys)) as u64)?;
+                self.add_bytes((states.as_bytes().len() + size_of_val(&*keys)) as u64)?;
                 EditOp::SetState { states: States::new(&table, keys, states)?, steps }
             }
             EditKind::Delete(keys) if table.is_rows() => {
                 at_most("keys in a deletion", keys.len(), MAX_KEYS)?;
-                self.weigh(size_of_val(&*keys) as u64)?;
+                self.add_bytes(size_of_val(&*keys) as u64)?;
                 EditOp::Delete(Keys(KeysByShard::new(&keys, table.shard_count)))
             }
             EditKind::Clear if table.is_rows() => EditOp::Clear,
@@ -289,7 +289,7 @@ impl Check<'_> {
         }
         let check = |ReturnedRows { table, version, keys, records }| {
             let (Validator { catalog, hasher, .. }, worker) = (self.validator, &self.caller.worker);
-            self.weigh((records.as_bytes().len() + size_of_val(&*keys)) as u64)?;
+            self.add_bytes((records.as_bytes().len() + size_of_val(&*keys)) as u64)?;
             let records = Gradient::records(
                 catalog.get(&table)?,
                 &keys,

@@ -45,8 +45,8 @@ fn first_flaw_on<T: Float>(threads: &dyn Threads, values: &[T]) -> Option<Flaw> 
         return first_flaw(values);
     }
     let (flaws, pieces) = (Mutex::new(Vec::new()), (0..).step_by(PIECE).zip(values.chunks(PIECE)));
-    threads::for_each(threads, values.len(), pieces, |(), (start, batch): (usize, _)| {
-        let flaw = first_flaw(batch).map(|flaw| Flaw { index: start + flaw.index, ..flaw });
+    threads::for_each(threads, values.len(), pieces, |(), (start, piece): (usize, _)| {
+        let flaw = first_flaw(piece).map(|flaw| Flaw { index: start + flaw.index, ..flaw });
         flaws.lock().extend(flaw);
     });
     flaws.into_inner().into_iter().min_by_key(|flaw| flaw.index)

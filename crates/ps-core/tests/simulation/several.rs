@@ -6,7 +6,8 @@
 
 use std::time::Duration;
 
-use ps_core::advanced::{Action, Config, CpuBackend, Sequencer, TILE_LEN, Waiter};
+use ps_core::TILE_LEN;
+use ps_core::advanced::{Action, Config, CpuBackend, Sequencer, Waiter};
 use ps_core::advanced::{Flight, Next, Routing};
 use ps_core::*;
 use rand::rngs::Xoshiro256PlusPlus;

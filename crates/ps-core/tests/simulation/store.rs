@@ -109,7 +109,7 @@ impl Store {
                 }
             }
         }
-        for (decision, values) in &self.journal[sequencer.decisions() as usize..] {
+        for (decision, values) in &self.journal[sequencer.log_len() as usize..] {
             let order =
                 sequencer.apply_record(serde_json::from_str(decision).unwrap(), values).unwrap();
             order.shards().iter().for_each(|shard| order.run(shard, &mut backends[shard]).unwrap());

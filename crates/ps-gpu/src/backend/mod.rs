@@ -72,9 +72,11 @@ impl GpuBackend {
     }
 
     /// Downloads this shard's part of `reads`, and the divergence counters of `tables` in the same wait for the GPU.
-    fn bring_down(&mut self, reads: &[&ValidatedRead], mut tables: Vec<TableId>) -> Result<()> {
+    fn download_reads(&mut self, reads: &[&ValidatedRead], mut tables: Vec<TableId>) -> Result<()> {
         tables.retain(|id| {
-            self.stores.get_mut(id).is_some_and(|(_, store)| mem::take(&mut store.has_news))
+            self.stores
+                .get_mut(id)
+                .is_some_and(|(_, store)| mem::take(&mut store.has_unread_divergence))
         });
         let counts = vec![Cell::new(0); tables.len()];
         let mut downloads = Reads::new(&mut self.stream);
@@ -204,11 +206,11 @@ impl Backend for GpuBackend {
         let (on_host, on_device): (Vec<_>, Vec<_>) = reads.iter().copied().partition(is_on_host);
         self.host.finish(&on_host)?;
         let tables = on_device.iter().map(|read| read.table().id()).collect();
-        self.guarded(|this| this.bring_down(&on_device, tables))
+        self.guarded(|this| this.download_reads(&on_device, tables))
     }
 
     fn list(&mut self, scan: &ValidatedScan) -> Result<(), BackendError> {
-        self.guarded(|this| this.bring_down(&[], vec![scan.table().id()]))?;
+        self.guarded(|this| this.download_reads(&[], vec![scan.table().id()]))?;
         self.with_store(scan.table(), |store, stream| {
             store.index.list(scan, |slots| {
                 store.download(stream, scan.table(), TableCopy::Kept, slots.iter().copied())
@@ -218,7 +220,7 @@ impl Backend for GpuBackend {
 
     fn save(&mut self, table: &Table, sink: &mut dyn Sink) -> Result<(), BackendError> {
         if !is_buffer(table) {
-            self.guarded(|this| this.bring_down(&[], vec![table.id()]))?;
+            self.guarded(|this| this.download_reads(&[], vec![table.id()]))?;
             self.with_store(table, |store, stream| store.save(stream, table, sink))?;
         }
         self.host.save(table, sink)
@@ -232,6 +234,6 @@ impl Backend for GpuBackend {
     }
 
     fn count_divergence(&mut self) -> Result<(), BackendError> {
-        self.guarded(|this| this.bring_down(&[], this.stores.keys().copied().collect()))
+        self.guarded(|this| this.download_reads(&[], this.stores.keys().copied().collect()))
     }
 }

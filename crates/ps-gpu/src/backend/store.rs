@@ -23,7 +23,7 @@ pub(crate) struct Store {
     pub(crate) index: RowIndex,
     pub(crate) directory: Directory,
     /// Whether the table has had an optimizer step since its divergence counter was last read.
-    pub(crate) has_news: bool,
+    pub(crate) has_unread_divergence: bool,
 }
 
 impl Store {
@@ -44,7 +44,7 @@ impl Store {
             records,
             index: RowIndex::new(table, TableCopy::Live, seed),
             directory,
-            has_news: false,
+            has_unread_divergence: false,
         }
     }
 
@@ -102,7 +102,7 @@ impl Store {
         let optimizer = table.optimizer().expect("buffers stay on the host");
         let (kind, params) = for_step(optimizer, step.rates, step.number)?;
         self.records.run(stream, kind, params, &plan)?;
-        self.has_news = true;
+        self.has_unread_divergence = true;
         self.release_if_empty();
         Ok(())
     }
@@ -130,7 +130,7 @@ impl Store {
             }
         }
         writes.flush(table)?;
-        if !table.is_rows() {
+        if !table.is_rows() && !matches!(edit.operation, EditOp::SetState { .. }) {
             self.records.divergence().for_each(|buffer| stream.clear(buffer, None));
         }
         self.release_if_empty();

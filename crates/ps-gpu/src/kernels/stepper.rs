@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::num::NonZero;
 use std::ops::Range;
 
-use ps_core::advanced::TILE_LEN;
+use ps_core::TILE_LEN;
 use ps_core::limits::MAX_ROW_WIDTH;
 use ps_core::{Error, Optimizer, Rates, Result};
 use wgpu::{Buffer, BufferBinding, BufferSlice};

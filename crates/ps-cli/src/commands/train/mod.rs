@@ -47,7 +47,7 @@ pub(crate) fn run(arguments: &Train) -> Result<()> {
     }
     let job =
         Job { run: Run::new(arguments, device, folder.plan.as_ref())?, arguments, folder: &folder };
-    arguments.device.mention_unused_card();
+    arguments.device.mention_unused_gpu();
     match &arguments.server {
         Some(addresses) => job.join(addresses),
         None => job.train(),

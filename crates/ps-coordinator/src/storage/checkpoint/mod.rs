@@ -7,8 +7,7 @@ mod write;
 use std::io::Read;
 use std::path::Path;
 
-use ps_core::advanced::{Column, StateSnapshot, Table, TableCopy};
-use ps_core::advanced::{TensorEntry, unseal};
+use ps_core::advanced::{Column, StateSnapshot, Table, TableCopy, TensorEntry, unseal};
 use ps_core::{DType, FileFault, Result};
 use serde::{Deserialize, Serialize};
 

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use crc32fast::Hasher;
-use ps_core::advanced::Header;
-use ps_core::advanced::{Backend, Column, Config, RecordBatch, Sequencer, Table, TableCopy};
+use ps_core::advanced::{
+    Backend, Column, Config, Header, RecordBatch, Sequencer, Table, TableCopy,
+};
 use ps_core::{Error, FileFault, Result, Step, TableName};
 
 use super::{Digest, Manifest, entry, file_name};
@@ -156,11 +157,11 @@ impl Part {
                 format_args!("it has {bytes} bytes, and should have {}", expected.bytes),
             ));
         }
-        let (mut hasher, mut batch) = (Hasher::new(), vec![0; PIECE_BYTES.min(bytes as usize)]);
+        let (mut hasher, mut piece) = (Hasher::new(), vec![0; PIECE_BYTES.min(bytes as usize)]);
         for start in (0..bytes).step_by(PIECE_BYTES) {
-            let batch = &mut batch[..(bytes - start).min(PIECE_BYTES as u64) as usize];
-            file.read_exact(batch).map_err(at(&path))?;
-            hasher.update(batch);
+            let piece = &mut piece[..(bytes - start).min(PIECE_BYTES as u64) as usize];
+            file.read_exact(piece).map_err(at(&path))?;
+            hasher.update(piece);
         }
         if hasher.finalize() != expected.crc32 {
             return Err(FileFault::Damaged.at(path, "it is damaged: its checksum does not match"));

@@ -8,9 +8,9 @@ use std::thread;
 use crc32fast::Hasher;
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use ps_core::advanced::{
-    Block, Budget, Column, Sequencer, Sink, SnapshotRequest, Table, TableCopy, TableId,
+    Block, Budget, Column, Header, Sequencer, Sink, SnapshotRequest, Table, TableCopy, TableId,
+    TensorEntry, seal,
 };
-use ps_core::advanced::{Header, TensorEntry, seal};
 use ps_core::{Checkpointed, Error, FileFault, Result};
 
 use super::budget::CopyBudget;
@@ -28,7 +28,7 @@ const LONGEST_NAME: &str = "1099511627776.snapshot-255.diverged";
 pub(crate) struct CheckpointPlan {
     pub(crate) shards: usize,
     pub(crate) memory_bytes: u64,
-    pub(crate) decisions: u64,
+    pub(crate) log_len: u64,
 }
 
 enum Message {
@@ -71,7 +71,7 @@ impl CheckpointPlan {
         Self {
             shards: sequencer.shards(),
             memory_bytes: sequencer.memory_bytes(),
-            decisions: sequencer.decisions(),
+            log_len: sequencer.log_len(),
         }
     }
 
@@ -94,7 +94,7 @@ impl CheckpointPlan {
                 .and_then(|()| disk.rename(&partial, &folder.checkpoint(number, "")));
             commit.and_then(|()| disk.sync_folder(folder.path())).map_err(at(&partial))?;
             let bytes = manifest.files.iter().map(|file| file.bytes).sum();
-            Ok((Checkpointed::new(number, manifest.state.step, bytes), manifest.state.decisions))
+            Ok((Checkpointed::new(number, manifest.state.step, bytes), manifest.state.log_len))
         });
         // A failed checkpoint is removed at once, since the journal needs the space if the disk is full.
         written.inspect_err(|_| drop(folder.sweep()))

@@ -75,9 +75,9 @@ pub(super) fn segments(disk: &dyn Disk, storage: &Path) -> Result<Vec<u64>> {
     }
 }
 
-/// Removes the segments before a checkpoint that covers the first `decisions` log records.
-pub(super) fn trim(disk: &dyn Disk, storage: &Path, decisions: u64) -> Result<()> {
-    let old = segments(disk, storage)?.into_iter().filter(|&first| first < decisions);
+/// Removes the segments before a checkpoint that covers the first `log_len` log records.
+pub(super) fn trim(disk: &dyn Disk, storage: &Path, log_len: u64) -> Result<()> {
+    let old = segments(disk, storage)?.into_iter().filter(|&first| first < log_len);
     old.map(|first| segment_path(storage, first))
         .try_for_each(|path| disk.remove(&path).map_err(at(&path)))
 }

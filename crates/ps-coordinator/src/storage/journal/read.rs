@@ -4,8 +4,7 @@
 use std::io::{BufReader, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use ps_core::advanced::LogRecord;
-use ps_core::advanced::check_format;
+use ps_core::advanced::{LogRecord, check_format};
 use ps_core::{Error, FileFault, Result};
 
 use super::{FOLDER, Head, MARK, mark, segment_path, segments};
@@ -17,7 +16,7 @@ const BROKEN: &str = "it is cut short, or its checksum does not match";
 #[derive(Debug)]
 pub(crate) struct End {
     /// The number of the next log record.
-    pub(crate) decisions: u64,
+    pub(crate) log_len: u64,
     /// The size of the records that were read.
     pub(super) bytes: u64,
     /// The last segment, and how many of its bytes are whole records.
@@ -50,7 +49,7 @@ pub(crate) fn read_records(
     let synced = read_mark(disk, &storage.join(FOLDER).join(MARK))?;
     let mut starts =
         segments(disk, storage)?.into_iter().filter(|&start| start >= first).peekable();
-    let mut end = End { decisions: first, bytes: 0, last: None, torn_bytes: 0 };
+    let mut end = End { log_len: first, bytes: 0, last: None, torn_bytes: 0 };
     let gap = |from: u64, until: u64| {
         FileFault::Damaged.at(
             segment_path(storage, from),
@@ -58,32 +57,32 @@ pub(crate) fn read_records(
         )
     };
     while let Some(start) = starts.next() {
-        if start != end.decisions {
-            return Err(gap(end.decisions, start));
+        if start != end.log_len {
+            return Err(gap(end.log_len, start));
         }
         let mut segment = Segment::open(disk, segment_path(storage, start))?;
-        while let Some(head) = segment.next(end.decisions)? {
+        while let Some(head) = segment.next(end.log_len)? {
             let (text, values) = segment.body.split_at(head.text_bytes as usize);
-            let record = serde_json::from_slice(text)
-                .map_err(|error| segment.damage(end.decisions, error))?;
+            let record =
+                serde_json::from_slice(text).map_err(|error| segment.damage(end.log_len, error))?;
             replay(record, values).map_err(|error| match error {
                 Error::Invalid { .. } | Error::BadValue { .. } => {
-                    segment.damage(end.decisions, error)
+                    segment.damage(end.log_len, error)
                 }
                 beyond_this_server => beyond_this_server,
             })?;
             segment.offset += head.record_bytes();
-            end.decisions += 1;
+            end.log_len += 1;
         }
         end.torn_bytes = segment.len - segment.offset;
-        let was_synced = starts.peek().is_some() || end.decisions < synced;
-        if end.torn_bytes > 0 && (was_synced || segment.has_witness(end.decisions)?) {
-            return Err(segment.damage(end.decisions, BROKEN));
+        let was_synced = starts.peek().is_some() || end.log_len < synced;
+        if end.torn_bytes > 0 && (was_synced || segment.has_witness(end.log_len)?) {
+            return Err(segment.damage(end.log_len, BROKEN));
         }
         end.bytes += segment.offset;
         end.last = Some((segment.path, segment.offset));
     }
-    if end.decisions < synced { Err(gap(end.decisions, synced)) } else { Ok(end) }
+    if end.log_len < synced { Err(gap(end.log_len, synced)) } else { Ok(end) }
 }
 
 /// Verifies the segments before record `first`, which recovery needs only if it falls back to an older checkpoint.

@@ -55,19 +55,19 @@ impl Write for Streaming {
 impl Journal {
     /// Opens the journal to append after `end`. Requires that all records before `end` are durable.
     pub(crate) fn open(folder: Arc<Folder>, end: &End) -> Result<Self> {
-        let (path, decisions) = (folder.path().join(FOLDER), end.decisions);
+        let (path, log_len) = (folder.path().join(FOLDER), end.log_len);
         let open = || {
             create_all(folder.disk(), &path)?;
             let mut file = folder.disk().create(&path.join(MARK))?;
-            file.write_all(&mark(decisions)).map(|()| file)
+            file.write_all(&mark(log_len)).map(|()| file)
         };
         let mark = open().map_err(at(&path))?;
         Ok(Self {
             folder,
             mark,
             segment: None,
-            appended: decisions,
-            synced: decisions,
+            appended: log_len,
+            synced: log_len,
             growth: end.bytes,
             text: Vec::new(),
         })
@@ -78,7 +78,7 @@ impl Journal {
     }
 
     /// Whether the journal has grown by its limit since the last snapshot request, or since this last returned true.
-    pub(crate) fn take_need_of_a_checkpoint(&mut self) -> bool {
+    pub(crate) fn wants_checkpoint(&mut self) -> bool {
         self.growth > self.folder.storage.settings.journal_bytes
             && std::mem::take(&mut self.growth) > 0
     }
@@ -90,11 +90,11 @@ impl Journal {
             (self.segment, self.growth) = (None, 0);
         }
         let Some((number, record)) = work.log_record() else { return Ok(()) };
-        assert_eq!(number, self.appended, "decisions come in order");
+        assert_eq!(number, self.appended, "records come in order");
         self.text.clear();
         serde_json::to_writer(&mut self.text, &record).expect("plain data");
         let text_bytes =
-            self.text.len().try_into().expect("the limits keep a decision far below 4 GiB");
+            self.text.len().try_into().expect("the limits keep a record far below 4 GiB");
         let mut head = Head {
             magic: MAGIC,
             format_version: FORMAT_VERSION,

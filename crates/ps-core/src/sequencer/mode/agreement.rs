@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::{Candidate, Rejection, View};
+use super::{Candidate, ModeView, Rejection};
 use crate::base::{Error, Result, WorkerId};
 use crate::optimizer::Rates;
 use crate::table::TableId;
@@ -25,7 +25,11 @@ impl Agreement {
 
     /// Fails if a push's rates differ from those of a held push. Every worker's push for this step then fails once, so
     /// that all learn of the conflict.
-    pub(super) fn check(&mut self, view: &View<'_>, push: Candidate<'_>) -> Result<(), Rejection> {
+    pub(super) fn check(
+        &mut self,
+        view: &ModeView<'_>,
+        push: Candidate<'_>,
+    ) -> Result<(), Rejection> {
         let worker = &push.caller.worker;
         if let Some((error, untold)) = &mut self.conflict
             && untold.remove(worker)
@@ -34,8 +38,10 @@ impl Agreement {
         }
         push.body.updates.iter().try_for_each(|update| self.compare(view, worker, update)).map_err(
             |error| {
-                self.conflict =
-                    Some((error.clone(), view.owing(|member| member != worker).cloned().collect()));
+                self.conflict = Some((
+                    error.clone(),
+                    view.missing_workers(|member| member != worker).cloned().collect(),
+                ));
                 Rejection::Step(error)
             },
         )
@@ -43,7 +49,7 @@ impl Agreement {
 
     fn compare(
         &mut self,
-        view: &View<'_>,
+        view: &ModeView<'_>,
         worker: &WorkerId,
         Update { gradient, rates, .. }: &Update,
     ) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Defines the [`Mode`] trait, which `asynchronous`, `bounded`, `sync` and `rounds` each implement for one consistency
 //! mode. `agreement` checks that the workers of a sync step send the same rates.
 //!
-//! A mode reads the server's state through a [`View`] and answers questions. It never changes tables or replies to
+//! A mode reads the server's state through a [`ModeView`] and answers questions. It never changes tables or replies to
 //! calls, and the rest of the sequencer never asks which mode it has.
 
 mod agreement;
@@ -14,7 +14,7 @@ mod view;
 use std::fmt::Debug;
 use std::time::Duration;
 
-pub(crate) use self::view::View;
+pub(crate) use self::view::ModeView;
 use crate::averaging::Merge;
 use crate::base::{Error, Result, Step, WorkerId};
 use crate::protocol::{Assignment, Caller, Consistency};
@@ -38,17 +38,17 @@ pub(crate) trait Mode: Debug + Send {
     }
 
     /// The latest step whose weights can be read. A pull for a later step is held.
-    fn horizon(&self, view: &View<'_>) -> Step {
+    fn horizon(&self, view: &ModeView<'_>) -> Step {
         self.step_width().map_or(Step(u64::MAX), |_| view.step)
     }
 
     /// The clock that an idle worker is moved up to before it leases a task.
-    fn catch_up_clock(&self, _: &View<'_>) -> Option<Step> {
+    fn catch_up_clock(&self, _: &ModeView<'_>) -> Option<Step> {
         None
     }
 
     /// Fails unless the push may be applied now, or held for the open step.
-    fn check_push(&mut self, view: &View<'_>, push: Candidate<'_>) -> Result<(), Rejection> {
+    fn check_push(&mut self, view: &ModeView<'_>, push: Candidate<'_>) -> Result<(), Rejection> {
         if push.body.weight == 1.0 {
             return Ok(());
         }
@@ -60,12 +60,12 @@ pub(crate) trait Mode: Debug + Send {
     }
 
     /// What to tell a worker that asks for work.
-    fn invite(&self, _: &View<'_>, _: &Caller) -> Invitation {
+    fn invite(&self, _: &ModeView<'_>, _: &Caller) -> Invitation {
         Invitation::FromJob
     }
 
     /// Updates the mode's own state, such as its timers. It is called after every event, before [`Self::decide`].
-    fn observe(&mut self, _: &View<'_>) {}
+    fn observe(&mut self, _: &ModeView<'_>) {}
 
     /// Forgets a member that has left or has been evicted.
     fn forget(&mut self, _: &WorkerId) {}
@@ -77,7 +77,7 @@ pub(crate) trait Mode: Debug + Send {
 
     /// Whether the open step closes now, and otherwise what the server is waiting for. Timeouts, `status` and the
     /// live page all show this reason.
-    fn decide<'a>(&'a self, view: &'a View<'a>) -> Decision<'a> {
+    fn decide<'a>(&'a self, view: &'a ModeView<'a>) -> Decision<'a> {
         view.wait_for_tasks()
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Candidate, Decision, Invitation, Mode, Rejection, View};
+use super::{Candidate, Decision, Invitation, Mode, ModeView, Rejection};
 use crate::averaging::Merge;
 use crate::base::{Error, Step, WorkerId, seed};
 use crate::protocol::{Assignment, Caller, Rounds};
@@ -31,17 +31,17 @@ impl FederatedRounds {
         Self { rules, open: Round::default() }
     }
 
-    fn are_over(&self, view: &View<'_>) -> bool {
+    fn are_over(&self, view: &ModeView<'_>) -> bool {
         self.rules.max_rounds.is_some_and(|most| view.step.0 >= most)
     }
 
     /// Whether the open round has a slot for this member, filled or not.
-    fn is_drawn(&self, view: &View<'_>, member: &WorkerId) -> bool {
+    fn is_drawn(&self, view: &ModeView<'_>, member: &WorkerId) -> bool {
         !self.are_over(view) && (self.rules.sample.is_none() || self.open.sample.contains(member))
     }
 
     /// Fills the sample with the members whose seeded hashes for this round are lowest.
-    fn draw(&mut self, view: &View<'_>) {
+    fn draw(&mut self, view: &ModeView<'_>) {
         let sample = &mut self.open.sample;
         let wanted = self.rules.sample.unwrap_or(0).min(view.roster.members().len()) - sample.len();
         if wanted > 0 {
@@ -63,7 +63,7 @@ impl Mode for FederatedRounds {
         Some(self.rules.merge)
     }
 
-    fn check_push(&mut self, view: &View<'_>, push: Candidate<'_>) -> Result<(), Rejection> {
+    fn check_push(&mut self, view: &ModeView<'_>, push: Candidate<'_>) -> Result<(), Rejection> {
         let (worker, open) = (|| push.caller.worker.clone(), view.step);
         if view.is_late(push) {
             Err(Error::LateUpdate { worker: worker(), open, weights: Vec::new() }.into())
@@ -74,7 +74,7 @@ impl Mode for FederatedRounds {
         }
     }
 
-    fn invite(&self, view: &View<'_>, caller: &Caller) -> Invitation {
+    fn invite(&self, view: &ModeView<'_>, caller: &Caller) -> Invitation {
         Invitation::Answer(match view.roster.check_member(caller) {
             Err(error) => Err(error),
             Ok(()) if self.are_over(view) => Ok(Assignment::Finished { state: Arc::default() }),
@@ -85,7 +85,7 @@ impl Mode for FederatedRounds {
         })
     }
 
-    fn observe(&mut self, view: &View<'_>) {
+    fn observe(&mut self, view: &ModeView<'_>) {
         if self.open.step != view.step {
             self.open = Round { step: view.step, ..Round::default() };
         }
@@ -106,16 +106,19 @@ impl Mode for FederatedRounds {
         self.open.deadline
     }
 
-    fn decide<'a>(&'a self, view: &'a View<'a>) -> Decision<'a> {
-        let owing = || view.owing(|member| self.is_drawn(view, member));
+    fn decide<'a>(&'a self, view: &'a ModeView<'a>) -> Decision<'a> {
+        let missing_workers = || view.missing_workers(|member| self.is_drawn(view, member));
         let (members, quorum) = (view.roster.members().len(), self.rules.quorum);
         let slots = self.rules.sample.map_or(members, |_| self.open.sample.len());
         let is_complete = self.open.opened.is_some()
             && view.held.filled() >= slots.max(quorum)
-            && owing().next().is_none();
+            && missing_workers().next().is_none();
         if is_complete || self.open.deadline.is_some_and(|deadline| deadline <= view.now) {
             return Decision::CloseStep;
         }
-        view.wait_for_slots(owing(), view.roster.unjoined().max(quorum.saturating_sub(members)))
+        view.wait_for_slots(
+            missing_workers(),
+            view.roster.unjoined().max(quorum.saturating_sub(members)),
+        )
     }
 }

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::agreement::Agreement;
-use super::{Candidate, Decision, Mode, Rejection, View};
+use super::{Candidate, Decision, Mode, ModeView, Rejection};
 use crate::base::Step;
 use crate::protocol::Quorum;
 
@@ -30,12 +30,12 @@ impl Mode for SyncSteps {
         Some(self.workers)
     }
 
-    fn check_push(&mut self, view: &View<'_>, push: Candidate<'_>) -> Result<(), Rejection> {
+    fn check_push(&mut self, view: &ModeView<'_>, push: Candidate<'_>) -> Result<(), Rejection> {
         view.check_slot(push)?;
         if push.label.task.is_some() { Ok(()) } else { self.agreement.check(view, push) }
     }
 
-    fn observe(&mut self, view: &View<'_>) {
+    fn observe(&mut self, view: &ModeView<'_>) {
         if self.step != view.step {
             (self.step, self.grace_end) = (view.step, None);
             self.agreement.clear();
@@ -50,16 +50,16 @@ impl Mode for SyncSteps {
         self.grace_end
     }
 
-    fn decide<'a>(&'a self, view: &'a View<'a>) -> Decision<'a> {
+    fn decide<'a>(&'a self, view: &'a ModeView<'a>) -> Decision<'a> {
         let (filled, unjoined) = (view.held.filled(), view.roster.unjoined());
         let slots = view
             .job
             .map_or(view.roster.members().len() + unjoined, |job| job.outstanding() as usize);
         // The count only avoids walking the slots after every push; the walk decides.
-        let is_complete = filled >= slots.max(1) && view.owing(|_| true).next().is_none();
+        let is_complete = filled >= slots.max(1) && view.missing_workers(|_| true).next().is_none();
         if is_complete || self.grace_end.is_some_and(|end| end <= view.now) {
             return Decision::CloseStep;
         }
-        view.wait_for_slots(view.owing(|_| true), unjoined)
+        view.wait_for_slots(view.missing_workers(|_| true), unjoined)
     }
 }

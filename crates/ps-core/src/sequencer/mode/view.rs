@@ -9,7 +9,7 @@ use crate::sequencer::state::{Config, Ledger, Roster, Slot, Waits};
 use crate::sequencer::tables::Tables;
 
 /// The sequencer's state, read-only and not generic over the waiter type.
-pub(crate) struct View<'a> {
+pub(crate) struct ModeView<'a> {
     pub(crate) config: &'a Config,
     pub(crate) now: Duration,
     /// The open step.
@@ -21,7 +21,7 @@ pub(crate) struct View<'a> {
     pub(crate) job: Option<&'a Ledger>,
 }
 
-impl View<'_> {
+impl ModeView<'_> {
     /// The members that other workers may wait for. Under a job, only members with a task count.
     pub(super) fn active_members(&self) -> impl Iterator<Item = &WorkerId> {
         self.roster.members().filter(|member| self.job.is_none_or(|job| job.is_busy(member)))
@@ -37,7 +37,10 @@ impl View<'_> {
 
     /// The workers that still owe the open step a push. Under a job, they hold leased tasks with empty slots. Otherwise
     /// they are the members that pass `has_slot` and have not pushed.
-    pub(super) fn owing<'a>(&'a self, has_slot: impl Fn(&WorkerId) -> bool + 'a) -> Workers<'a> {
+    pub(super) fn missing_workers<'a>(
+        &'a self,
+        has_slot: impl Fn(&WorkerId) -> bool + 'a,
+    ) -> Workers<'a> {
         match self.job {
             Some(job) => Box::new(
                 job.leases()
@@ -59,7 +62,7 @@ impl View<'_> {
         }
         Decision::Wait(Reason {
             step: self.step,
-            missing: self.owing(|_| true),
+            missing: self.missing_workers(|_| true),
             unjoined: 0,
             unleased: 0,
         })

@@ -107,14 +107,14 @@ impl Ledger {
 
     /// Marks `task` as done because an earlier run of the server applied it.
     pub(crate) fn replay(&mut self, task: Task) -> Result<()> {
-        ensure(self.could_have(task), "a task that its job does not have")?;
+        ensure(self.is_plausible_task(task), "a task that its job does not have")?;
         ensure(!self.has_done(task), "a task twice")?;
         self.mark_done(task);
         Ok(())
     }
 
     /// Whether `task` belongs to the current stage, and is not implausibly far ahead of the finished tasks.
-    pub(crate) fn could_have(&self, task: Task) -> bool {
+    pub(crate) fn is_plausible_task(&self, task: Task) -> bool {
         /// More tasks than all workers together can hold.
         const MOST_OPEN: u64 = 1 << 22;
         task.stage == self.stage
@@ -130,7 +130,7 @@ impl Ledger {
                 && !self.ready.contains(&task.index))
     }
 
-    /// Marks `task` as done. Requires that it passes [`could_have`](Self::could_have) and is not leased.
+    /// Marks `task` as done. Requires that it passes [`is_plausible_task`](Self::is_plausible_task) and is not leased.
     pub(crate) fn mark_done(&mut self, task: Task) {
         self.ready.extend(self.drawn..=task.index);
         self.ready.remove(&task.index);
@@ -145,7 +145,7 @@ impl Ledger {
 
     /// Lets the first worker to attach after a restart resume a stopped job, or change the number of stages, which also
     /// overrules a review that ended the job. Returns whether this worker is the first.
-    pub(crate) fn take_up(&mut self, spec: &JobSpec) -> bool {
+    pub(crate) fn resume_after_restart(&mut self, spec: &JobSpec) -> bool {
         if self.is_restored {
             let has_other_stages = mem::replace(&mut self.stages, spec.stages) != spec.stages;
             let end =
@@ -171,7 +171,7 @@ impl Ledger {
     }
 
     /// Whether a lease request would get a task, or learn that the job has ended.
-    pub(crate) fn has_news(&self) -> bool {
+    pub(crate) fn can_answer_lease(&self) -> bool {
         !self.is_running()
             || !self.ready.is_empty()
             || (self.step_width.is_none() && self.drawn < self.tasks)

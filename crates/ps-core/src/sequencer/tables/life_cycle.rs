@@ -48,34 +48,38 @@ impl Tables {
                 "table {from:?} cannot be renamed to {to:?}, which exists; drop that first"
             )));
         }
-        let origin = old.form.origin.as_ref().unwrap_or(from);
+        let origin = old.schema.origin.as_ref().unwrap_or(from);
         let origin = (origin != to).then(|| origin.clone());
-        self.succeed(old.relabelled(TableSchema { name: to.clone(), origin, ..old.form.clone() }));
+        self.supersede(old.relabelled(TableSchema {
+            name: to.clone(),
+            origin,
+            ..old.schema.clone()
+        }));
         self.catalog.remove(from);
         Ok(())
     }
 
     fn alter(&mut self, name: &TableName, alteration: Alteration) -> Result<Plan> {
         let old = self.catalog.get(name)?;
-        let form = old.form.altered(alteration)?;
-        if form == old.form {
+        let schema = old.schema.altered(alteration)?;
+        if schema == old.schema {
             return Ok(Plan::default());
         }
         let (before, after) =
-            old.optimizer.zip(form.optimizer).expect("a buffer has no option to change");
+            old.optimizer.zip(schema.optimizer).expect("a buffer has no option to change");
         let sources = after.moments_from(&before);
-        if form.options == old.form.options
+        if schema.options == old.schema.options
             && sources.iter().copied().eq((0..before.moments().len()).map(Some))
         {
-            self.succeed(old.relabelled(form));
+            self.supersede(old.relabelled(schema));
             return Ok(Plan::default());
         }
-        let new = old.successor(form);
+        let new = old.successor(schema);
         let room = self.reserve_copies(
             new.live_bytes(old.rows()).saturating_sub(old.live_bytes(old.rows())),
         )?;
         new.inherit_rows(old.rows());
-        let new = self.succeed(new);
+        let new = self.supersede(new);
         let history = self.history_mut(&new);
         if !sources.is_empty() && sources.iter().all(Option::is_none) {
             history.steps = 0;
@@ -84,7 +88,7 @@ impl Tables {
     }
 
     /// Replaces the live table of the same id with `table`, and advances its version.
-    fn succeed(&mut self, table: Table) -> Arc<Table> {
+    fn supersede(&mut self, table: Table) -> Arc<Table> {
         let (mut history, table) = (self.history(&table).clone(), Arc::new(table));
         history.version += 1;
         self.insert(Entry { table: table.clone(), history });

@@ -52,7 +52,7 @@ impl Entry {
         // Each shard adds its divergence count when it runs the snapshot request.
         StoredTable {
             id: Some(self.table.id),
-            form: self.table.form.clone(),
+            schema: self.table.schema.clone(),
             history: self.history.clone(),
             diverged: 0,
         }
@@ -84,24 +84,24 @@ impl Tables {
     /// Creates a table. If it already exists with the same schema, there is no mutation.
     pub(crate) fn create(&mut self, spec: TableSpec) -> Result<(Option<TableMutation>, Version)> {
         if let Ok(table) = self.catalog.get(spec.name()) {
-            table.form.check_same(&spec.form)?;
+            table.schema.check_same(&spec.schema)?;
             return Ok((None, self.version(&table)));
         }
-        let table = self.add(spec.form)?;
+        let table = self.add(spec.schema)?;
         let version = self.version(&table);
         Ok((Some(TableMutation::Create { table, initial: spec.initial }), version))
     }
 
-    pub(crate) fn add(&mut self, form: TableSchema) -> Result<Arc<Table>> {
-        let table = Arc::new(self.new_table(TableId(self.next_id), form)?);
+    pub(crate) fn add(&mut self, schema: TableSchema) -> Result<Arc<Table>> {
+        let table = Arc::new(self.new_table(TableId(self.next_id), schema)?);
         self.admit(Entry { table: table.clone(), history: History::default() })?;
         self.next_id += 1;
         Ok(table)
     }
 
-    fn new_table(&self, id: TableId, form: TableSchema) -> Result<Table> {
-        ensure(self.place().is_none_or(|place| place == form.place), "tables of two places")?;
-        let table = Table::new(id, form, self.shards, self.memory.clone());
+    fn new_table(&self, id: TableId, schema: TableSchema) -> Result<Table> {
+        ensure(self.place().is_none_or(|place| place == schema.place), "tables of two places")?;
+        let table = Table::new(id, schema, self.shards, self.memory.clone());
         self.capabilities.check(&table).map(|()| table)
     }
 
@@ -151,9 +151,9 @@ impl Tables {
     fn recover_table(
         &self,
         place: usize,
-        StoredTable { id, form, history, diverged }: StoredTable,
+        StoredTable { id, schema, history, diverged }: StoredTable,
     ) -> Result<(Table, History)> {
-        form.check()?;
+        schema.check()?;
         let mut named = history
             .earlier
             .iter()
@@ -165,7 +165,7 @@ impl Tables {
             has_order && are_plausible(&[history.version, history.steps, history.kept_bytes]),
             "such versions",
         )?;
-        let table = self.new_table(id.unwrap_or(TableId(place)), form)?;
+        let table = self.new_table(id.unwrap_or(TableId(place)), schema)?;
         ensure(table.id.0 < self.next_id, "such a number of a table")?;
         if let Some(shard) = table.shards().iter().next().filter(|_| !table.is_rows()) {
             table.count_diverged(shard, diverged);
@@ -183,7 +183,7 @@ impl Tables {
     }
 
     pub(crate) fn place(&self) -> Option<Place> {
-        self.with_snapshots().next().map(|table| table.form.place)
+        self.with_snapshots().next().map(|table| table.schema.place)
     }
 
     /// The live tables, in the order of their creation.
@@ -359,12 +359,12 @@ impl Tables {
     pub(crate) fn stats(&self) -> Vec<TableStats> {
         let stats = |table: &Arc<Table>| TableStats {
             name: table.name.clone(),
-            layout: table.form.layout.clone(),
+            layout: table.schema.layout.clone(),
             optimizer: table.optimizer,
             version: self.version(table),
             steps: self.history(table).steps,
-            init: table.form.init,
-            origin: table.form.origin.clone(),
+            init: table.schema.init,
+            origin: table.schema.origin.clone(),
             rows: table.rows(),
             options: table.options(),
             diverged: table.diverged(),

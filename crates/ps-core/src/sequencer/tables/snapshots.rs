@@ -100,7 +100,7 @@ impl Tables {
         for Entry { table: frozen, history: then } in entries {
             let now = histories.remove(&frozen.name).unwrap_or_default();
             let version = now.version.max(then.version) + 1;
-            let live = Arc::new(frozen.successor(frozen.form.clone()));
+            let live = Arc::new(frozen.successor(frozen.schema.clone()));
             live.inherit_rows(frozen.rows());
             let history = History {
                 version,

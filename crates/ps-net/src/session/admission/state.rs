@@ -5,8 +5,7 @@ use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ps_core::advanced::Memory;
-use ps_core::advanced::Vitals;
+use ps_core::advanced::{Memory, Vitals};
 use ps_core::{
     Call, Caller, Connection, Error, ParameterServerStats, Reply, Request, Response, Result,
 };
@@ -108,7 +107,7 @@ impl ServiceState {
         let recovered = vitals
             .recovered()
             .iter()
-            .map(|end| Position { epoch: end.epoch.0, change: end.decisions });
+            .map(|end| Position { epoch: end.epoch.0, change: end.log_len });
         Ok(Hello { epoch: vitals.epoch().0, max_request_bytes, recovered: recovered.collect() })
     }
 

@@ -17,7 +17,8 @@ import ray
 from ray.exceptions import RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from .. import Client, Error, InvalidArgument, Server, _folders, _native, connect
+from .. import Client, Error, InvalidArgument, Server, _native, connect
+from . import _folders
 from .._base.arrays import StrPath
 from .._client import Role
 from .._base.errors import failure
