@@ -27,7 +27,7 @@ use crate::waiting::on_thread;
 #[pymodule]
 mod _native {
     #[pymodule_export]
-    use super::{
+    use crate::{
         average, check_optimizer, checksums::checksums, client::Client, link::Link, moments,
         reshard, run, self_signed, server::Server, tensor_names, ticket::Ticket,
     };

@@ -51,7 +51,7 @@ pub fn reshard(from: &[impl AsRef<Path>], to: &[impl AsRef<Path>]) -> Result<Vec
     let write = |(place, folder)| {
         write(&mut sources, StateSnapshot::regroup(&states, place)?, place, folder)
     };
-    first.all().zip(folders).map(write).collect()
+    first.all().zip(&folders).map(write).collect()
 }
 
 /// A configuration whose limits are high enough to open any server's stored state.
@@ -97,7 +97,7 @@ fn write(
     sources: &mut [Checkpoint],
     state: StateSnapshot,
     place: Place,
-    folder: Folder,
+    folder: &Folder,
 ) -> Result<Checkpointed> {
     let (config, mut backends) = new_run()?;
     let mut sequencer = Sequencer::restore(config, state)?;
@@ -114,7 +114,7 @@ fn write(
         })?;
     }
     sequencer.resume(Duration::ZERO);
-    write_checkpoint(sequencer, &mut backends, &folder)
+    write_checkpoint(sequencer, &mut backends, folder)
 }
 
 /// The configuration and the single backend of a temporary server that runs on this thread.

@@ -6,8 +6,7 @@ mod error;
 mod id;
 mod layout;
 pub mod limits;
-mod option_checks;
-mod option_set;
+mod options;
 mod place;
 pub mod seed;
 mod setting;
@@ -27,9 +26,9 @@ pub(crate) use self::limits::{
     MAX_SHARDS, MAX_SNAPSHOTS, MAX_TENSOR_LEN, MAX_TIMEOUT, MAX_UNANSWERED_PUSHES, MAX_VIEW_PAUSE,
     MAX_VIEWS, at_most, check_name,
 };
-pub(crate) use self::option_checks::{fraction, non_negative, positive};
-pub(crate) use self::option_set::options;
-pub use self::option_set::{OptimizerInfo, OptionInfo};
+pub(crate) use self::options::options;
+pub use self::options::{OptimizerInfo, OptionInfo};
+pub(crate) use self::options::{fraction, non_negative, positive};
 pub use self::place::Place;
 pub(crate) use self::setting::settings;
 pub use self::setting::{Setting, SettingValue, ValueKind};

@@ -28,11 +28,13 @@ pub struct ShardWork<W> {
     reads: Vec<ValidatedRead>,
     /// Each waiter, with its answer and the number of `reads` whose weights belong in that answer. The answer to a scan
     /// or to statistics comes from `kind`. The mutex is never locked: it lets shards share waiters that are not `Sync`.
-    answers: Mutex<Vec<(W, Option<Result<Response>>, usize)>>,
+    answers: Mutex<Vec<Answer<W>>>,
     /// Set if the work goes into the journal.
     pub(crate) log: Option<LogMeta>,
     pub(crate) position: u64,
 }
+
+type Answer<W> = (W, Option<Result<Response>>, usize);
 
 #[derive(Debug)]
 enum WorkKind {

@@ -23,7 +23,7 @@ pub(super) fn flag(setting: &str) -> String {
 fn flags(&Setting { name, doc, group, needs, kind, check }: &Setting) -> Vec<Arg> {
     let named = |id: String| {
         let flag = Arg::new(&id).long(id.replace('_', "-")).help_heading(group);
-        needs.iter().filter(|need| !need.contains('=')).fold(flag, |flag, need| flag.requires(need))
+        needs.iter().filter(|need| !need.contains('=')).fold(flag, Arg::requires)
     };
     let (flag, off) =
         (named(name.into()).help(doc.trim().trim_end_matches('.')), format!("no_{name}"));

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use self::snapshots::Snapshot;
 use self::views::Views;
-use super::Config;
+use super::state::Config;
 use crate::base::{Epoch, Error, MAX_EARLIER_EPOCHS, Place, Result, Version, WorkerId, at_most};
 use crate::format::{History, StateSnapshot, StoredTable, are_plausible, ensure};
 use crate::memory::{Memory, Reservation};

@@ -13,7 +13,7 @@ use fearless_simd::{Level, dispatch};
 use self::rows::Rows;
 use self::scratch::Scratch;
 use self::tiles::Tiles;
-use super::{Backend, BackendError, TableEdit, TableStep};
+use super::backend::{Backend, BackendError, TableEdit, TableStep};
 use crate::base::{DType, Float, Tensor};
 use crate::hardware::SimdLevel;
 use crate::optimizer::Kernel;

@@ -1,4 +1,6 @@
-//! Declares a struct of options, its defaults and its chainable setters in one place.
+//! Declares a struct of options with its defaults and setters, and checks the ranges of numeric options.
+
+use super::{Error, Result};
 
 /// Describes one option, for generating Python's keywords and the book's tables.
 #[derive(Clone, Copy, Debug)]
@@ -66,4 +68,27 @@ pub struct OptimizerInfo {
     pub doc: &'static str,
     /// The optimizer's options.
     pub options: &'static [OptionInfo],
+}
+
+// The checks use the range of `f32`, since one option may serve tables of either float type.
+
+pub(crate) fn non_negative(name: &str, value: f64) -> Result<()> {
+    require(name, value, (0.0..=f32::MAX.into()).contains(&value), "finite and at least 0")
+}
+
+pub(crate) fn positive(name: &str, value: f64) -> Result<()> {
+    let range = f64::from(f32::MIN_POSITIVE)..=f32::MAX.into();
+    require(name, value, range.contains(&value), "finite and above 0")
+}
+
+pub(crate) fn fraction(name: &str, value: f64) -> Result<()> {
+    require(name, value, (0.0..1.0).contains(&value), "at least 0 and below 1")
+}
+
+fn require(name: &str, value: f64, holds: bool, range: &str) -> Result<()> {
+    if holds {
+        Ok(())
+    } else {
+        Err(Error::invalid(format!("{name} must be {range}, got {value:?}")))
+    }
 }
