@@ -1,4 +1,4 @@
-//! The arrows of the architecture page, checked against the manifests and the source.
+//! The dependencies that the book's page for contributors gives, checked against the manifests and the source.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;

@@ -11,8 +11,6 @@
 """
 
 from ._average import average
-from ._client import Checkpoint, Client, Loaded, Role
-from ._connect import connect
 from ._base.errors import (
     ConnectionFailed,
     Error,
@@ -24,13 +22,15 @@ from ._base.errors import (
     StateLost,
     TimedOut,
 )
+from ._base.optimizer import Optimizer
+from ._client import Checkpoint, Client, Loaded, Role
+from ._connect import connect
 from ._messages import Answer, Read, Ticket, Update, Version, Weights
 from ._native import __version__
 from ._optimizers import FTRL, SGD, Adagrad, Adam, AdamW, RMSprop, RowwiseAdagrad
-from ._base.optimizer import Optimizer
-from ._settings import ServerSettings, TableOptions
 from ._rows import Init, Normal, Uniform
 from ._server import Server, reshard
+from ._settings import ServerSettings, TableOptions
 
 __all__ = [
     "FTRL",

@@ -15,11 +15,20 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._base.arrays import Array, StrPath, as_array, as_keys, check_keywords, from_output, is_real, to_json
-from ._catalog import Catalog, Form, apart
+from ._base.arrays import (
+    Array,
+    StrPath,
+    as_array,
+    as_keys,
+    check_keywords,
+    from_output,
+    is_real,
+    to_json,
+)
 from ._base.errors import CannotPickle, InvalidArgument
-from ._messages import Read, Ticket, Update, Version
 from ._base.optimizer import Optimizer, native_optimizer
+from ._catalog import Catalog, Form, apart
+from ._messages import Read, Ticket, Update, Version
 from ._rows import Init, init_json
 from ._settings import TableOptions
 

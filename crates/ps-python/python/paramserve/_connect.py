@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from . import _native
 from ._base.arrays import StrPath, to_json
-from ._client import Client, Role
 from ._base.credentials import TOKEN_VARIABLE, identity, pem, token_or
+from ._client import Client, Role
 
 
 def connect(

@@ -9,12 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, Self, Unpack
 
 from . import _native
-from ._base.arrays import StrPath, check_keywords, to_json
 from ._average import native_strategy
-from ._client import Client, Role
+from ._base.arrays import StrPath, check_keywords, to_json
 from ._base.credentials import READ_TOKEN_VARIABLE, TOKEN_VARIABLE, identity, pem, token_or
 from ._base.errors import InvalidArgument
 from ._base.optimizer import native_optimizer
+from ._client import Client, Role
 from ._settings import ServerSettings
 
 # Keeps each server alive until it is closed, since its only clients may be in other processes.

@@ -4,10 +4,9 @@ from dataclasses import dataclass, fields
 from typing import Any, ClassVar
 
 from .. import _native
-from .names import NATIVE_NAMES
 from .arrays import to_json
 from .errors import InvalidArgument
-
+from .names import NATIVE_NAMES
 
 
 @dataclass(frozen=True)
@@ -33,5 +32,3 @@ def native_optimizer(optimizer: Optimizer) -> dict[str, Any]:
     if "betas" in options:
         options["beta1"], options["beta2"] = options.pop("betas")
     return {optimizer._NATIVE: options}
-
-

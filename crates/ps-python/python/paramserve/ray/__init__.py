@@ -18,10 +18,10 @@ from ray.exceptions import RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from .. import Client, Error, InvalidArgument, Server, _native, connect
-from . import _folders
 from .._base.arrays import StrPath
-from .._client import Role
 from .._base.errors import failure
+from .._client import Role
+from . import _folders
 
 __all__ = ["Servers", "start"]
 

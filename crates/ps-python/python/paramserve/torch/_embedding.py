@@ -169,7 +169,9 @@ class EmbeddingBag(_Rows):
     ) -> None:
         if mode not in ("sum", "mean", "max"):
             raise InvalidArgument(f"mode must be 'sum', 'mean' or 'max', got {mode!r}")
-        super().__init__(client, table, dim, optimizer, init=init, padding_idx=padding_idx, **options)
+        super().__init__(
+            client, table, dim, optimizer, init=init, padding_idx=padding_idx, **options
+        )
         self.mode, self.include_last_offset = mode, include_last_offset
 
     def forward(
