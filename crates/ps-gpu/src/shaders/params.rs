@@ -4,8 +4,8 @@ use bytemuck::{Pod, Zeroable};
 
 macro_rules! params {
     ($($field:ident: $type:ty,)+) => {
-        /// Mirrors `Params` in `optimizer.wgsl`. `for_step` sets the coefficients, and the rules in `rules.rs` read
-        /// them.
+        /// `for_step` sets the coefficients, and the rules in `rules.rs` read them. In a shader, lengths and offsets
+        /// count `Lanes`, except those into `words`.
         #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
         #[repr(C)]
         pub(crate) struct Params {
@@ -13,6 +13,10 @@ macro_rules! params {
         }
 
         impl Params {
+            /// The declaration of this struct in WGSL.
+            pub(crate) const WGSL: &str =
+                concat!("struct Params {\n", $(stringify!($field: $type), ",\n",)+ "}\n");
+
             /// These parameters as a WGSL expression.
             pub(crate) fn literal(&self) -> String {
                 format!("Params({})", [$(format!("{:?}", self.$field)),+].join(", "))

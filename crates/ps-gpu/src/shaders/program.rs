@@ -1,5 +1,7 @@
 //! Assembles each kernel's WGSL from shared pieces.
 
+use super::Params;
+
 /// The threads in a workgroup. Must match `GROUP_SIZE` in `prelude.wgsl`.
 const GROUP_SIZE: usize = 256;
 /// The most workgroups of one dispatch that every device allows.
@@ -70,7 +72,7 @@ impl Program {
             }
             Kind::Rowwise | Kind::Scatter | Kind::Gather => (String::new(), 0, false),
         };
-        let shared = include_str!("wgsl/optimizer.wgsl");
+        let shared = [Params::WGSL, include_str!("wgsl/optimizer.wgsl")].concat();
         let (lanes, bits, total) = if self.lanes == 4 {
             ("vec4f", "vec4u", "v.x + v.y + v.z + v.w")
         } else {
@@ -90,7 +92,6 @@ mod tests {
     use naga::{Module, TypeInner};
 
     use super::*;
-    use crate::shaders::params::Params;
 
     fn every_program() -> impl Iterator<Item = (Program, Module)> {
         let kind = |(_, optimizer)| {
