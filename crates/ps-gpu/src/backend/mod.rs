@@ -1,11 +1,11 @@
 //! The server's [`Backend`] on a GPU: stores tables in GPU memory, runs their optimizer steps, and downloads them for
 //! pulls and checkpoints. A record is one row of a row table or one tile of a dense table, with its optimizer state.
 
-mod directory;
 mod reads;
 mod records;
 mod store;
 mod transfer;
+mod writes;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -64,10 +64,8 @@ impl GpuBackend {
         work: impl FnOnce(&mut Store, &mut Stream) -> Result<T>,
     ) -> Result<T, BackendError> {
         self.guarded(|this| {
-            work(
-                &mut this.stores.get_mut(&table.id()).expect("it has been created").1,
-                &mut this.stream,
-            )
+            let (_, store) = this.stores.get_mut(&table.id()).expect("it has been created");
+            work(store, &mut this.stream)
         })
     }
 
@@ -81,17 +79,13 @@ impl GpuBackend {
         let counts = vec![Cell::new(0); tables.len()];
         let mut downloads = Reads::new(&mut self.stream);
         for read in reads {
-            let (table, (_, Store { records, index, directory, .. })) =
-                (read.table(), &self.stores[&read.table().id()]);
+            let table = read.table();
+            let (_, Store { records, index, .. }) = &self.stores[&table.id()];
             match read.claim(self.shard) {
                 Some(Part::Dense(out)) => {
                     let tiles =
                         cast_slice_mut(out).chunks_mut(table.record_len()).map(Target::Values);
-                    downloads.request(
-                        records,
-                        false,
-                        directory.places.iter().copied().zip(tiles),
-                    )?
+                    downloads.request(records, false, records.places.iter().copied().zip(tiles))?
                 }
                 Some(Part::Rows(rows)) => {
                     let stored = rows.filter_map(|row| {
@@ -99,7 +93,7 @@ impl GpuBackend {
                             row.set_missing(table);
                             return None;
                         };
-                        Some((directory.places[slot], Target::Row(row)))
+                        Some((records.places[slot], Target::Row(row)))
                     });
                     downloads.request(records, read.row_len() > table.record_len(), stored)?
                 }
@@ -140,13 +134,10 @@ impl Backend for GpuBackend {
             return self.host.create(table, initial);
         }
         self.guarded(|this| {
-            let mut store = Store::new(&this.stream, table, this.shard, this.seed);
+            let store = Store::new(&this.stream, table, this.shard, this.seed);
             if let Some(initial) = initial {
-                store.assign_dense(
-                    &mut this.stream,
-                    table,
-                    cast_slice(table.part(initial, this.shard)),
-                )?;
+                let values = cast_slice(table.part(initial, this.shard));
+                store.assign(&mut this.stream, table, values)?;
             }
             this.stores.insert(table.id(), (table.clone(), store));
             Ok(())
@@ -180,21 +171,14 @@ impl Backend for GpuBackend {
         }
         self.host.forget(table, TableCopy::Kept);
         for slots in self.stores[&table.id()].1.runs(table) {
-            let (keys, values) = self.with_store(table, |store, stream| {
-                Ok((
-                    store.keys(table, slots.clone()),
-                    store.download(stream, table, TableCopy::Kept, slots)?,
-                ))
-            })?;
+            let (copy, keys) =
+                (TableCopy::Kept, self.stores[&table.id()].1.keys(table, slots.clone()));
+            let values =
+                self.with_store(table, |store, stream| store.download(stream, table, copy, slots))?;
+            let records = cast_slice(&values);
             self.host.load(
                 table,
-                RecordBatch {
-                    copy: TableCopy::Kept,
-                    keys: &keys,
-                    written: &[],
-                    diverged: &[],
-                    records: cast_slice(&values),
-                },
+                RecordBatch { copy, keys: &keys, written: &[], diverged: &[], records },
             )?;
         }
         Ok(())

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use ps_core::Result;
+use ps_core::advanced::Table;
 use wgpu::{BindGroup, Buffer};
 
 use crate::device::{Launch, Spot, Stream, Work};
@@ -22,21 +23,29 @@ pub(crate) enum Half {
     State,
 }
 
+/// New values for distinct records.
+pub(crate) type Values<'a> = Vec<(Place, Cow<'a, [f32]>)>;
+
 /// The buffers for records of one width. A record's optimizer state is laid out as on the CPU.
 #[derive(Debug)]
 struct Chunk {
     width: usize,
     state_width: usize,
-    state: Buffer,
     /// Laid out as `Diverged` in `prelude.wgsl`.
     diverged: Buffer,
     step_group: BindGroup,
     gather_group: BindGroup,
+    /// Binds the optimizer state in place of the weights, so that a scatter or a gather works on the state.
+    state_group: BindGroup,
 }
 
+/// Records never move on the GPU. The place of a removed record is reused for the next new record.
 #[derive(Debug, Default)]
 pub(crate) struct Records {
     chunks: Vec<Chunk>,
+    /// The place of each slot of the table's index.
+    pub(crate) places: Vec<Place>,
+    pub(crate) free: Vec<Place>,
 }
 
 impl Records {
@@ -58,16 +67,26 @@ impl Records {
         let count = wanted.min(gpu.binding_bytes() / 4 / width.max(state_width)).max(1);
         let [weights, state] = [width, state_width].map(|floats| gpu.storage(count * floats));
         let diverged = gpu.storage(1 + count.div_ceil(32));
-        let [step_group, gather_group] =
-            [&state, &stream.output].map(|second| bind(stream, [&weights, second, &diverged]));
+        let step_group = bind(stream, [&weights, &state, &diverged]);
+        let gather_group = bind(stream, [&weights, &stream.output, &diverged]);
+        let state_group = bind(stream, [&state, &stream.output, &diverged]);
         let chunk = self.chunks.len() as u32;
-        self.chunks.push(Chunk { width, state_width, state, diverged, step_group, gather_group });
+        self.chunks.push(Chunk {
+            width,
+            state_width,
+            diverged,
+            step_group,
+            gather_group,
+            state_group,
+        });
         (0..count as u32).map(move |slot| Place { chunk, slot })
     }
 
-    /// Drops every chunk. wgpu frees the memory once the work that is queued for it has run.
-    pub(crate) fn release(&mut self) {
-        self.chunks.clear();
+    /// Drops every chunk if no record is left. wgpu frees the memory once the work that is queued for it has run.
+    pub(crate) fn release_if_empty(&mut self) {
+        if self.places.is_empty() {
+            *self = Self::default();
+        }
     }
 
     /// How many floats a record's weights have, and how many its optimizer state has.
@@ -90,61 +109,27 @@ impl Records {
         plan: &[Work<'_>],
     ) -> Result<()> {
         for (chunk, work) in self.chunks.iter().zip(plan) {
-            stream.run(
-                launch(kind, &chunk.step_group, params, chunk.width, chunk.state_width),
-                work,
-            )?;
+            let launch = launch(kind, &chunk.step_group, params, chunk.width, chunk.state_width);
+            stream.run(launch, work)?;
         }
         Ok(())
     }
 
-    /// Sets the weights of distinct records, and fills their optimizer state with `initial_state`.
-    pub(crate) fn write<'a>(
-        &self,
-        stream: &mut Stream,
-        initial_state: f32,
-        rows: impl Iterator<Item = (Place, Cow<'a, [f32]>)>,
-    ) -> Result<()> {
-        self.run(
-            stream,
-            Kind::Scatter,
-            Params { initial_state, ..Params::default() },
-            &self.plan_writes(rows),
-        )
+    /// Sets the weights of records, and gives them fresh optimizer state.
+    pub(crate) fn reset(&self, stream: &mut Stream, table: &Table, rows: Values<'_>) -> Result<()> {
+        let params = Params { initial_state: table.initial_state_value(), ..Params::default() };
+        self.run(stream, Kind::Scatter, params, &self.plan_writes(rows))
     }
 
-    /// Sets the weights of distinct records, and keeps their optimizer state.
-    pub(crate) fn write_weights<'a>(
-        &self,
-        stream: &mut Stream,
-        rows: impl Iterator<Item = (Place, Cow<'a, [f32]>)>,
-    ) -> Result<()> {
+    /// Sets one half of records, and keeps the other half.
+    pub(crate) fn write(&self, stream: &mut Stream, half: Half, rows: Values<'_>) -> Result<()> {
         for (chunk, work) in self.chunks.iter().zip(&self.plan_writes(rows)) {
-            stream.run(
-                launch(Kind::Scatter, &chunk.step_group, Params::default(), chunk.width, 0),
-                work,
-            )?;
-        }
-        Ok(())
-    }
-
-    /// Sets the optimizer state of distinct records.
-    pub(crate) fn write_state<'a>(
-        &self,
-        stream: &mut Stream,
-        rows: impl Iterator<Item = (Place, Cow<'a, [f32]>)>,
-    ) -> Result<()> {
-        for (chunk, work) in self
-            .chunks
-            .iter()
-            .zip(&self.plan_writes(rows))
-            .filter(|(chunk, _)| chunk.state_width > 0)
-        {
-            let group = bind(stream, [&chunk.state, &stream.output, &chunk.diverged]);
-            stream.run(
-                launch(Kind::Scatter, &group, Params::default(), chunk.state_width, 0),
-                work,
-            )?;
+            let (group, width) = match half {
+                Half::Weights => (&chunk.step_group, chunk.width),
+                Half::State if chunk.state_width == 0 => continue,
+                Half::State => (&chunk.state_group, chunk.state_width),
+            };
+            stream.run(launch(Kind::Scatter, group, Params::default(), width, 0), work)?;
         }
         Ok(())
     }
@@ -162,40 +147,29 @@ impl Records {
         let mut spots = Vec::new();
         for (chunk, work) in self.chunks.iter().zip(&plan) {
             let (group, width) = match half {
-                Half::Weights => (Cow::Borrowed(&chunk.gather_group), chunk.width),
-                Half::State => (
-                    Cow::Owned(bind(stream, [&chunk.state, &stream.output, &chunk.diverged])),
-                    chunk.state_width,
-                ),
+                Half::Weights => (&chunk.gather_group, chunk.width),
+                Half::State => (&chunk.state_group, chunk.state_width),
             };
-            spots.push(
-                stream
-                    .gather(launch(Kind::Gather, &group, Params::default(), width, 0), work)?
-                    .into_iter(),
-            );
+            let launch = launch(Kind::Gather, group, Params::default(), width, 0);
+            spots.push(stream.gather(launch, work)?.into_iter());
         }
-        Ok(places
-            .map(|place| spots[place.chunk as usize].next().expect("a spot for each place"))
-            .collect())
+        let spot =
+            |place: Place| spots[place.chunk as usize].next().expect("a spot for each place");
+        Ok(places.map(spot).collect())
     }
 
-    fn plan_writes<'a>(
-        &self,
-        rows: impl Iterator<Item = (Place, Cow<'a, [f32]>)>,
-    ) -> Vec<Work<'a>> {
+    fn plan_writes<'a>(&self, rows: Values<'a>) -> Vec<Work<'a>> {
         let mut plan = self.plan();
-        rows.for_each(|(place, values)| {
-            plan[place.chunk as usize].push(place.slot, [(1.0, values)])
-        });
+        for (place, values) in rows {
+            plan[place.chunk as usize].push(place.slot, [(1.0, values)]);
+        }
         plan
     }
 }
 
 fn bind(stream: &Stream, [first, second, diverged]: [&Buffer; 3]) -> BindGroup {
-    stream.gpu.bind(
-        &stream.input,
-        [&stream.input, first, second, diverged].map(Buffer::as_entire_buffer_binding),
-    )
+    let buffers = [&stream.input, first, second, diverged];
+    stream.gpu.bind(&stream.input, buffers.map(Buffer::as_entire_buffer_binding))
 }
 
 fn launch(

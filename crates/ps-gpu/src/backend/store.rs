@@ -6,9 +6,9 @@ use ps_core::advanced::{
     EditOp, RowIndex, RowStorage, RowWriter, Table, TableCopy, TableEdit, TableStep,
 };
 
-use super::directory::{Directory, Writes};
 use super::reads::Reads;
 use super::records::Records;
+use super::writes::Writes;
 use crate::device::Stream;
 use crate::shaders::for_step;
 
@@ -21,71 +21,50 @@ pub(crate) struct Store {
     pub(crate) records: Records,
     /// Maps keys to slots. Empty for a dense table, whose slots are its tile numbers.
     pub(crate) index: RowIndex,
-    pub(crate) directory: Directory,
     /// Whether the table has had an optimizer step since its divergence counter was last read.
     pub(crate) has_unread_divergence: bool,
 }
 
 impl Store {
     pub(crate) fn new(stream: &Stream, table: &Table, shard: usize, seed: u64) -> Self {
-        let (mut records, mut directory) = (Records::default(), Directory::default());
+        let mut records = Records::default();
         let (len, tile) = (table.range(shard).len(), table.record_len());
-        while let number = directory.places.len()
+        while let number = records.places.len()
             && number * tile < len
         {
             // A short last tile has a chunk of its own.
             let width = tile.min(len - number * tile);
             let wanted = if width == tile { len / tile - number } else { 1 };
             let state_width = table.optimizer().map_or(0, |optimizer| optimizer.state_len(width));
-            directory.places.extend(records.grow(stream, wanted, width, state_width));
+            let added = records.grow(stream, wanted, width, state_width);
+            records.places.extend(added);
         }
-        Self {
-            shard,
-            records,
-            index: RowIndex::new(table, TableCopy::Live, seed),
-            directory,
-            has_unread_divergence: false,
-        }
+        let index = RowIndex::new(table, TableCopy::Live, seed);
+        Self { shard, records, index, has_unread_divergence: false }
     }
 
-    pub(crate) fn assign_dense(
-        &mut self,
-        stream: &mut Stream,
-        table: &Table,
-        values: &[f32],
-    ) -> Result<()> {
+    pub(crate) fn assign(&self, stream: &mut Stream, table: &Table, values: &[f32]) -> Result<()> {
         let tiles = values.chunks(table.record_len()).map(Into::into);
-        self.records.write(
-            stream,
-            table.initial_state_value(),
-            self.directory.places.iter().copied().zip(tiles),
-        )
+        self.records.reset(stream, table, self.records.places.iter().copied().zip(tiles).collect())
     }
 
     pub(crate) fn step(&mut self, stream: &mut Stream, step: &TableStep) -> Result<()> {
         let (table, shard, mut terms) = (&*step.table, self.shard, Vec::new());
         if table.is_rows() {
-            let mut writes = Writes::new(stream, &mut self.records, &mut self.directory);
+            let mut writes = Writes::new(stream, &mut self.records);
             let mut writer = RowWriter::new(table, step.version, &mut self.index, &mut writes);
             for term in &step.terms {
                 for (key, gradient) in term.gradient.rows(shard) {
                     let slot = writer.store(key, None);
-                    terms.push((
-                        writer.storage.directory.places[slot],
-                        term.scale as f32,
-                        gradient,
-                    ));
+                    terms.push((writer.storage.records.places[slot], term.scale as f32, gradient));
                 }
             }
             writer.finish();
             writes.flush(table)?;
         } else {
             for term in &step.terms {
-                let tiles = self
-                    .directory
-                    .places
-                    .iter()
-                    .zip(term.gradient.dense(shard).chunks(table.record_len()));
+                let gradients = term.gradient.dense(shard).chunks(table.record_len());
+                let tiles = self.records.places.iter().zip(gradients);
                 terms.extend(tiles.map(|(&place, gradient)| (place, term.scale as f32, gradient)));
             }
         }
@@ -103,13 +82,13 @@ impl Store {
         let (kind, params) = for_step(optimizer, step.rates, step.number)?;
         self.records.run(stream, kind, params, &plan)?;
         self.has_unread_divergence = true;
-        self.release_if_empty();
+        self.records.release_if_empty();
         Ok(())
     }
 
     pub(crate) fn edit(&mut self, stream: &mut Stream, edit: &TableEdit) -> Result<()> {
         let (table, shard) = (&*edit.table, self.shard);
-        let mut writes = Writes::new(stream, &mut self.records, &mut self.directory);
+        let mut writes = Writes::new(stream, &mut self.records);
         match &edit.operation {
             operation if table.is_rows() => {
                 let mut writer = RowWriter::new(table, edit.version, &mut self.index, &mut writes);
@@ -133,7 +112,7 @@ impl Store {
         if !table.is_rows() && !matches!(edit.operation, EditOp::SetState { .. }) {
             self.records.divergence().for_each(|buffer| stream.clear(buffer, None));
         }
-        self.release_if_empty();
+        self.records.release_if_empty();
         Ok(())
     }
 
@@ -148,7 +127,7 @@ impl Store {
             }
         }
         reads.finish()?;
-        let (index, places) = (&mut self.index, &self.directory.places);
+        let (index, places) = (&mut self.index, &self.records.places);
         let before = index.counts();
         for (slot, place) in places.iter().enumerate() {
             if marks[place.chunk as usize][place.slot as usize / 32] >> (place.slot % 32) & 1 == 1 {
@@ -157,12 +136,5 @@ impl Store {
         }
         table.count_rows(index.counts(), before);
         Ok(())
-    }
-
-    fn release_if_empty(&mut self) {
-        if self.directory.places.is_empty() {
-            self.directory = Directory::default();
-            self.records.release();
-        }
     }
 }

@@ -6,16 +6,16 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use ps_core::Result;
 use ps_core::advanced::{Block, Column, RecordBatch, RowStorage, Sink, Table, TableCopy};
 
-use super::directory::Writes;
 use super::reads::{Reads, Target};
 use super::store::Store;
+use super::writes::Writes;
 use crate::device::{SEGMENT_BYTES, Stream};
 
 impl Store {
     /// Splits all slots into ranges whose records fill about one staging segment.
     pub(crate) fn runs(&self, table: &Table) -> impl Iterator<Item = Range<usize>> + use<> {
         let (count, step) =
-            (self.directory.places.len(), SEGMENT_BYTES / table.record_bytes(TableCopy::Live));
+            (self.records.places.len(), SEGMENT_BYTES / table.record_bytes(TableCopy::Live));
         (0..count).step_by(step).map(move |start| start..count.min(start + step))
     }
 
@@ -30,7 +30,7 @@ impl Store {
         let record_len = table.record_bytes(copy) / 4;
         let mut values = vec![0.0; slots.len() * record_len];
         let records =
-            slots.map(|slot| self.directory.places[slot]).zip(values.chunks_mut(record_len));
+            slots.map(|slot| self.records.places[slot]).zip(values.chunks_mut(record_len));
         let mut reads = Reads::new(stream);
         let targets = records.map(|(place, record)| (place, Target::Values(record)));
         reads.request(&self.records, record_len > table.record_len(), targets)?;
@@ -41,13 +41,11 @@ impl Store {
     /// The keys that a [`RecordBatch`] uses for `slots`: row keys, or a dense table's tile numbers.
     pub(crate) fn keys(&self, table: &Table, slots: Range<usize>) -> Vec<u64> {
         let first_tile = table.tiles(self.shard).start;
-        slots
-            .map(
-                |slot| {
-                    if table.is_rows() { self.index.key(slot) } else { first_tile + slot as u64 }
-                },
-            )
-            .collect()
+        if table.is_rows() {
+            slots.map(|slot| self.index.key(slot)).collect()
+        } else {
+            slots.map(|slot| first_tile + slot as u64).collect()
+        }
     }
 
     pub(crate) fn save(
@@ -83,14 +81,15 @@ impl Store {
         batch: RecordBatch<'_>,
     ) -> Result<()> {
         let before = self.index.counts();
-        let mut writes = Writes::new(stream, &mut self.records, &mut self.directory);
+        let mut writes = Writes::new(stream, &mut self.records);
         for record in batch.of(table, self.shard) {
             let mut slot = record.key as usize;
             if table.is_rows() {
                 slot = self.index.write(table, record.key, record.written, &mut writes).0;
                 self.index.set_diverged(slot, record.has_diverged);
             }
-            let ((width, state_width), values) = (writes.widths(slot), cast_slice(record.bytes));
+            let (width, state_width) = writes.records.widths(writes.records.places[slot]);
+            let values = cast_slice(record.bytes);
             writes.reset(table, slot, &values[..width]);
             writes.set_state(slot, &values[width..][..state_width]);
         }
