@@ -2,7 +2,6 @@
 
 use std::any::Any;
 use std::fmt;
-use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
@@ -48,14 +47,6 @@ impl Block {
         let mut lines = Aligned::zeros(len);
         fill(&mut lines[..len]);
         Self { shared: Arc::new(SharedBytes { charge, ..SharedBytes::new(lines, budget) }), len }
-    }
-
-    /// The [keys](crate::advanced::Column::Keys) of a tensor's [tiles](crate::advanced::Table::tiles).
-    pub fn of_tile_numbers(budget: &Arc<dyn Budget>, tiles: Range<u64>) -> Self {
-        let numbers: Vec<u64> = tiles.collect();
-        Self::filled(budget, size_of_val(&*numbers), |out| {
-            out.copy_from_slice(bytemuck::cast_slice(&numbers))
-        })
     }
 
     /// The bytes, in this machine's order.

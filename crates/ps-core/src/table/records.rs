@@ -46,6 +46,16 @@ pub trait Sink {
     fn put(&mut self, table: &Table, copy: TableCopy, column: Column, block: Block);
 }
 
+impl Table {
+    /// Gives `sink` the [keys](Column::Keys) of a tensor, which are the numbers of `shard`'s [tiles](Self::tiles).
+    pub fn save_tile_numbers(&self, copy: TableCopy, shard: usize, sink: &mut dyn Sink) {
+        let numbers: Vec<u64> = self.tiles(shard).collect();
+        let bytes: &[u8] = bytemuck::cast_slice(&numbers);
+        let block = Block::filled(sink.budget(), bytes.len(), |out| out.copy_from_slice(bytes));
+        sink.put(self, copy, Column::Keys, block);
+    }
+}
+
 /// A batch of a table's records, column by column, for a backend to [load](crate::advanced::Backend::load).
 #[derive(Clone, Copy, Debug)]
 pub struct RecordBatch<'a> {

@@ -57,12 +57,7 @@ impl Store {
         if table.is_rows() {
             self.index.save(table, TableCopy::Live, sink);
         } else {
-            sink.put(
-                table,
-                TableCopy::Live,
-                Column::Keys,
-                Block::of_tile_numbers(sink.budget(), table.tiles(self.shard)),
-            );
+            table.save_tile_numbers(TableCopy::Live, self.shard, sink);
         }
         for slots in self.runs(table) {
             let values = self.download(stream, table, TableCopy::Live, slots)?;

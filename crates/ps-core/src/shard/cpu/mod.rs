@@ -54,12 +54,8 @@ impl Store {
 impl CpuBackend {
     /// The backend of shard number `shard`. `seed` varies the hashing of keys, and never a result.
     pub fn new(shard: usize, level: SimdLevel, seed: u64) -> Self {
-        Self {
-            shard,
-            level,
-            stores: Stores { shard, seed, all: BTreeMap::new() },
-            scratch: Scratch::new(seed),
-        }
+        let stores = Stores { shard, seed, all: BTreeMap::new() };
+        Self { shard, level, stores, scratch: Scratch::new(seed) }
     }
 
     /// Frees one copy of a table. A backend that stores its kept copies in a `CpuBackend` calls this before it loads a
@@ -188,7 +184,10 @@ impl Backend for CpuBackend {
             self.stores.all.range_mut((table.id, TableCopy::Live)..=(table.id, TableCopy::Kept))
         {
             match store {
-                Store::Tiles(tiles) => tiles.save(table, copy, self.shard, sink),
+                Store::Tiles(tiles) => {
+                    table.save_tile_numbers(copy, self.shard, sink);
+                    tiles.save(table, copy, sink)
+                }
                 Store::Rows(rows) => rows.save(table, copy, sink),
             }
         }

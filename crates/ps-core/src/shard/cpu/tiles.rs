@@ -4,7 +4,7 @@ use bytemuck::cast_slice_mut;
 
 use super::add_scaled;
 use crate::base::{DType, Float};
-use crate::memory::{Block, Slabs};
+use crate::memory::Slabs;
 use crate::optimizer::Kernel;
 use crate::shard::backend::TableStep;
 use crate::table::{Column, Record, Sink, Table, TableCopy};
@@ -114,19 +114,7 @@ impl Tiles {
         self.records.get_mut(record.key as usize).copy_from_slice(record.bytes);
     }
 
-    pub(super) fn save(
-        &mut self,
-        table: &Table,
-        copy: TableCopy,
-        shard: usize,
-        sink: &mut dyn Sink,
-    ) {
-        sink.put(
-            table,
-            copy,
-            Column::Keys,
-            Block::of_tile_numbers(sink.budget(), table.tiles(shard)),
-        );
+    pub(super) fn save(&mut self, table: &Table, copy: TableCopy, sink: &mut dyn Sink) {
         for block in self.records.lend(sink.budget()) {
             sink.put(table, copy, Column::Records, block);
         }
