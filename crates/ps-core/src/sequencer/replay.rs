@@ -8,11 +8,12 @@ use crate::base::{Error, Layout, Result, Task};
 use crate::format::{
     Contribution, ControlEvent, Effect, Entry, LogRecord, TermEntry, are_plausible, ensure,
 };
+use crate::hardware::OneThread;
 use crate::optimizer::Rates;
 use crate::protocol::{Presence, RoundReport};
 use crate::shard::{ShardWork, TableMutation, Term, Values};
 use crate::table::{KeysByShard, Table, TableId};
-use crate::validate::{EditOp, Keys, States};
+use crate::validate::{EditOp, GradientCheck, Keys, States};
 
 impl<W: Waiter> Sequencer<W> {
     /// Applies the next record of a log, with the `values` that follow it. Run the returned work on the shards and
@@ -23,13 +24,13 @@ impl<W: Waiter> Sequencer<W> {
                 "it belongs to another history than the checkpoint or the records before it",
             ));
         }
-        let mut values = Values(values);
-        let mutations: Vec<_> = record
-            .changes
-            .into_iter()
-            .map(|entry| self.replay_mutation(entry, &mut values))
-            .collect::<Result<_>>()?;
-        ensure(values.0.is_empty(), "values without their record")?;
+        let (worker, hasher) = (&"journal".into(), &self.validator().hasher);
+        let check = GradientCheck { worker, hasher, threads: &OneThread };
+        let mut values = Values { unread: values, check };
+        let mutations =
+            record.changes.into_iter().map(|entry| self.replay_mutation(entry, &mut values));
+        let mutations: Vec<_> = mutations.collect::<Result<_>>()?;
+        ensure(values.unread.is_empty(), "values without their record")?;
         record.events.into_iter().try_for_each(|event| self.replay_event(event))?;
         self.log.append(self.tables.epoch, !mutations.is_empty());
         Ok(ShardWork::mutate(mutations, Vec::new()))
@@ -42,7 +43,6 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     fn replay_mutation(&mut self, entry: Entry, values: &mut Values<'_>) -> Result<TableMutation> {
-        let hasher = self.validator().hasher;
         let (table, operation) = match entry {
             Entry::Create(schema) => {
                 schema.check()?;
@@ -56,18 +56,14 @@ impl<W: Waiter> Sequencer<W> {
             }
             Entry::Step { table, rates, terms } => {
                 let table = self.table(table, false)?;
-                table
-                    .optimizer()
-                    .map_or(ensure(rates == Rates::default(), "a buffer's rates"), |optimizer| {
-                        rates.check(optimizer)
-                    })?;
+                match table.optimizer() {
+                    Some(optimizer) => rates.check(optimizer)?,
+                    None => ensure(rates == Rates::default(), "a buffer's rates")?,
+                }
                 let mut step = self.tables.step(table, rates);
                 for (slot, TermEntry { scale, rows }) in terms.into_iter().enumerate() {
-                    step.terms.push(Term {
-                        gradient: values.gradient(&step.table, rows, &hasher)?,
-                        scale,
-                        slot,
-                    });
+                    let gradient = values.gradient(&step.table, rows)?;
+                    step.terms.push(Term { gradient, scale, slot });
                 }
                 return Ok(TableMutation::Step(step));
             }
@@ -76,7 +72,7 @@ impl<W: Waiter> Sequencer<W> {
             }
             Entry::Assign { table, rows } => {
                 let table = self.table(table, false)?;
-                (table.clone(), EditOp::Assign(values.gradient(&table, rows, &hasher)?))
+                (table.clone(), EditOp::Assign(values.gradient(&table, rows)?))
             }
             Entry::Manage(action) => {
                 action.check()?;
@@ -89,22 +85,19 @@ impl<W: Waiter> Sequencer<W> {
             }
             Entry::Overwrite { table, rows } => {
                 let table = self.table(table, false)?;
-                (table.clone(), EditOp::Overwrite(values.gradient(&table, rows, &hasher)?))
+                (table.clone(), EditOp::Overwrite(values.gradient(&table, rows)?))
             }
             Entry::SetState { table, rows, steps } => {
                 ensure(are_plausible(&[steps]), "so many steps")?;
                 let (table, keys) = (self.table(table, false)?, values.keys(rows)?.into());
-                let states = States::new(
-                    &table,
-                    keys,
-                    values.tensor(table.dtype(), &[rows, table.state_len()])?,
-                )?;
+                let states = values.tensor(table.dtype(), &[rows, table.state_len()])?;
+                let states = States::new(&table, keys, states)?;
                 (table, EditOp::SetState { states, steps })
             }
             Entry::Trained { table, rows, steps } => {
                 ensure(steps > 0 && are_plausible(&[steps]), "such a run")?;
                 let table = self.table(table, true)?;
-                let records = values.records(&table, rows, &hasher)?;
+                let records = values.records(&table, rows)?;
                 (table, EditOp::Trained { records, steps })
             }
             Entry::Delete { table, rows } => {

@@ -3,45 +3,45 @@
 use std::sync::Arc;
 
 use bytemuck::cast_slice;
-use foldhash::fast::FixedState;
 
-use super::{TableEdit, TableMutation};
+use super::{TableEdit, TableMutation, Term};
 use crate::base::{DType, Layout, Result, Tensor};
 use crate::format::{Entry, TermEntry, ensure};
-use crate::hardware::OneThread;
 use crate::protocol::Gradients;
 use crate::table::Table;
-use crate::validate::{EditOp, Gradient};
+use crate::validate::{EditOp, Gradient, GradientCheck};
 
 impl From<&TableMutation> for Entry {
     fn from(change: &TableMutation) -> Self {
         match change {
             TableMutation::Create { table, .. } => Self::Create(table.schema.clone()),
             TableMutation::Step(step) => {
-                let terms = step
-                    .terms
-                    .iter()
-                    .map(|term| TermEntry { scale: term.scale, rows: term.gradient.row_count() });
+                let term =
+                    |term: &Term| TermEntry { scale: term.scale, rows: term.gradient.row_count() };
+                let terms = step.terms.iter().map(term);
                 Self::Step { table: step.table.id, rates: step.rates, terms: terms.collect() }
             }
-            TableMutation::Edit(TableEdit { table, operation, .. }) => match operation {
-                EditOp::Assign(values) => {
-                    Self::Assign { table: table.id, rows: values.row_count() }
-                }
-                EditOp::Overwrite(values) => {
-                    Self::Overwrite { table: table.id, rows: values.row_count() }
-                }
-                EditOp::SetState { states, steps } => {
-                    Self::SetState { table: table.id, rows: states.keys.len(), steps: *steps }
-                }
-                EditOp::Trained { records, steps } => {
-                    Self::Trained { table: table.id, rows: records.row_count(), steps: *steps }
-                }
-                EditOp::Delete(keys) => Self::Delete { table: table.id, rows: keys.0.len() },
-                EditOp::Clear => Self::Clear { table: table.id },
-            },
+            TableMutation::Edit(edit) => edit.into(),
             TableMutation::Keep(table) => Self::Keep { table: table.id },
             TableMutation::Manage(action, _) => Self::Manage(action.clone()),
+        }
+    }
+}
+
+impl From<&TableEdit> for Entry {
+    fn from(edit: &TableEdit) -> Self {
+        let table = edit.table.id;
+        match &edit.operation {
+            EditOp::Assign(values) => Self::Assign { table, rows: values.row_count() },
+            EditOp::Overwrite(values) => Self::Overwrite { table, rows: values.row_count() },
+            EditOp::SetState { states, steps } => {
+                Self::SetState { table, rows: states.keys.len(), steps: *steps }
+            }
+            EditOp::Trained { records, steps } => {
+                Self::Trained { table, rows: records.row_count(), steps: *steps }
+            }
+            EditOp::Delete(keys) => Self::Delete { table, rows: keys.0.len() },
+            EditOp::Clear => Self::Clear { table },
         }
     }
 }
@@ -58,31 +58,31 @@ pub(crate) fn write_values(change: &TableMutation, out: &mut dyn FnMut(&[u8])) {
     match change {
         TableMutation::Create { initial: Some(initial), .. } => out(initial.as_bytes()),
         TableMutation::Step(step) => step.terms.iter().for_each(|term| write(&term.gradient)),
-        TableMutation::Edit(TableEdit {
-            operation:
-                EditOp::Assign(values)
-                | EditOp::Overwrite(values)
-                | EditOp::Trained { records: values, .. },
-            ..
-        }) => write(values),
-        TableMutation::Edit(TableEdit { operation: EditOp::SetState { states, .. }, .. }) => {
-            out(cast_slice(&states.keys));
-            out(states.values.as_bytes());
-        }
-        TableMutation::Edit(TableEdit { operation: EditOp::Delete(keys), table, .. }) => {
-            out(cast_slice(
-                &(0..table.shard_count).flat_map(|shard| keys.of(shard)).collect::<Vec<_>>(),
-            ));
-        }
+        TableMutation::Edit(TableEdit { table, operation, .. }) => match operation {
+            EditOp::Assign(values) | EditOp::Overwrite(values) => write(values),
+            EditOp::Trained { records, .. } => write(records),
+            EditOp::SetState { states, .. } => {
+                out(cast_slice(&states.keys));
+                out(states.values.as_bytes());
+            }
+            EditOp::Delete(keys) => {
+                let keys: Vec<_> =
+                    (0..table.shard_count).flat_map(|shard| keys.of(shard)).collect();
+                out(cast_slice(&keys));
+            }
+            EditOp::Clear => {}
+        },
         TableMutation::Create { initial: None, .. }
-        | TableMutation::Edit(TableEdit { operation: EditOp::Clear, .. })
         | TableMutation::Keep(_)
         | TableMutation::Manage(..) => {}
     }
 }
 
 /// Reads what [`write_values`] wrote.
-pub(crate) struct Values<'a>(pub(crate) &'a [u8]);
+pub(crate) struct Values<'a> {
+    pub(crate) unread: &'a [u8],
+    pub(crate) check: GradientCheck<'a>,
+}
 
 impl Values<'_> {
     pub(crate) fn keys(&mut self, rows: usize) -> Result<Vec<u64>> {
@@ -96,12 +96,7 @@ impl Values<'_> {
         Ok(tensor)
     }
 
-    pub(crate) fn gradient(
-        &mut self,
-        table: &Arc<Table>,
-        rows: usize,
-        hasher: &FixedState,
-    ) -> Result<Gradient> {
+    pub(crate) fn gradient(&mut self, table: &Arc<Table>, rows: usize) -> Result<Gradient> {
         let values = match &table.layout {
             Layout::Rows { width } => {
                 Gradients::rows(self.keys(rows)?, self.tensor(DType::F32, &[rows, *width])?)
@@ -110,22 +105,17 @@ impl Values<'_> {
                 self.tensor(*dtype, shape)?.into()
             }
         };
-        Gradient::new(table.clone(), values, &"journal".into(), hasher, &OneThread)
+        self.check.gradient(table.clone(), values)
     }
 
-    pub(crate) fn records(
-        &mut self,
-        table: &Arc<Table>,
-        rows: usize,
-        hasher: &FixedState,
-    ) -> Result<Gradient> {
+    pub(crate) fn records(&mut self, table: &Arc<Table>, rows: usize) -> Result<Gradient> {
         let keys = self.keys(rows)?;
         let values = self.tensor(DType::F32, &[rows, table.record_len() + table.state_len()])?;
-        Gradient::records(table.clone(), &keys, values, &"journal".into(), hasher, &OneThread)
+        self.check.records(table.clone(), &keys, values)
     }
 
     fn take(&mut self, bytes: usize) -> Result<&[u8]> {
-        ensure(bytes <= self.0.len(), "a record without its values")?;
-        Ok(self.0.split_off(..bytes).expect("just checked"))
+        ensure(bytes <= self.unread.len(), "a record without its values")?;
+        Ok(self.unread.split_off(..bytes).expect("just checked"))
     }
 }

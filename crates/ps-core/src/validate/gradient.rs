@@ -20,27 +20,28 @@ pub struct Gradient {
     rows: Option<DistinctRows>,
 }
 
-impl Gradient {
-    pub(crate) fn new(
-        table: Arc<Table>,
-        gradients: Gradients,
-        worker: &WorkerId,
-        hasher: &FixedState,
-        threads: &dyn Threads,
-    ) -> Result<Self> {
+/// Validates the values that one worker has sent.
+pub(crate) struct GradientCheck<'a> {
+    pub(crate) worker: &'a WorkerId,
+    pub(crate) hasher: &'a FixedState,
+    pub(crate) threads: &'a dyn Threads,
+}
+
+impl GradientCheck<'_> {
+    pub(crate) fn gradient(&self, table: Arc<Table>, gradients: Gradients) -> Result<Gradient> {
         match (&table.layout, gradients) {
             (
                 Layout::Dense { shape, .. } | Layout::Buffer { shape, .. },
                 Gradients::Dense(values),
             ) => {
                 values.check_form(&table.name, table.dtype(), shape)?;
-                if let Some(flaw) = first_flaw_in(&values, threads) {
-                    return Err(flaw.at_index(&table.name, worker));
+                if let Some(flaw) = first_flaw_in(&values, self.threads) {
+                    return Err(flaw.at_index(&table.name, self.worker));
                 }
-                Ok(Self { table, values, rows: None })
+                Ok(Gradient { table, values, rows: None })
             }
             (&Layout::Rows { width }, Gradients::Rows { keys, values }) => {
-                Self::of_rows(table, width, &keys, values, worker, hasher, threads)
+                self.rows(table, width, &keys, values)
             }
             (_, Gradients::Rows { .. }) => Err(table.wrong_kind("written by keys")),
             (_, Gradients::Dense(_)) => Err(table.wrong_kind("written without keys")),
@@ -52,43 +53,42 @@ impl Gradient {
 
     /// Validates rows that are each followed by their optimizer state.
     pub(crate) fn records(
+        &self,
         table: Arc<Table>,
         keys: &[u64],
         values: Tensor,
-        worker: &WorkerId,
-        hasher: &FixedState,
-        threads: &dyn Threads,
-    ) -> Result<Self> {
+    ) -> Result<Gradient> {
         if !table.is_rows() {
             return Err(table.wrong_kind("written by keys"));
         }
         let width = table.record_len() + table.state_len();
-        Self::of_rows(table, width, keys, values, worker, hasher, threads)
+        self.rows(table, width, keys, values)
     }
 
-    fn of_rows(
+    fn rows(
+        &self,
         table: Arc<Table>,
         width: usize,
         keys: &[u64],
         values: Tensor,
-        worker: &WorkerId,
-        hasher: &FixedState,
-        threads: &dyn Threads,
-    ) -> Result<Self> {
-        let bad_value = |place: String, flaw: Flaw| flaw.at(place, &table.name, worker);
+    ) -> Result<Gradient> {
+        let bad_value = |place: String, flaw: Flaw| flaw.at(place, &table.name, self.worker);
         at_most("keys in an update", keys.len(), MAX_KEYS)?;
         values.check_form(&table.name, table.dtype(), &[keys.len(), width])?;
-        if let Some(flaw) = first_flaw_in(&values, threads) {
+        if let Some(flaw) = first_flaw_in(&values, self.threads) {
             return Err(bad_value(format!("key {}", keys[flaw.index / width]), flaw));
         }
-        let rows = DistinctRows::new(keys, values.as_slice()?, width, table.shard_count, hasher);
+        let rows =
+            DistinctRows::new(keys, values.as_slice()?, width, table.shard_count, self.hasher);
         if let Some(flaw) = first_flaw(&rows.sums) {
             let key = rows.repeated_keys[flaw.index / width];
             return Err(bad_value(format!("key {key}, once its rows are summed"), flaw));
         }
-        Ok(Self { table, values, rows: Some(rows) })
+        Ok(Gradient { table, values, rows: Some(rows) })
     }
+}
 
+impl Gradient {
     /// Wraps the merge of validated gradients without checking again. A row table's `keys` must be distinct.
     pub(crate) fn merged(table: Arc<Table>, keys: Option<&[u64]>, values: Tensor) -> Self {
         let rows = keys.map(|keys| DistinctRows {

@@ -20,6 +20,7 @@ pub use self::destination::{Part, RowOut, RowsOut};
 pub use self::edit::{EditOp, Keys, States};
 pub use self::footprint::Footprint;
 pub use self::gradient::Gradient;
+pub(crate) use self::gradient::GradientCheck;
 pub use self::read::ValidatedRead;
 pub use self::scan::ValidatedScan;
 pub use self::validator::Validator;

@@ -6,8 +6,9 @@ use std::time::Duration;
 use foldhash::fast::FixedState;
 
 use super::{
-    Catalog, EditBody, EditOp, Gradient, Keys, PushBody, PushLabel, Review, ReviewEffects, States,
-    TrainedRun, Update, ValidatedCall, ValidatedRead, ValidatedRequest, ValidatedScan,
+    Catalog, EditBody, EditOp, Gradient, GradientCheck, Keys, PushBody, PushLabel, Review,
+    ReviewEffects, States, TrainedRun, Update, ValidatedCall, ValidatedRead, ValidatedRequest,
+    ValidatedScan,
 };
 use crate::averaging::Merge;
 use crate::base::{
@@ -50,7 +51,8 @@ impl Validator {
         check_name(caller.worker.as_str())?;
         caller.place.check()?;
         at_most("seconds in a timeout", timeout.as_secs(), MAX_TIMEOUT.as_secs())?;
-        let mut check = Check { validator: self, threads, caller: &caller, bytes: 0 };
+        let values = GradientCheck { worker: &caller.worker, hasher: &self.hasher, threads };
+        let mut check = Check { validator: self, values, caller: &caller, bytes: 0 };
         let is_outdated = schema
             .is_some_and(|schema| self.catalog.schema(&request).is_some_and(|own| own != schema));
         let outdated = request.tables().next().filter(|_| is_outdated).cloned();
@@ -73,7 +75,7 @@ impl Validator {
 /// The validation of one request.
 struct Check<'a> {
     validator: &'a Validator,
-    threads: &'a dyn Threads,
+    values: GradientCheck<'a>,
     caller: &'a Caller,
     /// The request's size so far.
     bytes: u64,
@@ -172,11 +174,8 @@ impl Check<'_> {
             )));
         }
         let timestamp = push.updates.iter().filter_map(|update| update.timestamp).max();
-        let updates: Vec<_> = push
-            .updates
-            .into_iter()
-            .map(|update| self.update(update, push.step))
-            .collect::<Result<_>>()?;
+        let updates = push.updates.into_iter().map(|update| self.update(update, push.step));
+        let updates: Vec<_> = updates.collect::<Result<_>>()?;
         push.max_norm.map_or(Ok(()), |max_norm| positive("max_norm", max_norm))?;
         let max_norm = push.max_norm.into_iter().chain(merge.max_change).reduce(f64::min);
         let clip =
@@ -187,13 +186,8 @@ impl Check<'_> {
                 push.scale
             )));
         }
-        Ok(PushBody {
-            updates,
-            weight,
-            clip: clip * push.scale,
-            reads: self.reads(push.then_pull, false)?,
-            timestamp,
-        })
+        let reads = self.reads(push.then_pull, false)?;
+        Ok(PushBody { updates, weight, clip: clip * push.scale, reads, timestamp })
     }
 
     fn update(&mut self, update: GradientUpdate, step: Step) -> Result<Update> {
@@ -212,21 +206,16 @@ impl Check<'_> {
             None if update.rates == Rates::default() => {}
             None => return Err(table.wrong_kind("given rates")),
         }
-        self.validator
-            .merge
-            .map_or(Ok(()), |merge| check_round_update(&merge, &update))
-            .map_err(|error| error.in_table(&table.name))?;
+        if let Some(merge) = &self.validator.merge {
+            check_round_update(merge, &update).map_err(|error| error.in_table(&table.name))?;
+        }
         let bytes = update.gradients.bytes();
         let gradients = match update.gradients {
             Gradients::Compressed { keys, values } => self.decompress(&table, keys, &values)?,
             plain => plain,
         };
-        Ok(Update {
-            gradient: self.values(table, gradients)?,
-            version: update.version,
-            rates: update.rates,
-            bytes,
-        })
+        let gradient = self.values(table, gradients)?;
+        Ok(Update { gradient, version: update.version, rates: update.rates, bytes })
     }
 
     fn decompress(
@@ -254,7 +243,7 @@ impl Check<'_> {
 
     fn values(&mut self, table: Arc<Table>, gradients: Gradients) -> Result<Gradient> {
         self.add_bytes(gradients.bytes())?;
-        Gradient::new(table, gradients, &self.caller.worker, &self.validator.hasher, self.threads)
+        self.values.gradient(table, gradients)
     }
 
     fn edit(&mut self, edit: Edit) -> Result<EditBody> {
@@ -288,16 +277,9 @@ impl Check<'_> {
             return Err(Error::invalid("a return needs at least one task, and each table once"));
         }
         let check = |ReturnedRows { table, version, keys, records }| {
-            let (Validator { catalog, hasher, .. }, worker) = (self.validator, &self.caller.worker);
             self.add_bytes((records.as_bytes().len() + size_of_val(&*keys)) as u64)?;
-            let records = Gradient::records(
-                catalog.get(&table)?,
-                &keys,
-                records,
-                worker,
-                hasher,
-                self.threads,
-            )?;
+            let records =
+                self.values.records(self.validator.catalog.get(&table)?, &keys, records)?;
             Ok((records.with_distinct_keys()?, version))
         };
         Ok(TrainedRun { tasks, tables: tables.into_iter().map(check).collect::<Result<_>>()? })
@@ -334,10 +316,8 @@ fn repeated<'a>(names: impl Iterator<Item = &'a TableName>) -> Option<&'a TableN
 
 /// The L2 norm of a push's gradients. Buffers are not gradients, and are left out.
 fn norm(updates: &[Update]) -> Result<f64> {
-    let gradients = updates
-        .iter()
-        .map(|update| &update.gradient)
-        .filter(|gradient| gradient.table.optimizer.is_some());
+    let gradients = updates.iter().map(|update| &update.gradient);
+    let gradients = gradients.filter(|gradient| gradient.table.optimizer.is_some());
     let norm = gradients.map(Gradient::sum_of_squares).sum::<f64>().sqrt();
     if !norm.is_finite() {
         return Err(Error::invalid(
