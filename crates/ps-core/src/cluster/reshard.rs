@@ -2,7 +2,7 @@
 
 use crate::base::{Error, Place, Result};
 use crate::format::{
-    History, JobEnd, StateSnapshot, StoredJob, StoredSnapshot, StoredTable, StoredVerdict,
+    History, StateSnapshot, StoredJob, StoredSnapshot, StoredTable, StoredVerdict,
 };
 use crate::table::TableSchema;
 
@@ -24,8 +24,7 @@ impl StateSnapshot {
                 return Err(Error::WrongPlace { assumed, actual });
             }
         }
-        let serial =
-            first.job.as_ref().map(|job| JobEnd::serial(job.end.as_ref(), job.number, job.stage));
+        let serial = first.job.as_ref().map(StoredJob::serial);
         let must_follow =
             first.job.as_ref().is_some_and(|job| job.verdict != StoredVerdict::default());
         let is_level = |stored: &Self| {

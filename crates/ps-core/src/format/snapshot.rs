@@ -117,8 +117,9 @@ pub(crate) enum Effect {
     Edited(Version),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct StoredJob {
+    /// Counts the server's jobs from 0.
     pub(crate) number: u64,
     pub(crate) terms: String,
     pub(crate) state: Arc<[u8]>,
@@ -147,29 +148,17 @@ pub(crate) enum JobEnd {
     Stopped { worker: WorkerId, cause: String },
 }
 
-impl JobEnd {
-    /// The [serial](Stage::serial) of a job's stage. A review that ends the job leaves its stage as it is.
-    pub(crate) fn serial(end: Option<&Self>, job: u64, stage: u64) -> u64 {
-        Stage::serial(job, stage + u64::from(matches!(end, Some(Self::Finished))))
-    }
-}
-
 impl StoredJob {
+    /// The [serial](Stage::serial) of the job's stage. A review that ends the job leaves its stage as it is.
+    pub(crate) fn serial(&self) -> u64 {
+        let is_finished = matches!(self.end, Some(JobEnd::Finished));
+        Stage::serial(self.number, self.stage + u64::from(is_finished))
+    }
+
     /// The placeholder job of a server that follows the first of its group: one endless stage, which records the tasks
     /// that this server has applied.
     pub(crate) fn following(serial: u64) -> Self {
-        Self {
-            number: 0,
-            terms: String::new(),
-            state: Arc::default(),
-            stages: u64::MAX,
-            stage: serial,
-            tasks: u64::MAX,
-            drawn: 0,
-            open: BTreeSet::new(),
-            end: None,
-            verdict: StoredVerdict::default(),
-        }
+        Self { stages: u64::MAX, stage: serial, tasks: u64::MAX, ..Self::default() }
     }
 }
 

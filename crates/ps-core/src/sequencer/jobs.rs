@@ -18,11 +18,8 @@ impl<W: Waiter> Sequencer<W> {
     pub(super) fn job_of(&mut self, caller: &Caller) -> Result<&mut Ledger> {
         self.roster.check_member(caller)?;
         let attached = self.roster.record(&caller.worker).and_then(|record| record.job);
-        self.job
-            .iter_mut()
-            .chain(&mut self.previous_job)
-            .find(|job| Some(job.number) == attached)
-            .ok_or(Error::NoJob)
+        let mut jobs = self.job.iter_mut().chain(&mut self.previous_job);
+        jobs.find(|job| Some(job.stored.number) == attached).ok_or(Error::NoJob)
     }
 
     pub(super) fn start_job(&mut self, caller: &Caller, spec: JobSpec) -> Result<()> {
@@ -33,19 +30,15 @@ impl<W: Waiter> Sequencer<W> {
             ));
         }
         // A worker that comes late attaches even to a job that has ended, and so learns of the end.
-        if self
-            .job
-            .as_mut()
-            .is_some_and(|job| job.terms == spec.terms && job.resume_after_restart(&spec))
+        if let Some(job) = &mut self.job
+            && job.stored.terms == spec.terms
+            && job.resume_after_restart(&spec)
         {
             self.log_job();
         }
-        if self
-            .job
-            .as_ref()
-            .is_none_or(|job| (&job.terms, job.stages) != (&spec.terms, spec.stages))
-        {
-            if let Some(job) = self.running_job() {
+        let latest = self.job.as_ref().map(|job| &job.stored);
+        if latest.is_none_or(|job| job.terms != spec.terms || job.stages != spec.stages) {
+            if let Some(Ledger { stored: job, .. }) = self.running_job() {
                 let describe = |terms: &str, stages| match stages {
                     u64::MAX => terms.into(),
                     _ => format!("{terms}, for {stages} stages"),
@@ -61,11 +54,11 @@ impl<W: Waiter> Sequencer<W> {
                     self.step
                 )));
             }
-            let number = self.job.as_ref().map_or(0, |job| job.number + 1);
+            let number = latest.map_or(0, |job| job.number + 1);
             self.previous_job = self.job.replace(Ledger::new(number, spec, self.mode.step_width()));
             self.log_job();
         }
-        let job = self.job.as_ref().expect("it exists or has been started").number;
+        let job = self.job.as_ref().expect("it exists or has been started").stored.number;
         self.roster.record_mut(caller).expect("a member").job = Some(job);
         self.log_event(|_| ControlEvent::Attached { worker: caller.worker.clone(), job });
         Ok(())
@@ -144,11 +137,10 @@ impl<W: Waiter> Sequencer<W> {
 
     pub(super) fn review(&mut self, call: PendingCall<W>, review: Review) {
         let decision = self.admit_review(&call.caller, review).map(|work| {
-            let is_alone = call.caller.place.is_alone();
-            (
-                work,
-                if is_alone { Response::Done } else { self.staged(&call.caller, Assignment::Idle) },
-            )
+            if call.caller.place.is_alone() {
+                return (work, Response::Done);
+            }
+            (work, self.staged(&call.caller, Assignment::Idle))
         });
         self.commit_for(call, decision);
     }
@@ -158,7 +150,7 @@ impl<W: Waiter> Sequencer<W> {
         let verdict = review.effects.names();
         let work = self.apply_review(review.effects)?;
         let job = self.job_of(caller)?;
-        job.verdict = verdict;
+        job.stored.verdict = verdict;
         job.next_stage(review.state, review.next_tasks);
         self.log_job();
         Ok(work)

@@ -134,9 +134,9 @@ impl<W: Waiter> Sequencer<W> {
             }
             ControlEvent::Job(stored) => {
                 let job = Ledger::restore(stored, self.mode.step_width())?;
-                let number = job.number;
+                let number = job.stored.number;
                 if let Some(earlier) =
-                    self.job.replace(job).filter(|earlier| earlier.number != number)
+                    self.job.replace(job).filter(|earlier| earlier.stored.number != number)
                 {
                     ensure(!earlier.is_running(), "two running jobs")?;
                     self.previous_job = Some(earlier);
