@@ -1,7 +1,5 @@
 //! Handles the requests that create, edit and manage tables.
 
-use std::mem;
-
 use super::state::{Outcome, PendingCall};
 use super::{Sequencer, Waiter};
 use crate::base::{Error, PushId, Result, Version};
@@ -15,15 +13,10 @@ use crate::validate::{EditBody, EditOp};
 impl<W: Waiter> Sequencer<W> {
     pub(super) fn create_table(&mut self, call: PendingCall<W>, spec: TableSpec) {
         let created = self.with_outer_optimizer(spec).and_then(|spec| self.tables.create(spec));
-        self.commit_for(
-            call,
-            created.map(|(change, version)| {
-                (
-                    ShardWork::mutate(change.into_iter().collect(), Vec::new()),
-                    Response::Version(version),
-                )
-            }),
-        );
+        let decision = created.map(|(change, version)| {
+            (ShardWork::mutate(Vec::from_iter(change), Vec::new()), Response::Version(version))
+        });
+        self.commit_for(call, decision);
     }
 
     /// Gives a table the outer optimizer of the server's rounds, if they have one.
@@ -111,18 +104,11 @@ impl<W: Waiter> Sequencer<W> {
 
     /// Refuses the held requests for tables that have been dropped or replaced.
     fn withdraw_outdated(&mut self) {
-        for (slot, push) in mem::take(&mut self.held.pushes) {
-            let checked = push.body.tables().try_for_each(|table| self.tables.check_current(table));
-            match checked {
-                Ok(()) => drop(self.held.pushes.insert(slot, push)),
-                Err(error) => self.refuse_push(push.call, push.label, error),
-            }
-        }
-        for pull in mem::take(&mut self.held.pulls) {
-            match pull.reads.iter().try_for_each(|read| self.tables.check_current(&read.table)) {
-                Ok(()) => self.held.pulls.push_back(pull),
-                Err(error) => self.refuse_pull(pull, error),
-            }
-        }
+        self.withdraw_pushes(|this, push| {
+            push.body.tables().find_map(|table| this.tables.check_current(table).err())
+        });
+        self.withdraw_pulls(|this, pull| {
+            pull.reads.iter().find_map(|read| this.tables.check_current(&read.table).err())
+        });
     }
 }

@@ -24,6 +24,7 @@ mod step;
 mod tables;
 
 use std::collections::VecDeque;
+use std::mem;
 use std::time::Duration;
 
 use foldhash::fast::FixedState;
@@ -32,7 +33,7 @@ use self::commit::Log;
 use self::mode::{Mode, ModeView};
 use self::report::Totals;
 pub use self::state::{Config, SequencerSettings, Waiter};
-use self::state::{DedupTable, HeldCalls, Ledger, PendingCall, Roster, Withdrawn};
+use self::state::{DedupTable, HeldCalls, Ledger, PendingCall, Roster};
 use self::tables::Tables;
 use crate::base::{Error, Result, Step, WorkerId};
 use crate::protocol::Response;
@@ -166,15 +167,9 @@ impl<W: Waiter> Sequencer<W> {
 
     /// When to call [`Self::handle_timeout`] next.
     pub fn poll_deadline(&self) -> Option<Duration> {
-        [
-            self.held.next_deadline(),
-            self.roster.next_expiry(),
-            self.mode.deadline(),
-            self.tables.views.next_expiry(),
-        ]
-        .into_iter()
-        .flatten()
-        .min()
+        let (calls, leases) = (self.held.next_deadline(), self.roster.next_expiry());
+        let (step, views) = (self.mode.deadline(), self.tables.views.next_expiry());
+        [calls, leases, step, views].into_iter().flatten().min()
     }
 
     fn dispatch(&mut self, call: PendingCall<W>, request: ValidatedRequest) {
@@ -251,12 +246,14 @@ impl<W: Waiter> Sequencer<W> {
 
     /// Refuses each held request for which `verdict` gives an error.
     fn withdraw(&mut self, verdict: impl Fn(&PendingCall<W>) -> Option<Error>) {
-        for (request, error) in self.held.take_refused(verdict) {
-            match request {
-                Withdrawn::Push(push) => self.refuse_push(push.call, push.label, error),
-                Withdrawn::Pull(pull) => self.refuse_pull(pull, error),
-                Withdrawn::Lease(call) => self.reply(call, Err(error)),
+        self.withdraw_pushes(|_, push| verdict(&push.call));
+        self.withdraw_pulls(|_, pull| verdict(&pull.call));
+        for call in mem::take(&mut self.held.leases) {
+            match verdict(&call) {
+                Some(error) => self.reply(call, Err(error)),
+                None => self.held.leases.push_back(call),
             }
         }
+        self.held.update_deadline();
     }
 }

@@ -1,6 +1,7 @@
 //! Serves pulls, scans and views, and holds a pull until the consistency mode allows its step.
 
 use std::collections::BTreeSet;
+use std::mem;
 
 use super::state::{PendingCall, PendingPull};
 use super::{Sequencer, Waiter};
@@ -18,13 +19,8 @@ impl<W: Waiter> Sequencer<W> {
         step: Option<Step>,
     ) {
         let step = step.unwrap_or_default().max(self.step_of_pull(&call.caller));
-        self.serve_or_hold(PendingPull {
-            call,
-            response: Response::Pulled(Pulled { step, weights: Vec::new() }),
-            reads,
-            step,
-            after: ShardSet::default(),
-        });
+        let response = Response::Pulled(Pulled { step, weights: Vec::new() });
+        self.serve_or_hold(PendingPull { call, response, reads, step, after: ShardSet::default() });
     }
 
     /// The earliest step that a caller's pull can be for. A member may have to wait for its clock's step; other callers
@@ -65,10 +61,8 @@ impl<W: Waiter> Sequencer<W> {
         }
         let tables: Vec<_> =
             stats.tables.iter().map(|table| catalog.get(&table.name)).collect::<Result<_>>()?;
-        Ok((
-            ShardWork::freeze(self.tables.open_view(view, &tables, self.now)?),
-            Response::Stats(stats),
-        ))
+        let freezes = self.tables.open_view(view, &tables, self.now)?;
+        Ok((ShardWork::freeze(freezes), Response::Stats(stats)))
     }
 
     pub(super) fn serve_or_hold(&mut self, mut pull: PendingPull<W>) {
@@ -100,7 +94,20 @@ impl<W: Waiter> Sequencer<W> {
         self.commit_answer(ShardWork::after(pull.after), pull.call, Ok(pull.response), pull.reads);
     }
 
-    pub(super) fn refuse_pull(&mut self, pull: PendingPull<W>, error: Error) {
+    /// Refuses each held pull for which `verdict` gives an error.
+    pub(super) fn withdraw_pulls(
+        &mut self,
+        verdict: impl Fn(&Self, &PendingPull<W>) -> Option<Error>,
+    ) {
+        for pull in mem::take(&mut self.held.pulls) {
+            match verdict(self, &pull) {
+                Some(error) => self.refuse_pull(pull, error),
+                None => self.held.pulls.push_back(pull),
+            }
+        }
+    }
+
+    fn refuse_pull(&mut self, pull: PendingPull<W>, error: Error) {
         let Response::Pushed(pushed) = pull.response else {
             return self.reply(pull.call, Err(error));
         };

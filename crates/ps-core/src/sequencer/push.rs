@@ -14,7 +14,7 @@ use crate::memory::Reservation;
 use crate::protocol::{Caller, Pushed, Response};
 use crate::shard::ShardWork;
 use crate::table::ShardSet;
-use crate::validate::{PushBody, PushLabel, ValidatedRead};
+use crate::validate::{PushBody, PushLabel, Update, ValidatedRead};
 
 impl<W: Waiter> Sequencer<W> {
     pub(super) fn push(&mut self, call: PendingCall<W>, label: PushLabel, body: Result<PushBody>) {
@@ -81,12 +81,8 @@ impl<W: Waiter> Sequencer<W> {
                 self.held.begin(&mut call, self.now);
                 let push = self.held.pushes.get_mut(&slot).expect("a held outcome has its push");
                 let earlier = mem::replace(&mut push.call, call);
-                self.reply(
-                    earlier,
-                    Err(Error::unknown(
-                        "the push was sent again, and the later copy gets the answer",
-                    )),
-                );
+                let reason = "the push was sent again, and the later copy gets the answer";
+                self.reply(earlier, Err(Error::unknown(reason)));
             }
         }
     }
@@ -99,13 +95,9 @@ impl<W: Waiter> Sequencer<W> {
             self.check_writer(caller)?;
         }
         self.tables.check_readable(&body.reads)?;
-        for update in &body.updates {
-            self.tables.check_version(
-                &update.gradient.table,
-                &update.version,
-                worker,
-                self.config.settings.max_staleness,
-            )?;
+        let max_staleness = self.config.settings.max_staleness;
+        for Update { gradient, version, .. } in &body.updates {
+            self.tables.check_version(&gradient.table, version, worker, max_staleness)?;
         }
         let task_is_held = label
             .task
@@ -117,9 +109,7 @@ impl<W: Waiter> Sequencer<W> {
                 Ok(()) => {}
                 Err(Rejection::Push(error)) => return Err(error),
                 Err(Rejection::Step(error)) => {
-                    for push in mem::take(&mut self.held.pushes).into_values() {
-                        self.refuse_push(push.call, push.label, error.clone());
-                    }
+                    self.withdraw_pushes(|_, _| Some(error.clone()));
                     return Err(error);
                 }
             }
@@ -147,15 +137,25 @@ impl<W: Waiter> Sequencer<W> {
 
     /// Tells a node that its update was late, and gives it the weights that it asked for.
     fn reply_late(&mut self, call: PendingCall<W>, reads: Vec<ValidatedRead>) {
-        let error = Error::LateUpdate {
-            worker: call.caller.worker.clone(),
-            open: self.step,
-            weights: Vec::new(),
-        };
+        let worker = call.caller.worker.clone();
+        let error = Error::LateUpdate { worker, open: self.step, weights: Vec::new() };
         self.commit_answer(ShardWork::empty(), call, Err(error), reads);
     }
 
-    pub(super) fn refuse_push(&mut self, call: PendingCall<W>, label: PushLabel, error: Error) {
+    /// Refuses each held push for which `verdict` gives an error.
+    pub(super) fn withdraw_pushes(
+        &mut self,
+        verdict: impl Fn(&Self, &AcceptedPush<W>) -> Option<Error>,
+    ) {
+        for (slot, push) in mem::take(&mut self.held.pushes) {
+            match verdict(self, &push) {
+                Some(error) => self.refuse_push(push.call, push.label, error),
+                None => drop(self.held.pushes.insert(slot, push)),
+            }
+        }
+    }
+
+    fn refuse_push(&mut self, call: PendingCall<W>, label: PushLabel, error: Error) {
         self.count_refused(&call.caller, label, &error);
         self.reply(call, Err(error));
     }

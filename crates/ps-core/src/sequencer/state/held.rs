@@ -2,10 +2,9 @@
 //! deadline, so every wait ends.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::mem;
 use std::time::Duration;
 
-use crate::base::{Error, Result, Step, Task, WorkerId, at_most};
+use crate::base::{Result, Step, Task, WorkerId, at_most};
 use crate::memory::Reservation;
 use crate::protocol::{Caller, Response};
 use crate::table::ShardSet;
@@ -77,12 +76,6 @@ pub(crate) struct HeldCalls<W> {
     earliest: Duration,
 }
 
-pub(crate) enum Withdrawn<W> {
-    Push(AcceptedPush<W>),
-    Pull(PendingPull<W>),
-    Lease(PendingCall<W>),
-}
-
 impl<W: Waiter> HeldCalls<W> {
     pub(crate) fn new(limit: usize) -> Self {
         Self {
@@ -110,32 +103,9 @@ impl<W: Waiter> HeldCalls<W> {
         self.calls().next().map(|_| self.earliest)
     }
 
-    /// Removes each request for which `verdict` gives an error.
-    pub(crate) fn take_refused(
-        &mut self,
-        verdict: impl Fn(&PendingCall<W>) -> Option<Error>,
-    ) -> Vec<(Withdrawn<W>, Error)> {
-        let mut refused = Vec::new();
-        for (slot, push) in mem::take(&mut self.pushes) {
-            match verdict(&push.call) {
-                Some(error) => refused.push((Withdrawn::Push(push), error)),
-                None => drop(self.pushes.insert(slot, push)),
-            }
-        }
-        for pull in mem::take(&mut self.pulls) {
-            match verdict(&pull.call) {
-                Some(error) => refused.push((Withdrawn::Pull(pull), error)),
-                None => self.pulls.push_back(pull),
-            }
-        }
-        for call in mem::take(&mut self.leases) {
-            match verdict(&call) {
-                Some(error) => refused.push((Withdrawn::Lease(call), error)),
-                None => self.leases.push_back(call),
-            }
-        }
+    /// Makes the next deadline exact again, after calls have been withdrawn.
+    pub(crate) fn update_deadline(&mut self) {
         self.earliest = self.calls().map(|call| call.deadline).min().unwrap_or(Duration::MAX);
-        refused
     }
 
     pub(crate) fn release_memory(&mut self) {
@@ -143,10 +113,9 @@ impl<W: Waiter> HeldCalls<W> {
             body.updates.iter_mut().for_each(|update| update.gradient.release_memory());
             body.reads.iter_mut().for_each(ValidatedRead::release_memory);
         }
-        self.pulls
-            .iter_mut()
-            .flat_map(|pull| &mut pull.reads)
-            .for_each(ValidatedRead::release_memory);
+        for pull in &mut self.pulls {
+            pull.reads.iter_mut().for_each(ValidatedRead::release_memory);
+        }
     }
 
     pub(crate) fn calls(&self) -> impl Iterator<Item = &PendingCall<W>> {
