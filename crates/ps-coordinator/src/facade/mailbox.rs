@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use crossbeam_channel::{Sender, bounded};
 use ps_core::{
-    Consistency, Error, GradientUpdate, Layout, ParameterServerStats, Pull, Read, Request,
-    Response, Result, Step, TableName, Tensor, Version, WorkerId,
+    Consistency, Error, GradientUpdate, Layout, ParameterServerStats, Read, Result, Step,
+    TableName, Tensor, Version, WorkerId,
 };
 
 use crate::server::ParameterServer;
@@ -101,20 +101,12 @@ impl ParameterServer {
         match message {
             ParameterServerMsg::PushGradient { worker, worker_version, gradient, reply } => {
                 let update = GradientUpdate::new(&worker, table, gradient, Step(0), worker_version);
-                answer(
-                    &reply,
-                    self.push_as_guest(&worker, vec![update]).map(|versions| versions[0].clone()),
-                );
+                let versions = self.push_as_guest(&worker, vec![update]);
+                answer(&reply, versions.map(|mut versions| versions.remove(0)));
             }
             ParameterServerMsg::PullWeights { worker, reply } => {
-                let pulled = self.call(worker, Request::Pull(Pull::new([Read::dense(table)]))).map(
-                    |response| {
-                        let Response::Pulled(mut pulled) = response else {
-                            unreachable!("the answer to a pull")
-                        };
-                        pulled.weights.remove(0)
-                    },
-                );
+                let pulled = self.pull_as_guest(worker, [Read::dense(table)]);
+                let pulled = pulled.map(|mut weights| weights.remove(0));
                 answer(&reply, pulled.map(|weights| (weights.values, weights.version)));
             }
             ParameterServerMsg::Stats { reply } => {

@@ -2,7 +2,7 @@
 
 use ps_core::{
     Consistency, Error, GradientUpdate, Pull, Push, Rates, Read, Request, Response, Result, Sgd,
-    Step, TableSpec, Tensor, Version, WorkerId,
+    Step, TableSpec, Tensor, Version, Weights, WorkerId,
 };
 
 use crate::server::{ParameterServer, ServerBuilder};
@@ -32,11 +32,9 @@ impl ParameterServer {
         &self,
         worker: impl Into<WorkerId>,
     ) -> Result<(Vec<Tensor>, Vec<Version>)> {
-        let pull = Pull::new((0..self.parameter_count()?).map(Read::dense));
-        let Response::Pulled(pulled) = self.call(worker.into(), Request::Pull(pull))? else {
-            unreachable!("the answer to a pull")
-        };
-        Ok(pulled.weights.into_iter().map(|weights| (weights.values, weights.version)).unzip())
+        let pulled =
+            self.pull_as_guest(worker.into(), (0..self.parameter_count()?).map(Read::dense))?;
+        Ok(pulled.into_iter().map(|weights| (weights.values, weights.version)).unzip())
     }
 
     /// Applies one optimizer step to all of the server's initial tensors, or to none of them, and returns their new
@@ -72,17 +70,15 @@ impl ParameterServer {
         Ok(self.stats()?.version)
     }
 
-    pub(crate) fn create_parameters(
-        &mut self,
-        initial: impl Iterator<Item = Tensor>,
-    ) -> Result<()> {
-        let mut count = 0;
-        for tensor in initial {
-            self.create(TableSpec::dense(count, tensor, Sgd::default()))?;
-            count += 1;
-        }
-        self.parameters = Some(count);
-        Ok(())
+    pub(crate) fn pull_as_guest(
+        &self,
+        worker: WorkerId,
+        reads: impl IntoIterator<Item = Read>,
+    ) -> Result<Vec<Weights>> {
+        let Response::Pulled(pulled) = self.call(worker, Request::Pull(Pull::new(reads)))? else {
+            unreachable!("the answer to a pull")
+        };
+        Ok(pulled.weights)
     }
 
     pub(crate) fn push_as_guest(
@@ -98,11 +94,8 @@ impl ParameterServer {
     }
 
     fn parameter_count(&self) -> Result<usize> {
-        self.parameters.ok_or_else(|| {
-            Error::invalid(
-                "this server has no list of parameters; start it with `new` or `start_with`",
-            )
-        })
+        let reason = "this server has no list of parameters; start it with `new` or `start_with`";
+        self.parameters.ok_or_else(|| Error::invalid(reason))
     }
 }
 
@@ -117,8 +110,12 @@ impl ServerBuilder {
                 "the simple API never joins, so it needs an async server; use a Client",
             ));
         }
-        let mut server = self.start()?;
-        server.create_parameters(initial_parameters.into_iter().map(Into::into))?;
+        let (mut server, mut count) = (self.start()?, 0);
+        for tensor in initial_parameters {
+            server.create(TableSpec::dense(count, tensor, Sgd::default()))?;
+            count += 1;
+        }
+        server.parameters = Some(count);
         Ok(server)
     }
 }

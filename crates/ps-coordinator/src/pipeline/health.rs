@@ -79,6 +79,7 @@ impl Health {
 }
 
 /// The [`Vitals`] of one run of a server, which a network service reads.
+#[derive(Debug)]
 pub(crate) struct Run {
     pub(crate) epoch: Epoch,
     pub(crate) recovered: Vec<Position>,

@@ -12,13 +12,12 @@ use std::time::Duration;
 
 use crossbeam_channel::bounded;
 use ps_core::advanced::{
-    Backend, Config, Footprint, Memory, Position, Reservation, Sequencer, ValidatedCall, Validator,
-    Vitals,
+    Backend, Config, Footprint, Reservation, Sequencer, ValidatedCall, Validator, Vitals,
 };
 use ps_core::limits::{MAX_TIMEOUT, at_most};
 use ps_core::{
-    Call, Caller, Checkpointed, Connection, Epoch, Error, ParameterServerStats, Reply, Request,
-    Response, Result, TableSpec, WorkerId,
+    Call, Caller, Checkpointed, Connection, Error, ParameterServerStats, Reply, Request, Response,
+    Result, TableSpec, WorkerId,
 };
 
 pub use self::builder::ServerBuilder;
@@ -42,10 +41,8 @@ pub struct ParameterServer {
     data_credit: Arc<Credit>,
     control_credit: Arc<Credit>,
     checkpoint_credit: Arc<Credit>,
-    memory: Arc<Memory>,
     pipeline: Pipeline,
-    epoch: Epoch,
-    recovered: Vec<Position>,
+    run: Arc<Run>,
     recovery: Option<Recovery>,
     /// How many tables the simple API created, or `None` if the server was started without it.
     pub(crate) parameters: Option<usize>,
@@ -108,19 +105,21 @@ impl ParameterServer {
         storage: Option<Opened>,
         config: &Config,
     ) -> Result<Self> {
-        let limits = &config.limits;
+        let (limits, validator) = (&config.limits, sequencer.validator());
+        let (memory, recovered) = (sequencer.memory().clone(), sequencer.changes().into());
+        let recovery = storage.as_ref().map(|storage| storage.recovery.clone());
+        let pipeline = Pipeline::start(sequencer, backends, storage, config)?;
+        let health = pipeline.health.clone();
         Ok(Self {
-            validator: sequencer.validator(),
+            validator,
             checkers: ScopedThreads(NonZero::new(config.shards).unwrap_or(NonZero::<usize>::MIN)),
             data_credit: Credit::new(limits.queue_requests, limits.queue_bytes),
             control_credit: Credit::new(CONTROL_REQUESTS, 0),
             checkpoint_credit: Credit::new(CHECKPOINT_REQUESTS, 0),
-            recovery: storage.as_ref().map(|storage| storage.recovery.clone()),
+            pipeline,
+            run: Arc::new(Run { epoch: config.epoch, recovered, memory, health }),
+            recovery,
             parameters: None,
-            memory: sequencer.memory().clone(),
-            epoch: config.epoch,
-            recovered: sequencer.changes().into(),
-            pipeline: Pipeline::start(sequencer, backends, storage, config)?,
         })
     }
 
@@ -164,10 +163,8 @@ impl ParameterServer {
         } else {
             &self.data_credit
         };
-        let permit = credit
-            .take(valid.bytes(), clock, now + timeout)
-            .ok_or(Error::Busy { waited: timeout })?;
-        Ok((valid, permit, memory))
+        let permit = credit.take(valid.bytes(), clock, now + timeout);
+        Ok((valid, permit.ok_or(Error::Busy { waited: timeout })?, memory))
     }
 
     /// Reserves a request's memory, waiting for other requests to release theirs. Fails at once if the request could
@@ -179,12 +176,12 @@ impl ParameterServer {
     ) -> Result<Reservation> {
         let (clock, mut waiting) = (&self.pipeline.sequencing.clock, None);
         loop {
-            match self.memory.reserve_request(work) {
+            match self.run.memory.reserve_request(work) {
                 Err(_) if clock.now() < deadline && self.pipeline.health.stopped().is_none() => {}
                 outcome => return outcome,
             }
-            self.memory.check_request(work.saturating_add(sent))?;
-            waiting.get_or_insert_with(|| self.memory.start_waiting());
+            self.run.memory.check_request(work.saturating_add(sent))?;
+            waiting.get_or_insert_with(|| self.run.memory.start_waiting());
             thread::sleep(MEMORY_POLL);
         }
     }
@@ -209,11 +206,6 @@ impl Connection for ParameterServer {
     }
 
     fn vitals(&self) -> Option<Arc<dyn Vitals>> {
-        Some(Arc::new(Run {
-            epoch: self.epoch,
-            recovered: self.recovered.clone(),
-            memory: self.memory.clone(),
-            health: self.pipeline.health.clone(),
-        }))
+        Some(self.run.clone())
     }
 }
