@@ -92,12 +92,8 @@ impl Routing {
                         .unzip();
                 let versions =
                     transpose(versions, updates)?.into_iter().map(Version::of_servers).collect();
-                Response::Pushed(Pushed {
-                    next_step,
-                    versions,
-                    round: None,
-                    weights: self.gather(gathers, weights)?,
-                })
+                let weights = self.gather(gathers, weights)?;
+                Response::Pushed(Pushed { next_step, versions, round: None, weights })
             }
             &Response::Joined(mut first) => {
                 first.lease = each!(responses, Response::Joined(joined) => joined.lease)
@@ -134,10 +130,9 @@ impl Routing {
                 let part = server.snapshots.iter().find(|part| part.name == snapshot.name);
                 part.map(|part| snapshot.bytes += part.bytes).is_some()
             });
-            server
-                .tables
-                .into_iter()
-                .for_each(|table| parts.entry(table.name.clone()).or_default().push(table));
+            for table in server.tables {
+                parts.entry(table.name.clone()).or_default().push(table);
+            }
         }
         all.tables.retain_mut(|table| {
             let Some(parts) =
@@ -159,12 +154,8 @@ impl Routing {
     }
 
     fn gather(&self, gathers: Vec<Gather>, servers: Vec<Vec<Weights>>) -> Result<Vec<Weights>> {
-        let reads = transpose(servers, gathers.len())?;
-        gathers
-            .into_iter()
-            .zip(reads)
-            .map(|(gather, parts)| gather.finish(self.place, &parts))
-            .collect()
+        let reads = transpose(servers, gathers.len())?.into_iter().zip(gathers);
+        reads.map(|(parts, gather)| gather.finish(self.place, &parts)).collect()
     }
 }
 

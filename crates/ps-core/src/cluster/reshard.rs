@@ -14,11 +14,8 @@ impl StateSnapshot {
         let first = group.first().ok_or_else(|| Error::invalid("the list of servers is empty"))?;
         let found =
             first.place().ok_or_else(|| Error::invalid("the first server has no tables"))?;
-        let old = Place {
-            count: group.len(),
-            group: if group.len() == 1 { 0 } else { found.group },
-            index: 0,
-        };
+        let count = group.len();
+        let old = Place { index: 0, count, group: if count == 1 { 0 } else { found.group } };
         for (assumed, stored) in old.all().zip(group) {
             if let Some(actual) = stored.place().filter(|&actual| actual != assumed) {
                 return Err(Error::WrongPlace { assumed, actual });
@@ -40,41 +37,29 @@ impl StateSnapshot {
                 stored.tables.iter().any(|part| part.schema.name == table.schema.name)
             })
         };
-        if group
-            .iter()
-            .flat_map(|stored| &stored.tables)
-            .any(|table| table.history.version > 0 && !is_whole(&table))
-        {
+        let mut parts = group.iter().flat_map(|stored| &stored.tables);
+        if parts.any(|table| table.history.version > 0 && !is_whole(&table)) {
             return Err(apart("have different tables"));
         }
+        let old_tables = || group.iter().map(|stored| &stored.tables[..]);
+        let tables = first.tables.iter().filter(is_whole);
+        let tables = tables.map(|table| regroup_table(table, old_tables(), place));
+        let snapshots =
+            first.snapshots.iter().filter_map(|snapshot| regroup_snapshot(snapshot, group, place));
         Ok(Self {
             epoch: first.epoch,
             step: group.iter().map(|stored| stored.step).fold(first.step, Ord::max),
-            tables: first
-                .tables
-                .iter()
-                .filter(is_whole)
-                .map(|table| {
-                    regroup_table(table, group.iter().map(|stored| &stored.tables[..]), place)
-                })
-                .collect::<Result<_>>()?,
+            tables: tables.collect::<Result<_>>()?,
             next_table: first.next_table,
-            snapshots: first
-                .snapshots
-                .iter()
-                .filter_map(|snapshot| regroup_snapshot(snapshot, group, place))
-                .collect::<Result<_>>()?,
+            snapshots: snapshots.collect::<Result<_>>()?,
             job: if place.follows() { serial.map(StoredJob::following) } else { first.job.clone() },
             ..Self::default()
         })
     }
 
     fn place(&self) -> Option<Place> {
-        self.tables
-            .iter()
-            .chain(self.snapshots.iter().flat_map(|snapshot| &snapshot.tables))
-            .next()
-            .map(|table| table.schema.place)
+        let frozen = self.snapshots.iter().flat_map(|snapshot| &snapshot.tables);
+        self.tables.iter().chain(frozen).next().map(|table| table.schema.place)
     }
 }
 
@@ -92,11 +77,8 @@ fn regroup_snapshot(
         .iter()
         .map(|table| regroup_table(table, parts.iter().map(|part| &part.tables[..]), place));
     let bytes = parts.iter().map(|part| part.bytes / place.count as u64).sum();
-    Some(tables.collect::<Result<_>>().map(|tables| StoredSnapshot {
-        bytes,
-        tables,
-        ..first.clone()
-    }))
+    let tables: Result<_> = tables.collect();
+    Some(tables.map(|tables| StoredSnapshot { bytes, tables, ..first.clone() }))
 }
 
 /// Combines the counters of one table over the old group. `group` yields the tables of each server.
@@ -106,20 +88,13 @@ fn regroup_table<'a>(
     place: Place,
 ) -> Result<StoredTable> {
     let (mut history, mut diverged) = (History::default(), 0_u64);
+    let is_same = |StoredTable { schema, history, .. }: &&StoredTable| {
+        schema.name == first.schema.name
+            && schema.layout == first.schema.layout
+            && schema.optimizer == first.schema.optimizer
+            && history.kept.is_some() == first.history.kept.is_some()
+    };
     for tables in group {
-        let is_same = |part: &&StoredTable| {
-            (
-                &part.schema.name,
-                &part.schema.layout,
-                part.schema.optimizer,
-                part.history.kept.is_some(),
-            ) == (
-                &first.schema.name,
-                &first.schema.layout,
-                first.schema.optimizer,
-                first.history.kept.is_some(),
-            )
-        };
         let part = tables.iter().find(is_same).ok_or_else(|| apart("have different tables"))?;
         history = History {
             version: history.version.max(part.history.version),
@@ -133,12 +108,8 @@ fn regroup_table<'a>(
         diverged = diverged.saturating_add(part.diverged);
     }
     let diverged = if place.follows() { 0 } else { diverged };
-    Ok(StoredTable {
-        id: first.id,
-        schema: TableSchema { place, ..first.schema.clone() },
-        history,
-        diverged,
-    })
+    let schema = TableSchema { place, ..first.schema.clone() };
+    Ok(StoredTable { id: first.id, schema, history, diverged })
 }
 
 fn apart(how: &str) -> Error {

@@ -166,20 +166,9 @@ impl Routing {
         let schema = self.validator.catalog.schema(&call.request).filter(|&digest| digest != 0);
         match self.split(call) {
             Ok((parts, later, end)) => {
-                let answers = vec![None; self.place.count];
-                self.send(
-                    Flight {
-                        caller,
-                        timeout,
-                        since,
-                        schema,
-                        asked: Vec::new(),
-                        answers,
-                        later,
-                        end,
-                    },
-                    parts,
-                )
+                let (asked, answers) = (Vec::new(), vec![None; self.place.count]);
+                let flight = Flight { caller, timeout, since, schema, asked, answers, later, end };
+                self.send(flight, parts)
             }
             Err(error) => {
                 self.is_outdated.store(true, SeqCst);
@@ -222,36 +211,24 @@ impl Routing {
             return Next::Answer(Ok(response));
         }
         let parts = (1..self.place.count).map(|server| (server, Request::Follow(stage.clone())));
-        self.send(
-            Flight { end: End::Follow(stage.serial, response.into()), ..flight },
-            parts.collect(),
-        )
+        let end = End::Follow(stage.serial, response.into());
+        self.send(Flight { end, ..flight }, parts.collect())
     }
 
     fn send(&self, mut flight: Flight, parts: Parts) -> Next {
         flight.asked = parts.iter().map(|(server, _)| *server).collect();
+        let Flight { timeout, since, schema, .. } = flight;
         let call = |(index, request)| {
             let caller = Caller { place: Place { index, ..self.place }, ..flight.caller.clone() };
-            Call {
-                caller,
-                request,
-                timeout: flight.timeout,
-                since: flight.since,
-                schema: flight.schema,
-            }
+            Call { caller, request, timeout, since, schema }
         };
         Next::Send(parts.into_iter().map(call).collect(), flight)
     }
 
     pub(crate) fn learn(&self, schema: TableSchema) {
-        if self.validator.catalog.get(&schema.name).ok().is_none_or(|known| known.schema != schema)
-        {
-            self.validator.catalog.insert(Arc::new(Table::new(
-                TableId(0),
-                schema,
-                1,
-                Memory::new(0),
-            )));
+        let catalog = &self.validator.catalog;
+        if catalog.get(&schema.name).ok().is_none_or(|known| known.schema != schema) {
+            catalog.insert(Arc::new(Table::new(TableId(0), schema, 1, Memory::new(0))));
         }
     }
 }

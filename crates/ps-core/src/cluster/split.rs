@@ -118,14 +118,12 @@ impl Routing {
         for (update, checked) in updates.iter().zip(&body.updates) {
             let (table, values) = (&checked.gradient.table, checked.gradient.whole());
             let pieces = self.split_values(table, update.gradients.keys(), values);
-            for ((part, piece), version) in parts.iter_mut().zip(pieces).zip(self.split_version(
-                &update.version,
-                &update.layer_id,
-                &update.worker_id,
-            )?) {
+            let versions =
+                self.split_version(&update.version, &update.layer_id, &update.worker_id)?;
+            for ((part, piece), version) in parts.iter_mut().zip(pieces).zip(versions) {
                 let gradients = match &update.gradients {
                     Gradients::Compressed { values, .. } => recode(&piece, values.codec)?,
-                    _ => piece,
+                    Gradients::Dense(_) | Gradients::Rows { .. } => piece,
                 };
                 part.updates.push(GradientUpdate { gradients, version, ..update.clone() });
             }
@@ -188,19 +186,14 @@ impl Routing {
         for mut read in reads {
             let (table, spare) = (self.validator.catalog.get(&read.table)?, read.spare.take());
             if table.is_rows() != read.keys.is_some() {
-                return Err(table.wrong_kind(if table.is_rows() {
-                    "read without keys"
-                } else {
-                    "read by keys"
-                }));
+                let attempt = if table.is_rows() { "read without keys" } else { "read by keys" };
+                return Err(table.wrong_kind(attempt));
             }
             let positions = read.keys.as_ref().map(|keys| self.positions(keys));
             for (server, part) in parts.iter_mut().enumerate() {
                 let keys = read.keys.as_ref().zip(positions.as_ref());
-                part.push(Read {
-                    keys: keys.map(|(keys, positions)| pick(keys, &positions[server])),
-                    ..read.clone()
-                });
+                let keys = keys.map(|(keys, positions)| pick(keys, &positions[server]));
+                part.push(Read { keys, ..read.clone() });
             }
             gathers.push(Gather { table, positions, spare });
         }
@@ -210,11 +203,8 @@ impl Routing {
     /// Splits `values` among the servers. The parts of a dense tensor share its memory.
     fn split_values(&self, table: &Table, keys: Option<&[u64]>, values: &Tensor) -> Vec<Gradients> {
         let Some(keys) = keys else {
-            return self
-                .place
-                .all()
-                .map(|place| values.slice(table.schema.range(place)).into())
-                .collect();
+            let ranges = self.place.all().map(|place| table.schema.range(place));
+            return ranges.map(|range| values.slice(range).into()).collect();
         };
         let (rows, width): (&[f32], _) =
             (bytemuck::cast_slice(values.as_bytes()), table.record_len());
@@ -231,9 +221,9 @@ impl Routing {
     /// For each server, the indices in `keys` of the keys that it holds.
     fn positions(&self, keys: &[u64]) -> Vec<Vec<usize>> {
         let mut positions = vec![Vec::new(); self.place.count];
-        keys.iter()
-            .enumerate()
-            .for_each(|(position, &key)| positions[self.place.holder(key)].push(position));
+        for (position, &key) in keys.iter().enumerate() {
+            positions[self.place.holder(key)].push(position);
+        }
         positions
     }
 
