@@ -29,11 +29,8 @@ impl<W: Waiter> Sequencer<W> {
             changes: self.log.changes.clone(),
             ..self.tables.to_stored()
         };
-        self.commit(ShardWork::snapshot(
-            request,
-            stored,
-            self.tables.with_snapshots().cloned().collect(),
-        ));
+        let tables = self.tables.with_snapshots().cloned().collect();
+        self.commit(ShardWork::snapshot(request, stored, tables));
     }
 
     /// Rebuilds a sequencer from `stored`. Next, load the [tables](Self::tables) into the backends,

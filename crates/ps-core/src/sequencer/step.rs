@@ -44,11 +44,8 @@ impl<W: Waiter> Sequencer<W> {
         let mut steps = BTreeMap::new();
         let mut add = |(slot, push): (usize, &mut AcceptedPush<W>)| -> Vec<Version> {
             let (share, clip) = (push.body.weight / total_weight, push.body.clip);
-            push.body
-                .updates
-                .drain(..)
-                .map(|update| self.add_term(&mut steps, update, slot, share, clip))
-                .collect()
+            let updates = push.body.updates.drain(..);
+            updates.map(|update| self.add_term(&mut steps, update, slot, share, clip)).collect()
         };
         let versions: Vec<_> = pushes.iter_mut().enumerate().map(&mut add).collect();
 
@@ -89,13 +86,8 @@ impl<W: Waiter> Sequencer<W> {
             if reads.is_empty() || step <= self.horizon() {
                 self.answer(&mut work, call, Ok(response), reads);
             } else {
-                beyond_the_bound.push(PendingPull {
-                    call,
-                    response,
-                    reads,
-                    step,
-                    after: work.shards(),
-                });
+                let after = work.shards();
+                beyond_the_bound.push(PendingPull { call, response, reads, step, after });
             }
         }
         self.commit(work);
@@ -117,11 +109,8 @@ impl<W: Waiter> Sequencer<W> {
         let table = &gradient.table;
         let step = steps.entry(table.id).or_insert_with(|| {
             if let Some(optimizer) = table.optimizer() {
-                let damping = self
-                    .config
-                    .settings
-                    .delay_compensation
-                    .factor(self.tables.staleness(table, &version));
+                let staleness = self.tables.staleness(table, &version);
+                let damping = self.config.settings.delay_compensation.factor(staleness);
                 rates.learning_rate =
                     rates.or(optimizer.rates()).learning_rate.map(|rate| rate * damping);
             }

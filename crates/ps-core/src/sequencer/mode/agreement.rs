@@ -36,15 +36,14 @@ impl Agreement {
         {
             return Err(error.clone().into());
         }
-        push.body.updates.iter().try_for_each(|update| self.compare(view, worker, update)).map_err(
-            |error| {
-                self.conflict = Some((
-                    error.clone(),
-                    view.missing_workers(|member| member != worker).cloned().collect(),
-                ));
-                Rejection::Step(error)
-            },
-        )
+        for update in &push.body.updates {
+            if let Err(error) = self.compare(view, worker, update) {
+                let untold = view.missing_workers(|member| member != worker).cloned().collect();
+                self.conflict = Some((error.clone(), untold));
+                return Err(Rejection::Step(error));
+            }
+        }
+        Ok(())
     }
 
     fn compare(

@@ -24,11 +24,7 @@ impl Mode for Bounded {
         let Some(step) = view.held.first_pull() else { return view.wait_for_tasks() };
         let lags =
             move |member: &&WorkerId| view.roster.clock(member).0.saturating_add(self.0) < step.0;
-        Decision::Wait(Reason {
-            step,
-            missing: Box::new(view.active_members().filter(lags)),
-            unjoined: 0,
-            unleased: 0,
-        })
+        let missing = Box::new(view.active_members().filter(lags));
+        Decision::Wait(Reason { step, missing, unjoined: 0, unleased: 0 })
     }
 }

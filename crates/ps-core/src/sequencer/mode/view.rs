@@ -41,18 +41,12 @@ impl ModeView<'_> {
         &'a self,
         has_slot: impl Fn(&WorkerId) -> bool + 'a,
     ) -> Workers<'a> {
-        match self.job {
-            Some(job) => Box::new(
-                job.leases()
-                    .filter(|(_, task)| !self.held.is_filled(&Slot::Task(*task)))
-                    .map(|(worker, _)| worker),
-            ),
-            None => Box::new(
-                self.roster
-                    .members()
-                    .filter(move |member| has_slot(member) && !self.has_pushed(member)),
-            ),
+        if let Some(job) = self.job {
+            let owed = job.leases().filter(|(_, task)| !self.held.is_filled(&Slot::Task(*task)));
+            return Box::new(owed.map(|(worker, _)| worker));
         }
+        let members = self.roster.members();
+        Box::new(members.filter(move |member| has_slot(member) && !self.has_pushed(member)))
     }
 
     /// In a mode without slots, workers wait only when the job has no task for them until others finish theirs.
@@ -60,12 +54,8 @@ impl ModeView<'_> {
         if !self.held.has_leases() {
             return Decision::Idle;
         }
-        Decision::Wait(Reason {
-            step: self.step,
-            missing: self.missing_workers(|_| true),
-            unjoined: 0,
-            unleased: 0,
-        })
+        let missing = self.missing_workers(|_| true);
+        Decision::Wait(Reason { step: self.step, missing, unjoined: 0, unleased: 0 })
     }
 
     /// Waits for the `missing` slots of the open step, and for `unjoined` more workers unless a job runs.

@@ -106,7 +106,7 @@ impl DedupTable {
             let Window { floor, outcomes } = &self.windows[&client];
             let answers = outcomes.iter().filter_map(|(&sequence, outcome)| match outcome {
                 Outcome::Done(effect) => Some((sequence, effect.clone())),
-                _ => None,
+                Outcome::Held(_) | Outcome::Refused(_) => None,
             });
             StoredClient { client, floor: *floor, answers: answers.collect() }
         };

@@ -188,16 +188,14 @@ impl Roster {
             let WorkerRecord { client, presence, clock, job, .. } = self.records[worker];
             Some(StoredWorker { worker: worker.clone(), client: client?, presence, clock, job })
         };
-        (
-            self.former.iter().chain(self.members()).filter_map(stored).collect(),
-            self.arrivals.clone(),
-        )
+        let workers = self.former.iter().chain(self.members()).filter_map(stored);
+        (workers.collect(), self.arrivals.clone())
     }
 
     pub(crate) fn restore(
         &mut self,
         workers: Vec<StoredWorker>,
-        arrivals: BTreeSet<WorkerId>,
+        mut arrivals: BTreeSet<WorkerId>,
     ) -> Result<()> {
         for StoredWorker { worker, client, presence, clock, job } in workers {
             ensure(!self.records.contains_key(&worker), "one worker twice")?;
@@ -207,13 +205,8 @@ impl Roster {
                 self.remove(&worker, presence);
             }
         }
-        self.arrivals = arrivals
-            .into_iter()
-            .chain(self.members.keys().cloned())
-            .collect::<BTreeSet<_>>()
-            .into_iter()
-            .take(self.expected)
-            .collect();
+        arrivals.extend(self.members.keys().cloned());
+        self.arrivals = arrivals.into_iter().take(self.expected).collect();
         Ok(())
     }
 

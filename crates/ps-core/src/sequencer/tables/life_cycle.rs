@@ -50,11 +50,8 @@ impl Tables {
         }
         let origin = old.schema.origin.as_ref().unwrap_or(from);
         let origin = (origin != to).then(|| origin.clone());
-        self.supersede(old.relabelled(TableSchema {
-            name: to.clone(),
-            origin,
-            ..old.schema.clone()
-        }));
+        let schema = TableSchema { name: to.clone(), origin, ..old.schema.clone() };
+        self.supersede(old.relabelled(schema));
         self.catalog.remove(from);
         Ok(())
     }

@@ -124,15 +124,12 @@ impl Tables {
 
     /// The part of a state snapshot that describes the tables and the named snapshots.
     pub(crate) fn to_stored(&self) -> StateSnapshot {
+        let snapshots = self.snapshots.iter().map(|(name, snapshot)| snapshot.to_stored(name));
         StateSnapshot {
             epoch: self.epoch,
             tables: self.live.values().map(Entry::to_stored).collect(),
             next_table: self.next_id,
-            snapshots: self
-                .snapshots
-                .iter()
-                .map(|(name, snapshot)| snapshot.to_stored(name))
-                .collect(),
+            snapshots: snapshots.collect(),
             ..StateSnapshot::default()
         }
     }
@@ -154,17 +151,10 @@ impl Tables {
         StoredTable { id, schema, history, diverged }: StoredTable,
     ) -> Result<(Table, History)> {
         schema.check()?;
-        let mut named = history
-            .earlier
-            .iter()
-            .map(Version::count)
-            .chain(history.kept)
-            .chain([history.restored]);
-        let has_order = named.all(|count| count <= history.version);
-        ensure(
-            has_order && are_plausible(&[history.version, history.steps, history.kept_bytes]),
-            "such versions",
-        )?;
+        let History { version, steps, restored, kept, kept_bytes, .. } = history;
+        let mut named = history.earlier.iter().map(Version::count).chain(kept).chain([restored]);
+        let has_order = named.all(|count| count <= version);
+        ensure(has_order && are_plausible(&[version, steps, kept_bytes]), "such versions")?;
         let table = self.new_table(id.unwrap_or(TableId(place)), schema)?;
         ensure(table.id.0 < self.next_id, "such a number of a table")?;
         if let Some(shard) = table.shards().iter().next().filter(|_| !table.is_rows()) {
@@ -205,11 +195,8 @@ impl Tables {
         if self.get(table.id).is_some_and(|current| Arc::ptr_eq(current, table)) {
             return Ok(());
         }
-        Err(self
-            .catalog
-            .get(&table.name)
-            .err()
-            .unwrap_or(Error::TableChanged { table: table.name.clone() }))
+        self.catalog.get(&table.name)?;
+        Err(Error::TableChanged { table: table.name.clone() })
     }
 
     fn history(&self, table: &Table) -> &History {
@@ -293,13 +280,8 @@ impl Tables {
         history.version += 1;
         history.steps += 1;
         history.stepped = history.version;
-        TableStep {
-            table,
-            version: history.version,
-            number: history.steps,
-            rates,
-            terms: Vec::new(),
-        }
+        let (version, number) = (history.version, history.steps);
+        TableStep { table, version, number, rates, terms: Vec::new() }
     }
 
     pub(crate) fn edit(

@@ -30,17 +30,19 @@ impl Snapshot {
 
     pub(super) fn to_stored(&self, name: &str) -> StoredSnapshot {
         let &Self { number, step, bytes, .. } = self;
-        StoredSnapshot {
-            name: name.into(),
-            number,
-            step,
-            bytes,
-            tables: self.entries.iter().map(Entry::to_stored).collect(),
-        }
+        let tables = self.entries.iter().map(Entry::to_stored).collect();
+        StoredSnapshot { name: name.into(), number, step, bytes, tables }
     }
 
     fn removals(self) -> impl Iterator<Item = Replacement> {
         self.entries.into_iter().map(|entry| Replacement::Remove(entry.table))
+    }
+}
+
+impl Entry {
+    /// A snapshot keeps only the version and the step count of a table's history.
+    fn frozen(table: Arc<Table>, &History { version, steps, .. }: &History) -> Self {
+        Self { table, history: History { version, steps, ..History::default() } }
     }
 }
 
@@ -56,11 +58,8 @@ impl Tables {
 
     pub(super) fn take_snapshot(&mut self, name: &str, step: Step) -> Result<Vec<Replacement>> {
         let replaced = self.snapshots.get(name).map(|earlier| earlier.bytes);
-        at_most(
-            "snapshots",
-            self.snapshots.len() + usize::from(replaced.is_none()),
-            MAX_SNAPSHOTS,
-        )?;
+        let count = self.snapshots.len() + usize::from(replaced.is_none());
+        at_most("snapshots", count, MAX_SNAPSHOTS)?;
         let bytes = self.live_bytes();
         drop(self.reserve_copies(bytes.saturating_sub(replaced.unwrap_or(0)))?);
 
@@ -73,9 +72,7 @@ impl Tables {
         for Entry { table: live, history } in self.live.values() {
             let frozen = Arc::new(live.frozen_copy(Some((number, label.clone())), history.version));
             replacements.push(Replacement::Freeze { live: live.clone(), frozen: frozen.clone() });
-            let history =
-                History { version: history.version, steps: history.steps, ..History::default() };
-            entries.push(Entry { table: frozen, history });
+            entries.push(Entry::frozen(frozen, history));
         }
         let snapshot =
             Snapshot { number, step, entries, bytes, _memory: self.memory.count_copies(bytes) };
@@ -126,25 +123,17 @@ impl Tables {
         &mut self,
         StoredSnapshot { name, number, step, bytes, tables }: StoredSnapshot,
     ) -> Result<()> {
-        let is_new = self
-            .snapshots
-            .iter()
-            .all(|(other, snapshot)| *other != name && snapshot.number != number);
-        ensure(
-            is_new && number < MAX_SNAPSHOTS as u64 && are_plausible(&[bytes]),
-            "such a snapshot",
-        )?;
+        let is_new = !self.snapshots.contains_key(&name)
+            && self.snapshots.values().all(|other| other.number != number);
+        let is_plausible = number < MAX_SNAPSHOTS as u64 && are_plausible(&[bytes]);
+        ensure(is_new && is_plausible, "such a snapshot")?;
         let (label, mut entries) = (Arc::<str>::from(name.as_str()), Vec::new());
         let (mut ids, mut names) = (BTreeSet::new(), BTreeSet::new());
         for (place, table) in tables.into_iter().enumerate() {
             let (table, history) = self.recover_table(place, table)?;
             ensure(ids.insert(table.id) && names.insert(table.name.clone()), "one table twice")?;
-            let history =
-                History { version: history.version, steps: history.steps, ..History::default() };
-            entries.push(Entry {
-                table: table.into_frozen(Some((number, label.clone())), history.version).into(),
-                history,
-            });
+            let frozen = table.into_frozen(Some((number, label.clone())), history.version);
+            entries.push(Entry::frozen(frozen.into(), &history));
         }
         drop(self.reserve(bytes)?);
         let snapshot =

@@ -42,19 +42,16 @@ impl Tables {
         let descriptions = self.memory.reserve_request(tables.len() as u64 * TABLE_BYTES / 4)?;
         let bytes = tables.iter().map(|table| table.live_bytes(table.rows())).sum();
         let room = self.memory.reserve_copies(bytes).ok();
-        let freeze =
-            |live: &Arc<Table>| Arc::new(live.frozen_copy(None, self.history(live).version));
-        let frozen: Vec<_> = tables.iter().map(freeze).collect();
-        self.catalog.open_view(view, frozen.iter().cloned());
-        self.views
-            .open
-            .insert(view, View { expiry: now + MAX_VIEW_PAUSE, room, _descriptions: descriptions });
-        Ok(tables
-            .iter()
-            .cloned()
-            .zip(frozen)
-            .map(|(live, frozen)| Replacement::Freeze { live, frozen })
-            .collect())
+        let (mut frozen_tables, mut freezes) = (Vec::new(), Vec::new());
+        for live in tables {
+            let frozen = Arc::new(live.frozen_copy(None, self.history(live).version));
+            frozen_tables.push(frozen.clone());
+            freezes.push(Replacement::Freeze { live: live.clone(), frozen });
+        }
+        self.catalog.open_view(view, frozen_tables.into_iter());
+        let open = View { expiry: now + MAX_VIEW_PAUSE, room, _descriptions: descriptions };
+        self.views.open.insert(view, open);
+        Ok(freezes)
     }
 }
 
