@@ -110,7 +110,7 @@ impl Values<'_> {
 
     pub(crate) fn records(&mut self, table: &Arc<Table>, rows: usize) -> Result<Gradient> {
         let keys = self.keys(rows)?;
-        let values = self.tensor(DType::F32, &[rows, table.record_len() + table.state_len()])?;
+        let values = self.tensor(DType::F32, &[rows, table.row_len(true)])?;
         self.check.records(table.clone(), &keys, values)
     }
 

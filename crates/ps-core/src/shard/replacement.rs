@@ -71,10 +71,8 @@ impl Replacement {
                     if batch.copy == TableCopy::Kept {
                         return backend.load(new, batch);
                     }
-                    let (ages, bytes) = (
-                        vec![*version; batch.keys.len()],
-                        batch.keys.len() * new.record_bytes(TableCopy::Live),
-                    );
+                    let ages = vec![*version; batch.keys.len()];
+                    let bytes = batch.keys.len() * new.record_bytes(TableCopy::Live);
                     // A buffer of `u64` keeps the records aligned for any dtype.
                     let mut words = vec![0_u64; bytes.div_ceil(8)];
                     let records = &mut cast_slice_mut(&mut words)[..bytes];

@@ -45,17 +45,11 @@ impl RobustMerge {
                 // If at most half of the nodes sent this buffer, all of its senders may be faulty.
                 Recipe::Band(_) if 2 * step.terms.len() <= count => step.terms.clear(),
                 Recipe::Band(_) if step.table.dtype().is_real() => {
-                    let senders = Self {
-                        strategy: self.strategy,
-                        weights: vec![1.0; step.terms.len()],
-                        clips: Vec::new(),
-                    };
+                    let weights = vec![1.0; step.terms.len()];
+                    let recipe = Recipe::new(self.strategy, &weights, Vec::new);
+                    let senders = Self { strategy: self.strategy, weights, clips: Vec::new() };
                     step.terms.iter_mut().enumerate().for_each(|(slot, term)| term.slot = slot);
-                    senders.replace(
-                        step,
-                        &inputs,
-                        &Recipe::new(self.strategy, &senders.weights, Vec::new),
-                    );
+                    senders.replace(step, &inputs, &recipe);
                 }
                 Recipe::Band(_) => {}
             }
@@ -66,12 +60,11 @@ impl RobustMerge {
     fn reweigh(&self, step: &mut TableStep, shares: &[(usize, f64)]) {
         let is_clipped = step.table.optimizer.is_some();
         step.terms.retain_mut(|term| {
-            let share = shares.iter().find(|(slot, _)| *slot == term.slot);
-            share
-                .inspect(|(slot, share)| {
-                    term.scale = if is_clipped { share * self.clips[*slot] } else { *share }
-                })
-                .is_some()
+            let Some(&(slot, share)) = shares.iter().find(|(slot, _)| *slot == term.slot) else {
+                return false;
+            };
+            term.scale = if is_clipped { share * self.clips[slot] } else { share };
+            true
         });
         step.normalise_buffer();
     }
@@ -80,12 +73,8 @@ impl RobustMerge {
     fn replace(&self, step: &mut TableStep, inputs: &Inputs<'_>, recipe: &Recipe) {
         let (table, dtype) = (step.table.clone(), step.table.dtype());
         let keys = table.is_rows().then(|| {
-            let mut keys: Vec<_> = step
-                .terms
-                .iter()
-                .flat_map(|term| term.gradient.all_rows())
-                .map(|(key, _)| key)
-                .collect();
+            let rows = step.terms.iter().flat_map(|term| term.gradient.all_rows());
+            let mut keys: Vec<_> = rows.map(|(key, _)| key).collect();
             keys.sort_unstable();
             keys.dedup();
             keys
@@ -99,11 +88,8 @@ impl RobustMerge {
                 &mut values.as_mut_bytes()[start * dtype.size()..][..segment.len * dtype.size()];
             inputs.merge(recipe, [(&segment, dtype, out)]);
         });
-        step.terms = vec![Term {
-            gradient: Gradient::merged(table, keys.as_deref(), values),
-            scale: 1.0,
-            slot: 0,
-        }];
+        let gradient = Gradient::merged(table, keys.as_deref(), values);
+        step.terms = vec![Term { gradient, scale: 1.0, slot: 0 }];
     }
 
     /// Calls `work` on a whole dense tensor, or on batches of the rows that any slot names, in rising key order. Its
@@ -115,16 +101,13 @@ impl RobustMerge {
         if !table.is_rows() {
             let mut nodes = vec![&[][..]; count];
             step.terms.iter().for_each(|term| nodes[term.slot] = term.gradient.whole().as_bytes());
-            return work(
-                0,
-                Segment { dtype, len: step.terms[0].gradient.whole().len(), nodes, clipping },
-            );
+            let len = step.terms[0].gradient.whole().len();
+            return work(0, Segment { dtype, len, nodes, clipping });
         }
-        let rows = step
-            .terms
-            .iter()
-            .flat_map(|term| term.gradient.all_rows().map(|(key, row)| (key, term.slot, row)));
-        let mut rows: Vec<_> = rows.collect();
+        let mut rows = Vec::new();
+        for term in &step.terms {
+            rows.extend(term.gradient.all_rows().map(|(key, row)| (key, term.slot, row)));
+        }
         rows.sort_unstable_by_key(|&(key, ..)| key);
 
         let (width, mut start) = (table.record_len(), 0);
@@ -139,15 +122,8 @@ impl RobustMerge {
                 }
                 len += width;
             }
-            work(
-                start,
-                Segment {
-                    dtype,
-                    len,
-                    nodes: gathered.chunks(room).map(|node| cast_slice(&node[..len])).collect(),
-                    clipping,
-                },
-            );
+            let nodes = gathered.chunks(room).map(|node| cast_slice(&node[..len])).collect();
+            work(start, Segment { dtype, len, nodes, clipping });
             gathered.chunks_mut(room).for_each(|node| node[..len].fill(0.0));
             start += len;
         }

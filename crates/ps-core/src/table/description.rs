@@ -53,7 +53,7 @@ pub struct Table {
 }
 
 /// The counts that the shards report for a table.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Counts {
     rows: AtomicU64,
     /// The number of rows taken over from another table, which stands in for `rows` until the shards have counted them.
@@ -82,10 +82,8 @@ impl Table {
             name_seed: schema.name_seed(),
             schema,
             counts: Arc::new(Counts {
-                rows: 0.into(),
-                inherited_rows: 0.into(),
-                diverged_rows: 0.into(),
                 diverged_weights: (0..shard_count).map(|_| 0.into()).collect(),
+                ..Counts::default()
             }),
             frozen: None,
         }
@@ -159,6 +157,11 @@ impl Table {
         self.optimizer.map_or(0, |optimizer| optimizer.state_len(self.record_len))
     }
 
+    /// The number of values in one record's weights, plus its optimizer state if `with_state`.
+    pub(crate) fn row_len(&self, with_state: bool) -> usize {
+        self.record_len + if with_state { self.state_len() } else { 0 }
+    }
+
     /// The initial value of every element of the optimizer state.
     pub fn initial_state_value<T: Float>(&self) -> T {
         self.optimizer.map_or_else(T::default, |optimizer| optimizer.initial_state_value())
@@ -219,8 +222,7 @@ impl Table {
 
     /// The bytes of one record of `copy`, including optimizer state if `copy` is the live copy.
     pub fn record_bytes(&self, copy: TableCopy) -> usize {
-        let state_len = if copy == TableCopy::Live { self.state_len() } else { 0 };
-        (self.record_len + state_len) * self.dtype().size()
+        self.row_len(copy == TableCopy::Live) * self.dtype().size()
     }
 
     /// The bytes of `shard`'s [range](Self::range) of a tensor that is shaped like the table.

@@ -146,11 +146,8 @@ impl Columns {
             (Column::Records, records),
         ];
         for (column, bytes) in columns.into_iter().filter(|(_, bytes)| !bytes.is_empty()) {
-            self.push(
-                batch.copy,
-                column,
-                Block::filled(&budget, bytes.len(), |out| out.copy_from_slice(&bytes)),
-            );
+            let block = Block::filled(&budget, bytes.len(), |out| out.copy_from_slice(&bytes));
+            self.push(batch.copy, column, block);
         }
     }
 

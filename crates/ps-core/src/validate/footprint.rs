@@ -51,10 +51,8 @@ impl Validator {
                 table, kind: EditKind::SetState { keys, states, .. }, ..
             }) => tally.with_table(table, |table| {
                 let rows = if table.is_rows() { keys.len() as u64 } else { 0 };
-                [
-                    states.as_bytes().len() as u64,
-                    keys.len() as u64 * WRITTEN_KEY_BYTES + table.most_new_bytes(rows),
-                ]
+                let work = keys.len() as u64 * WRITTEN_KEY_BYTES + table.most_new_bytes(rows);
+                [states.as_bytes().len() as u64, work]
             }),
             Request::Edit(Edit { kind: EditKind::Delete(keys), .. }) => {
                 tally.add(0, keys.len() as u64 * READ_KEY_BYTES)
@@ -64,11 +62,9 @@ impl Validator {
                 .iter()
                 .for_each(|rows| tally.add(0, rows.keys.len() as u64 * WRITTEN_KEY_BYTES)),
             Request::Scan(scan) => {
-                let page = self
-                    .catalog
-                    .scanned(scan)
-                    .map(|table| ValidatedScan::page_bytes(&table, scan.limit));
-                tally.add(0, 2 * page.unwrap_or(0))
+                let table = self.catalog.scanned(scan);
+                let page = table.map_or(0, |table| ValidatedScan::page_bytes(&table, scan.limit));
+                tally.add(0, 2 * page)
             }
             // Statistics count as a small request, so that a server at its memory limit can still report what fills it.
             Request::Stats | Request::OpenView { .. } => tally.add(
@@ -112,10 +108,8 @@ impl Tally<'_> {
     fn reads(&mut self, reads: &[Read], with_state: bool) {
         for read in reads {
             self.with_table(&read.table, |table| {
-                let (bytes, keys) = (
-                    ValidatedRead::bytes(table, read, with_state),
-                    read.keys.as_ref().map_or(0, |keys| keys.len()),
-                );
+                let bytes = ValidatedRead::bytes(table, read, with_state);
+                let keys = read.keys.as_ref().map_or(0, |keys| keys.len());
                 let is_in_callers_memory = read.spare.as_ref().is_some_and(|spare| {
                     spare.is_foreign() && spare.as_bytes().len() as u64 == bytes
                 });

@@ -61,7 +61,7 @@ impl GradientCheck<'_> {
         if !table.is_rows() {
             return Err(table.wrong_kind("written by keys"));
         }
-        let width = table.record_len() + table.state_len();
+        let width = table.row_len(true);
         self.rows(table, width, keys, values)
     }
 

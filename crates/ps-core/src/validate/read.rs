@@ -25,11 +25,10 @@ impl ValidatedRead {
     /// The size of the answer, so that an oversized read can be refused before its memory is allocated.
     pub(crate) fn bytes(table: &Table, read: &Read, with_state: bool) -> u64 {
         let records = read.keys.as_ref().map_or(1, |keys| keys.len() as u64);
-        let values = match &table.layout {
-            Layout::Dense { shape, .. } | Layout::Buffer { shape, .. } => {
-                shape.iter().product::<usize>() as u64
-            }
-            Layout::Rows { .. } => records.saturating_mul(row_len(table, with_state) as u64),
+        let values = if table.is_rows() {
+            records.saturating_mul(table.row_len(with_state) as u64)
+        } else {
+            table.layout.dense_len() as u64
         };
         values.saturating_mul(table.dtype().size() as u64)
     }
@@ -41,13 +40,11 @@ impl ValidatedRead {
         let (shards, destination) = match (&table.layout, read.keys) {
             (Layout::Dense { dtype, shape } | Layout::Buffer { dtype, shape }, None) => {
                 let ranges = (0..table.shard_count).map(|shard| table.range(shard));
-                (
-                    table.shards(),
-                    Destination::ranges(Tensor::recycled(read.spare, *dtype, shape)?, ranges),
-                )
+                let tensor = Tensor::recycled(read.spare, *dtype, shape)?;
+                (table.shards(), Destination::ranges(tensor, ranges))
             }
             (Layout::Rows { .. }, Some(keys)) => {
-                let width = row_len(&table, with_state);
+                let width = table.row_len(with_state);
                 at_most("keys in a read", keys.len(), MAX_KEYS)?;
                 let routes = KeysByShard::new(&keys, table.shard_count);
                 let tensor = Tensor::recycled(read.spare, table.dtype(), &[keys.len(), width])?;
@@ -76,7 +73,7 @@ impl ValidatedRead {
 
     /// The number of values in each row of the answer: the weights, and for a loan the optimizer state too.
     pub fn row_len(&self) -> usize {
-        row_len(&self.table, self.with_state)
+        self.table.row_len(self.with_state)
     }
 
     /// The part of the answer that `shard` must fill, or `None` if the shard has no part or has claimed it already.
@@ -97,8 +94,4 @@ impl ValidatedRead {
             found,
         }
     }
-}
-
-fn row_len(table: &Table, with_state: bool) -> usize {
-    table.record_len() + if with_state { table.state_len() } else { 0 }
 }

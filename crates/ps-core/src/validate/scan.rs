@@ -47,7 +47,7 @@ impl ValidatedScan {
         }
         let (limit, &Scan { cursor, only_diverged, view, with_state, .. }) =
             (page_rows(&table, scan.limit), scan);
-        let row_len = table.record_len() + if with_state { table.state_len() } else { 0 };
+        let row_len = table.row_len(with_state);
         Ok(Self { table, cursor, limit, only_diverged, view, row_len, filled: OnceLock::new() })
     }
 
@@ -114,13 +114,9 @@ impl ValidatedScan {
         let epoch = version.epoch().expect("the server issued it");
         let (shard, Epoch(epoch)) = (self.shard(epoch).expect("it has been admitted"), epoch);
         let Filled { rest, keys, values } = self.filled.into_inner().expect("the shard has run");
+        let later_shard = self.table.shards().iter().find(|&next| next > shard);
         let next = match rest {
-            0 => self
-                .table
-                .shards()
-                .iter()
-                .find(|&next| next > shard)
-                .map(|next| Cursor::new(epoch, next, usize::MAX)),
+            0 => later_shard.map(|next| Cursor::new(epoch, next, usize::MAX)),
             end => Some(Cursor::new(epoch, shard, end)),
         };
         let values = values.reshape([keys.len(), self.row_len]).expect("a row for each key");
