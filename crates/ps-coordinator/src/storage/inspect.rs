@@ -8,8 +8,7 @@ use super::checkpoint::Checkpoint;
 use super::disk::{
     CHECKPOINT, DAMAGED, Disk, LOCK, LocalDisk, MANIFEST, PARTIAL, at, checkpoint_path, numbered,
 };
-use super::journal;
-use super::journal::{read_records, verify_before};
+use super::journal::{self, read_records, verify_before};
 use super::reshard::any_server;
 
 /// What [`inspect`] found.
@@ -62,11 +61,8 @@ pub fn inspect(path: impl AsRef<Path>) -> Result<Option<FolderReport>> {
 fn read(path: &Path, names: &[String]) -> Option<FolderReport> {
     let has = |wanted| names.iter().any(|name| name == wanted);
     if has(MANIFEST) || has("part-0.safetensors") {
-        return Some(FolderReport {
-            checkpoints: vec![(path.into(), describe(path))],
-            journal: None,
-            unused: Vec::new(),
-        });
+        let checkpoints = vec![(path.into(), describe(path))];
+        return Some(FolderReport { checkpoints, journal: None, unused: Vec::new() });
     }
     let paths = |ending| {
         numbered(names, CHECKPOINT, ending)
@@ -81,11 +77,8 @@ fn read(path: &Path, names: &[String]) -> Option<FolderReport> {
         read_records(&LocalDisk, path, first, |_, _| Ok(())).map(|end| end.log_len - first)
     });
     let unused = paths(DAMAGED).chain(paths(PARTIAL)).collect();
-    (has(LOCK) || journal.is_some() || !checkpoints.is_empty()).then_some(FolderReport {
-        checkpoints,
-        journal,
-        unused,
-    })
+    let is_storage = has(LOCK) || journal.is_some() || !checkpoints.is_empty();
+    is_storage.then_some(FolderReport { checkpoints, journal, unused })
 }
 
 fn describe(path: &Path) -> Result<CheckpointReport> {

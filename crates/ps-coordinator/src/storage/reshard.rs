@@ -36,18 +36,14 @@ pub fn reshard(from: &[impl AsRef<Path>], to: &[impl AsRef<Path>]) -> Result<Vec
             "the servers are at the steps {steps:?}, so some pushes are only in part of the model"
         ));
     }
-    if let Some((_, twice)) = to
-        .iter()
-        .enumerate()
-        .find(|(index, path)| to[..*index].iter().any(|other| other.as_ref() == path.as_ref()))
-    {
-        return Err(FileFault::Io
-            .at(twice.as_ref(), "it is named twice; each new server needs a folder of its own"));
+    let to: Vec<&Path> = to.iter().map(AsRef::as_ref).collect();
+    if let Some(index) = (0..to.len()).find(|&index| to[..index].contains(&to[index])) {
+        let problem = "it is named twice; each new server needs a folder of its own";
+        return Err(FileFault::Io.at(to[index], problem));
     }
     let verify = |path: &PathBuf| Checkpoint::verify(&LocalDisk, path, &any_server());
     let mut sources: Vec<_> = paths.iter().map(verify).collect::<Result<_>>()?;
-    let folders: Vec<_> =
-        to.iter().map(|path| empty_folder(path.as_ref())).collect::<Result<_>>()?;
+    let folders: Vec<_> = to.into_iter().map(empty_folder).collect::<Result<_>>()?;
     let write = |(place, folder)| {
         write(&mut sources, StateSnapshot::regroup(&states, place)?, place, folder)
     };
@@ -169,15 +165,7 @@ fn load_own(
             diverged.extend(batch.diverged.get(entry));
         }
     }
-    load_batch(
-        to,
-        RecordBatch {
-            keys: &keys,
-            written: &written,
-            diverged: &diverged,
-            records: &records[..keys.len() * size],
-            ..batch
-        },
-        backends,
-    )
+    let records = &records[..keys.len() * size];
+    let own = RecordBatch { keys: &keys, written: &written, diverged: &diverged, records, ..batch };
+    load_batch(to, own, backends)
 }

@@ -114,12 +114,9 @@ impl<T: Float> RoundState<T> {
         let (mut pending, mut refused) = (std::mem::take(&mut self.pending), Vec::new());
         for (update, verdict) in updates.into_iter().zip(verdicts) {
             let node = update.node.clone();
-            refused.extend(
-                verdict
-                    .and_then(|()| self.place(&mut pending, update))
-                    .err()
-                    .map(|error| (node, error)),
-            );
+            if let Err(error) = verdict.and_then(|()| self.place(&mut pending, update)) {
+                refused.push((node, error));
+            }
         }
         self.pending = pending;
         Ok(refused)

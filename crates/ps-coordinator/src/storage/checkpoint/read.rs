@@ -55,15 +55,11 @@ impl Checkpoint {
             Error::Invalid { reason } => FileFault::Damaged.at(&manifest, reason),
             beyond_this_server => beyond_this_server,
         })?;
-        let copies: Vec<_> = sequencer
-            .tables()
-            .flat_map(|(table, has_kept)| {
-                [TableCopy::Live, TableCopy::Kept]
-                    .into_iter()
-                    .take(1 + usize::from(has_kept))
-                    .map(move |copy| (table, copy))
-            })
-            .collect();
+        let mut copies = Vec::new();
+        for (table, has_kept) in sequencer.tables() {
+            copies.push((table, TableCopy::Live));
+            copies.extend(has_kept.then_some((table, TableCopy::Kept)));
+        }
         let part = |(number, digest)| {
             Part::verify(disk, folder.join(file_name(number)), digest, &copies, &unmarked)
         };
@@ -120,14 +116,12 @@ pub(crate) fn create_tables(
     sequencer: &Sequencer<ReplyHandle>,
     backends: &mut [Box<dyn Backend>],
 ) -> Result<()> {
-    let create = |(table, _): (&Arc<Table>, _)| {
-        table.shards().iter().try_for_each(|shard| backends[shard].create(table, None))
-    };
-    sequencer
-        .tables()
-        .filter(|(table, _)| table.snapshot().is_none())
-        .try_for_each(create)
-        .map_err(backend_error)
+    for (table, _) in sequencer.tables().filter(|(table, _)| table.snapshot().is_none()) {
+        for shard in table.shards().iter() {
+            backends[shard].create(table, None).map_err(backend_error)?;
+        }
+    }
+    Ok(())
 }
 
 pub(crate) fn load_batch(
@@ -135,11 +129,8 @@ pub(crate) fn load_batch(
     batch: RecordBatch<'_>,
     backends: &mut [Box<dyn Backend>],
 ) -> Result<()> {
-    table
-        .shards()
-        .iter()
-        .try_for_each(|shard| table.load(shard, &mut *backends[shard], batch))
-        .map_err(backend_error)
+    let load = |shard: usize| table.load(shard, &mut *backends[shard], batch);
+    table.shards().iter().try_for_each(load).map_err(backend_error)
 }
 
 impl Part {
@@ -152,10 +143,8 @@ impl Part {
     ) -> Result<Self> {
         let (mut file, bytes) = open(disk, &path)?;
         if bytes != expected.bytes {
-            return Err(FileFault::Damaged.at(
-                path,
-                format_args!("it has {bytes} bytes, and should have {}", expected.bytes),
-            ));
+            let problem = format!("it has {bytes} bytes, and should have {}", expected.bytes);
+            return Err(FileFault::Damaged.at(path, problem));
         }
         let (mut hasher, mut piece) = (Hasher::new(), vec![0; PIECE_BYTES.min(bytes as usize)]);
         for start in (0..bytes).step_by(PIECE_BYTES) {

@@ -106,11 +106,8 @@ impl CheckpointPlan {
         partial: &Path,
         take: impl FnOnce(SnapshotRequest),
     ) -> Result<Manifest> {
-        let copy_bytes = folder
-            .storage
-            .settings
-            .copy_bytes
-            .unwrap_or(LEAST_COPY_BYTES.max(self.memory_bytes / 6));
+        let default_bytes = LEAST_COPY_BYTES.max(self.memory_bytes / 6);
+        let copy_bytes = folder.storage.settings.copy_bytes.unwrap_or(default_bytes);
         let budget: Arc<dyn Budget> = Arc::new(CopyBudget::new(copy_bytes));
         thread::scope(|scope| {
             let (mut sinks, mut writers) = (Vec::<Box<dyn Sink + Send>>::new(), Vec::new());

@@ -32,12 +32,8 @@ pub(crate) fn checkpoint_path(folder: &Path, number: u64, ending: &str) -> PathB
 
 /// Creates a folder and any missing ancestors, and syncs their parents so that the new names survive a crash.
 pub(crate) fn create_all(disk: &dyn Disk, path: &Path) -> io::Result<()> {
-    let Some(parent) = path
-        .parent()
-        .map(|parent| if parent.as_os_str().is_empty() { Path::new(".") } else { parent })
-    else {
-        return Ok(());
-    };
+    let Some(parent) = path.parent() else { return Ok(()) };
+    let parent = if parent.as_os_str().is_empty() { Path::new(".") } else { parent };
     match disk.create_folder(path) {
         Err(error) if error.kind() == ErrorKind::NotFound && parent != path => {
             create_all(disk, parent)?;
@@ -92,20 +88,15 @@ impl Folder {
     }
 
     pub(crate) fn next_number(&self) -> Result<u64> {
-        Ok([self.checkpoints("")?, self.checkpoints(DAMAGED)?]
-            .concat()
-            .into_iter()
-            .max()
-            .unwrap_or(0)
-            + 1)
+        let (whole, damaged) = (self.checkpoints("")?, self.checkpoints(DAMAGED)?);
+        Ok(whole.into_iter().chain(damaged).max().unwrap_or(0) + 1)
     }
 
     /// Removes what is left of checkpoints that were being written or removed.
     pub(crate) fn sweep(&self) -> Result<()> {
         for ending in [PARTIAL, OLD] {
-            for path in
-                self.checkpoints(ending)?.into_iter().map(|number| self.checkpoint(number, ending))
-            {
+            for number in self.checkpoints(ending)? {
+                let path = self.checkpoint(number, ending);
                 self.disk().remove(&path).map_err(at(&path))?;
             }
         }

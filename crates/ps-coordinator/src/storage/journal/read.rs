@@ -126,13 +126,8 @@ struct Segment {
 impl Segment {
     fn open(disk: &dyn Disk, path: PathBuf) -> Result<Self> {
         let (file, len) = open(disk, &path)?;
-        Ok(Self {
-            path,
-            file: BufReader::with_capacity(64 << 10, file),
-            len,
-            offset: 0,
-            body: Vec::new(),
-        })
+        let file = BufReader::with_capacity(64 << 10, file);
+        Ok(Self { path, file, len, offset: 0, body: Vec::new() })
     }
 
     /// Reads the next record, if it is intact and has this number.
