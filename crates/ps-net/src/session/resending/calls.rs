@@ -88,20 +88,14 @@ impl PendingCalls {
     }
 
     /// Sends a call, or queues it until there is a link. Blocks, within the call's timeout, while too much is pending.
-    pub(super) fn submit(
-        &self,
-        Call { caller, request, timeout, since, schema, .. }: Call,
-        reply: Reply,
-    ) {
+    pub(super) fn submit(&self, call: Call, reply: Reply) {
+        let Call { caller, request, timeout, since, schema, .. } = call;
         let checked = call::encode(&caller, request).and_then(|call| {
             at_most("seconds in a timeout", timeout.as_secs(), MAX_TIMEOUT.as_secs())?;
             at_most("bytes in a request", call.payload.len(), self.dialler.request_bytes())?;
-            at_most(
-                "bytes in a request besides its values",
-                call.head.encoded_len(),
-                MAX_HEAD_BYTES,
-            )
-            .map(|()| call)
+            let head_bytes = call.head.encoded_len();
+            at_most("bytes in a request besides its values", head_bytes, MAX_HEAD_BYTES)?;
+            Ok(call)
         });
         let Encoded { mut head, payload, spares } = match checked {
             Ok(call) => call,
@@ -119,11 +113,8 @@ impl PendingCalls {
         let is_busy = self.has_room.wait_while_until(&mut state, is_full, deadline).timed_out();
         if is_busy || since.is_some_and(|since| Some(since) < state.lost) {
             drop((state, payload, spares));
-            return reply(Err(if is_busy {
-                Error::Busy { waited: timeout }
-            } else {
-                self.state_lost()
-            }));
+            let error = if is_busy { Error::Busy { waited: timeout } } else { self.state_lost() };
+            return reply(Err(error));
         }
 
         let id = state.next_id;
@@ -253,12 +244,8 @@ impl PendingCalls {
         drop(state);
         self.has_room.notify_all();
         let no_memory = || Error::unknown("this process has no memory for the server's answer");
-        let result = match entry
-            .arrays
-            .as_mut()
-            .ok_or_else(no_memory)
-            .and_then(|arrays| answer::decode(head, arrays))
-        {
+        let arrays = entry.arrays.as_mut().ok_or_else(no_memory);
+        let result = match arrays.and_then(|arrays| answer::decode(head, arrays)) {
             // The server can refuse for lack of room before checking for a duplicate. The first copy may have been
             // applied, so the outcome is unknown.
             Err(

@@ -40,7 +40,6 @@ pub(super) struct Link {
     pub(super) senders: Senders,
     /// The frames from the stream for calls, and from the stream for heartbeats.
     pub(super) answers: [Frames<ServerFrame>; 2],
-    pub(super) traffic: Arc<Traffic>,
     pub(super) hello: Hello,
 }
 
@@ -48,7 +47,7 @@ pub(super) struct Link {
 pub(super) struct Senders {
     calls: Sender,
     heartbeats: Sender,
-    traffic: Arc<Traffic>,
+    pub(super) traffic: Arc<Traffic>,
 }
 
 impl Senders {
@@ -181,12 +180,8 @@ impl Dialler {
             open_stream(channel.clone(), token.as_ref(), false),
             open_stream(channel, token.as_ref(), true)
         )?;
-        Ok(Link {
-            senders: Senders { calls, heartbeats, traffic: traffic.clone() },
-            answers: [answers, pulses],
-            traffic,
-            hello,
-        })
+        let senders = Senders { calls, heartbeats, traffic };
+        Ok(Link { senders, answers: [answers, pulses], hello })
     }
 
     /// Adds advice to `cause`, since mismatched TLS settings show only as garbled bytes or a closed connection.
@@ -237,16 +232,10 @@ async fn open_stream(
         channel.call(request).await.map_err(|error| unavailable(&error))?.into_parts();
     framing::check_status(&head.headers)?;
     let mut answers = Frames::<ServerFrame>::new(body, MAX_ANSWER_HEAD_BYTES);
-    let hello = if head.status.is_success() {
-        answers.next().await?.and_then(|frame| frame.hello)
-    } else {
-        None
-    };
-    Ok((
-        sender,
-        answers,
-        hello.ok_or_else(|| Status::unavailable("it is not a paramserve server"))?,
-    ))
+    let first = if head.status.is_success() { answers.next().await? } else { None };
+    let hello = first.and_then(|frame| frame.hello);
+    let hello = hello.ok_or_else(|| Status::unavailable("it is not a paramserve server"))?;
+    Ok((sender, answers, hello))
 }
 
 fn unavailable(error: &tonic::transport::Error) -> Status {

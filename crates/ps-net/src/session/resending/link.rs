@@ -1,6 +1,7 @@
 //! Reads answers from the current link, reconnects while calls are pending, and expires calls at their deadlines.
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -18,6 +19,14 @@ use crate::transport::Traffic;
 /// A link that receives no byte for this many seconds is considered broken.
 const SILENT_SECONDS: u32 = 5;
 
+/// The state that a [`Remote`](super::Remote) shares with its I/O thread.
+#[derive(Debug)]
+pub(super) struct Shared {
+    pub(super) calls: PendingCalls,
+    pub(super) history: Mutex<History>,
+    pub(super) dialler: Arc<Dialler>,
+}
+
 /// The delay between attempts to connect: a quarter of the time `since` the outage began, from 10 ms to 1 s.
 fn backoff(since: Instant) -> Duration {
     (since.elapsed() / 4).clamp(Duration::from_millis(10), Duration::from_secs(1))
@@ -34,13 +43,8 @@ pub(super) async fn connect(dialler: &Dialler, start: Instant, wait: Duration) -
 }
 
 /// Maintains the link and the timeouts until the future is dropped.
-pub(super) async fn run(
-    calls: &PendingCalls,
-    dialler: &Dialler,
-    history: &Mutex<History>,
-    first: Link,
-) {
-    tokio::join!(maintain_link(calls, dialler, history, first), expire_calls(calls));
+pub(super) async fn run(shared: &Shared, first: Link) {
+    tokio::join!(maintain_link(shared, first), expire_calls(&shared.calls));
 }
 
 /// Runs beside reconnection, so that every call ends on time even while the server is unreachable.
@@ -56,15 +60,12 @@ async fn expire_calls(calls: &PendingCalls) {
     }
 }
 
-async fn maintain_link(
-    calls: &PendingCalls,
-    dialler: &Dialler,
-    history: &Mutex<History>,
-    first: Link,
-) {
+async fn maintain_link(shared: &Shared, first: Link) {
+    let Shared { calls, history, dialler } = shared;
     let (mut link, mut since) = (Some(first), Instant::now());
     loop {
-        if let Some(Link { senders, answers: [answers, pulses], traffic, hello }) = link.take() {
+        if let Some(Link { senders, answers: [answers, pulses], hello }) = link.take() {
+            let traffic = senders.traffic.clone();
             let (continuity, address) = (history.lock().observe_hello(&hello), dialler.address());
             match continuity {
                 Continuity::SameRun => {}
@@ -77,8 +78,8 @@ async fn maintain_link(
             }
             calls.attach(senders, continuity == Continuity::LostState);
             let Err(status) = tokio::select! {
-                broken = read_answers(calls, history, answers) => broken,
-                broken = read_answers(calls, history, pulses) => broken,
+                broken = read_answers(shared, answers) => broken,
+                broken = read_answers(shared, pulses) => broken,
                 broken = wait_for_silence(&traffic) => broken,
             };
             tracing::debug!("the link to {address} broke: {}", cause(&status));
@@ -118,8 +119,7 @@ async fn wait_for_silence(traffic: &Traffic) -> Result<Infallible, Status> {
 
 /// Passes one stream's answers to their calls, until the stream breaks.
 async fn read_answers(
-    calls: &PendingCalls,
-    history: &Mutex<History>,
+    Shared { calls, history, .. }: &Shared,
     mut frames: Frames<ServerFrame>,
 ) -> Result<Infallible, Status> {
     let malformed = || Status::internal("the server's frames are malformed");

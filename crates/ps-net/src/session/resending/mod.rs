@@ -23,7 +23,7 @@ use tonic::transport::Certificate;
 
 use self::calls::PendingCalls;
 use self::dial::Dialler;
-use self::history::History;
+use self::link::Shared;
 use crate::transport::{Identity, Token};
 
 /// How long a dropped [`Remote`] still waits for answers, so that a final `Leave` reaches the server.
@@ -41,9 +41,7 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 /// [`Error::StateLost`] until that client rejoins.
 #[derive(Debug)]
 pub struct Remote {
-    calls: Arc<PendingCalls>,
-    history: Arc<Mutex<History>>,
-    dialler: Arc<Dialler>,
+    shared: Arc<Shared>,
     /// The I/O thread, and the sender that stops the thread when dropped.
     thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
 }
@@ -82,17 +80,17 @@ impl Remote {
 
     /// Whether a link to the server is open now. After a link breaks, the next call reconnects.
     pub fn is_connected(&self) -> bool {
-        self.calls.has_link()
+        self.shared.calls.has_link()
     }
 
     /// Reconnects to `HOST:PORT` from now on, for a server that has restarted at another address. An open link stays.
     pub fn redirect(&self, address: impl Into<String>) -> Result<()> {
-        self.dialler.redirect(address.into())
+        self.shared.dialler.redirect(address.into())
     }
 
     /// How many restarts of the server this connection has detected. Each is also logged as a warning.
     pub fn server_restarts(&self) -> u64 {
-        self.history.lock().restarts
+        self.shared.history.lock().restarts
     }
 }
 
@@ -131,20 +129,20 @@ impl RemoteBuilder {
     pub fn connect(self) -> Result<Remote> {
         crate::codec::keep_freed_buffers();
         let (wait, dialler) = (self.wait, Arc::new(Dialler::new(self)?));
-        let (calls, history) =
-            (Arc::new(PendingCalls::new(dialler.clone())), Arc::<Mutex<History>>::default());
-        let ((ready, connected), (close, closed)) =
-            (std::sync::mpsc::sync_channel(1), oneshot::channel());
-        let shared = (dialler.clone(), calls.clone(), history.clone());
+        let calls = PendingCalls::new(dialler.clone());
+        let shared = Arc::new(Shared { calls, history: Mutex::default(), dialler });
+        let (ready, connected) = std::sync::mpsc::sync_channel(1);
+        let (close, closed) = oneshot::channel();
+        let on_thread = shared.clone();
         let work = async move {
-            let (dialler, calls, history) = shared;
-            let first = match link::connect(&dialler, Instant::now(), wait).await {
+            let Shared { calls, dialler, .. } = &*on_thread;
+            let first = match link::connect(dialler, Instant::now(), wait).await {
                 Ok(first) => first,
                 Err(error) => return drop(ready.send(Err(error))),
             };
             let _ = ready.send(Ok(()));
             tokio::select! {
-                () = link::run(&calls, &dialler, &history, first) => {}
+                () = link::run(&on_thread, first) => {}
                 () = async { drop((closed.await, tokio::time::timeout(CLOSE_TIMEOUT, calls.drained()).await)) } => {}
             }
             calls.give_up_all("the connection was closed");
@@ -159,17 +157,17 @@ impl RemoteBuilder {
         };
         let thread = ps_thread::spawn("remote", run)?;
         connected.recv().map_err(|_| Error::unknown("the connection's thread has failed"))??;
-        Ok(Remote { calls, history, dialler, thread: Some((close, thread)) })
+        Ok(Remote { shared, thread: Some((close, thread)) })
     }
 }
 
 impl Connection for Remote {
     fn submit(&self, call: Call, reply: Reply) {
-        self.calls.submit(call, reply);
+        self.shared.calls.submit(call, reply);
     }
 
     fn release_memory(&self) {
-        self.calls.release_memory();
+        self.shared.calls.release_memory();
     }
 }
 
