@@ -20,15 +20,8 @@ pub(crate) fn encode(id: u64, answer: Result<Response>) -> (proto::Answer, Packe
     let outcome = answer.and_then(|response| encode_response(response, &mut payload));
     let outcome =
         outcome.unwrap_or_else(|error| Outcome::Failure(encode_error(error, &mut payload)));
-    (
-        proto::Answer {
-            id,
-            arrays: std::mem::take(&mut payload.arrays),
-            outcome: Some(outcome),
-            change: 0,
-        },
-        payload,
-    )
+    let arrays = std::mem::take(&mut payload.arrays);
+    (proto::Answer { id, arrays, outcome: Some(outcome), change: 0 }, payload)
 }
 
 fn encode_response(response: Response, payload: &mut Packer) -> Result<Outcome> {
@@ -148,11 +141,9 @@ fn decode_outcome(outcome: Outcome, arrays: &mut Unpacker) -> Result<Result<Resp
         }
         Outcome::Done(_) => Response::Done,
         Outcome::Joined(proto::Joined { step, lease_nanoseconds, consistency_json }) => {
-            Response::Joined(Joined::new(
-                Step(step),
-                from_json(&consistency_json, "consistency_json")?,
-                Duration::from_nanos(lease_nanoseconds),
-            ))
+            let consistency = from_json(&consistency_json, "consistency_json")?;
+            let lease = Duration::from_nanos(lease_nanoseconds);
+            Response::Joined(Joined::new(Step(step), consistency, lease))
         }
         Outcome::Version(version) => Response::Version(version.into()),
         Outcome::Pulled(proto::Pulled { step, weights }) => {
@@ -161,12 +152,8 @@ fn decode_outcome(outcome: Outcome, arrays: &mut Unpacker) -> Result<Result<Resp
         Outcome::Pushed(proto::Pushed { next_step, versions, round, weights }) => {
             let round = round
                 .map(|round| RoundReport::new(Step(round.number), into_all(round.participants)));
-            Response::Pushed(Pushed::new(
-                Step(next_step),
-                into_all(versions),
-                round,
-                decode_weights(weights, arrays)?,
-            ))
+            let weights = decode_weights(weights, arrays)?;
+            Response::Pushed(Pushed::new(Step(next_step), into_all(versions), round, weights))
         }
         Outcome::Page(proto::Page { keys, values, version, next }) => Response::Page(Page::new(
             arrays.keys(keys)?,
@@ -201,12 +188,8 @@ fn decode_weights(weights: Vec<proto::Weights>, arrays: &mut Unpacker) -> Result
         let found = found.map(|found| arrays.tensor(found)).transpose()?;
         let found =
             found.iter().flat_map(ps_core::Tensor::as_bytes).map(|&byte| byte != 0).collect();
-        Ok(Weights::new(
-            arrays.tensor(values)?,
-            required(version, "version")?.into(),
-            found,
-            diverged,
-        ))
+        let values = arrays.tensor(values)?;
+        Ok(Weights::new(values, required(version, "version")?.into(), found, diverged))
     };
     weights.into_iter().map(decode).collect()
 }

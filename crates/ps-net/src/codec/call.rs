@@ -8,7 +8,7 @@ use ps_core::{
     Step, TableAction, TableOptions, TableSpec, Tensor, Verdict, WorkerId,
 };
 
-use super::fields::{from_json, into_all, names, required, to_json};
+use super::fields::{from_json, into_all, names, optional_json, required, to_json};
 use super::proto::call::Request as Wire;
 use super::proto::gradients::{Compression, compression};
 use super::proto::{Empty, edit, table};
@@ -57,32 +57,11 @@ impl Encoded {
                 step: pull.step.map(|step| step.0),
             }),
             Request::Push(push) => Wire::Push(self.push(push)?),
-            Request::Edit(edit) => {
-                let kind = match edit.kind {
-                    EditKind::Assign(values) => edit::Kind::Assign(self.gradients(values)?),
-                    EditKind::Overwrite { values, expected } => {
-                        edit::Kind::Overwrite(edit::Overwrite {
-                            values: Some(self.gradients(values)?),
-                            expected: expected.map(Into::into),
-                        })
-                    }
-                    EditKind::SetState { keys, states, steps } => {
-                        edit::Kind::SetState(edit::State {
-                            keys: self.payload.keys(keys),
-                            states: self.payload.tensor(states),
-                            steps,
-                        })
-                    }
-                    EditKind::Delete(keys) => edit::Kind::Delete(self.payload.keys(keys)),
-                    EditKind::Clear => edit::Kind::Clear(Empty {}),
-                    _ => return Err(unsupported()),
-                };
-                Wire::Edit(proto::Edit {
-                    id: edit.id.map(Into::into),
-                    table: edit.table.to_string(),
-                    kind: Some(kind),
-                })
-            }
+            Request::Edit(edit) => Wire::Edit(proto::Edit {
+                id: edit.id.map(Into::into),
+                table: edit.table.to_string(),
+                kind: Some(self.edit(edit.kind)?),
+            }),
             Request::Manage(Manage { id, action, .. }) => {
                 // Checked on the client, since JSON cannot carry a non-finite option for the server to refuse.
                 action.check()?;
@@ -97,40 +76,52 @@ impl Encoded {
                 tables: names(&tables.unwrap_or_default()),
             }),
             Request::CloseView(view) => Wire::CloseView(view),
-            Request::Scan(Scan {
-                table, cursor, limit, only_diverged, view, with_state, ..
-            }) => Wire::Scan(proto::Scan {
-                table: table.to_string(),
-                cursor: cursor.map(Into::into),
-                limit: limit as u64,
-                only_diverged,
-                view,
-                with_state,
+            Request::Scan(scan) => Wire::Scan(proto::Scan {
+                table: scan.table.to_string(),
+                cursor: scan.cursor.map(Into::into),
+                limit: scan.limit as u64,
+                only_diverged: scan.only_diverged,
+                view: scan.view,
+                with_state: scan.with_state,
             }),
-            Request::StartJob(JobSpec { terms, tasks, stages, state, .. }) => {
-                Wire::StartJob(proto::Job {
-                    terms,
-                    tasks,
-                    stages: Some(stages),
-                    state: state.to_vec(),
-                })
-            }
+            Request::StartJob(job) => Wire::StartJob(proto::Job {
+                terms: job.terms,
+                tasks: job.tasks,
+                stages: Some(job.stages),
+                state: job.state.to_vec(),
+            }),
             Request::Lease(Lease { holding, wait, .. }) => {
                 Wire::Lease(proto::Lease { holding: into_all(holding), wait })
             }
-            Request::Review(Verdict { task, state, keep, clear, next_tasks, .. }) => {
-                Wire::Review(proto::Verdict {
-                    task: Some(task.into()),
-                    state: state.to_vec(),
-                    keep: names(&keep),
-                    clear: names(&clear),
-                    next_tasks,
-                })
-            }
+            Request::Review(verdict) => Wire::Review(proto::Verdict {
+                task: Some(verdict.task.into()),
+                state: verdict.state.to_vec(),
+                keep: names(&verdict.keep),
+                clear: names(&verdict.clear),
+                next_tasks: verdict.next_tasks,
+            }),
             Request::StopJob { cause } => Wire::StopJob(cause),
             Request::Follow(stage) => Wire::Follow(stage.into()),
             Request::Checkpoint => Wire::Checkpoint(Empty {}),
             Request::Stats => Wire::Stats(Empty {}),
+            _ => return Err(unsupported()),
+        })
+    }
+
+    fn edit(&mut self, kind: EditKind) -> Result<edit::Kind> {
+        Ok(match kind {
+            EditKind::Assign(values) => edit::Kind::Assign(self.gradients(values)?),
+            EditKind::Overwrite { values, expected } => edit::Kind::Overwrite(edit::Overwrite {
+                values: Some(self.gradients(values)?),
+                expected: expected.map(Into::into),
+            }),
+            EditKind::SetState { keys, states, steps } => edit::Kind::SetState(edit::State {
+                keys: self.payload.keys(keys),
+                states: self.payload.tensor(states),
+                steps,
+            }),
+            EditKind::Delete(keys) => edit::Kind::Delete(self.payload.keys(keys)),
+            EditKind::Clear => edit::Kind::Clear(Empty {}),
             _ => return Err(unsupported()),
         })
     }
@@ -180,16 +171,8 @@ impl Encoded {
     }
 
     fn push(&mut self, push: Push) -> Result<proto::Push> {
-        let update = |GradientUpdate {
-                          worker_id,
-                          layer_id,
-                          gradients,
-                          step,
-                          version,
-                          rates,
-                          timestamp,
-                          ..
-                      }| {
+        let update = |update: GradientUpdate| {
+            let GradientUpdate { worker_id, layer_id, step, rates, timestamp, .. } = update;
             // The wire names the worker and the step once, for the whole push.
             if (worker_id.as_str(), step) != (&self.head.worker, push.step) {
                 return Err(Error::invalid(format!(
@@ -199,8 +182,8 @@ impl Encoded {
             }
             Ok(proto::Update {
                 table: layer_id.to_string(),
-                gradients: Some(self.gradients(gradients)?),
-                version: Some(version.into()),
+                gradients: Some(self.gradients(update.gradients)?),
+                version: Some(update.version.into()),
                 learning_rate: rates.learning_rate,
                 momentum: rates.momentum,
                 weight_decay: rates.weight_decay,
@@ -355,8 +338,7 @@ pub(crate) fn decode(head: proto::Call, arrays: &mut Unpacker) -> Result<Call> {
 }
 
 fn decode_table(table: proto::Table, place: Place, arrays: &mut Unpacker) -> Result<TableSpec> {
-    let optimizer: Option<Optimizer> =
-        table.optimizer_json.map(|text| from_json(&text, "optimizer_json")).transpose()?;
+    let optimizer: Option<Optimizer> = optional_json(table.optimizer_json, "optimizer_json")?;
     let spec = match (required(table.contents, "contents")?, optimizer) {
         (table::Contents::Initial(values), Some(optimizer)) => {
             TableSpec::dense(table.name, arrays.tensor(values)?, optimizer)
@@ -365,22 +347,15 @@ fn decode_table(table: proto::Table, place: Place, arrays: &mut Unpacker) -> Res
             TableSpec::buffer(table.name, arrays.tensor(values)?)
         }
         (table::Contents::Rows(table::Rows { width, init_json }), optimizer) => {
-            let init = init_json.map(|text| from_json(&text, "init_json")).transpose()?;
-            TableSpec::rows(
-                table.name,
-                width as usize,
-                init.unwrap_or_default(),
-                required(optimizer, "optimizer for its rows")?,
-            )
+            let init = optional_json(init_json, "init_json")?.unwrap_or_default();
+            let optimizer = required(optimizer, "optimizer for its rows")?;
+            TableSpec::rows(table.name, width as usize, init, optimizer)
         }
     };
     let whole = table.whole_shape.into_iter().map(|side| side as usize).collect();
     let spec = if place.is_alone() { spec } else { spec.part_of(whole) };
-    let options = table.options_json.map(|text| from_json(&text, "options_json")).transpose()?;
-    Ok(table
-        .expire_after
-        .into_iter()
-        .fold(spec.with_options(options.unwrap_or_default()), TableSpec::expire_after))
+    let options = optional_json(table.options_json, "options_json")?.unwrap_or_default();
+    Ok(table.expire_after.into_iter().fold(spec.with_options(options), TableSpec::expire_after))
 }
 
 fn decode_reads(reads: Vec<proto::Read>, arrays: &mut Unpacker) -> Result<Vec<Read>> {
@@ -397,13 +372,8 @@ fn decode_push(wire: proto::Push, worker: &WorkerId, arrays: &mut Unpacker) -> R
     let mut push = Push::new(Step(wire.step), []);
     for update in wire.updates {
         let gradients = decode_gradients(required(update.gradients, "gradients")?, arrays)?;
-        let mut decoded = GradientUpdate::new(
-            worker,
-            update.table,
-            gradients,
-            push.step,
-            required(update.version, "version")?,
-        );
+        let version = required(update.version, "version")?;
+        let mut decoded = GradientUpdate::new(worker, update.table, gradients, push.step, version);
         let rates = &mut decoded.rates;
         (rates.learning_rate, rates.momentum, rates.weight_decay) =
             (update.learning_rate, update.momentum, update.weight_decay);
@@ -425,15 +395,11 @@ fn decode_gradients(wire: proto::Gradients, arrays: &mut Unpacker) -> Result<Gra
         (None, None) => Gradients::Dense(values),
         (None, Some(keys)) => Gradients::Rows { keys, values },
         (Some(Compression { codec, shape }), keys) => {
-            let (_, codec) = required(
-                CODECS.into_iter().find(|(tag, _)| i32::from(*tag) == codec),
-                "codec that this server knows",
-            )?;
+            let known = CODECS.into_iter().find(|(tag, _)| i32::from(*tag) == codec);
+            let (_, codec) = required(known, "codec that this server knows")?;
             let shape = shape.into_iter().map(|side| side as usize).collect();
-            Gradients::Compressed {
-                keys,
-                values: Compressed { codec, shape, bytes: values.as_slice::<u8>()?.into() },
-            }
+            let bytes = values.as_slice::<u8>()?.into();
+            Gradients::Compressed { keys, values: Compressed { codec, shape, bytes } }
         }
     })
 }

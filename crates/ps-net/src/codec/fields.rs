@@ -26,6 +26,13 @@ pub(super) fn from_json<T: DeserializeOwned>(text: &str, name: &str) -> Result<T
     serde_json::from_str(text).map_err(|error| Error::invalid(format!("{name}: {error}")))
 }
 
+pub(super) fn optional_json<T: DeserializeOwned>(
+    text: Option<String>,
+    name: &str,
+) -> Result<Option<T>> {
+    text.map(|text| from_json(&text, name)).transpose()
+}
+
 pub(super) fn into_all<T: Into<U>, U, C: FromIterator<U>>(items: impl IntoIterator<Item = T>) -> C {
     items.into_iter().map(Into::into).collect()
 }
