@@ -140,21 +140,15 @@ impl ServiceBuilder {
         keep_freed_buffers();
         let knows_its_clients = self.tokens.full.is_some() || self.tls_client_ca.is_some();
         let may_be_public = self.is_insecure || (knows_its_clients && self.identity.is_some());
-        let grpc = listener::bind(address.as_ref(), may_be_public)?;
-        let http = self
-            .http
-            .as_deref()
-            .map(|address| listener::bind(address, may_be_public))
-            .transpose()?;
+        let bind = |address: &str| listener::bind(address, may_be_public);
+        let grpc = bind(address.as_ref())?;
+        let http = self.http.as_deref().map(bind).transpose()?;
 
         let address = grpc.local_addr().map_err(cannot_start)?;
         let http_address =
             http.as_ref().map(TcpListener::local_addr).transpose().map_err(cannot_start)?;
-        let tls = self
-            .identity
-            .as_ref()
-            .map(|identity| tls::acceptor(identity, self.tls_client_ca.as_deref()))
-            .transpose()?;
+        let acceptor = |identity| tls::acceptor(identity, self.tls_client_ca.as_deref());
+        let tls = self.identity.as_ref().map(acceptor).transpose()?;
         let (policy, token_file) = self.policy(address)?;
         let runtime = runtime::Builder::new_multi_thread()
             .enable_all()
@@ -229,13 +223,9 @@ impl ServiceBuilder {
                 Ordering::Less => (available, "it has file descriptors for; raise its `ulimit -n`"),
                 Ordering::Equal | Ordering::Greater => (wanted, "its limit allows; raise that"),
             };
-            Capacity {
-                connections,
-                refusal: format!(
-                    "the server has {connections} connections, which is all that {advice}"
-                )
-                .into(),
-            }
+            let refusal =
+                format!("the server has {connections} connections, which is all that {advice}");
+            Capacity { connections, refusal: refusal.into() }
         }))
     }
 

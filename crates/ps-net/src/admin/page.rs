@@ -29,12 +29,8 @@ async fn answer(State(service): State<Arc<ServiceState>>, request: Request) -> R
         (Ok(_), _) => {}
         (Err(_), AuthPolicy::Tokens(_)) => {
             let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"paramserve\"")];
-            return (
-                StatusCode::UNAUTHORIZED,
-                challenge,
-                "give a token, as a bearer or as any user's password\n",
-            )
-                .into_response();
+            let advice = "give a token, as a bearer or as any user's password\n";
+            return (StatusCode::UNAUTHORIZED, challenge, advice).into_response();
         }
         (Err(cause), AuthPolicy::Anyone | AuthPolicy::OwnUser) => {
             return (StatusCode::FORBIDDEN, format!("{cause}\n")).into_response();

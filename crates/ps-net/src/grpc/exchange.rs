@@ -98,24 +98,20 @@ struct Upload<'a> {
 impl Exchange {
     /// Reads calls until the stream closes. A framing error ends the stream, since later calls could not be delimited.
     async fn run(mut self) {
-        let status = loop {
-            let permit = self.outbox.reserve().await;
-            let taken = match self.frames.next().await {
-                Ok(Some(RawClientFrame { call: Some(head), data })) => {
-                    self.receive_call(head, data, permit).await
-                }
-                Ok(Some(_)) => {
-                    Err(Status::invalid_argument("a frame has data that belongs to no call"))
-                }
-                Ok(None) => return,
-                Err(status) => Err(status),
-            };
-            if let Err(status) = taken {
-                break status;
-            }
-        };
+        let Err(status) = self.receive_calls().await else { return };
         tracing::debug!("a stream has ended: {}", status.message());
         self.outbox.end(status);
+    }
+
+    async fn receive_calls(&mut self) -> Result<(), Status> {
+        loop {
+            let permit = self.outbox.reserve().await;
+            let Some(RawClientFrame { call, data }) = self.frames.next().await? else {
+                return Ok(());
+            };
+            let no_call = || Status::invalid_argument("a frame has data that belongs to no call");
+            self.receive_call(call.ok_or_else(no_call)?, data, permit).await?;
+        }
     }
 
     /// Receives and submits one call. A refused call gets an error as its answer; an `Err` here ends the whole stream.
@@ -142,12 +138,10 @@ impl Exchange {
         let room = if is_reader && !call::only_reads(&head) {
             Err(Error::ReadOnly)
         } else {
-            at_most(
-                "bytes in a reader's request",
-                if is_reader { bytes } else { 0 },
-                READER_UPLOAD_BYTES,
-            )
-            .map_err(too_large)?;
+            if is_reader {
+                at_most("bytes in a reader's request", bytes, READER_UPLOAD_BYTES)
+                    .map_err(too_large)?;
+            }
             self.outbox.peer.add_member(&call::caller(&head));
             service.uploads.admit(claim.memory_bytes(), self.access, call::timeout(&head)).await
         };

@@ -67,21 +67,18 @@ impl Outbox {
             peer.as_ref()?.needs_pulse.notified().await;
             Some((Item::Pulse, peer))
         });
-        let bytes =
-            stream::select(stream::poll_fn(move |context| items.poll_recv(context)), pulses)
-                .flat_map(|item| {
-                    let only = match item {
-                        Item::Answer(head, unsent) => {
-                            let head =
-                                ServerFrame { answer: Some(*head), ..ServerFrame::default() };
-                            return stream::iter(framing::pieces(head, unsent).map(Ok))
-                                .left_stream();
-                        }
-                        Item::Pulse => Ok(framing::encode(&ServerFrame::default())),
-                        Item::End(status) => Err(status),
-                    };
-                    stream::iter([only]).right_stream()
-                });
+        let items = stream::poll_fn(move |context| items.poll_recv(context));
+        let bytes = stream::select(items, pulses).flat_map(|item| {
+            let only = match item {
+                Item::Answer(head, unsent) => {
+                    let head = ServerFrame { answer: Some(*head), ..ServerFrame::default() };
+                    return stream::iter(framing::pieces(head, unsent).map(Ok)).left_stream();
+                }
+                Item::Pulse => Ok(framing::encode(&ServerFrame::default())),
+                Item::End(status) => Err(status),
+            };
+            stream::iter([only]).right_stream()
+        });
         let permits = Arc::new(Semaphore::new(2 * MAX_UNANSWERED_PUSHES));
         (Self { service, peer, sender, permits, unread: watch::Sender::new(0) }, bytes)
     }

@@ -71,12 +71,8 @@ impl Tokens {
 fn offered_token(headers: &HeaderMap) -> Option<Vec<u8>> {
     let (scheme, secret) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     if scheme.eq_ignore_ascii_case("basic") {
-        return BASE64_STANDARD
-            .decode(secret)
-            .ok()?
-            .splitn(2, |&byte| byte == b':')
-            .nth(1)
-            .map(Vec::from);
+        let user_and_password = BASE64_STANDARD.decode(secret).ok()?;
+        return user_and_password.splitn(2, |&byte| byte == b':').nth(1).map(Vec::from);
     }
     scheme.eq_ignore_ascii_case("bearer").then(|| secret.into())
 }
