@@ -31,12 +31,10 @@ use crate::client::{Client, DEFAULT_TIMEOUT, Ticket};
 /// # Ok::<(), ps_worker::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Router(Target);
-
-#[derive(Clone)]
-enum Target {
-    One(Arc<dyn Connection>),
-    Several(Arc<Group>),
+pub struct Router {
+    /// The only server, or a [`Group`] of several.
+    target: Arc<dyn Connection>,
+    servers: usize,
 }
 
 struct Group {
@@ -66,7 +64,7 @@ impl Router {
         let servers: Vec<Arc<dyn Connection>> =
             servers.into_iter().map(|server| Arc::new(server) as _).collect();
         if let [server] = &servers[..] {
-            return Ok(Self(Target::One(server.clone())));
+            return Ok(Self { target: server.clone(), servers: 1 });
         }
         let stats = servers.iter().map(|server| Client::reader(server.clone())?.stats());
         let routing = Arc::new(Routing::new(&stats.collect::<Result<Vec<_>>>()?)?);
@@ -78,27 +76,21 @@ impl Router {
         ps_thread::spawn("router", relay)?;
         // An empty pull makes each server check its position in the list now, rather than at the first real call.
         group.ask(Request::Pull(Pull::default()), DEFAULT_TIMEOUT)?;
-        Ok(Self(Target::Several(group)))
+        Ok(Self { servers: group.servers.len(), target: group })
     }
 }
 
 impl Connection for Router {
     fn submit(&self, call: Call, reply: Reply) {
-        match &self.0 {
-            Target::One(server) => server.submit(call, reply),
-            Target::Several(group) => group.submit(call, reply),
-        }
+        self.target.submit(call, reply);
     }
 
     fn release_memory(&self) {
-        match &self.0 {
-            Target::One(server) => server.release_memory(),
-            Target::Several(group) => group.release_memory(),
-        }
+        self.target.release_memory();
     }
 }
 
-impl Group {
+impl Connection for Group {
     fn submit(&self, call: Call, reply: Reply) {
         let deadline = Instant::now() + call.timeout.min(ps_core::limits::MAX_TIMEOUT);
         if !self.routing.knows_tables_of(&call.request)
@@ -120,7 +112,9 @@ impl Group {
             round.lock().1.iter_mut().for_each(|routed| routed.flight.release_memory());
         }
     }
+}
 
+impl Group {
     /// Makes a call on the router's own behalf, and waits for its answer.
     fn ask(&self, request: Request, timeout: Duration) -> Result<()> {
         let (sender, answer) = bounded(1);
@@ -176,9 +170,9 @@ fn relay(group: &Weak<Group>, calls: Vec<Call>, routed: RoutedCall) {
     )));
 }
 
+#[expect(clippy::missing_fields_in_debug, reason = "a connection need not implement `Debug`")]
 impl fmt::Debug for Router {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let servers = if let Target::Several(group) = &self.0 { group.servers.len() } else { 1 };
-        f.debug_struct("Router").field("servers", &servers).finish()
+        f.debug_struct("Router").field("servers", &self.servers).finish()
     }
 }
