@@ -8,8 +8,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use ps_core::limits::MAX_RESIDUAL_BYTES;
 use ps_core::{
-    Compression, DType, Error, Gradients, Layout, Push, Response, Result, TableName, TableStats,
-    Tensor,
+    Compression, DType, Error, GradientUpdate, Gradients, Layout, Push, Response, Result,
+    TableName, TableStats, Tensor,
 };
 
 #[derive(Debug)]
@@ -82,14 +82,10 @@ impl ErrorFeedback {
                 residuals.add(&rows);
             }
         }
-        let residuals = push.updates.iter_mut().filter_map(|update| {
-            tables.get_mut(&update.layer_id)?.compress(
-                self.compression,
-                &update.layer_id,
-                &mut update.gradients,
-            )
-        });
-        residuals.collect()
+        let compress = |GradientUpdate { layer_id, gradients, .. }: &mut GradientUpdate| {
+            tables.get_mut(layer_id)?.compress(self.compression, layer_id, gradients)
+        };
+        push.updates.iter_mut().filter_map(compress).collect()
     }
 
     /// Keeps the residuals that match `answer`. A refused push restores the earlier residuals, and the caller must redo

@@ -266,12 +266,8 @@ impl Client {
         unpack: fn(Response) -> Option<T>,
     ) -> Ticket<T> {
         let (sender, answer) = crossbeam_channel::bounded(1);
-        let ticket = Ticket::new(
-            answer,
-            self.timeout,
-            unpack,
-            LentMemory::new(&mut request, &self.connection),
-        );
+        let lent = LentMemory::new(&mut request, &self.connection);
+        let ticket = Ticket::new(answer, self.timeout, unpack, lent);
         let in_flight = if self.is_reader && !request.only_reads() {
             Err(Error::ReadOnly)
         } else {

@@ -8,7 +8,7 @@ use ps_core::{
     Version, Weights,
 };
 
-use crate::model::TableView;
+use crate::model::{TableView, gradients_of};
 use crate::train::WorkerError;
 
 type Result<T> = std::result::Result<T, WorkerError>;
@@ -18,7 +18,7 @@ const SAME_DTYPE: &str = "a local table's tensors all have the table's dtype";
 /// A local copy of one table. For a row table, the copy is one matrix of the rows that the round needs.
 #[derive(Debug)]
 pub(crate) struct LocalTable {
-    table: TableName,
+    pub(crate) table: TableName,
     /// `None` for a buffer.
     optimizer: Option<Optimizer>,
     /// For a row table, the key of each row, in ascending order.
@@ -65,10 +65,6 @@ impl LocalTable {
         })
     }
 
-    pub(crate) fn table(&self) -> &TableName {
-        &self.table
-    }
-
     pub(crate) fn is_rows(&self) -> bool {
         self.keys.is_some()
     }
@@ -84,10 +80,8 @@ impl LocalTable {
     }
 
     /// Starts a round from the server's weights.
-    pub(crate) fn load(
-        &mut self,
-        Weights { values, version, diverged, .. }: Weights,
-    ) -> Result<()> {
+    pub(crate) fn load(&mut self, weights: Weights) -> Result<()> {
+        let Weights { values, version, diverged, .. } = weights;
         if diverged {
             return Err(WorkerError::Diverged(self.table.clone()));
         }
@@ -162,12 +156,9 @@ impl LocalTable {
     /// update is `global - trained`, or a buffer's new values.
     pub(crate) fn take_delta(&mut self) -> Option<(Gradients, Version)> {
         fn subtract<T: Float>(global: &mut Tensor, trained: &Tensor) {
-            let pairs = global
-                .as_mut_slice::<T>()
-                .expect(SAME_DTYPE)
-                .iter_mut()
-                .zip(trained.as_slice::<T>().expect(SAME_DTYPE));
-            pairs.for_each(|(global, &trained)| *global -= trained);
+            let global = global.as_mut_slice::<T>().expect(SAME_DTYPE);
+            let trained = trained.as_slice::<T>().expect(SAME_DTYPE);
+            global.iter_mut().zip(trained).for_each(|(global, &trained)| *global -= trained);
         }
         if !std::mem::take(&mut self.is_changed) {
             return None;
@@ -177,12 +168,7 @@ impl LocalTable {
             (_, DType::F64) => subtract::<f64>(&mut self.global, &self.trained),
             _ => subtract::<f32>(&mut self.global, &self.trained),
         }
-        let values = self.global.clone();
-        let change = match self.keys.clone() {
-            Some(keys) => Gradients::rows(keys, values),
-            None => Gradients::Dense(values),
-        };
-        Some((change, self.version.clone()))
+        Some((gradients_of(self.keys.clone(), self.global.clone()), self.version.clone()))
     }
 
     fn row(&self, key: u64) -> usize {

@@ -105,7 +105,7 @@ impl<'a, M: Model> Participant<'a, M> {
         } as f64;
         for local in &mut self.local_tables {
             let Some((change, version)) = local.take_delta() else { continue };
-            let mut update = self.client.update(local.table(), change, version);
+            let mut update = self.client.update(&local.table, change, version);
             update.step = round;
             push.updates.push(update);
         }
@@ -125,7 +125,7 @@ impl<'a, M: Model> Participant<'a, M> {
             let epoch = number / per_epoch;
             let batch = self.batches.get(Task { stage: epoch, index: number % per_epoch });
             let keys = self.local_tables.iter().map(|local| {
-                let keys = local.is_rows().then(|| self.worker.model.rows(&batch, local.table()));
+                let keys = local.is_rows().then(|| self.worker.model.rows(&batch, &local.table));
                 Ok(keys.transpose().map_err(WorkerError::model)?.map(Into::into))
             });
             Ok(PlannedBatch { epoch, keys: keys.collect::<Result<_>>()?, batch })
@@ -149,7 +149,7 @@ impl<'a, M: Model> Participant<'a, M> {
             ps_core::advanced::clipping_scale(norm, max_norm)
         });
         for local in &mut self.local_tables {
-            let rates = model.rates(local.table(), batch.number);
+            let rates = model.rates(&local.table, batch.number);
             local.step(rates, scale, config.proximal.unwrap_or(0.0))?;
         }
         Ok(loss)

@@ -104,11 +104,8 @@ impl TableView {
         let gradient = match &mut self.gradient {
             Some(gradient) => gradient,
             none => {
-                let gradient = none.insert(Tensor::recycled(
-                    self.spare.take(),
-                    self.weights.dtype(),
-                    self.weights.shape(),
-                )?);
+                let (dtype, shape) = (self.weights.dtype(), self.weights.shape());
+                let gradient = none.insert(Tensor::recycled(self.spare.take(), dtype, shape)?);
                 gradient.as_mut_bytes().fill(0);
                 gradient
             }
@@ -120,9 +117,14 @@ impl TableView {
     pub(crate) fn take_gradients(&mut self) -> Option<Gradients> {
         let values = self.gradient.take()?;
         self.spare = Some(values.clone());
-        Some(match self.keys.clone() {
-            Some(keys) => Gradients::rows(keys, values),
-            None => Gradients::Dense(values),
-        })
+        Some(gradients_of(self.keys.clone(), values))
+    }
+}
+
+/// The gradients of the rows `keys`, or of a dense table if there are no keys.
+pub(crate) fn gradients_of(keys: Option<Arc<[u64]>>, values: Tensor) -> Gradients {
+    match keys {
+        Some(keys) => Gradients::rows(keys, values),
+        None => Gradients::Dense(values),
     }
 }

@@ -205,10 +205,8 @@ impl<'a, M: Model> Training<'a, M> {
         Ok(PendingPull { task, batch, keys, ticket: self.client.start_pull(pull) })
     }
 
-    fn train(
-        &mut self,
-        PendingPull { task, batch, keys, ticket }: PendingPull<M::Sample>,
-    ) -> Result<()> {
+    fn train(&mut self, pull: PendingPull<M::Sample>) -> Result<()> {
+        let PendingPull { task, batch, keys, ticket } = pull;
         let pulled = ticket.wait()?;
         let step = pulled.step;
         if self.prefetches

@@ -80,23 +80,23 @@ impl Client {
             })?;
         }
         let has_begun = Cell::new(false);
-        for import @ Import { table, .. } in &imports {
-            let cleared = if import.is_whole {
-                self.clear(&table.name).map(|_| has_begun.set(true))
-            } else {
+        let mut assign = |import: &Import<'_>| {
+            let name = &import.table.name;
+            if import.is_whole {
+                self.clear(name)?;
+                has_begun.set(true);
+            }
+            source.for_each_chunk(import, |keys, values| {
+                match keys {
+                    Some(keys) => self.assign_rows(name, keys, values),
+                    None => self.assign(name, values),
+                }?;
+                has_begun.set(true);
                 Ok(())
-            };
-            let assigned = cleared.and_then(|()| {
-                source.for_each_chunk(import, |keys, values| {
-                    match keys {
-                        Some(keys) => self.assign_rows(&table.name, keys, values),
-                        None => self.assign(&table.name, values),
-                    }?;
-                    has_begun.set(true);
-                    Ok(())
-                })
-            });
-            assigned.map_err(|error| match error {
+            })
+        };
+        for import @ Import { table, .. } in &imports {
+            assign(import).map_err(|error| match error {
                 Error::StateLost { .. } => error,
                 _ if has_begun.get() => Error::unknown(format!(
                     "only a part of {} was imported; remove the cause and import it again. A piece for table {:?} failed: {error}",
@@ -166,11 +166,7 @@ impl<'p> Source<'p> {
             let values = values.or(rows);
             imports.extend(match (values, keys.map(|keys| self.keys(keys)).transpose()?) {
                 (Some(values), keys) => Some(Import { table, values, keys, is_whole: true }),
-                (None, Some(_)) => {
-                    return Err(
-                        self.mismatch(format_args!("it has no tensor \"{}{VALUES}\"", table.name))
-                    );
-                }
+                (None, Some(_)) => return Err(self.missing_tensor(table, VALUES)),
                 (None, None) => take("").map(|values @ (entry, _)| {
                     let rows = entry.shape.first().filter(|_| entry.bytes() > 0).unwrap_or(&0);
                     let keys = is_rows.then(|| (0..*rows as u64).collect());
@@ -217,11 +213,7 @@ impl<'p> Source<'p> {
                 (*dtype, shape.clone())
             }
             (Layout::Rows { width }, Some(keys)) => (DType::F32, vec![keys.len(), *width]),
-            _ => {
-                return Err(
-                    self.mismatch(format_args!("it has no tensor \"{}{KEYS}\"", table.name))
-                );
-            }
+            _ => return Err(self.missing_tensor(table, KEYS)),
         };
         let converts = |stored: &DType| *stored == dtype || (stored.is_real() && dtype.is_real());
         let Some(stored) = entry.dtype.filter(converts).filter(|_| entry.shape == shape) else {
@@ -250,6 +242,10 @@ impl<'p> Source<'p> {
             .and_then(|_| self.file.read_exact(tensor.as_mut_bytes()))
             .map_err(io_error(self.path))?;
         Ok(tensor)
+    }
+
+    fn missing_tensor(&self, table: &TableStats, ending: &str) -> Error {
+        self.mismatch(format_args!("it has no tensor \"{}{ending}\"", table.name))
     }
 
     fn mismatch(&self, problem: impl std::fmt::Display) -> Error {

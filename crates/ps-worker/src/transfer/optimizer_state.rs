@@ -140,10 +140,8 @@ impl Client {
                 Layout::Rows { .. } => state.keys[numbers].into(),
                 _ => numbers.map(|tile| tile as u64).collect(),
             };
-            self.edit(Edit::new(
-                &table.name,
-                EditKind::SetState { keys, states, steps: state.steps },
-            ))?;
+            let kind = EditKind::SetState { keys, states, steps: state.steps };
+            self.edit(Edit::new(&table.name, kind))?;
         }
         Ok(())
     }
@@ -152,12 +150,8 @@ impl Client {
 /// How many of `rows` each edit should set: `wanted`, or more if the table's rows expire. Each edit makes a new
 /// version, and the first edit's rows must not expire before the last edit.
 pub(super) fn page_len(table: &TableStats, rows: usize, wanted: usize) -> usize {
-    table
-        .options
-        .expire_after
-        .map_or(0, |versions| (rows as u64).div_ceil(versions) as usize)
-        .max(wanted)
-        .max(1)
+    let least = table.options.expire_after.map_or(0, |versions| (rows as u64).div_ceil(versions));
+    wanted.max(least as usize).max(1)
 }
 
 fn optimizer_of(table: &TableStats) -> Result<Optimizer> {
@@ -181,12 +175,9 @@ fn read(view: &ReadView<'_>, table: &TableStats, with_moments: bool) -> Result<T
         return Err(mismatch());
     }
     let mut weights = Tensor::zeros(records.dtype, &records.shape);
-    let mut moments: Vec<_> = optimizer
-        .moments()
-        .iter()
-        .filter(|_| with_moments)
-        .map(|_| Tensor::zeros(records.dtype, records.moment_shape()))
-        .collect();
+    let names = if with_moments { optimizer.moments() } else { &[] };
+    let mut moments: Vec<_> =
+        names.iter().map(|_| Tensor::zeros(records.dtype, records.moment_shape())).collect();
     for (record, &(_, mut bytes)) in listed.iter().enumerate() {
         let ranges = moments.iter_mut().map(|moment| (moment, records.moment(record)));
         for (array, range) in [(&mut weights, records.weights(record))].into_iter().chain(ranges) {
