@@ -69,11 +69,8 @@ fn lend(object: Borrowed<'_, '_, PyAny>, is_target: bool) -> Result<Tensor> {
     }
     let start = NonNull::new(data.cast()).unwrap_or(NonNull::dangling());
     let bytes = NonNull::slice_from_raw_parts(start, array.len() * dtype.size());
-    Ok(Tensor::over(
-        Lent { _array: array.to_owned().unbind(), bytes, is_target },
-        dtype,
-        array.shape(),
-    )?)
+    let memory = Lent { _array: array.to_owned().unbind(), bytes, is_target };
+    Ok(Tensor::over(memory, dtype, array.shape())?)
 }
 
 fn dtype_of(array: &Bound<'_, PyUntypedArray>) -> Result<DType> {

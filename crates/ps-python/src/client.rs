@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use ps_worker::{
     Assignment, Compression, Cursor, Edit, EditKind, Gradients, Optimizer, OptimizerState, Pull,
-    Push, Rates, Read, Scan, Step, TableSpec, TableState,
+    Push, Read, Scan, Step, TableSpec, TableState,
 };
 use pyo3::prelude::*;
 
@@ -146,21 +146,16 @@ impl Client {
     ) -> Result<Ticket> {
         let (client, (reads, targets)) = (self.0.get()?, reads(readings));
         let step = step.map_or(client.step(), Step);
-        let update =
-            |(table, keys, values, stamps, [learning_rate, momentum, weight_decay]): Update| {
-                let (mut update, mut rates) = (
-                    client.update(table, gradients(keys, values), version(stamps)),
-                    Rates::default(),
-                );
-                (rates.learning_rate, rates.momentum, rates.weight_decay) =
-                    (learning_rate, momentum, weight_decay);
-                update.step = step;
-                update.rates(rates)
-            };
-        let (mut push, (weight, max_norm, compute_time)) =
-            (Push::new(step, updates.into_iter().map(update)).then_pull(reads), options);
-        (push.weight, push.max_norm, push.compute_time) =
-            (weight, max_norm, compute_time.map(seconds).transpose()?);
+        let update = |(table, keys, values, stamps, rates): Update| {
+            let mut update = client.update(table, gradients(keys, values), version(stamps));
+            [update.rates.learning_rate, update.rates.momentum, update.rates.weight_decay] = rates;
+            update.step = step;
+            update
+        };
+        let (weight, max_norm, compute_time) = options;
+        let mut push =
+            Push::new(step, updates.into_iter().map(update)).then_pull(reads).weight(weight);
+        (push.max_norm, push.compute_time) = (max_norm, compute_time.map(seconds).transpose()?);
         Ticket::start(py, || Pending::Push(client.start_push(push)), targets)
     }
 
@@ -221,16 +216,10 @@ impl Client {
                 steps,
             }
         };
-        Ok(self
-            .call(
-                py,
-                move |client| {
-                    if with_moments { client.states(tables) } else { client.weights(tables) }
-                },
-            )?
-            .into_iter()
-            .map(state)
-            .collect())
+        let states = self.call(py, move |client| {
+            if with_moments { client.states(tables) } else { client.weights(tables) }
+        })?;
+        Ok(states.into_iter().map(state).collect())
     }
 
     /// Sets a table's optimizer state. `table` is the table's entry in the server statistics, as JSON.
@@ -242,13 +231,10 @@ impl Client {
         moments: Vec<Input>,
         steps: u64,
     ) -> Result<()> {
-        let (client, table) = (self.0.get()?, from_json(table)?);
         let Keys(keys) = keys;
-        let state = OptimizerState {
-            keys: keys.to_vec(),
-            moments: moments.into_iter().map(Into::into).collect(),
-            steps,
-        };
+        let (client, table) = (self.0.get()?, from_json(table)?);
+        let moments = moments.into_iter().map(Into::into).collect();
+        let state = OptimizerState { keys: keys.to_vec(), moments, steps };
         Ok(py.detach(move || client.set_state(&table, &state))?)
     }
 

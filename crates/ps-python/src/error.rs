@@ -31,10 +31,8 @@ impl From<Failure> for PyErr {
         match failure {
             Failure::Python(error) => error,
             Failure::Ours(error) => Python::attach(|py| {
-                let arguments = (
-                    error.to_string(),
-                    serde_json::to_string(&error).unwrap_or("\"unknown\"".into()),
-                );
+                let details = serde_json::to_string(&error).unwrap_or("\"unknown\"".into());
+                let arguments = (error.to_string(), details);
                 let exception = py
                     .import("paramserve._base.errors")
                     .and_then(|module| module.call_method1("from_native", arguments));

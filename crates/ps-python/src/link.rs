@@ -65,23 +65,15 @@ impl Link {
 
     /// Returns, for each remote server, whether it is connected and how many restarts have been detected.
     fn states(&self) -> Result<Vec<(bool, u64)>> {
-        Ok(self
-            .0
-            .get()?
-            .remotes
-            .iter()
-            .map(|remote| (remote.is_connected(), remote.server_restarts()))
-            .collect())
+        let state = |remote: &Arc<Remote>| (remote.is_connected(), remote.server_restarts());
+        Ok(self.0.get()?.remotes.iter().map(state).collect())
     }
 
     fn redirect(&self, server: usize, address: String) -> Result<()> {
-        Ok(self
-            .0
-            .get()?
-            .remotes
-            .get(server)
-            .ok_or_else(|| invalid("there is no such server"))?
-            .redirect(address)?)
+        let servers = self.0.get()?;
+        let remote =
+            servers.remotes.get(server).ok_or_else(|| invalid("there is no such server"))?;
+        Ok(remote.redirect(address)?)
     }
 
     fn close(&self, py: Python<'_>) {

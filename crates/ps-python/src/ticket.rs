@@ -104,10 +104,8 @@ impl Ticket {
         })?;
         let Pushed { next_step, versions, round, weights, .. } =
             answer.ok_or_else(|| invalid("this request's answer has been taken"))??;
-        let read = |(Weights { values, version, found, diverged, .. }, target): (
-            Weights,
-            &Option<usize>,
-        )| {
+        let read = |(weights, target): (Weights, &Option<usize>)| {
+            let Weights { values, version, found, diverged, .. } = weights;
             let is_in_place = *target == Some(values.as_bytes().as_ptr().addr());
             let found = (!found.is_empty()).then(|| PyArray1::from_vec(py, found));
             ((!is_in_place).then_some(Output(values)), stamps(&version), found, diverged)
