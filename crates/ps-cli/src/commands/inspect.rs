@@ -1,9 +1,9 @@
 //! `paramserve inspect`: describes a data set, a model or a server's storage, and verifies checksums.
 
-use std::fmt::Write;
+use std::fmt::{Display, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use indicatif::HumanBytes;
 use ps_coordinator::storage::{self, CheckpointReport, FolderReport};
 use ps_coordinator::{Layout, Optimizer, TableStats};
@@ -30,7 +30,7 @@ pub(crate) struct Inspect {
 #[derive(Default)]
 struct Findings {
     text: String,
-    json: Map<String, Value>,
+    json: Value,
     faults: Vec<String>,
 }
 
@@ -64,11 +64,9 @@ pub(crate) fn run(Inspect { path, data_options, json }: &Inspect) -> Result<()> 
     if let ("model" | "run", Some(report)) = (kind, stored(&path.join(CHECKPOINTS))?) {
         findings.storage(&report)?;
     }
-    findings.json.insert("kind".into(), kind.into());
-    if *json { print(Value::Object(findings.json)) } else { print(findings.text.trim_end()) }?;
-    if !findings.faults.is_empty() {
-        bail!(findings.faults.join("; "));
-    }
+    findings.json["kind"] = kind.into();
+    if *json { print(findings.json) } else { print(findings.text.trim_end()) }?;
+    ensure!(findings.faults.is_empty(), findings.faults.join("; "));
     Ok(())
 }
 
@@ -99,12 +97,11 @@ impl Findings {
             ("relations", labels.relations.len()),
         ] {
             writeln!(self.text, "{what:<10}{}", grouped(count))?;
-            self.json.insert(what.into(), count.into());
+            self.json[what] = count.into();
         }
-        let first =
-            labels.entities.first().map(|id| (labels.describe(0), labels.entity_type(0), id));
-        if let Some((name, kind, _)) =
-            first.filter(|(name, kind, id)| kind.is_some() || name != *id)
+        if let Some(id) = labels.entities.first()
+            && let (name, kind) = (labels.describe(0), labels.entity_type(0))
+            && (kind.is_some() || name != *id)
         {
             writeln!(self.text, "names     such as {name}, of type {}", kind.unwrap_or("none"))?;
         }
@@ -126,40 +123,25 @@ impl Findings {
             .collect();
         let total =
             |count: fn(&FileReport) -> usize| json!(reading.files.iter().map(count).sum::<usize>());
-        let fields = [
-            ("files", json!(reading.files)),
-            ("duplicates", total(|file| file.duplicates)),
-            ("literals", total(|file| file.literals)),
-            ("splits", splits.into()),
-            (
-                "test",
-                json!({ "unseen": audit.unseen, "leaked": audit.leaked, "mirrored": audit.mirrored }),
-            ),
-            ("warnings", json!(warnings)),
-        ];
-        self.json.extend(fields.map(|(name, value)| (name.into(), value)));
+        self.json["files"] = json!(reading.files);
+        self.json["duplicates"] = total(|file| file.duplicates);
+        self.json["literals"] = total(|file| file.literals);
+        self.json["splits"] = splits.into();
+        self.json["test"] =
+            json!({ "unseen": audit.unseen, "leaked": audit.leaked, "mirrored": audit.mirrored });
+        self.json["warnings"] = json!(warnings);
         Ok(())
     }
 
-    fn model(
-        &mut self,
-        SavedModel { graph, embeddings, is_verified, .. }: &SavedModel,
-    ) -> Result<()> {
+    fn model(&mut self, model: &SavedModel) -> Result<()> {
+        let (kind, dim) = (model.embeddings.kind(), model.embeddings.dim());
         let checksums =
-            if *is_verified { "checksums match" } else { "the weights have no checksum" };
-        writeln!(
-            self.text,
-            "model     {}, dim {}; {checksums}",
-            embeddings.kind(),
-            embeddings.dim()
-        )?;
-        let fields = [
-            ("model", json!(embeddings.kind())),
-            ("dim", json!(embeddings.dim())),
-            ("verified", json!(is_verified)),
-        ];
-        self.json.extend(fields.map(|(name, value)| (name.into(), value)));
-        self.graph(graph)
+            if model.is_verified { "checksums match" } else { "the weights have no checksum" };
+        writeln!(self.text, "model     {kind}, dim {dim}; {checksums}")?;
+        self.json["model"] = json!(kind);
+        self.json["dim"] = dim.into();
+        self.json["verified"] = model.is_verified.into();
+        self.graph(&model.graph)
     }
 
     fn storage(&mut self, report: &FolderReport) -> Result<()> {
@@ -167,23 +149,20 @@ impl Findings {
         for (path, checkpoint) in &report.checkpoints {
             let mut object = match checkpoint {
                 Ok(checkpoint) => self.checkpoint(path, checkpoint)?,
-                Err(error) => self.fault(&path.display(), error)?,
+                Err(error) => self.fault(path.display(), error)?,
             };
             object["path"] = path.to_string_lossy().into();
             checkpoints.push(object);
         }
-        self.json.insert("checkpoints".into(), checkpoints.into());
+        self.json["checkpoints"] = checkpoints.into();
         if report.checkpoints.is_empty() {
             writeln!(self.text, "there is no checkpoint yet")?;
         }
         for path in &report.unused {
             writeln!(self.text, "{}: not used", path.display())?;
         }
-        self.json.insert(
-            "unused".into(),
-            report.unused.iter().map(|path| path.to_string_lossy()).collect(),
-        );
-        let journal = match &report.journal {
+        self.json["unused"] = report.unused.iter().map(|path| path.to_string_lossy()).collect();
+        self.json["journal"] = match &report.journal {
             Some(Ok(records)) => {
                 writeln!(
                     self.text,
@@ -192,24 +171,16 @@ impl Findings {
                 )?;
                 json!({ "records": records })
             }
-            Some(Err(error)) => self.fault(&"journal", error)?,
+            Some(Err(error)) => self.fault("journal", error)?,
             None => Value::Null,
         };
-        self.json.insert("journal".into(), journal);
         Ok(())
     }
 
-    fn checkpoint(
-        &mut self,
-        path: &Path,
-        CheckpointReport { step, bytes, tables, .. }: &CheckpointReport,
-    ) -> Result<Value> {
-        writeln!(
-            self.text,
-            "{}: step {step}, {}; checksums match",
-            path.display(),
-            HumanBytes(*bytes)
-        )?;
+    fn checkpoint(&mut self, path: &Path, checkpoint: &CheckpointReport) -> Result<Value> {
+        let CheckpointReport { step, bytes, tables, .. } = checkpoint;
+        let size = HumanBytes(*bytes);
+        writeln!(self.text, "{}: step {step}, {size}; checksums match", path.display())?;
         let mut objects = Vec::new();
         for TableStats { name, layout, optimizer, version, rows, .. } in tables {
             let count = if matches!(layout, Layout::Rows { .. }) {
@@ -225,11 +196,7 @@ impl Findings {
         Ok(json!({ "step": step, "bytes": bytes, "tables": objects }))
     }
 
-    fn fault(
-        &mut self,
-        what: &dyn std::fmt::Display,
-        error: &ps_coordinator::Error,
-    ) -> Result<Value> {
+    fn fault(&mut self, what: impl Display, error: &ps_coordinator::Error) -> Result<Value> {
         writeln!(self.text, "{what}: UNUSABLE")?;
         self.faults.push(error.to_string());
         Ok(json!({ "error": error.to_string() }))

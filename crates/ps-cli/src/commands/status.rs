@@ -34,19 +34,14 @@ pub(crate) fn run(Status { server, json, credentials }: &Status) -> Result<()> {
             (address, remote.and_then(|remote| Ok((stats_of(remote.clone())?, remote))))
         })
         .collect();
-    let stats = match servers.iter().filter(|(_, found)| found.is_ok()).count() {
-        up if up > 0 && up < servers.len() => {
-            return print_each(
-                servers
-                    .into_iter()
-                    .map(|(address, found)| (address, found.map(|(stats, _)| stats))),
-                *json,
-            );
-        }
-        _ => stats_of(Router::new(
-            servers.into_iter().map(|(_, found)| Ok(found?.1)).collect::<Result<Vec<_>>>()?,
-        )?)?,
-    };
+    let up = servers.iter().filter(|(_, found)| found.is_ok()).count();
+    if up > 0 && up < servers.len() {
+        let each =
+            servers.into_iter().map(|(address, found)| (address, found.map(|(stats, _)| stats)));
+        return print_each(each, *json);
+    }
+    let remotes = servers.into_iter().map(|(_, found)| Ok(found?.1)).collect::<Result<Vec<_>>>()?;
+    let stats = stats_of(Router::new(remotes)?)?;
     if *json {
         return print(serde_json::to_string(&stats)?);
     }
@@ -111,68 +106,43 @@ fn text(stats: &ParameterServerStats) -> Result<String> {
             write!(text, ", which holds up {}", held_up.join(", "))?;
         }
     }
-    let table =
-        |TableStats { name, layout, optimizer, version, rows, diverged, .. }: &TableStats| {
-            let holds = if matches!(layout, Layout::Rows { .. }) {
-                format!("{} {layout}", HumanCount(*rows))
-            } else {
-                layout.to_string()
-            };
-            [
-                name.to_string(),
-                holds,
-                optimizer.as_ref().map_or("", Optimizer::name).into(),
-                version
-                    .servers()
-                    .filter(|all| all.iter().any(|one| one.count() != version.count()))
-                    .map_or(version.to_string(), |all| {
-                        all.iter().map(ToString::to_string).collect::<Vec<_>>().join("/")
-                    }),
-                diverged.to_string(),
-            ]
-        };
-    let worker = |WorkerStats {
-                      worker,
-                      presence,
-                      clock,
-                      pushes,
-                      refusals,
-                      staleness,
-                      waited,
-                      last_heard,
-                      ..
-                  }: &WorkerStats| {
-        [
-            worker.to_string(),
-            format!("{presence:?}").to_lowercase(),
-            clock.to_string(),
-            pushes.to_string(),
-            refusals.values().sum::<u64>().to_string(),
-            format!("{:.1}", staleness.mean()),
-            format!("{:.1} s", waited.as_secs_f64()),
-            format!("{:.1} s ago", last_heard.as_secs_f64()),
-        ]
-    };
-    columns(
-        &mut text,
-        ["table", "holds", "optimizer", "version", "diverged"],
-        stats.tables.iter().map(table),
-    )?;
-    columns(
-        &mut text,
-        ["worker", "state", "clock", "pushes", "refused", "staleness", "waited", "last heard"],
-        stats.workers.iter().map(worker),
-    )?;
+    if !stats.tables.is_empty() {
+        let titles = ["table", "holds", "optimizer", "version", "diverged"];
+        write!(text, "\n\n{}", aligned(titles, stats.tables.iter().map(table_row)))?;
+    }
+    if !stats.workers.is_empty() {
+        let titles =
+            ["worker", "state", "clock", "pushes", "refused", "staleness", "waited", "last heard"];
+        write!(text, "\n\n{}", aligned(titles, stats.workers.iter().map(worker_row)))?;
+    }
     Ok(text)
 }
 
-fn columns<const N: usize>(
-    text: &mut String,
-    titles: [&str; N],
-    rows: impl ExactSizeIterator<Item = [String; N]>,
-) -> Result<()> {
-    if rows.len() > 0 {
-        write!(text, "\n\n{}", aligned(titles, rows))?;
-    }
-    Ok(())
+fn table_row(table: &TableStats) -> [String; 5] {
+    let TableStats { name, layout, optimizer, version, rows, diverged, .. } = table;
+    let holds = match layout {
+        Layout::Rows { .. } => format!("{} {layout}", HumanCount(*rows)),
+        _ => layout.to_string(),
+    };
+    let versions = match version.servers() {
+        Some(all) if all.iter().any(|one| one.count() != version.count()) => {
+            all.iter().map(ToString::to_string).collect::<Vec<_>>().join("/")
+        }
+        _ => version.to_string(),
+    };
+    let optimizer = optimizer.as_ref().map_or("", Optimizer::name);
+    [name.to_string(), holds, optimizer.into(), versions, diverged.to_string()]
+}
+
+fn worker_row(worker: &WorkerStats) -> [String; 8] {
+    [
+        worker.worker.to_string(),
+        format!("{:?}", worker.presence).to_lowercase(),
+        worker.clock.to_string(),
+        worker.pushes.to_string(),
+        worker.refusals.values().sum::<u64>().to_string(),
+        format!("{:.1}", worker.staleness.mean()),
+        format!("{:.1} s", worker.waited.as_secs_f64()),
+        format!("{:.1} s ago", worker.last_heard.as_secs_f64()),
+    ]
 }
