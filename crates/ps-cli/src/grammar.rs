@@ -2,9 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{
-    Devices, Evaluate, Export, Inspect, Predict, Reshard, Serve, Similar, Status, Train,
-};
+use crate::commands::{devices, evaluate, export, inspect, predict, reshard, serve, status, train};
 
 /// A parameter server, with a trainer for knowledge-graph embeddings.
 #[derive(Debug, Parser)]
@@ -17,25 +15,25 @@ pub(crate) struct Arguments {
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     /// Train knowledge-graph embeddings, and evaluate them on the test triples
-    Train(Box<Train>),
+    Train(Box<train::Train>),
     /// Evaluate a saved model on test triples
-    Evaluate(Evaluate),
+    Evaluate(evaluate::Evaluate),
     /// Predict the most likely tails, heads or new pairs of a relation
-    Predict(Predict),
+    Predict(predict::Predict),
     /// List the entities most similar to a given entity
-    Similar(Similar),
+    Similar(predict::Similar),
     /// Export a model's embeddings and their names as TSV and NumPy files
-    Export(Export),
+    Export(export::Export),
     /// Describe a data set, a model or a checkpoint, and verify its checksums
-    Inspect(Inspect),
+    Inspect(inspect::Inspect),
     /// Run a parameter server for workers in other processes
-    Serve(Box<Serve>),
+    Serve(Box<serve::Serve>),
     /// Show a server's tables and workers, and which workers it is waiting for
-    Status(Status),
+    Status(status::Status),
     /// Redistribute the stored state of servers over a different number of servers
-    Reshard(Reshard),
+    Reshard(reshard::Reshard),
     /// List the CPU's SIMD level and the GPU adapters, and check or benchmark GPU kernels
-    Devices(Devices),
+    Devices(devices::Devices),
     /// Print a shell completion script
     Completions {
         /// The shell to complete for. In bash, try `source <(paramserve completions bash)`

@@ -12,7 +12,6 @@ use clap::{CommandFactory, Parser};
 
 use crate::commands::{
     completions, devices, evaluate, export, inspect, predict, reshard, serve, status, train,
-    with_file,
 };
 use crate::flags::WrongUsage;
 use crate::grammar::{Arguments, Command};
@@ -25,7 +24,7 @@ const WRONG_USAGE: u8 = 2;
 ///
 /// The status is 0 on success, 2 for wrong usage and 1 for any other failure. Ctrl-C ends the process with status 130.
 pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
-    let arguments = match with_file(arguments.into_iter().map(Into::into).collect()) {
+    let arguments = match serve::with_file(arguments.into_iter().map(Into::into).collect()) {
         Ok(arguments) => arguments,
         Err(error) => {
             note!("error: {error:#}");

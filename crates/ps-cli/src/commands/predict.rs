@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 use clap::builder::RangedU64ValueParser;
-use ps_kge::{Device, Labels, Lookup, Prediction, Predictor, Question, SavedModel, Split};
+use ps_kge::{Device, Labels, Lookup, Prediction, Predictor, Question, SavedModel};
 use serde_json::json;
 
 use crate::flags::DeviceChoice;
@@ -166,15 +166,12 @@ pub(crate) fn similar(Similar { dir, entity, choice }: &Similar) -> Result<()> {
 
 fn text(labels: &Labels, list: &[Prediction]) -> String {
     let row = |(rank, Prediction { triple, score, known, .. }): (usize, &Prediction)| {
-        let (relation, known) = (
-            labels.relations[triple.relation as usize].clone(),
-            known.map(Split::name).map(|split| format!("known ({split})")),
-        );
+        let known = known.map(|split| format!("known ({split})"));
         [
             rank.to_string(),
             format!("{score:.3}"),
             labels.describe(triple.head),
-            relation,
+            labels.relations[triple.relation as usize].clone(),
             labels.describe(triple.tail),
             known.unwrap_or_default(),
         ]

@@ -75,11 +75,7 @@ pub(crate) fn aligned<const N: usize>(
         let cell = |column: usize| {
             let (text, padding) =
                 (&row[column], " ".repeat(widths[column] - row[column].chars().count()));
-            if titles[column].starts_with(' ') {
-                padding + text
-            } else {
-                format!("{text}{padding}")
-            }
+            if titles[column].starts_with(' ') { padding + text } else { text.clone() + &padding }
         };
         (0..N).map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };

@@ -67,11 +67,8 @@ pub(crate) fn run(arguments: &Devices) -> Result<()> {
             for (kernel, difference) in check::run(&gpu)? {
                 let agrees = difference <= check::TOLERANCE;
                 differing += usize::from(!agrees);
-                write!(
-                    text,
-                    "\n{kernel:<24}{difference:>9.1e}  {}",
-                    if agrees { "ok" } else { "DIFFERS" }
-                )?;
+                let verdict = if agrees { "ok" } else { "DIFFERS" };
+                write!(text, "\n{kernel:<24}{difference:>9.1e}  {verdict}")?;
                 object["check"][kernel] = json!({ "difference": difference, "ok": agrees });
             }
         }
@@ -96,11 +93,7 @@ pub(crate) fn run(arguments: &Devices) -> Result<()> {
             }
         }
     }
-    if arguments.json {
-        print(object)?
-    } else {
-        print(text)?
-    }
+    print(if arguments.json { object.to_string() } else { text })?;
     ensure!(
         differing == 0,
         "{differing} kernels differ from the CPU's; update the driver, or use the CPU"

@@ -108,11 +108,9 @@ impl Serve {
         if let Some(path) = &self.tls_client_ca {
             builder = builder.tls_client_ca(credentials::read(path)?);
         }
-        Ok(self
-            .http
-            .iter()
-            .fold(builder, ServiceBuilder::http)
-            .insecure(self.insecure)
-            .limits(limits))
+        if let Some(address) = &self.http {
+            builder = builder.http(address);
+        }
+        Ok(builder.insecure(self.insecure).limits(limits))
     }
 }

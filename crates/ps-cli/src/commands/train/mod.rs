@@ -127,14 +127,11 @@ impl Job<'_> {
         } else {
             self.run.mode
         };
-        let builder = ParameterServer::builder().consistency(consistency).storage(storage);
-        let server = Arc::new(
-            self.arguments
-                .shards
-                .into_iter()
-                .fold(builder, ps_coordinator::ServerBuilder::shards)
-                .start()?,
-        );
+        let mut builder = ParameterServer::builder().consistency(consistency).storage(storage);
+        if let Some(shards) = self.arguments.shards {
+            builder = builder.shards(shards);
+        }
+        let server = Arc::new(builder.start()?);
         let saver =
             Saver::new(&server, &self.run.settings.device, self.arguments, &self.folder.path);
         let on_interrupt = saver.clone();
@@ -175,10 +172,8 @@ impl Job<'_> {
             }
             other => other?,
         };
-        let (test, mut model) = (
-            settings.device.evaluate(&trained.embeddings, graph)?,
-            SavedModel::new(graph.clone(), trained.embeddings.clone()),
-        );
+        let test = settings.device.evaluate(&trained.embeddings, graph)?;
+        let mut model = SavedModel::new(graph.clone(), trained.embeddings.clone());
         if self.run.refit && graph.triples().count() > graph.train().len() {
             (model.embeddings, model.held_out) = (self.refit(&trained)?, test.clone());
         }
@@ -196,10 +191,8 @@ impl Job<'_> {
     /// Retrains on all triples. The refit has its own checkpoint folder, which is removed when it finishes.
     fn refit(&self, trained: &Trained) -> Result<Embeddings> {
         let (graph, settings) = (self.run.graph.merged(), self.run.settings.for_refit(trained));
-        let checkpoints = self
-            .folder
-            .path
-            .join(format!("refit-{}-{:e}", trained.best_epoch, trained.regularization));
+        let name = format!("refit-{}-{:e}", trained.best_epoch, trained.regularization);
+        let checkpoints = self.folder.path.join(name);
         note!("training again, on all triples");
         let (server, saver) = self.start_server(&checkpoints)?;
         let refitted = self.resume(&server, &saver, &graph, &settings)??;
@@ -210,11 +203,8 @@ impl Job<'_> {
 
     fn save(&self, model: &SavedModel) -> Result<()> {
         let _uninterrupted = FAREWELL.lock();
-        Ok(if self.arguments.resume {
-            model.replace(&self.folder.path)
-        } else {
-            model.save(&self.folder.path)
-        }?)
+        let path = &self.folder.path;
+        Ok(if self.arguments.resume { model.replace(path) } else { model.save(path) }?)
     }
 }
 

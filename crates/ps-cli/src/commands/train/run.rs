@@ -76,12 +76,8 @@ impl Run {
 
     pub(super) fn plan(&self) -> Result<Plan> {
         let source = self.source.as_ref().map(path::absolute).transpose()?;
-        let mut plan = Plan::new(
-            &self.graph,
-            &self.settings,
-            source.map(|path| path.to_string_lossy().into()),
-            self.mode.to_string(),
-        );
+        let source = source.map(|path| path.to_string_lossy().into());
+        let mut plan = Plan::new(&self.graph, &self.settings, source, self.mode.to_string());
         (plan.reading, plan.refit) = (self.reading.clone(), self.refit);
         plan.reading.nodes = self.reading.nodes.as_ref().map(path::absolute).transpose()?;
         Ok(plan)
@@ -95,21 +91,11 @@ impl Run {
         folder: &Path,
     ) {
         let Self { graph, settings, .. } = self;
-        let KgeModel {
-            kind,
-            loss,
-            dim,
-            negatives,
-            learning_rate,
-            regularization,
-            relation_weight,
-            entities,
-            ..
-        } = settings.model;
+        let KgeModel { kind, loss, dim, negatives, relation_weight, .. } = settings.model;
         note!(
             "graph     {}: {} entities, {}",
             self.title(),
-            grouped(entities),
+            grouped(settings.model.entities),
             counted(graph.labels().relations.len() as u64, "relation")
         );
         if let Some((file, [head, relation, tail])) =
@@ -121,11 +107,9 @@ impl Run {
             );
         }
         note!("triples   {}", describe_splits(graph));
-        let (valid, ranked, targets) = (
-            graph.targeted(graph.valid()).len(),
-            settings.validation_triples(graph),
-            graph.targets().collect::<Vec<_>>(),
-        );
+        let valid = graph.targeted(graph.valid()).len();
+        let ranked = settings.validation_triples(graph);
+        let targets: Vec<_> = graph.targets().collect();
         if !targets.is_empty() {
             note!(
                 "target    {}: {} valid, {} test",
@@ -142,7 +126,7 @@ impl Run {
         };
         note!(
             "model     {kind}, dim {dim}, loss {loss}{relations}, negatives {negatives}, regularization {}{tuning}",
-            rounded(regularization)
+            rounded(settings.model.regularization)
         );
         let epochs = settings
             .epochs
@@ -157,8 +141,9 @@ impl Run {
             String::new()
         };
         note!(
-            "training  batch size {}, lr {learning_rate}, {epochs}{limit}{sampled}",
-            settings.batch_size
+            "training  batch size {}, lr {}, {epochs}{limit}{sampled}",
+            settings.batch_size,
+            settings.model.learning_rate
         );
         note!(
             "server    {}, workers {}, shards {}, {}{}, {}",
