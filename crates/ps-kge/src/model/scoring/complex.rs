@@ -1,7 +1,5 @@
 //! ComplEx: a query is the elementwise complex product of an entity and a relation.
 
-use ps_core::RowInit;
-
 use super::{Metric, Row, Scoring, add_times_conjugate, multiply};
 
 pub(super) struct ComplEx;
@@ -22,9 +20,5 @@ impl Scoring for ComplEx {
     fn backward(&self, grad: &[f32], entity: Row<'_>, relation: Row<'_>) {
         add_times_conjugate(entity.gradients, grad, relation.values);
         add_times_conjugate(relation.gradients, grad, entity.values);
-    }
-
-    fn defaults(&self, seed: u64) -> (RowInit, f64) {
-        (RowInit::Normal { deviation: 1e-3, seed }, 0.1)
     }
 }

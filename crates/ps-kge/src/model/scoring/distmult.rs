@@ -1,7 +1,6 @@
 //! DistMult: a query is the elementwise product of an entity and a relation.
 
 use fearless_simd::{Level, dispatch};
-use ps_core::RowInit;
 
 use super::{Metric, Row, Scoring};
 
@@ -10,10 +9,6 @@ pub(super) struct DistMult;
 impl Scoring for DistMult {
     fn metric(&self) -> Metric {
         Metric::Dot
-    }
-
-    fn is_complex(&self) -> bool {
-        false
     }
 
     fn query(&self, out: &mut [f32], entity: &[f32], relation: &[f32]) {
@@ -32,9 +27,5 @@ impl Scoring for DistMult {
                 }
             }
         });
-    }
-
-    fn defaults(&self, seed: u64) -> (RowInit, f64) {
-        (RowInit::Normal { deviation: 1e-3, seed }, 0.1)
     }
 }

@@ -24,7 +24,9 @@ pub(crate) trait Scoring: Sync {
     }
 
     /// Whether an entity's embedding is complex, with its real parts before its imaginary parts.
-    fn is_complex(&self) -> bool;
+    fn is_complex(&self) -> bool {
+        false
+    }
 
     /// Writes the query vector of an entity and a relation to `out`.
     fn query(&self, out: &mut [f32], entity: &[f32], relation: &[f32]);
@@ -34,7 +36,12 @@ pub(crate) trait Scoring: Sync {
     fn backward(&self, grad: &[f32], entity: Row<'_>, relation: Row<'_>);
 
     /// The initializer of the embeddings, and the default learning rate that suits it.
-    fn defaults(&self, seed: u64) -> (RowInit, f64);
+    fn defaults(&self, seed: u64) -> (RowInit, f64) {
+        match self.metric() {
+            Metric::Dot => (RowInit::Normal { deviation: 1e-3, seed }, 0.1),
+            Metric::L2 | Metric::L1 => (RowInit::Normal { deviation: 0.05, seed }, 0.05),
+        }
+    }
 
     /// Whether a relation's row holds one angle for each complex component. Angles are not regularized.
     fn has_phases(&self) -> bool {
@@ -119,14 +126,10 @@ impl FromStr for ModelKind {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self, Error> {
-        Self::ALL.iter().copied().find(|kind| kind.name().eq_ignore_ascii_case(name)).ok_or_else(
-            || {
-                let names: Vec<_> = Self::ALL.iter().map(|kind| kind.name()).collect();
-                Error::setting(format!(
-                    "there is no model called {name:?}; choose one of {}",
-                    names.join(", ")
-                ))
-            },
-        )
+        let found = Self::ALL.iter().copied().find(|kind| kind.name().eq_ignore_ascii_case(name));
+        found.ok_or_else(|| {
+            let names = Self::ALL.iter().map(|kind| kind.name()).collect::<Vec<_>>().join(", ");
+            Error::setting(format!("there is no model called {name:?}; choose one of {names}"))
+        })
     }
 }

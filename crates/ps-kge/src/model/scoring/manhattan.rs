@@ -5,18 +5,19 @@ use fearless_simd::{Level, dispatch, prelude::*};
 
 use super::Row;
 
+/// The factor on L1 distances, chosen so that a softmax over the scores is neither flat nor one-hot.
+pub(crate) const L1_SCALE: f32 = 1.0 / 3.0;
 /// This many queries share each load of the candidates.
 const QUERIES: usize = 8;
 /// Candidates are processed in panels of this many, which fit the L1 cache.
 const PANEL: usize = 16;
 
-/// Fills `out` with `scale` times each distance. `panel` is scratch space.
+/// Fills `out` with the score of each distance. `panel` is scratch space.
 pub(super) fn distances(
     out: &mut [f32],
     queries: &[f32],
     candidates: &[f32],
     dim: usize,
-    scale: f32,
     panel: &mut Vec<f32>,
 ) {
     let count = candidates.len() / dim;
@@ -36,7 +37,7 @@ pub(super) fn distances(
                 out[first..first + width]
                     .iter_mut()
                     .zip(sums)
-                    .for_each(|(out, sum)| *out = scale * sum);
+                    .for_each(|(out, sum)| *out = -L1_SCALE * sum);
             }
         }
     }
@@ -64,14 +65,8 @@ fn panel_distances<S: Simd>(simd: S, queries: &[f32], panel: &[f32]) -> [[f32; P
     out
 }
 
-/// The L1 case of [`Candidates::backward`](super::Candidates::backward), for scores of `-scale` times the distance.
-pub(super) fn backward(
-    grads: &[f32],
-    scale: f32,
-    dim: usize,
-    queries: Row<'_>,
-    mut candidates: Row<'_>,
-) {
+/// The L1 case of [`Candidates::backward`](super::Candidates::backward).
+pub(super) fn backward(grads: &[f32], dim: usize, queries: Row<'_>, mut candidates: Row<'_>) {
     let count = candidates.values.len() / dim;
     queries.gradients.fill(0.0);
     for first in (0..count).step_by(PANEL) {
@@ -79,7 +74,7 @@ pub(super) fn backward(
         for ((query, gradients), grads) in rows.zip(grads.chunks(count)) {
             dispatch!(Level::new(), _ => {
                 for (number, grad) in grads.iter().enumerate().skip(first).take(PANEL) {
-                    let (candidate, grad) = (candidates.row(number, dim), (scale * grad).to_bits());
+                    let (candidate, grad) = (candidates.row(number, dim), (L1_SCALE * grad).to_bits());
                     let both = gradients.iter_mut().zip(candidate.gradients);
                     for ((dq, dc), (q, c)) in both.zip(query.iter().zip(candidate.values)) {
                         let coefficient = f32::from_bits(grad ^ ((c - q).to_bits() & (1 << 31)));

@@ -5,12 +5,12 @@
 use fearless_simd::{Level, dispatch, prelude::*};
 
 use super::algebra::{sum, sum_of};
-use super::{Row, add_scaled, dot, manhattan};
+use super::manhattan::{self, L1_SCALE};
+use super::{Row, add_scaled, dot};
 use crate::model::matrix::{Factor, Matrix, Panels, add_product, product};
 
-/// The factors on distances, chosen so that a softmax over the scores is neither flat nor one-hot.
+/// The factor on L2 distances, chosen so that a softmax over the scores is neither flat nor one-hot.
 pub(crate) const L2_SCALE: f32 = 4.0;
-pub(crate) const L1_SCALE: f32 = 1.0 / 3.0;
 /// The floor of a squared distance. Below it, the result of a matrix product is rounding noise and has no usable
 /// gradient.
 pub(crate) const MIN_SQUARE: f32 = 1e-6;
@@ -53,22 +53,11 @@ pub(crate) struct MetricScratch {
 }
 
 impl Candidates<'_> {
-    pub(super) fn len(&self) -> usize {
-        self.values.len() / self.dim
-    }
-
     /// Fills `scores` with a row for each query, and a column for each candidate.
     pub(crate) fn score(&self, scores: &mut [f32], queries: &[f32], scratch: &mut MetricScratch) {
         let Self { metric, values, dim, transposed, squares } = *self;
         let Some(transposed) = transposed else {
-            return manhattan::distances(
-                scores,
-                queries,
-                values,
-                dim,
-                -L1_SCALE,
-                &mut scratch.floats,
-            );
+            return manhattan::distances(scores, queries, values, dim, &mut scratch.floats);
         };
         product(scores, Matrix::new(queries, dim), transposed);
         if metric == Metric::L2 {
@@ -98,25 +87,17 @@ impl Candidates<'_> {
         gradients: &mut [f32],
         scratch: &mut MetricScratch,
     ) {
-        let (dim, count) = (self.dim, self.len());
+        let (dim, count) = (self.dim, self.values.len() / self.dim);
         let Some(factor) = factor else {
-            return manhattan::backward(
-                coefficients,
-                L1_SCALE,
-                dim,
-                queries,
-                Row { values: self.values, gradients },
-            );
+            let candidates = Row { values: self.values, gradients };
+            return manhattan::backward(coefficients, dim, queries, candidates);
         };
         product(queries.gradients, Matrix::new(coefficients, count), factor);
         for (coefficients, rows) in
             coefficients.chunks(ROWS_AT_ONCE * count).zip(queries.values.chunks(ROWS_AT_ONCE * dim))
         {
-            add_product(
-                gradients,
-                Matrix::new(coefficients, count).transposed(),
-                scratch.panels.pack(Matrix::new(rows, dim)),
-            );
+            let rows = scratch.panels.pack(Matrix::new(rows, dim));
+            add_product(gradients, Matrix::new(coefficients, count).transposed(), rows);
         }
         if self.metric == Metric::L2 {
             let totals = &mut scratch.floats;

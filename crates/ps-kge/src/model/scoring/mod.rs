@@ -19,4 +19,4 @@ pub(crate) use self::kind::{Composition, Row, Scoring};
 pub use self::loss::Loss;
 pub(crate) use self::metric::{CandidateMemory, Candidates, Metric, MetricScratch};
 #[cfg(feature = "gpu")]
-pub(crate) use self::metric::{L1_SCALE, L2_SCALE, MIN_SQUARE};
+pub(crate) use self::{manhattan::L1_SCALE, metric::L2_SCALE, metric::MIN_SQUARE};

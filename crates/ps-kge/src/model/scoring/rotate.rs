@@ -1,7 +1,6 @@
 //! RotatE: a relation rotates each complex component of an entity by an angle.
 
 use fearless_simd::{Level, dispatch};
-use ps_core::RowInit;
 
 use super::{Metric, Row, Scoring, halves, halves_mut, sin_cos};
 
@@ -41,10 +40,6 @@ impl Scoring for RotatE {
                 angles[k] += a[k] * turned_back.1 - b[k] * turned_back.0;
             }
         });
-    }
-
-    fn defaults(&self, seed: u64) -> (RowInit, f64) {
-        (RowInit::Normal { deviation: 0.05, seed }, 0.05)
     }
 
     fn has_phases(&self) -> bool {

@@ -1,7 +1,5 @@
 //! TransE: a query is an entity translated by a relation.
 
-use ps_core::RowInit;
-
 use super::{Composition, Metric, Row, Scoring, add_scaled};
 
 pub(super) struct TransE(pub(super) Metric);
@@ -15,10 +13,6 @@ impl Scoring for TransE {
         Composition::Sum
     }
 
-    fn is_complex(&self) -> bool {
-        false
-    }
-
     fn query(&self, out: &mut [f32], entity: &[f32], relation: &[f32]) {
         out.copy_from_slice(entity);
         add_scaled(out, 1.0, relation);
@@ -27,9 +21,5 @@ impl Scoring for TransE {
     fn backward(&self, grad: &[f32], entity: Row<'_>, relation: Row<'_>) {
         add_scaled(entity.gradients, 1.0, grad);
         add_scaled(relation.gradients, 1.0, grad);
-    }
-
-    fn defaults(&self, seed: u64) -> (RowInit, f64) {
-        (RowInit::Normal { deviation: 0.05, seed }, 0.05)
     }
 }
