@@ -5,7 +5,7 @@
 //! queries to their rows, and updates each distinct row. Every sum has a fixed order, so the results are deterministic.
 
 use ps_core::{Error, Result};
-use ps_gpu::advanced::{Array, Kernel, KernelBuilder, Matrix, Queue, Tiling};
+use ps_gpu::advanced::{Array, Kernel, KernelBuilder, Matrix, Tiling};
 
 use super::padded;
 use super::table::{GatheredRows, Table, WordArray};
@@ -37,7 +37,6 @@ impl LossStage {
 
 /// The arrays between the kernels of a step, from which the kernels are built.
 pub(super) struct StepKernels<'a> {
-    queue: &'a Queue,
     model: &'a KgeModel,
     words: WordArray<'a>,
     losses: &'a Array,
@@ -51,12 +50,11 @@ pub(super) struct StepKernels<'a> {
 
 impl<'a> StepKernels<'a> {
     pub(super) fn new(
-        queue: &'a Queue,
         model: &'a KgeModel,
         words: WordArray<'a>,
         losses: &'a Array,
     ) -> Result<Self> {
-        let (examples, stride) = (words.layout.examples, padded(model.dim));
+        let (queue, examples, stride) = (words.queue, words.layout.examples, padded(model.dim));
         let (mut stages, mut gradient_rows) = (Vec::new(), 0);
         for (table, batch_loss) in
             [model.entity_loss()].into_iter().chain(model.relation_loss()).enumerate()
@@ -75,10 +73,8 @@ impl<'a> StepKernels<'a> {
             stages.push(stage);
         }
         let copies = |table: usize| {
-            let (slots, splits) = (
-                words.layout.slots[table],
-                stages.get(table).map_or(1, |stage| stage.to_candidates.splits()),
-            );
+            let slots = words.layout.slots[table];
+            let splits = stages.get(table).map_or(1, |stage| stage.to_candidates.splits());
             let gradient_rows =
                 slots.first_candidate + splits * (slots.len - slots.first_candidate);
             let (values, gradients) =
@@ -89,7 +85,6 @@ impl<'a> StepKernels<'a> {
             copies: [copies(0)?, copies(1)?],
             queries: queue.array(stages.len() * examples * stride)?,
             query_gradients: queue.array(gradient_rows * stride)?,
-            queue,
             model,
             words,
             losses,
@@ -102,7 +97,7 @@ impl<'a> StepKernels<'a> {
     pub(super) fn kernels(&self, tables: &[Table; 2], diverged: &Array) -> Result<Vec<Kernel>> {
         let mut kernels = Vec::new();
         for (table, copies) in tables.iter().zip(&self.copies) {
-            kernels.extend(table.gather(self.queue, self.words, copies)?);
+            kernels.extend(table.gather(self.words, copies)?);
         }
         kernels.push(self.queries()?);
         for stage in &self.stages {
@@ -112,7 +107,7 @@ impl<'a> StepKernels<'a> {
         for ((table, copies), optimizer) in
             tables.iter().zip(&self.copies).zip(self.model.optimizers())
         {
-            kernels.extend(table.update(self.queue, self.words, copies, optimizer, diverged)?);
+            kernels.extend(table.update(self.words, copies, optimizer, diverged)?);
         }
         Ok(kernels)
     }
@@ -125,37 +120,28 @@ impl<'a> StepKernels<'a> {
     }
 
     fn batch_loss(&self, stage: &LossStage) -> Result<[Kernel; 4]> {
-        let (&Self { queue, examples, stride, .. }, copies) = (self, &self.copies[stage.table]);
-        let (metric, count, first_candidate) = (
-            stage.batch_loss.metric,
-            padded(stage.batch_loss.negatives),
-            copies.slots.first_candidate,
-        );
+        let Self { words: WordArray { queue, .. }, examples, stride, .. } = *self;
+        let (metric, copies) = (stage.batch_loss.metric, &self.copies[stage.table]);
+        let count = padded(stage.batch_loss.negatives);
+        let first_candidate = copies.slots.first_candidate;
         // The loss kernel replaces each sum by the gradient coefficient of that query and candidate.
         let sums = queue.array(examples * count)?;
         let coefficients = Matrix::new(&sums, 0, [examples, count]);
         let queries = Matrix::new(&self.queries, stage.first_query, [examples, stride]);
         let candidates = Matrix::new(&copies.values, first_candidate, [count, stride]);
+        let scores = metric.sums(queries, candidates);
+        let to_queries = metric.gradients(coefficients, candidates, queries, true);
+        let to_candidates = metric.gradients(coefficients.transposed(), queries, candidates, false);
         Ok([
-            metric.sums(queries, candidates).kernel(
-                queue,
-                Tiling::whole([examples, count, stride]),
-                &sums,
-                0,
-            )?,
+            scores.kernel(queue, Tiling::whole([examples, count, stride]), &sums, 0)?,
             self.loss(stage, &sums)?,
-            metric.gradients(coefficients, candidates, queries, true).kernel(
+            to_queries.kernel(
                 queue,
                 stage.to_queries,
                 &self.query_gradients,
                 stage.first_gradient,
             )?,
-            metric.gradients(coefficients.transposed(), queries, candidates, false).kernel(
-                queue,
-                stage.to_candidates,
-                &copies.gradients,
-                first_candidate,
-            )?,
+            to_candidates.kernel(queue, stage.to_candidates, &copies.gradients, first_candidate)?,
         ])
     }
 
@@ -207,7 +193,7 @@ impl<'a> StepKernels<'a> {
     /// Starts building a kernel with one workgroup for each example.
     fn on_examples<'k>(&'k self, name: &'k str) -> KernelBuilder<'k> {
         self.words
-            .kernel(self.queue, name)
+            .kernel(name)
             .source(include_str!("shaders/examples.wgsl"))
             .number("examples", self.examples)
             .number("stride", self.stride)

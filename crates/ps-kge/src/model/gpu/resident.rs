@@ -145,11 +145,7 @@ impl Borrower<KgeModel> for Resident {
             return Err(WorkerError::Diverged(ENTITIES.into()).into());
         }
         self.spares = records.clone().map(Some);
-        Ok(TrainedRun {
-            batches,
-            examples,
-            loss: totals.loss / examples as f64,
-            records: records.into(),
-        })
+        let loss = totals.loss / examples as f64;
+        Ok(TrainedRun { batches, examples, loss, records: records.into() })
     }
 }

@@ -61,14 +61,10 @@ impl Step {
             table(0, model.entities, false)?,
             table(1, 2 * model.relations, model.kind.scoring().has_phases())?,
         ];
-        let (words, losses, diverged) = (
-            queue.array(submission_len * layout.len)?,
-            queue.array(layout.examples)?,
-            queue.array(1)?,
-        );
-        let kernels =
-            StepKernels::new(&queue, model, WordArray { array: &words, layout: &layout }, &losses)?
-                .kernels(&tables, &diverged)?;
+        let words = queue.array(submission_len * layout.len)?;
+        let (losses, diverged) = (queue.array(layout.examples)?, queue.array(1)?);
+        let word_array = WordArray { queue: &queue, array: &words, layout: &layout };
+        let kernels = StepKernels::new(model, word_array, &losses)?.kernels(&tables, &diverged)?;
         Ok(Self { queue, layout, submission_len, words, tables, kernels, losses, diverged })
     }
 

@@ -36,14 +36,15 @@ pub(super) struct GatheredRows {
 /// The array that holds the words of all steps in one submission.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct WordArray<'a> {
+    pub(super) queue: &'a Queue,
     pub(super) array: &'a Array,
     pub(super) layout: &'a Layout,
 }
 
 impl<'a> WordArray<'a> {
     /// Starts building a kernel that sees the current step's part of the array as `words`.
-    pub(super) fn kernel(self, queue: &'a Queue, name: &'a str) -> KernelBuilder<'a> {
-        queue.kernel(name).window("words", self.array, self.layout.len)
+    pub(super) fn kernel(self, name: &'a str) -> KernelBuilder<'a> {
+        self.queue.kernel(name).window("words", self.array, self.layout.len)
     }
 }
 
@@ -61,12 +62,8 @@ impl Table {
             let rows = first..rows.min(first + most);
             Ok((rows.clone(), queue.array(rows.len() * record_len)?))
         };
-        Ok(Self {
-            width,
-            record_len,
-            has_phases,
-            chunks: (0..rows).step_by(most).map(chunk).collect::<Result<_>>()?,
-        })
+        let chunks = (0..rows).step_by(most).map(chunk).collect::<Result<_>>()?;
+        Ok(Self { width, record_len, has_phases, chunks })
     }
 
     /// Uploads the table's leading records.
@@ -86,12 +83,11 @@ impl Table {
     /// The kernels that copy each slot's row, one for each chunk.
     pub(super) fn gather(
         &self,
-        queue: &Queue,
         words: WordArray<'_>,
         copies: &GatheredRows,
     ) -> Result<Vec<Kernel>> {
         let kernel = |(rows, array): &(Range<usize>, Array)| {
-            self.describe(words.kernel(queue, "gather"), rows, copies)
+            self.describe(words.kernel("gather"), rows, copies)
                 .source(include_str!("shaders/gather.wgsl"))
                 .reads("table", "array<f32>", array)
                 .writes("copies", "array<f32>", &copies.values)
@@ -104,7 +100,6 @@ impl Table {
     /// for each chunk.
     pub(super) fn update(
         &self,
-        queue: &Queue,
         words: WordArray<'_>,
         copies: &GatheredRows,
         optimizer: Adagrad,
@@ -113,7 +108,7 @@ impl Table {
         let (Slots { first_candidate, len, max_distinct, order_at, starts_at, .. }, rule) =
             (copies.slots, adagrad_source(optimizer)?);
         let kernel = |(rows, array): &(Range<usize>, Array)| {
-            self.describe(words.kernel(queue, "update"), rows, copies)
+            self.describe(words.kernel("update"), rows, copies)
                 .source(&rule)
                 .source(include_str!("shaders/update.wgsl"))
                 .constant("IS_RESIDENT", words.layout.placement == Placement::Resident)
