@@ -13,7 +13,7 @@ use crate::base::{
     write,
 };
 use crate::eval::Evaluation;
-use crate::graph::Graph;
+use crate::graph::{Graph, Split};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -93,9 +93,9 @@ impl SavedModel {
     fn write(&self, folder: &Path, existing: Existing) -> Result<()> {
         let Self { graph, embeddings: embeddings @ Embeddings { kind, dim, .. }, held_out, .. } =
             self;
-        let splits = [("train", graph.train()), ("valid", graph.valid()), ("test", graph.test())];
-        let splits = splits
-            .map(|(name, triples)| (name, matrix(Dtype::U32, bytemuck::cast_slice(triples), 3)));
+        let splits = Split::ALL.map(|split| {
+            (split.name(), matrix(Dtype::U32, bytemuck::cast_slice(graph.split(split)), 3))
+        });
         let rows = [
             ("entities", embeddings.entities(), *dim),
             ("relations", embeddings.relations(), kind.relation_dim(*dim)),
@@ -156,12 +156,10 @@ impl SavedModel {
         }
 
         let path = folder.join(TRIPLES);
-        let splits = read_matrices::<TripleSample, 3>(
-            &path,
-            &read_checked(&path, triples_crc32)?,
-            Dtype::U32,
-            ["train", "valid", "test"],
-        )?;
+        let bytes = read_checked(&path, triples_crc32)?;
+        let splits: [(Vec<TripleSample>, _); 3] =
+            read_matrices(&path, &bytes, Dtype::U32, Split::ALL.map(Split::name))?;
+        drop(bytes);
         let fits = |triple| labels.covers(triple);
         if splits[0].0.is_empty()
             || splits.iter().any(|(triples, columns)| *columns != 3 || !triples.iter().all(fits))

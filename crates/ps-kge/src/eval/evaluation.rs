@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{Device, Metrics, Ranking};
-use crate::base::{Embeddings, Result, TripleSample};
+use crate::base::{Embeddings, Result};
 use crate::graph::Graph;
 use crate::import::HeldOut;
 
@@ -57,8 +57,7 @@ impl Device {
     /// [`Embeddings::evaluate`] on this device.
     pub fn evaluate(&self, model: &Embeddings, graph: &Graph) -> Result<Option<Evaluation>> {
         let triples = graph.targeted(graph.test());
-        let assess =
-            || self.assess(model, graph, &triples, &Ranking::new(&triples, graph.triples()), 0);
+        let assess = || self.assess(model, graph, &Ranking::new(&triples, graph.triples()), 0);
         (!triples.is_empty()).then(assess).transpose()
     }
 
@@ -71,13 +70,8 @@ impl Device {
     ) -> Result<Evaluation> {
         let known =
             graph.triples().chain(held_out.triples.iter().chain(&held_out.all_triples).copied());
-        self.assess(
-            model,
-            graph,
-            &held_out.triples,
-            &Ranking::new(&held_out.triples, known),
-            held_out.unknown,
-        )
+        let ranking = Ranking::new(&held_out.triples, known);
+        self.assess(model, graph, &ranking, held_out.unknown)
     }
 
     /// Computes the evaluation. `misses` is the number of further triples that cannot be ranked, and count with an
@@ -86,7 +80,6 @@ impl Device {
         &self,
         model: &Embeddings,
         graph: &Graph,
-        triples: &[TripleSample],
         ranking: &Ranking,
         misses: usize,
     ) -> Result<Evaluation> {
@@ -95,7 +88,7 @@ impl Device {
             ranking.frequency_ranks(graph.train(), model.entity_count()),
         ];
         for ranks in &mut ranks {
-            ranks.resize(2 * (triples.len() + misses), f64::INFINITY);
+            ranks.resize(ranking.questions.len() + 2 * misses, f64::INFINITY);
         }
         let [model, baseline] = ranks.each_ref().map(|ranks| ranks.as_chunks::<2>().0);
         let measure = |numbers: &[usize]| {
@@ -113,9 +106,9 @@ impl Device {
             }
         };
         let mut by_relation = BTreeMap::<_, Vec<_>>::new();
-        triples.iter().enumerate().for_each(|(number, triple)| {
-            by_relation.entry(triple.relation).or_default().push(number)
-        });
+        for (number, (tail_query, _)) in ranking.questions.iter().step_by(2).enumerate() {
+            by_relation.entry(tail_query.relation).or_default().push(number);
+        }
         let scores = |(relation, numbers): (u32, Vec<usize>)| {
             let Evaluation { overall, tails, heads, baseline, .. } = measure(&numbers);
             let relation = graph.labels().relations[relation as usize].clone();

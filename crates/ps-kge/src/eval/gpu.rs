@@ -69,10 +69,8 @@ pub(crate) fn ranks(gpu: &Gpu, model: &Embeddings, ranking: &Ranking) -> Result<
 
         tile.upload_queries(questions.iter().map(|(query, _)| *query))?;
         // The same kernel scores the answers and the other candidates, so equal embeddings tie exactly.
-        tile.score(
-            &questions.iter().map(|(_, answer)| *answer).collect::<Vec<_>>(),
-            &score_answers,
-        )?;
+        let answers: Vec<_> = questions.iter().map(|(_, answer)| *answer).collect();
+        tile.score(&answers, &score_answers)?;
         for candidates in entities.chunks(tile.candidates) {
             tile.score(candidates, &count_ranks)?;
         }
@@ -114,10 +112,8 @@ pub(crate) fn scan<'q, S: Shortlist>(
             tile.queue.write(&threshold_array, 0, &thresholds)?;
             tile.score(candidates, &kernel)?;
             tile.queue.read([(&count_array, cast_slice_mut(&mut counts))])?;
-            found.resize(
-                counts.iter().max().map_or(0, |&most| most as usize * width),
-                Found::default(),
-            );
+            let longest = counts.iter().max().map_or(0, |&most| most as usize);
+            found.resize(longest * width, Found::default());
             tile.queue.read([(&found_array, cast_slice_mut(&mut found))])?;
             for (query, &count) in counts.iter().enumerate() {
                 for own in found.iter().skip(query).step_by(width).take(count as usize) {
@@ -158,15 +154,12 @@ impl<'a> Tile<'a> {
         let (query_rows, candidate_rows) =
             (queue.array(queries * stride)?, queue.array(candidates * stride)?);
         let (header, sums) = (queue.array(2)?, queue.array(candidates * queries)?);
-        let product = model
-            .kind
-            .scoring()
-            .metric()
-            .sums(
-                Matrix::new(&candidate_rows, 0, [candidates, stride]),
-                Matrix::new(&query_rows, 0, [queries, stride]),
-            )
-            .kernel(&queue, Tiling::whole([candidates, queries, stride]), &sums, 0)?;
+        let product = model.kind.scoring().metric().sums(
+            Matrix::new(&candidate_rows, 0, [candidates, stride]),
+            Matrix::new(&query_rows, 0, [queries, stride]),
+        );
+        let product =
+            product.kernel(&queue, Tiling::whole([candidates, queries, stride]), &sums, 0)?;
         Ok(Self {
             queue,
             model,
@@ -200,11 +193,8 @@ impl<'a> Tile<'a> {
     fn score(&mut self, candidates: &[u32], reader: &Kernel) -> Result<()> {
         let rows = with_padding(candidates.iter().map(|&entity| self.model.entity(entity)));
         self.queue.write(&self.candidate_rows, 0, &rows)?;
-        self.queue.write(
-            &self.header,
-            0,
-            &[candidates.first().copied().unwrap_or(0), candidates.len() as u32],
-        )?;
+        let header = [candidates.first().copied().unwrap_or(0), candidates.len() as u32];
+        self.queue.write(&self.header, 0, &header)?;
         self.queue.run(&self.product, 0);
         self.queue.run(reader, 0);
         self.queue.submit()

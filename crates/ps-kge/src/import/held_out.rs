@@ -57,25 +57,16 @@ impl HeldOut {
         let total = triples.len();
         triples.retain(is_known);
         all_triples.retain(is_known);
-        match (triples.len(), total) {
-            (0, 0) if given == 0 => {
-                Err(Error::file(path, "it has no triple of the model's targets"))
-            }
-            (0, 0) => Err(Error::file(
-                path,
-                "it has no triple to test on that the model was not trained or validated on",
-            )),
-            (0, _) => Err(Error::file(
-                path,
-                "each of its test triples has a name that the model lacks; is it the same graph?",
-            )),
-            (known, _) => Ok(Self {
-                triples,
-                unknown: total - known,
-                seen,
-                warnings: reading.warnings,
-                all_triples,
-            }),
-        }
+        let problem = if given == 0 {
+            "it has no triple of the model's targets"
+        } else if total == 0 {
+            "it has no triple to test on that the model was not trained or validated on"
+        } else if triples.is_empty() {
+            "each of its test triples has a name that the model lacks; is it the same graph?"
+        } else {
+            let unknown = total - triples.len();
+            return Ok(Self { triples, unknown, seen, warnings: reading.warnings, all_triples });
+        };
+        Err(Error::file(path, problem))
     }
 }

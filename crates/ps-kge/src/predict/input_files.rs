@@ -19,17 +19,15 @@ impl Lookup<'_> {
             let whole = row.cell(0);
             let quoted = whole.strip_prefix('"').and_then(|rest| rest.split('"').next());
             let first = clean(quoted.or(whole.split([',', ';']).next()).unwrap_or_default());
-            match [whole, first]
-                .map(|name| self.matches(name))
-                .into_iter()
-                .find(|found| !found.is_empty())
-            {
+            let is_header = || {
+                HeaderWords::new(&Row { cells: vec![first.into()], ..row.clone() })
+                    .of_nodes()
+                    .is_some()
+            };
+            let matches = [whole, first].map(|name| self.matches(name));
+            match matches.into_iter().find(|found| !found.is_empty()) {
                 Some(found) => entities.extend(found),
-                None if entities.is_empty()
-                    && (row.is_comment()
-                        || HeaderWords::new(&Row { cells: vec![first.into()], ..row.clone() })
-                            .of_nodes()
-                            .is_some()) => {}
+                None if entities.is_empty() && (row.is_comment() || is_header()) => {}
                 None => unknown.push(whole.to_owned()),
             }
         }

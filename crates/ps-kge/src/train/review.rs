@@ -66,12 +66,8 @@ impl Reviews {
         if !model.is_bounded() {
             return Err(WorkerError::Diverged(ENTITIES.into()).into());
         }
-        let mrr = self
-            .validation
-            .as_ref()
-            .map(|validation| validation.measure(&self.device, &model))
-            .transpose()?
-            .map(|metrics| metrics.mrr);
+        let measure = |validation: &Ranking| validation.measure(&self.device, &model);
+        let mrr = self.validation.as_ref().map(measure).transpose()?.map(|metrics| metrics.mrr);
         self.nanoseconds.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
         Ok(mrr)
     }

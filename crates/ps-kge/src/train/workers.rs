@@ -72,11 +72,8 @@ impl Workers<'_> {
             return Ok(vec![start(worker.borrowing(resident, device.recall.clone()))]);
         }
         let worker = |number| {
-            Ok(start(self.worker(
-                number,
-                GpuModel::new(gpu, model.clone(), batch_size)?,
-                |streamed| &mut streamed.model,
-            )))
+            let streamed = GpuModel::new(gpu, model.clone(), batch_size)?;
+            Ok(start(self.worker(number, streamed, |streamed| &mut streamed.model)))
         };
         let starts = (0..count).map(worker).collect::<Result<_>>()?;
         (self.reviews.observer)(Event::Streaming { for_lack_of_room: may_borrow });

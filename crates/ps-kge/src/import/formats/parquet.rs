@@ -30,21 +30,16 @@ pub(super) fn open(path: &Path) -> Result<Rows> {
         ));
     }
     let columns = reader.metadata().file_metadata().schema().get_fields();
-    let header = Row {
-        line: 0,
-        cells: columns.iter().map(|column| clean(column.name()).into()).collect(),
-        is_windows_1252: false,
-    };
+    let row = |line, cells| Row { line, cells, is_windows_1252: false };
+    let header = row(0, columns.iter().map(|column| clean(column.name()).into()).collect());
     let (mut records, path, mut line) =
         (RowIter::from_file_into(Box::new(reader)), PathBuf::from(path), 0);
     let next = move || {
         let record = guarded(&path, || records.next().transpose()).transpose()?;
         line += 1;
-        Some(record.map(|record| Row {
-            line,
-            cells: record.get_column_iter().map(|(_, field)| cell(field)).collect(),
-            is_windows_1252: false,
-        }))
+        let cells =
+            record.map(|record| record.get_column_iter().map(|(_, field)| cell(field)).collect());
+        Some(cells.map(|cells| row(line, cells)))
     };
     Rows::new([Ok(header)].into_iter().chain(std::iter::from_fn(next)), true)
 }

@@ -35,11 +35,9 @@ impl Distinct {
     }
 
     fn of(list: &[u64]) -> Self {
-        let (mut seen, mut keys, mut uses) = (
-            HashMap::with_capacity(list.len()),
-            Vec::with_capacity(list.len()),
-            vec![0; list.len()],
-        );
+        let mut seen = HashMap::with_capacity(list.len());
+        let mut keys = Vec::with_capacity(list.len());
+        let mut uses = vec![0; list.len()];
         let place = |&key: &u64| {
             let place = *seen.entry(key).or_insert_with(|| {
                 keys.push(key);

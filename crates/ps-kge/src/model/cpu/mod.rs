@@ -142,10 +142,6 @@ impl KgeModel {
 
     /// Fails if a setting is out of range.
     pub fn check(&self) -> base::Result<()> {
-        self.problem().map_or(Ok(()), |problem| Err(base::Error::setting(problem)))
-    }
-
-    fn problem(&self) -> Option<String> {
         const MAX_DIM: usize = ps_core::limits::MAX_ROW_WIDTH;
         let Self { dim, negatives, learning_rate, regularization, relation_weight, .. } = *self;
         let problem = if !(1..=MAX_DIM).contains(&dim) {
@@ -172,15 +168,15 @@ impl KgeModel {
         } else if relation_weight > 0.0 && self.relations == 0 {
             "a relation weight needs the number of relations".into()
         } else {
-            return None;
+            return Ok(());
         };
-        Some(problem)
+        Err(base::Error::setting(problem))
     }
 
     /// Fails if a setting is invalid, or if `batch` names an entity beyond the model's. With relation prediction, the
     /// relations are checked too.
     pub(crate) fn check_batch(&self, batch: &Batch<TripleSample>) -> Result<()> {
-        self.problem().map_or(Ok(()), |problem| Err(Error::invalid(problem)))?;
+        self.check().map_err(|problem| Error::invalid(problem.to_string()))?;
         let beyond = |what, number: u32, count| {
             Err(Error::invalid(format!(
                 "a triple names {what} {number}, which is beyond the model's {count}"
@@ -314,10 +310,8 @@ impl Model for KgeModel {
         let (scoring, size, batch_loss) = (self.kind.scoring(), batch.len(), self.entity_loss());
         let ([dim, relation_dim], threads) = (self.widths(), self.threads);
         let (entity_keys, relation_keys) = (Distinct::entities(batch), Distinct::relations(batch));
-        let (keys, pairs) = (
-            entities.keys()[..batch_loss.negatives].to_vec(),
-            entity_keys.places.as_chunks::<2>().0,
-        );
+        let keys = entities.keys()[..batch_loss.negatives].to_vec();
+        let pairs = entity_keys.places.as_chunks::<2>().0;
         let (values, gradients) = entities.weights_and_gradient::<f32>()?;
         let (negatives, mut entity_rows) =
             Row { values, gradients }.split_at(batch_loss.negatives * dim);
@@ -325,10 +319,8 @@ impl Model for KgeModel {
         let (mut relation_rows, mut loss) = (Row { values, gradients }, 0.0);
 
         if let Some(batch_loss) = self.relation_loss() {
-            let questions = Questions::new(
-                pairs.iter().copied().zip(relation_keys.places.iter().copied()),
-                &relation_keys.keys,
-            );
+            let examples = pairs.iter().copied().zip(relation_keys.places.iter().copied());
+            let questions = Questions::new(examples, &relation_keys.keys);
             let relation_loss = RelationLoss { scoring, batch_loss, dim, threads, questions };
             loss += relation_loss.add(
                 entity_rows.reborrow(),
@@ -359,12 +351,8 @@ impl Model for KgeModel {
             );
         }
         let queries = Row { values: queries, gradients: query_gradients };
-        loss += batch_loss.run(
-            &answers,
-            Rows { dim, queries, answers: entity_rows.reborrow(), negatives, keys: &keys },
-            threads,
-            scratch,
-        );
+        let rows = Rows { dim, queries, answers: entity_rows.reborrow(), negatives, keys: &keys };
+        loss += batch_loss.run(&answers, rows, threads, scratch);
         for (number, (grad, &[given, relation])) in
             query_gradients.chunks(dim).zip(&factors).enumerate()
         {

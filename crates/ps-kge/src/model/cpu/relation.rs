@@ -44,11 +44,9 @@ impl RelationLoss<'_> {
         if !self.scoring.has_phases() {
             return self.add_for_rows(entities, relations, scratch);
         }
-        let (rank, mut units, mut gradients) = (
-            self.dim / 2,
-            std::mem::take(&mut scratch.units),
-            std::mem::take(&mut scratch.unit_gradients),
-        );
+        let rank = self.dim / 2;
+        let mut units = std::mem::take(&mut scratch.units);
+        let mut gradients = std::mem::take(&mut scratch.unit_gradients);
         units.resize(2 * relations.values.len(), 0.0);
         gradients.clear();
         gradients.resize(units.len(), 0.0);
@@ -88,12 +86,8 @@ impl RelationLoss<'_> {
         let keys: Vec<u64> = (0..batch_loss.negatives as u64).collect();
         let (negatives, answers) = relations.split_at(keys.len() * dim);
         let queries = Row { values: pairs, gradients: pair_gradients };
-        let loss = batch_loss.run(
-            &questions.answers,
-            Rows { dim, queries, answers, negatives, keys: &keys },
-            threads,
-            scratch,
-        );
+        let rows = Rows { dim, queries, answers, negatives, keys: &keys };
+        let loss = batch_loss.run(&questions.answers, rows, threads, scratch);
 
         for (grad, &[given, answer]) in pair_gradients.chunks(dim).zip(&questions.queries) {
             if self.scoring.composition() == Composition::Sum {
