@@ -24,7 +24,8 @@ const WRONG_USAGE: u8 = 2;
 ///
 /// The status is 0 on success, 2 for wrong usage and 1 for any other failure. Ctrl-C ends the process with status 130.
 pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> u8 {
-    let arguments = match serve::with_file(arguments.into_iter().map(Into::into).collect()) {
+    let arguments = match serve::with_config_flags(arguments.into_iter().map(Into::into).collect())
+    {
         Ok(arguments) => arguments,
         Err(error) => {
             note!("error: {error:#}");

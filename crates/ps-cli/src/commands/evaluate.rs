@@ -26,7 +26,7 @@ pub(crate) struct Evaluate {
 }
 
 pub(crate) fn run(Evaluate { dir, data, layout, device, json }: &Evaluate) -> Result<()> {
-    let options = layout.over(ReadOptions::default());
+    let options = layout.apply_to(ReadOptions::default());
     ensure!(
         data.is_some() || options == ReadOptions::default(),
         WrongUsage("the flags for reading need DATA".into())

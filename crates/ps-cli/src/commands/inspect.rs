@@ -35,7 +35,7 @@ struct Findings {
 }
 
 pub(crate) fn run(Inspect { path, data_options, json }: &Inspect) -> Result<()> {
-    let options = data_options.over(ReadOptions::default());
+    let options = data_options.apply_to(ReadOptions::default());
     let mut findings = Findings::default();
     let stored = |path: &Path| if path.is_dir() { storage::inspect(path) } else { Ok(None) };
     let is_stored = path

@@ -36,7 +36,7 @@ pub(crate) struct Predict {
     #[arg(long)]
     novel: bool,
     #[command(flatten)]
-    choice: Choice,
+    listing: Listing,
     #[command(flatten)]
     device: DeviceChoice,
 }
@@ -49,11 +49,11 @@ pub(crate) struct Similar {
     #[arg(allow_hyphen_values = true)]
     entity: String,
     #[command(flatten)]
-    choice: Choice,
+    listing: Listing,
 }
 
 #[derive(Debug, Args)]
-struct Choice {
+struct Listing {
     /// The number of results to list
     #[arg(long, value_name = "K", default_value_t = 10, value_parser = RangedU64ValueParser::<usize>::new().range(1..=10_000_000))]
     top: usize,
@@ -64,7 +64,7 @@ struct Choice {
     format: Format,
 }
 
-impl Choice {
+impl Listing {
     fn predictor<'a>(&self, model: &'a SavedModel, lookup: &Lookup<'_>) -> Result<Predictor<'a>> {
         let predictor = Predictor::new(&model.graph, &model.embeddings, self.top);
         let Some(path) = &self.candidates else { return Ok(predictor) };
@@ -81,11 +81,11 @@ impl Choice {
 }
 
 pub(crate) fn run(
-    Predict { dir, relation, head, tail, queries, novel, choice, device }: &Predict,
+    Predict { dir, relation, head, tail, queries, novel, listing, device }: &Predict,
 ) -> Result<()> {
     let (device, model) = (device.open::<Device>()?, SavedModel::load(dir)?);
     let (labels, lookup) = (model.graph.labels(), Lookup::new(model.graph.labels()));
-    let predictor = choice.predictor(&model, &lookup)?.novel(*novel);
+    let predictor = listing.predictor(&model, &lookup)?.novel(*novel);
     let relation = || lookup.relation(relation.as_deref().unwrap_or_default());
     let answer = |questions: &[Question]| predictor.answer_with(&device, questions);
     let lists = match (queries, head, tail) {
@@ -98,7 +98,7 @@ pub(crate) fn run(
         }
         _ => vec![predictor.new_pairs_with(&device, relation()?)?],
     };
-    if choice.format.is_for_people() {
+    if listing.format.is_text() {
         return print(lists.iter().map(|list| text(labels, list)).collect::<Vec<_>>().join("\n\n"));
     }
     let row = |query: usize, rank: usize, Prediction { triple, score, known, .. }: &Prediction| {
@@ -115,7 +115,7 @@ pub(crate) fn run(
             json!(relation),
             json!(tail),
             json!(tail_name),
-            short(*score),
+            score_to_json(*score),
             json!(known.is_some()),
             json!(known),
         ]
@@ -123,7 +123,7 @@ pub(crate) fn run(
     let rows = (1..).zip(&lists).flat_map(|(query, list)| {
         (1..).zip(list).map(move |(rank, prediction)| row(query, rank, prediction))
     });
-    choice.format.print(
+    listing.format.print(
         "predictions",
         [
             "query",
@@ -141,12 +141,12 @@ pub(crate) fn run(
     )
 }
 
-pub(crate) fn similar(Similar { dir, entity, choice }: &Similar) -> Result<()> {
+pub(crate) fn similar(Similar { dir, entity, listing }: &Similar) -> Result<()> {
     let model = SavedModel::load(dir)?;
     let (labels, lookup) = (model.graph.labels(), Lookup::new(model.graph.labels()));
     let ranked =
-        (1_usize..).zip(choice.predictor(&model, &lookup)?.similar(lookup.entity(entity)?));
-    if choice.format.is_for_people() {
+        (1_usize..).zip(listing.predictor(&model, &lookup)?.similar(lookup.entity(entity)?));
+    if listing.format.is_text() {
         let row = |(rank, (entity, score)): (usize, (u32, f32))| {
             [rank.to_string(), format!("{score:.3}"), labels.describe(entity)]
         };
@@ -158,10 +158,10 @@ pub(crate) fn similar(Similar { dir, entity, choice }: &Similar) -> Result<()> {
             json!(labels.entities[entity as usize]),
             json!(labels.display_name(entity)),
             json!(labels.entity_type(entity)),
-            short(score),
+            score_to_json(score),
         ]
     };
-    choice.format.print("neighbours", ["rank", "entity", "name", "type", "score"], ranked.map(row))
+    listing.format.print("neighbours", ["rank", "entity", "name", "type", "score"], ranked.map(row))
 }
 
 fn text(labels: &Labels, list: &[Prediction]) -> String {
@@ -180,6 +180,6 @@ fn text(labels: &Labels, list: &[Prediction]) -> String {
 }
 
 /// Converts a score to JSON with the shortest digits of its `f32`. Widening to `f64` would add spurious digits.
-fn short(score: f32) -> serde_json::Value {
+fn score_to_json(score: f32) -> serde_json::Value {
     json!(score.to_string().parse::<f64>().ok())
 }

@@ -35,7 +35,7 @@ pub(crate) struct DataOptions {
 
 impl FileLayout {
     /// Returns `options`, overridden by the flags that were given.
-    pub(crate) fn over(&self, mut options: ReadOptions) -> ReadOptions {
+    pub(crate) fn apply_to(&self, mut options: ReadOptions) -> ReadOptions {
         options.columns = self.columns.clone().or(options.columns);
         options.separator = self.separator.or(options.separator);
         options.no_header |= self.no_header;
@@ -45,8 +45,8 @@ impl FileLayout {
 
 impl DataOptions {
     /// Returns `options`, overridden by the flags that were given.
-    pub(crate) fn over(&self, options: ReadOptions) -> ReadOptions {
-        let mut options = self.layout.over(options);
+    pub(crate) fn apply_to(&self, options: ReadOptions) -> ReadOptions {
+        let mut options = self.layout.apply_to(options);
         options.nodes = self.nodes.clone().or(options.nodes);
         if !self.target.is_empty() {
             options.targets.clone_from(&self.target);

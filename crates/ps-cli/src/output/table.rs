@@ -20,7 +20,7 @@ pub(crate) struct Format {
 }
 
 impl Format {
-    pub(crate) fn is_for_people(&self) -> bool {
+    pub(crate) fn is_text(&self) -> bool {
         !(self.csv || self.json)
     }
 
@@ -75,7 +75,11 @@ pub(crate) fn aligned<const N: usize>(
         let cell = |column: usize| {
             let (text, padding) =
                 (&row[column], " ".repeat(widths[column] - row[column].chars().count()));
-            if titles[column].starts_with(' ') { padding + text } else { text.clone() + &padding }
+            if titles[column].starts_with(' ') {
+                padding + text
+            } else {
+                format!("{text}{padding}")
+            }
         };
         (0..N).map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };

@@ -11,10 +11,10 @@ use crate::output::note;
 const INTERRUPTED: i32 = 130;
 
 /// A cleanup action that saves or removes unfinished work, and returns a message for the user.
-pub(crate) type Farewell = Box<dyn FnOnce() -> String + Send>;
+pub(crate) type Cleanup = Box<dyn FnOnce() -> String + Send>;
 
 /// The cleanup to run on a signal. Holding this lock delays the exit, which protects a write in progress.
-pub(crate) static FAREWELL: Mutex<Option<Farewell>> = Mutex::new(None);
+pub(crate) static ON_INTERRUPT: Mutex<Option<Cleanup>> = Mutex::new(None);
 
 /// If set, receives the first signal's exit status, so that the command can shut down by itself.
 static LISTENER: Mutex<Option<SyncSender<i32>>> = Mutex::new(None);
@@ -32,31 +32,31 @@ pub(crate) fn exit_unless_asked_to_stop(status: i32) {
 
 pub(crate) fn install() {
     // This fails if an embedding program has already installed a handler, which is then kept.
-    let _ = ctrlc::set_handler(|| leave(INTERRUPTED));
+    let _ = ctrlc::set_handler(|| handle_signal(INTERRUPTED));
     // The ctrlc crate can handle SIGTERM only together with SIGHUP, which would defeat `nohup`.
     #[cfg(unix)]
     if let Ok(mut signals) = signal_hook::iterator::Signals::new([signal_hook::consts::SIGTERM]) {
         let _ = ps_thread::spawn("signals", move || {
-            signals.forever().for_each(|signal| leave(128 + signal))
+            signals.forever().for_each(|signal| handle_signal(128 + signal))
         });
     }
 }
 
-fn leave(status: i32) {
-    static IS_LEAVING: AtomicBool = AtomicBool::new(false);
-    let say_farewell = move || {
-        let mut farewell = FAREWELL.lock();
+fn handle_signal(status: i32) {
+    static IS_EXITING: AtomicBool = AtomicBool::new(false);
+    let clean_up_and_exit = move || {
+        let mut cleanup = ON_INTERRUPT.lock();
         note!(
             "\ninterrupted{}",
-            farewell.take().map(|farewell| format!("; {}", farewell())).unwrap_or_default()
+            cleanup.take().map(|cleanup| format!("; {}", cleanup())).unwrap_or_default()
         );
         process::exit(status)
     };
     let is_forwarded =
         || LISTENER.lock().take().is_some_and(|listener| listener.send(status).is_ok());
     // A second signal exits immediately, without waiting for the cleanup.
-    if IS_LEAVING.swap(true, Relaxed)
-        || !(is_forwarded() || ps_thread::spawn("farewell", say_farewell).is_ok())
+    if IS_EXITING.swap(true, Relaxed)
+        || !(is_forwarded() || ps_thread::spawn("farewell", clean_up_and_exit).is_ok())
     {
         process::exit(status);
     }

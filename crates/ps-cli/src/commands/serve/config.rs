@@ -15,7 +15,7 @@ use crate::flags::read;
 
 /// Inserts the flags from the `serve --config` file into the command line. They go before the explicit flags, which
 /// therefore take precedence.
-pub(crate) fn with_file(mut words: Vec<OsString>) -> Result<Vec<OsString>> {
+pub(crate) fn with_config_flags(mut words: Vec<OsString>) -> Result<Vec<OsString>> {
     let named = |(place, word): (usize, &OsString)| match word.to_str()? {
         "--config" => words.get(place + 1).cloned(),
         word => word.strip_prefix("--config=").map(Into::into),

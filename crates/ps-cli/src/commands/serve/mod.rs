@@ -13,7 +13,7 @@ use ps_net::{Service, ServiceBuilder, ServiceLimits};
 use tracing::info;
 
 pub(crate) use self::arguments::Serve;
-pub(crate) use self::config::with_file;
+pub(crate) use self::config::with_config_flags;
 use self::settings::flag;
 use crate::flags::{TOKEN_VARIABLE, WrongUsage, credentials, device_name};
 use crate::output::print;

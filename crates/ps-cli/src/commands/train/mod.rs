@@ -27,7 +27,7 @@ use self::run_folder::RunFolder;
 use self::saving::Saver;
 use crate::flags::WrongUsage;
 use crate::output::{note, print};
-use crate::signals::FAREWELL;
+use crate::signals::ON_INTERRUPT;
 
 const KEPT_CHECKPOINTS: usize = 2;
 /// A launcher may start the workers a little before their server.
@@ -95,7 +95,7 @@ impl Job<'_> {
         }
         self.conclude(trained, &stats, &device).map_err(|error| {
             match error.downcast_ref().and_then(Error::device_fault) {
-                Some(_) => anyhow!("{error}; {}", saver.farewell()),
+                Some(_) => anyhow!("{error}; {}", saver.save_and_advise()),
                 None => error,
             }
         })
@@ -106,10 +106,10 @@ impl Job<'_> {
         let Run { graph, settings, .. } = &self.run;
         let server = self.arguments.credentials.connect(addresses, SERVER_WAIT)?;
         let reader = Client::reader(server.clone())?;
-        *FAREWELL.lock() = Some(Box::new(|| "the job goes on without this process".into()));
+        *ON_INTERRUPT.lock() = Some(Box::new(|| "the job goes on without this process".into()));
         self.run.announce(&reader.stats()?, Some(addresses), &self.folder.path);
-        let lot = getrandom::u32().map_err(|error| anyhow!("cannot draw a name: {error}"))?;
-        let name = format!("{}-{lot:08x}", std::process::id());
+        let nonce = getrandom::u32().map_err(|error| anyhow!("cannot draw a name: {error}"))?;
+        let name = format!("{}-{nonce:08x}", std::process::id());
         let trained = ps_kge::join(server, &name, graph, settings, observer(graph, settings));
         let stats = match (reader.stats(), &trained) {
             (Err(_), Err(_)) => return Ok(trained.map(drop)?),
@@ -135,7 +135,7 @@ impl Job<'_> {
         let saver =
             Saver::new(&server, &self.run.settings.device, self.arguments, &self.folder.path);
         let on_interrupt = saver.clone();
-        *FAREWELL.lock() = Some(Box::new(move || on_interrupt.farewell()));
+        *ON_INTERRUPT.lock() = Some(Box::new(move || on_interrupt.save_and_advise()));
         Ok((server, saver))
     }
 
@@ -151,7 +151,7 @@ impl Job<'_> {
         let train = || ps_kge::resume(server.clone(), graph, settings, observer(graph, settings));
         match saver.during(self.arguments.checkpoint_interval, train)? {
             Err(error) if error.device_fault() == Some(DeviceFault::Lost) => {
-                bail!("{error}; {}", saver.farewell())
+                bail!("{error}; {}", saver.save_and_advise())
             }
             outcome => Ok(outcome),
         }
@@ -202,7 +202,7 @@ impl Job<'_> {
     }
 
     fn save(&self, model: &SavedModel) -> Result<()> {
-        let _uninterrupted = FAREWELL.lock();
+        let _uninterrupted = ON_INTERRUPT.lock();
         let path = &self.folder.path;
         Ok(if self.arguments.resume { model.replace(path) } else { model.save(path) }?)
     }

@@ -38,8 +38,9 @@ impl Run {
                 .map_err(|problem| anyhow!("the run's consistency: {problem}"))?;
         }
         let mode = arguments.consistency.unwrap_or(mode);
-        let reading =
-            arguments.data_options.over(plan.map(|plan| plan.reading.clone()).unwrap_or_default());
+        let reading = arguments
+            .data_options
+            .apply_to(plan.map(|plan| plan.reading.clone()).unwrap_or_default());
         ensure!(
             source.is_some() || reading == ReadOptions::default(),
             WrongUsage("the flags for data need DATA".into())

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use ps_kge::SavedModel;
 use ps_kge::advanced::Plan;
 
-use crate::signals::FAREWELL;
+use crate::signals::ON_INTERRUPT;
 
 const RUNS: &str = "runs";
 pub(crate) const CHECKPOINTS: &str = "checkpoints";
@@ -18,13 +18,13 @@ pub(crate) struct RunFolder {
     pub(crate) path: PathBuf,
     /// The saved plan of the run being resumed, if any.
     pub(crate) plan: Option<Plan>,
-    is_ours: bool,
+    is_created_here: bool,
 }
 
 impl RunFolder {
     pub(crate) fn claim(chosen: Option<&Path>, resumes: bool) -> Result<Self> {
-        let mut farewell = FAREWELL.lock();
-        let is_ours = chosen.map_or(!resumes, |path| !path.exists());
+        let mut cleanup = ON_INTERRUPT.lock();
+        let is_created_here = chosen.map_or(!resumes, |path| !path.exists());
         let path = match chosen {
             Some(path) => path.into(),
             None if resumes => latest_run()
@@ -51,20 +51,20 @@ impl RunFolder {
                 SavedModel::prepare(&path)?;
             }
         }
-        let unfilled = is_ours.then(|| path.clone());
-        *farewell = Some(Box::new(|| {
-            let _ = unfilled.map(fs::remove_dir);
+        let new_folder = is_created_here.then(|| path.clone());
+        *cleanup = Some(Box::new(|| {
+            let _ = new_folder.map(fs::remove_dir);
             "training had not started".into()
         }));
-        Ok(Self { path, plan, is_ours })
+        Ok(Self { path, plan, is_created_here })
     }
 }
 
 impl Drop for RunFolder {
     fn drop(&mut self) {
-        *FAREWELL.lock() = None;
+        *ON_INTERRUPT.lock() = None;
         // This removes only an empty folder.
-        let _ = self.is_ours.then(|| fs::remove_dir(&self.path));
+        let _ = self.is_created_here.then(|| fs::remove_dir(&self.path));
     }
 }
 

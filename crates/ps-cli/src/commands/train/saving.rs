@@ -64,7 +64,7 @@ impl Saver {
     }
 
     /// Takes a final checkpoint, and returns a message that tells the user how to resume.
-    pub(super) fn farewell(&self) -> String {
+    pub(super) fn save_and_advise(&self) -> String {
         if self.device.is_gpu() {
             note!("\nsaving the steps that are on the GPU");
         }
