@@ -11,16 +11,16 @@ use pyo3::prelude::*;
 use crate::arrays::{Input, Keys, Output, Target};
 use crate::error::{Result, from_json, invalid};
 use crate::link::Link;
-use crate::owned::Owned;
+use crate::owned::ProcessOwned;
 use crate::seconds;
-use crate::ticket::{Pending, Stamps, Ticket, stamps, version};
+use crate::ticket::{Pending, Ticket, VersionPairs, from_pairs, to_pairs};
 use crate::waiting::{answer_of, on_thread};
 
 /// One read: the table, the row keys, whether to report which rows are stored, and the output array.
-type Reading = (String, Option<Keys>, bool, Option<Target>);
+type ReadArguments = (String, Option<Keys>, bool, Option<Target>);
 /// One update: the table, the row keys, the gradient, the version it was computed from, and this step's learning rate,
 /// momentum and weight decay.
-type Update = (String, Option<Keys>, Input, Stamps, [Option<f64>; 3]);
+type Update = (String, Option<Keys>, Input, VersionPairs, [Option<f64>; 3]);
 /// One page of a scan: the keys, the rows, and the cursor of the next page.
 type Page = (Vec<u64>, Output, Option<[u64; 2]>);
 
@@ -35,7 +35,7 @@ struct State {
 }
 
 #[pyclass(frozen, module = "paramserve._native")]
-pub(crate) struct Client(Owned<ps_worker::Client>);
+pub(crate) struct Client(ProcessOwned<ps_worker::Client>);
 
 impl Client {
     fn call<T: Send + 'static>(
@@ -47,14 +47,14 @@ impl Client {
         on_thread(py, move || call(&client))
     }
 
-    fn create(&self, py: Python<'_>, table: TableSpec) -> Result<Stamps> {
+    fn create(&self, py: Python<'_>, table: TableSpec) -> Result<VersionPairs> {
         let client = self.0.get()?;
         let version = if client.is_reader() {
             Ok(py.detach(|| client.create(table))?)
         } else {
             answer_of(py, || client.start_create(table))
         };
-        version.map(|version| stamps(&version))
+        version.map(|version| to_pairs(&version))
     }
 }
 
@@ -78,13 +78,13 @@ impl Client {
             "read" => on_thread(py, || builder.reader()),
             _ => Err(invalid(format_args!("role must be 'work', 'guest' or 'read', got {role:?}"))),
         };
-        Ok(Self(Owned::new("client", client?)))
+        Ok(Self(ProcessOwned::new("client", client?)))
     }
 
     fn variant(&self, timeout: f64, compression: Option<&str>) -> Result<Self> {
         let variant =
             self.0.get()?.variant(seconds(timeout)?, compression.map(codec).transpose()?)?;
-        Ok(Self(Owned::new("client", variant)))
+        Ok(Self(ProcessOwned::new("client", variant)))
     }
 
     fn step(&self) -> Result<u64> {
@@ -102,7 +102,7 @@ impl Client {
         table: String,
         initial: Input,
         optimizer: Option<&str>,
-    ) -> Result<Stamps> {
+    ) -> Result<VersionPairs> {
         match optimizer.map(from_json::<Optimizer>).transpose()? {
             Some(optimizer) => self.create(py, TableSpec::dense(table, initial, optimizer)),
             None => self.create(py, TableSpec::buffer(table, initial)),
@@ -117,7 +117,7 @@ impl Client {
         init: &str,
         optimizer: &str,
         options: &str,
-    ) -> Result<Stamps> {
+    ) -> Result<VersionPairs> {
         let table =
             TableSpec::rows(table, dim, from_json(init)?, from_json::<Optimizer>(optimizer)?);
         self.create(py, table.with_options(from_json(options)?))
@@ -126,7 +126,7 @@ impl Client {
     fn start_pull(
         &self,
         py: Python<'_>,
-        readings: Vec<Reading>,
+        readings: Vec<ReadArguments>,
         step: Option<u64>,
     ) -> Result<Ticket> {
         let (client, (reads, targets)) = (self.0.get()?, reads(readings));
@@ -140,14 +140,14 @@ impl Client {
         &self,
         py: Python<'_>,
         updates: Vec<Update>,
-        readings: Vec<Reading>,
+        readings: Vec<ReadArguments>,
         step: Option<u64>,
         options: (f64, Option<f64>, Option<f64>),
     ) -> Result<Ticket> {
         let (client, (reads, targets)) = (self.0.get()?, reads(readings));
         let step = step.map_or(client.step(), Step);
-        let update = |(table, keys, values, stamps, rates): Update| {
-            let mut update = client.update(table, gradients(keys, values), version(stamps));
+        let update = |(table, keys, values, pairs, rates): Update| {
+            let mut update = client.update(table, gradients(keys, values), from_pairs(pairs));
             [update.rates.learning_rate, update.rates.momentum, update.rates.weight_decay] = rates;
             update.step = step;
             update
@@ -166,7 +166,7 @@ impl Client {
         table: String,
         keys: Option<Keys>,
         values: Option<Input>,
-    ) -> Result<Stamps> {
+    ) -> Result<VersionPairs> {
         let edit = match (keys, values) {
             (Some(Keys(keys)), Some(rows)) => Edit::assign_rows(table, keys, rows),
             (None, Some(values)) => Edit::assign(table, values),
@@ -174,7 +174,7 @@ impl Client {
             (None, None) => Edit::clear(table),
         };
         let client = self.0.get()?;
-        answer_of(py, || client.start_edit(edit)).map(|version| stamps(&version))
+        answer_of(py, || client.start_edit(edit)).map(|version| to_pairs(&version))
     }
 
     /// Sets weights and keeps their optimizer state. Fails if the table has changed since version `expected`.
@@ -184,14 +184,15 @@ impl Client {
         table: String,
         keys: Option<Keys>,
         values: Input,
-        expected: Option<Stamps>,
-    ) -> Result<Stamps> {
+        expected: Option<VersionPairs>,
+    ) -> Result<VersionPairs> {
         let kind = EditKind::Overwrite {
             values: gradients(keys, values),
-            expected: expected.map(version),
+            expected: expected.map(from_pairs),
         };
         let client = self.0.get()?;
-        answer_of(py, || client.start_edit(Edit::new(table, kind))).map(|version| stamps(&version))
+        answer_of(py, || client.start_edit(Edit::new(table, kind)))
+            .map(|version| to_pairs(&version))
     }
 
     fn manage(&self, py: Python<'_>, action: &str) -> Result<()> {
@@ -298,8 +299,8 @@ impl Client {
 }
 
 /// Converts Python's reads, and also returns the memory address of each read's output array.
-fn reads(readings: Vec<Reading>) -> (Vec<Read>, Vec<Option<usize>>) {
-    let read = |(table, keys, lookup, target): Reading| {
+fn reads(readings: Vec<ReadArguments>) -> (Vec<Read>, Vec<Option<usize>>) {
+    let read = |(table, keys, lookup, target): ReadArguments| {
         let mut read = Read::dense(table);
         (read.keys, read.lookup, read.spare) =
             (keys.map(|keys| keys.0), lookup, target.map(|target| target.0));

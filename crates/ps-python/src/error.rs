@@ -10,13 +10,13 @@ pub(crate) type Result<T> = std::result::Result<T, Failure>;
 
 #[derive(Debug)]
 pub(crate) enum Failure {
-    Ours(Error),
+    Native(Error),
     Python(PyErr),
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self::Ours(error)
+        Self::Native(error)
     }
 }
 
@@ -30,7 +30,7 @@ impl From<Failure> for PyErr {
     fn from(failure: Failure) -> Self {
         match failure {
             Failure::Python(error) => error,
-            Failure::Ours(error) => Python::attach(|py| {
+            Failure::Native(error) => Python::attach(|py| {
                 let details = serde_json::to_string(&error).unwrap_or("\"unknown\"".into());
                 let arguments = (error.to_string(), details);
                 let exception = py

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use serde::Deserialize;
 
 use crate::error::{Result, from_json, invalid};
-use crate::owned::Owned;
+use crate::owned::ProcessOwned;
 use crate::seconds;
 use crate::waiting::on_thread;
 
@@ -30,11 +30,11 @@ pub(crate) struct Servers {
 }
 
 #[pyclass(frozen, module = "paramserve._native")]
-pub(crate) struct Link(pub(crate) Owned<Servers>);
+pub(crate) struct Link(pub(crate) ProcessOwned<Servers>);
 
 impl Link {
     pub(crate) fn local(connection: Arc<dyn Connection>) -> Self {
-        Self(Owned::new("client", Servers { connection, remotes: Vec::new() }))
+        Self(ProcessOwned::new("client", Servers { connection, remotes: Vec::new() }))
     }
 }
 
@@ -60,7 +60,7 @@ impl Link {
                 addresses.into_iter().map(connect).collect::<ps_worker::Result<_>>()?;
             Ok(Servers { connection: Arc::new(Router::new(remotes.iter().cloned())?), remotes })
         })?;
-        Ok(Self(Owned::new("client", servers)))
+        Ok(Self(ProcessOwned::new("client", servers)))
     }
 
     /// Returns, for each remote server, whether it is connected and how many restarts have been detected.

@@ -9,13 +9,13 @@ use pyo3::Python;
 use crate::error::{Result, invalid};
 
 /// A closable value that only the process that created it can use.
-pub(crate) struct Owned<T> {
+pub(crate) struct ProcessOwned<T> {
     what: &'static str,
     process: u32,
     value: Mutex<Option<Arc<T>>>,
 }
 
-impl<T: Send + Sync> Owned<T> {
+impl<T: Send + Sync> ProcessOwned<T> {
     pub(crate) fn new(what: &'static str, value: T) -> Self {
         Self { what, process: process::id(), value: Some(Arc::new(value)).into() }
     }
@@ -42,7 +42,7 @@ impl<T: Send + Sync> Owned<T> {
     }
 }
 
-impl<T> Drop for Owned<T> {
+impl<T> Drop for ProcessOwned<T> {
     fn drop(&mut self) {
         // In a forked process, dropping the value would join threads that do not exist and write to the parent's
         // sockets.

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::error::{Result, from_json, invalid};
 use crate::link::Link;
-use crate::owned::Owned;
+use crate::owned::ProcessOwned;
 use crate::waiting::on_thread;
 
 #[derive(Deserialize)]
@@ -24,12 +24,12 @@ struct Arguments {
     /// Part of the name of the GPU adapter to use, or `None` for the CPU.
     gpu: Option<String>,
     limits: Limits,
-    service: Option<Port>,
+    service: Option<ServiceArguments>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Port {
+struct ServiceArguments {
     listen: String,
     http: Option<String>,
     token: Option<String>,
@@ -53,7 +53,7 @@ impl Arguments {
     }
 }
 
-impl Port {
+impl ServiceArguments {
     fn listen(self, server: Arc<ParameterServer>, request_bytes: u64) -> ps_net::Result<Service> {
         let mut limits = ServiceLimits::default();
         limits.request_bytes = request_bytes;
@@ -76,7 +76,7 @@ struct Running {
 }
 
 #[pyclass(frozen, module = "paramserve._native")]
-pub(crate) struct Server(Owned<Running>);
+pub(crate) struct Server(ProcessOwned<Running>);
 
 #[pymethods]
 impl Server {
@@ -89,10 +89,10 @@ impl Server {
             let server = Arc::new(gpu.into_iter().fold(builder, ServerBuilder::device).start()?);
             let service = arguments
                 .service
-                .map(|port| port.listen(server.clone(), arguments.limits.request_bytes));
+                .map(|service| service.listen(server.clone(), arguments.limits.request_bytes));
             Ok(Running { service: service.transpose()?.into(), server })
         })?;
-        Ok(Self(Owned::new("server", running)))
+        Ok(Self(ProcessOwned::new("server", running)))
     }
 
     /// Returns the gRPC address and the HTTP address.

@@ -9,24 +9,24 @@ use pyo3::prelude::*;
 
 use crate::arrays::Output;
 use crate::error::{Result, invalid};
-use crate::owned::Owned;
+use crate::owned::ProcessOwned;
 use crate::waiting::until_some;
 
 /// A table version as Python sees it: an `(epoch, count)` pair for each server.
-pub(crate) type Stamps = Vec<(Option<u64>, u64)>;
+pub(crate) type VersionPairs = Vec<(Option<u64>, u64)>;
 
-pub(crate) fn stamps(version: &Version) -> Stamps {
+pub(crate) fn to_pairs(version: &Version) -> VersionPairs {
     let servers = version.servers().unwrap_or(std::slice::from_ref(version));
     servers.iter().map(|server| (server.epoch().map(|epoch| epoch.0), server.count())).collect()
 }
 
-pub(crate) fn version(stamps: Stamps) -> Version {
+pub(crate) fn from_pairs(pairs: VersionPairs) -> Version {
     let one = |(epoch, count): (Option<u64>, u64)| {
         epoch.map_or(Version::new(count), |epoch| Version::in_epoch(Epoch(epoch), count))
     };
-    match stamps[..] {
+    match pairs[..] {
         [only] => one(only),
-        _ => Version::of_servers(stamps.into_iter().map(one)),
+        _ => Version::of_servers(pairs.into_iter().map(one)),
     }
 }
 
@@ -62,14 +62,14 @@ impl Pending {
 
 /// The result of one read: the values (`None` if written to the output array), their version, which rows are stored,
 /// and whether the table has diverged.
-type Read<'py> = (Option<Output>, Stamps, Option<Bound<'py, PyArray1<bool>>>, bool);
+type Read<'py> = (Option<Output>, VersionPairs, Option<Bound<'py, PyArray1<bool>>>, bool);
 
 /// The step, the version of each update, the round's participants, and the reads.
-type Answer<'py> = (u64, Vec<Stamps>, Vec<String>, Vec<Read<'py>>);
+type Answer<'py> = (u64, Vec<VersionPairs>, Vec<String>, Vec<Read<'py>>);
 
 #[pyclass(frozen, module = "paramserve._native")]
 pub(crate) struct Ticket {
-    pending: Owned<Mutex<Option<Pending>>>,
+    pending: ProcessOwned<Mutex<Option<Pending>>>,
     /// The memory address of each read's output array, used to tell whether the result was written in place.
     targets: Vec<Option<usize>>,
 }
@@ -84,7 +84,7 @@ impl Ticket {
         // Check for Ctrl-C before Python gets the ticket. Raised later, the exception's traceback would keep the ticket
         // alive, and the caller's arrays borrowed.
         py.check_signals()?;
-        Ok(Self { pending: Owned::new("request", Some(pending).into()), targets })
+        Ok(Self { pending: ProcessOwned::new("request", Some(pending).into()), targets })
     }
 }
 
@@ -108,13 +108,13 @@ impl Ticket {
             let Weights { values, version, found, diverged, .. } = weights;
             let is_in_place = *target == Some(values.as_bytes().as_ptr().addr());
             let found = (!found.is_empty()).then(|| PyArray1::from_vec(py, found));
-            ((!is_in_place).then_some(Output(values)), stamps(&version), found, diverged)
+            ((!is_in_place).then_some(Output(values)), to_pairs(&version), found, diverged)
         };
         let participants =
             round.iter().flat_map(|round| &*round.participants).map(ToString::to_string);
         Ok((
             next_step.0,
-            versions.iter().map(stamps).collect(),
+            versions.iter().map(to_pairs).collect(),
             participants.collect(),
             weights.into_iter().zip(&self.targets).map(read).collect(),
         ))
