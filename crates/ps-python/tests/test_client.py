@@ -196,6 +196,13 @@ def test_options_that_are_wrong_or_would_do_nothing_are_refused(options):
         paramserve.Server(**options)
 
 
+def test_a_misspelt_keyword_is_refused_as_by_a_plain_signature():
+    with pytest.raises(TypeError, match="sharts"):
+        paramserve.Server(sharts=2)
+    with paramserve.Server() as server, pytest.raises(TypeError, match="expire_afer"):
+        server.connect().create_rows("rows", 1, SGD(), expire_afer=3)
+
+
 def test_threads_share_a_sync_step_since_waits_release_the_interpreter():
     with paramserve.Server(consistency="sync", workers=2) as server, ThreadPoolExecutor() as pool:
         a, b = server.connect(), server.connect()

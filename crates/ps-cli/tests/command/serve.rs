@@ -150,6 +150,9 @@ fn flags_that_would_do_nothing_are_refused() {
     for flags in [
         "--journal",
         "--no-journal",
+        "--dir=",
+        "--dir state --no-journal --journal-bytes 9",
+        "--consistency sync --workers 2 --grace 1",
         "--workers 2",
         "--consistency sync",
         "--strategy median",

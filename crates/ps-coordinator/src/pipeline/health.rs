@@ -21,13 +21,8 @@ pub(crate) struct Health {
 }
 
 impl Health {
-    pub(crate) fn new(inbox: Sender<Message>) -> Self {
-        Self {
-            inbox,
-            stopped: OnceLock::new(),
-            failed: OnceLock::new(),
-            positions: Positions::default(),
-        }
+    pub(crate) fn new(inbox: Sender<Message>, positions: Positions) -> Self {
+        Self { inbox, stopped: OnceLock::new(), failed: OnceLock::new(), positions }
     }
 
     pub(crate) fn stopped(&self) -> Option<&Error> {

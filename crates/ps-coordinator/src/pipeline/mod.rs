@@ -27,9 +27,10 @@ use self::health::Health;
 pub(crate) use self::health::Run;
 use self::outlet::Outlet;
 pub use self::positions::LogPositions;
+use self::positions::Positions;
 use self::sequencing::{Machine, Message, Sequencing};
 use crate::flow::{Clock, ReplyHandle};
-use crate::storage::Opened;
+use crate::storage::{Journal, Opened};
 
 /// Control requests, such as heartbeats and `Stats`, have credit of their own, so that they get through when tensors
 /// have taken all other credit. So do checkpoint requests.
@@ -55,12 +56,14 @@ impl Pipeline {
     ) -> Result<Self> {
         let limits = &config.limits;
         let most_messages = limits.queue_requests + CONTROL_REQUESTS + OWN_MESSAGES;
-        // The queues are sized so that no send blocks. Every held request may be admitted at once, on top of the
+        // The queues are sized so that no send blocks. Every held request may be committed at once, on top of the
         // requests that have credit. A push whose pull was held yields two `ShardWork`s, and so may a request that
         // changes the membership.
         let most_queued = 2 * (most_messages + limits.held_pulls + 2 * limits.workers);
         let (inbox, messages) = bounded(most_messages);
-        let health = Arc::new(Health::new(inbox.clone()));
+        let journal = storage.as_ref().and_then(|storage| storage.journal.as_ref());
+        let recovered = journal.map_or(sequencer.log_len(), Journal::synced);
+        let health = Arc::new(Health::new(inbox.clone(), Positions::at(recovered)));
         let mut this = Self {
             health,
             sequencing: Arc::new(Sequencing::new(inbox, Clock::new(config.settings.lease))),

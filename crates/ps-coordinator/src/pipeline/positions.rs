@@ -19,13 +19,13 @@ pub struct LogPositions {
     pub decided: u64,
     /// The journal has synced this many records. Without a journal, this position follows `decided`.
     pub durable: u64,
-    /// The end of the latest record that is durable, has been run by all of its shards, and has been answered. An
+    /// The end of the latest record that is durable, has been run by all of its shards, and may be answered. An
     /// earlier record may still be running on other shards.
     pub applied: u64,
 }
 
 /// The [`LogPositions`] of a running server. One thread at a time advances `decided`, and likewise `durable`.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Positions {
     decided: AtomicU64,
     durable: AtomicU64,
@@ -35,6 +35,12 @@ pub(crate) struct Positions {
 }
 
 impl Positions {
+    /// The positions of a run that starts with `recovered` records.
+    pub(super) fn at(recovered: u64) -> Self {
+        let [decided, durable, applied] = [recovered; 3].map(AtomicU64::new);
+        Self { decided, durable, applied, durable_change: 0.into() }
+    }
+
     pub(super) fn mark_decided<W>(&self, work: &ShardWork<W>) {
         assert!(self.decided.load(Acquire) <= work.position(), "records are decided in order");
         self.decided.store(work.position(), Release);

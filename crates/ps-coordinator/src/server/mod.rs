@@ -1,4 +1,4 @@
-//! Configures and runs a server, which validates and admits each request on the caller's thread.
+//! Configures and runs a server, which validates and queues each request on the caller's thread.
 
 mod builder;
 mod capacity;
@@ -31,7 +31,7 @@ const MEMORY_POLL: Duration = Duration::from_millis(2);
 
 /// A parameter server in this process: one sequencer thread, and one thread for each shard.
 ///
-/// Share the server between threads in an [`Arc`]. Dropping the server finishes the work that was admitted, fails the
+/// Share the server between threads in an [`Arc`]. Dropping the server finishes the work that was committed, fails the
 /// requests that were held, writes a last checkpoint if there is storage, and joins the threads.
 #[derive(Debug)]
 pub struct ParameterServer {
@@ -67,7 +67,7 @@ impl ParameterServer {
         }
     }
 
-    /// Fails every held request and every later one. Work that was admitted is finished.
+    /// Fails every held request and every later one. Work that was committed is finished.
     pub fn shutdown(&self) {
         self.pipeline.stop();
     }
@@ -78,7 +78,7 @@ impl ParameterServer {
         self.pipeline.health.failed()
     }
 
-    /// Writes a checkpoint of all admitted changes, unless the latest checkpoint already has them, and waits until it
+    /// Writes a checkpoint of all committed changes, unless the latest checkpoint already has them, and waits until it
     /// is on disk. Training goes on meanwhile. After a [shutdown](Self::shutdown), the checkpoint holds the final
     /// state.
     pub fn checkpoint(&self) -> Result<Checkpointed> {
@@ -144,7 +144,7 @@ impl ParameterServer {
     }
 
     /// Reserves memory, validates and takes credit, all on the caller's thread, so that a refused call changes nothing.
-    fn admit(&self, call: Call) -> Result<(ValidatedCall, Permit, Reservation)> {
+    fn validate_and_reserve(&self, call: Call) -> Result<(ValidatedCall, Permit, Reservation)> {
         if let Some(error) =
             self.pipeline.health.stopped().filter(|_| !matches!(call.request, Request::Checkpoint))
         {
@@ -189,7 +189,7 @@ impl ParameterServer {
 
 impl Connection for ParameterServer {
     fn submit(&self, call: Call, reply: Reply) {
-        match self.admit(call) {
+        match self.validate_and_reserve(call) {
             Ok((valid, permit, memory)) => {
                 self.pipeline.send(valid, ReplyHandle::new(reply, permit, memory))
             }

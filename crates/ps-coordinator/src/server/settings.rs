@@ -63,6 +63,9 @@ impl ServerBuilder {
             let chosen = format!("consistency={}", given["consistency"].display());
             return Err(format!("{} needs {}", spell(&chosen), spell("workers")));
         }
+        if !storage.journal && holds("journal_bytes") {
+            return Err(format!("{} needs {}", spell("journal_bytes"), spell("journal")));
+        }
         builder.storage =
             placement.dir.map(|dir| Storage { settings: storage, ..Storage::new(dir) });
         builder.shards = placement.shards;

@@ -73,12 +73,23 @@ fn checkpoint_of(path: &Path) -> Result<PathBuf> {
     let saved = newest()?.map(|path| Manifest::read(&LocalDisk, &path)).transpose()?;
     let saved = saved.map_or(0, |manifest| manifest.state.log_len);
     if read_records(&LocalDisk, path, saved, |_, _| Ok(()))?.log_len > saved {
-        let (config, mut backends) = new_run()?;
-        let (sequencer, opened) =
-            recover(Storage::new(path).journal(false), &config, &mut backends)?;
-        write_checkpoint(sequencer, &mut backends, &opened.folder)?;
+        checkpoint_the_journal(path)?;
     }
     newest()?.ok_or_else(nothing)
+}
+
+/// Recovers the folder of a server that crashed, and writes all of its state as a checkpoint.
+fn checkpoint_the_journal(path: &Path) -> Result<Checkpointed> {
+    let (mut config, mut backends) = new_run()?;
+    config.is_journaled = true;
+    let (mut sequencer, opened) = recover(Storage::new(path), &config, &mut backends)?;
+    let mut journal = opened.journal.expect("storage has a journal by default");
+    // This run's start is a record too. Without it, an older checkpoint could not be recovered past this point.
+    while let Some(Action::Run(work)) = sequencer.poll_action() {
+        journal.append(&work)?;
+    }
+    journal.sync()?;
+    write_checkpoint(sequencer, &mut backends, &opened.folder)
 }
 
 fn empty_folder(path: &Path) -> Result<Folder> {

@@ -206,3 +206,40 @@ fn opening_a_folder_rotates_nothing_and_a_checkpoint_that_was_moved_away_is_writ
     assert_eq!(start(storage(&disk), 1).unwrap().stats().unwrap().version, 2);
     assert_eq!(disk.files("/store"), before);
 }
+
+#[test]
+fn log_positions_count_the_records_of_every_run() {
+    let disk = MemoryDisk::default();
+    let run = |names: &[&str]| {
+        let server = start(storage(&disk).journal(true), 2).unwrap();
+        for name in names {
+            server.create(TableSpec::dense(*name, vec![1.0_f32], Sgd::new(1.0))).unwrap();
+        }
+        let LogPositions { decided, durable, applied, .. } = server.log_positions();
+        [decided, durable, applied]
+    };
+    // Each run's start is a record too.
+    assert_eq!(run(&["a", "b"]), [3; 3]);
+    assert_eq!(run(&["c"]), [5; 3]);
+}
+
+#[test]
+fn resharding_a_crashed_folder_leaves_its_journal_whole() {
+    let root = tempfile::tempdir().unwrap();
+    let [old, new] = ["old", "new"].map(|name| root.path().join(name));
+    let run = |name: &str| {
+        let server = start(Storage::new(&old).keep(9), 1).unwrap();
+        server.create(TableSpec::dense(name, vec![1.0_f32], Sgd::new(1.0))).unwrap();
+        server.stats().unwrap().tables.len()
+    };
+    let lose =
+        |number: u64| std::fs::remove_dir_all(old.join(format!("checkpoint-{number:08}"))).unwrap();
+    run("a");
+    run("b");
+    lose(2);
+    storage::reshard(&[&old], &[&new]).unwrap();
+    run("c");
+    lose(3);
+    lose(2);
+    assert_eq!(run("d"), 4);
+}

@@ -87,11 +87,15 @@ impl SettingValue for PathBuf {
     const KIND: ValueKind = ValueKind::Folder;
 
     fn parse(text: &str) -> Result<Self, String> {
-        Ok(text.into())
+        Self::parse_os(text.as_ref())
     }
 
     fn parse_os(text: &OsStr) -> Result<Self, String> {
-        Ok(text.into())
+        if text.is_empty() {
+            Err("expected a path that is not empty".into())
+        } else {
+            Ok(text.into())
+        }
     }
 }
 

@@ -17,7 +17,7 @@ pub struct Memory {
     limit: AtomicU64,
     /// The bytes that tables use. Shards add only bytes that a reservation covers.
     tables: AtomicU64,
-    /// The most bytes that admitted changes may add to the tables. While a change's request is in progress, `requests`
+    /// The most bytes that committed changes may add to the tables. While a change's request is in progress, `requests`
     /// counts these bytes too.
     growth: AtomicU64,
     requests: AtomicU64,

@@ -96,7 +96,7 @@ pub struct Call {
     pub caller: Caller,
     /// The request.
     pub request: Request,
-    /// How long the request may wait for room or for other workers. Work that has been admitted is always finished.
+    /// How long the request may wait for room or for other workers. Work that has been committed is always finished.
     pub timeout: Duration,
     /// The call fails with [`Error::StateLost`] if the connection finds, after this moment, that the server has lost
     /// state. Part of the advanced layer.

@@ -63,7 +63,7 @@ pub enum Request {
         /// The reason that is reported to the other workers.
         cause: String,
     },
-    /// Asks for a checkpoint of all that has been admitted so far.
+    /// Asks for a checkpoint of all that has been committed so far.
     Checkpoint,
     /// Asks for statistics.
     Stats,

@@ -28,24 +28,22 @@ impl<W: Waiter> Sequencer<W> {
         if call.caller.client.is_none() {
             self.roster.note_guest(&call.caller.worker, self.now);
         }
-        let followed = label.task.filter(|_| call.caller.place.follows());
-        let body = body.and_then(|body| {
-            Ok((followed.map_or(Ok(None), |task| self.earlier_effect(task, &body))?, body))
-        });
         let body = match body {
-            Ok((None, body)) => body,
-            Ok((Some(effect), body)) => {
-                return self.repeat(call, Outcome::Done(effect), body.reads);
-            }
+            Ok(body) => body,
             Err(error) => return self.refuse_push(call, label, error),
         };
+        match self.effect_on_follower(&call.caller, label, &body) {
+            Ok(None) => {}
+            Ok(Some(effect)) => return self.repeat(call, Outcome::Done(effect), body.reads),
+            Err(error) => return self.refuse_push(call, label, error),
+        }
         match self.judge(&call.caller, label, &body) {
             Ok(reservation) => {
                 let push = AcceptedPush { call, label, body, reservation };
                 if self.mode.step_width().is_some() {
                     self.fill_slot(push)
                 } else {
-                    self.apply(vec![push])
+                    self.commit_step(vec![push])
                 }
             }
             Err(error @ Error::LateUpdate { .. }) => {

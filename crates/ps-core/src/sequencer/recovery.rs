@@ -14,7 +14,7 @@ use crate::shard::{ShardWork, SnapshotRequest};
 use crate::table::Table;
 
 impl<W: Waiter> Sequencer<W> {
-    /// Queues a snapshot of everything that has been admitted so far, even if the server has stopped.
+    /// Queues a snapshot of everything that has been committed so far, even if the server has stopped.
     pub fn handle_snapshot(&mut self, request: SnapshotRequest) {
         assert_eq!(request.sinks.len(), self.config.shards, "a sink for each shard");
         let (workers, arrivals) = self.roster.to_stored();

@@ -76,7 +76,7 @@ impl<W: Waiter> Sequencer<W> {
             }
             Entry::Manage(action) => {
                 action.check()?;
-                // The action was admitted under row counts that may have lagged, so replay must not refuse it under
+                // The action was committed under row counts that may have lagged, so replay must not refuse it under
                 // exact counts.
                 let limit = self.memory().set_limit(u64::MAX);
                 let managed = self.tables.manage(action, self.step);

@@ -7,11 +7,11 @@
 
 use super::state::Ledger;
 use super::{Sequencer, Waiter};
-use crate::base::{Error, Result, Task};
+use crate::base::{Error, Result};
 use crate::format::{Effect, StoredJob};
 use crate::protocol::{Assignment, Caller, Response};
 use crate::shard::ShardWork;
-use crate::validate::{PushBody, ReviewEffects, ValidatedRequest};
+use crate::validate::{PushBody, PushLabel, ReviewEffects, ValidatedRequest};
 
 impl<W: Waiter> Sequencer<W> {
     /// Fails unless this server has, or can take, the place in a group that the caller assumes.
@@ -77,8 +77,14 @@ impl<W: Waiter> Sequencer<W> {
         Ok(work)
     }
 
-    /// On a follower, the answer to repeat if the server has applied `task` before.
-    pub(super) fn earlier_effect(&self, task: Task, body: &PushBody) -> Result<Option<Effect>> {
+    /// On a follower, the answer to repeat if the push's task has been applied there before, by any worker.
+    pub(super) fn effect_on_follower(
+        &self,
+        caller: &Caller,
+        label: PushLabel,
+        body: &PushBody,
+    ) -> Result<Option<Effect>> {
+        let Some(task) = label.task.filter(|_| caller.place.follows()) else { return Ok(None) };
         match &self.job {
             Some(job) if job.has_done(task) => {
                 let versions =

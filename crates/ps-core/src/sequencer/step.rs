@@ -21,15 +21,15 @@ impl<W: Waiter> Sequencer<W> {
         let is_due = matches!(mode.decide(&view), Decision::CloseStep);
         if is_due {
             let pushes = mem::take(&mut self.held.pushes).into_values().collect();
-            self.apply(pushes);
+            self.commit_step(pushes);
             let (mode, view) = self.mode_and_view();
             mode.observe(&view);
         }
         is_due
     }
 
-    /// Admits one step: the weighted mean of `pushes`, summed in their order.
-    pub(super) fn apply(&mut self, mut pushes: Vec<AcceptedPush<W>>) {
+    /// Commits one step: the weighted mean of `pushes`, summed in their order.
+    pub(super) fn commit_step(&mut self, mut pushes: Vec<AcceptedPush<W>>) {
         for push in &pushes {
             self.count_applied(push);
         }

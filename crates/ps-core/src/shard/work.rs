@@ -1,4 +1,4 @@
-//! Defines admitted work: what the shards do at one point in the server's history, and which calls are answered
+//! Defines committed work: what the shards do at one point in the server's history, and which calls are answered
 //! afterwards.
 //!
 //! Every shard runs its work in the sequencer's order, and the reads of a `ShardWork` run right after its mutations.

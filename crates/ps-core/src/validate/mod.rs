@@ -1,4 +1,4 @@
-//! Checks each call on the caller's thread, so that bad input never reaches a shard and an admitted push can be applied
+//! Checks each call on the caller's thread, so that bad input never reaches a shard and a committed push can be applied
 //! whole.
 
 mod call;

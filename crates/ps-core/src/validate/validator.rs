@@ -1,4 +1,4 @@
-//! Checks a call on the caller's own thread, so that an admitted request can no longer fail.
+//! Checks a call on the caller's own thread, so that no shard meets a bad value.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -98,6 +98,7 @@ impl Check<'_> {
             }
             Request::Push(push) => {
                 let label = PushLabel { id: self.id(push.id)?, step: push.step, task: push.task };
+                // A bad push travels on as its error, so that its refusal is remembered and its task is released.
                 ValidatedRequest::Push { label, body: self.push(push) }
             }
             Request::Edit(edit) => {

@@ -173,3 +173,20 @@ fn a_slow_worker_of_an_earlier_job_learns_of_its_end_and_leaves_the_next_alone()
     let applied = do_task(&mut rig, "a", 0, 0, 1.0);
     rig.take(applied).unwrap();
 }
+
+#[test]
+fn async_workers_are_awaited_only_while_they_hold_up_another() {
+    let mut rig = job(Consistency::Async, 1);
+    lease(&mut rig, "a", &[]);
+    assert_eq!(rig.stats().waiting_for, None);
+
+    let idle = ask(&mut rig, "b", &[]);
+    let waiting = rig.stats().waiting_for.unwrap();
+    assert_eq!(
+        (&waiting.workers[0].worker, &waiting.held_up[..]),
+        (&"a".into(), &["b".into()][..])
+    );
+    do_task(&mut rig, "a", 0, 0, 1.0);
+    assert!(matches!(granted(&mut rig, idle), Assignment::Review { .. }));
+    assert_eq!(rig.stats().waiting_for, None);
+}

@@ -24,11 +24,11 @@ __all__ = [
 __version__: str
 
 _Keys: TypeAlias = NDArray[np.uint64]
-_Stamps: TypeAlias = Sequence[tuple[int | None, int]]
+_VersionPairs: TypeAlias = Sequence[tuple[int | None, int]]
 _Output: TypeAlias = tuple[NDArray[np.uint8], str, list[int]]
 _Reading: TypeAlias = tuple[str, _Keys | None, bool, NDArray[Any] | None]
-_Update: TypeAlias = tuple[str, _Keys | None, NDArray[Any], _Stamps, Sequence[float | None]]
-_Read: TypeAlias = tuple[_Output | None, _Stamps, NDArray[np.bool_] | None, bool]
+_Update: TypeAlias = tuple[str, _Keys | None, NDArray[Any], _VersionPairs, Sequence[float | None]]
+_Read: TypeAlias = tuple[_Output | None, _VersionPairs, NDArray[np.bool_] | None, bool]
 
 class _State(TypedDict):
     table: str
@@ -65,7 +65,7 @@ class Link:
 
 @final
 class Ticket:
-    def wait(self) -> tuple[int, list[_Stamps], list[str], list[_Read]]: ...
+    def wait(self) -> tuple[int, list[_VersionPairs], list[str], list[_Read]]: ...
 
 @final
 class Client:
@@ -77,10 +77,10 @@ class Client:
     def consistency(self) -> str: ...
     def create_tensor(
         self, table: str, initial: NDArray[Any], optimizer: str | None
-    ) -> _Stamps: ...
+    ) -> _VersionPairs: ...
     def create_rows(
         self, table: str, dim: int, init: str, optimizer: str, options: str
-    ) -> _Stamps: ...
+    ) -> _VersionPairs: ...
     def start_pull(self, readings: Sequence[_Reading], step: int | None) -> Ticket: ...
     def start_push(
         self,
@@ -89,10 +89,10 @@ class Client:
         step: int | None,
         options: tuple[float, float | None, float | None],
     ) -> Ticket: ...
-    def edit(self, table: str, keys: _Keys | None, values: NDArray[Any] | None) -> _Stamps: ...
+    def edit(self, table: str, keys: _Keys | None, values: NDArray[Any] | None) -> _VersionPairs: ...
     def overwrite(
-        self, table: str, keys: _Keys | None, values: NDArray[Any], expected: _Stamps | None
-    ) -> _Stamps: ...
+        self, table: str, keys: _Keys | None, values: NDArray[Any], expected: _VersionPairs | None
+    ) -> _VersionPairs: ...
     def manage(self, action: str) -> None: ...
     def states(self, tables: Sequence[str], with_moments: bool) -> list[_State]: ...
     def set_state(

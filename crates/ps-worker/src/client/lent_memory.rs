@@ -62,7 +62,7 @@ impl LentMemory {
 
     /// Returns once nothing can reach the memory any longer, or the call `is_answered`.
     ///
-    /// A server in this process first finishes the work that it has admitted. A remote connection takes at most about a
+    /// A server in this process first finishes the work that it has committed. A remote connection takes at most about a
     /// second.
     pub(crate) fn recall(&self, is_answered: impl Fn() -> bool) {
         let is_out = || Arc::strong_count(&self.is_recalled) > 1 && !is_answered();

@@ -1,4 +1,5 @@
-//! Waits for the answer to a request in flight. Every wait ends, even if the server never answers.
+//! Waits for the answer to a request in flight. The wait ends even if the server never answers, unless a server in
+//! this process is still using memory that the caller has lent.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
@@ -9,7 +10,7 @@ use ps_core::{Error, Response, Result};
 
 use super::lent_memory::LentMemory;
 
-/// How long a ticket waits past its timeout, since a server finishes the work that it has admitted even after that.
+/// How long a ticket waits past its timeout, since a server finishes the work that it has committed even after that.
 const GRACE: Duration = Duration::from_mins(1);
 
 /// A small request is answered faster than a sleeping thread wakes, so a wait spins for this long before it sleeps.
@@ -62,7 +63,7 @@ impl<T> Ticket<T> {
         }
     }
 
-    /// Waits for the answer. The server answers within the client's timeout, unless it is finishing admitted work.
+    /// Waits for the answer. The server answers within the client's timeout, unless it is finishing committed work.
     /// After a further minute without an answer, the wait fails with [`Error::Unknown`].
     pub fn wait(mut self) -> Result<T> {
         while !self.is_ready() && self.sent.elapsed() < SPIN_TIME {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use clap::{Arg, ArgAction, ArgMatches, Args, Command, Error, FromArgMatches};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, Error, FromArgMatches, ValueHint};
 use ps_coordinator::ServerBuilder;
 use ps_coordinator::advanced::{Setting, ValueKind};
 
@@ -45,7 +45,12 @@ fn flags(&Setting { name, doc, group, needs, kind, check }: &Setting) -> Vec<Arg
         }
         check(&text).map(|()| text)
     };
-    vec![flag.value_name(placeholder).value_parser(OsStringValueParser::new().try_map(checked))]
+    let hint = if kind == ValueKind::Folder { ValueHint::DirPath } else { ValueHint::Unknown };
+    vec![
+        flag.value_name(placeholder)
+            .value_hint(hint)
+            .value_parser(OsStringValueParser::new().try_map(checked)),
+    ]
 }
 
 impl Args for Settings {

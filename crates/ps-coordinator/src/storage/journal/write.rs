@@ -73,6 +73,11 @@ impl Journal {
         })
     }
 
+    /// How many records are durable, over all runs of the server.
+    pub(crate) fn synced(&self) -> u64 {
+        self.synced
+    }
+
     pub(crate) fn is_synced(&self) -> bool {
         self.synced == self.appended
     }

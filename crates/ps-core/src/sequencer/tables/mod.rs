@@ -1,4 +1,4 @@
-//! Tracks each table's schema, version and memory, as of the latest admitted change.
+//! Tracks each table's schema, version and memory, as of the latest committed change.
 //!
 //! `life_cycle` drops, renames and alters tables. `snapshots` keeps named snapshots, and `views` freezes tables for
 //! exports.
@@ -328,7 +328,7 @@ impl Tables {
         }
     }
 
-    /// Stamps each read with the version that it will see, which includes everything admitted so far. The reads must
+    /// Stamps each read with the version that it will see, which includes everything committed so far. The reads must
     /// have passed `check_readable`.
     pub(crate) fn stamp(&self, reads: &mut [ValidatedRead]) {
         for read in reads {

@@ -9,7 +9,7 @@ use crate::base::{DType, DeviceFault, Error, Result, Tensor, options};
 use crate::table::{RecordBatch, Sink, Table};
 use crate::validate::{ValidatedRead, ValidatedScan};
 
-/// A hardware failure. It stops the server, since an admitted push cannot be refused. An [`Error::Device`] is passed on
+/// A hardware failure. It stops the server, since a committed push cannot be refused. An [`Error::Device`] is passed on
 /// to the waiting calls unchanged.
 pub type BackendError = Box<dyn std::error::Error + Send + Sync>;
 

@@ -23,7 +23,7 @@ impl Tiles {
     /// Tiles of zeros.
     pub(super) fn new(table: &Table, copy: TableCopy, shard: usize) -> Self {
         let records = Slabs::zeros(table.record_bytes(copy), table.tiles(shard).count());
-        Self { tile_bytes: table.record_bytes(TableCopy::Kept), records }
+        Self { tile_bytes: table.record_len() * table.dtype().size(), records }
     }
 
     pub(super) fn assign(&mut self, table: &Table, bytes: &[u8]) {
