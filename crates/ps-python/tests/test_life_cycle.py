@@ -26,7 +26,7 @@ def device_client(request):
 
 def state(client, table):
     (found,) = client._native.states([table], True)
-    return {name: ps._arrays.from_output(moment) for name, moment in found["moments"]}
+    return {name: ps._base.arrays.from_output(moment) for name, moment in found["moments"]}
 
 
 def test_state_carries_over_where_it_means_the_same_and_a_restore_brings_it_back(device_client):
