@@ -31,6 +31,7 @@ pub(crate) fn run(
         for work in iter::once(first).chain(queue.try_iter().take(queue.len())) {
             health.guard("the journal", || Ok(journal.append(&work)?));
             if group.is_empty() && journal.is_synced() {
+                // This work added no record, and all earlier records are synced, so it need not wait.
                 release_durable(work);
             } else {
                 group.push(work);

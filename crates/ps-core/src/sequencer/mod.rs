@@ -45,7 +45,8 @@ use crate::validate::{ValidatedCall, ValidatedRequest, Validator};
 pub enum Action<W> {
     /// Answer the waiter at once.
     Reply(W, Result<Response>),
-    /// Queue the work on each of its shards, and answer when all have run it.
+    /// Queue the work on each of its shards, and on the journal if there is one. Answer when all shards have run it
+    /// and the log is durable up to [`ShardWork::position`].
     Run(Box<ShardWork<W>>),
 }
 

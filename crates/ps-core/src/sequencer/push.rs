@@ -47,7 +47,7 @@ impl<W: Waiter> Sequencer<W> {
                 }
             }
             Err(error @ Error::LateUpdate { .. }) => {
-                self.count_refused(&call.caller, label, &error);
+                self.record_refusal(&call.caller, label, &error);
                 self.reply_late(call, body.reads);
             }
             Err(error) => self.refuse_push(call, label, error),
@@ -154,11 +154,12 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     fn refuse_push(&mut self, call: PendingCall<W>, label: PushLabel, error: Error) {
-        self.count_refused(&call.caller, label, &error);
+        self.record_refusal(&call.caller, label, &error);
         self.reply(call, Err(error));
     }
 
-    fn count_refused(&mut self, caller: &Caller, label: PushLabel, error: &Error) {
+    /// Remembers a refusal for resends and statistics, advances the worker's clock, and releases the push's task.
+    fn record_refusal(&mut self, caller: &Caller, label: PushLabel, error: &Error) {
         self.totals.refused += 1;
         self.dedup.record(caller, label.id, || Outcome::Refused(error.clone()));
         if let Some(record) = self.roster.record_mut(caller) {

@@ -31,7 +31,7 @@ impl<W: Waiter> Sequencer<W> {
     /// Commits one step: the weighted mean of `pushes`, summed in their order.
     pub(super) fn commit_step(&mut self, mut pushes: Vec<AcceptedPush<W>>) {
         for push in &pushes {
-            self.count_applied(push);
+            self.record_applied(push);
         }
         let strategy = self.mode.merge().map(|merge| merge.strategy);
         let participants = pushes.iter().map(|push| push.call.caller.worker.clone());
@@ -121,7 +121,8 @@ impl<W: Waiter> Sequencer<W> {
         self.tables.version(&step.table)
     }
 
-    fn count_applied(&mut self, push: &AcceptedPush<W>) {
+    /// Adds a push to the statistics, and advances its worker's clock.
+    fn record_applied(&mut self, push: &AcceptedPush<W>) {
         let staleness =
             |update: &Update| self.tables.staleness(&update.gradient.table, &update.version);
         let staleness = push.body.updates.iter().map(staleness).max().unwrap_or(0);

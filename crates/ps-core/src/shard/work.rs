@@ -207,7 +207,8 @@ impl<W> ShardWork<W> {
         backend.finish(&own.collect::<Vec<_>>())
     }
 
-    /// The answers, once every shard has run the work. The callers' gradients are released first.
+    /// The answers. Call this once every shard has run the work, and the log is durable up to its
+    /// [`position`](Self::position). The callers' gradients are released first.
     pub fn finish(self) -> impl Iterator<Item = (W, Result<Response>)> {
         let mut response = self.kind.finish();
         let mut weights = self.reads.into_iter().map(ValidatedRead::into_weights);

@@ -271,7 +271,7 @@ impl Client {
         let in_flight = if self.is_reader && !request.only_reads() {
             Err(Error::ReadOnly)
         } else {
-            self.session.lock().send(&mut request, self.caller.client.is_some())
+            self.session.lock().prepare(&mut request, self.caller.client.is_some())
         };
         match in_flight {
             Ok(in_flight) => {

@@ -55,7 +55,7 @@ impl Session {
 
     /// Fills in the parts of `request` that come from the session, such as its id. Pass the result to
     /// [`Self::receive`].
-    pub(crate) fn send(&mut self, request: &mut Request, is_member: bool) -> Result<InFlight> {
+    pub(crate) fn prepare(&mut self, request: &mut Request, is_member: bool) -> Result<InFlight> {
         let mut in_flight = InFlight { since: Some(self.since), ..InFlight::default() };
         match request {
             // A `Leave` must get through even after a loss of state, so that no worker waits for this client.
