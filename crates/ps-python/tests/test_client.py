@@ -201,6 +201,8 @@ def test_a_misspelt_keyword_is_refused_as_by_a_plain_signature():
         paramserve.Server(sharts=2)
     with paramserve.Server() as server, pytest.raises(TypeError, match="expire_afer"):
         server.connect().create_rows("rows", 1, SGD(), expire_afer=3)
+    with paramserve.Server() as server, pytest.raises(InvalidArgument, match="expire_after"):
+        server.connect().create_rows("rows", 1, SGD(), expire_after=-1)
 
 
 def test_threads_share_a_sync_step_since_waits_release_the_interpreter():

@@ -73,8 +73,9 @@ pub(super) fn render(stats: &ParameterServerStats) -> String {
     per_worker("worker_silent_seconds", "How long ago it was last heard.", |worker| {
         worker.last_heard.as_secs_f64()
     });
-    let missing = stats.waiting_for.iter().flat_map(|waiting| &waiting.workers);
-    let awaited = ("worker_awaited", "1 for each worker whom the step waits for.", ["worker"]);
+    let holding_up = stats.waiting_for.iter().filter(|waiting| !waiting.held_up.is_empty());
+    let missing = holding_up.flat_map(|waiting| &waiting.workers);
+    let awaited = ("worker_awaited", "1 for each worker that is holding up another.", ["worker"]);
     register(&registry, awaited, missing.map(|absent| ([absent.worker.as_str()], 1.0)));
     TextEncoder.encode_to_string(&registry.gather()).expect(VALID)
 }

@@ -20,7 +20,6 @@ from ._base.arrays import (
     StrPath,
     as_array,
     as_keys,
-    check_keywords,
     from_output,
     is_real,
     to_json,
@@ -29,7 +28,7 @@ from ._base.errors import CannotPickle, InvalidArgument
 from ._base.optimizer import Optimizer, native_optimizer
 from ._catalog import Catalog, Form, apart
 from ._messages import Read, Ticket, Update, Version
-from ._rows import Init, init_json
+from ._rows import Init, check_table_options, init_json
 from ._settings import TableOptions
 
 Role: TypeAlias = Literal["work", "guest", "read"]
@@ -169,7 +168,7 @@ class Client:
         by `init`, or to zeros by default, and uses no memory until it is pushed. For the other
         keywords, such as `expire_after`, see `TableOptions`.
         """
-        check_keywords(options, TableOptions)
+        check_table_options(options)
         if dim < 1:
             raise InvalidArgument(f'table "{table}": dim must be at least 1')
         stamps = self._native.create_rows(
@@ -318,7 +317,7 @@ class Client:
         The optimizer state is kept if the kind of optimizer stays the same, or changes between Adam
         and AdamW. Otherwise it is reset. To unset one of the `TableOptions`, pass it as None.
         """
-        check_keywords(options, TableOptions)
+        check_table_options(options)
         changes: dict[str, object] = dict(options)
         if optimizer is not None:
             changes["optimizer"] = native_optimizer(optimizer)

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from ._base.arrays import to_json
+from ._base.arrays import check_keywords, to_json
 from ._base.errors import InvalidArgument
+from ._settings import TableOptions
 
 
 @dataclass(frozen=True)
@@ -49,3 +50,11 @@ def init_json(init: Init) -> str:
     raise InvalidArgument(
         f"init must be paramserve.Normal, paramserve.Uniform or None, got {init!r}"
     )
+
+
+def check_table_options(options: Mapping[str, object]) -> None:
+    """Refuses unknown options, and numbers that are not counts, by name."""
+    check_keywords(options, TableOptions)
+    for name, value in options.items():
+        if isinstance(value, float) or (isinstance(value, int) and value < 0):
+            raise InvalidArgument(f"{name} must be a whole number above 0, got {value!r}")

@@ -77,7 +77,7 @@ class Server:
         }
         if (strategy := settings.get("strategy")) is not None:
             plain["strategy"] = native_strategy(
-                strategy, strategy_options or {}, " in strategy_options"
+                strategy.replace("-", "_"), strategy_options or {}, " in strategy_options"
             )
         if (outer := settings.get("outer")) is not None:
             plain["outer"] = native_optimizer(outer)

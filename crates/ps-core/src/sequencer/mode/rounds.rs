@@ -107,6 +107,9 @@ impl Mode for FederatedRounds {
     }
 
     fn decide<'a>(&'a self, view: &'a ModeView<'a>) -> Decision<'a> {
+        if self.are_over(view) && view.held.first_pull().is_none() {
+            return Decision::Idle;
+        }
         let missing_workers = || view.missing_workers(|member| self.is_drawn(view, member));
         let (members, quorum) = (view.roster.members().len(), self.rules.quorum);
         let slots = self.rules.sample.map_or(members, |_| self.open.sample.len());

@@ -200,6 +200,7 @@ fn a_seed_picks_each_rounds_sample_and_the_last_round_ends_training() {
             drawn
         };
         let samples: Vec<_> = (0..8).map(round).collect();
+        assert_eq!(rig.stats().waiting_for, None, "finished rounds wait for nobody");
         assert_eq!(rig.weight(), (-8.0, 8));
         assert!(matches!(place(&mut rig, "a"), Assignment::Finished { .. }));
         samples

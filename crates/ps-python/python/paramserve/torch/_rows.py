@@ -10,8 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import SGD, Client, InvalidArgument, Optimizer, Server, TableOptions
-from .._base.arrays import check_keywords
-from .._rows import Init, init_of
+from .._rows import Init, check_table_options, init_of
 from ._gradient import RowGradient
 from ._state import MAX_STATE_BYTES, TableState, read_states, replace_rows
 from ._tensors import as_ids
@@ -35,7 +34,7 @@ class HasRows(nn.Module):
         options: TableOptions,
     ) -> None:
         super().__init__()
-        check_keywords(options, TableOptions)
+        check_table_options(options)
         self.client, self.table, self.embedding_dim, self.optimizer = client, table, dim, optimizer
         if optimizer is not None and client.role != "read":
             client.create_rows(table, dim, optimizer, init=init, **options)
