@@ -1,6 +1,6 @@
 //! The log record: what the journal stores for one `ShardWork`. These types are the file format.
 //!
-//! A log record holds results, never requests: a step's gradients as they were weighted, clipped and merged. So it
+//! A log record holds results, never requests: each gradient of a step with its final factor, after any merge. So it
 //! replays to the same bits under any settings, and over any number of shards.
 
 use serde::{Deserialize, Serialize};
