@@ -16,10 +16,10 @@ pub use crossbeam_channel;
 pub use facade::{
     CommunicationResult, DistributedCoordinator, ParameterServerMsg, RoundState, RoundStats,
 };
-pub use flow::ScopedThreads;
 pub use pipeline::LogPositions;
 pub use ps_core::*;
 #[cfg(feature = "gpu")]
 pub use ps_gpu as gpu;
+pub use ps_thread::ScopedThreads;
 pub use server::{Device, ParameterServer, ServerBuilder};
 pub use storage::Storage;

@@ -18,7 +18,7 @@ pub use crate::cluster::{Flight, Next, Routing};
 pub use crate::format::{
     Header, LogRecord, StateSnapshot, TensorEntry, check_format, seal, unseal,
 };
-pub use crate::hardware::prefetch;
+pub use crate::hardware::{for_each, prefetch, streaming};
 pub use crate::memory::{Block, Budget, Charge, Memory, Reservation};
 pub use crate::protocol::{
     Borrow, Loan, ModeSettings, Moment, Return, ReturnedRows, Stage, Vitals,

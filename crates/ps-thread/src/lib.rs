@@ -1,8 +1,12 @@
 #![doc = include_str!("../README.md")]
 
+mod scoped;
+
 use std::thread::{Builder, JoinHandle, Scope, ScopedJoinHandle};
 
 use ps_core::{Error, Result};
+
+pub use self::scoped::ScopedThreads;
 
 /// Runs `work` on a new thread named `ps-{name}`.
 pub fn spawn<T: Send + 'static>(

@@ -3,10 +3,11 @@
 
 use crossbeam_channel::Receiver;
 use ps_core::advanced::ShardWork;
+use ps_thread::ScopedThreads;
 
 use super::health::Health;
 use super::outlet::Outlet;
-use crate::flow::{ReplyHandle, ScopedThreads};
+use crate::flow::ReplyHandle;
 
 pub(crate) fn run(queue: &Receiver<Box<ShardWork<ReplyHandle>>>, outlet: &Outlet, health: &Health) {
     let threads = ScopedThreads::default();

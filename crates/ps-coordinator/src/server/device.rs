@@ -2,8 +2,7 @@
 
 use ps_core::SimdLevel;
 use ps_core::advanced::{Backend, BackendError, CpuBackend};
-
-use crate::flow::ScopedThreads;
+use ps_thread::ScopedThreads;
 
 /// A few cores saturate the memory bus, and every further shard is one more thread to wake.
 const MOST_DEFAULT_SHARDS: usize = 8;

@@ -19,10 +19,11 @@ use ps_core::{
     Call, Caller, Checkpointed, Connection, Error, ParameterServerStats, Reply, Request, Response,
     Result, TableSpec, WorkerId,
 };
+use ps_thread::ScopedThreads;
 
 pub use self::builder::ServerBuilder;
 pub use self::device::Device;
-use crate::flow::{Credit, Permit, ReplyHandle, ScopedThreads};
+use crate::flow::{Credit, Permit, ReplyHandle};
 use crate::pipeline::{CHECKPOINT_REQUESTS, CONTROL_REQUESTS, LogPositions, Pipeline, Run};
 use crate::storage::{Opened, Recovery};
 

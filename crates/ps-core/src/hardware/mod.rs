@@ -1,10 +1,10 @@
-//! Gives access to the CPU's facilities: SIMD levels, prefetching, and threads that the caller supplies.
+//! Gives access to the CPU's facilities: SIMD levels, prefetching, streaming stores, and threads that the caller supplies.
 
 pub mod prefetch;
 mod simd;
+pub mod streaming;
 pub(crate) mod threads;
 
 pub(crate) use self::prefetch::LINE_BYTES;
 pub use self::simd::SimdLevel;
-pub(crate) use self::threads::for_each;
-pub use self::threads::{OneThread, Threads};
+pub use self::threads::{OneThread, Threads, for_each};

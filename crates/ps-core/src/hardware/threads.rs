@@ -23,7 +23,7 @@ impl Threads for OneThread {
 
 /// Calls `work` on each of `items`, with a scratch space for each thread. `values` estimates how many values all the
 /// calls read, so that a small computation can stay on the caller's thread.
-pub(crate) fn for_each<Item, Scratch: Default>(
+pub fn for_each<Item, Scratch: Default>(
     threads: &dyn Threads,
     values: usize,
     items: impl Iterator<Item = Item> + Send,

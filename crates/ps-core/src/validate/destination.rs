@@ -13,7 +13,7 @@ use std::slice;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use crate::base::{DType, MAX_SHARDS, Tensor};
-use crate::hardware::prefetch;
+use crate::hardware::prefetch::{self, Cache};
 use crate::table::{KeysByShard, RoutedKey, Table};
 
 #[derive(Debug)]
@@ -139,10 +139,11 @@ impl<'a> Iterator for RowsOut<'a> {
     type Item = RowOut<'a>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        if let Some(coming) = self.routes.as_slice().get(4) {
+        if let Some(coming) = self.routes.as_slice().get(12) {
             prefetch::start(
                 self.start.as_ptr().wrapping_add(coming.position * self.width),
                 self.width,
+                Cache::Second,
             );
         }
         let route = self.routes.next()?;

@@ -1,5 +1,6 @@
 //! Clients and workers against a server on real threads.
 
+mod bags;
 mod client;
 mod compression;
 mod life_cycle;

@@ -6,10 +6,10 @@ mod state;
 use std::num::NonZero;
 
 use ps_core::{Error, Float, Merge, NodeUpdate, Result, Tensor, WorkerId};
+use ps_thread::ScopedThreads;
 
 pub use self::result::{CommunicationResult, RoundStats};
 pub use self::state::RoundState;
-use crate::flow::ScopedThreads;
 
 /// Merges the models of known nodes round after round, with master weights in `T`.
 ///

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, HashMap};
 
 use ps_core::limits::MAX_NODES;
 use ps_core::{Error, Float, Merge, Merged, Merger, NodeUpdate, Result, Step, Tensor, WorkerId};
+use ps_thread::ScopedThreads;
 
 use super::{CommunicationResult, RoundStats};
-use crate::flow::ScopedThreads;
 
 /// Updates by node number, which fixes the order of summation.
 type Updates = BTreeMap<usize, NodeUpdate>;

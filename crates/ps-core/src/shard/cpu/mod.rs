@@ -159,7 +159,7 @@ impl Backend for CpuBackend {
         for read in reads {
             let Some(part) = read.claim(self.shard) else { continue };
             match (self.stores.get(&read.table, read.copy()), part) {
-                (Store::Tiles(tiles), Part::Dense(out)) => tiles.read(out),
+                (Store::Tiles(tiles), Part::Dense(out)) => tiles.read(&read.table, 0, out),
                 (Store::Rows(rows), Part::Rows(out)) => {
                     rows.read(read, out, &mut self.scratch.slots)
                 }

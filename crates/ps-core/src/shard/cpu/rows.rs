@@ -3,7 +3,7 @@
 use bytemuck::cast_slice;
 
 use super::scratch::Scratch;
-use crate::hardware::prefetch;
+use crate::hardware::prefetch::{self, Cache};
 use crate::memory::Slabs;
 use crate::optimizer::Kernel;
 use crate::shard::backend::{TableEdit, TableStep};
@@ -12,7 +12,7 @@ use crate::table::{Column, Record, Sink, Table, TableCopy};
 use crate::validate::{RowsOut, ValidatedRead};
 
 /// How many rows ahead of the current one are prefetched.
-const AHEAD: usize = 4;
+const AHEAD: usize = 12;
 
 #[derive(Debug)]
 pub(super) struct Rows {
@@ -89,7 +89,9 @@ impl Rows {
             RowWriter::new(&step.table, step.version, &mut self.index, &mut self.records);
         let mut coming = rows.clone().skip(AHEAD);
         for (number, (key, gradient)) in rows.enumerate() {
-            coming.next().inspect(|(_, gradient)| prefetch::start(gradient.as_ptr(), width));
+            coming
+                .next()
+                .inspect(|(_, gradient)| prefetch::start(gradient.as_ptr(), width, Cache::Second));
             prefetch_after(writer.storage, slots, number, width + state_len);
             let slot = writer.store(key, slots[number]);
             let (weights, state) = writer.storage.get_mut(slot).split_at_mut(width);
@@ -158,12 +160,12 @@ impl Rows {
 }
 
 /// Prefetches the first `len` values of the record that comes a little after `slots[current]`.
-#[inline]
+#[inline(always)]
 fn prefetch_after(records: &Slabs, slots: &[Option<usize>], current: usize, len: usize) {
     if let Some(&Some(slot)) = slots.get(current + 2 * AHEAD) {
         records.prefetch_place(slot);
     }
     if let Some(&Some(slot)) = slots.get(current + AHEAD) {
-        prefetch::start(records.get::<f32>(slot).as_ptr(), len);
+        prefetch::start(records.get::<f32>(slot).as_ptr(), len, Cache::Second);
     }
 }

@@ -4,11 +4,15 @@ use bytemuck::cast_slice_mut;
 
 use super::add_scaled;
 use crate::base::{DType, Float};
+use crate::hardware::streaming;
 use crate::memory::Slabs;
 use crate::optimizer::Kernel;
 use crate::shard::backend::TableStep;
 use crate::table::{Column, Record, Sink, Table, TableCopy};
 use crate::validate::{Part, States, ValidatedRead};
+
+/// A step copies the new weights out for its reads after each stretch of about this many bytes.
+const STRETCH_BYTES: usize = 256 << 10;
 
 /// Each record is a tile of weights followed by its optimizer state. A step finishes a tile (gradient mean, update,
 /// copies for reads) while it is in the cache, so it makes one pass over main memory.
@@ -63,16 +67,16 @@ impl Tiles {
     ) -> u64 {
         let terms: Vec<(f64, &[T])> =
             step.terms.iter().map(|term| (term.scale, term.gradient.dense(shard))).collect();
-        let as_values = |part| match part {
-            Part::Dense(out) => cast_slice_mut(out),
+        let as_bytes = |part| match part {
+            Part::Dense(out) => out,
             Part::Rows(_) => unreachable!("validation matches a read to its table"),
         };
-        let mut outs: Vec<&mut [T]> =
-            reads.iter().filter_map(|read| read.claim(shard)).map(as_values).collect();
+        let mut outs: Vec<&mut [u8]> =
+            reads.iter().filter_map(|read| read.claim(shard)).map(as_bytes).collect();
 
         let optimizer = step.table.optimizer().expect("a dense table has one");
         let (len, tile_len) = (step.table.range(shard).len(), step.table.record_len());
-        let mut diverged = 0;
+        let (mut diverged, mut copied) = (0, 0);
         for (tile, start) in (0..len).step_by(tile_len).enumerate() {
             let range = start..len.min(start + tile_len);
             let (weights, state) = self.records.get_mut(tile).split_at_mut(range.len());
@@ -88,17 +92,23 @@ impl Tiles {
                 }
                 kernel.apply(weights, state, mean)
             };
-            for out in &mut outs {
-                out[range.clone()].copy_from_slice(weights);
+            let bytes = (range.end - copied * tile_len) * size_of::<T>();
+            if bytes >= STRETCH_BYTES || range.end == len {
+                for out in &mut outs {
+                    self.read(&step.table, copied, &mut out[copied * self.tile_bytes..][..bytes]);
+                }
+                copied = tile + 1;
             }
         }
         diverged
     }
 
-    pub(super) fn read(&self, out: &mut [u8]) {
-        for (tile, out) in out.chunks_mut(self.tile_bytes).enumerate() {
-            out.copy_from_slice(&self.records.get(tile)[..out.len()]);
-        }
+    /// Fills `out` with the weights from tile `first` on.
+    pub(super) fn read(&self, table: &Table, first: usize, out: &mut [u8]) {
+        let (len, table_bytes) = (out.len(), table.layout.dense_len() * table.dtype().size());
+        let lens = (0..len).step_by(self.tile_bytes).map(|start| self.tile_bytes.min(len - start));
+        let tiles = (first..).zip(lens).map(|(tile, len)| &self.records.get(tile)[..len]);
+        streaming::concat(out, table_bytes, tiles);
     }
 
     pub(super) fn weights(&self) -> impl Iterator<Item = Record<'_>> {

@@ -84,7 +84,7 @@ impl RowIndex {
         &self,
         keys: impl Iterator<Item = u64> + Clone,
     ) -> impl Iterator<Item = Option<usize>> {
-        const AHEAD: usize = 16;
+        const AHEAD: usize = 32;
         let mut coming = keys.clone();
         coming.by_ref().take(AHEAD).for_each(|key| self.slots.prefetch(key));
         keys.map(move |key| {

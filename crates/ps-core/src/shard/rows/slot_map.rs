@@ -8,7 +8,7 @@ use std::mem;
 use bytemuck::{Pod, Zeroable, cast_slice, cast_slice_mut};
 
 use crate::base::seed;
-use crate::hardware::prefetch;
+use crate::hardware::prefetch::{self, Cache};
 use crate::memory::Aligned;
 
 /// Linear probing, in a table that is from half to three quarters full while it grows.
@@ -56,10 +56,11 @@ impl SlotMap {
 
     #[inline]
     pub(super) fn prefetch(&self, key: u64) {
-        let home = self.home(key);
-        prefetch::line(self.entries(), home);
+        let home = self.entries().as_ptr().wrapping_add(self.home(key));
         // Most searches end within three entries, which may reach into the next line.
-        prefetch::line(self.entries(), home + 3);
+        for entry in [home, home.wrapping_add(3)] {
+            prefetch::start(entry, 1, Cache::Second);
+        }
     }
 
     pub(super) fn insert(&mut self, key: u64, slot: usize) {

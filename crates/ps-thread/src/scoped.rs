@@ -21,7 +21,7 @@ impl Threads for ScopedThreads {
         thread::scope(|scope| {
             for _ in 1..self.0.get() {
                 // If a thread cannot be started, the remaining threads take over its share.
-                let _ = ps_thread::spawn_scoped(scope, "helper", work);
+                let _ = crate::spawn_scoped(scope, "helper", work);
             }
             work();
         });
