@@ -8,6 +8,7 @@
 mod admin;
 mod codec;
 mod grpc;
+mod local;
 mod service;
 mod session;
 mod transport;

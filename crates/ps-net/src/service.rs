@@ -16,8 +16,8 @@ use crate::admin::page;
 use crate::codec::{FRAME_BYTES, keep_freed_buffers};
 use crate::grpc::{self, Capacity, MAX_REFUSED, listener, tls};
 use crate::session::admission::{
-    AuthPolicy, SUBMITTING_THREADS, ServiceLimits, ServiceState, Tokens, fd_limit, local_user,
-    run_watchdog,
+    AuthPolicy, MAX_RINGS, RingPolicy, SUBMITTING_THREADS, ServiceLimits, ServiceState, Tokens,
+    fd_limit, local_user, run_watchdog,
 };
 use crate::transport::{Identity, Token, TokenFile};
 
@@ -50,6 +50,7 @@ pub struct ServiceBuilder {
     is_insecure: bool,
     http: Option<String>,
     limits: ServiceLimits,
+    trusts_proxies: bool,
 }
 
 impl Service {
@@ -63,6 +64,7 @@ impl Service {
             is_insecure: false,
             http: None,
             limits: ServiceLimits::default(),
+            trusts_proxies: false,
         }
     }
 
@@ -134,6 +136,12 @@ impl ServiceBuilder {
         Self { limits, ..self }
     }
 
+    /// Shares memory even with clients that connect through a proxy, so that a test's proxy can disturb such a link.
+    /// Part of the advanced layer.
+    pub fn share_memory_through_proxies(self) -> Self {
+        Self { trusts_proxies: true, ..self }
+    }
+
     /// Starts serving at `HOST:PORT`. Port 0 picks a free port.
     pub fn listen(self, address: impl AsRef<str>) -> Result<Service> {
         self.check()?;
@@ -156,8 +164,9 @@ impl ServiceBuilder {
             .max_blocking_threads(SUBMITTING_THREADS.iter().sum())
             .build()
             .map_err(cannot_start)?;
-        let [grpc_capacity, http_capacity] = self.capacities()?;
-        let state = Arc::new(ServiceState::new(&self.connection, policy, self.limits));
+        let ([grpc_capacity, http_capacity], descriptors) = self.capacities()?;
+        let rings = RingPolicy { descriptors, trusts_proxies: self.trusts_proxies };
+        let state = Arc::new(ServiceState::new(&self.connection, policy, self.limits, rings));
         let serve = |listener, capacity, routes: Routes, is_http: bool| {
             let (window, _inside) = (state.uploads.window_bytes(), runtime.enter());
             let incoming = listener::incoming(listener, capacity, tls.clone(), state.clone())
@@ -205,11 +214,12 @@ impl ServiceBuilder {
         Ok((AuthPolicy::Tokens(Tokens { full: Some(token), read_only: None }), Some(file)))
     }
 
-    /// Divides the available file descriptors between the gRPC port and the HTTP port, in that order.
-    fn capacities(&self) -> Result<[Capacity; 2]> {
+    /// Divides the available file descriptors between the gRPC port and the HTTP port, in that order. Also returns
+    /// how many descriptors are left for shared memory.
+    fn capacities(&self) -> Result<([Capacity; 2], usize)> {
         let (wanted, ports) = (self.limits.connections, 1 + usize::from(self.http.is_some()));
-        let available =
-            fd_limit::available(ports * (wanted + MAX_REFUSED)).saturating_sub(ports * MAX_REFUSED);
+        let available = fd_limit::available(ports * (wanted + MAX_REFUSED) + MAX_RINGS)
+            .saturating_sub(ports * MAX_REFUSED);
         let for_http = if ports == 1 {
             0
         } else {
@@ -218,7 +228,7 @@ impl ServiceBuilder {
         if available <= for_http {
             return Err(cannot_start("the process may open too few files; raise `ulimit -n`"));
         }
-        Ok([available - for_http, for_http].map(|available| {
+        let capacities = [available - for_http, for_http].map(|available| {
             let (connections, advice) = match available.cmp(&wanted) {
                 Ordering::Less => (available, "it has file descriptors for; raise its `ulimit -n`"),
                 Ordering::Equal | Ordering::Greater => (wanted, "its limit allows; raise that"),
@@ -226,7 +236,8 @@ impl ServiceBuilder {
             let refusal =
                 format!("the server has {connections} connections, which is all that {advice}");
             Capacity { connections, refusal: refusal.into() }
-        }))
+        });
+        Ok((capacities, available.saturating_sub(ports * wanted)))
     }
 
     fn check(&self) -> Result<()> {

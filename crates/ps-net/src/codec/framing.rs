@@ -30,14 +30,11 @@ const DATA_TAG: u8 = 2 << 3 | 2;
 const INLINE_BYTES: u64 = 16 << 10;
 
 /// A frame of either direction.
-pub(crate) trait Frame: Message + Default {
+pub(crate) trait Frame: Message + Default + 'static {
     fn data(&mut self) -> &mut Bytes;
-}
 
-impl Frame for ClientFrame {
-    fn data(&mut self) -> &mut Bytes {
-        &mut self.data
-    }
+    /// The number of bytes in shared memory that stand for the frame's data.
+    fn shared(&mut self) -> &mut u32;
 }
 
 /// A [`ClientFrame`] whose call is still encoded, so that the service can reserve memory before decoding it.
@@ -47,19 +44,25 @@ pub(crate) struct RawClientFrame {
     pub(crate) call: Option<Bytes>,
     #[prost(bytes = "bytes", tag = "2")]
     pub(crate) data: Bytes,
+    #[prost(uint32, tag = "4")]
+    shared: u32,
 }
 
-impl Frame for RawClientFrame {
-    fn data(&mut self) -> &mut Bytes {
-        &mut self.data
-    }
+macro_rules! frames {
+    ($($frame:ty),+) => {$(
+        impl Frame for $frame {
+            fn data(&mut self) -> &mut Bytes {
+                &mut self.data
+            }
+
+            fn shared(&mut self) -> &mut u32 {
+                &mut self.shared
+            }
+        }
+    )+};
 }
 
-impl Frame for ServerFrame {
-    fn data(&mut self) -> &mut Bytes {
-        &mut self.data
-    }
-}
+frames!(ClientFrame, RawClientFrame, ServerFrame);
 
 /// The bytes of a call or an answer: the frame `head`, and then the chunks of the payload.
 pub(crate) fn pieces(
@@ -71,14 +74,16 @@ pub(crate) fn pieces(
     if is_small {
         *head.data() = chunks.next().unwrap_or_default();
     }
-    let frame = |chunk: Bytes| {
-        let field_bytes = 1 + prost::length_delimiter_len(chunk.len());
-        let mut start = prefix(field_bytes + chunk.len(), field_bytes);
-        start.put_u8(DATA_TAG);
-        prost::encode_length_delimiter(chunk.len(), &mut start).expect("it grows as needed");
-        [start.freeze(), chunk]
-    };
-    [encode(&head)].into_iter().chain(chunks.flat_map(frame))
+    [encode(&head)].into_iter().chain(chunks.flat_map(data_frame))
+}
+
+/// The bytes of a frame that has only `data`, which is not copied.
+pub(crate) fn data_frame(data: Bytes) -> [Bytes; 2] {
+    let field_bytes = 1 + prost::length_delimiter_len(data.len());
+    let mut start = prefix(field_bytes + data.len(), field_bytes);
+    start.put_u8(DATA_TAG);
+    prost::encode_length_delimiter(data.len(), &mut start).expect("it grows as needed");
+    [start.freeze(), data]
 }
 
 /// The bytes of one frame.
@@ -237,7 +242,7 @@ mod tests {
             let mut payload = Packer::default();
             payload.bytes(values[..len].to_vec());
             pieces(
-                ClientFrame { call: Some(Call::default()), data: Bytes::new() },
+                ClientFrame { call: Some(Call::default()), ..ClientFrame::default() },
                 Arc::new(parking_lot::Mutex::new(payload)),
             )
             .flatten()

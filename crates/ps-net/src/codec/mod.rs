@@ -9,7 +9,7 @@ mod payload;
 pub(crate) use self::call::Encoded;
 pub(crate) use self::fields::nanoseconds;
 pub(crate) use self::framing::{CONTENT_TYPE, Frames, PATH, RawClientFrame};
-pub(crate) use self::payload::{Claim, Packer, Sending, Unpacker};
+pub(crate) use self::payload::{CHUNK_BYTES, Claim, Packer, Sending, Unpacker, chunks};
 
 /// The messages of `paramserve.proto`.
 #[allow(

@@ -6,13 +6,14 @@ use std::sync::{Arc, Weak};
 use bytemuck::cast_slice;
 use bytes::Bytes;
 use parking_lot::Mutex;
+use ps_core::advanced::streaming;
 use ps_core::{DType, Error, Result, Tensor};
 
 use super::proto;
 use super::proto::array;
 
 /// The largest chunk: small enough to stay in the CPU's cache between its copies.
-const CHUNK_BYTES: usize = 256 << 10;
+pub(crate) const CHUNK_BYTES: usize = 256 << 10;
 /// Arrays below this size are copied together into one chunk.
 const LEAST_CHUNK_BYTES: usize = 16 << 10;
 const MAX_RANK: usize = 64;
@@ -229,11 +230,11 @@ impl Unpacker {
     /// Appends `data` to the arrays. Requires that the total does not exceed the bytes of the [`Claim`].
     pub(crate) fn fill(&mut self, mut data: &[u8]) {
         while !data.is_empty() {
-            let room =
-                &mut self.tensors[self.current].as_mut().expect("none is taken yet").as_mut_bytes()
-                    [self.filled..];
+            let tensor =
+                self.tensors[self.current].as_mut().expect("none is taken yet").as_mut_bytes();
+            let (len, room) = (tensor.len(), &mut tensor[self.filled..]);
             let (piece, rest) = data.split_at(data.len().min(room.len()));
-            room[..piece.len()].copy_from_slice(piece);
+            streaming::concat(&mut room[..piece.len()], len, [piece]);
             (self.current, self.filled) = if piece.len() == room.len() {
                 (self.current + 1, 0)
             } else {

@@ -23,6 +23,7 @@ use tonic::server::NamedService;
 use super::outbox::{AnswerPermit, Outbox};
 use crate::codec::proto::ServerFrame;
 use crate::codec::{Claim, Frames, PULSES, RawClientFrame, Unpacker, call, framing, proto};
+use crate::local::{Incoming, OFFER, Route};
 use crate::session::admission::{
     Access, Peer, PoolKey, READER_UPLOAD_BYTES, ServiceState, Share, StallTimer, TICK,
 };
@@ -68,12 +69,17 @@ async fn open(
     }
     peer.refusal.as_deref().map_or(Ok(()), |refusal| Err(Status::resource_exhausted(refusal)))?;
     let access = service.policy.admit(&head.headers, &peer).map_err(Status::unauthenticated)?;
-    let hello =
-        Some(service.hello().await.map_err(|error| Status::unavailable(error.to_string()))?);
-    let hello = framing::encode(&ServerFrame { hello, ..ServerFrame::default() });
+    let mut hello =
+        service.hello().await.map_err(|error| Status::unavailable(error.to_string()))?;
+    let offer = head.headers.get(OFFER).and_then(|offer| offer.to_str().ok());
+    let (ring, secret) = offer.and_then(|offer| service.rings.answer(offer, &peer)).unzip();
+    hello.shared_memory_secret = secret.unwrap_or_default();
+    let hello = framing::encode(&ServerFrame { hello: Some(hello), ..ServerFrame::default() });
 
-    let (outbox, answers) = Outbox::new(service, peer, head.headers.contains_key(PULSES));
-    tokio::spawn(Exchange { access, frames: Frames::new(body, MAX_FRAME_BYTES), outbox }.run());
+    let (route, wants_pulses) = (Route::from(ring), head.headers.contains_key(PULSES));
+    let (outbox, answers) = Outbox::new(service, peer, route.clone(), wants_pulses);
+    let frames = Incoming { frames: Frames::new(body, MAX_FRAME_BYTES), route };
+    tokio::spawn(Exchange { access, frames, outbox }.run());
     let body = framing::response_body(stream::iter([Ok(hello)]).chain(answers));
     Ok(http::Response::builder()
         .header("content-type", framing::CONTENT_TYPE)
@@ -84,7 +90,7 @@ async fn open(
 /// The receiving side of one stream.
 struct Exchange {
     access: Access,
-    frames: Frames<RawClientFrame>,
+    frames: Incoming<RawClientFrame>,
     outbox: Outbox,
 }
 
@@ -99,6 +105,7 @@ impl Exchange {
     /// Reads calls until the stream closes. A framing error ends the stream, since later calls could not be delimited.
     async fn run(mut self) {
         let Err(status) = self.receive_calls().await else { return };
+        self.frames.route.close();
         tracing::debug!("a stream has ended: {}", status.message());
         self.outbox.end(status);
     }
@@ -106,7 +113,7 @@ impl Exchange {
     async fn receive_calls(&mut self) -> Result<(), Status> {
         loop {
             let permit = self.outbox.reserve().await;
-            let Some(RawClientFrame { call, data }) = self.frames.next().await? else {
+            let Some(RawClientFrame { call, data, .. }) = self.frames.next().await? else {
                 return Ok(());
             };
             let no_call = || Status::invalid_argument("a frame has data that belongs to no call");
@@ -147,14 +154,14 @@ impl Exchange {
         };
         let mut upload = room.and_then(|(share, memory)| {
             let arrays =
-                claim.allocate(|_, dtype, len| service.pool.take(&PoolKey::Upload(dtype, len)))?;
+                claim.allocate(|_, dtype, len| service.pool.take(&PoolKey::upload(dtype, len)))?;
             Ok(Upload { arrays, share, memory })
         });
         let freezes = self.receive_arrays(data, bytes, &mut upload).await?;
 
         let call = upload.and_then(|Upload { mut arrays, share, memory }| {
             arrays.tensors().for_each(|tensor| {
-                service.pool.keep(PoolKey::Upload(tensor.dtype(), tensor.len()), tensor)
+                service.pool.keep(PoolKey::upload(tensor.dtype(), tensor.len()), tensor)
             });
             Ok((call::decode(head, &mut arrays)?, share, memory))
         });
@@ -212,7 +219,7 @@ impl Exchange {
                 }
             };
             data = match frame {
-                Some(RawClientFrame { call: None, data }) if !data.is_empty() => data,
+                Some(RawClientFrame { call: None, data, .. }) if !data.is_empty() => data,
                 _ => return Err(Status::invalid_argument("a call's data has ended early")),
             };
         }

@@ -14,6 +14,7 @@ use tonic::Status;
 
 use crate::codec::proto::ServerFrame;
 use crate::codec::{Packer, Sending, answer, framing, proto};
+use crate::local::Route;
 use crate::session::admission::{Peer, ServiceState};
 
 /// While this many bytes of answers are unread by a client, the service reads no further call from its stream.
@@ -60,6 +61,7 @@ impl Outbox {
     pub(super) fn new(
         service: Arc<ServiceState>,
         peer: Arc<Peer>,
+        route: Route,
         wants_pulses: bool,
     ) -> (Self, impl Stream<Item = Result<Bytes, Status>>) {
         let (sender, mut items) = mpsc::unbounded_channel();
@@ -68,11 +70,11 @@ impl Outbox {
             Some((Item::Pulse, peer))
         });
         let items = stream::poll_fn(move |context| items.poll_recv(context));
-        let bytes = stream::select(items, pulses).flat_map(|item| {
+        let bytes = stream::select(items, pulses).flat_map(move |item| {
             let only = match item {
                 Item::Answer(head, unsent) => {
                     let head = ServerFrame { answer: Some(*head), ..ServerFrame::default() };
-                    return stream::iter(framing::pieces(head, unsent).map(Ok)).left_stream();
+                    return route.pieces(head, unsent).map(Ok).left_stream();
                 }
                 Item::Pulse => Ok(framing::encode(&ServerFrame::default())),
                 Item::End(status) => Err(status),

@@ -34,6 +34,14 @@ impl Traffic {
         self.written.load(SeqCst)
     }
 
+    pub(crate) fn count_read(&self, bytes: usize) {
+        self.read.fetch_add(bytes as u64, SeqCst);
+    }
+
+    pub(crate) fn count_written(&self, bytes: usize) {
+        self.written.fetch_add(bytes as u64, SeqCst);
+    }
+
     /// Makes the socket's next read or write fail, and discards its unsent bytes.
     pub(crate) fn cut(&self) {
         self.is_cut.store(true, SeqCst);
@@ -65,7 +73,7 @@ impl<T> Socket<T> {
     }
 
     fn count_written(&self, bytes: usize) -> usize {
-        self.traffic.written.fetch_add(bytes as u64, SeqCst);
+        self.traffic.count_written(bytes);
         bytes
     }
 }
@@ -78,7 +86,7 @@ impl<T: Unpin> AsyncRead for Socket<T> {
     ) -> Poll<io::Result<()>> {
         let before = out.filled().len();
         ready!(self.stream(context)?.poll_read(context, out))?;
-        self.traffic.read.fetch_add((out.filled().len() - before) as u64, SeqCst);
+        self.traffic.count_read(out.filled().len() - before);
         Poll::Ready(Ok(()))
     }
 }

@@ -77,7 +77,8 @@ impl<'a> Host<'a> {
         let storage = if self.model.has_default_storage { storage } else { storage.journal(false) };
         let builder = ParameterServer::builder().shards(shards).consistency(self.model.consistency);
         let server = Arc::new(builder.storage(storage).start().unwrap());
-        let service = Service::builder(server.clone()).listen("127.0.0.1:0").unwrap();
+        let service = Service::builder(server.clone()).share_memory_through_proxies();
+        let service = service.listen("127.0.0.1:0").unwrap();
         self.link.lead_to(Some(service.address()));
         self.running = Some((service, server));
     }

@@ -1,5 +1,6 @@
 //! Real clients and a real service, over a link that delays, throttles, stalls and cuts, while the server
-//! freezes, crashes and restarts. A seed picks the faults, and a plain model checks the four promises.
+//! freezes, crashes and restarts. A seed picks the faults, and a plain model checks the four promises. Half of the
+//! clients send their tensors through shared memory.
 //!
 //! Threads and sockets are real, so a seed repeats its faults but not their exact timing.
 
@@ -49,7 +50,7 @@ fn run(seed: u64) {
     let mut dice = Dice(seed::derive(seed, 0));
     let consistency =
         dice.pick(&[Consistency::Async, Consistency::Async, Consistency::sync(WORKERS)]);
-    // The largest gradient is more than a link buffers, so its sender is left with a part of it.
+    // The largest gradient is more than a socket buffers or a slot of shared memory holds, so its sender is left with a part of it.
     let model = Model::new(
         dice.pick(&[64, 64, 64, 5000, 5000, 70_000, 70_000, 600_000]),
         consistency,

@@ -60,8 +60,11 @@ fn lend(values: Vec<f32>) -> (Tensor, impl FnOnce()) {
 
 impl<'a> Worker<'a> {
     pub(crate) fn join(number: usize, model: &'a Model, link: &Link, mut dice: Dice) -> Self {
-        let member =
-            Client::join(Remote::connect(link.address.to_string()).unwrap(), number).unwrap();
+        let shares_memory = cfg!(target_os = "linux") && dice.below(2) == 0;
+        let remote = Remote::builder(link.address.to_string()).shared_memory(shares_memory);
+        let remote = remote.connect().unwrap();
+        assert_eq!(remote.uses_shared_memory(), shares_memory);
+        let member = Client::join(remote, number).unwrap();
         let client = member.variant(dice.millis(&[1, 20, 100, 100]), None).unwrap();
         Self { number, _member: member, client, model, dice, versions: [0, 0].map(Version::new) }
     }

@@ -161,9 +161,10 @@ fn garbage_and_broken_or_stalled_uploads_end_only_their_own_connection() {
         ClientFrame {
             call: Some(proto::Call { arrays, request, ..proto::Call::default() }),
             data: vec![0; bytes].into(),
+            shared: 0,
         }
     };
-    let data = |bytes: usize| ClientFrame { call: None, data: vec![0; bytes].into() };
+    let data = |bytes: usize| ClientFrame { data: vec![0; bytes].into(), ..ClientFrame::default() };
     let cases = [
         (vec![head(&[1 << 40], 0)], Code::ResourceExhausted),
         (vec![head(&[0, u64::MAX, u64::MAX], 0)], Code::InvalidArgument),
@@ -172,6 +173,7 @@ fn garbage_and_broken_or_stalled_uploads_end_only_their_own_connection() {
         (vec![head(&[1 << 16], 0), data(0)], Code::InvalidArgument),
         (vec![head(&[1 << 16], 0), data(1)], Code::DeadlineExceeded),
         (vec![head(&[1 << 16], 1 << 16)], Code::DeadlineExceeded),
+        (vec![head(&[1], 0), ClientFrame { shared: 4, ..data(0) }], Code::InvalidArgument),
         (vec![data(5 << 20)], Code::OutOfRange),
     ];
     let runtime = tokio::runtime::Runtime::new().unwrap();
@@ -187,7 +189,7 @@ fn garbage_and_broken_or_stalled_uploads_end_only_their_own_connection() {
         assert_eq!(end.unwrap_err().code(), code);
         good.push("w", vec![1.0_f32], Version::new(0)).unwrap();
     }
-    assert_eq!(weight(&good), -8.0);
+    assert_eq!(weight(&good), -9.0);
 }
 
 #[test]

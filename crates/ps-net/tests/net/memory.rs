@@ -82,12 +82,12 @@ fn stalled_uploads_give_their_room_to_others() {
         let arrays = vec![proto::Array { dtype: 0, shape: vec![20 * MIB as u64] }];
         let call = Some(proto::Call { arrays, ..proto::Call::default() });
         // It trickles enough for its stream to stay open.
-        let trickle = stream::repeat(ClientFrame { call: None, data: vec![0; 1024].into() }).then(
-            |frame| async {
-                tokio::time::sleep(std::time::Duration::from_millis(250)).await;
-                frame
-            },
-        );
+        let trickle =
+            stream::repeat(ClientFrame { data: vec![0; 1024].into(), ..ClientFrame::default() })
+                .then(|frame| async {
+                    tokio::time::sleep(std::time::Duration::from_millis(250)).await;
+                    frame
+                });
         let frames = stream::iter([ClientFrame { call, ..ClientFrame::default() }]).chain(trickle);
         ParameterServerClient::connect(format!("http://{address}"))
             .await

@@ -1,4 +1,5 @@
-//! Each test runs in process, over gRPC and, if its mode allows, over two servers. All must see the same.
+//! Each test runs in process, over TCP, through shared memory and, if its mode allows, over two servers. All must see
+//! the same.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -13,15 +14,19 @@ use crate::{front, listen, weight};
 
 type Link = Arc<dyn Connection>;
 
-fn both<T: PartialEq + Debug>(builder: ServerBuilder, body: impl Fn(&Link) -> T) -> T {
+fn on_one_server<T: PartialEq + Debug>(builder: &ServerBuilder, body: impl Fn(&Link) -> T) -> T {
     let local = body(&(front(builder.clone()).0 as _));
-    let (_service, address) = listen(front(builder).1);
-    assert_eq!(body(&(Arc::new(Remote::connect(address).unwrap()) as _)), local);
+    for shares_memory in [false, cfg!(target_os = "linux")] {
+        let (_service, address) = listen(front(builder.clone()).1);
+        let remote = Remote::builder(address).shared_memory(shares_memory).connect().unwrap();
+        assert_eq!(remote.uses_shared_memory(), shares_memory);
+        assert_eq!(body(&(Arc::new(remote) as _)), local);
+    }
     local
 }
 
 fn everywhere<T: PartialEq + Debug>(builder: &ServerBuilder, body: impl Fn(&Link) -> T) -> T {
-    let alone = both(builder.clone(), &body);
+    let alone = on_one_server(builder, &body);
     assert_eq!(over_two(builder, body), alone);
     alone
 }
@@ -113,8 +118,10 @@ fn every_option_of_a_push_arrives_and_its_answer_reuses_the_callers_memory() {
             let bytes = [stats.bytes_pushed, stats.bytes_saved];
             (after, stats.staleness, seen(client.lookup_rows("rows", [0, 3, u64::MAX])), bytes)
         };
-        let (alone, two) =
-            (both(ParameterServer::builder(), body), over_two(&ParameterServer::builder(), body));
+        let (alone, two) = (
+            on_one_server(&ParameterServer::builder(), body),
+            over_two(&ParameterServer::builder(), body),
+        );
         assert_eq!((&alone.1, alone.2.1, &alone.2.2), (&two.1, two.2.1, &two.2.2));
         // Int8 is rounded again for each server, and each part has its own scales.
         let (tolerance, scales) =
@@ -155,7 +162,7 @@ fn a_row_table_is_a_store() {
 
 #[test]
 fn errors_have_the_same_types_and_fields() {
-    both(ParameterServer::builder().max_staleness(0), |link| {
+    on_one_server(&ParameterServer::builder().max_staleness(0), |link| {
         let push = || join(link, "a").push("w", vec![1.0_f32], Version::new(0));
         push().and_then(|_| push()).unwrap_err()
     });
@@ -186,7 +193,7 @@ fn errors_have_the_same_types_and_fields() {
 
 #[test]
 fn a_sync_step_is_weighted_and_a_wait_names_who_is_missing() {
-    both(ParameterServer::builder().consistency(Consistency::sync(2)), |link| {
+    on_one_server(&ParameterServer::builder().consistency(Consistency::sync(2)), |link| {
         let (a, b) = (
             join(link, "a"),
             Client::builder(link.clone()).timeout(Duration::from_millis(300)).join("b").unwrap(),
@@ -208,7 +215,7 @@ fn a_sync_step_is_weighted_and_a_wait_names_who_is_missing() {
 fn a_round_reports_its_participants_and_gives_the_late_its_model() {
     let rounds =
         Rounds::new(2, AveragingStrategy::WeightedBySpeed).deadline(Duration::ZERO).max_rounds(2);
-    both(ParameterServer::builder().consistency(rounds), |link| {
+    on_one_server(&ParameterServer::builder().consistency(rounds), |link| {
         let [a, b] = ["a", "b"].map(|name| join(link, name));
         assert_eq!(
             (a.consistency(), a.lease().unwrap()),

@@ -19,7 +19,7 @@ const MAX_MEMBERS: usize = 1024;
 #[derive(Debug)]
 pub(crate) struct Peer {
     pub(super) address: SocketAddr,
-    server: SocketAddr,
+    pub(super) server: SocketAddr,
     pub(crate) traffic: Arc<Traffic>,
     /// Set if the connection is over the port's limit. Such a connection stays open only to receive this message.
     pub(crate) refusal: Option<Arc<str>>,

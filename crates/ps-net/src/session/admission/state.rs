@@ -14,6 +14,7 @@ use tokio::task::block_in_place;
 use tokio::time::timeout;
 
 use super::pool::TensorPool;
+use super::rings::{RingPolicy, Rings};
 use super::uploads::Uploads;
 use super::watchdog::{TICK, Watchdog};
 use super::{AuthPolicy, ServiceLimits};
@@ -35,6 +36,7 @@ pub(crate) struct ServiceState {
     pub(crate) memory: Arc<Memory>,
     pub(crate) uploads: Uploads,
     pub(crate) pool: TensorPool,
+    pub(crate) rings: Rings,
     pub(crate) watchdog: Watchdog,
     /// The number of answers, over all streams, that are ready and not yet sent.
     pub(crate) unsent: AtomicUsize,
@@ -46,6 +48,7 @@ impl ServiceState {
         connection: &Arc<dyn Connection>,
         policy: AuthPolicy,
         mut limits: ServiceLimits,
+        rings: RingPolicy,
     ) -> Self {
         let vitals = connection.vitals();
         let memory =
@@ -54,6 +57,7 @@ impl ServiceState {
         Self {
             uploads: Uploads::new(memory.clone(), limits.upload_bytes),
             pool: TensorPool::new(memory.headroom() / 4),
+            rings: Rings::new(rings, memory.headroom() / 4),
             watchdog: Watchdog::default(),
             unsent: 0.into(),
             submitting: SUBMITTING_THREADS.map(Semaphore::new),
@@ -100,7 +104,7 @@ impl ServiceState {
             return Ok(Hello {
                 epoch: self.stats().await?.epoch.0,
                 max_request_bytes,
-                recovered: Vec::new(),
+                ..Hello::default()
             });
         };
         vitals.stopped().cloned().map_or(Ok(()), Err)?;
@@ -108,7 +112,12 @@ impl ServiceState {
             .recovered()
             .iter()
             .map(|end| Position { epoch: end.epoch.0, change: end.log_len });
-        Ok(Hello { epoch: vitals.epoch().0, max_request_bytes, recovered: recovered.collect() })
+        Ok(Hello {
+            epoch: vitals.epoch().0,
+            max_request_bytes,
+            recovered: recovered.collect(),
+            ..Hello::default()
+        })
     }
 
     /// The latest change that an answer may have revealed. See [`Vitals::revealed`].

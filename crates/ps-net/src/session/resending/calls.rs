@@ -162,6 +162,10 @@ impl PendingCalls {
         self.state.lock().link.is_some()
     }
 
+    pub(super) fn uses_shared_memory(&self) -> bool {
+        self.state.lock().link.as_ref().is_some_and(|link| link.route.is_shared())
+    }
+
     /// Completes once no call is pending, or there is no link on which an answer could arrive.
     pub(super) async fn drained(&self) {
         while !self.is_empty() && self.has_link() {

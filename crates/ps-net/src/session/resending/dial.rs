@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::net::ToSocketAddrs;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use futures_util::stream::{self, StreamExt};
@@ -24,6 +24,7 @@ use crate::codec::proto::{Hello, ServerFrame};
 use crate::codec::{
     CONTENT_TYPE, FRAME_BYTES, Frames, PATH, PULSES, WINDOW_BYTES, framing, proto, with_causes,
 };
+use crate::local::{Incoming, OFFER, Offer, Route};
 use crate::transport::{Identity, Socket, Token, Traffic, token_file, unusable_tls};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -39,7 +40,7 @@ type Sender = mpsc::UnboundedSender<Weak<Outgoing>>;
 pub(super) struct Link {
     pub(super) senders: Senders,
     /// The frames from the stream for calls, and from the stream for heartbeats.
-    pub(super) answers: [Frames<ServerFrame>; 2],
+    pub(super) answers: [Incoming<ServerFrame>; 2],
     pub(super) hello: Hello,
 }
 
@@ -48,6 +49,8 @@ pub(super) struct Senders {
     calls: Sender,
     heartbeats: Sender,
     pub(super) traffic: Arc<Traffic>,
+    /// The way that the payloads of calls and their answers take.
+    pub(super) route: Route,
 }
 
 impl Senders {
@@ -62,6 +65,7 @@ impl Senders {
 
     pub(super) fn cut(&self) {
         self.traffic.cut();
+        self.route.close();
     }
 }
 
@@ -167,6 +171,8 @@ impl Dialler {
             .map_err(|error| Status::unavailable(error.to_string()))?;
         let local = stream.peer_addr().ok().filter(|peer| peer.ip().to_canonical().is_loopback());
         let token = self.settings.token.clone().or_else(|| token_file::read(local?));
+        let addresses = stream.local_addr().and_then(|own| Ok([own, stream.peer_addr()?]));
+        let offer = addresses.ok().filter(|_| self.settings.may_share_memory).and_then(Offer::new);
         // Give tonic this one socket only. Its own reconnection could reach a restarted server unnoticed.
         let mut socket = Some(TokioIo::new(Socket::new(stream, traffic.clone(), ())));
         let connector = tower::service_fn(move |_| {
@@ -177,10 +183,10 @@ impl Dialler {
             .await
             .map_err(|error| unavailable(&error))?;
         let ((calls, answers, hello), (heartbeats, pulses, _)) = tokio::try_join!(
-            open_stream(channel.clone(), token.as_ref(), false),
-            open_stream(channel, token.as_ref(), true)
+            open_stream(channel.clone(), token.as_ref(), Purpose::Calls(offer, traffic.clone())),
+            open_stream(channel, token.as_ref(), Purpose::Heartbeats)
         )?;
-        let senders = Senders { calls, heartbeats, traffic };
+        let senders = Senders { calls, heartbeats, traffic, route: answers.route.clone() };
         Ok(Link { senders, answers: [answers, pulses], hello })
     }
 
@@ -206,19 +212,30 @@ impl Dialler {
     }
 }
 
+enum Purpose {
+    /// With the offer to share memory, if the server may be on this host.
+    Calls(Option<Offer>, Arc<Traffic>),
+    Heartbeats,
+}
+
 /// Opens one `Exchange` stream, and waits for the server's `Hello`.
 async fn open_stream(
     mut channel: Channel,
     token: Option<&Token>,
-    wants_pulses: bool,
-) -> Result<(Sender, Frames<ServerFrame>, Hello), Status> {
+    purpose: Purpose,
+) -> Result<(Sender, Incoming<ServerFrame>, Hello), Status> {
+    // The route is known from the `Hello`, before any call is queued.
+    let known_route = Arc::<OnceLock<Route>>::default();
+    let route = known_route.clone();
     let (sender, mut calls): (Sender, _) = mpsc::unbounded_channel();
     let pieces = stream::poll_fn(move |context| calls.poll_recv(context))
-        .flat_map(|call| stream::iter(Outgoing::pieces(&call)));
+        .flat_map(move |call| Outgoing::pieces(&call, route.get_or_init(Route::default)));
     let mut request =
         Request::post(PATH).header("content-type", CONTENT_TYPE).header("te", "trailers");
-    if wants_pulses {
-        request = request.header(PULSES, "1");
+    match &purpose {
+        Purpose::Calls(Some(offer), _) => request = request.header(OFFER, offer.text()),
+        Purpose::Calls(None, _) => {}
+        Purpose::Heartbeats => request = request.header(PULSES, "1"),
     }
     if let Some(token) = token {
         let mut value: HeaderValue =
@@ -235,7 +252,13 @@ async fn open_stream(
     let first = if head.status.is_success() { answers.next().await? } else { None };
     let hello = first.and_then(|frame| frame.hello);
     let hello = hello.ok_or_else(|| Status::unavailable("it is not a paramserve server"))?;
-    Ok((sender, answers, hello))
+    let route = known_route.get_or_init(|| match purpose {
+        Purpose::Calls(offer, traffic) => {
+            offer.and_then(|offer| offer.accept(&hello.shared_memory_secret, traffic)).into()
+        }
+        Purpose::Heartbeats => Route::default(),
+    });
+    Ok((sender, Incoming { frames: answers, route: route.clone() }, hello))
 }
 
 fn unavailable(error: &tonic::transport::Error) -> Status {

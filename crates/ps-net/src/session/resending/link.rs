@@ -12,8 +12,9 @@ use tonic::Status;
 use super::calls::PendingCalls;
 use super::dial::{Dialler, Link, cause};
 use super::history::{Continuity, History};
+use crate::codec::Claim;
 use crate::codec::proto::ServerFrame;
-use crate::codec::{Claim, Frames};
+use crate::local::Incoming;
 use crate::transport::Traffic;
 
 /// A link that receives no byte for this many seconds is considered broken.
@@ -42,9 +43,9 @@ pub(super) async fn connect(dialler: &Dialler, start: Instant, wait: Duration) -
     }
 }
 
-/// Maintains the link and the timeouts until the future is dropped.
-pub(super) async fn run(shared: &Shared, first: Link) {
-    tokio::join!(maintain_link(shared, first), expire_calls(&shared.calls));
+/// Maintains the link and the timeouts until the future is dropped. Calls `is_ready` once `first` is in use.
+pub(super) async fn run(shared: &Shared, first: Link, is_ready: impl FnOnce()) {
+    tokio::join!(biased; maintain_link(shared, first), expire_calls(&shared.calls), async { is_ready() });
 }
 
 /// Runs beside reconnection, so that every call ends on time even while the server is unreachable.
@@ -120,7 +121,7 @@ async fn wait_for_silence(traffic: &Traffic) -> Result<Infallible, Status> {
 /// Passes one stream's answers to their calls, until the stream breaks.
 async fn read_answers(
     Shared { calls, history, .. }: &Shared,
-    mut frames: Frames<ServerFrame>,
+    mut frames: Incoming<ServerFrame>,
 ) -> Result<Infallible, Status> {
     let malformed = || Status::internal("the server's frames are malformed");
     let mut next =

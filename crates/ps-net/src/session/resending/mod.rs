@@ -24,12 +24,15 @@ use tonic::transport::Certificate;
 use self::calls::PendingCalls;
 use self::dial::Dialler;
 use self::link::Shared;
+use crate::local;
 use crate::transport::{Identity, Token};
 
 /// How long a dropped [`Remote`] still waits for answers, so that a final `Leave` reaches the server.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A [`Connection`] to a server over gRPC. Any number of clients can share one `Remote`.
+///
+/// On Linux, large tensors travel through shared memory if the server is on the same host.
 ///
 /// If the link breaks, the `Remote` reconnects and resends the unanswered calls. The server recognizes a resent push by
 /// its id, and applies it once. A guest's pushes and edits have no id, and are never resent.
@@ -56,6 +59,7 @@ pub struct RemoteBuilder {
     server_name: Option<String>,
     identity: Option<Identity>,
     is_insecure: bool,
+    may_share_memory: bool,
     wait: Duration,
 }
 
@@ -74,6 +78,7 @@ impl Remote {
             server_name: None,
             identity: None,
             is_insecure: false,
+            may_share_memory: local::is_allowed(),
             wait: Duration::ZERO,
         }
     }
@@ -81,6 +86,11 @@ impl Remote {
     /// Whether a link to the server is open now. After a link breaks, the next call reconnects.
     pub fn is_connected(&self) -> bool {
         self.shared.calls.has_link()
+    }
+
+    /// Whether a link is open now, and its large tensors travel through shared memory.
+    pub fn uses_shared_memory(&self) -> bool {
+        self.shared.calls.uses_shared_memory()
     }
 
     /// Reconnects to `HOST:PORT` from now on, for a server that has restarted at another address. An open link stays.
@@ -120,6 +130,12 @@ impl RemoteBuilder {
         Self { is_insecure, ..self }
     }
 
+    /// Allows shared memory with a server on this host. Default: true, unless the environment has
+    /// `PARAMSERVE_SHARED_MEMORY=0`.
+    pub fn shared_memory(self, may_share_memory: bool) -> Self {
+        Self { may_share_memory, ..self }
+    }
+
     /// Sets how long to keep retrying a server that is not up yet. Default: one attempt of at most 5 s.
     pub fn wait(self, wait: Duration) -> Self {
         Self { wait, ..self }
@@ -140,9 +156,9 @@ impl RemoteBuilder {
                 Ok(first) => first,
                 Err(error) => return drop(ready.send(Err(error))),
             };
-            let _ = ready.send(Ok(()));
             tokio::select! {
-                () = link::run(&on_thread, first) => {}
+                biased;
+                () = link::run(&on_thread, first, move || drop(ready.send(Ok(())))) => {}
                 () = async { drop((closed.await, tokio::time::timeout(CLOSE_TIMEOUT, calls.drained()).await)) } => {}
             }
             calls.give_up_all("the connection was closed");

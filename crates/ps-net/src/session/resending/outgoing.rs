@@ -7,11 +7,13 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use bytes::Bytes;
+use futures_util::stream::{self, Stream, StreamExt};
 use parking_lot::Mutex;
 use ps_core::{Error, Reply, Response, Result};
 
 use crate::codec::proto::ClientFrame;
-use crate::codec::{Packer, Sending, framing, nanoseconds, proto};
+use crate::codec::{Packer, Sending, nanoseconds, proto};
+use crate::local::Route;
 
 pub(super) struct Outgoing {
     /// The call without its timeout, which is computed from `deadline` at each send.
@@ -46,15 +48,15 @@ impl Outgoing {
     }
 
     /// The bytes to send for a queued call, or nothing if the call has ended while it was queued.
-    pub(super) fn pieces(queued: &Weak<Self>) -> impl Iterator<Item = Bytes> + use<> {
+    pub(super) fn pieces(queued: &Weak<Self>, route: &Route) -> impl Stream<Item = Bytes> + use<> {
         let pieces =
             queued.upgrade().filter(|this| this.reply.lock().result.is_none()).map(|this| {
                 let timeout_nanoseconds =
                     Some(nanoseconds(this.deadline.saturating_duration_since(Instant::now())));
                 let call = Some(proto::Call { timeout_nanoseconds, ..this.head.clone() });
-                framing::pieces(ClientFrame { call, data: Bytes::new() }, this)
+                route.pieces(ClientFrame { call, ..ClientFrame::default() }, this)
             });
-        pieces.into_iter().flatten()
+        stream::iter(pieces).flatten()
     }
 
     /// Sets the call's result. Returns `true` if the reply is delayed because a link is still sending the call.
