@@ -53,8 +53,8 @@ impl TensorMemory for Lent {
         if !self.is_target {
             return None;
         }
-        // SAFETY: as in `bytes`. In addition, `lend` checked that a target is writable, and the Python package ensures
-        // that a target overlaps no other array of its request.
+        // SAFETY: as in `bytes`. In addition, `lend` checked that a target is writable, and a target overlaps no other
+        // array of its call: a request checks that with `are_apart`, and pooling writes only to new arrays.
         Some(unsafe { self.bytes.as_mut() })
     }
 }
@@ -71,6 +71,27 @@ fn lend(object: Borrowed<'_, '_, PyAny>, is_target: bool) -> Result<Tensor> {
     let bytes = NonNull::slice_from_raw_parts(start, array.len() * dtype.size());
     let memory = Lent { _array: array.to_owned().unbind(), bytes, is_target };
     Ok(Tensor::over(memory, dtype, array.shape())?)
+}
+
+/// Whether no target shares memory with another target or with an input. Inputs may overlap each other.
+pub(crate) fn are_apart<'a>(
+    targets: impl Iterator<Item = &'a Target>,
+    inputs: impl Iterator<Item = &'a Input>,
+) -> bool {
+    let arrays =
+        targets.map(|target| (&target.0, true)).chain(inputs.map(|input| (&input.0, false)));
+    let mut spans: Vec<_> = arrays
+        .filter(|(tensor, _)| !tensor.is_empty())
+        .map(|(tensor, is_target)| (tensor.as_bytes().as_ptr_range(), is_target))
+        .collect();
+    spans.sort_unstable_by_key(|(span, _)| span.start);
+    let (mut any_end, mut target_end) = (std::ptr::null(), std::ptr::null());
+    spans.into_iter().all(|(span, is_target)| {
+        let is_clear = span.start >= if is_target { any_end } else { target_end };
+        any_end = any_end.max(span.end);
+        target_end = if is_target { span.end } else { target_end };
+        is_clear
+    })
 }
 
 fn dtype_of(array: &Bound<'_, PyUntypedArray>) -> Result<DType> {

@@ -8,7 +8,7 @@ use ps_worker::{
 };
 use pyo3::prelude::*;
 
-use crate::arrays::{Input, Keys, Output, Target};
+use crate::arrays::{Input, Keys, Output, Target, are_apart};
 use crate::error::{Result, from_json, invalid};
 use crate::link::Link;
 use crate::owned::ProcessOwned;
@@ -129,7 +129,7 @@ impl Client {
         readings: Vec<ReadArguments>,
         step: Option<u64>,
     ) -> Result<Ticket> {
-        let (client, (reads, targets)) = (self.0.get()?, reads(readings));
+        let (client, (reads, targets)) = (self.0.get()?, reads(readings, &[]));
         let mut pull = Pull::new(reads);
         pull.step = step.map(Step);
         Ticket::start(py, || Pending::Pull(client.start_pull(pull)), targets)
@@ -144,7 +144,7 @@ impl Client {
         step: Option<u64>,
         options: (f64, Option<f64>, Option<f64>),
     ) -> Result<Ticket> {
-        let (client, (reads, targets)) = (self.0.get()?, reads(readings));
+        let (client, (reads, targets)) = (self.0.get()?, reads(readings, &updates));
         let step = step.map_or(client.step(), Step);
         let update = |(table, keys, values, pairs, rates): Update| {
             let mut update = client.update(table, gradients(keys, values), from_pairs(pairs));
@@ -299,8 +299,13 @@ impl Client {
 }
 
 /// Converts Python's reads, and also returns the memory address of each read's output array.
-fn reads(readings: Vec<ReadArguments>) -> (Vec<Read>, Vec<Option<usize>>) {
+///
+/// If an output array overlaps another array of the request, no read is written in place.
+fn reads(readings: Vec<ReadArguments>, updates: &[Update]) -> (Vec<Read>, Vec<Option<usize>>) {
+    let targets = readings.iter().filter_map(|(.., target)| target.as_ref());
+    let is_apart = are_apart(targets, updates.iter().map(|(_, _, gradient, ..)| gradient));
     let read = |(table, keys, lookup, target): ReadArguments| {
+        let target = target.filter(|_| is_apart);
         let mut read = Read::dense(table);
         (read.keys, read.lookup, read.spare) =
             (keys.map(|keys| keys.0), lookup, target.map(|target| target.0));

@@ -4,6 +4,8 @@
 //! `_native.pyi` declares the types.
 
 mod arrays;
+mod bags;
+mod buffers;
 mod checksums;
 mod client;
 mod error;
@@ -28,8 +30,10 @@ use crate::waiting::on_thread;
 mod _native {
     #[pymodule_export]
     use crate::{
-        average, check_optimizer, checksums::checksums, client::Client, link::Link, moments,
-        reshard, run, self_signed, server::Server, tensor_names, ticket::Ticket,
+        average, bags::BagBatch, bags::Collection, bags::DistinctIds, bags::distinct,
+        bags::hash_ids, buffers::buffer, check_optimizer, checksums::checksums, client::Client,
+        link::Link, moments, reshard, run, self_signed, server::Server, tensor_names,
+        ticket::Ticket,
     };
 
     #[pymodule_export]

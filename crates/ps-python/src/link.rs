@@ -69,6 +69,12 @@ impl Link {
         Ok(self.0.get()?.remotes.iter().map(state).collect())
     }
 
+    /// Whether every remote server's tensors travel through shared memory.
+    fn uses_shared_memory(&self) -> Result<bool> {
+        let remotes = &self.0.get()?.remotes;
+        Ok(!remotes.is_empty() && remotes.iter().all(|remote| remote.uses_shared_memory()))
+    }
+
     fn redirect(&self, server: usize, address: String) -> Result<()> {
         let servers = self.0.get()?;
         let remote =

@@ -90,6 +90,13 @@ impl Ticket {
 
 #[pymethods]
 impl Ticket {
+    /// Whether `wait` would return at once. False while another thread waits.
+    fn is_ready(&self) -> Result<bool> {
+        let pending = self.pending.get()?;
+        let is_ready = |pending: &Pending| pending.is_ready_within(Duration::ZERO);
+        Ok(pending.try_lock().is_some_and(|pending| pending.as_ref().is_none_or(is_ready)))
+    }
+
     fn wait<'py>(&self, py: Python<'py>) -> Result<Answer<'py>> {
         let pending = self.pending.get()?;
         let answer = until_some(py, |time| {

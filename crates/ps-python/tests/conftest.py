@@ -19,6 +19,7 @@ def no_ambient_settings(monkeypatch):
         "PARAMSERVE_TOKEN",
         "PARAMSERVE_READ_TOKEN",
         "PARAMSERVE_SERVER",
+        "PARAMSERVE_SHARED_MEMORY",
         "RAY_ADDRESS",
     ):
         monkeypatch.delenv(variable, raising=False)
@@ -35,15 +36,20 @@ def client(server):
     return server.connect()
 
 
-@pytest.fixture(params=["in process", "over gRPC", "over two servers"])
-def any_client(request):
+@pytest.fixture(params=["in process", "over TCP", "shared memory", "over two servers"])
+def any_client(request, monkeypatch):
+    if request.param == "over TCP":
+        monkeypatch.setenv("PARAMSERVE_SHARED_MEMORY", "0")
     with paramserve.Server("127.0.0.1:0") as a, paramserve.Server("127.0.0.1:0") as b:
-        addresses = {"over gRPC": a.address, "over two servers": [a.address, b.address]}
+        addresses = dict.fromkeys(["over TCP", "shared memory"], a.address)
+        addresses["over two servers"] = [a.address, b.address]
         with (
             paramserve.connect(addresses[request.param])
             if request.param in addresses
             else a.connect() as client
         ):
+            is_shared = request.param in ("shared memory", "over two servers")
+            assert client.uses_shared_memory == (is_shared and sys.platform == "linux")
             yield client
 
 

@@ -171,3 +171,35 @@ def test_torchrun_on_two_hosts_needs_no_certificate_and_goes_on_after_a_rank_is_
     offline_python(script=script, timeout=400)
     assert {(tmp_path / f"rank-{rank}").read_text() for rank in (0, 1)} == {"-20.0"}
     assert (tmp_path / "killed").exists()
+
+
+def test_shared_memory_needs_no_dev_shm_stays_on_its_host_and_leaves_nothing(offline_python):
+    script = """
+        import os, pathlib, subprocess, sys, time, numpy as np, paramserve
+        from hosts import FIRST, second_host
+
+        subprocess.run("mount -t tmpfs -o size=4k tmpfs /dev/shm".split(), check=True)
+        serve = ["-m", "paramserve", "serve", "--listen", "0.0.0.0:50051", "--insecure"]
+        server = subprocess.Popen([sys.executable, *serve], stdout=subprocess.DEVNULL)
+        rings = lambda pid: pathlib.Path(f"/proc/{pid}/maps").read_text().count("memfd:paramserve")
+        worker = f'''if True:
+            import os, numpy as np, paramserve
+            client, ones = paramserve.connect("{FIRST}:50051", wait=60), np.ones(1 << 22, "f4")
+            client.create_dense("w", ones, paramserve.SGD(lr=1))
+            print(client.uses_shared_memory, client.push_pull("w", ones, 0)[0].mean(), flush=True)
+            os.kill(os.getpid(), 9)
+        '''
+        with second_host() as host:
+            for prefix in ([], host.prefix, ["env", "PARAMSERVE_SHARED_MEMORY=0"]):
+                subprocess.run([*prefix, sys.executable, "-c", worker])
+            client = paramserve.connect("127.0.0.1:50051", timeout=0.1)
+            while rings(server.pid) > 1:
+                time.sleep(0.01)
+            print(rings(os.getpid()))
+            server.kill()
+            while rings(os.getpid()) > 0:
+                time.sleep(0.01)
+        print(os.listdir("/dev/shm"), "paramserve" in pathlib.Path("/proc/net/unix").read_text())
+    """
+    lines = offline_python(script=script, timeout=120).stdout.splitlines()
+    assert lines == ["True 0.0", "False -1.0", "False -2.0", "1", "[] False"]

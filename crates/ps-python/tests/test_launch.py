@@ -1,6 +1,7 @@
 """Jobs of several processes, and the examples that need no Ray."""
 
 import os
+import random
 import re
 from pathlib import Path
 
@@ -76,6 +77,21 @@ def test_rank_0s_server_outlives_it_until_the_others_have_left(python):
 def test_the_torchrun_example_learns(python):
     output = python(*TORCHRUN, EXAMPLES / "torchrun_classifier.py").stdout
     assert float(re.search(r"accuracy (\S+)", output)[1]) > 0.95
+
+
+def test_the_recommender_example_resumes_under_torchrun_and_learns(python, tmp_path):
+    # Each user has 20 of the 30 items of one club, so every held-out item can be in the top 20.
+    dice = random.Random(0)
+    lines = (
+        " ".join([f"ü{user}", *(f"{user % 20}-{item}" for item in dice.sample(range(30), 20))])
+        for user in range(400)
+    )
+    (tmp_path / "clicks.txt").write_text("\n".join(lines), "utf-8-sig", newline="\r\n")
+    command = EXAMPLES / "recommender.py", "clicks.txt", "--batch", 256, "--negatives", 64
+    assert re.findall(r"epoch (\d+)", python(*command, "--epochs", 2).stdout) == ["1", "2"]
+    output = python(*TORCHRUN, *command, "--epochs", 5).stdout
+    assert re.findall(r"epoch (\d+)", output) == ["3", "4", "5"]
+    assert float(re.search(r"Recall@20 (\S+)", output)[1]) > 0.95
 
 
 def test_the_federated_example_halves_each_sites_loss(python):

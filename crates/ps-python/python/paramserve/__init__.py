@@ -31,6 +31,7 @@ from ._optimizers import FTRL, SGD, Adagrad, Adam, AdamW, RMSprop, RowwiseAdagra
 from ._rows import Init, Normal, Uniform
 from ._server import Server, reshard
 from ._settings import ServerSettings, TableOptions
+from ._text_ids import hash_ids
 
 __all__ = [
     "FTRL",
@@ -69,5 +70,6 @@ __all__ = [
     "__version__",
     "average",
     "connect",
+    "hash_ids",
     "reshard",
 ]

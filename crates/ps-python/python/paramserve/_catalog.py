@@ -1,16 +1,14 @@
 """Validates and converts a request's arrays against the dtypes and shapes of the tables."""
 
-import itertools
 import json
 import operator
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
-from ._base.arrays import Array, as_array, as_keys, dtype_named
+from ._base.arrays import Array, as_array, as_keys, dtype_named, empty
 from ._base.errors import InvalidArgument, failure
 from ._messages import Read, Update, Version
 
@@ -97,9 +95,7 @@ class Catalog:
             numbers = as_keys(read.keys)
             keys, shape = numbers.reshape(-1), numbers.shape + shape
         if out is None:
-            out = np.empty(
-                shape, dtype
-            )  # NumPy requests huge pages, which avoids most page faults.
+            out = empty(shape, dtype)
         elif not (
             isinstance(out, np.ndarray)
             and out.flags.writeable
@@ -110,20 +106,3 @@ class Catalog:
             )
         is_direct = out.flags.c_contiguous and out.flags.aligned
         return (read.table, keys, read.lookup, out if is_direct else None), out
-
-
-def apart(
-    readings: "list[_native._Reading]", gradients: Sequence[Array]
-) -> "list[_native._Reading]":
-    """Disables in-place output for all reads if an output overlaps another array of the request."""
-    targets = [target for *_, target in readings if target is not None]
-    if not targets or not _overlap(targets, gradients):
-        return readings
-    return [(table, keys, lookup, None) for table, keys, lookup, _ in readings]
-
-
-def _overlap(targets: Sequence[Array], gradients: Sequence[Array]) -> bool:
-    if len(targets) == 1:
-        return any(np.may_share_memory(targets[0], gradient) for gradient in gradients)
-    spans = sorted((array.ctypes.data, array.nbytes) for array in (*targets, *gradients))
-    return any(start + size > other for (start, size), (other, _) in itertools.pairwise(spans))

@@ -26,7 +26,7 @@ from ._base.arrays import (
 )
 from ._base.errors import CannotPickle, InvalidArgument
 from ._base.optimizer import Optimizer, native_optimizer
-from ._catalog import Catalog, Form, apart
+from ._catalog import Catalog, Form
 from ._messages import Read, Ticket, Update, Version
 from ._rows import Init, check_table_options, init_json
 from ._settings import TableOptions
@@ -129,6 +129,11 @@ class Client:
     def server_restarts(self) -> int:
         """The number of server restarts that this client has detected."""
         return sum(restarts for _, restarts in self._link.states())
+
+    @property
+    def uses_shared_memory(self) -> bool:
+        """Whether large arrays travel through shared memory, to servers on this host."""
+        return self._link.uses_shared_memory()
 
     def create_dense(self, table: str, initial: ArrayLike, optimizer: Optimizer) -> Version:
         """Creates a dense table, which is one tensor with an optimizer, and returns its version.
@@ -243,7 +248,7 @@ class Client:
         With `step`, the weights are prefetched for that step.
         """
         reads = list(reads)
-        readings, outs = self._readings(reads, [])
+        readings, outs = self._readings(reads)
         return Ticket(
             self._native.start_pull(readings, step), reads, outs, self._catalog.forms.clear
         )
@@ -272,7 +277,7 @@ class Client:
         """
         native = [self._catalog.update(update) for update in updates]
         reads = list(then_pull)
-        readings, outs = self._readings(reads, [update[2] for update in native])
+        readings, outs = self._readings(reads)
         return Ticket(
             self._native.start_push(native, readings, step, (weight, max_norm, compute_time)),
             reads,
@@ -487,11 +492,9 @@ class Client:
         self._catalog.forms[table] = Form(initial.dtype, initial.shape, False)
         return version
 
-    def _readings(
-        self, reads: Iterable[Read], gradients: list[Array]
-    ) -> "tuple[list[_native._Reading], list[Array]]":
+    def _readings(self, reads: Iterable[Read]) -> "tuple[list[_native._Reading], list[Array]]":
         pairs = [self._catalog.reading(read) for read in reads]
-        return apart([reading for reading, _ in pairs], gradients), [out for _, out in pairs]
+        return [reading for reading, _ in pairs], [out for _, out in pairs]
 
 
 @atexit.register

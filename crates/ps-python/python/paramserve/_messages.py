@@ -1,5 +1,6 @@
 """Defines the request and response types of `Client.start_pull` and `Client.start_push`."""
 
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import NamedTuple, Self
@@ -9,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from . import _native
 from ._base.arrays import Array, from_output
-from ._base.errors import InvalidArgument
+from ._base.errors import Error, InvalidArgument
 
 
 class Version(int):
@@ -111,17 +112,27 @@ class Ticket:
         """@private `outs` has each read's output array. `on_error` clears the client's catalog."""
         self._ticket, self._reads, self._outs, self._on_error = ticket, reads, outs, on_error
         self._answer: Answer | None = None
+        self._error: Error | None = None
+
+    def is_ready(self) -> bool:
+        """Returns whether `wait` would return or raise at once."""
+        return self._ticket.is_ready()
 
     def wait(self) -> Answer:
         """Waits for the request to finish, and returns its result.
 
         After Ctrl-C the request continues with copies of its arrays, and you can call `wait` again.
         """
+        if self._error is not None:
+            raise copy.copy(self._error)
         if self._answer is None:
             try:
                 self._answer = self._receive()
-            except InvalidArgument:
-                self._on_error()
+            except Error as error:
+                # A copy has no traceback, which would keep this ticket and its arrays alive.
+                self._error = copy.copy(error)
+                if isinstance(error, InvalidArgument):
+                    self._on_error()
                 raise
         return self._answer
 

@@ -1,6 +1,7 @@
 """Converts user input to the arrays and JSON that the native module takes, and converts back."""
 
 import json
+import math
 import operator
 import os
 from collections.abc import Mapping
@@ -9,10 +10,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .. import _native
 from .errors import InvalidArgument
 
 Array: TypeAlias = NDArray[Any]
 StrPath: TypeAlias = str | os.PathLike[str]
+
+# The allocator recycles smaller arrays well enough.
+_LEAST_RECYCLED_BYTES = 128 << 10
 
 _DTYPES = {
     "f16": "f2",
@@ -38,6 +43,13 @@ def from_output(output: tuple[NDArray[np.uint8], str, list[int]]) -> Array:
     """Wraps a tensor from the native module as an array, without a copy."""
     data, dtype, shape = output
     return data.view(dtype_named(dtype)).reshape(shape)
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """Like `np.empty`, but a large array reuses the memory of an earlier one that is gone."""
+    if (size := math.prod(shape) * dtype.itemsize) < _LEAST_RECYCLED_BYTES:
+        return np.empty(shape, dtype)
+    return _native.buffer(size)[0].view(dtype).reshape(shape)
 
 
 def is_real(dtype: np.dtype[Any]) -> bool:

@@ -1,12 +1,19 @@
 """PyTorch on a parameter server.
 
 - `Optimizer` takes the place of a `torch.optim` optimizer, and of `DistributedDataParallel`.
-- `Embedding` and `EmbeddingBag` keep their rows on the server.
+- `Embedding`, `EmbeddingBag` and `EmbeddingBagCollection` keep their rows on the server.
 - `Rounds` merges models that train with a local optimizer, as in federated learning and DiLoCo.
 - `connect` starts or finds the server under `torchrun`, or of a process group.
 """
 
-from ._embedding import Embedding, EmbeddingBag, exclude_from_ddp, fetch
+from ._embeddings import (
+    Embedding,
+    EmbeddingBag,
+    EmbeddingBagCollection,
+    Jagged,
+    exclude_from_ddp,
+    fetch,
+)
 from ._launch import connect
 from ._mirror import load
 from ._optimizer import Optimizer
@@ -15,6 +22,8 @@ from ._rounds import RoundResult, Rounds
 __all__ = [
     "Embedding",
     "EmbeddingBag",
+    "EmbeddingBagCollection",
+    "Jagged",
     "Optimizer",
     "RoundResult",
     "Rounds",

@@ -1,17 +1,19 @@
 """Presents the gradient of server-side rows to autograd as an ordinary parameter's gradient."""
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
-from .. import InvalidArgument, Update
-from ._tensors import to_numpy
+from .. import InvalidArgument, Update, _native
+from .._base.arrays import Array
 
 # Row gradients still unpushed after this many steps of other optimizers indicate a setup mistake.
 _MOST_UNPUSHED_STEPS = 20
@@ -27,7 +29,7 @@ class RowGradient:
 
     def __init__(self, table: str, parameter: nn.Parameter) -> None:
         self.table, self.parameter = table, parameter
-        self.keys = torch.zeros(0, dtype=torch.int64)
+        self.keys: Array = np.zeros(0, np.uint64)
         #: The oldest table version that the accumulated gradient was computed from.
         self.version = 0
         #: Whether an optimizer in this process has pushed this gradient or loaded state for it.
@@ -37,8 +39,8 @@ class RowGradient:
         self._copy: tuple[Tensor, int] | None = None
         _ALL.add(self)
 
-    def attach(self, rows: Tensor, keys: Tensor, version: int) -> Tensor:
-        """Connects pulled `rows` to autograd, so that their gradient reaches the placeholder."""
+    def check_usable(self) -> None:
+        """Raises before a forward pass if the placeholder was changed or hooked."""
         self.check_unchanged()
         parameter = self.parameter
         if parameter.requires_grad and torch.is_grad_enabled():
@@ -49,8 +51,6 @@ class RowGradient:
                 raise InvalidArgument(
                     f"the rows of {self.table!r} cannot have a hook on their gradient; hook the module's output, or change rows.grad after backward()"
                 )
-        attached: Tensor = _Pulled.apply(parameter, rows.to(parameter), self, keys, version)
-        return attached
 
     def watch_copy(self, rows: Tensor | None) -> None:
         """Watches a state dict's copy of the rows for in-place changes.
@@ -82,17 +82,19 @@ class RowGradient:
                 f"the parameter of {self.table!r} was changed in place, but it only stands for rows on the server; use init= or load_rows, and leave it out of loops over parameters(), as exclude_from_ddp(model) does"
             )
 
-    def accumulate(self, keys: Tensor, gradient: Tensor, version: int) -> None:
+    def accumulate(self, keys: Array, gradient: Tensor, version: int) -> None:
+        """Adds the `gradient` of the distinct `keys`, and takes over its memory."""
         parameter = self.parameter
-        earlier, width = parameter.grad, parameter.shape[1]
-        if earlier is not None and earlier.any():  # `zero_grad` may have left zeros.
-            keys, places = torch.cat([self.keys, keys]).unique(return_inverse=True)
-            sums = gradient.new_zeros(len(keys), width)
-            gradient = sums.index_add_(0, places.to(sums.device), torch.cat([earlier, gradient]))
+        if (
+            earlier := parameter.grad
+        ) is not None and earlier.any():  # `zero_grad` may leave zeros.
+            keys, places = _union(self.keys, keys)
+            sums = functional.pad(earlier, (0, 0, 0, len(keys) - len(earlier)))
+            gradient = sums.index_add_(0, places.to(sums.device), gradient)
             version = min(self.version, version)
         self.keys, self.version, self._is_fresh, parameter.grad = keys, version, True, None
-        parameter.data = gradient.new_zeros(1, width).expand(len(keys), -1)
-        parameter.grad = gradient.contiguous()
+        parameter.data = gradient.new_zeros(gradient.shape[1]).expand_as(gradient)
+        parameter.grad = gradient
 
     def update(self, rates: Mapping[str, Any]) -> Update | None:
         """Returns this table's update for the step's push, or None if there is no gradient."""
@@ -100,9 +102,7 @@ class RowGradient:
         self.has_own_state = True
         if self.parameter.grad is None or len(self.keys) == 0:
             return None
-        return Update(
-            self.table, to_numpy(self.parameter.grad), self.version, keys=self.keys.numpy(), **rates
-        )
+        return Update(self.table, self.parameter.grad, self.version, keys=self.keys, **rates)
 
     def check_pushed(self, optimizer: torch.optim.Optimizer, listed: set[int]) -> None:
         """Raises if a local optimizer would step the placeholder, or if the rows go unpushed."""
@@ -116,31 +116,41 @@ class RowGradient:
             )
 
 
-class _Pulled(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        context: Any,
-        _parameter: Tensor,
-        rows: Tensor,
-        owner: RowGradient,
-        keys: Tensor,
-        version: int,
-    ) -> Tensor:
-        context.origin = owner, keys, version
-        return rows
+class Receivers:
+    """The tables that one forward pass has read, which receive the gradients of those rows.
 
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(context: Any, gradient: Tensor) -> tuple[None, ...]:
-        owner, keys, version = context.origin
-        try:
-            torch._C._will_engine_execute_node(context.next_functions[0][0])
-        except RuntimeError:  # PyTorch raises this under `torch.autograd.grad`.
-            raise InvalidArgument(
-                f"torch.autograd.grad cannot give the gradient of the rows of {owner.table!r}, which has no fixed shape; ask for that of the module's output, or use backward()"
-            ) from None
-        owner.accumulate(keys, gradient.clone(), version)
-        return (None,) * 5
+    The autograd function of the pass takes `parameters` as its first tensors.
+    """
+
+    def __init__(
+        self, tables: Sequence[RowGradient], keys: Sequence[Array], versions: Sequence[int]
+    ) -> None:
+        for table in tables:
+            table.check_usable()
+        self._tables, self._keys, self._versions = tables, keys, versions
+        self.parameters = [table.parameter for table in tables]
+
+    def wanted(self, context: Any) -> list[int]:
+        """Returns the indices of the tables whose gradients the running backward pass asks for."""
+        wanted = []
+        for index, (node, _) in enumerate(context.next_functions[: len(self._tables)]):
+            try:
+                if node is not None and torch._C._will_engine_execute_node(node):
+                    wanted.append(index)
+            except RuntimeError:  # PyTorch raises this under `torch.autograd.grad`.
+                raise InvalidArgument(
+                    f"torch.autograd.grad cannot give the gradient of the rows of {self._tables[index].table!r}, which has no fixed shape; ask for that of the module's output, or use backward()"
+                ) from None
+        return wanted
+
+    def accumulate(self, index: int, gradient: Tensor) -> None:
+        self._tables[index].accumulate(self._keys[index], gradient, self._versions[index])
+
+
+def _union(first: Array, second: Array) -> tuple[Array, Tensor]:
+    """Returns the distinct keys `first` followed by the new ones, and the places of `second`."""
+    keys, places = _native.distinct(np.concatenate([first, second]).view(np.int64))
+    return keys, torch.from_numpy(places[len(first) :])
 
 
 def _refuse_direct_use(gradient: Tensor | None) -> None:

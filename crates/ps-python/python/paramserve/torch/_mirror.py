@@ -14,6 +14,7 @@ from .._base.errors import diverged
 from ._names import named_modules, parameter_name, stored_names
 from ._rows import HasRows
 from ._tensors import device_checksums, to_numpy
+from ._transfer import Staging, download, is_on_host
 
 # For each client and table, the mirror that most recently created or attached to the table.
 _USERS: "weakref.WeakKeyDictionary[Client, dict[str, Mirror]]" = weakref.WeakKeyDictionary()
@@ -48,7 +49,7 @@ class Mirror:
         place = (tensor.data_ptr(), tensor.shape, tensor.dtype, tensor.is_contiguous())
         if place != self._view[0]:
             is_narrow = tensor.is_floating_point() and tensor.element_size() < 4
-            is_direct = tensor.is_cpu and tensor.is_contiguous() and not is_narrow
+            is_direct = is_on_host(tensor) and tensor.is_contiguous() and not is_narrow
             is_direct = is_direct and tensor.data_ptr() % tensor.element_size() == 0
             self._view = (place, tensor.detach().numpy() if is_direct else None)
         return self._view[1]
@@ -79,9 +80,10 @@ class Mirror:
         """Saves a copy of the tensor's current values in `loaded`."""
         self.loaded = self.tensor.detach().clone()
 
-    def read(self, client: Client) -> Read:
-        """Returns a read of the table, directly into the tensor's memory where possible."""
-        array, form = self.array, client._catalog.form(self.table, has_rows=False)
+    def read(self, client: Client, staged: Array | None) -> Read:
+        """Returns a read of the table into `staged`, or else the tensor's memory where possible."""
+        array = self.array if staged is None else staged
+        form = client._catalog.form(self.table, has_rows=False)
         if self.tensor.shape != form.shape:
             raise InvalidArgument(
                 f"the table {self.table!r} has the shape {form.shape}, and the model's tensor {tuple(self.tensor.shape)}; drop the table, and make a new optimizer"
@@ -191,7 +193,7 @@ class Mirrors:
                     (tensor < loaded.to(tensor)).any()
                 )
                 if not mirror.is_local:
-                    yield Update(mirror.table, to_numpy(tensor), mirror.create_table(self._client))
+                    yield Update(mirror.table, tensor, mirror.create_table(self._client))
 
     def send_buffers(self, *, all_with_tables: bool = False) -> None:
         """Writes the changed buffers to the server, outside of any step."""
@@ -247,8 +249,16 @@ class Mirrors:
         return self._load(None, with_local)
 
     def push(self, updates: Sequence[Update], **options: Any) -> Answer:
-        """Pushes `updates` and the changed buffers, and loads the resulting values."""
-        return self._load([*updates, *self.buffer_updates()], False, **options)
+        """Pushes `updates` and the changed buffers, and loads the resulting values.
+
+        An update's values may be a tensor on any device.
+        """
+        updates = [*updates, *self.buffer_updates()]
+        tensors = [(one, one.values) for one in updates if isinstance(one.values, Tensor)]
+        arrays = download([tensor for _, tensor in tensors])
+        for (update, _), array in zip(tensors, arrays, strict=True):
+            update.values = array
+        return self._load(updates, False, **options)
 
     def _watched(self) -> list[Mirror]:
         return [mirror for mirror in self.parameters.values() if mirror.version is not None]
@@ -272,13 +282,18 @@ class Mirrors:
     def _load(self, updates: Sequence[Update] | None, with_local: bool, **options: Any) -> Answer:
         buffers = [mirror for mirror in self.buffers if with_local or not mirror.is_local]
         mirrors = [*self._watched(), *(mirror for mirror in buffers if mirror.version is not None)]
-        reads = [mirror.read(self._client) for mirror in mirrors]
+        staging = Staging([mirror.tensor for mirror in mirrors])
+        reads = [
+            mirror.read(self._client, staging.arrays.get(index))
+            for index, mirror in enumerate(mirrors)
+        ]
         ticket = (
             self._client.start_pull(reads)
             if updates is None
             else self._client.start_push(updates, reads, **options)
         )
         answer, written = ticket.wait(), []
+        staging.upload()
         for mirror, read, weights in zip(mirrors, reads, answer.weights, strict=True):
             mirror.version, mirror.checksum = weights.version, None
             if read.out is None:

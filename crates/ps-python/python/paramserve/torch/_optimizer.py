@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from .. import Client, Error, InvalidArgument, StaleUpdate, Update, _native
 from .. import Optimizer as Options
 from .._base.errors import CannotPickle
-from ._embedding import exclude_from_ddp
+from ._embeddings import exclude_from_ddp
 from ._groups import as_groups, rates_of, tie, with_embeddings, with_options
 from ._mirror import Mirror, Mirrors
 from ._rows import HasRows
@@ -388,6 +388,7 @@ class Optimizer(torch.optim.Optimizer):
             self.client.alter(self._tables()[parameter], self._created[parameter])
 
     def _updates(self) -> Iterator[Update]:
+        """Yields an update for each gradient, whose values are still the tensor."""
         for group in self.param_groups:
             rates: dict[int, dict[str, Any]] = {}
             for parameter in group["params"]:
@@ -406,7 +407,7 @@ class Optimizer(torch.optim.Optimizer):
                     mirror = self._mirrors.parameters[parameter]
                     mirror.check_still_its_own()
                     assert mirror.version is not None
-                    yield Update(mirror.table, to_numpy(gradient), mirror.version, **own)
+                    yield Update(mirror.table, gradient, mirror.version, **own)
 
 
 def _owner_of(module: HasRows) -> Optimizer | None:

@@ -1,6 +1,7 @@
 """Manages an embedding's row table: creating the table, and saving, loading and copying rows."""
 
 import copy
+import secrets
 import warnings
 import weakref
 from collections.abc import Mapping
@@ -50,28 +51,36 @@ class HasRows(nn.Module):
         raise NotImplementedError
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """Copies the module, and copies its current rows to a new in-process server."""
-        self.forget_fetches()
+        """Copies the module, and its current rows to an in-process server of the copied model."""
         twin = memo[id(self)] = object.__new__(type(self))
         own = {name: value for name, value in vars(self).items() if name != "_gradient"}
         vars(twin).update(copy.deepcopy(own, memo))
         if id(self._gradient) not in memo:
             twin.rows.data, twin.rows.grad = twin.rows.new_zeros(1, self.embedding_dim), None
-            memo[id(self._gradient)] = RowGradient(self.table, twin.rows), self._copy_table()
-        twin._gradient, twin.client = memo[id(self._gradient)]
+            memo[id(self._gradient)] = RowGradient(self.table, twin.rows)
+        if id(self.client._native) not in memo:
+            server = Server(shards=1)
+            memo[id(self.client._native)] = client = server.connect(role="guest")
+            weakref.finalize(client, server.close)
+        twin._gradient, twin.client = memo[id(self._gradient)], memo[id(self.client._native)]
+        self._copy_table(twin.client)
         return twin
 
-    def _copy_table(self) -> Client:
+    def _copy_table(self, client: Client) -> None:
+        if self.table in (copied := client._tables()):
+            return
         state, table = self._read_state(), self.client._tables()[self.table]
-        server, first_name = Server(shards=1), table["origin"] or self.table
-        client = server.connect(role="guest")
-        weakref.finalize(client, server.close)
-        # A row's initial values depend on the table's original name, so create it under that name.
+        # A row's initial values depend on the table's original name, so create it under that name,
+        # which another table may have by now.
+        first_name, spare_name = table["origin"] or self.table, secrets.token_hex()
+        if first_name in copied:
+            client.rename(first_name, spare_name)
         client.create_rows(first_name, self.embedding_dim, SGD(), init=init_of(table))
         if first_name != self.table:
             client.rename(first_name, self.table)
+        if first_name in copied:
+            client.rename(spare_name, first_name)
         replace_rows(client, self.table, state.keys, state.weights)
-        return client
 
     def _read_state(self) -> TableState:
         return read_states(

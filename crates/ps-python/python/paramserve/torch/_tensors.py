@@ -11,11 +11,16 @@ from .._base.arrays import Array
 
 def to_numpy(tensor: Tensor) -> Array:
     """Returns a tensor as a CPU array, without a copy if possible. Narrow floats become float32."""
-    tensor = tensor.detach()
     if tensor.layout != torch.strided:
-        tensor = tensor.to_dense()
-    is_narrow = tensor.is_floating_point() and tensor.dtype != torch.float64
-    return tensor.to("cpu", torch.float32 if is_narrow else tensor.dtype).numpy()
+        tensor = tensor.detach().to_dense()
+    if tensor.dtype != (dtype := wide_dtype(tensor.dtype)):
+        tensor = tensor.detach().to("cpu", dtype)
+    return tensor.numpy(force=True)
+
+
+def wide_dtype(dtype: torch.dtype) -> torch.dtype:
+    """Returns the dtype in which the server holds values of `dtype`."""
+    return torch.float32 if dtype.is_floating_point and dtype != torch.float64 else dtype
 
 
 def as_ids(ids: Tensor | Sequence[int]) -> Tensor:
