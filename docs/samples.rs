@@ -11,6 +11,7 @@ macro_rules! pages {
 pages! {
     readme: "../README.md",
     library: "src/library.md",
+    recommender: "src/recommender.md",
     tables: "src/tables.md",
     optimizers: "src/optimizers.md",
     consistency: "src/consistency.md",

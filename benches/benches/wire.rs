@@ -1,4 +1,4 @@
-//! Pushes and pulls over gRPC on loopback, with the server in another process.
+//! Pushes and pulls with the server in another process, over TCP on loopback and through shared memory.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
@@ -31,8 +31,10 @@ impl Server {
         Ok(Self(child, address))
     }
 
-    fn join(&self, name: usize) -> Result<Client> {
-        Ok(Client::join(Remote::connect(&self.1)?, name)?)
+    fn join(&self, name: usize, shares_memory: bool) -> Result<Client> {
+        let remote = Remote::builder(&self.1).shared_memory(shares_memory).connect()?;
+        ensure!(remote.uses_shared_memory() == shares_memory, "the server has not shared memory");
+        Ok(Client::join(remote, name)?)
     }
 }
 
@@ -50,9 +52,10 @@ fn serve(workers: usize) -> Result<()> {
     Ok(io::read_to_string(io::stdin()).map(drop)?)
 }
 
-fn push_pull(criterion: &mut Criterion) -> Result<()> {
-    let (server, mut group) = (Server::start(0)?, criterion.benchmark_group("wire/push_pull"));
-    let client = server.join(0)?;
+fn push_pull(criterion: &mut Criterion, shares_memory: bool) -> Result<()> {
+    let name = if shares_memory { "wire/push_pull/shared memory" } else { "wire/push_pull/tcp" };
+    let (server, mut group) = (Server::start(0)?, criterion.benchmark_group(name));
+    let client = server.join(0, shares_memory)?;
     for power in [8, 20, 24] {
         let gradient = Tensor::from(noise(1, 1 << power));
         client.create(TableSpec::dense(power, gradient.clone(), Sgd::default()))?;
@@ -82,7 +85,8 @@ fn sync_step(criterion: &mut Criterion) -> Result<()> {
         (criterion.benchmark_group("wire/sync_step"), Tensor::from(noise(1, 256)));
     for workers in [4, 16, 64, 256].into_iter().take(if is_full_size() { 4 } else { 2 }) {
         let server = Server::start(workers)?;
-        let clients = (0..workers).map(|name| server.join(name)).collect::<Result<Vec<_>>>()?;
+        let clients =
+            (0..workers).map(|name| server.join(name, false)).collect::<Result<Vec<_>>>()?;
         clients[0].create(TableSpec::dense("w", gradient.clone(), Sgd::default()))?;
         let push = |client: &Client| {
             client.start_push(Push::new(
@@ -114,7 +118,10 @@ fn main() -> Result<()> {
         return serve(workers.parse()?);
     }
     let mut criterion = ps_benches::criterion();
-    push_pull(&mut criterion)?;
+    push_pull(&mut criterion, false)?;
+    if cfg!(target_os = "linux") {
+        push_pull(&mut criterion, true)?;
+    }
     sync_step(&mut criterion)?;
     criterion.final_summary();
     Ok(())

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from .probes import WIRE_CALLS
-from .runner import Build, Figures, probe
+from .probes import BAG_SIZES, WIRE_CALLS
+from .runner import FBGEMM_PYTHON, Build, Figures, probe
 
 MODELS = ("ComplEx", "DistMult", "TransE", "RotatE")
 OPTIMIZERS = ("sgd", "adagrad", "adam", "adamw", "rmsprop", "ftrl")
@@ -57,11 +57,21 @@ def rows(build: Build, _: Path) -> Figures:
     return figures | {f"huge {name}": seconds for name, seconds in huge.items()}
 
 
-def wire(build: Build, _: Path) -> Figures:
+def recommender(_build: Build, _: Path) -> Figures:
+    return (
+        probe("recommender", "fbgemm", python=FBGEMM_PYTHON)
+        | probe("recommender", "local")
+        | probe("recommender", "remote")
+        | probe("recommender", "torch")
+    )
+
+
+def wire(_build: Build, _: Path) -> Figures:
     return (
         probe("echo")
-        | build.bench("wire", "push_pull")
+        | probe("python_wire", PARAMSERVE_SHARED_MEMORY="0")
         | probe("torch_rpc", "tcp")
+        | probe("python_wire")
         | probe("torch_rpc", "shm")
         | probe("ray_actor")
     )
@@ -123,6 +133,20 @@ CONTESTS = {
         ],
         needs_graph=True,
     ),
+    "recommender": Contest(
+        recommender,
+        [
+            Row(
+                f"Recommender step, bags of {bag}{where}",
+                f"step {ours}/{bag}",
+                peer,
+                f"step {key}/{bag}",
+            )
+            for ours, where in (("local", ""), ("remote", ", server apart"))
+            for bag in BAG_SIZES
+            for peer, key in (("FBGEMM", "fbgemm"), ("PyTorch", "torch"))
+        ],
+    ),
     "rows": Contest(
         rows,
         [
@@ -177,19 +201,13 @@ CONTESTS = {
     "wire": Contest(
         wire,
         [
-            Row(
-                f"Remote push_pull of 2^{power}",
-                f"wire/push_pull/2^{power}",
-                peer,
-                f"{key}/{power}",
+            Row(f"push_pull of 2^{power} {route}", f"python {way}/{power}", peer, f"{key}/{power}")
+            for way, route, peers in (
+                ("shm", "on one host", {"PyTorch RPC": "rpc shm", "Ray actor": "ray"}),
+                ("tcp", "over TCP", {"PyTorch RPC": "rpc tcp", "TCP echo": "echo"}),
             )
             for power in WIRE_CALLS
-            for peer, key in (
-                ("PyTorch RPC, TCP", "rpc tcp"),
-                ("PyTorch RPC, shared memory", "rpc shm"),
-                ("Ray actor", "ray"),
-                ("TCP echo", "echo"),
-            )
+            for peer, key in peers.items()
         ],
     ),
 }

@@ -16,6 +16,7 @@ Figures = dict[str, float]
 ROOT = Path(__file__).parents[2]
 CORES = sorted(os.sched_getaffinity(0))
 MOST_SECONDS = 3600
+FBGEMM_PYTHON = ROOT / "target/fbgemm/bin/python"
 
 # Each probe gets a network of its own, so that no peer can reach anything outside.
 ISOLATED = [
@@ -45,8 +46,10 @@ def output(command: Sequence[object], cores: int = 2, **variables: str) -> str:
     return done.stdout
 
 
-def probe(name: str, *arguments: object, cores: int = 2, **variables: str) -> Figures:
-    command = [*ISOLATED, sys.executable, "-m", f"compare.probes.{name}", *arguments]
+def probe(
+    name: str, *arguments: object, cores: int = 2, python: object = sys.executable, **variables: str
+) -> Figures:
+    command = [*ISOLATED, python, "-m", f"compare.probes.{name}", *arguments]
     lines = [
         line
         for line in output(command, cores, **LOCAL, **variables).splitlines()

@@ -9,6 +9,8 @@ from collections.abc import Callable
 ROWS, WIDTH, BATCH = 4_000_000, 64, 16_384
 #: The tensors that cross the wire have 2 to these powers of values, and are timed so many times.
 WIRE_CALLS = {8: 500, 20: 40, 24: 12}
+#: How many ids each feature of the recommender has for a sample.
+BAG_SIZES = (1, 10)
 
 
 def seconds_for(work: Callable[[], object], calls: int) -> float:
