@@ -27,6 +27,8 @@ const STREAMS_PER_CONNECTION: u32 = 8;
 const TOKEN_FILE_VARIABLE: &str = "PARAMSERVE_LOCAL_TOKEN";
 /// When file descriptors are scarce, the HTTP port gets the available number divided by this.
 const HTTP_SHARE: usize = 16;
+/// Likewise for the links with shared memory.
+const RING_SHARE: usize = 16;
 
 /// A gRPC service in front of a [`Connection`], running on its own threads. Dropping the service closes its ports.
 pub struct Service {
@@ -220,6 +222,9 @@ impl ServiceBuilder {
         let (wanted, ports) = (self.limits.connections, 1 + usize::from(self.http.is_some()));
         let available = fd_limit::available(ports * (wanted + MAX_REFUSED) + MAX_RINGS)
             .saturating_sub(ports * MAX_REFUSED);
+        // When descriptors are scarce, the first clients still get shared memory.
+        let for_rings = available.saturating_sub(ports * wanted).max(available / RING_SHARE).min(MAX_RINGS);
+        let available = available - for_rings;
         let for_http = if ports == 1 {
             0
         } else {
@@ -237,7 +242,7 @@ impl ServiceBuilder {
                 format!("the server has {connections} connections, which is all that {advice}");
             Capacity { connections, refusal: refusal.into() }
         });
-        Ok((capacities, available.saturating_sub(ports * wanted)))
+        Ok((capacities, for_rings))
     }
 
     fn check(&self) -> Result<()> {

@@ -47,9 +47,11 @@ def parse_arguments() -> argparse.Namespace:
 def read(path: Path) -> Tensor:
     """Returns a row of (user, item) keys for each distinct interaction."""
     try:
-        lines = [line.split() for line in path.read_text("utf-8-sig").splitlines()]
+        text = path.read_text("utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise SystemExit(f"cannot read {path} as UTF-8 text: {error}") from None
+    # Unlike text, bytes split only at ASCII's spaces, so an id may hold any other character.
+    lines = [line.split() for line in text.encode().splitlines()]
     pairs = dict.fromkeys((line[0], item) for line in lines for item in line[1:])
     if not pairs:
         raise SystemExit(f"{path} has no line with a user and an item, separated by a space or tab")

@@ -28,8 +28,8 @@ pub(crate) use self::{
 pub(crate) const OFFER: &str = "paramserve-shared-memory";
 
 /// Each direction has this many slots, so that the sender fills one while the receiver empties another.
-const SLOTS: usize = 4;
-const SLOT_BYTES: usize = 1 << 20;
+const SLOTS: usize = 8;
+const SLOT_BYTES: usize = 512 << 10;
 /// The shared memory of one link.
 pub(crate) const RING_BYTES: usize = 2 * SLOTS * SLOT_BYTES;
 

@@ -50,9 +50,9 @@ fn run(seed: u64) {
     let mut dice = Dice(seed::derive(seed, 0));
     let consistency =
         dice.pick(&[Consistency::Async, Consistency::Async, Consistency::sync(WORKERS)]);
-    // The largest gradient is more than a socket buffers or a slot of shared memory holds, so its sender is left with a part of it.
+    // The largest gradient is more than a socket buffers or shared memory holds, so its sender is left with a part of it.
     let model = Model::new(
-        dice.pick(&[64, 64, 64, 5000, 5000, 70_000, 70_000, 600_000]),
+        dice.pick(&[64, 64, 64, 5000, 5000, 70_000, 70_000, 1_200_000]),
         consistency,
         dice.below(4) > 0,
     );

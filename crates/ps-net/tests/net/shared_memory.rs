@@ -193,3 +193,32 @@ fn clients_beyond_the_memory_for_rings_stay_on_tcp_until_a_ring_is_free() {
     };
     assert!((0..1000).any(is_shared));
 }
+
+#[test]
+fn an_answer_goes_on_over_tcp_when_its_client_stops_granting_slots() {
+    let (server, builder) = front(ParameterServer::builder());
+    let values: Vec<_> = (0..1 << 20).map(|at| at as f32).collect();
+    server.create(TableSpec::dense("large", values.clone(), Sgd::new(1.0))).unwrap();
+    let ((_service, address), (listener, name)) = (listen(builder.share_memory_through_proxies()), listener());
+    let bytes = tokio::runtime::Runtime::new().unwrap().block_on(async {
+        let mut raw = RawClient::connect(&address, &listener, name).await.unwrap();
+        let reads = vec![proto::Read { table: "large".into(), ..proto::Read::default() }];
+        let call = proto::Call {
+            worker: "raw".into(),
+            request: Some(proto::call::Request::Pull(proto::Pull { reads, ..proto::Pull::default() })),
+            ..proto::Call::default()
+        };
+        raw.frames.send(ClientFrame { call: Some(call), ..ClientFrame::default() }).unwrap();
+        raw.socket.write_all(&[0]).unwrap();
+        raw.outcome().await.unwrap();
+        let mut bytes = vec![0; raw.answers.next().await.unwrap().unwrap().shared as usize];
+        assert!(!bytes.is_empty());
+        raw.memory.read_exact_at(&mut bytes, raw.memory.metadata().unwrap().len() / 2).unwrap();
+        drop(raw.socket);
+        while bytes.len() < size_of_val(&*values) {
+            bytes.extend(raw.answers.next().await.unwrap().unwrap().data);
+        }
+        bytes
+    });
+    assert!(bytes == bytemuck::cast_slice::<_, u8>(&values));
+}

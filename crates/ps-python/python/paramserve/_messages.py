@@ -123,7 +123,7 @@ class Ticket:
 
         After Ctrl-C the request continues with copies of its arrays, and you can call `wait` again.
         """
-        if self._error is not None:
+        if self._answer is None and self._error is not None:
             raise copy.copy(self._error)
         if self._answer is None:
             try:

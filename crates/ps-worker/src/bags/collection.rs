@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 use std::num::NonZero;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use ps_core::{Error, Result, TableName};
 use ps_thread::ScopedThreads;
@@ -64,7 +64,8 @@ pub struct EmbeddingBagCollection {
     pub(super) features: Arc<[Slot]>,
     /// In the order in which the features first name them.
     pub(super) tables: Arc<[Table]>,
-    threads: ScopedThreads,
+    /// `None` stands for one on each core.
+    threads: Option<NonZero<usize>>,
 }
 
 /// A feature, with the index of its table and its first column in the output.
@@ -112,14 +113,14 @@ impl EmbeddingBagCollection {
         Ok(Self {
             features: slots.into(),
             tables: tables.into(),
-            threads: ScopedThreads::default(),
+            threads: None,
         })
     }
 
     /// Sets the most threads that a pass may use. Default: one for each core.
     #[must_use]
     pub fn threads(self, threads: NonZero<usize>) -> Self {
-        Self { threads: ScopedThreads(threads), ..self }
+        Self { threads: Some(threads), ..self }
     }
 
     /// The number of values in each sample's output.
@@ -129,8 +130,10 @@ impl EmbeddingBagCollection {
 
     /// The threads that are worth starting for a pass over this many `values`.
     pub(super) fn threads_for(&self, values: usize) -> ScopedThreads {
+        // Counting the cores reads files, so it is done once.
+        static CORES: LazyLock<ScopedThreads> = LazyLock::new(ScopedThreads::default);
         let worthwhile = NonZero::<usize>::MIN.saturating_add(values / VALUES_A_THREAD);
-        ScopedThreads(self.threads.0.min(worthwhile))
+        ScopedThreads(self.threads.unwrap_or_else(|| CORES.0).min(worthwhile))
     }
 
     pub(super) fn check_feature_count(&self, what: &str, count: usize) -> Result<()> {

@@ -20,7 +20,7 @@
 //! let ids: [&[u64]; 2] = [&[7, 8], &[7, 9]];
 //! let bags = vec![Bags::of_size(2, 1)?, Bags::from_lengths([2, 0])?];
 //! let pooled = collection.forward(&client, &ids, bags)?;
-//! assert_eq!(pooled.values.shape(), [2, 4]);
+//! assert_eq!((pooled.values.shape(), pooled.diverged()), (&[2, 4][..], None));
 //!
 //! let updates = pooled.backward(&client, &[1.0; 8])?;
 //! client.start_push(Push::new(client.step(), updates)).wait()?;

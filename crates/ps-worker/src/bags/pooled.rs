@@ -2,7 +2,7 @@
 
 use std::iter::zip;
 
-use ps_core::{DType, GradientUpdate, Gradients, Pull, Result, Tensor, Weights};
+use ps_core::{DType, GradientUpdate, Gradients, Pull, Result, TableName, Tensor, Weights};
 
 use super::{BagBatch, Bags, DistinctIds, EmbeddingBagCollection};
 use crate::client::Client;
@@ -28,6 +28,12 @@ impl EmbeddingBagCollection {
 }
 
 impl Pooled {
+    /// The first of the tables that has [diverged](Weights::diverged), if any.
+    pub fn diverged(&self) -> Option<&TableName> {
+        let mut tables = zip(&*self.batch.ids().collection.tables, &self.rows);
+        tables.find(|(_, rows)| rows.diverged).map(|(table, _)| &table.name)
+    }
+
     /// The gradient of each of a feature's [weights](Bags::weights), given the `gradient` of the values.
     pub fn weight_gradients(&self, feature: usize, gradient: &[f32]) -> Result<Vec<f32>> {
         self.batch.weight_gradients(feature, &slices(&self.rows)?, gradient)

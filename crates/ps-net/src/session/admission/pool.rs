@@ -46,7 +46,7 @@ impl Contents {
 }
 
 impl TensorPool {
-    /// The server's memory limit does not count pooled tensors, so the pool holds at most `spare_bytes`.
+    /// The server's memory limit does not count pooled tensors, so the pool holds at most `spare_bytes` of values.
     pub(super) fn new(spare_bytes: u64) -> Self {
         Self { max_bytes: spare_bytes.min(MAX_BYTES) as usize, contents: Mutex::default() }
     }

@@ -57,7 +57,9 @@ def download(tensors: Sequence[Tensor]) -> list[Array]:
     if len(arrays) < len(tensors):
         for bucket in _buckets(tensors):
             parts = [tensors[index].detach().to_dense().reshape(-1) for index in bucket.indices]
-            bucket.buffer.copy_(torch.cat(parts) if len(parts) > 1 else parts[0])
+            joined = torch.cat(parts) if len(parts) > 1 else parts[0]
+            # A copy that also converts would go through unpinned memory.
+            bucket.buffer.copy_(joined.to(bucket.buffer.dtype))
             arrays.update(zip(bucket.indices, bucket.arrays(), strict=True))
     return [arrays[index] for index in range(len(tensors))]
 

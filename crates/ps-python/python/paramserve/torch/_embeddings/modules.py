@@ -88,7 +88,9 @@ class _Rows(HasRows, LooksUp):
 
     def _bags_to_fetch(self, batch: Bags) -> Sequence[Bags]:
         has_bags = isinstance(batch, Jagged) or (
-            isinstance(batch, tuple) and isinstance(batch[0], Tensor)
+            isinstance(batch, tuple | list)
+            and len(batch) in (2, 3)
+            and isinstance(batch[0], Tensor)
         )
         return [batch if has_bags else torch.as_tensor(batch).reshape(-1)]
 

@@ -28,6 +28,8 @@ def pool(
     prefetches: Prefetches,
 ) -> Tensor:
     """Returns the pooled rows of all features. `weights` has each feature's per-sample weights."""
+    if rows.has_arrived():
+        rows.upload()  # The rows cross while the host prepares the places.
     groups: dict[tuple[int, str], list[int]] = defaultdict(list)
     for index, feature in enumerate(plan.features):
         groups[feature.width, feature.mode].append(index)
@@ -48,7 +50,7 @@ def pool(
             offsets,
             mode=mode,
             per_sample_weights=_joined_weights(factors, values),
-            padding_idx=blocks.counts[width],
+            padding_idx=blocks.counts[width] if width in blocks.padded_widths else None,
         )
         parts = bags.view(len(features), batch.samples(), width).unbind()
         pooled.update(zip(features, parts, strict=True))
@@ -56,16 +58,19 @@ def pool(
 
 
 class _Blocks:
-    """Treats the adjacent tables of each width as one table, which ends with a padding row."""
+    """Treats the adjacent tables of each width as one table, which may end with a padding row."""
 
     def __init__(self, plan: Plan, rows: Rows) -> None:
         self._plan, self._ids = plan, rows.ids
         #: The number of rows of each width, without the padding row.
         self.counts: dict[int, int] = defaultdict(int)
         self._first_rows = {}
+        self.padded_widths = {one.width for one in plan.features if one.padding_idx is not None}
         for owner, (count, width) in zip(plan.owners, rows.layout.shapes, strict=True):
             self._first_rows[owner.table] = self.counts[width]
             self.counts[width] += count
+        # PyTorch's kernels need at least one row.
+        self.padded_widths.update(width for width, count in self.counts.items() if count == 0)
 
     def places(self, index: int) -> Array:
         """Returns the row of each id of the feature with this index."""
@@ -79,10 +84,12 @@ class _Blocks:
         """Returns the table of each width, given the values of all rows."""
         widths = sorted(self.counts)
         parts = values.split_with_sizes([self.counts[width] * width for width in widths])
-        return {
-            width: functional.pad(part.view(self.counts[width], width), (0, 0, 0, 1))
-            for width, part in zip(widths, parts, strict=True)
-        }
+        tables = {}
+        for width, part in zip(widths, parts, strict=True):
+            table = part.view(self.counts[width], width)
+            is_padded = width in self.padded_widths
+            tables[width] = functional.pad(table, (0, 0, 0, 1)) if is_padded else table
+        return tables
 
 
 def _upload_indices(

@@ -108,15 +108,11 @@ class Rows:
     def has_arrived(self) -> bool:
         return self._request is not None and self._request[0].is_ready()
 
-    def copy_from(self, other: "Rows") -> bool:
-        """Takes these rows from `other`, and returns whether it has them all."""
-        if (places := self.ids.places_in(other.ids)) is None:
-            return False
-        other.versions()
+    def copy_from(self, other: "Rows", places: Sequence[Array]) -> None:
+        """Takes each table's rows from these `places` among those of `other`, which have arrived."""
         for own, theirs, wanted in zip(self.arrays, other.arrays, places, strict=True):
             np.take(theirs, wanted, axis=0, out=own, mode="clip")
         self._request = other._request
-        return True
 
 
 def start_pull(client: Client, batches: Sequence[Rows], step: int | None = None) -> None:
@@ -148,16 +144,27 @@ class Prefetches:
         client, device = plan.client, plan.placeholder().device
         step = client.step
         due = [one for one in reversed(self._queue) if one[0] == step and one[1].device == device]
-        if used := next((one for one in due if one[1].ids.matches(ids)), None):
-            rows = used[1]
-        else:
-            rows = Rows(plan, plan.distinct(ids))
-            used = next((one for one in due if rows.copy_from(one[1])), None)
-        if used is None:
-            start_pull(client, [rows])
-        elif client.role != "work" or not torch.is_grad_enabled():
-            self._queue.remove(used)  # No training step will expire this prefetch.
+        for entry in due:
+            if entry[1].ids.matches(ids):
+                return self._take(entry, client)
+        rows = Rows(plan, plan.distinct(ids))
+        for entry in due:
+            if (places := rows.ids.places_in(entry[1].ids)) is not None:
+                rows.copy_from(self._take(entry, client), places)
+                return rows
+        start_pull(client, [rows])
         return rows
+
+    def _take(self, entry: tuple[int, Rows], client: Client) -> Rows:
+        """Returns a prefetch's rows. It stays only if it has succeeded and a step will expire it."""
+        try:
+            entry[1].versions()
+        except Error:
+            self._queue.remove(entry)
+            raise
+        if client.role != "work" or not torch.is_grad_enabled():
+            self._queue.remove(entry)
+        return entry[1]
 
     def upload_arrived(self) -> None:
         """Starts copying the rows that have arrived to their device."""
