@@ -18,8 +18,15 @@ PACKAGE = Path("crates/ps-python/python/paramserve")
 NOTICE = "Written by scripts/api from the descriptions in the Rust source."
 NATIVE_NAMES = runpy.run_path(str(PACKAGE / "_base/names.py"))["NATIVE_NAMES"]
 PYTHON_NAMES = {rust: python for python, rust in NATIVE_NAMES.items()}
-# Any other type of a table's option is given by name.
-PYTHON_TYPES = {"f64": "float", "bool": "bool", "u32": "int", "u64": "int", "usize": "int"}
+PYTHON_TYPES = {
+    "f64": "float",
+    "bool": "bool",
+    "u32": "int",
+    "u64": "int",
+    "usize": "int",
+    "Eviction": 'Literal["lru", "lfu"]',
+    "RowDType": 'Literal["float32", "bfloat16", "float16"]',
+}
 
 
 def prose(item: Described) -> str:
@@ -39,11 +46,11 @@ def keywords(name: str, doc: str, items: Iterable[Described]) -> str:
 
 def settings_module(described: Described) -> Iterator[str]:
     yield f'"""The keywords of servers and row tables."""\n\n# {NOTICE}\n'
-    yield "from typing import TypedDict\n"
+    yield "from typing import Literal, TypedDict\n"
     yield "from ._base.arrays import StrPath\nfrom ._base.optimizer import Optimizer\n"
     doc = "The settings that `Server` takes as keywords. Durations are in seconds."
     yield keywords("ServerSettings", doc, described["settings"])
-    table = ({**item, "type": PYTHON_TYPES.get(item["type"], "str")} for item in described["table"])
+    table = ({**item, "type": PYTHON_TYPES[item["type"]]} for item in described["table"])
     yield keywords("TableOptions", "The options that a row table takes as keywords.", table)
 
 

@@ -16,6 +16,7 @@ pub use crossbeam_channel;
 pub use facade::{
     CommunicationResult, DistributedCoordinator, ParameterServerMsg, RoundState, RoundStats,
 };
+pub use flow::default_memory_limit;
 pub use pipeline::LogPositions;
 pub use ps_core::*;
 #[cfg(feature = "gpu")]

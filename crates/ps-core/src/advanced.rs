@@ -19,18 +19,16 @@ pub use crate::format::{
     Header, LogRecord, StateSnapshot, TensorEntry, check_format, seal, unseal,
 };
 pub use crate::hardware::{for_each, prefetch, streaming};
-pub use crate::memory::{Block, Budget, Charge, Memory, Reservation};
+pub use crate::memory::{Block, Budget, Charge, Memory, Reservation, SpillFile, SpillSpace};
 pub use crate::protocol::{
     Borrow, Loan, ModeSettings, Moment, Return, ReturnedRows, Stage, Vitals,
 };
-pub use crate::sequencer::{Action, Config, Sequencer, SequencerSettings, Waiter};
+pub use crate::sequencer::{Action, Config, Sequencer, SequencerSettings, UnsavedBytes, Waiter};
 pub use crate::shard::{
-    Backend, BackendError, Capabilities, CpuBackend, RowIndex, RowStorage, RowWriter, ShardWork,
-    SnapshotRequest, TableEdit, TableStep, Term,
+    Backend, BackendError, Capabilities, Changes, CpuBackend, RowIndex, RowStorage, RowWriter,
+    ShardWork, SnapshotRequest, Stamp, TableEdit, TableStep, Term,
 };
-pub use crate::table::{
-    Column, Record, RecordBatch, RowCounts, ShardSet, Sink, Table, TableCopy, TableId,
-};
+pub use crate::table::{Column, Record, RecordBatch, ShardSet, Sink, Table, TableCopy, TableId};
 pub use crate::validate::{
     EditOp, Footprint, Gradient, Keys, Part, RowOut, RowsOut, States, ValidatedCall, ValidatedRead,
     ValidatedScan, Validator,

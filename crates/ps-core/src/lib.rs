@@ -39,5 +39,5 @@ pub use protocol::{
     Request, Response, RoundReport, Rounds, Scan, SnapshotStats, StalenessHistogram, TableAction,
     TableStats, Verdict, WorkerStats,
 };
-pub use table::{Alteration, RowInit, TableOptions, TableSpec};
+pub use table::{Alteration, Eviction, RowDType, RowInit, TableOptions, TableSpec};
 pub use values::{Codec, Compressed, Compression};

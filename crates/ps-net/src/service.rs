@@ -223,7 +223,8 @@ impl ServiceBuilder {
         let available = fd_limit::available(ports * (wanted + MAX_REFUSED) + MAX_RINGS)
             .saturating_sub(ports * MAX_REFUSED);
         // When descriptors are scarce, the first clients still get shared memory.
-        let for_rings = available.saturating_sub(ports * wanted).max(available / RING_SHARE).min(MAX_RINGS);
+        let for_rings =
+            available.saturating_sub(ports * wanted).max(available / RING_SHARE).min(MAX_RINGS);
         let available = available - for_rings;
         let for_http = if ports == 1 {
             0

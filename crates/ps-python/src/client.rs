@@ -275,8 +275,12 @@ impl Client {
         Ok((written.number, written.step.0, written.bytes))
     }
 
-    fn export(&self, py: Python<'_>, folder: PathBuf) -> Result<PathBuf> {
-        self.call(py, |client| client.export(folder))
+    #[pyo3(signature = (folder, since))]
+    fn export(&self, py: Python<'_>, folder: PathBuf, since: Option<PathBuf>) -> Result<PathBuf> {
+        self.call(py, |client| match since {
+            Some(earlier) => client.export_since(folder, earlier),
+            None => client.export(folder),
+        })
     }
 
     /// Returns the names of the tables that were set, and of the file's tensors that matched no table.

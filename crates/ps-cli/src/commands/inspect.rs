@@ -178,9 +178,11 @@ impl Findings {
     }
 
     fn checkpoint(&mut self, path: &Path, checkpoint: &CheckpointReport) -> Result<Value> {
-        let CheckpointReport { step, bytes, tables, .. } = checkpoint;
+        let CheckpointReport { step, bytes, tables, bases, .. } = checkpoint;
         let size = HumanBytes(*bytes);
-        writeln!(self.text, "{}: step {step}, {size}; checksums match", path.display())?;
+        let since = bases.last().map(|base| format!(" of changes since checkpoint {base}"));
+        let (path, since) = (path.display(), since.unwrap_or_default());
+        writeln!(self.text, "{path}: step {step}, {size}{since}; checksums match")?;
         let mut objects = Vec::new();
         for TableStats { name, layout, optimizer, version, rows, .. } in tables {
             let count = if matches!(layout, Layout::Rows { .. }) {
@@ -193,7 +195,7 @@ impl Findings {
             writeln!(self.text, "  {name:?}: {count}{layout}{method}, version {version}")?;
             objects.push(json!({ "name": name, "layout": layout, "optimizer": optimizer, "version": version.count(), "rows": rows }));
         }
-        Ok(json!({ "step": step, "bytes": bytes, "tables": objects }))
+        Ok(json!({ "step": step, "bytes": bytes, "bases": bases, "tables": objects }))
     }
 
     fn fault(&mut self, what: impl Display, error: &ps_coordinator::Error) -> Result<Value> {

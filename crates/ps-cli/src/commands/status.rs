@@ -110,6 +110,11 @@ fn text(stats: &ParameterServerStats) -> Result<String> {
         let titles = ["table", "holds", "optimizer", "version", "diverged"];
         write!(text, "\n\n{}", aligned(titles, stats.tables.iter().map(table_row)))?;
     }
+    if stats.tables.iter().any(has_policy_or_spills) {
+        let titles = ["table", "admitted", "evicted", "expired early", "on disk", "hit rate"];
+        let rows = stats.tables.iter().filter(|table| has_policy_or_spills(table)).map(growth_row);
+        write!(text, "\n\n{}", aligned(titles, rows))?;
+    }
     if !stats.workers.is_empty() {
         let titles =
             ["worker", "state", "clock", "pushes", "refused", "staleness", "waited", "last heard"];
@@ -132,6 +137,25 @@ fn table_row(table: &TableStats) -> [String; 5] {
     };
     let optimizer = optimizer.as_ref().map_or("", Optimizer::name);
     [name.to_string(), holds, optimizer.into(), versions, diverged.to_string()]
+}
+
+fn has_policy_or_spills(table: &TableStats) -> bool {
+    table.options.admit_after.or(table.options.max_rows).is_some()
+        || table.expired_early + table.disk_bytes + table.disk_reads > 0
+}
+
+fn growth_row(table: &TableStats) -> [String; 6] {
+    let [admitted, evicted, expired_early] = [table.admitted, table.evicted, table.expired_early]
+        .map(|rows| HumanCount(rows).to_string());
+    let (disk, rate) = (HumanBytes(table.disk_bytes), 100.0 * table.hit_rate);
+    [
+        table.name.to_string(),
+        admitted,
+        evicted,
+        expired_early,
+        disk.to_string(),
+        format!("{rate:.1}%"),
+    ]
 }
 
 fn worker_row(worker: &WorkerStats) -> [String; 8] {

@@ -1,5 +1,5 @@
 //! The checkpointer's thread, which writes one checkpoint at a time: on request, on a timer, when the journal has grown
-//! by its limit, and when the server is dropped.
+//! by its limit, when a chain of incremental checkpoints has grown long, and when the server is dropped.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use ps_core::{Checkpointed, Error, Response, Result};
 use super::health::Health;
 use super::sequencing::Message;
 use crate::flow::{ReplyHandle, warn};
-use crate::storage::Folder;
+use crate::storage::{Chain, CheckpointPlan, Folder};
 
 pub(crate) struct Checkpointing {
     pub(crate) folder: Arc<Folder>,
@@ -20,6 +20,8 @@ pub(crate) struct Checkpointing {
     pub(crate) saved_records: u64,
     /// This run's latest checkpoint, and how many log records it covers.
     pub(crate) latest: Option<(Checkpointed, u64)>,
+    /// The checkpoints that the next may build on.
+    pub(crate) chain: Chain,
 }
 
 impl Checkpointing {
@@ -53,15 +55,19 @@ impl Checkpointing {
             for reply in waiting {
                 reply.answer(outcome.clone().map(Response::Checkpointed));
             }
+            if goes_on && health.stopped().is_none() && self.chain.needs_compaction() {
+                health.guard("the checkpointer", || {
+                    self.compact();
+                    Ok(())
+                });
+            }
         }
         let _ = self.inbox.try_send(Message::Exit);
     }
 
     /// Writes a checkpoint, or returns the latest one if nothing has changed since. Returns `None` if none is needed.
     fn take(&mut self, is_requested: bool) -> Result<Option<Checkpointed>> {
-        let (sender, plan) = bounded(1);
-        self.send(Message::CheckpointPlan(sender));
-        let plan = plan.recv().map_err(|_| Error::unknown("the sequencer has failed"))?;
+        let plan = self.plan()?;
         match self.latest {
             Some((latest, log_len))
                 if log_len == plan.log_len && self.folder.has(latest.number)? =>
@@ -71,15 +77,33 @@ impl Checkpointing {
             None if plan.log_len == self.saved_records && !is_requested => return Ok(None),
             _ => {}
         }
-        let written =
-            plan.write(&self.folder, |request| self.send(Message::SnapshotRequest(request)))?;
+        self.write(plan).map(Some)
+    }
+
+    /// Writes a full checkpoint, for which nobody waits, so that the chain before it can be removed.
+    fn compact(&mut self) {
+        self.chain = Chain::default();
+        if let Err(error) = self.plan().and_then(|plan| self.write(plan)) {
+            warn(format_args!("a checkpoint failed: {error}"));
+        }
+    }
+
+    fn plan(&self) -> Result<CheckpointPlan> {
+        let (sender, plan) = bounded(1);
+        send(&self.inbox, Message::CheckpointPlan(sender));
+        plan.recv().map_err(|_| Error::unknown("the sequencer has failed"))
+    }
+
+    fn write(&mut self, plan: CheckpointPlan) -> Result<Checkpointed> {
+        let take = |request| send(&self.inbox, Message::SnapshotRequest(request));
+        let written = plan.write(&self.folder, &mut self.chain, take)?;
         if let Err(error) = self.folder.prune() {
             warn(format_args!("older checkpoints could not be removed: {error}"));
         }
-        Ok(Some(self.latest.insert(written).0))
+        Ok(self.latest.insert(written).0)
     }
+}
 
-    fn send(&self, message: Message) {
-        self.inbox.try_send(message).expect("the inbox keeps a place for the checkpointer");
-    }
+fn send(inbox: &Sender<Message>, message: Message) {
+    inbox.try_send(message).expect("the inbox keeps a place for the checkpointer");
 }

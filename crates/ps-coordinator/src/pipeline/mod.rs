@@ -80,7 +80,9 @@ impl Pipeline {
             shards.push(sender);
         }
         let (folder, journal) = storage
-            .map(|storage| ((storage.folder, storage.saved_records), storage.journal))
+            .map(|storage| {
+                ((storage.folder, storage.saved_records, storage.chain), storage.journal)
+            })
             .unzip();
         let (has_grown, journal_has_grown) = bounded(1);
         let start_journal = |journal| {
@@ -100,7 +102,7 @@ impl Pipeline {
         let sequencing = this.sequencing.clone();
         let machine = Machine { sequencer, outlet, alarm: Duration::ZERO };
         this.spawn("sequencer", move |health| sequencing.run(machine, &messages, health))?;
-        if let Some((folder, saved_records)) = folder {
+        if let Some((folder, saved_records, chain)) = folder {
             let (sender, requests) = bounded(CHECKPOINT_REQUESTS);
             let checkpointing = Checkpointing {
                 folder,
@@ -109,6 +111,7 @@ impl Pipeline {
                 journal_has_grown,
                 saved_records,
                 latest: None,
+                chain,
             };
             this.spawn("checkpointer", |health| checkpointing.run(health))?;
             this.checkpointer = Some(sender);

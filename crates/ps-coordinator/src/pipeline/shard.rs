@@ -14,6 +14,7 @@ use crate::flow::ReplyHandle;
 /// Waking a thread costs more than a small piece of work, so a shard polls its queue until this long after the start of
 /// its latest work.
 const AWAKE: Duration = Duration::from_micros(25);
+const HAND_OVER_POLL: Duration = Duration::from_micros(200);
 
 pub(crate) fn run(
     shard: usize,
@@ -23,7 +24,17 @@ pub(crate) fn run(
 ) {
     for work in queue {
         let start = Instant::now();
-        health.guard(format_args!("shard {shard}"), || work.run(shard, &mut *backend));
+        health.guard(format_args!("shard {shard}"), || {
+            work.hand_over(shard, &mut *backend)?;
+            // The other shards reach this work once they have run their earlier work, unless one fails.
+            while !work.is_handed_over() {
+                if health.failed().is_some() {
+                    return Ok(());
+                }
+                thread::sleep(HAND_OVER_POLL);
+            }
+            work.run(shard, &mut *backend)
+        });
         release(work, health);
         while queue.is_empty() && start.elapsed() < AWAKE {
             thread::yield_now();

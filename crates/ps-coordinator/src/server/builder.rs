@@ -3,9 +3,8 @@
 use ps_core::advanced::{Backend, BackendError, Config, Sequencer, SequencerSettings};
 use ps_core::{Consistency, DelayCompensation, Epoch, Limits, Result};
 
-use super::capacity::default_memory_limit;
 use super::{Device, ParameterServer};
-use crate::flow::{backend_error, random};
+use crate::flow::{backend_error, default_memory_limit, random};
 use crate::storage::{Storage, recover};
 
 /// The settings of a [`ParameterServer`].
@@ -46,8 +45,8 @@ impl ServerBuilder {
         Self { device: device.into(), ..self }
     }
 
-    /// The folder to recover from, and to write the journal and checkpoints to. Default: none, so a crash loses
-    /// everything.
+    /// The folder to recover from, to write the journal and checkpoints to, and to keep the rows in that exceed the
+    /// memory limit. Default: none, so a crash loses everything.
     pub fn storage(self, storage: Storage) -> Self {
         Self { storage: Some(storage), ..self }
     }
@@ -73,7 +72,10 @@ impl ServerBuilder {
         config.capabilities = backends[0].capabilities();
         // Checked again, because the memory limit must also cover what the backends need.
         config.check()?;
-        let default_limit = default_memory_limit();
+        let given = Some(config.limits.memory_bytes).filter(|&bytes| bytes != u64::MAX);
+        let limit = given.unwrap_or_else(default_memory_limit);
+        config.spill_limit =
+            (self.storage.is_some() && config.capabilities.can_spill).then_some(limit);
         config.is_journaled = self.storage.as_ref().is_some_and(|storage| storage.settings.journal);
         let (sequencer, storage) = match self.storage {
             Some(storage) => recover(storage, &config, &mut backends)
@@ -81,9 +83,7 @@ impl ServerBuilder {
             None => (Sequencer::new(config)?, None),
         };
         // The default limit applies only after recovery, so that stored state that exceeds it can still be opened.
-        if config.limits.memory_bytes == u64::MAX {
-            sequencer.memory().set_limit(default_limit);
-        }
+        sequencer.memory().set_limit(limit);
         ParameterServer::spawn(sequencer, backends, storage, &config)
     }
 }

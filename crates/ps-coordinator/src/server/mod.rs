@@ -1,7 +1,6 @@
 //! Configures and runs a server, which validates and queues each request on the caller's thread.
 
 mod builder;
-mod capacity;
 mod device;
 mod settings;
 

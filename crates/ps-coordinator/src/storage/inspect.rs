@@ -33,6 +33,8 @@ pub struct CheckpointReport {
     pub bytes: u64,
     /// The statistics of the checkpoint's tables.
     pub tables: Vec<TableStats>,
+    /// The numbers of the earlier checkpoints that an incremental one needs beside it, oldest first.
+    pub bases: Vec<u64>,
     log_len: u64,
 }
 
@@ -83,15 +85,11 @@ fn read(path: &Path, names: &[String]) -> Option<FolderReport> {
 
 fn describe(path: &Path) -> Result<CheckpointReport> {
     let checkpoint = Checkpoint::verify(&LocalDisk, path, &any_server())?;
-    let mut tables = checkpoint.sequencer.table_stats();
-    let rows = checkpoint.rows();
-    for table in &mut tables {
-        table.rows = rows.get(&table.name).copied().unwrap_or(0);
-    }
     Ok(CheckpointReport {
         step: checkpoint.step,
         bytes: checkpoint.bytes,
-        tables,
+        tables: checkpoint.tables(),
+        bases: checkpoint.bases.numbers().collect(),
         log_len: checkpoint.sequencer.log_len(),
     })
 }

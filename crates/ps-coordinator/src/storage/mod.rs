@@ -22,8 +22,9 @@ mod journal;
 mod recovery;
 mod reshard;
 mod retention;
+mod spill;
 
-pub(crate) use self::checkpoint::CheckpointPlan;
+pub(crate) use self::checkpoint::{Chain, CheckpointPlan};
 pub use self::disk::{Disk, DiskFile, FORMAT_VERSION, LocalDisk, Storage};
 pub(crate) use self::disk::{Folder, StorageSettings};
 pub use self::inspect::{CheckpointReport, FolderReport, inspect};

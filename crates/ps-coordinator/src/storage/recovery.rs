@@ -9,7 +9,8 @@ use ps_core::{Error, FileFault, Result, Step};
 use super::checkpoint::Checkpoint;
 use super::disk::{DAMAGED, PARTIAL};
 use super::journal::read_records;
-use super::{Folder, Journal, Storage, journal};
+use super::spill::SpillFolder;
+use super::{Chain, Folder, Journal, Storage, journal};
 use crate::flow::{ReplyHandle, backend_error, warn};
 
 /// What a server found in its folder when it started.
@@ -38,6 +39,8 @@ pub(crate) struct Opened {
     pub(crate) recovery: Recovery,
     /// Until the log has more records than this, a checkpoint would add nothing to the folder.
     pub(crate) saved_records: u64,
+    /// The chain of the checkpoint that was loaded.
+    pub(crate) chain: Chain,
 }
 
 pub(crate) fn recover(
@@ -46,16 +49,19 @@ pub(crate) fn recover(
     backends: &mut [Box<dyn Backend>],
 ) -> Result<(Sequencer<ReplyHandle>, Opened)> {
     let (folder, mut recovery) = (Folder::lock(storage)?, Recovery::default());
-    let mut faults = Vec::new();
+    let (mut faults, mut chain, spill) = (Vec::new(), Chain::default(), SpillFolder::new(&folder));
     let mut sequencer = match newest_whole(&folder, config, &mut faults)? {
         Some((number, checkpoint)) => {
             (recovery.checkpoint, recovery.checkpoint_step) = (Some(number), checkpoint.step);
-            checkpoint.load(backends)?
+            chain = checkpoint.chain(number);
+            checkpoint.sequencer.memory().spill_to(spill);
+            checkpoint.load(folder.disk(), backends)?
         }
         None if faults.is_empty()
             || journal::segments(folder.disk(), folder.path())?.first() == Some(&0) =>
         {
-            Sequencer::restore(*config, StateSnapshot::default())?
+            Sequencer::restore(*config, StateSnapshot::default())
+                .inspect(|new| new.memory().spill_to(spill))?
         }
         None => {
             return Err(unrecoverable(&folder, &faults, "there is nothing older to recover from"));
@@ -100,7 +106,7 @@ pub(crate) fn recover(
         folder.storage.settings.journal.then(|| Journal::open(folder.clone(), &end)).transpose()?;
     sequencer.resume(Duration::ZERO);
     let saved_records = if recovery.replayed == 0 { sequencer.log_len() } else { 0 };
-    Ok((sequencer, Opened { folder, journal, recovery, saved_records }))
+    Ok((sequencer, Opened { folder, journal, recovery, saved_records, chain }))
 }
 
 /// Finds the newest intact checkpoint, and adds the damaged newer ones to `faults`. An error that may be transient,
@@ -132,10 +138,7 @@ pub(super) fn run_now(
     work: ShardWork<ReplyHandle>,
     backends: &mut [Box<dyn Backend>],
 ) -> Result<()> {
-    work.shards()
-        .iter()
-        .try_for_each(|shard| work.run(shard, &mut *backends[shard]))
-        .map_err(backend_error)?;
+    work.run_on(backends.iter_mut().map(AsMut::as_mut)).map_err(backend_error)?;
     work.finish().for_each(drop);
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ps_core::advanced::{
-    Action, Backend, Config, CpuBackend, RecordBatch, Sequencer, StateSnapshot, Table,
+    Action, Backend, Config, CpuBackend, RecordBatch, Sequencer, StateSnapshot, Table, TableCopy,
 };
 use ps_core::{Checkpointed, Epoch, Error, FileFault, Limits, Place, Result, SimdLevel};
 
@@ -13,15 +13,17 @@ use super::checkpoint::{Checkpoint, Manifest, create_tables, load_batch};
 use super::disk::{LocalDisk, MANIFEST};
 use super::journal::read_records;
 use super::recovery::run_now;
-use super::{CheckpointPlan, Folder, Storage, journal, recover};
-use crate::flow::{ReplyHandle, random, warn};
+use super::spill::SpillFolder;
+use super::{Chain, CheckpointPlan, Folder, Storage, journal, recover};
+use crate::flow::{ReplyHandle, default_memory_limit, random, warn};
 
 /// Spreads the tables of the servers `from`, with their optimizer state and their job, over new folders for the servers
 /// `to`. Both lists are in server order, and either may name a single server.
 ///
 /// Each path in `from` is a checkpoint, or the storage folder of a server that is not running. A folder whose journal
-/// goes beyond its newest checkpoint is first recovered into a new checkpoint. Resharding holds only one server's state
-/// in memory at a time.
+/// goes beyond its newest checkpoint is first recovered into a new checkpoint. Resharding builds one server's state
+/// at a time, and keeps the rows that exceed the default memory limit on disk meanwhile. The counts of keys that are not
+/// admitted yet carry over only from a single server.
 pub fn reshard(from: &[impl AsRef<Path>], to: &[impl AsRef<Path>]) -> Result<Vec<Checkpointed>> {
     let paths: Vec<_> =
         from.iter().map(|path| checkpoint_of(path.as_ref())).collect::<Result<_>>()?;
@@ -42,11 +44,10 @@ pub fn reshard(from: &[impl AsRef<Path>], to: &[impl AsRef<Path>]) -> Result<Vec
         return Err(FileFault::Io.at(to[index], problem));
     }
     let verify = |path: &PathBuf| Checkpoint::verify(&LocalDisk, path, &any_server());
-    let mut sources: Vec<_> = paths.iter().map(verify).collect::<Result<_>>()?;
+    let sources: Vec<_> = paths.iter().map(verify).collect::<Result<_>>()?;
     let folders: Vec<_> = to.into_iter().map(empty_folder).collect::<Result<_>>()?;
-    let write = |(place, folder)| {
-        write(&mut sources, StateSnapshot::regroup(&states, place)?, place, folder)
-    };
+    let write =
+        |(place, folder)| write(&sources, StateSnapshot::regroup(&states, place)?, place, folder);
     first.all().zip(&folders).map(write).collect()
 }
 
@@ -101,22 +102,24 @@ fn empty_folder(path: &Path) -> Result<Folder> {
 }
 
 fn write(
-    sources: &mut [Checkpoint],
+    sources: &[Checkpoint],
     state: StateSnapshot,
     place: Place,
     folder: &Folder,
 ) -> Result<Checkpointed> {
     let (config, mut backends) = new_run()?;
     let mut sequencer = Sequencer::restore(config, state)?;
+    sequencer.memory().spill_to(SpillFolder::new(folder));
     create_tables(&sequencer, &mut backends)?;
     let label =
         |table: &Table| (table.snapshot().map(|(_, name)| name.to_owned()), table.name().clone());
     let tables: HashMap<_, _> =
         sequencer.tables().map(|(table, _)| (label(table), table.clone())).collect();
     for source in sources {
-        source.read(&mut |from, batch| {
+        source.read(&LocalDisk, &mut |from, batch| {
             tables
                 .get(&label(from))
+                .filter(|_| batch.copy != TableCopy::Counts || sources.len() == 1)
                 .map_or(Ok(()), |to| load_own(from, to, place, batch, &mut backends))
         })?;
     }
@@ -127,7 +130,7 @@ fn write(
 /// The configuration and the single backend of a temporary server that runs on this thread.
 fn new_run() -> Result<(Config, [Box<dyn Backend>; 1])> {
     let mut config = any_server();
-    config.epoch = Epoch(random()?);
+    (config.epoch, config.spill_limit) = (Epoch(random()?), Some(default_memory_limit()));
     Ok((config, [Box::new(CpuBackend::new(0, SimdLevel::best(), random()?))]))
 }
 
@@ -136,10 +139,10 @@ fn write_checkpoint(
     backends: &mut [Box<dyn Backend>],
     folder: &Folder,
 ) -> Result<Checkpointed> {
-    let written = CheckpointPlan::of(&sequencer).write(folder, |request| {
+    let written = CheckpointPlan::of(&sequencer).write(folder, &mut Chain::default(), |request| {
         sequencer.handle_snapshot(request);
         while let Some(Action::Run(work)) = sequencer.poll_action() {
-            run_now(*work, backends).expect("the CPU backend does not fail");
+            run_now(*work, backends).expect("saving only lends the backend's blocks");
         }
     });
     Ok(written?.0)
@@ -158,25 +161,35 @@ fn load_own(
         (from.own_tiles().start, to.own_tiles(), from.record_bytes(batch.copy));
     let own_key = |key: u64| {
         if to.is_rows() {
-            return (place.holder(key) == place.index).then_some(key);
+            return (batch.copy == TableCopy::Counts || place.holder(key) == place.index)
+                .then_some(key);
         }
         key.checked_add(first_tile)
             .filter(|tile| own_tiles.contains(tile))
             .map(|tile| tile - own_tiles.start)
     };
     // A buffer of `u64` keeps the records aligned for any dtype.
-    let (mut keys, mut written, mut diverged, mut words) =
-        (Vec::new(), Vec::new(), Vec::new(), vec![0_u64; batch.records.len().div_ceil(8)]);
+    let mut words = vec![0_u64; batch.records.len().div_ceil(8)];
+    let (mut keys, mut written, mut scores, mut diverged) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
     let records: &mut [u8] = bytemuck::cast_slice_mut(&mut words);
     for (entry, (&key, record)) in batch.keys.iter().zip(batch.records.chunks(size)).enumerate() {
         if let Some(key) = own_key(key) {
             records[keys.len() * size..][..size].copy_from_slice(record);
             keys.push(key);
             written.extend(batch.written.get(entry));
+            scores.extend(batch.scores.get(entry));
             diverged.extend(batch.diverged.get(entry));
         }
     }
     let records = &records[..keys.len() * size];
-    let own = RecordBatch { keys: &keys, written: &written, diverged: &diverged, records, ..batch };
+    let own = RecordBatch {
+        keys: &keys,
+        written: &written,
+        scores: &scores,
+        diverged: &diverged,
+        records,
+        ..batch
+    };
     load_batch(to, own, backends)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, bounded};
 use ps_coordinator::advanced::{
-    Backend, BackendError, CpuBackend, RecordBatch, Sink, Table, TableEdit, TableStep,
+    Backend, BackendError, Changes, CpuBackend, RecordBatch, Sink, Table, TableEdit, TableStep,
     ValidatedRead, ValidatedScan,
 };
 use ps_coordinator::*;
@@ -24,6 +24,9 @@ impl<F: FnMut() -> Result<(), BackendError> + Send> Backend for Rigged<F> {
     }
     fn finish(&mut self, fetches: &[&ValidatedRead]) -> Result<(), BackendError> {
         self.0.finish(fetches)
+    }
+    fn take_changes(&mut self, table: &Table) -> Result<Changes, BackendError> {
+        self.0.take_changes(table)
     }
     fn save(&mut self, table: &Table, sink: &mut dyn Sink) -> Result<(), BackendError> {
         self.0.save(table, sink)

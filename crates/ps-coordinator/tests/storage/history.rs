@@ -6,11 +6,14 @@ use crate::call;
 
 pub(crate) const KEYS: [u64; 8] = [0, 1, 2, 3, 4, 5, 6, u64::MAX];
 
+const WIDE: usize = 8192;
+const WIDE_ROWS: u64 = 20;
+
 pub(crate) fn member() -> Caller {
     Caller::member("a", ClientId(7))
 }
 
-fn noise(seed: u64, len: usize) -> Vec<f32> {
+pub(crate) fn noise(seed: u64, len: usize) -> Vec<f32> {
     (0..len as u64).map(|index| (seed::derive(seed, index) % 2001) as f32 / 1000.0 - 1.0).collect()
 }
 
@@ -74,11 +77,33 @@ pub(crate) fn requests(dense_len: usize) -> Vec<Request> {
     requests
 }
 
+/// A history whose table is large enough for incremental checkpoints, and that takes enough of them for a compaction.
+pub(crate) fn requests_for_a_chain() -> Vec<Request> {
+    let id = |sequence| Some(PushId { sequence, answered_below: 0 });
+    let push = |sequence, keys: Vec<u64>| {
+        let rows = Gradients::rows(keys.clone(), noise(sequence, keys.len() * WIDE));
+        let update = GradientUpdate::new("a", "wide", rows, Step(0), Version::new(0));
+        let mut push = Push::new(Step(0), [update]);
+        push.id = id(sequence);
+        Request::Push(push)
+    };
+    let table = TableSpec::rows("wide", WIDE, RowInit::Zeros, Adagrad::new(0.1)).max_rows(18);
+    let mut requests = vec![Request::Join { next_sequence: 0 }, Request::CreateTable(table)];
+    requests.push(push(0, (0..18).collect()));
+    for sequence in 1..12 {
+        requests.extend([Request::Checkpoint, push(sequence, vec![sequence * 7 % WIDE_ROWS])]);
+    }
+    requests
+}
+
 /// All that a reader can see of each table that exists: the values, the version and the stored rows.
 pub(crate) type View = Vec<(Tensor, u64, Vec<bool>)>;
 
 pub(crate) fn view(server: &ParameterServer) -> View {
     let reads = server.stats().unwrap().tables.into_iter().map(|table| match table.layout {
+        Layout::Rows { width: WIDE } => {
+            Read::lookup(table.name, (0..WIDE_ROWS).collect::<Vec<_>>())
+        }
         Layout::Rows { .. } => Read::lookup(table.name, KEYS),
         _ => Read::dense(table.name),
     });

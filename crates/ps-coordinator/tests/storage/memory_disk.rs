@@ -86,8 +86,9 @@ impl MemoryDisk {
                 Node::Folder(Durable { now: names.clone(), synced: names.clone() })
             }
             Node::File(Durable { now, synced }) => {
-                let mut bytes = synced.clone();
-                for (block, start) in now.chunks(64).zip((0..).step_by(64)).filter(|_| survives()) {
+                let (mut bytes, size) = (synced.clone(), 64.max(now.len() / 256));
+                let blocks = now.chunks(size).zip((0..).step_by(size));
+                for (block, start) in blocks.filter(|_| survives()) {
                     bytes.resize(bytes.len().max(start + block.len()), 0);
                     bytes[start..start + block.len()].copy_from_slice(block);
                 }

@@ -7,6 +7,7 @@ use ps_coordinator::*;
 use ps_worker::Client;
 
 use crate::history::{requests, send_all, view};
+use crate::push_noise;
 
 fn server(requests: &[Request]) -> (Arc<ParameterServer>, Client) {
     let server = Arc::new(ParameterServer::builder().start().unwrap());
@@ -90,4 +91,40 @@ fn a_file_that_does_not_fit_imports_nothing() {
         let error = client.import(&path).unwrap_err().to_string();
         assert!(error.contains(problem) && view(&server) == before, "{error}");
     }
+}
+
+#[test]
+fn exports_of_changes_apply_on_top_of_each_other() {
+    let (folder, requests) = (tempfile::tempdir().unwrap(), requests(5));
+    let ((_, from), (_, to)) = (server(&requests), server(&requests[..6]));
+    let path = |name: &str| folder.path().join(name);
+    let big = TableSpec::rows("big", 8, RowInit::Zeros, Sgd::new(1.0));
+    let weights = |client: &Client| {
+        let tables = client.weights(["big", "rows", "dense"]).unwrap().into_iter();
+        tables.map(|table| (table.state.keys, table.weights)).collect::<Vec<_>>()
+    };
+    from.create(big.clone()).and_then(|_| to.create(big)).unwrap();
+    push_noise(&from, "big", 8, (0..10_000).collect(), 0).unwrap();
+    let full = from.export(path("run/0")).unwrap();
+
+    push_noise(&from, "big", 8, (9950..10_050).collect(), 1).unwrap();
+    from.delete_rows("big", [3, 4]).unwrap();
+    let first = from.export_since(path("run/1"), &full).unwrap();
+    assert!(fs::metadata(first).unwrap().len() < fs::metadata(full).unwrap().len() / 50);
+
+    fs::rename(path("run"), path("moved")).unwrap();
+    push_noise(&from, "big", 8, vec![3], 2).unwrap();
+    from.delete_rows("big", [10_000]).unwrap();
+    from.assign("dense", vec![7.0_f32; 5]).unwrap();
+    from.export_since(path("moved/2"), path("moved/1")).unwrap();
+    let set = ["0", "1", "2"].map(|name| to.import(path("moved").join(name)).unwrap().len());
+    assert_eq!(set, [6, 2, 3]);
+    assert!(weights(&to) == weights(&from));
+
+    let refusal = |to: &str| from.export_since(path(to), path("moved/2")).unwrap_err().to_string();
+    assert!(refusal("moved/1").contains("would replace"));
+    from.export(path("moved/0")).unwrap();
+    assert!(refusal("moved/3").contains("has been replaced"));
+    fs::remove_dir_all(path("moved/0")).unwrap();
+    assert!(refusal("moved/3").contains("is lost"));
 }

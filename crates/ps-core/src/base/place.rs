@@ -68,12 +68,12 @@ impl fmt::Display for Place {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::table::shard_of;
+    use crate::table::leading_bits;
 
     #[test]
     fn each_servers_rows_spread_over_all_of_its_shards() {
         let (place, mut counts) = (Place { index: 0, count: 2, group: 1 }, [[0; 2]; 2]);
-        (0..4000).for_each(|key| counts[place.holder(key)][shard_of(key, 2)] += 1);
+        (0..4000).for_each(|key| counts[place.holder(key)][leading_bits(key, 1)] += 1);
         assert!(counts.as_flattened().iter().all(|count| (900..1100).contains(count)));
     }
 }

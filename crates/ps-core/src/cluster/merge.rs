@@ -143,8 +143,17 @@ impl Routing {
             table.version = Version::of_servers(
                 [&*table].into_iter().chain(parts).map(|part| part.version.clone()),
             );
-            table.rows += parts.iter().map(|part| part.rows).sum::<u64>();
-            table.diverged += parts.iter().map(|part| part.diverged).sum::<u64>();
+            for part in parts {
+                table.rows += part.rows;
+                table.diverged += part.diverged;
+                table.admitted += part.admitted;
+                table.evicted += part.evicted;
+                table.expired_early += part.expired_early;
+                table.memory_hits += part.memory_hits;
+                table.disk_reads += part.disk_reads;
+                table.disk_bytes += part.disk_bytes;
+            }
+            *table = table.clone().with_hit_rate();
             let schema =
                 TableSchema::new(table.name.clone(), table.layout.clone(), table.optimizer);
             self.learn(TableSchema { origin: table.origin.clone(), ..schema });

@@ -103,13 +103,14 @@ fn regroup_table<'a>(
             restored: history.restored.max(part.history.restored),
             kept: history.kept.max(part.history.kept),
             kept_bytes: history.kept_bytes + part.history.kept_bytes / place.count as u64,
-            earlier: Vec::new(),
+            clock: history.clock.max(part.history.clock),
+            ..History::default()
         };
         diverged = diverged.saturating_add(part.diverged);
     }
     let diverged = if place.follows() { 0 } else { diverged };
     let schema = TableSchema { place, ..first.schema.clone() };
-    Ok(StoredTable { id: first.id, schema, history, diverged })
+    Ok(StoredTable { id: first.id, schema, history, diverged, rows: 0 })
 }
 
 fn apart(how: &str) -> Error {

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::StoredJob;
+use super::{StoredJob, is_default};
 use crate::base::{ClientId, Epoch, PushId, Step, Task, Version, WorkerId};
 use crate::optimizer::Rates;
 use crate::protocol::{Presence, TableAction};
@@ -26,14 +26,47 @@ pub struct LogRecord {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Entry {
     Create(TableSchema),
-    Step { table: TableId, rates: Rates, terms: Vec<TermEntry> },
-    Assign { table: TableId, rows: usize },
-    Overwrite { table: TableId, rows: usize },
-    SetState { table: TableId, rows: usize, steps: u64 },
-    Trained { table: TableId, rows: usize, steps: u64 },
-    Delete { table: TableId, rows: usize },
-    Clear { table: TableId },
-    Keep { table: TableId },
+    Step {
+        table: TableId,
+        rates: Rates,
+        terms: Vec<TermEntry>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        clock: u64,
+        #[serde(default, skip_serializing_if = "is_default")]
+        expire_through: u64,
+    },
+    Assign {
+        table: TableId,
+        rows: usize,
+    },
+    Overwrite {
+        table: TableId,
+        rows: usize,
+    },
+    SetState {
+        table: TableId,
+        rows: usize,
+        steps: u64,
+    },
+    Trained {
+        table: TableId,
+        rows: usize,
+        steps: u64,
+    },
+    Delete {
+        table: TableId,
+        rows: usize,
+    },
+    Clear {
+        table: TableId,
+    },
+    Expire {
+        table: TableId,
+        through: u64,
+    },
+    Keep {
+        table: TableId,
+    },
     Manage(TableAction),
 }
 

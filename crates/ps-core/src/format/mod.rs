@@ -40,9 +40,14 @@ pub use self::safetensors::{Header, TensorEntry};
 pub use self::sealed::{check_format, seal, unseal};
 pub use self::snapshot::StateSnapshot;
 pub(crate) use self::snapshot::{
-    Effect, History, JobEnd, StoredClient, StoredJob, StoredSnapshot, StoredTable, StoredVerdict,
-    StoredWorker, are_plausible, ensure,
+    Effect, History, JobEnd, Saved, StoredClient, StoredJob, StoredSnapshot, StoredTable,
+    StoredVerdict, StoredWorker, are_plausible, ensure,
 };
+
+/// Leaves a field out while it is unset, so that what does not use a feature is stored as it is without that feature.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
 
 const _: () =
     assert!(cfg!(target_endian = "little"), "files are little-endian, and are not converted");

@@ -33,7 +33,7 @@ pub struct Header {
     pub start: u64,
     /// The tensors, which follow each other in the file with no gaps.
     pub entries: Vec<TensorEntry>,
-    /// The free-form metadata of a file that was read. A tied weight appears here, mapped to the name of the stored
+    /// The file's free-form metadata. A tied weight appears here, mapped to the name of the stored
     /// tensor that it shares.
     pub metadata: HashMap<String, String>,
 }
@@ -58,6 +58,12 @@ impl Header {
         }
     }
 
+    /// Adds an entry to the metadata, and reserves space for it. Call this before writing any tensor.
+    pub fn note(&mut self, name: String, text: String) {
+        self.start += (32 + 6 * (name.len() + text.len()) as u64).next_multiple_of(64);
+        self.metadata.insert(name, text);
+    }
+
     /// The bytes that precede the first tensor. `path` only names the file in errors.
     pub fn to_bytes(&self, path: &Path) -> Result<Vec<u8>> {
         let info = |(entry, start): (&TensorEntry, u64)| {
@@ -68,8 +74,9 @@ impl Header {
                 TensorInfo { dtype: tag(entry.dtype), shape: entry.shape.clone(), data_offsets },
             )
         };
+        let notes = Some(self.metadata.clone()).filter(|notes| !notes.is_empty());
         let metadata =
-            Metadata::new(None, self.places().map(info).collect()).expect("there are no gaps");
+            Metadata::new(notes, self.places().map(info).collect()).expect("there are no gaps");
         let mut bytes = (self.start - LENGTH_BYTES).to_le_bytes().to_vec();
         serde_json::to_writer(&mut bytes, &metadata).expect("plain data");
         if bytes.len() as u64 > self.start {

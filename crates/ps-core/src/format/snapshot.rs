@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::is_default;
 use crate::base::{
     ClientId, Epoch, Error, Layout, Position, Result, Step, TableName, Version, WorkerId,
 };
 use crate::protocol::{Presence, RoundReport, Stage};
-use crate::table::{TableId, TableSchema};
+use crate::table::{TableCopy, TableId, TableSchema};
 
 /// The state of a [`Sequencer`](crate::advanced::Sequencer) that survives a restart. The default is the state of a new
 /// server.
@@ -50,6 +51,27 @@ pub(crate) struct StoredSnapshot {
 }
 
 impl StateSnapshot {
+    /// For each of the [sequencer's tables](crate::advanced::Sequencer::tables), the number of the checkpoint that holds
+    /// `copy` whole, or `None` if that is the checkpoint of this snapshot.
+    pub fn saved_in(&self, copy: TableCopy) -> Vec<Option<u64>> {
+        self.all_tables().map(|table| table.history.saved.of(copy)).collect()
+    }
+
+    /// The number of rows of each live table, if the shards have counted them.
+    pub fn rows(&self) -> Vec<u64> {
+        self.tables.iter().map(|table| table.rows).collect()
+    }
+
+    pub(crate) fn all_tables_mut(&mut self) -> impl Iterator<Item = &mut StoredTable> {
+        self.tables
+            .iter_mut()
+            .chain(self.snapshots.iter_mut().flat_map(|snapshot| &mut snapshot.tables))
+    }
+
+    fn all_tables(&self) -> impl Iterator<Item = &StoredTable> {
+        self.tables.iter().chain(self.snapshots.iter().flat_map(|snapshot| &snapshot.tables))
+    }
+
     /// For each table, whether it has diverged rows that its files do not mark. Format version 1 stored only their
     /// count.
     pub fn has_unmarked_divergence(&self) -> Vec<bool> {
@@ -70,6 +92,9 @@ pub(crate) struct StoredTable {
     pub(crate) history: History,
     /// The divergence count of a dense table. A row table's files mark the diverged rows instead.
     pub(crate) diverged: u64,
+    /// The number of rows, which the files of an incremental checkpoint do not show.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) rows: u64,
 }
 
 /// A table's version counters.
@@ -88,6 +113,30 @@ pub(crate) struct History {
     pub(crate) kept_bytes: u64,
     /// For each earlier run of the server, oldest first, the last version that was recovered from that run.
     pub(crate) earlier: Vec<Version>,
+    /// The clock by which rows are evicted.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) clock: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) saved: Saved,
+}
+
+/// The numbers of the checkpoints that hold a table's copies whole. Later checkpoints hold only their changes. `None` says
+/// that no earlier checkpoint holds the copy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Saved {
+    pub(crate) live: Option<u64>,
+    pub(crate) kept: Option<u64>,
+    /// The table's version at the last checkpoint.
+    pub(crate) version: u64,
+}
+
+impl Saved {
+    pub(crate) fn of(self, copy: TableCopy) -> Option<u64> {
+        match copy {
+            TableCopy::Live | TableCopy::Counts => self.live,
+            TableCopy::Kept => self.kept,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

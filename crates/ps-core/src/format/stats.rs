@@ -67,6 +67,24 @@ struct TableStatsFormat {
     #[serde(flatten)]
     options: TableOptions,
     diverged: u64,
+    #[serde(default)]
+    admitted: u64,
+    #[serde(default)]
+    evicted: u64,
+    #[serde(default)]
+    expired_early: u64,
+    #[serde(default)]
+    memory_hits: u64,
+    #[serde(default)]
+    disk_reads: u64,
+    #[serde(default)]
+    disk_bytes: u64,
+    #[serde(default = "all")]
+    hit_rate: f64,
+}
+
+fn all() -> f64 {
+    1.0
 }
 
 #[derive(Serialize, Deserialize)]

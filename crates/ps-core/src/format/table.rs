@@ -5,7 +5,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::base::{DType, Layout, Place, TableName};
 use crate::optimizer::Optimizer;
 use crate::protocol::TableAction;
-use crate::table::{Alteration, RowInit, TableId, TableOptions, TableSchema};
+use crate::table::{Alteration, Eviction, RowDType, RowInit, TableId, TableOptions, TableSchema};
 
 serialize_as! {
     DType => DTypeFormat,
@@ -16,6 +16,8 @@ serialize_as! {
     TableAction => TableActionFormat,
     Alteration => AlterationFormat,
     TableOptions => TableOptionsFormat,
+    Eviction => EvictionFormat,
+    RowDType => RowDTypeFormat,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -86,6 +88,14 @@ struct AlterationFormat {
     init: Option<RowInit>,
     #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
     expire_after: Option<Option<u64>>,
+    #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    admit_after: Option<Option<u64>>,
+    #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    max_rows: Option<Option<u64>>,
+    #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    evict: Option<Option<Eviction>>,
+    #[serde(deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    dtype: Option<Option<RowDType>>,
 }
 
 /// A new option must be skipped while it is unset, so that tables without it serialize to the same bytes as before.
@@ -94,6 +104,29 @@ struct AlterationFormat {
 struct TableOptionsFormat {
     #[serde(rename = "expiry", alias = "expire_after")]
     expire_after: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    admit_after: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_rows: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    evict: Option<Eviction>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dtype: Option<RowDType>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Eviction", rename_all = "lowercase")]
+enum EvictionFormat {
+    Lru,
+    Lfu,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "RowDType", rename_all = "lowercase")]
+enum RowDTypeFormat {
+    Float32,
+    BFloat16,
+    Float16,
 }
 
 /// Distinguishes a field that is `null` from a field that is omitted.

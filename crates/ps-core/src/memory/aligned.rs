@@ -5,7 +5,7 @@
 
 #![allow(unsafe_code)]
 
-use std::ops::{Deref, DerefMut, RangeInclusive};
+use std::ops::{Deref, DerefMut, Range, RangeInclusive};
 use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 
@@ -17,7 +17,7 @@ use crate::hardware::LINE_BYTES;
 /// From this size on, the speed of huge pages is worth leaving part of the last page unused.
 const LARGE_BYTES: usize = 4 << 20;
 /// The sizes of an arena's mappings. The smallest is one huge page.
-pub(super) const MAPPING_BYTES: RangeInclusive<usize> = 2 << 20..=32 << 20;
+pub(super) const MAPPING_BYTES: RangeInclusive<usize> = 2 << 20..=8 << 20;
 
 /// An owned byte buffer that starts on a cache line.
 #[derive(Debug)]
@@ -98,24 +98,30 @@ impl Aligned {
 
     /// Drops the block and returns its pages to the operating system. A plain drop leaves an arena's block resident,
     /// ready for the next copy.
-    pub(super) fn discard(self) {
+    pub(super) fn discard(mut self) {
+        self.release(0..self.len());
+    }
+
+    /// Returns the whole pages within `range` to the operating system, if it can. Their bytes become unspecified.
+    pub(crate) fn release(&mut self, range: Range<usize>) {
+        assert!(range.end <= self.len());
         // The page size is a known constant only on this platform.
         #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
-        if let Owner::Arena(_, mapping) = &self.owner {
+        {
             const PAGE_BYTES: usize = 4096;
+            let mapping = match &self.owner {
+                Owner::Heap(_) => return,
+                Owner::Mapping(mapping) => mapping,
+                Owner::Arena(_, mapping) => mapping,
+            };
             let offset = self.bytes.addr().get() - mapping.as_ptr().addr();
-            let (start, end) = (
-                offset.next_multiple_of(PAGE_BYTES),
-                (offset + self.len()) / PAGE_BYTES * PAGE_BYTES,
-            );
-            if start < end {
-                // SAFETY: these are whole pages inside this block, to which no reference is left.
+            let start = (offset + range.start).next_multiple_of(PAGE_BYTES);
+            let len = ((offset + range.end) / PAGE_BYTES * PAGE_BYTES).saturating_sub(start);
+            if len > 0 {
+                // SAFETY: these are whole pages inside this block, which is borrowed exclusively. They read as zeros
+                // afterwards.
                 let _ = unsafe {
-                    mapping.unchecked_advise_range(
-                        memmap2::UncheckedAdvice::DontNeed,
-                        start,
-                        end - start,
-                    )
+                    mapping.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, len)
                 };
             }
         }

@@ -4,12 +4,15 @@
 //! Tables may take the whole limit. Requests may take what the tables leave, and some headroom beyond the
 //! limit, so that a full server can still be read and have rows deleted.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
+use super::SpillSpace;
 use crate::base::{Error, Result};
 
 const LEAST_HEADROOM_BYTES: u64 = 32 << 20;
+/// With a disk tier, requests and the service's buffers may take this much beyond the limit, however large that is.
+const ALLOWANCE_BYTES: u64 = 64 << 20;
 
 /// The memory limit of one server.
 #[derive(Debug)]
@@ -23,6 +26,18 @@ pub struct Memory {
     requests: AtomicU64,
     /// How many requests are waiting for room.
     waiting: AtomicU64,
+    tier: Option<DiskTier>,
+}
+
+/// With a disk tier, the values of rows are a cache that takes whatever memory is left, and `tables` counts the rest.
+#[derive(Debug)]
+struct DiskTier {
+    /// The limit that the cache keeps to, even while recovery lifts the other.
+    limit: u64,
+    space: OnceLock<Arc<dyn SpillSpace>>,
+    cache: AtomicU64,
+    /// A bit for each shard whose rows the disk does not take. The cache then counts like any other memory.
+    stuck_shards: AtomicU64,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,12 +54,24 @@ impl Memory {
 
     /// A limit of `limit` bytes, with nothing counted yet.
     pub fn new(limit: u64) -> Arc<Self> {
+        Self::with_disk_tier(limit, None)
+    }
+
+    /// Like [`new`](Self::new). Rows go to disk so that memory stays within `spill_limit`, if that is given.
+    pub(crate) fn with_disk_tier(limit: u64, spill_limit: Option<u64>) -> Arc<Self> {
+        let tier = |limit| DiskTier {
+            limit,
+            space: OnceLock::new(),
+            cache: 0.into(),
+            stuck_shards: 0.into(),
+        };
         Arc::new(Self {
             limit: limit.into(),
             tables: 0.into(),
             growth: 0.into(),
             requests: 0.into(),
             waiting: 0.into(),
+            tier: spill_limit.map(tier),
         })
     }
 
@@ -56,7 +83,7 @@ impl Memory {
 
     /// The bytes that requests may use beyond the limit.
     pub fn headroom(&self) -> u64 {
-        LEAST_HEADROOM_BYTES.max(self.limit.load(SeqCst) / 8)
+        headroom(self.limit.load(SeqCst))
     }
 
     /// The bytes that tables and requests may use together.
@@ -102,8 +129,73 @@ impl Memory {
         self.table_bytes() + self.growth.load(SeqCst) + self.requests.load(SeqCst) > self.total()
     }
 
-    pub(crate) fn table_bytes(&self) -> u64 {
-        self.tables.load(SeqCst)
+    /// Gives a server with a [disk tier](crate::advanced::Config::spill_limit) its disk, before any table is loaded.
+    pub fn spill_to(&self, space: Arc<dyn SpillSpace>) {
+        if let Some(tier) = &self.tier {
+            tier.space.get_or_init(|| space);
+        }
+    }
+
+    pub(crate) fn has_disk_tier(&self) -> bool {
+        self.tier.is_some()
+    }
+
+    pub(crate) fn spill_space(&self) -> Option<&Arc<dyn SpillSpace>> {
+        self.tier.as_ref()?.space.get()
+    }
+
+    /// Whether the disk has refused rows that a shard must move there.
+    pub(crate) fn is_stuck(&self) -> bool {
+        self.tier.as_ref().is_some_and(|tier| tier.stuck_shards.load(SeqCst) != 0)
+    }
+
+    /// The bytes that the cached rows of all shards may take now.
+    pub(crate) fn cache_room(&self) -> u64 {
+        let limit = self.tier.as_ref().map_or(u64::MAX, |tier| tier.limit);
+        // The service's buffers may take half as much as the headroom.
+        let set_aside = (headroom(limit) / 2 * 3).saturating_sub(ALLOWANCE_BYTES);
+        let large_requests = self.requests.load(SeqCst).saturating_sub(headroom(limit));
+        let taken = self.tables.load(SeqCst) + self.growth.load(SeqCst) + large_requests;
+        limit.saturating_sub(set_aside).saturating_sub(taken)
+    }
+
+    /// Records that `shard`'s cached rows take `now` bytes instead of `before`.
+    pub(crate) fn count_cache(&self, shard: usize, now: u64, before: u64, is_stuck: bool) {
+        let Some(DiskTier { cache, stuck_shards, .. }) = &self.tier else { return };
+        if now != before {
+            cache.fetch_add(now.wrapping_sub(before), SeqCst);
+        }
+        if is_stuck != (stuck_shards.load(SeqCst) >> shard & 1 == 1) {
+            stuck_shards.fetch_xor(1 << shard, SeqCst);
+        }
+    }
+
+    /// How many more bytes of rows fit in memory before any go to disk. Without a disk tier, there is no such point.
+    pub fn spare_cache_bytes(&self) -> u64 {
+        if self.has_disk_tier() {
+            self.cache_room().saturating_sub(self.cache_bytes())
+        } else {
+            u64::MAX
+        }
+    }
+
+    /// Whether a copy of `bytes` belongs on disk, since in memory it would push rows out now or soon.
+    pub(crate) fn is_better_on_disk(&self, bytes: u64) -> bool {
+        bytes.saturating_mul(2) > self.spare_cache_bytes()
+    }
+
+    /// The bytes of the tables that are in memory.
+    pub(crate) fn resident_bytes(&self) -> u64 {
+        self.tables.load(SeqCst) + self.cache_bytes()
+    }
+
+    fn cache_bytes(&self) -> u64 {
+        self.tier.as_ref().map_or(0, |tier| tier.cache.load(SeqCst))
+    }
+
+    /// The bytes of the tables that cannot move to disk.
+    fn table_bytes(&self) -> u64 {
+        if self.is_stuck() { self.resident_bytes() } else { self.tables.load(SeqCst) }
     }
 
     /// Reserves `bytes` for the growth of tables. Only the sequencer calls this, so no other reservation can come
@@ -115,6 +207,11 @@ impl Memory {
             return Err(Error::OutOfMemory { needed: bytes, used, limit });
         }
         Ok(if bytes == 0 { Reservation(None) } else { self.add(Account::Growth, bytes) })
+    }
+
+    /// Counts growth for which rows that leave at the same time make room.
+    pub(crate) fn count_growth(self: &Arc<Self>, bytes: u64) -> Reservation {
+        self.add(Account::Growth, bytes)
     }
 
     /// Like [`reserve_tables`](Self::reserve_tables), for copies of tables. No request has counted a copy, so the copy
@@ -156,6 +253,10 @@ impl Memory {
             Account::Waiting => &self.waiting,
         }
     }
+}
+
+fn headroom(limit: u64) -> u64 {
+    LEAST_HEADROOM_BYTES.max(limit / 8)
 }
 
 /// Bytes reserved in a [`Memory`], released on drop.

@@ -12,14 +12,14 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use super::aligned::{Arena, MAPPING_BYTES};
 use super::block::SharedBytes;
 use super::{Aligned, Block, Budget};
-use crate::hardware::prefetch;
+use crate::hardware::prefetch::{self, Cache};
 
 /// The unit of copy-on-write: during a checkpoint, a push to one row copies up to this many bytes.
 const SLAB_BYTES: usize = 128 << 10;
 /// A store's unused capacity is at most `1 / SPARE_SHARE` of the bytes in use.
 pub(crate) const SPARE_SHARE: u64 = 8;
-/// The most bytes of unused capacity in a store of any size.
-pub(crate) const MOST_SPARE_BYTES: u64 = (*MAPPING_BYTES.end() + 2 * SLAB_BYTES) as u64;
+/// The most bytes of unused capacity in a store of any size. Of a mapping, only the huge pages in use take memory.
+pub(crate) const MOST_SPARE_BYTES: u64 = (*MAPPING_BYTES.start() + 2 * SLAB_BYTES) as u64;
 /// The store size from which slabs come from the arena, because a whole mapping then fits within the spare share.
 const ARENA_BYTES: usize = SPARE_SHARE as usize * *MAPPING_BYTES.start();
 
@@ -143,7 +143,12 @@ impl Slabs {
             }
             Err(_) => self.slabs[to_slab].bytes_mut().copy_within(source, to),
         }
-        self.len -= 1;
+        self.truncate(self.len - 1);
+    }
+
+    /// Removes the records from `len` on.
+    pub(crate) fn truncate(&mut self, len: usize) {
+        self.len = len;
         if self.capacity - self.len > (self.len / SPARE_SHARE as usize).min(2 << self.shift) {
             self.refit(self.len);
         }
@@ -213,6 +218,19 @@ impl Slabs {
         cast_slice(self.slabs[record >> self.shift].bytes())[record & ((1 << self.shift) - 1)]
     }
 
+    /// Prefetches a record of a store [of words](Self::of_words).
+    #[inline]
+    pub(crate) fn prefetch_word(&self, record: usize) {
+        prefetch::start(self.get::<u8>(record).as_ptr(), 1, Cache::Second);
+    }
+
+    /// Swaps two records of a store [of words](Self::of_words).
+    pub(crate) fn swap_words(&mut self, first: usize, second: usize) {
+        let word = self.word(first);
+        self.get_mut(first)[0] = self.word(second);
+        self.get_mut(second)[0] = word;
+    }
+
     /// Lends all records, in order, as copy-on-write blocks that later writes do not change.
     pub(crate) fn lend(&mut self, budget: &Arc<dyn Budget>) -> Vec<Block> {
         let (bytes, slab_bytes) = (self.len * self.record_bytes, self.record_bytes << self.shift);
@@ -220,7 +238,7 @@ impl Slabs {
         self.slabs
             .iter_mut()
             .zip(lens)
-            .map(|(slab, len)| Block { shared: slab.lend(budget), len })
+            .map(|(slab, len)| Block::of_memory(slab.lend(budget), len))
             .collect()
     }
 

@@ -85,8 +85,7 @@ impl Edit {
 
 /// Asks for one page of a row table's stored rows.
 ///
-/// A row that stays stored throughout the scan appears on at least one page. The row appears on exactly one page unless
-/// rows are deleted or expire during the scan.
+/// A row that stays stored throughout the scan appears on exactly one page.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Scan {
@@ -133,7 +132,7 @@ pub struct Cursor {
     /// begun.
     stamp: u64,
     pub(crate) shard: usize,
-    /// The shard's slots from this index up have been scanned.
+    /// Falls from `usize::MAX` as the shard's rows are scanned.
     pub(crate) end: usize,
 }
 

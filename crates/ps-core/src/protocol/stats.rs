@@ -73,6 +73,27 @@ pub struct TableStats {
     /// The number of rows that have [diverged](crate::Weights::diverged). For a tensor, how many weight updates were
     /// skipped because the result would not have been finite, since the tensor was last assigned.
     pub diverged: u64,
+    /// How many rows pushes have stored, in this run of the server.
+    pub admitted: u64,
+    /// How many rows have left because of `max_rows`, in this run.
+    pub evicted: u64,
+    /// How many rows have expired early because memory was full, in this run.
+    pub expired_early: u64,
+    /// On a server with a folder, how often a pull or a push has found a stored row in memory, in this run.
+    pub memory_hits: u64,
+    /// How often a pull or a push has had to read a stored row from disk, in this run.
+    pub disk_reads: u64,
+    /// The bytes of the rows that are on disk instead of in memory.
+    pub disk_bytes: u64,
+    /// The share of [`memory_hits`](Self::memory_hits) among those and the disk reads, or 1 if there were none.
+    pub hit_rate: f64,
+}
+
+impl TableStats {
+    pub(crate) fn with_hit_rate(self) -> Self {
+        let uses = (self.memory_hits + self.disk_reads).max(1);
+        Self { hit_rate: 1.0 - self.disk_reads as f64 / uses as f64, ..self }
+    }
 }
 
 /// The statistics of one [snapshot](crate::TableAction::Snapshot).

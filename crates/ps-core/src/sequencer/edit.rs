@@ -8,7 +8,7 @@ use crate::memory::Reservation;
 use crate::protocol::{Caller, Response, Rounds, TableAction};
 use crate::shard::{ShardWork, TableMutation};
 use crate::table::TableSpec;
-use crate::validate::{EditBody, EditOp};
+use crate::validate::EditBody;
 
 impl<W: Waiter> Sequencer<W> {
     pub(super) fn create_table(&mut self, call: PendingCall<W>, spec: TableSpec) {
@@ -47,17 +47,8 @@ impl<W: Waiter> Sequencer<W> {
             expected.map_or(Ok(()), |version| {
                 this.tables.check_version(&table, &version, &caller.worker, Some(0))
             })?;
-            let new_bytes = match &operation {
-                EditOp::Assign(values) | EditOp::Overwrite(values) => values.most_new_bytes(),
-                EditOp::SetState { states, .. } if table.is_rows() => {
-                    table.most_new_bytes(states.keys.len() as u64)
-                }
-                EditOp::SetState { .. }
-                | EditOp::Trained { .. }
-                | EditOp::Delete(_)
-                | EditOp::Clear => 0,
-            };
-            let reservation = this.tables.reserve(new_bytes)?;
+            let new_rows = if table.is_rows() { operation.rows_written() } else { 0 };
+            let reservation = this.tables.reserve(table.most_new_bytes(new_rows as u64))?;
             let (change, version) = this.tables.edit(table, operation);
             Ok((change, reservation, version))
         });

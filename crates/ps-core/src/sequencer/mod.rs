@@ -35,6 +35,7 @@ use self::report::Totals;
 pub use self::state::{Config, SequencerSettings, Waiter};
 use self::state::{DedupTable, HeldCalls, Ledger, PendingCall, Roster};
 use self::tables::Tables;
+pub use self::tables::UnsavedBytes;
 use crate::base::{Error, Result, Step, WorkerId};
 use crate::protocol::Response;
 use crate::shard::ShardWork;

@@ -6,11 +6,10 @@
 use std::mem;
 
 use super::mode::{Candidate, Rejection};
-use super::state::{AcceptedPush, Outcome, PendingCall, PendingPull, Slot};
+use super::state::{AcceptedPush, Outcome, PendingCall, PendingPull, Room, Slot};
 use super::{Sequencer, Waiter};
 use crate::base::{Error, Result, Step};
 use crate::format::Effect;
-use crate::memory::Reservation;
 use crate::protocol::{Caller, Pushed, Response};
 use crate::shard::ShardWork;
 use crate::table::ShardSet;
@@ -38,8 +37,8 @@ impl<W: Waiter> Sequencer<W> {
             Err(error) => return self.refuse_push(call, label, error),
         }
         match self.judge(&call.caller, label, &body) {
-            Ok(reservation) => {
-                let push = AcceptedPush { call, label, body, reservation };
+            Ok(room) => {
+                let push = AcceptedPush { call, label, body, room };
                 if self.mode.step_width().is_some() {
                     self.fill_slot(push)
                 } else {
@@ -86,7 +85,7 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     /// Fails unless the push may be applied, and reserves the memory that it may need.
-    fn judge(&mut self, caller: &Caller, label: PushLabel, body: &PushBody) -> Result<Reservation> {
+    fn judge(&mut self, caller: &Caller, label: PushLabel, body: &PushBody) -> Result<Room> {
         let worker = &caller.worker;
         // A guest has no slot and no clock, so only an async server can take its pushes.
         if !self.mode.is_stateless() || caller.client.is_some() {
@@ -113,8 +112,14 @@ impl<W: Waiter> Sequencer<W> {
             }
         }
         task_is_held?;
-        self.tables
-            .reserve(body.updates.iter().map(|update| update.gradient.most_new_bytes()).sum())
+        let room = self
+            .tables
+            .make_room(body.updates.iter().map(|update| update.gradient.most_new_bytes()).sum());
+        if room.is_err() && self.tables.memory.is_stuck() {
+            // Have the shards try the disk again, so that the server recovers once there is room.
+            self.commit(ShardWork::after((0..self.config.shards).collect()));
+        }
+        room
     }
 
     /// Holds a push until its step closes.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::state::Ledger;
-use super::{Config, Sequencer, Waiter};
+use super::{Config, Sequencer, UnsavedBytes, Waiter};
 use crate::base::{Position, PushId, Result};
 use crate::format::{ControlEvent, StateSnapshot, StoredClient, are_plausible, ensure};
 use crate::memory::Memory;
@@ -17,6 +17,7 @@ impl<W: Waiter> Sequencer<W> {
     /// Queues a snapshot of everything that has been committed so far, even if the server has stopped.
     pub fn handle_snapshot(&mut self, request: SnapshotRequest) {
         assert_eq!(request.sinks.len(), self.config.shards, "a sink for each shard");
+        self.tables.begin_checkpoint(request.number, request.is_incremental);
         let (workers, arrivals) = self.roster.to_stored();
         let stored = StateSnapshot {
             log_len: self.log.decided,
@@ -98,9 +99,14 @@ impl<W: Waiter> Sequencer<W> {
         self.config.shards
     }
 
-    /// The bytes that the tables take.
+    /// The bytes that the tables take in memory.
     pub fn memory_bytes(&self) -> u64 {
-        self.tables.memory.table_bytes()
+        self.tables.memory.resident_bytes()
+    }
+
+    /// About how many bytes the next checkpoint takes.
+    pub fn unsaved_bytes(&self) -> UnsavedBytes {
+        self.tables.unsaved_bytes()
     }
 
     /// The server's memory accounting, against whose limit the driver counts requests.

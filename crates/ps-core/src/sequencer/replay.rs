@@ -11,7 +11,7 @@ use crate::format::{
 use crate::hardware::OneThread;
 use crate::optimizer::Rates;
 use crate::protocol::{Presence, RoundReport};
-use crate::shard::{ShardWork, TableMutation, Term, Values};
+use crate::shard::{ShardWork, TableMutation, TableStep, Term, Values};
 use crate::table::{KeysByShard, Table, TableId};
 use crate::validate::{EditOp, GradientCheck, Keys, States};
 
@@ -54,7 +54,7 @@ impl<W: Waiter> Sequencer<W> {
                 };
                 return Ok(TableMutation::Create { table: self.tables.add(schema)?, initial });
             }
-            Entry::Step { table, rates, terms } => {
+            Entry::Step { table, rates, terms, clock, expire_through } => {
                 let table = self.table(table, false)?;
                 match table.optimizer() {
                     Some(optimizer) => rates.check(optimizer)?,
@@ -65,7 +65,8 @@ impl<W: Waiter> Sequencer<W> {
                     let gradient = values.gradient(&step.table, rows)?;
                     step.terms.push(Term { gradient, scale, slot });
                 }
-                return Ok(TableMutation::Step(step));
+                self.tables.time(&mut step, Some(clock));
+                return Ok(TableMutation::Step(TableStep { expire_through, ..step }));
             }
             Entry::Keep { table } => {
                 return Ok(self.tables.keep(vec![self.table(table, false)?])?.remove(0));
@@ -101,8 +102,12 @@ impl<W: Waiter> Sequencer<W> {
                 (table, EditOp::Trained { records, steps })
             }
             Entry::Delete { table, rows } => {
-                let keys = Keys(KeysByShard::new(&values.keys(rows)?, self.config.shards));
-                (self.table(table, true)?, EditOp::Delete(keys))
+                let table = self.table(table, true)?;
+                let keys = Keys(KeysByShard::new(&values.keys(rows)?, table.placement));
+                (table, EditOp::Delete(keys))
+            }
+            Entry::Expire { table, through } => {
+                (self.table(table, true)?, EditOp::Expire { through })
             }
             Entry::Clear { table } => (self.table(table, true)?, EditOp::Clear),
         };

@@ -68,8 +68,13 @@ impl<W: Waiter> Sequencer<W> {
                 pushes.iter().map(|push| (push.body.weight, push.body.clip)).unzip();
             RobustMerge { strategy, weights, clips }
         });
-        let memory = pushes.iter_mut().map(|push| mem::take(&mut push.reservation)).collect();
-        let mutations = steps.into_values().map(TableMutation::Step).collect();
+        for step in steps.values_mut() {
+            self.tables.time(step, None);
+        }
+        let mut mutations =
+            self.tables.expire_early(pushes.iter().map(|push| &push.room), &mut steps);
+        mutations.extend(steps.into_values().map(TableMutation::Step));
+        let memory = pushes.iter_mut().map(|push| mem::take(&mut push.room.reservation)).collect();
         let mut work = ShardWork::mutate(mutations, memory).merged_by(robust_merge);
         let mut beyond_the_bound = Vec::new();
         for (AcceptedPush { call, label, body, .. }, versions) in pushes.into_iter().zip(versions) {

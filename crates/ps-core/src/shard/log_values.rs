@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytemuck::cast_slice;
 
-use super::{TableEdit, TableMutation, Term};
+use super::{TableEdit, TableMutation, TableStep, Term};
 use crate::base::{DType, Layout, Result, Tensor};
 use crate::format::{Entry, TermEntry, ensure};
 use crate::protocol::Gradients;
@@ -19,7 +19,14 @@ impl From<&TableMutation> for Entry {
                 let term =
                     |term: &Term| TermEntry { scale: term.scale, rows: term.gradient.row_count() };
                 let terms = step.terms.iter().map(term);
-                Self::Step { table: step.table.id, rates: step.rates, terms: terms.collect() }
+                let TableStep { table, rates, stamp, expire_through, .. } = step;
+                Self::Step {
+                    table: table.id,
+                    rates: *rates,
+                    terms: terms.collect(),
+                    clock: stamp.clock,
+                    expire_through: *expire_through,
+                }
             }
             TableMutation::Edit(edit) => edit.into(),
             TableMutation::Keep(table) => Self::Keep { table: table.id },
@@ -42,6 +49,7 @@ impl From<&TableEdit> for Entry {
             }
             EditOp::Delete(keys) => Self::Delete { table, rows: keys.0.len() },
             EditOp::Clear => Self::Clear { table },
+            &EditOp::Expire { through } => Self::Expire { table, through },
         }
     }
 }
@@ -70,7 +78,7 @@ pub(crate) fn write_values(change: &TableMutation, out: &mut dyn FnMut(&[u8])) {
                     (0..table.shard_count).flat_map(|shard| keys.of(shard)).collect();
                 out(cast_slice(&keys));
             }
-            EditOp::Clear => {}
+            EditOp::Clear | EditOp::Expire { .. } => {}
         },
         TableMutation::Create { initial: None, .. }
         | TableMutation::Keep(_)

@@ -1,6 +1,7 @@
 //! Runs a shard's part of each request: defines the work that shards are sent, and the backends that run it.
 
 mod backend;
+mod conversion;
 mod cpu;
 mod log_values;
 mod mutation;
@@ -11,12 +12,14 @@ mod snapshot;
 mod work;
 
 pub use self::backend::{Backend, BackendError, Capabilities, TableEdit, TableStep, Term};
+pub(crate) use self::conversion::Conversion;
 pub use self::cpu::CpuBackend;
 pub(crate) use self::log_values::Values;
 pub(crate) use self::mutation::TableMutation;
 pub(crate) use self::replacement::Replacement;
 pub(crate) use self::robust::RobustMerge;
-pub use self::rows::{RowIndex, RowStorage, RowWriter};
+pub(crate) use self::rows::ticks;
+pub use self::rows::{Changes, RowIndex, RowStorage, RowWriter, Stamp};
 pub use self::snapshot::SnapshotRequest;
 pub(crate) use self::work::LogMeta;
 pub use self::work::ShardWork;

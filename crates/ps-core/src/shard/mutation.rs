@@ -49,9 +49,9 @@ impl TableMutation {
         match self {
             // A robust merge has discarded every push that updated this table.
             Self::Step(step) if step.terms.is_empty() => ShardSet::default(),
-            // Every new version may expire rows on any shard.
+            // Every new version may expire rows on any shard, and any shard may be over its quota after a reshard.
             Self::Step(TableStep { table, .. }) | Self::Edit(TableEdit { table, .. })
-                if table.options().expire_after.is_some() =>
+                if table.options().expire_after.or(table.options().max_rows).is_some() =>
             {
                 table.shards()
             }
@@ -62,7 +62,9 @@ impl TableMutation {
                 | EditOp::Overwrite(values)
                 | EditOp::Trained { records: values, .. } => values.shards(),
                 EditOp::Delete(keys) => keys.0.shards(),
-                EditOp::Clear | EditOp::SetState { .. } => edit.table.shards(),
+                EditOp::Clear | EditOp::SetState { .. } | EditOp::Expire { .. } => {
+                    edit.table.shards()
+                }
             },
             Self::Manage(_, replacements) => replacements.iter().map(Replacement::shards).collect(),
         }

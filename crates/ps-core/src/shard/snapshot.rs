@@ -1,16 +1,23 @@
-//! Saves all of a server's tables at one moment for a checkpoint, and loads them again.
+//! Saves all of a server's tables at one moment for a checkpoint, and loads them again. An incremental checkpoint
+//! gets only what has changed since the previous one.
 
 use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Backend, BackendError};
-use crate::format::StateSnapshot;
-use crate::table::{RecordBatch, Sink, Table};
+use super::{Backend, BackendError, Changes};
+use crate::format::{Saved, StateSnapshot};
+use crate::memory::{Bits, Block, Budget};
+use crate::table::{Column, RecordBatch, Sink, Table, TableCopy};
 
 /// A request for everything that a server holds at one moment in its history.
 pub struct SnapshotRequest {
+    /// The number of the checkpoint.
+    pub number: u64,
+    /// Whether the sinks get only what the earlier checkpoints lack. The previous request must have succeeded, or be the
+    /// one that the server has recovered from.
+    pub is_incremental: bool,
     /// One sink for each shard.
     pub sinks: Vec<Box<dyn Sink + Send>>,
     /// Called once every shard has written all its records to its sink, and never if a shard fails.
@@ -35,24 +42,102 @@ pub(crate) struct PendingSnapshot {
 
 impl PendingSnapshot {
     pub(super) fn run(&self, shard: usize, backend: &mut dyn Backend) -> Result<(), BackendError> {
-        let mut sink = self.request.lock().sinks.pop().expect("a sink for each shard");
+        let (number, mut sink) = {
+            let mut request = self.request.lock();
+            (request.number, request.sinks.pop().expect("a sink for each shard"))
+        };
         sink.expect(self.tables.len());
-        for table in self.tables.iter().filter(|table| table.shards().contains(shard)) {
+        let saved: Vec<_> =
+            self.state.lock().all_tables_mut().map(|stored| stored.history.saved).collect();
+        let mut rows = vec![0; self.tables.len()];
+        for ((table, saved), rows) in self.tables.iter().zip(saved).zip(&mut rows) {
+            if !table.shards().contains(shard) {
+                continue;
+            }
+            let has_changes = table.is_rows() && table.frozen.is_none();
+            let changes =
+                if has_changes { backend.take_changes(table)? } else { Changes::default() };
+            *rows = changes.stored;
+            let mut unsaved = Unsaved::new(&mut *sink, number, saved, changes, table);
             match table.frozen {
-                Some(_) => table.columns(shard).save(table, &mut *sink),
-                None => backend.save(table, &mut *sink)?,
+                _ if unsaved.is_nothing() => {}
+                Some(_) => table.columns(shard).save(table, &mut unsaved),
+                None => backend.save(table, &mut unsaved)?,
             }
         }
-        let StateSnapshot { tables, snapshots, .. } = &mut *self.state.lock();
-        let frozen = snapshots.iter_mut().flat_map(|snapshot| &mut snapshot.tables);
-        for (stored, table) in tables.iter_mut().chain(frozen).zip(&self.tables) {
+        for ((stored, table), rows) in
+            self.state.lock().all_tables_mut().zip(&self.tables).zip(rows)
+        {
             stored.diverged += table.diverged_weights(shard);
+            stored.rows += rows;
         }
         Ok(())
     }
 
     pub(super) fn finish(self) {
         (self.request.into_inner().done)(self.state.into_inner());
+    }
+}
+
+/// Passes on the records of one table that no earlier checkpoint holds as they are.
+struct Unsaved<'a> {
+    sink: &'a mut dyn Sink,
+    /// The number of the checkpoint that is being written.
+    number: u64,
+    saved: Saved,
+    rows: Arc<Bits>,
+    buckets: Arc<Bits>,
+    /// The column of the last block, and how many of its entries have been seen.
+    seen: Option<((TableCopy, Column), usize)>,
+}
+
+impl<'a> Unsaved<'a> {
+    /// Passes on the removed keys at once.
+    fn new(
+        sink: &'a mut dyn Sink,
+        number: u64,
+        saved: Saved,
+        changes: Changes,
+        table: &Table,
+    ) -> Self {
+        let Changes { rows, removed, buckets, .. } = changes;
+        for keys in removed.chunks(1 << 16).filter(|_| saved.live != Some(number)) {
+            let block = Block::filled(sink.budget(), size_of_val(keys), |out| {
+                out.copy_from_slice(bytemuck::cast_slice(keys))
+            });
+            sink.put(table, TableCopy::Live, Column::Removed, block);
+        }
+        Self { sink, number, saved, rows: rows.into(), buckets: buckets.into(), seen: None }
+    }
+
+    fn is_nothing(&self) -> bool {
+        ![self.saved.live, self.saved.kept].contains(&Some(self.number))
+            && self.rows.len() + self.buckets.len() == 0
+    }
+}
+
+impl Sink for Unsaved<'_> {
+    fn budget(&self) -> &Arc<dyn Budget> {
+        self.sink.budget()
+    }
+
+    fn put(&mut self, table: &Table, copy: TableCopy, column: Column, block: Block) {
+        let chosen = match copy {
+            _ if self.saved.of(copy) == Some(self.number) => {
+                return self.sink.put(table, copy, column, block);
+            }
+            TableCopy::Live => &self.rows,
+            TableCopy::Counts => &self.buckets,
+            TableCopy::Kept => return,
+        };
+        let first =
+            self.seen.filter(|(last, _)| *last == (copy, column)).map_or(0, |(_, entries)| entries);
+        let entry_bytes = table.entry_bytes(copy, column);
+        self.seen = Some(((copy, column), first + block.len() / entry_bytes));
+        let block = block.select(entry_bytes, first, chosen);
+        if block.len() > 0 {
+            self.sink.put(table, copy, column, block);
+        }
     }
 }
 

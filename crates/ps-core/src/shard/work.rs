@@ -10,7 +10,9 @@ use parking_lot::Mutex;
 
 use super::log_values::write_values;
 use super::snapshot::PendingSnapshot;
-use super::{Backend, BackendError, Replacement, RobustMerge, SnapshotRequest, TableMutation};
+use super::{
+    Backend, BackendError, Conversion, Replacement, RobustMerge, SnapshotRequest, TableMutation,
+};
 use crate::base::{Epoch, Error, Result, Version};
 use crate::format::{ControlEvent, LogRecord, StateSnapshot};
 use crate::hardware::Threads;
@@ -186,6 +188,40 @@ impl<W> ShardWork<W> {
         }
     }
 
+    /// Passes on the records that an `alter` may move to other shards. Each shard calls this before [`run`](Self::run), and
+    /// runs the work only once it [is handed over](Self::is_handed_over).
+    pub fn hand_over(&self, shard: usize, backend: &mut dyn Backend) -> Result<(), BackendError> {
+        self.conversion().map_or(Ok(()), |conversion| conversion.hand_over(shard, backend))
+    }
+
+    /// Whether all shards have called [`hand_over`](Self::hand_over), or the work does not need them to.
+    pub fn is_handed_over(&self) -> bool {
+        self.conversion().is_none_or(Conversion::is_handed_over)
+    }
+
+    fn conversion(&self) -> Option<&Conversion> {
+        let [TableMutation::Manage(_, replacements)] = self.mutations() else { return None };
+        if let [Replacement::Convert(conversion)] = &replacements[..] {
+            Some(conversion)
+        } else {
+            None
+        }
+    }
+
+    /// Runs all of the work on this thread, given the backend of each shard.
+    pub fn run_on<'a>(
+        &self,
+        backends: impl IntoIterator<Item = &'a mut (dyn Backend + 'static)>,
+    ) -> Result<(), BackendError> {
+        let mut own: Vec<_> = backends
+            .into_iter()
+            .enumerate()
+            .filter(|(shard, _)| self.shards.contains(*shard))
+            .collect();
+        own.iter_mut().try_for_each(|(shard, backend)| self.hand_over(*shard, *backend))?;
+        own.into_iter().try_for_each(|(shard, backend)| self.run(shard, backend))
+    }
+
     /// Runs `shard`'s part of the work.
     pub fn run(&self, shard: usize, backend: &mut dyn Backend) -> Result<(), BackendError> {
         match &self.kind {
@@ -198,7 +234,7 @@ impl<W> ShardWork<W> {
             WorkKind::Freeze(freezes) => {
                 freezes.iter().try_for_each(|freeze| freeze.run(shard, backend))?
             }
-            WorkKind::Scan(scan, _) if scan.view.is_some() => scan.fill_from_view(shard),
+            WorkKind::Scan(scan, _) if scan.view.is_some() => scan.fill_from_view(shard)?,
             WorkKind::Scan(scan, _) => return backend.list(scan),
             WorkKind::Stats(..) => return backend.count_divergence(),
             WorkKind::Snapshot(snapshot) => return snapshot.run(shard, backend),

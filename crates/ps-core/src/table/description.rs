@@ -1,28 +1,24 @@
-//! Describes a table inside the server: its schema, the shards that hold its values, and its memory use. Renaming or
+//! Describes a table inside the server: its schema, and the shards that hold its values. Renaming or
 //! altering a table replaces its description with a new description that has the same id.
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::MutexGuard;
 
+use super::counts::{Counts, Totals};
 use super::frozen::Frozen;
-use super::{Columns, RecordBatch, ShardSet, TableCopy, TableOptions, TableSchema};
+use super::{
+    Columns, Placement, RecordBatch, RowFormat, ShardSet, TableCopy, TableOptions, TableSchema,
+};
 use crate::base::{DType, Error, Float, Layout, TableName, Tensor};
-use crate::memory::{MOST_SPARE_BYTES, Memory, SPARE_SHARE};
+use crate::hardware::LINE_BYTES;
+use crate::memory::Memory;
 use crate::optimizer::Optimizer;
 
 /// Waking one more shard costs about as much as an optimizer step on this many values.
 const MIN_VALUES_PER_SHARD: usize = 1 << 15;
-/// The bytes that the memory limit counts for a row's key and index entry. Enough even while the index is rebuilt.
-const INDEX_BYTES: u64 = 40;
-/// The bytes that the memory limit counts for tracking a row's age, if rows expire.
-const EXPIRY_BYTES: u64 = 16;
-/// The bytes that the memory limit counts for a table's description.
-pub(crate) const TABLE_BYTES: u64 = 1024;
-/// The bytes that each shard allocates for a table before storing any value.
-const STORE_BYTES: u64 = 2048;
 
 /// A table's id. Tables are numbered from 0 in the order of their creation. The id of a dropped table is used again
 /// only when a snapshot of that table is restored.
@@ -45,23 +41,14 @@ pub struct Table {
     pub(crate) optimizer: Option<Optimizer>,
     pub(crate) shard_count: usize,
     pub(crate) schema: TableSchema,
-    record_len: usize,
-    memory: Arc<Memory>,
-    name_seed: u64,
-    counts: Arc<Counts>,
+    pub(crate) placement: Placement,
+    pub(crate) row_format: RowFormat,
+    pub(crate) memory: Arc<Memory>,
+    pub(crate) name_seed: u64,
+    pub(super) counts: Arc<Counts>,
+    /// Shared with the tables that this one succeeds.
+    pub(super) totals: Arc<Totals>,
     pub(crate) frozen: Option<Frozen>,
-}
-
-/// The counts that the shards report for a table.
-#[derive(Debug, Default)]
-struct Counts {
-    rows: AtomicU64,
-    /// The number of rows taken over from another table, which stands in for `rows` until the shards have counted them.
-    inherited_rows: AtomicU64,
-    diverged_rows: AtomicU64,
-    /// For each shard of a tensor, how many weight updates were skipped to keep the weights finite. Shards progress
-    /// through the history independently, so each shard changes only its own count.
-    diverged_weights: Box<[AtomicU64]>,
 }
 
 impl Table {
@@ -77,21 +64,23 @@ impl Table {
             layout: schema.own_layout(),
             optimizer: schema.optimizer,
             shard_count,
-            record_len: schema.record_len(),
+            placement: Placement::new(id, &schema, shard_count),
+            row_format: schema.row_format(),
             memory,
             name_seed: schema.name_seed(),
             schema,
-            counts: Arc::new(Counts {
-                diverged_weights: (0..shard_count).map(|_| 0.into()).collect(),
-                ..Counts::default()
-            }),
+            counts: Counts::new(shard_count).into(),
+            totals: Arc::default(),
             frozen: None,
         }
     }
 
     /// An empty table with this table's id, so that a tensor is divided among the shards in the same way.
     pub(crate) fn successor(&self, schema: TableSchema) -> Self {
-        Self::new(self.id, schema, self.shard_count, self.memory.clone())
+        Self {
+            totals: self.totals.clone(),
+            ..Self::new(self.id, schema, self.shard_count, self.memory.clone())
+        }
     }
 
     /// A description of the same values under another name, or with options that do not change the stored records.
@@ -99,13 +88,23 @@ impl Table {
         Self { counts: self.counts.clone(), ..self.successor(schema) }
     }
 
-    pub(crate) fn into_frozen(self, snapshot: Option<(u64, Arc<str>)>, version: u64) -> Self {
-        Self { frozen: Some(Frozen::new(snapshot, version, self.shard_count)), ..self }
+    pub(crate) fn into_frozen(
+        self,
+        snapshot: Option<(u64, Arc<str>)>,
+        version: u64,
+        is_on_disk: bool,
+    ) -> Self {
+        Self { frozen: Some(Frozen::new(snapshot, version, is_on_disk, self.shard_count)), ..self }
     }
 
     /// An empty frozen table that will hold this table's values at `version`.
-    pub(crate) fn frozen_copy(&self, snapshot: Option<(u64, Arc<str>)>, version: u64) -> Self {
-        let copy = self.successor(self.schema.clone()).into_frozen(snapshot, version);
+    pub(crate) fn frozen_copy(
+        &self,
+        snapshot: Option<(u64, Arc<str>)>,
+        version: u64,
+        is_on_disk: bool,
+    ) -> Self {
+        let copy = self.successor(self.schema.clone()).into_frozen(snapshot, version, is_on_disk);
         copy.inherit_rows(self.rows());
         copy
     }
@@ -118,7 +117,7 @@ impl Table {
     /// Adds `shard`'s records of `batch` to a frozen table.
     pub(crate) fn load_frozen(&self, shard: usize, batch: RecordBatch<'_>) {
         self.columns(shard).load(self, shard, batch);
-        if self.is_rows() {
+        if self.is_rows() && batch.copy == TableCopy::Live {
             self.counts.inherited_rows.fetch_add(batch.of(self, shard).count() as u64, Relaxed);
         }
     }
@@ -154,12 +153,12 @@ impl Table {
 
     /// The number of values of optimizer state in one [record](Self::record_len).
     pub fn state_len(&self) -> usize {
-        self.optimizer.map_or(0, |optimizer| optimizer.state_len(self.record_len))
+        self.optimizer.map_or(0, |optimizer| optimizer.state_len(self.record_len()))
     }
 
     /// The number of values in one record's weights, plus its optimizer state if `with_state`.
     pub(crate) fn row_len(&self, with_state: bool) -> usize {
-        self.record_len + if with_state { self.state_len() } else { 0 }
+        self.record_len() + if with_state { self.state_len() } else { 0 }
     }
 
     /// The initial value of every element of the optimizer state.
@@ -177,16 +176,16 @@ impl Table {
 
     /// The number of weights in a record, which is the unit of optimizer state: a row, or a tile of a dense table.
     pub fn record_len(&self) -> usize {
-        self.record_len
+        self.row_format.width
     }
 
     /// The number of weights in the record of `key`. For a tensor, `key` numbers the server's own tiles, and the last
     /// tile may be short.
     pub(crate) fn weights_in(&self, key: u64) -> usize {
         if self.is_rows() {
-            self.record_len
+            self.record_len()
         } else {
-            self.record_len.min(self.layout.dense_len() - key as usize * self.record_len)
+            self.record_len().min(self.layout.dense_len() - key as usize * self.record_len())
         }
     }
 
@@ -206,23 +205,30 @@ impl Table {
     /// The numbers of the tiles that make up `shard`'s [range](Self::range).
     pub fn tiles(&self, shard: usize) -> Range<u64> {
         let Range { start, end } = self.range(shard);
-        start.div_ceil(self.record_len) as u64..end.div_ceil(self.record_len) as u64
+        start.div_ceil(self.record_len()) as u64..end.div_ceil(self.record_len()) as u64
     }
 
     /// How many tiles a tensor has on all shards together.
     pub fn tile_count(&self) -> usize {
-        self.layout.dense_len().div_ceil(self.record_len)
+        self.layout.dense_len().div_ceil(self.record_len())
     }
 
     /// The numbers of the tiles that this server holds, counted over the whole tensor of a group.
     pub fn own_tiles(&self) -> Range<u64> {
         let Range { start, end } = self.schema.range(self.schema.place);
-        start.div_ceil(self.record_len) as u64..end.div_ceil(self.record_len) as u64
+        start.div_ceil(self.record_len()) as u64..end.div_ceil(self.record_len()) as u64
     }
 
     /// The bytes of one record of `copy`, including optimizer state if `copy` is the live copy.
     pub fn record_bytes(&self, copy: TableCopy) -> usize {
-        self.row_len(copy == TableCopy::Live) * self.dtype().size()
+        let size = self.dtype().size();
+        let weights =
+            if self.is_rows() { self.row_format.weight_bytes() } else { self.record_len() * size };
+        match copy {
+            TableCopy::Live => weights + self.state_len() * size,
+            TableCopy::Kept => weights,
+            TableCopy::Counts => LINE_BYTES,
+        }
     }
 
     /// The bytes of `shard`'s [range](Self::range) of a tensor that is shaped like the table.
@@ -234,19 +240,7 @@ impl Table {
     /// Writes the initial value of row `key`, which the row has until it is stored.
     pub fn first_row(&self, key: u64, row: &mut [f32]) {
         self.schema.init.fill(self.name_seed, key, row);
-    }
-
-    /// Records that a shard's row counts changed from `before` to `now`, and updates the memory count.
-    pub fn count_rows(&self, now: RowCounts, before: RowCounts) {
-        if now != before {
-            let change = now.stored.wrapping_sub(before.stored);
-            let rows = self.counts.rows.fetch_add(change, Relaxed);
-            self.memory
-                .count_tables(self.rows_bytes(rows.wrapping_add(change)), self.rows_bytes(rows));
-            self.counts
-                .diverged_rows
-                .fetch_add(now.diverged.wrapping_sub(before.diverged), Relaxed);
-        }
+        self.row_format.round(row);
     }
 
     /// Whether this is a row table, rather than a dense table or a buffer.
@@ -254,87 +248,16 @@ impl Table {
         matches!(self.layout, Layout::Rows { .. })
     }
 
-    /// The most bytes by which `rows` new rows increase the table's memory.
-    pub(crate) fn most_new_bytes(&self, rows: u64) -> u64 {
-        let bytes = rows * self.row_bytes();
-        bytes + bytes.div_ceil(SPARE_SHARE)
-    }
-
-    /// The bytes that the table takes before any row is stored.
-    pub(crate) fn fixed_bytes(&self) -> u64 {
-        TABLE_BYTES + self.copy_store_bytes(self.tile_count() * self.record_bytes(TableCopy::Live))
-    }
-
-    /// The bytes that the table takes with `rows` rows, excluding a kept copy.
-    pub(crate) fn live_bytes(&self, rows: u64) -> u64 {
-        self.fixed_bytes() + self.rows_bytes(rows)
-    }
-
-    /// The bytes that a copy of the table's weights takes.
-    pub(crate) fn copy_bytes(&self) -> u64 {
-        let records = self.tile_count() + self.rows() as usize;
-        self.copy_store_bytes(records * self.record_bytes(TableCopy::Kept))
-            + self.with_spare_room(self.rows() * INDEX_BYTES)
-    }
-
-    fn copy_store_bytes(&self, values: usize) -> u64 {
-        let values =
-            if self.is_rows() { self.with_spare_room(values as u64) } else { values as u64 };
-        values + STORE_BYTES * self.shards().iter().count() as u64
-    }
-
-    fn row_bytes(&self) -> u64 {
-        self.record_bytes(TableCopy::Live) as u64
-            + INDEX_BYTES
-            + self.options().expire_after.map_or(0, |_| EXPIRY_BYTES)
-    }
-
-    fn rows_bytes(&self, rows: u64) -> u64 {
-        self.with_spare_room(rows * self.row_bytes())
-    }
-
-    /// Adds to `bytes` the spare capacity that each shard's stores of values, keys and ages may have allocated.
-    fn with_spare_room(&self, bytes: u64) -> u64 {
-        bytes + (bytes / SPARE_SHARE).min(3 * MOST_SPARE_BYTES * self.shard_count as u64)
-    }
-
-    /// Resets `shard`'s count of diverged weights, after the values in its range of a tensor have been replaced.
-    pub(crate) fn reset_divergence(&self, shard: usize) {
-        self.counts.diverged_weights[shard].store(0, Relaxed);
-    }
-
-    /// Records that a step on `shard` left `count` weights of a tensor unchanged to keep them finite.
-    pub fn count_diverged(&self, shard: usize, count: u64) {
-        if count > 0 {
-            self.counts.diverged_weights[shard].fetch_add(count, Relaxed);
-        }
-    }
-
-    pub(crate) fn diverged_weights(&self, shard: usize) -> u64 {
-        self.counts.diverged_weights[shard].load(Relaxed)
-    }
-
-    pub(crate) fn rows(&self) -> u64 {
-        self.counts.rows.load(Relaxed).max(self.counts.inherited_rows.load(Relaxed))
-    }
-
-    /// Makes the table report at least `rows` rows, until this is called with 0.
-    pub(crate) fn inherit_rows(&self, rows: u64) {
-        self.counts.inherited_rows.store(rows, Relaxed);
-    }
-
-    pub(crate) fn diverged(&self) -> u64 {
-        if self.is_rows() {
-            return self.counts.diverged_rows.load(Relaxed);
-        }
-        self.counts.diverged_weights.iter().map(|count| count.load(Relaxed)).sum()
-    }
-
     /// The shards that hold any part of the table.
     pub fn shards(&self) -> ShardSet {
-        (0..self.shard_count)
-            .filter(|&shard| self.is_rows() || !self.range(shard).is_empty())
-            .collect()
+        let holds_a_part = |&shard: &usize| {
+            if self.is_rows() {
+                self.placement.has_rows_on(shard)
+            } else {
+                !self.range(shard).is_empty()
+            }
+        };
+        (0..self.shard_count).filter(holds_a_part).collect()
     }
 
     pub(crate) fn wrong_kind(&self, attempt: &'static str) -> Error {
@@ -344,13 +267,6 @@ impl Table {
             attempt: attempt.into(),
         }
     }
-}
-
-/// How many rows of one table a shard stores, and how many of those rows have diverged.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct RowCounts {
-    pub(crate) stored: u64,
-    pub(crate) diverged: u64,
 }
 
 #[cfg(test)]

@@ -1,7 +1,6 @@
 //! Groups a list of row keys by the shard that holds each key.
 
-use super::ShardSet;
-use crate::base::seed;
+use super::{Placement, ShardSet};
 
 /// A list of keys grouped by shard. Each position of the list appears exactly once, and each group keeps the list's
 /// order.
@@ -18,15 +17,12 @@ pub(crate) struct RoutedKey {
     pub(crate) position: usize,
 }
 
-pub(crate) fn shard_of(key: u64, shard_count: usize) -> usize {
-    (((seed::scramble(key) >> 32) * shard_count as u64) >> 32) as usize
-}
-
 impl KeysByShard {
-    pub(crate) fn new(keys: &[u64], shard_count: usize) -> Self {
+    pub(crate) fn new(keys: &[u64], placement: Placement) -> Self {
+        let shard_count = placement.shards;
         let mut starts = vec![0; shard_count + 1];
         for &key in keys {
-            starts[shard_of(key, shard_count) + 1] += 1;
+            starts[placement.shard_of(key) + 1] += 1;
         }
         for shard in 0..shard_count {
             starts[shard + 1] += starts[shard];
@@ -35,7 +31,7 @@ impl KeysByShard {
         let mut ends = starts.clone();
         let mut entries = vec![RoutedKey::default(); keys.len()];
         for (position, &key) in keys.iter().enumerate() {
-            let end = &mut ends[shard_of(key, shard_count)];
+            let end = &mut ends[placement.shard_of(key)];
             entries[*end] = RoutedKey { key, position };
             *end += 1;
         }

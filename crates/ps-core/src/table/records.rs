@@ -6,16 +6,18 @@
 
 use std::sync::Arc;
 
-use super::{Table, shard_of};
+use super::{BUCKET_BITS, Table};
 use crate::memory::{Block, Budget};
 
-/// Selects a copy of a table: the live weights with their optimizer state, or the weights that a review kept.
+/// Selects a copy of a table: one list of records that the table has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum TableCopy {
     /// The weights and optimizer state that pushes update.
     Live,
     /// The weights that [`Backend::keep`](crate::advanced::Backend::keep) copied, without optimizer state.
     Kept,
+    /// How often the keys that are not admitted yet have been pushed, in buckets under their numbers.
+    Counts,
 }
 
 /// One of the arrays of a saved table, each with one entry for each record.
@@ -25,10 +27,15 @@ pub enum Column {
     Keys,
     /// The version that last wrote the row, as a `u64`. Present only if rows expire.
     Written,
+    /// The row's score, as a `u64`. The rows with the lowest are evicted. Present only if the table has `max_rows`.
+    Scores,
     /// A byte that is 1 if the row has diverged. May be absent if no row has diverged.
     Diverged,
     /// The record's weights and optimizer state.
     Records,
+    /// In an incremental checkpoint, the keys of the rows that have left since the previous checkpoint. This column has
+    /// a length of its own.
+    Removed,
 }
 
 /// Receives the blocks that a backend [saves](crate::advanced::Backend::save). The blocks of one column arrive
@@ -47,6 +54,25 @@ pub trait Sink {
 }
 
 impl Table {
+    /// The bytes of one entry of a column.
+    pub fn entry_bytes(&self, copy: TableCopy, column: Column) -> usize {
+        match column {
+            Column::Keys | Column::Written | Column::Scores | Column::Removed => size_of::<u64>(),
+            Column::Diverged => 1,
+            Column::Records => self.record_bytes(copy),
+        }
+    }
+
+    /// Whether a copy always has this column.
+    pub fn has_column(&self, copy: TableCopy, column: Column) -> bool {
+        match column {
+            Column::Keys | Column::Records => true,
+            Column::Written => copy == TableCopy::Live && self.options().expire_after.is_some(),
+            Column::Scores => copy == TableCopy::Live && self.options().max_rows.is_some(),
+            Column::Diverged | Column::Removed => false,
+        }
+    }
+
     /// Gives `sink` the [keys](Column::Keys) of a tensor, which are the numbers of `shard`'s [tiles](Self::tiles).
     pub fn save_tile_numbers(&self, copy: TableCopy, shard: usize, sink: &mut dyn Sink) {
         let numbers: Vec<u64> = self.tiles(shard).collect();
@@ -65,10 +91,14 @@ pub struct RecordBatch<'a> {
     pub keys: &'a [u64],
     /// [`Column::Written`], or empty if the rows do not expire.
     pub written: &'a [u64],
+    /// [`Column::Scores`], or empty if the table has no `max_rows`.
+    pub scores: &'a [u64],
     /// [`Column::Diverged`], or empty if no row has diverged.
     pub diverged: &'a [u8],
     /// [`Column::Records`], aligned for the table's dtype.
     pub records: &'a [u8],
+    /// [`Column::Removed`]. These rows leave before the records are stored.
+    pub removed: &'a [u64],
 }
 
 /// One entry of a [`RecordBatch`].
@@ -79,6 +109,8 @@ pub struct Record<'a> {
     pub key: u64,
     /// The version that last wrote the row, or 0.
     pub written: u64,
+    /// The row's score for eviction, or 0.
+    pub score: u64,
     /// Whether the record is a row that has diverged.
     pub has_diverged: bool,
     /// The record's weights, optimizer state and padding.
@@ -86,19 +118,28 @@ pub struct Record<'a> {
 }
 
 impl<'a> RecordBatch<'a> {
+    /// A batch with no other columns.
+    pub fn new(copy: TableCopy, keys: &'a [u64], records: &'a [u8]) -> Self {
+        Self { copy, keys, written: &[], scores: &[], diverged: &[], records, removed: &[] }
+    }
+
     /// The records that `shard` holds.
     pub fn of(self, table: &'a Table, shard: usize) -> impl Iterator<Item = Record<'a>> {
         let tiles = table.tiles(shard);
         let records = self.records.chunks_exact(table.record_bytes(self.copy));
         self.keys.iter().zip(records).enumerate().filter_map(move |(entry, (&key, bytes))| {
-            let key = if table.is_rows() {
-                (shard_of(key, table.shard_count) == shard).then_some(key)
+            let key = if self.copy == TableCopy::Counts {
+                (key >> BUCKET_BITS == 0 && table.placement.shard_of_bucket(key) == shard)
+                    .then_some(key)
+            } else if table.is_rows() {
+                (table.placement.shard_of(key) == shard).then_some(key)
             } else {
                 tiles.contains(&key).then(|| key - tiles.start)
             };
             Some(Record {
                 key: key?,
                 written: self.written.get(entry).copied().unwrap_or(0),
+                score: self.scores.get(entry).copied().unwrap_or(0),
                 has_diverged: self.diverged.get(entry) == Some(&1),
                 bytes,
             })

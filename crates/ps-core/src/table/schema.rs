@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use serde_json::{Value, json};
 
-use super::{Alteration, RowInit, TableOptions};
+use super::placement::share;
+use super::{Alteration, RowFormat, RowInit, TableOptions};
 use crate::base::{
     DType, Error, Layout, MAX_ROW_WIDTH, MAX_TENSOR_LEN, Place, Result, TableName, at_most,
     check_name, seed,
@@ -122,6 +123,15 @@ impl TableSchema {
             *shape = vec![self.range(self.place).len()];
         }
         layout
+    }
+
+    pub(crate) fn row_format(&self) -> RowFormat {
+        RowFormat { width: self.record_len(), dtype: self.options.dtype.unwrap_or_default() }
+    }
+
+    /// This server's share of the table's `max_rows`.
+    pub(crate) fn own_max_rows(&self) -> Option<u64> {
+        self.options.max_rows.map(|rows| share(rows, self.place.index, self.place.count))
     }
 
     pub(crate) fn name_seed(&self) -> u64 {

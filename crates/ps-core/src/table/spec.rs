@@ -78,7 +78,7 @@ impl TableSpec {
     /// Sets all of the table's options at once.
     #[must_use]
     pub fn with_options(mut self, options: TableOptions) -> Self {
-        self.schema.options = options;
+        self.schema.options = options.normalized();
         self
     }
 
@@ -110,6 +110,7 @@ impl TableSpec {
     /// Writes the initial value of row `key` of a row table, which the row has until it is pushed.
     pub fn first_row(&self, key: u64, row: &mut [f32]) {
         self.schema.init.fill(self.schema.name_seed(), key, row);
+        self.schema.row_format().round(row);
     }
 
     /// The size of the initial values in bytes.

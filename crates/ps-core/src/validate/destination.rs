@@ -167,18 +167,17 @@ pub struct RowOut<'a> {
     found: Option<&'a AtomicBool>,
 }
 
-impl RowOut<'_> {
+impl<'a> RowOut<'a> {
     /// The row's key.
     pub fn key(&self) -> u64 {
         self.key
     }
 
-    /// Answers with a stored row, which may come in pieces.
-    pub fn set_stored<'v>(mut self, pieces: impl IntoIterator<Item = &'v [f32]>) {
-        for piece in pieces {
-            self.values.split_off_mut(..piece.len()).expect("the row fits").copy_from_slice(piece);
-        }
+    /// Answers with a stored row, whose values the caller writes into the result.
+    #[inline]
+    pub fn stored(self) -> &'a mut [f32] {
         self.found.inspect(|found| found.store(true, Relaxed));
+        self.values
     }
 
     /// Answers with the initial value of a row that `table` does not store.

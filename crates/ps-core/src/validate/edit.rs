@@ -6,7 +6,7 @@ use bytemuck::cast_slice;
 
 use super::Gradient;
 use crate::base::{DType, Element, Error, MAX_KEYS, Result, Tensor, at_most};
-use crate::table::{KeysByShard, Table, shard_of};
+use crate::table::{KeysByShard, Table};
 
 /// What an edit does.
 #[derive(Debug)]
@@ -33,6 +33,24 @@ pub enum EditOp {
     Delete(Keys),
     /// Deletes every live row. The kept copy stays.
     Clear,
+    /// Has rows expire early, to make room for a push to other tables.
+    Expire {
+        /// The rows that were last written by this version leave. 0 stands for none.
+        through: u64,
+    },
+}
+
+impl EditOp {
+    /// How many rows the edit sets, each of which may be new.
+    pub(crate) fn rows_written(&self) -> usize {
+        match self {
+            Self::Assign(values)
+            | Self::Overwrite(values)
+            | Self::Trained { records: values, .. } => values.row_count(),
+            Self::SetState { states, .. } => states.keys.len(),
+            Self::Delete(_) | Self::Clear | Self::Expire { .. } => 0,
+        }
+    }
 }
 
 /// Row keys, grouped by shard.
@@ -89,7 +107,7 @@ impl States {
         self.keys.iter().zip(states).filter_map(move |(&key, state)| {
             if table.is_rows() {
                 let is_own =
-                    place.holder(key) == place.index && shard_of(key, table.shard_count) == shard;
+                    place.holder(key) == place.index && table.placement.shard_of(key) == shard;
                 return is_own.then_some((key, state));
             }
             let tile = key.checked_sub(first_tile).filter(|tile| tiles.contains(tile))?;

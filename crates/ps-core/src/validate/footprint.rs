@@ -51,7 +51,7 @@ impl Validator {
                 table, kind: EditKind::SetState { keys, states, .. }, ..
             }) => tally.with_table(table, |table| {
                 let rows = if table.is_rows() { keys.len() as u64 } else { 0 };
-                let work = keys.len() as u64 * WRITTEN_KEY_BYTES + table.most_new_bytes(rows);
+                let work = keys.len() as u64 * WRITTEN_KEY_BYTES + table.most_working_bytes(rows);
                 [states.as_bytes().len() as u64, work]
             }),
             Request::Edit(Edit { kind: EditKind::Delete(keys), .. }) => {
@@ -133,7 +133,7 @@ impl Tally<'_> {
             let copies =
                 2 * u64::from(is_compressed) + u64::from(table.is_rows()) + u64::from(merges);
             let scratch = copies * len * table.dtype().size() as u64 + keys * WRITTEN_KEY_BYTES;
-            [values.bytes(), scratch + table.most_new_bytes(keys)]
+            [values.bytes(), scratch + table.most_working_bytes(keys)]
         });
     }
 }

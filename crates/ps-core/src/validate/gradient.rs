@@ -9,7 +9,7 @@ use foldhash::fast::FixedState;
 use crate::base::{DType, Element, Error, Layout, MAX_KEYS, Result, Tensor, WorkerId, at_most};
 use crate::hardware::{SimdLevel, Threads};
 use crate::protocol::Gradients;
-use crate::table::{KeysByShard, ShardSet, Table};
+use crate::table::{KeysByShard, Placement, ShardSet, Table};
 use crate::values::{Flaw, first_flaw, first_flaw_in, sum_of_squares};
 
 /// A gradient, or the new weights of an edit, that fits its table, has no bad value, and names no row twice.
@@ -78,8 +78,7 @@ impl GradientCheck<'_> {
         if let Some(flaw) = first_flaw_in(&values, self.threads) {
             return Err(bad_value(format!("key {}", keys[flaw.index / width]), flaw));
         }
-        let rows =
-            DistinctRows::new(keys, values.as_slice()?, width, table.shard_count, self.hasher);
+        let rows = DistinctRows::new(keys, values.as_slice()?, width, table.placement, self.hasher);
         if let Some(flaw) = first_flaw(&rows.sums) {
             let key = rows.repeated_keys[flaw.index / width];
             return Err(bad_value(format!("key {key}, once its rows are summed"), flaw));
@@ -93,7 +92,7 @@ impl Gradient {
     pub(crate) fn merged(table: Arc<Table>, keys: Option<&[u64]>, values: Tensor) -> Self {
         let rows = keys.map(|keys| DistinctRows {
             width: table.record_len(),
-            routes: KeysByShard::new(keys, table.shard_count),
+            routes: KeysByShard::new(keys, table.placement),
             sources: (0..keys.len() as u32).map(Source::Given).collect(),
             sums: Vec::new(),
             repeated_keys: Vec::new(),
@@ -157,6 +156,22 @@ impl Gradient {
         Err(Error::invalid(format!("key {key} is assigned twice")).in_table(&self.table.name))
     }
 
+    /// Fails unless these values can be the table's weights: each row once, and within the range of its dtype.
+    pub(crate) fn into_weights(self) -> Result<Self> {
+        let largest = self.table.row_format.largest();
+        let is_too_large =
+            |(_, row): &(u64, &[f32])| row.iter().any(|weight| weight.abs() > largest);
+        if self.table.row_format.is_narrow()
+            && let Some((key, _)) = self.all_rows().find(is_too_large)
+        {
+            let problem = format!(
+                "the row of key {key} has a value beyond {largest}, the largest of its dtype"
+            );
+            return Err(Error::invalid(problem).in_table(&self.table.name));
+        }
+        self.with_distinct_keys()
+    }
+
     /// The memory that the table would gain if every row were new.
     pub(crate) fn most_new_bytes(&self) -> u64 {
         self.table.most_new_bytes(self.row_count() as u64)
@@ -198,7 +213,13 @@ impl DistinctRows {
         &values[row as usize * self.width..][..self.width]
     }
 
-    fn new(keys: &[u64], given: &[f32], width: usize, shards: usize, hasher: &FixedState) -> Self {
+    fn new(
+        keys: &[u64],
+        given: &[f32],
+        width: usize,
+        placement: Placement,
+        hasher: &FixedState,
+    ) -> Self {
         let (may_repeat, mut positions) =
             (sieve(keys, hasher), HashMap::with_hasher(hasher.clone()));
         let mut distinct = Vec::with_capacity(keys.len());
@@ -226,7 +247,7 @@ impl DistinctRows {
                 *total += value;
             }
         }
-        Self { width, routes: KeysByShard::new(&distinct, shards), sources, sums, repeated_keys }
+        Self { width, routes: KeysByShard::new(&distinct, placement), sources, sums, repeated_keys }
     }
 }
 

@@ -46,7 +46,7 @@ impl ValidatedRead {
             (Layout::Rows { .. }, Some(keys)) => {
                 let width = table.row_len(with_state);
                 at_most("keys in a read", keys.len(), MAX_KEYS)?;
-                let routes = KeysByShard::new(&keys, table.shard_count);
+                let routes = KeysByShard::new(&keys, table.placement);
                 let tensor = Tensor::recycled(read.spare, table.dtype(), &[keys.len(), width])?;
                 let (shards, mut destination) =
                     (routes.shards(), Destination::rows(tensor, routes, width));

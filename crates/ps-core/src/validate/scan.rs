@@ -2,6 +2,8 @@
 
 use std::sync::{Arc, OnceLock};
 
+use bytemuck::{cast_slice, cast_slice_mut, pod_collect_to_vec};
+
 use crate::base::{Epoch, Error, MAX_KEYS, Result, Tensor, Version, at_most};
 use crate::protocol::{Cursor, Page, Scan};
 use crate::table::{Column, Table, TableCopy};
@@ -13,14 +15,14 @@ const VIEW_PAGE_BYTES: usize = 2 << 20;
 
 /// One page of a [`Scan`], which one shard fills.
 ///
-/// A scan goes through each shard's slots from the highest down. Removing a row moves the highest row into its slot, so
-/// a row that has not been scanned yet can only move further down, and is never missed.
+/// A scan goes through each shard's rows in the order of their hashes, which nothing changes while the server runs. So it
+/// meets no row twice, and misses none that stays. A view's rows do not move, and are scanned from the last slot down.
 #[derive(Debug)]
 pub struct ValidatedScan {
     pub(crate) table: Arc<Table>,
     cursor: Option<Cursor>,
-    limit: usize,
-    only_diverged: bool,
+    pub(crate) limit: usize,
+    pub(crate) only_diverged: bool,
     /// The view that is scanned, in which case `table` is a frozen copy.
     pub(crate) view: Option<u64>,
     /// The number of values in each row of the page.
@@ -30,8 +32,8 @@ pub struct ValidatedScan {
 
 #[derive(Debug)]
 struct Filled {
-    /// The slots below this index are still to be scanned.
-    rest: usize,
+    /// The `end` of the next cursor, if this shard has more rows.
+    rest: Option<usize>,
     keys: Vec<u64>,
     values: Tensor,
 }
@@ -53,8 +55,8 @@ impl ValidatedScan {
 
     /// An upper bound on the size of a page of `table` with this `limit`.
     pub(crate) fn page_bytes(table: &Table, limit: usize) -> u64 {
-        let copy = if table.frozen.is_some() { TableCopy::Live } else { TableCopy::Kept };
-        page_rows(table, limit) as u64 * (table.record_bytes(copy) as u64 + 16)
+        let row_bytes = table.row_len(table.frozen.is_some()) * table.dtype().size();
+        page_rows(table, limit) as u64 * (row_bytes as u64 + 16)
     }
 
     /// The shard that fills the page. Slots and shards are numbered anew in each run of a server, so this fails unless
@@ -62,8 +64,11 @@ impl ValidatedScan {
     pub(crate) fn shard(&self, epoch: Epoch) -> Result<usize> {
         match self.cursor {
             None => Ok(self.table.shards().iter().next().unwrap_or(0)),
-            Some(cursor) if cursor.is_from(epoch.0) && cursor.shard < self.table.shard_count => {
-                Ok(cursor.shard)
+            Some(cursor)
+                if cursor.is_from(self.issuer(epoch)) && cursor.shard < self.table.shard_count =>
+            {
+                let own = self.table.shards().iter().find(|&shard| shard >= cursor.shard);
+                own.ok_or_else(|| Error::ForeignCursor { table: self.table.name.clone() })
             }
             Some(_) => Err(Error::ForeignCursor { table: self.table.name.clone() }),
         }
@@ -74,50 +79,66 @@ impl ValidatedScan {
         &self.table
     }
 
-    /// The slots on this page, in rising order, for a shard that has `rows` slots.
-    pub(crate) fn slots(&self, rows: usize, has_diverged: impl Fn(usize) -> bool) -> Vec<usize> {
-        let end = self.cursor.map_or(usize::MAX, |cursor| cursor.end).min(rows);
-        let wanted = (0..end).rev().filter(|&slot| !self.only_diverged || has_diverged(slot));
-        let mut slots: Vec<_> = wanted.take(self.limit).collect();
-        slots.reverse();
-        slots
+    /// The hash at which this page of a live table starts.
+    pub(crate) fn least_hash(&self) -> u64 {
+        !(self.end() as u64)
     }
 
-    /// Fills the page with the `keys` and `values` of the rows that [`slots`](Self::slots) chose.
-    pub(crate) fn fill(&self, slots: &[usize], keys: Vec<u64>, values: Vec<f32>) {
-        let rest = if slots.len() == self.limit { slots[0] } else { 0 };
+    /// Fills the page of a live table. `next_hash` is that of the first row that did not fit.
+    pub(crate) fn fill(&self, next_hash: Option<u64>, keys: Vec<u64>, values: Vec<f32>) {
+        let rest = next_hash.map(|hash| !hash as usize);
         self.filled
             .set(Filled { rest, keys, values: values.into() })
             .expect("one shard fills a page, once");
     }
 
+    fn end(&self) -> usize {
+        self.cursor.map_or(usize::MAX, |cursor| cursor.end)
+    }
+
+    /// What stamps a cursor. An `alter` that moves rows between shards ends a scan, as a restart does.
+    fn issuer(&self, Epoch(epoch): Epoch) -> u64 {
+        epoch ^ u64::from(32 - self.table.placement.bits)
+    }
+
     /// Fills the page from a frozen table. A tile's key is its index in the whole tensor.
-    pub(crate) fn fill_from_view(&self, shard: usize) {
+    pub(crate) fn fill_from_view(&self, shard: usize) -> Result<()> {
         let (table, columns) = (&self.table, self.table.columns(shard));
-        let end = self.cursor.map_or(usize::MAX, |cursor| cursor.end).min(columns.len());
+        let end = self.end().min(columns.len());
         let (slots, record_bytes) =
             (end.saturating_sub(self.limit)..end, table.record_bytes(TableCopy::Live));
-        let records = columns.read::<u8>(TableCopy::Live, Column::Records, &slots, record_bytes);
+        let records = columns.read::<u8>(TableCopy::Live, Column::Records, &slots, record_bytes)?;
         let mut values = Tensor::zeros(table.dtype(), &[slots.len() * self.row_len]);
         let rows = values.as_mut_bytes().chunks_mut(self.row_len * table.dtype().size());
         for (row, record) in rows.zip(records.chunks(record_bytes)) {
-            row.copy_from_slice(&record[..row.len()]);
+            if table.row_format.is_narrow() {
+                table
+                    .row_format
+                    .read(cast_slice(&pod_collect_to_vec::<_, u32>(record)), cast_slice_mut(row));
+            } else {
+                row.copy_from_slice(&record[..row.len()]);
+            }
         }
-        let keys = columns.read::<u64>(TableCopy::Live, Column::Keys, &slots, 1).into_iter();
+        let keys = columns.read::<u64>(TableCopy::Live, Column::Keys, &slots, 1)?.into_iter();
         let first_tile = table.own_tiles().start;
-        let filled =
-            Filled { rest: slots.start, keys: keys.map(|key| first_tile + key).collect(), values };
+        let filled = Filled {
+            rest: Some(slots.start).filter(|&rest| rest > 0),
+            keys: keys.map(|key| first_tile + key).collect(),
+            values,
+        };
         self.filled.set(filled).expect("one shard fills a page, once");
+        Ok(())
     }
 
     pub(crate) fn into_page(self, version: Version) -> Page {
         let epoch = version.epoch().expect("the server issued it");
-        let (shard, Epoch(epoch)) = (self.shard(epoch).expect("it has been admitted"), epoch);
+        let (shard, issuer) =
+            (self.shard(epoch).expect("it has been admitted"), self.issuer(epoch));
         let Filled { rest, keys, values } = self.filled.into_inner().expect("the shard has run");
         let later_shard = self.table.shards().iter().find(|&next| next > shard);
         let next = match rest {
-            0 => later_shard.map(|next| Cursor::new(epoch, next, usize::MAX)),
-            end => Some(Cursor::new(epoch, shard, end)),
+            None => later_shard.map(|next| Cursor::new(issuer, next, usize::MAX)),
+            Some(end) => Some(Cursor::new(issuer, shard, end)),
         };
         let values = values.reshape([keys.len(), self.row_len]).expect("a row for each key");
         Page { keys, values, version, next }

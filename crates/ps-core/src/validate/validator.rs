@@ -251,11 +251,11 @@ impl Check<'_> {
         let (table, mut expected) = (self.validator.catalog.get(&edit.table)?, None);
         let operation = match edit.kind {
             EditKind::Assign(values) => {
-                EditOp::Assign(self.values(table.clone(), values)?.with_distinct_keys()?)
+                EditOp::Assign(self.values(table.clone(), values)?.into_weights()?)
             }
             EditKind::Overwrite { values, expected: version } => {
                 expected = version;
-                EditOp::Overwrite(self.values(table.clone(), values)?.with_distinct_keys()?)
+                EditOp::Overwrite(self.values(table.clone(), values)?.into_weights()?)
             }
             EditKind::SetState { keys, states, steps } => {
                 at_most("steps of an optimizer", steps, 1 << 60)?;
@@ -265,7 +265,7 @@ impl Check<'_> {
             EditKind::Delete(keys) if table.is_rows() => {
                 at_most("keys in a deletion", keys.len(), MAX_KEYS)?;
                 self.add_bytes(size_of_val(&*keys) as u64)?;
-                EditOp::Delete(Keys(KeysByShard::new(&keys, table.shard_count)))
+                EditOp::Delete(Keys(KeysByShard::new(&keys, table.placement)))
             }
             EditKind::Clear if table.is_rows() => EditOp::Clear,
             EditKind::Delete(_) | EditKind::Clear => return Err(table.wrong_kind("deleted from")),

@@ -167,10 +167,7 @@ impl Rig {
                 Action::Reply(receipt, result) => vec![(receipt, result)],
                 Action::Run(mut order) => {
                     order.merge(&OneThread);
-                    order
-                        .shards()
-                        .iter()
-                        .for_each(|shard| order.run(shard, &mut self.shards[shard]).unwrap());
+                    order.run_on(self.shards.iter_mut().map(|shard| shard as _)).unwrap();
                     order.finish().collect()
                 }
             };

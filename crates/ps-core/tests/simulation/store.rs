@@ -43,7 +43,7 @@ impl Sink for Part {
         self.1.lock().unwrap().parts[self.2]
             .entry((table.id(), copy, column))
             .or_default()
-            .extend(block.as_bytes());
+            .extend(&*block.read().unwrap());
     }
 }
 
@@ -62,6 +62,8 @@ impl Store {
         self.checkpoints.push(checkpoint.clone());
         let sink = |shard| Box::new(Part(Arc::new(Unlimited), checkpoint.clone(), shard)) as _;
         SnapshotRequest {
+            number: self.checkpoints.len() as u64,
+            is_incremental: false,
             sinks: (0..shards).map(sink).collect(),
             done: Box::new(move |image| {
                 checkpoint.lock().unwrap().image = serde_json::to_string(&image).ok()
@@ -99,11 +101,8 @@ impl Store {
                         pod_collect_to_vec::<_, f32>(column(Column::Records)),
                     );
                     let piece = RecordBatch {
-                        copy,
-                        keys: &keys,
-                        written: &[],
                         diverged: column(Column::Diverged),
-                        records: bytemuck::cast_slice(&records),
+                        ..RecordBatch::new(copy, &keys, bytemuck::cast_slice(&records))
                     };
                     backends[shard].load(table, piece).unwrap();
                 }
@@ -112,7 +111,7 @@ impl Store {
         for (decision, values) in &self.journal[sequencer.log_len() as usize..] {
             let order =
                 sequencer.apply_record(serde_json::from_str(decision).unwrap(), values).unwrap();
-            order.shards().iter().for_each(|shard| order.run(shard, &mut backends[shard]).unwrap());
+            order.run_on(backends.iter_mut().map(|backend| backend as _)).unwrap();
         }
         (sequencer, backends)
     }

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use bytemuck::{cast_slice, cast_slice_mut};
 use ps_core::advanced::{
-    Backend, BackendError, Capabilities, CpuBackend, Part, RecordBatch, RowCounts, Sink, Table,
+    Backend, BackendError, Capabilities, Changes, CpuBackend, Part, RecordBatch, Sink, Table,
     TableCopy, TableEdit, TableId, TableStep, ValidatedRead, ValidatedScan,
 };
 use ps_core::limits::MAX_ROW_WIDTH;
@@ -124,6 +124,8 @@ impl Backend for GpuBackend {
     fn capabilities(&self) -> Capabilities {
         Capabilities::default()
             .has_f64(false)
+            .has_narrow_rows(false)
+            .can_spill(false)
             .max_record_len(MAX_ROW_WIDTH)
             .counts_divergence_late(true)
             .staging_bytes(STAGING_BYTES as u64)
@@ -146,7 +148,7 @@ impl Backend for GpuBackend {
 
     fn remove(&mut self, table: &Table) -> Result<(), BackendError> {
         if let Some((_, store)) = self.stores.remove(&table.id()).filter(|_| table.is_rows()) {
-            table.count_rows(RowCounts::default(), store.index.counts());
+            store.index.retire(table);
         }
         self.host.remove(table)
     }
@@ -176,10 +178,7 @@ impl Backend for GpuBackend {
             let values =
                 self.with_store(table, |store, stream| store.download(stream, table, copy, slots))?;
             let records = cast_slice(&values);
-            self.host.load(
-                table,
-                RecordBatch { copy, keys: &keys, written: &[], diverged: &[], records },
-            )?;
+            self.host.load(table, RecordBatch::new(copy, &keys, records))?;
         }
         Ok(())
     }
@@ -200,6 +199,11 @@ impl Backend for GpuBackend {
                 store.download(stream, scan.table(), TableCopy::Kept, slots.iter().copied())
             })
         })
+    }
+
+    fn take_changes(&mut self, table: &Table) -> Result<Changes, BackendError> {
+        self.guarded(|this| this.download_reads(&[], vec![table.id()]))?;
+        self.with_store(table, |store, _| Ok(store.index.take_changes(table)))
     }
 
     fn save(&mut self, table: &Table, sink: &mut dyn Sink) -> Result<(), BackendError> {

@@ -95,14 +95,15 @@ impl<'s, 'a> Reads<'s, 'a> {
             for (target, weights, state) in self.records.drain(..) {
                 let halves =
                     [weights].into_iter().chain(state).map(|spot| downloads.get::<f32>(spot));
-                match target {
-                    Target::Row(row) => row.set_stored(halves),
-                    Target::Values(mut values) => halves.for_each(|half| {
-                        values
-                            .split_off_mut(..half.len())
-                            .expect("both halves fit")
-                            .copy_from_slice(half)
-                    }),
+                let mut values = match target {
+                    Target::Row(row) => row.stored(),
+                    Target::Values(values) => values,
+                };
+                for half in halves {
+                    values
+                        .split_off_mut(..half.len())
+                        .expect("both halves fit")
+                        .copy_from_slice(half);
                 }
             }
         })

@@ -1,6 +1,8 @@
 //! Applies optimizer steps and edits to one shard's part of a table. A dense table is a list of tiles and a row table
 //! is a list of rows, so both are stored as records.
 
+use std::collections::HashMap;
+
 use ps_core::Result;
 use ps_core::advanced::{
     EditOp, RowIndex, RowStorage, RowWriter, Table, TableCopy, TableEdit, TableStep,
@@ -39,7 +41,7 @@ impl Store {
             let added = records.grow(stream, wanted, width, state_width);
             records.places.extend(added);
         }
-        let index = RowIndex::new(table, TableCopy::Live, seed);
+        let index = RowIndex::new(table, TableCopy::Live, shard, seed);
         Self { shard, records, index, has_unread_divergence: false }
     }
 
@@ -52,14 +54,19 @@ impl Store {
         let (table, shard, mut terms) = (&*step.table, self.shard, Vec::new());
         if table.is_rows() {
             let mut writes = Writes::new(stream, &mut self.records);
-            let mut writer = RowWriter::new(table, step.version, &mut self.index, &mut writes);
+            let mut writer = RowWriter::new(table, step.stamp, &mut self.index, &mut writes);
+            let (mut seen, has_repeats) = (HashMap::new(), step.terms.len() > 1);
             for term in &step.terms {
                 for (key, gradient) in term.gradient.rows(shard) {
-                    let slot = writer.store(key, None);
-                    terms.push((writer.storage.records.places[slot], term.scale as f32, gradient));
+                    let mut push = || writer.push(key, writer.find(key));
+                    let slot =
+                        if has_repeats { *seen.entry(key).or_insert_with(push) } else { push() };
+                    terms.extend(slot.map(|slot| {
+                        (writer.storage.records.places[slot], term.scale as f32, gradient)
+                    }));
                 }
             }
-            writer.finish();
+            writer.finish(step.expire_through);
             writes.flush(table)?;
         } else {
             for term in &step.terms {
@@ -91,9 +98,8 @@ impl Store {
         let mut writes = Writes::new(stream, &mut self.records);
         match &edit.operation {
             operation if table.is_rows() => {
-                let mut writer = RowWriter::new(table, edit.version, &mut self.index, &mut writes);
-                writer.edit(operation, shard);
-                writer.finish();
+                RowWriter::new(table, edit.stamp, &mut self.index, &mut writes)
+                    .edit(operation, shard)
             }
             EditOp::Assign(values) => (0..)
                 .zip(values.dense(shard).chunks(table.record_len()))
@@ -104,7 +110,7 @@ impl Store {
             EditOp::SetState { states, .. } => states
                 .of(table, shard)
                 .for_each(|(tile, state)| writes.set_state(tile as usize, state)),
-            EditOp::Trained { .. } | EditOp::Delete(_) | EditOp::Clear => {
+            EditOp::Trained { .. } | EditOp::Delete(_) | EditOp::Clear | EditOp::Expire { .. } => {
                 unreachable!("only rows are lent or deleted")
             }
         }
@@ -128,13 +134,12 @@ impl Store {
         }
         reads.finish()?;
         let (index, places) = (&mut self.index, &self.records.places);
-        let before = index.counts();
         for (slot, place) in places.iter().enumerate() {
             if marks[place.chunk as usize][place.slot as usize / 32] >> (place.slot % 32) & 1 == 1 {
                 index.set_diverged(slot, true);
             }
         }
-        table.count_rows(index.counts(), before);
+        index.report(table);
         Ok(())
     }
 }

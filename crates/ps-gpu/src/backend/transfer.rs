@@ -55,7 +55,7 @@ impl Store {
         sink: &mut dyn Sink,
     ) -> Result<()> {
         if table.is_rows() {
-            self.index.save(table, TableCopy::Live, sink);
+            self.index.save(table, sink);
         } else {
             table.save_tile_numbers(TableCopy::Live, self.shard, sink);
         }
@@ -69,27 +69,27 @@ impl Store {
         Ok(())
     }
 
-    pub(crate) fn load(
+    pub(crate) fn load<'a>(
         &mut self,
         stream: &mut Stream,
-        table: &Table,
-        batch: RecordBatch<'_>,
+        table: &'a Table,
+        batch: RecordBatch<'a>,
     ) -> Result<()> {
-        let before = self.index.counts();
         let mut writes = Writes::new(stream, &mut self.records);
-        for record in batch.of(table, self.shard) {
-            let mut slot = record.key as usize;
-            if table.is_rows() {
-                slot = self.index.write(table, record.key, record.written, &mut writes).0;
-                self.index.set_diverged(slot, record.has_diverged);
-            }
+        let store = |writes: &mut Writes<'_, 'a>, slot: usize, bytes: &'a [u8]| {
             let (width, state_width) = writes.records.widths(writes.records.places[slot]);
-            let values = cast_slice(record.bytes);
+            let values = cast_slice(bytes);
             writes.reset(table, slot, &values[..width]);
             writes.set_state(slot, &values[width..][..state_width]);
+        };
+        if table.is_rows() {
+            self.index.load(table, batch, &mut writes, store);
+        } else {
+            batch
+                .of(table, self.shard)
+                .for_each(|record| store(&mut writes, record.key as usize, record.bytes));
         }
         writes.flush(table)?;
-        table.count_rows(self.index.counts(), before);
         stream.submit()
     }
 }

@@ -49,6 +49,10 @@ impl<'a> RowStorage<'a> for Writes<'_, 'a> {
         self.records.free.push(self.records.places.swap_remove(slot));
     }
 
+    fn clear(&mut self, _: &Table) {
+        self.records.free.extend(self.records.places.drain(..).rev());
+    }
+
     fn initialize(&mut self, table: &Table, slot: usize, key: u64) {
         let mut row = vec![0.0; table.record_len()];
         table.first_row(key, &mut row);

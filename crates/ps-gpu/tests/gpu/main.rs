@@ -17,6 +17,7 @@ mod faults;
 mod memory;
 mod migration;
 mod parity;
+mod policies;
 mod product;
 mod rig;
 mod stepper;

@@ -27,7 +27,7 @@ impl Sink for Columns {
     }
 
     fn put(&mut self, _: &Table, _: TableCopy, column: Column, block: Block) {
-        self.1.entry(column).or_default().extend(block.as_bytes());
+        self.1.entry(column).or_default().extend(&*block.read().unwrap());
     }
 }
 
@@ -68,11 +68,9 @@ impl Backend for Nomad {
             next.load(
                 table,
                 RecordBatch {
-                    copy: TableCopy::Live,
-                    keys: &keys,
                     written: &written,
                     diverged: &diverged,
-                    records: bytemuck::cast_slice(&records),
+                    ..RecordBatch::new(TableCopy::Live, &keys, bytemuck::cast_slice(&records))
                 },
             )?;
         }
@@ -93,6 +91,10 @@ impl Backend for Nomad {
     }
 
     fn list(&mut self, _: &ValidatedScan) -> Outcome {
+        unreachable!()
+    }
+
+    fn take_changes(&mut self, _: &Table) -> Result<Changes, BackendError> {
         unreachable!()
     }
 

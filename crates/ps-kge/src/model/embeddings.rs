@@ -7,8 +7,11 @@ use super::cpu::relation_key;
 use super::{ENTITIES, KgeModel, RELATIONS};
 use crate::base::{Embeddings, Error, Labels, ModelKind, Query, Result};
 
+const PAGE_VALUES: usize = 1 << 27;
+
 impl Embeddings {
     /// Pulls the current weights of a [`KgeModel`] of `kind`, which your own workers train on a graph with `labels`.
+    /// A model of more than 512 MiB takes several pulls, between which training goes on.
     pub fn from_server(client: &Client, kind: ModelKind, labels: &Labels) -> Result<Self> {
         let model = Self::pull(client, Shape::new(kind, labels), false)?;
         if model.relations.len() != 2 * labels.relations.len() * kind.relation_dim(model.dim)
@@ -19,18 +22,32 @@ impl Embeddings {
         Ok(model)
     }
 
-    /// Pulls a model from a server: the current weights, or with `kept` those of the best epoch.
+    /// Pulls a model from a server: the current weights, or with `kept` those of the best epoch. A model of more than
+    /// `PAGE_VALUES` takes several pulls, so it is one version only if nobody trains meanwhile.
     pub(crate) fn pull(client: &Client, shape: Shape, kept: bool) -> ps_core::Result<Self> {
-        let [entities, relations] = shape.keys();
-        let mut reads = [Read::rows(ENTITIES, entities), Read::rows(RELATIONS, relations)];
-        for read in &mut reads {
-            read.kept = kept;
+        let pull = |reads: Vec<Read>| {
+            let reads = reads.into_iter().map(|mut read| {
+                read.kept = kept;
+                read
+            });
+            let weights = client.start_pull(Pull::new(reads)).wait()?.weights;
+            weights
+                .into_iter()
+                .map(|one| one.values.into_vec())
+                .collect::<ps_core::Result<Vec<_>>>()
+        };
+        let incomplete = || ps_core::Error::unknown("the answer is incomplete");
+        let dim = pull(vec![Read::rows(ENTITIES, [0])])?.pop().ok_or_else(incomplete)?.len();
+        let [entity_keys, relation_keys] = shape.keys();
+        let mut pages =
+            entity_keys.chunks(PAGE_VALUES / dim).map(|keys| Read::rows(ENTITIES, keys));
+        let first = pages.next().into_iter().chain([Read::rows(RELATIONS, relation_keys)]);
+        let [mut entities, relations]: [Vec<f32>; 2] =
+            pull(first.collect())?.try_into().map_err(|_| incomplete())?;
+        entities.reserve_exact((shape.entities * dim).saturating_sub(entities.len()));
+        for page in pages {
+            entities.extend(pull(vec![page])?.pop().ok_or_else(incomplete)?);
         }
-        let weights = client.start_pull(Pull::new(reads)).wait()?.weights;
-        let [entities, relations] =
-            weights.try_into().map_err(|_| ps_core::Error::unknown("the answer is incomplete"))?;
-        let dim = entities.values.len() / shape.entities;
-        let (entities, relations) = (entities.values.into_vec()?, relations.values.into_vec()?);
         Ok(Self { kind: shape.kind, dim, entities: entities.into(), relations: relations.into() })
     }
 

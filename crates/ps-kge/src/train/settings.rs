@@ -89,7 +89,7 @@ impl Settings {
             device: options.device.clone(),
         };
         settings.check_step_size(triples)?;
-        settings.check_model_size(graph.labels().relations.len())?;
+        settings.check_model_size(graph)?;
         Ok(settings)
     }
 
@@ -127,17 +127,22 @@ impl Settings {
         self.model.flops(2 * triples)
     }
 
-    /// Fails if the model exceeds one request, since validation and saving read it whole.
-    fn check_model_size(&self, relations: usize) -> Result<()> {
-        let (rows, limit) = (self.model.entities + 2 * relations, Limits::default().request_bytes);
-        let most = limit / 4 / rows as u64;
-        if self.model.dim as u64 <= most {
-            return Ok(());
-        }
-        Err(Error::setting(format_args!(
-            "a model can take at most {} GiB, so with {rows} rows dim can be at most {most}",
-            limit >> 30
-        )))
+    /// The bytes of the model's weights. Validation and saving hold them in this process, besides the server's tables.
+    pub fn weight_bytes(&self, graph: &Graph) -> u64 {
+        let KgeModel { kind, entities, dim, .. } = self.model;
+        let relations = 2 * graph.labels().relations.len() * kind.relation_dim(dim);
+        4 * (entities as u64 * dim as u64 + relations as u64)
+    }
+
+    /// Fails if the operating system would not even promise the memory for the weights.
+    fn check_model_size(&self, graph: &Graph) -> Result<()> {
+        let bytes = self.weight_bytes(graph);
+        Vec::<u8>::new().try_reserve_exact(bytes as usize).map_err(|_| {
+            Error::setting(format_args!(
+                "the model's weights take {} MiB, which do not fit in memory; lower dim",
+                bytes >> 20
+            ))
+        })
     }
 
     fn check_step_size(&self, triples: usize) -> Result<()> {

@@ -56,6 +56,21 @@ pub(super) fn render(stats: &ParameterServerStats) -> String {
         "The rows that have diverged, or the times that a tensor's weight has.",
         |table| table.diverged,
     );
+    per_table("table_admitted_total", "The rows that pushes have stored.", |table| table.admitted);
+    per_table("table_evicted_total", "The rows evicted for max_rows.", |table| table.evicted);
+    per_table("table_expired_early_total", "The rows that left a full server early.", |table| {
+        table.expired_early
+    });
+    per_table("table_memory_hits_total", "The uses of rows found in memory.", |table| {
+        table.memory_hits
+    });
+    per_table("table_disk_reads_total", "The uses of rows read from disk.", |table| {
+        table.disk_reads
+    });
+    per_table("table_disk_bytes", "The bytes of the rows on disk.", |table| table.disk_bytes);
+    let hit_rate = ("table_hit_rate", "The share of uses that found the row in memory.", ["table"]);
+    let rates = stats.tables.iter().map(|table| ([table.name.as_str()], table.hit_rate));
+    register(&registry, hit_rate, rates);
 
     let per_worker = |name, help, value: fn(&WorkerStats) -> f64| {
         let samples = stats.workers.iter().map(|worker| ([worker.worker.as_str()], value(worker)));

@@ -63,10 +63,10 @@ impl Offer {
 
     /// Takes the memory that the server has passed before it sent its `Hello` with `secret`.
     pub(crate) fn accept(self, secret: &[u8], traffic: Arc<Traffic>) -> Option<Ring> {
-        let connections = (0..=BACKLOG).map_while(|_| net::accept_with(&self.listener, FLAGS).ok());
+        let mut connections =
+            (0..=BACKLOG).map_while(|_| net::accept_with(&self.listener, FLAGS).ok());
         let (socket, file) = connections
-            .filter_map(|socket| receive_file(&socket, secret).map(|file| (socket, file)))
-            .next()?;
+            .find_map(|socket| receive_file(&socket, secret).map(|file| (socket, file)))?;
         let is_sealed = fcntl_get_seals(&file).is_ok_and(|seals| seals.contains(SealFlags::SHRINK));
         is_sealed.then(|| or_tcp(Ring::new(&file, socket, End::Client, traffic, None)))?
     }

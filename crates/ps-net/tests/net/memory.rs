@@ -21,7 +21,9 @@ fn limited() -> (Service, String, Client) {
         front(ParameterServer::builder().limits(Limits::default().memory_bytes(64 << 20)));
     server.create(TableSpec::rows("rows", WIDTH, RowInit::Zeros, Sgd::new(1.0))).unwrap();
     let (service, address) = listen(builder);
-    let client = Client::join(Remote::builder(&address).shared_memory(false).connect().unwrap(), "a").unwrap();
+    let client =
+        Client::join(Remote::builder(&address).shared_memory(false).connect().unwrap(), "a")
+            .unwrap();
     (service, address, client)
 }
 
@@ -63,7 +65,11 @@ fn requests_that_fit_only_one_after_another_take_turns() {
     let (_service, address, _) = limited();
     thread::scope(|scope| {
         for name in 0..8_usize {
-            let client = Client::join(Remote::builder(&address).shared_memory(false).connect().unwrap(), name).unwrap();
+            let client = Client::join(
+                Remote::builder(&address).shared_memory(false).connect().unwrap(),
+                name,
+            )
+            .unwrap();
             scope.spawn(move || {
                 for _ in 0..3 {
                     push(&client, 10).unwrap();

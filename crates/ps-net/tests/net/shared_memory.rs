@@ -199,13 +199,17 @@ fn an_answer_goes_on_over_tcp_when_its_client_stops_granting_slots() {
     let (server, builder) = front(ParameterServer::builder());
     let values: Vec<_> = (0..1 << 20).map(|at| at as f32).collect();
     server.create(TableSpec::dense("large", values.clone(), Sgd::new(1.0))).unwrap();
-    let ((_service, address), (listener, name)) = (listen(builder.share_memory_through_proxies()), listener());
+    let ((_service, address), (listener, name)) =
+        (listen(builder.share_memory_through_proxies()), listener());
     let bytes = tokio::runtime::Runtime::new().unwrap().block_on(async {
         let mut raw = RawClient::connect(&address, &listener, name).await.unwrap();
         let reads = vec![proto::Read { table: "large".into(), ..proto::Read::default() }];
         let call = proto::Call {
             worker: "raw".into(),
-            request: Some(proto::call::Request::Pull(proto::Pull { reads, ..proto::Pull::default() })),
+            request: Some(proto::call::Request::Pull(proto::Pull {
+                reads,
+                ..proto::Pull::default()
+            })),
             ..proto::Call::default()
         };
         raw.frames.send(ClientFrame { call: Some(call), ..ClientFrame::default() }).unwrap();

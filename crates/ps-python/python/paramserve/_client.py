@@ -386,21 +386,25 @@ class Client:
         self._collect_changes()
         return Checkpoint(*self._native.checkpoint())
 
-    def export(self, folder: StrPath) -> Path:
+    def export(self, folder: StrPath, *, since: StrPath | None = None) -> Path:
         """Writes all weights to `weights.safetensors` in a local folder. Returns the file's path.
 
         The exported weights are from a single point in time, even while other workers push.
+
+        With `since`, an earlier export's folder or file, it writes only the tensors and rows that
+        have changed since, and the keys that are gone. `load` applies that on top of the earlier one.
         """
         self._collect_changes()
-        return self._native.export(folder)
+        return self._native.export(folder, since)
 
     def load(self, path: StrPath) -> Loaded:
         """Loads an export, or any safetensors file, into the tables with matching names.
 
         Returns the names of the tables that were set. After loading an export, a row table holds
-        exactly the exported rows. In other files, tensor names may have one prefix more or fewer
-        than the table names. A warning lists the tensors that match no table. Models that train
-        through this client reload their weights.
+        exactly the exported rows. An export of changes sets and deletes only the rows that it lists.
+        In other files, tensor names may have one prefix more or fewer than the table names. A
+        warning lists the tensors that match no table. Models that train through this client reload
+        their weights.
         """
         self._collect_changes()
         for follower in list(self._followers):

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from numbers import Integral
+from typing import Any, TypeAlias, get_args
 
 from ._base.arrays import check_keywords, to_json
 from ._base.errors import InvalidArgument
@@ -53,8 +54,14 @@ def init_json(init: Init) -> str:
 
 
 def check_table_options(options: Mapping[str, object]) -> None:
-    """Refuses unknown options, and numbers that are not counts, by name."""
+    """Refuses unknown options, and values of the wrong kind, by name."""
     check_keywords(options, TableOptions)
     for name, value in options.items():
-        if isinstance(value, float) or (isinstance(value, int) and value < 0):
+        kind, _ = get_args(TableOptions.__annotations__[name])
+        if value is None:
+            continue
+        if choices := get_args(kind):
+            if not isinstance(value, str) or value not in choices:
+                raise InvalidArgument(f"{name} must be one of {choices}, got {value!r}")
+        elif not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 0:
             raise InvalidArgument(f"{name} must be a whole number above 0, got {value!r}")

@@ -110,11 +110,7 @@ impl EmbeddingBagCollection {
         if slots.is_empty() {
             return Err(Error::invalid("a collection needs at least one feature"));
         }
-        Ok(Self {
-            features: slots.into(),
-            tables: tables.into(),
-            threads: None,
-        })
+        Ok(Self { features: slots.into(), tables: tables.into(), threads: None })
     }
 
     /// Sets the most threads that a pass may use. Default: one for each core.

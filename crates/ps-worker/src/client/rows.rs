@@ -55,8 +55,8 @@ impl Client {
 
     /// Iterates over the stored rows of a table, in pages of at most `page_rows`. Training continues between pages.
     ///
-    /// A row that is stored throughout the scan appears at least once, and exactly once unless rows are deleted or
-    /// expire meanwhile. A restart of the server fails the scan. The iterator ends after an error.
+    /// A row that is stored throughout the scan appears exactly once. A restart of the server fails the scan, and so
+    /// does an `alter` of `max_rows` or `admit_after` that moves the rows. The iterator ends after an error.
     pub fn scan<T: Into<TableName>>(
         &self,
         table: T,

@@ -2,38 +2,24 @@
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
 use std::ops::Deref;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use ps_core::advanced::{Header, TensorEntry};
+use ps_core::advanced::Header;
 use ps_core::{DType, Error, Layout, Result, TableName, TableStats, Tensor};
 
-use super::export::{FILE_NAME, KEYS, VALUES, io_error};
+use super::file::{FILE_NAME, KEYS, LocatedTensor, PAGE_VALUES, REMOVED, TensorFile, VALUES};
 use super::optimizer_state::page_len;
 use super::prefixes::Prefixes;
 use crate::client::Client;
-
-/// How many values of a row table one edit assigns.
-const PAGE_VALUES: usize = 1 << 20;
-
-/// A tensor's entry in the header, and the offset of its bytes in the file.
-type LocatedTensor<'a> = (&'a TensorEntry, u64);
-
-/// An open safetensors file.
-struct Source<'a> {
-    path: &'a Path,
-    file: File,
-}
 
 /// The tensors in the file that belong to one table.
 struct Import<'a> {
     table: &'a TableStats,
     values: LocatedTensor<'a>,
     keys: Option<Vec<u64>>,
-    /// Whether to clear the row table first, so that it ends up with only the file's rows.
-    is_whole: bool,
+    /// The keys to delete first, or `None` to clear the row table, so that it ends up with only the file's rows.
+    removed: Option<Vec<u64>>,
 }
 
 /// The result of [`Client::import`]. It dereferences to the list of the tables that were set.
@@ -57,7 +43,7 @@ impl Deref for Imported {
 impl Client {
     /// The names of the tensors that [`import`](Self::import) would find at `path`. Part of the advanced layer.
     pub fn tensor_names(path: impl AsRef<Path>) -> Result<Vec<String>> {
-        let (_, header) = Source::open(&resolve_file(path.as_ref()))?;
+        let (_, header) = TensorFile::open(path.as_ref())?;
         Ok(header.entries.into_iter().map(|entry| entry.name).collect())
     }
 
@@ -65,14 +51,16 @@ impl Client {
     /// with the same names. Create the tables first. Tables that the file lacks are not changed.
     ///
     /// Importing an export leaves each row table with exactly the exported rows, and requires that every exported table
-    /// exists. In any other file, the tensors' names may differ from the tables' names by a common prefix, and a plain
+    /// exists. An [export of changes](Self::export_since) sets and deletes only the rows that it lists.
+    ///
+    /// In any other file, the tensors' names may differ from the tables' names by a common prefix, and a plain
     /// matrix sets the rows 0, 1 and so on of a row table. Floats are converted to the table's dtype.
     ///
     /// The whole file is checked before anything is assigned. If an assignment fails after an earlier one was made,
     /// the error is [`Error::Unknown`].
     pub fn import(&self, path: impl AsRef<Path>) -> Result<Imported> {
-        let path = &resolve_file(path.as_ref());
-        let ((mut source, header), tables) = (Source::open(path)?, self.stats()?.tables);
+        let (mut source, header) = TensorFile::open(path.as_ref())?;
+        let (path, tables) = (source.path.clone(), self.stats()?.tables);
         let (imports, unused) = source.match_tables(&header, &tables)?;
         for import in &imports {
             source.for_each_chunk(import, |_, values| {
@@ -82,8 +70,12 @@ impl Client {
         let has_begun = Cell::new(false);
         let mut assign = |import: &Import<'_>| {
             let name = &import.table.name;
-            if import.is_whole {
+            if import.removed.is_none() {
                 self.clear(name)?;
+                has_begun.set(true);
+            }
+            for keys in import.removed.iter().flat_map(|removed| removed.chunks(PAGE_VALUES)) {
+                self.delete_rows(name, keys)?;
                 has_begun.set(true);
             }
             source.for_each_chunk(import, |keys, values| {
@@ -111,23 +103,7 @@ impl Client {
     }
 }
 
-/// The file to import: `path` itself or, in a folder, the file of an export or else of a Hugging Face model.
-fn resolve_file(path: &Path) -> PathBuf {
-    if !path.is_dir() {
-        return path.into();
-    }
-    let [ours, theirs] = [FILE_NAME, "model.safetensors"].map(|name| path.join(name));
-    if !ours.exists() && theirs.exists() { theirs } else { ours }
-}
-
-impl<'p> Source<'p> {
-    fn open(path: &'p Path) -> Result<(Self, Header)> {
-        let mut file = File::open(path).map_err(io_error(path))?;
-        let len = file.metadata().map_err(io_error(path))?.len();
-        let header = Header::read(path, len, |out| file.read_exact(out).map_err(io_error(path)))?;
-        Ok((Self { path, file }, header))
-    }
-
+impl TensorFile {
     /// Matches the file's tensors to `tables`. Also returns the names of the tensors that match no table.
     fn match_tables<'a>(
         &mut self,
@@ -163,14 +139,17 @@ impl<'p> Source<'p> {
             // The state dict of a PyTorch embedding names its values `rows`.
             let [values, rows, keys] =
                 [VALUES, ".rows", KEYS].map(|ending| is_rows.then(|| take(ending)).flatten());
-            let values = values.or(rows);
-            imports.extend(match (values, keys.map(|keys| self.keys(keys)).transpose()?) {
-                (Some(values), keys) => Some(Import { table, values, keys, is_whole: true }),
+            let has_own_table = names.contains(&format!("{}{REMOVED}", table.name).as_str());
+            let removed = (keys.is_some() && !has_own_table).then(|| take(REMOVED)).flatten();
+            let [keys, removed] =
+                [keys, removed].map(|keys| keys.map(|keys| self.distinct_keys(keys)).transpose());
+            imports.extend(match (values.or(rows), keys?) {
+                (Some(values), keys) => Some(Import { table, values, keys, removed: removed? }),
                 (None, Some(_)) => return Err(self.missing_tensor(table, VALUES)),
                 (None, None) => take("").map(|values @ (entry, _)| {
                     let rows = entry.shape.first().filter(|_| entry.bytes() > 0).unwrap_or(&0);
                     let keys = is_rows.then(|| (0..*rows as u64).collect());
-                    Import { table, values, keys, is_whole: false }
+                    Import { table, values, keys, removed: Some(Vec::new()) }
                 }),
             });
         }
@@ -183,14 +162,12 @@ impl<'p> Source<'p> {
     }
 
     /// Reads a row table's keys, and checks that they are distinct.
-    fn keys(&mut self, (entry, start): LocatedTensor<'_>) -> Result<Vec<u64>> {
-        let (None | Some(DType::I64), &[len]) = (entry.dtype, &entry.shape[..]) else {
+    fn distinct_keys(&mut self, located @ (entry, _): LocatedTensor<'_>) -> Result<Vec<u64>> {
+        let Some(keys) = self.keys(located)? else {
             return Err(
                 self.mismatch(format_args!("{:?} must be a vector of 64-bit integers", entry.name))
             );
         };
-        let keys: Vec<u64> =
-            bytemuck::cast_slice(self.read(start, DType::I64, &[len])?.as_bytes()).into();
         let mut sorted = keys.clone();
         sorted.sort_unstable();
         match sorted.array_windows().find(|[a, b]| a == b) {
@@ -233,15 +210,6 @@ impl<'p> Source<'p> {
             work(Some(keys), rows.to_dtype(dtype)?)?;
         }
         Ok(())
-    }
-
-    fn read(&mut self, start: u64, dtype: DType, shape: &[usize]) -> Result<Tensor> {
-        let mut tensor = Tensor::zeros(dtype, shape);
-        self.file
-            .seek(SeekFrom::Start(start))
-            .and_then(|_| self.file.read_exact(tensor.as_mut_bytes()))
-            .map_err(io_error(self.path))?;
-        Ok(tensor)
     }
 
     fn missing_tensor(&self, table: &TableStats, ending: &str) -> Error {

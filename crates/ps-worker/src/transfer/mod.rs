@@ -1,9 +1,12 @@
 //! Moves whole tables in and out of a server: exports and imports safetensors files, and reads and sets optimizer
 //! state.
 //!
-//! `view` keeps a long read consistent, and `prefixes` matches the names of a file's tensors to tables.
+//! `view` keeps a long read consistent, `file` reads safetensors, `prefixes` matches the names of a file's tensors to
+//! tables, and `baseline` knows what earlier exports hold.
 
+mod baseline;
 mod export;
+mod file;
 mod import;
 mod optimizer_state;
 mod prefixes;

@@ -4,6 +4,7 @@ mod bags;
 mod client;
 mod compression;
 mod life_cycle;
+mod policies;
 mod rounds;
 mod several;
 mod training;

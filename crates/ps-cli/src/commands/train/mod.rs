@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
-use ps_coordinator::{Consistency, ParameterServer, ParameterServerStats, Storage};
+use ps_coordinator::{Consistency, Limits, ParameterServer, ParameterServerStats, Storage};
 use ps_kge::advanced::Plan;
 use ps_kge::{Device, Embeddings, Error, Event, Graph, Report, SavedModel, Settings, Trained};
 use ps_worker::{Client, DeviceFault};
@@ -64,10 +64,11 @@ impl Job<'_> {
     fn train(self) -> Result<()> {
         let (Run { graph, settings, .. }, path) = (&self.run, &self.folder.path);
         let (plan, earlier) = (self.run.plan()?, self.folder.plan.as_ref());
+        let limits = self.run.server_limits()?;
         if earlier.is_none() {
             plan.create(path)?;
         }
-        let (server, saver) = self.start_server(&path.join(CHECKPOINTS))?;
+        let (server, saver) = self.start_server(&path.join(CHECKPOINTS), limits)?;
         if earlier.is_some() {
             let has_checkpoint =
                 server.recovery().is_some_and(|recovery| recovery.checkpoint.is_some());
@@ -118,7 +119,11 @@ impl Job<'_> {
         self.conclude(trained, &stats, addresses)
     }
 
-    fn start_server(&self, checkpoints: &Path) -> Result<(Arc<ParameterServer>, Saver)> {
+    fn start_server(
+        &self,
+        checkpoints: &Path,
+        limits: Limits,
+    ) -> Result<(Arc<ParameterServer>, Saver)> {
         // No journal is needed, because a resumed run repeats the tasks that were lost in a crash.
         let storage =
             Storage::new(checkpoints).journal(false).interval(None).keep(KEPT_CHECKPOINTS);
@@ -127,7 +132,8 @@ impl Job<'_> {
         } else {
             self.run.mode
         };
-        let mut builder = ParameterServer::builder().consistency(consistency).storage(storage);
+        let mut builder =
+            ParameterServer::builder().consistency(consistency).limits(limits).storage(storage);
         if let Some(shards) = self.arguments.shards {
             builder = builder.shards(shards);
         }
@@ -194,7 +200,7 @@ impl Job<'_> {
         let name = format!("refit-{}-{:e}", trained.best_epoch, trained.regularization);
         let checkpoints = self.folder.path.join(name);
         note!("training again, on all triples");
-        let (server, saver) = self.start_server(&checkpoints)?;
+        let (server, saver) = self.start_server(&checkpoints, self.run.server_limits()?)?;
         let refitted = self.resume(&server, &saver, &graph, &settings)??;
         drop(server);
         fs::remove_dir_all(checkpoints)?;

@@ -5,7 +5,8 @@ use std::path::{self, Path, PathBuf};
 use std::thread;
 
 use anyhow::{Result, anyhow, ensure};
-use ps_coordinator::{Consistency, ParameterServerStats, SimdLevel};
+use indicatif::HumanBytes;
+use ps_coordinator::{Consistency, Limits, ParameterServerStats, SimdLevel, default_memory_limit};
 use ps_kge::advanced::Plan;
 use ps_kge::{Device, Graph, KgeModel, ReadOptions, Settings};
 
@@ -67,6 +68,21 @@ impl Run {
         let warnings = if source.is_some() { graph.warnings(&graph.audit()) } else { Vec::new() };
         let refit = arguments.refit || plan.is_some_and(|plan| plan.refit);
         Ok(Self { source, reading, graph, warnings, settings, mode, refit })
+    }
+
+    /// The limits of a server in this process. It leaves room for the weights that validation and saving hold, and keeps
+    /// what then does not fit on disk.
+    pub(super) fn server_limits(&self) -> Result<Limits> {
+        let weights = self.settings.weight_bytes(&self.graph) * (1 + u64::from(self.refit));
+        let (whole, mut limits) = (default_memory_limit(), Limits::default());
+        limits.memory_bytes = whole.saturating_sub(weights / 3 * 2);
+        ensure!(
+            limits.memory_bytes >= whole / 8,
+            "the model's weights take {}, and must fit in memory, which has room for {}; lower --dim",
+            HumanBytes(weights),
+            HumanBytes(whole / 16 * 21)
+        );
+        Ok(limits)
     }
 
     pub(super) fn title(&self) -> String {

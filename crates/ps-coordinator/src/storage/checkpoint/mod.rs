@@ -1,6 +1,8 @@
 //! Writes and reads checkpoints. A checkpoint is a folder with one safetensors file for each shard, and a manifest.
+//! An incremental checkpoint also needs the files of the earlier checkpoints of its `chain`.
 
 mod budget;
+mod chain;
 mod read;
 mod write;
 
@@ -11,6 +13,7 @@ use ps_core::advanced::{Column, StateSnapshot, Table, TableCopy, TensorEntry, un
 use ps_core::{DType, FileFault, Result};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::chain::Chain;
 pub(crate) use self::read::{Checkpoint, create_tables, load_batch};
 pub(crate) use self::write::CheckpointPlan;
 use super::disk::{Disk, FORMAT_VERSION, MANIFEST, at, open};
@@ -22,6 +25,9 @@ pub(super) struct Manifest {
     /// The digest of each shard's file, in shard order.
     pub(super) files: Vec<Digest>,
     pub(super) state: StateSnapshot,
+    /// The checkpoints that an incremental one builds on.
+    #[serde(default, skip_serializing_if = "Chain::is_empty")]
+    pub(super) bases: Chain,
 }
 
 /// The size and the checksum of a whole file.
@@ -49,14 +55,26 @@ fn file_name(number: usize) -> String {
 
 /// The safetensors entry for one column of a table copy with `records` records.
 fn entry(table: &Table, copy: TableCopy, column: Column, records: usize) -> TensorEntry {
-    let record_len = table.record_bytes(copy) / table.dtype().size();
+    let dtype = match copy {
+        TableCopy::Live | TableCopy::Kept if table.options().dtype.is_none() => table.dtype(),
+        _ => DType::U8,
+    };
     let (column, dtype, shape) = match column {
         Column::Keys => ("keys", None, vec![records]),
         Column::Written => ("written", None, vec![records]),
+        Column::Scores => ("scores", None, vec![records]),
         Column::Diverged => ("diverged", Some(DType::U8), vec![records]),
-        Column::Records => ("records", Some(table.dtype()), vec![records, record_len]),
+        Column::Records => {
+            ("records", Some(dtype), vec![records, table.record_bytes(copy) / dtype.size()])
+        }
+        Column::Removed => ("removed", None, vec![records]),
     };
-    let copy = if copy == TableCopy::Live { "live" } else { "kept" };
-    let copy = table.snapshot().map_or(copy.into(), |(number, _)| format!("snapshot-{number}"));
+    let copy = match (table.snapshot(), copy) {
+        (None, TableCopy::Live) => "live".into(),
+        (None, TableCopy::Kept) => "kept".into(),
+        (None, TableCopy::Counts) => "counts".into(),
+        (Some((number, _)), TableCopy::Counts) => format!("counts-{number}"),
+        (Some((number, _)), TableCopy::Live | TableCopy::Kept) => format!("snapshot-{number}"),
+    };
     TensorEntry { name: format!("{}.{copy}.{column}", table.id().index()), dtype, shape }
 }

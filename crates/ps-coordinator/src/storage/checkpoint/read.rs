@@ -1,6 +1,6 @@
 //! Verifies a checkpoint, and only then streams it into the backends.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,104 +10,177 @@ use crc32fast::Hasher;
 use ps_core::advanced::{
     Backend, Column, Config, Header, RecordBatch, Sequencer, Table, TableCopy,
 };
-use ps_core::{Error, FileFault, Result, Step, TableName};
+use ps_core::{Error, FileFault, Result, Step, TableStats};
 
-use super::{Digest, Manifest, entry, file_name};
+use super::chain::Link;
+use super::{Chain, Digest, Manifest, entry, file_name};
 use crate::flow::{ReplyHandle, backend_error};
-use crate::storage::disk::{Disk, DiskFile, MANIFEST, at, open};
+use crate::storage::disk::{Disk, DiskFile, MANIFEST, at, checkpoint_path, open};
 
 /// How many bytes are read at a time.
 const PIECE_BYTES: usize = 1 << 20;
+const COPIES: [TableCopy; 3] = [TableCopy::Live, TableCopy::Kept, TableCopy::Counts];
 
-/// A checkpoint whose files match their checksums and the tables in its manifest.
+/// A checkpoint whose files, and those of its bases, match their checksums and the tables in its manifest.
 pub(crate) struct Checkpoint {
     pub(crate) sequencer: Sequencer<ReplyHandle>,
     pub(crate) step: Step,
+    /// The size of its own files.
     pub(crate) bytes: u64,
+    pub(crate) bases: Chain,
+    files: Vec<Digest>,
+    /// The number of rows of each live table, as the manifest has it.
+    rows: Vec<u64>,
+    /// Oldest first.
     parts: Vec<Part>,
 }
 
 struct Part {
     path: PathBuf,
-    file: Box<dyn DiskFile>,
     runs: Vec<Run>,
 }
 
-/// The records of one table copy in one file, and the file offsets of their columns.
+/// One copy of a table that a checkpoint has.
+struct Stored<'a> {
+    table: &'a Arc<Table>,
+    copy: TableCopy,
+    /// The number of the base that holds the copy whole. Earlier bases may hold another table under the same id.
+    since: Option<u64>,
+    /// Format version 1 says that rows have diverged, but not which.
+    has_unmarked_divergence: bool,
+}
+
+/// The records of one table copy in one file.
 struct Run {
     table: Arc<Table>,
     copy: TableCopy,
-    len: usize,
-    keys: u64,
-    written: Option<u64>,
-    diverged: Option<u64>,
-    records: u64,
-    /// Format version 1 says that rows have diverged, but not which.
+    /// Each column's file offset and number of entries.
+    columns: BTreeMap<Column, (u64, usize)>,
     has_unmarked_divergence: bool,
 }
 
 impl Checkpoint {
     pub(crate) fn verify(disk: &dyn Disk, folder: &Path, config: &Config) -> Result<Self> {
-        let Manifest { files, state } = Manifest::read(disk, folder)?;
-        let (manifest, step, unmarked) =
-            (folder.join(MANIFEST), state.step, state.has_unmarked_divergence());
+        let Manifest { files, state, bases } = Manifest::read(disk, folder)?;
+        let (manifest, step, rows) = (folder.join(MANIFEST), state.step, state.rows());
+        let (unmarked, saved_in) =
+            (state.has_unmarked_divergence(), COPIES.map(|copy| state.saved_in(copy)));
         let sequencer = Sequencer::restore(*config, state).map_err(|error| match error {
             Error::Invalid { reason } => FileFault::Damaged.at(&manifest, reason),
             beyond_this_server => beyond_this_server,
         })?;
-        let mut copies = Vec::new();
-        for (table, has_kept) in sequencer.tables() {
-            copies.push((table, TableCopy::Live));
-            copies.extend(has_kept.then_some((table, TableCopy::Kept)));
-        }
-        let part = |(number, digest)| {
-            Part::verify(disk, folder.join(file_name(number)), digest, &copies, &unmarked)
-        };
-        let parts: Vec<_> = files.iter().enumerate().map(part).collect::<Result<_>>()?;
-
-        let mut counts = HashMap::new();
-        for run in parts.iter().flat_map(|part| &part.runs) {
-            *counts.entry(entry(&run.table, run.copy, Column::Keys, 0).name).or_insert(0) +=
-                run.len;
-        }
-        for (table, copy) in copies.into_iter().filter(|(table, _)| !table.is_rows()) {
-            if counts.get(&entry(table, copy, Column::Keys, 0).name).copied().unwrap_or(0)
-                != table.tile_count()
+        let mut stored = Vec::new();
+        for (index, (table, has_kept)) in sequencer.tables().enumerate() {
+            let exists = [true, has_kept, table.options().admit_after.is_some()];
+            for ((copy, saved_in), _) in
+                COPIES.into_iter().zip(&saved_in).zip(exists).filter(|(_, exists)| *exists)
             {
+                let since =
+                    saved_in[index].filter(|&first| bases.numbers().any(|base| base == first));
+                let has_unmarked_divergence =
+                    copy == TableCopy::Live && unmarked.get(index) == Some(&true);
+                stored.push(Stored { table, copy, since, has_unmarked_divergence });
+            }
+        }
+
+        let mut parts = Vec::new();
+        // The bases lie beside the checkpoint, whose path may be `.` or end in `..`.
+        let beside = folder
+            .file_name()
+            .and(folder.parent())
+            .map_or_else(|| folder.join(".."), Path::to_owned);
+        let layers = bases.0.iter().map(|Link { number, files }| {
+            (checkpoint_path(&beside, *number, ""), files, Some(*number))
+        });
+        for (folder, files, base) in layers.chain([(folder.into(), &files, None)]) {
+            for (index, digest) in files.iter().enumerate() {
+                parts.push(Part::verify(
+                    disk,
+                    folder.join(file_name(index)),
+                    digest,
+                    &stored,
+                    base,
+                )?);
+            }
+        }
+        let counts = count_records(&parts);
+        for &Stored { table, copy, .. } in stored.iter().filter(|one| !one.table.is_rows()) {
+            if counts.get(&label(table, copy)).copied().unwrap_or(0) != table.tile_count() {
                 return Err(FileFault::Damaged
                     .at(manifest, format_args!("its files do not hold table {:?}", table.name())));
             }
         }
-        Ok(Self { sequencer, step, bytes: files.iter().map(|file| file.bytes).sum(), parts })
+        let bytes = files.iter().map(|file| file.bytes).sum();
+        Ok(Self { sequencer, step, bytes, bases, files, rows, parts })
     }
 
-    /// How many rows each live row table has.
-    pub(crate) fn rows(&self) -> HashMap<&TableName, u64> {
-        let mut rows = HashMap::new();
-        for Run { table, copy, len, .. } in self.parts.iter().flat_map(|part| &part.runs) {
-            if table.is_rows() && table.snapshot().is_none() && *copy == TableCopy::Live {
-                *rows.entry(table.name()).or_default() += *len as u64;
-            }
+    /// The chain that ends with this checkpoint, which has `number`.
+    pub(crate) fn chain(&self, number: u64) -> Chain {
+        Chain(
+            self.bases
+                .0
+                .iter()
+                .cloned()
+                .chain([Link { number, files: self.files.clone() }])
+                .collect(),
+        )
+    }
+
+    /// The statistics of the live tables.
+    pub(crate) fn tables(&self) -> Vec<TableStats> {
+        let (mut stats, counts) = (self.sequencer.table_stats(), count_records(&self.parts));
+        for ((stats, (table, _)), &rows) in
+            stats.iter_mut().zip(self.sequencer.tables()).zip(&self.rows)
+        {
+            // Format version 1 has no count in its manifest, and no bases.
+            let counted = counts
+                .get(&label(table, TableCopy::Live))
+                .filter(|_| self.bases.is_empty() && table.is_rows());
+            stats.rows = counted.map_or(rows, |&rows| rows as u64);
         }
-        rows
+        stats
     }
 
     pub(crate) fn load(
-        mut self,
+        self,
+        disk: &dyn Disk,
         backends: &mut [Box<dyn Backend>],
     ) -> Result<Sequencer<ReplyHandle>> {
         create_tables(&self.sequencer, backends)?;
-        self.read(&mut |table, batch| load_batch(table, batch, backends))?;
+        self.read(disk, &mut |table, batch| load_batch(table, batch, backends))?;
         backends.iter_mut().try_for_each(|backend| backend.finish(&[])).map_err(backend_error)?;
+        // From here on, the shards track what an incremental checkpoint must hold.
+        for (table, _) in self
+            .sequencer
+            .tables()
+            .filter(|(table, _)| table.is_rows() && table.snapshot().is_none())
+        {
+            let mut track = |shard: usize| backends[shard].take_changes(table).map(drop);
+            table.shards().iter().try_for_each(&mut track).map_err(backend_error)?;
+        }
         Ok(self.sequencer)
     }
 
-    /// Calls `take` with all of the checkpoint's records, batch by batch.
-    pub(crate) fn read(&mut self, take: &mut Take<'_>) -> Result<()> {
-        self.parts.iter_mut().try_for_each(|Part { path, file, runs }| {
-            runs.iter().try_for_each(|run| run.read(path, &mut **file, take))
+    /// Calls `take` with all of the checkpoint's records, batch by batch. A later batch may replace or remove rows.
+    pub(crate) fn read(&self, disk: &dyn Disk, take: &mut Take<'_>) -> Result<()> {
+        self.parts.iter().try_for_each(|Part { path, runs }| {
+            let (mut file, _) = open(disk, path)?;
+            runs.iter().try_for_each(|run| run.read(path, &mut *file, take))
         })
     }
+}
+
+fn label(table: &Table, copy: TableCopy) -> String {
+    entry(table, copy, Column::Keys, 0).name
+}
+
+/// The number of records under each copy's label.
+fn count_records(parts: &[Part]) -> HashMap<String, usize> {
+    let mut counts = HashMap::new();
+    for run in parts.iter().flat_map(|part| &part.runs) {
+        *counts.entry(label(&run.table, run.copy)).or_insert(0) += run.len(Column::Keys);
+    }
+    counts
 }
 
 type Take<'a> = dyn FnMut(&Table, RecordBatch<'_>) -> Result<()> + 'a;
@@ -134,12 +207,13 @@ pub(crate) fn load_batch(
 }
 
 impl Part {
+    /// `base` is the number of the file's checkpoint, if that is a base of the one being read.
     fn verify(
         disk: &dyn Disk,
         path: PathBuf,
         expected: &Digest,
-        copies: &[(&Arc<Table>, TableCopy)],
-        unmarked: &[bool],
+        stored: &[Stored<'_>],
+        base: Option<u64>,
     ) -> Result<Self> {
         let (mut file, bytes) = open(disk, &path)?;
         if bytes != expected.bytes {
@@ -162,68 +236,103 @@ impl Part {
             header.places().map(|(entry, start)| (&entry.name, (entry, start))).collect();
         let misfit = || FileFault::Damaged.at(&path, "its tensors do not fit the manifest");
         let mut runs = Vec::new();
-        for &(table, copy) in copies {
-            let Some((keys, _)) = tensors.get(&entry(table, copy, Column::Keys, 0).name) else {
+        for &Stored { table, copy, since, has_unmarked_divergence } in stored {
+            if base.is_some_and(|base| since.is_none_or(|since| base < since)) {
                 continue;
-            };
-            let len = keys.shape.first().copied().unwrap_or(0);
-            let is_live = copy == TableCopy::Live;
-            let has_marks = is_live
-                && table.is_rows()
-                && tensors.contains_key(&entry(table, copy, Column::Diverged, 0).name);
-            let mut start = |column| {
-                let expected = entry(table, copy, column, len);
-                tensors
-                    .remove(&expected.name)
-                    .filter(|(actual, _)| **actual == expected)
-                    .map(|(_, start)| start)
-                    .ok_or_else(misfit)
-            };
-            let expires = table.options().expire_after.is_some() && is_live;
-            let written = expires.then(|| start(Column::Written)).transpose()?;
-            runs.push(Run {
+            }
+            let mut run = Run {
                 table: table.clone(),
                 copy,
-                len,
-                keys: start(Column::Keys)?,
-                written,
-                diverged: has_marks.then(|| start(Column::Diverged)).transpose()?,
-                records: start(Column::Records)?,
-                has_unmarked_divergence: is_live && unmarked.get(table.id().index()) == Some(&true),
-            });
+                columns: BTreeMap::new(),
+                has_unmarked_divergence,
+            };
+            let may_have_more = copy == TableCopy::Live && table.is_rows();
+            for column in [
+                Column::Keys,
+                Column::Written,
+                Column::Scores,
+                Column::Diverged,
+                Column::Records,
+                Column::Removed,
+            ] {
+                let is_needed = table.has_column(copy, column);
+                let is_optional =
+                    may_have_more && matches!(column, Column::Diverged | Column::Removed);
+                let Some((actual, start)) = tensors.remove(&entry(table, copy, column, 0).name)
+                else {
+                    if is_needed && run.columns.contains_key(&Column::Keys) {
+                        return Err(misfit());
+                    }
+                    continue;
+                };
+                let has_own_len = matches!(column, Column::Keys | Column::Removed);
+                let len = if has_own_len {
+                    actual.shape.first().copied().unwrap_or(0)
+                } else {
+                    run.len(Column::Keys)
+                };
+                if *actual != entry(table, copy, column, len) || !(is_needed || is_optional) {
+                    return Err(misfit());
+                }
+                run.columns.insert(column, (start, len));
+            }
+            runs.push(run);
         }
-        if !tensors.is_empty() {
+        // A base may hold tables that have since been dropped or rewritten.
+        if base.is_none() && !tensors.is_empty() {
             return Err(misfit());
         }
-        Ok(Self { path, file, runs })
+        Ok(Self { path, runs })
     }
 }
 
 impl Run {
+    fn len(&self, column: Column) -> usize {
+        self.columns.get(&column).map_or(0, |&(_, len)| len)
+    }
+
     fn read(&self, path: &Path, file: &mut dyn DiskFile, take: &mut Take<'_>) -> Result<()> {
-        let record_bytes = self.table.record_bytes(self.copy);
-        let per_piece = (PIECE_BYTES / record_bytes).max(1);
-        // Buffers of `u64` keep the records aligned for any dtype.
-        let [mut keys, mut written, mut marks, mut records] = <[Vec<u64>; 4]>::default();
-        for first in (0..self.len).step_by(per_piece) {
-            let len = per_piece.min(self.len - first);
-            let mut read = |start: u64, size: usize, out: &mut Vec<u64>| {
-                out.resize((len * size).div_ceil(8), 0);
-                file.seek(SeekFrom::Start(start + (first * size) as u64)).map_err(at(path))?;
-                file.read_exact(&mut cast_slice_mut(out)[..len * size]).map_err(at(path))
-            };
-            read(self.keys, 8, &mut keys)?;
-            self.written.map_or(Ok(()), |start| read(start, 8, &mut written))?;
-            read(self.records, record_bytes, &mut records)?;
-            self.diverged.map_or(Ok(()), |start| read(start, 1, &mut marks))?;
+        let Self { table, copy, .. } = self;
+        // A buffer of `u64` keeps the entries aligned for any dtype. It is empty if the run lacks the column.
+        let mut read = |column, first: usize, len: usize| {
+            let Some(&(start, _)) = self.columns.get(&column) else { return Ok(Vec::new()) };
+            let size = table.entry_bytes(*copy, column);
+            let mut words = vec![0_u64; (len * size).div_ceil(8)];
+            file.seek(SeekFrom::Start(start + (first * size) as u64)).map_err(at(path))?;
+            file.read_exact(&mut cast_slice_mut(&mut words)[..len * size]).map_err(at(path))?;
+            Ok::<_, Error>(words)
+        };
+        let pieces = |column, entry_bytes: usize| {
+            let (all, most) = (self.len(column), (PIECE_BYTES / entry_bytes).max(1));
+            (0..all).step_by(most).map(move |first| (first, most.min(all - first)))
+        };
+        for (first, len) in pieces(Column::Removed, size_of::<u64>()) {
+            take(
+                table,
+                RecordBatch {
+                    removed: &read(Column::Removed, first, len)?,
+                    ..RecordBatch::new(*copy, &[], &[])
+                },
+            )?;
+        }
+        let record_bytes = table.record_bytes(*copy);
+        for (first, len) in pieces(Column::Keys, record_bytes) {
+            let (records, marks) =
+                (read(Column::Records, first, len)?, read(Column::Diverged, first, len)?);
             let records = &cast_slice(&records)[..len * record_bytes];
             let inferred = self
                 .has_unmarked_divergence
                 .then(|| records.chunks(record_bytes).map(is_near_overflow).collect::<Vec<_>>());
-            let diverged = inferred.as_deref().unwrap_or(cast_slice(&marks));
-            let batch =
-                RecordBatch { copy: self.copy, keys: &keys, written: &written, diverged, records };
-            take(&self.table, batch)?;
+            let batch = RecordBatch {
+                copy: *copy,
+                keys: &read(Column::Keys, first, len)?,
+                written: &read(Column::Written, first, len)?,
+                scores: &read(Column::Scores, first, len)?,
+                diverged: inferred.as_deref().unwrap_or(cast_slice(&marks)),
+                records,
+                removed: &[],
+            };
+            take(table, batch)?;
         }
         Ok(())
     }

@@ -9,25 +9,30 @@ use crc32fast::Hasher;
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use ps_core::advanced::{
     Block, Budget, Column, Header, Sequencer, Sink, SnapshotRequest, Table, TableCopy, TableId,
-    TensorEntry, seal,
+    TensorEntry, UnsavedBytes, seal,
 };
 use ps_core::{Checkpointed, Error, FileFault, Result};
 
 use super::budget::CopyBudget;
-use super::{Digest, MAX_MANIFEST_BYTES, Manifest, entry, file_name};
+use super::chain::Link;
+use super::{Chain, Digest, MAX_MANIFEST_BYTES, Manifest, entry, file_name};
 use crate::flow::ReplyHandle;
 use crate::storage::disk::{Disk, FORMAT_VERSION, Folder, MANIFEST, PARTIAL, at};
 
 const LEAST_COPY_BYTES: u64 = 16 << 20;
-/// A table has four columns, and two more for a kept copy.
-const MOST_COLUMNS: usize = 6;
+/// Once rows are on disk, the memory is full, and the copies must fit what a server may take beyond its limit.
+const SPILLED_COPY_BYTES: u64 = 64 << 20;
+/// A table has six columns, two for a kept copy, and two for its counts of admission.
+const MOST_COLUMNS: usize = 10;
 const LONGEST_NAME: &str = "1099511627776.snapshot-255.diverged";
 
 /// What the checkpointer needs to know of the server before it requests a snapshot.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct CheckpointPlan {
     pub(crate) shards: usize,
-    pub(crate) memory_bytes: u64,
+    /// The default of the setting `copy_bytes`.
+    copy_bytes: u64,
+    unsaved: UnsavedBytes,
     pub(crate) log_len: u64,
 }
 
@@ -68,9 +73,12 @@ impl Sink for Feed {
 
 impl CheckpointPlan {
     pub(crate) fn of(sequencer: &Sequencer<ReplyHandle>) -> Self {
+        let share = LEAST_COPY_BYTES.max(sequencer.memory_bytes() / 6);
         Self {
             shards: sequencer.shards(),
-            memory_bytes: sequencer.memory_bytes(),
+            copy_bytes: share
+                .min(sequencer.memory().spare_cache_bytes().saturating_add(SPILLED_COPY_BYTES)),
+            unsaved: sequencer.unsaved_bytes(),
             log_len: sequencer.log_len(),
         }
     }
@@ -78,23 +86,35 @@ impl CheckpointPlan {
     /// Writes a checkpoint of the snapshot that `take` requests from the sequencer, and returns it with the number of
     /// log records that it covers. The folder gets its final name only once all files are synced, so a crash never
     /// leaves half a checkpoint under that name.
+    ///
+    /// The checkpoint is incremental if `chain` is worth building on. `chain` then ends with the new checkpoint, or is empty
+    /// after a failure, since the shards have forgotten what had changed.
     pub(crate) fn write(
         self,
         folder: &Folder,
+        chain: &mut Chain,
         take: impl FnOnce(SnapshotRequest),
     ) -> Result<(Checkpointed, u64)> {
+        let (earlier, present) = (std::mem::take(chain), folder.checkpoints("")?);
+        let is_whole = earlier.numbers().all(|number| present.contains(&number));
+        let bases =
+            if is_whole && earlier.should_grow(self.unsaved) { earlier } else { Chain::default() };
         folder.sweep()?;
         let (disk, number) = (folder.disk(), folder.next_number()?);
         let partial = folder.checkpoint(number, PARTIAL);
         disk.create_folder(&partial).map_err(at(&partial))?;
-        let written = self.write_files(folder, &partial, take).and_then(|manifest| {
+        let written = self.write_files(folder, number, bases, take).and_then(|manifest| {
             write_manifest(disk, &partial.join(MANIFEST), &manifest)?;
             let commit = disk
                 .sync_folder(&partial)
                 .and_then(|()| disk.rename(&partial, &folder.checkpoint(number, "")));
             commit.and_then(|()| disk.sync_folder(folder.path())).map_err(at(&partial))?;
-            let bytes = manifest.files.iter().map(|file| file.bytes).sum();
-            Ok((Checkpointed::new(number, manifest.state.step, bytes), manifest.state.log_len))
+            let Manifest { files, state, bases } = manifest;
+            let link = Link { number, files };
+            let written = Checkpointed::new(number, state.step, link.bytes());
+            *chain = bases;
+            chain.0.push(link);
+            Ok((written, state.log_len))
         });
         // A failed checkpoint is removed at once, since the journal needs the space if the disk is full.
         written.inspect_err(|_| drop(folder.sweep()))
@@ -103,11 +123,12 @@ impl CheckpointPlan {
     fn write_files(
         self,
         folder: &Folder,
-        partial: &Path,
+        number: u64,
+        bases: Chain,
         take: impl FnOnce(SnapshotRequest),
     ) -> Result<Manifest> {
-        let default_bytes = LEAST_COPY_BYTES.max(self.memory_bytes / 6);
-        let copy_bytes = folder.storage.settings.copy_bytes.unwrap_or(default_bytes);
+        let partial = folder.checkpoint(number, PARTIAL);
+        let copy_bytes = folder.storage.settings.copy_bytes.unwrap_or(self.copy_bytes);
         let budget: Arc<dyn Budget> = Arc::new(CopyBudget::new(copy_bytes));
         thread::scope(|scope| {
             let (mut sinks, mut writers) = (Vec::<Box<dyn Sink + Send>>::new(), Vec::new());
@@ -118,7 +139,8 @@ impl CheckpointPlan {
                 writers.push(ps_thread::spawn_scoped(scope, &format!("writer-{number}"), work)?);
             }
             let (done, state) = bounded(1);
-            take(SnapshotRequest { sinks, done: Box::new(move |state| drop(done.send(state))) });
+            let done = Box::new(move |state| drop(done.send(state)));
+            take(SnapshotRequest { number, is_incremental: !bases.is_empty(), sinks, done });
             let failed = || Error::Stopped { cause: "it failed while it took a checkpoint".into() };
             let files: Vec<_> = writers
                 .into_iter()
@@ -127,6 +149,7 @@ impl CheckpointPlan {
             Ok(Manifest {
                 state: state.recv().map_err(|_| failed())?,
                 files: files.into_iter().collect::<Result<_>>()?,
+                bases,
             })
         })
     }
@@ -149,10 +172,11 @@ fn write_part(disk: &dyn Disk, path: &Path, messages: &Receiver<Message>) -> Res
                 header.entries.push(entry);
             }
             Message::Block(block) => {
-                values.update(block.as_bytes());
-                file.write_all(block.as_bytes()).map_err(at(path))?;
+                let bytes = block.read()?;
+                values.update(&bytes);
+                file.write_all(&bytes).map_err(at(path))?;
                 header.entries.last_mut().expect("its column came first").shape[0] +=
-                    block.as_bytes().len() / record_bytes;
+                    bytes.len() / record_bytes;
             }
         }
     }

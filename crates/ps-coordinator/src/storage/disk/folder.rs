@@ -13,6 +13,7 @@ pub const FORMAT_VERSION: u32 = 2;
 
 pub(crate) const MANIFEST: &str = "manifest.json";
 pub(crate) const LOCK: &str = "lock";
+pub(crate) const SPILL: &str = "spill-";
 pub(crate) const CHECKPOINT: &str = "checkpoint-";
 /// The name suffixes of a checkpoint that is being written, that is being removed, and that could not be read.
 pub(crate) const PARTIAL: &str = ".partial";

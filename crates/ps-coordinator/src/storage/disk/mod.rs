@@ -7,14 +7,14 @@ mod settings;
 use std::any::Any;
 use std::fmt::Debug;
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Read, Seek, Write};
+use std::io::{self, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use ps_core::{Error, FileFault};
 
 pub use self::folder::FORMAT_VERSION;
 pub(crate) use self::folder::{
-    CHECKPOINT, DAMAGED, Folder, LOCK, MANIFEST, OLD, PARTIAL, checkpoint_path, create_all,
+    CHECKPOINT, DAMAGED, Folder, LOCK, MANIFEST, OLD, PARTIAL, SPILL, checkpoint_path, create_all,
 };
 pub use self::settings::Storage;
 pub(crate) use self::settings::StorageSettings;
@@ -39,6 +39,11 @@ pub trait Disk: Debug + Send + Sync {
     /// Creates and locks a file, until the result is dropped or the process ends. Fails with [`ErrorKind::WouldBlock`]
     /// if the file is already locked.
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Any + Send + Sync>>;
+    /// The bytes that are free on the disk that holds `path`, and all its bytes, if they are known.
+    fn free_and_total_bytes(&self, path: &Path) -> Option<[u64; 2]> {
+        let _ = path;
+        None
+    }
 }
 
 /// An open file of a [`Disk`].
@@ -49,6 +54,23 @@ pub trait DiskFile: Read + Write + Seek + Send {
     fn start_sync(&mut self) {}
     /// Truncates the file to `len` bytes.
     fn truncate(&mut self, len: u64) -> io::Result<()>;
+    /// Says that reading more than is asked for would not pay.
+    fn expect_random_reads(&mut self) {}
+    /// Fills equal pieces of `out` from each of `offsets`. The file's position is unspecified afterwards.
+    fn read_pieces(&mut self, offsets: &[u64], out: &mut [u8]) -> io::Result<()> {
+        pieces(offsets, out).try_for_each(|(offset, piece)| {
+            self.seek(SeekFrom::Start(offset)).and_then(|_| self.read_exact(piece))
+        })
+    }
+    /// Writes `bytes` at `offset`. The file's position is unspecified afterwards.
+    fn write_piece(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.seek(SeekFrom::Start(offset)).and_then(|_| self.write_all(bytes))
+    }
+}
+
+fn pieces<'a>(offsets: &'a [u64], out: &'a mut [u8]) -> impl Iterator<Item = (u64, &'a mut [u8])> {
+    let len = (out.len() / offsets.len().max(1)).max(1);
+    offsets.iter().copied().zip(out.chunks_mut(len))
 }
 
 /// The local file system.
@@ -90,6 +112,12 @@ impl Disk for LocalDisk {
         file.try_lock()?;
         Ok(Box::new(Lock(file)))
     }
+
+    #[cfg(target_os = "linux")]
+    fn free_and_total_bytes(&self, path: &Path) -> Option<[u64; 2]> {
+        let disk = rustix::fs::statvfs(path).ok().filter(|disk| disk.f_blocks > 0)?;
+        Some([disk.f_bavail, disk.f_blocks].map(|blocks| blocks.saturating_mul(disk.f_frsize)))
+    }
 }
 
 struct Lock(File);
@@ -115,6 +143,41 @@ impl DiskFile for File {
     fn truncate(&mut self, len: u64) -> io::Result<()> {
         self.set_len(len)
     }
+
+    #[cfg(target_os = "linux")]
+    fn expect_random_reads(&mut self) {
+        let _ = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::Random);
+    }
+
+    /// Takes what the page cache has, and has the kernel read all the rest at once before it waits for any.
+    #[cfg(target_os = "linux")]
+    fn read_pieces(&mut self, offsets: &[u64], out: &mut [u8]) -> io::Result<()> {
+        use std::os::unix::fs::FileExt;
+
+        use rustix::io::{ReadWriteFlags, preadv2};
+
+        let mut missing = Vec::new();
+        for (offset, piece) in pieces(offsets, out) {
+            let len = piece.len();
+            if preadv2(&*self, &mut [io::IoSliceMut::new(piece)], offset, ReadWriteFlags::NOWAIT)
+                != Ok(len)
+            {
+                let _ = rustix::fs::fadvise(
+                    &*self,
+                    offset,
+                    (len as u64).try_into().ok(),
+                    rustix::fs::Advice::WillNeed,
+                );
+                missing.push((offset, piece));
+            }
+        }
+        missing.into_iter().try_for_each(|(offset, piece)| self.read_exact_at(piece, offset))
+    }
+
+    #[cfg(unix)]
+    fn write_piece(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        std::os::unix::fs::FileExt::write_all_at(self, bytes, offset)
+    }
 }
 
 /// Converts an I/O error into an error that names the file. A missing or truncated file counts as damaged.
@@ -130,7 +193,7 @@ pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> Error {
 pub(super) fn open(disk: &dyn Disk, path: &Path) -> ps_core::Result<(Box<dyn DiskFile>, u64)> {
     let open = || {
         let mut file = disk.open(path, false)?;
-        let len = file.seek(io::SeekFrom::End(0))?;
+        let len = file.seek(SeekFrom::End(0))?;
         file.rewind()?;
         Ok((file, len))
     };

@@ -43,6 +43,9 @@ pub struct Config {
     /// Whether work carries its [log record](crate::advanced::ShardWork::log_record). If so, every answer except those
     /// to heartbeats and statistics is delivered through work too, after the records that it reveals.
     pub is_journaled: bool,
+    /// Set if the server has a [disk](crate::advanced::Memory::spill_to) for the rows that do not fit this many bytes of
+    /// memory.
+    pub spill_limit: Option<u64>,
 }
 
 impl Config {
@@ -56,6 +59,7 @@ impl Config {
             limits: Limits::default(),
             capabilities: Capabilities::default(),
             is_journaled: false,
+            spill_limit: None,
         }
     }
 

@@ -2,12 +2,13 @@
 //! deadline, so every wait ends.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::base::{Result, Step, Task, WorkerId, at_most};
 use crate::memory::Reservation;
 use crate::protocol::{Caller, Response};
-use crate::table::ShardSet;
+use crate::table::{ShardSet, Table};
 use crate::validate::{PushBody, PushLabel, ValidatedRead};
 
 /// The driver's handle on a call that is owed an answer.
@@ -49,7 +50,15 @@ pub(crate) struct AcceptedPush<W> {
     pub(crate) call: PendingCall<W>,
     pub(crate) label: PushLabel,
     pub(crate) body: PushBody,
+    pub(crate) room: Room,
+}
+
+/// The memory for one push's new rows.
+#[derive(Debug, Default)]
+pub(crate) struct Room {
     pub(crate) reservation: Reservation,
+    /// For some tables, the version through which rows must expire when the push is applied.
+    pub(crate) early_expiries: Vec<(Arc<Table>, u64)>,
 }
 
 /// A pull, or the second half of a push that asked for weights.

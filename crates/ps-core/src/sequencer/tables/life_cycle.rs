@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use super::{Entry, Tables};
+use super::{Entry, Tables, stamp};
 use crate::base::{Error, Result, Step, TableName};
+use crate::format::Saved;
 use crate::memory::Reservation;
 use crate::protocol::TableAction;
-use crate::shard::{Replacement, TableMutation};
+use crate::shard::{Conversion, Replacement, TableMutation};
 use crate::table::{Alteration, Table, TableSchema};
 
 /// The shards' work for an action, and a memory reservation for the rows that it adds until the shards count them.
@@ -72,16 +73,18 @@ impl Tables {
             return Ok(Plan::default());
         }
         let new = old.successor(schema);
-        let room = self.reserve_copies(
-            new.live_bytes(old.rows()).saturating_sub(old.live_bytes(old.rows())),
-        )?;
-        new.inherit_rows(old.rows());
+        self.capabilities.check(&new)?;
+        let rows = old.rows().min(new.schema.own_max_rows().unwrap_or(u64::MAX));
+        let room =
+            self.reserve_copies(new.live_bytes(rows).saturating_sub(old.live_bytes(old.rows())))?;
+        new.inherit_rows(rows);
         let new = self.supersede(new);
         let history = self.history_mut(&new);
         if !sources.is_empty() && sources.iter().all(Option::is_none) {
             history.steps = 0;
         }
-        Ok((vec![Replacement::Convert { old, version: history.version, new }], room))
+        history.saved = Saved::default();
+        Ok((vec![Replacement::Convert(Conversion::new(old, new, stamp(history)))], room))
     }
 
     /// Replaces the live table of the same id with `table`, and advances its version.

@@ -1,25 +1,28 @@
 //! Tracks each table's schema, version and memory, as of the latest committed change.
 //!
 //! `life_cycle` drops, renames and alters tables. `snapshots` keeps named snapshots, and `views` freezes tables for
-//! exports.
+//! exports. `room` finds the memory for all of them, and `saving` tracks which checkpoints hold them.
 
 mod life_cycle;
+mod room;
+mod saving;
 mod snapshots;
 mod views;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use self::saving::UnsavedBytes;
 use self::snapshots::Snapshot;
 use self::views::Views;
 use super::state::Config;
 use crate::base::{Epoch, Error, MAX_EARLIER_EPOCHS, Place, Result, Version, WorkerId, at_most};
 use crate::format::{History, StateSnapshot, StoredTable, are_plausible, ensure};
-use crate::memory::{Memory, Reservation};
+use crate::memory::Memory;
 use crate::optimizer::Rates;
 use crate::protocol::TableStats;
-use crate::shard::{Capabilities, TableEdit, TableMutation, TableStep};
-use crate::table::{Table, TableId, TableSchema, TableSpec};
+use crate::shard::{Capabilities, Stamp, TableEdit, TableMutation, TableStep, ticks};
+use crate::table::{Event, Table, TableId, TableSchema, TableSpec};
 use crate::validate::{Catalog, EditOp, ValidatedRead};
 
 #[derive(Debug)]
@@ -55,13 +58,17 @@ impl Entry {
             schema: self.table.schema.clone(),
             history: self.history.clone(),
             diverged: 0,
+            rows: 0,
         }
     }
 }
 
 impl Tables {
     pub(crate) fn new(config: &Config) -> Self {
-        let (memory, catalog) = (Memory::new(config.limits.memory_bytes), Catalog::default());
+        let (memory, catalog) = (
+            Memory::with_disk_tier(config.limits.memory_bytes, config.spill_limit),
+            Catalog::default(),
+        );
         memory.count_tables(config.staging_bytes(), 0);
         Self {
             epoch: config.epoch,
@@ -148,7 +155,7 @@ impl Tables {
     fn recover_table(
         &self,
         place: usize,
-        StoredTable { id, schema, history, diverged }: StoredTable,
+        StoredTable { id, schema, history, diverged, .. }: StoredTable,
     ) -> Result<(Table, History)> {
         schema.check()?;
         let History { version, steps, restored, kept, kept_bytes, .. } = history;
@@ -215,22 +222,6 @@ impl Tables {
         Version::in_epoch(self.epoch, self.history(table).version)
     }
 
-    /// Reserves memory for tables. Training has priority over exports, so views give up their reservations if needed.
-    pub(crate) fn reserve(&mut self, bytes: u64) -> Result<Reservation> {
-        self.memory.reserve_tables(bytes).or_else(|_| {
-            self.views.give_up_room();
-            self.memory.reserve_tables(bytes)
-        })
-    }
-
-    /// Like `reserve`, but for copies of tables, which no request's footprint has counted.
-    fn reserve_copies(&mut self, bytes: u64) -> Result<Reservation> {
-        self.memory.reserve_copies(bytes).or_else(|_| {
-            self.views.give_up_room();
-            self.memory.reserve_copies(bytes)
-        })
-    }
-
     /// Fails unless the table has had `version`, at most `max_staleness` versions ago.
     pub(crate) fn check_version(
         &self,
@@ -280,8 +271,17 @@ impl Tables {
         history.version += 1;
         history.steps += 1;
         history.stepped = history.version;
-        let (version, number) = (history.version, history.steps);
-        TableStep { table, version, number, rates, terms: Vec::new() }
+        let (stamp, number) = (stamp(history), history.steps);
+        TableStep { table, stamp, number, rates, terms: Vec::new(), expire_through: 0 }
+    }
+
+    /// Advances the clock of a step's table by the rows of its terms, or to the `recorded` time of a log record.
+    pub(crate) fn time(&mut self, step: &mut TableStep, recorded: Option<u64>) {
+        let rows = step.terms.iter().map(|term| term.gradient.row_count()).sum();
+        let history = self.history_mut(&step.table);
+        history.clock =
+            recorded.unwrap_or_else(|| history.clock.saturating_add(ticks(&step.table, rows)));
+        step.stamp = stamp(history);
     }
 
     pub(crate) fn edit(
@@ -299,9 +299,10 @@ impl Tables {
         if let EditOp::SetState { steps, .. } = operation {
             history.steps = steps;
         }
-        let edit = TableEdit { table, version: history.version, operation };
+        history.clock = history.clock.saturating_add(ticks(&table, operation.rows_written()));
+        let edit = TableEdit { table, stamp: stamp(history), operation };
         if edit.replaces_all() {
-            history.steps = 0;
+            (history.steps, history.saved.live) = (0, None);
         }
         let version = self.version(&edit.table);
         (TableMutation::Edit(edit), version)
@@ -317,6 +318,7 @@ impl Tables {
         for (table, bytes) in tables.iter().zip(sizes) {
             let history = self.history_mut(table);
             (history.kept, history.kept_bytes) = (Some(history.version), bytes);
+            history.saved.kept = None;
         }
         Ok(tables.into_iter().map(TableMutation::Keep).collect())
     }
@@ -350,7 +352,18 @@ impl Tables {
             rows: table.rows(),
             options: table.options(),
             diverged: table.diverged(),
+            admitted: table.total(Event::Admitted),
+            evicted: table.total(Event::Evicted),
+            expired_early: table.total(Event::ExpiredEarly),
+            memory_hits: table.total(Event::Used).saturating_sub(table.total(Event::ReadFromDisk)),
+            disk_reads: table.total(Event::ReadFromDisk),
+            disk_bytes: table.disk_bytes(),
+            hit_rate: 1.0,
         };
-        self.all().map(stats).collect()
+        self.all().map(stats).map(TableStats::with_hit_rate).collect()
     }
+}
+
+fn stamp(history: &History) -> Stamp {
+    Stamp { version: history.version, clock: history.clock }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::life_cycle::Plan;
 use super::{Entry, Tables};
 use crate::base::{Error, MAX_SNAPSHOTS, Result, Step, at_most};
-use crate::format::{History, StoredSnapshot, are_plausible, ensure};
+use crate::format::{History, Saved, StoredSnapshot, are_plausible, ensure};
 use crate::memory::Reservation;
 use crate::protocol::SnapshotStats;
 use crate::shard::Replacement;
@@ -17,9 +17,11 @@ use crate::table::Table;
 pub(super) struct Snapshot {
     number: u64,
     step: Step,
-    entries: Vec<Entry>,
+    pub(super) entries: Vec<Entry>,
     /// The snapshot's full size. It shares memory with the live tables, but is counted as if all of them had changed.
     bytes: u64,
+    /// Its bytes that are in memory: all or none.
+    counted_bytes: u64,
     _memory: Reservation,
 }
 
@@ -40,9 +42,9 @@ impl Snapshot {
 }
 
 impl Entry {
-    /// A snapshot keeps only the version and the step count of a table's history.
-    fn frozen(table: Arc<Table>, &History { version, steps, .. }: &History) -> Self {
-        Self { table, history: History { version, steps, ..History::default() } }
+    /// A snapshot keeps only the version, the step count and the clock of a table's history.
+    fn frozen(table: Arc<Table>, &History { version, steps, clock, .. }: &History) -> Self {
+        Self { table, history: History { version, steps, clock, ..History::default() } }
     }
 }
 
@@ -57,11 +59,13 @@ impl Tables {
     }
 
     pub(super) fn take_snapshot(&mut self, name: &str, step: Step) -> Result<Vec<Replacement>> {
-        let replaced = self.snapshots.get(name).map(|earlier| earlier.bytes);
+        let replaced = self.snapshots.get(name).map(|earlier| earlier.counted_bytes);
         let count = self.snapshots.len() + usize::from(replaced.is_none());
         at_most("snapshots", count, MAX_SNAPSHOTS)?;
-        let bytes = self.live_bytes();
-        drop(self.reserve_copies(bytes.saturating_sub(replaced.unwrap_or(0)))?);
+        let bytes = self.all().map(|table| table.whole_bytes()).sum();
+        let is_on_disk = self.freezes_to_disk(bytes);
+        let counted_bytes = if is_on_disk { 0 } else { bytes };
+        drop(self.reserve_copies(counted_bytes.saturating_sub(replaced.unwrap_or(0)))?);
 
         let mut replacements: Vec<_> =
             self.snapshots.remove(name).into_iter().flat_map(Snapshot::removals).collect();
@@ -70,12 +74,22 @@ impl Tables {
             (0..=u64::MAX).find(|number| !taken.contains(number)).expect("there are few snapshots");
         let (label, mut entries) = (Arc::<str>::from(name), Vec::new());
         for Entry { table: live, history } in self.live.values() {
-            let frozen = Arc::new(live.frozen_copy(Some((number, label.clone())), history.version));
+            let frozen = Arc::new(live.frozen_copy(
+                Some((number, label.clone())),
+                history.version,
+                is_on_disk,
+            ));
             replacements.push(Replacement::Freeze { live: live.clone(), frozen: frozen.clone() });
             entries.push(Entry::frozen(frozen, history));
         }
-        let snapshot =
-            Snapshot { number, step, entries, bytes, _memory: self.memory.count_copies(bytes) };
+        let snapshot = Snapshot {
+            number,
+            step,
+            entries,
+            bytes,
+            counted_bytes,
+            _memory: self.memory.count_copies(counted_bytes),
+        };
         self.snapshots.insert(name.into(), snapshot);
         Ok(replacements)
     }
@@ -84,8 +98,10 @@ impl Tables {
     /// the restored weights.
     pub(super) fn restore(&mut self, name: &str) -> Result<Plan> {
         let snapshot = self.snapshots.get(name).ok_or_else(|| unknown(name))?;
-        let (entries, growth) =
-            (snapshot.entries.clone(), snapshot.bytes.saturating_sub(self.live_bytes()));
+        let (entries, growth) = (
+            snapshot.entries.clone(),
+            live_bytes(snapshot.tables()).saturating_sub(live_bytes(self.all())),
+        );
         let room = self.reserve_copies(growth)?;
 
         let (mut replacements, mut histories) = (Vec::new(), HashMap::new());
@@ -104,6 +120,7 @@ impl Tables {
                 stepped: version,
                 restored: version,
                 earlier: now.earlier,
+                saved: Saved::default(),
                 ..then
             };
             self.insert(Entry { table: live.clone(), history });
@@ -128,23 +145,34 @@ impl Tables {
         let is_plausible = number < MAX_SNAPSHOTS as u64 && are_plausible(&[bytes]);
         ensure(is_new && is_plausible, "such a snapshot")?;
         let (label, mut entries) = (Arc::<str>::from(name.as_str()), Vec::new());
+        let is_on_disk = self.freezes_to_disk(bytes);
+        let counted_bytes = if is_on_disk { 0 } else { bytes };
         let (mut ids, mut names) = (BTreeSet::new(), BTreeSet::new());
         for (place, table) in tables.into_iter().enumerate() {
             let (table, history) = self.recover_table(place, table)?;
             ensure(ids.insert(table.id) && names.insert(table.name.clone()), "one table twice")?;
-            let frozen = table.into_frozen(Some((number, label.clone())), history.version);
-            entries.push(Entry::frozen(frozen.into(), &history));
+            let frozen =
+                table.into_frozen(Some((number, label.clone())), history.version, is_on_disk);
+            let mut entry = Entry::frozen(frozen.into(), &history);
+            entry.history.saved = history.saved;
+            entries.push(entry);
         }
-        drop(self.reserve(bytes)?);
-        let snapshot =
-            Snapshot { number, step, entries, bytes, _memory: self.memory.count_copies(bytes) };
+        drop(self.reserve(counted_bytes)?);
+        let snapshot = Snapshot {
+            number,
+            step,
+            entries,
+            bytes,
+            counted_bytes,
+            _memory: self.memory.count_copies(counted_bytes),
+        };
         self.snapshots.insert(name, snapshot);
         Ok(())
     }
+}
 
-    fn live_bytes(&self) -> u64 {
-        self.all().map(|table| table.live_bytes(table.rows())).sum()
-    }
+fn live_bytes<'a>(tables: impl Iterator<Item = &'a Arc<Table>>) -> u64 {
+    tables.map(|table| table.live_bytes(table.rows())).sum()
 }
 
 fn unknown(name: &str) -> Error {

@@ -40,11 +40,12 @@ impl Tables {
         self.views.close(view);
         at_most("exports in progress", self.views.open.len() + 1, MAX_VIEWS)?;
         let descriptions = self.memory.reserve_request(tables.len() as u64 * TABLE_BYTES / 4)?;
-        let bytes = tables.iter().map(|table| table.live_bytes(table.rows())).sum();
-        let room = self.memory.reserve_copies(bytes).ok();
+        let bytes = tables.iter().map(|table| table.whole_bytes()).sum();
+        let is_on_disk = self.freezes_to_disk(bytes);
+        let room = self.memory.reserve_copies(if is_on_disk { 0 } else { bytes }).ok();
         let (mut frozen_tables, mut freezes) = (Vec::new(), Vec::new());
         for live in tables {
-            let frozen = Arc::new(live.frozen_copy(None, self.history(live).version));
+            let frozen = Arc::new(live.frozen_copy(None, self.history(live).version, is_on_disk));
             frozen_tables.push(frozen.clone());
             freezes.push(Replacement::Freeze { live: live.clone(), frozen });
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::optimizer::Rates;
+use crate::shard::rows::Stamp;
 use crate::table::Table;
 use crate::validate::{EditOp, Gradient};
 
@@ -12,8 +13,8 @@ use crate::validate::{EditOp, Gradient};
 pub struct TableStep {
     /// The table.
     pub table: Arc<Table>,
-    /// The table's version count after this change.
-    pub version: u64,
+    /// When the change happens.
+    pub stamp: Stamp,
     /// The optimizer's step count, starting at 1.
     pub number: u64,
     /// This step's overrides of the learning rate, momentum and weight decay.
@@ -21,6 +22,8 @@ pub struct TableStep {
     /// The step's gradient, or a float buffer's new value, is the scaled sum of these terms in this order. A step that
     /// reaches a backend has at least one.
     pub terms: Vec<Term>,
+    /// To make room for this step, the rows that were last written by this version expire early. 0 stands for none.
+    pub expire_through: u64,
 }
 
 impl TableStep {
@@ -52,8 +55,8 @@ pub struct Term {
 pub struct TableEdit {
     /// The table.
     pub table: Arc<Table>,
-    /// The table's version count after this change.
-    pub version: u64,
+    /// When the change happens.
+    pub stamp: Stamp,
     /// The change.
     pub operation: EditOp,
 }
@@ -67,7 +70,8 @@ impl TableEdit {
             EditOp::Overwrite(_)
             | EditOp::SetState { .. }
             | EditOp::Trained { .. }
-            | EditOp::Delete(_) => false,
+            | EditOp::Delete(_)
+            | EditOp::Expire { .. } => false,
         }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 pub use self::changes::{TableEdit, TableStep, Term};
 use crate::base::{DType, DeviceFault, Error, Result, Tensor, options};
+use crate::shard::rows::Changes;
 use crate::table::{RecordBatch, Sink, Table};
 use crate::validate::{ValidatedRead, ValidatedScan};
 
@@ -27,7 +28,7 @@ pub trait Backend: Send {
     /// loaded.
     fn create(&mut self, table: &Arc<Table>, initial: Option<&Tensor>) -> Result<(), BackendError>;
 
-    /// Frees a table with its kept copy, and [counts](Table::count_rows) its rows as gone. The table's id may be reused
+    /// Frees a table with its kept copy, and [retires](crate::advanced::RowIndex::retire) its index. The table's id may be reused
     /// afterwards.
     fn remove(&mut self, table: &Table) -> Result<(), BackendError>;
 
@@ -50,7 +51,10 @@ pub trait Backend: Send {
     /// [Fills](crate::advanced::RowIndex::list) one page of a scan.
     fn list(&mut self, scan: &ValidatedScan) -> Result<(), BackendError>;
 
-    /// Gives `sink` every column of the live and the kept copy of a table, as they are now.
+    /// What has [changed](crate::advanced::RowIndex::take_changes) in a row table since the last call.
+    fn take_changes(&mut self, table: &Table) -> Result<Changes, BackendError>;
+
+    /// Gives `sink` every column of every copy of a table, as they are now.
     fn save(&mut self, table: &Table, sink: &mut dyn Sink) -> Result<(), BackendError>;
 
     /// Stores this shard's records of `batch`.
@@ -68,6 +72,10 @@ options! {
     pub struct Capabilities {
         /// Whether the backend can optimize `f64` tables.
         has_f64: bool = true,
+        /// Whether the backend can store rows in 16 bits.
+        has_narrow_rows: bool = true,
+        /// Whether the backend can move rows to disk.
+        can_spill: bool = true,
         /// The most values in a [record](Table::record_len).
         max_record_len: usize = usize::MAX,
         /// Whether the backend learns of divergence only when it reads values back, so that statistics must query it.
@@ -81,6 +89,11 @@ impl Capabilities {
     pub(crate) fn check(self, table: &Table) -> Result<()> {
         let problem = if table.optimizer.is_some() && table.dtype() == DType::F64 && !self.has_f64 {
             "holds f64, which it cannot optimize; convert the table to f32".into()
+        } else if table.row_format.is_narrow() && !self.has_narrow_rows {
+            let dtype = serde_json::json!(table.row_format.dtype);
+            format!(
+                "has the dtype {dtype}, and a GPU holds rows only in float32; leave the dtype unset"
+            )
         } else if table.record_len() > self.max_record_len {
             format!("has rows of more than {} values; reshape the table", self.max_record_len)
         } else {

@@ -1,6 +1,7 @@
 //! The backend that keeps weights in main memory and steps them with SIMD kernels.
 
 mod buffer;
+mod cache;
 mod rows;
 mod scratch;
 mod tiles;
@@ -10,17 +11,19 @@ use std::sync::Arc;
 
 use fearless_simd::{Level, dispatch};
 
+use self::cache::CacheShare;
 use self::rows::Rows;
 use self::scratch::Scratch;
 use self::tiles::Tiles;
 use super::backend::{Backend, BackendError, TableEdit, TableStep};
+use super::rows::Changes;
 use crate::base::{DType, Float, Tensor};
 use crate::hardware::SimdLevel;
 use crate::optimizer::Kernel;
-use crate::table::{Record, RecordBatch, RowCounts, Sink, Table, TableCopy, TableId};
+use crate::table::{Columns, RecordBatch, Sink, Table, TableCopy, TableId};
 use crate::validate::{EditOp, Part, ValidatedRead, ValidatedScan};
 
-/// One shard's weights in main memory.
+/// One shard's weights in main memory. With a disk tier, the rows that do not fit are in spill files.
 #[derive(Debug)]
 pub struct CpuBackend {
     shard: usize,
@@ -29,182 +32,179 @@ pub struct CpuBackend {
     scratch: Scratch,
 }
 
+/// A store is created on first use, since a shard that had no rows has loaded none for a kept copy.
 #[derive(Debug)]
 struct Stores {
     shard: usize,
     seed: u64,
-    all: BTreeMap<(TableId, TableCopy), Store>,
-}
-
-#[derive(Debug)]
-enum Store {
-    Tiles(Tiles),
-    Rows(Box<Rows>),
-}
-
-impl Store {
-    fn load(&mut self, table: &Table, record: Record<'_>) {
-        match self {
-            Self::Tiles(tiles) => tiles.load(record),
-            Self::Rows(rows) => rows.load(table, record),
-        }
-    }
+    tiles: BTreeMap<(TableId, TableCopy), Tiles>,
+    rows: BTreeMap<(TableId, TableCopy), Rows>,
+    /// Present once a server with a disk tier has had a row table.
+    cache: Option<CacheShare>,
 }
 
 impl CpuBackend {
     /// The backend of shard number `shard`. `seed` varies the hashing of keys, and never a result.
     pub fn new(shard: usize, level: SimdLevel, seed: u64) -> Self {
-        let stores = Stores { shard, seed, all: BTreeMap::new() };
+        let stores =
+            Stores { shard, seed, tiles: BTreeMap::new(), rows: BTreeMap::new(), cache: None };
         Self { shard, level, stores, scratch: Scratch::new(seed) }
     }
 
     /// Frees one copy of a table. A backend that stores its kept copies in a `CpuBackend` calls this before it loads a
     /// new kept copy.
     pub fn forget(&mut self, table: &Table, copy: TableCopy) {
-        self.stores.all.remove(&(table.id, copy));
+        self.stores.tiles.remove(&(table.id, copy));
+        self.stores.rows.remove(&(table.id, copy)).into_iter().for_each(Rows::retire);
     }
 }
 
 impl Stores {
-    fn empty(&self, table: &Table, copy: TableCopy) -> Store {
-        if table.is_rows() {
-            Store::Rows(Box::new(Rows::new(table, copy, self.seed)))
-        } else {
-            Store::Tiles(Tiles::new(table, copy, self.shard))
-        }
+    fn tiles(&mut self, table: &Table, copy: TableCopy) -> &mut Tiles {
+        self.tiles.entry((table.id, copy)).or_insert_with(|| Tiles::new(table, copy, self.shard))
     }
 
-    /// Creates the store on first use: a shard that had no rows has loaded no store for the kept copy.
-    fn get(&mut self, table: &Table, copy: TableCopy) -> &mut Store {
-        let key = (table.id, copy);
-        if !self.all.contains_key(&key) {
-            self.all.insert(key, self.empty(table, copy));
-        }
-        self.all.get_mut(&key).expect("just made")
+    fn rows(&mut self, table: &Table, copy: TableCopy) -> &mut Rows {
+        self.rows.entry((table.id, copy)).or_insert_with(|| {
+            if table.memory.has_disk_tier() && self.cache.is_none() {
+                self.cache =
+                    Some(CacheShare::new(table.memory.clone(), self.shard, table.shard_count));
+            }
+            Rows::new(table, copy, self.shard, self.seed)
+        })
+    }
+
+    fn balance(&mut self) -> Result<(), BackendError> {
+        Ok(self.cache.as_mut().map_or(Ok(()), |cache| cache.balance(self.rows.values_mut()))?)
     }
 }
 
 impl Backend for CpuBackend {
     fn create(&mut self, table: &Arc<Table>, initial: Option<&Tensor>) -> Result<(), BackendError> {
-        let shard = self.shard;
-        if let (Store::Tiles(tiles), Some(initial)) =
-            (self.stores.get(table, TableCopy::Live), initial)
-        {
-            tiles.assign(table, table.part(initial, shard));
+        if table.is_rows() {
+            self.stores.rows(table, TableCopy::Live);
+            return Ok(());
         }
+        let tiles = self.stores.tiles(table, TableCopy::Live);
+        initial.inspect(|initial| tiles.assign(table, table.part(initial, self.shard)));
         Ok(())
     }
 
     fn remove(&mut self, table: &Table) -> Result<(), BackendError> {
         self.forget(table, TableCopy::Kept);
-        if let Some(Store::Rows(rows)) = self.stores.all.remove(&(table.id, TableCopy::Live)) {
-            table.count_rows(RowCounts::default(), rows.index.counts());
-        }
+        self.forget(table, TableCopy::Live);
         Ok(())
     }
 
     fn step(&mut self, step: &TableStep, reads: &[&ValidatedRead]) -> Result<(), BackendError> {
-        let (shard, level, table) = (self.shard, self.level, &*step.table);
-        let scratch = &mut self.scratch;
-        match self.stores.get(table, TableCopy::Live) {
-            Store::Rows(rows) => rows.step(kernel(step, level)?, step, shard, scratch),
-            Store::Tiles(tiles) if table.optimizer.is_none() => tiles.merge(step, shard),
-            Store::Tiles(tiles) => table.count_diverged(
+        let (shard, level, table, scratch) =
+            (self.shard, self.level, &*step.table, &mut self.scratch);
+        if table.is_rows() {
+            return Ok(self.stores.rows(table, TableCopy::Live).step(
+                kernel(step, level)?,
+                step,
                 shard,
-                if table.dtype() == DType::F32 {
-                    tiles.step::<f32>(kernel(step, level)?, step, shard, reads, &mut scratch.tile)
-                } else {
-                    tiles.step::<f64>(kernel(step, level)?, step, shard, reads, &mut scratch.tile)
-                },
-            ),
+                scratch,
+            )?);
         }
+        let tiles = self.stores.tiles(table, TableCopy::Live);
+        let diverged = match (table.optimizer, table.dtype()) {
+            (None, _) => {
+                tiles.merge(step, shard);
+                0
+            }
+            (_, DType::F32) => {
+                tiles.step::<f32>(kernel(step, level)?, step, shard, reads, &mut scratch.tile)
+            }
+            _ => tiles.step::<f64>(kernel(step, level)?, step, shard, reads, &mut scratch.tile),
+        };
+        table.count_diverged(shard, diverged);
         Ok(())
     }
 
     fn edit(&mut self, edit: &TableEdit) -> Result<(), BackendError> {
         let (shard, table) = (self.shard, &*edit.table);
-        match (self.stores.get(table, TableCopy::Live), &edit.operation) {
-            (Store::Rows(rows), _) => rows.edit(edit, shard),
-            (Store::Tiles(tiles), EditOp::Assign(values)) => {
-                tiles.assign(table, values.dense_bytes(shard))
-            }
-            (Store::Tiles(tiles), EditOp::Overwrite(values)) => {
-                tiles.overwrite(values.dense_bytes(shard))
-            }
-            (Store::Tiles(tiles), EditOp::SetState { states, .. })
-                if table.dtype() == DType::F32 =>
-            {
+        if table.is_rows() {
+            return Ok(self.stores.rows(table, TableCopy::Live).edit(edit, shard)?);
+        }
+        let tiles = self.stores.tiles(table, TableCopy::Live);
+        match &edit.operation {
+            EditOp::Assign(values) => tiles.assign(table, values.dense_bytes(shard)),
+            EditOp::Overwrite(values) => tiles.overwrite(values.dense_bytes(shard)),
+            EditOp::SetState { states, .. } if table.dtype() == DType::F32 => {
                 tiles.set_state::<f32>(table, shard, states)
             }
-            (Store::Tiles(tiles), EditOp::SetState { states, .. }) => {
-                tiles.set_state::<f64>(table, shard, states)
+            EditOp::SetState { states, .. } => tiles.set_state::<f64>(table, shard, states),
+            EditOp::Trained { .. } | EditOp::Delete(_) | EditOp::Clear | EditOp::Expire { .. } => {
+                unreachable!("only rows are lent or removed")
             }
-            _ => unreachable!("only rows are deleted"),
         }
         Ok(())
     }
 
     fn keep(&mut self, table: &Table) -> Result<(), BackendError> {
         self.forget(table, TableCopy::Kept);
-        let mut kept = self.stores.empty(table, TableCopy::Kept);
-        match self.stores.get(table, TableCopy::Live) {
-            Store::Tiles(tiles) => tiles.weights().for_each(|record| kept.load(table, record)),
-            Store::Rows(rows) => rows.weights().for_each(|record| kept.load(table, record)),
-        }
-        self.stores.all.insert((table.id, TableCopy::Kept), kept);
-        Ok(())
+        let [live, kept] = [TableCopy::Live, TableCopy::Kept].map(|copy| table.record_bytes(copy));
+        let mut weights = Vec::<u8>::new();
+        Columns::collect(table, &[TableCopy::Live], |sink| self.save(table, sink))?.drain(
+            table,
+            |batch| {
+                weights.clear();
+                batch
+                    .records
+                    .chunks(live)
+                    .for_each(|record| weights.extend_from_slice(&record[..kept]));
+                self.load(table, RecordBatch::new(TableCopy::Kept, batch.keys, &weights))
+            },
+        )
     }
 
     fn finish(&mut self, reads: &[&ValidatedRead]) -> Result<(), BackendError> {
         for read in reads {
-            let Some(part) = read.claim(self.shard) else { continue };
-            match (self.stores.get(&read.table, read.copy()), part) {
-                (Store::Tiles(tiles), Part::Dense(out)) => tiles.read(&read.table, 0, out),
-                (Store::Rows(rows), Part::Rows(out)) => {
-                    rows.read(read, out, &mut self.scratch.slots)
+            match read.claim(self.shard) {
+                Some(Part::Dense(out)) => {
+                    self.stores.tiles(&read.table, read.copy()).read(&read.table, 0, out)
                 }
-                _ => unreachable!("validation matches a read to its table"),
+                Some(Part::Rows(out)) => self.stores.rows(&read.table, read.copy()).read(
+                    read,
+                    out,
+                    &mut self.scratch.slots,
+                )?,
+                None => {}
             }
         }
         self.scratch.trim();
-        Ok(())
+        self.stores.balance()
     }
 
     fn list(&mut self, scan: &ValidatedScan) -> Result<(), BackendError> {
-        let Store::Rows(rows) = self.stores.get(&scan.table, TableCopy::Live) else {
-            unreachable!("only rows are scanned")
-        };
-        rows.index.list(scan, |slots| {
-            Ok(slots.iter().map(|&slot| rows.row(slot)).collect::<Vec<_>>().concat())
-        })
+        Ok(self.stores.rows(&scan.table, TableCopy::Live).list(scan)?)
+    }
+
+    fn take_changes(&mut self, table: &Table) -> Result<Changes, BackendError> {
+        Ok(self.stores.rows(table, TableCopy::Live).index.take_changes(table))
     }
 
     fn save(&mut self, table: &Table, sink: &mut dyn Sink) -> Result<(), BackendError> {
-        for (&(_, copy), store) in
-            self.stores.all.range_mut((table.id, TableCopy::Live)..=(table.id, TableCopy::Kept))
-        {
-            match store {
-                Store::Tiles(tiles) => {
-                    table.save_tile_numbers(copy, self.shard, sink);
-                    tiles.save(table, copy, sink)
-                }
-                Store::Rows(rows) => rows.save(table, copy, sink),
-            }
+        let copies = (table.id, TableCopy::Live)..=(table.id, TableCopy::Kept);
+        for (&(_, copy), tiles) in self.stores.tiles.range_mut(copies.clone()) {
+            table.save_tile_numbers(copy, self.shard, sink);
+            tiles.save(table, copy, sink);
         }
+        self.stores.rows.range_mut(copies).for_each(|(_, rows)| rows.save(table, sink));
         Ok(())
     }
 
     fn load(&mut self, table: &Table, batch: RecordBatch<'_>) -> Result<(), BackendError> {
-        let records = batch.of(table, self.shard);
-        match self.stores.get(table, batch.copy) {
-            Store::Rows(rows) if batch.copy == TableCopy::Live => {
-                let before = rows.index.counts();
-                records.for_each(|record| rows.load(table, record));
-                table.count_rows(rows.index.counts(), before);
-            }
-            store => records.for_each(|record| store.load(table, record)),
+        if !table.is_rows() {
+            let tiles = self.stores.tiles(table, batch.copy);
+            batch.of(table, self.shard).for_each(|record| tiles.load(record));
+            return Ok(());
         }
-        Ok(())
+        // The counts of admission belong to the live copy's index.
+        let copy = if batch.copy == TableCopy::Kept { TableCopy::Kept } else { TableCopy::Live };
+        self.stores.rows(table, copy).load(table, batch)?;
+        self.stores.balance()
     }
 }
 

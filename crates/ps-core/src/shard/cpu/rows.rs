@@ -1,62 +1,138 @@
-//! One shard's rows of a row table, in main memory.
+//! One shard's rows of a row table, in main memory and, beyond the memory limit, on disk.
 
-use bytemuck::cast_slice;
+use std::mem;
+use std::sync::Arc;
+
+use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::scratch::Scratch;
+use crate::base::{Result, seed};
 use crate::hardware::prefetch::{self, Cache};
-use crate::memory::Slabs;
+use crate::memory::{SpillSpace, Tiered};
 use crate::optimizer::Kernel;
 use crate::shard::backend::{TableEdit, TableStep};
 use crate::shard::rows::{RowIndex, RowStorage, RowWriter};
-use crate::table::{Column, Record, Sink, Table, TableCopy};
-use crate::validate::{RowsOut, ValidatedRead};
+use crate::table::{Column, Event, RecordBatch, RowFormat, Sink, Table, TableCopy};
+use crate::validate::{RowsOut, ValidatedRead, ValidatedScan};
 
 /// How many rows ahead of the current one are prefetched.
 const AHEAD: usize = 12;
 
 #[derive(Debug)]
 pub(super) struct Rows {
-    width: usize,
     pub(super) index: RowIndex,
-    /// Each record is a row followed by its optimizer state, so a step misses the cache once.
-    records: Slabs,
+    records: Records,
+    copy: TableCopy,
+    /// Any description of the table, since all share their counts.
+    table: Arc<Table>,
+    reported_disk_bytes: u64,
 }
 
-impl RowStorage<'_> for Slabs {
+/// Each record is a row followed by its optimizer state, so a step misses the cache once.
+#[derive(Debug)]
+struct Records {
+    all: Tiered,
+    format: RowFormat,
+    /// One row's weights in `f32`, if records hold them in 16 bits.
+    wide: Vec<f32>,
+}
+
+impl RowStorage<'_> for Records {
     fn push(&mut self, _: &Table) {
-        self.push::<u8>();
+        self.all.push();
     }
 
     fn swap_remove(&mut self, slot: usize) {
-        self.swap_remove(slot);
+        self.all.swap_remove(slot);
+    }
+
+    fn clear(&mut self, table: &Table) {
+        self.all = Tiered::new(table.record_bytes(TableCopy::Live));
     }
 
     fn initialize(&mut self, table: &Table, slot: usize, key: u64) {
-        let (weights, state) = self.get_mut(slot).split_at_mut(table.record_len());
-        table.first_row(key, weights);
-        state.fill(table.initial_state_value());
+        let (weights, state) = self.all.overwrite(slot).split_at_mut(self.format.weight_bytes());
+        if self.format.is_narrow() {
+            table.first_row(key, &mut self.wide);
+            self.format.write(&self.wide, weights);
+        } else {
+            table.first_row(key, cast_slice_mut(weights));
+        }
+        cast_slice_mut::<_, f32>(state).fill(table.initial_state_value());
     }
 
     fn reset(&mut self, table: &Table, slot: usize, weights: &[f32]) {
-        self.set_weights(slot, weights);
-        self.get_mut::<f32>(slot)[weights.len()..].fill(table.initial_state_value());
+        let (own, state) = self.all.overwrite(slot).split_at_mut(self.format.weight_bytes());
+        self.format.write(weights, own);
+        cast_slice_mut::<_, f32>(state).fill(table.initial_state_value());
     }
 
     fn set_weights(&mut self, slot: usize, weights: &[f32]) {
-        self.get_mut(slot)[..weights.len()].copy_from_slice(weights);
+        self.format.write(weights, self.all.get_mut(slot));
     }
 
     fn set_state(&mut self, slot: usize, state: &[f32]) {
-        let record = self.get_mut(slot);
-        let width = record.len() - state.len();
-        record[width..].copy_from_slice(state);
+        self.all.get_mut::<u8>(slot)[self.format.weight_bytes()..]
+            .copy_from_slice(cast_slice(state));
+    }
+}
+
+impl Records {
+    /// Returns whether the step kept all of the row's weights finite. `seed` gives the seed for rounding.
+    #[inline(always)]
+    fn step(
+        &mut self,
+        slot: usize,
+        kernel: &Kernel<f32>,
+        gradient: &[f32],
+        seed: impl Fn() -> u64,
+    ) -> bool {
+        let (weights, state) =
+            self.all.get_mut::<f32>(slot).split_at_mut(self.format.weight_bytes() / 4);
+        if !self.format.is_narrow() {
+            return kernel.apply(weights, state, gradient) == 0;
+        }
+        self.format.read(cast_slice(weights), &mut self.wide);
+        let diverged = kernel.apply(&mut self.wide, state, gradient);
+        self.format.write_stochastically(&mut self.wide, seed(), cast_slice_mut(weights))
+            && diverged == 0
+    }
+
+    /// Gets the first `bytes` of the records ready that come after `slots[current]`, from disk and from main memory.
+    /// `next_fetch` starts at 0.
+    #[inline(always)]
+    fn look_ahead(
+        &mut self,
+        slots: &[Option<usize>],
+        current: usize,
+        bytes: usize,
+        next_fetch: &mut usize,
+    ) {
+        if current == *next_fetch {
+            *next_fetch = current.saturating_add(self.all.fetch_len());
+            self.all.fetch(slots[current..].iter().take(self.all.fetch_len()).flatten().copied());
+        }
+        self.all.prefetch(
+            [AHEAD, 2 * AHEAD].map(|ahead| slots.get(current + ahead).copied().flatten()),
+            bytes,
+        );
     }
 }
 
 impl Rows {
-    pub(super) fn new(table: &Table, copy: TableCopy, seed: u64) -> Self {
-        let records = Slabs::new(table.record_bytes(copy));
-        Self { width: table.record_len(), index: RowIndex::new(table, copy, seed), records }
+    pub(super) fn new(table: &Table, copy: TableCopy, shard: usize, seed: u64) -> Self {
+        let (all, format) = (Tiered::new(table.record_bytes(copy)), table.row_format);
+        Self {
+            index: RowIndex::new(table, copy, shard, seed),
+            records: Records {
+                all,
+                format,
+                wide: vec![0.0; if format.is_narrow() { format.width } else { 0 }],
+            },
+            copy,
+            table: table.relabelled(table.schema.clone()).into(),
+            reported_disk_bytes: 0,
+        }
     }
 
     pub(super) fn step(
@@ -65,7 +141,7 @@ impl Rows {
         step: &TableStep,
         shard: usize,
         scratch: &mut Scratch,
-    ) {
+    ) -> Result<()> {
         let Scratch { slots, mean, .. } = scratch;
         match &step.terms[..] {
             [term] => {
@@ -73,6 +149,7 @@ impl Rows {
             }
             _ => self.step_rows(step, kernel, mean.of(step, shard), slots),
         }
+        self.settle(slots)
     }
 
     /// Steps each of `rows`, whose keys are distinct.
@@ -83,89 +160,123 @@ impl Rows {
         rows: impl Iterator<Item = (u64, &'a [f32])> + Clone,
         slots: &mut Vec<Option<usize>>,
     ) {
-        let (width, state_len) = (self.width, step.table.state_len());
+        let (table, record_bytes) = (&*step.table, step.table.record_bytes(TableCopy::Live));
+        let step_seed = seed::derive(table.name_seed, step.stamp.version);
         self.find_all(rows.clone().map(|(key, _)| key), slots);
-        let mut writer =
-            RowWriter::new(&step.table, step.version, &mut self.index, &mut self.records);
-        let mut coming = rows.clone().skip(AHEAD);
+        let mut writer = RowWriter::new(table, step.stamp, &mut self.index, &mut self.records);
+        let (mut coming, mut next_fetch) = (rows.clone().zip(slots.iter()).skip(AHEAD), 0);
         for (number, (key, gradient)) in rows.enumerate() {
-            coming
-                .next()
-                .inspect(|(_, gradient)| prefetch::start(gradient.as_ptr(), width, Cache::Second));
-            prefetch_after(writer.storage, slots, number, width + state_len);
-            let slot = writer.store(key, slots[number]);
-            let (weights, state) = writer.storage.get_mut(slot).split_at_mut(width);
-            if kernel.apply(weights, state, gradient) > 0 {
+            if let Some(((key, gradient), &slot)) = coming.next() {
+                prefetch::start(gradient.as_ptr(), gradient.len(), Cache::Second);
+                writer.index.prefetch_write(key, slot);
+            }
+            writer.storage.look_ahead(slots, number, record_bytes, &mut next_fetch);
+            if let Some(slot) = writer.push(key, slots[number])
+                && !writer.storage.step(slot, &kernel, gradient, || seed::derive(step_seed, key))
+            {
                 writer.mark_diverged(slot);
             }
         }
-        writer.finish();
+        writer.finish(step.expire_through);
     }
 
-    pub(super) fn edit(&mut self, edit: &TableEdit, shard: usize) {
-        let mut writer =
-            RowWriter::new(&edit.table, edit.version, &mut self.index, &mut self.records);
-        writer.edit(&edit.operation, shard);
-        writer.finish();
+    pub(super) fn edit(&mut self, edit: &TableEdit, shard: usize) -> Result<()> {
+        RowWriter::new(&edit.table, edit.stamp, &mut self.index, &mut self.records)
+            .edit(&edit.operation, shard);
+        self.settle(&[])
     }
 
     pub(super) fn read(
-        &self,
+        &mut self,
         read: &ValidatedRead,
         out: RowsOut<'_>,
         slots: &mut Vec<Option<usize>>,
-    ) {
-        let len = read.row_len();
+    ) -> Result<()> {
+        let (format, mut next_fetch) = (self.records.format, 0);
+        let bytes = format.weight_bytes() + size_of::<f32>() * (read.row_len() - format.width);
         self.find_all(out.keys(), slots);
         for (number, row) in out.enumerate() {
-            prefetch_after(&self.records, slots, number, len);
+            self.records.look_ahead(slots, number, bytes, &mut next_fetch);
             match slots[number] {
-                Some(slot) => row.set_stored([&self.records.get(slot)[..len]]),
+                Some(slot) => format.read(self.records.all.get(slot), row.stored()),
                 None => row.set_missing(read.table()),
             }
         }
+        self.settle(slots)
     }
 
-    pub(super) fn weights(&self) -> impl Iterator<Item = Record<'_>> {
-        (0..self.index.len()).map(|slot| Record {
-            key: self.index.key(slot),
-            written: 0,
-            has_diverged: false,
-            bytes: cast_slice(self.row(slot)),
+    pub(super) fn list(&mut self, scan: &ValidatedScan) -> Result<()> {
+        let Records { all, format, .. } = &mut self.records;
+        self.index.list(scan, |slots| {
+            let (mut values, fetch_len) = (vec![0.0; slots.len() * format.width], all.fetch_len());
+            for (number, (&slot, out)) in
+                slots.iter().zip(values.chunks_mut(format.width)).enumerate()
+            {
+                if number % fetch_len == 0 {
+                    all.stage(slots[number..].iter().take(fetch_len).copied());
+                }
+                format.read(all.get(slot), out);
+            }
+            all.settle().map(|_| values)
         })
     }
 
-    pub(super) fn load(&mut self, table: &Table, record: Record<'_>) {
-        let (slot, _) = self.index.write(table, record.key, record.written, &mut self.records);
-        self.records.get_mut(slot).copy_from_slice(record.bytes);
-        self.index.set_diverged(slot, record.has_diverged);
+    pub(super) fn load(&mut self, table: &Table, batch: RecordBatch<'_>) -> Result<()> {
+        let store = |records: &mut Records, slot, bytes: &[u8]| {
+            records.all.overwrite(slot).copy_from_slice(bytes)
+        };
+        self.index.load(table, batch, &mut self.records, store);
+        self.settle(&[])
     }
 
-    pub(super) fn save(&mut self, table: &Table, copy: TableCopy, sink: &mut dyn Sink) {
-        self.index.save(table, copy, sink);
-        for block in self.records.lend(sink.budget()) {
-            sink.put(table, copy, Column::Records, block);
+    pub(super) fn save(&mut self, table: &Table, sink: &mut dyn Sink) {
+        self.index.save(table, sink);
+        for block in self.records.all.lend(sink.budget()) {
+            sink.put(table, self.copy, Column::Records, block);
         }
     }
 
-    pub(super) fn row(&self, slot: usize) -> &[f32] {
-        &self.records.get(slot)[..self.width]
+    /// The bytes of the rows' values: all of them, and those in memory.
+    pub(super) fn bytes(&self) -> [u64; 2] {
+        [self.records.all.bytes(), self.records.all.memory_bytes()]
+    }
+
+    /// See [`Tiered::fit`].
+    pub(super) fn fit(&mut self, bytes: u64, space: &Arc<dyn SpillSpace>) -> Result<bool> {
+        self.records
+            .all
+            .fit(bytes, space)
+            .inspect(|_| self.report_disk_bytes(self.records.all.disk_bytes()))
+    }
+
+    /// Tells the table that these rows are gone.
+    pub(super) fn retire(mut self) {
+        self.report_disk_bytes(0);
+        self.index.retire(&self.table);
+    }
+
+    /// Ends an operation, and keeps the rows of a pull or a push, which had these `slots`, in memory.
+    fn settle(&mut self, slots: &[Option<usize>]) -> Result<()> {
+        if !slots.is_empty() {
+            self.records.all.promote(|first, second| self.index.swap(first, second));
+        }
+        let misses = self.records.all.settle()?;
+        if !slots.is_empty() && self.table.memory.has_disk_tier() {
+            self.table.count(Event::Used, slots.iter().flatten().count() as u64);
+            self.table.count(Event::ReadFromDisk, misses);
+        }
+        Ok(())
+    }
+
+    fn report_disk_bytes(&mut self, now: u64) {
+        if now != self.reported_disk_bytes {
+            self.table.count_disk_bytes(now, mem::replace(&mut self.reported_disk_bytes, now));
+        }
     }
 
     /// Looks up all `keys` into `slots` in advance, so that their records can be prefetched.
     fn find_all(&self, keys: impl Iterator<Item = u64> + Clone, slots: &mut Vec<Option<usize>>) {
         slots.clear();
         slots.extend(self.index.find_all(keys));
-    }
-}
-
-/// Prefetches the first `len` values of the record that comes a little after `slots[current]`.
-#[inline(always)]
-fn prefetch_after(records: &Slabs, slots: &[Option<usize>], current: usize, len: usize) {
-    if let Some(&Some(slot)) = slots.get(current + 2 * AHEAD) {
-        records.prefetch_place(slot);
-    }
-    if let Some(&Some(slot)) = slots.get(current + AHEAD) {
-        prefetch::start(records.get::<f32>(slot).as_ptr(), len, Cache::Second);
     }
 }

@@ -111,15 +111,6 @@ impl Tiles {
         streaming::concat(out, table_bytes, tiles);
     }
 
-    pub(super) fn weights(&self) -> impl Iterator<Item = Record<'_>> {
-        (0..self.records.len()).map(|tile| Record {
-            key: tile as u64,
-            written: 0,
-            has_diverged: false,
-            bytes: &self.records.get(tile)[..self.tile_bytes],
-        })
-    }
-
     pub(super) fn load(&mut self, record: Record<'_>) {
         self.records.get_mut(record.key as usize).copy_from_slice(record.bytes);
     }

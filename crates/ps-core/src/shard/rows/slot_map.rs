@@ -2,6 +2,9 @@
 //!
 //! Among millions of rows each look-up misses the cache, and `hashbrown` does not expose the address that it will
 //! probe. Here the key alone gives the cache line. See `cargo bench --bench rows`.
+//!
+//! Entries lie in the order of their hashes. So a resize can move them a few at a time, from front to back, and the hash
+//! alone still says in which of the two tables a key is.
 
 use std::mem;
 
@@ -11,14 +14,31 @@ use crate::base::seed;
 use crate::hardware::prefetch::{self, Cache};
 use crate::memory::Aligned;
 
-/// Linear probing, in a table that is from half to three quarters full while it grows.
+/// The percentages of the homes that are taken: after a resize, and when one is due.
+const FRESH_LOAD: usize = 62;
+const MOST_LOAD: usize = 78;
+const LEAST_LOAD: usize = 45;
+const LEAST_HOMES: usize = 8;
+/// Probes do not wrap around, but run on into this many further entries. The chance that they all fill is below 10⁻¹⁸.
+const OVERFLOW: usize = 160;
+/// During a resize, each insertion or removal moves this many homes, so the old table's load rises by only 3%.
+const MOVED_A_CHANGE: usize = 32;
+const RELEASED_BYTES: usize = 2 << 20;
+
 #[derive(Debug)]
 pub(super) struct SlotMap {
-    /// The entries. At least one is vacant, so every probe ends.
-    room: Aligned,
-    capacity: usize,
+    table: Probed,
+    /// During a resize, the earlier table, and how many of its homes have been moved.
+    old: Option<(Probed, usize)>,
     len: usize,
     salt: u64,
+}
+
+/// A table with linear probing. Its last entry stays vacant, so every probe ends.
+#[derive(Debug)]
+struct Probed {
+    room: Aligned,
+    homes: usize,
 }
 
 /// An entry of all zeros is vacant.
@@ -29,8 +49,6 @@ struct Entry {
     slot_plus_one: u32,
 }
 
-const LEAST_ENTRIES: usize = 8;
-
 impl Entry {
     fn slot(self) -> Option<usize> {
         (self.slot_plus_one as usize).checked_sub(1)
@@ -40,25 +58,28 @@ impl Entry {
 impl SlotMap {
     pub(super) fn new(seed: u64) -> Self {
         // Keys were routed to this shard by a hash, so this map needs an independent hash.
-        let salt = seed::derive_named(seed, "slots");
         Self {
-            room: Aligned::zeros(LEAST_ENTRIES * size_of::<Entry>()),
-            capacity: LEAST_ENTRIES,
+            table: Probed::new(LEAST_HOMES),
+            old: None,
             len: 0,
-            salt,
+            salt: seed::derive_named(seed, "slots"),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn get(&self, key: u64) -> Option<usize> {
-        self.entries()[self.place(key)].slot()
+        let hash = self.hash(key);
+        let table = self.table_of(hash);
+        table.entries()[table.place(hash, key)].slot()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn prefetch(&self, key: u64) {
-        let home = self.entries().as_ptr().wrapping_add(self.home(key));
-        // Most searches end within three entries, which may reach into the next line.
-        for entry in [home, home.wrapping_add(3)] {
+        let hash = self.hash(key);
+        let table = self.table_of(hash);
+        let home = table.entries().as_ptr().wrapping_add(table.home(hash));
+        // Most searches end within five entries, which may reach into the next line.
+        for entry in [home, home.wrapping_add(5)] {
             prefetch::start(entry, 1, Cache::Second);
         }
     }
@@ -66,73 +87,147 @@ impl SlotMap {
     pub(super) fn insert(&mut self, key: u64, slot: usize) {
         let slot_plus_one =
             u32::try_from(slot + 1).expect("a shard holds fewer than 2^32 rows of a table");
-        let place = self.place(key);
-        let old = mem::replace(&mut self.entries_mut()[place], Entry { key, slot_plus_one });
-        self.len += usize::from(old.slot().is_none());
-        if 4 * self.len > 3 * self.capacity {
-            self.refit();
+        let hash = self.hash(key);
+        if self.table_of_mut(hash).put(hash, Entry { key, slot_plus_one }) {
+            self.len += 1;
+            self.resize_a_little();
         }
     }
 
     /// Requires that `key` is present.
     pub(super) fn remove(&mut self, key: u64) {
-        let mut gap = self.place(key);
-        assert!(self.entries()[gap].slot().is_some());
-        // Later entries move back into the gap, unless that would put them before their home position.
-        let mut place = self.after(gap);
-        while self.entries()[place].slot().is_some() {
-            let entry = self.entries()[place];
-            if self.distance(self.home(entry.key), place) >= self.distance(gap, place) {
-                (self.entries_mut()[gap], gap) = (entry, place);
+        let (hash, salt) = (self.hash(key), self.salt);
+        let table = self.table_of_mut(hash);
+        let mut gap = table.place(hash, key);
+        assert!(table.entries()[gap].slot().is_some());
+        // Later entries move back into the gap, unless that would put them before their home.
+        let mut place = gap + 1;
+        while let entry = table.entries()[place]
+            && entry.slot().is_some()
+        {
+            if table.home(seed::scramble(entry.key ^ salt)) <= gap {
+                (table.entries_mut()[gap], gap) = (entry, place);
             }
-            place = self.after(place);
+            place += 1;
         }
-        self.entries_mut()[gap] = Entry::zeroed();
+        table.entries_mut()[gap] = Entry::zeroed();
         self.len -= 1;
-        if 3 * self.len < self.capacity && self.capacity > LEAST_ENTRIES {
-            self.refit();
+        self.resize_a_little();
+    }
+
+    /// The `limit` lowest hashes from `start` on whose slots are `wanted`, each with its slot. No two keys have one hash.
+    pub(super) fn in_order(
+        &self,
+        start: u64,
+        limit: usize,
+        wanted: impl Fn(usize) -> bool,
+    ) -> Vec<(u64, usize)> {
+        let moved = self.old.as_ref().map_or(self.table.entries().len(), |(old, moved)| {
+            (moved * self.table.homes).div_ceil(old.homes) + OVERFLOW
+        });
+        let new = self.table.entries().iter().take(moved).skip(self.table.home(start));
+        let old =
+            self.old.iter().flat_map(|(old, moved)| &old.entries()[old.home(start).max(*moved)..]);
+        let mut found = Vec::new();
+        for entry in new.chain(old) {
+            match entry.slot() {
+                Some(slot) if self.hash(entry.key) >= start && wanted(slot) => {
+                    found.push((self.hash(entry.key), slot))
+                }
+                // All hashes after a vacant entry are higher than all before it.
+                None if found.len() >= limit => break,
+                _ => {}
+            }
+        }
+        found.sort_unstable();
+        found.truncate(limit);
+        found
+    }
+
+    #[inline(always)]
+    fn hash(&self, key: u64) -> u64 {
+        seed::scramble(key ^ self.salt)
+    }
+
+    #[inline(always)]
+    fn table_of(&self, hash: u64) -> &Probed {
+        match &self.old {
+            Some((old, moved)) if old.home(hash) >= *moved => old,
+            _ => &self.table,
         }
     }
 
-    /// The index of the entry that holds `key`, or of the vacant entry where it would go.
+    fn table_of_mut(&mut self, hash: u64) -> &mut Probed {
+        match &mut self.old {
+            Some((old, moved)) if old.home(hash) >= *moved => old,
+            _ => &mut self.table,
+        }
+    }
+
+    /// Starts a resize if one is due, and moves some entries if one is under way.
+    fn resize_a_little(&mut self) {
+        let (percents, homes) = (100 * self.len, self.table.homes);
+        let is_due =
+            percents > MOST_LOAD * homes || (percents < LEAST_LOAD * homes && homes > LEAST_HOMES);
+        if is_due && self.old.is_none() {
+            let fresh = Probed::new(LEAST_HOMES.max(percents.div_ceil(FRESH_LOAD)));
+            self.old = Some((mem::replace(&mut self.table, fresh), 0));
+        }
+        let Some((old, moved)) = &mut self.old else { return };
+        let first = *moved;
+        // A move ends after a vacant entry, so that every entry before it has its home there too. The overflow goes with
+        // the last homes.
+        for (place, &entry) in old.entries().iter().enumerate().skip(first) {
+            *moved = place + 1;
+            if entry.slot().is_some() {
+                self.table.put(seed::scramble(entry.key ^ self.salt), entry);
+            } else if place >= first + MOVED_A_CHANGE || place >= old.homes {
+                break;
+            }
+        }
+        let [before, now] = [first, *moved]
+            .map(|place| place * size_of::<Entry>() / RELEASED_BYTES * RELEASED_BYTES);
+        if *moved >= old.homes {
+            self.old = None;
+        } else if before < now {
+            old.room.release(before..now);
+        }
+    }
+}
+
+impl Probed {
+    fn new(homes: usize) -> Self {
+        Self { room: Aligned::zeros((homes + OVERFLOW.min(homes + 2)) * size_of::<Entry>()), homes }
+    }
+
+    /// Returns whether the key is new.
     #[inline]
-    fn place(&self, key: u64) -> usize {
-        let mut place = self.home(key);
-        while self.entries()[place].slot().is_some() && { self.entries()[place].key } != key {
-            place = self.after(place);
+    fn put(&mut self, hash: u64, entry: Entry) -> bool {
+        let place = self.place(hash, entry.key);
+        mem::replace(&mut self.entries_mut()[place], entry).slot().is_none()
+    }
+
+    /// The index of the entry that holds `key`, or of the vacant entry where it would go.
+    #[inline(always)]
+    fn place(&self, hash: u64, key: u64) -> usize {
+        let (entries, mut place) = (self.entries(), self.home(hash));
+        while entries[place].slot().is_some() && { entries[place].key } != key {
+            place += 1;
         }
         place
     }
 
-    #[inline]
-    fn home(&self, key: u64) -> usize {
-        ((u128::from(seed::scramble(key ^ self.salt)) * self.capacity as u128) >> 64) as usize
-    }
-
-    #[inline]
-    fn after(&self, place: usize) -> usize {
-        if place + 1 == self.capacity { 0 } else { place + 1 }
-    }
-
-    fn distance(&self, from: usize, to: usize) -> usize {
-        if from <= to { to - from } else { to + self.capacity - from }
-    }
-
-    /// Resizes the table to be half full. Home positions keep their order, so both tables are traversed sequentially.
-    fn refit(&mut self) {
-        self.capacity = LEAST_ENTRIES.max(2 * self.len);
-        let old = mem::replace(&mut self.room, Aligned::zeros(self.capacity * size_of::<Entry>()));
-        for &entry in cast_slice::<_, Entry>(&old).iter().filter(|entry| entry.slot().is_some()) {
-            let place = self.place(entry.key);
-            self.entries_mut()[place] = entry;
-        }
+    #[inline(always)]
+    fn home(&self, hash: u64) -> usize {
+        ((u128::from(hash) * self.homes as u128) >> 64) as usize
     }
 
     #[inline(always)]
     fn entries(&self) -> &[Entry] {
-        cast_slice(&self.room[..self.capacity * size_of::<Entry>()])
+        cast_slice(&self.room)
     }
 
+    #[inline(always)]
     fn entries_mut(&mut self) -> &mut [Entry] {
         cast_slice_mut(&mut self.room)
     }
@@ -148,7 +243,7 @@ mod tests {
     fn agrees_with_a_hash_map_while_it_grows_and_shrinks() {
         for seed in 0..20 {
             let (mut ours, mut reference) = (SlotMap::new(seed), HashMap::new());
-            let keys: Vec<u64> = (0..10 * seed).chain([u64::MAX]).collect();
+            let keys: Vec<u64> = (0..30 * seed).chain([u64::MAX]).collect();
             for turn in 0..2000 {
                 let draw = |what| seed::derive(seed::derive(seed, turn), what) as usize;
                 let (key, is_growing) = (keys[draw(0) % keys.len()], turn / 500 % 2 == 0);
@@ -159,7 +254,13 @@ mod tests {
                     ours.remove(key);
                 }
                 assert!(keys.iter().all(|key| ours.get(*key) == reference.get(key).copied()));
-                assert!(ours.capacity <= LEAST_ENTRIES.max(3 * reference.len()));
+                assert!(ours.table.homes <= LEAST_HOMES.max(3 * reference.len()));
+                let (start, limit) = (draw(2) as u64, draw(3) % 400);
+                let mut later: Vec<_> =
+                    reference.iter().map(|(&key, &slot)| (ours.hash(key), slot)).collect();
+                later.retain(|&(hash, _)| hash >= start);
+                later.sort_unstable();
+                assert_eq!(ours.in_order(start, limit, |_| true), later[..limit.min(later.len())]);
             }
         }
     }

@@ -1,7 +1,7 @@
-//! Implements a row's life cycle once for every backend: initialization, edits, expiry and removal.
+//! Implements a row's life cycle once for every backend: admission, initialization, edits, expiry and eviction.
 
 use super::RowIndex;
-use crate::table::{RowCounts, Table};
+use crate::table::{Event, Table};
 use crate::validate::EditOp;
 
 /// Where a backend keeps the values of one shard's rows. Slots are those of the table's [`RowIndex`].
@@ -14,6 +14,9 @@ pub trait RowStorage<'a> {
 
     /// Removes `slot`, and gives its number to the last slot.
     fn swap_remove(&mut self, slot: usize);
+
+    /// Removes every slot.
+    fn clear(&mut self, table: &Table);
 
     /// Gives a new row its [initial value](Table::first_row), and fresh optimizer state.
     fn initialize(&mut self, table: &Table, slot: usize, key: u64);
@@ -28,41 +31,56 @@ pub trait RowStorage<'a> {
     fn set_state(&mut self, slot: usize, state: &'a [f32]);
 }
 
+/// When a change happens, by a table's two measures of time.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Stamp {
+    /// The table's version count after the change.
+    pub version: u64,
+    /// The clock by which rows are evicted, which advances with the number of rows written.
+    pub(crate) clock: u64,
+}
+
 /// Applies one version's changes to one shard's rows, and keeps their index and their storage consistent.
 #[derive(Debug)]
 pub struct RowWriter<'w, S> {
     table: &'w Table,
-    version: u64,
-    index: &'w mut RowIndex,
+    stamp: Stamp,
+    pub(crate) index: &'w mut RowIndex,
     /// The rows' values, on which the backend runs its optimizer step.
     pub storage: &'w mut S,
-    before: RowCounts,
+    written: usize,
+    admitted: u64,
 }
 
 impl<'w, 'a, S: RowStorage<'a>> RowWriter<'w, S> {
-    /// Starts the changes that make `version` of `table`.
+    /// Starts the changes that `table` has at `stamp`.
     pub fn new(
         table: &'w Table,
-        version: u64,
+        stamp: Stamp,
         index: &'w mut RowIndex,
         storage: &'w mut S,
     ) -> Self {
-        Self { table, version, before: index.counts(), index, storage }
+        Self { table, stamp, index, storage, written: 0, admitted: 0 }
     }
 
-    /// The slot of a row that is about to be stepped or partly set. A row that is not stored yet is initialized. A
-    /// caller that has already looked the key up passes the slot as `known`.
-    #[inline]
-    pub fn store(&mut self, key: u64, known: Option<usize>) -> usize {
-        if let Some(slot) = known {
-            self.index.touch(slot, self.version);
-            return slot;
+    /// The slot of `key`, if its row is stored.
+    pub fn find(&self, key: u64) -> Option<usize> {
+        self.index.find(key)
+    }
+
+    /// Counts a push of `key`, which has the slot `found` if it is stored. Call this once for each key of a step.
+    ///
+    /// Returns the slot of the row to step, which is initialized if it is new, or `None` if the key is not admitted yet.
+    #[inline(always)]
+    pub fn push(&mut self, key: u64, found: Option<usize>) -> Option<usize> {
+        if found.is_none() {
+            if self.index.admission.as_mut().is_some_and(|admission| !admission.admits(key)) {
+                return None;
+            }
+            self.admitted += 1;
         }
-        let (slot, is_new) = self.index.write(self.table, key, self.version, self.storage);
-        if is_new {
-            self.storage.initialize(self.table, slot, key);
-        }
-        slot
+        Some(self.store(key, found))
     }
 
     /// Marks a row as diverged: a step has left some of its weights unchanged to keep them finite.
@@ -70,13 +88,13 @@ impl<'w, 'a, S: RowStorage<'a>> RowWriter<'w, S> {
         self.index.set_diverged(slot, true);
     }
 
-    /// Applies `shard`'s part of an edit.
-    pub fn edit(&mut self, operation: &'a EditOp, shard: usize) {
+    /// Applies `shard`'s part of an edit, and [finishes](Self::finish). An edit stores its rows without admission.
+    pub fn edit(mut self, operation: &'a EditOp, shard: usize) {
         let table = self.table;
         match operation {
             EditOp::Assign(rows) | EditOp::Trained { records: rows, .. } => {
                 for (key, values) in rows.rows(shard) {
-                    let (slot, _) = self.index.write(table, key, self.version, self.storage);
+                    let slot = self.write(key, self.find(key));
                     self.index.set_diverged(slot, false);
                     // Only `Trained` rows come with their optimizer state.
                     let (weights, state) = values.split_at(table.record_len());
@@ -88,36 +106,84 @@ impl<'w, 'a, S: RowStorage<'a>> RowWriter<'w, S> {
             }
             EditOp::Overwrite(rows) => {
                 for (key, weights) in rows.rows(shard) {
-                    let slot = self.store(key, None);
+                    let slot = self.store(key, self.find(key));
                     self.index.set_diverged(slot, false);
                     self.storage.set_weights(slot, weights);
                 }
             }
             EditOp::SetState { states, .. } => {
                 for (key, state) in states.of(table, shard) {
-                    let slot = self.store(key, None);
+                    let slot = self.store(key, self.find(key));
                     self.storage.set_state(slot, state);
                 }
             }
             EditOp::Delete(keys) => {
                 for key in keys.of(shard) {
-                    self.index.find(key).into_iter().for_each(|slot| self.remove(slot));
+                    self.find(key)
+                        .into_iter()
+                        .for_each(|slot| self.index.remove(slot, self.storage));
                 }
             }
-            EditOp::Clear => (0..self.index.len()).rev().for_each(|slot| self.remove(slot)),
+            EditOp::Clear => {
+                self.index.clear(table);
+                self.storage.clear(table);
+            }
+            &EditOp::Expire { through } => return self.finish(through),
         }
+        self.finish(0);
     }
 
-    /// Removes the rows that have expired at this version, and reports the new number of rows to the table.
-    pub fn finish(mut self) {
-        while let Some(slot) = self.index.expired(self.version) {
-            self.remove(slot);
+    /// Removes the rows that have expired, those that were last written by version `expire_through`, and those beyond
+    /// the table's `max_rows`. Then reports to the table.
+    pub fn finish(mut self, expire_through: u64) {
+        let (table, before) = (self.table, self.index.len());
+        if let Some(lifetime) = table.options().expire_after {
+            self.expire(self.stamp.version.saturating_sub(lifetime));
+            table.count(Event::ExpiredEarly, self.expire(expire_through));
         }
-        self.table.count_rows(self.index.counts(), self.before);
+        let evicted = self.remove_all(|index| index.quotas.as_mut()?.take_surplus(&index.rows));
+        table.count(Event::Evicted, evicted);
+        table.count(Event::Admitted, self.admitted);
+
+        let RowIndex { rows, expiry, quotas, .. } = self.index;
+        let changed = self.written + before - rows.len();
+        if let Some(expiry) = expiry {
+            expiry.ranking.maintain(changed, true, rows);
+        }
+        if let Some(quotas) = quotas {
+            quotas.maintain(changed, rows);
+        }
+        self.index.report(table);
     }
 
-    fn remove(&mut self, slot: usize) {
-        self.index.swap_remove(slot);
-        self.storage.swap_remove(slot);
+    /// Records a write of a row that is about to be stepped or partly set, and initializes it if it is new.
+    #[inline(always)]
+    fn store(&mut self, key: u64, found: Option<usize>) -> usize {
+        let slot = self.write(key, found);
+        if found.is_none() {
+            self.storage.initialize(self.table, slot, key);
+        }
+        slot
+    }
+
+    #[inline(always)]
+    fn write(&mut self, key: u64, found: Option<usize>) -> usize {
+        self.written += 1;
+        found.inspect(|&slot| self.index.touch(slot, self.stamp));
+        found.unwrap_or_else(|| self.index.push(self.table, key, self.stamp, self.storage))
+    }
+
+    /// Removes the rows that were last written by version `through`, and returns their number.
+    fn expire(&mut self, through: u64) -> u64 {
+        let bound = if through == 0 { (0, 0) } else { (through.saturating_add(1), 0) };
+        self.remove_all(|index| index.expiry.as_mut()?.ranking.take_lowest(0, bound, &index.rows))
+    }
+
+    fn remove_all(&mut self, next: impl Fn(&mut RowIndex) -> Option<usize>) -> u64 {
+        let before = self.index.len();
+        while let Some(slot) = next(self.index) {
+            self.index.remove(slot, self.storage);
+        }
+        (before - self.index.len()) as u64
     }
 }

@@ -75,7 +75,9 @@ class HasRows(nn.Module):
         first_name, spare_name = table["origin"] or self.table, secrets.token_hex()
         if first_name in copied:
             client.rename(first_name, spare_name)
-        client.create_rows(first_name, self.embedding_dim, SGD(), init=init_of(table))
+        # The precision also rounds the initial values.
+        dtype = table.get("dtype")
+        client.create_rows(first_name, self.embedding_dim, SGD(), init=init_of(table), dtype=dtype)
         if first_name != self.table:
             client.rename(first_name, self.table)
         if first_name in copied:

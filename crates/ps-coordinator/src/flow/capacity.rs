@@ -6,8 +6,9 @@ use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 const OVERHEAD_BYTES: u64 = 128 << 20;
 const LEAST_LIMIT_BYTES: u64 = 16 << 20;
 
-/// Two thirds of the available memory. Headroom for requests and a checkpoint's copies take most of the rest.
-pub(crate) fn default_memory_limit() -> u64 {
+/// The default of [`Limits::memory_bytes`](crate::Limits::memory_bytes): two thirds of the memory that is available to the
+/// process. Headroom for requests and a checkpoint's copies take most of the rest.
+pub fn default_memory_limit() -> u64 {
     let (mut system, own) = (System::new(), sysinfo::get_current_pid().ok());
     system.refresh_memory();
     let only_own = ProcessesToUpdate::Some(own.as_slice());
