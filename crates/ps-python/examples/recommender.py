@@ -1,4 +1,4 @@
-"""Matrix factorisation from a file of interactions to Recall@20, with its rows on a server.
+"""A two-tower model from a file of interactions to Recall@20, with its rows on a server.
 
 python recommender.py train.txt --test test.txt --out model
 torchrun --standalone --nproc-per-node 4 recommender.py train.txt --test test.txt --out model
@@ -10,6 +10,7 @@ text. Without --test, a tenth of the interactions is held out. The same command 
 import argparse
 import os
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--out", type=Path, default=Path("model"), help="the server's folder")
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--dim", type=int, default=64)
+    parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], default="float32")
+    parser.add_argument("--history", type=int, default=4, help="items that stand for their user")
     parser.add_argument("--batch", type=int, default=2048)
     parser.add_argument("--negatives", type=int, default=256, help="for each interaction")
     parser.add_argument("--lr", type=float, default=0.03)
@@ -41,6 +44,8 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if not 0 < arguments.negatives <= arguments.batch:
         parser.error("--negatives must be from 1 to --batch")
+    if arguments.history < 1:
+        parser.error("--history must be at least 1")
     return arguments
 
 
@@ -58,21 +63,37 @@ def read(path: Path) -> Tensor:
     return torch.from_numpy(paramserve.hash_ids(list(pairs)))
 
 
-def batches(train: Tensor, items: Tensor, epoch: int, size: int) -> list[dict[str, Tensor]]:
-    """Returns this rank's share of an epoch, with a random item beside each interaction."""
-    random = torch.Generator().manual_seed(epoch)
+def by_user(pairs: Tensor) -> Tensor:
+    return pairs[pairs[:, 0].argsort(stable=True)]
+
+
+def batches(train: Tensor, epoch: int, size: int, history: int) -> Iterator[dict[str, Tensor]]:
+    """Yields this rank's share of an epoch. `train` must be sorted by user.
+
+    Each interaction gets a random item, and a few of the other items of its user.
+    """
+    random, items = torch.Generator().manual_seed(epoch), train[:, 1].unique()
+    _, user_of, counts = train[:, 0].unique_consecutive(return_inverse=True, return_counts=True)
+    starts = counts.cumsum(0) - counts
     # The last batch is filled up from the start of the epoch.
-    count = -(-len(train) // size) * size
-    order = torch.randperm(len(train), generator=random)[torch.arange(count) % len(train)]
-    negatives = items[torch.randint(len(items), (count,), generator=random)]
-    columns = torch.stack([*train[order].T, negatives]).split(size, 1)[RANK::WORLD]
-    return [dict(zip(("user", "item", "negative"), one, strict=True)) for one in columns]
+    total = -(-len(train) // size) * size
+    order = torch.randperm(len(train), generator=random)[torch.arange(total) % len(train)]
+    random.manual_seed(epoch * WORLD + RANK)
+    for rows in order.split(size)[RANK::WORLD]:
+        start, count = starts[user_of[rows], None], counts[user_of[rows], None]
+        steps = 1 + (torch.rand(size, history, generator=random) * (count - 1)).long()
+        yield {
+            "user": train[rows, 0],
+            "history": train[start + (rows[:, None] - start + steps) % count, 1],
+            "item": train[rows, 1],
+            "negative": items[torch.randint(len(items), (size,), generator=random)],
+        }
 
 
 def loss_of(pooled: Tensor, negatives: int, temperature: float) -> Tensor:
     """A softmax over cosine scores. Each group of interactions shares its random items."""
-    groups = normalize(pooled.view(-1, negatives, 3, pooled.shape[1] // 3), dim=-1)
-    users, liked, others = groups.unbind(2)
+    users, history, liked, others = pooled.view(-1, negatives, 4, pooled.shape[1] // 4).unbind(2)
+    users, liked, others = (normalize(one, dim=-1) for one in (users + history, liked, others))
     users = users / temperature
     scores = torch.cat([(users * liked).sum(-1, keepdim=True), users @ others.mT], -1).flatten(0, 1)
     return cross_entropy(scores, torch.zeros(len(scores), dtype=torch.long))
@@ -85,9 +106,14 @@ def recall(model: EmbeddingBagCollection, train: Tensor, test: Tensor) -> float:
         column.unique(return_inverse=True) for column in torch.cat([train, test]).T
     )
     numbered = torch.stack([user_of, item_of], 1).split([len(train), len(test)])
-    candidates, shares = normalize(model.embedding_bags["items"](items[:, None])).T, []
+    rows = model.embedding_bags["items"](items[:, None])
+    history = torch.zeros(len(users), rows.shape[1])
+    history.index_add_(0, numbered[0][:, 0], rows[numbered[0][:, 1]])
+    history /= numbered[0][:, 0].bincount(minlength=len(users)).clamp(min=1)[:, None]
+    queries = model.embedding_bags["users"](users[:, None]) + history
+    candidates, shares = normalize(rows).T, []
     for first in range(0, len(users), 1024):
-        scores = model.embedding_bags["users"](users[first : first + 1024, None]) @ candidates
+        scores = queries[first : first + 1024] @ candidates
         seen, wanted = (
             pairs[pairs[:, 0] // 1024 == first // 1024] - torch.tensor([first, 0])
             for pairs in numbered
@@ -113,7 +139,7 @@ def main() -> None:
         test, train = shuffled.tensor_split([-(-len(train) // 10)])
     else:
         test = read(arguments.test)
-    items, size = train[:, 1].unique(), arguments.batch // arguments.negatives * arguments.negatives
+    train, size = by_user(train), arguments.batch // arguments.negatives * arguments.negatives
     if WORLD > 1:
         distributed.init_process_group("gloo")
 
@@ -123,15 +149,17 @@ def main() -> None:
             client,
             {"users": arguments.dim, "items": arguments.dim},
             paramserve.Adagrad(lr=arguments.lr),
-            features={"user": "users", "item": "items", "negative": "items"},
+            mode="mean",
+            features={"user": "users", "history": "items", "item": "items", "negative": "items"},
             init=paramserve.Normal(0.01),
+            dtype=arguments.dtype,
         )
         optimizer = paramserve.torch.Optimizer(model, client)
         client.create_buffer("epochs_done", np.zeros(1, np.int64))
         done, start = int(client.pull("epochs_done")[0][0]), time.perf_counter()
         meet()
         for epoch in range(done + 1, arguments.epochs + 1):
-            for batch in batches(train, items, epoch, size):
+            for batch in batches(train, epoch, size, arguments.history):
                 optimizer.zero_grad()
                 loss_of(model(batch), arguments.negatives, arguments.temperature).backward()
                 optimizer.step()

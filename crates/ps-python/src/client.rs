@@ -200,6 +200,17 @@ impl Client {
         self.call(py, |client| client.manage(action))
     }
 
+    /// Fails if the table's `max_rows` would evict some of these rows at once.
+    fn check_room_for(&self, py: Python<'_>, table: String, keys: Keys) -> Result<()> {
+        self.call(py, move |client| {
+            let tables = client.stats()?.tables;
+            tables
+                .iter()
+                .filter(|one| one.name.as_str() == table)
+                .try_for_each(|one| one.check_room_for(&keys.0))
+        })
+    }
+
     fn states(
         &self,
         py: Python<'_>,

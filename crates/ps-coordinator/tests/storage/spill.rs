@@ -93,3 +93,16 @@ fn with_a_full_disk_new_rows_are_refused_and_none_is_lost() {
     assert!(rows_of(&client) == rows_of(&expected));
     assert!(client.stats().unwrap().memory_bytes <= LIMIT);
 }
+
+#[test]
+fn a_snapshot_that_was_on_disk_takes_no_memory_after_a_restart() {
+    let disk = MemoryDisk::default();
+    let client = guest(&start_within(LIMIT, storage(&disk), 2).unwrap());
+    client.create(table()).unwrap();
+    push(&client, 0..800).unwrap();
+    client.snapshot("early").unwrap();
+    client.checkpoint().unwrap();
+    let restarted = guest(&start_within(LIMIT, storage(&disk.copy()), 2).unwrap());
+    let [before, after] = [client, restarted].map(|client| client.stats().unwrap().memory_bytes);
+    assert!(after <= before, "{after} > {before}");
+}

@@ -92,6 +92,7 @@ fn regroup_table<'a>(
         schema.name == first.schema.name
             && schema.layout == first.schema.layout
             && schema.optimizer == first.schema.optimizer
+            && schema.options == first.schema.options
             && history.kept.is_some() == first.history.kept.is_some()
     };
     for tables in group {

@@ -184,6 +184,13 @@ impl Memory {
         bytes.saturating_mul(2) > self.spare_cache_bytes()
     }
 
+    /// Fails unless `bytes` more of rows' values fit the cache or the disk. Recovery lifts this limit too.
+    pub(crate) fn check_values(&self, bytes: u64) -> Result<()> {
+        let beyond = bytes.saturating_sub(self.spare_cache_bytes());
+        let is_limited = beyond > 0 && self.limit.load(SeqCst) < u64::MAX;
+        self.spill_space().filter(|_| is_limited).map_or(Ok(()), |space| space.check_room(beyond))
+    }
+
     /// The bytes of the tables that are in memory.
     pub(crate) fn resident_bytes(&self) -> u64 {
         self.tables.load(SeqCst) + self.cache_bytes()

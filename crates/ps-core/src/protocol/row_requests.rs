@@ -134,29 +134,38 @@ pub struct Cursor {
     pub(crate) shard: usize,
     /// Falls from `usize::MAX` as the shard's rows are scanned.
     pub(crate) end: usize,
+    /// Fixes the order of a shard's live rows. It is 0 before the shard's first page, and in a view.
+    pub(crate) stripe_bits: u32,
 }
 
-/// The width of a cursor's stamp. The remaining bits of the word number the shards of all servers.
-const STAMP_BITS: u32 = u64::BITS - (MAX_SERVERS * MAX_SHARDS).ilog2();
+/// The width of a cursor's stamp. The remaining bits of the word hold `stripe_bits`, and number the shards of all servers.
+const STAMP_BITS: u32 = SHARD_SHIFT - 5;
+const SHARD_SHIFT: u32 = u64::BITS - (MAX_SERVERS * MAX_SHARDS).ilog2();
 
 impl Cursor {
     /// Encodes the cursor as two numbers, for sending over a network. Part of the advanced layer.
     pub fn to_words(self) -> [u64; 2] {
-        [(self.shard as u64) << STAMP_BITS | self.stamp, self.end as u64]
+        let order = (self.shard as u64) << SHARD_SHIFT | u64::from(self.stripe_bits) << STAMP_BITS;
+        [order | self.stamp, self.end as u64]
     }
 
     /// The reverse of [`to_words`](Self::to_words). Part of the advanced layer.
     pub fn from_words([high, end]: [u64; 2]) -> Self {
-        Self::new(high, (high >> STAMP_BITS) as usize, end as usize)
+        Self::new(high, (high >> SHARD_SHIFT) as usize, end as usize)
+            .striped((high >> STAMP_BITS) as u32 % 32)
     }
 
     /// A cursor stamped with `issuer`, which is an epoch or a group's number.
     pub(crate) fn new(issuer: u64, shard: usize, end: usize) -> Self {
-        Self { stamp: issuer & ((1 << STAMP_BITS) - 1), shard, end }
+        Self { stamp: issuer & ((1 << STAMP_BITS) - 1), shard, end, stripe_bits: 0 }
+    }
+
+    pub(crate) fn striped(self, stripe_bits: u32) -> Self {
+        Self { stripe_bits, ..self }
     }
 
     pub(crate) fn is_from(self, issuer: u64) -> bool {
-        self == Self::new(issuer, self.shard, self.end)
+        self.stamp == Self::new(issuer, 0, 0).stamp
     }
 
     /// Converts the `cursor` of the server with index `server` into a router's cursor for `group`. `None` stands for

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use super::Consistency;
-use crate::base::{Epoch, Error, Layout, Place, Step, TableName, Version, WaitingFor, WorkerId};
+use crate::base::{
+    Epoch, Error, Layout, Place, Result, Step, TableName, Version, WaitingFor, WorkerId,
+};
 use crate::optimizer::Optimizer;
-use crate::table::{RowInit, TableOptions};
+use crate::table::{RowInit, TableOptions, fits_quotas};
 
 /// The statistics of a server.
 #[derive(Clone, Debug)]
@@ -90,6 +92,19 @@ pub struct TableStats {
 }
 
 impl TableStats {
+    /// Fails if the table's `max_rows` would not let it hold the rows of all these distinct `keys`. Part of the advanced layer.
+    pub fn check_room_for(&self, keys: &[u64]) -> Result<()> {
+        let servers = self.version.servers().map_or(1, <[_]>::len);
+        match self.options.max_rows {
+            Some(most) if !fits_quotas(keys, most, servers) => Err(Error::invalid(format!(
+                "{} rows do not fit its max_rows={most}, of which each partition of the keys gets an equal share; raise max_rows",
+                keys.len()
+            ))
+            .in_table(&self.name)),
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn with_hit_rate(self) -> Self {
         let uses = (self.memory_hits + self.disk_reads).max(1);
         Self { hit_rate: 1.0 - self.disk_reads as f64 / uses as f64, ..self }

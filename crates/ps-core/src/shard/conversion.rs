@@ -8,11 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use bytemuck::{bytes_of, cast_slice_mut};
-use parking_lot::Mutex;
 
 use super::{Backend, BackendError, Stamp, TableEdit};
 use crate::base::{DType, seed};
-use crate::table::{Columns, RecordBatch, ShardSet, Table, TableCopy};
+use crate::table::{Columns, Eviction, RecordBatch, ShardSet, Table, TableCopy};
 use crate::validate::EditOp;
 
 /// When an `alter` gives many rows one age, about this many of them expire in each version, so that no push takes long.
@@ -23,22 +22,23 @@ pub(crate) struct Conversion {
     old: Arc<Table>,
     new: Arc<Table>,
     stamp: Stamp,
-    /// For each shard, the records that have been handed to it.
-    inboxes: Box<[Mutex<Vec<Columns>>]>,
+    /// A frozen table with the old records, each on the shard that will hold it.
+    handed: Table,
     rows: AtomicU64,
     /// How many shards have yet to hand their records over.
     missing: AtomicU64,
 }
 
 impl Conversion {
-    pub(crate) fn new(old: Arc<Table>, new: Arc<Table>, stamp: Stamp) -> Self {
-        let inboxes = (0..old.shard_count).map(|_| Mutex::default()).collect();
+    pub(crate) fn new(old: Arc<Table>, new: Arc<Table>, stamp: Stamp, waits_on_disk: bool) -> Self {
+        let mut handed = old.frozen_copy(None, stamp.version, waits_on_disk);
+        handed.placement = new.placement;
         Self {
             missing: (old.shards().iter().count() as u64).into(),
             old,
             new,
             stamp,
-            inboxes,
+            handed,
             rows: 0.into(),
         }
     }
@@ -60,10 +60,15 @@ impl Conversion {
         let columns = Columns::collect(old, &copies, |sink| backend.save(old, sink))?;
         backend.remove(old)?;
         self.rows.fetch_add(columns.len() as u64, SeqCst);
-        for target in
-            new.shards().iter().filter(|&target| target == shard || old.placement != new.placement)
-        {
-            self.inboxes[target].lock().push(columns.clone());
+        if old.placement == new.placement {
+            *self.handed.columns(shard) = columns;
+        } else {
+            columns.drain(old, |batch| {
+                if batch.copy != TableCopy::Counts || new.options().admit_after.is_some() {
+                    new.shards().iter().for_each(|target| self.handed.load_frozen(target, batch));
+                }
+                Ok::<_, BackendError>(())
+            })?;
         }
         self.missing.fetch_sub(1, SeqCst);
         Ok(())
@@ -89,13 +94,11 @@ impl Conversion {
             stamp: *stamp,
             operation: EditOp::Expire { through: 0 },
         };
-        let inbox = mem::take(&mut *self.inboxes[shard].lock());
-        inbox.into_iter().try_for_each(|columns| {
-            columns.drain(old, |batch| {
-                self.load(batch, backend)?;
-                // Evicting as it goes leaves the same rows as evicting at the end, and takes no more memory than they do.
-                if new.options().max_rows.is_some() { backend.edit(&evict) } else { Ok(()) }
-            })
+        let columns = mem::take(&mut *self.handed.columns(shard));
+        columns.drain(old, |batch| {
+            self.load(batch, backend)?;
+            // Evicting as it goes leaves the same rows as evicting at the end, and takes no more memory than they do.
+            if new.options().max_rows.is_some() { backend.edit(&evict) } else { Ok(()) }
         })
     }
 
@@ -108,8 +111,13 @@ impl Conversion {
         let mut words = vec![0_u64; bytes.div_ceil(8)];
         let records = &mut cast_slice_mut(&mut words)[..bytes];
         convert(&self.old, &self.new, batch, records);
-        let fresh_scores = vec![self.stamp.clock; batch.keys.len()];
-        let scores = if batch.scores.is_empty() { &fresh_scores } else { batch.scores };
+        // Only LFU's scores lie ahead of the clock.
+        let is_lfu = self.new.options().evict == Some(Eviction::Lfu);
+        let score = |entry| match batch.scores.get(entry) {
+            Some(&score) if is_lfu || score < self.stamp.clock => score,
+            _ => self.stamp.clock,
+        };
+        let scores = &(0..batch.keys.len()).map(score).collect::<Vec<_>>();
         backend
             .load(&self.new, RecordBatch { written: &self.ages(batch), scores, records, ..batch })
     }

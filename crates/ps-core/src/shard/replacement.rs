@@ -16,7 +16,7 @@ pub(crate) enum Replacement {
     /// Restores a live table from a frozen table. At `version`, each row is as old as it was when it was frozen.
     Thaw { frozen: Arc<Table>, live: Arc<Table>, version: u64 },
     /// Moves a table's values to a table with other options.
-    Convert(Conversion),
+    Convert(Box<Conversion>),
 }
 
 impl Replacement {

@@ -202,7 +202,7 @@ impl<W> ShardWork<W> {
     fn conversion(&self) -> Option<&Conversion> {
         let [TableMutation::Manage(_, replacements)] = self.mutations() else { return None };
         if let [Replacement::Convert(conversion)] = &replacements[..] {
-            Some(conversion)
+            Some(&**conversion)
         } else {
             None
         }

@@ -20,7 +20,7 @@ pub use self::description::{Table, TableId};
 pub(crate) use self::frozen::Columns;
 pub(crate) use self::keys_by_shard::{KeysByShard, RoutedKey};
 pub use self::options::{Alteration, Eviction, RowDType, TableOptions};
-pub(crate) use self::placement::{BUCKET_BITS, Placement, leading_bits, share};
+pub(crate) use self::placement::{BUCKET_BITS, Placement, fits_quotas, leading_bits, share};
 pub use self::records::{Column, Record, RecordBatch, Sink, TableCopy};
 pub(crate) use self::row_format::RowFormat;
 pub use self::row_init::RowInit;

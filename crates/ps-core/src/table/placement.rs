@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::{TableId, TableSchema};
-use crate::base::{MAX_SHARDS, seed};
+use crate::base::{MAX_SHARDS, Place, seed};
 
 /// A partition of fewer rows would often be full while others have room. So a small table is one partition, which evicts
 /// exactly the right rows.
@@ -26,7 +26,7 @@ pub(crate) struct Placement {
 impl Placement {
     pub(super) fn new(id: TableId, schema: &TableSchema, shards: usize) -> Self {
         let bits = match (schema.own_max_rows(), schema.options.admit_after) {
-            (Some(rows), _) => (rows / LEAST_PARTITION_ROWS).clamp(1, MAX_SHARDS as u64).ilog2(),
+            (Some(rows), _) => partition_bits(rows),
             (None, Some(_)) => MAX_SHARDS.ilog2(),
             (None, None) => 32,
         };
@@ -60,6 +60,23 @@ impl Placement {
     fn holder(self, partition: usize) -> usize {
         ((partition as u64 * self.shards as u64) >> self.bits) as usize + self.first_shard
     }
+}
+
+fn partition_bits(max_rows: u64) -> u32 {
+    (max_rows / LEAST_PARTITION_ROWS).clamp(1, MAX_SHARDS as u64).ilog2()
+}
+
+/// Whether a table with `max_rows`, on so many `servers`, can hold the rows of all these distinct `keys`.
+pub(crate) fn fits_quotas(keys: &[u64], max_rows: u64, servers: usize) -> bool {
+    let (group, mut taken) =
+        (Place { count: servers, ..Place::default() }, vec![[0; MAX_SHARDS]; servers]);
+    keys.iter().all(|&key| {
+        let server = group.holder(key);
+        let own = share(max_rows, server, servers);
+        let partition = leading_bits(key, partition_bits(own));
+        taken[server][partition] += 1;
+        taken[server][partition] <= share(own, partition, 1 << partition_bits(own))
+    })
 }
 
 /// Up to 32 leading bits of the hash of `key`.

@@ -47,8 +47,12 @@ impl Table {
 
     /// Like [`live_bytes`](Self::live_bytes) for the present rows, if all of them were in memory.
     pub(crate) fn whole_bytes(&self) -> u64 {
-        let values = self.rows() * self.record_bytes(TableCopy::Live) as u64;
-        self.live_bytes(self.rows()) + if self.memory.has_disk_tier() { values } else { 0 }
+        self.live_bytes(self.rows()) + self.tiered_bytes(self.rows(), TableCopy::Live)
+    }
+
+    /// The values of `rows` rows that the other sizes leave out, because the server has a disk tier.
+    pub(crate) fn tiered_bytes(&self, rows: u64, copy: TableCopy) -> u64 {
+        rows * (self.record_bytes(copy) as u64 - self.value_bytes(copy))
     }
 
     /// The bytes that a copy of the table's weights takes.

@@ -15,7 +15,7 @@ const VIEW_PAGE_BYTES: usize = 2 << 20;
 
 /// One page of a [`Scan`], which one shard fills.
 ///
-/// A scan goes through each shard's rows in the order of their hashes, which nothing changes while the server runs. So it
+/// A scan goes through each shard's rows in an order of their hashes, which nothing changes while the server runs. So it
 /// meets no row twice, and misses none that stays. A view's rows do not move, and are scanned from the last slot down.
 #[derive(Debug)]
 pub struct ValidatedScan {
@@ -32,8 +32,8 @@ pub struct ValidatedScan {
 
 #[derive(Debug)]
 struct Filled {
-    /// The `end` of the next cursor, if this shard has more rows.
-    rest: Option<usize>,
+    /// The `end` and the `stripe_bits` of the next cursor, if this shard has more rows.
+    rest: Option<(usize, u32)>,
     keys: Vec<u64>,
     values: Tensor,
 }
@@ -79,14 +79,15 @@ impl ValidatedScan {
         &self.table
     }
 
-    /// The hash at which this page of a live table starts.
-    pub(crate) fn least_hash(&self) -> u64 {
-        !(self.end() as u64)
+    /// The position at which this page of a live table starts, and the scan's stripe bits, unless it is a shard's first page.
+    pub(crate) fn start(&self) -> Option<(u64, u32)> {
+        let cursor = self.cursor.filter(|cursor| cursor.stripe_bits > 0)?;
+        Some((!(cursor.end as u64), cursor.stripe_bits))
     }
 
-    /// Fills the page of a live table. `next_hash` is that of the first row that did not fit.
-    pub(crate) fn fill(&self, next_hash: Option<u64>, keys: Vec<u64>, values: Vec<f32>) {
-        let rest = next_hash.map(|hash| !hash as usize);
+    /// Fills the page of a live table. `next` is the [start](Self::start) of the next page on this shard.
+    pub(crate) fn fill(&self, next: Option<(u64, u32)>, keys: Vec<u64>, values: Vec<f32>) {
+        let rest = next.map(|(position, bits)| (!position as usize, bits));
         self.filled
             .set(Filled { rest, keys, values: values.into() })
             .expect("one shard fills a page, once");
@@ -122,7 +123,7 @@ impl ValidatedScan {
         let keys = columns.read::<u64>(TableCopy::Live, Column::Keys, &slots, 1)?.into_iter();
         let first_tile = table.own_tiles().start;
         let filled = Filled {
-            rest: Some(slots.start).filter(|&rest| rest > 0),
+            rest: (slots.start > 0).then_some((slots.start, 0)),
             keys: keys.map(|key| first_tile + key).collect(),
             values,
         };
@@ -138,7 +139,7 @@ impl ValidatedScan {
         let later_shard = self.table.shards().iter().find(|&next| next > shard);
         let next = match rest {
             None => later_shard.map(|next| Cursor::new(issuer, next, usize::MAX)),
-            Some(end) => Some(Cursor::new(issuer, shard, end)),
+            Some((end, bits)) => Some(Cursor::new(issuer, shard, end).striped(bits)),
         };
         let values = values.reshape([keys.len(), self.row_len]).expect("a row for each key");
         Page { keys, values, version, next }

@@ -63,6 +63,7 @@ impl Client {
         let (path, tables) = (source.path.clone(), self.stats()?.tables);
         let (imports, unused) = source.match_tables(&header, &tables)?;
         for import in &imports {
+            import.table.check_room_for(import.keys.as_deref().unwrap_or_default())?;
             source.for_each_chunk(import, |_, values| {
                 values.check_values(&import.table.name, self.worker_id())
             })?;

@@ -133,3 +133,40 @@ fn options_that_mean_nothing_are_refused_by_name() {
     let dense = TableSpec::dense("w", vec![0.0_f32], Sgd::new(1.0)).max_rows(5);
     assert!(client.create(dense).is_err() && client.create(table(1).max_rows(5)).is_err());
 }
+
+#[test]
+fn after_a_change_to_lru_the_rows_that_were_hot_leave_before_the_newest() {
+    let client = start(ParameterServer::builder(), table(1).max_rows(2).evict(Eviction::Lfu));
+    (0..50).for_each(|_| push(&client, [1, 2]));
+    client.alter("t", Alteration::default().evict(Eviction::Lru)).unwrap();
+    push(&client, [3]);
+    push(&client, [4]);
+    assert_eq!(values(&client, &[1, 2, 3, 4]), [0.0, 0.0, 1.0, 1.0]);
+}
+
+#[test]
+fn an_import_that_a_partition_cannot_hold_is_refused_and_changes_nothing() {
+    let (client, folder) =
+        (start(ParameterServer::builder(), table(1)), tempfile::tempdir().unwrap());
+    push(&client, 0..20_000);
+    client.export(&folder).unwrap();
+    for (max_rows, rows) in [(20_000, 1), (21_000, 20_000)] {
+        let other = start(ParameterServer::builder(), table(1).max_rows(max_rows));
+        push(&other, [u64::MAX]);
+        assert_eq!((other.import(&folder).is_ok(), stats(&other).rows), (rows > 1, rows));
+    }
+}
+
+#[test]
+fn rows_can_be_copied_and_deleted_in_the_order_of_their_scan() {
+    let client = start(ParameterServer::builder(), table(1));
+    client.create(TableSpec::rows("copy", 1, RowInit::Zeros, Sgd::new(1.0))).unwrap();
+    push(&client, 0..100_000);
+    for page in client.scan("t", 1000) {
+        let Page { keys, values, .. } = page.unwrap();
+        client.assign_rows("copy", keys.clone(), values).unwrap();
+        client.delete_rows("t", keys).unwrap();
+    }
+    let rows: Vec<_> = client.stats().unwrap().tables.iter().map(|table| table.rows).collect();
+    assert_eq!(rows, [0, 100_000]);
+}

@@ -8,7 +8,7 @@ use crate::format::Saved;
 use crate::memory::Reservation;
 use crate::protocol::TableAction;
 use crate::shard::{Conversion, Replacement, TableMutation};
-use crate::table::{Alteration, Table, TableSchema};
+use crate::table::{Alteration, Table, TableCopy, TableSchema};
 
 /// The shards' work for an action, and a memory reservation for the rows that it adds until the shards count them.
 pub(super) type Plan = (Vec<Replacement>, Reservation);
@@ -75,6 +75,11 @@ impl Tables {
         let new = old.successor(schema);
         self.capabilities.check(&new)?;
         let rows = old.rows().min(new.schema.own_max_rows().unwrap_or(u64::MAX));
+        // Rows that wait on disk take their room there until the last has been converted.
+        let waiting = old.tiered_bytes(old.rows(), TableCopy::Live);
+        let waits_on_disk = self.memory.is_better_on_disk(waiting);
+        let waiting = if waits_on_disk { waiting } else { 0 };
+        self.memory.check_values(waiting + new.tiered_bytes(rows, TableCopy::Live))?;
         let room =
             self.reserve_copies(new.live_bytes(rows).saturating_sub(old.live_bytes(old.rows())))?;
         new.inherit_rows(rows);
@@ -84,7 +89,8 @@ impl Tables {
             history.steps = 0;
         }
         history.saved = Saved::default();
-        Ok((vec![Replacement::Convert(Conversion::new(old, new, stamp(history)))], room))
+        let conversion = Conversion::new(old, new, stamp(history), waits_on_disk);
+        Ok((vec![Replacement::Convert(conversion.into())], room))
     }
 
     /// Replaces the live table of the same id with `table`, and advances its version.

@@ -22,7 +22,7 @@ use crate::memory::Memory;
 use crate::optimizer::Rates;
 use crate::protocol::TableStats;
 use crate::shard::{Capabilities, Stamp, TableEdit, TableMutation, TableStep, ticks};
-use crate::table::{Event, Table, TableId, TableSchema, TableSpec};
+use crate::table::{Event, Table, TableCopy, TableId, TableSchema, TableSpec};
 use crate::validate::{Catalog, EditOp, ValidatedRead};
 
 #[derive(Debug)]
@@ -145,11 +145,17 @@ impl Tables {
     pub(crate) fn recover(&mut self, stored: &mut StateSnapshot) -> Result<()> {
         (self.epoch, self.next_id) = (stored.epoch, stored.next_table.max(stored.tables.len()));
         ensure(are_plausible(&[self.next_id as u64]), "so many tables")?;
-        for (place, table) in stored.tables.drain(..).enumerate() {
+        let mut unloaded = 0_u64;
+        for (place, table @ StoredTable { rows, .. }) in stored.tables.drain(..).enumerate() {
             let (table, history) = self.recover_table(place, table)?;
+            let row_bytes = table.row_bytes() + table.tiered_bytes(1, TableCopy::Live);
+            unloaded = unloaded.saturating_add(rows.saturating_mul(row_bytes));
             self.admit(Entry { table: table.into(), history })?;
         }
-        stored.snapshots.drain(..).try_for_each(|snapshot| self.recover_snapshot(snapshot))
+        stored
+            .snapshots
+            .drain(..)
+            .try_for_each(|snapshot| self.recover_snapshot(snapshot, unloaded))
     }
 
     fn recover_table(
@@ -313,6 +319,8 @@ impl Tables {
         let sizes: Vec<u64> = tables.iter().map(|table| table.copy_bytes()).collect();
         let before: u64 = tables.iter().map(|table| self.history(table).kept_bytes).sum();
         let after: u64 = sizes.iter().sum();
+        let values = |table: &Arc<Table>| table.tiered_bytes(table.rows(), TableCopy::Kept);
+        self.memory.check_values(tables.iter().map(values).sum())?;
         self.reserve_copies(after.saturating_sub(before))?.commit();
         self.memory.count_tables(0, before.saturating_sub(after));
         for (table, bytes) in tables.iter().zip(sizes) {

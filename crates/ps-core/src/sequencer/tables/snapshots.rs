@@ -11,7 +11,7 @@ use crate::format::{History, Saved, StoredSnapshot, are_plausible, ensure};
 use crate::memory::Reservation;
 use crate::protocol::SnapshotStats;
 use crate::shard::Replacement;
-use crate::table::Table;
+use crate::table::{Table, TableCopy};
 
 #[derive(Debug)]
 pub(super) struct Snapshot {
@@ -102,6 +102,10 @@ impl Tables {
             snapshot.entries.clone(),
             live_bytes(snapshot.tables()).saturating_sub(live_bytes(self.all())),
         );
+        let values = |table: &Arc<Table>| table.tiered_bytes(table.rows(), TableCopy::Live);
+        let freed: u64 = self.all().map(values).sum();
+        self.memory
+            .check_values(snapshot.tables().map(values).sum::<u64>().saturating_sub(freed))?;
         let room = self.reserve_copies(growth)?;
 
         let (mut replacements, mut histories) = (Vec::new(), HashMap::new());
@@ -136,16 +140,18 @@ impl Tables {
         Ok(self.snapshots.remove(name).ok_or_else(|| unknown(name))?.removals().collect())
     }
 
+    /// The rows of the live tables, which are not loaded yet, will take `unloaded_bytes`.
     pub(super) fn recover_snapshot(
         &mut self,
         StoredSnapshot { name, number, step, bytes, tables }: StoredSnapshot,
+        unloaded_bytes: u64,
     ) -> Result<()> {
         let is_new = !self.snapshots.contains_key(&name)
             && self.snapshots.values().all(|other| other.number != number);
         let is_plausible = number < MAX_SNAPSHOTS as u64 && are_plausible(&[bytes]);
         ensure(is_new && is_plausible, "such a snapshot")?;
         let (label, mut entries) = (Arc::<str>::from(name.as_str()), Vec::new());
-        let is_on_disk = self.freezes_to_disk(bytes);
+        let is_on_disk = self.freezes_to_disk(bytes.saturating_add(unloaded_bytes));
         let counted_bytes = if is_on_disk { 0 } else { bytes };
         let (mut ids, mut names) = (BTreeSet::new(), BTreeSet::new());
         for (place, table) in tables.into_iter().enumerate() {

@@ -8,6 +8,7 @@ use super::directory::Directory;
 use super::eviction::Quotas;
 use super::expiry::Expiry;
 use super::{Changes, RowStorage, Stamp};
+use crate::base::seed;
 use crate::memory::{Bits, Block};
 use crate::table::{Column, Record, RecordBatch, RowCounts, Sink, Table, TableCopy};
 use crate::validate::ValidatedScan;
@@ -36,7 +37,7 @@ impl RowIndex {
     pub fn new(table: &Table, copy: TableCopy, shard: usize, seed: u64) -> Self {
         let live = Some(table).filter(|_| copy == TableCopy::Live);
         Self {
-            rows: Directory::new(seed),
+            rows: Directory::new(seed::derive(seed, table.id.index() as u64)),
             admission: live.and_then(|table| Admission::new(table, shard)),
             expiry: live.and_then(|table| table.options().expire_after).map(|_| Expiry::new()),
             quotas: live.and_then(|table| Quotas::new(table, shard)),
@@ -138,14 +139,15 @@ impl RowIndex {
     ) -> Result<(), E> {
         let is_wanted = |slot| !scan.only_diverged || self.diverged.contains(slot);
         let (limit, mut found) = (scan.limit, Vec::new());
+        let (start, bits) = scan.start().unwrap_or((0, self.rows.slots.stripe_bits()));
         if !scan.only_diverged || self.diverged.len() > 0 {
-            found = self.rows.slots.in_order(scan.least_hash(), limit + 1, is_wanted);
+            found = self.rows.slots.in_order(start, bits, limit + 1, is_wanted);
         }
-        let next_hash = found.get(limit).map(|&(hash, _)| hash);
+        let next = found.get(limit).map(|&(position, _)| (position, bits));
         let mut slots: Vec<_> = found.into_iter().take(limit).map(|(_, slot)| slot).collect();
         slots.sort_unstable();
         read(&slots).map(|values| {
-            scan.fill(next_hash, slots.iter().map(|&slot| self.key(slot)).collect(), values)
+            scan.fill(next, slots.iter().map(|&slot| self.key(slot)).collect(), values)
         })
     }
 
@@ -204,6 +206,15 @@ impl RowIndex {
             self.set_diverged(slot, has_diverged);
             store(storage, slot, bytes);
         }
+        self.maintain(table, batch.keys.len());
+    }
+
+    /// Ends a change of so many rows: queues the rows that leave next, and reports to the table.
+    pub(super) fn maintain(&mut self, table: &Table, changed: usize) {
+        self.expiry
+            .iter_mut()
+            .for_each(|expiry| expiry.ranking.maintain(changed, true, &self.rows));
+        self.quotas.iter_mut().for_each(|quotas| quotas.maintain(changed, &self.rows));
         self.report(table);
     }
 

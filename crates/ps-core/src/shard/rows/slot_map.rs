@@ -19,8 +19,10 @@ const FRESH_LOAD: usize = 62;
 const MOST_LOAD: usize = 78;
 const LEAST_LOAD: usize = 45;
 const LEAST_HOMES: usize = 8;
-/// Probes do not wrap around, but run on into this many further entries. The chance that they all fill is below 10⁻¹⁸.
-const OVERFLOW: usize = 160;
+/// Probes do not wrap around, but run on into this many further entries. If those fill, as many are added.
+const OVERFLOW: usize = 64;
+/// A stripe of a scan has about this many keys.
+const STRIPE_KEYS: usize = 4;
 /// During a resize, each insertion or removal moves this many homes, so the old table's load rises by only 3%.
 const MOVED_A_CHANGE: usize = 32;
 const RELEASED_BYTES: usize = 2 << 20;
@@ -115,28 +117,43 @@ impl SlotMap {
         self.resize_a_little();
     }
 
-    /// The `limit` lowest hashes from `start` on whose slots are `wanted`, each with its slot. No two keys have one hash.
+    /// How many leading bits of a hash should number the stripes of a scan that starts now.
+    pub(super) fn stripe_bits(&self) -> u32 {
+        (self.len / STRIPE_KEYS).max(2).ilog2()
+    }
+
+    /// The first `limit` positions of a scan from `start` on whose slots are `wanted`, each with its slot.
+    ///
+    /// A key's position is its hash with the leading `bits` reversed, so no two keys share one. A scan thus visits short
+    /// stripes of the table, far from each other. In the plain order of the hashes, a caller that deletes or copies the rows
+    /// that it has scanned would leave keys that all crowd into one end of a table.
     pub(super) fn in_order(
         &self,
         start: u64,
+        bits: u32,
         limit: usize,
         wanted: impl Fn(usize) -> bool,
     ) -> Vec<(u64, usize)> {
-        let moved = self.old.as_ref().map_or(self.table.entries().len(), |(old, moved)| {
-            (moved * self.table.homes).div_ceil(old.homes) + OVERFLOW
-        });
-        let new = self.table.entries().iter().take(moved).skip(self.table.home(start));
-        let old =
-            self.old.iter().flat_map(|(old, moved)| &old.entries()[old.home(start).max(*moved)..]);
+        let rest = u64::MAX >> bits;
+        let reversed = |number: u64| number.reverse_bits() << (u64::BITS - bits) | number & rest;
+        let tables = self.old.iter().map(|(old, moved)| (old, *moved)).chain([(&self.table, 0)]);
         let mut found = Vec::new();
-        for entry in new.chain(old) {
-            match entry.slot() {
-                Some(slot) if self.hash(entry.key) >= start && wanted(slot) => {
-                    found.push((self.hash(entry.key), slot))
+        for stripe in start >> (u64::BITS - bits)..1 << bits {
+            let hashes = stripe.reverse_bits()..=stripe.reverse_bits() | rest;
+            for (table, moved) in tables.clone() {
+                let (first, last) = (table.home(*hashes.start()), table.home(*hashes.end()));
+                for (place, entry) in table.entries().iter().enumerate().skip(first.max(moved)) {
+                    let hash = self.hash(entry.key);
+                    match entry.slot() {
+                        Some(slot) if hashes.contains(&hash) && wanted(slot) => found
+                            .extend(Some((reversed(hash), slot)).filter(|(at, _)| *at >= start)),
+                        None if place >= last => break,
+                        _ => {}
+                    }
                 }
-                // All hashes after a vacant entry are higher than all before it.
-                None if found.len() >= limit => break,
-                _ => {}
+            }
+            if found.len() >= limit {
+                break;
             }
         }
         found.sort_unstable();
@@ -204,6 +221,11 @@ impl Probed {
     #[inline]
     fn put(&mut self, hash: u64, entry: Entry) -> bool {
         let place = self.place(hash, entry.key);
+        if place + 1 == self.entries().len() {
+            let mut room = Aligned::zeros((place + 1 + OVERFLOW) * size_of::<Entry>());
+            room[..self.room.len()].copy_from_slice(&self.room);
+            self.room = room;
+        }
         mem::replace(&mut self.entries_mut()[place], entry).slot().is_none()
     }
 
@@ -256,12 +278,39 @@ mod tests {
                 assert!(keys.iter().all(|key| ours.get(*key) == reference.get(key).copied()));
                 assert!(ours.table.homes <= LEAST_HOMES.max(3 * reference.len()));
                 let (start, limit) = (draw(2) as u64, draw(3) % 400);
-                let mut later: Vec<_> =
-                    reference.iter().map(|(&key, &slot)| (ours.hash(key), slot)).collect();
+                let position = |hash: u64| {
+                    u64::from(((hash >> 56) as u8).reverse_bits()) << 56 | hash << 8 >> 8
+                };
+                let mut later: Vec<_> = reference
+                    .iter()
+                    .map(|(&key, &slot)| (position(ours.hash(key)), slot))
+                    .collect();
                 later.retain(|&(hash, _)| hash >= start);
                 later.sort_unstable();
-                assert_eq!(ours.in_order(start, limit, |_| true), later[..limit.min(later.len())]);
+                assert_eq!(
+                    ours.in_order(start, 8, limit, |_| true),
+                    later[..limit.min(later.len())]
+                );
             }
         }
+    }
+
+    #[test]
+    fn keys_that_all_hash_to_the_end_still_fit() {
+        let mut map = SlotMap::new(0);
+        let keys: Vec<_> = (0..).filter(|&key| map.hash(key) >> 56 == 255).take(500).collect();
+        keys.iter().enumerate().for_each(|(slot, &key)| map.insert(key, slot));
+        assert!(keys.iter().enumerate().all(|(slot, &key)| map.get(key) == Some(slot)));
+    }
+
+    #[test]
+    fn deleting_in_the_order_of_a_scan_keeps_probes_short() {
+        let mut map = SlotMap::new(0);
+        (0..50_000).for_each(|key| map.insert(key, key as usize));
+        for (_, slot) in map.in_order(0, map.stripe_bits(), 45_000, |_| true) {
+            map.remove(slot as u64);
+        }
+        let runs = map.table.entries().split(|entry| entry.slot().is_none());
+        assert!(runs.map(<[_]>::len).max() < Some(200));
     }
 }

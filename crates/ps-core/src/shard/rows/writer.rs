@@ -144,16 +144,7 @@ impl<'w, 'a, S: RowStorage<'a>> RowWriter<'w, S> {
         let evicted = self.remove_all(|index| index.quotas.as_mut()?.take_surplus(&index.rows));
         table.count(Event::Evicted, evicted);
         table.count(Event::Admitted, self.admitted);
-
-        let RowIndex { rows, expiry, quotas, .. } = self.index;
-        let changed = self.written + before - rows.len();
-        if let Some(expiry) = expiry {
-            expiry.ranking.maintain(changed, true, rows);
-        }
-        if let Some(quotas) = quotas {
-            quotas.maintain(changed, rows);
-        }
-        self.index.report(table);
+        self.index.maintain(table, self.written + before - self.index.len());
     }
 
     /// Records a write of a row that is about to be stepped or partly set, and initializes it if it is new.

@@ -58,8 +58,7 @@ def replace_rows(client: Client, table: str, keys: Tensor, rows: Tensor) -> None
     No row holds a wrong value in between, so all workers may call this concurrently.
     """
     stats, ids = client._tables()[table], keys.numpy()
-    if len(ids) > (most := stats.get("max_rows") or len(ids)):
-        raise InvalidArgument(f"{len(ids):,} rows do not fit the max_rows={most} of {table!r}")
+    client._native.check_room_for(table, as_keys(ids))
     # Each page advances the version, so use few enough pages that the first rows do not expire.
     page = max(_PAGE_VALUES // rows.shape[1], -(-len(ids) // (stats["expiry"] or len(ids) + 1)), 1)
     if len(later := np.setdiff1d(_stored_keys(client, table), ids)) > 0:
