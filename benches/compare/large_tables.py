@@ -66,7 +66,9 @@ def speed(cap: Path | None) -> None:
     rows, width, random = 8_000_000, 64, np.random.default_rng(0)
     # Which keys are hot has nothing to do with the order in which they were stored.
     keys = random.permutation(rows).astype(np.uint64)
-    draws: dict[str, Callable[[], Keys]] = {"uniform": lambda: keys[random.integers(rows, size=BATCH)]}
+    draws: dict[str, Callable[[], Keys]] = {
+        "uniform": lambda: keys[random.integers(rows, size=BATCH)]
+    }
     for exponent in (1.0, 1.2):
         shares = np.cumsum(np.arange(1.0, rows + 1) ** -exponent)
 

@@ -3,6 +3,7 @@
 python recommender.py train.txt --test test.txt --out model
 torchrun --standalone --nproc-per-node 4 recommender.py train.txt --test test.txt --out model
 
+One tower is an item's row, and the other is the mean of the rows of a user's items.
 Each line of a file is a user and then that user's items, separated by spaces or tabs. Ids are any
 text. Without --test, a tenth of the interactions is held out. The same command resumes a run.
 """
@@ -33,19 +34,19 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("train", type=Path)
     parser.add_argument("--test", type=Path)
     parser.add_argument("--out", type=Path, default=Path("model"), help="the server's folder")
-    parser.add_argument("--epochs", type=int, default=10)
+    parser.add_argument("--epochs", type=int, default=8)
     parser.add_argument("--dim", type=int, default=64)
     parser.add_argument("--dtype", choices=["float32", "bfloat16", "float16"], default="float32")
-    parser.add_argument("--history", type=int, default=4, help="items that stand for their user")
+    parser.add_argument("--history", type=int, default=16, help="items that stand for their user")
     parser.add_argument("--batch", type=int, default=2048)
     parser.add_argument("--negatives", type=int, default=256, help="for each interaction")
     parser.add_argument("--lr", type=float, default=0.03)
-    parser.add_argument("--temperature", type=float, default=0.13)
+    parser.add_argument("--temperature", type=float, default=0.08)
     arguments = parser.parse_args()
     if not 0 < arguments.negatives <= arguments.batch:
         parser.error("--negatives must be from 1 to --batch")
-    if arguments.history < 1:
-        parser.error("--history must be at least 1")
+    if min(arguments.history, arguments.temperature) <= 0:
+        parser.error("--history and --temperature must be above 0")
     return arguments
 
 
@@ -58,8 +59,8 @@ def read(path: Path) -> Tensor:
     # Unlike text, bytes split only at ASCII's spaces, so an id may hold any other character.
     lines = [line.split() for line in text.encode().splitlines()]
     pairs = dict.fromkeys((line[0], item) for line in lines for item in line[1:])
-    if not pairs:
-        raise SystemExit(f"{path} has no line with a user and an item, separated by a space or tab")
+    if len(pairs) < 2:
+        raise SystemExit(f"{path} needs two pairs of a user and an item, between spaces or tabs")
     return torch.from_numpy(paramserve.hash_ids(list(pairs)))
 
 
@@ -83,7 +84,6 @@ def batches(train: Tensor, epoch: int, size: int, history: int) -> Iterator[dict
         start, count = starts[user_of[rows], None], counts[user_of[rows], None]
         steps = 1 + (torch.rand(size, history, generator=random) * (count - 1)).long()
         yield {
-            "user": train[rows, 0],
             "history": train[start + (rows[:, None] - start + steps) % count, 1],
             "item": train[rows, 1],
             "negative": items[torch.randint(len(items), (size,), generator=random)],
@@ -92,8 +92,8 @@ def batches(train: Tensor, epoch: int, size: int, history: int) -> Iterator[dict
 
 def loss_of(pooled: Tensor, negatives: int, temperature: float) -> Tensor:
     """A softmax over cosine scores. Each group of interactions shares its random items."""
-    users, history, liked, others = pooled.view(-1, negatives, 4, pooled.shape[1] // 4).unbind(2)
-    users, liked, others = (normalize(one, dim=-1) for one in (users + history, liked, others))
+    groups = normalize(pooled.view(-1, negatives, 3, pooled.shape[1] // 3), dim=-1)
+    users, liked, others = groups.unbind(2)
     users = users / temperature
     scores = torch.cat([(users * liked).sum(-1, keepdim=True), users @ others.mT], -1).flatten(0, 1)
     return cross_entropy(scores, torch.zeros(len(scores), dtype=torch.long))
@@ -107,10 +107,9 @@ def recall(model: EmbeddingBagCollection, train: Tensor, test: Tensor) -> float:
     )
     numbered = torch.stack([user_of, item_of], 1).split([len(train), len(test)])
     rows = model.embedding_bags["items"](items[:, None])
-    history = torch.zeros(len(users), rows.shape[1])
-    history.index_add_(0, numbered[0][:, 0], rows[numbered[0][:, 1]])
-    history /= numbered[0][:, 0].bincount(minlength=len(users)).clamp(min=1)[:, None]
-    queries = model.embedding_bags["users"](users[:, None]) + history
+    # The sum of a user's items ranks the others as their mean does.
+    queries = torch.zeros(len(users), rows.shape[1])
+    queries.index_add_(0, numbered[0][:, 0], rows[numbered[0][:, 1]])
     candidates, shares = normalize(rows).T, []
     for first in range(0, len(users), 1024):
         scores = queries[first : first + 1024] @ candidates
@@ -147,10 +146,10 @@ def main() -> None:
     with paramserve.torch.connect(consistency="async", dir=arguments.out, journal=False) as client:
         model = EmbeddingBagCollection(
             client,
-            {"users": arguments.dim, "items": arguments.dim},
+            {"items": arguments.dim},
             paramserve.Adagrad(lr=arguments.lr),
             mode="mean",
-            features={"user": "users", "history": "items", "item": "items", "negative": "items"},
+            features={"history": "items", "item": "items", "negative": "items"},
             init=paramserve.Normal(0.01),
             dtype=arguments.dtype,
         )

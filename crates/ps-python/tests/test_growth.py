@@ -73,3 +73,12 @@ def test_an_embedding_takes_the_options_and_its_copy_reads_the_same():
         assert torch.equal(rows, copy.deepcopy(module)(torch.arange(20)))
         with pytest.raises(paramserve.InvalidArgument, match="max_rows"):
             module.load_state_dict({"weight": torch.ones(6, 4)})
+
+
+def test_the_tables_of_a_collection_take_options_of_their_own():
+    with paramserve.Server().connect() as client:
+        paramserve.torch.EmbeddingBagCollection(
+            client, {"x": 2, "y": 2}, paramserve.SGD(), max_rows={"x": 10}, admit_after=2
+        )
+        tables = client.stats()["tables"]
+        assert [(one.get("max_rows"), one["admit_after"]) for one in tables] == [(10, 2), (None, 2)]

@@ -117,6 +117,10 @@ fn exports_of_changes_apply_on_top_of_each_other() {
     from.delete_rows("big", [10_000]).unwrap();
     from.assign("dense", vec![7.0_f32; 5]).unwrap();
     from.export_since(path("moved/2"), path("moved/1")).unwrap();
+    for name in ["1", "0", "2"] {
+        let refusal = to.import(path("moved").join(name)).err().map(|error| error.to_string());
+        assert_eq!(refusal.is_some_and(|refusal| refusal.contains("in order")), name != "0");
+    }
     let set = ["0", "1", "2"].map(|name| to.import(path("moved").join(name)).unwrap().len());
     assert_eq!(set, [6, 2, 3]);
     assert!(weights(&to) == weights(&from));

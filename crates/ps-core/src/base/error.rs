@@ -44,7 +44,7 @@ pub enum Error {
 
     /// A table of this name exists with another layout, or with other options.
     #[error(
-        "table {table:?} exists as {existing}, so it cannot be created as {requested}; change its options with alter, or drop it"
+        "table {table:?} exists as {existing}, so it cannot be created as {requested}; pass the options that it has, change them with alter, or drop it"
     )]
     TableConflict {
         /// The table.

@@ -26,5 +26,5 @@ pub(crate) use self::row_format::RowFormat;
 pub use self::row_init::RowInit;
 pub(crate) use self::schema::TableSchema;
 pub use self::shard_set::ShardSet;
-pub(crate) use self::sizes::TABLE_BYTES;
+pub(crate) use self::sizes::{FEW_ROWS, TABLE_BYTES};
 pub use self::spec::TableSpec;

@@ -11,6 +11,8 @@ const ENTRY_BYTES: u64 = 20;
 const KEY_BYTES: u64 = 8;
 /// A row's age or its score for eviction, and its share of the queue of the rows that leave next.
 const RANK_BYTES: u64 = 16;
+/// A shard with up to this many rows of a table queues them all.
+pub(crate) const FEW_ROWS: usize = 1024;
 /// A table's description.
 pub(crate) const TABLE_BYTES: u64 = 2048;
 /// What each shard allocates for a table before storing any value.
@@ -66,7 +68,8 @@ impl Table {
     }
 
     pub(super) fn rows_bytes(&self, rows: u64) -> u64 {
-        self.column_bytes(rows, TableCopy::Live) + rows * self.rank_bytes()
+        let all_queued = rows.min(FEW_ROWS as u64 * self.shard_count as u64);
+        self.column_bytes(rows, TableCopy::Live) + (rows + all_queued) * self.rank_bytes()
     }
 
     /// The values, keys and index entries of `rows` rows, with the spare capacity that each shard may have allocated.

@@ -144,7 +144,7 @@ fn a_resent_edit_does_not_undo_what_came_after_it() {
 #[test]
 fn the_memory_limit_refuses_cleanly_and_deleting_makes_room() {
     // Rows count an eighth more, for the room that they grow into.
-    let ten_rows = 10 * 4 * WIDTH as u64 / 8 * 9 + 16_000;
+    let ten_rows = 10 * 4 * WIDTH as u64 / 8 * 9 + 24_000;
     let mut rig =
         Rig::with_limits(Consistency::Async, Limits::default().memory_bytes(ten_rows), &[]);
     rig.create(table(Sgd::new(1.0)));

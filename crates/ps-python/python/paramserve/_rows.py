@@ -62,6 +62,6 @@ def check_table_options(options: Mapping[str, object]) -> None:
             continue
         if choices := get_args(kind):
             if not isinstance(value, str) or value not in choices:
-                raise InvalidArgument(f"{name} must be one of {choices}, got {value!r}")
+                raise InvalidArgument(f"{name} must be one of the strings {choices}, got {value!r}")
         elif not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 0:
             raise InvalidArgument(f"{name} must be a whole number above 0, got {value!r}")

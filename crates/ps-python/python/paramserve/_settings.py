@@ -2,7 +2,7 @@
 
 # Written by scripts/api from the descriptions in the Rust source.
 
-from typing import TypedDict
+from typing import Literal, TypedDict
 
 from ._base.arrays import StrPath
 from ._base.optimizer import Optimizer
@@ -93,4 +93,20 @@ class TableOptions(TypedDict, total=False):
 
     expire_after: int | None
     """Deletes a row once the table has advanced this many versions since the row was last pushed or
-    assigned. When an existing table gets this option, its rows count as just written."""
+    assigned. When memory is full and the server has no folder, the oldest of these rows leave
+    early."""
+
+    admit_after: int | None
+    """Stores a row only at this push of its key, from 1 to 255. Earlier gradients are dropped, and
+    until then the row reads as its initial value."""
+
+    max_rows: int | None
+    """The most rows that the table holds. Beyond that, rows are evicted."""
+
+    evict: Literal["lru", "lfu"] | None
+    """Which rows a table with `max_rows` evicts: the least recently pushed ("lru", the default), or
+    the least frequently pushed ("lfu")."""
+
+    dtype: Literal["float32", "bfloat16", "float16"] | None
+    """The precision in which weights are stored: "float32" (the default), "bfloat16" or "float16".
+    Rows travel as float32, and optimizer state is float32."""

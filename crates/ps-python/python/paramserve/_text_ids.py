@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
+from ._base.errors import InvalidArgument
 
 
 def hash_ids(ids: ArrayLike | Iterable[str | bytes]) -> NDArray[np.int64]:
@@ -17,4 +18,6 @@ def hash_ids(ids: ArrayLike | Iterable[str | bytes]) -> NDArray[np.int64]:
     """
     is_sized = isinstance(ids, list | tuple | str | bytes) or hasattr(ids, "__array__")
     array = np.asarray(list(ids) if isinstance(ids, Iterable) and not is_sized else ids, object)
+    if array.size and isinstance(array.flat[0], list | tuple | np.ndarray):
+        raise InvalidArgument("the lists of ids differ in length; hash them as one flat list")
     return _native.hash_ids(array.flat).reshape(array.shape)

@@ -17,6 +17,9 @@ use super::file::{KEYS, LocatedTensor, PAGE_VALUES, REMOVED, TensorFile, VALUES,
 /// In the metadata of an export of changes: the earlier export's path from its folder, and the digest of that baseline.
 const SINCE: &str = "paramserve.since";
 const DIGEST: &str = "paramserve.since_digest";
+/// Also in that metadata, with a table's name appended: a [`Sample`] of the baseline.
+const SAMPLE: &str = "paramserve.since_rows.";
+const SAMPLE_ROWS: usize = 32;
 const MOST_EXPORTS: usize = 10_000;
 
 /// The tables as they are after loading a full export, and each export of changes since.
@@ -27,6 +30,30 @@ pub(super) struct Baseline {
     tensors: BTreeMap<String, (TensorEntry, u64)>,
     /// Each row table's width and rows.
     rows: BTreeMap<String, (usize, RowHashes)>,
+    samples: BTreeMap<String, Sample>,
+}
+
+/// The keys and hashes of a few rows from the newest export that has any of a table's rows. By these an import can tell
+/// whether that export has been loaded.
+#[derive(Debug, Default)]
+pub(super) struct Sample(pub(super) Vec<(u64, u64)>);
+
+impl Sample {
+    /// The sample of `table` in an export's metadata. A full export has none.
+    pub(super) fn read(header: &Header, table: &str) -> Self {
+        let text = header.metadata.get(&format!("{SAMPLE}{table}"));
+        let numbers = text.iter().flat_map(|text| text.split(' ')).map_while(|number| number.parse().ok());
+        let numbers: Vec<u64> = numbers.collect();
+        Self(numbers.as_chunks().0.iter().map(|&[key, hash]| (key, hash)).collect())
+    }
+
+    fn to_text(&self) -> String {
+        self.0.iter().map(|(key, hash)| format!("{key} {hash}")).collect::<Vec<_>>().join(" ")
+    }
+}
+
+pub(super) fn row_hash(key: u64, row: &[u8]) -> u64 {
+    XxHash3_64::oneshot_with_seed(key, row)
 }
 
 /// The hash of each row, by key.
@@ -36,7 +63,7 @@ pub(super) struct RowHashes(HashMap<u64, u64>);
 impl RowHashes {
     /// Whether the baseline has exactly this row. Ask once for each key.
     pub(super) fn take(&mut self, key: u64, row: &[u8]) -> bool {
-        self.0.remove(&key) == Some(XxHash3_64::oneshot_with_seed(key, row))
+        self.0.remove(&key) == Some(row_hash(key, row))
     }
 
     /// The keys that were never [taken](Self::take), sorted.
@@ -78,7 +105,8 @@ impl Baseline {
     pub(super) fn metadata(&self, folder: &Path) -> Vec<(String, String)> {
         let Some(newest) = self.files.first() else { return Vec::new() };
         let relative = pathdiff::diff_paths(newest, folder).unwrap_or_else(|| newest.clone());
-        vec![(SINCE.into(), relative.to_string_lossy().into()), (DIGEST.into(), self.digest())]
+        let samples = self.samples.iter().map(|(table, sample)| (format!("{SAMPLE}{table}"), sample.to_text()));
+        [(SINCE.into(), relative.to_string_lossy().into()), (DIGEST.into(), self.digest())].into_iter().chain(samples).collect()
     }
 
     pub(super) fn has_tensor(&self, entry: &TensorEntry, values: &[u8]) -> bool {
@@ -135,9 +163,13 @@ impl Baseline {
         for keys in keys.chunks(PAGE_VALUES.div_ceil(width)) {
             let page = file.read(start, DType::F32, &[keys.len(), width])?;
             start += page.as_bytes().len() as u64;
-            let hash = |(&key, row)| (key, XxHash3_64::oneshot_with_seed(key, row));
+            let hash = |(&key, row)| (key, row_hash(key, row));
             rows.extend(keys.iter().zip(page.as_bytes().chunks(4 * width)).map(hash));
         }
+        let Sample(sample) = self.samples.entry(table.into()).or_default();
+        sample.retain(|(key, _)| keys.is_empty() && rows.contains_key(key));
+        let chosen = keys.iter().step_by(keys.len().div_ceil(SAMPLE_ROWS).max(1));
+        sample.extend(chosen.map(|key| (*key, rows[key])));
         self.rows.insert(table.into(), (width, RowHashes(rows)));
         Ok(())
     }

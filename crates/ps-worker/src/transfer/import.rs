@@ -8,6 +8,7 @@ use std::path::Path;
 use ps_core::advanced::Header;
 use ps_core::{DType, Error, Layout, Result, TableName, TableStats, Tensor};
 
+use super::baseline::{Sample, row_hash};
 use super::file::{FILE_NAME, KEYS, LocatedTensor, PAGE_VALUES, REMOVED, TensorFile, VALUES};
 use super::optimizer_state::page_len;
 use super::prefixes::Prefixes;
@@ -64,6 +65,12 @@ impl Client {
         let (imports, unused) = source.match_tables(&header, &tables)?;
         for import in &imports {
             import.table.check_room_for(import.keys.as_deref().unwrap_or_default())?;
+            if !self.holds(import, Sample::read(&header, import.table.name.as_str()))? {
+                return Err(source.mismatch(format_args!(
+                    "it has the changes since an export that table {:?} does not hold; load the earlier exports first, in order",
+                    import.table.name
+                )));
+            }
             source.for_each_chunk(import, |_, values| {
                 values.check_values(&import.table.name, self.worker_id())
             })?;
@@ -101,6 +108,21 @@ impl Client {
         }
         let tables = imports.iter().map(|import| import.table.name.clone()).collect();
         Ok(Imported { tables, unused })
+    }
+
+    /// Whether the table has those rows of `sample` that the import leaves as they are.
+    fn holds(&self, import: &Import<'_>, Sample(sample): Sample) -> Result<bool> {
+        let mut sample: BTreeMap<_, _> = sample.into_iter().filter(|_| import.removed.is_some()).collect();
+        import.keys.iter().chain(&import.removed).flatten().for_each(|key| _ = sample.remove(key));
+        if sample.is_empty() {
+            return Ok(true);
+        }
+        let rows = self.lookup_rows(&import.table.name, sample.keys().copied().collect::<Vec<_>>())?;
+        let values = rows.values.as_bytes().chunks(rows.values.as_bytes().len() / sample.len());
+        // A table of 16 bits may have rounded what it was given.
+        let is_exact = import.table.options.dtype.is_none();
+        let are_same = sample.iter().zip(values).all(|((&key, &hash), row)| row_hash(key, row) == hash);
+        Ok(!rows.found.contains(&false) && (are_same || !is_exact))
     }
 }
 

@@ -63,7 +63,7 @@ fn every_mode_but_unbounded_async_is_refused_by_name() {
 
 #[test]
 fn a_bad_value_reaches_no_server_and_one_servers_refusal_names_the_others() {
-    let small = ParameterServer::builder().shards(1).limits(Limits::default().memory_bytes(4000));
+    let small = ParameterServer::builder().shards(1).limits(Limits::default().memory_bytes(7000));
     let servers =
         [start(ParameterServer::builder()), start(small), start(ParameterServer::builder())];
     let client = join(&servers).unwrap();
@@ -149,7 +149,7 @@ fn a_table_that_one_server_had_no_room_for_does_not_stand_in_the_way_of_more_ser
                 .limits(Limits::default().memory_bytes(bytes)),
         )
     };
-    let client = join(&[open(&a, u64::MAX), open(&b, 4000)]).unwrap();
+    let client = join(&[open(&a, u64::MAX), open(&b, 7000)]).unwrap();
     client.create(rows()).unwrap();
     let large = TableSpec::buffer("large", noise(0, 20_000));
     assert!(matches!(client.create(large), Err(Error::Partial { failed: 1, .. })));

@@ -12,15 +12,13 @@ use std::collections::BinaryHeap;
 use super::directory::Directory;
 use crate::base::seed;
 use crate::memory::Slabs;
-use crate::table::leading_bits;
+use crate::table::{FEW_ROWS, leading_bits};
 
 pub(super) type Rank = (u64, u64);
 
 const HIGHEST: Rank = (u64::MAX, u64::MAX);
 /// A sweep estimates its bound from this many rows.
 const SAMPLES: usize = 256;
-/// In a store of up to this many rows, all are queued.
-const FEW_ROWS: usize = 1024;
 /// A sweep looks at this many rows for each row that a push writes or removes.
 const SWEPT_A_ROW: usize = 64;
 

@@ -1,11 +1,11 @@
 """The module that pools all of a recommender's features in one pass."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import TypeVar, Unpack
+from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
-from ... import Client, InvalidArgument, Optimizer, TableOptions
+from ... import Client, InvalidArgument, Optimizer
 from ..._rows import Init
 from .inputs import Bags
 from .lookup import LooksUp
@@ -36,7 +36,7 @@ class EmbeddingBagCollection(LooksUp):
             feature for each table, with the table's name.
         init: The initializer of new rows, or one for each table.
         padding_idx: An id that is left out of every bag, or one for each of some tables.
-        options: `paramserve.TableOptions` for all tables.
+        options: `paramserve.TableOptions`, each for all tables, or a dictionary for some of them.
     """
 
     def __init__(
@@ -49,7 +49,7 @@ class EmbeddingBagCollection(LooksUp):
         features: Mapping[str, str] | None = None,
         init: Init | Mapping[str, Init] = LIKE_TORCH,
         padding_idx: int | Mapping[str, int | None] | None = None,
-        **options: Unpack[TableOptions],
+        **options: Any,
     ) -> None:
         super().__init__()
         features = {table: table for table in tables} if features is None else features
@@ -57,12 +57,11 @@ class EmbeddingBagCollection(LooksUp):
             raise InvalidArgument(
                 f"each table needs a feature, and each feature a table; the tables are {list(tables)}, and the features read {list(dict.fromkeys(features.values()))}"
             )
-        if isinstance(padding_idx, Mapping):
-            padding_idx = {**dict.fromkeys(tables), **padding_idx}
         modes: dict[str, Mode] = _for_each("mode", mode, features)
         optimizers: dict[str, Optimizer | None] = _for_each("optimizer", optimizer, tables)
         inits: dict[str, Init] = _for_each("init", init, tables)
-        paddings: dict[str, int | None] = _for_each("padding_idx", padding_idx, tables)
+        paddings: dict[str, int | None] = _for_some("padding_idx", padding_idx, tables)
+        by_option = {name: _for_some(name, given, tables) for name, given in options.items()}
         for one in modes.values():
             check_mode(one)
 
@@ -77,7 +76,7 @@ class EmbeddingBagCollection(LooksUp):
                 mode=first_modes[table],
                 init=inits[table],
                 padding_idx=paddings[table],
-                **options,
+                **{name: values[table] for name, values in by_option.items()},
             )
             module._collections_prefetches = self._prefetches
         self._features = Plan(
@@ -131,6 +130,15 @@ def _for_each(
     what: str, given: Value | Mapping[str, Value], names: Collection[str]
 ) -> dict[str, Value]:
     return _named(what, given, names) if isinstance(given, Mapping) else dict.fromkeys(names, given)
+
+
+def _for_some(
+    what: str, given: Value | Mapping[str, Value], names: Collection[str]
+) -> dict[str, Value | None]:
+    """Like `_for_each`, but a name that a dictionary lacks gets None."""
+    if isinstance(given, Mapping):
+        return _named(what, {**dict.fromkeys(names), **given}, names)
+    return dict.fromkeys(names, given)
 
 
 def _named(what: str, given: Mapping[str, Value], names: Collection[str]) -> dict[str, Value]:
