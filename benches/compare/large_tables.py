@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 import paramserve
 
-BATCH, SECONDS = 16_384, 10.0
+BATCH, SECONDS = 16_384, 6.0
+WARM_UP = {"Zipf 1.2": 50, "Zipf 1.0": 15, "uniform": 1}
 Keys = NDArray[np.uint64]
 
 
@@ -49,17 +50,17 @@ def fill(client: paramserve.Client, rows: int, width: int) -> None:
         client.push_rows("rows", keys, gradient[: len(keys)], version)
 
 
-def train(client: paramserve.Client, draw: Callable[[], Keys], width: int) -> str:
-    """Pulls and pushes, and describes the speed and the hit rate once the cache has warmed up."""
+def train(client: paramserve.Client, draw: Callable[[], Keys], width: int, warm_up: float) -> str:
+    """Pulls and pushes, and describes the speed and the reads from disk after `warm_up` seconds."""
     gradient = np.ones((BATCH, width), np.float32)
-    for _ in range(2):
+    for duration in (warm_up, SECONDS):
         before, seconds, rows = client.stats()["tables"][0], 0.0, 0
-        while seconds < SECONDS:
+        while seconds < duration:
             keys, start = draw(), time.perf_counter()
             client.push_rows("rows", keys, gradient, client.pull_rows("rows", keys)[1])
             seconds, rows = seconds + time.perf_counter() - start, rows + BATCH
     reads = client.stats()["tables"][0]["disk_reads"] - before["disk_reads"]
-    return f"{rows / seconds:,.0f} rows/s, {1 - reads / rows:.1%} of the pulled keys in memory"
+    return f"{rows / seconds:,.0f} rows/s, {reads / rows:.3f} reads from disk for each key"
 
 
 def speed(cap: Path | None) -> None:
@@ -76,12 +77,14 @@ def speed(cap: Path | None) -> None:
             return keys[shares.searchsorted(random.random(BATCH) * shares[-1])]
 
         draws[f"Zipf {exponent}"] = zipf
-    for mib, own_cap in ((8192, None), (1024, cap)):
+    for mib, own_cap in ((8192, None), (1152, cap)):
         with serve(mib, own_cap) as (client, peak):
             fill(client, rows, width)
             on_disk = client.stats()["tables"][0]["disk_bytes"] / (8 * width * rows)
             for name, draw in reversed(draws.items()):
-                print(f"{on_disk:.0%} on disk, {name}: {train(client, draw, width)}", flush=True)
+                # The cache starts with arbitrary rows, and takes long to find the hot ones.
+                speed = train(client, draw, width, 1 if on_disk == 0 else WARM_UP[name])
+                print(f"{on_disk:.0%} on disk, {name}: {speed}", flush=True)
             print(f"peak {peak():,} MiB under a limit of {mib:,}")
 
 
@@ -102,6 +105,6 @@ def scale(_: Path | None) -> None:
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("what", choices=["speed", "scale"])
-parser.add_argument("--cap", type=Path, help="the folder of a cgroup with a limit of 1,216 MiB")
+parser.add_argument("--cap", type=Path, help="the folder of a cgroup with a limit of 1,344 MiB")
 arguments = parser.parse_args()
 {"speed": speed, "scale": scale}[arguments.what](arguments.cap)
