@@ -2,7 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{devices, evaluate, export, inspect, predict, reshard, serve, status, train};
+use crate::commands::{devices, evaluate, export, inspect, predict, reshard, rewind, serve, status, train};
 
 /// A parameter server, with a trainer for knowledge-graph embeddings.
 #[derive(Debug, Parser)]
@@ -32,6 +32,8 @@ pub(crate) enum Command {
     Status(status::Status),
     /// Redistribute the stored state of servers over a different number of servers
     Reshard(reshard::Reshard),
+    /// Take a stopped group of servers back to its latest common checkpoint
+    Rewind(rewind::Rewind),
     /// List the CPU's SIMD level and the GPU adapters, and check or benchmark GPU kernels
     Devices(devices::Devices),
     /// Print a shell completion script

@@ -14,19 +14,19 @@
 pub use crate::base::{
     OptimizerInfo, OptionInfo, Position, Setting, SettingValue, ValueKind, panic_message,
 };
-pub use crate::cluster::{Flight, Next, Routing};
+pub use crate::cluster::{AnswerSlot, Lane, Routing};
 pub use crate::format::{
     Header, LogRecord, StateSnapshot, TensorEntry, check_format, seal, unseal,
 };
 pub use crate::hardware::{for_each, prefetch, streaming};
 pub use crate::memory::{Block, Budget, Charge, Memory, Reservation, SpillFile, SpillSpace};
 pub use crate::protocol::{
-    Borrow, Loan, ModeSettings, Moment, Return, ReturnedRows, Stage, Vitals,
+    Borrow, GroupAnswer, GroupCall, GroupKey, Loan, ModeSettings, Moment, Return, ReturnedRows, Vitals,
 };
 pub use crate::sequencer::{Action, Config, Sequencer, SequencerSettings, UnsavedBytes, Waiter};
 pub use crate::shard::{
     Backend, BackendError, Capabilities, Changes, CpuBackend, RowIndex, RowStorage, RowWriter,
-    ShardWork, SnapshotRequest, Stamp, TableEdit, TableStep, Term,
+    ShardWork, StagedParts, SnapshotRequest, Stamp, TableEdit, TableStep, Term,
 };
 pub use crate::table::{Column, Record, RecordBatch, ShardSet, Sink, Table, TableCopy, TableId};
 pub use crate::validate::{

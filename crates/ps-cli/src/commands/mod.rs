@@ -7,6 +7,7 @@ pub(crate) mod export;
 pub(crate) mod inspect;
 pub(crate) mod predict;
 pub(crate) mod reshard;
+pub(crate) mod rewind;
 pub(crate) mod serve;
 pub(crate) mod status;
 pub(crate) mod train;

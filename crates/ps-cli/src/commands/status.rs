@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::{HumanBytes, HumanCount};
 use ps_coordinator::{Layout, Optimizer, ParameterServerStats, TableStats, WorkerStats};
-use ps_worker::{Client, Connection, Router};
+use ps_worker::{Client, Connection, Error, Router};
 use serde_json::{Value, json};
 
 use crate::flags::Credentials;
@@ -40,14 +40,18 @@ pub(crate) fn run(Status { server, json, credentials }: &Status) -> Result<()> {
             servers.into_iter().map(|(address, found)| (address, found.map(|(stats, _)| stats)));
         return print_each(each, *json);
     }
-    let remotes = servers.into_iter().map(|(_, found)| Ok(found?.1)).collect::<Result<Vec<_>>>()?;
-    let stats = stats_of(Router::new(remotes)?)?;
+    let servers = servers.into_iter().map(|(address, found)| Ok((address, found?))).collect::<Result<Vec<_>>>()?;
+    let router = Router::new(servers.iter().map(|(_, (_, remote))| remote.clone()));
+    if let Err(Error::OutOfStep { .. }) = router {
+        print_each(servers.into_iter().map(|(address, (stats, _))| (address, Ok(stats))), *json)?;
+    }
+    let stats = stats_of(router?)?;
     if *json {
         return print(serde_json::to_string(&stats)?);
     }
     match stats.place.filter(|place| !place.is_alone()) {
         Some(place) if server.contains(',') => print(format_args!(
-            "{} servers; the steps and the workers are the first one's",
+            "a group of {} servers",
             place.count
         ))?,
         Some(place) => print(place)?,
@@ -60,7 +64,7 @@ fn stats_of(server: impl Connection + 'static) -> Result<ParameterServerStats> {
     Ok(Client::builder(server).timeout(Duration::from_secs(10)).reader()?.stats()?)
 }
 
-/// Prints each server separately. Used when some servers are down, so that the whole model cannot be described.
+/// Prints each server separately. Used when some are down or out of step, so that the whole model cannot be described.
 fn print_each<'a>(
     servers: impl Iterator<Item = (&'a str, Result<ParameterServerStats>)>,
     is_json: bool,
@@ -129,14 +133,8 @@ fn table_row(table: &TableStats) -> [String; 5] {
         Layout::Rows { .. } => format!("{} {layout}", HumanCount(*rows)),
         _ => layout.to_string(),
     };
-    let versions = match version.servers() {
-        Some(all) if all.iter().any(|one| one.count() != version.count()) => {
-            all.iter().map(ToString::to_string).collect::<Vec<_>>().join("/")
-        }
-        _ => version.to_string(),
-    };
     let optimizer = optimizer.as_ref().map_or("", Optimizer::name);
-    [name.to_string(), holds, optimizer.into(), versions, diverged.to_string()]
+    [name.to_string(), holds, optimizer.into(), version.to_string(), diverged.to_string()]
 }
 
 fn has_policy_or_spills(table: &TableStats) -> bool {

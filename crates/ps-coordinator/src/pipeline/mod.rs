@@ -20,9 +20,10 @@ use std::time::Duration;
 
 use crossbeam_channel::{Sender, bounded};
 use ps_core::advanced::{Backend, Config, Sequencer, ValidatedCall};
+use ps_core::limits::MAX_BACKLOG;
 use ps_core::{Consistency, Error, Result};
 
-use self::checkpointing::Checkpointing;
+use self::checkpointing::{CheckpointRequest, Checkpointing};
 use self::health::Health;
 pub(crate) use self::health::Run;
 use self::outlet::Outlet;
@@ -36,14 +37,14 @@ use crate::storage::{Journal, Opened};
 /// have taken all other credit. So do checkpoint requests.
 pub(crate) const CONTROL_REQUESTS: usize = 256;
 pub(crate) const CHECKPOINT_REQUESTS: usize = 64;
-/// The inbox slots reserved for `Wake`, `Stop`, `Exit` and the checkpointer's message.
-const OWN_MESSAGES: usize = 4;
+/// The inbox slots reserved for `Wake`, `Stop`, `Exit` and the checkpointer's messages.
+const OWN_MESSAGES: usize = 8;
 
 #[derive(Debug)]
 pub(crate) struct Pipeline {
     pub(crate) health: Arc<Health>,
     pub(crate) sequencing: Arc<Sequencing>,
-    checkpointer: Option<Sender<ReplyHandle>>,
+    checkpointer: Option<Sender<CheckpointRequest>>,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -58,8 +59,8 @@ impl Pipeline {
         let most_messages = limits.queue_requests + CONTROL_REQUESTS + OWN_MESSAGES;
         // The queues are sized so that no send blocks. Every held request may be committed at once, on top of the
         // requests that have credit. A push whose pull was held yields two `ShardWork`s, and so may a request that
-        // changes the membership.
-        let most_queued = 2 * (most_messages + limits.held_pulls + 2 * limits.workers);
+        // changes the membership. A follower in a group also has the entries that it has not reported yet.
+        let most_queued = 2 * (most_messages + limits.held_pulls + 2 * limits.workers) + 3 * MAX_BACKLOG;
         let (inbox, messages) = bounded(most_messages);
         let journal = storage.as_ref().and_then(|storage| storage.journal.as_ref());
         let recovered = journal.map_or(sequencer.log_len(), Journal::synced);
@@ -100,7 +101,8 @@ impl Pipeline {
             outlet = Outlet::Stage(sender);
         }
         let sequencing = this.sequencing.clone();
-        let machine = Machine { sequencer, outlet, alarm: Duration::ZERO };
+        let (pause, pauses) = bounded(1);
+        let machine = Machine { sequencer, outlet, pause, alarm: Duration::ZERO };
         this.spawn("sequencer", move |health| sequencing.run(machine, &messages, health))?;
         if let Some((folder, saved_records, chain)) = folder {
             let (sender, requests) = bounded(CHECKPOINT_REQUESTS);
@@ -109,6 +111,9 @@ impl Pipeline {
                 inbox: this.sequencing.inbox.clone(),
                 requests,
                 journal_has_grown,
+                pauses,
+                common: None,
+                has_deferred: false,
                 saved_records,
                 latest: None,
                 chain,
@@ -122,7 +127,7 @@ impl Pipeline {
     pub(crate) fn send(&self, request: ValidatedCall, reply: ReplyHandle) {
         match self.checkpointer.as_ref().filter(|_| request.is_checkpoint()) {
             Some(checkpointer) => {
-                checkpointer.try_send(reply).expect("credit bounds the requests in a queue")
+                checkpointer.try_send(CheckpointRequest { reply, is_of_group: request.is_for_follower() }).expect("credit bounds the requests in a queue")
             }
             None => self.sequencing.send(request, reply, &self.health),
         }

@@ -25,6 +25,8 @@ pub(crate) enum Message {
     /// The checkpointer asks for a plan, to see whether there is anything to write, before it requests the snapshot.
     CheckpointPlan(Sender<CheckpointPlan>),
     SnapshotRequest(SnapshotRequest),
+    /// A follower no longer needs to stay at this position of its group's log.
+    EndPause(u64),
     /// The server has been dropped, so this is the last message.
     Exit,
 }
@@ -44,6 +46,8 @@ pub(crate) struct Sequencing {
 pub(crate) struct Machine {
     pub(crate) sequencer: Sequencer<ReplyHandle>,
     pub(crate) outlet: Outlet,
+    /// Tells the checkpointer the position at which a follower waits for a checkpoint. There is one pause at a time.
+    pub(crate) pause: Sender<u64>,
     /// The latest time at which the sequencer's thread wakes without a message.
     pub(crate) alarm: Duration,
 }
@@ -131,6 +135,10 @@ fn drive(place: &mut Option<Machine>, health: &Health, step: impl FnOnce(&mut Ma
                 }
             }
         }
+        if let Some(position) = machine.sequencer.poll_pause() {
+            // The checkpointer is gone only once the server is being dropped.
+            let _ = machine.pause.try_send(position);
+        }
         Ok(())
     });
     place.take_if(|_| !is_sound);
@@ -149,6 +157,7 @@ impl Machine {
                 let _ = answer.send(CheckpointPlan::of(&self.sequencer));
             }
             Message::SnapshotRequest(request) => self.sequencer.handle_snapshot(request),
+            Message::EndPause(position) => self.sequencer.end_pause(position),
             Message::Wake | Message::Exit => {}
         }
     }

@@ -6,7 +6,7 @@ use ps_core::{Result, Step, TableStats};
 
 use super::checkpoint::Checkpoint;
 use super::disk::{
-    CHECKPOINT, DAMAGED, Disk, LOCK, LocalDisk, MANIFEST, PARTIAL, at, checkpoint_path, numbered,
+    CHECKPOINT, DAMAGED, Disk, LOCK, LocalDisk, MANIFEST, PARTIAL, UNDONE, at, checkpoint_path, numbered,
 };
 use super::journal::{self, read_records, verify_before};
 use super::reshard::any_server;
@@ -19,7 +19,7 @@ pub struct FolderReport {
     pub checkpoints: Vec<(PathBuf, Result<CheckpointReport>)>,
     /// If there is a journal, how many records follow the newest intact checkpoint, or the journal's error.
     pub journal: Option<Result<u64>>,
-    /// The checkpoints that are unfinished, or that a recovery has set aside as damaged.
+    /// The checkpoints that are unfinished, or that a recovery or a rewind has set aside.
     pub unused: Vec<PathBuf>,
 }
 
@@ -78,7 +78,7 @@ fn read(path: &Path, names: &[String]) -> Option<FolderReport> {
         verify_before(&LocalDisk, path, first)?;
         read_records(&LocalDisk, path, first, |_, _| Ok(())).map(|end| end.log_len - first)
     });
-    let unused = paths(DAMAGED).chain(paths(PARTIAL)).collect();
+    let unused = [DAMAGED, PARTIAL, UNDONE].into_iter().flat_map(paths).collect();
     let is_storage = has(LOCK) || journal.is_some() || !checkpoints.is_empty();
     is_storage.then_some(FolderReport { checkpoints, journal, unused })
 }

@@ -1,5 +1,5 @@
 //! Keeps a server's state in a folder, as checkpoints and a journal, so that what was acknowledged survives a crash.
-//! Also recovers, inspects and reshards such folders.
+//! Also recovers, inspects, reshards and rewinds such folders.
 //!
 //! ```
 //! use ps_coordinator::{ParameterServer, Storage};
@@ -22,6 +22,7 @@ mod journal;
 mod recovery;
 mod reshard;
 mod retention;
+mod rewind;
 mod spill;
 
 pub(crate) use self::checkpoint::{Chain, CheckpointPlan};
@@ -32,3 +33,4 @@ pub(crate) use self::journal::Journal;
 pub use self::recovery::Recovery;
 pub(crate) use self::recovery::{Opened, recover};
 pub use self::reshard::reshard;
+pub use self::rewind::rewind;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ps_core::advanced::{Backend, Config, Sequencer, ShardWork, StateSnapshot};
-use ps_core::{Error, FileFault, Result, Step};
+use ps_core::{Error, FileFault, OneThread, Result, Step};
 
 use super::checkpoint::Checkpoint;
 use super::disk::{DAMAGED, PARTIAL};
@@ -135,9 +135,10 @@ fn unrecoverable(folder: &Folder, faults: &Faults, end: impl std::fmt::Display) 
 
 /// Runs `work` on this thread, for recovery and resharding, when there are no shard threads.
 pub(super) fn run_now(
-    work: ShardWork<ReplyHandle>,
+    mut work: ShardWork<ReplyHandle>,
     backends: &mut [Box<dyn Backend>],
 ) -> Result<()> {
+    work.merge(&OneThread);
     work.run_on(backends.iter_mut().map(AsMut::as_mut)).map_err(backend_error)?;
     work.finish().for_each(drop);
     Ok(())

@@ -21,18 +21,20 @@ use crate::flow::{ReplyHandle, default_memory_limit, random, warn};
 /// `to`. Both lists are in server order, and either may name a single server.
 ///
 /// Each path in `from` is a checkpoint, or the storage folder of a server that is not running. A folder whose journal
-/// goes beyond its newest checkpoint is first recovered into a new checkpoint. Resharding builds one server's state
+/// goes beyond its newest checkpoint, or that has yet to apply some of the first server's log, first gets a new checkpoint. Resharding builds one server's state
 /// at a time, and keeps the rows that exceed the default memory limit on disk meanwhile. The counts of keys that are not
 /// admitted yet carry over only from a single server.
 pub fn reshard(from: &[impl AsRef<Path>], to: &[impl AsRef<Path>]) -> Result<Vec<Checkpointed>> {
-    let paths: Vec<_> =
-        from.iter().map(|path| checkpoint_of(path.as_ref())).collect::<Result<_>>()?;
-    let states = paths.iter().map(|path| Ok(Manifest::read(&LocalDisk, path)?.state));
-    let states: Vec<_> = states.collect::<Result<_>>()?;
+    let (mut paths, mut states) = (Vec::new(), Vec::new());
+    for path in from {
+        let (path, state) = checkpoint_of(path.as_ref(), states.first())?;
+        paths.push(path);
+        states.push(state);
+    }
     let first =
         Place { index: 0, count: to.len(), group: if to.len() == 1 { 0 } else { random()? } };
     StateSnapshot::regroup(&states, first)?;
-    if !states.iter().all(|state| state.step == states[0].step) {
+    if !states[1..].iter().all(|state| state.is_level_with(&states[0])) {
         let steps: Vec<_> = states.iter().map(|state| state.step.0).collect();
         warn(format_args!(
             "the servers are at the steps {steps:?}, so some pushes are only in part of the model"
@@ -58,9 +60,11 @@ pub(super) fn any_server() -> Config {
     config
 }
 
-fn checkpoint_of(path: &Path) -> Result<PathBuf> {
+/// The checkpoint that `path` stands for, and its state. `first` is the state of the first server, if this is another.
+fn checkpoint_of(path: &Path, first: Option<&StateSnapshot>) -> Result<(PathBuf, StateSnapshot)> {
+    let with_state = |path: PathBuf| Manifest::read(&LocalDisk, &path).map(|manifest| (path, manifest.state));
     if path.join(MANIFEST).exists() {
-        return Ok(path.into());
+        return with_state(path.into());
     }
     let nothing =
         || FileFault::Io.at(path, "it is neither a checkpoint nor a server's folder that has one");
@@ -71,23 +75,27 @@ fn checkpoint_of(path: &Path) -> Result<PathBuf> {
         let folder = Folder::lock(Storage::new(path))?;
         Ok::<_, Error>(folder.checkpoints("")?.last().map(|&number| folder.checkpoint(number, "")))
     };
-    let saved = newest()?.map(|path| Manifest::read(&LocalDisk, &path)).transpose()?;
-    let saved = saved.map_or(0, |manifest| manifest.state.log_len);
-    if read_records(&LocalDisk, path, saved, |_, _| Ok(()))?.log_len > saved {
-        checkpoint_the_journal(path)?;
+    let saved = newest()?.map(with_state).transpose()?.map(|(_, state)| state).unwrap_or_default();
+    let first = first.filter(|first| first.has_group_log());
+    let is_behind = first.is_some_and(|first| !saved.is_level_with(first));
+    if is_behind || read_records(&LocalDisk, path, saved.log_len, |_, _| Ok(()))?.log_len > saved.log_len {
+        checkpoint_the_journal(path, first)?;
     }
-    newest()?.ok_or_else(nothing)
+    with_state(newest()?.ok_or_else(nothing)?)
 }
 
-/// Recovers the folder of a server that crashed, and writes all of its state as a checkpoint.
-fn checkpoint_the_journal(path: &Path) -> Result<Checkpointed> {
+/// Recovers the folder of a server, applies what the `first` of its group has decided for it, and writes all of its state as
+/// a checkpoint.
+fn checkpoint_the_journal(path: &Path, first: Option<&StateSnapshot>) -> Result<Checkpointed> {
     let (mut config, mut backends) = new_run()?;
     config.is_journaled = true;
     let (mut sequencer, opened) = recover(Storage::new(path), &config, &mut backends)?;
     let mut journal = opened.journal.expect("storage has a journal by default");
+    first.map_or(Ok(()), |first| sequencer.catch_up_with(first))?;
     // This run's start is a record too. Without it, an older checkpoint could not be recovered past this point.
     while let Some(Action::Run(work)) = sequencer.poll_action() {
         journal.append(&work)?;
+        run_now(*work, &mut backends)?;
     }
     journal.sync()?;
     write_checkpoint(sequencer, &mut backends, &opened.folder)

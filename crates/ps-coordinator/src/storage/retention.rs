@@ -1,8 +1,8 @@
 //! Removes old checkpoints, and the part of the journal that only they need.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use ps_core::Result;
+use ps_core::{Error, Result};
 
 use super::checkpoint::Manifest;
 use super::disk::OLD;
@@ -13,11 +13,12 @@ impl Folder {
     /// before the oldest that is kept.
     ///
     /// Keeping several checkpoints guards against a damaged file, which a shared base would undo. So if all build on one
-    /// full checkpoint, the checkpoint before that one is kept too, or else the whole journal.
+    /// full checkpoint, the checkpoint before that one is kept too, or else the whole journal. A follower in a group
+    /// also keeps, without their journal, the checkpoints that match the first server's latest.
     pub(crate) fn prune(&self) -> Result<()> {
         let (all, keep) = (self.checkpoints("")?, self.storage.settings.keep);
         let read =
-            |number: u64| Ok((number, Manifest::read(self.disk(), &self.checkpoint(number, ""))?));
+            |number: u64| Ok::<_, Error>((number, Manifest::read(self.disk(), &self.checkpoint(number, ""))?));
         let newest = all[all.len().saturating_sub(keep)..].iter().copied();
         let mut kept = newest.map(read).collect::<Result<Vec<_>>>()?;
         let root = |(number, manifest): &(u64, Manifest)| {
@@ -32,8 +33,15 @@ impl Folder {
             needs_whole_journal = fallback.is_none();
             kept.splice(..0, fallback.copied().map(read).transpose()?);
         }
+        let mut common = BTreeMap::new();
+        if let Some((_, newest)) = kept.last().filter(|(_, newest)| newest.state.has_group_log()) {
+            for (number, manifest) in all.iter().filter_map(|&number| read(number).ok()) {
+                common.extend(manifest.state.common_position(&newest.state).map(|position| (position, (number, manifest))));
+            }
+        }
         let needed: BTreeSet<_> = kept
             .iter()
+            .chain(common.values())
             .flat_map(|(number, manifest)| manifest.bases.numbers().chain([*number]))
             .collect();
         // The newest go first, so that a crash leaves no checkpoint without its bases.

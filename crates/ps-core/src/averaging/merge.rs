@@ -26,6 +26,11 @@ pub struct Merge {
 }
 
 impl Merge {
+    /// Whether the merge needs sums over a whole update, which no single server of a group can compute.
+    pub(crate) fn needs_whole_sums(&self) -> bool {
+        self.max_change.is_some() || self.strategy.faulty().is_some()
+    }
+
     /// FedAvgM (Hsu, Qi and Brown 2019): SGD with momentum.
     pub fn fed_avg_m(learning_rate: f64, momentum: f64) -> Self {
         Self::default().outer(Sgd::new(learning_rate).momentum(momentum))

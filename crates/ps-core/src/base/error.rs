@@ -13,7 +13,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Why a request failed.
 ///
 /// A request that fails has changed nothing, unless the error is [`Error::Unknown`],
-/// [`Error::PullAfterPush`], [`Error::Partial`] or [`Error::StateLost`], or the server has [stopped](Error::Stopped).
+/// [`Error::PullAfterPush`] or [`Error::StateLost`], or the server has [stopped](Error::Stopped).
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -327,15 +327,23 @@ pub enum Error {
         cause: Box<Error>,
     },
 
-    /// In a group of servers, some servers applied their parts of the request, and the rest did not or may not have.
-    #[error("only the servers {:?} of the list applied their parts; server {}: {cause}", applied.iter().map(|index| index + 1).collect::<Vec<_>>(), failed + 1)]
-    Partial {
-        /// The servers that applied their parts, counted from 0.
-        applied: Vec<usize>,
-        /// The index of the first server that failed.
-        failed: usize,
-        /// The error from that server.
-        cause: Box<Error>,
+    /// A server of a group has lost changes that another still has, so the group answers nothing that involves it.
+    #[error("server {} of the list is out of step with the first: {cause}; start each server on its own folder, or stop them all and run `paramserve rewind` on their folders", server + 1)]
+    OutOfStep {
+        /// The server's index, counted from 0.
+        server: usize,
+        /// How the two differ.
+        cause: String,
+    },
+
+    /// A server of a group asks the router to bring it up to date and to make the call again. A router never passes this
+    /// on to its caller. Part of the advanced layer.
+    #[error("the servers of the group must catch up with each other first")]
+    TryAgain {
+        /// The servers to which the first server's log must be delivered.
+        servers: Vec<usize>,
+        /// Whether the router's descriptions of the tables may be out of date.
+        tables_changed: bool,
     },
 
     /// The caller's list of servers differs from the list with which the tables were created.
@@ -471,6 +479,14 @@ pub enum DeviceFault {
 }
 
 impl Error {
+    pub(crate) fn try_again(servers: impl IntoIterator<Item = usize>) -> Self {
+        Self::TryAgain { servers: servers.into_iter().collect(), tables_changed: false }
+    }
+
+    pub(crate) fn outdated_on(server: usize) -> Self {
+        Self::TryAgain { servers: Vec::from_iter((server > 0).then_some(server)), tables_changed: true }
+    }
+
     /// An [`Error::Invalid`].
     pub fn invalid(reason: impl Into<String>) -> Self {
         Self::Invalid { reason: reason.into() }

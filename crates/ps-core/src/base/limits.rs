@@ -10,6 +10,8 @@ pub const MAX_NAME_BYTES: usize = 256;
 pub const MAX_SHARDS: usize = 64;
 /// The most servers that share a model.
 pub const MAX_SERVERS: usize = 1024;
+/// The most entries of a group's log that may wait for one server. Writes that involve the server then wait for it.
+pub const MAX_BACKLOG: usize = 1024;
 /// The most values in one row.
 pub const MAX_ROW_WIDTH: usize = 1 << 16;
 /// The most values in one tensor.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::{Error, MAX_SERVERS, Result, seed};
 
-/// A server's position in a group of servers. The server takes its place from the call that creates its first table,
+/// A server's position in a group of servers. The server takes its place from the first client that writes,
 /// and from then on refuses callers that assume another place. The default is a standalone server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Place {
@@ -40,7 +40,7 @@ impl Place {
         (0..self.count).map(move |index| Self { index, ..self })
     }
 
-    /// Whether this server is a follower. Only the first server of a group keeps the task ledger.
+    /// Whether this server is a follower. The first server of a group decides, and the others follow its log.
     pub(crate) fn follows(self) -> bool {
         self.index > 0
     }

@@ -246,7 +246,7 @@ impl Tensor {
         self.bytes_in_place().is_some()
     }
 
-    fn copy_values(&mut self) {
+    pub(crate) fn copy_values(&mut self) {
         self.owner = with_dtype!(self.dtype, T => Arc::new(bytemuck::cast_slice::<_, T>(self.as_bytes()).to_vec()));
     }
 

@@ -33,7 +33,12 @@ impl Version {
         Self { epoch: None, count, servers: Some(servers) }
     }
 
-    /// Starts at 0 and rises by 1 with each change of the table. For a group of servers, this is the lowest count.
+    /// The version that a group of so many `servers` has when its first server has this one.
+    pub(crate) fn on_each(&self, servers: usize) -> Self {
+        Self::of_servers(vec![self.clone(); servers])
+    }
+
+    /// Starts at 0 and rises by 1 with each change of the table.
     pub fn count(&self) -> u64 {
         self.count
     }
@@ -43,7 +48,7 @@ impl Version {
         self.epoch
     }
 
-    /// Each server's own version, if a group of servers issued this version.
+    /// One entry for each server, if a group of servers issued this version. A group has one history, so all are equal.
     pub fn servers(&self) -> Option<&[Self]> {
         self.servers.as_deref()
     }
@@ -80,7 +85,7 @@ impl fmt::Display for Step {
 }
 
 /// A position in a server's log.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Position {
     /// The run of the server that reached this position.
     pub epoch: Epoch,

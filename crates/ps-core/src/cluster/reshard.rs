@@ -1,12 +1,33 @@
-//! Builds the state snapshot of one server in a new group from the snapshots of all servers in the old group.
+//! Compares the state snapshots of a group's servers, and builds from them those of a group of another size.
 
 use crate::base::{Error, Place, Result};
 use crate::format::{
-    History, StateSnapshot, StoredJob, StoredSnapshot, StoredTable, StoredVerdict,
+    History, StateSnapshot, StoredLog, StoredSnapshot, StoredTable,
 };
 use crate::table::TableSchema;
 
 impl StateSnapshot {
+    /// Whether this follower's snapshot shows the same moment as that of the `first` server of its group. A group of format
+    /// version 1 has no log, so its steps must do.
+    pub fn is_level_with(&self, first: &Self) -> bool {
+        let Some(place) = self.place().filter(|place| Some(Place { index: 0, ..*place }) == first.place()) else { return false };
+        let position = self.group.as_ref().map(|group| group.position).unwrap_or_default();
+        let end = first.log_of(place.index).map(StoredLog::end).unwrap_or_default();
+        position == end && (end.log_len > 0 || self.step == first.step)
+    }
+
+    /// Whether the server is one of a group that has a log.
+    pub fn has_group_log(&self) -> bool {
+        self.group.is_some()
+    }
+
+    /// Whether this follower's snapshot is at one of the latest positions at which, as its `newest` snapshot knows, the first
+    /// server has taken a checkpoint. Returns that position.
+    pub fn common_position(&self, newest: &Self) -> Option<u64> {
+        let position = self.group.as_ref()?.position.log_len;
+        newest.group.as_ref()?.checkpoints.contains(&position).then_some(position)
+    }
+
     /// The state snapshot for the server at `place`, given the snapshots of the whole old `group` in server order.
     /// Tables, named snapshots and the job carry over; workers do not.
     pub fn regroup(group: &[Self], place: Place) -> Result<Self> {
@@ -21,17 +42,10 @@ impl StateSnapshot {
                 return Err(Error::WrongPlace { assumed, actual });
             }
         }
-        let serial = first.job.as_ref().map(StoredJob::serial);
-        let must_follow =
-            first.job.as_ref().is_some_and(|job| job.verdict != StoredVerdict::default());
-        let is_level = |stored: &Self| {
-            let own = stored.job.as_ref().map(|job| job.stage);
-            own == serial || (own < serial && !must_follow)
-        };
-        if !group[1..].iter().all(is_level) {
-            return Err(apart("are of different stages of their job"));
+        if group.iter().any(Self::has_group_log) && !group[1..].iter().all(|stored| stored.is_level_with(first)) {
+            return Err(apart("are not of one moment"));
         }
-        // A table whose creation failed on some server was never usable, so it is left out.
+        // In format version 1, a table whose creation failed on some server was never usable, so it is left out.
         let is_whole = |table: &&StoredTable| {
             group.iter().all(|stored| {
                 stored.tables.iter().any(|part| part.schema.name == table.schema.name)
@@ -46,20 +60,29 @@ impl StateSnapshot {
         let tables = tables.map(|table| regroup_table(table, old_tables(), place));
         let snapshots =
             first.snapshots.iter().filter_map(|snapshot| regroup_snapshot(snapshot, group, place));
-        Ok(Self {
+        let mut regrouped = Self {
             epoch: first.epoch,
             step: group.iter().map(|stored| stored.step).fold(first.step, Ord::max),
             tables: tables.collect::<Result<_>>()?,
             next_table: first.next_table,
             snapshots: snapshots.collect::<Result<_>>()?,
-            job: if place.follows() { serial.map(StoredJob::following) } else { first.job.clone() },
+            job: first.job.clone().filter(|_| !place.follows()),
             ..Self::default()
-        })
+        };
+        let lists = regrouped.snapshots.iter_mut().map(|snapshot| &mut snapshot.tables);
+        for tables in lists.chain([&mut regrouped.tables]) {
+            let mut loads = vec![0; place.count];
+            for table in tables {
+table.schema.choose_home(&mut loads);
+}
+        }
+        Ok(regrouped)
     }
 
     fn place(&self) -> Option<Place> {
         let frozen = self.snapshots.iter().flat_map(|snapshot| &snapshot.tables);
-        self.tables.iter().chain(frozen).next().map(|table| table.schema.place)
+        let of_a_table = self.tables.iter().chain(frozen).next().map(|table| table.schema.place);
+        self.group.as_ref().map(|group| group.place).or(of_a_table)
     }
 }
 
@@ -93,10 +116,14 @@ fn regroup_table<'a>(
             && schema.layout == first.schema.layout
             && schema.optimizer == first.schema.optimizer
             && schema.options == first.schema.options
-            && history.kept.is_some() == first.history.kept.is_some()
+            && (history.kept.is_some() == first.history.kept.is_some() || !schema.is_held_at(schema.place))
     };
     for tables in group {
         let part = tables.iter().find(is_same).ok_or_else(|| apart("have different tables"))?;
+        // A follower hears nothing of the changes to a table of which it holds no part.
+        if part.schema.place.follows() && !part.schema.is_held_at(part.schema.place) {
+            continue;
+        }
         history = History {
             version: history.version.max(part.history.version),
             steps: history.steps.max(part.history.steps),
@@ -115,5 +142,5 @@ fn regroup_table<'a>(
 }
 
 fn apart(how: &str) -> Error {
-    Error::invalid(format!("the checkpoints {how}; take them again while nobody trains"))
+    Error::invalid(format!("the checkpoints {how}; name the servers' folders, after `paramserve rewind` if one has lost changes"))
 }

@@ -1,240 +1,312 @@
-//! Validates a call against the whole tables, and splits it into one part for each server.
+//! Splits a request into one part for each server that it touches, by the schemas that the router knows.
+//!
+//! The first server's part names every table of the request, even those of which it holds nothing, so that it can judge
+//! the whole call.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Routing;
+use foldhash::fast::FixedState;
+use parking_lot::RwLock;
+
+use super::courier::misfit;
 use super::merge::Gather;
-use super::routing::{End, Parts};
-use crate::base::{DType, Error, Result, TableName, Task, Tensor, Version, WorkerId};
+use crate::base::{DType, Error, Layout, Limits, Place, Result, TableName, Tensor, Version, WorkerId};
+use crate::memory::Memory;
 use crate::protocol::{
-    Call, Caller, Edit, EditKind, GradientUpdate, Gradients, Pull, Push, Read, Request, Scan,
-    Stage, TableAction,
+    Call, Caller, Consistency, Edit, EditKind, GradientUpdate, Gradients, ParameterServerStats, Pull, Push, Read, Request, Response,
+    TableAction, TableStats,
 };
-use crate::table::{Table, TableSpec};
-use crate::validate::ValidatedRequest;
+use crate::table::{Table, TableId, TableSchema, TableSpec};
+use crate::validate::{Catalog, ValidatedRequest, Validator};
 use crate::values::{Codec, Compression};
 
-impl Routing {
-    /// Returns the requests to send first, those to send once the first have succeeded, and how to merge the answers.
-    pub(super) fn split(&self, call: Call) -> Result<(Parts, Parts, End)> {
-        let numbered = |requests: Vec<Request>| requests.into_iter().enumerate().collect::<Parts>();
-        let (parts, end) = match call.request {
-            Request::CreateTable(spec) => {
-                spec.check(&call.caller.worker)?;
-                // The first server goes alone, so that a conflicting schema is refused before any other server creates
-                // the table.
-                let mut first = numbered(self.split_table(&spec));
-                let others = first.split_off(1);
-                return Ok((first, others, End::Create(spec.schema.into())));
+/// A part of the first server up to this size goes with the commit. A larger one is staged while the others are.
+const INLINE_BYTES: u64 = 64 << 10;
+
+/// What a router knows of the group's tables, each described whole.
+#[derive(Debug)]
+pub(super) struct Schemas {
+    place: Place,
+    /// The lock keeps the catalog unchanged from a request's split to its digests.
+    validator: RwLock<Validator>,
+    /// Whether each server must measure its part of a push before the commit.
+    needs_whole_sums: bool,
+}
+
+pub(super) struct Split {
+    pub(super) first: Part,
+    pub(super) stages_first: bool,
+    pub(super) writes: Vec<Part>,
+    pub(super) reads: Vec<Part>,
+    /// How to reassemble each read.
+    pub(super) gathers: Vec<Gather>,
+    pub(super) home: Option<usize>,
+}
+
+pub(super) struct Part {
+    pub(super) server: usize,
+    pub(super) request: Request,
+    /// The digest of the schemas of its tables.
+    pub(super) schema: u64,
+}
+
+/// For each server, its share of something, or `None` if it has none. The first server always has a share.
+type Shares<T> = Vec<Option<T>>;
+
+impl Schemas {
+    pub(super) fn new(place: Place, first: &ParameterServerStats) -> Self {
+        let limits = Limits::default().request_bytes(u64::MAX).tables(Limits::MAX_COUNT);
+        let validator = Validator { catalog: catalog_of(&first.tables), limits, merge: None, hasher: FixedState::with_seed(place.group) };
+        let needs_whole_sums = matches!(first.consistency, Consistency::Rounds(rounds) if rounds.merge.needs_whole_sums());
+        Self { place, validator: validator.into(), needs_whole_sums }
+    }
+
+    /// Takes the schemas from the first server's statistics.
+    pub(super) fn learn_all(&self, first: Response) -> Result<()> {
+        let Response::Stats(stats) = first else { return Err(misfit()) };
+        self.validator.write().catalog = catalog_of(&stats.tables);
+        Ok(())
+    }
+
+    pub(super) fn learn(&self, schema: TableSchema) {
+        self.validator.write().catalog.insert(whole_table(schema));
+    }
+
+    pub(super) fn split(&self, caller: &Caller, request: &Request) -> Result<Split> {
+        let validator = self.validator.read();
+        let splitter = Splitter { place: self.place, validator: &validator, caller };
+        let (mut reads, mut gathers, mut home) = (Vec::new(), Vec::new(), None);
+        let on_all = |on_followers: bool| self.place.all().map(|place| (on_followers || !place.follows()).then(|| request.clone())).collect();
+        let mut writes: Shares<_> = match request {
+            Request::CreateTable(spec) => splitter.table(spec, &mut home)?,
+            Request::Push(push) => splitter.push(push)?,
+            Request::Edit(edit) => splitter.edit(edit)?,
+            Request::Manage(manage) => on_all(needs_room(&manage.action)),
+            Request::Review(verdict) => on_all(!verdict.keep.is_empty()),
+            Request::OpenView { .. } => {
+                reads = on_all(true);
+                on_all(false)
             }
-            Request::Push(push) => {
-                let has_task = push.task.is_some();
-                let (parts, gathers) = self.split_push(&call.caller, push)?;
-                let mut parts = numbered(parts);
-                // The first server's part marks the task as done, so it is sent last.
-                let last = parts.drain(..usize::from(has_task)).collect();
-                return Ok((parts, last, End::Write(gathers)));
-            }
-            Request::Pull(Pull { reads, step }) => {
-                let (parts, gathers) = self.split_reads(reads)?;
-                let parts = parts.into_iter().map(|reads| Request::Pull(Pull { reads, step }));
-                (numbered(parts.collect()), End::Read(gathers))
-            }
-            Request::Edit(edit) => {
-                (numbered(self.split_edit(&call.caller, &edit)?), End::Write(Vec::new()))
-            }
-            Request::Manage(manage) => {
-                let end = match manage.action {
-                    TableAction::Drop(_)
-                    | TableAction::Rename(..)
-                    | TableAction::DropSnapshot(_) => End::Removal,
-                    TableAction::Alter(..) | TableAction::Snapshot(_) | TableAction::Restore(_) => {
-                        End::Manage
-                    }
+            _ => on_all(false),
+        };
+        let mut first = writes[0].take().expect("the first server has a share");
+        if let (Request::Pull(Pull { reads: whole, .. }) | Request::Push(Push { then_pull: whole, .. }), Request::Pull(Pull { reads: own, .. }) | Request::Push(Push { then_pull: own, .. })) = (request, &mut first) {
+            let mut shares = splitter.reads(whole, &mut gathers)?;
+            *own = std::mem::take(&mut shares[0]);
+            reads = shares.into_iter().map(|reads| (!reads.is_empty()).then(|| Request::Pull(Pull::new(reads)))).collect();
+        }
+        let part = |(server, request): (usize, Request)| Part { server, schema: validator.catalog.schema(&request).unwrap_or(0), request };
+        let [writes, reads]: [Vec<_>; 2] = [writes, reads].map(|shares| {
+            shares.into_iter().enumerate().skip(1).filter_map(|(server, request)| Some(part((server, request?)))).collect()
+        });
+        let is_large = |push: &Push| push.updates.iter().map(|update| update.gradients.bytes()).sum::<u64>() > INLINE_BYTES;
+        let stages_first = matches!(&first, Request::Push(push) if self.needs_whole_sums || (!writes.is_empty() && is_large(push)));
+        Ok(Split { first: part((0, first)), stages_first, writes, reads, gathers, home })
+    }
+
+    /// A server names a bad value by its place in that server's part. This names it as a lone server would.
+    pub(super) fn explain(&self, caller: &Caller, request: &Request, error: Error) -> Error {
+        let splitter = Splitter { place: self.place, validator: &self.validator.read(), caller };
+        match (request, &error) {
+            (Request::Push(push), Error::BadValue { .. }) => splitter.decoded(push).err().unwrap_or(error),
+            _ => error,
+        }
+    }
+}
+
+/// Whether a server can lack the room for `action`.
+pub(super) fn needs_room(action: &TableAction) -> bool {
+    matches!(action, TableAction::Alter(..) | TableAction::Snapshot(_) | TableAction::Restore(_))
+}
+
+fn catalog_of(tables: &[TableStats]) -> Catalog {
+    let catalog = Catalog::default();
+    for TableStats { name, layout, optimizer, origin, home, .. } in tables.iter().cloned() {
+        catalog.insert(whole_table(TableSchema { home, origin, ..TableSchema::new(name, layout, optimizer) }));
+    }
+    catalog
+}
+
+fn whole_table(schema: TableSchema) -> Arc<Table> {
+    Table::new(TableId(0), TableSchema { place: Place::default(), ..schema }, 1, Memory::new(0)).into()
+}
+
+struct Splitter<'a> {
+    place: Place,
+    validator: &'a Validator,
+    caller: &'a Caller,
+}
+
+impl Splitter<'_> {
+    fn table(&self, spec: &TableSpec, home: &mut Option<usize>) -> Result<Shares<Request>> {
+        spec.check(&self.caller.worker)?;
+        let (mut schema, catalog, mut loads) = (spec.schema.clone(), &self.validator.catalog, vec![0; self.place.count]);
+        for table in catalog.all() {
+            table.schema.home.inspect(|&home| loads[home] += table.layout.dense_len());
+        }
+        schema.choose_home(&mut loads);
+        *home = schema.home;
+        // Attaching to a table takes only the first server, which has the call tried again if the table is gone.
+        let is_new = catalog.get(&schema.name).is_err();
+        let part = |place: Place| {
+            let initial = spec.initial.as_ref().map(|whole| whole.slice(schema.range(place)));
+            let is_needed = !place.follows() || (is_new && schema.is_held_at(place));
+            is_needed.then(|| Request::CreateTable(TableSpec { schema: schema.clone(), initial }))
+        };
+        Ok(self.place.all().map(part).collect())
+    }
+
+    fn push(&self, push: &Push) -> Result<Shares<Request>> {
+        let (scale, decoded) = match self.as_given(push) {
+            Some(given) => (push.scale, given),
+            None => self.decoded(push)?,
+        };
+        let mut parts = vec![Vec::new(); self.place.count];
+        for (update, (table, values)) in push.updates.iter().zip(decoded) {
+            let version = self.first_version(&update.version, &update.layer_id, &update.worker_id)?;
+            for (part, piece) in parts.iter_mut().zip(self.values(&table, update.gradients.keys(), &values)) {
+                let gradients = match (piece, &update.gradients) {
+                    (None, _) => continue,
+                    (Some(piece), Gradients::Compressed { values, .. }) => recode(&piece, values.codec)?,
+                    (Some(piece), Gradients::Dense(_) | Gradients::Rows { .. }) => piece,
                 };
-                (numbered(vec![Request::Manage(manage); self.place.count]), end)
+                part.push(GradientUpdate { gradients, version: version.clone(), ..update.clone() });
             }
-            Request::Scan(scan) => {
-                let (server, cursor) =
-                    scan.cursor.map_or((0, None), |cursor| cursor.split_server(self.place.group));
-                if server >= self.place.count {
-                    return Err(Error::ForeignCursor { table: scan.table });
-                }
-                (vec![(server, Request::Scan(Scan { cursor, ..scan }))], End::Page(server))
-            }
-            Request::Borrow(_) | Request::Return(_) => {
-                return Err(Error::invalid("several servers do not lend their tables"));
-            }
-            request @ Request::Review(_) => (vec![(0, request)], End::Review),
-            request @ (Request::StartJob(_)
-            | Request::Lease(_)
-            | Request::StopJob { .. }
-            | Request::Follow(_)) => (vec![(0, request)], End::Merge),
-            request @ (Request::Join { .. }
-            | Request::Leave
-            | Request::Heartbeat
-            | Request::OpenView { .. }
-            | Request::CloseView(_)
-            | Request::Checkpoint
-            | Request::Stats) => {
-                if let (Request::Leave, Some(client)) = (&request, call.caller.client) {
-                    self.progress.lock().jobs.remove(&client);
-                }
-                (numbered(vec![request; self.place.count]), End::Merge)
-            }
+        }
+        let part = |(server, updates): (usize, Vec<_>)| {
+            (server == 0 || !updates.is_empty()).then(|| Request::Push(Push { updates, scale, max_norm: None, then_pull: Vec::new(), ..*push }))
         };
-        Ok((parts, Vec::new(), end))
+        Ok(parts.into_iter().enumerate().map(part).collect())
     }
 
-    fn split_table(&self, TableSpec { schema, initial }: &TableSpec) -> Vec<Request> {
-        let part = |place| {
-            let initial = initial.as_ref().map(|whole| whole.slice(schema.range(place)));
-            Request::CreateTable(TableSpec { schema: schema.clone(), initial })
+    /// Each update's table and values, if they can be split without being read. The servers check the values.
+    fn as_given(&self, push: &Push) -> Option<Vec<(Arc<Table>, Tensor)>> {
+        let given = |update: &GradientUpdate| {
+            let table = self.validator.catalog.get(&update.layer_id).ok().filter(|_| push.max_norm.is_none())?;
+            let (values, shape) = match (&table.layout, &update.gradients) {
+                (Layout::Dense { shape, .. } | Layout::Buffer { shape, .. }, Gradients::Dense(values)) => (values, shape.clone()),
+                (&Layout::Rows { width }, Gradients::Rows { keys, values }) => (values, vec![keys.len(), width]),
+                _ => return None,
+            };
+            values.check_form(&table.name, table.dtype(), &shape).ok().map(|()| (table, values.clone()))
         };
-        self.place.all().map(part).collect()
+        push.updates.iter().map(given).collect()
     }
 
-    /// Every server gets every update, even if its part is empty, so that all servers count the same steps.
-    fn split_push(&self, caller: &Caller, mut push: Push) -> Result<(Vec<Request>, Vec<Gather>)> {
-        let reads = std::mem::take(&mut push.then_pull);
-        let ValidatedRequest::Push { body, .. } =
-            self.check(caller, Request::Push(push.clone()))?
-        else {
+    /// Validates the whole push. Returns the factor that clips it, and each update's table and decompressed values.
+    #[expect(clippy::type_complexity, reason = "it is used at once")]
+    fn decoded(&self, push: &Push) -> Result<(f64, Vec<(Arc<Table>, Tensor)>)> {
+        let writes = Push { updates: push.updates.clone(), then_pull: Vec::new(), ..*push };
+        let ValidatedRequest::Push { body, .. } = self.check(Request::Push(writes))? else {
             unreachable!("a push stays a push")
         };
-        let (body, (reads, gathers)) = (body?, self.split_reads(reads)?);
-        let updates = std::mem::take(&mut push.updates);
-        let part = |then_pull| Push { max_norm: None, scale: body.clip, then_pull, ..push.clone() };
-        let mut parts: Vec<_> = reads.into_iter().map(part).collect();
-        if let Some(task) = push.task {
-            let job =
-                caller.client.and_then(|client| self.progress.lock().jobs.get(&client).copied());
-            let job =
-                job.ok_or_else(|| Error::TaskNotHeld { worker: caller.worker.clone(), task })?;
-            let task = Task { stage: Stage::serial(job, task.stage), ..task };
-            parts[1..].iter_mut().for_each(|part| part.task = Some(task));
-        }
-        for (update, checked) in updates.iter().zip(&body.updates) {
-            let (table, values) = (&checked.gradient.table, checked.gradient.whole());
-            let pieces = self.split_values(table, update.gradients.keys(), values);
-            let versions =
-                self.split_version(&update.version, &update.layer_id, &update.worker_id)?;
-            for ((part, piece), version) in parts.iter_mut().zip(pieces).zip(versions) {
-                let gradients = match &update.gradients {
-                    Gradients::Compressed { values, .. } => recode(&piece, values.codec)?,
-                    Gradients::Dense(_) | Gradients::Rows { .. } => piece,
-                };
-                part.updates.push(GradientUpdate { gradients, version, ..update.clone() });
-            }
-        }
-        Ok((parts.into_iter().map(Request::Push).collect(), gathers))
+        let body = body?;
+        let values = body.updates.iter().map(|update| (update.gradient.table.clone(), update.gradient.whole().clone()));
+        Ok((body.clip, values.collect()))
     }
 
-    fn split_version(
-        &self,
-        version: &Version,
-        table: &TableName,
-        worker: &WorkerId,
-    ) -> Result<Vec<Version>> {
+    /// The first server's entry of a group's version.
+    fn first_version(&self, version: &Version, table: &TableName, worker: &WorkerId) -> Result<Version> {
         match version.servers() {
-            Some(servers) if servers.len() == self.place.count => Ok(servers.into()),
-            None if version.epoch().is_none() => Ok(vec![version.clone(); self.place.count]),
+            Some(servers) if servers.len() == self.place.count => Ok(servers[0].clone()),
+            None if version.epoch().is_none() => Ok(version.clone()),
             _ => Err(Error::ForeignVersion { table: table.clone(), worker: worker.clone() }),
         }
     }
 
-    fn split_edit(&self, caller: &Caller, edit: &Edit) -> Result<Vec<Request>> {
-        let ValidatedRequest::Edit { body, .. } =
-            self.check(caller, Request::Edit(edit.clone()))?
-        else {
+    fn edit(&self, edit: &Edit) -> Result<Shares<Request>> {
+        let ValidatedRequest::Edit { body, .. } = self.check(Request::Edit(edit.clone()))? else {
             unreachable!("an edit stays an edit")
         };
         let table = body?.table;
-        let kinds: Vec<_> = match &edit.kind {
-            EditKind::Assign(
-                whole @ (Gradients::Dense(values) | Gradients::Rows { values, .. }),
-            ) => self
-                .split_values(&table, whole.keys(), values)
-                .into_iter()
-                .map(EditKind::Assign)
-                .collect(),
-            EditKind::Overwrite {
-                values: whole @ (Gradients::Dense(values) | Gradients::Rows { values, .. }),
-                expected,
-            } => {
-                let versions = expected
-                    .as_ref()
-                    .map(|version| self.split_version(version, &edit.table, &caller.worker));
-                let mut versions = versions.transpose()?.into_iter().flatten();
-                let parts = self.split_values(&table, whole.keys(), values).into_iter();
-                parts
-                    .map(|values| EditKind::Overwrite { values, expected: versions.next() })
-                    .collect()
-            }
-            EditKind::Delete(keys) => {
-                self.positions(keys).iter().map(|own| EditKind::Delete(pick(keys, own))).collect()
-            }
-            kind => vec![kind.clone(); self.place.count],
+        let each = |whole: &Gradients, kind: &dyn Fn(Gradients) -> EditKind| {
+            let (Gradients::Dense(values) | Gradients::Rows { values, .. }) = whole else {
+                unreachable!("an edit has plain values")
+            };
+            self.values(&table, whole.keys(), values).into_iter().map(|part| part.map(kind)).collect()
         };
-        Ok(kinds.into_iter().map(|kind| Request::Edit(Edit { kind, ..edit.clone() })).collect())
+        let kinds: Shares<_> = match &edit.kind {
+            EditKind::Assign(whole) => each(whole, &EditKind::Assign),
+            EditKind::Overwrite { values, expected } => {
+                let expected = expected.as_ref().map(|version| self.first_version(version, &edit.table, &self.caller.worker)).transpose()?;
+                each(values, &|values| EditKind::Overwrite { values, expected: expected.clone() })
+            }
+            EditKind::Delete(keys) => self.keys(keys).map(|own| Some(EditKind::Delete(pick(keys, &own?)))).collect(),
+            &EditKind::SetState { ref keys, ref states, steps } => {
+                // Every holder takes the step count, even if none of the keys is its own.
+                let part = |place: Place| {
+                    let range = table.schema.range(place);
+                    let is_own = |key: u64| if table.is_rows() { place.holder(key) == place.index } else { range.contains(&(key as usize).saturating_mul(table.record_len())) };
+                    let own: Vec<_> = (0..keys.len()).filter(|&position| is_own(keys[position])).collect();
+                    let kind = EditKind::SetState { keys: pick(keys, &own), states: pick_rows(states, table.state_len(), &own), steps };
+                    (!place.follows() || table.schema.is_held_at(place)).then_some(kind)
+                };
+                self.place.all().map(part).collect()
+            }
+            EditKind::Clear => self.place.all().map(|place| (!place.follows()).then_some(EditKind::Clear)).collect(),
+        };
+        let part = |kind| Request::Edit(Edit { id: edit.id, table: edit.table.clone(), kind });
+        Ok(kinds.into_iter().map(|kind| kind.map(part)).collect())
     }
 
-    /// Returns each server's reads, and for each original read how to reassemble the answers.
-    fn split_reads(&self, reads: Vec<Read>) -> Result<(Vec<Vec<Read>>, Vec<Gather>)> {
-        let (mut parts, mut gathers) = (vec![Vec::new(); self.place.count], Vec::new());
-        for mut read in reads {
-            let (table, spare) = (self.validator.catalog.get(&read.table)?, read.spare.take());
+    /// Returns each server's reads, and adds to `gathers` how to reassemble the answers.
+    fn reads(&self, reads: &[Read], gathers: &mut Vec<Gather>) -> Result<Vec<Vec<Read>>> {
+        let mut parts = vec![Vec::new(); self.place.count];
+        for read in reads {
+            let table = self.validator.catalog.get(&read.table)?;
             if table.is_rows() != read.keys.is_some() {
                 let attempt = if table.is_rows() { "read without keys" } else { "read by keys" };
                 return Err(table.wrong_kind(attempt));
             }
-            let positions = read.keys.as_ref().map(|keys| self.positions(keys));
-            for (server, part) in parts.iter_mut().enumerate() {
-                let keys = read.keys.as_ref().zip(positions.as_ref());
-                let keys = keys.map(|(keys, positions)| pick(keys, &positions[server]));
-                part.push(Read { keys, ..read.clone() });
+            let positions: Shares<_> = match &read.keys {
+                Some(keys) => self.keys(keys).collect(),
+                None => self.place.all().map(|place| (!place.follows() || table.schema.is_held_at(place)).then(Vec::new)).collect(),
+            };
+            for (part, own) in parts.iter_mut().zip(&positions) {
+                let own_read = |own: &Vec<usize>| Read { table: read.table.clone(), keys: read.keys.as_ref().map(|keys| pick(keys, own)), spare: None, ..*read };
+                part.extend(own.as_ref().map(own_read));
             }
-            gathers.push(Gather { table, positions, spare });
+            gathers.push(Gather { table, positions });
         }
-        Ok((parts, gathers))
+        Ok(parts)
     }
 
     /// Splits `values` among the servers. The parts of a dense tensor share its memory.
-    fn split_values(&self, table: &Table, keys: Option<&[u64]>, values: &Tensor) -> Vec<Gradients> {
+    fn values(&self, table: &Table, keys: Option<&[u64]>, values: &Tensor) -> Shares<Gradients> {
         let Some(keys) = keys else {
-            let ranges = self.place.all().map(|place| table.schema.range(place));
-            return ranges.map(|range| values.slice(range).into()).collect();
+            let part = |place: Place| (!place.follows() || table.schema.is_held_at(place)).then(|| values.slice(table.schema.range(place)).into());
+            return self.place.all().map(part).collect();
         };
-        let (rows, width): (&[f32], _) =
-            (bytemuck::cast_slice(values.as_bytes()), table.record_len());
-        let part = |own: &Vec<usize>| {
-            let mut values = Vec::with_capacity(own.len() * width);
-            for position in own {
-                values.extend_from_slice(&rows[position * width..][..width]);
-            }
-            Gradients::rows(pick(keys, own), values)
-        };
-        self.positions(keys).iter().map(part).collect()
+        let part = |own: Vec<usize>| Gradients::rows(pick(keys, &own), pick_rows(values, table.record_len(), &own));
+        self.keys(keys).map(|own| own.map(part)).collect()
     }
 
     /// For each server, the indices in `keys` of the keys that it holds.
-    fn positions(&self, keys: &[u64]) -> Vec<Vec<usize>> {
+    fn keys(&self, keys: &[u64]) -> impl Iterator<Item = Option<Vec<usize>>> {
         let mut positions = vec![Vec::new(); self.place.count];
         for (position, &key) in keys.iter().enumerate() {
             positions[self.place.holder(key)].push(position);
         }
-        positions
+        positions.into_iter().enumerate().map(|(server, own)| (server == 0 || !own.is_empty()).then_some(own))
     }
 
-    fn check(&self, caller: &Caller, request: Request) -> Result<ValidatedRequest> {
-        let call = Call::new(caller.clone(), request, Duration::ZERO);
+    fn check(&self, request: Request) -> Result<ValidatedRequest> {
+        let call = Call::new(self.caller.clone(), request, Duration::ZERO);
         Ok(self.validator.validate(call, Duration::ZERO)?.request)
     }
 }
 
 fn pick(keys: &[u64], positions: &[usize]) -> Arc<[u64]> {
     positions.iter().map(|&position| keys[position]).collect()
+}
+
+fn pick_rows(rows: &Tensor, width: usize, positions: &[usize]) -> Tensor {
+    let (mut picked, size) = (Tensor::zeros(rows.dtype(), &[positions.len(), width]), width * rows.dtype().size());
+    for (out, position) in picked.as_mut_bytes().chunks_mut(size.max(1)).zip(positions) {
+        out.copy_from_slice(&rows.as_bytes()[position * size..][..size]);
+    }
+    picked
 }
 
 /// Compresses one server's part of a decompressed gradient with the original codec. This is lossless, except that

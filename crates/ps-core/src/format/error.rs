@@ -147,10 +147,13 @@ enum ErrorFormat {
         versions: Vec<Version>,
         cause: Box<Error>,
     },
-    Partial {
-        applied: Vec<usize>,
-        failed: usize,
-        cause: Box<Error>,
+    OutOfStep {
+        server: usize,
+        cause: String,
+    },
+    TryAgain {
+        servers: Vec<usize>,
+        tables_changed: bool,
     },
     WrongPlace {
         assumed: Place,

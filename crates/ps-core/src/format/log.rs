@@ -5,10 +5,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{StoredJob, is_default};
-use crate::base::{ClientId, Epoch, PushId, Step, Task, Version, WorkerId};
+use super::{GroupEntry, StoredJob, is_default};
+use crate::base::{ClientId, Epoch, Place, PushId, Step, Task, Version, WorkerId};
 use crate::optimizer::Rates;
-use crate::protocol::{Presence, TableAction};
+use crate::protocol::{CallId, GroupKey, Presence, Sealed, TableAction};
 use crate::table::{TableId, TableSchema};
 
 /// One atomic change in a server's history. Its tensor values follow it in the journal.
@@ -114,6 +114,27 @@ pub(crate) enum ControlEvent {
         worker: WorkerId,
         job: u64,
     },
+    /// The server has taken its place in a group.
+    Enlisted {
+        place: Place,
+        key: GroupKey,
+    },
+    /// The first server has added an entry to the log of a follower, which was known to have `applied` so many.
+    Ordered {
+        server: usize,
+        entry: Sealed,
+        applied: u64,
+    },
+    /// A follower holds a part of a write. The part's values follow the record.
+    Staged(StoredPart),
+    /// A follower has applied an entry, with the values of parts that it had staged.
+    Followed(GroupEntry),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct StoredPart {
+    pub(crate) id: CallId,
+    pub(crate) changes: Vec<Entry>,
 }
 
 /// One push of a step.

@@ -24,6 +24,7 @@ macro_rules! serialize_as {
 }
 
 mod error;
+mod group;
 mod ids;
 mod log;
 mod optimizer;
@@ -34,14 +35,15 @@ mod snapshot;
 mod stats;
 mod table;
 
+pub(crate) use self::group::{GroupChange, GroupEntry, StoredGroup, StoredLog};
 pub use self::log::LogRecord;
-pub(crate) use self::log::{Contribution, ControlEvent, Entry, TermEntry};
+pub(crate) use self::log::{Contribution, ControlEvent, Entry, StoredPart, TermEntry};
 pub use self::safetensors::{Header, TensorEntry};
 pub use self::sealed::{check_format, seal, unseal};
 pub use self::snapshot::StateSnapshot;
 pub(crate) use self::snapshot::{
     Effect, History, JobEnd, Saved, StoredClient, StoredJob, StoredSnapshot, StoredTable,
-    StoredVerdict, StoredWorker, are_plausible, ensure,
+    StoredWorker, are_plausible, ensure,
 };
 
 /// Leaves a field out while it is unset, so that what does not use a feature is stored as it is without that feature.

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::is_default;
+use super::{StoredGroup, StoredLog, is_default};
 use crate::base::{
-    ClientId, Epoch, Error, Layout, Position, Result, Step, TableName, Version, WorkerId,
+    ClientId, Epoch, Error, Layout, Position, Result, Step, Version, WorkerId,
 };
-use crate::protocol::{Presence, RoundReport, Stage};
+use crate::protocol::{Presence, RoundReport};
 use crate::table::{TableCopy, TableId, TableSchema};
 
 /// The state of a [`Sequencer`](crate::advanced::Sequencer) that survives a restart. The default is the state of a new
@@ -38,6 +38,9 @@ pub struct StateSnapshot {
     pub(crate) next_table: usize,
     #[serde(default)]
     pub(crate) snapshots: Vec<StoredSnapshot>,
+    /// Set once a client has written to the server as one of a group.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) group: Option<StoredGroup>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,6 +63,11 @@ impl StateSnapshot {
     /// The number of rows of each live table, if the shards have counted them.
     pub fn rows(&self) -> Vec<u64> {
         self.tables.iter().map(|table| table.rows).collect()
+    }
+
+    /// On the first server of a group, the log of the follower `server`.
+    pub(crate) fn log_of(&self, server: usize) -> Option<&StoredLog> {
+        self.group.as_ref()?.logs.get(server.checked_sub(1)?)
     }
 
     pub(crate) fn all_tables_mut(&mut self) -> impl Iterator<Item = &mut StoredTable> {
@@ -179,15 +187,6 @@ pub(crate) struct StoredJob {
     pub(crate) drawn: u64,
     pub(crate) open: BTreeSet<u64>,
     pub(crate) end: Option<JobEnd>,
-    #[serde(default)]
-    pub(crate) verdict: StoredVerdict,
-}
-
-/// What a job's latest review did to the tables.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct StoredVerdict {
-    pub(crate) keep: Vec<TableName>,
-    pub(crate) clear: Vec<TableName>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -195,20 +194,6 @@ pub(crate) struct StoredVerdict {
 pub(crate) enum JobEnd {
     Finished,
     Stopped { worker: WorkerId, cause: String },
-}
-
-impl StoredJob {
-    /// The [serial](Stage::serial) of the job's stage. A review that ends the job leaves its stage as it is.
-    pub(crate) fn serial(&self) -> u64 {
-        let is_finished = matches!(self.end, Some(JobEnd::Finished));
-        Stage::serial(self.number, self.stage + u64::from(is_finished))
-    }
-
-    /// The placeholder job of a server that follows the first of its group: one endless stage, which records the tasks
-    /// that this server has applied.
-    pub(crate) fn following(serial: u64) -> Self {
-        Self { stages: u64::MAX, stage: serial, tasks: u64::MAX, ..Self::default() }
-    }
 }
 
 /// Checks an invariant of stored state. `what` describes the violation, and completes "no server could have stored".

@@ -63,6 +63,8 @@ struct TableStatsFormat {
     init: RowInit,
     #[serde(default)]
     origin: Option<TableName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    home: Option<usize>,
     rows: u64,
     #[serde(flatten)]
     options: TableOptions,

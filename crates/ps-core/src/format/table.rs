@@ -46,6 +46,8 @@ struct TableSchemaFormat {
     #[serde(default, skip_serializing_if = "Place::is_alone")]
     place: Place,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    home: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     origin: Option<TableName>,
 }
 

@@ -271,15 +271,6 @@ fn headroom(limit: u64) -> u64 {
 #[must_use]
 pub struct Reservation(Option<(Arc<Memory>, Account, u64)>);
 
-impl Reservation {
-    /// Turns the reserved bytes into permanent table memory.
-    pub(crate) fn commit(self) {
-        if let Some((memory, _, bytes)) = &self.0 {
-            memory.count_tables(*bytes, 0);
-        }
-    }
-}
-
 impl Drop for Reservation {
     fn drop(&mut self) {
         if let Some((memory, account, amount)) = &self.0 {

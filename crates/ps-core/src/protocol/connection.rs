@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use super::{Request, Response};
+use super::{GroupCall, Request, Response};
 use crate::base::{ClientId, Epoch, Error, Place, Position, Result, WorkerId};
 use crate::memory::Memory;
 
@@ -101,15 +101,14 @@ pub struct Call {
     /// The call fails with [`Error::StateLost`] if the connection finds, after this moment, that the server has lost
     /// state. Part of the advanced layer.
     pub since: Option<Moment>,
-    /// A digest of the table schemas by which a router split the request into parts. The call fails with
-    /// [`Error::TableChanged`] if the server's tables of those names have other schemas. Part of the advanced layer.
-    pub schema: Option<u64>,
+    /// What a router asks of one server of a group. Part of the advanced layer.
+    pub group: Option<Box<GroupCall>>,
 }
 
 impl Call {
-    /// Creates a call with neither `since` nor `schema` set.
+    /// Creates a call with neither `since` nor `group` set.
     pub fn new(caller: Caller, request: Request, timeout: Duration) -> Self {
-        Self { caller, request, timeout, since: None, schema: None }
+        Self { caller, request, timeout, since: None, group: None }
     }
 }
 

@@ -98,33 +98,3 @@ impl Verdict {
         Self { task, state: state.into(), keep: Vec::new(), clear: Vec::new(), next_tasks }
     }
 }
-
-/// The progress of jobs on the first server of a group, which a router forwards to the other servers.
-/// Part of the advanced layer.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Stage {
-    /// The job's number times 2³², plus how many of its reviews are finished.
-    pub serial: u64,
-    /// The tables of which the latest review kept a copy.
-    pub keep: Vec<TableName>,
-    /// The tables that the latest review cleared.
-    pub clear: Vec<TableName>,
-}
-
-impl Stage {
-    const STAGE_BITS: u32 = 32;
-
-    /// Creates a stage from its fields.
-    pub fn new(serial: u64, keep: Vec<TableName>, clear: Vec<TableName>) -> Self {
-        Self { serial, keep, clear }
-    }
-
-    pub(crate) fn serial(job: u64, stage: u64) -> u64 {
-        (job << Self::STAGE_BITS).saturating_add(stage)
-    }
-
-    pub(crate) fn job(&self) -> u64 {
-        self.serial >> Self::STAGE_BITS
-    }
-}

@@ -3,6 +3,7 @@
 
 mod connection;
 mod consistency;
+mod group;
 mod job;
 mod loan;
 mod manage;
@@ -16,7 +17,9 @@ mod update;
 
 pub use self::connection::{Call, Caller, Connection, Moment, Reply, Vitals};
 pub use self::consistency::{Consistency, DelayCompensation, Quorum};
-pub use self::job::{Assignment, JobSpec, Lease, Stage, Verdict};
+pub(crate) use self::group::{Batch, CallId, Commit, News, Outcome as GroupOutcome, Receipt, Report, Role, Sealed, WaitingPart};
+pub use self::group::{GroupAnswer, GroupCall, GroupKey};
+pub use self::job::{Assignment, JobSpec, Lease, Verdict};
 pub use self::loan::{Borrow, Loan, Return, ReturnedRows};
 pub use self::manage::{Manage, TableAction};
 pub use self::mode_settings::ModeSettings;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    Borrow, Edit, EditKind, GradientUpdate, JobSpec, Lease, Manage, Return, Scan, Stage, Verdict,
+    Borrow, Edit, EditKind, GradientUpdate, JobSpec, Lease, Manage, Return, Scan, Verdict,
 };
 use crate::base::{PushId, Step, TableName, Task, Tensor};
 use crate::table::TableSpec;
@@ -55,9 +55,8 @@ pub enum Request {
     Return(Return),
     /// Finishes a stage's review.
     Review(Verdict),
-    /// Makes a server of a group catch up with the first server's job stage, if the server is behind. Routers send this
-    /// request. Part of the advanced layer.
-    Follow(Stage),
+    /// Asks nothing but what [`Call::group`](crate::Call::group) says. Part of the advanced layer.
+    Group,
     /// Ends the caller's job for every worker, and discards its open step.
     StopJob {
         /// The reason that is reported to the other workers.
@@ -100,7 +99,7 @@ impl Request {
             | Self::StartJob(_)
             | Self::Lease(_)
             | Self::Review(_)
-            | Self::Follow(_)
+            | Self::Group
             | Self::StopJob { .. }
             | Self::Manage(_)
             | Self::OpenView { .. }
@@ -130,16 +129,17 @@ impl Request {
                 | Self::Scan(_)
                 | Self::OpenView { .. }
                 | Self::CloseView(_)
+                | Self::Group
                 | Self::Stats
         )
     }
 
-    /// Whether the request gives the shards no work and is never held, and so need not queue behind requests that carry
-    /// tensors. Part of the advanced layer.
+    /// Whether the request carries no tensors and never waits for workers, and so need not queue behind requests that
+    /// do. Part of the advanced layer.
     pub fn is_control(&self) -> bool {
         matches!(
             self,
-            Self::Join { .. } | Self::Leave | Self::Heartbeat | Self::StopJob { .. } | Self::Stats
+            Self::Join { .. } | Self::Leave | Self::Heartbeat | Self::StopJob { .. } | Self::Group | Self::Stats
         )
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Assignment, Consistency, Loan, Page, ParameterServerStats, RoundReport, Stage};
+use super::{Assignment, Consistency, GroupAnswer, GroupOutcome, Loan, Page, ParameterServerStats, RoundReport};
 use crate::base::{Step, Version, Weights};
 
 /// The answer to a [`Request`](crate::Request) that succeeded.
@@ -23,15 +23,38 @@ pub enum Response {
     Page(Page),
     /// Answers `Lease`.
     Assigned(Assignment),
-    /// Answers `Lease` and `Review` on the first server of a group. The router forwards the stage to the other servers.
-    /// Part of the advanced layer.
-    Staged(Stage, Assignment),
+    /// Answers a call that has a [`group`](crate::Call::group): the response to its request, and what the router must
+    /// know. Part of the advanced layer.
+    InGroup(Box<Response>, GroupAnswer),
     /// Answers `Borrow`. Part of the advanced layer.
     Lent(Loan),
     /// Answers `Checkpoint`.
     Checkpointed(Checkpointed),
     /// Answers `Stats`.
     Stats(Box<ParameterServerStats>),
+}
+
+impl Response {
+    /// The weights that the response carries, if it is of a kind that does. Part of the advanced layer.
+    pub fn weights_mut(&mut self) -> Option<&mut Vec<Weights>> {
+        match self {
+            Self::Pulled(Pulled { weights, .. })
+            | Self::Pushed(Pushed { weights, .. })
+            | Self::Lent(Loan { records: weights, .. }) => Some(weights),
+            Self::InGroup(response, _) => response.weights_mut(),
+            Self::Done
+            | Self::Joined(_)
+            | Self::Version(_)
+            | Self::Page(_)
+            | Self::Assigned(_)
+            | Self::Checkpointed(_)
+            | Self::Stats(_) => None,
+        }
+    }
+
+    pub(crate) fn with(self, outcome: GroupOutcome) -> Self {
+        Self::InGroup(self.into(), GroupAnswer(outcome))
+    }
 }
 
 /// A checkpoint that is safely on disk.

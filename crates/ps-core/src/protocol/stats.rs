@@ -68,6 +68,8 @@ pub struct TableStats {
     pub init: RowInit,
     /// If the table has been renamed, its original name, which still seeds the initial values of its rows.
     pub origin: Option<TableName>,
+    /// In a group of servers, the index of the server that holds this small tensor whole.
+    pub home: Option<usize>,
     /// The number of stored rows; 0 for a dense table.
     pub rows: u64,
     /// The table's options.
@@ -195,7 +197,6 @@ impl From<&Error> for Refusal {
             }
             Error::TimedOut { .. } | Error::Busy { .. } => Self::TimedOut,
             Error::OutOfMemory { .. } => Self::Memory,
-            Error::Partial { cause, .. } => Self::from(&**cause),
             Error::JobStopped { .. } | Error::Stopped { .. } | Error::Device { .. } => {
                 Self::Stopped
             }

@@ -69,10 +69,11 @@ impl<W: Waiter> Sequencer<W> {
     pub(super) fn commit_answer(
         &mut self,
         mut work: ShardWork<W>,
-        call: PendingCall<W>,
+        mut call: PendingCall<W>,
         result: Result<Response>,
         reads: Vec<ValidatedRead>,
     ) {
+        self.order(&mut work, [&mut call].into_iter());
         self.answer(&mut work, call, result, reads);
         self.commit(work);
     }
@@ -88,16 +89,18 @@ impl<W: Waiter> Sequencer<W> {
         self.count_wait(&call);
         self.totals.pulls += u64::from(!reads.is_empty());
         self.tables.stamp(&mut reads);
+        let result = self.conclude(&mut call, result, !reads.is_empty());
         call.waiter.on_admit();
         work.answer(call.waiter, result, reads);
     }
 
     /// Answers without the shards. With a journal, the answer still waits for the records before it.
-    pub(super) fn reply(&mut self, call: PendingCall<W>, result: Result<Response>) {
+    pub(super) fn reply(&mut self, mut call: PendingCall<W>, result: Result<Response>) {
         if self.config.is_journaled {
             return self.commit_answer(ShardWork::empty(), call, result, Vec::new());
         }
         self.count_wait(&call);
+        let result = self.conclude(&mut call, result, false);
         self.actions.push_back(Action::Reply(call.waiter, result));
     }
 

@@ -20,7 +20,7 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     /// Gives a table the outer optimizer of the server's rounds, if they have one.
-    fn with_outer_optimizer(&self, mut spec: TableSpec) -> Result<TableSpec> {
+    pub(super) fn with_outer_optimizer(&self, mut spec: TableSpec) -> Result<TableSpec> {
         let outer = self.mode.merge().and_then(|merge| merge.optimizer());
         if let Some((outer, own)) = outer.zip(spec.schema.optimizer) {
             if own != outer && own != Rounds::plain_optimizer() {
@@ -47,8 +47,7 @@ impl<W: Waiter> Sequencer<W> {
             expected.map_or(Ok(()), |version| {
                 this.tables.check_version(&table, &version, &caller.worker, Some(0))
             })?;
-            let new_rows = if table.is_rows() { operation.rows_written() } else { 0 };
-            let reservation = this.tables.reserve(table.most_new_bytes(new_rows as u64))?;
+            let reservation = this.tables.room_for_edit(&table, &operation)?;
             let (change, version) = this.tables.edit(table, operation);
             Ok((change, reservation, version))
         });
@@ -90,7 +89,7 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     fn check_editor(&self, caller: &Caller) -> Result<()> {
-        caller.client.map_or(Ok(()), |_| self.check_writer(caller))
+        caller.client.map_or(Ok(()), |_| self.roster.check_member(caller))
     }
 
     /// Refuses the held requests for tables that have been dropped or replaced.

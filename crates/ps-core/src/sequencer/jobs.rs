@@ -119,8 +119,7 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     fn assign(&mut self, call: PendingCall<W>, assignment: Result<Assignment>) {
-        let response = assignment.map(|assignment| self.staged(&call.caller, assignment));
-        self.reply(call, response);
+        self.reply(call, assignment.map(Response::Assigned));
     }
 
     fn grant(&mut self, caller: &Caller) -> Option<Result<Assignment>> {
@@ -136,32 +135,17 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     pub(super) fn review(&mut self, call: PendingCall<W>, review: Review) {
-        let decision = self.admit_review(&call.caller, review).map(|work| {
-            if call.caller.place.is_alone() {
-                return (work, Response::Done);
-            }
-            (work, self.staged(&call.caller, Assignment::Idle))
-        });
+        let decision = self.admit_review(&call.caller, review).map(|work| (work, Response::Done));
         self.commit_for(call, decision);
     }
 
     fn admit_review(&mut self, caller: &Caller, review: Review) -> Result<ShardWork<W>> {
         self.job_of(caller)?.check_held(&caller.worker, review.task, true)?;
-        let verdict = review.effects.names();
-        let work = self.apply_review(review.effects)?;
-        let job = self.job_of(caller)?;
-        job.stored.verdict = verdict;
-        job.next_stage(review.state, review.next_tasks);
-        self.log_job();
-        Ok(work)
-    }
-
-    pub(super) fn apply_review(
-        &mut self,
-        ReviewEffects { keep, clear }: ReviewEffects,
-    ) -> Result<ShardWork<W>> {
+        let ReviewEffects { keep, clear } = review.effects;
         let mut changes = self.tables.keep(keep)?;
         changes.extend(clear.into_iter().map(|table| self.tables.edit(table, EditOp::Clear).0));
+        self.job_of(caller)?.next_stage(review.state, review.next_tasks);
+        self.log_job();
         Ok(ShardWork::mutate(changes, Vec::new()))
     }
 

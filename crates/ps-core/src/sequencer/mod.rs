@@ -4,12 +4,16 @@
 //! what it remembers, and `mode/` has the rules of each consistency mode.
 //!
 //! A push goes from `push` to `step`, and from there to `commit`. `pull`, `edit`, `membership`, `jobs`, `lending` and
-//! `report` each handle another kind of request, and `sharing` has the rules for a server in a group. `recovery` saves
-//! and restores the state, and `replay` applies what `commit` has logged.
+//! `report` each handle another kind of request. `recovery` saves and restores the state, and `replay` applies what
+//! `commit` has logged. In a group of servers, `leading` is the first server's part and `following` the others', and
+//! `group/` holds their state.
 
 mod commit;
 mod edit;
+mod following;
+mod group;
 mod jobs;
+mod leading;
 mod lending;
 mod membership;
 mod mode;
@@ -18,7 +22,6 @@ mod push;
 mod recovery;
 mod replay;
 mod report;
-mod sharing;
 mod state;
 mod step;
 mod tables;
@@ -30,14 +33,15 @@ use std::time::Duration;
 use foldhash::fast::FixedState;
 
 use self::commit::Log;
+use self::group::{Group, check_role};
 use self::mode::{Mode, ModeView};
 use self::report::Totals;
 pub use self::state::{Config, SequencerSettings, Waiter};
-use self::state::{DedupTable, HeldCalls, Ledger, PendingCall, Roster};
+use self::state::{DedupTable, Delivery, HeldCalls, Ledger, PendingCall, Roster};
 use self::tables::Tables;
 pub use self::tables::UnsavedBytes;
-use crate::base::{Error, Result, Step, WorkerId};
-use crate::protocol::Response;
+use crate::base::{Error, Place, Result, Step, WorkerId};
+use crate::protocol::{Caller, Response, Role};
 use crate::shard::ShardWork;
 use crate::validate::{ValidatedCall, ValidatedRequest, Validator};
 
@@ -54,7 +58,8 @@ pub enum Action<W> {
 /// The state machine of one server.
 ///
 /// Times are durations since any fixed moment, and never decrease. Every waiter that goes in comes out in exactly one
-/// [`Action`], and no call ever has more than two unfinished [`ShardWork`] items.
+/// [`Action`], and no call ever has more than two unfinished [`ShardWork`] items. A follower in a group has one more for
+/// each entry that it has not reported yet, which are a few more than twice [`MAX_BACKLOG`](crate::limits::MAX_BACKLOG).
 #[derive(Debug)]
 pub struct Sequencer<W> {
     config: Config,
@@ -69,6 +74,7 @@ pub struct Sequencer<W> {
     /// The job before `job`. It has ended, and is kept to tell its slower workers so.
     previous_job: Option<Ledger>,
     held: HeldCalls<W>,
+    group: Group,
     totals: Totals,
     log: Log,
     stopped: Option<Error>,
@@ -90,6 +96,7 @@ impl<W: Waiter> Sequencer<W> {
             job: None,
             previous_job: None,
             held: HeldCalls::new(config.limits.held_pulls),
+            group: Group::default(),
             totals: Totals::default(),
             log: Log::default(),
             stopped: None,
@@ -111,21 +118,28 @@ impl<W: Waiter> Sequencer<W> {
     /// Handles a validated call. `waiter` comes back in an [`Action`], now or later.
     pub fn handle_request(&mut self, now: Duration, request: ValidatedCall, waiter: W) {
         self.now = now;
-        let ValidatedCall { caller, request, submitted, deadline, .. } = request;
-        let call = PendingCall { caller, waiter, submitted, deadline, held_since: None };
+        let ValidatedCall { caller, request, submitted, deadline, bytes, role, is_outdated } = request;
+        let call = PendingCall { caller, waiter, submitted, deadline, held_since: None, parts: None };
         if let Some(error) = self.stopped.clone() {
             return self.reply(call, Err(error));
         }
         self.roster.hear(&call.caller, now);
-        let request = self.check_place(&call.caller, &request).and_then(|()| {
-            match request.check_tables(|table| self.tables.check_current(table)) {
-                Ok(()) => Ok(request),
-                Err(error) => request.refuse(error),
+        match (self.check_place(&call.caller, &request, role.as_deref()), role) {
+            (Err(error), _) => self.reply(call, Err(error)),
+            (Ok(()), Some(role)) => {
+                let schemas = if is_outdated { Err(Error::outdated_on(call.caller.place.index)) } else { Ok(()) };
+                self.take_role(call, request, *role, bytes, schemas)
             }
-        });
-        match request {
-            Ok(request) => self.dispatch(call, request),
-            Err(error) => self.reply(call, Err(error)),
+            (Ok(()), None) => {
+                let request = match request.check_tables(|table| self.tables.check_current(table)) {
+                    Ok(()) => Ok(request),
+                    Err(error) => request.refuse(error),
+                };
+                match request {
+                    Ok(request) => self.dispatch(call, request),
+                    Err(error) => self.reply(call, Err(error)),
+                }
+            }
         }
         self.advance();
     }
@@ -139,6 +153,7 @@ impl<W: Waiter> Sequencer<W> {
         self.now = now;
         self.evict_silent_members();
         self.tables.views.expire(now);
+        self.group.staging.drop_uncommitted(|part| part.deadline <= now);
         self.advance();
         if self.held.next_deadline().is_some_and(|deadline| deadline <= now) {
             let waiting_for = Box::new(self.waiting_for().unwrap_or_default());
@@ -171,7 +186,49 @@ impl<W: Waiter> Sequencer<W> {
     pub fn poll_deadline(&self) -> Option<Duration> {
         let (calls, leases) = (self.held.next_deadline(), self.roster.next_expiry());
         let (step, views) = (self.mode.deadline(), self.tables.views.next_expiry());
-        [calls, leases, step, views].into_iter().flatten().min()
+        [calls, leases, step, views, self.group.staging.next_deadline()].into_iter().flatten().min()
+    }
+
+    /// The server's place in a group or alone, once it has one.
+    fn place(&self) -> Option<Place> {
+        self.group.place.or_else(|| self.tables.place())
+    }
+
+    /// Fails unless this server has, or can take, the place that the caller assumes, and there takes such a call.
+    fn check_place(&self, caller: &Caller, request: &ValidatedRequest, role: Option<&Role>) -> Result<()> {
+        use ValidatedRequest::{Checkpoint, Heartbeat, Leave, Stats};
+        match (request, self.place()) {
+            (Heartbeat | Leave | Checkpoint | Stats, _) if role.is_none() => Ok(()),
+            (_, Some(actual)) if actual != caller.place => Err(Error::WrongPlace { assumed: caller.place, actual }),
+            _ => check_role(caller.place, request, role),
+        }
+    }
+
+    /// In a group, has a call tried again if one of its tables has been replaced since validation.
+    fn check_tables(&self, request: &ValidatedRequest) -> Result<()> {
+        let current = request.check_tables(|table| self.tables.check_current(table));
+        current.map_err(|_| Error::outdated_on(self.place().map_or(0, |place| place.index)))
+    }
+
+    /// Handles a router's call of `bytes`. `schemas` says whether the router has split it by this server's schemas.
+    fn take_role(&mut self, call: PendingCall<W>, request: ValidatedRequest, role: Role, bytes: u64, schemas: Result<()>) {
+        match (role, schemas.and_then(|()| self.check_tables(&request))) {
+            (Role::Commit(commit), tables) => self.commit_call(call, request, commit, tables),
+            (_, Err(error)) => self.reply(call, Err(error)),
+            (Role::Stage(id), Ok(())) => self.stage(call, id, request, bytes),
+            (Role::Await(id), Ok(())) => self.await_read(call, id, request),
+            (Role::Barrier, Ok(())) => self.reply(call, Ok(Response::Done)),
+            (Role::Settle { reports, servers, abandoned }, Ok(())) => self.settle(call, &reports, servers, abandoned),
+            (Role::Deliver(batch, read), Ok(())) => self.deliver(Delivery { call, batch, read }),
+            (Role::Cancel(id), Ok(())) => {
+                self.release_read(id, None);
+                self.reply(call, Ok(Response::Done))
+            }
+            (Role::Enlist(key), Ok(())) => {
+                let response = self.enlist(call.caller.place, key);
+                self.reply(call, Ok(response))
+            }
+        }
     }
 
     fn dispatch(&mut self, call: PendingCall<W>, request: ValidatedRequest) {
@@ -196,10 +253,7 @@ impl<W: Waiter> Sequencer<W> {
             ValidatedRequest::Borrow { task, reads } => return self.lend(call, task, reads),
             ValidatedRequest::Return { first, body } => return self.take_back(call, first, body),
             ValidatedRequest::Review(review) => return self.review(call, review),
-            ValidatedRequest::Follow { serial, effects } => {
-                let work = self.follow(serial, effects);
-                return self.commit_for(call, work.map(|work| (work, Response::Done)));
-            }
+            ValidatedRequest::Group => Ok(Response::Done),
             ValidatedRequest::Join { next_sequence } => {
                 self.join(caller, next_sequence).map(Response::Joined)
             }
@@ -255,6 +309,12 @@ impl<W: Waiter> Sequencer<W> {
                 Some(error) => self.reply(call, Err(error)),
                 None => self.held.leases.push_back(call),
             }
+        }
+        let reads = self.held.reads.extract_if(.., |_, read| verdict(&read.call).is_some()).map(|(_, read)| read.call);
+        let deliveries = self.held.deliveries.extract_if(.., |delivery| verdict(&delivery.call).is_some());
+        for call in reads.chain(deliveries.map(|delivery| delivery.call)).collect::<Vec<_>>() {
+            let error = verdict(&call).expect("just chosen");
+            self.reply(call, Err(error));
         }
         self.held.update_deadline();
     }

@@ -31,13 +31,11 @@ impl<W: Waiter> Sequencer<W> {
             Ok(body) => body,
             Err(error) => return self.refuse_push(call, label, error),
         };
-        match self.effect_on_follower(&call.caller, label, &body) {
-            Ok(None) => {}
-            Ok(Some(effect)) => return self.repeat(call, Outcome::Done(effect), body.reads),
-            Err(error) => return self.refuse_push(call, label, error),
-        }
         match self.judge(&call.caller, label, &body) {
-            Ok(room) => {
+            Ok(mut room) => {
+                for (name, through) in call.receipts().iter().flat_map(|receipt| &receipt.early_expiries) {
+                    room.early_expiries.extend(self.tables.named(name).map(|table| (table, *through)));
+                }
                 let push = AcceptedPush { call, label, body, room };
                 if self.mode.step_width().is_some() {
                     self.fill_slot(push)
@@ -77,7 +75,11 @@ impl<W: Waiter> Sequencer<W> {
             Outcome::Held(slot) => {
                 self.held.begin(&mut call, self.now);
                 let push = self.held.pushes.get_mut(&slot).expect("a held outcome has its push");
-                let earlier = mem::replace(&mut push.call, call);
+                let mut earlier = mem::replace(&mut push.call, call);
+                // The parts that have been judged stay, and those of the resend are dropped.
+                if let Some((held, resent)) = earlier.parts.as_mut().zip(push.call.parts.as_mut()) {
+                    mem::swap(&mut held.receipts, &mut resent.receipts);
+                }
                 let reason = "the push was sent again, and the later copy gets the answer";
                 self.reply(earlier, Err(Error::unknown(reason)));
             }
@@ -89,7 +91,7 @@ impl<W: Waiter> Sequencer<W> {
         let worker = &caller.worker;
         // A guest has no slot and no clock, so only an async server can take its pushes.
         if !self.mode.is_stateless() || caller.client.is_some() {
-            self.check_writer(caller)?;
+            self.roster.check_member(caller)?;
         }
         self.tables.check_readable(&body.reads)?;
         let max_staleness = self.config.settings.max_staleness;
@@ -98,7 +100,6 @@ impl<W: Waiter> Sequencer<W> {
         }
         let task_is_held = label
             .task
-            .filter(|_| !caller.place.follows())
             .map_or(Ok(()), |task| self.job_of(caller)?.check_held(worker, task, false));
         if !matches!(task_is_held, Err(Error::JobStopped { .. })) {
             let (mode, view) = self.mode_and_view();
@@ -112,6 +113,10 @@ impl<W: Waiter> Sequencer<W> {
             }
         }
         task_is_held?;
+        self.make_room(body)
+    }
+
+    pub(super) fn make_room(&mut self, body: &PushBody) -> Result<Room> {
         let room = self
             .tables
             .make_room(body.updates.iter().map(|update| update.gradient.most_new_bytes()).sum());

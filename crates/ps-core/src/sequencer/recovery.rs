@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::group::{FollowerLog, Group};
 use super::state::Ledger;
 use super::{Config, Sequencer, UnsavedBytes, Waiter};
-use crate::base::{Position, PushId, Result};
+use crate::base::{Place, Position, PushId, Result};
 use crate::format::{ControlEvent, StateSnapshot, StoredClient, are_plausible, ensure};
 use crate::memory::Memory;
 use crate::protocol::TableStats;
-use crate::shard::{ShardWork, SnapshotRequest};
+use crate::shard::{ShardWork, SnapshotRequest, StagedParts, StagedWrite, TableMutation};
 use crate::table::Table;
 
 impl<W: Waiter> Sequencer<W> {
@@ -28,20 +29,30 @@ impl<W: Waiter> Sequencer<W> {
             job: self.job.as_ref().map(Ledger::to_stored),
             previous_job: self.previous_job.as_ref().map(Ledger::to_stored),
             changes: self.log.changes.clone(),
+            group: self.group.to_stored(),
             ..self.tables.to_stored()
         };
         let tables = self.tables.with_snapshots().cloned().collect();
-        self.commit(ShardWork::snapshot(request, stored, tables));
+        // A part whose table has been replaced can only be dropped.
+        let is_usable = |write: &&StagedWrite| {
+            let mut changed = write.mutations.iter().filter(|mutation| !matches!(mutation, TableMutation::Create { .. }));
+            self.follows() && changed.all(|mutation| mutation.table().is_some_and(|table| self.tables.check_current(table).is_ok()))
+        };
+        let staged = self.group.staging.0.iter().map(|part| &part.write).filter(is_usable);
+        let staged = StagedParts(staged.cloned().collect());
+        self.group.logs.iter_mut().for_each(FollowerLog::place_checkpoint);
+        self.commit(ShardWork::snapshot(request, stored, staged, tables));
     }
 
-    /// Rebuilds a sequencer from `stored`. Next, load the [tables](Self::tables) into the backends,
-    /// [apply](Self::apply_record) the later log records, and then [resume](Self::resume).
+    /// Rebuilds a sequencer from `stored`. Next, load the [tables](Self::tables) into the backends and any
+    /// [staged parts](Self::load_staged), [apply](Self::apply_record) the later log records, and then [resume](Self::resume).
     pub fn restore(config: Config, mut stored: StateSnapshot) -> Result<Self> {
         let mut this = Self::new(config)?;
         ensure(are_plausible(&[stored.log_len, stored.step.0]), "so many steps")?;
         this.tables.recover(&mut stored)?;
         (this.log.decided, this.step, this.log.changes) =
             (stored.log_len, stored.step, stored.changes);
+        this.group = stored.group.map(Group::restore).transpose()?.unwrap_or_default();
         this.roster.restore(stored.workers, stored.arrivals)?;
 
         let mut members: BTreeSet<_> =
@@ -74,6 +85,7 @@ impl<W: Waiter> Sequencer<W> {
         self.tables.begin_epoch(epoch);
         self.now = now;
         self.roster.renew_all(now);
+        self.group.logs.iter_mut().for_each(FollowerLog::resume);
         self.job.iter_mut().for_each(Ledger::open_step);
         self.advance();
     }
@@ -92,6 +104,11 @@ impl<W: Waiter> Sequencer<W> {
     /// The statistics of each live table.
     pub fn table_stats(&self) -> Vec<TableStats> {
         self.tables.stats()
+    }
+
+    /// Whether the server follows the first server of a group.
+    pub fn follows(&self) -> bool {
+        self.place().is_some_and(Place::follows)
     }
 
     /// The number of shards.

@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
+use super::group::StagedPart;
 use super::state::Ledger;
 use super::{Sequencer, Waiter};
 use crate::base::{Error, Layout, Result, Task};
 use crate::format::{
-    Contribution, ControlEvent, Effect, Entry, LogRecord, TermEntry, are_plausible, ensure,
+    Contribution, ControlEvent, Effect, Entry, LogRecord, StoredPart, TermEntry, are_plausible, ensure,
 };
 use crate::hardware::OneThread;
 use crate::optimizer::Rates;
 use crate::protocol::{Presence, RoundReport};
-use crate::shard::{ShardWork, TableMutation, TableStep, Term, Values};
+use crate::shard::{ShardWork, StagedWrite, TableMutation, Term, Values};
 use crate::table::{KeysByShard, Table, TableId};
 use crate::validate::{EditOp, GradientCheck, Keys, States};
 
@@ -24,16 +25,48 @@ impl<W: Waiter> Sequencer<W> {
                 "it belongs to another history than the checkpoint or the records before it",
             ));
         }
+        let mut work = self.read_values(values, |this, values| {
+            let mut admit = |entry: Entry| {
+                let clock = if let Entry::Step { clock, .. } = entry { Some(clock) } else { None };
+                let proposal = this.read_mutation(entry, values)?;
+                this.tables.admit(proposal, clock, this.step)
+            };
+            let mutations = record.changes.into_iter().map(&mut admit).collect::<Result<_>>()?;
+            let mut work = ShardWork::mutate(mutations, Vec::new());
+            record.events.into_iter().try_for_each(|event| this.replay_event(event, values, &mut work))?;
+            Ok(work)
+        })?;
+        work.merge(&OneThread);
+        self.log.append(self.tables.epoch, work.changes_a_table());
+        Ok(work)
+    }
+
+    /// Takes in the parts that a checkpoint has [stored](crate::advanced::StagedParts::write).
+    pub fn load_staged(&mut self, bytes: &[u8]) -> Result<()> {
+        let mut halves = bytes.splitn(2, |&byte| byte == b'\n');
+        let parts = halves.next().and_then(|line| serde_json::from_slice::<Vec<StoredPart>>(line).ok());
+        ensure(parts.is_some(), "such staged parts")?;
+        self.read_values(halves.next().unwrap_or_default(), |this, values| {
+            parts.into_iter().flatten().try_for_each(|part| this.replay_part(part, values))
+        })
+    }
+
+    /// Has `read` read all of `bytes`.
+    fn read_values<T>(&mut self, bytes: &[u8], read: impl FnOnce(&mut Self, &mut Values<'_>) -> Result<T>) -> Result<T> {
         let (worker, hasher) = (&"journal".into(), &self.validator().hasher);
-        let check = GradientCheck { worker, hasher, threads: &OneThread };
-        let mut values = Values { unread: values, check };
-        let mutations =
-            record.changes.into_iter().map(|entry| self.replay_mutation(entry, &mut values));
-        let mutations: Vec<_> = mutations.collect::<Result<_>>()?;
-        ensure(values.unread.is_empty(), "values without their record")?;
-        record.events.into_iter().try_for_each(|event| self.replay_event(event))?;
-        self.log.append(self.tables.epoch, !mutations.is_empty());
-        Ok(ShardWork::mutate(mutations, Vec::new()))
+        let mut values = Values { unread: bytes, check: GradientCheck { worker, hasher, threads: &OneThread } };
+        let result = read(self, &mut values)?;
+        ensure(values.unread.is_empty(), "values without their record").map(|()| result)
+    }
+
+    fn replay_part(&mut self, StoredPart { id, changes }: StoredPart, values: &mut Values<'_>) -> Result<()> {
+        let before = values.unread.len();
+        let mutations = changes.into_iter().map(|entry| self.read_mutation(entry, values));
+        let write = StagedWrite::new(id, mutations.collect::<Result<_>>()?);
+        let memory = self.memory().count_request((before - values.unread.len()) as u64);
+        self.group.staging.take(id);
+        self.group.staging.0.push(StagedPart::recovered(write, memory));
+        Ok(())
     }
 
     fn table(&self, id: TableId, must_be_rows: bool) -> Result<Arc<Table>> {
@@ -42,7 +75,8 @@ impl<W: Waiter> Sequencer<W> {
         Ok(table.expect("just checked").clone())
     }
 
-    fn replay_mutation(&mut self, entry: Entry, values: &mut Values<'_>) -> Result<TableMutation> {
+    /// The mutation that `entry` proposes.
+    fn read_mutation(&self, entry: Entry, values: &mut Values<'_>) -> Result<TableMutation> {
         let (table, operation) = match entry {
             Entry::Create(schema) => {
                 schema.check()?;
@@ -52,37 +86,26 @@ impl<W: Waiter> Sequencer<W> {
                     }
                     Layout::Rows { .. } => None,
                 };
-                return Ok(TableMutation::Create { table: self.tables.add(schema)?, initial });
+                return Ok(TableMutation::Create { table: self.tables.propose(schema)?, initial });
             }
-            Entry::Step { table, rates, terms, clock, expire_through } => {
+            Entry::Step { table, rates, terms, expire_through, .. } => {
                 let table = self.table(table, false)?;
                 match table.optimizer() {
                     Some(optimizer) => rates.check(optimizer)?,
                     None => ensure(rates == Rates::default(), "a buffer's rates")?,
                 }
-                let mut step = self.tables.step(table, rates);
-                for (slot, TermEntry { scale, rows }) in terms.into_iter().enumerate() {
-                    let gradient = values.gradient(&step.table, rows)?;
-                    step.terms.push(Term { gradient, scale, slot });
-                }
-                self.tables.time(&mut step, Some(clock));
-                return Ok(TableMutation::Step(TableStep { expire_through, ..step }));
+                let term = |(slot, TermEntry { scale, rows })| Ok(Term { gradient: values.gradient(&table, rows)?, scale, slot });
+                let terms = terms.into_iter().enumerate().map(term).collect::<Result<_>>()?;
+                return Ok(TableMutation::proposed_step(table, rates, terms, expire_through));
             }
-            Entry::Keep { table } => {
-                return Ok(self.tables.keep(vec![self.table(table, false)?])?.remove(0));
-            }
+            Entry::Keep { table } => return Ok(TableMutation::Keep(self.table(table, false)?)),
             Entry::Assign { table, rows } => {
                 let table = self.table(table, false)?;
                 (table.clone(), EditOp::Assign(values.gradient(&table, rows)?))
             }
             Entry::Manage(action) => {
                 action.check()?;
-                // The action was committed under row counts that may have lagged, so replay must not refuse it under
-                // exact counts.
-                let limit = self.memory().set_limit(u64::MAX);
-                let managed = self.tables.manage(action, self.step);
-                self.memory().set_limit(limit);
-                return Ok(managed?.0);
+                return Ok(TableMutation::Manage(action, Vec::new()));
             }
             Entry::Overwrite { table, rows } => {
                 let table = self.table(table, false)?;
@@ -111,11 +134,28 @@ impl<W: Waiter> Sequencer<W> {
             }
             Entry::Clear { table } => (self.table(table, true)?, EditOp::Clear),
         };
-        Ok(self.tables.edit(table, operation).0)
+        Ok(TableMutation::proposed_edit(table, operation))
     }
 
-    fn replay_event(&mut self, event: ControlEvent) -> Result<()> {
+    /// An entry that a follower has applied becomes the record's `work`.
+    fn replay_event(&mut self, event: ControlEvent, values: &mut Values<'_>, work: &mut ShardWork<W>) -> Result<()> {
         match event {
+            ControlEvent::Enlisted { place, key } => {
+                place.check()?;
+                self.group.enlist(place, key)
+            }
+            ControlEvent::Ordered { server, entry, applied } => {
+                let log = self.group.log(server);
+                ensure(log.is_some(), "an entry for a server that it did not lead")?;
+                let log = log.expect("just checked");
+                log.trim(applied);
+                log.push(self.tables.epoch, entry)
+            }
+            ControlEvent::Staged(part) => self.replay_part(part, values)?,
+            ControlEvent::Followed(entry) => {
+                ensure(!work.changes_a_table() && entry.after == self.group.progress.position, "such an entry")?;
+                *work = self.follow(&entry)?
+            }
             ControlEvent::Started { epoch } => self.tables.begin_epoch(epoch),
             ControlEvent::Joined { worker, client, next_sequence, clock } => {
                 ensure(self.roster.client(&worker).is_none(), "one member twice")?;

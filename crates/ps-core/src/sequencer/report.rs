@@ -54,7 +54,7 @@ impl<W: Waiter> Sequencer<W> {
             avg_staleness: self.totals.staleness.mean(),
             staleness: self.totals.staleness.clone(),
             consistency: self.config.consistency,
-            place: self.tables.place(),
+            place: self.place(),
             shards: self.config.shards,
             memory_bytes: self.memory_bytes(),
             waiting_for: self.waiting_for(),
@@ -66,7 +66,7 @@ impl<W: Waiter> Sequencer<W> {
 
     /// The mode's reason for waiting, if there is one, and the workers whose calls are held meanwhile.
     pub(super) fn waiting_for(&self) -> Option<WaitingFor> {
-        let view = self.view();
+        let view = Some(self.view()).filter(|_| !self.follows())?;
         let Decision::Wait(Reason { step, missing, unjoined, unleased }) = self.mode.decide(&view)
         else {
             return None;

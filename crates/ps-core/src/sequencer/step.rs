@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::mem;
 
+use super::leading::distances;
 use super::mode::Decision;
 use super::state::{AcceptedPush, Outcome, PendingPull};
 use super::{Sequencer, Waiter};
@@ -63,7 +64,7 @@ impl<W: Waiter> Sequencer<W> {
         });
 
         steps.values_mut().for_each(TableStep::normalise_buffer);
-        let robust_merge = strategy.filter(|strategy| strategy.is_robust()).map(|strategy| {
+        let mut robust_merge = strategy.filter(|strategy| strategy.is_robust()).map(|strategy| {
             let (weights, clips) =
                 pushes.iter().map(|push| (push.body.weight, push.body.clip)).unzip();
             RobustMerge { strategy, weights, clips }
@@ -71,11 +72,16 @@ impl<W: Waiter> Sequencer<W> {
         for step in steps.values_mut() {
             self.tables.time(step, None);
         }
+        let is_krum = |merge: &mut RobustMerge| merge.strategy.faulty().is_some();
+        if let Some(krum) = robust_merge.take_if(|merge| self.group.place.is_some() && is_krum(merge)) {
+            krum.choose(steps.values_mut(), distances(&pushes));
+        }
         let mut mutations =
             self.tables.expire_early(pushes.iter().map(|push| &push.room), &mut steps);
         mutations.extend(steps.into_values().map(TableMutation::Step));
         let memory = pushes.iter_mut().map(|push| mem::take(&mut push.room.reservation)).collect();
         let mut work = ShardWork::mutate(mutations, memory).merged_by(robust_merge);
+        self.order(&mut work, pushes.iter_mut().map(|push| &mut push.call));
         let mut beyond_the_bound = Vec::new();
         for (AcceptedPush { call, label, body, .. }, versions) in pushes.into_iter().zip(versions) {
             let step = self.clock(&call.caller.worker);
@@ -132,11 +138,9 @@ impl<W: Waiter> Sequencer<W> {
             |update: &Update| self.tables.staleness(&update.gradient.table, &update.version);
         let staleness = push.body.updates.iter().map(staleness).max().unwrap_or(0);
         self.totals.staleness.record(staleness);
-        for Update { gradient, bytes, .. } in &push.body.updates {
-            self.totals.bytes_pushed += bytes;
-            self.totals.bytes_saved +=
-                (gradient.whole().as_bytes().len() as u64).saturating_sub(*bytes);
-        }
+        let [sent, saved] = push.body.traffic();
+        self.totals.bytes_pushed += sent;
+        self.totals.bytes_saved += saved;
         if let Some(record) = self.roster.record_mut(&push.call.caller) {
             record.clock = record.clock.next();
             record.staleness.record(staleness);
@@ -148,9 +152,7 @@ impl<W: Waiter> Sequencer<W> {
         let mut tasks =
             pushes.iter().filter_map(|push| Some((&push.call.caller, push.label.task?))).peekable();
         if let (Some(job), Some(_)) = (&mut self.job, tasks.peek()) {
-            for (Caller { worker, place, .. }, task) in tasks {
-                if place.follows() { job.mark_done(task) } else { job.complete(worker, task) }
-            }
+            tasks.for_each(|(caller, task)| job.complete(&caller.worker, task));
             job.open_step();
         }
     }

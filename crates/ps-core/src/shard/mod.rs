@@ -9,6 +9,7 @@ mod replacement;
 mod robust;
 mod rows;
 mod snapshot;
+mod staged;
 mod work;
 
 pub use self::backend::{Backend, BackendError, Capabilities, TableEdit, TableStep, Term};
@@ -21,5 +22,7 @@ pub(crate) use self::robust::RobustMerge;
 pub(crate) use self::rows::ticks;
 pub use self::rows::{Changes, RowIndex, RowStorage, RowWriter, Stamp};
 pub use self::snapshot::SnapshotRequest;
+pub use self::staged::StagedParts;
+pub(crate) use self::staged::{Measurement, StagedWrite};
 pub(crate) use self::work::LogMeta;
 pub use self::work::ShardWork;

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{Backend, BackendError, Replacement, TableEdit, TableStep};
+use super::{Backend, BackendError, Replacement, Stamp, TableEdit, TableStep, Term};
 use crate::base::Tensor;
+use crate::optimizer::Rates;
 use crate::protocol::TableAction;
 use crate::table::{ShardSet, Table};
 use crate::validate::{EditOp, ValidatedRead};
@@ -18,6 +19,27 @@ pub(crate) enum TableMutation {
 }
 
 impl TableMutation {
+    /// A step that no sequencer has admitted yet, and so has no place in its table's history.
+    pub(crate) fn proposed_step(table: Arc<Table>, rates: Rates, terms: Vec<Term>, expire_through: u64) -> Self {
+        Self::Step(TableStep { table, stamp: Stamp::default(), number: 0, rates, terms, expire_through })
+    }
+
+    /// Like [`proposed_step`](Self::proposed_step), for an edit.
+    pub(crate) fn proposed_edit(table: Arc<Table>, operation: EditOp) -> Self {
+        Self::Edit(TableEdit { table, stamp: Stamp::default(), operation })
+    }
+
+    /// The table that the mutation changes, unless it is an action on whole tables.
+    pub(crate) fn table(&self) -> Option<&Arc<Table>> {
+        match self {
+            Self::Create { table, .. }
+            | Self::Step(TableStep { table, .. })
+            | Self::Edit(TableEdit { table, .. })
+            | Self::Keep(table) => Some(table),
+            Self::Manage(..) => None,
+        }
+    }
+
     /// Runs `shard`'s part of the mutation, if it has one. `reads` come after the mutation, and are sorted by table.
     pub(super) fn run(
         &self,

@@ -56,6 +56,14 @@ impl RobustMerge {
         }
     }
 
+    /// Applies Krum to `steps`, given the squared `distances` between whole updates. This looks at no values.
+    pub(crate) fn choose<'a>(&self, steps: impl Iterator<Item = &'a mut TableStep>, distances: Vec<f64>) {
+        let Recipe::Mean(shares) = Recipe::new(self.strategy, &self.weights, || distances) else {
+            unreachable!("Krum takes a mean of the updates that it chooses")
+        };
+        steps.for_each(|step| self.reweigh(step, &shares));
+    }
+
     /// Keeps only the terms of the slots in `shares`, and rescales them. The shards then sum them as in any step.
     fn reweigh(&self, step: &mut TableStep, shares: &[(usize, f64)]) {
         let is_clipped = step.table.optimizer.is_some();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Backend, BackendError, Changes};
+use super::{Backend, BackendError, Changes, StagedParts};
 use crate::format::{Saved, StateSnapshot};
 use crate::memory::{Bits, Block, Budget};
 use crate::table::{Column, RecordBatch, Sink, Table, TableCopy};
@@ -21,7 +21,7 @@ pub struct SnapshotRequest {
     /// One sink for each shard.
     pub sinks: Vec<Box<dyn Sink + Send>>,
     /// Called once every shard has written all its records to its sink, and never if a shard fails.
-    pub done: Box<dyn FnOnce(StateSnapshot) + Send>,
+    pub done: Box<dyn FnOnce(StateSnapshot, StagedParts) + Send>,
 }
 
 impl fmt::Debug for SnapshotRequest {
@@ -34,6 +34,7 @@ impl fmt::Debug for SnapshotRequest {
 #[derive(Debug)]
 pub(crate) struct PendingSnapshot {
     pub(crate) state: Mutex<StateSnapshot>,
+    pub(crate) staged: StagedParts,
     /// The live tables, and then those of each named snapshot, in the same order as in `state`.
     pub(crate) tables: Vec<Arc<Table>>,
     /// Each shard takes one sink out of the request.
@@ -75,7 +76,7 @@ impl PendingSnapshot {
     }
 
     pub(super) fn finish(self) {
-        (self.request.into_inner().done)(self.state.into_inner());
+        (self.request.into_inner().done)(self.state.into_inner(), self.staged);
     }
 }
 

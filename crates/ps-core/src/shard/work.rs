@@ -11,13 +11,13 @@ use parking_lot::Mutex;
 use super::log_values::write_values;
 use super::snapshot::PendingSnapshot;
 use super::{
-    Backend, BackendError, Conversion, Replacement, RobustMerge, SnapshotRequest, TableMutation,
+    Backend, BackendError, Conversion, Measurement, Replacement, RobustMerge, SnapshotRequest, StagedParts, StagedWrite, TableMutation,
 };
 use crate::base::{Epoch, Error, Result, Version};
 use crate::format::{ControlEvent, LogRecord, StateSnapshot};
 use crate::hardware::Threads;
 use crate::memory::Reservation;
-use crate::protocol::{Loan, ParameterServerStats, Pulled, Pushed, Response};
+use crate::protocol::{ParameterServerStats, Response};
 use crate::table::{ShardSet, Table};
 use crate::validate::{ValidatedRead, ValidatedScan};
 
@@ -33,6 +33,8 @@ pub struct ShardWork<W> {
     answers: Mutex<Vec<Answer<W>>>,
     /// Set if the work goes into the journal.
     pub(crate) log: Option<LogMeta>,
+    /// Set if the mutations follow from an event of the record, which then needs neither them nor their values.
+    pub(crate) is_followed: bool,
     pub(crate) position: u64,
 }
 
@@ -45,8 +47,10 @@ enum WorkKind {
         mutations: Vec<TableMutation>,
         robust_merge: Option<RobustMerge>,
         /// Covers the rows that the mutations may add, until the shards have counted the rows that they did add.
-        _memory: Vec<Reservation>,
+        memory: Vec<Reservation>,
     },
+    /// Journals a staged part, and may compute the answer from it. No shard runs this.
+    Stage(StagedWrite, Option<Measurement>),
     /// Freezes tables for a view, which changes nothing and is not journalled.
     Freeze(Vec<Replacement>),
     /// Reads one page of this version of a table.
@@ -66,12 +70,12 @@ pub(crate) struct LogMeta {
 
 impl<W> ShardWork<W> {
     fn new(kind: WorkKind, shards: ShardSet) -> Self {
-        Self { kind, shards, reads: Vec::new(), answers: Mutex::default(), log: None, position: 0 }
+        Self { kind, shards, reads: Vec::new(), answers: Mutex::default(), log: None, is_followed: false, position: 0 }
     }
 
     pub(crate) fn mutate(mutations: Vec<TableMutation>, memory: Vec<Reservation>) -> Self {
         let shards = mutations.iter().map(TableMutation::shards).collect();
-        Self::new(WorkKind::Mutate { mutations, robust_merge: None, _memory: memory }, shards)
+        Self::new(WorkKind::Mutate { mutations, robust_merge: None, memory }, shards)
     }
 
     /// Sets the robust merge that [`merge`](Self::merge) applies to the terms of each step.
@@ -80,6 +84,22 @@ impl<W> ShardWork<W> {
             *robust_merge = merge;
         }
         self
+    }
+
+    pub(crate) fn robust_merge(&self) -> Option<&RobustMerge> {
+        if let WorkKind::Mutate { robust_merge, .. } = &self.kind { robust_merge.as_ref() } else { None }
+    }
+
+    /// Keeps `reservations` until the mutations have run.
+    pub(crate) fn hold(&mut self, reservations: impl IntoIterator<Item = Reservation>) {
+        if let WorkKind::Mutate { memory, .. } = &mut self.kind {
+            memory.extend(reservations);
+        }
+    }
+
+    /// A `measurement` replaces the work's one answer. Only a server that runs rounds may have one.
+    pub(crate) fn stage(part: StagedWrite, measurement: Option<Measurement>) -> Self {
+        Self::new(WorkKind::Stage(part, measurement), ShardSet::default())
     }
 
     /// Work that changes nothing.
@@ -117,10 +137,11 @@ impl<W> ShardWork<W> {
     pub(crate) fn snapshot(
         request: SnapshotRequest,
         state: StateSnapshot,
+        staged: StagedParts,
         tables: Vec<Arc<Table>>,
     ) -> Self {
         let shards = (0..request.sinks.len()).collect();
-        let snapshot = PendingSnapshot { state: state.into(), tables, request: request.into() };
+        let snapshot = PendingSnapshot { state: state.into(), staged, tables, request: request.into() };
         Self::new(WorkKind::Snapshot(snapshot.into()), shards)
     }
 
@@ -136,7 +157,11 @@ impl<W> ShardWork<W> {
         self.reads.extend(reads);
     }
 
-    fn mutations(&self) -> &[TableMutation] {
+    fn logged_mutations(&self) -> &[TableMutation] {
+        if self.is_followed { &[] } else { self.mutations() }
+    }
+
+    pub(crate) fn mutations(&self) -> &[TableMutation] {
         if let WorkKind::Mutate { mutations, .. } = &self.kind { mutations } else { &[] }
     }
 
@@ -166,13 +191,16 @@ impl<W> ShardWork<W> {
     /// Call this after [`merge`](Self::merge).
     pub fn log_record(&self) -> Option<(u64, LogRecord)> {
         let LogMeta { epoch, events } = self.log.as_ref()?;
-        let changes = self.mutations().iter().map(Into::into).collect();
+        let changes = self.logged_mutations().iter().map(Into::into).collect();
         Some((self.position - 1, LogRecord { epoch: *epoch, changes, events: events.clone() }))
     }
 
     /// Passes `out` the tensor values that follow the log record, in several slices.
     pub fn write_values(&self, out: &mut dyn FnMut(&[u8])) {
-        self.mutations().iter().for_each(|mutation| write_values(mutation, out));
+        self.logged_mutations().iter().for_each(|mutation| write_values(mutation, out));
+        if let WorkKind::Stage(part, _) = &self.kind {
+            part.write_values(out);
+        }
     }
 
     /// Runs a round's robust merge, which needs the values of all shards at once. A server that runs rounds must
@@ -185,6 +213,11 @@ impl<W> ShardWork<W> {
                 if let TableMutation::Step(step) = mutation { Some(step) } else { None }
             });
             merge.apply(steps.collect(), threads);
+        }
+        if let WorkKind::Stage(_, measurement) = &mut self.kind
+            && let Some(Measurement(measure)) = measurement.take()
+        {
+            self.answers.get_mut()[0].1 = Some(Ok(measure(threads)));
         }
     }
 
@@ -231,6 +264,7 @@ impl<W> ShardWork<W> {
                 live.sort_by_key(|read| read.table.id);
                 mutations.iter().try_for_each(|mutation| mutation.run(shard, backend, &live))?;
             }
+            WorkKind::Stage(..) => {}
             WorkKind::Freeze(freezes) => {
                 freezes.iter().try_for_each(|freeze| freeze.run(shard, backend))?
             }
@@ -251,15 +285,14 @@ impl<W> ShardWork<W> {
         self.answers.into_inner().into_iter().map(move |(waiter, result, reads)| {
             let mut result =
                 result.or_else(|| response.take().map(Ok)).expect("each waiter has an answer");
-            if let Ok(
-                Response::Pulled(Pulled { weights: place, .. })
-                | Response::Pushed(Pushed { weights: place, .. })
-                | Response::Lent(Loan { records: place, .. }),
-            )
-            | Err(Error::LateUpdate { weights: place, .. }) = &mut result
-            {
-                place.extend(weights.by_ref().take(reads));
-            }
+            let place = match &mut result {
+                Ok(response) => response.weights_mut(),
+                Err(Error::LateUpdate { weights, .. }) => Some(weights),
+                Err(_) => None,
+            };
+            if let Some(place) = place {
+place.extend(weights.by_ref().take(reads));
+}
             (waiter, result)
         })
     }
@@ -274,7 +307,7 @@ impl WorkKind {
     /// Frees what the work holds, and returns the response that the shards have produced, if any.
     fn finish(self) -> Option<Response> {
         match self {
-            Self::Mutate { .. } | Self::Freeze(_) => None,
+            Self::Mutate { .. } | Self::Stage(..) | Self::Freeze(_) => None,
             Self::Scan(scan, version) => Some(Response::Page(scan.into_page(version))),
             Self::Stats(mut stats, tables) => {
                 for (stats, table) in stats.tables.iter_mut().zip(tables) {

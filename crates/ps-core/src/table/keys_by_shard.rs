@@ -4,7 +4,7 @@ use super::{Placement, ShardSet};
 
 /// A list of keys grouped by shard. Each position of the list appears exactly once, and each group keeps the list's
 /// order.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct KeysByShard {
     /// Shard `s` owns `entries[starts[s]..starts[s + 1]]`.
     starts: Vec<usize>,

@@ -13,6 +13,9 @@ use crate::base::{
 };
 use crate::optimizer::{Optimizer, TILE_LEN};
 
+/// A tensor of fewer values is not worth a call to every server.
+const LEAST_SPLIT_VALUES: usize = 1 << 16;
+
 /// Everything about a table except its values.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct TableSchema {
@@ -24,6 +27,8 @@ pub(crate) struct TableSchema {
     pub(crate) options: TableOptions,
     /// Decides which part of the table this server holds. `layout` describes the whole table.
     pub(crate) place: Place,
+    /// In a group, the server that holds a small tensor whole. Other tables are split over all servers.
+    pub(crate) home: Option<usize>,
     /// If the table has been renamed, its original name, which still seeds its initial rows and its split over servers.
     pub(crate) origin: Option<TableName>,
 }
@@ -37,6 +42,7 @@ impl TableSchema {
             init: RowInit::Zeros,
             options: TableOptions::default(),
             place: Place::default(),
+            home: None,
             origin: None,
         }
     }
@@ -108,10 +114,18 @@ impl TableSchema {
     /// must not change.
     pub(crate) fn range(&self, Place { index, count, .. }: Place) -> Range<usize> {
         let (len, tile) = (self.layout.dense_len(), self.record_len());
+        if let Some(home) = self.home {
+            return 0..if index == home { len } else { 0 };
+        }
         // Rotate by the name's hash, so that small tables spread over the servers.
         let turn = (index + (self.name_seed() % count as u64) as usize) % count;
         let start = |turn: usize| (len.div_ceil(tile) * turn / count * tile).min(len);
         start(turn)..start(turn + 1)
+    }
+
+    /// Whether the server at `place` holds a part of the table.
+    pub(crate) fn is_held_at(&self, place: Place) -> bool {
+        matches!(self.layout, Layout::Rows { .. }) || !self.range(place).is_empty()
     }
 
     /// The layout of this server's part of the table. A server in a group holds a flat range of a tensor.
@@ -123,6 +137,14 @@ impl TableSchema {
             *shape = vec![self.range(self.place).len()];
         }
         layout
+    }
+
+    /// Gives a small tensor the server whose `loads` of such tensors is lowest, and adds to that load.
+    pub(crate) fn choose_home(&mut self, loads: &mut [usize]) {
+        let len = self.layout.dense_len();
+        let is_small = (1..LEAST_SPLIT_VALUES).contains(&len) && loads.len() > 1;
+        self.home = (0..loads.len()).min_by_key(|&server| loads[server]).filter(|_| is_small);
+        self.home.inspect(|&home| loads[home] += len);
     }
 
     pub(crate) fn row_format(&self) -> RowFormat {
@@ -141,6 +163,7 @@ impl TableSchema {
     pub(crate) fn check(&self) -> Result<()> {
         check_name(self.name.as_str())?;
         self.place.check()?;
+        self.home.map_or(Ok(()), |index| Place { index, ..self.place }.check())?;
         self.check_options().map_err(|error| error.in_table(&self.name))
     }
 

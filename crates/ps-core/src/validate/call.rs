@@ -5,9 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use super::{EditOp, Gradient, ValidatedRead, ValidatedScan};
 use crate::base::{Error, PushId, Result, Step, TableName, Task, Version};
-use crate::format::StoredVerdict;
 use crate::optimizer::Rates;
-use crate::protocol::{Caller, JobSpec, Lease, TableAction};
+use crate::protocol::{Caller, JobSpec, Lease, Role, TableAction};
 use crate::table::{Table, TableSpec};
 
 /// A call whose shapes and values have been checked.
@@ -18,12 +17,21 @@ pub struct ValidatedCall {
     pub(crate) submitted: Duration,
     pub(crate) deadline: Duration,
     pub(crate) bytes: u64,
+    /// What a router asks of this server of a group.
+    pub(crate) role: Option<Box<Role>>,
+    /// Whether the router has split the request by other schemas than the server's.
+    pub(crate) is_outdated: bool,
 }
 
 impl ValidatedCall {
     /// The bytes of tensor values that the call sends and receives.
     pub fn bytes(&self) -> u64 {
         self.bytes
+    }
+
+    /// Whether the caller takes this server for a follower in a group.
+    pub fn is_for_follower(&self) -> bool {
+        self.caller.place.follows()
     }
 
     /// Whether the call asks for a checkpoint. A server with storage handles such a call outside the sequencer.
@@ -53,7 +61,7 @@ pub(crate) enum ValidatedRequest {
     Borrow { task: Task, reads: Vec<ValidatedRead> },
     Return { first: Task, body: Result<TrainedRun> },
     Review(Review),
-    Follow { serial: u64, effects: ReviewEffects },
+    Group,
     StopJob { cause: String },
     Checkpoint,
     Stats,
@@ -74,7 +82,7 @@ impl ValidatedRequest {
                 .flat_map(|run| &run.tables)
                 .map(|(records, _)| &records.table)
                 .try_for_each(check),
-            Self::Review(Review { effects, .. }) | Self::Follow { effects, .. } => {
+            Self::Review(Review { effects, .. }) => {
                 effects.keep.iter().chain(&effects.clear).try_for_each(check)
             }
             Self::Join { .. }
@@ -87,8 +95,21 @@ impl ValidatedRequest {
             | Self::StartJob(_)
             | Self::Lease(_)
             | Self::StopJob { .. }
+            | Self::Group
             | Self::Checkpoint
             | Self::Stats => Ok(()),
+        }
+    }
+
+    pub(crate) fn push_body(&self) -> Option<&PushBody> {
+        if let Self::Push { body, .. } = self { body.as_ref().ok() } else { None }
+    }
+
+    /// The id by which a resend of the request is recognized.
+    pub(crate) fn push_id(&self) -> Option<PushId> {
+        match self {
+            Self::Push { label: PushLabel { id, .. }, .. } | Self::Edit { id, .. } | Self::Manage { id, .. } => *id,
+            _ => None,
         }
     }
 
@@ -129,6 +150,13 @@ pub(crate) struct PushBody {
 }
 
 impl PushBody {
+    /// The bytes that the gradients had as they were sent, and those that compression has saved.
+    pub(crate) fn traffic(&self) -> [u64; 2] {
+        self.updates.iter().fold([0; 2], |[sent, saved], Update { gradient, bytes, .. }| {
+            [sent + bytes, saved + (gradient.whole().as_bytes().len() as u64).saturating_sub(*bytes)]
+        })
+    }
+
     pub(crate) fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
         let updated = self.updates.iter().map(|update| &update.gradient.table);
         updated.chain(self.reads.iter().map(|read| &read.table))
@@ -164,11 +192,4 @@ pub(crate) struct Review {
 pub(crate) struct ReviewEffects {
     pub(crate) keep: Vec<Arc<Table>>,
     pub(crate) clear: Vec<Arc<Table>>,
-}
-
-impl ReviewEffects {
-    pub(crate) fn names(&self) -> StoredVerdict {
-        let names = |tables: &[Arc<Table>]| tables.iter().map(|table| table.name.clone()).collect();
-        StoredVerdict { keep: names(&self.keep), clear: names(&self.clear) }
-    }
 }

@@ -34,10 +34,14 @@ impl Catalog {
     pub(crate) fn schema(&self, request: &Request) -> Option<u64> {
         request.tables().try_fold(0, |digest, name| {
             let schema = &self.get(name).ok()?.schema;
-            let facts =
-                [schema.name_seed(), schema.layout.dense_len() as u64, schema.record_len() as u64];
-            Some(facts.into_iter().fold(digest, seed::derive))
+            let sizes = [schema.layout.dense_len(), schema.record_len(), schema.home.unwrap_or(usize::MAX)];
+            let facts = sizes.into_iter().map(|size| size as u64).chain([schema.name_seed()]);
+            Some(facts.fold(digest, seed::derive))
         })
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<Table>> {
+        self.live.read().values().cloned().collect()
     }
 
     pub(crate) fn len(&self) -> usize {

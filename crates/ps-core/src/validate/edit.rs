@@ -9,7 +9,7 @@ use crate::base::{DType, Element, Error, MAX_KEYS, Result, Tensor, at_most};
 use crate::table::{KeysByShard, Table};
 
 /// What an edit does.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum EditOp {
     /// Sets weights, and resets their optimizer state.
     Assign(Gradient),
@@ -54,7 +54,7 @@ impl EditOp {
 }
 
 /// Row keys, grouped by shard.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Keys(pub(crate) KeysByShard);
 
 impl Keys {
@@ -64,9 +64,8 @@ impl Keys {
     }
 }
 
-/// The optimizer state of distinct rows or tiles of one table. In a group, every server receives all of them and picks
-/// out its own.
-#[derive(Debug)]
+/// The optimizer state of distinct rows or tiles of one table. A server of a group picks out its own.
+#[derive(Clone, Debug)]
 pub struct States {
     pub(crate) keys: Arc<[u64]>,
     pub(crate) values: Tensor,

@@ -80,7 +80,7 @@ impl Validator {
             | Request::StartJob(_)
             | Request::Lease(_)
             | Request::Review(_)
-            | Request::Follow(_)
+            | Request::Group
             | Request::StopJob { .. }
             | Request::Checkpoint => {}
         }

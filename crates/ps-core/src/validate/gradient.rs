@@ -13,11 +13,11 @@ use crate::table::{KeysByShard, Placement, ShardSet, Table};
 use crate::values::{Flaw, first_flaw, first_flaw_in, sum_of_squares};
 
 /// A gradient, or the new weights of an edit, that fits its table, has no bad value, and names no row twice.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Gradient {
     pub(crate) table: Arc<Table>,
     values: Tensor,
-    rows: Option<DistinctRows>,
+    rows: Option<Arc<DistinctRows>>,
 }
 
 /// Validates the values that one worker has sent.
@@ -83,7 +83,7 @@ impl GradientCheck<'_> {
             let key = rows.repeated_keys[flaw.index / width];
             return Err(bad_value(format!("key {key}, once its rows are summed"), flaw));
         }
-        Ok(Gradient { table, values, rows: Some(rows) })
+        Ok(Gradient { table, values, rows: Some(rows.into()) })
     }
 }
 
@@ -97,7 +97,29 @@ impl Gradient {
             sums: Vec::new(),
             repeated_keys: Vec::new(),
         });
-        Self { table, values, rows }
+        Self { table, values, rows: rows.map(Arc::new) }
+    }
+
+    /// A gradient of no rows, or a tensor of zeros.
+    pub(crate) fn zero(table: Arc<Table>) -> Self {
+        let values = Tensor::zeros(table.dtype(), &[table.layout.dense_len()]);
+        let keys = table.is_rows().then_some(&[][..]);
+        Self::merged(table, keys, values)
+    }
+
+    /// The dot product, in `f64`, with a gradient of the same table. Integers count as zeros.
+    pub(crate) fn dot(&self, other: &Self) -> f64 {
+        if self.table.is_rows() {
+            let theirs: foldhash::HashMap<_, _> = other.all_rows().collect();
+            return self.all_rows().filter_map(|(key, row)| Some(dot(row, theirs.get(&key)?))).sum();
+        }
+        if let (Ok(ours), Ok(theirs)) = (self.values.as_slice::<f32>(), other.values.as_slice()) {
+            return dot(ours, theirs);
+        }
+        let [Ok(ours), Ok(theirs)] = [self, other].map(|one| one.values.to_dtype(DType::F64)) else {
+            return 0.0;
+        };
+        dot::<f64>(bytemuck::cast_slice(ours.as_bytes()), bytemuck::cast_slice(theirs.as_bytes()))
     }
 
     /// The values as they were pushed, before the rows of repeated keys were summed.
@@ -184,6 +206,17 @@ impl Gradient {
     pub(crate) fn shards(&self) -> ShardSet {
         self.rows.as_ref().map_or_else(|| self.table.shards(), |rows| rows.routes.shards())
     }
+}
+
+/// Sums in eight lanes, which the compiler turns into SIMD.
+fn dot<T: Copy + Into<f64>>(first: &[T], second: &[T]) -> f64 {
+    let mut lanes = [0.0; 8];
+    for (first, second) in first.chunks(lanes.len()).zip(second.chunks(lanes.len())) {
+        for (lane, (&a, &b)) in lanes.iter_mut().zip(first.iter().zip(second)) {
+            *lane += a.into() * b.into();
+        }
+    }
+    lanes.iter().sum()
 }
 
 /// One row for each distinct key. Only the rows of repeated keys are copied.

@@ -24,3 +24,4 @@ pub(crate) use self::gradient::GradientCheck;
 pub use self::read::ValidatedRead;
 pub use self::scan::ValidatedScan;
 pub use self::validator::Validator;
+pub(crate) use self::validator::clip;

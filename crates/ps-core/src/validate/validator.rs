@@ -19,7 +19,7 @@ use crate::hardware::{OneThread, Threads};
 use crate::optimizer::Rates;
 use crate::protocol::{
     Borrow, Call, Caller, Edit, EditKind, GradientUpdate, Gradients, Manage, Push, Read, Request,
-    Return, ReturnedRows, Stage, Verdict,
+    Return, ReturnedRows, Role, Verdict,
 };
 use crate::table::{KeysByShard, Table};
 use crate::values::{Codec, Compressed, clipping_scale};
@@ -47,20 +47,24 @@ impl Validator {
         call: Call,
         now: Duration,
     ) -> Result<ValidatedCall> {
-        let Call { caller, request, timeout, schema, .. } = call;
+        let Call { caller, mut request, timeout, group, .. } = call;
         check_name(caller.worker.as_str())?;
         caller.place.check()?;
         at_most("seconds in a timeout", timeout.as_secs(), MAX_TIMEOUT.as_secs())?;
+        let is_outdated = group.as_ref().is_some_and(|group| self.catalog.schema(&request) != Some(group.schema));
+        if let Request::CreateTable(spec) = &mut request {
+            (spec.schema.place, spec.schema.home) = (caller.place, group.as_ref().and_then(|group| group.home));
+        }
+        let role = group.map(|group| Box::new(group.role));
+        if matches!(role.as_deref(), Some(Role::Stage(_))) {
+            // A staged part outlives its call, after which nothing may read the caller's memory.
+            let lent = request.tensors_mut().into_iter().filter(|tensor| tensor.is_foreign());
+            lent.for_each(Tensor::copy_values);
+        }
         let values = GradientCheck { worker: &caller.worker, hasher: &self.hasher, threads };
         let mut check = Check { validator: self, values, caller: &caller, bytes: 0 };
-        let is_outdated = schema
-            .is_some_and(|schema| self.catalog.schema(&request).is_some_and(|own| own != schema));
-        let outdated = request.tables().next().filter(|_| is_outdated).cloned();
-        let request = match (check.request(request), outdated) {
-            (request, None) => request?,
-            (Ok(request), Some(table)) => request.refuse(Error::TableChanged { table })?,
-            (Err(_), Some(table)) => return Err(Error::TableChanged { table }),
-        };
+        let request = check.request(request);
+        let request = request.map_err(|error| if is_outdated { Error::outdated_on(caller.place.index) } else { error })?;
         let is_refused = matches!(
             request,
             ValidatedRequest::Push { body: Err(_), .. }
@@ -68,7 +72,7 @@ impl Validator {
                 | ValidatedRequest::Return { body: Err(_), .. }
         );
         let bytes = if is_refused { 0 } else { check.bytes };
-        Ok(ValidatedCall { caller, request, submitted: now, deadline: now + timeout, bytes })
+        Ok(ValidatedCall { caller, request, submitted: now, deadline: now + timeout, bytes, role, is_outdated })
     }
 }
 
@@ -87,8 +91,7 @@ impl Check<'_> {
             Request::Join { next_sequence } => ValidatedRequest::Join { next_sequence },
             Request::Leave => ValidatedRequest::Leave,
             Request::Heartbeat => ValidatedRequest::Heartbeat,
-            Request::CreateTable(mut spec) => {
-                spec.schema.place = self.caller.place;
+            Request::CreateTable(spec) => {
                 self.add_bytes(spec.bytes())?;
                 spec.check(&self.caller.worker)?;
                 ValidatedRequest::CreateTable(spec)
@@ -131,9 +134,7 @@ impl Check<'_> {
                 ValidatedRequest::Return { first: run.first, body: self.trained_run(run) }
             }
             Request::Review(verdict) => ValidatedRequest::Review(self.review(verdict)?),
-            Request::Follow(Stage { serial, keep, clear }) => {
-                ValidatedRequest::Follow { serial, effects: self.effects(keep, clear)? }
-            }
+            Request::Group => ValidatedRequest::Group,
             Request::StopJob { mut cause } => {
                 cause.truncate(cause.floor_char_boundary(MAX_JOB_BYTES));
                 ValidatedRequest::StopJob { cause }
@@ -178,9 +179,11 @@ impl Check<'_> {
         let updates = push.updates.into_iter().map(|update| self.update(update, push.step));
         let updates: Vec<_> = updates.collect::<Result<_>>()?;
         push.max_norm.map_or(Ok(()), |max_norm| positive("max_norm", max_norm))?;
-        let max_norm = push.max_norm.into_iter().chain(merge.max_change).reduce(f64::min);
+        // A server of a group has only a part of the norm, so the first server clips once it has all parts.
+        let max_change = merge.max_change.filter(|_| self.caller.place.is_alone());
+        let max_norm = push.max_norm.into_iter().chain(max_change).reduce(f64::min);
         let clip =
-            max_norm.map_or(Ok(1.0), |max_norm| Ok(clipping_scale(norm(&updates)?, max_norm)))?;
+            max_norm.map_or(Ok(1.0), |max_norm| clip(sum_of_squares(&updates), max_norm))?;
         if !(0.0..=1.0).contains(&push.scale) {
             return Err(Error::invalid(format!(
                 "a push's scale must be from 0 to 1, got {:?}",
@@ -315,17 +318,21 @@ fn repeated<'a>(names: impl Iterator<Item = &'a TableName>) -> Option<&'a TableN
     names.array_windows().find(|[a, b]| a == b).map(|[name, _]| *name)
 }
 
-/// The L2 norm of a push's gradients. Buffers are not gradients, and are left out.
-fn norm(updates: &[Update]) -> Result<f64> {
+/// The squared L2 norm of a push's gradients. Buffers are not gradients, and are left out.
+fn sum_of_squares(updates: &[Update]) -> f64 {
     let gradients = updates.iter().map(|update| &update.gradient);
     let gradients = gradients.filter(|gradient| gradient.table.optimizer.is_some());
-    let norm = gradients.map(Gradient::sum_of_squares).sum::<f64>().sqrt();
-    if !norm.is_finite() {
+    gradients.map(Gradient::sum_of_squares).sum()
+}
+
+/// The factor that clips a push with this squared norm to `max_norm`.
+pub(crate) fn clip(sum_of_squares: f64, max_norm: f64) -> Result<f64> {
+    if !sum_of_squares.is_finite() {
         return Err(Error::invalid(
             "the push's norm overflows, so it cannot be clipped; nothing was applied",
         ));
     }
-    Ok(norm)
+    Ok(clipping_scale(sum_of_squares.sqrt(), max_norm))
 }
 
 /// Refuses an update that would bypass the defences of a robust `merge`, or that the merge would reduce to zeros.

@@ -3,15 +3,15 @@
 //! A seed picks a [`Scenario`](scenario::Scenario) and everything that goes wrong in it. At first
 //! messages are delayed, duplicated and dropped, workers stall, die and restart, and a journalled
 //! server crashes, while an independent model checks every turn of the server. Then all faults heal,
-//! and the work must finish. [`several`] does the like for a job on servers that share a model.
+//! and the work must finish. [`group`] does the like for a group of servers and its routers.
 //!
 //! `PARAMSERVE_SEEDS=0..100000 cargo test -p ps-core --test simulation` runs other seeds.
 
+mod group;
 mod oracle;
 mod round;
 mod scenario;
 mod server;
-mod several;
 mod store;
 mod timeline;
 mod worker;
@@ -21,6 +21,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::panic;
 
+use crate::group::Planted;
 use crate::oracle::Tally;
 use crate::scenario::Scenario;
 
@@ -70,15 +71,29 @@ fn the_promises_hold_under_faults_and_the_work_finishes_once_they_heal() {
 }
 
 #[test]
-fn several_servers_each_apply_each_task_and_each_verdict_once() {
+fn a_group_applies_each_push_everywhere_or_nowhere_and_each_pull_is_one_version() {
     let hard_cases = [
-        "crash",
-        "death between the rounds of a push",
-        "death before the others follow",
-        "partial push",
-        "eviction",
+        "crash of the first server",
+        "crash of a follower",
+        "death with a part staged",
+        "death before a delivery",
+        "lost message",
+        "repeated message",
+        "call tried again",
+        "read that missed its place",
+        "push of unknown outcome",
+        "refused push",
+        "pause for a checkpoint",
     ];
-    simulate(several::run, |_| "on several servers".into(), &hard_cases);
+    simulate(|seed| group::run(seed, None), |_| "on a group".into(), &hard_cases);
+}
+
+#[test]
+fn the_simulation_of_a_group_catches_planted_faults() {
+    for fault in [Planted::ReceiptBeforeSync, Planted::DropOnOwnTimer, Planted::ReadOutsideTheOrder] {
+        let is_caught = |seed| panic::catch_unwind(|| group::run(seed, Some(fault))).is_err();
+        assert!((0..500).any(is_caught), "{fault:?}");
+    }
 }
 
 #[test]

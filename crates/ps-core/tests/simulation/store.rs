@@ -14,6 +14,7 @@ type Columns = BTreeMap<(TableId, TableCopy, Column), Vec<u8>>;
 struct Checkpoint {
     image: Option<String>,
     parts: Vec<Columns>,
+    staged: Vec<u8>,
 }
 
 #[derive(Default)]
@@ -58,17 +59,31 @@ impl Store {
 
     pub(crate) fn cut(&mut self, shards: usize) -> SnapshotRequest {
         let checkpoint =
-            Arc::new(Mutex::new(Checkpoint { image: None, parts: vec![Columns::new(); shards] }));
+            Arc::new(Mutex::new(Checkpoint { parts: vec![Columns::new(); shards], ..Checkpoint::default() }));
         self.checkpoints.push(checkpoint.clone());
         let sink = |shard| Box::new(Part(Arc::new(Unlimited), checkpoint.clone(), shard)) as _;
         SnapshotRequest {
             number: self.checkpoints.len() as u64,
             is_incremental: false,
             sinks: (0..shards).map(sink).collect(),
-            done: Box::new(move |image| {
-                checkpoint.lock().unwrap().image = serde_json::to_string(&image).ok()
+            done: Box::new(move |image, staged| {
+                let mut checkpoint = checkpoint.lock().unwrap();
+                checkpoint.image = serde_json::to_string(&image).ok();
+                staged.write(&mut |bytes| checkpoint.staged.extend(bytes));
             }),
         }
+    }
+
+    /// A fault to plant: the journal loses its last records if they only stage parts, although they were acknowledged.
+    pub(crate) fn lose_last_stagings(&mut self) {
+        let saved = self.checkpoints.last().and_then(|last| last.lock().unwrap().image.clone());
+        let saved = saved.map_or(0, |image| serde_json::from_str::<StateSnapshot>(&image).unwrap().log_len);
+        while self.journal.len() as u64 > saved && self.journal.pop_if(|(record, _)| record.contains("staged")).is_some() {}
+    }
+
+    /// A fault to plant: the newest checkpoint forgets its staged parts.
+    pub(crate) fn lose_staged_parts(&mut self) {
+        self.checkpoints.last().unwrap().lock().unwrap().staged = b"[]".into();
     }
 
     /// The sequencer has yet to resume.
@@ -83,6 +98,7 @@ impl Store {
             .as_ref()
             .map(|checkpoint| serde_json::from_str(checkpoint.image.as_ref().unwrap()).unwrap());
         let mut sequencer = Sequencer::restore(*config, image.unwrap_or_default()).unwrap();
+        newest.iter().for_each(|checkpoint| sequencer.load_staged(&checkpoint.staged).unwrap());
         let mut backends: Vec<_> =
             (0..config.shards).map(|shard| CpuBackend::new(shard, SimdLevel::best(), 0)).collect();
         for (table, has_kept) in sequencer.tables() {
@@ -101,6 +117,7 @@ impl Store {
                         pod_collect_to_vec::<_, f32>(column(Column::Records)),
                     );
                     let piece = RecordBatch {
+                        written: &pod_collect_to_vec(column(Column::Written)),
                         diverged: column(Column::Diverged),
                         ..RecordBatch::new(copy, &keys, bytemuck::cast_slice(&records))
                     };

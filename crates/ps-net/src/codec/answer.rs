@@ -17,11 +17,17 @@ use super::{Packer, Unpacker, nanoseconds, proto};
 
 pub(crate) fn encode(id: u64, answer: Result<Response>) -> (proto::Answer, Packer) {
     let mut payload = Packer::default();
-    let outcome = answer.and_then(|response| encode_response(response, &mut payload));
+    let mut group = None;
+    let outcome = answer.and_then(|mut response| {
+        if let Response::InGroup(inner, answer) = response {
+            (response, group) = (*inner, Some(payload.bytes(to_json(&answer)?)));
+        }
+        encode_response(response, &mut payload)
+    });
     let outcome =
         outcome.unwrap_or_else(|error| Outcome::Failure(encode_error(error, &mut payload)));
     let arrays = std::mem::take(&mut payload.arrays);
-    (proto::Answer { id, arrays, outcome: Some(outcome), change: 0 }, payload)
+    (proto::Answer { id, arrays, outcome: Some(outcome), change: 0, group }, payload)
 }
 
 fn encode_response(response: Response, payload: &mut Packer) -> Result<Outcome> {
@@ -58,10 +64,6 @@ fn encode_response(response: Response, payload: &mut Packer) -> Result<Outcome> 
             next: next.map(Into::into),
         }),
         Response::Assigned(assignment) => Outcome::Assigned(encode_assignment(assignment)?),
-        Response::Staged(stage, assignment) => Outcome::Staged(proto::Staged {
-            stage: Some(stage.into()),
-            assignment: Some(encode_assignment(assignment)?),
-        }),
         Response::Checkpointed(Checkpointed { number, step, bytes, .. }) => {
             Outcome::Checkpointed(proto::Checkpointed { number, step: step.0, bytes })
         }
@@ -123,6 +125,10 @@ pub(crate) fn weights(head: &proto::Answer) -> &[proto::Weights] {
 pub(crate) fn decode(head: proto::Answer, arrays: &mut Unpacker) -> Result<Response> {
     let decoded = required(head.outcome, "outcome that this client knows")
         .and_then(|outcome| decode_outcome(outcome, arrays));
+    let decoded = decoded.and_then(|result| match head.group {
+        Some(group) => arrays.json(group).map(|answer| result.map(|response| Response::InGroup(response.into(), answer))),
+        None => Ok(result),
+    });
     decoded.unwrap_or_else(|problem| {
         Err(Error::unknown(format!("the server's answer cannot be read: {problem}")))
     })
@@ -162,10 +168,6 @@ fn decode_outcome(outcome: Outcome, arrays: &mut Unpacker) -> Result<Result<Resp
             next.map(Into::into),
         )),
         Outcome::Assigned(assignment) => Response::Assigned(decode_assignment(assignment)?),
-        Outcome::Staged(proto::Staged { stage, assignment }) => Response::Staged(
-            required(stage, "stage")?.into(),
-            decode_assignment(required(assignment, "assignment")?)?,
-        ),
         Outcome::Checkpointed(proto::Checkpointed { number, step, bytes }) => {
             Response::Checkpointed(Checkpointed::new(number, Step(step), bytes))
         }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
+use ps_core::advanced::GroupCall;
 use ps_core::{
     Call, Caller, ClientId, Codec, Compressed, Edit, EditKind, Error, GradientUpdate, Gradients,
     JobSpec, Layout, Lease, Manage, Optimizer, Place, Pull, Push, Read, Request, Result, Scan,
@@ -30,17 +31,22 @@ pub(crate) struct Encoded {
     pub(crate) payload: Packer,
     /// For each read, the tensor that the caller offered to receive the answer in.
     pub(crate) spares: Vec<Option<Tensor>>,
+    /// Whether the call is safe to resend. A guest's write has no id to deduplicate it by, so resending it would break the
+    /// promise that a push applies once.
+    pub(crate) is_repeatable: bool,
 }
 
-pub(crate) fn encode(caller: &Caller, request: Request) -> Result<Encoded> {
+pub(crate) fn encode(caller: &Caller, request: Request, group: Option<&GroupCall>) -> Result<Encoded> {
     let head = proto::Call {
         worker: caller.worker.to_string(),
         client: caller.client.map(|client| client.0),
         place: Some(caller.place).filter(|place| *place != Place::default()).map(Into::into),
         ..proto::Call::default()
     };
-    let mut call = Encoded { head, payload: Packer::default(), spares: Vec::new() };
+    let mut call = Encoded { head, payload: Packer::default(), spares: Vec::new(), is_repeatable: true };
     call.head.request = Some(call.request(request)?);
+    call.head.group = group.map(to_json).transpose()?.map(|json| call.payload.bytes(json));
+    call.is_repeatable = group.and_then(GroupCall::is_repeatable).unwrap_or(caller.client.is_some() || !writes(&call.head));
     call.head.arrays = std::mem::take(&mut call.payload.arrays);
     Ok(call)
 }
@@ -101,7 +107,7 @@ impl Encoded {
                 next_tasks: verdict.next_tasks,
             }),
             Request::StopJob { cause } => Wire::StopJob(cause),
-            Request::Follow(stage) => Wire::Follow(stage.into()),
+            Request::Group => Wire::GroupOnly(Empty {}),
             Request::Checkpoint => Wire::Checkpoint(Empty {}),
             Request::Stats => Wire::Stats(Empty {}),
             _ => return Err(unsupported()),
@@ -227,7 +233,7 @@ pub(super) fn unsupported() -> Error {
     Error::invalid("this version of the wire cannot carry that")
 }
 
-/// Whether a client with a read-only token may make this call.
+/// Whether a client with a read-only token may make this call, as far as its head shows.
 pub(crate) fn only_reads(head: &proto::Call) -> bool {
     head.client.is_none()
         && matches!(
@@ -237,6 +243,7 @@ pub(crate) fn only_reads(head: &proto::Call) -> bool {
                     | Wire::Scan(_)
                     | Wire::OpenView(_)
                     | Wire::CloseView(_)
+                    | Wire::GroupOnly(_)
                     | Wire::Stats(_)
             )
         )
@@ -247,10 +254,9 @@ pub(crate) fn writes(head: &proto::Call) -> bool {
     matches!(head.request, Some(Wire::Push(_) | Wire::Edit(_) | Wire::Manage(_)))
 }
 
-/// Whether the call is safe to resend. A guest's write has no id to deduplicate it by, so resending it would break the
-/// promise that a push applies once.
-pub(crate) fn is_repeatable(head: &proto::Call) -> bool {
-    head.client.is_some() || !writes(head)
+/// Whether the call must get past calls that wait for room: a heartbeat, or the log of a group, which may make that room.
+pub(crate) fn is_urgent(head: &proto::Call) -> bool {
+    matches!(head.request, Some(Wire::Heartbeat(_) | Wire::GroupOnly(_)))
 }
 
 pub(crate) fn timeout(head: &proto::Call) -> Duration {
@@ -328,12 +334,12 @@ pub(crate) fn decode(head: proto::Call, arrays: &mut Unpacker) -> Result<Call> {
             Request::Review(verdict)
         }
         Wire::StopJob(cause) => Request::StopJob { cause },
-        Wire::Follow(stage) => Request::Follow(stage.into()),
+        Wire::GroupOnly(_) => Request::Group,
         Wire::Checkpoint(_) => Request::Checkpoint,
         Wire::Stats(_) => Request::Stats,
     };
     let mut call = Call::new(caller, request, timeout);
-    call.schema = head.schema;
+    call.group = head.group.map(|group| arrays.json(group)).transpose()?;
     Ok(call)
 }
 

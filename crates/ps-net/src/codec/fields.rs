@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use ps_core::advanced::Stage;
 use ps_core::{Cursor, Epoch, Error, Place, PushId, Result, TableName, Task, Version};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -85,18 +84,6 @@ impl From<Place> for proto::Place {
 impl From<proto::Place> for Place {
     fn from(proto::Place { index, count, group }: proto::Place) -> Self {
         Self { index: index as usize, count: count as usize, group }
-    }
-}
-
-impl From<Stage> for proto::Stage {
-    fn from(Stage { serial, keep, clear, .. }: Stage) -> Self {
-        Self { serial, keep: names(&keep), clear: names(&clear) }
-    }
-}
-
-impl From<proto::Stage> for Stage {
-    fn from(proto::Stage { serial, keep, clear }: proto::Stage) -> Self {
-        Self::new(serial, into_all(keep), into_all(clear))
     }
 }
 

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use ps_core::advanced::streaming;
 use ps_core::{DType, Error, Result, Tensor};
+use serde::de::DeserializeOwned;
 
 use super::proto;
 use super::proto::array;
@@ -260,6 +261,10 @@ impl Unpacker {
         tensor.ok_or_else(|| {
             Error::invalid(format!("array {index} does not exist, or is named twice"))
         })
+    }
+
+    pub(crate) fn json<T: DeserializeOwned>(&mut self, index: u32) -> Result<T> {
+        serde_json::from_slice(self.tensor(index)?.as_bytes()).map_err(|error| Error::invalid(format!("array {index}: {error}")))
     }
 
     pub(crate) fn keys<T: for<'a> From<&'a [u64]>>(&mut self, index: u32) -> Result<T> {

@@ -11,9 +11,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::stream::{self, StreamExt};
 use prost::Message;
-use ps_core::advanced::Reservation;
+use ps_core::advanced::{Memory, Reservation};
 use ps_core::limits::at_most;
-use ps_core::{Call, Error, Pulled, Pushed, Request, Response, Result};
+use ps_core::{Call, Error, Request, Response, Result};
 use tokio::time::{Instant, sleep};
 use tonic::Status;
 use tonic::body::Body;
@@ -150,7 +150,9 @@ impl Exchange {
                     .map_err(too_large)?;
             }
             self.outbox.peer.add_member(&call::caller(&head));
-            service.uploads.admit(claim.memory_bytes(), self.access, call::timeout(&head)).await
+            let is_exempt = call::is_urgent(&head) && bytes <= Memory::SMALL_REQUEST_BYTES;
+            let needed = if is_exempt { 0 } else { claim.memory_bytes() };
+            service.uploads.admit(needed, self.access, call::timeout(&head)).await
         };
         let mut upload = room.and_then(|(share, memory)| {
             let arrays =
@@ -163,7 +165,11 @@ impl Exchange {
             arrays.tensors().for_each(|tensor| {
                 service.pool.keep(PoolKey::upload(tensor.dtype(), tensor.len()), tensor)
             });
-            Ok((call::decode(head, &mut arrays)?, share, memory))
+            let call = call::decode(head, &mut arrays)?;
+            if is_reader && call.group.as_ref().is_some_and(|group| !group.only_reads()) {
+                return Err(Error::ReadOnly);
+            }
+            Ok((call, share, memory))
         });
         match call {
             Ok((mut call, _share, memory)) => {
@@ -251,16 +257,9 @@ async fn submit(
     let pool_keys: Vec<_> = reads.iter().map(|read| PoolKey::Read(read.table.clone())).collect();
     reads.iter_mut().zip(&pool_keys).for_each(|(read, key)| read.spare = service.pool.take(key));
     let pool_owner = service.clone();
-    let reply = move |result| {
-        if let Ok(
-            Response::Pulled(Pulled { weights, .. }) | Response::Pushed(Pushed { weights, .. }),
-        ) = &result
-        {
-            pool_keys
-                .into_iter()
-                .zip(weights)
-                .for_each(|(key, weights)| pool_owner.pool.keep(key, &weights.values));
-        }
+    let reply = move |mut result: Result<Response>| {
+        let weights = result.iter_mut().filter_map(Response::weights_mut).flatten();
+        pool_keys.into_iter().zip(weights).for_each(|(key, weights)| pool_owner.pool.keep(key, &weights.values));
         drop(memory);
         permit.answer(id, result);
     };

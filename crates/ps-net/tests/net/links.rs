@@ -183,13 +183,13 @@ fn once_one_of_several_servers_has_lost_state_the_others_take_nothing_either() {
     let [(_kept, first), (lost, second)] = [listen(start()), listen(start())];
     let remotes = [&first, &second].map(|address| Remote::connect(address).unwrap());
     let client = Client::join(Router::new(remotes).unwrap(), "a").unwrap();
-    client.create(TableSpec::dense("w", vec![0.0_f32], Sgd::new(1.0))).unwrap();
+    client.create(TableSpec::dense("w", vec![0.0_f32; 1 << 16], Sgd::new(1.0))).unwrap();
     drop(lost);
     let _empty = start().listen(&second).unwrap();
 
     assert!(matches!(client.pull("w"), Err(Error::StateLost { .. })));
     assert!(matches!(
-        client.push("w", vec![1.0_f32], Version::new(0)),
+        client.push("w", vec![1.0_f32; 1 << 16], Version::new(0)),
         Err(Error::StateLost { .. })
     ));
     let stats = Client::reader(Remote::connect(&first).unwrap()).unwrap().stats().unwrap();

@@ -14,7 +14,7 @@ from ._base.errors import Error, InvalidArgument
 
 
 class Version(int):
-    """The number of times a table has changed. With several servers, the lowest of their counts.
+    """The number of times a table has changed.
 
     `servers` holds each server's `(epoch, count)`. A plain `int` passed as a version is taken as a
     count in the current epoch.

@@ -94,7 +94,7 @@ impl ErrorFeedback {
         let was_applied = matches!(
             answer,
             Ok(_)
-                | Err(Error::PullAfterPush { .. } | Error::Partial { .. } | Error::Unknown { .. })
+                | Err(Error::PullAfterPush { .. } | Error::Unknown { .. })
         );
         self.returned.lock().extend(residuals.into_iter().map(
             |PendingResidual { if_applied, if_refused }| {

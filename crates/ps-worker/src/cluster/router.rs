@@ -1,23 +1,27 @@
-//! Splits each call among the servers that share a model, and merges their answers.
-//!
-//! `Routing` decides what to send, and this module sends it. A call may need several rounds of requests.
+//! Connects the routing of a group of servers, which is a state machine, to their connections and to a clock.
 
 use std::fmt;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Sender, bounded, unbounded};
-use parking_lot::Mutex;
-use ps_core::advanced::{Flight, Next, Routing};
-use ps_core::{Call, Caller, Connection, Error, Pull, Reply, Request, Response, Result};
+use crossbeam_channel::{Sender, bounded};
+use parking_lot::ReentrantMutex;
+use ps_core::advanced::{Lane, Routing};
+use ps_core::{Call, Connection, Error, Reply, Result};
 
-use crate::client::{Client, DEFAULT_TIMEOUT, Ticket};
+use crate::client::Client;
 
-/// A [`Connection`] to several servers, each of which holds a part of every table.
+/// How long a dropped router still carries the calls that it has begun.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+/// Another client may form the group while this one asks its servers, one after another, where they stand.
+const SURVEYS: usize = 3;
+
+/// A [`Connection`] to a group of servers, which acts as one larger server in any consistency mode.
 ///
-/// Each server makes pushes atomic and pulls consistent for its own part only. A push with invalid values reaches no
-/// server, but a push that only some servers apply fails with [`Error::Partial`], and a pull may see a push on only
-/// some servers. A push that names a task goes to the first server last, so later calls can overtake it there.
+/// A push applies on all servers or on none, and a pull is one version of all parts. Values go straight to the server that
+/// holds them, and the first server orders the calls.
 ///
 /// ```
 /// use ps_coordinator::ParameterServer;
@@ -38,45 +42,48 @@ pub struct Router {
 }
 
 struct Group {
-    servers: Vec<Arc<dyn Connection>>,
-    routing: Arc<Routing>,
-    /// The queue of the thread that sends a call's later rounds, since submitting may block and a reply must not. The
-    /// queue has at most one entry for each unanswered call, and the servers' own queues bound those.
-    relay_queue: Sender<(Vec<Call>, RoutedCall)>,
-    /// The rounds in progress, so that their memory can be recalled. Finished rounds are pruned lazily.
-    rounds: Mutex<Vec<Weak<Round>>>,
+    sender: Arc<CallSender>,
+    /// For each lane, the thread that sends the calls that follow from an answer. Sending may block, and a reply must not.
+    relays: Vec<JoinHandle<()>>,
 }
 
-/// One round of requests: the answers so far with the index of each request, and the call that waits for them.
-type Round = Mutex<(Vec<(usize, Result<Response>)>, Option<RoutedCall>)>;
+struct CallSender {
+    servers: Vec<Arc<dyn Connection>>,
+    /// Held while a lane's next call is taken and submitted, which keeps the lane in order.
+    lanes: [ReentrantMutex<()>; 3],
+    inbox: Arc<Inbox>,
+}
 
-/// A client's call, while it waits for the answers to a round.
-struct RoutedCall {
-    flight: Flight,
-    deadline: Instant,
-    reply: Reply,
+/// What a reply needs. It does not hold the servers, which must not be dropped on their own threads.
+struct Inbox {
+    routing: Routing,
+    start: Instant,
+    /// Wakes the relay of each lane.
+    relays: [Sender<()>; 3],
+    is_closed: AtomicBool,
 }
 
 impl Router {
-    /// Connects to a group of servers. Every client must list the same servers in the same order. Two or more servers
-    /// must all be async, with no `max_staleness`. A single server may be in any consistency mode.
+    /// Connects to a group of servers. Every client must list the same servers in the same order, and all servers must have
+    /// the same consistency mode. Fails if one has lost changes that the others have.
     pub fn new(servers: impl IntoIterator<Item = impl Connection + 'static>) -> Result<Self> {
-        let servers: Vec<Arc<dyn Connection>> =
-            servers.into_iter().map(|server| Arc::new(server) as _).collect();
+        let servers: Vec<Arc<dyn Connection>> = servers.into_iter().map(|server| Arc::new(server) as _).collect();
         if let [server] = &servers[..] {
             return Ok(Self { target: server.clone(), servers: 1 });
         }
-        let stats = servers.iter().map(|server| Client::reader(server.clone())?.stats());
-        let routing = Arc::new(Routing::new(&stats.collect::<Result<Vec<_>>>()?)?);
-        let (relay_queue, rounds) = unbounded();
-        let group = Arc::new(Group { servers, routing, relay_queue, rounds: Mutex::default() });
-        let weak = Arc::downgrade(&group);
-        let relay =
-            move || rounds.into_iter().for_each(|(calls, routed)| relay(&weak, calls, routed));
-        ps_thread::spawn("router", relay)?;
-        // An empty pull makes each server check its position in the list now, rather than at the first real call.
-        group.ask(Request::Pull(Pull::default()), DEFAULT_TIMEOUT)?;
-        Ok(Self { servers: group.servers.len(), target: group })
+        let seed = getrandom::u64().map_err(Error::system("draw the ids of a router's calls"))?;
+        let mut surveys = 1..SURVEYS;
+        let routing = loop {
+            let stats = servers.iter().map(|server| Client::reader(server.clone())?.stats());
+            match Routing::new(&stats.collect::<Result<Vec<_>>>()?, seed) {
+                Err(Error::OutOfStep { .. }) if surveys.next().is_some() => {}
+                routing => break routing?,
+            }
+        };
+        let this = Self { servers: servers.len(), target: Arc::new(Group::start(servers, routing)?) };
+        // Statistics have every server catch up with the first, which shows whether they are in step.
+        Client::reader(this.clone())?.stats()?;
+        Ok(this)
     }
 }
 
@@ -90,84 +97,84 @@ impl Connection for Router {
     }
 }
 
-impl Connection for Group {
-    fn submit(&self, call: Call, reply: Reply) {
-        let deadline = Instant::now() + call.timeout.min(ps_core::limits::MAX_TIMEOUT);
-        if !self.routing.knows_tables_of(&call.request)
-            && let Err(error) = self.ask(Request::Stats, call.timeout)
-        {
-            drop(call);
-            return reply(Err(error));
+impl Group {
+    fn start(servers: Vec<Arc<dyn Connection>>, routing: Routing) -> Result<Self> {
+        let channels = Lane::ALL.map(|_| bounded(1));
+        let inbox = Inbox { routing, start: Instant::now(), relays: channels.clone().map(|(relay, _)| relay), is_closed: false.into() };
+        let sender = Arc::new(CallSender { servers, lanes: Default::default(), inbox: inbox.into() });
+        let mut this = Self { sender, relays: Vec::new() };
+        for (lane, (_, wakings)) in Lane::ALL.into_iter().zip(channels) {
+            let sender = this.sender.clone();
+            let relay = move || {
+                while wakings.recv().is_ok() && !sender.inbox.is_closed.load(SeqCst) {
+                    sender.send(lane, ps_core::limits::MAX_TIMEOUT);
+                }
+            };
+            this.relays.push(ps_thread::spawn("router", relay)?);
         }
-        match self.routing.begin(call) {
-            Next::Send(calls, flight) => self.send(calls, RoutedCall { flight, deadline, reply }),
-            Next::Answer(result) => reply(result),
-        }
-    }
-
-    fn release_memory(&self) {
-        self.servers.iter().for_each(Connection::release_memory);
-        let rounds: Vec<_> = self.rounds.lock().iter().filter_map(Weak::upgrade).collect();
-        for round in rounds {
-            round.lock().1.iter_mut().for_each(|routed| routed.flight.release_memory());
-        }
+        Ok(this)
     }
 }
 
-impl Group {
-    /// Makes a call on the router's own behalf, and waits for its answer.
-    fn ask(&self, request: Request, timeout: Duration) -> Result<()> {
-        let (sender, answer) = bounded(1);
-        let call = Call::new(Caller::guest("router"), request, timeout);
-        self.submit(call, Box::new(move |result| drop(sender.send(result))));
-        Ticket::new(answer, timeout, |_| Some(()), None).wait()
+impl Connection for Group {
+    /// Sends a call's first parts on the caller's own thread, which thus waits while the servers' queues are full.
+    fn submit(&self, call: Call, reply: Reply) {
+        let (inbox, timeout) = (&self.sender.inbox, call.timeout.min(ps_core::limits::MAX_TIMEOUT));
+        let lanes = if call.request.is_control() { &[][..] } else { &[Lane::Followers, Lane::First] };
+        inbox.routing.submit(inbox.start.elapsed(), call, reply);
+        lanes.iter().for_each(|&lane| self.sender.send(lane, timeout));
+        inbox.wake_relays();
     }
 
-    /// Sends one round of requests. The reply that arrives last starts the next round, or answers the client.
-    fn send(&self, calls: Vec<Call>, routed: RoutedCall) {
-        let (deadline, count) = (routed.deadline, calls.len());
-        let round = Arc::new(Mutex::new((Vec::new(), Some(routed))));
-        let mut rounds = self.rounds.lock();
-        if rounds.len() == rounds.capacity() {
-            rounds.retain(|round| round.strong_count() > 0);
-        }
-        rounds.push(Arc::downgrade(&round));
-        drop(rounds);
-        for (number, mut call) in calls.into_iter().enumerate() {
-            let (round, routing, relay_queue) =
-                (round.clone(), self.routing.clone(), self.relay_queue.clone());
-            let reply = move |answer: Result<Response>| {
-                let (mut answers, RoutedCall { flight, deadline, reply }) = {
-                    let (answers, routed) = &mut *round.lock();
-                    answers.push((number, answer));
-                    let Some(routed) = routed.take_if(|_| answers.len() == count) else { return };
-                    (std::mem::take(answers), routed)
-                };
-                answers.sort_by_key(|(number, _)| *number);
-                match routing
-                    .advance(flight, answers.into_iter().map(|(_, answer)| answer).collect())
-                {
-                    Next::Send(calls, flight) => {
-                        drop(relay_queue.send((calls, RoutedCall { flight, deadline, reply })))
-                    }
-                    Next::Answer(result) => reply(result),
-                }
+    fn release_memory(&self) {
+        self.sender.servers.iter().for_each(Connection::release_memory);
+        self.sender.inbox.routing.release_memory();
+    }
+}
+
+impl CallSender {
+    /// Submits the calls that `lane` has now, unless another thread holds the lane for longer than `patience`.
+    fn send(&self, lane: Lane, patience: Duration) {
+        let Inbox { routing, start, .. } = &*self.inbox;
+        let is_needed = routing.queued(lane) > 0;
+        let Some(_order) = is_needed.then(|| self.lanes[lane as usize].try_lock_for(patience)).flatten() else { return };
+        for _ in 0..routing.queued(lane) {
+            let Some((call, slot)) = routing.poll_call(start.elapsed(), lane) else { break };
+            let inbox = self.inbox.clone();
+            let reply = move |answer| {
+                inbox.routing.receive(inbox.start.elapsed(), slot, answer);
+                inbox.wake_relays();
             };
-            call.timeout = deadline.saturating_duration_since(Instant::now());
             self.servers[call.caller.place.index].submit(call, Box::new(reply));
         }
     }
 }
 
-/// Sends a later round from the relay thread, or fails the call if the router has been dropped.
-fn relay(group: &Weak<Group>, calls: Vec<Call>, routed: RoutedCall) {
-    if let Some(group) = group.upgrade() {
-        return group.send(calls, routed);
+impl Inbox {
+    fn wake_relays(&self) {
+        for lane in Lane::ALL.into_iter().filter(|&lane| self.routing.queued(lane) > 0) {
+            // If the channel is full, the relay wakes anyway.
+            let _ = self.relays[lane as usize].try_send(());
+        }
     }
-    drop((calls, routed.flight));
-    (routed.reply)(Err(Error::unknown(
-        "the router was dropped before all servers had their parts",
-    )));
+}
+
+impl Drop for Group {
+    fn drop(&mut self) {
+        let (inbox, start) = (&self.sender.inbox, Instant::now());
+        while inbox.routing.has_unsent_calls() && start.elapsed() < CLOSE_TIMEOUT {
+            thread::sleep(Duration::from_millis(1));
+        }
+        inbox.routing.close(inbox.start.elapsed());
+        inbox.is_closed.store(true, SeqCst);
+        // A relay that is blocked by a full server ends by itself, when its call's timeout has passed.
+        for (relay, waker) in self.relays.drain(..).zip(&inbox.relays) {
+            let _ = waker.try_send(());
+            while !relay.is_finished() && start.elapsed() < 2 * CLOSE_TIMEOUT {
+                thread::sleep(Duration::from_micros(50));
+            }
+        }
+    }
 }
 
 #[expect(clippy::missing_fields_in_debug, reason = "a connection need not implement `Debug`")]

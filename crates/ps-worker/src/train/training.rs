@@ -275,16 +275,6 @@ impl<'a, M: Model> Training<'a, M> {
 
     /// Counts a refusal that means only that this worker was slow, and fails on any other.
     fn record_refusal(&mut self, error: Error) -> Result<()> {
-        let error = match error {
-            // A job's task is safe to redo, since the servers that have already applied it ignore the repeat.
-            Error::Partial { cause, .. }
-                if self.tasks.is_ledger()
-                    && matches!(Refusal::from(&*cause), Refusal::Late | Refusal::Membership) =>
-            {
-                *cause
-            }
-            error => error,
-        };
         match (&error, Refusal::from(&error)) {
             (_, Refusal::Late) => {}
             (_, Refusal::Stale) => self.prefetches = false,

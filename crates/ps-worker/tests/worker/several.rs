@@ -1,9 +1,11 @@
 //! Servers that share a model.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use ps_coordinator::storage::reshard;
+use ps_coordinator::storage::{reshard, rewind};
 use ps_coordinator::{ParameterServer, ServerBuilder, Storage};
 use ps_worker::*;
 
@@ -40,54 +42,126 @@ fn a_list_in_another_order_or_of_another_length_or_group_is_refused() {
         assert!(matches!(join(wrong.iter().copied()), Err(Error::WrongPlace { .. })));
     }
     join([&a, &b]).unwrap().clear("rows").unwrap();
-    assert!(
-        join([&a, &fresh]).unwrap_err().to_string().contains("server 2 of the list lacks its part")
-    );
-    assert!(join([&fresh, &b]).unwrap_err().to_string().contains("server 1 of the list is empty"));
+    for empty in [[&a, &fresh], [&fresh, &b]] {
+        assert!(matches!(join(empty), Err(Error::OutOfStep { server: 1, .. })));
+    }
     assert!(join([]).is_err() && fresh.stats().unwrap().place.is_none());
 }
 
 #[test]
-fn every_mode_but_unbounded_async_is_refused_by_name() {
-    let builder = ParameterServer::builder;
-    for (other, name) in [
-        (builder().consistency(Consistency::sync(1)), "is sync"),
-        (builder().consistency(Consistency::Bounded(2)), "is bounded:2"),
-        (builder().consistency(Rounds::new(1, AveragingStrategy::Median)), "is rounds"),
-        (builder().max_staleness(9), "max_staleness"),
-    ] {
-        let error = join([&start(builder()), &start(other)]).unwrap_err();
-        assert!(error.to_string().contains(name), "{error}");
+fn a_server_in_another_mode_is_refused_by_name() {
+    let sync = start(ParameterServer::builder().consistency(Consistency::sync(1)));
+    let error = join([&start(ParameterServer::builder()), &sync]).unwrap_err().to_string();
+    assert!(error.starts_with("server 2 of the list is sync"), "{error}");
+}
+
+#[test]
+fn what_one_server_refuses_changes_none() {
+    let small = ParameterServer::builder().shards(1).limits(Limits::default().memory_bytes(7000));
+    let servers = [start(ParameterServer::builder()), start(small), start(ParameterServer::builder())];
+    let client = join(&servers).unwrap();
+    let (version, mut values) = (client.create(rows()).unwrap(), noise(0, 900));
+    let full = [
+        client.push_rows("rows", keys(), values.clone(), &version).map(drop),
+        client.assign_rows("rows", keys(), values.clone()).map(drop),
+        client.create(TableSpec::buffer("large", noise(0, 90_000))).map(drop),
+        client.snapshot("large"),
+    ];
+    assert!(full.iter().all(|answer| matches!(answer, Err(Error::OutOfMemory { .. }))), "{full:?}");
+    values[899] = f32::NAN;
+    let error = client.push_rows("rows", keys(), values, &version).unwrap_err().to_string();
+    assert!(error.contains("key 299"), "{error}");
+
+    let stats = client.stats().unwrap();
+    assert_eq!((stats.gradients_refused, stats.tables.len(), stats.snapshots.len()), (2, 1, 0));
+    assert_eq!((&stats.tables[0].version, stats.tables[0].rows), (&version, 0));
+}
+
+#[test]
+fn small_tensors_live_whole_and_balanced_and_need_only_their_own_server() {
+    let servers = [(); 3].map(|()| start(ParameterServer::builder()));
+    let client = join(&servers).unwrap();
+    for (name, len) in [("a", 900), ("b", 500), ("c", 300), ("d", 300), ("e", 100), ("split", 1 << 16)] {
+        client.create(TableSpec::dense(name, vec![0.0_f32; len], Sgd::new(1.0))).unwrap();
+    }
+    let homes: Vec<_> = client.stats().unwrap().tables.iter().map(|table| table.home).collect();
+    assert_eq!(homes, [Some(0), Some(1), Some(2), Some(2), Some(1), None]);
+
+    servers[2].shutdown();
+    let weights = client.push_pull("b", vec![1.0_f32; 500], client.pull("b").unwrap()).unwrap();
+    assert_eq!(weights.values.as_slice::<f32>().unwrap(), [-1.0; 500]);
+    let error = client.push("split", vec![1.0_f32; 1 << 16], Version::new(0)).unwrap_err();
+    assert!(matches!(&error, Error::Unreachable { address, .. } if address.contains("place 3")), "{error}");
+    assert_eq!(servers[0].stats().unwrap().tables[5].version.count(), 0);
+}
+
+#[test]
+fn calls_that_do_not_wait_for_each_other_keep_their_order() {
+    let client = join(&[(); 3].map(|()| start(ParameterServer::builder()))).unwrap();
+    client.create(TableSpec::rows("t", 1, RowInit::Zeros, Sgd::new(1.0))).unwrap();
+    let start = |number: u16| {
+        let edit = client.start_edit(Edit::assign_rows("t", keys(), vec![f32::from(number); 300]));
+        (edit, client.start_pull(Pull::new([Read::rows("t", keys())])))
+    };
+    for (number, (edit, pull)) in (0..).zip((0..100).map(start).collect::<Vec<_>>()) {
+        assert_eq!(edit.wait().unwrap().count(), number + 1);
+        let Weights { values, version, .. } = pull.wait().unwrap().weights.remove(0);
+        assert!(version.count() > number && values.as_slice::<f32>().unwrap() == [version.count() as f32 - 1.0; 300]);
+    }
+}
+
+/// Five workers push for three steps, the first of them wildly. Returns the weights.
+fn steps_of_five(consistency: Consistency, servers: usize) -> Vec<f32> {
+    let servers: Vec<_> = (0..servers).map(|_| start(ParameterServer::builder().consistency(consistency))).collect();
+    let router = Router::new(servers).unwrap();
+    let clients = [0, 1, 2, 3, 4].map(|name: usize| Client::join(router.clone(), name).unwrap());
+    let tables = || tables().into_iter().map(|table| table.with_optimizer(Sgd::new(1.0).momentum(0.5)));
+    let mut weights = Vec::new();
+    for step in 0..3 {
+        let push = |(number, client): (u64, &Client)| {
+            let values = |len| noise(10 * step + number, len).into_iter().map(|value| value * [1e6, 1.0, 0.9, 1.1, 1.2][number as usize]).collect::<Vec<_>>();
+            let update = |table: TableSpec| {
+                let gradients = table.initial().map_or_else(|| Gradients::rows(&keys()[number as usize..][..3], values(9)), |initial| values(initial.len()).into());
+                client.update(table.name().clone(), gradients, client.create(table).unwrap())
+            };
+            client.start_push(Push::new(client.step(), tables().map(update)).then_pull(tables().map(read)))
+        };
+        for ticket in (0..).zip(&clients).map(push).collect::<Vec<_>>() {
+            weights = ticket.wait().unwrap().weights;
+        }
+    }
+    weights.into_iter().flat_map(|weights| weights.values.into_vec::<f32>().unwrap()).collect()
+}
+
+#[test]
+fn sync_steps_and_rounds_give_the_bits_of_one_server() {
+    use AveragingStrategy::*;
+    let rounds = [Arithmetic, Median, TrimmedMean { trim: 0.2 }, Krum { faulty: 1 }, MultiKrum { faulty: 1, keep: 2 }];
+    for mode in rounds.map(|strategy| Rounds::new(5, strategy).into()).into_iter().chain([Consistency::sync(5)]) {
+        assert!(steps_of_five(mode, 3) == steps_of_five(mode, 1), "{mode}");
     }
 }
 
 #[test]
-fn a_bad_value_reaches_no_server_and_one_servers_refusal_names_the_others() {
-    let small = ParameterServer::builder().shards(1).limits(Limits::default().memory_bytes(7000));
-    let servers =
-        [start(ParameterServer::builder()), start(small), start(ParameterServer::builder())];
-    let client = join(&servers).unwrap();
-    let (version, mut values) = (client.create(rows()).unwrap(), noise(0, 900));
-    values[899] = f32::NAN;
-    assert!(matches!(
-        client.push_rows("rows", keys(), values, &version),
-        Err(Error::BadValue { .. })
-    ));
-    assert_eq!(client.pull_rows("rows", [0]).unwrap().version, version);
+fn rounds_clip_by_the_norm_of_all_parts() {
+    for strategy in [AveragingStrategy::Arithmetic, AveragingStrategy::Krum { faulty: 1 }] {
+        let mode = Rounds::new(5, Merge::from(strategy).max_change(50.0)).into();
+        let (group, lone) = (steps_of_five(mode, 3), steps_of_five(mode, 1));
+        assert!(group.iter().zip(lone).all(|(ours, theirs)| (ours - theirs).abs() <= 1e-5 * theirs.abs().max(1.0)));
+    }
+}
 
-    let error = client.push_rows("rows", keys(), noise(0, 900), version).unwrap_err();
-    assert!(error.to_string().starts_with("only the servers [1, 3] of the list applied their parts; server 2: the request may need"), "{error}");
-    let version = client.pull_rows("rows", [0]).unwrap().version;
-    assert!(version.servers().unwrap().iter().map(Version::count).eq([1, 0, 1]));
+fn read(table: TableSpec) -> Read {
+    table.initial().map_or_else(|| Read::rows(table.name(), keys()), |_| Read::dense(table.name()))
 }
 
 /// Tables of every kind, with state, and small ones that leave some servers nothing.
 fn tables() -> [TableSpec; 6] {
-    let matrix = Tensor::from(noise(1, 70 * 130)).reshape([70, 130]).unwrap();
+    let matrix = Tensor::from(noise(1, 510 * 130)).reshape([510, 130]).unwrap();
     [
         rows(),
         TableSpec::rows("expiring", 3, RowInit::Zeros, Sgd::new(0.1).momentum(0.9)).expire_after(2),
-        TableSpec::dense("long", noise(2, 20_001), Adam::new(0.1)),
+        TableSpec::dense("long", noise(2, 70_001), Adam::new(0.1)),
         TableSpec::dense("matrix", matrix, RowwiseAdagrad::new(0.1)),
         TableSpec::dense("tiny", noise(3, 2), Adagrad::new(0.1)),
         TableSpec::buffer("buffer", noise(4, 9000)),
@@ -121,11 +195,6 @@ fn train(client: &Client) -> Vec<Tensor> {
 }
 
 fn values(client: &Client) -> Vec<Tensor> {
-    let read = |table: TableSpec| {
-        table
-            .initial()
-            .map_or_else(|| Read::rows(table.name(), keys()), |_| Read::dense(table.name()))
-    };
     let reads = tables().map(read).into_iter().flat_map(|read| [read.clone().kept(), read]);
     client
         .start_pull(Pull::new(reads))
@@ -137,25 +206,68 @@ fn values(client: &Client) -> Vec<Tensor> {
         .collect()
 }
 
+/// Passes calls on, except that it loses the first server's log while it `is_deaf`, as if the client had died.
+struct Forgetful(Server, Arc<AtomicBool>);
+
+impl Connection for Forgetful {
+    fn submit(&self, call: Call, reply: Reply) {
+        if call.caller.place.index > 0 && matches!(call.request, Request::Group) && self.1.load(SeqCst) {
+            return reply(Err(Error::unknown("it was lost")));
+        }
+        self.0.submit(call, reply)
+    }
+}
+
 #[test]
-fn a_table_that_one_server_had_no_room_for_does_not_stand_in_the_way_of_more_servers() {
+fn a_push_that_nobody_delivered_survives_a_stop_without_a_journal_and_a_reshard() {
     let root = tempfile::tempdir().unwrap();
     let [a, b, one] = ["a", "b", "one"].map(|name| root.path().join(name));
-    let open = |folder, bytes| {
-        start(
-            ParameterServer::builder()
-                .shards(1)
-                .storage(Storage::new(folder))
-                .limits(Limits::default().memory_bytes(bytes)),
-        )
+    let open = |folder| start(ParameterServer::builder().storage(Storage::new(folder).journal(false)));
+    let push_and_die = || {
+        let is_deaf = Arc::new(AtomicBool::new(false));
+        let client = Client::join(Router::new([&a, &b].map(|folder| Forgetful(open(folder), is_deaf.clone()))).unwrap(), "a").unwrap();
+        let version = client.create(TableSpec::rows("t", 1, RowInit::Zeros, Sgd::new(1.0))).unwrap();
+        client.stats().unwrap();
+        is_deaf.store(true, SeqCst);
+        client.push_rows("t", keys(), vec![-1.0_f32; 300], version).unwrap();
     };
-    let client = join(&[open(&a, u64::MAX), open(&b, 7000)]).unwrap();
-    client.create(rows()).unwrap();
-    let large = TableSpec::buffer("large", noise(0, 20_000));
-    assert!(matches!(client.create(large), Err(Error::Partial { failed: 1, .. })));
-    client.checkpoint().unwrap();
-    reshard(&[&a, &b].map(|folder| folder.join("checkpoint-00000001")), &[&one]).unwrap();
-    assert_eq!(open(&one, u64::MAX).stats().unwrap().tables.len(), 1);
+    let values = |client: Client| client.pull_rows("t", keys()).unwrap().values.into_vec::<f32>().unwrap();
+    push_and_die();
+    assert_eq!(values(join(&[open(&a), open(&b)]).unwrap()), [1.0; 300]);
+    push_and_die();
+    reshard(&[&a, &b], &[&one]).unwrap();
+    assert_eq!(values(join([&open(&one)]).unwrap()), [2.0; 300]);
+}
+
+#[test]
+fn a_server_from_an_old_backup_is_noticed_and_the_group_goes_back_to_one_moment() {
+    for lost in 0..2 {
+        let root = tempfile::tempdir().unwrap();
+        let folders = ["a", "b"].map(|name| root.path().join(name));
+        let open = || folders.each_ref().map(|folder| start(ParameterServer::builder().storage(Storage::new(folder))));
+        let (client, backup) = (join(&open()).unwrap(), root.path().join("backup"));
+        client.create(TableSpec::rows("t", 1, RowInit::Zeros, Sgd::new(1.0))).unwrap();
+        let push = || client.start_push(Push::new(client.step(), [client.update("t", Gradients::rows(keys(), vec![-1.0_f32; 300]), Version::new(0))]));
+        // The checkpoint is taken while pushes are under way.
+        let tickets: Vec<_> = (0..20).map(|_| push()).collect();
+        let (step, later) = std::thread::scope(|scope| {
+            let later = scope.spawn(|| (0..50).map(|_| push().wait().unwrap()).count());
+            (client.checkpoint().unwrap().step.0, later.join().unwrap())
+        });
+        push().wait().unwrap();
+        assert_eq!(client.stats().unwrap().version, (tickets.len() + later + 1) as u64);
+        drop((tickets, client));
+        fs::create_dir(&backup).unwrap();
+        fs::rename(folders[lost].join("checkpoint-00000001"), backup.join("checkpoint-00000001")).unwrap();
+        fs::remove_dir_all(&folders[lost]).and_then(|()| fs::rename(&backup, &folders[lost])).unwrap();
+
+        assert!(matches!(join(&open()), Err(Error::OutOfStep { server: 1, .. })));
+        assert!(rewind(&[&folders[1], &folders[0]]).is_err());
+        assert!(rewind(&folders).unwrap().iter().all(|checkpoint| checkpoint.step.0 == step));
+        let client = join(&open()).unwrap();
+        client.push_rows("t", keys(), vec![-1.0_f32; 300], Version::new(0)).unwrap();
+        assert_eq!(client.pull_rows("t", keys()).unwrap().values.as_slice::<f32>().unwrap(), [step as f32 + 1.0; 300]);
+    }
 }
 
 #[test]

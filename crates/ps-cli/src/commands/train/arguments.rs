@@ -95,7 +95,7 @@ pub(crate) struct Train {
     #[arg(long, help_heading = "Server", value_name = "async|sync|bounded:S", value_parser = mode)]
     pub(crate) consistency: Option<Consistency>,
     /// Train on servers started with `serve`, together with any other process that has the same data and options. With
-    /// several servers, each holds a part of the model, and all must be async
+    /// several servers, each holds a part of the model
     #[arg(long, help_heading = "Remote server", value_name = "HOST:PORT[,...]", conflicts_with_all = ["resume", "refit", "checkpoint_interval", "shards", "consistency"])]
     pub(crate) server: Option<String>,
     #[command(flatten)]

@@ -19,6 +19,7 @@ pub(crate) use self::write::CheckpointPlan;
 use super::disk::{Disk, FORMAT_VERSION, MANIFEST, at, open};
 
 const MAX_MANIFEST_BYTES: u64 = 1 << 30;
+const STAGED: &str = "staged.bin";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Manifest {
@@ -28,6 +29,9 @@ pub(super) struct Manifest {
     /// The checkpoints that an incremental one builds on.
     #[serde(default, skip_serializing_if = "Chain::is_empty")]
     pub(super) bases: Chain,
+    /// The digest of the file of a follower's staged parts, if it had any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    staged: Option<Digest>,
 }
 
 /// The size and the checksum of a whole file.

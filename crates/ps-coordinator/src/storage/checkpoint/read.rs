@@ -13,7 +13,7 @@ use ps_core::advanced::{
 use ps_core::{Error, FileFault, Result, Step, TableStats};
 
 use super::chain::Link;
-use super::{Chain, Digest, Manifest, entry, file_name};
+use super::{Chain, Digest, Manifest, STAGED, entry, file_name};
 use crate::flow::{ReplyHandle, backend_error};
 use crate::storage::disk::{Disk, DiskFile, MANIFEST, at, checkpoint_path, open};
 
@@ -61,11 +61,15 @@ struct Run {
 
 impl Checkpoint {
     pub(crate) fn verify(disk: &dyn Disk, folder: &Path, config: &Config) -> Result<Self> {
-        let Manifest { files, state, bases } = Manifest::read(disk, folder)?;
+        let Manifest { files, state, bases, staged } = Manifest::read(disk, folder)?;
         let (manifest, step, rows) = (folder.join(MANIFEST), state.step, state.rows());
         let (unmarked, saved_in) =
             (state.has_unmarked_divergence(), COPIES.map(|copy| state.saved_in(copy)));
-        let sequencer = Sequencer::restore(*config, state).map_err(|error| match error {
+        let staged = staged.map(|digest| read_staged(disk, &folder.join(STAGED), digest)).transpose()?;
+        let restored = Sequencer::restore(*config, state).and_then(|mut sequencer| {
+            staged.map_or(Ok(()), |bytes| sequencer.load_staged(&bytes)).map(|()| sequencer)
+        });
+        let sequencer = restored.map_err(|error| match error {
             Error::Invalid { reason } => FileFault::Damaged.at(&manifest, reason),
             beyond_this_server => beyond_this_server,
         })?;
@@ -168,6 +172,15 @@ impl Checkpoint {
             runs.iter().try_for_each(|run| run.read(path, &mut *file, take))
         })
     }
+}
+
+fn read_staged(disk: &dyn Disk, path: &Path, expected: Digest) -> Result<Vec<u8>> {
+    let ((file, _), mut bytes) = (open(disk, path)?, Vec::new());
+    file.take(expected.bytes + 1).read_to_end(&mut bytes).map_err(at(path))?;
+    if (Digest { bytes: bytes.len() as u64, crc32: crc32fast::hash(&bytes) }) != expected {
+        return Err(FileFault::Damaged.at(path, "it is damaged: its checksum does not match"));
+    }
+    Ok(bytes)
 }
 
 fn label(table: &Table, copy: TableCopy) -> String {

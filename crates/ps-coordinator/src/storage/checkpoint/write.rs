@@ -8,14 +8,14 @@ use std::thread;
 use crc32fast::Hasher;
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use ps_core::advanced::{
-    Block, Budget, Column, Header, Sequencer, Sink, SnapshotRequest, Table, TableCopy, TableId,
+    Block, Budget, Column, Header, Sequencer, Sink, SnapshotRequest, StagedParts, Table, TableCopy, TableId,
     TensorEntry, UnsavedBytes, seal,
 };
 use ps_core::{Checkpointed, Error, FileFault, Result};
 
 use super::budget::CopyBudget;
 use super::chain::Link;
-use super::{Chain, Digest, MAX_MANIFEST_BYTES, Manifest, entry, file_name};
+use super::{Chain, Digest, MAX_MANIFEST_BYTES, Manifest, STAGED, entry, file_name};
 use crate::flow::ReplyHandle;
 use crate::storage::disk::{Disk, FORMAT_VERSION, Folder, MANIFEST, PARTIAL, at};
 
@@ -34,6 +34,8 @@ pub(crate) struct CheckpointPlan {
     copy_bytes: u64,
     unsaved: UnsavedBytes,
     pub(crate) log_len: u64,
+    /// Whether the server follows the first of a group.
+    pub(crate) follows: bool,
 }
 
 enum Message {
@@ -80,6 +82,7 @@ impl CheckpointPlan {
                 .min(sequencer.memory().spare_cache_bytes().saturating_add(SPILLED_COPY_BYTES)),
             unsaved: sequencer.unsaved_bytes(),
             log_len: sequencer.log_len(),
+            follows: sequencer.follows(),
         }
     }
 
@@ -109,7 +112,7 @@ impl CheckpointPlan {
                 .sync_folder(&partial)
                 .and_then(|()| disk.rename(&partial, &folder.checkpoint(number, "")));
             commit.and_then(|()| disk.sync_folder(folder.path())).map_err(at(&partial))?;
-            let Manifest { files, state, bases } = manifest;
+            let Manifest { files, state, bases, .. } = manifest;
             let link = Link { number, files };
             let written = Checkpointed::new(number, state.step, link.bytes());
             *chain = bases;
@@ -139,18 +142,17 @@ impl CheckpointPlan {
                 writers.push(ps_thread::spawn_scoped(scope, &format!("writer-{number}"), work)?);
             }
             let (done, state) = bounded(1);
-            let done = Box::new(move |state| drop(done.send(state)));
+            let done = Box::new(move |state, staged| drop(done.send((state, staged))));
             take(SnapshotRequest { number, is_incremental: !bases.is_empty(), sinks, done });
             let failed = || Error::Stopped { cause: "it failed while it took a checkpoint".into() };
             let files: Vec<_> = writers
                 .into_iter()
                 .map(|writer| writer.join().unwrap_or_else(|_| Err(failed())))
                 .collect();
-            Ok(Manifest {
-                state: state.recv().map_err(|_| failed())?,
-                files: files.into_iter().collect::<Result<_>>()?,
-                bases,
-            })
+            let (state, staged) = state.recv().map_err(|_| failed())?;
+            let files = files.into_iter().collect::<Result<_>>()?;
+            let staged = (!staged.is_empty()).then(|| write_staged(folder.disk(), &partial.join(STAGED), &staged));
+            Ok(Manifest { state, files, bases, staged: staged.transpose()? })
         })
     }
 }
@@ -194,6 +196,20 @@ fn write_part(disk: &dyn Disk, path: &Path, messages: &Receiver<Message>) -> Res
         bytes: header.start + header.entries.iter().map(TensorEntry::bytes).sum::<u64>(),
         crc32: whole.finalize(),
     })
+}
+
+fn write_staged(disk: &dyn Disk, path: &Path, parts: &StagedParts) -> Result<Digest> {
+    let mut file = BufWriter::new(disk.create(path).map_err(at(path))?);
+    let (mut outcome, mut hasher, mut bytes) = (Ok(()), Hasher::new(), 0);
+    parts.write(&mut |piece| {
+        hasher.update(piece);
+        bytes += piece.len() as u64;
+        if outcome.is_ok() {
+            outcome = file.write_all(piece);
+        }
+    });
+    outcome.and_then(|()| file.flush()).and_then(|()| file.get_mut().sync()).map_err(at(path))?;
+    Ok(Digest { bytes, crc32: hasher.finalize() })
 }
 
 fn write_manifest(disk: &dyn Disk, path: &Path, manifest: &Manifest) -> Result<()> {

@@ -15,10 +15,12 @@ pub(crate) const MANIFEST: &str = "manifest.json";
 pub(crate) const LOCK: &str = "lock";
 pub(crate) const SPILL: &str = "spill-";
 pub(crate) const CHECKPOINT: &str = "checkpoint-";
-/// The name suffixes of a checkpoint that is being written, that is being removed, and that could not be read.
+/// The name suffixes of a checkpoint that is being written, that is being removed, that could not be read, and that its
+/// group has gone back from.
 pub(crate) const PARTIAL: &str = ".partial";
 pub(crate) const OLD: &str = ".old";
 pub(crate) const DAMAGED: &str = ".damaged";
+pub(crate) const UNDONE: &str = ".undone";
 
 /// A storage folder that this server has locked for its exclusive use.
 #[derive(Debug)]
@@ -90,7 +92,7 @@ impl Folder {
 
     pub(crate) fn next_number(&self) -> Result<u64> {
         let (whole, damaged) = (self.checkpoints("")?, self.checkpoints(DAMAGED)?);
-        Ok(whole.into_iter().chain(damaged).max().unwrap_or(0) + 1)
+        Ok(whole.into_iter().chain(damaged).chain(self.checkpoints(UNDONE)?).max().unwrap_or(0) + 1)
     }
 
     /// Removes what is left of checkpoints that were being written or removed.

@@ -27,7 +27,7 @@ pub(crate) trait Mode: Debug + Send {
         None
     }
 
-    /// Whether the mode tracks nothing about workers. Only then can guests push, and several servers share a model.
+    /// Whether the mode tracks nothing about workers. Only then can guests push.
     fn is_stateless(&self) -> bool {
         false
     }

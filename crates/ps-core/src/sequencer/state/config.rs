@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::base::{Epoch, Error, Limits, MAX_SHARDS, MAX_TIMEOUT, Result, settings};
-use crate::protocol::{Consistency, DelayCompensation};
+use crate::protocol::{Consistency, DelayCompensation, GroupKey};
 use crate::shard::Capabilities;
 
 settings! {
@@ -46,6 +46,10 @@ pub struct Config {
     /// Set if the server has a [disk](crate::advanced::Memory::spill_to) for the rows that do not fit this many bytes of
     /// memory.
     pub spill_limit: Option<u64>,
+    /// Whether the driver takes checkpoints, and so answers [`poll_pause`](crate::advanced::Sequencer::poll_pause).
+    pub has_checkpoints: bool,
+    /// A random secret, which becomes the key of a group that this server is the first of.
+    pub group_key: GroupKey,
 }
 
 impl Config {
@@ -60,6 +64,8 @@ impl Config {
             capabilities: Capabilities::default(),
             is_journaled: false,
             spill_limit: None,
+            has_checkpoints: false,
+            group_key: GroupKey::default(),
         }
     }
 

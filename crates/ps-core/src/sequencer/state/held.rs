@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::base::{Result, Step, Task, WorkerId, at_most};
+use crate::base::{Result, Step, TableName, Task, WorkerId, at_most};
 use crate::memory::Reservation;
-use crate::protocol::{Caller, Response};
+use crate::protocol::{Batch, CallId, Caller, Receipt, Response};
 use crate::table::{ShardSet, Table};
-use crate::validate::{PushBody, PushLabel, ValidatedRead};
+use crate::validate::{PushBody, PushLabel, ValidatedRead, ValidatedRequest};
 
 /// The driver's handle on a call that is owed an answer.
 pub trait Waiter {
@@ -29,6 +29,42 @@ pub(crate) struct PendingCall<W> {
     pub(crate) submitted: Duration,
     pub(crate) deadline: Duration,
     pub(crate) held_since: Option<Duration>,
+    /// On the first server of a group, what the call has on the other servers.
+    pub(crate) parts: Option<Box<GroupParts>>,
+}
+
+impl<W> PendingCall<W> {
+    pub(crate) fn receipts(&self) -> &[Receipt] {
+        self.parts.as_ref().map_or(&[], |parts| &parts.receipts)
+    }
+}
+
+/// What a call of a group has on the other servers.
+#[derive(Debug)]
+pub(crate) struct GroupParts {
+    pub(crate) id: CallId,
+    /// The staged parts that no entry has applied or dropped yet.
+    pub(crate) receipts: Vec<Receipt>,
+    /// The servers on which the call has staged a part, each with how many entries it had applied.
+    pub(crate) known: Vec<(usize, u64)>,
+    /// The followers on which a read awaits its place, or `None` if the group is not ready to be read.
+    pub(crate) readers: Option<Vec<usize>>,
+    pub(crate) created: Option<TableName>,
+}
+
+/// A follower's part of a pull or of a view, which waits for its place in the group's log.
+#[derive(Debug)]
+pub(crate) struct AwaitedRead<W> {
+    pub(crate) call: PendingCall<W>,
+    pub(crate) request: ValidatedRequest,
+}
+
+/// A batch for a follower, and the read whose place is its end.
+#[derive(Debug)]
+pub(crate) struct Delivery<W> {
+    pub(crate) call: PendingCall<W>,
+    pub(crate) batch: Batch,
+    pub(crate) read: Option<CallId>,
 }
 
 /// A push's place in a sync step or a round. Gradients are summed in slot order, whatever their order of arrival.
@@ -80,6 +116,9 @@ pub(crate) struct HeldCalls<W> {
     pub(crate) pulls: VecDeque<PendingPull<W>>,
     /// The lease requests: at most one for each worker, oldest first.
     pub(crate) leases: VecDeque<PendingCall<W>>,
+    pub(crate) reads: BTreeMap<CallId, AwaitedRead<W>>,
+    /// The batches that wait while a follower pauses for a checkpoint. They keep their credit, which bounds them.
+    pub(crate) deliveries: Vec<Delivery<W>>,
     limit: usize,
     /// A lower bound on the held calls' deadlines. Serving a call may leave it too early, which is harmless.
     earliest: Duration,
@@ -91,6 +130,8 @@ impl<W: Waiter> HeldCalls<W> {
             pushes: BTreeMap::new(),
             pulls: VecDeque::new(),
             leases: VecDeque::new(),
+            reads: BTreeMap::new(),
+            deliveries: Vec::new(),
             limit,
             earliest: Duration::MAX,
         }
@@ -98,7 +139,7 @@ impl<W: Waiter> HeldCalls<W> {
 
     /// Fails if no more pulls can be held. Pushes and leases are bounded by the number of workers.
     pub(crate) fn check_room(&self) -> Result<()> {
-        at_most("held pulls", self.pulls.len() + 1, self.limit)
+        at_most("held pulls", self.pulls.len() + self.reads.len() + 1, self.limit)
     }
 
     /// Starts the wait of a request that is about to be stored.
@@ -106,6 +147,11 @@ impl<W: Waiter> HeldCalls<W> {
         call.held_since = Some(now);
         self.earliest = self.earliest.min(call.deadline);
         call.waiter.on_hold();
+    }
+
+    pub(crate) fn hold_delivery(&mut self, delivery: Delivery<W>) {
+        self.earliest = self.earliest.min(delivery.call.deadline);
+        self.deliveries.push(delivery);
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Duration> {
@@ -129,7 +175,8 @@ impl<W: Waiter> HeldCalls<W> {
 
     pub(crate) fn calls(&self) -> impl Iterator<Item = &PendingCall<W>> {
         let pushes = self.pushes.values().map(|push| &push.call);
-        pushes.chain(self.pulls.iter().map(|pull| &pull.call)).chain(&self.leases)
+        let of_a_follower = self.reads.values().map(|read| &read.call).chain(self.deliveries.iter().map(|delivery| &delivery.call));
+        pushes.chain(self.pulls.iter().map(|pull| &pull.call)).chain(&self.leases).chain(of_a_follower)
     }
 }
 

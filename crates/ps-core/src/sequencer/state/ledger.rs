@@ -5,8 +5,8 @@ use std::mem;
 use std::sync::Arc;
 
 use crate::base::{Error, Result, Task, WorkerId};
-use crate::format::{JobEnd, StoredJob, StoredVerdict, are_plausible, ensure};
-use crate::protocol::{Assignment, JobSpec, Stage};
+use crate::format::{JobEnd, StoredJob, are_plausible, ensure};
+use crate::protocol::{Assignment, JobSpec};
 
 /// Every task of the current stage is in exactly one place: not yet drawn, `stored.open`, `leased` or done.
 #[derive(Debug)]
@@ -60,7 +60,7 @@ impl Ledger {
     }
 
     /// Whether `task` belongs to the current stage, and is not implausibly far ahead of the finished tasks.
-    pub(crate) fn is_plausible_task(&self, task: Task) -> bool {
+    fn is_plausible_task(&self, task: Task) -> bool {
         /// More tasks than all workers together can hold.
         const MOST_OPEN: u64 = 1 << 22;
         task.stage == self.stored.stage
@@ -69,24 +69,18 @@ impl Ledger {
     }
 
     /// Whether `task` is done. Requires that no task is leased to a worker.
-    pub(crate) fn has_done(&self, task: Task) -> bool {
+    fn has_done(&self, task: Task) -> bool {
         let StoredJob { stage, drawn, open, .. } = &self.stored;
         task.stage < *stage
             || (task.stage == *stage && task.index < *drawn && !open.contains(&task.index))
     }
 
     /// Marks `task` as done. Requires that it passes [`is_plausible_task`](Self::is_plausible_task) and is not leased.
-    pub(crate) fn mark_done(&mut self, task: Task) {
+    fn mark_done(&mut self, task: Task) {
         self.stored.open.extend(self.stored.drawn..=task.index);
         self.stored.open.remove(&task.index);
         self.stored.drawn = self.stored.drawn.max(task.index + 1);
         self.done += 1;
-    }
-
-    /// The current stage, which the other servers of a group follow.
-    pub(crate) fn stage(&self) -> Stage {
-        let StoredVerdict { keep, clear } = self.stored.verdict.clone();
-        Stage { serial: self.stored.serial(), keep, clear }
     }
 
     /// Lets the first worker to attach after a restart resume a stopped job, or change the number of stages, which also

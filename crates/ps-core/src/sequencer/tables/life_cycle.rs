@@ -73,16 +73,8 @@ impl Tables {
             return Ok(Plan::default());
         }
         let new = old.successor(schema);
-        self.capabilities.check(&new)?;
-        let rows = old.rows().min(new.schema.own_max_rows().unwrap_or(u64::MAX));
-        // Rows that wait on disk take their room there until the last has been converted.
-        let waiting = old.tiered_bytes(old.rows(), TableCopy::Live);
-        let waits_on_disk = self.memory.is_better_on_disk(waiting);
-        let waiting = if waits_on_disk { waiting } else { 0 };
-        self.memory.check_values(waiting + new.tiered_bytes(rows, TableCopy::Live))?;
-        let room =
-            self.reserve_copies(new.live_bytes(rows).saturating_sub(old.live_bytes(old.rows())))?;
-        new.inherit_rows(rows);
+        let (room, waits_on_disk) = self.room_to_convert(&old, &new)?;
+        new.inherit_rows(remaining_rows(&old, &new));
         let new = self.supersede(new);
         let history = self.history_mut(&new);
         if !sources.is_empty() && sources.iter().all(Option::is_none) {
@@ -93,6 +85,17 @@ impl Tables {
         Ok((vec![Replacement::Convert(conversion.into())], room))
     }
 
+    /// The memory for converting `old` to `new`, and whether its rows wait on disk meanwhile.
+    pub(super) fn room_to_convert(&mut self, old: &Table, new: &Table) -> Result<(Reservation, bool)> {
+        self.capabilities.check(new)?;
+        let (rows, waiting) = (remaining_rows(old, new), old.tiered_bytes(old.rows(), TableCopy::Live));
+        // Rows that wait on disk take their room there until the last has been converted.
+        let waits_on_disk = self.memory.is_better_on_disk(waiting);
+        self.memory.check_values(new.tiered_bytes(rows, TableCopy::Live) + if waits_on_disk { waiting } else { 0 })?;
+        let room = self.reserve_copies(new.live_bytes(rows).saturating_sub(old.live_bytes(old.rows())))?;
+        Ok((room, waits_on_disk))
+    }
+
     /// Replaces the live table of the same id with `table`, and advances its version.
     fn supersede(&mut self, table: Table) -> Arc<Table> {
         let (mut history, table) = (self.history(&table).clone(), Arc::new(table));
@@ -100,4 +103,8 @@ impl Tables {
         self.insert(Entry { table: table.clone(), history });
         table
     }
+}
+
+fn remaining_rows(old: &Table, new: &Table) -> u64 {
+    old.rows().min(new.schema.own_max_rows().unwrap_or(u64::MAX))
 }

@@ -10,13 +10,14 @@ mod snapshots;
 mod views;
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
 
 pub use self::saving::UnsavedBytes;
 use self::snapshots::Snapshot;
 use self::views::Views;
 use super::state::Config;
-use crate::base::{Epoch, Error, MAX_EARLIER_EPOCHS, Place, Result, Version, WorkerId, at_most};
+use crate::base::{Epoch, Error, MAX_EARLIER_EPOCHS, Place, Result, Step, TableName, Version, WorkerId};
 use crate::format::{History, StateSnapshot, StoredTable, are_plausible, ensure};
 use crate::memory::Memory;
 use crate::optimizer::Rates;
@@ -94,16 +95,45 @@ impl Tables {
             table.schema.check_same(&spec.schema)?;
             return Ok((None, self.version(&table)));
         }
-        let table = self.add(spec.schema)?;
+        let table = self.propose(spec.schema)?;
+        self.add(table.clone())?;
         let version = self.version(&table);
         Ok((Some(TableMutation::Create { table, initial: spec.initial }), version))
     }
 
-    pub(crate) fn add(&mut self, schema: TableSchema) -> Result<Arc<Table>> {
-        let table = Arc::new(self.new_table(TableId(self.next_id), schema)?);
-        self.admit(Entry { table: table.clone(), history: History::default() })?;
+    fn add(&mut self, table: Arc<Table>) -> Result<()> {
+        self.add_entry(Entry { table, history: History::default() })?;
         self.next_id += 1;
-        Ok(table)
+        Ok(())
+    }
+
+    /// The table that `schema` would be if it were created next.
+    pub(crate) fn propose(&self, schema: TableSchema) -> Result<Arc<Table>> {
+        self.new_table(TableId(self.next_id), schema).map(Arc::new)
+    }
+
+    /// Admits a mutation that a log has decided, and that no limit may refuse: it was checked against row counts that may
+    /// have lagged. A step has the recorded `clock`, if there is one.
+    pub(crate) fn admit(&mut self, proposal: TableMutation, clock: Option<u64>, step: Step) -> Result<TableMutation> {
+        match proposal {
+            TableMutation::Step(TableStep { table, rates, terms, expire_through, .. }) => {
+                let mut step = TableStep { terms, expire_through, ..self.step(table, rates) };
+                self.time(&mut step, clock);
+                Ok(TableMutation::Step(step))
+            }
+            TableMutation::Edit(edit) => Ok(self.edit(edit.table, edit.operation).0),
+            TableMutation::Create { ref table, .. } => self.without_limits(|this| this.add(table.clone())).map(|()| proposal),
+            TableMutation::Keep(table) => Ok(self.without_limits(|this| this.keep(vec![table]))?.remove(0)),
+            TableMutation::Manage(action, _) => Ok(self.without_limits(|this| this.manage(action, step))?.0),
+        }
+    }
+
+    fn without_limits<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+        let (bytes, tables) = (self.memory.set_limit(u64::MAX), mem::replace(&mut self.limit, usize::MAX));
+        let result = work(self);
+        self.memory.set_limit(bytes);
+        self.limit = tables;
+        result
     }
 
     fn new_table(&self, id: TableId, schema: TableSchema) -> Result<Table> {
@@ -112,12 +142,11 @@ impl Tables {
         self.capabilities.check(&table).map(|()| table)
     }
 
-    fn admit(&mut self, entry: Entry) -> Result<()> {
+    fn add_entry(&mut self, entry: Entry) -> Result<()> {
         let is_new = self.catalog.get(&entry.table.name).is_err()
             && !self.live.contains_key(&entry.table.id);
         ensure(is_new, "one table twice")?;
-        at_most("tables", self.live.len() + 1, self.limit)?;
-        let _room = self.reserve(entry.own_bytes())?;
+        let _room = self.room_for_table(&entry.table, entry.history.kept_bytes)?;
         self.insert(entry);
         Ok(())
     }
@@ -150,7 +179,7 @@ impl Tables {
             let (table, history) = self.recover_table(place, table)?;
             let row_bytes = table.row_bytes() + table.tiered_bytes(1, TableCopy::Live);
             unloaded = unloaded.saturating_add(rows.saturating_mul(row_bytes));
-            self.admit(Entry { table: table.into(), history })?;
+            self.add_entry(Entry { table: table.into(), history })?;
         }
         stored
             .snapshots
@@ -197,6 +226,10 @@ impl Tables {
     /// The live tables, and then the tables of each named snapshot.
     pub(crate) fn with_snapshots(&self) -> impl Iterator<Item = &Arc<Table>> {
         self.all().chain(self.snapshots.values().flat_map(Snapshot::tables))
+    }
+
+    pub(crate) fn named(&self, name: &TableName) -> Result<Arc<Table>> {
+        self.catalog.get(name)
     }
 
     pub(crate) fn get(&self, id: TableId) -> Option<&Arc<Table>> {
@@ -316,14 +349,10 @@ impl Tables {
 
     /// Admits new kept copies of distinct tables, if there is room for them all.
     pub(crate) fn keep(&mut self, tables: Vec<Arc<Table>>) -> Result<Vec<TableMutation>> {
-        let sizes: Vec<u64> = tables.iter().map(|table| table.copy_bytes()).collect();
-        let before: u64 = tables.iter().map(|table| self.history(table).kept_bytes).sum();
-        let after: u64 = sizes.iter().sum();
-        let values = |table: &Arc<Table>| table.tiered_bytes(table.rows(), TableCopy::Kept);
-        self.memory.check_values(tables.iter().map(values).sum())?;
-        self.reserve_copies(after.saturating_sub(before))?.commit();
-        self.memory.count_tables(0, before.saturating_sub(after));
-        for (table, bytes) in tables.iter().zip(sizes) {
+        let _room = self.room_to_keep(&tables)?;
+        for table in &tables {
+            let bytes = table.copy_bytes();
+            self.memory.count_tables(bytes, self.history(table).kept_bytes);
             let history = self.history_mut(table);
             (history.kept, history.kept_bytes) = (Some(history.version), bytes);
             history.saved.kept = None;
@@ -357,6 +386,7 @@ impl Tables {
             steps: self.history(table).steps,
             init: table.schema.init,
             origin: table.schema.origin.clone(),
+            home: table.schema.home,
             rows: table.rows(),
             options: table.options(),
             diverged: table.diverged(),

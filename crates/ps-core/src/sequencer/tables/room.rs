@@ -1,13 +1,15 @@
 //! Finds the memory for a change: from what is free, from views, from rows that expire early, or on disk.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::Tables;
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, at_most};
 use crate::memory::Reservation;
+use crate::protocol::TableAction;
 use crate::sequencer::state::Room;
 use crate::shard::{TableMutation, TableStep};
-use crate::table::TableId;
+use crate::table::{Table, TableCopy, TableId};
 use crate::validate::EditOp;
 
 impl Tables {
@@ -25,6 +27,38 @@ impl Tables {
             self.views.give_up_room();
             self.memory.reserve_copies(bytes)
         })
+    }
+
+    pub(crate) fn room_for_table(&mut self, table: &Table, kept_bytes: u64) -> Result<Reservation> {
+        at_most("tables", self.live.len() + 1, self.limit)?;
+        self.reserve(table.fixed_bytes() + kept_bytes)
+    }
+
+    pub(crate) fn room_for_edit(&mut self, table: &Table, operation: &EditOp) -> Result<Reservation> {
+        let new_rows = if table.is_rows() { operation.rows_written() } else { 0 };
+        self.reserve(table.most_new_bytes(new_rows as u64))
+    }
+
+    /// The memory by which new kept copies of `tables` exceed their old ones.
+    pub(crate) fn room_to_keep(&mut self, tables: &[Arc<Table>]) -> Result<Reservation> {
+        let values = |table: &Arc<Table>| table.tiered_bytes(table.rows(), TableCopy::Kept);
+        self.memory.check_values(tables.iter().map(values).sum())?;
+        let before: u64 = tables.iter().map(|table| self.history(table).kept_bytes).sum();
+        self.reserve_copies(tables.iter().map(|table| table.copy_bytes()).sum::<u64>().saturating_sub(before))
+    }
+
+    /// Fails unless this server could carry out `action` now.
+    pub(crate) fn room_for_action(&mut self, action: &TableAction) -> Result<Reservation> {
+        match action {
+            TableAction::Alter(name, alteration) => {
+                let old = self.catalog.get(name)?;
+                let new = old.successor(old.schema.altered(*alteration)?);
+                self.room_to_convert(&old, &new).map(|(room, _)| room)
+            }
+            TableAction::Snapshot(name) => self.room_for_snapshot(name).map(|(room, ..)| room),
+            TableAction::Restore(name) => self.room_to_restore(name),
+            TableAction::Drop(_) | TableAction::Rename(..) | TableAction::DropSnapshot(_) => Ok(Reservation::default()),
+        }
     }
 
     /// Whether a frozen copy of `bytes` should go to disk.

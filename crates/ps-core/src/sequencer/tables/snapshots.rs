@@ -58,15 +58,20 @@ impl Tables {
         self.snapshots.iter().map(stats).collect()
     }
 
-    pub(super) fn take_snapshot(&mut self, name: &str, step: Step) -> Result<Vec<Replacement>> {
+    /// The memory for the snapshot `name`, its size, and whether it goes to disk.
+    pub(super) fn room_for_snapshot(&mut self, name: &str) -> Result<(Reservation, u64, bool)> {
         let replaced = self.snapshots.get(name).map(|earlier| earlier.counted_bytes);
         let count = self.snapshots.len() + usize::from(replaced.is_none());
         at_most("snapshots", count, MAX_SNAPSHOTS)?;
         let bytes = self.all().map(|table| table.whole_bytes()).sum();
         let is_on_disk = self.freezes_to_disk(bytes);
         let counted_bytes = if is_on_disk { 0 } else { bytes };
-        drop(self.reserve_copies(counted_bytes.saturating_sub(replaced.unwrap_or(0)))?);
+        Ok((self.reserve_copies(counted_bytes.saturating_sub(replaced.unwrap_or(0)))?, bytes, is_on_disk))
+    }
 
+    pub(super) fn take_snapshot(&mut self, name: &str, step: Step) -> Result<Vec<Replacement>> {
+        let (_, bytes, is_on_disk) = self.room_for_snapshot(name)?;
+        let counted_bytes = if is_on_disk { 0 } else { bytes };
         let mut replacements: Vec<_> =
             self.snapshots.remove(name).into_iter().flat_map(Snapshot::removals).collect();
         let taken: BTreeSet<_> = self.snapshots.values().map(|other| other.number).collect();
@@ -94,20 +99,18 @@ impl Tables {
         Ok(replacements)
     }
 
+    pub(super) fn room_to_restore(&mut self, name: &str) -> Result<Reservation> {
+        let snapshot = self.snapshots.get(name).ok_or_else(|| unknown(name))?;
+        let values = |table: &Arc<Table>| table.tiered_bytes(table.rows(), TableCopy::Live);
+        let freed: u64 = self.all().map(values).sum();
+        self.memory.check_values(snapshot.tables().map(values).sum::<u64>().saturating_sub(freed))?;
+        self.reserve_copies(live_bytes(snapshot.tables()).saturating_sub(live_bytes(self.all())))
+    }
+
     /// Rolls the tables back to a named snapshot. Versions keep rising, so that no earlier version can be mistaken for
     /// the restored weights.
     pub(super) fn restore(&mut self, name: &str) -> Result<Plan> {
-        let snapshot = self.snapshots.get(name).ok_or_else(|| unknown(name))?;
-        let (entries, growth) = (
-            snapshot.entries.clone(),
-            live_bytes(snapshot.tables()).saturating_sub(live_bytes(self.all())),
-        );
-        let values = |table: &Arc<Table>| table.tiered_bytes(table.rows(), TableCopy::Live);
-        let freed: u64 = self.all().map(values).sum();
-        self.memory
-            .check_values(snapshot.tables().map(values).sum::<u64>().saturating_sub(freed))?;
-        let room = self.reserve_copies(growth)?;
-
+        let (room, entries) = (self.room_to_restore(name)?, self.snapshots[name].entries.clone());
         let (mut replacements, mut histories) = (Vec::new(), HashMap::new());
         for entry in mem::take(&mut self.live).into_values() {
             self.memory.count_tables(0, entry.own_bytes());

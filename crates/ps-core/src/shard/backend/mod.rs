@@ -7,7 +7,7 @@ use std::sync::Arc;
 pub use self::changes::{TableEdit, TableStep, Term};
 use crate::base::{DType, DeviceFault, Error, Result, Tensor, options};
 use crate::shard::rows::Changes;
-use crate::table::{RecordBatch, Sink, Table};
+use crate::table::{RecordBatch, ShardSet, Sink, Table};
 use crate::validate::{ValidatedRead, ValidatedScan};
 
 /// A hardware failure. It stops the server, since a committed push cannot be refused. An [`Error::Device`] is passed on
@@ -87,7 +87,9 @@ options! {
 
 impl Capabilities {
     pub(crate) fn check(self, table: &Table) -> Result<()> {
-        let problem = if table.optimizer.is_some() && table.dtype() == DType::F64 && !self.has_f64 {
+        let problem = if table.shards() == ShardSet::default() {
+            return Ok(());
+        } else if table.optimizer.is_some() && table.dtype() == DType::F64 && !self.has_f64 {
             "holds f64, which it cannot optimize; convert the table to f32".into()
         } else if table.row_format.is_narrow() && !self.has_narrow_rows {
             let dtype = serde_json::json!(table.row_format.dtype);

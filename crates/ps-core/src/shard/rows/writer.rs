@@ -32,7 +32,7 @@ pub trait RowStorage<'a> {
 }
 
 /// When a change happens, by a table's two measures of time.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct Stamp {
     /// The table's version count after the change.

@@ -59,6 +59,7 @@ struct PendingCall {
     bytes: u64,
     /// When the call's client last accepted the server's state. A loss of state after that fails the call.
     since: Option<Moment>,
+    is_repeatable: bool,
     /// For each read, the buffer that the caller offered for the result.
     spares: Vec<Option<Tensor>>,
     /// The arrays of an answer that is arriving. They may be the caller's memory, so they are dropped with the call.
@@ -89,15 +90,15 @@ impl PendingCalls {
 
     /// Sends a call, or queues it until there is a link. Blocks, within the call's timeout, while too much is pending.
     pub(super) fn submit(&self, call: Call, reply: Reply) {
-        let Call { caller, request, timeout, since, schema, .. } = call;
-        let checked = call::encode(&caller, request).and_then(|call| {
+        let Call { caller, request, timeout, since, group, .. } = call;
+        let checked = call::encode(&caller, request, group.as_deref()).and_then(|call| {
             at_most("seconds in a timeout", timeout.as_secs(), MAX_TIMEOUT.as_secs())?;
             at_most("bytes in a request", call.payload.len(), self.dialler.request_bytes())?;
             let head_bytes = call.head.encoded_len();
             at_most("bytes in a request besides its values", head_bytes, MAX_HEAD_BYTES)?;
             Ok(call)
         });
-        let Encoded { mut head, payload, spares } = match checked {
+        let Encoded { mut head, payload, spares, is_repeatable } = match checked {
             Ok(call) => call,
             Err(error) => return reply(Err(error)),
         };
@@ -106,7 +107,7 @@ impl PendingCalls {
         let is_full = |state: &mut State| {
             let mut own =
                 state.unanswered.values().filter(|other| other.outgoing.head.worker == head.worker);
-            !Senders::is_heartbeat(&head)
+            !call::is_urgent(&head)
                 && (state.unanswered.len() >= MAX_CALLS
                     || (state.bytes + bytes > MAX_BYTES && own.nth(1).is_some()))
         };
@@ -118,7 +119,7 @@ impl PendingCalls {
         }
 
         let id = state.next_id;
-        (head.id, head.schema) = (id, schema);
+        head.id = id;
         let outgoing = Outgoing::new(head, deadline, payload, reply);
         match &state.link {
             Some(link) => link.send(&outgoing),
@@ -126,7 +127,7 @@ impl PendingCalls {
         }
         state
             .unanswered
-            .insert(id, PendingCall { outgoing, bytes, since, spares, arrays: None, recall: None });
+            .insert(id, PendingCall { outgoing, bytes, since, is_repeatable, spares, arrays: None, recall: None });
         (state.next_id, state.bytes) = (id + 1, state.bytes + bytes);
         if state.next_expiry.is_none_or(|next_expiry| deadline + GRACE < next_expiry) {
             state.next_expiry = Some(deadline + GRACE);
@@ -194,7 +195,7 @@ impl PendingCalls {
         state.link.take().iter().for_each(Senders::cut);
         state.link_error = link_error.into();
         drop(state);
-        self.give_up(link_error, |call| call.sends() > 0 && !call::is_repeatable(&call.head));
+        self.give_up(link_error, |call| call.outgoing.sends() > 0 && !call.is_repeatable);
     }
 
     /// Fails the calls whose timeout and grace period have passed, and returns when the next call will expire.
@@ -207,7 +208,7 @@ impl PendingCalls {
         };
         drop(state);
         let now = Instant::now();
-        self.give_up(&link_error, |call| call.deadline + GRACE <= now);
+        self.give_up(&link_error, |call| call.outgoing.deadline + GRACE <= now);
         let mut state = self.state.lock();
         state.next_expiry =
             state.unanswered.values().map(|entry| entry.outgoing.deadline + GRACE).min();
@@ -263,7 +264,7 @@ impl PendingCalls {
     }
 
     /// Fails the calls that `is_lost` selects: as `Unknown` if the server may have applied them, else as `Unreachable`.
-    fn give_up(&self, link_error: &str, is_lost: impl Fn(&Outgoing) -> bool) {
+    fn give_up(&self, link_error: &str, is_lost: impl Fn(&PendingCall) -> bool) {
         let error = |was_sent: bool| {
             let address = self.dialler.address();
             if was_sent {
@@ -272,7 +273,7 @@ impl PendingCalls {
                 Error::Unreachable { address, cause: link_error.into() }
             }
         };
-        self.fail(|entry| is_lost(&entry.outgoing).then(|| error(entry.outgoing.sends() > 0)));
+        self.fail(|entry| is_lost(entry).then(|| error(entry.outgoing.sends() > 0)));
     }
 
     /// Fails each call for which `error_for` returns an error. A link that is still sending such a call is cut, so that

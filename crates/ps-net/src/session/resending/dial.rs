@@ -20,6 +20,7 @@ use tonic::{Code, Status};
 
 use super::RemoteBuilder;
 use super::outgoing::Outgoing;
+use crate::codec::call::is_urgent;
 use crate::codec::proto::{Hello, ServerFrame};
 use crate::codec::{
     CONTENT_TYPE, FRAME_BYTES, Frames, PATH, PULSES, WINDOW_BYTES, framing, proto, with_causes,
@@ -54,12 +55,8 @@ pub(super) struct Senders {
 }
 
 impl Senders {
-    pub(super) fn is_heartbeat(head: &proto::Call) -> bool {
-        matches!(head.request, Some(proto::call::Request::Heartbeat(_)))
-    }
-
     pub(super) fn send(&self, call: &Arc<Outgoing>) {
-        let _ = if Self::is_heartbeat(&call.head) { &self.heartbeats } else { &self.calls }
+        let _ = if is_urgent(&call.head) { &self.heartbeats } else { &self.calls }
             .send(Arc::downgrade(call));
     }
 

@@ -68,7 +68,7 @@ class ConnectionFailed(Error, ConnectionError):
 
 
 class OutcomeUnknown(ConnectionFailed):
-    """The call may have taken effect, or took effect on only some of the servers."""
+    """The call may have taken effect."""
 
     __module__ = "paramserve"
 
@@ -82,7 +82,7 @@ _KINDS: dict[type[Error], str] = {
     TimedOut: "timed_out busy",
     PullTimedOut: "pull_after_push",
     ConnectionFailed: "unreachable denied",
-    OutcomeUnknown: "unknown stopped partial",
+    OutcomeUnknown: "unknown stopped",
 }
 _CLASSES = {kind: cls for cls, kinds in _KINDS.items() for kind in kinds.split()}
 

@@ -269,7 +269,7 @@ class Mirrors:
         try:
             mirror.version = self._client._overwrite(mirror.table, None, values, expected)
         except Error as error:
-            if error.kind not in ("too_stale", "table_changed", "partial"):
+            if error.kind not in ("too_stale", "table_changed"):
                 raise
             # Another worker may have made the same change.
             theirs, version = self._client.pull(mirror.table)
