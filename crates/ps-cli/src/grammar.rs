@@ -2,7 +2,9 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{devices, evaluate, export, inspect, predict, reshard, rewind, serve, status, train};
+use crate::commands::{
+    devices, evaluate, export, inspect, predict, reshard, rewind, serve, status, train,
+};
 
 /// A parameter server, with a trainer for knowledge-graph embeddings.
 #[derive(Debug, Parser)]

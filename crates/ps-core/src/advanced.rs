@@ -21,12 +21,13 @@ pub use crate::format::{
 pub use crate::hardware::{for_each, prefetch, streaming};
 pub use crate::memory::{Block, Budget, Charge, Memory, Reservation, SpillFile, SpillSpace};
 pub use crate::protocol::{
-    Borrow, GroupAnswer, GroupCall, GroupKey, Loan, ModeSettings, Moment, Return, ReturnedRows, Vitals,
+    Borrow, GroupAnswer, GroupCall, GroupKey, Loan, ModeSettings, Moment, Return, ReturnedRows,
+    Vitals,
 };
 pub use crate::sequencer::{Action, Config, Sequencer, SequencerSettings, UnsavedBytes, Waiter};
 pub use crate::shard::{
     Backend, BackendError, Capabilities, Changes, CpuBackend, RowIndex, RowStorage, RowWriter,
-    ShardWork, StagedParts, SnapshotRequest, Stamp, TableEdit, TableStep, Term,
+    ShardWork, SnapshotRequest, StagedParts, Stamp, TableEdit, TableStep, Term,
 };
 pub use crate::table::{Column, Record, RecordBatch, ShardSet, Sink, Table, TableCopy, TableId};
 pub use crate::validate::{

@@ -16,7 +16,12 @@ pub(crate) struct Rewind {
 
 pub(crate) fn run(Rewind { folders }: &Rewind) -> Result<()> {
     for (folder, checkpoint) in folders.iter().zip(rewind(folders)?) {
-        print(format_args!("{}: checkpoint {}, step {}", folder.display(), checkpoint.number, checkpoint.step))?;
+        print(format_args!(
+            "{}: checkpoint {}, step {}",
+            folder.display(),
+            checkpoint.number,
+            checkpoint.step
+        ))?;
     }
     print("What came later now ends in .undone, and can be deleted.")
 }

@@ -40,7 +40,10 @@ pub(crate) fn run(Status { server, json, credentials }: &Status) -> Result<()> {
             servers.into_iter().map(|(address, found)| (address, found.map(|(stats, _)| stats)));
         return print_each(each, *json);
     }
-    let servers = servers.into_iter().map(|(address, found)| Ok((address, found?))).collect::<Result<Vec<_>>>()?;
+    let servers = servers
+        .into_iter()
+        .map(|(address, found)| Ok((address, found?)))
+        .collect::<Result<Vec<_>>>()?;
     let router = Router::new(servers.iter().map(|(_, (_, remote))| remote.clone()));
     if let Err(Error::OutOfStep { .. }) = router {
         print_each(servers.into_iter().map(|(address, (stats, _))| (address, Ok(stats))), *json)?;
@@ -50,10 +53,9 @@ pub(crate) fn run(Status { server, json, credentials }: &Status) -> Result<()> {
         return print(serde_json::to_string(&stats)?);
     }
     match stats.place.filter(|place| !place.is_alone()) {
-        Some(place) if server.contains(',') => print(format_args!(
-            "a group of {} servers",
-            place.count
-        ))?,
+        Some(place) if server.contains(',') => {
+            print(format_args!("a group of {} servers", place.count))?
+        }
         Some(place) => print(place)?,
         None => {}
     }

@@ -28,7 +28,7 @@ pub(crate) struct Checkpointing {
     pub(crate) pauses: Receiver<u64>,
     /// The outcome of the latest checkpoint for such a pause.
     pub(crate) common: Option<Result<Checkpointed>>,
-    /// Whether a follower has let a checkpoint of its own pass since its last, because the first server's may be near.
+    /// Whether a follower has skipped the last checkpoint that came due.
     pub(crate) has_deferred: bool,
     /// While the log has only this many records, this run writes its first checkpoint only on request.
     pub(crate) saved_records: u64,
@@ -63,11 +63,17 @@ impl Checkpointing {
                 send(&self.inbox, Message::EndPause(position));
                 is_due = false;
             }
-            if let Some(common) = &self.common {
-                answer(waiting.extract_if(.., |request| request.is_of_group), common);
+            if let Some(common) =
+                self.common.take_if(|_| waiting.iter().any(|request| request.is_of_group))
+            {
+                answer(waiting.extract_if(.., |request| request.is_of_group), &common);
+                // After a failure, the next request tries again.
+                self.common = common.is_ok().then_some(common);
             }
             if !waiting.is_empty() || !goes_on || (is_due && !self.defers()) {
-                let outcome = self.attempt(health, waiting.is_empty(), |this| this.take(!waiting.is_empty(), None));
+                let outcome = self.attempt(health, waiting.is_empty(), |this| {
+                    this.take(!waiting.is_empty(), None)
+                });
                 outcome.inspect(|outcome| answer(waiting, outcome));
             }
             if goes_on && health.stopped().is_none() && self.chain.needs_compaction() {
@@ -81,7 +87,12 @@ impl Checkpointing {
     }
 
     /// The outcome of `take`, or the server's failure. A failure is logged if nobody may be told of it.
-    fn attempt(&mut self, health: &Health, warns: bool, take: impl FnOnce(&mut Self) -> Result<Option<Checkpointed>>) -> Option<Result<Checkpointed>> {
+    fn attempt(
+        &mut self,
+        health: &Health,
+        warns: bool,
+        take: impl FnOnce(&mut Self) -> Result<Option<Checkpointed>>,
+    ) -> Option<Result<Checkpointed>> {
         let mut outcome = None;
         health.guard("the checkpointer", || {
             outcome = take(self).transpose();

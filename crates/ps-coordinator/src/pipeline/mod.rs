@@ -60,7 +60,8 @@ impl Pipeline {
         // The queues are sized so that no send blocks. Every held request may be committed at once, on top of the
         // requests that have credit. A push whose pull was held yields two `ShardWork`s, and so may a request that
         // changes the membership. A follower in a group also has the entries that it has not reported yet.
-        let most_queued = 2 * (most_messages + limits.held_pulls + 2 * limits.workers) + 3 * MAX_BACKLOG;
+        let most_queued =
+            2 * (most_messages + limits.held_pulls + 2 * limits.workers) + 3 * MAX_BACKLOG;
         let (inbox, messages) = bounded(most_messages);
         let journal = storage.as_ref().and_then(|storage| storage.journal.as_ref());
         let recovered = journal.map_or(sequencer.log_len(), Journal::synced);
@@ -126,9 +127,9 @@ impl Pipeline {
 
     pub(crate) fn send(&self, request: ValidatedCall, reply: ReplyHandle) {
         match self.checkpointer.as_ref().filter(|_| request.is_checkpoint()) {
-            Some(checkpointer) => {
-                checkpointer.try_send(CheckpointRequest { reply, is_of_group: request.is_for_follower() }).expect("credit bounds the requests in a queue")
-            }
+            Some(checkpointer) => checkpointer
+                .try_send(CheckpointRequest { reply, is_of_group: request.is_for_follower() })
+                .expect("credit bounds the requests in a queue"),
             None => self.sequencing.send(request, reply, &self.health),
         }
     }

@@ -76,7 +76,8 @@ impl ServerBuilder {
         let limit = given.unwrap_or_else(default_memory_limit);
         config.spill_limit =
             (self.storage.is_some() && config.capabilities.can_spill).then_some(limit);
-        (config.has_checkpoints, config.group_key) = (self.storage.is_some(), GroupKey([random()?, random()?, random()?, random()?]));
+        (config.has_checkpoints, config.group_key) =
+            (self.storage.is_some(), GroupKey([random()?, random()?, random()?, random()?]));
         config.is_journaled = self.storage.as_ref().is_some_and(|storage| storage.settings.journal);
         let (sequencer, storage) = match self.storage {
             Some(storage) => recover(storage, &config, &mut backends)

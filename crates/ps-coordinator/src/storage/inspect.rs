@@ -6,7 +6,8 @@ use ps_core::{Result, Step, TableStats};
 
 use super::checkpoint::Checkpoint;
 use super::disk::{
-    CHECKPOINT, DAMAGED, Disk, LOCK, LocalDisk, MANIFEST, PARTIAL, UNDONE, at, checkpoint_path, numbered,
+    CHECKPOINT, DAMAGED, Disk, LOCK, LocalDisk, MANIFEST, PARTIAL, UNDONE, at, checkpoint_path,
+    numbered,
 };
 use super::journal::{self, read_records, verify_before};
 use super::reshard::any_server;

@@ -62,7 +62,8 @@ pub(super) fn any_server() -> Config {
 
 /// The checkpoint that `path` stands for, and its state. `first` is the state of the first server, if this is another.
 fn checkpoint_of(path: &Path, first: Option<&StateSnapshot>) -> Result<(PathBuf, StateSnapshot)> {
-    let with_state = |path: PathBuf| Manifest::read(&LocalDisk, &path).map(|manifest| (path, manifest.state));
+    let with_state =
+        |path: PathBuf| Manifest::read(&LocalDisk, &path).map(|manifest| (path, manifest.state));
     if path.join(MANIFEST).exists() {
         return with_state(path.into());
     }
@@ -78,7 +79,9 @@ fn checkpoint_of(path: &Path, first: Option<&StateSnapshot>) -> Result<(PathBuf,
     let saved = newest()?.map(with_state).transpose()?.map(|(_, state)| state).unwrap_or_default();
     let first = first.filter(|first| first.has_group_log());
     let is_behind = first.is_some_and(|first| !saved.is_level_with(first));
-    if is_behind || read_records(&LocalDisk, path, saved.log_len, |_, _| Ok(()))?.log_len > saved.log_len {
+    if is_behind
+        || read_records(&LocalDisk, path, saved.log_len, |_, _| Ok(()))?.log_len > saved.log_len
+    {
         checkpoint_the_journal(path, first)?;
     }
     with_state(newest()?.ok_or_else(nothing)?)

@@ -13,12 +13,13 @@ impl Folder {
     /// before the oldest that is kept.
     ///
     /// Keeping several checkpoints guards against a damaged file, which a shared base would undo. So if all build on one
-    /// full checkpoint, the checkpoint before that one is kept too, or else the whole journal. A follower in a group
-    /// also keeps, without their journal, the checkpoints that match the first server's latest.
+    /// full checkpoint, the checkpoint before that one is kept too, or else the whole journal. A server of a group
+    /// also keeps, without their journal, the checkpoints that the group may go back to.
     pub(crate) fn prune(&self) -> Result<()> {
         let (all, keep) = (self.checkpoints("")?, self.storage.settings.keep);
-        let read =
-            |number: u64| Ok::<_, Error>((number, Manifest::read(self.disk(), &self.checkpoint(number, ""))?));
+        let read = |number: u64| {
+            Ok::<_, Error>((number, Manifest::read(self.disk(), &self.checkpoint(number, ""))?))
+        };
         let newest = all[all.len().saturating_sub(keep)..].iter().copied();
         let mut kept = newest.map(read).collect::<Result<Vec<_>>>()?;
         let root = |(number, manifest): &(u64, Manifest)| {
@@ -36,7 +37,12 @@ impl Folder {
         let mut common = BTreeMap::new();
         if let Some((_, newest)) = kept.last().filter(|(_, newest)| newest.state.has_group_log()) {
             for (number, manifest) in all.iter().filter_map(|&number| read(number).ok()) {
-                common.extend(manifest.state.common_position(&newest.state).map(|position| (position, (number, manifest))));
+                common.extend(
+                    manifest
+                        .state
+                        .common_moment(&newest.state)
+                        .map(|moment| (moment, (number, manifest))),
+                );
             }
         }
         let needed: BTreeSet<_> = kept

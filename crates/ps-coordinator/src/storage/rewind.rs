@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use ps_core::advanced::StateSnapshot;
+use ps_core::advanced::{GroupKey, StateSnapshot};
 use ps_core::{Checkpointed, Error, FileFault, Place, Result};
 
 use super::checkpoint::{Checkpoint, Manifest};
 use super::disk::{UNDONE, at};
 use super::reshard::any_server;
 use super::{Folder, Storage, journal};
+use crate::flow::random;
 
 /// Takes a stopped group back to its latest common checkpoint, after one of its servers has lost changes. `folders` has the
 /// storage folder of each server, in server order. Returns the checkpoint from which each server will start.
@@ -18,22 +19,34 @@ use super::{Folder, Storage, journal};
 pub fn rewind(folders: &[impl AsRef<Path>]) -> Result<Vec<Checkpointed>> {
     let folders: Vec<_> = folders.iter().map(|path| lock(path.as_ref())).collect::<Result<_>>()?;
     let stored: Vec<_> = folders.iter().map(newest_first).collect::<Result<_>>()?;
-    let (first, followers) = stored.split_first().ok_or_else(|| Error::invalid("the list of servers is empty"))?;
+    let (first, followers) =
+        stored.split_first().ok_or_else(|| Error::invalid("the list of servers is empty"))?;
     for (number, state) in first {
-        let level = |own: &Vec<(u64, StateSnapshot)>| own.iter().find(|(_, own)| own.is_level_with(state)).cloned();
-        let moment = [Some((*number, state.clone()))].into_iter().chain(followers.iter().map(level));
-        let Some((numbers, states)) = moment.collect::<Option<(Vec<_>, Vec<_>)>>() else { continue };
+        let level = |own: &Vec<(u64, StateSnapshot)>| {
+            own.iter().find(|(_, own)| own.is_level_with(state)).cloned()
+        };
+        let moment =
+            [Some((*number, state.clone()))].into_iter().chain(followers.iter().map(level));
+        let Some((numbers, states)) = moment.collect::<Option<(Vec<_>, Vec<_>)>>() else {
+            continue;
+        };
         // This fails unless the folders are those of one whole group, in its order.
         StateSnapshot::regroup(&states, Place::default())?;
         let verify = |(folder, &number): (&Folder, _)| {
-            let checkpoint = Checkpoint::verify(folder.disk(), &folder.checkpoint(number, ""), &any_server())?;
+            let checkpoint =
+                Checkpoint::verify(folder.disk(), &folder.checkpoint(number, ""), &any_server())?;
             Ok(Checkpointed::new(number, state.step, checkpoint.bytes))
         };
         match folders.iter().zip(&numbers).map(verify).collect() {
             Err(Error::File { fault: FileFault::Damaged, .. }) => {}
             verified => {
                 let checkpoints = verified?;
-                return folders.iter().zip(numbers).try_for_each(|(folder, number)| undo_after(folder, number)).map(|()| checkpoints);
+                let key = GroupKey([random()?, random()?, random()?, random()?]);
+                folders
+                    .iter()
+                    .zip(numbers)
+                    .try_for_each(|(folder, number)| undo_after(folder, number, key))?;
+                return Ok(checkpoints);
             }
         }
     }
@@ -51,11 +64,14 @@ fn lock(path: &Path) -> Result<Folder> {
 
 /// The number and the state of each checkpoint whose manifest can be read.
 fn newest_first(folder: &Folder) -> Result<Vec<(u64, StateSnapshot)>> {
-    let read = |number| Some((number, Manifest::read(folder.disk(), &folder.checkpoint(number, "")).ok()?.state));
+    let read = |number| {
+        Some((number, Manifest::read(folder.disk(), &folder.checkpoint(number, "")).ok()?.state))
+    };
     Ok(folder.checkpoints("")?.into_iter().rev().filter_map(read).collect())
 }
 
-fn undo_after(folder: &Folder, number: u64) -> Result<()> {
+/// With its new `key`, the group refuses the undone entries of its log, which a client may still be carrying.
+fn undo_after(folder: &Folder, number: u64, key: GroupKey) -> Result<()> {
     let (disk, journal) = (folder.disk(), folder.path().join(journal::FOLDER));
     let names = disk.list(folder.path()).map_err(at(folder.path()))?;
     if names.iter().any(|name| name == journal::FOLDER) {
@@ -63,6 +79,11 @@ fn undo_after(folder: &Folder, number: u64) -> Result<()> {
         let name = unused.find(|name| !names.contains(name)).expect("a folder has few names");
         disk.rename(&journal, &folder.path().join(name)).map_err(at(&journal))?;
     }
-    let later: Vec<_> = folder.checkpoints("")?.into_iter().rev().filter(|&later| later > number).collect();
-    folder.retire(&later, UNDONE)
+    let later: Vec<_> =
+        folder.checkpoints("")?.into_iter().rev().filter(|&later| later > number).collect();
+    folder.retire(&later, UNDONE)?;
+    let checkpoint = folder.checkpoint(number, "");
+    let mut manifest = Manifest::read(disk, &checkpoint)?;
+    manifest.state.set_group_key(key);
+    manifest.replace(disk, &checkpoint)
 }

@@ -484,7 +484,10 @@ impl Error {
     }
 
     pub(crate) fn outdated_on(server: usize) -> Self {
-        Self::TryAgain { servers: Vec::from_iter((server > 0).then_some(server)), tables_changed: true }
+        Self::TryAgain {
+            servers: Vec::from_iter((server > 0).then_some(server)),
+            tables_changed: true,
+        }
     }
 
     /// An [`Error::Invalid`].

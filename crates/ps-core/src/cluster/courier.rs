@@ -12,7 +12,10 @@ use parking_lot::Mutex;
 
 use super::links::Links;
 use crate::base::{Error, Place, Result};
-use crate::protocol::{Batch, Call, CallId, Caller, GroupAnswer, GroupCall, GroupOutcome, Moment, News, Request, Response, Role, Sealed};
+use crate::protocol::{
+    Batch, Call, CallId, Caller, GroupAnswer, GroupCall, GroupOutcome, Moment, News, Request,
+    Response, Role, Sealed,
+};
 
 /// The timeout of the calls for which nobody waits.
 const BACKGROUND_TIMEOUT: Duration = Duration::from_mins(1);
@@ -42,7 +45,12 @@ pub(super) struct Errand {
 
 impl Courier {
     pub(super) fn new(place: Place) -> Self {
-        Self { place, links: Links::default(), reports: Mutex::default(), deliveries: Mutex::default() }
+        Self {
+            place,
+            links: Links::default(),
+            reports: Mutex::default(),
+            deliveries: Mutex::default(),
+        }
     }
 
     pub(super) fn take_reports(&self) -> Vec<Sealed> {
@@ -58,7 +66,8 @@ impl Courier {
         for (server, batch) in batches {
             let mut deliveries = self.deliveries.lock();
             if let Some(next) = deliveries.get_mut(&server) {
-                *next = next.take().filter(|next| next.end.log_len > batch.end.log_len).or(Some(batch));
+                *next =
+                    next.take().filter(|next| next.end.log_len > batch.end.log_len).or(Some(batch));
             } else {
                 deliveries.insert(server, Some(batch));
                 self.links.spawn(self.clone().keep_delivering(server));
@@ -92,7 +101,12 @@ impl Courier {
 
     fn background(self: &Arc<Self>) -> Errand {
         let deadline = self.links.now() + BACKGROUND_TIMEOUT;
-        Errand { courier: self.clone(), caller: Caller::guest("router"), since: None, deadline }
+        Errand {
+            courier: self.clone(),
+            caller: Caller::guest("router"),
+            since: Some(Moment::next()),
+            deadline,
+        }
     }
 }
 
@@ -102,38 +116,77 @@ impl Errand {
         Self { deadline: self.deadline.max(self.courier.links.now() + time), ..self.clone() }
     }
 
-    pub(super) fn send(&self, server: usize, request: Request, group: Option<GroupCall>) -> impl Future<Output = Result<Response>> + use<> {
-        let caller = Caller { place: Place { index: server, ..self.courier.place }, ..self.caller.clone() };
-        let call = Call { caller, request, timeout: Duration::ZERO, since: self.since, group: group.map(Box::new) };
+    pub(super) fn send(
+        &self,
+        server: usize,
+        request: Request,
+        group: Option<GroupCall>,
+    ) -> impl Future<Output = Result<Response>> + use<> {
+        let caller =
+            Caller { place: Place { index: server, ..self.courier.place }, ..self.caller.clone() };
+        let call = Call {
+            caller,
+            request,
+            timeout: Duration::ZERO,
+            since: self.since,
+            group: group.map(Box::new),
+        };
         self.courier.links.send(call, self.deadline)
     }
 
     /// Like `send`, for a call that changes no table, so that a lost answer means only that the server is out of reach.
-    pub(super) fn ask(&self, server: usize, request: Request, group: Option<GroupCall>) -> impl Future<Output = Result<Response>> + use<> {
+    pub(super) fn ask(
+        &self,
+        server: usize,
+        request: Request,
+        group: Option<GroupCall>,
+    ) -> impl Future<Output = Result<Response>> + use<> {
         let answer = self.send(server, request, group);
         async move { answer.await.map_err(|error| naming(server, error)) }
     }
 
     /// Asks each of `servers` the same, all at once.
-    pub(super) async fn ask_each(&self, servers: impl IntoIterator<Item = usize>, request: &Request) -> Result<Vec<Response>> {
-        all(servers.into_iter().map(|server| self.ask(server, request.clone(), None)).collect()).await
+    pub(super) async fn ask_each(
+        &self,
+        servers: impl IntoIterator<Item = usize>,
+        request: &Request,
+    ) -> Result<Vec<Response>> {
+        all(servers.into_iter().map(|server| self.ask(server, request.clone(), None)).collect())
+            .await
     }
 
     /// Makes a call that is nothing but its `role`.
-    pub(super) fn tell(&self, server: usize, role: Role) -> impl Future<Output = Result<Response>> + use<> {
+    pub(super) fn tell(
+        &self,
+        server: usize,
+        role: Role,
+    ) -> impl Future<Output = Result<Response>> + use<> {
         self.ask(server, Request::Group, Some(GroupCall { role, schema: 0, home: None }))
     }
 
-    fn settle(&self, servers: Vec<usize>, abandoned: Option<CallId>) -> impl Future<Output = Result<News>> + use<> {
-        let answer = self.tell(0, Role::Settle { reports: self.courier.take_reports(), servers, abandoned });
+    fn settle(
+        &self,
+        servers: Vec<usize>,
+        abandoned: Option<CallId>,
+    ) -> impl Future<Output = Result<News>> + use<> {
+        let answer =
+            self.tell(0, Role::Settle { reports: self.courier.take_reports(), servers, abandoned });
         async { news_of(answer.await?).map(|(_, news)| news) }
     }
 
     /// Delivers a batch, and keeps the report for the first server. Returns whether that names an overdue part.
-    pub(super) fn deliver(&self, server: usize, batch: Batch, read: Option<CallId>) -> impl Future<Output = Result<bool>> + use<> {
-        let (courier, answer) = (self.courier.clone(), self.tell(server, Role::Deliver(batch, read)));
+    pub(super) fn deliver(
+        &self,
+        server: usize,
+        batch: Batch,
+        read: Option<CallId>,
+    ) -> impl Future<Output = Result<bool>> + use<> {
+        let (courier, answer) =
+            (self.courier.clone(), self.tell(server, Role::Deliver(batch, read)));
         async move {
-            let (_, GroupOutcome::Report(report, has_overdue)) = outcome_of(answer.await?)? else { return Err(misfit()) };
+            let (_, GroupOutcome::Report(report, has_overdue)) = outcome_of(answer.await?)? else {
+                return Err(misfit());
+            };
             courier.reports.lock().insert(server, report);
             Ok(has_overdue)
         }
@@ -143,7 +196,8 @@ impl Errand {
     /// if it is new.
     pub(super) async fn catch_up(&self, mut servers: Vec<usize>, writes: bool) -> Result<()> {
         for round in 0..MOST_ROUNDS {
-            let News { batches, unverified, is_new, .. } = self.settle(servers.clone(), None).await?;
+            let News { batches, unverified, is_new, .. } =
+                self.settle(servers.clone(), None).await?;
             if is_new && writes && !unverified.is_empty() {
                 self.enlist().await?;
             }
@@ -151,9 +205,14 @@ impl Errand {
             if round == 0 || writes || !is_new {
                 servers.extend(&unverified);
             }
-            let (needed, others): (Vec<_>, _) = batches.into_iter().partition(|(server, _)| servers.contains(server));
+            let (needed, others): (Vec<_>, _) =
+                batches.into_iter().partition(|(server, _)| servers.contains(server));
             self.courier.deliver_later(others);
-            all(needed.into_iter().map(|(server, batch)| self.deliver(server, batch, None)).collect()).await?;
+            all(needed
+                .into_iter()
+                .map(|(server, batch)| self.deliver(server, batch, None))
+                .collect())
+            .await?;
             if mem::take(&mut servers).is_empty() || (unverified.is_empty() && !writes) {
                 break;
             }
@@ -162,7 +221,10 @@ impl Errand {
     }
 
     async fn enlist(&self) -> Result<()> {
-        let (_, GroupOutcome::Key(key)) = outcome_of(self.tell(0, Role::Enlist(None)).await?)? else { return Err(misfit()) };
+        let (_, GroupOutcome::Key(key)) = outcome_of(self.tell(0, Role::Enlist(None)).await?)?
+        else {
+            return Err(misfit());
+        };
         let followers = self.courier.followers().into_iter().filter(|_| key.is_some());
         all(followers.map(|server| self.tell(server, Role::Enlist(key))).collect()).await.map(drop)
     }
@@ -194,7 +256,9 @@ pub(super) fn naming(server: usize, error: Error) -> Error {
         Error::Unknown { reason: cause } | Error::Stopped { cause } => {
             Error::Unreachable { address: format!("place {number} of the list"), cause }
         }
-        Error::Invalid { reason } if server > 0 => Error::invalid(format!("server {number} of the list: {reason}")),
+        Error::Invalid { reason } if server > 0 => {
+            Error::invalid(format!("server {number} of the list: {reason}"))
+        }
         error => error,
     }
 }

@@ -8,7 +8,7 @@ use async_task::Runnable;
 use futures_channel::oneshot;
 use parking_lot::Mutex;
 
-use crate::base::{Error, Result};
+use crate::base::{Error, MAX_TIMEOUT, Result};
 use crate::protocol::{Call, Request, Response};
 
 /// A queue of calls that a driver must submit in order. A call that waits for room must not hold up another lane, whose
@@ -53,7 +53,8 @@ impl Links {
 
     pub(super) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         let ready = self.ready.clone();
-        let (runnable, task) = async_task::spawn(task, move |runnable| ready.lock().push_back(runnable));
+        let (runnable, task) =
+            async_task::spawn(task, move |runnable| ready.lock().push_back(runnable));
         task.detach();
         runnable.schedule();
     }
@@ -69,7 +70,11 @@ impl Links {
     }
 
     /// Queues `call` at once, whether or not its answer is ever awaited.
-    pub(super) fn send(&self, call: Call, deadline: Duration) -> impl Future<Output = Result<Response>> + use<> {
+    pub(super) fn send(
+        &self,
+        call: Call,
+        deadline: Duration,
+    ) -> impl Future<Output = Result<Response>> + use<> {
         let lane = match call.request {
             Request::Group | Request::Heartbeat => Lane::Control,
             _ if call.caller.place.follows() => Lane::Followers,
@@ -77,14 +82,15 @@ impl Links {
         };
         let ((slot, answer), mut state) = (oneshot::channel(), self.state.lock());
         if !state.is_closed {
-            state.lanes[lane as usize].push_back((Call { timeout: deadline, ..call }, AnswerSlot(slot)));
+            state.lanes[lane as usize]
+                .push_back((Call { timeout: deadline, ..call }, AnswerSlot(slot)));
         }
         async { answer.await.unwrap_or_else(|_| Err(Error::unknown("the router was dropped"))) }
     }
 
     pub(super) fn next_call(&self, lane: Lane, now: Duration) -> Option<(Call, AnswerSlot)> {
         let (call, slot) = self.state.lock().lanes[lane as usize].pop_front()?;
-        Some((Call { timeout: call.timeout.saturating_sub(now), ..call }, slot))
+        Some((Call { timeout: call.timeout.saturating_sub(now).min(MAX_TIMEOUT), ..call }, slot))
     }
 
     pub(super) fn queued(&self, lane: Lane) -> usize {

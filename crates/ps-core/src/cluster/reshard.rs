@@ -1,16 +1,19 @@
 //! Compares the state snapshots of a group's servers, and builds from them those of a group of another size.
 
 use crate::base::{Error, Place, Result};
-use crate::format::{
-    History, StateSnapshot, StoredLog, StoredSnapshot, StoredTable,
-};
+use crate::format::{History, StateSnapshot, StoredLog, StoredSnapshot, StoredTable};
+use crate::protocol::GroupKey;
 use crate::table::TableSchema;
 
 impl StateSnapshot {
     /// Whether this follower's snapshot shows the same moment as that of the `first` server of its group. A group of format
     /// version 1 has no log, so its steps must do.
     pub fn is_level_with(&self, first: &Self) -> bool {
-        let Some(place) = self.place().filter(|place| Some(Place { index: 0, ..*place }) == first.place()) else { return false };
+        let Some(place) =
+            self.place().filter(|place| Some(Place { index: 0, ..*place }) == first.place())
+        else {
+            return false;
+        };
         let position = self.group.as_ref().map(|group| group.position).unwrap_or_default();
         let end = first.log_of(place.index).map(StoredLog::end).unwrap_or_default();
         position == end && (end.log_len > 0 || self.step == first.step)
@@ -21,11 +24,24 @@ impl StateSnapshot {
         self.group.is_some()
     }
 
-    /// Whether this follower's snapshot is at one of the latest positions at which, as its `newest` snapshot knows, the first
-    /// server has taken a checkpoint. Returns that position.
-    pub fn common_position(&self, newest: &Self) -> Option<u64> {
-        let position = self.group.as_ref()?.position.log_len;
-        newest.group.as_ref()?.checkpoints.contains(&position).then_some(position)
+    /// The positions in the group's logs of this snapshot, if the server's `newest` snapshot says that the group may go back to
+    /// that moment.
+    pub fn common_moment(&self, newest: &Self) -> Option<Vec<u64>> {
+        let (own, newest) = (self.group.as_ref()?, newest.group.as_ref()?);
+        if own.place.follows() {
+            return Some(vec![own.position.log_len])
+                .filter(|own| newest.checkpoints.contains(&own[0]));
+        }
+        let ends: Vec<_> = own.logs.iter().map(|log| log.end().log_len).collect();
+        let is_common = |number: usize| {
+            newest.logs.iter().zip(&ends).all(|(log, end)| log.common.get(number) == Some(end))
+        };
+        (0..newest.logs.first()?.common.len()).any(is_common).then_some(ends)
+    }
+
+    /// Gives a server of a group another key, so that it takes no message from before.
+    pub fn set_group_key(&mut self, key: GroupKey) {
+        self.group.iter_mut().for_each(|group| group.key = key);
     }
 
     /// The state snapshot for the server at `place`, given the snapshots of the whole old `group` in server order.
@@ -42,7 +58,9 @@ impl StateSnapshot {
                 return Err(Error::WrongPlace { assumed, actual });
             }
         }
-        if group.iter().any(Self::has_group_log) && !group[1..].iter().all(|stored| stored.is_level_with(first)) {
+        if group.iter().any(Self::has_group_log)
+            && !group[1..].iter().all(|stored| stored.is_level_with(first))
+        {
             return Err(apart("are not of one moment"));
         }
         // In format version 1, a table whose creation failed on some server was never usable, so it is left out.
@@ -73,8 +91,8 @@ impl StateSnapshot {
         for tables in lists.chain([&mut regrouped.tables]) {
             let mut loads = vec![0; place.count];
             for table in tables {
-table.schema.choose_home(&mut loads);
-}
+                table.schema.choose_home(&mut loads);
+            }
         }
         Ok(regrouped)
     }
@@ -116,7 +134,8 @@ fn regroup_table<'a>(
             && schema.layout == first.schema.layout
             && schema.optimizer == first.schema.optimizer
             && schema.options == first.schema.options
-            && (history.kept.is_some() == first.history.kept.is_some() || !schema.is_held_at(schema.place))
+            && (history.kept.is_some() == first.history.kept.is_some()
+                || !schema.is_held_at(schema.place))
     };
     for tables in group {
         let part = tables.iter().find(is_same).ok_or_else(|| apart("have different tables"))?;
@@ -142,5 +161,7 @@ fn regroup_table<'a>(
 }
 
 fn apart(how: &str) -> Error {
-    Error::invalid(format!("the checkpoints {how}; name the servers' folders, after `paramserve rewind` if one has lost changes"))
+    Error::invalid(format!(
+        "the checkpoints {how}; name the servers' folders, after `paramserve rewind` if one has lost changes"
+    ))
 }

@@ -48,12 +48,15 @@ impl Routing {
     /// Starts a call. `reply` is called once, within this or a later method.
     pub fn submit(&self, now: Duration, call: Call, reply: Reply) {
         let Call { caller, request, timeout, since, .. } = call;
-        let (kept, mut all) = (Arc::new(Mutex::new(Kept { whole: request, first_part: None })), self.kept.lock());
+        let (kept, mut all) =
+            (Arc::new(Mutex::new(Kept { whole: request, first_part: None })), self.kept.lock());
         if all.len() == all.capacity() || all.len() >= MAX_CALLS {
             all.retain(|kept| kept.strong_count() > 0);
         }
         let checked = at_most("unanswered calls", all.len() + 1, MAX_CALLS);
-        if let Err(error) = checked.and(at_most("seconds in a timeout", timeout.as_secs(), MAX_TIMEOUT.as_secs())) {
+        if let Err(error) =
+            checked.and(at_most("seconds in a timeout", timeout.as_secs(), MAX_TIMEOUT.as_secs()))
+        {
             drop((all, kept));
             return reply(Err(error));
         }
@@ -61,7 +64,12 @@ impl Routing {
         let number = self.submitted.fetch_add(1, Relaxed);
         let flight = Flight {
             turn: self.turns.take(caller.worker.clone(), number),
-            errand: Errand { courier: self.courier.clone(), caller, since, deadline: now + timeout },
+            errand: Errand {
+                courier: self.courier.clone(),
+                caller,
+                since,
+                deadline: now + timeout,
+            },
             schemas: self.schemas.clone(),
             kept,
             seed: seed::derive(self.seed, number),
@@ -118,17 +126,27 @@ impl Routing {
 fn place_of(servers: &[ParameterServerStats]) -> Result<Place> {
     let first = servers.first().ok_or_else(|| Error::invalid("the list of servers is empty"))?;
     // Clients that start at the same time must derive the same group id.
-    let group = first.place.filter(|place| !place.is_alone()).map_or(first.epoch.0, |place| place.group);
+    let group =
+        first.place.filter(|place| !place.is_alone()).map_or(first.epoch.0, |place| place.group);
     let place = Place { index: 0, count: servers.len(), group };
     place.check()?;
     for (assumed, server) in place.all().zip(servers) {
         let (index, number) = (assumed.index, assumed.index + 1);
         let out_of_step = |cause: &str| Error::OutOfStep { server: index, cause: cause.into() };
         return Err(match server.place {
-            Some(actual) if first.place.is_none() && (actual.index, actual.count) == (index, place.count) => out_of_step("the first server is empty"),
+            Some(actual)
+                if first.place.is_none()
+                    && (actual.index, actual.count) == (index, place.count) =>
+            {
+                out_of_step("the first server is empty")
+            }
             Some(actual) if actual != assumed => Error::WrongPlace { assumed, actual },
-            _ if servers[..index].iter().any(|other| other.epoch == server.epoch) => Error::invalid(format!("server {number} is in the list twice")),
-            None if first.tables.iter().any(|table| table.version.count() > 0) => out_of_step("it is empty"),
+            _ if servers[..index].iter().any(|other| other.epoch == server.epoch) => {
+                Error::invalid(format!("server {number} is in the list twice"))
+            }
+            None if first.tables.iter().any(|table| table.version.count() > 0) => {
+                out_of_step("it is empty")
+            }
             _ if server.consistency != first.consistency => Error::invalid(format!(
                 "server {number} of the list is {}, and the first is {}; start all with the same mode and the same options for it",
                 server.consistency, first.consistency

@@ -11,11 +11,13 @@ use parking_lot::RwLock;
 
 use super::courier::misfit;
 use super::merge::Gather;
-use crate::base::{DType, Error, Layout, Limits, Place, Result, TableName, Tensor, Version, WorkerId};
+use crate::base::{
+    DType, Error, Layout, Limits, Place, Result, TableName, Tensor, Version, WorkerId,
+};
 use crate::memory::Memory;
 use crate::protocol::{
-    Call, Caller, Consistency, Edit, EditKind, GradientUpdate, Gradients, ParameterServerStats, Pull, Push, Read, Request, Response,
-    TableAction, TableStats,
+    Call, Caller, Consistency, Edit, EditKind, GradientUpdate, Gradients, ParameterServerStats,
+    Pull, Push, Read, Request, Response, TableAction, TableStats,
 };
 use crate::table::{Table, TableId, TableSchema, TableSpec};
 use crate::validate::{Catalog, ValidatedRequest, Validator};
@@ -57,7 +59,12 @@ type Shares<T> = Vec<Option<T>>;
 impl Schemas {
     pub(super) fn new(place: Place, first: &ParameterServerStats) -> Self {
         let limits = Limits::default().request_bytes(u64::MAX).tables(Limits::MAX_COUNT);
-        let validator = Validator { catalog: catalog_of(&first.tables), limits, merge: None, hasher: FixedState::with_seed(place.group) };
+        let validator = Validator {
+            catalog: catalog_of(&first.tables),
+            limits,
+            merge: None,
+            hasher: FixedState::with_seed(place.group),
+        };
         let needs_whole_sums = matches!(first.consistency, Consistency::Rounds(rounds) if rounds.merge.needs_whole_sums());
         Self { place, validator: validator.into(), needs_whole_sums }
     }
@@ -77,7 +84,12 @@ impl Schemas {
         let validator = self.validator.read();
         let splitter = Splitter { place: self.place, validator: &validator, caller };
         let (mut reads, mut gathers, mut home) = (Vec::new(), Vec::new(), None);
-        let on_all = |on_followers: bool| self.place.all().map(|place| (on_followers || !place.follows()).then(|| request.clone())).collect();
+        let on_all = |on_followers: bool| {
+            self.place
+                .all()
+                .map(|place| (on_followers || !place.follows()).then(|| request.clone()))
+                .collect()
+        };
         let mut writes: Shares<_> = match request {
             Request::CreateTable(spec) => splitter.table(spec, &mut home)?,
             Request::Push(push) => splitter.push(push)?,
@@ -91,16 +103,34 @@ impl Schemas {
             _ => on_all(false),
         };
         let mut first = writes[0].take().expect("the first server has a share");
-        if let (Request::Pull(Pull { reads: whole, .. }) | Request::Push(Push { then_pull: whole, .. }), Request::Pull(Pull { reads: own, .. }) | Request::Push(Push { then_pull: own, .. })) = (request, &mut first) {
+        if let (
+            Request::Pull(Pull { reads: whole, .. }) | Request::Push(Push { then_pull: whole, .. }),
+            Request::Pull(Pull { reads: own, .. }) | Request::Push(Push { then_pull: own, .. }),
+        ) = (request, &mut first)
+        {
             let mut shares = splitter.reads(whole, &mut gathers)?;
             *own = std::mem::take(&mut shares[0]);
-            reads = shares.into_iter().map(|reads| (!reads.is_empty()).then(|| Request::Pull(Pull::new(reads)))).collect();
+            reads = shares
+                .into_iter()
+                .map(|reads| (!reads.is_empty()).then(|| Request::Pull(Pull::new(reads))))
+                .collect();
         }
-        let part = |(server, request): (usize, Request)| Part { server, schema: validator.catalog.schema(&request).unwrap_or(0), request };
+        let part = |(server, request): (usize, Request)| Part {
+            server,
+            schema: validator.catalog.schema(&request).unwrap_or(0),
+            request,
+        };
         let [writes, reads]: [Vec<_>; 2] = [writes, reads].map(|shares| {
-            shares.into_iter().enumerate().skip(1).filter_map(|(server, request)| Some(part((server, request?)))).collect()
+            shares
+                .into_iter()
+                .enumerate()
+                .skip(1)
+                .filter_map(|(server, request)| Some(part((server, request?))))
+                .collect()
         });
-        let is_large = |push: &Push| push.updates.iter().map(|update| update.gradients.bytes()).sum::<u64>() > INLINE_BYTES;
+        let is_large = |push: &Push| {
+            push.updates.iter().map(|update| update.gradients.bytes()).sum::<u64>() > INLINE_BYTES
+        };
         let stages_first = matches!(&first, Request::Push(push) if self.needs_whole_sums || (!writes.is_empty() && is_large(push)));
         Ok(Split { first: part((0, first)), stages_first, writes, reads, gathers, home })
     }
@@ -109,7 +139,9 @@ impl Schemas {
     pub(super) fn explain(&self, caller: &Caller, request: &Request, error: Error) -> Error {
         let splitter = Splitter { place: self.place, validator: &self.validator.read(), caller };
         match (request, &error) {
-            (Request::Push(push), Error::BadValue { .. }) => splitter.decoded(push).err().unwrap_or(error),
+            (Request::Push(push), Error::BadValue { .. }) => {
+                splitter.decoded(push).err().unwrap_or(error)
+            }
             _ => error,
         }
     }
@@ -123,13 +155,18 @@ pub(super) fn needs_room(action: &TableAction) -> bool {
 fn catalog_of(tables: &[TableStats]) -> Catalog {
     let catalog = Catalog::default();
     for TableStats { name, layout, optimizer, origin, home, .. } in tables.iter().cloned() {
-        catalog.insert(whole_table(TableSchema { home, origin, ..TableSchema::new(name, layout, optimizer) }));
+        catalog.insert(whole_table(TableSchema {
+            home,
+            origin,
+            ..TableSchema::new(name, layout, optimizer)
+        }));
     }
     catalog
 }
 
 fn whole_table(schema: TableSchema) -> Arc<Table> {
-    Table::new(TableId(0), TableSchema { place: Place::default(), ..schema }, 1, Memory::new(0)).into()
+    Table::new(TableId(0), TableSchema { place: Place::default(), ..schema }, 1, Memory::new(0))
+        .into()
 }
 
 struct Splitter<'a> {
@@ -141,7 +178,8 @@ struct Splitter<'a> {
 impl Splitter<'_> {
     fn table(&self, spec: &TableSpec, home: &mut Option<usize>) -> Result<Shares<Request>> {
         spec.check(&self.caller.worker)?;
-        let (mut schema, catalog, mut loads) = (spec.schema.clone(), &self.validator.catalog, vec![0; self.place.count]);
+        let (mut schema, catalog, mut loads) =
+            (spec.schema.clone(), &self.validator.catalog, vec![0; self.place.count]);
         for table in catalog.all() {
             table.schema.home.inspect(|&home| loads[home] += table.layout.dense_len());
         }
@@ -164,18 +202,31 @@ impl Splitter<'_> {
         };
         let mut parts = vec![Vec::new(); self.place.count];
         for (update, (table, values)) in push.updates.iter().zip(decoded) {
-            let version = self.first_version(&update.version, &update.layer_id, &update.worker_id)?;
-            for (part, piece) in parts.iter_mut().zip(self.values(&table, update.gradients.keys(), &values)) {
+            let version =
+                self.first_version(&update.version, &update.layer_id, &update.worker_id)?;
+            for (part, piece) in
+                parts.iter_mut().zip(self.values(&table, update.gradients.keys(), &values))
+            {
                 let gradients = match (piece, &update.gradients) {
                     (None, _) => continue,
-                    (Some(piece), Gradients::Compressed { values, .. }) => recode(&piece, values.codec)?,
+                    (Some(piece), Gradients::Compressed { values, .. }) => {
+                        recode(&piece, values.codec)?
+                    }
                     (Some(piece), Gradients::Dense(_) | Gradients::Rows { .. }) => piece,
                 };
                 part.push(GradientUpdate { gradients, version: version.clone(), ..update.clone() });
             }
         }
         let part = |(server, updates): (usize, Vec<_>)| {
-            (server == 0 || !updates.is_empty()).then(|| Request::Push(Push { updates, scale, max_norm: None, then_pull: Vec::new(), ..*push }))
+            (server == 0 || !updates.is_empty()).then(|| {
+                Request::Push(Push {
+                    updates,
+                    scale,
+                    max_norm: None,
+                    then_pull: Vec::new(),
+                    ..*push
+                })
+            })
         };
         Ok(parts.into_iter().enumerate().map(part).collect())
     }
@@ -183,13 +234,26 @@ impl Splitter<'_> {
     /// Each update's table and values, if they can be split without being read. The servers check the values.
     fn as_given(&self, push: &Push) -> Option<Vec<(Arc<Table>, Tensor)>> {
         let given = |update: &GradientUpdate| {
-            let table = self.validator.catalog.get(&update.layer_id).ok().filter(|_| push.max_norm.is_none())?;
+            let table = self
+                .validator
+                .catalog
+                .get(&update.layer_id)
+                .ok()
+                .filter(|_| push.max_norm.is_none())?;
             let (values, shape) = match (&table.layout, &update.gradients) {
-                (Layout::Dense { shape, .. } | Layout::Buffer { shape, .. }, Gradients::Dense(values)) => (values, shape.clone()),
-                (&Layout::Rows { width }, Gradients::Rows { keys, values }) => (values, vec![keys.len(), width]),
+                (
+                    Layout::Dense { shape, .. } | Layout::Buffer { shape, .. },
+                    Gradients::Dense(values),
+                ) => (values, shape.clone()),
+                (&Layout::Rows { width }, Gradients::Rows { keys, values }) => {
+                    (values, vec![keys.len(), width])
+                }
                 _ => return None,
             };
-            values.check_form(&table.name, table.dtype(), &shape).ok().map(|()| (table, values.clone()))
+            values
+                .check_form(&table.name, table.dtype(), &shape)
+                .ok()
+                .map(|()| (table, values.clone()))
         };
         push.updates.iter().map(given).collect()
     }
@@ -202,12 +266,20 @@ impl Splitter<'_> {
             unreachable!("a push stays a push")
         };
         let body = body?;
-        let values = body.updates.iter().map(|update| (update.gradient.table.clone(), update.gradient.whole().clone()));
+        let values = body
+            .updates
+            .iter()
+            .map(|update| (update.gradient.table.clone(), update.gradient.whole().clone()));
         Ok((body.clip, values.collect()))
     }
 
     /// The first server's entry of a group's version.
-    fn first_version(&self, version: &Version, table: &TableName, worker: &WorkerId) -> Result<Version> {
+    fn first_version(
+        &self,
+        version: &Version,
+        table: &TableName,
+        worker: &WorkerId,
+    ) -> Result<Version> {
         match version.servers() {
             Some(servers) if servers.len() == self.place.count => Ok(servers[0].clone()),
             None if version.epoch().is_none() => Ok(version.clone()),
@@ -224,27 +296,50 @@ impl Splitter<'_> {
             let (Gradients::Dense(values) | Gradients::Rows { values, .. }) = whole else {
                 unreachable!("an edit has plain values")
             };
-            self.values(&table, whole.keys(), values).into_iter().map(|part| part.map(kind)).collect()
+            self.values(&table, whole.keys(), values)
+                .into_iter()
+                .map(|part| part.map(kind))
+                .collect()
         };
         let kinds: Shares<_> = match &edit.kind {
             EditKind::Assign(whole) => each(whole, &EditKind::Assign),
             EditKind::Overwrite { values, expected } => {
-                let expected = expected.as_ref().map(|version| self.first_version(version, &edit.table, &self.caller.worker)).transpose()?;
+                let expected = expected
+                    .as_ref()
+                    .map(|version| self.first_version(version, &edit.table, &self.caller.worker))
+                    .transpose()?;
                 each(values, &|values| EditKind::Overwrite { values, expected: expected.clone() })
             }
-            EditKind::Delete(keys) => self.keys(keys).map(|own| Some(EditKind::Delete(pick(keys, &own?)))).collect(),
+            EditKind::Delete(keys) => {
+                self.keys(keys).map(|own| Some(EditKind::Delete(pick(keys, &own?)))).collect()
+            }
             &EditKind::SetState { ref keys, ref states, steps } => {
                 // Every holder takes the step count, even if none of the keys is its own.
                 let part = |place: Place| {
                     let range = table.schema.range(place);
-                    let is_own = |key: u64| if table.is_rows() { place.holder(key) == place.index } else { range.contains(&(key as usize).saturating_mul(table.record_len())) };
-                    let own: Vec<_> = (0..keys.len()).filter(|&position| is_own(keys[position])).collect();
-                    let kind = EditKind::SetState { keys: pick(keys, &own), states: pick_rows(states, table.state_len(), &own), steps };
+                    let is_own = |key: u64| {
+                        if table.is_rows() {
+                            place.holder(key) == place.index
+                        } else {
+                            range.contains(&(key as usize).saturating_mul(table.record_len()))
+                        }
+                    };
+                    let own: Vec<_> =
+                        (0..keys.len()).filter(|&position| is_own(keys[position])).collect();
+                    let kind = EditKind::SetState {
+                        keys: pick(keys, &own),
+                        states: pick_rows(states, table.state_len(), &own),
+                        steps,
+                    };
                     (!place.follows() || table.schema.is_held_at(place)).then_some(kind)
                 };
                 self.place.all().map(part).collect()
             }
-            EditKind::Clear => self.place.all().map(|place| (!place.follows()).then_some(EditKind::Clear)).collect(),
+            EditKind::Clear => self
+                .place
+                .all()
+                .map(|place| (!place.follows()).then_some(EditKind::Clear))
+                .collect(),
         };
         let part = |kind| Request::Edit(Edit { id: edit.id, table: edit.table.clone(), kind });
         Ok(kinds.into_iter().map(|kind| kind.map(part)).collect())
@@ -261,10 +356,21 @@ impl Splitter<'_> {
             }
             let positions: Shares<_> = match &read.keys {
                 Some(keys) => self.keys(keys).collect(),
-                None => self.place.all().map(|place| (!place.follows() || table.schema.is_held_at(place)).then(Vec::new)).collect(),
+                None => self
+                    .place
+                    .all()
+                    .map(|place| {
+                        (!place.follows() || table.schema.is_held_at(place)).then(Vec::new)
+                    })
+                    .collect(),
             };
             for (part, own) in parts.iter_mut().zip(&positions) {
-                let own_read = |own: &Vec<usize>| Read { table: read.table.clone(), keys: read.keys.as_ref().map(|keys| pick(keys, own)), spare: None, ..*read };
+                let own_read = |own: &Vec<usize>| Read {
+                    table: read.table.clone(),
+                    keys: read.keys.as_ref().map(|keys| pick(keys, own)),
+                    spare: None,
+                    ..*read
+                };
                 part.extend(own.as_ref().map(own_read));
             }
             gathers.push(Gather { table, positions });
@@ -275,10 +381,15 @@ impl Splitter<'_> {
     /// Splits `values` among the servers. The parts of a dense tensor share its memory.
     fn values(&self, table: &Table, keys: Option<&[u64]>, values: &Tensor) -> Shares<Gradients> {
         let Some(keys) = keys else {
-            let part = |place: Place| (!place.follows() || table.schema.is_held_at(place)).then(|| values.slice(table.schema.range(place)).into());
+            let part = |place: Place| {
+                (!place.follows() || table.schema.is_held_at(place))
+                    .then(|| values.slice(table.schema.range(place)).into())
+            };
             return self.place.all().map(part).collect();
         };
-        let part = |own: Vec<usize>| Gradients::rows(pick(keys, &own), pick_rows(values, table.record_len(), &own));
+        let part = |own: Vec<usize>| {
+            Gradients::rows(pick(keys, &own), pick_rows(values, table.record_len(), &own))
+        };
         self.keys(keys).map(|own| own.map(part)).collect()
     }
 
@@ -288,7 +399,10 @@ impl Splitter<'_> {
         for (position, &key) in keys.iter().enumerate() {
             positions[self.place.holder(key)].push(position);
         }
-        positions.into_iter().enumerate().map(|(server, own)| (server == 0 || !own.is_empty()).then_some(own))
+        positions
+            .into_iter()
+            .enumerate()
+            .map(|(server, own)| (server == 0 || !own.is_empty()).then_some(own))
     }
 
     fn check(&self, request: Request) -> Result<ValidatedRequest> {
@@ -302,7 +416,8 @@ fn pick(keys: &[u64], positions: &[usize]) -> Arc<[u64]> {
 }
 
 fn pick_rows(rows: &Tensor, width: usize, positions: &[usize]) -> Tensor {
-    let (mut picked, size) = (Tensor::zeros(rows.dtype(), &[positions.len(), width]), width * rows.dtype().size());
+    let (mut picked, size) =
+        (Tensor::zeros(rows.dtype(), &[positions.len(), width]), width * rows.dtype().size());
     for (out, position) in picked.as_mut_bytes().chunks_mut(size.max(1)).zip(positions) {
         out.copy_from_slice(&rows.as_bytes()[position * size..][..size]);
     }

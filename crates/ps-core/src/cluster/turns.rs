@@ -79,7 +79,9 @@ impl Turn {
             None => calls.remove(&self.key),
         };
         let mut later = calls.range_mut(self.key.clone()..=(self.key.0.clone(), u64::MAX));
-        let next = later.find_map(|(_, state)| if let State::Preparing(waker) = state { Some(waker.take()) } else { None });
+        let next = later.find_map(|(_, state)| {
+            if let State::Preparing(waker) = state { Some(waker.take()) } else { None }
+        });
         next.flatten().into_iter().for_each(Waker::wake);
     }
 }

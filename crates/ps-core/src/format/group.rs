@@ -10,7 +10,7 @@ use super::is_default;
 use crate::averaging::AveragingStrategy;
 use crate::base::{Epoch, Place, Position, Step, TableName};
 use crate::optimizer::Rates;
-use crate::protocol::{CallId, GroupKey, Sealed, TableAction};
+use crate::protocol::{CallId, GroupKey, Sealable, Sealed, TableAction};
 use crate::table::TableSchema;
 
 /// One entry of the log that the first server keeps for a follower.
@@ -27,9 +27,9 @@ pub(crate) struct GroupEntry {
     /// The reads whose place is just before the entry.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) reads: Vec<CallId>,
-    /// Whether the first server took a checkpoint just before the entry.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) checkpoint: bool,
+    /// Set if the first server took a checkpoint just before the entry: the positions of the earlier ones to keep.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) checkpoint: Option<Vec<u64>>,
     /// For each slot of a step, or for the one call of another entry, the part that it has staged on the follower. The
     /// entry uses these up, so an entry without changes drops them.
     pub(crate) parts: Vec<Option<CallId>>,
@@ -37,6 +37,10 @@ pub(crate) struct GroupEntry {
     /// The strategy of a round that merges each value by itself, with the weight and the clipping factor of each slot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) merge: Option<(AveragingStrategy, Vec<f64>, Vec<f64>)>,
+}
+
+impl Sealable for GroupEntry {
+    const KIND: u8 = b'e';
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -67,7 +71,7 @@ pub(crate) struct StoredGroup {
     pub(crate) logs: Vec<StoredLog>,
     /// On a follower, how far it has applied its log.
     pub(crate) position: Position,
-    /// On a follower, the positions of the latest checkpoints that the first server asked for, oldest first.
+    /// On a follower, the positions of the checkpoints that its group may go back to, oldest first.
     pub(crate) checkpoints: Vec<u64>,
 }
 
@@ -77,6 +81,8 @@ pub(crate) struct StoredLog {
     pub(crate) applied: Position,
     /// The later entries, each with the run that decided it.
     pub(crate) entries: VecDeque<(Epoch, Sealed)>,
+    /// The positions of the latest checkpoints that all servers have taken, oldest first.
+    pub(crate) common: Vec<u64>,
 }
 
 impl StoredLog {

@@ -60,7 +60,8 @@ impl Header {
 
     /// Adds an entry to the metadata, and reserves space for it. Call this before writing any tensor.
     pub fn note(&mut self, name: String, text: String) {
-        self.start += (32 + serde_json::json!([name, text]).to_string().len() as u64).next_multiple_of(64);
+        self.start +=
+            (32 + serde_json::json!([name, text]).to_string().len() as u64).next_multiple_of(64);
         self.metadata.insert(name, text);
     }
 

@@ -6,9 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{StoredGroup, StoredLog, is_default};
-use crate::base::{
-    ClientId, Epoch, Error, Layout, Position, Result, Step, Version, WorkerId,
-};
+use crate::base::{ClientId, Epoch, Error, Layout, Position, Result, Step, Version, WorkerId};
 use crate::protocol::{Presence, RoundReport};
 use crate::table::{TableCopy, TableId, TableSchema};
 

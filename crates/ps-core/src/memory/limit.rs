@@ -288,7 +288,7 @@ mod tests {
     #[test]
     fn requests_share_what_the_tables_leave_and_small_ones_outlast_large_ones() {
         let memory = Memory::new(800 * MIB);
-        memory.reserve_tables(700 * MIB).unwrap().commit();
+        memory.count_tables(700 * MIB, 0);
         assert!(
             memory.check_request(175 * MIB).is_ok() && memory.check_request(176 * MIB).is_err()
         );

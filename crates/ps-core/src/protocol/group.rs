@@ -136,8 +136,17 @@ pub(crate) struct Batch {
     pub(crate) start: u64,
     pub(crate) entries: Vec<Sealed>,
     pub(crate) end: Position,
-    /// The follower's index and `end`, if the first server has taken a checkpoint there.
+    /// A [`CheckpointMark`], if the first server has taken a checkpoint at `end`.
     pub(crate) checkpoint: Option<Sealed>,
+}
+
+/// Asks a follower for a checkpoint at one position of its log.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct CheckpointMark {
+    pub(crate) server: usize,
+    pub(crate) position: Position,
+    /// The positions of the earlier checkpoints to keep, which all servers of the group have.
+    pub(crate) common: Vec<u64>,
 }
 
 /// A server's word that it holds a part, durably if it is a follower with a journal, and has room to apply it.
@@ -182,8 +191,9 @@ pub(crate) struct WaitingPart {
 pub struct GroupKey(pub [u64; 4]);
 
 impl GroupKey {
-    fn tag(self, text: &RawValue) -> u128 {
-        let hash = blake3::keyed_hash(&bytemuck::cast(self.0), text.get().as_bytes());
+    fn tag<T: Sealable>(self, text: &RawValue) -> u128 {
+        let mut hasher = blake3::Hasher::new_keyed(&bytemuck::cast(self.0));
+        let hash = hasher.update(&[T::KIND]).update(text.get().as_bytes()).finalize();
         bytemuck::pod_read_unaligned(&hash.as_bytes()[..size_of::<u128>()])
     }
 }
@@ -192,6 +202,24 @@ impl fmt::Debug for GroupKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("GroupKey").finish_non_exhaustive()
     }
+}
+
+/// A kind of message from one server to another.
+pub(crate) trait Sealable: Serialize + DeserializeOwned {
+    /// Differs for each kind and is part of the seal, so that no message can be passed off as one of another kind.
+    const KIND: u8;
+}
+
+impl Sealable for Receipt {
+    const KIND: u8 = b'r';
+}
+
+impl Sealable for Report {
+    const KIND: u8 = b'p';
+}
+
+impl Sealable for CheckpointMark {
+    const KIND: u8 = b'c';
 }
 
 /// A message from one server to another, with its keyed BLAKE3 hash.
@@ -203,14 +231,14 @@ pub(crate) struct Sealed {
 
 impl Sealed {
     /// Without a key, the result is never [opened](Self::open).
-    pub(crate) fn new(message: &impl Serialize, key: Option<GroupKey>) -> Self {
+    pub(crate) fn new<T: Sealable>(message: &T, key: Option<GroupKey>) -> Self {
         let text = to_raw_value(message).expect("plain data");
-        Self { tag: key.map_or(0, |key| key.tag(&text)), text: text.into() }
+        Self { tag: key.map_or(0, |key| key.tag::<T>(&text)), text: text.into() }
     }
 
     /// The message, if it was sealed with `key` and is a `T`.
-    pub(crate) fn open<T: DeserializeOwned>(&self, key: Option<GroupKey>) -> Option<T> {
-        (key?.tag(&self.text) == self.tag).then(|| self.unchecked())?
+    pub(crate) fn open<T: Sealable>(&self, key: Option<GroupKey>) -> Option<T> {
+        (key?.tag::<T>(&self.text) == self.tag).then(|| self.unchecked())?
     }
 
     /// The message, which anyone may have written.
@@ -220,5 +248,33 @@ impl Sealed {
 
     pub(crate) fn bytes(&self) -> usize {
         self.text.get().len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Serialize, Deserialize)]
+    struct Anything {}
+
+    impl Sealable for Anything {
+        const KIND: u8 = 0;
+    }
+
+    #[test]
+    fn a_message_opens_only_unchanged_as_its_own_kind_and_with_its_key() {
+        let key = Some(GroupKey([1; 4]));
+        let mark =
+            |server| CheckpointMark { server, position: Position::default(), common: Vec::new() };
+        let sealed = Sealed::new(&mark(1), key);
+        assert!(
+            sealed.open::<CheckpointMark>(key).is_some()
+                && sealed.unchecked::<Anything>().is_some()
+        );
+        assert!(sealed.open::<Anything>(key).is_none());
+        assert!(sealed.open::<CheckpointMark>(Some(GroupKey([2; 4]))).is_none());
+        let forged = Sealed { tag: sealed.tag, ..Sealed::new(&mark(2), None) };
+        assert!([key, None].into_iter().all(|key| forged.open::<CheckpointMark>(key).is_none()));
     }
 }

@@ -17,7 +17,10 @@ mod update;
 
 pub use self::connection::{Call, Caller, Connection, Moment, Reply, Vitals};
 pub use self::consistency::{Consistency, DelayCompensation, Quorum};
-pub(crate) use self::group::{Batch, CallId, Commit, News, Outcome as GroupOutcome, Receipt, Report, Role, Sealed, WaitingPart};
+pub(crate) use self::group::{
+    Batch, CallId, CheckpointMark, Commit, News, Outcome as GroupOutcome, Receipt, Report, Role,
+    Sealable, Sealed, WaitingPart,
+};
 pub use self::group::{GroupAnswer, GroupCall, GroupKey};
 pub use self::job::{Assignment, JobSpec, Lease, Verdict};
 pub use self::loan::{Borrow, Loan, Return, ReturnedRows};

@@ -139,7 +139,12 @@ impl Request {
     pub fn is_control(&self) -> bool {
         matches!(
             self,
-            Self::Join { .. } | Self::Leave | Self::Heartbeat | Self::StopJob { .. } | Self::Group | Self::Stats
+            Self::Join { .. }
+                | Self::Leave
+                | Self::Heartbeat
+                | Self::StopJob { .. }
+                | Self::Group
+                | Self::Stats
         )
     }
 }

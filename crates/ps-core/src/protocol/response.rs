@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use super::{Assignment, Consistency, GroupAnswer, GroupOutcome, Loan, Page, ParameterServerStats, RoundReport};
+use super::{
+    Assignment, Consistency, GroupAnswer, GroupOutcome, Loan, Page, ParameterServerStats,
+    RoundReport,
+};
 use crate::base::{Step, Version, Weights};
 
 /// The answer to a [`Request`](crate::Request) that succeeded.

@@ -13,14 +13,23 @@ use crate::format::{ControlEvent, GroupChange, GroupEntry, StateSnapshot, ensure
 use crate::hardware::{Threads, for_each};
 use crate::memory::Reservation;
 use crate::optimizer::Rates;
-use crate::protocol::{Batch, CallId, GroupOutcome, Pulled, Receipt, Report, Response, Sealed, TableAction};
+use crate::protocol::{
+    Batch, CallId, CheckpointMark, GroupOutcome, Pulled, Receipt, Report, Response, Sealed,
+    TableAction,
+};
 use crate::shard::{Measurement, RobustMerge, ShardWork, StagedWrite, TableMutation, Term};
-use crate::table::KeysByShard;
+use crate::table::{KeysByShard, TableSchema};
 use crate::validate::{EditOp, Gradient, Keys, PushBody, ValidatedRequest};
 
 impl<W: Waiter> Sequencer<W> {
     /// Holds a part of `bytes`, and answers with its receipt once it is durable.
-    pub(super) fn stage(&mut self, call: PendingCall<W>, id: CallId, request: ValidatedRequest, bytes: u64) {
+    pub(super) fn stage(
+        &mut self,
+        call: PendingCall<W>,
+        id: CallId,
+        request: ValidatedRequest,
+        bytes: u64,
+    ) {
         let (server, key) = (call.caller.place.index, self.group.key);
         let checked = match (&self.group.progress.fault, key) {
             (Some(fault), _) => Err(fault.clone()),
@@ -32,10 +41,13 @@ impl<W: Waiter> Sequencer<W> {
             Err(error) => return self.reply(call, Err(error)),
         };
         let write = StagedWrite::new(id, mutations);
-        let early_expiries = early_expiries.iter().map(|(table, through)| (table.name.clone(), *through)).collect();
+        let early_expiries =
+            early_expiries.iter().map(|(table, through)| (table.name.clone(), *through)).collect();
         let (run, applied) = (self.tables.epoch, self.group.progress.position.log_len);
         let receipt = Receipt { id, server, run, applied, early_expiries, products: Vec::new() };
-        let answer = move |receipt: &Receipt| Response::Done.with(GroupOutcome::Receipt(Sealed::new(receipt, key)));
+        let answer = move |receipt: &Receipt| {
+            Response::Done.with(GroupOutcome::Receipt(Sealed::new(receipt, key)))
+        };
         let (response, traffic) = (answer(&receipt), request.push_body().map(PushBody::traffic));
         // The first server's own part is in its record of the step, and a commit that finds the part gone is tried again.
         let follows = call.caller.place.follows();
@@ -59,10 +71,17 @@ impl<W: Waiter> Sequencer<W> {
             let staged = self.group.staging.0.iter().map(|part| &part.write);
             let others = staged.filter(|other| other.id == id || merge.strategy.faulty().is_some());
             let (write, others): (_, Vec<_>) = (write.clone(), others.cloned().collect());
-            Measurement(Box::new(move |threads| answer(&Receipt { products: products(&write, &others, threads), ..receipt })))
+            Measurement(Box::new(move |threads| {
+                answer(&Receipt { products: products(&write, &others, threads), ..receipt })
+            }))
         });
         let journaled = if follows { write } else { StagedWrite::new(id, Vec::new()) };
-        self.commit_answer(ShardWork::stage(journaled, measurement), call, Ok(response), Vec::new());
+        self.commit_answer(
+            ShardWork::stage(journaled, measurement),
+            call,
+            Ok(response),
+            Vec::new(),
+        );
     }
 
     /// The values of a part, and the memory for applying it. Fails if this server could not apply it.
@@ -74,29 +93,47 @@ impl<W: Waiter> Sequencer<W> {
                     let terms = vec![Term { gradient: gradient.clone(), scale: 1.0, slot: 0 }];
                     TableMutation::proposed_step(gradient.table.clone(), Rates::default(), terms, 0)
                 };
-                let room = if self.group.follows() { self.make_room(body)? } else { Room::default() };
-                return Ok((body.updates.iter().map(|update| step(&update.gradient)).collect(), room));
+                let room =
+                    if self.group.follows() { self.make_room(body)? } else { Room::default() };
+                return Ok((
+                    body.updates.iter().map(|update| step(&update.gradient)).collect(),
+                    room,
+                ));
             }
             ValidatedRequest::Edit { body, .. } => {
                 let body = body.as_ref().map_err(Error::clone)?;
                 let edit = TableMutation::proposed_edit(body.table.clone(), body.operation.clone());
                 (vec![edit], self.tables.room_for_edit(&body.table, &body.operation)?)
             }
-            ValidatedRequest::CreateTable(spec) if self.tables.named(spec.name()).is_err() => {
+            ValidatedRequest::CreateTable(spec) => {
                 let spec = self.with_outer_optimizer(spec.clone())?;
                 let table = self.tables.propose(spec.schema)?;
-                let room = self.tables.room_for_table(&table, 0)?;
+                let is_new = self.tables.named(&table.name).is_err();
+                let room = if is_new {
+                    self.tables.room_for_table(&table, 0)?
+                } else {
+                    Reservation::default()
+                };
                 (vec![TableMutation::Create { table, initial: spec.initial }], room)
             }
-            ValidatedRequest::Manage { action, .. } => (Vec::new(), self.tables.room_for_action(action)?),
-            ValidatedRequest::Review(review) => (Vec::new(), self.tables.room_to_keep(&review.effects.keep)?),
+            ValidatedRequest::Manage { action, .. } => {
+                (Vec::new(), self.tables.room_for_action(action)?)
+            }
+            ValidatedRequest::Review(review) => {
+                (Vec::new(), self.tables.room_to_keep(&review.effects.keep)?)
+            }
             _ => Default::default(),
         };
         Ok((mutations, Room { reservation, early_expiries: Vec::new() }))
     }
 
     /// Holds a read until the log reaches its place.
-    pub(super) fn await_read(&mut self, mut call: PendingCall<W>, id: CallId, request: ValidatedRequest) {
+    pub(super) fn await_read(
+        &mut self,
+        mut call: PendingCall<W>,
+        id: CallId,
+        request: ValidatedRequest,
+    ) {
         match (self.group.progress.is_at_place_of(id), self.held.check_room()) {
             (Some(true), _) => self.serve_read(AwaitedRead { call, request }),
             (Some(false), _) => self.reply(call, Err(Error::try_again([]))),
@@ -123,7 +160,10 @@ impl<W: Waiter> Sequencer<W> {
         let place = GroupOutcome::ReadAt(self.group.progress.position);
         match (self.check_tables(&request), request) {
             (Err(error), _) => self.reply(call, Err(error)),
-            (Ok(()), ValidatedRequest::Pull { reads, .. }) => match self.tables.check_readable(&reads) {
+            (Ok(()), ValidatedRequest::Pull { reads, .. }) => match self
+                .tables
+                .check_readable(&reads)
+            {
                 Ok(()) => {
                     let response = Response::Pulled(Pulled::new(self.step, Vec::new()));
                     self.commit_answer(ShardWork::empty(), call, Ok(response.with(place)), reads)
@@ -138,23 +178,39 @@ impl<W: Waiter> Sequencer<W> {
         }
     }
 
-    /// Applies a batch, and reports once the shards have run it. That bounds their queues by the first server's backlog.
+    /// Applies a batch, and reports once the shards have run it. The first server limits the unreported entries, and so the
+    /// shards' queues.
     pub(super) fn deliver(&mut self, mut delivery: Delivery<W>) {
-        match self.follow_batch(&delivery.batch, &mut delivery.read, delivery.call.caller.place.index) {
+        match self.follow_batch(
+            &delivery.batch,
+            &mut delivery.read,
+            delivery.call.caller.place.index,
+        ) {
             Ok(true) => {
                 let Delivery { call, batch, .. } = delivery;
-                let (progress, waiting) = (&self.group.progress, self.group.staging.waiting(self.now));
+                let (progress, waiting) =
+                    (&self.group.progress, self.group.staging.waiting(self.now));
                 let has_overdue = waiting.iter().any(|part| part.is_overdue);
                 let report = Report {
                     server: call.caller.place.index,
                     run: self.tables.epoch,
                     answers: batch.run,
                     position: progress.position,
-                    checkpoint: if self.config.has_checkpoints { progress.checkpoints.last().copied() } else { Some(progress.position.log_len) },
+                    checkpoint: if self.config.has_checkpoints {
+                        progress.checkpoints.last().copied()
+                    } else {
+                        Some(progress.position.log_len)
+                    },
                     waiting,
                 };
-                let response = Response::Done.with(GroupOutcome::Report(Sealed::new(&report, self.group.key), has_overdue));
-                self.commit_answer(ShardWork::after((0..self.config.shards).collect()), call, Ok(response), Vec::new());
+                let response = Response::Done
+                    .with(GroupOutcome::Report(Sealed::new(&report, self.group.key), has_overdue));
+                self.commit_answer(
+                    ShardWork::after((0..self.config.shards).collect()),
+                    call,
+                    Ok(response),
+                    Vec::new(),
+                );
             }
             Ok(false) => self.held.hold_delivery(delivery),
             Err(error) => {
@@ -165,37 +221,52 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     /// Returns whether the batch is done with, which it is not while the follower pauses for a checkpoint.
-    fn follow_batch(&mut self, batch: &Batch, read: &mut Option<CallId>, server: usize) -> Result<bool> {
+    fn follow_batch(
+        &mut self,
+        batch: &Batch,
+        read: &mut Option<CallId>,
+        server: usize,
+    ) -> Result<bool> {
         let out_of_step = |cause: &str| Error::OutOfStep { server, cause: cause.into() };
         self.group.progress.fault.clone().map_or(Ok(()), Err)?;
         let known = self.group.progress.position.log_len.checked_sub(batch.start);
         let known = known.ok_or_else(|| out_of_step("it has lost changes that it had applied"))?;
         for sealed in batch.entries.iter().skip(known as usize) {
             let entry = sealed.open::<GroupEntry>(self.group.key);
-            let entry = entry.filter(|entry| (entry.server, entry.after) == (server, self.group.progress.position));
-            let mut entry = entry.ok_or_else(|| out_of_step("the first server's log does not continue its own"))?;
+            let entry = entry.filter(|entry| {
+                (entry.server, entry.after) == (server, self.group.progress.position)
+            });
+            let mut entry = entry
+                .ok_or_else(|| out_of_step("the first server's log does not continue its own"))?;
             for id in mem::take(&mut entry.reads) {
-self.release_read(id, Some(entry.after));
-}
-            if self.pauses(entry.checkpoint) {
+                self.release_read(id, Some(entry.after));
+            }
+            if self.pauses(entry.checkpoint.as_deref()) {
                 return Ok(false);
             }
             let mut work = self.follow(&entry).map_err(|error| {
-                self.group.progress.fault.insert(out_of_step(&format!("it cannot apply a change: {error}"))).clone()
+                self.group
+                    .progress
+                    .fault
+                    .insert(out_of_step(&format!("it cannot apply a change: {error}")))
+                    .clone()
             })?;
             work.is_followed = true;
             self.log_event(|_| ControlEvent::Followed(entry));
             self.commit(work);
         }
         read.take().inspect(|&id| self.release_read(id, Some(batch.end)));
-        let mark = batch.checkpoint.as_ref().and_then(|mark| mark.open(self.group.key));
-        let is_marked = mark == Some((server, self.group.progress.position));
-        Ok(!(is_marked && self.pauses(true)))
+        let mark =
+            batch.checkpoint.as_ref().and_then(|mark| mark.open::<CheckpointMark>(self.group.key));
+        let mark = mark
+            .filter(|mark| (mark.server, mark.position) == (server, self.group.progress.position));
+        Ok(mark.is_none_or(|mark| !self.pauses(Some(&mark.common))))
     }
 
-    fn pauses(&mut self, wants_checkpoint: bool) -> bool {
-        if wants_checkpoint && self.config.has_checkpoints {
-            self.group.progress.pause_for_checkpoint();
+    /// Whether the follower must stay at its position. `checkpoint` asks for a checkpoint here, and names those to keep.
+    fn pauses(&mut self, checkpoint: Option<&[u64]>) -> bool {
+        if let Some(common) = checkpoint.filter(|_| self.config.has_checkpoints) {
+            self.group.progress.pause_for_checkpoint(common);
         }
         self.group.progress.pause.is_some()
     }
@@ -212,8 +283,8 @@ self.release_read(id, Some(entry.after));
         if self.group.progress.position.log_len == position {
             self.group.progress.pause = None;
             for delivery in mem::take(&mut self.held.deliveries) {
-self.deliver(delivery);
-}
+                self.deliver(delivery);
+            }
         }
     }
 
@@ -223,7 +294,13 @@ self.deliver(delivery);
         let server = self.group.place.map_or(0, |place| place.index);
         let Some(log) = first.log_of(server) else { return Ok(()) };
         let entries = log.entries.iter().map(|(_, entry)| entry.clone()).collect();
-        let batch = Batch { run: first.epoch, start: log.applied.log_len, entries, end: log.end(), checkpoint: None };
+        let batch = Batch {
+            run: first.epoch,
+            start: log.applied.log_len,
+            entries,
+            end: log.end(),
+            checkpoint: None,
+        };
         self.follow_batch(&batch, &mut None, server).map(drop)
     }
 
@@ -231,8 +308,18 @@ self.deliver(delivery);
     pub(super) fn follow(&mut self, entry: &GroupEntry) -> Result<ShardWork<W>> {
         let mut find = |id| self.group.staging.get(id).map(|part| part.write.clone());
         let parts: Vec<_> = entry.parts.iter().map(|id| id.map(&mut find)).collect();
-        let proposals = entry.changes.iter().filter_map(|change| self.propose(change, &parts).transpose());
-        let proposals: Vec<_> = proposals.collect::<Result<_>>()?;
+        let proposals =
+            entry.changes.iter().filter_map(|change| self.propose(change, &parts).transpose());
+        let mut proposals: Vec<_> = proposals.collect::<Result<_>>()?;
+        // Format version 1 may have a table that only some servers have dropped.
+        if let [
+            GroupChange::Create(TableSchema { name, .. })
+            | GroupChange::Manage(TableAction::Rename(_, name)),
+        ] = &entry.changes[..]
+            && self.tables.named(name).is_ok()
+        {
+            proposals.insert(0, TableMutation::Manage(TableAction::Drop(name.clone()), Vec::new()));
+        }
 
         let mut memory = Vec::<Reservation>::new();
         for part in entry.parts.iter().filter_map(|&id| self.group.staging.take(id?)) {
@@ -242,44 +329,69 @@ self.deliver(delivery);
             memory.extend(part.memory);
         }
         self.step = entry.step;
-        let mutations = proposals.into_iter().map(|proposal| self.tables.admit(proposal, None, self.step));
+        let mutations =
+            proposals.into_iter().map(|proposal| self.tables.admit(proposal, None, self.step));
         let mutations = mutations.collect::<Result<_>>()?;
-        self.group.progress.position = Position { epoch: entry.run, log_len: entry.after.log_len + 1 };
-        let merge = entry.merge.clone().map(|(strategy, weights, clips)| RobustMerge { strategy, weights, clips });
+        self.group.progress.position =
+            Position { epoch: entry.run, log_len: entry.after.log_len + 1 };
+        let merge = entry.merge.clone().map(|(strategy, weights, clips)| RobustMerge {
+            strategy,
+            weights,
+            clips,
+        });
         Ok(ShardWork::mutate(mutations, memory).merged_by(merge))
     }
 
     /// Joins a change with its values. A slot of `parts` has `None` if its call staged nothing here, and `Some(None)` if
     /// the part is lost.
     #[expect(clippy::option_option, reason = "a part may be absent or lost")]
-    fn propose(&self, change: &GroupChange, parts: &[Option<Option<StagedWrite>>]) -> Result<Option<TableMutation>> {
+    fn propose(
+        &self,
+        change: &GroupChange,
+        parts: &[Option<Option<StagedWrite>>],
+    ) -> Result<Option<TableMutation>> {
         let part = |slot: usize| match parts.get(slot) {
             Some(Some(None)) => Err(Error::invalid("it has lost the values")),
             part => Ok(part.and_then(|part| part.as_ref()?.as_ref())),
         };
         let staged = || Ok::<_, Error>(part(0)?.and_then(|part| part.mutations.first()));
-        let edit = |name, operation| Ok::<_, Error>(TableMutation::proposed_edit(self.tables.named(name)?, operation));
+        let edit = |name, operation| {
+            Ok::<_, Error>(TableMutation::proposed_edit(self.tables.named(name)?, operation))
+        };
         Ok(Some(match change {
             GroupChange::Create(schema) => {
                 let (table, mut initial) = (self.tables.propose(schema.clone())?, None);
                 if let Some(TableMutation::Create { table: staged, initial: values }) = staged()? {
                     initial = values.clone().filter(|_| staged.layout == table.layout);
                 }
-                ensure(initial.is_some() || table.tile_count() == 0, "a tensor without its values")?;
+                ensure(
+                    initial.is_some() || table.tile_count() == 0,
+                    "a tensor without its values",
+                )?;
                 TableMutation::Create { table, initial }
             }
             GroupChange::Step { table, rates, terms, expire_through } => {
                 let table = self.tables.named(table)?;
                 let term = |&(slot, scale): &(usize, f64)| {
-                    let staged = part(slot)?.and_then(|part| part.gradient(table.id)).filter(|staged| Arc::ptr_eq(&staged.table, &table));
+                    let staged = part(slot)?
+                        .and_then(|part| part.gradient(table.id))
+                        .filter(|staged| Arc::ptr_eq(&staged.table, &table));
                     // An empty term keeps the sum's arithmetic the same as on one server.
-                    Ok(Term { gradient: staged.cloned().unwrap_or_else(|| Gradient::zero(table.clone())), scale, slot })
+                    Ok(Term {
+                        gradient: staged.cloned().unwrap_or_else(|| Gradient::zero(table.clone())),
+                        scale,
+                        slot,
+                    })
                 };
                 let terms = terms.iter().map(term).collect::<Result<_>>()?;
                 TableMutation::proposed_step(table, *rates, terms, *expire_through)
             }
             GroupChange::Edit(name) => match (self.tables.named(name)?, staged()?) {
-                (table, Some(TableMutation::Edit(staged))) if Arc::ptr_eq(&staged.table, &table) => edit(name, staged.operation.clone())?,
+                (table, Some(TableMutation::Edit(staged)))
+                    if Arc::ptr_eq(&staged.table, &table) =>
+                {
+                    edit(name, staged.operation.clone())?
+                }
                 (table, _) => {
                     ensure(table.is_rows(), "an edit without its values")?;
                     edit(name, EditOp::Delete(Keys(KeysByShard::new(&[], table.placement))))?
@@ -289,16 +401,29 @@ self.deliver(delivery);
             GroupChange::Clear(name) => edit(name, EditOp::Clear)?,
             GroupChange::Keep(name) => TableMutation::Keep(self.tables.named(name)?),
             // Format version 1 may have a table that only some servers have created.
-            GroupChange::Manage(TableAction::Drop(name)) if self.tables.named(name).is_err() => return Ok(None),
+            GroupChange::Manage(TableAction::Drop(name) | TableAction::Rename(name, _))
+                if self.tables.named(name).is_err() =>
+            {
+                return Ok(None);
+            }
             GroupChange::Manage(action) => TableMutation::Manage(action.clone(), Vec::new()),
         }))
     }
 }
 
 /// The dot product of `write` with each of `others`.
-fn products(write: &StagedWrite, others: &[StagedWrite], threads: &dyn Threads) -> Vec<(CallId, [f64; 2])> {
+fn products(
+    write: &StagedWrite,
+    others: &[StagedWrite],
+    threads: &dyn Threads,
+) -> Vec<(CallId, [f64; 2])> {
     let mut products: Vec<_> = others.iter().map(|other| (other.id, [0.0; 2])).collect();
     let values = if others.len() > 1 { usize::MAX } else { 0 };
-    for_each(threads, values, products.iter_mut().zip(others), |(): &mut (), ((_, sums), other)| *sums = write.dot(other));
+    for_each(
+        threads,
+        values,
+        products.iter_mut().zip(others),
+        |(): &mut (), ((_, sums), other)| *sums = write.dot(other),
+    );
     products
 }

@@ -68,7 +68,9 @@ impl<W: Waiter> Sequencer<W> {
         if let Some(job) = &mut self.job {
             job.release_all(worker);
         }
-        self.group.staging.drop_uncommitted(|part| part.member.as_ref().is_some_and(|(_, own)| *own == client));
+        self.group
+            .staging
+            .drop_uncommitted(|part| part.member.as_ref().is_some_and(|(_, own)| *own == client));
         self.mode.forget(worker);
         self.roster.remove(worker, presence);
         self.dedup.retire(client);

@@ -118,8 +118,10 @@ impl<W: Waiter> Sequencer<W> {
     /// Handles a validated call. `waiter` comes back in an [`Action`], now or later.
     pub fn handle_request(&mut self, now: Duration, request: ValidatedCall, waiter: W) {
         self.now = now;
-        let ValidatedCall { caller, request, submitted, deadline, bytes, role, is_outdated } = request;
-        let call = PendingCall { caller, waiter, submitted, deadline, held_since: None, parts: None };
+        let ValidatedCall { caller, request, submitted, deadline, bytes, role, is_outdated } =
+            request;
+        let call =
+            PendingCall { caller, waiter, submitted, deadline, held_since: None, parts: None };
         if let Some(error) = self.stopped.clone() {
             return self.reply(call, Err(error));
         }
@@ -127,7 +129,11 @@ impl<W: Waiter> Sequencer<W> {
         match (self.check_place(&call.caller, &request, role.as_deref()), role) {
             (Err(error), _) => self.reply(call, Err(error)),
             (Ok(()), Some(role)) => {
-                let schemas = if is_outdated { Err(Error::outdated_on(call.caller.place.index)) } else { Ok(()) };
+                let schemas = if is_outdated {
+                    Err(Error::outdated_on(call.caller.place.index))
+                } else {
+                    Ok(())
+                };
                 self.take_role(call, request, *role, bytes, schemas)
             }
             (Ok(()), None) => {
@@ -195,11 +201,18 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     /// Fails unless this server has, or can take, the place that the caller assumes, and there takes such a call.
-    fn check_place(&self, caller: &Caller, request: &ValidatedRequest, role: Option<&Role>) -> Result<()> {
+    fn check_place(
+        &self,
+        caller: &Caller,
+        request: &ValidatedRequest,
+        role: Option<&Role>,
+    ) -> Result<()> {
         use ValidatedRequest::{Checkpoint, Heartbeat, Leave, Stats};
         match (request, self.place()) {
             (Heartbeat | Leave | Checkpoint | Stats, _) if role.is_none() => Ok(()),
-            (_, Some(actual)) if actual != caller.place => Err(Error::WrongPlace { assumed: caller.place, actual }),
+            (_, Some(actual)) if actual != caller.place => {
+                Err(Error::WrongPlace { assumed: caller.place, actual })
+            }
             _ => check_role(caller.place, request, role),
         }
     }
@@ -211,14 +224,23 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     /// Handles a router's call of `bytes`. `schemas` says whether the router has split it by this server's schemas.
-    fn take_role(&mut self, call: PendingCall<W>, request: ValidatedRequest, role: Role, bytes: u64, schemas: Result<()>) {
+    fn take_role(
+        &mut self,
+        call: PendingCall<W>,
+        request: ValidatedRequest,
+        role: Role,
+        bytes: u64,
+        schemas: Result<()>,
+    ) {
         match (role, schemas.and_then(|()| self.check_tables(&request))) {
             (Role::Commit(commit), tables) => self.commit_call(call, request, commit, tables),
             (_, Err(error)) => self.reply(call, Err(error)),
             (Role::Stage(id), Ok(())) => self.stage(call, id, request, bytes),
             (Role::Await(id), Ok(())) => self.await_read(call, id, request),
             (Role::Barrier, Ok(())) => self.reply(call, Ok(Response::Done)),
-            (Role::Settle { reports, servers, abandoned }, Ok(())) => self.settle(call, &reports, servers, abandoned),
+            (Role::Settle { reports, servers, abandoned }, Ok(())) => {
+                self.settle(call, &reports, servers, abandoned)
+            }
             (Role::Deliver(batch, read), Ok(())) => self.deliver(Delivery { call, batch, read }),
             (Role::Cancel(id), Ok(())) => {
                 self.release_read(id, None);
@@ -310,8 +332,13 @@ impl<W: Waiter> Sequencer<W> {
                 None => self.held.leases.push_back(call),
             }
         }
-        let reads = self.held.reads.extract_if(.., |_, read| verdict(&read.call).is_some()).map(|(_, read)| read.call);
-        let deliveries = self.held.deliveries.extract_if(.., |delivery| verdict(&delivery.call).is_some());
+        let reads = self
+            .held
+            .reads
+            .extract_if(.., |_, read| verdict(&read.call).is_some())
+            .map(|(_, read)| read.call);
+        let deliveries =
+            self.held.deliveries.extract_if(.., |delivery| verdict(&delivery.call).is_some());
         for call in reads.chain(deliveries.map(|delivery| delivery.call)).collect::<Vec<_>>() {
             let error = verdict(&call).expect("just chosen");
             self.reply(call, Err(error));

@@ -33,8 +33,11 @@ impl<W: Waiter> Sequencer<W> {
         };
         match self.judge(&call.caller, label, &body) {
             Ok(mut room) => {
-                for (name, through) in call.receipts().iter().flat_map(|receipt| &receipt.early_expiries) {
-                    room.early_expiries.extend(self.tables.named(name).map(|table| (table, *through)));
+                for (name, through) in
+                    call.receipts().iter().flat_map(|receipt| &receipt.early_expiries)
+                {
+                    room.early_expiries
+                        .extend(self.tables.named(name).map(|table| (table, *through)));
                 }
                 let push = AcceptedPush { call, label, body, room };
                 if self.mode.step_width().is_some() {
@@ -98,9 +101,8 @@ impl<W: Waiter> Sequencer<W> {
         for Update { gradient, version, .. } in &body.updates {
             self.tables.check_version(&gradient.table, version, worker, max_staleness)?;
         }
-        let task_is_held = label
-            .task
-            .map_or(Ok(()), |task| self.job_of(caller)?.check_held(worker, task, false));
+        let task_is_held =
+            label.task.map_or(Ok(()), |task| self.job_of(caller)?.check_held(worker, task, false));
         if !matches!(task_is_held, Err(Error::JobStopped { .. })) {
             let (mode, view) = self.mode_and_view();
             match mode.check_push(&view, Candidate { caller, label, body }) {

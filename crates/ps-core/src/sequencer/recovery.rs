@@ -35,8 +35,14 @@ impl<W: Waiter> Sequencer<W> {
         let tables = self.tables.with_snapshots().cloned().collect();
         // A part whose table has been replaced can only be dropped.
         let is_usable = |write: &&StagedWrite| {
-            let mut changed = write.mutations.iter().filter(|mutation| !matches!(mutation, TableMutation::Create { .. }));
-            self.follows() && changed.all(|mutation| mutation.table().is_some_and(|table| self.tables.check_current(table).is_ok()))
+            let mut changed = write
+                .mutations
+                .iter()
+                .filter(|mutation| !matches!(mutation, TableMutation::Create { .. }));
+            self.follows()
+                && changed.all(|mutation| {
+                    mutation.table().is_some_and(|table| self.tables.check_current(table).is_ok())
+                })
         };
         let staged = self.group.staging.0.iter().map(|part| &part.write).filter(is_usable);
         let staged = StagedParts(staged.cloned().collect());

@@ -7,7 +7,8 @@ use super::state::Ledger;
 use super::{Sequencer, Waiter};
 use crate::base::{Error, Layout, Result, Task};
 use crate::format::{
-    Contribution, ControlEvent, Effect, Entry, LogRecord, StoredPart, TermEntry, are_plausible, ensure,
+    Contribution, ControlEvent, Effect, Entry, LogRecord, StoredPart, TermEntry, are_plausible,
+    ensure,
 };
 use crate::hardware::OneThread;
 use crate::optimizer::Rates;
@@ -33,7 +34,10 @@ impl<W: Waiter> Sequencer<W> {
             };
             let mutations = record.changes.into_iter().map(&mut admit).collect::<Result<_>>()?;
             let mut work = ShardWork::mutate(mutations, Vec::new());
-            record.events.into_iter().try_for_each(|event| this.replay_event(event, values, &mut work))?;
+            record
+                .events
+                .into_iter()
+                .try_for_each(|event| this.replay_event(event, values, &mut work))?;
             Ok(work)
         })?;
         work.merge(&OneThread);
@@ -44,7 +48,8 @@ impl<W: Waiter> Sequencer<W> {
     /// Takes in the parts that a checkpoint has [stored](crate::advanced::StagedParts::write).
     pub fn load_staged(&mut self, bytes: &[u8]) -> Result<()> {
         let mut halves = bytes.splitn(2, |&byte| byte == b'\n');
-        let parts = halves.next().and_then(|line| serde_json::from_slice::<Vec<StoredPart>>(line).ok());
+        let parts =
+            halves.next().and_then(|line| serde_json::from_slice::<Vec<StoredPart>>(line).ok());
         ensure(parts.is_some(), "such staged parts")?;
         self.read_values(halves.next().unwrap_or_default(), |this, values| {
             parts.into_iter().flatten().try_for_each(|part| this.replay_part(part, values))
@@ -52,14 +57,23 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     /// Has `read` read all of `bytes`.
-    fn read_values<T>(&mut self, bytes: &[u8], read: impl FnOnce(&mut Self, &mut Values<'_>) -> Result<T>) -> Result<T> {
+    fn read_values<T>(
+        &mut self,
+        bytes: &[u8],
+        read: impl FnOnce(&mut Self, &mut Values<'_>) -> Result<T>,
+    ) -> Result<T> {
         let (worker, hasher) = (&"journal".into(), &self.validator().hasher);
-        let mut values = Values { unread: bytes, check: GradientCheck { worker, hasher, threads: &OneThread } };
+        let mut values =
+            Values { unread: bytes, check: GradientCheck { worker, hasher, threads: &OneThread } };
         let result = read(self, &mut values)?;
         ensure(values.unread.is_empty(), "values without their record").map(|()| result)
     }
 
-    fn replay_part(&mut self, StoredPart { id, changes }: StoredPart, values: &mut Values<'_>) -> Result<()> {
+    fn replay_part(
+        &mut self,
+        StoredPart { id, changes }: StoredPart,
+        values: &mut Values<'_>,
+    ) -> Result<()> {
         let before = values.unread.len();
         let mutations = changes.into_iter().map(|entry| self.read_mutation(entry, values));
         let write = StagedWrite::new(id, mutations.collect::<Result<_>>()?);
@@ -94,7 +108,9 @@ impl<W: Waiter> Sequencer<W> {
                     Some(optimizer) => rates.check(optimizer)?,
                     None => ensure(rates == Rates::default(), "a buffer's rates")?,
                 }
-                let term = |(slot, TermEntry { scale, rows })| Ok(Term { gradient: values.gradient(&table, rows)?, scale, slot });
+                let term = |(slot, TermEntry { scale, rows })| {
+                    Ok(Term { gradient: values.gradient(&table, rows)?, scale, slot })
+                };
                 let terms = terms.into_iter().enumerate().map(term).collect::<Result<_>>()?;
                 return Ok(TableMutation::proposed_step(table, rates, terms, expire_through));
             }
@@ -138,7 +154,12 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     /// An entry that a follower has applied becomes the record's `work`.
-    fn replay_event(&mut self, event: ControlEvent, values: &mut Values<'_>, work: &mut ShardWork<W>) -> Result<()> {
+    fn replay_event(
+        &mut self,
+        event: ControlEvent,
+        values: &mut Values<'_>,
+        work: &mut ShardWork<W>,
+    ) -> Result<()> {
         match event {
             ControlEvent::Enlisted { place, key } => {
                 place.check()?;
@@ -153,7 +174,10 @@ impl<W: Waiter> Sequencer<W> {
             }
             ControlEvent::Staged(part) => self.replay_part(part, values)?,
             ControlEvent::Followed(entry) => {
-                ensure(!work.changes_a_table() && entry.after == self.group.progress.position, "such an entry")?;
+                ensure(
+                    !work.changes_a_table() && entry.after == self.group.progress.position,
+                    "such an entry",
+                )?;
                 *work = self.follow(&entry)?
             }
             ControlEvent::Started { epoch } => self.tables.begin_epoch(epoch),

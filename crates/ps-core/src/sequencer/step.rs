@@ -73,7 +73,9 @@ impl<W: Waiter> Sequencer<W> {
             self.tables.time(step, None);
         }
         let is_krum = |merge: &mut RobustMerge| merge.strategy.faulty().is_some();
-        if let Some(krum) = robust_merge.take_if(|merge| self.group.place.is_some() && is_krum(merge)) {
+        if let Some(krum) =
+            robust_merge.take_if(|merge| self.group.place.is_some() && is_krum(merge))
+        {
             krum.choose(steps.values_mut(), distances(&pushes));
         }
         let mut mutations =

@@ -20,8 +20,20 @@ pub(crate) enum TableMutation {
 
 impl TableMutation {
     /// A step that no sequencer has admitted yet, and so has no place in its table's history.
-    pub(crate) fn proposed_step(table: Arc<Table>, rates: Rates, terms: Vec<Term>, expire_through: u64) -> Self {
-        Self::Step(TableStep { table, stamp: Stamp::default(), number: 0, rates, terms, expire_through })
+    pub(crate) fn proposed_step(
+        table: Arc<Table>,
+        rates: Rates,
+        terms: Vec<Term>,
+        expire_through: u64,
+    ) -> Self {
+        Self::Step(TableStep {
+            table,
+            stamp: Stamp::default(),
+            number: 0,
+            rates,
+            terms,
+            expire_through,
+        })
     }
 
     /// Like [`proposed_step`](Self::proposed_step), for an edit.

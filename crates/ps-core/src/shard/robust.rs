@@ -57,7 +57,11 @@ impl RobustMerge {
     }
 
     /// Applies Krum to `steps`, given the squared `distances` between whole updates. This looks at no values.
-    pub(crate) fn choose<'a>(&self, steps: impl Iterator<Item = &'a mut TableStep>, distances: Vec<f64>) {
+    pub(crate) fn choose<'a>(
+        &self,
+        steps: impl Iterator<Item = &'a mut TableStep>,
+        distances: Vec<f64>,
+    ) {
         let Recipe::Mean(shares) = Recipe::new(self.strategy, &self.weights, || distances) else {
             unreachable!("Krum takes a mean of the updates that it chooses")
         };

@@ -36,7 +36,9 @@ impl StagedWrite {
         let mut sums = [0.0; 2];
         for table in self.mutations.iter().filter_map(TableMutation::table) {
             let pair = self.gradient(table.id).zip(other.gradient(table.id));
-            if let Some((ours, theirs)) = pair.filter(|(_, theirs)| Arc::ptr_eq(table, &theirs.table)) {
+            if let Some((ours, theirs)) =
+                pair.filter(|(_, theirs)| Arc::ptr_eq(table, &theirs.table))
+            {
                 sums[usize::from(table.optimizer().is_none())] += ours.dot(theirs);
             }
         }

@@ -11,7 +11,8 @@ use parking_lot::Mutex;
 use super::log_values::write_values;
 use super::snapshot::PendingSnapshot;
 use super::{
-    Backend, BackendError, Conversion, Measurement, Replacement, RobustMerge, SnapshotRequest, StagedParts, StagedWrite, TableMutation,
+    Backend, BackendError, Conversion, Measurement, Replacement, RobustMerge, SnapshotRequest,
+    StagedParts, StagedWrite, TableMutation,
 };
 use crate::base::{Epoch, Error, Result, Version};
 use crate::format::{ControlEvent, LogRecord, StateSnapshot};
@@ -70,7 +71,15 @@ pub(crate) struct LogMeta {
 
 impl<W> ShardWork<W> {
     fn new(kind: WorkKind, shards: ShardSet) -> Self {
-        Self { kind, shards, reads: Vec::new(), answers: Mutex::default(), log: None, is_followed: false, position: 0 }
+        Self {
+            kind,
+            shards,
+            reads: Vec::new(),
+            answers: Mutex::default(),
+            log: None,
+            is_followed: false,
+            position: 0,
+        }
     }
 
     pub(crate) fn mutate(mutations: Vec<TableMutation>, memory: Vec<Reservation>) -> Self {
@@ -87,7 +96,11 @@ impl<W> ShardWork<W> {
     }
 
     pub(crate) fn robust_merge(&self) -> Option<&RobustMerge> {
-        if let WorkKind::Mutate { robust_merge, .. } = &self.kind { robust_merge.as_ref() } else { None }
+        if let WorkKind::Mutate { robust_merge, .. } = &self.kind {
+            robust_merge.as_ref()
+        } else {
+            None
+        }
     }
 
     /// Keeps `reservations` until the mutations have run.
@@ -141,7 +154,8 @@ impl<W> ShardWork<W> {
         tables: Vec<Arc<Table>>,
     ) -> Self {
         let shards = (0..request.sinks.len()).collect();
-        let snapshot = PendingSnapshot { state: state.into(), staged, tables, request: request.into() };
+        let snapshot =
+            PendingSnapshot { state: state.into(), staged, tables, request: request.into() };
         Self::new(WorkKind::Snapshot(snapshot.into()), shards)
     }
 
@@ -291,8 +305,8 @@ impl<W> ShardWork<W> {
                 Err(_) => None,
             };
             if let Some(place) = place {
-place.extend(weights.by_ref().take(reads));
-}
+                place.extend(weights.by_ref().take(reads));
+            }
             (waiter, result)
         })
     }

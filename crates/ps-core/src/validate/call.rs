@@ -108,7 +108,9 @@ impl ValidatedRequest {
     /// The id by which a resend of the request is recognized.
     pub(crate) fn push_id(&self) -> Option<PushId> {
         match self {
-            Self::Push { label: PushLabel { id, .. }, .. } | Self::Edit { id, .. } | Self::Manage { id, .. } => *id,
+            Self::Push { label: PushLabel { id, .. }, .. }
+            | Self::Edit { id, .. }
+            | Self::Manage { id, .. } => *id,
             _ => None,
         }
     }
@@ -153,7 +155,10 @@ impl PushBody {
     /// The bytes that the gradients had as they were sent, and those that compression has saved.
     pub(crate) fn traffic(&self) -> [u64; 2] {
         self.updates.iter().fold([0; 2], |[sent, saved], Update { gradient, bytes, .. }| {
-            [sent + bytes, saved + (gradient.whole().as_bytes().len() as u64).saturating_sub(*bytes)]
+            [
+                sent + bytes,
+                saved + (gradient.whole().as_bytes().len() as u64).saturating_sub(*bytes),
+            ]
         })
     }
 

@@ -34,7 +34,8 @@ impl Catalog {
     pub(crate) fn schema(&self, request: &Request) -> Option<u64> {
         request.tables().try_fold(0, |digest, name| {
             let schema = &self.get(name).ok()?.schema;
-            let sizes = [schema.layout.dense_len(), schema.record_len(), schema.home.unwrap_or(usize::MAX)];
+            let sizes =
+                [schema.layout.dense_len(), schema.record_len(), schema.home.unwrap_or(usize::MAX)];
             let facts = sizes.into_iter().map(|size| size as u64).chain([schema.name_seed()]);
             Some(facts.fold(digest, seed::derive))
         })

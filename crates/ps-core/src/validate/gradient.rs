@@ -111,12 +111,16 @@ impl Gradient {
     pub(crate) fn dot(&self, other: &Self) -> f64 {
         if self.table.is_rows() {
             let theirs: foldhash::HashMap<_, _> = other.all_rows().collect();
-            return self.all_rows().filter_map(|(key, row)| Some(dot(row, theirs.get(&key)?))).sum();
+            return self
+                .all_rows()
+                .filter_map(|(key, row)| Some(dot(row, theirs.get(&key)?)))
+                .sum();
         }
         if let (Ok(ours), Ok(theirs)) = (self.values.as_slice::<f32>(), other.values.as_slice()) {
             return dot(ours, theirs);
         }
-        let [Ok(ours), Ok(theirs)] = [self, other].map(|one| one.values.to_dtype(DType::F64)) else {
+        let [Ok(ours), Ok(theirs)] = [self, other].map(|one| one.values.to_dtype(DType::F64))
+        else {
             return 0.0;
         };
         dot::<f64>(bytemuck::cast_slice(ours.as_bytes()), bytemuck::cast_slice(theirs.as_bytes()))

@@ -51,9 +51,11 @@ impl Validator {
         check_name(caller.worker.as_str())?;
         caller.place.check()?;
         at_most("seconds in a timeout", timeout.as_secs(), MAX_TIMEOUT.as_secs())?;
-        let is_outdated = group.as_ref().is_some_and(|group| self.catalog.schema(&request) != Some(group.schema));
+        let is_outdated =
+            group.as_ref().is_some_and(|group| self.catalog.schema(&request) != Some(group.schema));
         if let Request::CreateTable(spec) = &mut request {
-            (spec.schema.place, spec.schema.home) = (caller.place, group.as_ref().and_then(|group| group.home));
+            (spec.schema.place, spec.schema.home) =
+                (caller.place, group.as_ref().and_then(|group| group.home));
         }
         let role = group.map(|group| Box::new(group.role));
         if matches!(role.as_deref(), Some(Role::Stage(_))) {
@@ -64,7 +66,9 @@ impl Validator {
         let values = GradientCheck { worker: &caller.worker, hasher: &self.hasher, threads };
         let mut check = Check { validator: self, values, caller: &caller, bytes: 0 };
         let request = check.request(request);
-        let request = request.map_err(|error| if is_outdated { Error::outdated_on(caller.place.index) } else { error })?;
+        let request = request.map_err(|error| {
+            if is_outdated { Error::outdated_on(caller.place.index) } else { error }
+        })?;
         let is_refused = matches!(
             request,
             ValidatedRequest::Push { body: Err(_), .. }
@@ -72,7 +76,15 @@ impl Validator {
                 | ValidatedRequest::Return { body: Err(_), .. }
         );
         let bytes = if is_refused { 0 } else { check.bytes };
-        Ok(ValidatedCall { caller, request, submitted: now, deadline: now + timeout, bytes, role, is_outdated })
+        Ok(ValidatedCall {
+            caller,
+            request,
+            submitted: now,
+            deadline: now + timeout,
+            bytes,
+            role,
+            is_outdated,
+        })
     }
 }
 
@@ -182,8 +194,7 @@ impl Check<'_> {
         // A server of a group has only a part of the norm, so the first server clips once it has all parts.
         let max_change = merge.max_change.filter(|_| self.caller.place.is_alone());
         let max_norm = push.max_norm.into_iter().chain(max_change).reduce(f64::min);
-        let clip =
-            max_norm.map_or(Ok(1.0), |max_norm| clip(sum_of_squares(&updates), max_norm))?;
+        let clip = max_norm.map_or(Ok(1.0), |max_norm| clip(sum_of_squares(&updates), max_norm))?;
         if !(0.0..=1.0).contains(&push.scale) {
             return Err(Error::invalid(format!(
                 "a push's scale must be from 0 to 1, got {:?}",

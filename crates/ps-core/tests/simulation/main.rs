@@ -90,7 +90,8 @@ fn a_group_applies_each_push_everywhere_or_nowhere_and_each_pull_is_one_version(
 
 #[test]
 fn the_simulation_of_a_group_catches_planted_faults() {
-    for fault in [Planted::ReceiptBeforeSync, Planted::DropOnOwnTimer, Planted::ReadOutsideTheOrder] {
+    for fault in [Planted::ReceiptBeforeSync, Planted::DropOnOwnTimer, Planted::ReadOutsideTheOrder]
+    {
         let is_caught = |seed| panic::catch_unwind(|| group::run(seed, Some(fault))).is_err();
         assert!((0..500).any(is_caught), "{fault:?}");
     }

@@ -58,8 +58,10 @@ impl Store {
     }
 
     pub(crate) fn cut(&mut self, shards: usize) -> SnapshotRequest {
-        let checkpoint =
-            Arc::new(Mutex::new(Checkpoint { parts: vec![Columns::new(); shards], ..Checkpoint::default() }));
+        let checkpoint = Arc::new(Mutex::new(Checkpoint {
+            parts: vec![Columns::new(); shards],
+            ..Checkpoint::default()
+        }));
         self.checkpoints.push(checkpoint.clone());
         let sink = |shard| Box::new(Part(Arc::new(Unlimited), checkpoint.clone(), shard)) as _;
         SnapshotRequest {
@@ -77,8 +79,11 @@ impl Store {
     /// A fault to plant: the journal loses its last records if they only stage parts, although they were acknowledged.
     pub(crate) fn lose_last_stagings(&mut self) {
         let saved = self.checkpoints.last().and_then(|last| last.lock().unwrap().image.clone());
-        let saved = saved.map_or(0, |image| serde_json::from_str::<StateSnapshot>(&image).unwrap().log_len);
-        while self.journal.len() as u64 > saved && self.journal.pop_if(|(record, _)| record.contains("staged")).is_some() {}
+        let saved =
+            saved.map_or(0, |image| serde_json::from_str::<StateSnapshot>(&image).unwrap().log_len);
+        while self.journal.len() as u64 > saved
+            && self.journal.pop_if(|(record, _)| record.contains("staged")).is_some()
+        {}
     }
 
     /// A fault to plant: the newest checkpoint forgets its staged parts.
@@ -98,7 +103,9 @@ impl Store {
             .as_ref()
             .map(|checkpoint| serde_json::from_str(checkpoint.image.as_ref().unwrap()).unwrap());
         let mut sequencer = Sequencer::restore(*config, image.unwrap_or_default()).unwrap();
-        newest.iter().for_each(|checkpoint| sequencer.load_staged(&checkpoint.staged).unwrap());
+        if let Some(checkpoint) = &newest {
+            sequencer.load_staged(&checkpoint.staged).unwrap();
+        }
         let mut backends: Vec<_> =
             (0..config.shards).map(|shard| CpuBackend::new(shard, SimdLevel::best(), 0)).collect();
         for (table, has_kept) in sequencer.tables() {

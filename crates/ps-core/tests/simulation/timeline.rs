@@ -20,6 +20,7 @@ pub(crate) struct Message {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "few events are queued at a time")]
 pub(crate) enum Event {
     Request(Rc<Message>),
     Shard(usize),

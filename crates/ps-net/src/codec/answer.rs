@@ -126,7 +126,9 @@ pub(crate) fn decode(head: proto::Answer, arrays: &mut Unpacker) -> Result<Respo
     let decoded = required(head.outcome, "outcome that this client knows")
         .and_then(|outcome| decode_outcome(outcome, arrays));
     let decoded = decoded.and_then(|result| match head.group {
-        Some(group) => arrays.json(group).map(|answer| result.map(|response| Response::InGroup(response.into(), answer))),
+        Some(group) => arrays
+            .json(group)
+            .map(|answer| result.map(|response| Response::InGroup(response.into(), answer))),
         None => Ok(result),
     });
     decoded.unwrap_or_else(|problem| {

@@ -36,17 +36,24 @@ pub(crate) struct Encoded {
     pub(crate) is_repeatable: bool,
 }
 
-pub(crate) fn encode(caller: &Caller, request: Request, group: Option<&GroupCall>) -> Result<Encoded> {
+pub(crate) fn encode(
+    caller: &Caller,
+    request: Request,
+    group: Option<&GroupCall>,
+) -> Result<Encoded> {
     let head = proto::Call {
         worker: caller.worker.to_string(),
         client: caller.client.map(|client| client.0),
         place: Some(caller.place).filter(|place| *place != Place::default()).map(Into::into),
         ..proto::Call::default()
     };
-    let mut call = Encoded { head, payload: Packer::default(), spares: Vec::new(), is_repeatable: true };
+    let mut call =
+        Encoded { head, payload: Packer::default(), spares: Vec::new(), is_repeatable: true };
     call.head.request = Some(call.request(request)?);
     call.head.group = group.map(to_json).transpose()?.map(|json| call.payload.bytes(json));
-    call.is_repeatable = group.and_then(GroupCall::is_repeatable).unwrap_or(caller.client.is_some() || !writes(&call.head));
+    call.is_repeatable = group
+        .and_then(GroupCall::is_repeatable)
+        .unwrap_or(caller.client.is_some() || !writes(&call.head));
     call.head.arrays = std::mem::take(&mut call.payload.arrays);
     Ok(call)
 }

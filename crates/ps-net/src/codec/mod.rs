@@ -66,7 +66,8 @@ mod tests {
         let mut push =
             Push::new(Step(4), [GradientUpdate::new("a", "t", gradient, Step(4), &version)]);
         push.id = Some(PushId { sequence: 2, answered_below: 1 });
-        let call = call::encode(&Caller::member("a", ClientId(8)), Request::Push(push)).unwrap();
+        let call =
+            call::encode(&Caller::member("a", ClientId(8)), Request::Push(push), None).unwrap();
         let version_bytes = b"\x0b\x08\x03\x11\x07\0\0\0\0\0\0\0";
         let expected: [&[u8]; _] = [
             b"\x12\x01a\x19\x08\0\0\0\0\0\0\0", // worker, client

@@ -264,7 +264,8 @@ impl Unpacker {
     }
 
     pub(crate) fn json<T: DeserializeOwned>(&mut self, index: u32) -> Result<T> {
-        serde_json::from_slice(self.tensor(index)?.as_bytes()).map_err(|error| Error::invalid(format!("array {index}: {error}")))
+        serde_json::from_slice(self.tensor(index)?.as_bytes())
+            .map_err(|error| Error::invalid(format!("array {index}: {error}")))
     }
 
     pub(crate) fn keys<T: for<'a> From<&'a [u64]>>(&mut self, index: u32) -> Result<T> {

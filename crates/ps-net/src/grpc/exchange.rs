@@ -259,7 +259,10 @@ async fn submit(
     let pool_owner = service.clone();
     let reply = move |mut result: Result<Response>| {
         let weights = result.iter_mut().filter_map(Response::weights_mut).flatten();
-        pool_keys.into_iter().zip(weights).for_each(|(key, weights)| pool_owner.pool.keep(key, &weights.values));
+        pool_keys
+            .into_iter()
+            .zip(weights)
+            .for_each(|(key, weights)| pool_owner.pool.keep(key, &weights.values));
         drop(memory);
         permit.answer(id, result);
     };

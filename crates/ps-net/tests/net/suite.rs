@@ -162,7 +162,7 @@ fn a_row_table_is_a_store() {
 
 #[test]
 fn errors_have_the_same_types_and_fields() {
-    on_one_server(&ParameterServer::builder().max_staleness(0), |link| {
+    everywhere(&ParameterServer::builder().max_staleness(0), |link| {
         let push = || join(link, "a").push("w", vec![1.0_f32], Version::new(0));
         push().and_then(|_| push()).unwrap_err()
     });
@@ -193,7 +193,7 @@ fn errors_have_the_same_types_and_fields() {
 
 #[test]
 fn a_sync_step_is_weighted_and_a_wait_names_who_is_missing() {
-    on_one_server(&ParameterServer::builder().consistency(Consistency::sync(2)), |link| {
+    everywhere(&ParameterServer::builder().consistency(Consistency::sync(2)), |link| {
         let (a, b) = (
             join(link, "a"),
             Client::builder(link.clone()).timeout(Duration::from_millis(300)).join("b").unwrap(),
@@ -215,7 +215,7 @@ fn a_sync_step_is_weighted_and_a_wait_names_who_is_missing() {
 fn a_round_reports_its_participants_and_gives_the_late_its_model() {
     let rounds =
         Rounds::new(2, AveragingStrategy::WeightedBySpeed).deadline(Duration::ZERO).max_rounds(2);
-    on_one_server(&ParameterServer::builder().consistency(rounds), |link| {
+    everywhere(&ParameterServer::builder().consistency(rounds), |link| {
         let [a, b] = ["a", "b"].map(|name| join(link, name));
         assert_eq!(
             (a.consistency(), a.lease().unwrap()),

@@ -91,11 +91,8 @@ impl ErrorFeedback {
     /// Keeps the residuals that match `answer`. A refused push restores the earlier residuals, and the caller must redo
     /// its gradient. A push that may have been applied counts as applied.
     pub(crate) fn settle(&self, residuals: Vec<PendingResidual>, answer: &Result<Response>) {
-        let was_applied = matches!(
-            answer,
-            Ok(_)
-                | Err(Error::PullAfterPush { .. } | Error::Unknown { .. })
-        );
+        let was_applied =
+            matches!(answer, Ok(_) | Err(Error::PullAfterPush { .. } | Error::Unknown { .. }));
         self.returned.lock().extend(residuals.into_iter().map(
             |PendingResidual { if_applied, if_refused }| {
                 if was_applied { if_applied } else { Rows { values: if_refused, ..if_applied } }

@@ -67,7 +67,8 @@ impl Router {
     /// Connects to a group of servers. Every client must list the same servers in the same order, and all servers must have
     /// the same consistency mode. Fails if one has lost changes that the others have.
     pub fn new(servers: impl IntoIterator<Item = impl Connection + 'static>) -> Result<Self> {
-        let servers: Vec<Arc<dyn Connection>> = servers.into_iter().map(|server| Arc::new(server) as _).collect();
+        let servers: Vec<Arc<dyn Connection>> =
+            servers.into_iter().map(|server| Arc::new(server) as _).collect();
         if let [server] = &servers[..] {
             return Ok(Self { target: server.clone(), servers: 1 });
         }
@@ -80,7 +81,8 @@ impl Router {
                 routing => break routing?,
             }
         };
-        let this = Self { servers: servers.len(), target: Arc::new(Group::start(servers, routing)?) };
+        let this =
+            Self { servers: servers.len(), target: Arc::new(Group::start(servers, routing)?) };
         // Statistics have every server catch up with the first, which shows whether they are in step.
         Client::reader(this.clone())?.stats()?;
         Ok(this)
@@ -100,8 +102,14 @@ impl Connection for Router {
 impl Group {
     fn start(servers: Vec<Arc<dyn Connection>>, routing: Routing) -> Result<Self> {
         let channels = Lane::ALL.map(|_| bounded(1));
-        let inbox = Inbox { routing, start: Instant::now(), relays: channels.clone().map(|(relay, _)| relay), is_closed: false.into() };
-        let sender = Arc::new(CallSender { servers, lanes: Default::default(), inbox: inbox.into() });
+        let inbox = Inbox {
+            routing,
+            start: Instant::now(),
+            relays: channels.clone().map(|(relay, _)| relay),
+            is_closed: false.into(),
+        };
+        let sender =
+            Arc::new(CallSender { servers, lanes: Default::default(), inbox: inbox.into() });
         let mut this = Self { sender, relays: Vec::new() };
         for (lane, (_, wakings)) in Lane::ALL.into_iter().zip(channels) {
             let sender = this.sender.clone();
@@ -120,9 +128,12 @@ impl Connection for Group {
     /// Sends a call's first parts on the caller's own thread, which thus waits while the servers' queues are full.
     fn submit(&self, call: Call, reply: Reply) {
         let (inbox, timeout) = (&self.sender.inbox, call.timeout.min(ps_core::limits::MAX_TIMEOUT));
-        let lanes = if call.request.is_control() { &[][..] } else { &[Lane::Followers, Lane::First] };
+        let lanes =
+            if call.request.is_control() { &[][..] } else { &[Lane::Followers, Lane::First] };
         inbox.routing.submit(inbox.start.elapsed(), call, reply);
-        lanes.iter().for_each(|&lane| self.sender.send(lane, timeout));
+        for &lane in lanes {
+            self.sender.send(lane, timeout);
+        }
         inbox.wake_relays();
     }
 
@@ -137,7 +148,11 @@ impl CallSender {
     fn send(&self, lane: Lane, patience: Duration) {
         let Inbox { routing, start, .. } = &*self.inbox;
         let is_needed = routing.queued(lane) > 0;
-        let Some(_order) = is_needed.then(|| self.lanes[lane as usize].try_lock_for(patience)).flatten() else { return };
+        let Some(_order) =
+            is_needed.then(|| self.lanes[lane as usize].try_lock_for(patience)).flatten()
+        else {
+            return;
+        };
         for _ in 0..routing.queued(lane) {
             let Some((call, slot)) = routing.poll_call(start.elapsed(), lane) else { break };
             let inbox = self.inbox.clone();

@@ -42,7 +42,8 @@ impl Sample {
     /// The sample of `table` in an export's metadata. A full export has none.
     pub(super) fn read(header: &Header, table: &str) -> Self {
         let text = header.metadata.get(&format!("{SAMPLE}{table}"));
-        let numbers = text.iter().flat_map(|text| text.split(' ')).map_while(|number| number.parse().ok());
+        let numbers =
+            text.iter().flat_map(|text| text.split(' ')).map_while(|number| number.parse().ok());
         let numbers: Vec<u64> = numbers.collect();
         Self(numbers.as_chunks().0.iter().map(|&[key, hash]| (key, hash)).collect())
     }
@@ -105,8 +106,14 @@ impl Baseline {
     pub(super) fn metadata(&self, folder: &Path) -> Vec<(String, String)> {
         let Some(newest) = self.files.first() else { return Vec::new() };
         let relative = pathdiff::diff_paths(newest, folder).unwrap_or_else(|| newest.clone());
-        let samples = self.samples.iter().map(|(table, sample)| (format!("{SAMPLE}{table}"), sample.to_text()));
-        [(SINCE.into(), relative.to_string_lossy().into()), (DIGEST.into(), self.digest())].into_iter().chain(samples).collect()
+        let samples = self
+            .samples
+            .iter()
+            .map(|(table, sample)| (format!("{SAMPLE}{table}"), sample.to_text()));
+        [(SINCE.into(), relative.to_string_lossy().into()), (DIGEST.into(), self.digest())]
+            .into_iter()
+            .chain(samples)
+            .collect()
     }
 
     pub(super) fn has_tensor(&self, entry: &TensorEntry, values: &[u8]) -> bool {

@@ -112,16 +112,19 @@ impl Client {
 
     /// Whether the table has those rows of `sample` that the import leaves as they are.
     fn holds(&self, import: &Import<'_>, Sample(sample): Sample) -> Result<bool> {
-        let mut sample: BTreeMap<_, _> = sample.into_iter().filter(|_| import.removed.is_some()).collect();
+        let mut sample: BTreeMap<_, _> =
+            sample.into_iter().filter(|_| import.removed.is_some()).collect();
         import.keys.iter().chain(&import.removed).flatten().for_each(|key| _ = sample.remove(key));
         if sample.is_empty() {
             return Ok(true);
         }
-        let rows = self.lookup_rows(&import.table.name, sample.keys().copied().collect::<Vec<_>>())?;
+        let rows =
+            self.lookup_rows(&import.table.name, sample.keys().copied().collect::<Vec<_>>())?;
         let values = rows.values.as_bytes().chunks(rows.values.as_bytes().len() / sample.len());
         // A table of 16 bits may have rounded what it was given.
         let is_exact = import.table.options.dtype.is_none();
-        let are_same = sample.iter().zip(values).all(|((&key, &hash), row)| row_hash(key, row) == hash);
+        let are_same =
+            sample.iter().zip(values).all(|((&key, &hash), row)| row_hash(key, row) == hash);
         Ok(!rows.found.contains(&false) && (are_same || !is_exact))
     }
 }

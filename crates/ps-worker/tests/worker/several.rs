@@ -58,9 +58,10 @@ fn a_server_in_another_mode_is_refused_by_name() {
 #[test]
 fn what_one_server_refuses_changes_none() {
     let small = ParameterServer::builder().shards(1).limits(Limits::default().memory_bytes(7000));
-    let servers = [start(ParameterServer::builder()), start(small), start(ParameterServer::builder())];
+    let servers =
+        [start(ParameterServer::builder()), start(small), start(ParameterServer::builder())];
     let client = join(&servers).unwrap();
-    let (version, mut values) = (client.create(rows()).unwrap(), noise(0, 900));
+    let (version, values) = (client.create(rows()).unwrap(), noise(0, 900));
     let full = [
         client.push_rows("rows", keys(), values.clone(), &version).map(drop),
         client.assign_rows("rows", keys(), values.clone()).map(drop),
@@ -68,8 +69,10 @@ fn what_one_server_refuses_changes_none() {
         client.snapshot("large"),
     ];
     assert!(full.iter().all(|answer| matches!(answer, Err(Error::OutOfMemory { .. }))), "{full:?}");
-    values[899] = f32::NAN;
-    let error = client.push_rows("rows", keys(), values, &version).unwrap_err().to_string();
+    let error = client
+        .push_rows("rows", [299], vec![0.0, f32::NAN, 0.0], &version)
+        .unwrap_err()
+        .to_string();
     assert!(error.contains("key 299"), "{error}");
 
     let stats = client.stats().unwrap();
@@ -81,7 +84,9 @@ fn what_one_server_refuses_changes_none() {
 fn small_tensors_live_whole_and_balanced_and_need_only_their_own_server() {
     let servers = [(); 3].map(|()| start(ParameterServer::builder()));
     let client = join(&servers).unwrap();
-    for (name, len) in [("a", 900), ("b", 500), ("c", 300), ("d", 300), ("e", 100), ("split", 1 << 16)] {
+    for (name, len) in
+        [("a", 900), ("b", 500), ("c", 300), ("d", 300), ("e", 100), ("split", 1 << 16)]
+    {
         client.create(TableSpec::dense(name, vec![0.0_f32; len], Sgd::new(1.0))).unwrap();
     }
     let homes: Vec<_> = client.stats().unwrap().tables.iter().map(|table| table.home).collect();
@@ -91,7 +96,10 @@ fn small_tensors_live_whole_and_balanced_and_need_only_their_own_server() {
     let weights = client.push_pull("b", vec![1.0_f32; 500], client.pull("b").unwrap()).unwrap();
     assert_eq!(weights.values.as_slice::<f32>().unwrap(), [-1.0; 500]);
     let error = client.push("split", vec![1.0_f32; 1 << 16], Version::new(0)).unwrap_err();
-    assert!(matches!(&error, Error::Unreachable { address, .. } if address.contains("place 3")), "{error}");
+    assert!(
+        matches!(&error, Error::Unreachable { address, .. } if address.contains("place 3")),
+        "{error}"
+    );
     assert_eq!(servers[0].stats().unwrap().tables[5].version.count(), 0);
 }
 
@@ -106,25 +114,41 @@ fn calls_that_do_not_wait_for_each_other_keep_their_order() {
     for (number, (edit, pull)) in (0..).zip((0..100).map(start).collect::<Vec<_>>()) {
         assert_eq!(edit.wait().unwrap().count(), number + 1);
         let Weights { values, version, .. } = pull.wait().unwrap().weights.remove(0);
-        assert!(version.count() > number && values.as_slice::<f32>().unwrap() == [version.count() as f32 - 1.0; 300]);
+        assert!(
+            version.count() > number
+                && values.as_slice::<f32>().unwrap() == [version.count() as f32 - 1.0; 300]
+        );
     }
 }
 
 /// Five workers push for three steps, the first of them wildly. Returns the weights.
 fn steps_of_five(consistency: Consistency, servers: usize) -> Vec<f32> {
-    let servers: Vec<_> = (0..servers).map(|_| start(ParameterServer::builder().consistency(consistency))).collect();
+    let servers: Vec<_> =
+        (0..servers).map(|_| start(ParameterServer::builder().consistency(consistency))).collect();
     let router = Router::new(servers).unwrap();
     let clients = [0, 1, 2, 3, 4].map(|name: usize| Client::join(router.clone(), name).unwrap());
-    let tables = || tables().into_iter().map(|table| table.with_optimizer(Sgd::new(1.0).momentum(0.5)));
+    let tables =
+        || tables().into_iter().map(|table| table.with_optimizer(Sgd::new(1.0).momentum(0.5)));
     let mut weights = Vec::new();
     for step in 0..3 {
         let push = |(number, client): (u64, &Client)| {
-            let values = |len| noise(10 * step + number, len).into_iter().map(|value| value * [1e6, 1.0, 0.9, 1.1, 1.2][number as usize]).collect::<Vec<_>>();
+            let values = |len| {
+                noise(10 * step + number, len)
+                    .into_iter()
+                    .map(|value| value * [1e6, 1.0, 0.9, 1.1, 1.2][number as usize])
+                    .collect::<Vec<_>>()
+            };
             let update = |table: TableSpec| {
-                let gradients = table.initial().map_or_else(|| Gradients::rows(&keys()[number as usize..][..3], values(9)), |initial| values(initial.len()).into());
+                let gradients = table.initial().map_or_else(
+                    || Gradients::rows(&keys()[number as usize..][..3], values(9)),
+                    |initial| values(initial.len()).into(),
+                );
                 client.update(table.name().clone(), gradients, client.create(table).unwrap())
             };
-            client.start_push(Push::new(client.step(), tables().map(update)).then_pull(tables().map(read)))
+            client.start_push(
+                Push::new(client.step(), tables().map(update))
+                    .then_pull(tables().map(|table| read(&table))),
+            )
         };
         for ticket in (0..).zip(&clients).map(push).collect::<Vec<_>>() {
             weights = ticket.wait().unwrap().weights;
@@ -136,8 +160,18 @@ fn steps_of_five(consistency: Consistency, servers: usize) -> Vec<f32> {
 #[test]
 fn sync_steps_and_rounds_give_the_bits_of_one_server() {
     use AveragingStrategy::*;
-    let rounds = [Arithmetic, Median, TrimmedMean { trim: 0.2 }, Krum { faulty: 1 }, MultiKrum { faulty: 1, keep: 2 }];
-    for mode in rounds.map(|strategy| Rounds::new(5, strategy).into()).into_iter().chain([Consistency::sync(5)]) {
+    let rounds = [
+        Arithmetic,
+        Median,
+        TrimmedMean { trim: 0.2 },
+        Krum { faulty: 1 },
+        MultiKrum { faulty: 1, keep: 2 },
+    ];
+    for mode in rounds
+        .map(|strategy| Rounds::new(5, strategy).into())
+        .into_iter()
+        .chain([Consistency::sync(5)])
+    {
         assert!(steps_of_five(mode, 3) == steps_of_five(mode, 1), "{mode}");
     }
 }
@@ -147,11 +181,16 @@ fn rounds_clip_by_the_norm_of_all_parts() {
     for strategy in [AveragingStrategy::Arithmetic, AveragingStrategy::Krum { faulty: 1 }] {
         let mode = Rounds::new(5, Merge::from(strategy).max_change(50.0)).into();
         let (group, lone) = (steps_of_five(mode, 3), steps_of_five(mode, 1));
-        assert!(group.iter().zip(lone).all(|(ours, theirs)| (ours - theirs).abs() <= 1e-5 * theirs.abs().max(1.0)));
+        assert!(
+            group
+                .iter()
+                .zip(lone)
+                .all(|(ours, theirs)| (ours - theirs).abs() <= 1e-5 * theirs.abs().max(1.0))
+        );
     }
 }
 
-fn read(table: TableSpec) -> Read {
+fn read(table: &TableSpec) -> Read {
     table.initial().map_or_else(|| Read::rows(table.name(), keys()), |_| Read::dense(table.name()))
 }
 
@@ -195,7 +234,8 @@ fn train(client: &Client) -> Vec<Tensor> {
 }
 
 fn values(client: &Client) -> Vec<Tensor> {
-    let reads = tables().map(read).into_iter().flat_map(|read| [read.clone().kept(), read]);
+    let reads =
+        tables().each_ref().map(read).into_iter().flat_map(|read| [read.clone().kept(), read]);
     client
         .start_pull(Pull::new(reads))
         .wait()
@@ -211,7 +251,10 @@ struct Forgetful(Server, Arc<AtomicBool>);
 
 impl Connection for Forgetful {
     fn submit(&self, call: Call, reply: Reply) {
-        if call.caller.place.index > 0 && matches!(call.request, Request::Group) && self.1.load(SeqCst) {
+        if call.caller.place.index > 0
+            && matches!(call.request, Request::Group)
+            && self.1.load(SeqCst)
+        {
             return reply(Err(Error::unknown("it was lost")));
         }
         self.0.submit(call, reply)
@@ -222,16 +265,23 @@ impl Connection for Forgetful {
 fn a_push_that_nobody_delivered_survives_a_stop_without_a_journal_and_a_reshard() {
     let root = tempfile::tempdir().unwrap();
     let [a, b, one] = ["a", "b", "one"].map(|name| root.path().join(name));
-    let open = |folder| start(ParameterServer::builder().storage(Storage::new(folder).journal(false)));
+    let open =
+        |folder| start(ParameterServer::builder().storage(Storage::new(folder).journal(false)));
     let push_and_die = || {
         let is_deaf = Arc::new(AtomicBool::new(false));
-        let client = Client::join(Router::new([&a, &b].map(|folder| Forgetful(open(folder), is_deaf.clone()))).unwrap(), "a").unwrap();
-        let version = client.create(TableSpec::rows("t", 1, RowInit::Zeros, Sgd::new(1.0))).unwrap();
+        let client = Client::join(
+            Router::new([&a, &b].map(|folder| Forgetful(open(folder), is_deaf.clone()))).unwrap(),
+            "a",
+        )
+        .unwrap();
+        let version =
+            client.create(TableSpec::rows("t", 1, RowInit::Zeros, Sgd::new(1.0))).unwrap();
         client.stats().unwrap();
         is_deaf.store(true, SeqCst);
         client.push_rows("t", keys(), vec![-1.0_f32; 300], version).unwrap();
     };
-    let values = |client: Client| client.pull_rows("t", keys()).unwrap().values.into_vec::<f32>().unwrap();
+    let values =
+        |client: Client| client.pull_rows("t", keys()).unwrap().values.into_vec::<f32>().unwrap();
     push_and_die();
     assert_eq!(values(join(&[open(&a), open(&b)]).unwrap()), [1.0; 300]);
     push_and_die();
@@ -244,29 +294,44 @@ fn a_server_from_an_old_backup_is_noticed_and_the_group_goes_back_to_one_moment(
     for lost in 0..2 {
         let root = tempfile::tempdir().unwrap();
         let folders = ["a", "b"].map(|name| root.path().join(name));
-        let open = || folders.each_ref().map(|folder| start(ParameterServer::builder().storage(Storage::new(folder))));
+        let open = || {
+            folders
+                .each_ref()
+                .map(|folder| start(ParameterServer::builder().storage(Storage::new(folder))))
+        };
         let (client, backup) = (join(&open()).unwrap(), root.path().join("backup"));
         client.create(TableSpec::rows("t", 1, RowInit::Zeros, Sgd::new(1.0))).unwrap();
-        let push = || client.start_push(Push::new(client.step(), [client.update("t", Gradients::rows(keys(), vec![-1.0_f32; 300]), Version::new(0))]));
+        let push = || {
+            client.start_push(Push::new(
+                client.step(),
+                [client.update("t", Gradients::rows(keys(), vec![-1.0_f32; 300]), Version::new(0))],
+            ))
+        };
         // The checkpoint is taken while pushes are under way.
         let tickets: Vec<_> = (0..20).map(|_| push()).collect();
-        let (step, later) = std::thread::scope(|scope| {
-            let later = scope.spawn(|| (0..50).map(|_| push().wait().unwrap()).count());
-            (client.checkpoint().unwrap().step.0, later.join().unwrap())
+        let step = std::thread::scope(|scope| {
+            scope.spawn(|| (0..50).for_each(|_| drop(push().wait().unwrap())));
+            client.checkpoint().unwrap().step.0
         });
         push().wait().unwrap();
-        assert_eq!(client.stats().unwrap().version, (tickets.len() + later + 1) as u64);
+        assert_eq!(client.stats().unwrap().version, 71);
         drop((tickets, client));
         fs::create_dir(&backup).unwrap();
-        fs::rename(folders[lost].join("checkpoint-00000001"), backup.join("checkpoint-00000001")).unwrap();
-        fs::remove_dir_all(&folders[lost]).and_then(|()| fs::rename(&backup, &folders[lost])).unwrap();
+        fs::rename(folders[lost].join("checkpoint-00000001"), backup.join("checkpoint-00000001"))
+            .unwrap();
+        fs::remove_dir_all(&folders[lost])
+            .and_then(|()| fs::rename(&backup, &folders[lost]))
+            .unwrap();
 
         assert!(matches!(join(&open()), Err(Error::OutOfStep { server: 1, .. })));
         assert!(rewind(&[&folders[1], &folders[0]]).is_err());
         assert!(rewind(&folders).unwrap().iter().all(|checkpoint| checkpoint.step.0 == step));
         let client = join(&open()).unwrap();
         client.push_rows("t", keys(), vec![-1.0_f32; 300], Version::new(0)).unwrap();
-        assert_eq!(client.pull_rows("t", keys()).unwrap().values.as_slice::<f32>().unwrap(), [step as f32 + 1.0; 300]);
+        assert_eq!(
+            client.pull_rows("t", keys()).unwrap().values.as_slice::<f32>().unwrap(),
+            [step as f32 + 1.0; 300]
+        );
     }
 }
 
@@ -307,4 +372,25 @@ fn checkpoints_restore_onto_any_number_of_servers_and_training_goes_on_to_the_sa
         assert!(values(&client) == before);
     }
     assert!(train(&client) == train(&lone));
+}
+
+#[test]
+fn the_last_common_checkpoint_outlasts_those_that_the_first_server_takes_alone() {
+    let root = tempfile::tempdir().unwrap();
+    let folders = ["a", "b"].map(|name| root.path().join(name));
+    let servers = folders
+        .each_ref()
+        .map(|folder| start(ParameterServer::builder().storage(Storage::new(folder).keep(1))));
+    let client = join(&servers).unwrap();
+    let version = client.create(rows()).unwrap();
+    client.checkpoint().unwrap();
+    servers[1].shutdown();
+    let own_key =
+        (0..99).find(|&key| servers[0].stats().unwrap().place.unwrap().holder(key) == 0).unwrap();
+    for _ in 0..3 {
+        client.push_rows("rows", [own_key], noise(0, 3), &version).unwrap();
+        servers[0].checkpoint().unwrap();
+    }
+    drop((client, servers));
+    assert_eq!(rewind(&folders).unwrap()[0].number, 1);
 }

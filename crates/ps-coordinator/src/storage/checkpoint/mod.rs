@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::chain::Chain;
 pub(crate) use self::read::{Checkpoint, create_tables, load_batch};
 pub(crate) use self::write::CheckpointPlan;
-use super::disk::{Disk, FORMAT_VERSION, MANIFEST, at, open};
+use super::disk::{Disk, FORMAT_VERSION, MANIFEST, PARTIAL, at, open};
 
 const MAX_MANIFEST_BYTES: u64 = 1 << 30;
 const STAGED: &str = "staged.bin";
@@ -42,6 +42,14 @@ pub(super) struct Digest {
 }
 
 impl Manifest {
+    /// Replaces the manifest of `checkpoint` atomically.
+    pub(super) fn replace(&self, disk: &dyn Disk, checkpoint: &Path) -> Result<()> {
+        let [partial, path] =
+            [PARTIAL, ""].map(|ending| checkpoint.join(format!("{MANIFEST}{ending}")));
+        write::write_manifest(disk, &partial, self)?;
+        disk.rename(&partial, &path).and_then(|()| disk.sync_folder(checkpoint)).map_err(at(&path))
+    }
+
     pub(super) fn read(disk: &dyn Disk, checkpoint: &Path) -> Result<Self> {
         let (path, mut text) = (checkpoint.join(MANIFEST), Vec::new());
         let (mut file, len) = open(disk, &path)?;

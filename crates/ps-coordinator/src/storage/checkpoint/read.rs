@@ -65,7 +65,8 @@ impl Checkpoint {
         let (manifest, step, rows) = (folder.join(MANIFEST), state.step, state.rows());
         let (unmarked, saved_in) =
             (state.has_unmarked_divergence(), COPIES.map(|copy| state.saved_in(copy)));
-        let staged = staged.map(|digest| read_staged(disk, &folder.join(STAGED), digest)).transpose()?;
+        let staged =
+            staged.map(|digest| read_staged(disk, &folder.join(STAGED), digest)).transpose()?;
         let restored = Sequencer::restore(*config, state).and_then(|mut sequencer| {
             staged.map_or(Ok(()), |bytes| sequencer.load_staged(&bytes)).map(|()| sequencer)
         });

@@ -8,8 +8,8 @@ use std::thread;
 use crc32fast::Hasher;
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use ps_core::advanced::{
-    Block, Budget, Column, Header, Sequencer, Sink, SnapshotRequest, StagedParts, Table, TableCopy, TableId,
-    TensorEntry, UnsavedBytes, seal,
+    Block, Budget, Column, Header, Sequencer, Sink, SnapshotRequest, StagedParts, Table, TableCopy,
+    TableId, TensorEntry, UnsavedBytes, seal,
 };
 use ps_core::{Checkpointed, Error, FileFault, Result};
 
@@ -151,7 +151,8 @@ impl CheckpointPlan {
                 .collect();
             let (state, staged) = state.recv().map_err(|_| failed())?;
             let files = files.into_iter().collect::<Result<_>>()?;
-            let staged = (!staged.is_empty()).then(|| write_staged(folder.disk(), &partial.join(STAGED), &staged));
+            let staged = (!staged.is_empty())
+                .then(|| write_staged(folder.disk(), &partial.join(STAGED), &staged));
             Ok(Manifest { state, files, bases, staged: staged.transpose()? })
         })
     }
@@ -212,7 +213,7 @@ fn write_staged(disk: &dyn Disk, path: &Path, parts: &StagedParts) -> Result<Dig
     Ok(Digest { bytes, crc32: hasher.finalize() })
 }
 
-fn write_manifest(disk: &dyn Disk, path: &Path, manifest: &Manifest) -> Result<()> {
+pub(super) fn write_manifest(disk: &dyn Disk, path: &Path, manifest: &Manifest) -> Result<()> {
     let text = seal(FORMAT_VERSION, manifest);
     if text.len() as u64 > MAX_MANIFEST_BYTES {
         return Err(FileFault::Io.at(path, "it would be larger than 1 GiB"));

@@ -14,7 +14,8 @@ use ps_core::{Error, FileFault};
 
 pub use self::folder::FORMAT_VERSION;
 pub(crate) use self::folder::{
-    CHECKPOINT, DAMAGED, Folder, LOCK, MANIFEST, OLD, PARTIAL, SPILL, UNDONE, checkpoint_path, create_all,
+    CHECKPOINT, DAMAGED, Folder, LOCK, MANIFEST, OLD, PARTIAL, SPILL, UNDONE, checkpoint_path,
+    create_all,
 };
 pub use self::settings::Storage;
 pub(crate) use self::settings::StorageSettings;

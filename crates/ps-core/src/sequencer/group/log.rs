@@ -7,7 +7,9 @@ use std::time::Duration;
 use super::remember;
 use crate::base::{Epoch, Error, MAX_BACKLOG, Position, Result};
 use crate::format::{GroupChange, GroupEntry, StoredLog};
-use crate::protocol::{Batch, CallId, GroupKey, Receipt, Report, Sealed, TableAction};
+use crate::protocol::{
+    Batch, CallId, CheckpointMark, GroupKey, Receipt, Report, Sealed, TableAction,
+};
 
 const MAX_BACKLOG_BYTES: usize = 32 << 20;
 /// A backlog of this share of its limit is offered to any caller, even one that does not involve the follower.
@@ -27,8 +29,8 @@ pub(crate) struct FollowerLog {
     dropped: VecDeque<(CallId, u64)>,
     /// The reads whose place is the log's end.
     reads: VecDeque<CallId>,
-    /// Set if the first server has taken a checkpoint at the log's end: whether the follower has taken its own.
-    checkpoint: Option<bool>,
+    /// The position of this run's latest checkpoint, and whether the follower has reported one there.
+    checkpoint: Option<(u64, bool)>,
     next_offer: Duration,
 }
 
@@ -60,20 +62,26 @@ impl FollowerLog {
     /// Whether dropping the part `id` is worth an entry, which it is not if one beyond `known` entries drops it already.
     /// A part that a full log cannot drop is reported again later.
     pub(crate) fn should_drop(&self, id: CallId, known: u64) -> bool {
-        !self.reaches(2, 1) && !self.dropped.iter().any(|&(other, after)| other == id && after > known)
+        !self.reaches(2, 1)
+            && !self.dropped.iter().any(|&(other, after)| other == id && after > known)
     }
 
     /// Completes `entry`, adds it to the log, and returns it as sealed.
     pub(crate) fn append(&mut self, mut entry: GroupEntry, key: Option<GroupKey>) -> Sealed {
         (entry.after, entry.reads) = (self.end(), mem::take(&mut self.reads).into());
-        entry.checkpoint = self.checkpoint.take().is_some();
+        entry.checkpoint = self.is_at_checkpoint().then(|| self.stored.common.clone());
         let after = entry.after.log_len + 1;
-        let replaces_tables = |action: &TableAction| !matches!(action, TableAction::Snapshot(_) | TableAction::DropSnapshot(_));
+        let replaces_tables = |action: &TableAction| {
+            !matches!(action, TableAction::Snapshot(_) | TableAction::DropSnapshot(_))
+        };
         match (&entry.changes[..], &entry.parts[..]) {
-            ([GroupChange::Manage(action)], _) if replaces_tables(action) => self.oldest_usable = after,
+            ([GroupChange::Manage(action)], _) if replaces_tables(action) => {
+                self.oldest_usable = after
+            }
             ([], &[Some(id)]) => {
                 let forgotten = remember(&mut self.dropped, (id, after));
-                self.oldest_usable = self.oldest_usable.max(forgotten.map_or(0, |(_, after)| after));
+                self.oldest_usable =
+                    self.oldest_usable.max(forgotten.map_or(0, |(_, after)| after));
             }
             _ => {}
         }
@@ -107,14 +115,27 @@ impl FollowerLog {
     }
 
     pub(crate) fn place_checkpoint(&mut self) {
-        self.checkpoint.get_or_insert(false);
+        if !self.is_at_checkpoint() {
+            self.checkpoint = Some((self.end().log_len, false));
+        }
+    }
+
+    fn is_at_checkpoint(&self) -> bool {
+        self.checkpoint.is_some_and(|(position, _)| position == self.end().log_len)
+    }
+
+    /// The position of this run's latest checkpoint, if the follower has taken one there too.
+    pub(super) fn matched_checkpoint(&self) -> Option<u64> {
+        self.checkpoint.filter(|&(_, is_matched)| is_matched).map(|(position, _)| position)
     }
 
     /// Fails if the follower has a history that this log does not. Returns whether its position is still in the log.
     pub(crate) fn check_position(&self, &Report { server, position, .. }: &Report) -> Result<bool> {
         let Some(index) = position.log_len.checked_sub(self.applied()) else { return Ok(false) };
         let runs = self.stored.entries.iter().map(|&(run, _)| run);
-        if [self.stored.applied.epoch].into_iter().chain(runs).nth(index as usize) == Some(position.epoch) {
+        if [self.stored.applied.epoch].into_iter().chain(runs).nth(index as usize)
+            == Some(position.epoch)
+        {
             return Ok(true);
         }
         let cause = "it has changes that the first server has lost".into();
@@ -125,20 +146,25 @@ impl FollowerLog {
     pub(crate) fn acknowledge(&mut self, report: &Report) {
         self.run = Some(report.run);
         self.trim(report.position.log_len);
-        if report.checkpoint == Some(self.end().log_len) {
-            self.checkpoint = self.checkpoint.map(|_| true);
+        if let Some((position, is_matched)) = &mut self.checkpoint {
+            *is_matched |= report.checkpoint == Some(*position);
         }
     }
 
     /// Whether the follower is certain to still hold the part, and to be able to apply it.
     pub(crate) fn honours(&self, receipt: &Receipt) -> bool {
         let mut since = self.dropped.iter().rev().take_while(|(_, after)| *after > receipt.applied);
-        self.run == Some(receipt.run) && receipt.applied >= self.oldest_usable && since.all(|(id, _)| *id != receipt.id)
+        self.run == Some(receipt.run)
+            && receipt.applied >= self.oldest_usable
+            && since.all(|(id, _)| *id != receipt.id)
     }
 
     /// Whether a caller that does not involve the follower should deliver its log.
     pub(crate) fn wants_delivery(&mut self, now: Duration) -> bool {
-        let is_due = now >= self.next_offer && (self.reaches(1, LONG_SHARE) || self.checkpoint == Some(false));
+        let lacks_checkpoint = self
+            .checkpoint
+            .is_some_and(|(position, is_matched)| !is_matched && position >= self.applied());
+        let is_due = now >= self.next_offer && (self.reaches(1, LONG_SHARE) || lacks_checkpoint);
         if is_due {
             self.next_offer = now + OFFER_INTERVAL;
         }
@@ -146,7 +172,13 @@ impl FollowerLog {
     }
 
     /// The entries for the follower `server`, which has applied at least `known`.
-    pub(crate) fn batch(&self, server: usize, known: u64, run: Epoch, key: Option<GroupKey>) -> Batch {
+    pub(crate) fn batch(
+        &self,
+        server: usize,
+        known: u64,
+        run: Epoch,
+        key: Option<GroupKey>,
+    ) -> Batch {
         let (start, end) = (known.clamp(self.applied(), self.end().log_len), self.end());
         let entries = self.stored.entries.range((start - self.applied()) as usize..);
         Batch {
@@ -154,7 +186,12 @@ impl FollowerLog {
             start,
             entries: entries.map(|(_, entry)| entry.clone()).collect(),
             end,
-            checkpoint: self.checkpoint.map(|_| Sealed::new(&(server, end), key)),
+            checkpoint: self.is_at_checkpoint().then(|| {
+                Sealed::new(
+                    &CheckpointMark { server, position: end, common: self.stored.common.clone() },
+                    key,
+                )
+            }),
         }
     }
 }

@@ -17,6 +17,9 @@ use crate::validate::ValidatedRequest;
 /// How many recent commits, dropped parts and placed reads a server remembers. Forgetting one only has a call tried again.
 const REMEMBERED: usize = 4096;
 
+/// A group keeps this many common checkpoints, since a server may not have finished writing the last.
+const COMMON_CHECKPOINTS: usize = 2;
+
 #[derive(Debug, Default)]
 pub(crate) struct Group {
     /// `place` and `key` are set together, when the server enlists.
@@ -53,7 +56,30 @@ impl Group {
 
     /// The followers, among those of a group of `count`, that have not reported to this run of the first server.
     pub(crate) fn unverified(&self, count: usize) -> Vec<usize> {
-        (1..count).filter(|server| self.logs.get(server - 1).is_none_or(|log| log.run.is_none())).collect()
+        (1..count)
+            .filter(|server| self.logs.get(server - 1).is_none_or(|log| log.run.is_none()))
+            .collect()
+    }
+
+    /// Whether some follower may still lack the key, and so could not apply an entry.
+    pub(crate) fn is_forming(&self) -> bool {
+        self.is_new() && self.logs.iter().any(|log| log.run.is_none())
+    }
+
+    /// Counts the latest checkpoint as common, once every follower has reported its own.
+    pub(crate) fn note_common_checkpoint(&mut self) {
+        let is_noted =
+            |log: &FollowerLog| log.stored.common.last().copied() == log.matched_checkpoint();
+        if self.logs.iter().all(|log| log.matched_checkpoint().is_some())
+            && !self.logs.iter().all(is_noted)
+        {
+            for log in &mut self.logs {
+                log.stored
+                    .common
+                    .drain(..log.stored.common.len().saturating_sub(COMMON_CHECKPOINTS - 1));
+                log.stored.common.extend(log.matched_checkpoint());
+            }
+        }
     }
 
     pub(crate) fn note_commit(&mut self, id: CallId, is_judged: bool) {
@@ -75,12 +101,16 @@ impl Group {
         })
     }
 
-    pub(crate) fn restore(StoredGroup { place, key, logs, position, checkpoints }: StoredGroup) -> Result<Self> {
+    pub(crate) fn restore(
+        StoredGroup { place, key, logs, position, checkpoints }: StoredGroup,
+    ) -> Result<Self> {
         place.check()?;
-        let lens: Vec<_> = logs.iter().map(|log| log.applied.log_len).chain([position.log_len]).collect();
+        let lens: Vec<_> =
+            logs.iter().map(|log| log.applied.log_len).chain([position.log_len]).collect();
         let followers = if place.follows() { 0 } else { place.count - 1 };
         ensure(logs.len() == followers && are_plausible(&lens), "such a group")?;
-        let mut this = Self { logs: logs.into_iter().map(FollowerLog::restore).collect(), ..Self::default() };
+        let mut this =
+            Self { logs: logs.into_iter().map(FollowerLog::restore).collect(), ..Self::default() };
         (this.progress.position, this.progress.checkpoints) = (position, checkpoints);
         this.enlist(place, key);
         Ok(this)
@@ -88,16 +118,26 @@ impl Group {
 }
 
 /// Fails unless a server at `place` takes this request in this role.
-pub(crate) fn check_role(place: Place, request: &ValidatedRequest, role: Option<&Role>) -> Result<()> {
+pub(crate) fn check_role(
+    place: Place,
+    request: &ValidatedRequest,
+    role: Option<&Role>,
+) -> Result<()> {
     use ValidatedRequest as Asked;
     let is_write = matches!(
         request,
-        Asked::CreateTable(_) | Asked::Push { .. } | Asked::Edit { .. } | Asked::Manage { .. } | Asked::Review(_)
+        Asked::CreateTable(_)
+            | Asked::Push { .. }
+            | Asked::Edit { .. }
+            | Asked::Manage { .. }
+            | Asked::Review(_)
     );
     let is_read = matches!(request, Asked::Pull { .. } | Asked::OpenView { .. });
     let fits = match role {
         _ if place.is_alone() => role.is_none(),
-        Some(Role::Stage(_)) => is_write && (place.follows() || matches!(request, Asked::Push { .. })),
+        Some(Role::Stage(_)) => {
+            is_write && (place.follows() || matches!(request, Asked::Push { .. }))
+        }
         Some(Role::Commit(_)) => (is_write || is_read) && !place.follows(),
         Some(Role::Await(_)) => is_read && place.follows(),
         Some(Role::Settle { .. }) => !place.follows(),
@@ -105,7 +145,9 @@ pub(crate) fn check_role(place: Place, request: &ValidatedRequest, role: Option<
         Some(Role::Enlist(key)) => key.is_some() == place.follows(),
         Some(Role::Barrier) => true,
         None => match request {
-            Asked::Join { .. } | Asked::StartJob(_) | Asked::Lease(_) | Asked::StopJob { .. } => !place.follows(),
+            Asked::Join { .. } | Asked::StartJob(_) | Asked::Lease(_) | Asked::StopJob { .. } => {
+                !place.follows()
+            }
             Asked::Borrow { .. } | Asked::Return { .. } => false,
             _ => !is_write && !is_read,
         },

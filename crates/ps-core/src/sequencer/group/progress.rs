@@ -6,13 +6,10 @@ use super::remember;
 use crate::base::{Error, Position};
 use crate::protocol::CallId;
 
-/// A follower keeps this many checkpoints that the first server asked for. The first may not have finished the last.
-const KEPT_CHECKPOINTS: usize = 2;
-
 #[derive(Debug, Default)]
 pub(crate) struct Progress {
     pub(crate) position: Position,
-    /// The positions of the latest checkpoints that the first server asked for, oldest first.
+    /// The positions of the checkpoints that the group may go back to. The last is the latest that was asked for.
     pub(crate) checkpoints: Vec<u64>,
     /// Set while the follower stays at its position for a checkpoint: whether the driver has been told.
     pub(crate) pause: Option<bool>,
@@ -23,11 +20,10 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    /// Pauses for a checkpoint, unless one has been taken at this position.
-    pub(crate) fn pause_for_checkpoint(&mut self) {
+    /// Pauses for a checkpoint, unless one has been taken at this position. The `common` earlier ones are to be kept.
+    pub(crate) fn pause_for_checkpoint(&mut self, common: &[u64]) {
         if self.checkpoints.last() != Some(&self.position.log_len) {
-            self.checkpoints.drain(..self.checkpoints.len().saturating_sub(KEPT_CHECKPOINTS - 1));
-            self.checkpoints.push(self.position.log_len);
+            self.checkpoints = [common, &[self.position.log_len]].concat();
             self.pause = Some(false);
         }
     }

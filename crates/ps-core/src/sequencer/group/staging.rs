@@ -33,7 +33,8 @@ pub(crate) struct StagedPart {
 impl StagedPart {
     /// A part that an earlier run has staged. It is overdue, since its caller has to stage it again.
     pub(crate) fn recovered(write: StagedWrite, memory: Reservation) -> Self {
-        let (since, deadline, memory) = (Duration::ZERO, Duration::ZERO, [memory, Reservation::default()]);
+        let (since, deadline, memory) =
+            (Duration::ZERO, Duration::ZERO, [memory, Reservation::default()]);
         Self { write, request: None, member: None, since, deadline, traffic: [0; 2], memory }
     }
 }
@@ -51,7 +52,11 @@ impl Staging {
     /// be on its way.
     pub(crate) fn waiting(&self, now: Duration) -> Vec<WaitingPart> {
         let old = self.0.iter().filter(|part| now >= part.deadline.min(part.since + REPORTED_AGE));
-        let describe = |part: &StagedPart| WaitingPart { id: part.write.id, member: part.member.clone(), is_overdue: now >= part.deadline };
+        let describe = |part: &StagedPart| WaitingPart {
+            id: part.write.id,
+            member: part.member.clone(),
+            is_overdue: now >= part.deadline,
+        };
         old.take(REPORTED_PARTS).map(describe).collect()
     }
 

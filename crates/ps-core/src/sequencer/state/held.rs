@@ -175,8 +175,15 @@ impl<W: Waiter> HeldCalls<W> {
 
     pub(crate) fn calls(&self) -> impl Iterator<Item = &PendingCall<W>> {
         let pushes = self.pushes.values().map(|push| &push.call);
-        let of_a_follower = self.reads.values().map(|read| &read.call).chain(self.deliveries.iter().map(|delivery| &delivery.call));
-        pushes.chain(self.pulls.iter().map(|pull| &pull.call)).chain(&self.leases).chain(of_a_follower)
+        let of_a_follower = self
+            .reads
+            .values()
+            .map(|read| &read.call)
+            .chain(self.deliveries.iter().map(|delivery| &delivery.call));
+        pushes
+            .chain(self.pulls.iter().map(|pull| &pull.call))
+            .chain(&self.leases)
+            .chain(of_a_follower)
     }
 }
 

@@ -11,6 +11,9 @@ mod roster;
 pub use self::config::{Config, SequencerSettings};
 pub(crate) use self::deduplication::{DedupTable, Outcome};
 pub use self::held::Waiter;
-pub(crate) use self::held::{AcceptedPush, AwaitedRead, Delivery, GroupParts, HeldCalls, PendingCall, PendingPull, Room, Slot, Waits};
+pub(crate) use self::held::{
+    AcceptedPush, AwaitedRead, Delivery, GroupParts, HeldCalls, PendingCall, PendingPull, Room,
+    Slot, Waits,
+};
 pub(crate) use self::ledger::Ledger;
 pub(crate) use self::roster::Roster;

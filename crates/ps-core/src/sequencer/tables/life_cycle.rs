@@ -86,13 +86,21 @@ impl Tables {
     }
 
     /// The memory for converting `old` to `new`, and whether its rows wait on disk meanwhile.
-    pub(super) fn room_to_convert(&mut self, old: &Table, new: &Table) -> Result<(Reservation, bool)> {
+    pub(super) fn room_to_convert(
+        &mut self,
+        old: &Table,
+        new: &Table,
+    ) -> Result<(Reservation, bool)> {
         self.capabilities.check(new)?;
-        let (rows, waiting) = (remaining_rows(old, new), old.tiered_bytes(old.rows(), TableCopy::Live));
+        let (rows, waiting) =
+            (remaining_rows(old, new), old.tiered_bytes(old.rows(), TableCopy::Live));
         // Rows that wait on disk take their room there until the last has been converted.
         let waits_on_disk = self.memory.is_better_on_disk(waiting);
-        self.memory.check_values(new.tiered_bytes(rows, TableCopy::Live) + if waits_on_disk { waiting } else { 0 })?;
-        let room = self.reserve_copies(new.live_bytes(rows).saturating_sub(old.live_bytes(old.rows())))?;
+        self.memory.check_values(
+            new.tiered_bytes(rows, TableCopy::Live) + if waits_on_disk { waiting } else { 0 },
+        )?;
+        let room =
+            self.reserve_copies(new.live_bytes(rows).saturating_sub(old.live_bytes(old.rows())))?;
         Ok((room, waits_on_disk))
     }
 

@@ -17,7 +17,9 @@ pub use self::saving::UnsavedBytes;
 use self::snapshots::Snapshot;
 use self::views::Views;
 use super::state::Config;
-use crate::base::{Epoch, Error, MAX_EARLIER_EPOCHS, Place, Result, Step, TableName, Version, WorkerId};
+use crate::base::{
+    Epoch, Error, MAX_EARLIER_EPOCHS, Place, Result, Step, TableName, Version, WorkerId,
+};
 use crate::format::{History, StateSnapshot, StoredTable, are_plausible, ensure};
 use crate::memory::Memory;
 use crate::optimizer::Rates;
@@ -114,7 +116,12 @@ impl Tables {
 
     /// Admits a mutation that a log has decided, and that no limit may refuse: it was checked against row counts that may
     /// have lagged. A step has the recorded `clock`, if there is one.
-    pub(crate) fn admit(&mut self, proposal: TableMutation, clock: Option<u64>, step: Step) -> Result<TableMutation> {
+    pub(crate) fn admit(
+        &mut self,
+        proposal: TableMutation,
+        clock: Option<u64>,
+        step: Step,
+    ) -> Result<TableMutation> {
         match proposal {
             TableMutation::Step(TableStep { table, rates, terms, expire_through, .. }) => {
                 let mut step = TableStep { terms, expire_through, ..self.step(table, rates) };
@@ -122,14 +129,21 @@ impl Tables {
                 Ok(TableMutation::Step(step))
             }
             TableMutation::Edit(edit) => Ok(self.edit(edit.table, edit.operation).0),
-            TableMutation::Create { ref table, .. } => self.without_limits(|this| this.add(table.clone())).map(|()| proposal),
-            TableMutation::Keep(table) => Ok(self.without_limits(|this| this.keep(vec![table]))?.remove(0)),
-            TableMutation::Manage(action, _) => Ok(self.without_limits(|this| this.manage(action, step))?.0),
+            TableMutation::Create { ref table, .. } => {
+                self.without_limits(|this| this.add(table.clone())).map(|()| proposal)
+            }
+            TableMutation::Keep(table) => {
+                Ok(self.without_limits(|this| this.keep(vec![table]))?.remove(0))
+            }
+            TableMutation::Manage(action, _) => {
+                Ok(self.without_limits(|this| this.manage(action, step))?.0)
+            }
         }
     }
 
     fn without_limits<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        let (bytes, tables) = (self.memory.set_limit(u64::MAX), mem::replace(&mut self.limit, usize::MAX));
+        let (bytes, tables) =
+            (self.memory.set_limit(u64::MAX), mem::replace(&mut self.limit, usize::MAX));
         let result = work(self);
         self.memory.set_limit(bytes);
         self.limit = tables;

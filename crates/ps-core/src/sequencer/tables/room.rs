@@ -34,7 +34,11 @@ impl Tables {
         self.reserve(table.fixed_bytes() + kept_bytes)
     }
 
-    pub(crate) fn room_for_edit(&mut self, table: &Table, operation: &EditOp) -> Result<Reservation> {
+    pub(crate) fn room_for_edit(
+        &mut self,
+        table: &Table,
+        operation: &EditOp,
+    ) -> Result<Reservation> {
         let new_rows = if table.is_rows() { operation.rows_written() } else { 0 };
         self.reserve(table.most_new_bytes(new_rows as u64))
     }
@@ -44,7 +48,9 @@ impl Tables {
         let values = |table: &Arc<Table>| table.tiered_bytes(table.rows(), TableCopy::Kept);
         self.memory.check_values(tables.iter().map(values).sum())?;
         let before: u64 = tables.iter().map(|table| self.history(table).kept_bytes).sum();
-        self.reserve_copies(tables.iter().map(|table| table.copy_bytes()).sum::<u64>().saturating_sub(before))
+        self.reserve_copies(
+            tables.iter().map(|table| table.copy_bytes()).sum::<u64>().saturating_sub(before),
+        )
     }
 
     /// Fails unless this server could carry out `action` now.
@@ -57,7 +63,9 @@ impl Tables {
             }
             TableAction::Snapshot(name) => self.room_for_snapshot(name).map(|(room, ..)| room),
             TableAction::Restore(name) => self.room_to_restore(name),
-            TableAction::Drop(_) | TableAction::Rename(..) | TableAction::DropSnapshot(_) => Ok(Reservation::default()),
+            TableAction::Drop(_) | TableAction::Rename(..) | TableAction::DropSnapshot(_) => {
+                Ok(Reservation::default())
+            }
         }
     }
 

@@ -66,7 +66,11 @@ impl Tables {
         let bytes = self.all().map(|table| table.whole_bytes()).sum();
         let is_on_disk = self.freezes_to_disk(bytes);
         let counted_bytes = if is_on_disk { 0 } else { bytes };
-        Ok((self.reserve_copies(counted_bytes.saturating_sub(replaced.unwrap_or(0)))?, bytes, is_on_disk))
+        Ok((
+            self.reserve_copies(counted_bytes.saturating_sub(replaced.unwrap_or(0)))?,
+            bytes,
+            is_on_disk,
+        ))
     }
 
     pub(super) fn take_snapshot(&mut self, name: &str, step: Step) -> Result<Vec<Replacement>> {
@@ -103,7 +107,8 @@ impl Tables {
         let snapshot = self.snapshots.get(name).ok_or_else(|| unknown(name))?;
         let values = |table: &Arc<Table>| table.tiered_bytes(table.rows(), TableCopy::Live);
         let freed: u64 = self.all().map(values).sum();
-        self.memory.check_values(snapshot.tables().map(values).sum::<u64>().saturating_sub(freed))?;
+        self.memory
+            .check_values(snapshot.tables().map(values).sum::<u64>().saturating_sub(freed))?;
         self.reserve_copies(live_bytes(snapshot.tables()).saturating_sub(live_bytes(self.all())))
     }
 

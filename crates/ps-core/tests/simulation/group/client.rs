@@ -54,7 +54,18 @@ pub(super) struct Client {
 impl Client {
     pub(super) fn new(routing: Routing, caller: Caller, long: usize) -> Self {
         let next = if caller.client.is_some() { Doing::Joining } else { Doing::Pulling(0) };
-        Self { routing, caller, long, doing: None, next, answer: Arc::default(), sequence: 0, pulled: None, applied: 0, pulls: 0 }
+        Self {
+            routing,
+            caller,
+            long,
+            doing: None,
+            next,
+            answer: Arc::default(),
+            sequence: 0,
+            pulled: None,
+            applied: 0,
+            pulls: 0,
+        }
     }
 
     pub(super) fn is_idle(&self) -> bool {
@@ -69,21 +80,41 @@ impl Client {
     }
 
     pub(super) fn heartbeat(&self, now: Duration) {
-        self.routing.submit(now, Call::new(self.caller.clone(), Request::Heartbeat, TIMEOUT), Box::new(drop));
+        self.routing.submit(
+            now,
+            Call::new(self.caller.clone(), Request::Heartbeat, TIMEOUT),
+            Box::new(drop),
+        );
     }
 
     /// Begins the next call. `choice` is random.
     pub(super) fn begin(&mut self, told: &mut Told, choice: u64, now: Duration) {
         let id = Some(PushId { sequence: self.sequence, answered_below: self.sequence });
-        let keys: Vec<_> = COMMON.into_iter().chain((FIRST_OWN..).take(told.pushes.len())).collect();
+        let keys: Vec<_> =
+            COMMON.into_iter().chain((FIRST_OWN..).take(told.pushes.len())).collect();
         let reads = TENSORS.map(Read::dense).into_iter().chain([Read::rows("rows", keys)]);
         let (doing, request) = match self.next {
             Doing::Joining => (self.next, Request::Join { next_sequence: self.sequence }),
-            Doing::Creating(3) => (self.next, Request::CreateTable(TableSpec::rows("rows", 1, RowInit::Zeros, Sgd::new(1.0)))),
-            Doing::Creating(table) => (self.next, Request::CreateTable(TableSpec::dense(TENSORS[table], vec![0.0_f32; self.len(table)], Sgd::new(1.0)))),
-            Doing::Pulling(_) | Doing::Altering => (Doing::Pulling(told.version), Request::Pull(Pull::new(reads))),
+            Doing::Creating(3) => (
+                self.next,
+                Request::CreateTable(TableSpec::rows("rows", 1, RowInit::Zeros, Sgd::new(1.0))),
+            ),
+            Doing::Creating(table) => (
+                self.next,
+                Request::CreateTable(TableSpec::dense(
+                    TENSORS[table],
+                    vec![0.0_f32; self.len(table)],
+                    Sgd::new(1.0),
+                )),
+            ),
+            Doing::Pulling(_) | Doing::Altering => {
+                (Doing::Pulling(told.version), Request::Pull(Pull::new(reads)))
+            }
             Doing::Pushing(_) if choice.is_multiple_of(16) => {
-                let mut manage = Manage::from(TableAction::Alter("rows".into(), Alteration::default().expire_after(1000 + choice % 1000)));
+                let mut manage = Manage::from(TableAction::Alter(
+                    "rows".into(),
+                    Alteration::default().expire_after(1000 + choice % 1000),
+                ));
                 (manage.id, self.sequence) = (id, self.sequence + 1);
                 (Doing::Altering, Request::Manage(manage))
             }
@@ -91,18 +122,32 @@ impl Client {
                 let (number, (step, weights)) = (told.pushes.len(), self.pulled.as_ref().unwrap());
                 let keys: Vec<_> = COMMON.into_iter().chain([FIRST_OWN + number as u64]).collect();
                 let mut rows = vec![-1.0_f32; keys.len()];
-                rows[choice as usize / 16 % COMMON.len()] = if choice % 16 == 1 { f32::NAN } else { -1.0 };
-                let tensors = (0..3).map(|table| (TENSORS[table], vec![-1.0_f32; self.len(table)].into()));
-                let update = |((table, values), weights): (_, &Weights)| GradientUpdate::new(&self.caller.worker, table, values, *step, &weights.version);
-                let mut push = Push::new(*step, tensors.chain([("rows", Gradients::rows(keys, rows))]).zip(weights).map(update));
+                rows[choice as usize / 16 % COMMON.len()] =
+                    if choice % 16 == 1 { f32::NAN } else { -1.0 };
+                let tensors =
+                    (0..3).map(|table| (TENSORS[table], vec![-1.0_f32; self.len(table)].into()));
+                let update = |((table, values), weights): (_, &Weights)| {
+                    GradientUpdate::new(&self.caller.worker, table, values, *step, &weights.version)
+                };
+                let mut push = Push::new(
+                    *step,
+                    tensors.chain([("rows", Gradients::rows(keys, rows))]).zip(weights).map(update),
+                );
                 (push.id, self.sequence) = (id, self.sequence + 1);
                 told.pushes.push(None);
-                (Doing::Pushing(number), Request::Push(push.then_pull(reads.filter(|_| choice % 16 > 8))))
+                (
+                    Doing::Pushing(number),
+                    Request::Push(push.then_pull(reads.filter(|_| choice % 16 > 8))),
+                )
             }
         };
         let answer = self.answer.clone();
         self.doing = Some(doing);
-        self.routing.submit(now, Call::new(self.caller.clone(), request, TIMEOUT), Box::new(move |result| *answer.lock().unwrap() = Some(result)));
+        self.routing.submit(
+            now,
+            Call::new(self.caller.clone(), request, TIMEOUT),
+            Box::new(move |result| *answer.lock().unwrap() = Some(result)),
+        );
     }
 
     /// Takes the answer, if it has come. Returns `false` if another process has replaced this one.
@@ -115,13 +160,22 @@ impl Client {
                 Err(Error::Unknown { .. }) => (None, "push of unknown outcome"),
                 Err(_) => (Some(false), "refused push"),
             };
-            (told.pushes[number], self.applied) = (outcome, self.applied + u64::from(outcome == Some(true)));
+            (told.pushes[number], self.applied) =
+                (outcome, self.applied + u64::from(outcome == Some(true)));
             *told.tally.entry(case).or_default() += 1;
         }
         let is_member = self.caller.client.is_some();
         self.next = match (doing, answer) {
-            (_, Err(error @ (Error::OutOfStep { .. } | Error::TryAgain { .. } | Error::Invalid { .. }))) => panic!("{error}"),
+            (
+                _,
+                Err(
+                    error @ (Error::OutOfStep { .. }
+                    | Error::TryAgain { .. }
+                    | Error::Invalid { .. }),
+                ),
+            ) => panic!("{error}"),
             (_, Err(Error::Replaced { .. })) => return false,
+            (Doing::Creating(_), Err(Error::TableConflict { .. })) => Doing::Pulling(0),
             (_, Err(_)) if is_member => Doing::Joining,
             (Doing::Joining, Ok(_)) if self.pulled.is_none() => Doing::Creating(0),
             (Doing::Creating(table @ ..3), Ok(_)) => Doing::Creating(table + 1),
@@ -159,6 +213,9 @@ impl Told {
                 distinct.insert((value * 100.0).round() as u64, table);
             }
         }
-        assert!(distinct.keys().eq([&(100 * version)]), "version {version} has the values {distinct:?}, in hundredths");
+        assert!(
+            distinct.keys().eq([&(100 * version)]),
+            "version {version} has the values {distinct:?}, in hundredths"
+        );
     }
 }

@@ -74,7 +74,12 @@ struct World {
 pub(crate) fn run(seed: u64, planted: Option<Planted>) -> Tally {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
     let (servers, workers) = (random.random_range(2..=4), random.random_range(1..=3));
-    let consistency = [Consistency::Async, Consistency::Bounded(1), Consistency::sync(workers), Rounds::new(workers, AveragingStrategy::Arithmetic).into()][random.random_range(0..4)];
+    let consistency = [
+        Consistency::Async,
+        Consistency::Bounded(1),
+        Consistency::sync(workers),
+        Rounds::new(workers, AveragingStrategy::Arithmetic).into(),
+    ][random.random_range(0..4)];
     let mut world = World {
         now: Duration::ZERO,
         events: BTreeMap::new(),
@@ -82,7 +87,9 @@ pub(crate) fn run(seed: u64, planted: Option<Planted>) -> Tally {
         planted,
         consistency,
         long: if random.random_ratio(1, 200) { 1 << 16 } else { 2 },
-        servers: (0..servers).map(|_| Server::start(Store::default(), consistency, random.random(), Duration::ZERO)).collect(),
+        servers: (0..servers)
+            .map(|_| Server::start(Store::default(), consistency, random.random(), Duration::ZERO))
+            .collect(),
         clients: Vec::new(),
         sent: Vec::new(),
         last_reads: BTreeMap::new(),
@@ -97,14 +104,19 @@ pub(crate) fn run(seed: u64, planted: Option<Planted>) -> Tally {
     world.after(0..200, Event::Fault);
     world.run_until(|world| world.now >= HEALING);
     let goals: Vec<_> = world.clients.iter().map(|client| client.applied + 2).collect();
-    world.run_until(|world| world.clients[..workers].iter().zip(&goals).all(|(client, goal)| client.applied >= *goal));
+    world.run_until(|world| {
+        world.clients[..workers].iter().zip(&goals).all(|(client, goal)| client.applied >= *goal)
+    });
 
     // The second pull from now on has begun after all that has been told so far.
     let (told, pulls) = (world.told.pushes.clone(), world.clients[workers].pulls + 2);
     world.run_until(|world| world.clients[workers].pulls >= pulls);
     let (own_rows, total) = world.clients[workers].last_pull();
     for (number, (outcome, &share)) in told.iter().zip(own_rows).enumerate() {
-        assert!(share <= 1.0 && outcome.is_none_or(|is_applied| is_applied == (share > 0.0)), "push {number} was told {outcome:?}, and has the share {share}");
+        assert!(
+            share <= 1.0 && outcome.is_none_or(|is_applied| is_applied == (share > 0.0)),
+            "push {number} was told {outcome:?}, and has the share {share}"
+        );
     }
     assert!(own_rows.iter().sum::<f32>() <= total + 0.01, "a push is only in its own row");
     world.clients.iter().for_each(|client| client.routing.close(world.now));
@@ -115,7 +127,10 @@ impl World {
     fn run_until(&mut self, is_done: impl Fn(&Self) -> bool) {
         while !is_done(self) {
             let ((now, _), event) = self.events.pop_first().unwrap();
-            assert!(now < LAST_MOMENT, "the group makes no progress although all faults have healed");
+            assert!(
+                now < LAST_MOMENT,
+                "the group makes no progress although all faults have healed"
+            );
             self.now = now;
             self.handle(event);
             (0..self.servers.len()).for_each(|server| self.drive_server(server));
@@ -132,17 +147,26 @@ impl World {
             }
             Event::Answer(number, answer) => self.answer(number, answer),
             Event::Broken(number) if self.sent[number].slot.is_none() => {}
-            Event::Broken(number) if is_repeatable(&self.sent[number].call) => self.transmit(number, Event::Request(number)),
-            Event::Broken(number) | Event::Expired(number) => self.answer(number, Err(Error::unknown("no answer came"))),
+            Event::Broken(number) if is_repeatable(&self.sent[number].call) => {
+                self.transmit(number, Event::Request(number))
+            }
+            Event::Broken(number) | Event::Expired(number) => {
+                self.answer(number, Err(Error::unknown("no answer came")))
+            }
             Event::Sync(server) => self.servers[server].sync(),
             Event::Checkpoint(server, pause) => {
                 self.servers[server].checkpoint();
                 pause.inspect(|&position| self.servers[server].sequencer.end_pause(position));
             }
-            Event::Begin(client) if self.clients[client].is_idle() => self.clients[client].begin(&mut self.told, self.random.random::<u32>().into(), now),
+            Event::Begin(client) if self.clients[client].is_idle() => {
+                self.clients[client].begin(&mut self.told, self.random.random::<u32>().into(), now)
+            }
             Event::Begin(_) => {}
             Event::Heartbeat => {
-                self.clients.iter().filter(|client| client.caller.client.is_some()).for_each(|client| client.heartbeat(now));
+                self.clients
+                    .iter()
+                    .filter(|client| client.caller.client.is_some())
+                    .for_each(|client| client.heartbeat(now));
                 let pause = LEASE.as_millis() as u64 / 3;
                 self.after(pause..pause + 1, Event::Heartbeat);
             }
@@ -151,12 +175,15 @@ impl World {
     }
 
     fn cause_fault(&mut self) {
-        let (server, client) = (self.random.random_range(0..self.servers.len()), self.random.random_range(0..self.clients.len()));
+        let (server, client) = (
+            self.random.random_range(0..self.servers.len()),
+            self.random.random_range(0..self.clients.len()),
+        );
         match self.random.random_range(0..3) {
             0 => self.after(0..1, Event::Checkpoint(server, None)),
             1 => self.kill(client),
             // The first server's epoch names the group until it has formed.
-            _ if self.servers[0].sequencer.tables().next().is_none() => {}
+            _ if server == 0 && self.servers[0].sequencer.tables().next().is_none() => {}
             _ => self.crash(server),
         }
         if self.now + Duration::from_millis(150) < HEALING {
@@ -176,10 +203,17 @@ impl World {
             }
             Some(Planted::ReadOutsideTheOrder) | None => {}
         }
-        *server = Server::start(std::mem::take(&mut server.store), self.consistency, self.random.random(), self.now);
+        *server = Server::start(
+            std::mem::take(&mut server.store),
+            self.consistency,
+            self.random.random(),
+            self.now,
+        );
         let is_its = |sent: &Sent| sent.call.caller.place.index == number;
         self.events.retain(|_, event| match event {
-            Event::Request(exchange) | Event::Answer(exchange, _) | Event::Broken(exchange) => !is_its(&self.sent[*exchange]),
+            Event::Request(exchange) | Event::Answer(exchange, _) | Event::Broken(exchange) => {
+                !is_its(&self.sent[*exchange])
+            }
             Event::Checkpoint(server, _) => *server != number,
             _ => true,
         });
@@ -194,22 +228,43 @@ impl World {
         let mut cases = Vec::new();
         for sent in self.sent.iter_mut().filter(|sent| sent.client == number) {
             let role = sent.slot.take().map(|_| role(&sent.call)).unwrap_or_default();
-            cases.extend([("stage", "death with a part staged"), ("deliver", "death before a delivery")].into_iter().filter(|(name, _)| role == *name));
+            cases.extend(
+                [("stage", "death with a part staged"), ("deliver", "death before a delivery")]
+                    .into_iter()
+                    .filter(|(name, _)| role == *name),
+            );
         }
-        cases.into_iter().for_each(|(_, case)| self.count(case));
+        for (_, case) in cases {
+            self.count(case);
+        }
         self.clients[number].routing.close(self.now);
-        self.clients[number] = self.new_client(number, self.clients[number].caller.client.is_some());
+        self.clients[number] =
+            self.new_client(number, self.clients[number].caller.client.is_some());
     }
 
     fn new_client(&mut self, number: usize, is_member: bool) -> Client {
         let stats = |server: &mut Server| {
-            server.call(Call::new(Caller::guest("router"), Request::Stats, TIMEOUT), Exchange(usize::MAX), self.now);
+            server.call(
+                Call::new(Caller::guest("router"), Request::Stats, TIMEOUT),
+                Exchange(usize::MAX),
+                self.now,
+            );
             server.act();
-            let Some((_, Ok(Response::Stats(stats)))) = server.answers.pop() else { unreachable!() };
+            let Some((_, Ok(Response::Stats(stats)))) = server.answers.pop() else {
+                unreachable!()
+            };
             *stats
         };
-        let routing = Routing::new(&self.servers.iter_mut().map(stats).collect::<Vec<_>>(), self.random.random()).unwrap();
-        let caller = if is_member { Caller::member(number, ClientId(self.random.random())) } else { Caller::guest("reader") };
+        let routing = Routing::new(
+            &self.servers.iter_mut().map(stats).collect::<Vec<_>>(),
+            self.random.random(),
+        )
+        .unwrap();
+        let caller = if is_member {
+            Caller::member(number, ClientId(self.random.random()))
+        } else {
+            Caller::guest("reader")
+        };
         self.after(0..10, Event::Begin(number));
         Client::new(routing, caller, self.long)
     }
@@ -227,15 +282,21 @@ impl World {
             self.after(0..3, Event::Sync(number));
         }
         for (Exchange(exchange), mut answer) in std::mem::take(&mut self.servers[number].answers) {
-            let is_read = number > 0 && matches!(self.sent[exchange].call.request, Request::Pull(_));
+            let is_read =
+                number > 0 && matches!(self.sent[exchange].call.request, Request::Pull(_));
             if matches!(answer, Err(Error::TryAgain { .. })) {
                 self.count(if is_read { "read that missed its place" } else { "call tried again" });
             }
             if self.planted == Some(Planted::ReadOutsideTheOrder)
-                && let Some(weights) = answer.iter_mut().find_map(Response::weights_mut).filter(|_| is_read)
+                && let Some(weights) =
+                    answer.iter_mut().find_map(Response::weights_mut).filter(|_| is_read)
                 && let Some(earlier) = self.last_reads.insert(number, weights.clone())
             {
-                weights[0] = earlier.into_iter().next().filter(|old| old.values.len() == weights[0].values.len()).unwrap_or(weights[0].clone());
+                weights[0] = earlier
+                    .into_iter()
+                    .next()
+                    .filter(|old| old.values.len() == weights[0].values.len())
+                    .unwrap_or(weights[0].clone());
             }
             self.transmit(exchange, Event::Answer(exchange, answer));
         }
@@ -247,7 +308,10 @@ impl World {
             return self.kill(number);
         }
         if self.clients[number].is_idle() && !was_idle {
-            self.after(0..if self.clients[number].caller.client.is_some() { 10 } else { 100 }, Event::Begin(number));
+            self.after(
+                0..if self.clients[number].caller.client.is_some() { 10 } else { 100 },
+                Event::Begin(number),
+            );
         }
         for lane in Lane::ALL {
             while let Some((call, slot)) = self.clients[number].routing.poll_call(self.now, lane) {
@@ -268,7 +332,8 @@ impl World {
 
     /// Sends a request or an answer across the network.
     fn transmit(&mut self, exchange: usize, message: Event) {
-        let [is_lost, is_repeated, is_late, outlasts] = [1.0, 1.0, 1.0, 0.05].map(|often| self.now < HEALING && self.random.random_bool(often * self.fault_rate));
+        let [is_lost, is_repeated, is_late, outlasts] = [1.0, 1.0, 1.0, 0.05]
+            .map(|often| self.now < HEALING && self.random.random_bool(often * self.fault_rate));
         if is_repeated && is_repeatable(&self.sent[exchange].call) {
             self.count("repeated message");
             self.after(0..100, Event::Request(exchange));
@@ -277,11 +342,22 @@ impl World {
             self.count("lost message");
             return self.after(10..50, Event::Broken(exchange));
         }
-        self.after(if outlasts { 3000..7000 } else if is_late { 20..300 } else { 0..4 }, message);
+        self.after(
+            if outlasts {
+                3000..7000
+            } else if is_late {
+                20..300
+            } else {
+                0..4
+            },
+            message,
+        );
     }
 
     fn after(&mut self, milliseconds: std::ops::Range<u64>, event: Event) {
-        let delay = Duration::from_micros(self.random.random_range(1000 * milliseconds.start..1000 * milliseconds.end));
+        let delay = Duration::from_micros(
+            self.random.random_range(1000 * milliseconds.start..1000 * milliseconds.end),
+        );
         self.events.insert((self.now + delay, self.random.random()), event);
     }
 
@@ -292,7 +368,10 @@ impl World {
 
 /// A dead worker's repeated join would replace its successor, which the simulation of one server covers.
 fn is_repeatable(call: &Call) -> bool {
-    call.group.as_deref().and_then(GroupCall::is_repeatable).unwrap_or(!matches!(call.request, Request::Join { .. }))
+    call.group
+        .as_deref()
+        .and_then(GroupCall::is_repeatable)
+        .unwrap_or(!matches!(call.request, Request::Join { .. }))
 }
 
 /// The name of the call's role in the group.

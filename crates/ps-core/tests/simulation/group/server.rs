@@ -27,7 +27,8 @@ pub(super) struct Server {
 impl Server {
     pub(super) fn start(store: Store, consistency: Consistency, epoch: u64, now: Duration) -> Self {
         let mut config = Config::new(Epoch(epoch), 1);
-        (config.consistency, config.settings.lease, config.group_key) = (consistency, LEASE, GroupKey([epoch; 4]));
+        (config.consistency, config.settings.lease, config.group_key) =
+            (consistency, LEASE, GroupKey([epoch; 4]));
         (config.is_journaled, config.has_checkpoints) = (true, true);
         let (mut sequencer, mut backends) = store.recover(&config);
         sequencer.resume(now);

@@ -125,9 +125,18 @@ impl PendingCalls {
             Some(link) => link.send(&outgoing),
             None => self.needs_link.notify_one(),
         }
-        state
-            .unanswered
-            .insert(id, PendingCall { outgoing, bytes, since, is_repeatable, spares, arrays: None, recall: None });
+        state.unanswered.insert(
+            id,
+            PendingCall {
+                outgoing,
+                bytes,
+                since,
+                is_repeatable,
+                spares,
+                arrays: None,
+                recall: None,
+            },
+        );
         (state.next_id, state.bytes) = (id + 1, state.bytes + bytes);
         if state.next_expiry.is_none_or(|next_expiry| deadline + GRACE < next_expiry) {
             state.next_expiry = Some(deadline + GRACE);

@@ -23,7 +23,7 @@ use super::outgoing::Outgoing;
 use crate::codec::call::is_urgent;
 use crate::codec::proto::{Hello, ServerFrame};
 use crate::codec::{
-    CONTENT_TYPE, FRAME_BYTES, Frames, PATH, PULSES, WINDOW_BYTES, framing, proto, with_causes,
+    CONTENT_TYPE, FRAME_BYTES, Frames, PATH, PULSES, WINDOW_BYTES, framing, with_causes,
 };
 use crate::local::{Incoming, OFFER, Offer, Route};
 use crate::transport::{Identity, Socket, Token, Traffic, token_file, unusable_tls};
