@@ -109,7 +109,7 @@ def test_ray_train_workers_connect_through_the_handle_and_strangers_do_not(offli
                 optimizer.step()
 
         ray.init(num_cpus=3, include_dashboard=False, _node_ip_address="127.0.0.1")
-        with paramserve.ray.start(consistency="sync", workers=2) as servers:
+        with paramserve.ray.start(2, consistency="sync", workers=2) as servers:
             pytest.raises(ConnectionError, paramserve.connect, servers.addresses())
             settings = {"scaling_config": ray.train.ScalingConfig(num_workers=2), "run_config": ray.train.RunConfig(storage_path=os.getcwd())}
             ray.train.torch.TorchTrainer(loop, train_loop_config={"servers": servers}, **settings).fit()
