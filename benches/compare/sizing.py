@@ -3,6 +3,7 @@
 It changes that link, so it refuses to run in a network namespace that has any route.
 """
 
+import os
 import subprocess
 import sys
 import time
@@ -14,6 +15,7 @@ import numpy as np
 
 import paramserve
 
+os.environ["PARAMSERVE_SHARED_MEMORY"] = "0"
 WIDTH, STORED, SECONDS = 64, 1 << 18, 3.0
 ROWS, COMPUTE = 4096, 0.1
 #: Workers, servers, and the link's Mbit/s.

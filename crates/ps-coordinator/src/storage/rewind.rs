@@ -50,9 +50,13 @@ pub fn rewind(folders: &[impl AsRef<Path>]) -> Result<Vec<Checkpointed>> {
             }
         }
     }
-    Err(Error::invalid(
-        "these folders have no checkpoints of one moment; list all of one group in its order, and restore a lost one from a backup",
-    ))
+    let problem = match folders.iter().zip(&stored).find(|(_, stored)| stored.is_empty()) {
+        Some((empty, _)) => format!("{} has no checkpoint", empty.path().display()),
+        None => "these folders have no checkpoints of one moment, or are not those of one group in its order".into(),
+    };
+    Err(Error::invalid(format!(
+        "{problem}; without a backup of the server that has lost its state, start the whole group on new folders"
+    )))
 }
 
 fn lock(path: &Path) -> Result<Folder> {

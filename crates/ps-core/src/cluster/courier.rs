@@ -111,11 +111,6 @@ impl Courier {
 }
 
 impl Errand {
-    /// The same errand, with at least `time` left.
-    pub(super) fn lasting(&self, time: Duration) -> Self {
-        Self { deadline: self.deadline.max(self.courier.links.now() + time), ..self.clone() }
-    }
-
     pub(super) fn send(
         &self,
         server: usize,

@@ -22,8 +22,8 @@ use crate::protocol::{
 /// A call is tried this often even after its deadline, since trying again waits for nobody.
 const LEAST_ATTEMPTS: u64 = 4;
 const MOST_ATTEMPTS: u64 = 100;
-/// The least time for fetching the parts of a read that the first server has placed, perhaps just at its deadline.
-const FETCH_TIME: Duration = Duration::from_secs(2);
+/// A follower holds a read this much longer than its call lasts, since the first server may place it just at the deadline.
+const READ_GRACE: Duration = Duration::from_secs(4);
 
 /// The requests that a call keeps while it waits. They may hold memory that the caller recalls.
 #[derive(Debug)]
@@ -138,7 +138,6 @@ impl Flight {
             _ => return result,
         };
         self.kept.lock().become_pull();
-        self.errand = self.errand.lasting(FETCH_TIME);
         match (self.order().await, versions) {
             (Ok(Response::Pulled(pulled)), _) => *weights = pulled.weights,
             (Ok(_), _) => return Err(misfit()),
@@ -201,8 +200,7 @@ impl Flight {
         self.kept.lock().first_part = Some(first.request);
         let first_part = || self.kept.lock().first_part.take().expect("it is sent once");
 
-        // A read must outlast the first server's answer, which says whether and where it is served.
-        let patient = Errand { deadline: errand.deadline + 2 * FETCH_TIME, ..errand.clone() };
+        let patient = Errand { deadline: errand.deadline + READ_GRACE, ..errand.clone() };
         let readers: Vec<_> = reads.iter().map(|part| part.server).collect();
         let reads: Vec<_> = reads
             .into_iter()
@@ -323,7 +321,7 @@ impl Flight {
 
     fn cancel(&self, read: CallId, readers: &[usize]) {
         for &server in readers {
-            drop(self.errand.lasting(FETCH_TIME).tell(server, Role::Cancel(read)));
+            drop(self.errand.tell(server, Role::Cancel(read)));
         }
     }
 
@@ -392,7 +390,7 @@ impl Flight {
         batches: Vec<(usize, Batch)>,
         reads: Vec<(usize, impl Future<Output = Result<Response>>)>,
     ) -> Result<Vec<(usize, Response)>> {
-        let errand = self.errand.lasting(FETCH_TIME);
+        let errand = &self.errand;
         let places: Vec<_> = batches.iter().map(|(server, batch)| (*server, batch.end)).collect();
         all(batches
             .into_iter()

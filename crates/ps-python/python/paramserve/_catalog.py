@@ -2,6 +2,7 @@
 
 import json
 import operator
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,6 +42,13 @@ class Catalog:
             kind = "holds rows, so it needs" if form.has_rows else "is one tensor, so it takes no"
             raise failure("wrong_kind", f'table "{table}" {kind} keys')
         return form
+
+    def forget(self, action: Mapping[str, Any]) -> None:
+        """Forgets only the forms that `action` may change, since a refresh needs every server."""
+        if "restore" in action:
+            self.forms.clear()
+        for table in [action.get("drop"), *action.get("rename", ())]:
+            self.forms.pop(str(table), None)
 
     def refresh(self) -> None:
         """Reloads the forms of all tables from the server."""

@@ -481,7 +481,7 @@ class Client:
         try:
             self._native.manage(to_json(action))
         finally:
-            self._catalog.forms.clear()
+            self._catalog.forget(action)
 
     def _collect_changes(self) -> None:
         for follower in list(self._followers):
