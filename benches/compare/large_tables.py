@@ -74,7 +74,7 @@ def speed(cap: Path | None) -> None:
         shares = np.cumsum(np.arange(1.0, rows + 1) ** -exponent)
 
         def zipf(shares: NDArray[np.float64] = shares) -> Keys:
-            return keys[shares.searchsorted(random.random(BATCH) * shares[-1])]
+            return np.asarray(keys[shares.searchsorted(random.random(BATCH) * shares[-1])])
 
         draws[f"Zipf {exponent}"] = zipf
     for mib, own_cap in ((8192, None), (1152, cap)):

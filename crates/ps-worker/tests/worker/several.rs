@@ -394,3 +394,51 @@ fn the_last_common_checkpoint_outlasts_those_that_the_first_server_takes_alone()
     drop((client, servers));
     assert_eq!(rewind(&folders).unwrap()[0].number, 1);
 }
+
+fn copy(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        let (from, to) = (entry.path(), to.join(entry.file_name()));
+        if from.is_dir() { copy(&from, &to) } else { _ = fs::copy(from, to).unwrap() }
+    }
+}
+
+/// Release 0.1.0 wrote these folders, and crashed in the second stage of a job. Each of its three tasks raised the rows
+/// by 1, the first also raised the tensor, and the review after the second kept the rows.
+#[test]
+fn a_group_of_format_version_1_opens_whole_and_its_job_goes_on() {
+    for is_resharded in [false, true] {
+        let root = tempfile::tempdir().unwrap();
+        copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/worker/format-1"), root.path());
+        let [old, new] =
+            [["a", "b"], ["x", "y"]].map(|names| names.map(|name| root.path().join(name)));
+        if is_resharded {
+            reshard(&old, &new).unwrap();
+        }
+        let open = |folder| start(ParameterServer::builder().storage(Storage::new(folder)));
+        let servers = if is_resharded { new } else { old }.map(open);
+        let values = |client: &Client| {
+            let rows = Read::rows("rows", &keys()[..8]);
+            let pull = Pull::new([Read::dense("tensor"), rows.clone(), rows.kept()]);
+            let weights = client.start_pull(pull).wait().unwrap().weights;
+            weights.into_iter().map(|one| one.values.into_vec::<f32>().unwrap()).collect::<Vec<_>>()
+        };
+        let reader = Client::reader(Router::new(servers.clone()).unwrap()).unwrap();
+        assert_eq!(values(&reader), [vec![1.0; 4100], vec![3.0; 8], vec![2.0; 8]]);
+
+        let client = join(&servers).unwrap();
+        client.start_job(JobSpec::new("job", 2, [])).unwrap();
+        let Assignment::Train { task, .. } = client.lease().unwrap() else { panic!("no task") };
+        assert_eq!(task, Task { stage: 1, index: 1 });
+        let updates = [
+            client.update("tensor", vec![-1.0_f32; 4100], Version::new(0)),
+            client.update(
+                "rows",
+                Gradients::rows(&keys()[..8], vec![-1.0_f32; 8]),
+                Version::new(0),
+            ),
+        ];
+        client.start_push(Push::new(client.step(), updates).task(task)).wait().unwrap();
+        assert_eq!(values(&reader), [vec![2.0; 4100], vec![4.0; 8], vec![2.0; 8]]);
+    }
+}

@@ -61,7 +61,9 @@ class EmbeddingBagCollection(LooksUp):
         optimizers: dict[str, Optimizer | None] = _for_each("optimizer", optimizer, tables)
         inits: dict[str, Init] = _for_each("init", init, tables)
         paddings: dict[str, int | None] = _for_some("padding_idx", padding_idx, tables)
-        by_option = {name: _for_some(name, given, tables) for name, given in options.items()}
+        by_option: dict[str, dict[str, Any]] = {
+            name: _for_some(name, given, tables) for name, given in options.items()
+        }
         for one in modes.values():
             check_mode(one)
 
