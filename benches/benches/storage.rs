@@ -50,7 +50,10 @@ fn checkpoints(rows: u64) -> Result<()> {
     )?;
     let gradient = Tensor::from(noise(1, 64 * WIDTH));
     let push = |keys: Vec<u64>| client.push_rows("rows", keys, gradient.clone(), Version::new(0));
-    (0..rows).step_by(64).try_for_each(|first| push((first..first + 64).collect()).map(drop))?;
+    let push_all = || {
+        (0..rows).step_by(64).try_for_each(|first| push((first..first + 64).collect()).map(drop))
+    };
+    push_all()?;
     let before = resident_mib()?;
 
     for (hot_rows, which) in
@@ -58,7 +61,8 @@ fn checkpoints(rows: u64) -> Result<()> {
     {
         let few = keys(2, hot_rows.min(1000) as usize, rows);
         let (mut pause, mut peak, mut pushes) = (Duration::ZERO, before, 0);
-        push(keys(0, 64, rows))?;
+        // With every row changed, the checkpoint is a full one.
+        push_all()?;
         let (checkpoint, time) = thread::scope(|scope| {
             let start = Instant::now();
             let client = &client;
