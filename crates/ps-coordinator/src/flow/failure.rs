@@ -1,6 +1,6 @@
 //! Reports errors that belong to no request: failures at startup, and warnings from background threads.
 
-use ps_core::advanced::BackendError;
+use ps_core::advanced::{BackendError, GroupKey};
 use ps_core::{Error, Result};
 
 /// Logs a warning through `tracing`, or to standard error if no subscriber is installed.
@@ -27,4 +27,8 @@ pub(crate) fn cannot_start(error: impl std::fmt::Display) -> Error {
 
 pub(crate) fn random() -> Result<u64> {
     getrandom::u64().map_err(cannot_start)
+}
+
+pub(crate) fn random_key() -> Result<GroupKey> {
+    Ok(GroupKey([random()?, random()?, random()?, random()?]))
 }

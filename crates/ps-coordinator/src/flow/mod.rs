@@ -9,5 +9,5 @@ mod reply;
 pub use self::capacity::default_memory_limit;
 pub(crate) use self::clock::Clock;
 pub(crate) use self::credit::{Credit, Permit};
-pub(crate) use self::failure::{backend_error, random, warn};
+pub(crate) use self::failure::{backend_error, random, random_key, warn};
 pub(crate) use self::reply::ReplyHandle;

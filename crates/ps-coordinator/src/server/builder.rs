@@ -1,10 +1,10 @@
 //! Collects a server's settings, and starts the server.
 
-use ps_core::advanced::{Backend, BackendError, Config, GroupKey, Sequencer, SequencerSettings};
+use ps_core::advanced::{Backend, BackendError, Config, Sequencer, SequencerSettings};
 use ps_core::{Consistency, DelayCompensation, Epoch, Limits, Result};
 
 use super::{Device, ParameterServer};
-use crate::flow::{backend_error, default_memory_limit, random};
+use crate::flow::{backend_error, default_memory_limit, random, random_key};
 use crate::storage::{Storage, recover};
 
 /// The settings of a [`ParameterServer`].
@@ -76,8 +76,7 @@ impl ServerBuilder {
         let limit = given.unwrap_or_else(default_memory_limit);
         config.spill_limit =
             (self.storage.is_some() && config.capabilities.can_spill).then_some(limit);
-        (config.has_checkpoints, config.group_key) =
-            (self.storage.is_some(), GroupKey([random()?, random()?, random()?, random()?]));
+        (config.has_checkpoints, config.group_key) = (self.storage.is_some(), random_key()?);
         config.is_journaled = self.storage.as_ref().is_some_and(|storage| storage.settings.journal);
         let (sequencer, storage) = match self.storage {
             Some(storage) => recover(storage, &config, &mut backends)

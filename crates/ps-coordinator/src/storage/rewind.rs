@@ -9,7 +9,7 @@ use super::checkpoint::{Checkpoint, Manifest};
 use super::disk::{UNDONE, at};
 use super::reshard::any_server;
 use super::{Folder, Storage, journal};
-use crate::flow::random;
+use crate::flow::random_key;
 
 /// Takes a stopped group back to its latest common checkpoint, after one of its servers has lost changes. `folders` has the
 /// storage folder of each server, in server order. Returns the checkpoint from which each server will start.
@@ -41,7 +41,7 @@ pub fn rewind(folders: &[impl AsRef<Path>]) -> Result<Vec<Checkpointed>> {
             Err(Error::File { fault: FileFault::Damaged, .. }) => {}
             verified => {
                 let checkpoints = verified?;
-                let key = GroupKey([random()?, random()?, random()?, random()?]);
+                let key = random_key()?;
                 folders
                     .iter()
                     .zip(numbers)

@@ -8,7 +8,7 @@ use super::life_cycle::Plan;
 use super::{Entry, Tables};
 use crate::base::{Error, MAX_SNAPSHOTS, Result, Step, at_most};
 use crate::format::{History, Saved, StoredSnapshot, are_plausible, ensure};
-use crate::memory::Reservation;
+use crate::memory::{Memory, Reservation};
 use crate::protocol::SnapshotStats;
 use crate::shard::Replacement;
 use crate::table::{Table, TableCopy};
@@ -20,9 +20,21 @@ pub(super) struct Snapshot {
     pub(super) entries: Vec<Entry>,
     /// The snapshot's full size. It shares memory with the live tables, but is counted as if all of them had changed.
     bytes: u64,
-    /// Its bytes that are in memory: all or none.
-    counted_bytes: u64,
-    _memory: Reservation,
+    memory: Counted,
+}
+
+/// The bytes of a snapshot that are in memory: all or none.
+#[derive(Debug)]
+struct Counted {
+    bytes: u64,
+    _reservation: Reservation,
+}
+
+impl Counted {
+    fn new(memory: &Arc<Memory>, bytes: u64, is_on_disk: bool) -> Self {
+        let bytes = if is_on_disk { 0 } else { bytes };
+        Self { bytes, _reservation: memory.count_copies(bytes) }
+    }
 }
 
 impl Snapshot {
@@ -60,7 +72,7 @@ impl Tables {
 
     /// The memory for the snapshot `name`, its size, and whether it goes to disk.
     pub(super) fn room_for_snapshot(&mut self, name: &str) -> Result<(Reservation, u64, bool)> {
-        let replaced = self.snapshots.get(name).map(|earlier| earlier.counted_bytes);
+        let replaced = self.snapshots.get(name).map(|earlier| earlier.memory.bytes);
         let count = self.snapshots.len() + usize::from(replaced.is_none());
         at_most("snapshots", count, MAX_SNAPSHOTS)?;
         let bytes = self.all().map(|table| table.whole_bytes()).sum();
@@ -75,7 +87,6 @@ impl Tables {
 
     pub(super) fn take_snapshot(&mut self, name: &str, step: Step) -> Result<Vec<Replacement>> {
         let (_, bytes, is_on_disk) = self.room_for_snapshot(name)?;
-        let counted_bytes = if is_on_disk { 0 } else { bytes };
         let mut replacements: Vec<_> =
             self.snapshots.remove(name).into_iter().flat_map(Snapshot::removals).collect();
         let taken: BTreeSet<_> = self.snapshots.values().map(|other| other.number).collect();
@@ -91,14 +102,8 @@ impl Tables {
             replacements.push(Replacement::Freeze { live: live.clone(), frozen: frozen.clone() });
             entries.push(Entry::frozen(frozen, history));
         }
-        let snapshot = Snapshot {
-            number,
-            step,
-            entries,
-            bytes,
-            counted_bytes,
-            _memory: self.memory.count_copies(counted_bytes),
-        };
+        let memory = Counted::new(&self.memory, bytes, is_on_disk);
+        let snapshot = Snapshot { number, step, entries, bytes, memory };
         self.snapshots.insert(name.into(), snapshot);
         Ok(replacements)
     }
@@ -160,7 +165,6 @@ impl Tables {
         ensure(is_new && is_plausible, "such a snapshot")?;
         let (label, mut entries) = (Arc::<str>::from(name.as_str()), Vec::new());
         let is_on_disk = self.freezes_to_disk(bytes.saturating_add(unloaded_bytes));
-        let counted_bytes = if is_on_disk { 0 } else { bytes };
         let (mut ids, mut names) = (BTreeSet::new(), BTreeSet::new());
         for (place, table) in tables.into_iter().enumerate() {
             let (table, history) = self.recover_table(place, table)?;
@@ -171,15 +175,9 @@ impl Tables {
             entry.history.saved = history.saved;
             entries.push(entry);
         }
-        drop(self.reserve(counted_bytes)?);
-        let snapshot = Snapshot {
-            number,
-            step,
-            entries,
-            bytes,
-            counted_bytes,
-            _memory: self.memory.count_copies(counted_bytes),
-        };
+        drop(self.reserve(if is_on_disk { 0 } else { bytes })?);
+        let memory = Counted::new(&self.memory, bytes, is_on_disk);
+        let snapshot = Snapshot { number, step, entries, bytes, memory };
         self.snapshots.insert(name, snapshot);
         Ok(())
     }
