@@ -3,7 +3,7 @@
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    devices, evaluate, export, inspect, predict, reshard, rewind, serve, status, train,
+    devices, evaluate, export, inspect, predict, promote, reshard, rewind, serve, status, train,
 };
 
 /// A parameter server, with a trainer for knowledge-graph embeddings.
@@ -32,6 +32,8 @@ pub(crate) enum Command {
     Serve(Box<serve::Serve>),
     /// Show a server's tables and workers, and which workers it is waiting for
     Status(status::Status),
+    /// Make a standby the primary, and fence the old one
+    Promote(promote::Promote),
     /// Redistribute the stored state of servers over a different number of servers
     Reshard(reshard::Reshard),
     /// Take a stopped group of servers back to its latest common checkpoint

@@ -2,17 +2,21 @@
 //!
 //! # Where to start
 //!
-//! - [`ServerBuilder`] sets the [`Consistency`], the [`Storage`] and the [`Device`].
+//! - [`ServerBuilder`] sets the [`Consistency`], the [`Storage`] and the [`Device`], and makes a server a
+//!   [replica](ServerBuilder::follow) of another.
 //! - [`ParameterServerMsg`] is a channel into a server, for programs made of actors.
 //! - A [`DistributedCoordinator`] merges models round by round, with no server at all.
 
+mod engine;
 mod facade;
 mod flow;
 mod pipeline;
+mod replication;
 mod server;
 pub mod storage;
 
 pub use crossbeam_channel;
+pub use engine::Device;
 pub use facade::{
     CommunicationResult, DistributedCoordinator, ParameterServerMsg, RoundState, RoundStats,
 };
@@ -22,5 +26,5 @@ pub use ps_core::*;
 #[cfg(feature = "gpu")]
 pub use ps_gpu as gpu;
 pub use ps_thread::ScopedThreads;
-pub use server::{Device, ParameterServer, ServerBuilder};
+pub use server::{ParameterServer, ServerBuilder};
 pub use storage::Storage;

@@ -16,18 +16,23 @@ pub use crate::base::{
 };
 pub use crate::cluster::{AnswerSlot, Lane, Routing};
 pub use crate::format::{
-    Header, LogRecord, StateSnapshot, TensorEntry, check_format, seal, unseal,
+    EncodedRecord, Header, LogRecord, StateSnapshot, TensorEntry, check_format, seal, unseal,
 };
 pub use crate::hardware::{for_each, prefetch, streaming};
 pub use crate::memory::{Block, Budget, Charge, Memory, Reservation, SpillFile, SpillSpace};
 pub use crate::protocol::{
-    Borrow, GroupAnswer, GroupCall, GroupKey, Loan, ModeSettings, Moment, Return, ReturnedRows,
-    Vitals,
+    BatchId, Borrow, Confirm, Fetch, GroupAnswer, GroupCall, GroupKey, Holdings, Lineage, Loan,
+    LogBatch, LogEnd, ModeSettings, Moment, Replicate, Return, ReturnedRows, Rules, ServerId,
+    ServerInfo, Shipment, Standing, Vitals,
+};
+pub use crate::replication::{
+    Arbiter, Candidate, CopyVerdict, Duty, Exposure, Feed, Follower, Move, Poll, Roles,
+    StandbyHealth,
 };
 pub use crate::sequencer::{Action, Config, Sequencer, SequencerSettings, UnsavedBytes, Waiter};
 pub use crate::shard::{
     Backend, BackendError, Capabilities, Changes, CpuBackend, RowIndex, RowStorage, RowWriter,
-    ShardWork, SnapshotRequest, StagedParts, Stamp, TableEdit, TableStep, Term,
+    ShardWork, SnapshotPurpose, SnapshotRequest, StagedParts, Stamp, TableEdit, TableStep, Term,
 };
 pub use crate::table::{Column, Record, RecordBatch, ShardSet, Sink, Table, TableCopy, TableId};
 pub use crate::validate::{

@@ -15,6 +15,7 @@ mod hardware;
 mod memory;
 mod optimizer;
 mod protocol;
+mod replication;
 mod sequencer;
 mod shard;
 mod table;
@@ -35,9 +36,9 @@ pub use optimizer::*;
 pub use protocol::{
     Assignment, Call, Caller, Checkpointed, Connection, Consistency, Cursor, DelayCompensation,
     Edit, EditKind, GradientUpdate, Gradients, JobSpec, Joined, Lease, Manage, Page,
-    ParameterServerStats, Presence, Pull, Pulled, Push, Pushed, Quorum, Read, Refusal, Reply,
-    Request, Response, RoundReport, Rounds, Scan, SnapshotStats, StalenessHistogram, TableAction,
-    TableStats, Verdict, WorkerStats,
+    ParameterServerStats, Presence, Pull, Pulled, Push, Pushed, Quorum, Read, Refusal,
+    ReplicaStats, ReplicationStats, Reply, Request, Response, RoundReport, Rounds, Scan,
+    ServerRole, SnapshotStats, StalenessHistogram, TableAction, TableStats, Verdict, WorkerStats,
 };
 pub use table::{Alteration, Eviction, RowDType, RowInit, TableOptions, TableSpec};
 pub use values::{Codec, Compressed, Compression};

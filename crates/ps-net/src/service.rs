@@ -33,6 +33,7 @@ const RING_SHARE: usize = 16;
 /// A gRPC service in front of a [`Connection`], running on its own threads. Dropping the service closes its ports.
 pub struct Service {
     address: SocketAddr,
+    name: String,
     http_address: Option<SocketAddr>,
     runtime: Option<Runtime>,
     state: Arc<ServiceState>,
@@ -75,6 +76,11 @@ impl Service {
         self.address
     }
 
+    /// The host as it was given to [`listen`](ServiceBuilder::listen), with the gRPC port. A replica advertises this.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// The address of the HTTP port with the metrics and the status page, if one was configured.
     pub fn http_address(&self) -> Option<SocketAddr> {
         self.http_address
@@ -106,7 +112,8 @@ impl ServiceBuilder {
         self
     }
 
-    /// Sets a second token, which allows only pulls, scans and statistics.
+    /// Sets a second token, which allows only pulls, scans, statistics and read replicas. A read replica may have this
+    /// token alone.
     pub fn read_token(mut self, token: Token) -> Self {
         self.tokens.read_only = Some(token);
         self
@@ -148,12 +155,13 @@ impl ServiceBuilder {
     pub fn listen(self, address: impl AsRef<str>) -> Result<Service> {
         self.check()?;
         keep_freed_buffers();
-        let knows_its_clients = self.tokens.full.is_some() || self.tls_client_ca.is_some();
+        let knows_its_clients = self.tokens.has_any() || self.tls_client_ca.is_some();
         let may_be_public = self.is_insecure || (knows_its_clients && self.identity.is_some());
         let bind = |address: &str| listener::bind(address, may_be_public);
         let grpc = bind(address.as_ref())?;
         let http = self.http.as_deref().map(bind).transpose()?;
 
+        let (host, _) = address.as_ref().rsplit_once(':').unwrap_or_default();
         let address = grpc.local_addr().map_err(cannot_start)?;
         let http_address =
             http.as_ref().map(TcpListener::local_addr).transpose().map_err(cannot_start)?;
@@ -190,6 +198,7 @@ impl ServiceBuilder {
         runtime.spawn(run_watchdog(state.clone()));
         Ok(Service {
             address,
+            name: format!("{host}:{}", address.port()),
             http_address,
             runtime: Some(runtime),
             state,
@@ -200,7 +209,7 @@ impl ServiceBuilder {
 
     /// Chooses how clients are authenticated, and creates a token file if no other method is available.
     fn policy(&self, address: SocketAddr) -> Result<(AuthPolicy, Option<TokenFile>)> {
-        if self.tokens.full.is_some() {
+        if self.tokens.has_any() {
             return Ok((AuthPolicy::Tokens(self.tokens.clone()), None));
         }
         // The TLS handshake has already verified any client certificate before the first request arrives.
@@ -248,8 +257,9 @@ impl ServiceBuilder {
 
     fn check(&self) -> Result<()> {
         let ServiceLimits { request_bytes, upload_bytes, connections, patience } = self.limits;
+        let is_replica = self.connection.vitals().is_some_and(|vitals| vitals.standing().follows);
         let problem = match &self.tokens {
-            Tokens { full: None, read_only: Some(_) } => {
+            Tokens { full: None, read_only: Some(_) } if !is_replica => {
                 "a read-only token needs a full one too, or anyone could write"
             }
             Tokens { full: Some(full), read_only: Some(other) }

@@ -16,8 +16,8 @@ use crate::seconds;
 use crate::ticket::{Pending, Ticket, VersionPairs, from_pairs, to_pairs};
 use crate::waiting::{answer_of, on_thread};
 
-/// One read: the table, the row keys, whether to report which rows are stored, and the output array.
-type ReadArguments = (String, Option<Keys>, bool, Option<Target>);
+/// One read: the table, the row keys, whether to report which rows are stored, the lowest version, and the output array.
+type ReadArguments = (String, Option<Keys>, bool, Option<u64>, Option<Target>);
 /// One update: the table, the row keys, the gradient, the version it was computed from, and this step's learning rate,
 /// momentum and weight decay.
 type Update = (String, Option<Keys>, Input, VersionPairs, [Option<f64>; 3]);
@@ -280,6 +280,10 @@ impl Client {
         serde_json::to_string(&self.call(py, ps_worker::Client::stats)?).map_err(invalid)
     }
 
+    fn promote(&self, py: Python<'_>, force: bool) -> Result<()> {
+        self.call(py, move |client| client.promote(force).map(drop))
+    }
+
     /// Writes a checkpoint, and returns its number, its step and its size in bytes.
     fn checkpoint(&self, py: Python<'_>) -> Result<(u64, u64, u64)> {
         let written = self.call(py, ps_worker::Client::checkpoint)?;
@@ -319,11 +323,11 @@ impl Client {
 fn reads(readings: Vec<ReadArguments>, updates: &[Update]) -> (Vec<Read>, Vec<Option<usize>>) {
     let targets = readings.iter().filter_map(|(.., target)| target.as_ref());
     let is_apart = are_apart(targets, updates.iter().map(|(_, _, gradient, ..)| gradient));
-    let read = |(table, keys, lookup, target): ReadArguments| {
+    let read = |(table, keys, lookup, at_least, target): ReadArguments| {
         let target = target.filter(|_| is_apart);
         let mut read = Read::dense(table);
-        (read.keys, read.lookup, read.spare) =
-            (keys.map(|keys| keys.0), lookup, target.map(|target| target.0));
+        (read.keys, read.spare) = (keys.map(|keys| keys.0), target.map(|target| target.0));
+        (read.lookup, read.at_least) = (lookup, at_least);
         let address = read.spare.as_ref().map(|spare| spare.as_bytes().as_ptr().addr());
         (read, address)
     };

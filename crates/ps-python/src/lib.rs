@@ -3,6 +3,7 @@
 //! Options arrive as JSON and values as NumPy arrays. The Python package validates and converts user input, and
 //! `_native.pyi` declares the types.
 
+mod arbiter;
 mod arrays;
 mod bags;
 mod buffers;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ps_net::{Identity, Remote, Token};
+use ps_net::{Identity, Remote, RemoteBuilder, Token};
 use ps_worker::{Connection, Router};
 use pyo3::prelude::*;
 use serde::Deserialize;
@@ -12,16 +12,35 @@ use crate::owned::ProcessOwned;
 use crate::seconds;
 use crate::waiting::on_thread;
 
+/// How to connect to a server.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Settings {
-    addresses: Vec<String>,
+pub(crate) struct LinkSettings {
     token: Option<String>,
     tls_ca: Option<String>,
     identity: Option<(String, String)>,
     server_name: Option<String>,
     insecure: bool,
     wait: f64,
+}
+
+impl LinkSettings {
+    /// A builder with these settings, and no address yet.
+    pub(crate) fn builder(&self) -> Result<RemoteBuilder> {
+        let mut builder = Remote::builder("").insecure(self.insecure).wait(seconds(self.wait)?);
+        builder = self
+            .token
+            .as_deref()
+            .map(Token::new)
+            .transpose()?
+            .into_iter()
+            .fold(builder, RemoteBuilder::token);
+        builder = self.tls_ca.iter().fold(builder, RemoteBuilder::tls_ca);
+        builder = self.server_name.iter().fold(builder, RemoteBuilder::server_name);
+        let identity =
+            self.identity.iter().map(|(certificate, key)| Identity::from_pem(certificate, key));
+        Ok(identity.fold(builder, RemoteBuilder::identity))
+    }
 }
 
 pub(crate) struct Servers {
@@ -41,20 +60,10 @@ impl Link {
 #[pymethods]
 impl Link {
     #[new]
-    fn new(py: Python<'_>, settings: &str) -> Result<Self> {
-        let Settings { addresses, token, tls_ca, identity, server_name, insecure, wait } =
-            from_json(settings)?;
-        let (token, wait) = (token.as_deref().map(Token::new).transpose()?, seconds(wait)?);
-        let connect = move |address: String| {
-            let mut builder = Remote::builder(address).insecure(insecure).wait(wait);
-            builder = token.iter().cloned().fold(builder, ps_net::RemoteBuilder::token);
-            builder = tls_ca.iter().fold(builder, ps_net::RemoteBuilder::tls_ca);
-            builder = server_name.iter().fold(builder, ps_net::RemoteBuilder::server_name);
-            if let Some((certificate, key)) = &identity {
-                builder = builder.identity(Identity::from_pem(certificate, key));
-            }
-            builder.connect().map(Arc::new)
-        };
+    fn new(py: Python<'_>, addresses: Vec<String>, settings: &str) -> Result<Self> {
+        let settings = from_json::<LinkSettings>(settings)?.builder()?;
+        let connect =
+            move |address: String| settings.clone().address(address).connect().map(Arc::new);
         let servers = on_thread(py, move || {
             let remotes: Vec<_> =
                 addresses.into_iter().map(connect).collect::<ps_worker::Result<_>>()?;

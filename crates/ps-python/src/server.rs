@@ -6,14 +6,16 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use ps_coordinator::gpu::Gpu;
 use ps_coordinator::{Limits, ParameterServer, ServerBuilder};
-use ps_net::{Identity, Service, ServiceBuilder, ServiceLimits, Token};
+use ps_net::{Etcd, Identity, Service, ServiceBuilder, ServiceLimits, Token};
 use pyo3::prelude::*;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::arbiter::PythonArbiter;
 use crate::error::{Result, from_json, invalid};
-use crate::link::Link;
+use crate::link::{Link, LinkSettings};
 use crate::owned::ProcessOwned;
+use crate::seconds;
 use crate::waiting::on_thread;
 
 #[derive(Deserialize)]
@@ -25,6 +27,38 @@ struct Arguments {
     gpu: Option<String>,
     limits: Limits,
     service: Option<ServiceArguments>,
+    replica: Option<ReplicaArguments>,
+}
+
+/// How a replica finds and reaches its primary. With neither `follow` nor `etcd`, Python passes an arbiter.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ReplicaArguments {
+    follow: Option<String>,
+    standby: bool,
+    /// The URLs and the group.
+    etcd: Option<(String, String)>,
+    advertise: Option<String>,
+    link: LinkSettings,
+}
+
+impl ReplicaArguments {
+    fn apply(
+        &self,
+        builder: ServerBuilder,
+        arbiter: Option<PythonArbiter>,
+    ) -> Result<ServerBuilder> {
+        let settings = self.link.builder()?;
+        let connect = move |address| settings.clone().address(address).connect();
+        Ok(match (&self.follow, &self.etcd, arbiter) {
+            (Some(primary), ..) => builder.follow(primary, connect).standby(self.standby),
+            (_, Some((urls, group)), _) => {
+                builder.failover(Etcd::builder(urls, group).build()?, connect)
+            }
+            (.., arbiter) => builder
+                .failover(arbiter.ok_or_else(|| invalid("a replica needs a primary"))?, connect),
+        })
+    }
 }
 
 #[derive(Deserialize)]
@@ -81,16 +115,25 @@ pub(crate) struct Server(ProcessOwned<Running>);
 #[pymethods]
 impl Server {
     #[new]
-    fn new(py: Python<'_>, arguments: &str) -> Result<Self> {
+    fn new(py: Python<'_>, arguments: &str, arbiter: Option<PythonArbiter>) -> Result<Self> {
         let arguments: Arguments = from_json(arguments)?;
-        let builder = arguments.builder()?;
+        let builder = match &arguments.replica {
+            Some(replica) => replica.apply(arguments.builder()?, arbiter)?,
+            None => arguments.builder()?,
+        };
         let running = on_thread(py, move || {
             let gpu = arguments.gpu.as_deref().map(|name| Gpu::open(Some(name))).transpose()?;
             let server = Arc::new(gpu.into_iter().fold(builder, ServerBuilder::device).start()?);
             let service = arguments
                 .service
                 .map(|service| service.listen(server.clone(), arguments.limits.request_bytes));
-            Ok(Running { service: service.transpose()?.into(), server })
+            let (service, given) =
+                (service.transpose()?, arguments.replica.and_then(|replica| replica.advertise));
+            given
+                .as_deref()
+                .or(service.as_ref().map(Service::name))
+                .inspect(|name| server.advertise(name));
+            Ok(Running { service: service.into(), server })
         })?;
         Ok(Self(ProcessOwned::new("server", running)))
     }
@@ -106,6 +149,16 @@ impl Server {
 
     fn link(&self) -> Result<Link> {
         Ok(Link::local(self.0.get()?.server.clone()))
+    }
+
+    fn promote(&self, py: Python<'_>, force: bool) -> Result<()> {
+        let server = self.0.get()?.server.clone();
+        on_thread(py, move || server.promote(force).map(drop))
+    }
+
+    fn wait_until_current(&self, py: Python<'_>, timeout: f64) -> Result<()> {
+        let (server, timeout) = (self.0.get()?.server.clone(), seconds(timeout)?);
+        on_thread(py, move || server.wait_until_current(timeout))
     }
 
     /// Raises the error that made the server fail, if it has failed.

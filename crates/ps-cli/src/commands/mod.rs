@@ -6,6 +6,7 @@ pub(crate) mod evaluate;
 pub(crate) mod export;
 pub(crate) mod inspect;
 pub(crate) mod predict;
+pub(crate) mod promote;
 pub(crate) mod reshard;
 pub(crate) mod rewind;
 pub(crate) mod serve;

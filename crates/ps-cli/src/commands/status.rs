@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use indicatif::{HumanBytes, HumanCount};
-use ps_coordinator::{Layout, Optimizer, ParameterServerStats, TableStats, WorkerStats};
+use ps_coordinator::{
+    Layout, Optimizer, ParameterServerStats, ReplicaStats, ReplicationStats, ServerRole,
+    TableStats, WorkerStats,
+};
 use ps_worker::{Client, Connection, Error, Router};
 use serde_json::{Value, json};
 
@@ -15,7 +18,8 @@ use crate::output::{aligned, counted, print};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Status {
-    /// The server's address, or the comma-separated addresses of all servers that share a model
+    /// The server's address, or the comma-separated addresses of all servers that share a model. With `|` between a
+    /// primary and its standbys, whichever leads
     #[arg(value_name = "HOST:PORT[,...]")]
     server: String,
     /// Print the results as one JSON object
@@ -45,16 +49,25 @@ pub(crate) fn run(Status { server, json, credentials }: &Status) -> Result<()> {
         .map(|(address, found)| Ok((address, found?)))
         .collect::<Result<Vec<_>>>()?;
     let router = Router::new(servers.iter().map(|(_, (_, remote))| remote.clone()));
-    if let Err(Error::OutOfStep { .. }) = router {
-        print_each(servers.into_iter().map(|(address, (stats, _))| (address, Ok(stats))), *json)?;
+    let each = || servers.iter().map(|(address, (stats, _))| (*address, Ok(stats.clone())));
+    match router {
+        Err(Error::OutOfStep { .. }) => print_each(each(), *json)?,
+        Err(Error::Behind { .. }) => return print_each(each(), *json),
+        _ => {}
     }
-    let stats = stats_of(router?)?;
+    let mut stats = stats_of(router?)?;
     if *json {
         return print(serde_json::to_string(&stats)?);
     }
     match stats.place.filter(|place| !place.is_alone()) {
         Some(place) if server.contains(',') => {
-            print(format_args!("a group of {} servers", place.count))?
+            print(format_args!("a group of {} servers", place.count))?;
+            stats.replication = None;
+            for (address, (own, _)) in &servers {
+                own.replication
+                    .as_ref()
+                    .map_or(Ok(()), |own| print(format_args!("{address}: {}", roles(own))))?;
+            }
         }
         Some(place) => print(place)?,
         None => {}
@@ -112,6 +125,10 @@ fn text(stats: &ParameterServerStats) -> Result<String> {
             write!(text, ", which holds up {}", held_up.join(", "))?;
         }
     }
+    stats
+        .replication
+        .iter()
+        .try_for_each(|replication| write!(text, "\n{}", roles(replication)))?;
     if !stats.tables.is_empty() {
         let titles = ["table", "holds", "optimizer", "version", "diverged"];
         write!(text, "\n\n{}", aligned(titles, stats.tables.iter().map(table_row)))?;
@@ -127,6 +144,37 @@ fn text(stats: &ParameterServerStats) -> Result<String> {
         write!(text, "\n\n{}", aligned(titles, stats.workers.iter().map(worker_row)))?;
     }
     Ok(text)
+}
+
+/// A line on the server's own role, and one for each of its replicas.
+fn roles(stats: &ReplicationStats) -> String {
+    let (primary, term) = (stats.primary.as_deref().unwrap_or("no server"), stats.term);
+    let lag = format!(
+        "{} and {:.1} s behind",
+        counted(stats.lag_records, "record"),
+        stats.lag.as_secs_f64()
+    );
+    let own = match stats.role {
+        ServerRole::Reader => format!("read replica of {primary}, term {term}, {lag}"),
+        ServerRole::Standby if stats.is_in_step => {
+            format!("standby of {primary}, term {term}, in step, {lag}")
+        }
+        ServerRole::Standby => format!("standby of {primary}, term {term}, NOT in step, {lag}"),
+        ServerRole::Fenced => format!("former primary of term {term}, replaced by {primary}"),
+        role => format!("{role}, term {term}"),
+    };
+    let replica = |replica: &ReplicaStats| {
+        let role = match (replica.is_awaited, replica.is_standby) {
+            (true, _) => "standby",
+            (false, true) => "standby, catching up,",
+            (false, false) => "read replica",
+        };
+        let (lag, heard) =
+            (counted(replica.lag_records, "record"), replica.last_heard.as_secs_f64());
+        format!("\n  {role} {}: {lag} behind, last heard {heard:.1} s ago", replica.address)
+    };
+    let problem = stats.problem.iter().map(|problem| format!("\n  it {problem}"));
+    [own].into_iter().chain(problem).chain(stats.replicas.iter().map(replica)).collect()
 }
 
 fn table_row(table: &TableStats) -> [String; 5] {

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::panic::{self, AssertUnwindSafe};
+use std::time::Duration;
 
 use ps_core::advanced::{Reservation, Waiter};
 use ps_core::{Error, Reply, Response, Result};
@@ -10,14 +11,27 @@ use super::Permit;
 
 pub(crate) struct ReplyHandle {
     reply: Option<Reply>,
-    permit: Permit,
+    permit: Option<Permit>,
+    /// When the call times out, by the server's clock.
+    pub(crate) deadline: Duration,
+    pub(crate) is_for_statistics: bool,
     /// A held request returns its credit, but keeps its memory reserved until it is answered.
     _memory: Reservation,
 }
 
 impl ReplyHandle {
-    pub(crate) fn new(reply: Reply, permit: Permit, memory: Reservation) -> Self {
-        Self { reply: Some(reply), permit, _memory: memory }
+    pub(crate) fn new(
+        reply: Reply,
+        permit: Option<Permit>,
+        memory: Reservation,
+        deadline: Duration,
+    ) -> Self {
+        Self { reply: Some(reply), permit, deadline, is_for_statistics: false, _memory: memory }
+    }
+
+    /// The handle of a call that no client has made, and that has no deadline.
+    pub(crate) fn own(reply: Reply, permit: Option<Permit>) -> Self {
+        Self::new(reply, permit, Reservation::default(), Duration::MAX)
     }
 
     pub(crate) fn answer(mut self, result: Result<Response>) {
@@ -25,7 +39,7 @@ impl ReplyHandle {
     }
 
     fn send(&mut self, result: Result<Response>) {
-        self.permit.suspend();
+        self.on_hold();
         if let Some(reply) = self.reply.take() {
             // The callback is the caller's code, so a panic in it must not stop the server for other callers.
             let _ = panic::catch_unwind(AssertUnwindSafe(|| reply(result)));
@@ -35,11 +49,11 @@ impl ReplyHandle {
 
 impl Waiter for ReplyHandle {
     fn on_hold(&mut self) {
-        self.permit.suspend();
+        self.permit.iter_mut().for_each(Permit::suspend);
     }
 
     fn on_admit(&mut self) {
-        self.permit.resume();
+        self.permit.iter_mut().for_each(Permit::resume);
     }
 }
 

@@ -3,8 +3,10 @@
 //! group also writes one wherever the first server has, so that the group has checkpoints of one moment.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, after, bounded, never, select};
+use parking_lot::Mutex;
 use ps_core::{Checkpointed, Error, Response, Result};
 
 use super::health::Health;
@@ -21,6 +23,8 @@ pub(crate) struct CheckpointRequest {
 
 pub(crate) struct Checkpointing {
     pub(crate) folder: Arc<Folder>,
+    /// Locked while the folder is written to. It is cleared when a replica's new copy takes the folder over.
+    pub(crate) owns_folder: Arc<Mutex<bool>>,
     pub(crate) inbox: Sender<Message>,
     pub(crate) requests: Receiver<CheckpointRequest>,
     pub(crate) journal_has_grown: Receiver<()>,
@@ -58,6 +62,13 @@ impl Checkpointing {
                 recv(self.folder.storage.settings.interval.map_or_else(never, after)) -> _ => is_due = true,
             }
             waiting.extend(self.requests.try_iter());
+            let owns_folder = self.owns_folder.clone();
+            let owns_folder = owns_folder.lock();
+            if !*owns_folder {
+                let cause = "is loading a new copy".into();
+                answer(waiting, &Err(Error::Behind { waited: Duration::ZERO, cause }));
+                continue;
+            }
             if let Some(position) = pause.or_else(|| self.pauses.try_recv().ok()) {
                 self.common = self.attempt(health, true, |this| this.take(true, Some(position)));
                 send(&self.inbox, Message::EndPause(position));

@@ -1,14 +1,15 @@
 //! Tracks the server's log positions, whether it has stopped or failed, and why.
 
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use crossbeam_channel::Sender;
-use ps_core::advanced::{BackendError, Memory, Position, Vitals};
-use ps_core::{Epoch, Error};
+use ps_core::Error;
+use ps_core::advanced::BackendError;
 
 use super::positions::Positions;
 use super::sequencing::Message;
+use super::shipping::Shipping;
 
 #[derive(Debug)]
 pub(crate) struct Health {
@@ -18,11 +19,12 @@ pub(crate) struct Health {
     /// Set once the weights cannot be trusted, so that admitted requests fail too.
     failed: OnceLock<Error>,
     pub(crate) positions: Positions,
+    pub(crate) shipping: Shipping,
 }
 
 impl Health {
-    pub(crate) fn new(inbox: Sender<Message>, positions: Positions) -> Self {
-        Self { inbox, stopped: OnceLock::new(), failed: OnceLock::new(), positions }
+    pub(crate) fn new(inbox: Sender<Message>, positions: Positions, shipping: Shipping) -> Self {
+        Self { inbox, stopped: OnceLock::new(), failed: OnceLock::new(), positions, shipping }
     }
 
     pub(crate) fn stopped(&self) -> Option<&Error> {
@@ -38,6 +40,11 @@ impl Health {
             // The inbox reserves a slot for this message. If the inbox is closed, the sequencer has already exited.
             let _ = self.inbox.try_send(Message::Stop(error));
         }
+    }
+
+    /// Fails the whole server, and with it every call that has been admitted.
+    pub(crate) fn fail(&self, error: Error) {
+        self.stop(self.failed.get_or_init(|| error).clone());
     }
 
     /// Runs `work` on behalf of the thread called `name`, unless the server has failed. An error or a panic fails the
@@ -68,38 +75,7 @@ impl Health {
                 cause: format!("{name} panicked: {}", ps_core::advanced::panic_message(&*panic)),
             },
         };
-        self.stop(self.failed.get_or_init(|| error).clone());
+        self.fail(error);
         false
-    }
-}
-
-/// The [`Vitals`] of one run of a server, which a network service reads.
-#[derive(Debug)]
-pub(crate) struct Run {
-    pub(crate) epoch: Epoch,
-    pub(crate) recovered: Vec<Position>,
-    pub(crate) memory: Arc<Memory>,
-    pub(crate) health: Arc<Health>,
-}
-
-impl Vitals for Run {
-    fn epoch(&self) -> Epoch {
-        self.epoch
-    }
-
-    fn recovered(&self) -> &[Position] {
-        &self.recovered
-    }
-
-    fn revealed(&self) -> u64 {
-        self.health.positions.durable_change()
-    }
-
-    fn memory(&self) -> &Arc<Memory> {
-        &self.memory
-    }
-
-    fn stopped(&self) -> Option<&Error> {
-        self.health.stopped()
     }
 }

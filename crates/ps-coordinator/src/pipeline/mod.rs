@@ -2,34 +2,37 @@
 //!
 //! ```text
 //! callers ──> sequencer ──> merger, in rounds ──┬──> shards
-//!    └──> checkpointer ──┘                      └──> journal, if it is on
+//!    └──> checkpointer ──┘                      └──> log, with a journal or replicas
 //! ```
 
 mod checkpointing;
 mod health;
-mod journaling;
+mod logging;
 mod merging;
 mod outlet;
 mod positions;
 mod sequencing;
 mod shard;
+mod shipping;
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use crossbeam_channel::{Sender, bounded};
-use ps_core::advanced::{Backend, Config, Sequencer, ValidatedCall};
+use parking_lot::Mutex;
+use ps_core::advanced::{Backend, Config, Feed, Sequencer, ValidatedCall};
 use ps_core::limits::MAX_BACKLOG;
 use ps_core::{Consistency, Error, Result};
 
 use self::checkpointing::{CheckpointRequest, Checkpointing};
-use self::health::Health;
-pub(crate) use self::health::Run;
+pub(crate) use self::health::Health;
 use self::outlet::Outlet;
 pub use self::positions::LogPositions;
 use self::positions::Positions;
-use self::sequencing::{Machine, Message, Sequencing};
+pub(crate) use self::sequencing::Sequencing;
+use self::sequencing::{Machine, Message};
+use self::shipping::Shipping;
 use crate::flow::{Clock, ReplyHandle};
 use crate::storage::{Journal, Opened};
 
@@ -37,6 +40,8 @@ use crate::storage::{Journal, Opened};
 /// have taken all other credit. So do checkpoint requests.
 pub(crate) const CONTROL_REQUESTS: usize = 256;
 pub(crate) const CHECKPOINT_REQUESTS: usize = 64;
+/// The most records of a primary that a replica has in its queues.
+pub(crate) const FOLLOWED_RECORDS: usize = 256;
 /// The inbox slots reserved for `Wake`, `Stop`, `Exit` and the checkpointer's messages.
 const OWN_MESSAGES: usize = 8;
 
@@ -45,6 +50,7 @@ pub(crate) struct Pipeline {
     pub(crate) health: Arc<Health>,
     pub(crate) sequencing: Arc<Sequencing>,
     checkpointer: Option<Sender<CheckpointRequest>>,
+    owns_folder: Arc<Mutex<bool>>,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -53,6 +59,7 @@ impl Pipeline {
         sequencer: Sequencer<ReplyHandle>,
         backends: Vec<Box<dyn Backend>>,
         storage: Option<Opened>,
+        feed: Feed<ReplyHandle>,
         config: &Config,
     ) -> Result<Self> {
         let limits = &config.limits;
@@ -60,16 +67,20 @@ impl Pipeline {
         // The queues are sized so that no send blocks. Every held request may be committed at once, on top of the
         // requests that have credit. A push whose pull was held yields two `ShardWork`s, and so may a request that
         // changes the membership. A follower in a group also has the entries that it has not reported yet.
-        let most_queued =
-            2 * (most_messages + limits.held_pulls + 2 * limits.workers) + 3 * MAX_BACKLOG;
+        let most_queued = 2 * (most_messages + limits.held_pulls + 2 * limits.workers)
+            + 3 * MAX_BACKLOG
+            + FOLLOWED_RECORDS;
         let (inbox, messages) = bounded(most_messages);
         let journal = storage.as_ref().and_then(|storage| storage.journal.as_ref());
         let recovered = journal.map_or(sequencer.log_len(), Journal::synced);
-        let health = Arc::new(Health::new(inbox.clone(), Positions::at(recovered)));
+        let clock = Arc::new(Clock::new(config.settings.lease));
+        let shipping = Shipping::new(feed, clock.clone(), sequencer.log_end().lineage.term);
+        let health = Arc::new(Health::new(inbox.clone(), Positions::at(recovered), shipping));
         let mut this = Self {
             health,
-            sequencing: Arc::new(Sequencing::new(inbox, Clock::new(config.settings.lease))),
+            sequencing: Arc::new(Sequencing::new(inbox, clock)),
             checkpointer: None,
+            owns_folder: Arc::new(true.into()),
             threads: Vec::new(),
         };
 
@@ -87,15 +98,11 @@ impl Pipeline {
             })
             .unzip();
         let (has_grown, journal_has_grown) = bounded(1);
-        let start_journal = |journal| {
-            let (sender, queue) = bounded(most_queued);
-            this.spawn("journal", move |health| {
-                journaling::run(journal, &queue, &has_grown, health)
-            })
-            .map(|()| sender)
-        };
-        let mut outlet =
-            Outlet::Shards { shards, journal: journal.flatten().map(start_journal).transpose()? };
+        let (log, queue) = bounded(most_queued);
+        this.spawn("log", move |health| {
+            logging::run(journal.flatten(), &queue, &has_grown, health)
+        })?;
+        let mut outlet = Outlet::Shards { shards, log };
         if matches!(config.consistency, Consistency::Rounds(_)) {
             let (sender, queue) = bounded(most_queued);
             this.spawn("merger", move |health| merging::run(&queue, &outlet, health))?;
@@ -103,12 +110,14 @@ impl Pipeline {
         }
         let sequencing = this.sequencing.clone();
         let (pause, pauses) = bounded(1);
-        let machine = Machine { sequencer, outlet, pause, alarm: Duration::ZERO };
-        this.spawn("sequencer", move |health| sequencing.run(machine, &messages, health))?;
+        sequencing.install(Machine { sequencer, outlet, pause, alarm: Duration::ZERO });
+        let started = this.spawn("sequencer", move |health| sequencing.run(&messages, health));
+        started.inspect_err(|_| this.sequencing.discard())?;
         if let Some((folder, saved_records, chain)) = folder {
             let (sender, requests) = bounded(CHECKPOINT_REQUESTS);
             let checkpointing = Checkpointing {
                 folder,
+                owns_folder: this.owns_folder.clone(),
                 inbox: this.sequencing.inbox.clone(),
                 requests,
                 journal_has_grown,
@@ -135,7 +144,14 @@ impl Pipeline {
     }
 
     pub(crate) fn stop(&self) {
-        self.health.stop(Error::Stopped { cause: "it was shut down".into() });
+        let error = Error::Stopped { cause: "it was shut down".into() };
+        self.health.stop(error.clone());
+        self.health.shipping.with_feed(|feed, _| feed.stop(error));
+    }
+
+    /// Writes no further checkpoint, and waits for one that is being written.
+    pub(crate) fn give_up_folder(&self) {
+        *self.owns_folder.lock() = false;
     }
 
     fn spawn(&mut self, name: &str, run: impl FnOnce(&Health) + Send + 'static) -> Result<()> {

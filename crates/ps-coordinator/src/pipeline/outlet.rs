@@ -15,9 +15,9 @@ const BOUNDED: &str = "credit bounds the work in a queue";
 pub(crate) enum Outlet {
     /// A thread that processes all work before the shards do, such as the merger.
     Stage(Sender<Box<ShardWork<ReplyHandle>>>),
-    /// The shards run the work while the journal writes its record. The last thread to release the work answers its
-    /// callers.
-    Shards { shards: Vec<Queue>, journal: Option<Queue> },
+    /// The shards run the work while the log's thread stores its record, if the server is logged. The last thread to
+    /// release the work answers its callers.
+    Shards { shards: Vec<Queue>, log: Queue },
 }
 
 type Queue = Sender<Arc<ShardWork<ReplyHandle>>>;
@@ -26,10 +26,10 @@ impl Outlet {
     pub(crate) fn send(&self, work: Box<ShardWork<ReplyHandle>>, health: &Health) {
         match self {
             Self::Stage(stage) => stage.try_send(work).expect(BOUNDED),
-            Self::Shards { shards, journal } => {
+            Self::Shards { shards, log } => {
                 let work = Arc::new(*work);
-                match journal {
-                    Some(journal) => journal.try_send(work.clone()).expect(BOUNDED),
+                match work.log_end() {
+                    Some(_) => log.try_send(work.clone()).expect(BOUNDED),
                     None if health.failed().is_none() => health.positions.mark_durable(&work),
                     None => {}
                 }

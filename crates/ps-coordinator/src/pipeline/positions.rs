@@ -30,15 +30,13 @@ pub(crate) struct Positions {
     decided: AtomicU64,
     durable: AtomicU64,
     applied: AtomicU64,
-    /// The position of the latest durable record of this run that changes a table, or 0.
-    durable_change: AtomicU64,
 }
 
 impl Positions {
     /// The positions of a run that starts with `recovered` records.
     pub(super) fn at(recovered: u64) -> Self {
         let [decided, durable, applied] = [recovered; 3].map(AtomicU64::new);
-        Self { decided, durable, applied, durable_change: 0.into() }
+        Self { decided, durable, applied }
     }
 
     pub(super) fn mark_decided<W>(&self, work: &ShardWork<W>) {
@@ -50,9 +48,6 @@ impl Positions {
         let allowed = self.durable.load(Acquire)..=self.decided.load(Acquire);
         assert!(allowed.contains(&work.position()), "decided records become durable in order");
         self.durable.store(work.position(), Release);
-        if work.changes_a_table() {
-            self.durable_change.store(work.position(), Release);
-        }
     }
 
     /// Called just before the work's callers are answered.
@@ -62,10 +57,6 @@ impl Positions {
             "no answer comes before its record is durable"
         );
         self.applied.fetch_max(work.position(), AcqRel);
-    }
-
-    pub(super) fn durable_change(&self) -> u64 {
-        self.durable_change.load(Acquire)
     }
 
     /// Reads the lowest position first, so that the invariants hold in the result.

@@ -3,13 +3,14 @@
 //! A caller that finds the sequencer idle drives it on the caller's own thread, which saves a small request one thread
 //! wake-up. The sequencer's thread handles the requests that found it busy, and enforces the deadlines.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender};
 use parking_lot::Mutex;
-use ps_core::Error;
 use ps_core::advanced::{Action, Sequencer, SnapshotRequest, ValidatedCall};
+use ps_core::{Error, Result};
 
 use super::health::Health;
 use super::outlet::Outlet;
@@ -34,10 +35,10 @@ pub(crate) enum Message {
 /// What callers share with the sequencer's thread.
 #[derive(Debug)]
 pub(crate) struct Sequencing {
-    /// `None` before the thread starts, after it has ended, and after a panic.
+    /// `None` before the start, after the thread has ended, and after a panic.
     machine: Mutex<Option<Machine>>,
     pub(crate) inbox: Sender<Message>,
-    pub(crate) clock: Clock,
+    pub(crate) clock: Arc<Clock>,
     /// How many requests were sent to the inbox and are not yet handled. No later request may overtake them.
     queued: AtomicUsize,
 }
@@ -53,7 +54,7 @@ pub(crate) struct Machine {
 }
 
 impl Sequencing {
-    pub(crate) fn new(inbox: Sender<Message>, clock: Clock) -> Self {
+    pub(crate) fn new(inbox: Sender<Message>, clock: Arc<Clock>) -> Self {
         Self { machine: Mutex::new(None), inbox, clock, queued: AtomicUsize::new(0) }
     }
 
@@ -81,6 +82,34 @@ impl Sequencing {
         });
     }
 
+    /// Runs `work` on the sequencer, and waits for its turn. A reply callback must not call this. Fails if the sequencer has.
+    pub(crate) fn with<T>(
+        &self,
+        health: &Health,
+        work: impl FnOnce(&mut Sequencer<ReplyHandle>, Duration) -> T,
+    ) -> Result<T> {
+        let mut outcome = None;
+        drive(&mut self.machine.lock(), health, |machine| {
+            outcome = Some(work(&mut machine.sequencer, self.clock.now()));
+            if machine.deadline() < machine.alarm && self.inbox.is_empty() {
+                let _ = self.inbox.try_send(Message::Wake);
+            }
+        });
+        let stopped =
+            || health.stopped().cloned().unwrap_or(Error::unknown("the sequencer has failed"));
+        outcome.ok_or_else(stopped)
+    }
+
+    /// Hands over the machine, before any call and before the thread [runs](Self::run).
+    pub(crate) fn install(&self, machine: Machine) {
+        *self.machine.lock() = Some(machine);
+    }
+
+    /// Drops the machine of a thread that could not start, so that the other threads end.
+    pub(crate) fn discard(&self) {
+        self.machine.lock().take();
+    }
+
     /// Has held requests copy any memory that their callers want back. Does nothing if the sequencer is locked, since
     /// the caller may be a reply callback that runs under the lock.
     pub(crate) fn release_memory(&self) {
@@ -90,9 +119,8 @@ impl Sequencing {
     }
 
     /// The main loop of the sequencer's thread.
-    pub(crate) fn run(&self, machine: Machine, messages: &Receiver<Message>, health: &Health) {
-        let mut alarm = machine.alarm;
-        *self.machine.lock() = Some(machine);
+    pub(crate) fn run(&self, messages: &Receiver<Message>, health: &Health) {
+        let mut alarm = Duration::ZERO;
         loop {
             let first = messages.recv_timeout(self.clock.nap(alarm)).ok();
             let (mut machine, now) = (self.machine.lock(), self.clock.now());

@@ -49,7 +49,7 @@ pub(crate) fn release(work: Arc<ShardWork<ReplyHandle>>, health: &Health) {
     match health.failed() {
         None => {
             health.positions.mark_applied(&work);
-            work.finish().for_each(|(reply, result)| reply.answer(result));
+            health.shipping.answer(work.exposure(), work.finish());
         }
         Some(error) => work.abandon().for_each(|reply| reply.answer(Err(error.clone()))),
     }

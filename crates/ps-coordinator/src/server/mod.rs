@@ -1,33 +1,26 @@
-//! Configures and runs a server, which validates and queues each request on the caller's thread.
+//! Configures and runs a server: the type that users hold.
 
 mod builder;
-mod device;
 mod settings;
 
-use std::num::NonZero;
-use std::sync::Arc;
-use std::thread;
+use std::net::SocketAddr;
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use crossbeam_channel::bounded;
-use ps_core::advanced::{
-    Backend, Config, Footprint, Reservation, Sequencer, ValidatedCall, Validator, Vitals,
-};
-use ps_core::limits::{MAX_TIMEOUT, at_most};
+use ps_core::advanced::Vitals;
+use ps_core::limits::MAX_TIMEOUT;
 use ps_core::{
     Call, Caller, Checkpointed, Connection, Error, ParameterServerStats, Reply, Request, Response,
     Result, TableSpec, WorkerId,
 };
-use ps_thread::ScopedThreads;
+use sysinfo::System;
 
 pub use self::builder::ServerBuilder;
-pub use self::device::Device;
-use crate::flow::{Credit, Permit, ReplyHandle};
-use crate::pipeline::{CHECKPOINT_REQUESTS, CONTROL_REQUESTS, LogPositions, Pipeline, Run};
-use crate::storage::{Opened, Recovery};
-
-/// How often a request that waits for memory retries its reservation.
-const MEMORY_POLL: Duration = Duration::from_millis(2);
+use crate::pipeline::LogPositions;
+use crate::replication::Node;
+use crate::storage::Recovery;
 
 /// A parameter server in this process: one sequencer thread, and one thread for each shard.
 ///
@@ -35,14 +28,10 @@ const MEMORY_POLL: Duration = Duration::from_millis(2);
 /// requests that were held, writes a last checkpoint if there is storage, and joins the threads.
 #[derive(Debug)]
 pub struct ParameterServer {
-    validator: Validator,
-    /// The threads that validate a large tensor: as many as there are shards to apply it.
-    checkers: ScopedThreads,
-    data_credit: Arc<Credit>,
-    control_credit: Arc<Credit>,
-    checkpoint_credit: Arc<Credit>,
-    pipeline: Pipeline,
-    run: Arc<Run>,
+    node: Arc<Node>,
+    /// The threads of a replica.
+    threads: Vec<JoinHandle<()>>,
+    failure: OnceLock<Error>,
     recovery: Option<Recovery>,
     /// How many tables the simple API created, or `None` if the server was started without it.
     pub(crate) parameters: Option<usize>,
@@ -67,15 +56,22 @@ impl ParameterServer {
         }
     }
 
-    /// Fails every held request and every later one. Work that was committed is finished.
+    /// Fails every held request and every later one. Work that was committed is finished. A standby first tells its
+    /// primary to go on without it.
     pub fn shutdown(&self) {
-        self.pipeline.stop();
+        self.node.close();
+        self.node.engine().pipeline.stop();
     }
 
     /// The error that made the server fail, if any: a failed journal write, a GPU fault or a bug. A failed server
     /// refuses every request, so a process that only serves should exit and be restarted.
     pub fn failure(&self) -> Option<&Error> {
-        self.pipeline.health.failed()
+        self.node
+            .engine()
+            .pipeline
+            .health
+            .failed()
+            .map(|error| self.failure.get_or_init(|| error.clone()))
     }
 
     /// Writes a checkpoint of all committed changes, unless the latest checkpoint already has them, and waits until it
@@ -96,31 +92,31 @@ impl ParameterServer {
 
     /// The decided, durable and applied positions of the server's log. Part of the advanced layer.
     pub fn log_positions(&self) -> LogPositions {
-        self.pipeline.health.positions.get()
+        self.node.engine().pipeline.health.positions.get()
     }
 
-    fn spawn(
-        sequencer: Sequencer<ReplyHandle>,
-        backends: Vec<Box<dyn Backend>>,
-        storage: Option<Opened>,
-        config: &Config,
-    ) -> Result<Self> {
-        let (limits, validator) = (&config.limits, sequencer.validator());
-        let (memory, recovered) = (sequencer.memory().clone(), sequencer.changes().into());
-        let recovery = storage.as_ref().map(|storage| storage.recovery.clone());
-        let pipeline = Pipeline::start(sequencer, backends, storage, config)?;
-        let health = pipeline.health.clone();
-        Ok(Self {
-            validator,
-            checkers: ScopedThreads(NonZero::new(config.shards).unwrap_or(NonZero::<usize>::MIN)),
-            data_credit: Credit::new(limits.queue_requests, limits.queue_bytes),
-            control_credit: Credit::new(CONTROL_REQUESTS, 0),
-            checkpoint_credit: Credit::new(CHECKPOINT_REQUESTS, 0),
-            pipeline,
-            run: Arc::new(Run { epoch: config.epoch, recovered, memory, health }),
-            recovery,
-            parameters: None,
-        })
+    /// Makes this standby the primary, and fences the old one. Fails with [`Error::NotInStep`] if the server may lack changes
+    /// that were acknowledged, unless `force` accepts their loss.
+    ///
+    /// On a primary, `force` has the server go on without its silent standbys. Make sure that none of them has been promoted.
+    pub fn promote(&self, force: bool) -> Result<ParameterServerStats> {
+        self.node.promote(force).and_then(|()| self.stats())
+    }
+
+    /// Announces the `HOST:PORT` at which other servers and clients reach this one. A server under an
+    /// [arbiter](ServerBuilder::failover) takes no role before this. The host's name replaces `0.0.0.0` or `[::]`.
+    pub fn advertise(&self, address: &str) {
+        let wildcard =
+            address.parse().ok().filter(|parsed: &SocketAddr| parsed.ip().is_unspecified());
+        let named =
+            wildcard.and_then(|parsed| Some(format!("{}:{}", System::host_name()?, parsed.port())));
+        self.node.advertise(named.unwrap_or(address.into()));
+    }
+
+    /// Waits until the server is the primary, a standby in step, or a read replica that has caught up. Fails with
+    /// [`Error::Behind`] after `timeout`, and earlier if the server has been refused, or must not follow its primary.
+    pub fn wait_until_current(&self, timeout: Duration) -> Result<()> {
+        self.node.wait_until_current(timeout)
     }
 
     /// Makes a guest's request, and waits for the answer.
@@ -131,7 +127,8 @@ impl ParameterServer {
     /// Submits `call` and blocks for its answer. The wait ends after twice the call's timeout, even if the server
     /// hangs.
     fn wait(&self, call: Call) -> Result<Response> {
-        let ((sender, answer), clock) = (bounded(1), &self.pipeline.sequencing.clock);
+        let ((sender, answer), clock) =
+            (bounded(1), self.node.engine().pipeline.sequencing.clock.clone());
         let deadline = clock.now() + 2 * call.timeout;
         self.submit(call, Box::new(move |result| drop(sender.send(result))));
         loop {
@@ -142,59 +139,11 @@ impl ParameterServer {
             }
         }
     }
-
-    /// Reserves memory, validates and takes credit, all on the caller's thread, so that a refused call changes nothing.
-    fn validate_and_reserve(&self, call: Call) -> Result<(ValidatedCall, Permit, Reservation)> {
-        if let Some(error) =
-            self.pipeline.health.stopped().filter(|_| !matches!(call.request, Request::Checkpoint))
-        {
-            return Err(error.clone());
-        }
-        let (clock, timeout, is_control) =
-            (&self.pipeline.sequencing.clock, call.timeout, call.request.is_control());
-        at_most("seconds in a timeout", timeout.as_secs(), MAX_TIMEOUT.as_secs())?;
-        let now = clock.now();
-        let memory = self.reserve(self.validator.footprint(&call.request), now + timeout)?;
-        let valid = self.validator.validate_on(&self.checkers, call, now)?;
-        let credit = if valid.is_checkpoint() && self.recovery.is_some() {
-            &self.checkpoint_credit
-        } else if is_control {
-            &self.control_credit
-        } else {
-            &self.data_credit
-        };
-        let permit = credit.take(valid.bytes(), clock, now + timeout);
-        Ok((valid, permit.ok_or(Error::Busy { waited: timeout })?, memory))
-    }
-
-    /// Reserves a request's memory, waiting for other requests to release theirs. Fails at once if the request could
-    /// never fit.
-    fn reserve(
-        &self,
-        Footprint { sent, work }: Footprint,
-        deadline: Duration,
-    ) -> Result<Reservation> {
-        let (clock, mut waiting) = (&self.pipeline.sequencing.clock, None);
-        loop {
-            match self.run.memory.reserve_request(work) {
-                Err(_) if clock.now() < deadline && self.pipeline.health.stopped().is_none() => {}
-                outcome => return outcome,
-            }
-            self.run.memory.check_request(work.saturating_add(sent))?;
-            waiting.get_or_insert_with(|| self.run.memory.start_waiting());
-            thread::sleep(MEMORY_POLL);
-        }
-    }
 }
 
 impl Connection for ParameterServer {
     fn submit(&self, call: Call, reply: Reply) {
-        match self.validate_and_reserve(call) {
-            Ok((valid, permit, memory)) => {
-                self.pipeline.send(valid, ReplyHandle::new(reply, permit, memory))
-            }
-            Err(error) => reply(Err(error)),
-        }
+        self.node.submit(call, reply);
     }
 
     fn lends_tables(&self) -> bool {
@@ -202,10 +151,20 @@ impl Connection for ParameterServer {
     }
 
     fn release_memory(&self) {
-        self.pipeline.sequencing.release_memory();
+        self.node.engine().pipeline.sequencing.release_memory();
     }
 
     fn vitals(&self) -> Option<Arc<dyn Vitals>> {
-        Some(self.run.clone())
+        Some(self.node.beacon.clone())
+    }
+}
+
+impl Drop for ParameterServer {
+    fn drop(&mut self) {
+        self.node.close();
+        // A reply callback may own the last reference to the server, and so drop it on one of these threads.
+        let others =
+            self.threads.drain(..).filter(|own| own.thread().id() != thread::current().id());
+        others.for_each(|thread| drop(thread.join()));
     }
 }

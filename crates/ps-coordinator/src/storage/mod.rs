@@ -17,6 +17,7 @@
 
 mod checkpoint;
 mod disk;
+mod identity;
 mod inspect;
 mod journal;
 mod recovery;
@@ -25,12 +26,13 @@ mod retention;
 mod rewind;
 mod spill;
 
-pub(crate) use self::checkpoint::{Chain, CheckpointPlan};
+pub(crate) use self::checkpoint::{Chain, CheckpointPlan, IncomingCopy, OutgoingCopy, PIECE_BYTES};
 pub use self::disk::{Disk, DiskFile, FORMAT_VERSION, LocalDisk, Storage};
 pub(crate) use self::disk::{Folder, StorageSettings};
+pub(crate) use self::identity::Identity;
 pub use self::inspect::{CheckpointReport, FolderReport, inspect};
-pub(crate) use self::journal::Journal;
+pub(crate) use self::journal::{Journal, read_tail};
 pub use self::recovery::Recovery;
-pub(crate) use self::recovery::{Opened, recover};
+pub(crate) use self::recovery::{Opened, Store};
 pub use self::reshard::reshard;
 pub use self::rewind::rewind;

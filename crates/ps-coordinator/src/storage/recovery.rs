@@ -1,7 +1,6 @@
 //! Rebuilds a server from its storage folder: loads the newest intact checkpoint, and replays the journal after it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use ps_core::advanced::{Backend, Config, Sequencer, ShardWork, StateSnapshot};
 use ps_core::{Error, FileFault, OneThread, Result, Step};
@@ -43,13 +42,43 @@ pub(crate) struct Opened {
     pub(crate) chain: Chain,
 }
 
-pub(crate) fn recover(
-    storage: Storage,
+/// A locked storage folder. A replica recovers from it again after each copy.
+#[derive(Debug)]
+pub(crate) struct Store {
+    pub(crate) folder: Arc<Folder>,
+    spill: Arc<SpillFolder>,
+}
+
+impl Opened {
+    /// Notes that the server has resumed, with `log_len` records. Those of its start alone need no checkpoint.
+    pub(crate) fn resumed(&mut self, log_len: u64) {
+        self.saved_records = if self.recovery.replayed == 0 { log_len } else { 0 };
+    }
+}
+
+impl Store {
+    pub(crate) fn open(storage: Storage) -> Result<Self> {
+        let folder = Arc::new(Folder::lock(storage)?);
+        Ok(Self { spill: SpillFolder::new(&folder), folder })
+    }
+
+    /// Loads the folder's state into `backends`. The sequencer has yet to resume, or to follow another server.
+    pub(crate) fn recover(
+        &self,
+        config: &Config,
+        backends: &mut [Box<dyn Backend>],
+    ) -> Result<(Sequencer<ReplyHandle>, Opened)> {
+        recover(self.folder.clone(), self.spill.clone(), config, backends)
+    }
+}
+
+fn recover(
+    folder: Arc<Folder>,
+    spill: Arc<SpillFolder>,
     config: &Config,
     backends: &mut [Box<dyn Backend>],
 ) -> Result<(Sequencer<ReplyHandle>, Opened)> {
-    let (folder, mut recovery) = (Folder::lock(storage)?, Recovery::default());
-    let (mut faults, mut chain, spill) = (Vec::new(), Chain::default(), SpillFolder::new(&folder));
+    let (mut recovery, mut faults, mut chain) = (Recovery::default(), Vec::new(), Chain::default());
     let mut sequencer = match newest_whole(&folder, config, &mut faults)? {
         Some((number, checkpoint)) => {
             (recovery.checkpoint, recovery.checkpoint_step) = (Some(number), checkpoint.step);
@@ -101,12 +130,9 @@ pub(crate) fn recover(
     // later recovery may load it.
     folder.retire(&faults.iter().map(|(number, _)| *number).collect::<Vec<_>>(), DAMAGED)?;
 
-    let folder = Arc::new(folder);
     let journal =
         folder.storage.settings.journal.then(|| Journal::open(folder.clone(), &end)).transpose()?;
-    sequencer.resume(Duration::ZERO);
-    let saved_records = if recovery.replayed == 0 { sequencer.log_len() } else { 0 };
-    Ok((sequencer, Opened { folder, journal, recovery, saved_records, chain }))
+    Ok((sequencer, Opened { folder, journal, recovery, saved_records: first, chain }))
 }
 
 /// Finds the newest intact checkpoint, and adds the damaged newer ones to `faults`. An error that may be transient,

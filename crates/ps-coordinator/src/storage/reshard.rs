@@ -14,7 +14,7 @@ use super::disk::{LocalDisk, MANIFEST};
 use super::journal::read_records;
 use super::recovery::run_now;
 use super::spill::SpillFolder;
-use super::{Chain, CheckpointPlan, Folder, Storage, journal, recover};
+use super::{Chain, CheckpointPlan, Folder, Storage, Store, journal};
 use crate::flow::{ReplyHandle, default_memory_limit, random, warn};
 
 /// Spreads the tables of the servers `from`, with their optimizer state and their job, over new folders for the servers
@@ -91,8 +91,10 @@ fn checkpoint_of(path: &Path, first: Option<&StateSnapshot>) -> Result<(PathBuf,
 /// a checkpoint.
 fn checkpoint_the_journal(path: &Path, first: Option<&StateSnapshot>) -> Result<Checkpointed> {
     let (mut config, mut backends) = new_run()?;
-    config.is_journaled = true;
-    let (mut sequencer, opened) = recover(Storage::new(path), &config, &mut backends)?;
+    config.is_logged = true;
+    let (mut sequencer, opened) =
+        Store::open(Storage::new(path))?.recover(&config, &mut backends)?;
+    sequencer.resume(Duration::ZERO);
     let mut journal = opened.journal.expect("storage has a journal by default");
     first.map_or(Ok(()), |first| sequencer.catch_up_with(first))?;
     // This run's start is a record too. Without it, an older checkpoint could not be recovered past this point.

@@ -6,9 +6,8 @@ use ps_core::advanced::{GroupKey, StateSnapshot};
 use ps_core::{Checkpointed, Error, FileFault, Place, Result};
 
 use super::checkpoint::{Checkpoint, Manifest};
-use super::disk::{UNDONE, at};
 use super::reshard::any_server;
-use super::{Folder, Storage, journal};
+use super::{Folder, Storage};
 use crate::flow::random_key;
 
 /// Takes a stopped group back to its latest common checkpoint, after one of its servers has lost changes. `folders` has the
@@ -74,20 +73,14 @@ fn newest_first(folder: &Folder) -> Result<Vec<(u64, StateSnapshot)>> {
     Ok(folder.checkpoints("")?.into_iter().rev().filter_map(read).collect())
 }
 
-/// With its new `key`, the group refuses the undone entries of its log, which a client may still be carrying.
+/// With its new `key`, the group refuses the undone entries of its log, which a client may still be carrying. With its new
+/// term, each server's replicas take a copy of the older state.
 fn undo_after(folder: &Folder, number: u64, key: GroupKey) -> Result<()> {
-    let (disk, journal) = (folder.disk(), folder.path().join(journal::FOLDER));
-    let names = disk.list(folder.path()).map_err(at(folder.path()))?;
-    if names.iter().any(|name| name == journal::FOLDER) {
-        let mut unused = (1..=u64::MAX).map(|count| format!("{}-{count}{UNDONE}", journal::FOLDER));
-        let name = unused.find(|name| !names.contains(name)).expect("a folder has few names");
-        disk.rename(&journal, &folder.path().join(name)).map_err(at(&journal))?;
-    }
-    let later: Vec<_> =
-        folder.checkpoints("")?.into_iter().rev().filter(|&later| later > number).collect();
-    folder.retire(&later, UNDONE)?;
+    folder.undo_after(number)?;
+    let disk = folder.disk();
     let checkpoint = folder.checkpoint(number, "");
     let mut manifest = Manifest::read(disk, &checkpoint)?;
     manifest.state.set_group_key(key);
+    manifest.state.begin_forced_term();
     manifest.replace(disk, &checkpoint)
 }

@@ -9,12 +9,10 @@ use parking_lot::Mutex;
 use ps_core::advanced::{SpillFile, SpillSpace};
 use ps_core::{FileFault, Result};
 
-use super::disk::{Disk, DiskFile, SPILL};
+use super::disk::{Disk, DiskFile, SPILL, check_room};
 use super::{Folder, Storage};
 use crate::flow::warn;
 
-/// Spill files leave an eighth of the disk free, up to this much, since a full disk would stop the journal.
-const MOST_LEFT_FREE_BYTES: u64 = 2 << 30;
 /// The free space is looked up again after this many bytes have been granted.
 const GRANT_BYTES: u64 = 256 << 10;
 /// A small write into a hole takes a whole block of the file system.
@@ -78,17 +76,9 @@ impl SpillSpace for SpillFolder {
             return Ok(());
         }
         let Storage { disk, path, .. } = &self.storage;
-        let Some([free, total]) = disk.free_and_total_bytes(path) else { return Ok(()) };
-        let left_free = MOST_LEFT_FREE_BYTES.min(total / 8);
-        let spare = free.checked_sub(left_free.saturating_add(bytes));
-        self.granted.store(spare.unwrap_or(0).min(GRANT_BYTES), Relaxed);
-        let full = || {
-            FileFault::Io.at(
-                path,
-                format_args!("the disk has {free} bytes free, and the journal needs {left_free}"),
-            )
-        };
-        self.note(spare.map(drop).ok_or_else(full))
+        let spare = check_room(&**disk, path, bytes);
+        self.granted.store(spare.as_ref().map_or(0, |&spare| spare.min(GRANT_BYTES)), Relaxed);
+        self.note(spare.map(drop))
     }
 }
 

@@ -357,6 +357,29 @@ pub enum Error {
         actual: Place,
     },
 
+    /// The server is a replica, or a primary from which another server has taken over.
+    #[error("{}", not_primary(primary.as_deref()))]
+    NotPrimary {
+        /// The primary's address, if the server knows it.
+        primary: Option<String>,
+    },
+
+    /// A replica has not reached the version that a read asks for, or has no state to read yet.
+    #[error("the read waited {} for the replica, which {cause}", Seconds(*waited))]
+    Behind {
+        /// How long the read waited.
+        waited: Duration,
+        /// What the replica lacks.
+        cause: String,
+    },
+
+    /// A replica that may lack acknowledged changes was asked to become the primary, without force.
+    #[error("{loss} would be lost; force the promotion to accept that")]
+    NotInStep {
+        /// What the replica lacks.
+        loss: String,
+    },
+
     /// The server's queues stayed full until the deadline.
     #[error("the server had no room for the request within {}; it was not admitted", Seconds(*waited))]
     Busy {
@@ -434,6 +457,14 @@ pub enum Error {
         /// Why the outcome is unknown.
         reason: String,
     },
+}
+
+fn not_primary(primary: Option<&str>) -> String {
+    let place = primary
+        .map_or("has no primary now".into(), |address| format!("the primary is at {address}"));
+    format!(
+        "this server is not the primary, and {place}; nothing was applied, and only a reader can use a replica"
+    )
 }
 
 /// What is wrong with a file.

@@ -12,6 +12,10 @@ pub const MAX_SHARDS: usize = 64;
 pub const MAX_SERVERS: usize = 1024;
 /// The most entries of a group's log that may wait for one server. Writes that involve the server then wait for it.
 pub const MAX_BACKLOG: usize = 1024;
+/// The most standbys of one server.
+pub const MAX_STANDBYS: usize = 8;
+/// The most read replicas that follow one server. More can follow those.
+pub const MAX_READERS: usize = 256;
 /// The most values in one row.
 pub const MAX_ROW_WIDTH: usize = 1 << 16;
 /// The most values in one tensor.
@@ -64,6 +68,9 @@ options! {
         /// tables leave free, plus an eighth of the limit. `u64::MAX` stands for two thirds of the memory available to
         /// the process.
         memory_bytes: u64 = u64::MAX,
+        /// The bytes of the latest log records that a server with replicas keeps, beyond `memory_bytes`. A replica that
+        /// lags by more needs a new copy. `u64::MAX` stands for an eighth of the memory limit, from 32 to 256 MiB.
+        backlog_bytes: u64 = u64::MAX,
         /// The most tables.
         tables: usize = 65_536,
     }

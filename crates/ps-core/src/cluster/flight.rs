@@ -21,7 +21,7 @@ use crate::protocol::{
 
 /// A call is tried this often even after its deadline, since trying again waits for nobody.
 const LEAST_ATTEMPTS: u64 = 4;
-const MOST_ATTEMPTS: u64 = 100;
+pub(super) const MOST_ATTEMPTS: u64 = 100;
 /// A follower holds a read this much longer than its call lasts, since the first server may place it just at the deadline.
 const READ_GRACE: Duration = Duration::from_secs(4);
 
@@ -59,6 +59,9 @@ impl Flight {
             Request::Borrow(_) | Request::Return(_) | Request::Group => {
                 Err(Error::invalid("several servers do not lend their tables"))
             }
+            Request::Promote { .. } | Request::Replicate(_) => {
+                Err(Error::invalid("each server of a group has its own replicas; name one server"))
+            }
             Request::CloseView(_) => {
                 self.turn.end();
                 self.errand.ask_each(0..=followers.len(), &request).await.map(|_| Response::Done)
@@ -79,7 +82,12 @@ impl Flight {
                 self.errand.catch_up(followers.clone(), false).await?;
                 merge_stats(first, self.errand.ask_each(followers, &request).await?)
             }
-            Request::Scan(scan) => self.scan(scan).await,
+            Request::Scan(scan) => {
+                self.turn.wait().await;
+                self.turn.end();
+                let is_live = scan.view.is_none();
+                self.scan_page(scan, is_live).await
+            }
             Request::Push(Push { ref then_pull, .. }) => {
                 let has_reads = !then_pull.is_empty();
                 drop(request);
@@ -104,16 +112,14 @@ impl Flight {
         answer.await
     }
 
-    async fn scan(&self, scan: Scan) -> Result<Response> {
+    pub(super) async fn scan_page(&self, scan: Scan, must_catch_up: bool) -> Result<Response> {
         let place = self.errand.courier.place;
         let (server, cursor) =
             scan.cursor.map_or((0, None), |cursor| cursor.split_server(place.group));
         if server >= place.count {
             return Err(Error::ForeignCursor { table: scan.table });
         }
-        self.turn.wait().await;
-        self.turn.end();
-        if scan.view.is_none() {
+        if must_catch_up {
             self.errand.catch_up(vec![server], false).await?;
         }
         let Response::Page(mut page) =
@@ -433,7 +439,7 @@ impl Kept {
     }
 
     /// The tensor that the caller has offered for each read.
-    fn take_spares(&mut self) -> Vec<Option<Tensor>> {
+    pub(super) fn take_spares(&mut self) -> Vec<Option<Tensor>> {
         match &mut self.whole {
             Request::Pull(Pull { reads, .. }) | Request::Push(Push { then_pull: reads, .. }) => {
                 reads

@@ -8,6 +8,7 @@ mod courier;
 mod flight;
 mod links;
 mod merge;
+mod replicas;
 mod reshard;
 mod routing;
 mod split;

@@ -12,7 +12,7 @@ use super::links::{AnswerSlot, Lane, release_memory};
 use super::split::Schemas;
 use super::turns::Turns;
 use crate::base::{Error, MAX_TIMEOUT, MAX_UNANSWERED_PUSHES, Place, Result, at_most, seed};
-use crate::protocol::{Call, ParameterServerStats, Reply, Response};
+use crate::protocol::{Call, ParameterServerStats, Reply, Response, ServerRole};
 
 const MAX_CALLS: usize = 4 * MAX_UNANSWERED_PUSHES;
 
@@ -25,6 +25,8 @@ pub struct Routing {
     courier: Arc<Courier>,
     schemas: Arc<Schemas>,
     turns: Arc<Turns>,
+    /// The first server that does not lead, if any. The group can then only be read.
+    replica: Option<usize>,
     seed: u64,
     submitted: AtomicU64,
     /// The requests of the calls in progress. Finished calls are pruned lazily.
@@ -35,7 +37,11 @@ impl Routing {
     /// Builds the routing from each server's statistics. `seed` must be random, since it makes the ids of the calls.
     pub fn new(servers: &[ParameterServerStats], seed: u64) -> Result<Self> {
         let place = place_of(servers)?;
+        let is_replica = |server: &ParameterServerStats| {
+            server.replication.as_ref().is_some_and(|own| own.role != ServerRole::Primary)
+        };
         Ok(Self {
+            replica: servers.iter().position(is_replica),
             courier: Courier::new(place).into(),
             schemas: Schemas::new(place, &servers[0]).into(),
             turns: Arc::default(),
@@ -76,9 +82,13 @@ impl Routing {
             attempts: 0,
         };
         drop(all);
-        self.courier.links.spawn(async {
+        let replica = self.replica;
+        self.courier.links.spawn(async move {
             // The flight ends first, and with it every hold on the caller's memory.
-            let result = flight.run().await;
+            let result = match replica {
+                Some(replica) => flight.run_on_replicas(replica).await,
+                None => flight.run().await,
+            };
             reply(result)
         });
         self.courier.links.run(now);
@@ -130,10 +140,17 @@ fn place_of(servers: &[ParameterServerStats]) -> Result<Place> {
         first.place.filter(|place| !place.is_alone()).map_or(first.epoch.0, |place| place.group);
     let place = Place { index: 0, count: servers.len(), group };
     place.check()?;
+    let is_loading = |server: &ParameterServerStats| {
+        server.replication.as_ref().is_some_and(|own| !own.is_serving)
+    };
     for (assumed, server) in place.all().zip(servers) {
         let (index, number) = (assumed.index, assumed.index + 1);
         let out_of_step = |cause: &str| Error::OutOfStep { server: index, cause: cause.into() };
         return Err(match server.place {
+            _ if servers.iter().any(is_loading) => {
+                let cause = "has not loaded its first copy".into();
+                Error::Behind { waited: Duration::ZERO, cause }
+            }
             Some(actual)
                 if first.place.is_none()
                     && (actual.index, actual.count) == (index, place.count) =>

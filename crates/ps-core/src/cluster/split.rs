@@ -152,14 +152,19 @@ pub(super) fn needs_room(action: &TableAction) -> bool {
     matches!(action, TableAction::Alter(..) | TableAction::Snapshot(_) | TableAction::Restore(_))
 }
 
+/// Whether the server at `place` holds a part of `table`.
+pub(super) fn is_held_at(table: &TableStats, place: Place) -> bool {
+    schema_of(table.clone()).is_held_at(place)
+}
+
+fn schema_of(TableStats { name, layout, optimizer, origin, home, .. }: TableStats) -> TableSchema {
+    TableSchema { home, origin, ..TableSchema::new(name, layout, optimizer) }
+}
+
 fn catalog_of(tables: &[TableStats]) -> Catalog {
     let catalog = Catalog::default();
-    for TableStats { name, layout, optimizer, origin, home, .. } in tables.iter().cloned() {
-        catalog.insert(whole_table(TableSchema {
-            home,
-            origin,
-            ..TableSchema::new(name, layout, optimizer)
-        }));
+    for table in tables {
+        catalog.insert(whole_table(schema_of(table.clone())));
     }
     catalog
 }

@@ -159,6 +159,16 @@ enum ErrorFormat {
         assumed: Place,
         actual: Place,
     },
+    NotPrimary {
+        primary: Option<String>,
+    },
+    Behind {
+        waited: Duration,
+        cause: String,
+    },
+    NotInStep {
+        loss: String,
+    },
     Busy {
         waited: Duration,
     },

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{GroupEntry, StoredJob, is_default};
 use crate::base::{ClientId, Epoch, Place, PushId, Step, Task, Version, WorkerId};
 use crate::optimizer::Rates;
-use crate::protocol::{CallId, GroupKey, Presence, Sealed, TableAction};
+use crate::protocol::{CallId, GroupKey, Lineage, Presence, Sealed, TableAction};
 use crate::table::{TableId, TableSchema};
 
 /// One atomic change in a server's history. Its tensor values follow it in the journal.
@@ -129,6 +129,8 @@ pub(crate) enum ControlEvent {
     Staged(StoredPart),
     /// A follower has applied an entry, with the values of parts that it had staged.
     Followed(GroupEntry),
+    /// The server has been promoted, or its standbys have changed.
+    Led(Lineage),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

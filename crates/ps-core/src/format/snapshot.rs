@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{StoredGroup, StoredLog, is_default};
 use crate::base::{ClientId, Epoch, Error, Layout, Position, Result, Step, Version, WorkerId};
-use crate::protocol::{Presence, RoundReport};
+use crate::protocol::{Lineage, Presence, RoundReport};
 use crate::table::{TableCopy, TableId, TableSchema};
 
 /// The state of a [`Sequencer`](crate::advanced::Sequencer) that survives a restart. The default is the state of a new
@@ -39,6 +39,9 @@ pub struct StateSnapshot {
     /// Set once a client has written to the server as one of a group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) group: Option<StoredGroup>,
+    /// Empty in format version 1, until the next start.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) lineage: Lineage,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,6 +59,15 @@ impl StateSnapshot {
     /// `copy` whole, or `None` if that is the checkpoint of this snapshot.
     pub fn saved_in(&self, copy: TableCopy) -> Vec<Option<u64>> {
         self.all_tables().map(|table| table.history.saved.of(copy)).collect()
+    }
+
+    /// Makes this the start of a new term, which no standby shares yet, and which may lack what was acknowledged.
+    pub fn begin_forced_term(&mut self) {
+        let Lineage { term, forced_term, standbys, .. } = &mut self.lineage;
+        if *term > 0 {
+            *term += 1;
+            (*forced_term, *standbys) = (*term, Vec::new());
+        }
     }
 
     /// The number of rows of each live table, if the shards have counted them.

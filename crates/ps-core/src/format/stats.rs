@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::base::{Absentee, Epoch, Layout, Place, Step, TableName, Version, WaitingFor, WorkerId};
 use crate::optimizer::Optimizer;
 use crate::protocol::{
-    Consistency, ParameterServerStats, Presence, Refusal, RoundReport, SnapshotStats,
-    StalenessHistogram, TableStats, WorkerStats,
+    Consistency, ParameterServerStats, Presence, Refusal, ReplicaStats, ReplicationStats,
+    RoundReport, ServerRole, SnapshotStats, StalenessHistogram, TableStats, WorkerStats,
 };
 use crate::table::{RowInit, TableOptions};
 
@@ -19,6 +19,9 @@ serialize_as! {
     TableStats => TableStatsFormat,
     SnapshotStats => SnapshotStatsFormat,
     WorkerStats => WorkerStatsFormat,
+    ReplicationStats => ReplicationStatsFormat,
+    ServerRole => ServerRoleFormat,
+    ReplicaStats => ReplicaStatsFormat,
     Presence => PresenceFormat,
     Refusal => RefusalFormat,
     StalenessHistogram => StalenessHistogramFormat,
@@ -48,6 +51,41 @@ struct ParameterServerStatsFormat {
     #[serde(default)]
     snapshots: Vec<SnapshotStats>,
     workers: Vec<WorkerStats>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    replication: Option<ReplicationStats>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "ReplicationStats")]
+struct ReplicationStatsFormat {
+    role: ServerRole,
+    term: u64,
+    primary: Option<String>,
+    is_serving: bool,
+    is_in_step: bool,
+    lag_records: u64,
+    lag: Duration,
+    problem: Option<String>,
+    replicas: Vec<ReplicaStats>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "ServerRole", rename_all = "snake_case")]
+enum ServerRoleFormat {
+    Primary,
+    Standby,
+    Reader,
+    Fenced,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "ReplicaStats")]
+struct ReplicaStatsFormat {
+    address: String,
+    is_standby: bool,
+    is_awaited: bool,
+    lag_records: u64,
+    last_heard: Duration,
 }
 
 #[derive(Serialize, Deserialize)]

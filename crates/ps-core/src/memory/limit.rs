@@ -124,6 +124,12 @@ impl Memory {
         self.waiting.load(SeqCst) > 0
     }
 
+    /// Fails if the tables exceed the limit, which records from a log can make them do.
+    pub fn check_tables(&self) -> Result<()> {
+        let (used, limit) = (self.table_bytes(), self.limit.load(SeqCst));
+        if used <= limit { Ok(()) } else { Err(Error::OutOfMemory { needed: 0, used, limit }) }
+    }
+
     /// Whether tables, their reserved growth and requests together exceed the [total](Self::total).
     pub(crate) fn is_overdrawn(&self) -> bool {
         self.table_bytes() + self.growth.load(SeqCst) + self.requests.load(SeqCst) > self.total()

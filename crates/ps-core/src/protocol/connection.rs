@@ -36,21 +36,35 @@ pub trait Connection: Send + Sync {
 /// The state of a running server that can be read without a request. Holding this does not keep the server running.
 /// Part of the advanced layer.
 pub trait Vitals: Send + Sync {
-    /// The random number that identifies this run of the server.
+    /// The random number that identifies this run of the server. A replica begins a new run with each copy that it loads.
     fn epoch(&self) -> Epoch;
 
     /// For each earlier run that changed a table, the log position of the last such change that this run has recovered.
-    fn recovered(&self) -> &[Position];
+    fn recovered(&self) -> Vec<Position>;
+
+    /// Whether the server leads, and in which term.
+    fn standing(&self) -> Standing;
 
     /// The [log position](Position::log_len) of this run's latest table change that a response may have revealed,
-    /// or 0. With a journal, that change is durable.
+    /// or 0. With a journal that change is durable, and every standby has it.
     fn revealed(&self) -> u64;
 
-    /// The server's memory limit, against which a network service counts its own buffers too.
-    fn memory(&self) -> &Arc<Memory>;
+    /// The memory limit of this run, against which a network service counts its own buffers too.
+    fn memory(&self) -> Arc<Memory>;
 
     /// Why the server has stopped taking requests, or `None` while it is running.
-    fn stopped(&self) -> Option<&Error>;
+    fn stopped(&self) -> Option<Error>;
+}
+
+/// What a client needs to know to choose among a primary and its standbys. Part of the advanced layer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    /// Whether the server is a replica, or has been fenced.
+    pub follows: bool,
+    /// The server's term. Of two servers that lead, the one with the lower term is out of date.
+    pub term: u64,
+    /// Whether the server has recovered records that a standby may lack, and so a promotion may still undo.
+    pub is_unconfirmed: bool,
 }
 
 /// A process-wide logical timestamp that orders two kinds of event: a client accepts the state of its server, and a

@@ -36,6 +36,8 @@ pub(crate) enum Role {
     Stage(CallId),
     /// Holds this part of a read until the log reaches its place.
     Await(CallId),
+    /// On a replica: serves this part of a read at the replica's own place in the log.
+    Read,
     /// Answers at once, which shows that the calls before this one have arrived.
     Barrier,
     /// On the first server: judges the whole call, and answers with [`News`].
@@ -77,6 +79,7 @@ impl GroupCall {
             Role::Await(_) => Some(false),
             Role::Commit(_) => None,
             Role::Stage(_)
+            | Role::Read
             | Role::Barrier
             | Role::Settle { .. }
             | Role::Deliver(..)
@@ -91,7 +94,9 @@ impl GroupCall {
             Role::Stage(_) | Role::Enlist(_) => false,
             Role::Commit(commit) => commit.receipts.is_empty(),
             Role::Settle { abandoned, .. } => abandoned.is_none(),
-            Role::Await(_) | Role::Barrier | Role::Deliver(..) | Role::Cancel(_) => true,
+            Role::Await(_) | Role::Read | Role::Barrier | Role::Deliver(..) | Role::Cancel(_) => {
+                true
+            }
         }
     }
 }

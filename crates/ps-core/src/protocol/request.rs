@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    Borrow, Edit, EditKind, GradientUpdate, JobSpec, Lease, Manage, Return, Scan, Verdict,
+    Borrow, Edit, EditKind, GradientUpdate, JobSpec, Lease, Manage, Replicate, Return, Scan,
+    Verdict,
 };
-use crate::base::{PushId, Step, TableName, Task, Tensor};
+use crate::base::{PushId, Step, TableName, Task, Tensor, Version};
 use crate::table::TableSpec;
 
 /// Everything that a client can ask of a server. Each request is safe to send twice.
@@ -66,6 +67,13 @@ pub enum Request {
     Checkpoint,
     /// Asks for statistics.
     Stats,
+    /// Makes a standby the primary, and fences the old one. The response holds the statistics.
+    Promote {
+        /// Promotes a replica even if it may lack acknowledged changes, and has a primary go on without its silent standbys.
+        force: bool,
+    },
+    /// A call from a replica, or from a server that has taken over. Part of the advanced layer.
+    Replicate(Box<Replicate>),
 }
 
 impl Request {
@@ -105,6 +113,8 @@ impl Request {
             | Self::OpenView { .. }
             | Self::CloseView(_)
             | Self::Checkpoint
+            | Self::Promote { .. }
+            | Self::Replicate(_)
             | Self::Stats => Vec::new(),
         }
     }
@@ -123,6 +133,9 @@ impl Request {
 
     /// Whether a read-only client may make this request. Part of the advanced layer.
     pub fn only_reads(&self) -> bool {
+        if let Self::Replicate(call) = self {
+            return call.only_reads();
+        }
         matches!(
             self,
             Self::Pull(_)
@@ -144,6 +157,8 @@ impl Request {
                 | Self::Heartbeat
                 | Self::StopJob { .. }
                 | Self::Group
+                | Self::Promote { .. }
+                | Self::Replicate(_)
                 | Self::Stats
         )
     }
@@ -185,6 +200,8 @@ pub struct Read {
     pub kept: bool,
     /// Whether the answer says which rows are stored.
     pub lookup: bool,
+    /// The lowest [count](Version::count) of the table's version that will do.
+    pub at_least: Option<u64>,
     /// A tensor whose memory the server may reuse for the answer.
     pub spare: Option<Tensor>,
 }
@@ -192,7 +209,14 @@ pub struct Read {
 impl Read {
     /// The whole of a dense table or a buffer.
     pub fn dense(table: impl Into<TableName>) -> Self {
-        Self { table: table.into(), keys: None, kept: false, lookup: false, spare: None }
+        Self {
+            table: table.into(),
+            keys: None,
+            kept: false,
+            lookup: false,
+            at_least: None,
+            spare: None,
+        }
     }
 
     /// Rows of a row table. A row that is not stored reads as its initial value, and reading does not store it.
@@ -209,6 +233,13 @@ impl Read {
     #[must_use]
     pub fn kept(self) -> Self {
         Self { kept: true, ..self }
+    }
+
+    /// Has a replica wait until the table has reached `version`, such as that of a push. At the call's timeout, the read
+    /// fails with [`Error::Behind`](crate::Error::Behind). A primary refuses a version that it has not reached at once.
+    #[must_use]
+    pub fn at_least(self, version: impl Into<Version>) -> Self {
+        Self { at_least: Some(version.into().count()), ..self }
     }
 
     /// Has the answer written into the memory of `spare`, unless a clone of `spare` is alive.

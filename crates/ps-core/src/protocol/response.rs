@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{
     Assignment, Consistency, GroupAnswer, GroupOutcome, Loan, Page, ParameterServerStats,
-    RoundReport,
+    RoundReport, Shipment,
 };
 use crate::base::{Step, Version, Weights};
 
@@ -33,8 +33,10 @@ pub enum Response {
     Lent(Loan),
     /// Answers `Checkpoint`.
     Checkpointed(Checkpointed),
-    /// Answers `Stats`.
+    /// Answers `Stats` and `Promote`.
     Stats(Box<ParameterServerStats>),
+    /// Answers `Replicate`. Part of the advanced layer.
+    Shipped(Box<Shipment>),
 }
 
 impl Response {
@@ -51,6 +53,7 @@ impl Response {
             | Self::Page(_)
             | Self::Assigned(_)
             | Self::Checkpointed(_)
+            | Self::Shipped(_)
             | Self::Stats(_) => None,
         }
     }

@@ -1,6 +1,7 @@
 //! Defines the statistics that a server reports about itself, its tables and its workers.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::time::{Duration, SystemTime};
 
 use super::Consistency;
@@ -48,6 +49,74 @@ pub struct ParameterServerStats {
     pub snapshots: Vec<SnapshotStats>,
     /// The workers, sorted by name.
     pub workers: Vec<WorkerStats>,
+    /// The server's part in replication, or `None` if it neither is nor has a replica, and has never had a standby.
+    pub replication: Option<ReplicationStats>,
+}
+
+/// The statistics of a primary with replicas, or of a replica.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ReplicationStats {
+    /// What the server is.
+    pub role: ServerRole,
+    /// The server's term, which rises with each promotion.
+    pub term: u64,
+    /// The address of the server that this one follows, or that has taken over from it.
+    pub primary: Option<String>,
+    /// Whether a replica has a state to read. It has none until it has loaded its first copy.
+    pub is_serving: bool,
+    /// Whether a standby has all that was acknowledged, and so can be promoted.
+    pub is_in_step: bool,
+    /// How many log records a replica is known to lack.
+    pub lag_records: u64,
+    /// How long ago a replica was last known to be current, or 0 if it is now.
+    pub lag: Duration,
+    /// Why a replica is not current, if it is loading a copy or cannot follow.
+    pub problem: Option<String>,
+    /// The servers that follow this one.
+    pub replicas: Vec<ReplicaStats>,
+}
+
+/// A server's part in replication.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ServerRole {
+    /// The server takes writes.
+    #[default]
+    Primary,
+    /// A replica that the primary waits for, once it is in step.
+    Standby,
+    /// A replica that the primary never waits for.
+    Reader,
+    /// A former primary, which answers nothing but statistics.
+    Fenced,
+}
+
+impl fmt::Display for ServerRole {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Primary => "primary",
+            Self::Standby => "standby",
+            Self::Reader => "reader",
+            Self::Fenced => "fenced",
+        })
+    }
+}
+
+/// The statistics of one replica, as the server that it follows sees it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ReplicaStats {
+    /// The replica's address, or its id if it has announced none.
+    pub address: String,
+    /// Whether the replica is a standby.
+    pub is_standby: bool,
+    /// Whether every answer waits for this standby.
+    pub is_awaited: bool,
+    /// How many log records the replica has yet to fetch, or to confirm if it is awaited.
+    pub lag_records: u64,
+    /// How long ago the replica last did so.
+    pub last_heard: Duration,
 }
 
 /// The statistics of one table.

@@ -1,7 +1,7 @@
 //! Commits what the sequencer has decided: gives it a place in the log, and sends it to the shards.
 //!
 //! Deciding changes only the sequencer's own state. Everything that a restart must reproduce then passes through
-//! [`Sequencer::commit`] as one log record, and `replay` is the reverse. With a journal, answers pass through here too,
+//! [`Sequencer::commit`] as one log record, and `replay` is the reverse. With a journal or replicas, answers pass through here too,
 //! so that no caller learns of a record before it is durable. This keeps the promise that what was acknowledged
 //! survives a crash.
 
@@ -10,6 +10,7 @@ use super::{Action, Sequencer, Waiter};
 use crate::base::{Epoch, MAX_RECOVERED_RUNS, Position, Result};
 use crate::format::ControlEvent;
 use crate::protocol::Response;
+use crate::replication::Exposure;
 use crate::shard::{LogMeta, ShardWork};
 use crate::validate::ValidatedRead;
 
@@ -24,6 +25,8 @@ pub(super) struct Log {
     /// The control events for the next log record. It is `Some` once the sequencer's own state has changed since the
     /// last record. Without a journal the list stays empty.
     events: Option<Vec<ControlEvent>>,
+    /// While the record that starts a run is committed, the run that it ends.
+    pub(super) ending_run: Option<Epoch>,
 }
 
 impl Log {
@@ -43,13 +46,25 @@ impl<W: Waiter> Sequencer<W> {
     pub(super) fn commit(&mut self, mut work: ShardWork<W>) {
         let (epoch, changes_a_table) = (self.tables.epoch, work.changes_a_table());
         if let Some(events) = self.log.events.take().or(changes_a_table.then(Vec::new)) {
-            work.log = self.config.is_journaled.then_some(LogMeta { epoch, events });
+            let meta = LogMeta { epoch: self.log.ending_run.unwrap_or(epoch), events };
+            work.log = self.config.is_logged.then_some(meta);
             self.log.append(epoch, changes_a_table);
         }
-        if changes_a_table {
+        self.emit(work);
+    }
+
+    /// Sends `work` to the shards, at the present end of the log.
+    pub(super) fn emit(&mut self, mut work: ShardWork<W>) {
+        if work.changes_a_table() {
             self.tables.views.close_those_without_room(&self.tables.memory);
         }
-        work.position = self.log.decided;
+        let own_change = self.log.changes.last().filter(|last| last.epoch == self.config.epoch);
+        work.exposure = Exposure {
+            log_len: self.log.decided,
+            has_own_record: work.log.is_some(),
+            last_change: own_change.map_or(0, |change| change.log_len),
+        };
+        work.log_end = self.config.is_logged.then(|| self.log_end());
         self.actions.push_back(Action::Run(Box::new(work)));
     }
 
@@ -96,7 +111,7 @@ impl<W: Waiter> Sequencer<W> {
 
     /// Answers without the shards. With a journal, the answer still waits for the records before it.
     pub(super) fn reply(&mut self, mut call: PendingCall<W>, result: Result<Response>) {
-        if self.config.is_journaled {
+        if self.config.is_logged {
             return self.commit_answer(ShardWork::empty(), call, result, Vec::new());
         }
         self.count_wait(&call);
@@ -106,13 +121,13 @@ impl<W: Waiter> Sequencer<W> {
 
     /// Adds a control event to the next log record. Without a journal, `event` is not called.
     pub(super) fn log_event(&mut self, event: impl FnOnce(&Self) -> ControlEvent) {
-        let event = self.config.is_journaled.then(|| event(self));
+        let event = self.config.is_logged.then(|| event(self));
         self.log.events.get_or_insert_default().extend(event);
     }
 
     /// Commits any pending control events as a log record of their own.
     pub(super) fn commit_events(&mut self) {
-        if self.log.events.is_some() && self.config.is_journaled {
+        if self.log.events.is_some() && self.config.is_logged {
             self.commit(ShardWork::empty());
         }
         self.log.decided += u64::from(self.log.events.take().is_some());

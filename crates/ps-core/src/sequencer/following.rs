@@ -162,7 +162,7 @@ impl<W: Waiter> Sequencer<W> {
             (Err(error), _) => self.reply(call, Err(error)),
             (Ok(()), ValidatedRequest::Pull { reads, .. }) => match self
                 .tables
-                .check_readable(&reads)
+                .check_readable(&reads, &call.caller.worker)
             {
                 Ok(()) => {
                     let response = Response::Pulled(Pulled::new(self.step, Vec::new()));

@@ -3,9 +3,9 @@
 //! The sequencer puts all requests into one order, and never looks at a tensor's values. `state/` and `tables/` hold
 //! what it remembers, and `mode/` has the rules of each consistency mode.
 //!
-//! A push goes from `push` to `step`, and from there to `commit`. `pull`, `edit`, `membership`, `jobs`, `lending` and
+//! A push goes from `push` to `step`, and from there to `commit`. `pull`, `edit`, `membership`, `jobs` and
 //! `report` each handle another kind of request. `recovery` saves and restores the state, and `replay` applies what
-//! `commit` has logged. In a group of servers, `leading` is the first server's part and `following` the others', and
+//! `commit` has logged, after a restart or on a replica. `replication` changes who leads. In a group of servers, `leading` is the first server's part and `following` the others', and
 //! `group/` holds their state.
 
 mod commit;
@@ -14,13 +14,13 @@ mod following;
 mod group;
 mod jobs;
 mod leading;
-mod lending;
 mod membership;
 mod mode;
 mod pull;
 mod push;
 mod recovery;
 mod replay;
+mod replication;
 mod report;
 mod state;
 mod step;
@@ -28,6 +28,7 @@ mod tables;
 
 use std::collections::VecDeque;
 use std::mem;
+use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::fast::FixedState;
@@ -41,7 +42,7 @@ use self::state::{DedupTable, Delivery, HeldCalls, Ledger, PendingCall, Roster};
 use self::tables::Tables;
 pub use self::tables::UnsavedBytes;
 use crate::base::{Error, Place, Result, Step, WorkerId};
-use crate::protocol::{Caller, Response, Role};
+use crate::protocol::{Caller, Lineage, Response, Role};
 use crate::shard::ShardWork;
 use crate::validate::{ValidatedCall, ValidatedRequest, Validator};
 
@@ -77,6 +78,9 @@ pub struct Sequencer<W> {
     group: Group,
     totals: Totals,
     log: Log,
+    lineage: Arc<Lineage>,
+    /// Whether the sequencer decides. It does not while it recovers, on a replica, or after it has stepped down.
+    leads: bool,
     stopped: Option<Error>,
     actions: VecDeque<Action<W>>,
 }
@@ -99,6 +103,8 @@ impl<W: Waiter> Sequencer<W> {
             group: Group::default(),
             totals: Totals::default(),
             log: Log::default(),
+            lineage: Lineage { origin: config.epoch, ..Lineage::default() }.into(),
+            leads: true,
             stopped: None,
             actions: VecDeque::new(),
             config,
@@ -124,6 +130,9 @@ impl<W: Waiter> Sequencer<W> {
             PendingCall { caller, waiter, submitted, deadline, held_since: None, parts: None };
         if let Some(error) = self.stopped.clone() {
             return self.reply(call, Err(error));
+        }
+        if !(self.leads || request.suits_a_replica(role.as_deref())) {
+            return self.reply(call, Err(Error::NotPrimary { primary: None }));
         }
         self.roster.hear(&call.caller, now);
         match (self.check_place(&call.caller, &request, role.as_deref()), role) {
@@ -157,9 +166,11 @@ impl<W: Waiter> Sequencer<W> {
     /// renew leases.
     pub fn handle_timeout(&mut self, now: Duration) {
         self.now = now;
-        self.evict_silent_members();
         self.tables.views.expire(now);
-        self.group.staging.drop_uncommitted(|part| part.deadline <= now);
+        if self.leads {
+            self.evict_silent_members();
+            self.group.staging.drop_uncommitted(|part| part.deadline <= now);
+        }
         self.advance();
         if self.held.next_deadline().is_some_and(|deadline| deadline <= now) {
             let waiting_for = Box::new(self.waiting_for().unwrap_or_default());
@@ -190,9 +201,10 @@ impl<W: Waiter> Sequencer<W> {
 
     /// When to call [`Self::handle_timeout`] next.
     pub fn poll_deadline(&self) -> Option<Duration> {
-        let (calls, leases) = (self.held.next_deadline(), self.roster.next_expiry());
-        let (step, views) = (self.mode.deadline(), self.tables.views.next_expiry());
-        [calls, leases, step, views, self.group.staging.next_deadline()].into_iter().flatten().min()
+        let of_reads = [self.held.next_deadline(), self.tables.views.next_expiry()];
+        let of_decisions =
+            [self.roster.next_expiry(), self.mode.deadline(), self.group.staging.next_deadline()];
+        of_reads.into_iter().chain(of_decisions.into_iter().filter(|_| self.leads)).flatten().min()
     }
 
     /// The server's place in a group or alone, once it has one.
@@ -237,6 +249,7 @@ impl<W: Waiter> Sequencer<W> {
             (_, Err(error)) => self.reply(call, Err(error)),
             (Role::Stage(id), Ok(())) => self.stage(call, id, request, bytes),
             (Role::Await(id), Ok(())) => self.await_read(call, id, request),
+            (Role::Read, Ok(())) => self.dispatch(call, request),
             (Role::Barrier, Ok(())) => self.reply(call, Ok(Response::Done)),
             (Role::Settle { reports, servers, abandoned }, Ok(())) => {
                 self.settle(call, &reports, servers, abandoned)
@@ -299,8 +312,10 @@ impl<W: Waiter> Sequencer<W> {
 
     /// Releases whatever the last event has unblocked.
     fn advance(&mut self) {
-        let has_closed = self.close_step_if_due();
-        self.serve_leases(has_closed);
+        if self.leads {
+            let has_closed = self.close_step_if_due();
+            self.serve_leases(has_closed);
+        }
         self.serve_pulls();
         self.commit_events();
     }

@@ -34,7 +34,7 @@ impl<W: Waiter> Sequencer<W> {
         self.mode.horizon(&self.view())
     }
 
-    pub(super) fn scan(&mut self, call: PendingCall<W>, scan: ValidatedScan) {
+    pub(super) fn scan(&mut self, call: PendingCall<W>, mut scan: ValidatedScan) {
         if scan.view.is_some_and(|view| !self.tables.views.renew(view, self.now)) {
             return self.reply(call, Err(Error::ForeignCursor { table: scan.table.name.clone() }));
         }
@@ -42,7 +42,7 @@ impl<W: Waiter> Sequencer<W> {
             Some(frozen) => Version::in_epoch(self.tables.epoch, frozen.version),
             None => self.tables.version(&scan.table),
         };
-        match scan.shard(self.tables.epoch) {
+        match scan.admit(self.config.epoch) {
             Ok(shard) => self.commit(ShardWork::scan(call.waiter, shard, scan, version)),
             Err(error) => self.reply(call, Err(error)),
         }
@@ -66,7 +66,7 @@ impl<W: Waiter> Sequencer<W> {
     }
 
     pub(super) fn serve_or_hold(&mut self, mut pull: PendingPull<W>) {
-        if let Err(error) = self.tables.check_readable(&pull.reads) {
+        if let Err(error) = self.tables.check_readable(&pull.reads, &pull.call.caller.worker) {
             return self.refuse_pull(pull, error);
         }
         if pull.step <= self.horizon() {

@@ -96,7 +96,7 @@ impl<W: Waiter> Sequencer<W> {
         if !self.mode.is_stateless() || caller.client.is_some() {
             self.roster.check_member(caller)?;
         }
-        self.tables.check_readable(&body.reads)?;
+        self.tables.check_readable(&body.reads, worker)?;
         let max_staleness = self.config.settings.max_staleness;
         for Update { gradient, version, .. } in &body.updates {
             self.tables.check_version(&gradient.table, version, worker, max_staleness)?;

@@ -7,18 +7,23 @@ use std::time::Duration;
 use super::group::{FollowerLog, Group};
 use super::state::Ledger;
 use super::{Config, Sequencer, UnsavedBytes, Waiter};
-use crate::base::{Place, Position, PushId, Result};
+use crate::base::{Epoch, Place, Position, PushId, Result};
 use crate::format::{ControlEvent, StateSnapshot, StoredClient, are_plausible, ensure};
 use crate::memory::Memory;
 use crate::protocol::TableStats;
-use crate::shard::{ShardWork, SnapshotRequest, StagedParts, StagedWrite, TableMutation};
+use crate::shard::{
+    ShardWork, SnapshotPurpose, SnapshotRequest, StagedParts, StagedWrite, TableMutation,
+};
 use crate::table::Table;
 
 impl<W: Waiter> Sequencer<W> {
     /// Queues a snapshot of everything that has been committed so far, even if the server has stopped.
     pub fn handle_snapshot(&mut self, request: SnapshotRequest) {
         assert_eq!(request.sinks.len(), self.config.shards, "a sink for each shard");
-        self.tables.begin_checkpoint(request.number, request.is_incremental);
+        if let SnapshotPurpose::Checkpoint { number, is_incremental } = request.purpose {
+            self.tables.begin_checkpoint(number, is_incremental);
+            self.group.logs.iter_mut().for_each(FollowerLog::place_checkpoint);
+        }
         let (workers, arrivals) = self.roster.to_stored();
         let stored = StateSnapshot {
             log_len: self.log.decided,
@@ -30,6 +35,7 @@ impl<W: Waiter> Sequencer<W> {
             previous_job: self.previous_job.as_ref().map(Ledger::to_stored),
             changes: self.log.changes.clone(),
             group: self.group.to_stored(),
+            lineage: (*self.lineage).clone(),
             ..self.tables.to_stored()
         };
         let tables = self.tables.with_snapshots().cloned().collect();
@@ -46,18 +52,22 @@ impl<W: Waiter> Sequencer<W> {
         };
         let staged = self.group.staging.0.iter().map(|part| &part.write).filter(is_usable);
         let staged = StagedParts(staged.cloned().collect());
-        self.group.logs.iter_mut().for_each(FollowerLog::place_checkpoint);
         self.commit(ShardWork::snapshot(request, stored, staged, tables));
     }
 
     /// Rebuilds a sequencer from `stored`. Next, load the [tables](Self::tables) into the backends and any
-    /// [staged parts](Self::load_staged), [apply](Self::apply_record) the later log records, and then [resume](Self::resume).
+    /// [staged parts](Self::load_staged), [apply](Self::apply_record) the later log records, and then [resume](Self::resume),
+    /// or [follow](Self::follow_record) another server.
     pub fn restore(config: Config, mut stored: StateSnapshot) -> Result<Self> {
         let mut this = Self::new(config)?;
-        ensure(are_plausible(&[stored.log_len, stored.step.0]), "so many steps")?;
+        ensure(
+            are_plausible(&[stored.log_len, stored.step.0, stored.lineage.term]),
+            "so many steps",
+        )?;
         this.tables.recover(&mut stored)?;
         (this.log.decided, this.step, this.log.changes) =
             (stored.log_len, stored.step, stored.changes);
+        (this.lineage, this.leads) = (stored.lineage.into(), false);
         this.group = stored.group.map(Group::restore).transpose()?.unwrap_or_default();
         this.roster.restore(stored.workers, stored.arrivals)?;
 
@@ -86,14 +96,24 @@ impl<W: Waiter> Sequencer<W> {
     /// out again.
     pub fn resume(&mut self, now: Duration) {
         let epoch = self.config.epoch;
+        (self.leads, self.log.ending_run) = (true, Some(self.tables.epoch));
+        self.begin_epoch(epoch);
         self.log_event(|_| ControlEvent::Started { epoch });
         self.commit_events();
-        self.tables.begin_epoch(epoch);
+        self.log.ending_run = None;
         self.now = now;
         self.roster.renew_all(now);
         self.group.logs.iter_mut().for_each(FollowerLog::resume);
         self.job.iter_mut().for_each(Ledger::open_step);
         self.advance();
+    }
+
+    /// Begins a run of the history. The first run gives the history its origin.
+    pub(super) fn begin_epoch(&mut self, epoch: Epoch) {
+        self.tables.begin_epoch(epoch);
+        if self.lineage.is_empty() {
+            Arc::make_mut(&mut self.lineage).origin = epoch;
+        }
     }
 
     /// How many log records have been decided over all runs of the server. The count rises with every change.

@@ -180,7 +180,11 @@ impl<W: Waiter> Sequencer<W> {
                 )?;
                 *work = self.follow(&entry)?
             }
-            ControlEvent::Started { epoch } => self.tables.begin_epoch(epoch),
+            ControlEvent::Started { epoch } => self.begin_epoch(epoch),
+            ControlEvent::Led(lineage) => {
+                ensure(are_plausible(&[lineage.term]), "such a term")?;
+                self.lineage = lineage.into()
+            }
             ControlEvent::Joined { worker, client, next_sequence, clock } => {
                 ensure(self.roster.client(&worker).is_none(), "one member twice")?;
                 self.roster.add(&worker, client, clock, self.now)?;

@@ -61,12 +61,13 @@ impl<W: Waiter> Sequencer<W> {
             tables: self.tables.stats(),
             snapshots: self.tables.snapshot_stats(),
             workers: workers.collect(),
+            replication: None,
         }
     }
 
     /// The mode's reason for waiting, if there is one, and the workers whose calls are held meanwhile.
     pub(super) fn waiting_for(&self) -> Option<WaitingFor> {
-        let view = Some(self.view()).filter(|_| !self.follows())?;
+        let view = Some(self.view()).filter(|_| self.leads && !self.follows())?;
         let Decision::Wait(Reason { step, missing, unjoined, unleased }) = self.mode.decide(&view)
         else {
             return None;

@@ -21,7 +21,7 @@ pub(crate) use self::replacement::Replacement;
 pub(crate) use self::robust::RobustMerge;
 pub(crate) use self::rows::ticks;
 pub use self::rows::{Changes, RowIndex, RowStorage, RowWriter, Stamp};
-pub use self::snapshot::SnapshotRequest;
+pub use self::snapshot::{SnapshotPurpose, SnapshotRequest};
 pub use self::staged::StagedParts;
 pub(crate) use self::staged::{Measurement, StagedWrite};
 pub(crate) use self::work::LogMeta;

@@ -13,15 +13,27 @@ use crate::table::{Column, RecordBatch, Sink, Table, TableCopy};
 
 /// A request for everything that a server holds at one moment in its history.
 pub struct SnapshotRequest {
-    /// The number of the checkpoint.
-    pub number: u64,
-    /// Whether the sinks get only what the earlier checkpoints lack. The previous request must have succeeded, or be the
-    /// one that the server has recovered from.
-    pub is_incremental: bool,
+    /// What the snapshot is for.
+    pub purpose: SnapshotPurpose,
     /// One sink for each shard.
     pub sinks: Vec<Box<dyn Sink + Send>>,
     /// Called once every shard has written all its records to its sink, and never if a shard fails.
     pub done: Box<dyn FnOnce(StateSnapshot, StagedParts) + Send>,
+}
+
+/// What a [`SnapshotRequest`] is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SnapshotPurpose {
+    /// One of the server's own checkpoints.
+    Checkpoint {
+        /// The number of the checkpoint.
+        number: u64,
+        /// Whether the sinks get only what the earlier checkpoints lack. The previous checkpoint must have succeeded, or be
+        /// the one that the server has recovered from.
+        is_incremental: bool,
+    },
+    /// A whole copy for a replica, which has no bearing on the server's own checkpoints.
+    Copy,
 }
 
 impl fmt::Debug for SnapshotRequest {
@@ -42,10 +54,14 @@ pub(crate) struct PendingSnapshot {
 }
 
 impl PendingSnapshot {
+    pub(super) fn is_checkpoint(&self) -> bool {
+        self.request.lock().purpose != SnapshotPurpose::Copy
+    }
+
     pub(super) fn run(&self, shard: usize, backend: &mut dyn Backend) -> Result<(), BackendError> {
-        let (number, mut sink) = {
+        let (purpose, mut sink) = {
             let mut request = self.request.lock();
-            (request.number, request.sinks.pop().expect("a sink for each shard"))
+            (request.purpose, request.sinks.pop().expect("a sink for each shard"))
         };
         sink.expect(self.tables.len());
         let saved: Vec<_> =
@@ -55,15 +71,19 @@ impl PendingSnapshot {
             if !table.shards().contains(shard) {
                 continue;
             }
+            let SnapshotPurpose::Checkpoint { number, .. } = purpose else {
+                // Only an estimate of the rows is at hand, since taking the changes would spoil the next checkpoint.
+                *rows = table.rows() / table.shards().iter().count() as u64;
+                save(table, shard, backend, &mut *sink)?;
+                continue;
+            };
             let has_changes = table.is_rows() && table.frozen.is_none();
             let changes =
                 if has_changes { backend.take_changes(table)? } else { Changes::default() };
             *rows = changes.stored;
             let mut unsaved = Unsaved::new(&mut *sink, number, saved, changes, table);
-            match table.frozen {
-                _ if unsaved.is_nothing() => {}
-                Some(_) => table.columns(shard).save(table, &mut unsaved),
-                None => backend.save(table, &mut unsaved)?,
+            if !unsaved.is_nothing() {
+                save(table, shard, backend, &mut unsaved)?;
             }
         }
         for ((stored, table), rows) in
@@ -76,8 +96,25 @@ impl PendingSnapshot {
     }
 
     pub(super) fn finish(self) {
-        (self.request.into_inner().done)(self.state.into_inner(), self.staged);
+        let (request, mut state) = (self.request.into_inner(), self.state.into_inner());
+        if request.purpose == SnapshotPurpose::Copy {
+            state.all_tables_mut().for_each(|table| table.history.saved = Saved::default());
+        }
+        (request.done)(state, self.staged);
     }
+}
+
+fn save(
+    table: &Table,
+    shard: usize,
+    backend: &mut dyn Backend,
+    sink: &mut dyn Sink,
+) -> Result<(), BackendError> {
+    if table.frozen.is_none() {
+        return backend.save(table, sink);
+    }
+    table.columns(shard).save(table, sink);
+    Ok(())
 }
 
 /// Passes on the records of one table that no earlier checkpoint holds as they are.

@@ -15,10 +15,11 @@ use super::{
     StagedParts, StagedWrite, TableMutation,
 };
 use crate::base::{Epoch, Error, Result, Version};
-use crate::format::{ControlEvent, LogRecord, StateSnapshot};
+use crate::format::{ControlEvent, EncodedRecord, LogRecord, StateSnapshot};
 use crate::hardware::Threads;
 use crate::memory::Reservation;
-use crate::protocol::{ParameterServerStats, Response};
+use crate::protocol::{LogEnd, ParameterServerStats, Response};
+use crate::replication::Exposure;
 use crate::table::{ShardSet, Table};
 use crate::validate::{ValidatedRead, ValidatedScan};
 
@@ -36,7 +37,10 @@ pub struct ShardWork<W> {
     pub(crate) log: Option<LogMeta>,
     /// Set if the mutations follow from an event of the record, which then needs neither them nor their values.
     pub(crate) is_followed: bool,
-    pub(crate) position: u64,
+    /// On a replica, the primary's record that this work applies.
+    pub(crate) received: Option<Box<(LogRecord, EncodedRecord)>>,
+    pub(crate) exposure: Exposure,
+    pub(crate) log_end: Option<LogEnd>,
 }
 
 type Answer<W> = (W, Option<Result<Response>>, usize);
@@ -78,7 +82,9 @@ impl<W> ShardWork<W> {
             answers: Mutex::default(),
             log: None,
             is_followed: false,
-            position: 0,
+            received: None,
+            exposure: Exposure::default(),
+            log_end: None,
         }
     }
 
@@ -193,24 +199,48 @@ impl<W> ShardWork<W> {
     /// of them, so with a journal they must all be durable before [`finish`](Self::finish). This keeps the promise that
     /// what was acknowledged survives a crash.
     pub fn position(&self) -> u64 {
-        self.position
+        self.exposure.log_len
     }
 
-    /// Whether the work serves a [`SnapshotRequest`].
-    pub fn is_snapshot(&self) -> bool {
-        matches!(self.kind, WorkKind::Snapshot(_))
+    /// What the work's answers reveal of the log.
+    pub fn exposure(&self) -> Exposure {
+        self.exposure
     }
 
-    /// The work's log record and that record's number, if the server has a journal and the work changes anything.
+    /// The end of the log after this work, if the server [is logged](crate::advanced::Config::is_logged).
+    pub fn log_end(&self) -> Option<&LogEnd> {
+        self.log_end.as_ref()
+    }
+
+    /// Whether the work serves a [`SnapshotRequest`] for a checkpoint.
+    pub fn is_checkpoint(&self) -> bool {
+        matches!(&self.kind, WorkKind::Snapshot(snapshot) if snapshot.is_checkpoint())
+    }
+
+    /// The work's log record and that record's number, if the server is logged and the work changes anything.
     /// Call this after [`merge`](Self::merge).
     pub fn log_record(&self) -> Option<(u64, LogRecord)> {
+        if let Some((record, _)) = self.received.as_deref() {
+            return Some((self.position() - 1, record.clone()));
+        }
         let LogMeta { epoch, events } = self.log.as_ref()?;
         let changes = self.logged_mutations().iter().map(Into::into).collect();
-        Some((self.position - 1, LogRecord { epoch: *epoch, changes, events: events.clone() }))
+        Some((self.position() - 1, LogRecord { epoch: *epoch, changes, events: events.clone() }))
+    }
+
+    /// The work's [log record](Self::log_record) with a copy of its values, for replicas.
+    pub fn encoded_record(&self) -> Option<EncodedRecord> {
+        if let Some((_, encoded)) = self.received.as_deref() {
+            return Some(encoded.clone());
+        }
+        Some(EncodedRecord::new(&self.log_record()?.1, |out| self.write_values(out)))
     }
 
     /// Passes `out` the tensor values that follow the log record, in several slices.
     pub fn write_values(&self, out: &mut dyn FnMut(&[u8])) {
+        if let Some((_, encoded)) = self.received.as_deref() {
+            return out(encoded.values());
+        }
         self.logged_mutations().iter().for_each(|mutation| write_values(mutation, out));
         if let WorkKind::Stage(part, _) = &self.kind {
             part.write_values(out);

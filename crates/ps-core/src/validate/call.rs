@@ -29,6 +29,11 @@ impl ValidatedCall {
         self.bytes
     }
 
+    /// When the call times out.
+    pub fn deadline(&self) -> Duration {
+        self.deadline
+    }
+
     /// Whether the caller takes this server for a follower in a group.
     pub fn is_for_follower(&self) -> bool {
         self.caller.place.follows()
@@ -99,6 +104,20 @@ impl ValidatedRequest {
             | Self::Checkpoint
             | Self::Stats => Ok(()),
         }
+    }
+
+    /// Whether a server that decides nothing can serve the request in this role.
+    pub(crate) fn suits_a_replica(&self, role: Option<&Role>) -> bool {
+        let only_reads = matches!(
+            self,
+            Self::Pull { .. }
+                | Self::Scan(_)
+                | Self::OpenView { .. }
+                | Self::CloseView(_)
+                | Self::Checkpoint
+                | Self::Stats
+        );
+        only_reads && matches!(role, None | Some(Role::Read))
     }
 
     pub(crate) fn push_body(&self) -> Option<&PushBody> {

@@ -82,6 +82,8 @@ impl Validator {
             | Request::Review(_)
             | Request::Group
             | Request::StopJob { .. }
+            | Request::Promote { .. }
+            | Request::Replicate(_)
             | Request::Checkpoint => {}
         }
         tally.sum

@@ -14,6 +14,7 @@ use crate::table::{KeysByShard, ShardSet, Table, TableCopy};
 pub struct ValidatedRead {
     pub(crate) table: Arc<Table>,
     pub(crate) kept: bool,
+    pub(crate) at_least: Option<u64>,
     with_state: bool,
     pub(crate) shards: ShardSet,
     /// Set by the sequencer when it gives the read its place in history.
@@ -58,7 +59,15 @@ impl ValidatedRead {
             (_, Some(_)) => return Err(table.wrong_kind("read by keys")),
             (_, None) => return Err(table.wrong_kind("read without keys")),
         };
-        Ok(Self { table, kept: read.kept, with_state, shards, version: None, destination })
+        Ok(Self {
+            table,
+            kept: read.kept,
+            at_least: read.at_least,
+            with_state,
+            shards,
+            version: None,
+            destination,
+        })
     }
 
     /// The table to read.

@@ -27,6 +27,8 @@ pub struct ValidatedScan {
     pub(crate) view: Option<u64>,
     /// The number of values in each row of the page.
     row_len: usize,
+    /// The run of the server that has admitted the scan.
+    run: Epoch,
     filled: OnceLock<Filled>,
 }
 
@@ -50,7 +52,16 @@ impl ValidatedScan {
         let (limit, &Scan { cursor, only_diverged, view, with_state, .. }) =
             (page_rows(&table, scan.limit), scan);
         let row_len = table.row_len(with_state);
-        Ok(Self { table, cursor, limit, only_diverged, view, row_len, filled: OnceLock::new() })
+        Ok(Self {
+            table,
+            cursor,
+            limit,
+            only_diverged,
+            view,
+            row_len,
+            run: Epoch::default(),
+            filled: OnceLock::new(),
+        })
     }
 
     /// An upper bound on the size of a page of `table` with this `limit`.
@@ -60,12 +71,17 @@ impl ValidatedScan {
     }
 
     /// The shard that fills the page. Slots and shards are numbered anew in each run of a server, so this fails unless
-    /// the cursor is from `epoch`.
-    pub(crate) fn shard(&self, epoch: Epoch) -> Result<usize> {
+    /// the cursor is from `run`.
+    pub(crate) fn admit(&mut self, run: Epoch) -> Result<usize> {
+        self.run = run;
+        self.shard()
+    }
+
+    fn shard(&self) -> Result<usize> {
         match self.cursor {
             None => Ok(self.table.shards().iter().next().unwrap_or(0)),
             Some(cursor)
-                if cursor.is_from(self.issuer(epoch)) && cursor.shard < self.table.shard_count =>
+                if cursor.is_from(self.issuer()) && cursor.shard < self.table.shard_count =>
             {
                 let own = self.table.shards().iter().find(|&shard| shard >= cursor.shard);
                 own.ok_or_else(|| Error::ForeignCursor { table: self.table.name.clone() })
@@ -98,8 +114,8 @@ impl ValidatedScan {
     }
 
     /// What stamps a cursor. An `alter` that moves rows between shards ends a scan, as a restart does.
-    fn issuer(&self, Epoch(epoch): Epoch) -> u64 {
-        epoch ^ u64::from(32 - self.table.placement.bits)
+    fn issuer(&self) -> u64 {
+        self.run.0 ^ u64::from(32 - self.table.placement.bits)
     }
 
     /// Fills the page from a frozen table. A tile's key is its index in the whole tensor.
@@ -132,9 +148,7 @@ impl ValidatedScan {
     }
 
     pub(crate) fn into_page(self, version: Version) -> Page {
-        let epoch = version.epoch().expect("the server issued it");
-        let (shard, issuer) =
-            (self.shard(epoch).expect("it has been admitted"), self.issuer(epoch));
+        let (shard, issuer) = (self.shard().expect("it has been admitted"), self.issuer());
         let Filled { rest, keys, values } = self.filled.into_inner().expect("the shard has run");
         let later_shard = self.table.shards().iter().find(|&next| next > shard);
         let next = match rest {

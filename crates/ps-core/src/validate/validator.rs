@@ -153,6 +153,9 @@ impl Check<'_> {
             }
             Request::Checkpoint => ValidatedRequest::Checkpoint,
             Request::Stats => ValidatedRequest::Stats,
+            Request::Promote { .. } | Request::Replicate(_) => {
+                return Err(Error::invalid("only a whole server takes part in replication"));
+            }
         })
     }
 

@@ -3,12 +3,14 @@
 //! A seed picks a [`Scenario`](scenario::Scenario) and everything that goes wrong in it. At first
 //! messages are delayed, duplicated and dropped, workers stall, die and restart, and a journalled
 //! server crashes, while an independent model checks every turn of the server. Then all faults heal,
-//! and the work must finish. [`group`] does the like for a group of servers and its routers.
+//! and the work must finish. [`group`] does the like for a group of servers and its routers, and
+//! [`replicas`] for a primary and its replicas.
 //!
 //! `PARAMSERVE_SEEDS=0..100000 cargo test -p ps-core --test simulation` runs other seeds.
 
 mod group;
 mod oracle;
+mod replicas;
 mod round;
 mod scenario;
 mod server;
@@ -94,6 +96,37 @@ fn the_simulation_of_a_group_catches_planted_faults() {
     {
         let is_caught = |seed| panic::catch_unwind(|| group::run(seed, Some(fault))).is_err();
         assert!((0..500).any(is_caught), "{fault:?}");
+    }
+}
+
+#[test]
+fn no_promotion_loses_or_repeats_an_acknowledged_push_and_no_former_primary_answers() {
+    let hard_cases = [
+        "promotion by the operator",
+        "promotion through the arbiter",
+        "two servers that take themselves for the primary",
+        "fence",
+        "return of a former primary",
+        "restart of a primary",
+        "lost disk",
+        "copy",
+        "copy of an earlier term refused",
+        "silent standby dropped",
+        "standby that left",
+        "swap that came too late",
+        "read from a replica",
+    ];
+    simulate(|seed| replicas::run(seed, None), |_| "with replicas".into(), &hard_cases);
+}
+
+#[test]
+fn the_simulation_of_replicas_catches_planted_faults() {
+    use replicas::Planted::*;
+    for fault in
+        [AnswerBeforeConfirmation, PullWithoutAskingTheStandby, IgnoredTerm, PromotionOutOfStep]
+    {
+        let is_caught = |seed| panic::catch_unwind(|| replicas::run(seed, Some(fault))).is_err();
+        assert!((0..2000).any(is_caught), "{fault:?}");
     }
 }
 

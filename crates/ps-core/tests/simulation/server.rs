@@ -92,7 +92,7 @@ impl Server {
         let mut config = Config::new(Epoch(1), SHARDS);
         (config.consistency, config.settings.max_staleness, config.settings.lease) =
             (scenario.consistency, scenario.max_staleness, LEASE);
-        config.is_journaled = scenario.crashes > 0;
+        config.is_logged = scenario.crashes > 0;
         let mut server = Self {
             sequencer: Sequencer::new(config).unwrap(),
             shards: Vec::new(),
@@ -254,7 +254,7 @@ impl Server {
                     order.merge(&OneThread);
                     (ran, latest.running_orders) = (true, latest.running_orders + 1);
                     let running = Running { order: *order, turn, action };
-                    if !self.config.is_journaled {
+                    if !self.config.is_logged {
                         self.dispatch(running, timeline);
                         continue;
                     }

@@ -21,6 +21,8 @@ struct Checkpoint {
 pub(crate) struct Store {
     /// The last one that has its image is the newest that is whole.
     checkpoints: Vec<Arc<Mutex<Checkpoint>>>,
+    /// The number of the journal's first record, which is not 0 after a copy.
+    first: u64,
     journal: Vec<(String, Vec<u8>)>,
 }
 
@@ -51,7 +53,7 @@ impl Sink for Part {
 impl Store {
     pub(crate) fn append<W>(&mut self, order: &ShardWork<W>) {
         let Some((number, decision)) = order.log_record() else { return };
-        assert_eq!(number, self.journal.len() as u64, "the journal has a gap");
+        assert_eq!(number, self.first + self.journal.len() as u64, "the journal has a gap");
         let mut values = Vec::new();
         order.write_values(&mut |bytes| values.extend(bytes));
         self.journal.push((serde_json::to_string(&decision).unwrap(), values));
@@ -65,8 +67,10 @@ impl Store {
         self.checkpoints.push(checkpoint.clone());
         let sink = |shard| Box::new(Part(Arc::new(Unlimited), checkpoint.clone(), shard)) as _;
         SnapshotRequest {
-            number: self.checkpoints.len() as u64,
-            is_incremental: false,
+            purpose: SnapshotPurpose::Checkpoint {
+                number: self.checkpoints.len() as u64,
+                is_incremental: false,
+            },
             sinks: (0..shards).map(sink).collect(),
             done: Box::new(move |image, staged| {
                 let mut checkpoint = checkpoint.lock().unwrap();
@@ -74,6 +78,20 @@ impl Store {
                 staged.write(&mut |bytes| checkpoint.staged.extend(bytes));
             }),
         }
+    }
+
+    /// The request that fills an empty store with a copy of a server whose log has `log_len` records.
+    pub(crate) fn copy(&mut self, shards: usize, log_len: u64) -> SnapshotRequest {
+        self.first = log_len;
+        SnapshotRequest { purpose: SnapshotPurpose::Copy, ..self.cut(shards) }
+    }
+
+    /// The journal's last few records.
+    pub(crate) fn records(&self) -> Vec<EncodedRecord> {
+        let encode = |(record, values): &(String, Vec<u8>)| {
+            EncodedRecord::new(&serde_json::from_str(record).unwrap(), |out| out(values))
+        };
+        self.journal[self.journal.len().saturating_sub(3)..].iter().map(encode).collect()
     }
 
     /// A fault to plant: the journal loses its last records if they only stage parts, although they were acknowledged.
@@ -132,7 +150,7 @@ impl Store {
                 }
             }
         }
-        for (decision, values) in &self.journal[sequencer.log_len() as usize..] {
+        for (decision, values) in &self.journal[(sequencer.log_len() - self.first) as usize..] {
             let order =
                 sequencer.apply_record(serde_json::from_str(decision).unwrap(), values).unwrap();
             order.run_on(backends.iter_mut().map(|backend| backend as _)).unwrap();

@@ -1,7 +1,9 @@
 //! Exports the server's statistics as Prometheus metrics.
 
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
-use ps_core::{ParameterServerStats, Presence, TableStats, WorkerStats};
+use ps_core::{
+    ParameterServerStats, Presence, ReplicaStats, ReplicationStats, TableStats, WorkerStats,
+};
 
 const VALID: &str = "the metrics have valid and distinct names";
 
@@ -92,5 +94,29 @@ pub(super) fn render(stats: &ParameterServerStats) -> String {
     let missing = holding_up.flat_map(|waiting| &waiting.workers);
     let awaited = ("worker_awaited", "1 for each worker that is holding up another.", ["worker"]);
     register(&registry, awaited, missing.map(|absent| ([absent.worker.as_str()], 1.0)));
+    stats.replication.iter().for_each(|stats| register_replication(&registry, stats));
     TextEncoder.encode_to_string(&registry.gather()).expect(VALID)
+}
+
+fn register_replication(registry: &Registry, stats: &ReplicationStats) {
+    let server = |name, help, value: f64| register(registry, (name, help, []), [([], value)]);
+    let role = ("role", "1 for the server's role in replication.", ["role"]);
+    register(registry, role, [([&*stats.role.to_string()], 1.0)]);
+    server("term", "The server's term.", stats.term as f64);
+    server("in_step", "1 if this standby can be promoted.", stats.is_in_step.into());
+    server("lag_records", "The log records that this replica lacks.", stats.lag_records as f64);
+    server("lag_seconds", "How long ago this replica was last current.", stats.lag.as_secs_f64());
+    let awaited = stats.replicas.iter().filter(|replica| replica.is_awaited);
+    server("standbys", "The standbys that every answer waits for.", awaited.count() as f64);
+
+    let per_replica = |name, help, value: fn(&ReplicaStats) -> f64| {
+        let samples = stats.replicas.iter().map(|replica| ([&*replica.address], value(replica)));
+        register(registry, (name, help, ["replica"]), samples);
+    };
+    per_replica("replica_lag_records", "The log records that it lacks.", |one| {
+        one.lag_records as f64
+    });
+    per_replica("replica_silent_seconds", "How long ago it was last heard.", |one| {
+        one.last_heard.as_secs_f64()
+    });
 }

@@ -2,11 +2,12 @@
 "use strict";
 
 const MOST_POINTS = 120;
-const series = { pushes: [], staleness: [], memory: [] };
+const series = { pushes: [], staleness: [], memory: [], lag: [] };
 let previous = null;
 
 const number = (value) => value.toLocaleString("en", { maximumFractionDigits: 1 });
-const seconds = (duration) => `${number(duration.secs + duration.nanos / 1e9)} s`;
+const length = (duration) => duration.secs + duration.nanos / 1e9;
+const seconds = (duration) => `${number(length(duration))} s`;
 const variant = (value) => (typeof value === "string" ? [value, null] : Object.entries(value)[0]);
 
 function plot(name, value) {
@@ -34,6 +35,32 @@ function holds({ layout, rows }) {
   return kind === "rows" ? `${number(rows)} rows of ${form.width}` : `${kind} ${form.dtype} [${form.shape.join(", ")}]`;
 }
 
+function showReplication(replication) {
+  const { role, term, primary, problem, replicas = [], ...own } = replication ?? {};
+  const isReplica = role === "standby" || role === "reader";
+  const lines = {
+    primary: "Primary",
+    fenced: `Former primary, replaced by ${primary ?? "another server"}`,
+    reader: `Read replica of ${primary}`,
+    standby: `Standby of ${primary ?? "no server"}, ${own.is_in_step ? "in step" : "not in step"}`,
+  };
+  const lag = isReplica ? ` ${number(own.lag_records)} records and ${seconds(own.lag)} behind.` : "";
+  const textContent = `${lines[role]}, term ${term}.${lag}${problem ? ` It ${problem}.` : ""}`;
+  Object.assign(document.getElementById("role"), { hidden: !role, textContent, className: problem ? "lost" : "" });
+  document.getElementById("lag").hidden = !isReplica;
+  if (isReplica) plot("lag", length(own.lag));
+  document.getElementById("followers").hidden = !replicas.length;
+  fill("replicas", replicas.map((replica) => ({
+    isAwaited: replica.is_awaited && length(replica.last_heard) > 1,
+    cells: [
+      replica.address,
+      replica.is_awaited ? "standby" : replica.is_standby ? "standby, catching up" : "reader",
+      number(replica.lag_records),
+      `${seconds(replica.last_heard)} ago`,
+    ],
+  })));
+}
+
 function show(stats, time) {
   // A step that is merely in progress holds up nobody, and then no worker is named.
   const { workers = [], unjoined, unleased, held_up: heldUp = [] } = stats.waiting_for ?? {};
@@ -53,6 +80,7 @@ function show(stats, time) {
   }
   plot("memory", stats.memory_bytes / 2 ** 20);
   previous = { stats, time };
+  showReplication(stats.replication);
 
   fill("workers", stats.workers.map((worker) => ({
     isAwaited: awaited.includes(worker.worker),

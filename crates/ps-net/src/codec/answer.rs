@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use ps_core::advanced::Shipment;
 use ps_core::{
     Assignment, Checkpointed, Error, Joined, Page, Pulled, Pushed, Response, Result, RoundReport,
     Step, Weights,
@@ -27,7 +28,7 @@ pub(crate) fn encode(id: u64, answer: Result<Response>) -> (proto::Answer, Packe
     let outcome =
         outcome.unwrap_or_else(|error| Outcome::Failure(encode_error(error, &mut payload)));
     let arrays = std::mem::take(&mut payload.arrays);
-    (proto::Answer { id, arrays, outcome: Some(outcome), change: 0, group }, payload)
+    (proto::Answer { id, arrays, outcome: Some(outcome), change: 0, term: 0, group }, payload)
 }
 
 fn encode_response(response: Response, payload: &mut Packer) -> Result<Outcome> {
@@ -68,6 +69,12 @@ fn encode_response(response: Response, payload: &mut Packer) -> Result<Outcome> 
             Outcome::Checkpointed(proto::Checkpointed { number, step: step.0, bytes })
         }
         Response::Stats(stats) => Outcome::StatsJson(to_json(&stats)?),
+        Response::Shipped(mut shipment) => {
+            let (head, arrays) = (payload.bytes(to_json(&shipment)?), shipment.arrays_mut());
+            let arrays =
+                arrays.into_iter().flat_map(std::mem::take).map(|array| payload.tensor(array));
+            Outcome::Shipped(proto::Shipped { head, arrays: arrays.collect() })
+        }
         _ => return Err(unsupported()),
     })
 }
@@ -119,6 +126,11 @@ pub(crate) fn weights(head: &proto::Answer) -> &[proto::Weights] {
         ) => weights,
         _ => &[],
     }
+}
+
+/// Whether the answer says that its server does not lead, or no longer does.
+pub(crate) fn shows_no_leader(head: &proto::Answer) -> bool {
+    matches!(&head.outcome, Some(Outcome::Failure(failure)) if ["not_primary", "stopped"].contains(&&*failure.kind))
 }
 
 /// Decodes an answer. A malformed answer leaves the call's outcome unknown, since the server may have applied the call.
@@ -174,6 +186,14 @@ fn decode_outcome(outcome: Outcome, arrays: &mut Unpacker) -> Result<Result<Resp
             Response::Checkpointed(Checkpointed::new(number, Step(step), bytes))
         }
         Outcome::StatsJson(text) => Response::Stats(from_json(&text, "stats_json")?),
+        Outcome::Shipped(proto::Shipped { head, arrays: indices }) => {
+            let mut shipment: Box<Shipment> = arrays.json(head)?;
+            if let Some(place) = shipment.arrays_mut() {
+                *place =
+                    indices.into_iter().map(|index| arrays.tensor(index)).collect::<Result<_>>()?;
+            }
+            Response::Shipped(shipment)
+        }
     }))
 }
 

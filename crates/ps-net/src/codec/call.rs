@@ -117,6 +117,8 @@ impl Encoded {
             Request::Group => Wire::GroupOnly(Empty {}),
             Request::Checkpoint => Wire::Checkpoint(Empty {}),
             Request::Stats => Wire::Stats(Empty {}),
+            Request::Promote { force } => Wire::Promote(proto::Promote { force }),
+            Request::Replicate(call) => Wire::Replicate(self.payload.bytes(to_json(&call)?)),
             _ => return Err(unsupported()),
         })
     }
@@ -171,13 +173,14 @@ impl Encoded {
     }
 
     fn reads(&mut self, reads: Vec<Read>) -> Vec<proto::Read> {
-        let read = |Read { table, keys, kept, lookup, spare, .. }| {
+        let read = |Read { table, keys, kept, lookup, at_least, spare, .. }| {
             self.spares.push(spare);
             proto::Read {
                 table: table.to_string(),
                 keys: keys.map(|keys| self.payload.keys(keys)),
                 kept,
                 lookup,
+                at_least,
             }
         };
         reads.into_iter().map(read).collect()
@@ -251,6 +254,7 @@ pub(crate) fn only_reads(head: &proto::Call) -> bool {
                     | Wire::OpenView(_)
                     | Wire::CloseView(_)
                     | Wire::GroupOnly(_)
+                    | Wire::Replicate(_)
                     | Wire::Stats(_)
             )
         )
@@ -264,6 +268,11 @@ pub(crate) fn writes(head: &proto::Call) -> bool {
 /// Whether the call must get past calls that wait for room: a heartbeat, or the log of a group, which may make that room.
 pub(crate) fn is_urgent(head: &proto::Call) -> bool {
     matches!(head.request, Some(Wire::Heartbeat(_) | Wire::GroupOnly(_)))
+}
+
+/// Whether the call must not wait for memory, since the calls that hold the memory may be waiting for this one.
+pub(crate) fn frees_memory(head: &proto::Call) -> bool {
+    is_urgent(head) || matches!(head.request, Some(Wire::Replicate(_) | Wire::Promote(_)))
 }
 
 pub(crate) fn timeout(head: &proto::Call) -> Duration {
@@ -344,6 +353,8 @@ pub(crate) fn decode(head: proto::Call, arrays: &mut Unpacker) -> Result<Call> {
         Wire::GroupOnly(_) => Request::Group,
         Wire::Checkpoint(_) => Request::Checkpoint,
         Wire::Stats(_) => Request::Stats,
+        Wire::Promote(proto::Promote { force }) => Request::Promote { force },
+        Wire::Replicate(call) => Request::Replicate(arrays.json(call)?),
     };
     let mut call = Call::new(caller, request, timeout);
     call.group = head.group.map(|group| arrays.json(group)).transpose()?;
@@ -372,10 +383,10 @@ fn decode_table(table: proto::Table, place: Place, arrays: &mut Unpacker) -> Res
 }
 
 fn decode_reads(reads: Vec<proto::Read>, arrays: &mut Unpacker) -> Result<Vec<Read>> {
-    let read = |proto::Read { table, keys, kept, lookup }| {
+    let read = |proto::Read { table, keys, kept, lookup, at_least }| {
         let mut read = Read::dense(table);
-        (read.keys, read.kept, read.lookup) =
-            (keys.map(|keys| arrays.keys(keys)).transpose()?, kept, lookup);
+        read.keys = keys.map(|keys| arrays.keys(keys)).transpose()?;
+        (read.kept, read.lookup, read.at_least) = (kept, lookup, at_least);
         Ok(read)
     };
     reads.into_iter().map(read).collect()

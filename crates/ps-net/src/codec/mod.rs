@@ -28,6 +28,9 @@ pub(crate) const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/
 /// The metadata key with which a client asks for pulses: empty frames that show that a slow connection is alive.
 pub(crate) const PULSES: &str = "paramserve-pulses";
 
+/// The metadata key with which a client has the `Hello` wait until the server leads in at least the given term.
+pub(crate) const LEADER: &str = "paramserve-leader";
+
 /// HTTP/2's flow-control window for a stream, and its largest frame.
 pub(crate) const WINDOW_BYTES: u32 = 8 << 20;
 pub(crate) const FRAME_BYTES: u32 = 1 << 20;

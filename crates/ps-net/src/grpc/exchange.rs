@@ -13,7 +13,7 @@ use futures_util::stream::{self, StreamExt};
 use prost::Message;
 use ps_core::advanced::{Memory, Reservation};
 use ps_core::limits::at_most;
-use ps_core::{Call, Error, Request, Response, Result};
+use ps_core::{Call, Epoch, Error, Request, Response, Result};
 use tokio::time::{Instant, sleep};
 use tonic::Status;
 use tonic::body::Body;
@@ -22,7 +22,7 @@ use tonic::server::NamedService;
 
 use super::outbox::{AnswerPermit, Outbox};
 use crate::codec::proto::ServerFrame;
-use crate::codec::{Claim, Frames, PULSES, RawClientFrame, Unpacker, call, framing, proto};
+use crate::codec::{Claim, Frames, LEADER, PULSES, RawClientFrame, Unpacker, call, framing, proto};
 use crate::local::{Incoming, OFFER, Route};
 use crate::session::admission::{
     Access, Peer, PoolKey, READER_UPLOAD_BYTES, ServiceState, Share, StallTimer, TICK,
@@ -69,6 +69,10 @@ async fn open(
     }
     peer.refusal.as_deref().map_or(Ok(()), |refusal| Err(Status::resource_exhausted(refusal)))?;
     let access = service.policy.admit(&head.headers, &peer).map_err(Status::unauthenticated)?;
+    if let Some(term) = head.headers.get(LEADER).and_then(|term| term.to_str().ok()?.parse().ok()) {
+        service.wait_to_lead(term).await;
+    }
+    let run = service.run();
     let mut hello =
         service.hello().await.map_err(|error| Status::unavailable(error.to_string()))?;
     let offer = head.headers.get(OFFER).and_then(|offer| offer.to_str().ok());
@@ -79,7 +83,7 @@ async fn open(
     let (route, wants_pulses) = (Route::from(ring), head.headers.contains_key(PULSES));
     let (outbox, answers) = Outbox::new(service, peer, route.clone(), wants_pulses);
     let frames = Incoming { frames: Frames::new(body, MAX_FRAME_BYTES), route };
-    tokio::spawn(Exchange { access, frames, outbox }.run());
+    tokio::spawn(Exchange { access, run, frames, outbox }.run());
     let body = framing::response_body(stream::iter([Ok(hello)]).chain(answers));
     Ok(http::Response::builder()
         .header("content-type", framing::CONTENT_TYPE)
@@ -90,6 +94,8 @@ async fn open(
 /// The receiving side of one stream.
 struct Exchange {
     access: Access,
+    /// The run of the server that the `Hello` has described.
+    run: Option<Epoch>,
     frames: Incoming<RawClientFrame>,
     outbox: Outbox,
 }
@@ -116,6 +122,9 @@ impl Exchange {
             let Some(RawClientFrame { call, data, .. }) = self.frames.next().await? else {
                 return Ok(());
             };
+            if self.outbox.service.run() != self.run {
+                return Err(Status::unavailable("the replica has loaded a new copy"));
+            }
             let no_call = || Status::invalid_argument("a frame has data that belongs to no call");
             self.receive_call(call.ok_or_else(no_call)?, data, permit).await?;
         }
@@ -150,7 +159,7 @@ impl Exchange {
                     .map_err(too_large)?;
             }
             self.outbox.peer.add_member(&call::caller(&head));
-            let is_exempt = call::is_urgent(&head) && bytes <= Memory::SMALL_REQUEST_BYTES;
+            let is_exempt = call::frees_memory(&head) && bytes <= Memory::SMALL_REQUEST_BYTES;
             let needed = if is_exempt { 0 } else { claim.memory_bytes() };
             service.uploads.admit(needed, self.access, call::timeout(&head)).await
         };
@@ -166,7 +175,9 @@ impl Exchange {
                 service.pool.keep(PoolKey::upload(tensor.dtype(), tensor.len()), tensor)
             });
             let call = call::decode(head, &mut arrays)?;
-            if is_reader && call.group.as_ref().is_some_and(|group| !group.only_reads()) {
+            if is_reader
+                && !(call.request.only_reads() && call.group.iter().all(|group| group.only_reads()))
+            {
                 return Err(Error::ReadOnly);
             }
             Ok((call, share, memory))
@@ -220,7 +231,7 @@ impl Exchange {
                 if stalled >= service.limits.patience {
                     return Err(Status::deadline_exceeded("an upload has stalled"));
                 }
-                if stalled >= YIELD_TIME && upload.is_ok() && service.memory.is_wanted() {
+                if stalled >= YIELD_TIME && upload.is_ok() && service.memory().is_wanted() {
                     *upload = Err(Error::Busy { waited: stalled });
                 }
             };

@@ -105,12 +105,12 @@ impl AnswerPermit {
     pub(super) fn answer(self, id: u64, result: Result<Response>) {
         let Outbox { service, peer, sender, unread, .. } = self.outbox;
         let (mut head, payload) = answer::encode(id, result);
-        head.change = service.revealed();
+        (head.change, head.term) = (service.revealed(), service.standing().term);
         let bytes = payload.len() + prost::Message::encoded_len(&head) as u64;
         unread.send_modify(|unread| *unread += bytes);
         service.unsent.fetch_add(1, Relaxed);
         peer.unsent.fetch_add(1, Relaxed);
-        let room = (service.memory.count_request(bytes), self.permit);
+        let room = (service.memory().count_request(bytes), self.permit);
         let unsent =
             UnsentAnswer { payload: payload.into(), bytes, service, peer, unread, _room: room };
         let _ = sender.send(Item::Answer(head.into(), unsent.into()));

@@ -52,6 +52,12 @@ impl Identity {
     }
 }
 
+impl From<&Identity> for tonic::transport::Identity {
+    fn from(Identity { certificate, key }: &Identity) -> Self {
+        Self::from_pem(certificate, key)
+    }
+}
+
 impl fmt::Debug for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Identity(..)")

@@ -2,6 +2,7 @@
 
 import json
 import operator
+import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -27,8 +28,9 @@ class Form(NamedTuple):
 class Catalog:
     """A client's cache of table dtypes and shapes, refreshed from the server on a miss."""
 
-    def __init__(self, client: _native.Client) -> None:
-        self._client = client
+    def __init__(self, client: _native.Client, timeout: float) -> None:
+        self._client, self._timeout = client, timeout
+        self._replication: dict[str, Any] = {}
         self.forms: dict[str, Form] = {}
 
     def form(self, table: str, has_rows: bool) -> Form:
@@ -52,7 +54,8 @@ class Catalog:
 
     def refresh(self) -> None:
         """Reloads the forms of all tables from the server."""
-        tables = json.loads(self._client.stats())["tables"]
+        stats = json.loads(self._client.stats())
+        tables, self._replication = stats["tables"], stats.get("replication", {})
         for gone in self.forms.keys() - {table["name"] for table in tables}:
             self.forms.pop(gone, None)
         for table in tables:
@@ -78,14 +81,7 @@ class Catalog:
         """Converts an update to the form that the native module takes."""
         keys, values = self.values(update.table, update.keys, update.values)
         version = update.version
-        if isinstance(version, Version):
-            stamps = version.servers
-        elif hasattr(version, "__index__") and 0 <= version < 2**64:
-            stamps = ((None, operator.index(version)),)
-        else:
-            raise InvalidArgument(
-                f"version must be one that a pull or a push gave, got {version!r}"
-            )
+        stamps = version.servers if isinstance(version, Version) else ((None, _count(version, "version")),)
         return update.table, keys, values, stamps, (update.lr, update.momentum, update.weight_decay)
 
     def reading(self, read: Read) -> "tuple[_native._Reading, Array]":
@@ -94,7 +90,23 @@ class Catalog:
             return self._reading(read)
         except InvalidArgument:
             self.refresh()  # Another client may have replaced the table.
+            self._wait_for_replica(read)
             return self._reading(read)
+
+    def _wait_for_replica(self, read: Read) -> None:
+        """Waits for a table that a replica may only not have yet."""
+        deadline = time.monotonic() + self._timeout
+        while (
+            read.table not in self.forms
+            and self._replication.get("role") in ("reader", "standby")
+            and (read.at_least is not None or not self._replication["is_serving"])
+        ):
+            if time.monotonic() > deadline:
+                cause = self._replication["problem"] or f'has no table "{read.table}"'
+                waited = f"the read waited {self._timeout:g} s for the replica"
+                raise failure("behind", f"{waited}, which {cause}")
+            time.sleep(0.01)
+            self.refresh()
 
     def _reading(self, read: Read) -> "tuple[_native._Reading, Array]":
         dtype, shape, _ = self.form(read.table, read.keys is not None)
@@ -113,4 +125,11 @@ class Catalog:
                 f'table "{read.table}": out must be a writable {dtype} array of shape {shape}'
             )
         is_direct = out.flags.c_contiguous and out.flags.aligned
-        return (read.table, keys, read.lookup, out if is_direct else None), out
+        at_least = None if read.at_least is None else _count(read.at_least, "at_least")
+        return (read.table, keys, read.lookup, at_least, out if is_direct else None), out
+
+
+def _count(version: int, argument: str) -> int:
+    if not (hasattr(version, "__index__") and 0 <= version < 2**64):
+        raise InvalidArgument(f"{argument} must be one that a pull or a push gave, got {version!r}")
+    return operator.index(version)

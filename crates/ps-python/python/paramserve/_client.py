@@ -93,7 +93,7 @@ class Client:
         self._worker, self._role, self._timeout = str(worker), role, timeout
         self._link = link
         self._native = _native.Client(link, self.worker, role, timeout, compression)
-        self._catalog = Catalog(self._native)
+        self._catalog = Catalog(self._native, timeout)
         self._compression = compression
         self._followers: weakref.WeakSet[Follower] = weakref.WeakSet()
         self._on_close: list[Callable[[], object]] = [link.close, self._native.close]
@@ -182,18 +182,22 @@ class Client:
         self._catalog.forms[table] = Form(np.dtype("f4"), (dim,), True)
         return Version(stamps)
 
-    def pull(self, table: str, *, out: Array | None = None) -> tuple[Array, Version]:
-        """Returns a dense table or buffer and its version. Writes into `out` if given."""
-        return self.start_pull([Read(table, out=out)]).wait().weights[0][:2]
+    def pull(self, table: str, *, out: Array | None = None, at_least: int | None = None) -> tuple[Array, Version]:
+        """Returns a dense table or buffer and its version. Writes into `out` if given.
+
+        A replica waits until it has the version `at_least`, such as one that a push has returned.
+        """
+        return self.start_pull([Read(table, out=out, at_least=at_least)]).wait().weights[0][:2]
 
     def pull_rows(
-        self, table: str, keys: ArrayLike, *, out: Array | None = None
+        self, table: str, keys: ArrayLike, *, out: Array | None = None, at_least: int | None = None
     ) -> tuple[Array, Version]:
         """Returns the row of each key, and the table's version. Writes into `out` if given.
 
         `keys` may have any shape and contain duplicates. Pulling a row does not store it.
+        `at_least` is as in `pull`.
         """
-        return self.start_pull([Read(table, keys, out=out)]).wait().weights[0][:2]
+        return self.start_pull([Read(table, keys, out=out, at_least=at_least)]).wait().weights[0][:2]
 
     def lookup_rows(self, table: str, keys: ArrayLike) -> tuple[Array, NDArray[np.bool_], Version]:
         """Like `pull_rows`, but returns `(rows, found, version)`. `found` marks the stored rows."""
@@ -385,6 +389,14 @@ class Client:
         """Makes each server write a checkpoint to its storage folder."""
         self._collect_changes()
         return Checkpoint(*self._native.checkpoint())
+
+    def promote(self, *, force: bool = False) -> None:
+        """Makes the server, which is a standby, the primary. Connect to it as a guest.
+
+        A replica that may lack acknowledged changes refuses, unless `force` accepts their loss. On
+        a primary, `force` has the server go on without its silent standbys.
+        """
+        self._native.promote(force)
 
     def export(self, folder: StrPath, *, since: StrPath | None = None) -> Path:
         """Writes all weights to `weights.safetensors` in a local folder. Returns the file's path.

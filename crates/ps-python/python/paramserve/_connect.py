@@ -26,7 +26,8 @@ def connect(
     """Connects to one or more running servers, and returns a client.
 
     Args:
-        address: "HOST:PORT". For several servers, a list or a comma-separated string.
+        address: "HOST:PORT". For several servers, a list or a comma-separated string. Write
+            "PRIMARY|STANDBY" for a server with standbys, and the client uses whichever leads.
         worker: The worker's name, which must be unique. Default: a generated name.
         role: "work" joins as a member, so sync steps wait for this client. "guest" never joins, but
             can create and edit tables. "read" can only read.
@@ -42,7 +43,6 @@ def connect(
     """
     addresses = address.split(",") if isinstance(address, str) else address
     settings = {
-        "addresses": [one.strip() for one in addresses],
         "token": token_or(token, TOKEN_VARIABLE),
         "tls_ca": pem(tls_ca),
         "identity": identity(tls_cert, tls_key),
@@ -50,4 +50,5 @@ def connect(
         "insecure": insecure,
         "wait": wait,
     }
-    return Client(_native.Link(to_json(settings)), worker, role, timeout, compression)
+    link = _native.Link([one.strip() for one in addresses], to_json(settings))
+    return Client(link, worker, role, timeout, compression)

@@ -42,7 +42,7 @@ class Read:
     """One table's part of a pull: a whole tensor, or the rows of `keys`.
 
     The values are written into `out` if given. With `lookup`, `Weights.found` reports which rows
-    are stored.
+    are stored. A replica holds the read until the table has reached the version `at_least`.
     """
 
     table: str
@@ -50,6 +50,7 @@ class Read:
     _: KW_ONLY
     out: Array | None = None
     lookup: bool = False
+    at_least: int | None = None
 
 
 @dataclass(slots=True)

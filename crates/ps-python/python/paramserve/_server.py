@@ -41,8 +41,20 @@ class Server:
             variables PARAMSERVE_TOKEN and PARAMSERVE_READ_TOKEN.
         tls_cert, tls_key, tls_client_ca: The server's certificate, its private key, and the
             authority that must sign client certificates. Each is a path or PEM text.
+        follow: "HOST:PORT" of a server to be a read replica of. The replica presents its own token
+            and certificate there, and takes the consistency mode from that server.
+        standby: Makes a replica a standby, without which its primary acknowledges nothing.
+        etcd, group: The URLs of etcd, separated by commas, and the name under which etcd decides
+            whether this server is the primary or a standby.
+        advertise: "HOST:PORT" at which others reach this replica. Default: `listen`, with the
+            host's name in place of 0.0.0.0.
+        tls_ca, server_name: The authority of the other servers' certificates, and the name in
+            those. Default: `tls_cert`, and the host's name.
         settings: The consistency mode, storage and all other settings. See `ServerSettings`.
     """
+
+    #: Stands in for etcd under Ray.
+    _arbiter: object = None
 
     def __init__(
         self,
@@ -59,9 +71,22 @@ class Server:
         tls_key: StrPath | None = None,
         tls_client_ca: StrPath | None = None,
         insecure: bool = False,
+        follow: str | None = None,
+        standby: bool = False,
+        etcd: str | None = None,
+        group: str | None = None,
+        advertise: str | None = None,
+        tls_ca: StrPath | None = None,
+        server_name: str | None = None,
         **settings: Unpack[ServerSettings],
     ) -> None:
         arguments = {**locals(), **settings, "device='gpu'": device == "gpu"}
+        arguments["follow or etcd"] = is_replica = any(
+            upstream is not None for upstream in (follow, etcd, self._arbiter)
+        )
+        arguments["listen or follow"] = follow if listen is None else listen
+        if follow is not None and etcd is not None:
+            raise InvalidArgument("follow and etcd exclude each other")
         check_keywords(settings, ServerSettings)
         if device not in ("cpu", "gpu"):
             raise InvalidArgument(f"device must be 'cpu' or 'gpu', got {device!r}")
@@ -90,13 +115,30 @@ class Server:
             "tls_client_ca": pem(tls_client_ca),
             "insecure": insecure,
         }
+        is_reader = follow is not None and not standby
+        authority = pem(tls_cert if tls_ca is None else tls_ca)
+        replica = {
+            "follow": follow,
+            "standby": standby,
+            "etcd": None if etcd is None else [etcd, group],
+            "advertise": advertise,
+            "link": {
+                "token": (is_reader and service["read_token"]) or service["token"],
+                "tls_ca": authority,
+                "identity": service["identity"],
+                "server_name": server_name,
+                "insecure": insecure,
+                "wait": 0,
+            },
+        }
         native = {
             "settings": plain,
             "gpu": (adapter or "") if device == "gpu" else None,
             "limits": dict(limits or {}),
             "service": None if listen is None else service,
+            "replica": replica if is_replica else None,
         }
-        self._native = _native.Server(to_json(native))
+        self._native = _native.Server(to_json(native), self._arbiter)
         self._clients: weakref.WeakSet[Client] = weakref.WeakSet()
         self._consistency = settings.get("consistency") or "async"
         self._on_close: list[Callable[[], object]] = [self._native.close]
@@ -125,6 +167,17 @@ class Server:
         client = Client(self._native.link(), worker, role, timeout, compression)
         self._clients.add(client)
         return client
+
+    def wait_until_current(self, timeout: float = 60.0) -> None:
+        """Waits until a replica has caught up, and a standby is in step.
+
+        Raises `TimedOut` after `timeout` seconds, and another error if the primary refuses.
+        """
+        self._native.wait_until_current(timeout)
+
+    def promote(self, *, force: bool = False) -> None:
+        """Makes this standby the primary, like `Client.promote`."""
+        self._native.promote(force)
 
     def wait(self) -> None:
         """Blocks until the server is closed. Raises if the server fails, such as on a full disk.
@@ -178,7 +231,12 @@ def reshard(sources: Sequence[StrPath], targets: Sequence[StrPath]) -> None:
 _NEEDS = {
     "strategy_options": "strategy",
     "adapter": "device='gpu'",
-    "http token read_token tls_cert tls_client_ca insecure": "listen",
+    "http tls_cert tls_client_ca etcd advertise": "listen",
+    "token read_token insecure": "listen or follow",
+    "standby": "follow",
+    "etcd": "group",
+    "group": "etcd",
+    "advertise tls_ca server_name": "follow or etcd",
 }
 
 

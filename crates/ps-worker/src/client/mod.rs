@@ -219,6 +219,13 @@ impl Client {
         self.start(Request::Checkpoint, answer_as!(Response::Checkpointed(done) => done)).wait()
     }
 
+    /// Makes the server, which is a standby, the primary, and returns its statistics. Fails with [`Error::NotInStep`] if the
+    /// server may lack acknowledged changes, unless `force` accepts their loss. On a primary, `force` has the server go on
+    /// without its silent standbys. The client must be a guest.
+    pub fn promote(&self, force: bool) -> Result<ParameterServerStats> {
+        self.start(Request::Promote { force }, answer_as!(Response::Stats(stats) => *stats)).wait()
+    }
+
     /// Leaves the server. This worker's pending requests fail, and other workers no longer wait for this one.
     pub fn leave(&self) -> Result<()> {
         self.command(Request::Leave)

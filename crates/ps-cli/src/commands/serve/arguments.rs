@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, value_parser};
 
+use super::replication::Replication;
 use super::settings::Settings;
 use crate::flags::DeviceChoice;
 
@@ -32,6 +33,10 @@ pub(crate) struct Serve {
     /// The maximum size of the values in one request, in MiB
     #[arg(long, help_heading = "Limits", value_name = "N", default_value_t = 8192, value_parser = value_parser!(u64).range(1..=1 << 19))]
     pub(super) max_request_mib: u64,
+    /// How much of the latest log is kept in memory for replicas, in MiB. A replica that lags by more needs a new copy
+    /// [default: an eighth of the memory limit, from 32 to 256]
+    #[arg(long, help_heading = "Limits", value_name = "N", value_parser = value_parser!(u64).range(1..1 << 40))]
+    pub(super) max_backlog_mib: Option<u64>,
     /// The maximum number of workers at one time
     #[arg(long, help_heading = "Limits", value_name = "N", default_value_t = 1024)]
     pub(super) max_workers: usize,
@@ -60,4 +65,7 @@ pub(crate) struct Serve {
     /// Allow a non-loopback address without a token and TLS. If no token is set, anyone can connect
     #[arg(long, help_heading = "Security")]
     pub(super) insecure: bool,
+
+    #[command(flatten)]
+    pub(super) replication: Replication,
 }

@@ -2,14 +2,16 @@
 
 mod arguments;
 mod config;
+mod replication;
 mod settings;
 
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use ps_coordinator::{Limits, ServerBuilder};
-use ps_net::{Service, ServiceBuilder, ServiceLimits};
+use ps_coordinator::{Error, Limits, ServerBuilder};
+use ps_net::{Identity, Service, ServiceBuilder, ServiceLimits, Token};
+use tracing::field::display;
 use tracing::info;
 
 pub(crate) use self::arguments::Serve;
@@ -22,14 +24,31 @@ use crate::signals;
 const READ_TOKEN_VARIABLE: &str = "PARAMSERVE_READ_TOKEN";
 /// How often to check whether the server has failed, which ends the process.
 const HEALTH_INTERVAL: Duration = Duration::from_millis(100);
+/// How long a replica may take to catch up before it says that it listens. So a small model is ready by then, and a replica that
+/// is refused ends the process.
+const CATCH_UP_TIME: Duration = Duration::from_secs(3);
+
+/// What the server authenticates its clients with, and itself to other servers.
+struct Secrets {
+    token: Option<Token>,
+    read_token: Option<Token>,
+    identity: Option<Identity>,
+}
 
 pub(crate) fn run(arguments: &Serve) -> Result<()> {
     let device = arguments.device.open::<ps_coordinator::Device>()?;
     let name = device_name(&device);
-    let server = Arc::new(arguments.server()?.device(device).start()?);
+    let (builder, secrets) = (arguments.server()?.device(device), arguments.secrets()?);
+    let server = Arc::new(arguments.with_replication(builder, &secrets)?.start()?);
     let (stop, stopped) = mpsc::sync_channel(1);
     signals::forward_to(stop);
-    let service = arguments.service(Service::builder(server.clone()))?.listen(&arguments.listen)?;
+    let service =
+        arguments.service(Service::builder(server.clone()), secrets)?.listen(&arguments.listen)?;
+    server.advertise(arguments.replication.advertise.as_deref().unwrap_or(service.name()));
+    match server.wait_until_current(CATCH_UP_TIME) {
+        Err(Error::Behind { cause, .. }) => info!("the replica {cause}"),
+        outcome => outcome?,
+    }
 
     let stats = server.stats()?;
     if let Some(recovery) =
@@ -43,7 +62,8 @@ pub(crate) fn run(arguments: &Serve) -> Result<()> {
             "recovered"
         );
     }
-    info!(mode = %stats.consistency, shards = stats.shards, device = name, "serving");
+    let role = stats.replication.as_ref().map(|replication| display(replication.role));
+    info!(mode = %stats.consistency, shards = stats.shards, device = name, role, "serving");
     if let Some(path) = service.token_file() {
         info!(file = %path.display(), "other clients than paramserve's need the token in this file");
     }
@@ -84,27 +104,26 @@ impl Serve {
             .workers(self.max_workers)
             .tables(self.max_tables);
         limits.memory_bytes = self.max_memory_mib.map_or(limits.memory_bytes, |mib| mib << 20);
+        limits.backlog_bytes = self.max_backlog_mib.map_or(limits.backlog_bytes, |mib| mib << 20);
         Ok(ServerBuilder::from_settings(&self.settings.0, flag).map_err(WrongUsage)?.limits(limits))
     }
 
-    fn service(&self, mut builder: ServiceBuilder) -> Result<ServiceBuilder> {
+    fn secrets(&self) -> Result<Secrets> {
+        Ok(Secrets {
+            token: credentials::token(self.token_file.as_deref(), TOKEN_VARIABLE)?,
+            read_token: credentials::token(self.read_token_file.as_deref(), READ_TOKEN_VARIABLE)?,
+            identity: credentials::identity(self.tls_cert.as_deref(), self.tls_key.as_deref())?,
+        })
+    }
+
+    fn service(&self, mut builder: ServiceBuilder, secrets: Secrets) -> Result<ServiceBuilder> {
         let mut limits = ServiceLimits::default();
         (limits.request_bytes, limits.connections) =
             (self.max_request_mib << 20, self.max_connections);
         limits.upload_bytes = 2 * limits.request_bytes;
-        if let Some(token) = credentials::token(self.token_file.as_deref(), TOKEN_VARIABLE)? {
-            builder = builder.token(token);
-        }
-        if let Some(token) =
-            credentials::token(self.read_token_file.as_deref(), READ_TOKEN_VARIABLE)?
-        {
-            builder = builder.read_token(token);
-        }
-        if let Some(identity) =
-            credentials::identity(self.tls_cert.as_deref(), self.tls_key.as_deref())?
-        {
-            builder = builder.tls(identity);
-        }
+        builder = secrets.token.into_iter().fold(builder, ServiceBuilder::token);
+        builder = secrets.read_token.into_iter().fold(builder, ServiceBuilder::read_token);
+        builder = secrets.identity.into_iter().fold(builder, ServiceBuilder::tls);
         if let Some(path) = &self.tls_client_ca {
             builder = builder.tls_client_ca(credentials::read(path)?);
         }

@@ -3,6 +3,7 @@
 
 mod budget;
 mod chain;
+mod copy;
 mod read;
 mod write;
 
@@ -14,6 +15,7 @@ use ps_core::{DType, FileFault, Result};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::chain::Chain;
+pub(crate) use self::copy::{IncomingCopy, OutgoingCopy, PIECE_BYTES};
 pub(crate) use self::read::{Checkpoint, create_tables, load_batch};
 pub(crate) use self::write::CheckpointPlan;
 use super::disk::{Disk, FORMAT_VERSION, MANIFEST, PARTIAL, at, open};
@@ -21,7 +23,7 @@ use super::disk::{Disk, FORMAT_VERSION, MANIFEST, PARTIAL, at, open};
 const MAX_MANIFEST_BYTES: u64 = 1 << 30;
 const STAGED: &str = "staged.bin";
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Manifest {
     /// The digest of each shard's file, in shard order.
     pub(super) files: Vec<Digest>,

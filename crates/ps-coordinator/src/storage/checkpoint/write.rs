@@ -8,8 +8,8 @@ use std::thread;
 use crc32fast::Hasher;
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use ps_core::advanced::{
-    Block, Budget, Column, Header, Sequencer, Sink, SnapshotRequest, StagedParts, Table, TableCopy,
-    TableId, TensorEntry, UnsavedBytes, seal,
+    Block, Budget, Column, Header, Sequencer, Sink, SnapshotPurpose, SnapshotRequest, StagedParts,
+    Table, TableCopy, TableId, TensorEntry, UnsavedBytes, seal,
 };
 use ps_core::{Checkpointed, Error, FileFault, Result};
 
@@ -32,7 +32,7 @@ pub(crate) struct CheckpointPlan {
     pub(crate) shards: usize,
     /// The default of the setting `copy_bytes`.
     copy_bytes: u64,
-    unsaved: UnsavedBytes,
+    pub(super) unsaved: UnsavedBytes,
     pub(crate) log_len: u64,
     /// Whether the server follows the first of a group.
     pub(crate) follows: bool,
@@ -106,7 +106,10 @@ impl CheckpointPlan {
         let (disk, number) = (folder.disk(), folder.next_number()?);
         let partial = folder.checkpoint(number, PARTIAL);
         disk.create_folder(&partial).map_err(at(&partial))?;
-        let written = self.write_files(folder, number, bases, take).and_then(|manifest| {
+        let purpose = SnapshotPurpose::Checkpoint { number, is_incremental: !bases.is_empty() };
+        let written = self.within(folder).write_files(disk, &partial, purpose, take);
+        let written = written.and_then(|manifest| {
+            let manifest = Manifest { bases, ..manifest };
             write_manifest(disk, &partial.join(MANIFEST), &manifest)?;
             let commit = disk
                 .sync_folder(&partial)
@@ -123,27 +126,31 @@ impl CheckpointPlan {
         written.inspect_err(|_| drop(folder.sweep()))
     }
 
-    fn write_files(
+    /// The plan under the settings of `folder`.
+    pub(super) fn within(self, folder: &Folder) -> Self {
+        Self { copy_bytes: folder.storage.settings.copy_bytes.unwrap_or(self.copy_bytes), ..self }
+    }
+
+    /// Writes all files but the manifest into the folder `partial`. The returned manifest names no bases.
+    pub(super) fn write_files(
         self,
-        folder: &Folder,
-        number: u64,
-        bases: Chain,
+        disk: &dyn Disk,
+        partial: &Path,
+        purpose: SnapshotPurpose,
         take: impl FnOnce(SnapshotRequest),
     ) -> Result<Manifest> {
-        let partial = folder.checkpoint(number, PARTIAL);
-        let copy_bytes = folder.storage.settings.copy_bytes.unwrap_or(self.copy_bytes);
-        let budget: Arc<dyn Budget> = Arc::new(CopyBudget::new(copy_bytes));
+        let budget: Arc<dyn Budget> = Arc::new(CopyBudget::new(self.copy_bytes));
         thread::scope(|scope| {
             let (mut sinks, mut writers) = (Vec::<Box<dyn Sink + Send>>::new(), Vec::new());
             for number in 0..self.shards {
                 let ((writer, blocks), path) = (unbounded(), partial.join(file_name(number)));
                 sinks.push(Box::new(Feed { budget: budget.clone(), writer, column: None }));
-                let work = move || write_part(folder.disk(), &path, &blocks);
+                let work = move || write_part(disk, &path, &blocks);
                 writers.push(ps_thread::spawn_scoped(scope, &format!("writer-{number}"), work)?);
             }
             let (done, state) = bounded(1);
             let done = Box::new(move |state, staged| drop(done.send((state, staged))));
-            take(SnapshotRequest { number, is_incremental: !bases.is_empty(), sinks, done });
+            take(SnapshotRequest { purpose, sinks, done });
             let failed = || Error::Stopped { cause: "it failed while it took a checkpoint".into() };
             let files: Vec<_> = writers
                 .into_iter()
@@ -151,9 +158,9 @@ impl CheckpointPlan {
                 .collect();
             let (state, staged) = state.recv().map_err(|_| failed())?;
             let files = files.into_iter().collect::<Result<_>>()?;
-            let staged = (!staged.is_empty())
-                .then(|| write_staged(folder.disk(), &partial.join(STAGED), &staged));
-            Ok(Manifest { state, files, bases, staged: staged.transpose()? })
+            let staged =
+                (!staged.is_empty()).then(|| write_staged(disk, &partial.join(STAGED), &staged));
+            Ok(Manifest { state, files, bases: Chain::default(), staged: staged.transpose()? })
         })
     }
 }

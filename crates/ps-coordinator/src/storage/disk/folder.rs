@@ -1,4 +1,4 @@
-//! Locks a storage folder, and names, lists and retires the checkpoints in it.
+//! Locks a storage folder, and names, lists, retires and replaces the checkpoints in it.
 
 use std::any::Any;
 use std::io::{self, ErrorKind};
@@ -14,6 +14,10 @@ pub const FORMAT_VERSION: u32 = 2;
 pub(crate) const MANIFEST: &str = "manifest.json";
 pub(crate) const LOCK: &str = "lock";
 pub(crate) const SPILL: &str = "spill-";
+pub(crate) const JOURNAL: &str = "journal";
+/// A whole copy from a primary has one of these names until it has replaced the folder's state. Under the second name, the
+/// old state is set aside instead of removed.
+const COPIES: [&str; 2] = ["checkpoint.incoming", "checkpoint.incoming-after-loss"];
 pub(crate) const CHECKPOINT: &str = "checkpoint-";
 /// The name suffixes of a checkpoint that is being written, that is being removed, that could not be read, and that its
 /// group has gone back from.
@@ -70,7 +74,61 @@ impl Folder {
         )?;
         // An earlier run may have been killed between a rename and its sync.
         disk.sync_folder(path).map_err(at(path))?;
-        Ok(Self { storage, _lock: lock })
+        let this = Self { storage, _lock: lock };
+        this.finish_install()?;
+        Ok(this)
+    }
+
+    /// The folder into which a copy is downloaded.
+    pub(crate) fn incoming_copy(&self) -> PathBuf {
+        self.path().join(format!("{}{PARTIAL}", COPIES[0]))
+    }
+
+    pub(crate) fn discard_copy(&self) -> Result<()> {
+        self.remove_if_present(&self.incoming_copy())
+    }
+
+    /// Makes the downloaded copy the folder's only state. A crash leaves either the old state or the copy.
+    pub(crate) fn install_copy(&self, sets_aside: bool) -> Result<()> {
+        let path = self.path().join(COPIES[usize::from(sets_aside)]);
+        let commit = self.disk().rename(&self.incoming_copy(), &path);
+        commit.and_then(|()| self.disk().sync_folder(self.path())).map_err(at(&path))?;
+        self.finish_install()
+    }
+
+    fn finish_install(&self) -> Result<()> {
+        let names = self.disk().list(self.path()).map_err(at(self.path()))?;
+        let is_present = |copy: &&str| names.iter().any(|name| name == copy);
+        let Some(copy) = COPIES.into_iter().find(is_present) else { return Ok(()) };
+        let (path, number) = (self.path().join(copy), self.next_number()?);
+        if copy == COPIES[0] {
+            self.remove_if_present(&self.path().join(JOURNAL))?;
+            self.retire(&self.checkpoints("")?, OLD).and_then(|()| self.sweep())?;
+        } else {
+            self.undo_after(0)?;
+        }
+        self.disk().rename(&path, &self.checkpoint(number, "")).map_err(at(&path))?;
+        self.disk().sync_folder(self.path()).map_err(at(self.path()))
+    }
+
+    /// Sets aside the journal, and the checkpoints after `number`.
+    pub(crate) fn undo_after(&self, number: u64) -> Result<()> {
+        let journal = self.path().join(JOURNAL);
+        let names = self.disk().list(self.path()).map_err(at(self.path()))?;
+        if names.iter().any(|name| name == JOURNAL) {
+            let mut unused = (1..=u64::MAX).map(|count| format!("{JOURNAL}-{count}{UNDONE}"));
+            let name = unused.find(|name| !names.contains(name)).expect("a folder has few names");
+            self.disk().rename(&journal, &self.path().join(name)).map_err(at(&journal))?;
+        }
+        let later = self.checkpoints("")?.into_iter().rev().filter(|&later| later > number);
+        self.retire(&later.collect::<Vec<_>>(), UNDONE)
+    }
+
+    fn remove_if_present(&self, path: &Path) -> Result<()> {
+        match self.disk().remove(path) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(at(path)(error)),
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn disk(&self) -> &dyn Disk {

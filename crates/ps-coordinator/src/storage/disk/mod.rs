@@ -2,6 +2,7 @@
 //! can fail any of them or simulate a power cut.
 
 mod folder;
+mod scratch;
 mod settings;
 
 use std::any::Any;
@@ -14,11 +15,15 @@ use ps_core::{Error, FileFault};
 
 pub use self::folder::FORMAT_VERSION;
 pub(crate) use self::folder::{
-    CHECKPOINT, DAMAGED, Folder, LOCK, MANIFEST, OLD, PARTIAL, SPILL, UNDONE, checkpoint_path,
-    create_all,
+    CHECKPOINT, DAMAGED, Folder, JOURNAL, LOCK, MANIFEST, OLD, PARTIAL, SPILL, UNDONE,
+    checkpoint_path, create_all,
 };
+pub(crate) use self::scratch::ScratchDisk;
 pub use self::settings::Storage;
 pub(crate) use self::settings::StorageSettings;
+
+/// Spill files and copies leave an eighth of the disk free, up to this much, since a full disk would stop the journal.
+const MOST_LEFT_FREE_BYTES: u64 = 2 << 30;
 
 /// A file system. After a power cut, only what was synced is sure to be there: a file's bytes by
 /// [`DiskFile::sync`], and a folder's names by [`sync_folder`](Self::sync_folder).
@@ -188,6 +193,16 @@ pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> Error {
         ErrorKind::UnexpectedEof => FileFault::Damaged.at(path, "it is cut short"),
         _ => FileFault::Io.at(path, error),
     }
+}
+
+/// Fails unless `bytes` more fit on the disk of `path`, and leave the journal its room. Returns how many more would fit.
+pub(super) fn check_room(disk: &dyn Disk, path: &Path, bytes: u64) -> ps_core::Result<u64> {
+    let Some([free, total]) = disk.free_and_total_bytes(path) else { return Ok(u64::MAX) };
+    let left_free = MOST_LEFT_FREE_BYTES.min(total / 8);
+    free.checked_sub(left_free.saturating_add(bytes)).ok_or_else(|| {
+        let problem = format_args!("the disk has {free} bytes free, and the journal needs {left_free}, so {bytes} more do not fit");
+        FileFault::Io.at(path, problem)
+    })
 }
 
 /// Opens a file for reading, and returns it with its length.

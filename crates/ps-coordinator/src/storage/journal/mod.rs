@@ -1,6 +1,6 @@
 //! The journal: a write-ahead log of numbered records, in segment files that are named after their first record.
 //!
-//! Every snapshot request ends a segment, so the records after a checkpoint are whole segments.
+//! Every checkpoint ends a segment, so the records after a checkpoint are whole segments.
 
 mod read;
 mod write;
@@ -11,11 +11,11 @@ use std::path::{Path, PathBuf};
 use bytemuck::{Pod, Zeroable, bytes_of};
 use ps_core::Result;
 
-pub(crate) use self::read::{read_records, verify_before};
+pub(crate) use self::read::{read_records, read_tail, verify_before};
 pub(crate) use self::write::Journal;
+pub(super) use super::disk::JOURNAL as FOLDER;
 use super::disk::{Disk, at, numbered};
 
-pub(super) const FOLDER: &str = "journal";
 const SEGMENT: (&str, &str) = ("from-", ".log");
 /// The file that holds the number of synced records, and its checksum. The mark is rewritten after each sync and never
 /// synced itself, so it may lag but is never ahead. Recovery uses it to tell the loss of synced records from a write

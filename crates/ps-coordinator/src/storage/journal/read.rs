@@ -4,7 +4,7 @@
 use std::io::{BufReader, ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use ps_core::advanced::{LogRecord, check_format};
+use ps_core::advanced::{EncodedRecord, LogRecord, check_format};
 use ps_core::{Error, FileFault, Result};
 
 use super::{FOLDER, Head, MARK, mark, segment_path, segments};
@@ -83,6 +83,25 @@ pub(crate) fn read_records(
         end.last = Some((segment.path, segment.offset));
     }
     if end.log_len < synced { Err(gap(end.log_len, synced)) } else { Ok(end) }
+}
+
+/// The journal's last records, about `bytes` of them or a segment more, for standbys that lack some after a restart.
+pub(crate) fn read_tail(
+    disk: &dyn Disk,
+    storage: &Path,
+    bytes: u64,
+) -> Result<(Vec<EncodedRecord>, u64)> {
+    let (mut first, mut found, mut records) = (None, 0, Vec::new());
+    for start in segments(disk, storage)?.into_iter().rev() {
+        if found < bytes {
+            (first, found) = (Some(start), found + open(disk, &segment_path(storage, start))?.1);
+        }
+    }
+    let end = read_records(disk, storage, first.unwrap_or(0), |record, values| {
+        records.push(EncodedRecord::new(&record, |out| out(values)));
+        Ok(())
+    })?;
+    Ok((records, end.log_len))
 }
 
 /// Verifies the segments before record `first`, which recovery needs only if it falls back to an older checkpoint.

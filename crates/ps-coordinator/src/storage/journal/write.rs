@@ -82,15 +82,15 @@ impl Journal {
         self.synced == self.appended
     }
 
-    /// Whether the journal has grown by its limit since the last snapshot request, or since this last returned true.
+    /// Whether the journal has grown by its limit since the last checkpoint, or since this last returned true.
     pub(crate) fn wants_checkpoint(&mut self) -> bool {
         self.growth > self.folder.storage.settings.journal_bytes
             && std::mem::take(&mut self.growth) > 0
     }
 
-    /// Appends the log record of `work`, if it has one. A snapshot request ends the current segment.
+    /// Appends the log record of `work`, if it has one. A checkpoint ends the current segment.
     pub(crate) fn append<W>(&mut self, work: &ShardWork<W>) -> Result<()> {
-        if work.is_snapshot() {
+        if work.is_checkpoint() {
             self.sync()?;
             (self.segment, self.growth) = (None, 0);
         }

@@ -140,6 +140,7 @@ pub(crate) fn check_role(
         }
         Some(Role::Commit(_)) => (is_write || is_read) && !place.follows(),
         Some(Role::Await(_)) => is_read && place.follows(),
+        Some(Role::Read) => is_read,
         Some(Role::Settle { .. }) => !place.follows(),
         Some(Role::Deliver(..) | Role::Cancel(_)) => place.follows(),
         Some(Role::Enlist(key)) => key.is_some() == place.follows(),

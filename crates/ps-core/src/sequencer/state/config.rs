@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::base::{Epoch, Error, Limits, MAX_SHARDS, MAX_TIMEOUT, Result, settings};
-use crate::protocol::{Consistency, DelayCompensation, GroupKey};
+use crate::protocol::{Consistency, DelayCompensation, GroupKey, Rules};
 use crate::shard::Capabilities;
 
 settings! {
@@ -40,9 +40,10 @@ pub struct Config {
     pub limits: Limits,
     /// What the shards' backends support.
     pub capabilities: Capabilities,
-    /// Whether work carries its [log record](crate::advanced::ShardWork::log_record). If so, every answer except those
-    /// to heartbeats and statistics is delivered through work too, after the records that it reveals.
-    pub is_journaled: bool,
+    /// Whether work carries its [log record](crate::advanced::ShardWork::log_record), for a journal or for replicas. If
+    /// so, every answer except those to heartbeats and statistics is delivered through work too, after the records that
+    /// it reveals.
+    pub is_logged: bool,
     /// Set if the server has a [disk](crate::advanced::Memory::spill_to) for the rows that do not fit this many bytes of
     /// memory.
     pub spill_limit: Option<u64>,
@@ -62,11 +63,26 @@ impl Config {
             settings: SequencerSettings::default(),
             limits: Limits::default(),
             capabilities: Capabilities::default(),
-            is_journaled: false,
+            is_logged: false,
             spill_limit: None,
             has_checkpoints: false,
             group_key: GroupKey::default(),
         }
+    }
+
+    /// The settings that a replica shares with its primary.
+    pub fn rules(&self) -> Rules {
+        let SequencerSettings { lease, max_staleness, delay_compensation } = self.settings;
+        Rules { consistency: self.consistency, lease, max_staleness, delay_compensation }
+    }
+
+    /// The reverse of [`rules`](Self::rules).
+    pub fn set_rules(
+        &mut self,
+        Rules { consistency, lease, max_staleness, delay_compensation }: Rules,
+    ) {
+        self.consistency = consistency;
+        self.settings = SequencerSettings { lease, max_staleness, delay_compensation };
     }
 
     /// The memory that all shards together keep for staging.

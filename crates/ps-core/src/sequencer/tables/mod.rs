@@ -374,11 +374,15 @@ impl Tables {
         Ok(tables.into_iter().map(TableMutation::Keep).collect())
     }
 
-    pub(crate) fn check_readable(&self, reads: &[ValidatedRead]) -> Result<()> {
-        match reads.iter().find(|read| read.kept && !self.has_kept(&read.table)) {
-            Some(read) => Err(Error::NothingKept { table: read.table.name.clone() }),
-            None => Ok(()),
-        }
+    pub(crate) fn check_readable(&self, reads: &[ValidatedRead], worker: &WorkerId) -> Result<()> {
+        reads.iter().try_for_each(|ValidatedRead { table, kept, at_least, .. }| {
+            if *kept && !self.has_kept(table) {
+                return Err(Error::NothingKept { table: table.name.clone() });
+            }
+            at_least.map_or(Ok(()), |count| {
+                self.check_version(table, &Version::new(count), worker, None)
+            })
+        })
     }
 
     /// Stamps each read with the version that it will see, which includes everything committed so far. The reads must

@@ -29,7 +29,7 @@ impl Server {
         let mut config = Config::new(Epoch(epoch), 1);
         (config.consistency, config.settings.lease, config.group_key) =
             (consistency, LEASE, GroupKey([epoch; 4]));
-        (config.is_journaled, config.has_checkpoints) = (true, true);
+        (config.is_logged, config.has_checkpoints) = (true, true);
         let (mut sequencer, mut backends) = store.recover(&config);
         sequencer.resume(now);
         let (answers, unsynced, backend) = (Vec::new(), VecDeque::new(), backends.remove(0));

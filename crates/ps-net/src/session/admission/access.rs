@@ -52,6 +52,10 @@ impl AuthPolicy {
 }
 
 impl Tokens {
+    pub(crate) fn has_any(&self) -> bool {
+        self.full.is_some() || self.read_only.is_some()
+    }
+
     fn access(&self, headers: &HeaderMap, peer: &Peer) -> Option<Access> {
         let offered = offered_token(headers)?;
         let matches =

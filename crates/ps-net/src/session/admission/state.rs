@@ -5,11 +5,11 @@ use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ps_core::advanced::{Memory, Vitals};
+use ps_core::advanced::{Memory, Standing, Vitals};
 use ps_core::{
-    Call, Caller, Connection, Error, ParameterServerStats, Reply, Request, Response, Result,
+    Call, Caller, Connection, Epoch, Error, ParameterServerStats, Reply, Request, Response, Result,
 };
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{Semaphore, oneshot, watch};
 use tokio::task::block_in_place;
 use tokio::time::timeout;
 
@@ -24,6 +24,9 @@ use crate::codec::proto::{Hello, Position};
 /// The limits are separate so that blocked pushes cannot starve heartbeats.
 pub(crate) const SUBMITTING_THREADS: [usize; 2] = [48, 8];
 
+/// Shorter than a client waits for a `Hello`.
+const LEADER_WAIT: Duration = Duration::from_secs(2);
+
 pub(crate) struct ServiceState {
     /// Weak, because calls held by the server refer to this state, and must not keep the server alive after the service
     /// is dropped.
@@ -32,8 +35,8 @@ pub(crate) struct ServiceState {
     vitals: Option<Arc<dyn Vitals>>,
     pub(crate) policy: AuthPolicy,
     pub(crate) limits: ServiceLimits,
-    /// The server's memory accounting if the server runs in this process, and otherwise an unlimited one.
-    pub(crate) memory: Arc<Memory>,
+    /// How the server stood at the watchdog's last tick.
+    standing: watch::Sender<Standing>,
     pub(crate) uploads: Uploads,
     pub(crate) pool: TensorPool,
     pub(crate) rings: Rings,
@@ -51,11 +54,12 @@ impl ServiceState {
         rings: RingPolicy,
     ) -> Self {
         let vitals = connection.vitals();
-        let memory =
-            vitals.as_ref().map_or_else(|| Memory::new(u64::MAX), |vitals| vitals.memory().clone());
+        let (server, unlimited) = (vitals.clone(), Memory::new(u64::MAX));
+        let source = move || server.as_deref().map_or_else(|| unlimited.clone(), Vitals::memory);
+        let memory = source();
         limits.request_bytes = limits.request_bytes.min(memory.total());
         Self {
-            uploads: Uploads::new(memory.clone(), limits.upload_bytes),
+            uploads: Uploads::new(Box::new(source), limits.upload_bytes),
             pool: TensorPool::new(memory.headroom() / 4),
             rings: Rings::new(rings, memory.headroom() / 4),
             watchdog: Watchdog::default(),
@@ -65,8 +69,37 @@ impl ServiceState {
             vitals,
             policy,
             limits,
-            memory,
+            standing: watch::Sender::default(),
         }
+    }
+
+    /// The server's memory accounting if the server runs in this process, and otherwise an unlimited one.
+    pub(crate) fn memory(&self) -> Arc<Memory> {
+        (self.uploads.memory)()
+    }
+
+    /// The present run of a server in this process.
+    pub(crate) fn run(&self) -> Option<Epoch> {
+        self.vitals.as_deref().map(Vitals::epoch)
+    }
+
+    pub(crate) fn standing(&self) -> Standing {
+        self.vitals.as_deref().map(Vitals::standing).unwrap_or_default()
+    }
+
+    /// Wakes the streams that wait for the server to lead, if its standing has changed.
+    pub(super) fn announce_standing(&self) {
+        let now = self.standing();
+        self.standing.send_if_modified(|known| std::mem::replace(known, now) != now);
+    }
+
+    /// Waits until the server leads in at least `term`, or for [`LEADER_WAIT`].
+    pub(crate) async fn wait_to_lead(&self, term: u64) {
+        let mut changes = self.standing.subscribe();
+        let leads = |_: &Standing| {
+            Some(self.standing()).is_some_and(|now| !now.follows && now.term >= term)
+        };
+        drop(timeout(LEADER_WAIT, changes.wait_for(leads)).await);
     }
 
     /// Submits a call to the server. Waiting for a thread counts against the call's timeout, so the wait always ends.
@@ -107,15 +140,20 @@ impl ServiceState {
                 ..Hello::default()
             });
         };
-        vitals.stopped().cloned().map_or(Ok(()), Err)?;
+        vitals.stopped().map_or(Ok(()), Err)?;
+        // A promotion changes what the server has recovered before its standing, so the standing is read first.
+        let Standing { follows, term, is_unconfirmed } = vitals.standing();
         let recovered = vitals
             .recovered()
-            .iter()
+            .into_iter()
             .map(|end| Position { epoch: end.epoch.0, change: end.log_len });
         Ok(Hello {
             epoch: vitals.epoch().0,
             max_request_bytes,
             recovered: recovered.collect(),
+            follows,
+            term,
+            is_unconfirmed,
             ..Hello::default()
         })
     }

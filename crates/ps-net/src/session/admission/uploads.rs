@@ -19,9 +19,11 @@ pub(crate) const READER_UPLOAD_BYTES: u64 = 256 << 20;
 const POLL: Duration = Duration::from_millis(2);
 const MIN_WINDOW_BYTES: u64 = 256 << 10;
 
-#[derive(Debug)]
+/// Returns the server's memory accounting, which a replica replaces with each copy that it loads.
+pub(super) type MemorySource = Box<dyn Fn() -> Arc<Memory> + Send + Sync>;
+
 pub(crate) struct Uploads {
-    memory: Arc<Memory>,
+    pub(super) memory: MemorySource,
     max_bytes: u64,
     /// The bytes in use of each [`Budget`].
     taken: Mutex<[u64; 3]>,
@@ -39,7 +41,6 @@ enum Budget {
 }
 
 /// One upload's share of a [`Budget`]. Dropping the share returns it.
-#[derive(Debug)]
 pub(crate) struct Share<'a> {
     uploads: &'a Uploads,
     budget: Budget,
@@ -47,13 +48,13 @@ pub(crate) struct Share<'a> {
 }
 
 impl Uploads {
-    pub(super) fn new(memory: Arc<Memory>, max_bytes: u64) -> Self {
+    pub(super) fn new(memory: MemorySource, max_bytes: u64) -> Self {
         Self { memory, max_bytes, taken: Mutex::default() }
     }
 
     /// The HTTP/2 flow-control window of a stream. It shrinks with the memory limit, so that 64 uploads can wait.
     pub(crate) fn window_bytes(&self) -> u32 {
-        (self.memory.headroom() / 2 / 64).clamp(MIN_WINDOW_BYTES, WINDOW_BYTES.into()) as u32
+        ((self.memory)().headroom() / 2 / 64).clamp(MIN_WINDOW_BYTES, WINDOW_BYTES.into()) as u32
     }
 
     /// Waits at most `timeout` for room for an upload of `bytes`. Keep the share until the server has accepted the
@@ -64,17 +65,17 @@ impl Uploads {
         access: Access,
         timeout: Duration,
     ) -> Result<(Share<'_>, Reservation)> {
-        let (mut waited, mut waiting) = (Duration::ZERO, None);
+        let (memory, mut waited, mut waiting) = ((self.memory)(), Duration::ZERO, None);
         loop {
-            let refusal = match self.try_admit(bytes, access) {
+            let refusal = match self.try_admit(&memory, bytes, access) {
                 Ok(room) => return Ok(room),
                 Err(refusal) => refusal.unwrap_or(Error::Busy { waited }),
             };
-            self.memory.check_request(bytes)?;
+            memory.check_request(bytes)?;
             if waiting.is_none() {
                 let buffered = bytes.min(self.window_bytes().into());
-                let share = self.take(Budget::Buffered, buffered, self.memory.headroom() / 2);
-                waiting = share.map(|share| (share, self.memory.start_waiting()));
+                let share = self.take(Budget::Buffered, buffered, memory.headroom() / 2);
+                waiting = share.map(|share| (share, memory.start_waiting()));
             }
             if waiting.is_none() || waited >= timeout {
                 return Err(refusal);
@@ -87,10 +88,11 @@ impl Uploads {
     /// Fails with `None` if other uploads have used up the budget, and with an error if the server's memory is full.
     fn try_admit(
         &self,
+        memory: &Arc<Memory>,
         bytes: u64,
         access: Access,
     ) -> Result<(Share<'_>, Reservation), Option<Error>> {
-        let fair_share = self.memory.request_room() / 4;
+        let fair_share = memory.request_room() / 4;
         let share = match access {
             Access::Full if bytes <= Memory::SMALL_REQUEST_BYTES => {
                 self.take(Budget::Writers, 0, u64::MAX)
@@ -100,7 +102,7 @@ impl Uploads {
                 self.take(Budget::Readers, bytes, READER_UPLOAD_BYTES.min(fair_share))
             }
         };
-        Ok((share.ok_or(None)?, self.memory.reserve_request(bytes)?))
+        Ok((share.ok_or(None)?, memory.reserve_request(bytes)?))
     }
 
     /// Takes `bytes` from a budget of size `limit`. An upload larger than `limit` is admitted when it is the only one.

@@ -69,6 +69,7 @@ impl Watchdog {
 pub(crate) async fn run_watchdog(service: Arc<ServiceState>) {
     loop {
         tokio::time::sleep(TICK).await;
+        service.announce_standing();
         let mut alive = Vec::new();
         service.watchdog.0.lock().retain_mut(|watched| {
             watched.peer.upgrade().map(|peer| alive.extend(watched.tick(&peer, &service))).is_some()
@@ -94,7 +95,7 @@ impl WatchedPeer {
             self.download = StallTimer::starting_at(written);
         }
         let holds_wanted_memory =
-            self.download.tick(written) > patience && service.memory.is_wanted();
+            self.download.tick(written) > patience && service.memory().is_wanted();
         let authentication_timeout = if peer.refusal.is_some() { REFUSAL_TIME } else { patience };
         if holds_wanted_memory || (self.age > authentication_timeout && !peer.is_authenticated()) {
             traffic.cut();

@@ -260,10 +260,13 @@ impl PendingCalls {
         let no_memory = || Error::unknown("this process has no memory for the server's answer");
         let arrays = entry.arrays.as_mut().ok_or_else(no_memory);
         let result = match arrays.and_then(|arrays| answer::decode(head, arrays)) {
-            // The server can refuse for lack of room before checking for a duplicate. The first copy may have been
+            // The server can refuse, for lack of room or as a replica, before checking for a duplicate. The first copy may have been
             // applied, so the outcome is unknown.
             Err(
-                refusal @ (Error::Busy { .. } | Error::OutOfMemory { .. } | Error::System { .. }),
+                refusal @ (Error::Busy { .. }
+                | Error::OutOfMemory { .. }
+                | Error::System { .. }
+                | Error::NotPrimary { .. }),
             ) if entry.outgoing.sends() > 1 && call::writes(&entry.outgoing.head) => Err(
                 Error::unknown(format!("its link broke, and when it was sent again: {refusal}")),
             ),

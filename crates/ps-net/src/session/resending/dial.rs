@@ -1,7 +1,7 @@
 //! Opens a link to the server: one TCP connection, with a stream for calls and one for heartbeats.
 
 use std::future::poll_fn;
-use std::net::ToSocketAddrs;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
@@ -9,10 +9,10 @@ use std::time::Duration;
 use futures_util::stream::{self, StreamExt};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
-use ps_core::limits::MAX_TIMEOUT;
+use ps_core::limits::{MAX_STANDBYS, MAX_TIMEOUT, at_most};
 use ps_core::{Error, Result};
 use tokio::net::TcpStream;
-use tokio::sync::mpsc;
+use tokio::sync::{Notify, mpsc};
 use tonic::codegen::Service;
 use tonic::codegen::http::{HeaderValue, Request};
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
@@ -23,12 +23,12 @@ use super::outgoing::Outgoing;
 use crate::codec::call::is_urgent;
 use crate::codec::proto::{Hello, ServerFrame};
 use crate::codec::{
-    CONTENT_TYPE, FRAME_BYTES, Frames, PATH, PULSES, WINDOW_BYTES, framing, with_causes,
+    CONTENT_TYPE, FRAME_BYTES, Frames, LEADER, PATH, PULSES, WINDOW_BYTES, framing, with_causes,
 };
 use crate::local::{Incoming, OFFER, Offer, Route};
-use crate::transport::{Identity, Socket, Token, Traffic, token_file, unusable_tls};
+use crate::transport::{Socket, Token, Traffic, token_file, unusable_tls};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// On an idle link, the answers to HTTP/2 pings show that the server is alive.
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 /// Large enough for the statistics of a server with many tables and workers.
@@ -43,6 +43,7 @@ pub(super) struct Link {
     /// The frames from the stream for calls, and from the stream for heartbeats.
     pub(super) answers: [Incoming<ServerFrame>; 2],
     pub(super) hello: Hello,
+    pub(super) address: String,
 }
 
 /// The sending side of a link. Heartbeats have their own stream, so that they do not queue behind large pushes.
@@ -70,17 +71,29 @@ impl Senders {
 #[derive(Debug)]
 pub(super) struct Dialler {
     settings: RemoteBuilder,
-    target: Mutex<Target>,
+    /// One server, or a primary and its standbys.
+    targets: Mutex<Vec<Target>>,
+    pub(super) is_redirected: Notify,
     request_bytes: AtomicU64,
+    term: AtomicU64,
 }
 
 #[derive(Clone, Debug)]
-struct Target {
-    address: String,
+pub(super) struct Target {
+    pub(super) address: String,
     endpoint: Endpoint,
 }
 
 impl Target {
+    /// The servers of `addresses`, which `|` separates.
+    fn all(settings: &RemoteBuilder, addresses: &str) -> Result<Vec<Self>> {
+        at_most("addresses of one server", addresses.split('|').count(), MAX_STANDBYS + 1)?;
+        let target = |address: &str| {
+            Self::new(RemoteBuilder { address: address.trim().into(), ..settings.clone() })
+        };
+        addresses.split('|').map(target).collect()
+    }
+
     fn new(settings: RemoteBuilder) -> Result<Self> {
         let RemoteBuilder { address, token, authority, server_name, identity, is_insecure, .. } =
             settings;
@@ -101,11 +114,8 @@ impl Target {
             let tls = ClientTlsConfig::new()
                 .ca_certificate(authority)
                 .domain_name(server_name.as_deref().unwrap_or(host));
-            let show = |tls: ClientTlsConfig, Identity { certificate, key }| {
-                tls.identity(tonic::transport::Identity::from_pem(certificate, key))
-            };
             endpoint = endpoint
-                .tls_config(identity.into_iter().fold(tls, show))
+                .tls_config(identity.iter().fold(tls, |tls, own| tls.identity(own.into())))
                 .map_err(|error| unusable_tls(&error))?;
         } else if identity.is_some() || server_name.is_some() {
             return Err(Error::invalid("a client certificate or a server's name needs TLS"));
@@ -127,16 +137,35 @@ impl Target {
 
 impl Dialler {
     pub(super) fn new(settings: RemoteBuilder) -> Result<Self> {
-        let target = Target::new(settings.clone())?.into();
-        Ok(Self { settings, target, request_bytes: u64::MAX.into() })
+        let targets = Target::all(&settings, &settings.address)?.into();
+        Ok(Self {
+            settings,
+            targets,
+            is_redirected: Notify::new(),
+            request_bytes: u64::MAX.into(),
+            term: 0.into(),
+        })
     }
 
+    /// The server's address, or the addresses of all that may lead.
     pub(super) fn address(&self) -> String {
-        self.target.lock().address.clone()
+        self.targets.lock().iter().map(|target| &*target.address).collect::<Vec<_>>().join("|")
     }
 
-    pub(super) fn redirect(&self, address: String) -> Result<()> {
-        *self.target.lock() = Target::new(RemoteBuilder { address, ..self.settings.clone() })?;
+    pub(super) fn targets(&self) -> Vec<Target> {
+        self.targets.lock().clone()
+    }
+
+    /// Whether there are several servers, of which one leads.
+    pub(super) fn has_choice(&self) -> bool {
+        self.targets.lock().len() > 1
+    }
+
+    pub(super) fn redirect(&self, address: &str) -> Result<()> {
+        if address != self.address() {
+            *self.targets.lock() = Target::all(&self.settings, address)?;
+            self.is_redirected.notify_waiters();
+        }
         Ok(())
     }
 
@@ -145,33 +174,81 @@ impl Dialler {
         self.request_bytes.load(Relaxed)
     }
 
-    /// Makes one attempt to open a link, within [`CONNECT_TIMEOUT`].
-    pub(super) async fn dial(&self) -> Result<Link> {
-        let traffic = Arc::<Traffic>::default();
-        let opened = match tokio::time::timeout(CONNECT_TIMEOUT, self.open(traffic.clone())).await {
-            Ok(Ok(link)) => Ok(link),
-            Ok(Err(status)) if status.code() == Code::Unauthenticated => {
-                Err(Error::Denied { address: self.address(), cause: status.message().into() })
-            }
-            Ok(Err(status)) => Err(self.unreachable(self.with_hint(cause(&status)))),
-            Err(_) => Err(self.unreachable("it did not answer within 5 s".into())),
-        };
-        opened
-            .inspect(|link| self.request_bytes.store(link.hello.max_request_bytes, Relaxed))
-            .inspect_err(|_| traffic.cut())
+    /// The latest term that any of the servers has shown.
+    pub(super) fn term(&self) -> u64 {
+        self.term.load(Relaxed)
     }
 
-    async fn open(&self, traffic: Arc<Traffic>) -> Result<Link, Status> {
-        let Target { address, endpoint } = self.target.lock().clone();
+    pub(super) fn observe_term(&self, term: u64) {
+        self.term.fetch_max(term, Relaxed);
+    }
+
+    /// Makes one attempt to open a link, within [`CONNECT_TIMEOUT`].
+    pub(super) async fn dial(&self) -> Result<Link> {
+        let targets = self.targets();
+        let [target] = &targets[..] else { return self.find_leader(&targets).await };
+        let opening = async {
+            let wire = self.open_wire(target).await?;
+            let (calls, heartbeats) =
+                tokio::try_join!(wire.open_calls(self), wire.open(Purpose::Heartbeats(None)))?;
+            Ok(self.link(wire, calls, heartbeats))
+        };
+        self.attempt(target, opening).await
+    }
+
+    /// Connects to `target`, waits until that leads in at least the `wanted` term, and opens a link. Tells `is_waiting` why the
+    /// server will not do yet.
+    pub(super) async fn dial_leader(
+        &self,
+        target: &Target,
+        wanted: impl Fn() -> u64,
+        is_waiting: impl Fn(String),
+    ) -> Result<Link> {
+        let (wire, mut term) = (self.attempt(target, self.open_wire(target)).await?, None);
+        let heartbeats = loop {
+            let stream = self.attempt(target, wire.open(Purpose::Heartbeats(term))).await?;
+            self.observe_term(stream.hello.term);
+            let least = *term.insert(wanted());
+            match stream.hello {
+                Hello { follows: true, .. } => is_waiting("is not the primary".into()),
+                Hello { term, .. } if term < least => {
+                    is_waiting(format!("is in term {term}, and term {least} has begun"))
+                }
+                _ => break stream,
+            }
+        };
+        let calls = self.attempt(target, wire.open_calls(self)).await?;
+        Ok(self.link(wire, calls, heartbeats))
+    }
+
+    /// Runs one step of opening a link to `target`, within [`CONNECT_TIMEOUT`].
+    async fn attempt<T>(
+        &self,
+        target: &Target,
+        step: impl Future<Output = Result<T, Status>>,
+    ) -> Result<T> {
+        let address = target.address.clone();
+        let cause = match tokio::time::timeout(CONNECT_TIMEOUT, step).await {
+            Ok(Ok(done)) => return Ok(done),
+            Ok(Err(status)) if status.code() == Code::Unauthenticated => {
+                return Err(Error::Denied { address, cause: status.message().into() });
+            }
+            Ok(Err(status)) => self.with_hint(cause(&status)),
+            Err(_) => "it did not answer within 5 s".into(),
+        };
+        Err(Error::Unreachable { address, cause })
+    }
+
+    async fn open_wire(&self, Target { address, endpoint }: &Target) -> Result<Wire, Status> {
         let stream = TcpStream::connect(address)
             .await
             .map_err(|error| Status::unavailable(error.to_string()))?;
         let local = stream.peer_addr().ok().filter(|peer| peer.ip().to_canonical().is_loopback());
         let token = self.settings.token.clone().or_else(|| token_file::read(local?));
-        let addresses = stream.local_addr().and_then(|own| Ok([own, stream.peer_addr()?]));
-        let offer = addresses.ok().filter(|_| self.settings.may_share_memory).and_then(Offer::new);
+        let ends = stream.local_addr().and_then(|own| Ok([own, stream.peer_addr()?])).ok();
+        let traffic = CutOnDrop(Some(Arc::default()));
         // Give tonic this one socket only. Its own reconnection could reach a restarted server unnoticed.
-        let mut socket = Some(TokioIo::new(Socket::new(stream, traffic.clone(), ())));
+        let mut socket = Some(TokioIo::new(Socket::new(stream, traffic.get(), ())));
         let connector = tower::service_fn(move |_| {
             std::future::ready(socket.take().ok_or("the connection was closed"))
         });
@@ -179,12 +256,24 @@ impl Dialler {
             .connect_with_connector(connector)
             .await
             .map_err(|error| unavailable(&error))?;
-        let ((calls, answers, hello), (heartbeats, pulses, _)) = tokio::try_join!(
-            open_stream(channel.clone(), token.as_ref(), Purpose::Calls(offer, traffic.clone())),
-            open_stream(channel, token.as_ref(), Purpose::Heartbeats)
-        )?;
-        let senders = Senders { calls, heartbeats, traffic, route: answers.route.clone() };
-        Ok(Link { senders, answers: [answers, pulses], hello })
+        Ok(Wire { address: address.clone(), channel, token, ends, traffic })
+    }
+
+    fn link(&self, mut wire: Wire, calls: Stream, heartbeats: Stream) -> Link {
+        self.request_bytes.store(calls.hello.max_request_bytes, Relaxed);
+        self.observe_term(calls.hello.term);
+        let senders = Senders {
+            calls: calls.sender,
+            heartbeats: heartbeats.sender,
+            traffic: wire.traffic.0.take().expect("it is taken once"),
+            route: calls.answers.route.clone(),
+        };
+        Link {
+            senders,
+            answers: [calls.answers, heartbeats.answers],
+            hello: calls.hello,
+            address: wire.address,
+        }
     }
 
     /// Adds advice to `cause`, since mismatched TLS settings show only as garbled bytes or a closed connection.
@@ -203,16 +292,55 @@ impl Dialler {
         };
         format!("{cause}; {hint}")
     }
+}
 
-    fn unreachable(&self, cause: String) -> Error {
-        Error::Unreachable { address: self.address(), cause }
+/// A connection whose streams are being opened.
+struct Wire {
+    address: String,
+    channel: Channel,
+    token: Option<Token>,
+    /// The addresses of this end and of the server's.
+    ends: Option<[SocketAddr; 2]>,
+    traffic: CutOnDrop,
+}
+
+/// Closes a connection that never becomes a link.
+struct CutOnDrop(Option<Arc<Traffic>>);
+
+impl CutOnDrop {
+    fn get(&self) -> Arc<Traffic> {
+        self.0.clone().expect("it is not a link yet")
     }
+}
+
+impl Drop for CutOnDrop {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|traffic| traffic.cut());
+    }
+}
+
+struct Stream {
+    sender: Sender,
+    answers: Incoming<ServerFrame>,
+    hello: Hello,
 }
 
 enum Purpose {
     /// With the offer to share memory, if the server may be on this host.
     Calls(Option<Offer>, Arc<Traffic>),
-    Heartbeats,
+    /// With the term in which the server should lead before it answers.
+    Heartbeats(Option<u64>),
+}
+
+impl Wire {
+    async fn open_calls(&self, dialler: &Dialler) -> Result<Stream, Status> {
+        let offer = self.ends.filter(|_| dialler.settings.may_share_memory).and_then(Offer::new);
+        self.open(Purpose::Calls(offer, self.traffic.get())).await
+    }
+
+    async fn open(&self, purpose: Purpose) -> Result<Stream, Status> {
+        open_stream(self.channel.clone(), self.token.as_ref(), purpose).await
+    }
 }
 
 /// Opens one `Exchange` stream, and waits for the server's `Hello`.
@@ -220,7 +348,7 @@ async fn open_stream(
     mut channel: Channel,
     token: Option<&Token>,
     purpose: Purpose,
-) -> Result<(Sender, Incoming<ServerFrame>, Hello), Status> {
+) -> Result<Stream, Status> {
     // The route is known from the `Hello`, before any call is queued.
     let known_route = Arc::<OnceLock<Route>>::default();
     let route = known_route.clone();
@@ -232,7 +360,10 @@ async fn open_stream(
     match &purpose {
         Purpose::Calls(Some(offer), _) => request = request.header(OFFER, offer.text()),
         Purpose::Calls(None, _) => {}
-        Purpose::Heartbeats => request = request.header(PULSES, "1"),
+        Purpose::Heartbeats(None) => request = request.header(PULSES, "1"),
+        Purpose::Heartbeats(Some(term)) => {
+            request = request.header(PULSES, "1").header(LEADER, *term)
+        }
     }
     if let Some(token) = token {
         let mut value: HeaderValue =
@@ -253,9 +384,9 @@ async fn open_stream(
         Purpose::Calls(offer, traffic) => {
             offer.and_then(|offer| offer.accept(&hello.shared_memory_secret, traffic)).into()
         }
-        Purpose::Heartbeats => Route::default(),
+        Purpose::Heartbeats(_) => Route::default(),
     });
-    Ok((sender, Incoming { frames: answers, route: route.clone() }, hello))
+    Ok(Stream { sender, answers: Incoming { frames: answers, route: route.clone() }, hello })
 }
 
 fn unavailable(error: &tonic::transport::Error) -> Status {

@@ -25,14 +25,17 @@ impl History {
     /// Compares the `Hello` of a new link with what earlier links have revealed.
     pub(super) fn observe_hello(&mut self, hello: &Hello) -> Continuity {
         let earlier = self.epoch.replace(hello.epoch);
-        if earlier == Some(hello.epoch) {
+        // A replica may lag, and has promised nothing.
+        if earlier == Some(hello.epoch) || hello.follows {
             return Continuity::SameRun;
         }
         let is_recovered = |seen: Position| {
             hello.recovered.iter().any(|end| end.epoch == seen.epoch && end.change >= seen.change)
         };
-        let is_whole = std::mem::replace(&mut self.seen, hello.recovered.last().copied())
-            .is_none_or(is_recovered);
+        let is_whole = self.seen.is_none_or(is_recovered);
+        if !(hello.is_unconfirmed && is_whole) {
+            self.seen = hello.recovered.last().copied();
+        }
         self.restarts += u64::from(earlier.is_some());
         match (earlier, is_whole) {
             (None, _) => Continuity::SameRun,

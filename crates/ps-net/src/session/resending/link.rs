@@ -13,6 +13,7 @@ use super::calls::PendingCalls;
 use super::dial::{Dialler, Link, cause};
 use super::history::{Continuity, History};
 use crate::codec::Claim;
+use crate::codec::answer::shows_no_leader;
 use crate::codec::proto::ServerFrame;
 use crate::local::Incoming;
 use crate::transport::Traffic;
@@ -65,11 +66,14 @@ async fn maintain_link(shared: &Shared, first: Link) {
     let Shared { calls, history, dialler } = shared;
     let (mut link, mut since) = (Some(first), Instant::now());
     loop {
-        if let Some(Link { senders, answers: [answers, pulses], hello }) = link.take() {
+        if let Some(Link { senders, answers: [answers, pulses], hello, address }) = link.take() {
             let traffic = senders.traffic.clone();
-            let (continuity, address) = (history.lock().observe_hello(&hello), dialler.address());
+            let continuity = history.lock().observe_hello(&hello);
             match continuity {
                 Continuity::SameRun => {}
+                Continuity::Restarted if dialler.has_choice() => {
+                    tracing::warn!("the server at {address} is the primary now")
+                }
                 Continuity::Restarted => {
                     tracing::warn!("the server at {address} has been restarted")
                 }
@@ -82,10 +86,17 @@ async fn maintain_link(shared: &Shared, first: Link) {
                 broken = read_answers(shared, answers) => broken,
                 broken = read_answers(shared, pulses) => broken,
                 broken = wait_for_silence(&traffic) => broken,
+                successor = dialler.watch_for_successor(&address, hello.term) => {
+                    link = Some(successor);
+                    Err(Status::unavailable("another server has taken over"))
+                }
             };
             tracing::debug!("the link to {address} broke: {}", cause(&status));
             calls.detach(&format!("the link broke: {}", cause(&status)));
             since = Instant::now();
+            if link.is_some() {
+                continue;
+            }
             sleep(backoff(since)).await;
         }
         while calls.is_empty() {
@@ -120,7 +131,7 @@ async fn wait_for_silence(traffic: &Traffic) -> Result<Infallible, Status> {
 
 /// Passes one stream's answers to their calls, until the stream breaks.
 async fn read_answers(
-    Shared { calls, history, .. }: &Shared,
+    Shared { calls, history, dialler }: &Shared,
     mut frames: Incoming<ServerFrame>,
 ) -> Result<Infallible, Status> {
     let malformed = || Status::internal("the server's frames are malformed");
@@ -133,6 +144,11 @@ async fn read_answers(
             _ => return Err(malformed()),
         };
         history.lock().observe_change(head.change);
+        dialler.observe_term(head.term);
+        if shows_no_leader(&head) && dialler.has_choice() {
+            // The call stays pending, and goes to the next server that leads.
+            return Err(Status::unavailable("the server no longer leads"));
+        }
         let claim = Claim::new(&head.arrays).map_err(|_| malformed())?;
         let mut left = claim.bytes;
         calls.begin_answer(&head, claim);

@@ -1,6 +1,6 @@
 //! Connects to a server in another process, and resends unanswered calls when the link breaks.
 //!
-//! A link is one TCP connection. `dial` opens a link, `link` reads from it and replaces it, `calls` and `outgoing` hold
+//! A link is one TCP connection. `dial` opens a link, `leader` chooses among a primary and its standbys, `link` reads from it and replaces it, `calls` and `outgoing` hold
 //! the calls that outlive links, and `history` detects a restart that has lost state.
 //!
 //! A resent push keeps its id, by which the server applies it only once.
@@ -8,6 +8,7 @@
 mod calls;
 mod dial;
 mod history;
+mod leader;
 mod link;
 mod outgoing;
 
@@ -69,7 +70,8 @@ impl Remote {
         Self::builder(address).connect()
     }
 
-    /// Returns a builder for a connection to `HOST:PORT`. An IPv6 host goes in brackets.
+    /// Returns a builder for a connection to `HOST:PORT`. An IPv6 host goes in brackets. With the addresses of a primary and
+    /// its standbys, separated by `|`, the connection goes to whichever leads, and moves when another is promoted.
     pub fn builder(address: impl Into<String>) -> RemoteBuilder {
         RemoteBuilder {
             address: address.into(),
@@ -93,9 +95,10 @@ impl Remote {
         self.shared.calls.uses_shared_memory()
     }
 
-    /// Reconnects to `HOST:PORT` from now on, for a server that has restarted at another address. An open link stays.
+    /// Reconnects to `HOST:PORT` from now on, for a server that has restarted at another address. The address may list
+    /// several servers, as for [`builder`](Self::builder). An open link stays.
     pub fn redirect(&self, address: impl Into<String>) -> Result<()> {
-        self.shared.dialler.redirect(address.into())
+        self.shared.dialler.redirect(&address.into())
     }
 
     /// How many restarts of the server this connection has detected. Each is also logged as a warning.
@@ -105,6 +108,11 @@ impl Remote {
 }
 
 impl RemoteBuilder {
+    /// Sets another address, so that one builder can be cloned for several servers.
+    pub fn address(self, address: impl Into<String>) -> Self {
+        Self { address: address.into(), ..self }
+    }
+
     /// Sets the token to authenticate with.
     pub fn token(self, token: Token) -> Self {
         Self { token: Some(token), ..self }

@@ -75,11 +75,11 @@ class OutcomeUnknown(ConnectionFailed):
 
 _KINDS: dict[type[Error], str] = {
     InvalidArgument: "invalid limit_exceeded unknown_table unknown_snapshot table_conflict wrong_kind wrong_length "
-    "wrong_shape wrong_dtype bad_value future_version wrong_place read_only",
+    "wrong_shape wrong_dtype bad_value future_version wrong_place read_only not_primary",
     StaleUpdate: "too_stale table_changed foreign_version wrong_step late_update not_in_round",
     NotMember: "not_member evicted replaced",
     StateLost: "state_lost",
-    TimedOut: "timed_out busy",
+    TimedOut: "timed_out busy behind",
     PullTimedOut: "pull_after_push",
     ConnectionFailed: "unreachable denied",
     OutcomeUnknown: "unknown stopped",

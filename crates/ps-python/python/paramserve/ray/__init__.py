@@ -1,8 +1,10 @@
 """Runs servers as Ray actors.
 
-Ray places and restarts the servers. Tensors travel over paramserve's own connections.
+Ray places and restarts the servers, and an actor stores which of them lead. Tensors travel over paramserve's own connections.
 """
 
+import contextlib
+import itertools
 import os
 import secrets
 import sys
@@ -21,19 +23,25 @@ from .. import Client, Error, InvalidArgument, Server, _native, connect
 from .._base.arrays import StrPath
 from .._base.errors import failure
 from .._client import Role
-from . import _folders
+from . import _folders, _roles
 
 __all__ = ["Servers", "start"]
 
 # A fixed name for the certificate, so that the certificate is valid on any node.
 _NAME = "paramserve"
 _WATCH_SECONDS = 1.0
+_LEAVE_SECONDS = 5.0
+
+
+class _Server(Server):
+    def __init__(self, options: dict[str, Any], arbiter: _roles.Arbiter | None) -> None:
+        self._arbiter, host = arbiter, ray.util.get_node_ip_address()
+        super().__init__(f"[{host}]:0" if ":" in host else f"{host}:0", **options)
 
 
 class _Actor:
-    def __init__(self, options: dict[str, Any]) -> None:
-        host = ray.util.get_node_ip_address()
-        self._server = Server(f"[{host}]:0" if ":" in host else f"{host}:0", **options)
+    def __init__(self, options: dict[str, Any], arbiter: _roles.Arbiter | None) -> None:
+        self._server = _Server(options, arbiter)
         threading.Thread(target=self._die_on_failure, daemon=True).start()
 
     def _die_on_failure(self) -> None:
@@ -59,8 +67,9 @@ class Servers:
     """
 
     actors: Sequence[Any]
-    """Each server's Ray actor."""
+    """Each server's Ray actor, and after those the actors that were started as their standbys."""
     _credentials: dict[str, Any] = field(repr=False)
+    _registry: Any = field(default=None, repr=False)
 
     def connect(
         self,
@@ -70,7 +79,7 @@ class Servers:
         timeout: float = 60.0,
         compression: str | None = None,
     ) -> Client:
-        """Returns a client of all the servers. It reconnects when Ray restarts a server."""
+        """Returns a client of all the servers. It follows restarts and promotions."""
         deadline = time.monotonic() + timeout
         while True:
             try:
@@ -95,32 +104,29 @@ class Servers:
         return client
 
     def addresses(self, timeout: float = 60.0) -> list[str]:
-        """Returns each server's current address, waiting for servers that are still starting."""
-        try:
-            addresses: list[str] = ray.get(
-                [actor.address.remote() for actor in self.actors], timeout=timeout
-            )
-        except TimeoutError:
-            raise failure(
-                "timed_out", f"Ray has not started every server within {timeout:.0f} s"
-            ) from None
-        except RayError as error:
-            raise failure(
-                "unreachable", f"a server has died, or could not start: {error}"
-            ) from error
-        return addresses
+        """Returns each server's current address, waiting for servers that are still starting.
+
+        With standbys, each address has the form "PRIMARY|STANDBY".
+        """
+        if self._registry is not None:
+            return [standing.address for standing in self._survey(timeout)]
+        return list(_get([actor.address.remote() for actor in self.actors], timeout))
 
     def stop(self, timeout: float = 600.0) -> None:
         """Stops the servers. Each server with a storage folder first writes a checkpoint."""
-        closing, failures = [actor.close.remote() for actor in self.actors], []
-        for actor, closed in zip(self.actors, closing, strict=True):
-            try:
-                ray.get(closed, timeout=timeout)
-            except RayActorError:
-                pass
-            except RayError as error:
-                failures.append(error)
-            ray.kill(actor)
+        actors, failures = list(self.actors), []
+        if self._registry is not None:
+            with contextlib.suppress(Error):  # The servers have been stopped before.
+                # The standbys leave first, so that each primary's folder can start on its own.
+                standings = self._survey(timeout)
+                seats = enumerate(int(not standing.primary) for standing in standings)
+                standbys = [actors[seat * len(standings) + index] for index, seat in seats]
+                failures += _close(standbys, timeout)
+                actors = [actor for actor in actors if actor not in standbys]
+                self._wait_for(lambda standing: not standing.has_standby, _LEAVE_SECONDS)
+        failures += _close(actors, timeout)
+        if self._registry is not None:
+            ray.kill(self._registry)
         if failures:
             raise failure(
                 "file", f"a server's last checkpoint failed: {failures[0]}"
@@ -132,12 +138,24 @@ class Servers:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
+    def _survey(self, timeout: float) -> list[_roles.Standing]:
+        return list(_get(self._registry.survey.remote(), timeout))
+
+    def _wait_for(self, holds: Callable[[_roles.Standing], bool], timeout: float) -> bool:
+        deadline = time.monotonic() + timeout
+        while not (is_met := all(map(holds, self._survey(timeout)))) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        return is_met
+
     def _follow(self, reference: "weakref.ref[Client]") -> None:
-        """Asks Ray for the new address of each disconnected server, until the client is closed."""
+        """Asks Ray for the new address of each server that may have moved, until the client closes."""
         while (link := getattr(reference(), "_link", None)) is not None:
             try:
                 for server, (is_connected, _) in enumerate(link.states()):
-                    if not is_connected and ray.is_initialized():
+                    if self._registry is not None and ray.is_initialized():
+                        standings = ray.get(self._registry.survey.remote(), timeout=10)
+                        link.redirect(server, standings[server].address)
+                    elif not is_connected and ray.is_initialized():
                         link.redirect(
                             server, ray.get(self.actors[server].address.remote(), timeout=10)
                         )
@@ -154,6 +172,7 @@ def start(
     *,
     dir: StrPath | None = None,
     shared_storage: bool = False,
+    standby: bool = False,
     nodes: Sequence[str] | None = None,
     num_cpus: float = 0,
     insecure: bool = False,
@@ -171,6 +190,8 @@ def start(
             fails if it cannot. Without `dir`, servers are not restarted, as their state is lost.
         shared_storage: Declares that every node sees the same `dir`, on a file system with working
             locks and fsync. Only then can a server restart on another node.
+        standby: Gives each server a standby on another node, which takes over if the server dies
+            or its node is lost. Ray restarts the lost one on any node, as the new standby.
         nodes: The ids of the nodes to use, assigned round-robin. Default: all live nodes.
         num_cpus: The number of CPUs that Ray reserves for each server.
         insecure: Disables the token and TLS.
@@ -179,7 +200,7 @@ def start(
     """
     if servers < 1 or (shared_storage and dir is None):
         raise InvalidArgument("start needs at least 1 server, and shared_storage needs a dir")
-    if taken := options.keys() & {"listen", "token", "tls_cert", "tls_key", "tls_client_ca"}:
+    if taken := options.keys() & {"listen", "token", "tls_cert", "tls_key", "tls_client_ca", "follow", "etcd", "advertise"}:
         raise InvalidArgument(f"{min(taken)} is chosen for servers under Ray")
     if not ray.is_initialized():
         raise InvalidArgument("call ray.init() first")
@@ -189,34 +210,79 @@ def start(
     else:
         certificate, key = _native.self_signed(_NAME)
         options.update(token=secrets.token_hex(32), tls_cert=certificate, tls_key=key)
+        options.update({"server_name": _NAME} if standby else {})
         credentials = {"token": options["token"], "tls_ca": certificate, "server_name": _NAME}
     alive = [
         node["NodeID"]
         for node in sorted(ray.nodes(), key=lambda node: node["NodeManagerAddress"])
         if node["Alive"]
     ]
-    homes = [(nodes or alive)[index % len(nodes or alive)] for index in range(servers)]
+    homes = _spread(nodes or alive, servers, standby=standby)
     folder = None if dir is None else os.path.abspath(dir)
     if folder is not None:
         surveys = dict(zip(alive, _on_each(alive, timeout, _folders.survey, folder), strict=True))
         homes = _folders.place(folder, homes, surveys, is_chosen=bool(nodes))
-    actors = []
-    for index, home in enumerate(homes):
-        storage = {} if folder is None else {"dir": _folders.server_folder(folder, index)}
+    actors, registry = [], None
+    if standby:
+        # The registry is on the driver's node, whose loss ends all actors anyway.
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        registry = ray.remote(_roles.Registry).options(num_cpus=0, scheduling_strategy=here).remote(servers)
+    restarts = -1 if standby or dir is not None else 0
+    for seat, index in itertools.product(range(1 + standby), range(servers)):
+        storage = {} if folder is None else {"dir": _folders.server_folder(folder, index, seat)}
         actor = ray.remote(_Actor).options(
             num_cpus=num_cpus,
-            max_restarts=0 if dir is None else -1,
-            max_task_retries=0 if dir is None else -1,
-            scheduling_strategy=NodeAffinitySchedulingStrategy(home, soft=shared_storage),
+            max_restarts=restarts,
+            max_task_retries=restarts,
+            scheduling_strategy=NodeAffinitySchedulingStrategy(homes[index][seat], soft=shared_storage or standby),
         )
-        actors.append(actor.remote({**storage, **options}))
-    handle = Servers(actors, credentials)
+        arbiter = _roles.Arbiter(registry, index, seat) if standby else None
+        actors.append(actor.remote({**storage, **options}, arbiter))
+    handle = Servers(actors, credentials, registry)
+    _get([actor.address.remote() for actor in actors], timeout)
+    if standby and not handle._wait_for(lambda standing: standing.has_standby, timeout):
+        problems = f"not every server has a primary and a standby in step after {timeout:.0f} s"
+        advice = "a folder that may have taken over must be on a node that is alive"
+        handle.stop()
+        raise failure("timed_out", f"{problems}; {advice}")
     with handle.connect(role="guest", timeout=timeout) as client:
         if folder is not None and not any(found.folders for found in surveys.values()):
             client.checkpoint()  # Ensures that no server's folder is empty, even without a journal.
     if folder is not None:
         _on_each(alive, timeout, _folders.mark, folder, servers)
     return handle
+
+
+def _spread(nodes: Sequence[str], servers: int, *, standby: bool) -> list[list[str]]:
+    """Returns each server's node, and that of its standby, which is the next other node."""
+    if standby and len(set(nodes)) < 2:
+        raise InvalidArgument("standby=True needs two nodes, so that one can be lost")
+    turns = [[*nodes[index % len(nodes) :], *nodes] for index in range(servers)]
+    return [list(dict.fromkeys(turn))[: 1 + standby] for turn in turns]
+
+
+def _get(calls: Any, timeout: float) -> Any:
+    try:
+        return ray.get(calls, timeout=timeout)
+    except TimeoutError:
+        message = f"Ray has not started every server within {timeout:.0f} s"
+        raise failure("timed_out", message) from None
+    except RayError as error:
+        raise failure("unreachable", f"a server has died, or could not start: {error}") from error
+
+
+def _close(actors: Sequence[Any], timeout: float) -> list[Exception]:
+    """Stops `actors`, and returns the errors of their last checkpoints."""
+    failures: list[Exception] = []
+    for actor, closed in zip(actors, [actor.close.remote() for actor in actors], strict=True):
+        try:
+            ray.get(closed, timeout=timeout)
+        except RayActorError:
+            pass
+        except RayError as error:
+            failures.append(error)
+        ray.kill(actor)
+    return failures
 
 
 def _on_each(
