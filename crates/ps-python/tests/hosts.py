@@ -5,6 +5,7 @@
 runs COMMAND as the first of them. Importing it there gives `second_host`.
 """
 
+import ctypes
 import fcntl
 import os
 import random
@@ -13,6 +14,7 @@ import struct
 import subprocess
 import sys
 import threading
+from collections.abc import Collection
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -35,18 +37,37 @@ def tunnel(name):
 
 @dataclass
 class Host:
-    """`prefix` runs a command on it. A lossy link to it drops the share `loss` of all packets."""
+    """`prefix` runs a command on it. A lossy link to it drops the share `loss` of all packets.
+
+    It also drops all that go "to" it or come "from" it, if `cut` has that word.
+    """
 
     prefix: list[str]
     loss: float = 0.0
     dropped: int = 0
+    cut: Collection[str] = ()
+
+    @property
+    def network_prefix(self):
+        """Like `prefix`, but the command's process is this one's child, and so takes its signals."""
+        return self.prefix[:4]
+
+    @contextmanager
+    def network(self):
+        """Has this thread, and the threads that it starts meanwhile, use the host's network."""
+        with open("/proc/thread-self/ns/net") as own, open(f"/proc/{self.prefix[2]}/ns/net") as its:
+            assert ctypes.CDLL(None).setns(its.fileno(), 0) == 0
+            try:
+                yield
+            finally:
+                ctypes.CDLL(None).setns(own.fileno(), 0)
 
     def relay(self, near, far):
         chance = random.Random(0)
         while True:
             for source in select.select([near, far], [], [])[0]:
                 packet = os.read(source, 1 << 16)
-                if chance.random() < self.loss:
+                if chance.random() < self.loss or ("to" if source == near else "from") in self.cut:
                     self.dropped += 1
                 else:
                     os.write(near + far - source, packet)
@@ -82,6 +103,7 @@ def second_host(lossy=False):
                 "link set lo up",
             ):
                 ip(words, prefix)
+        ip(f"address replace {FIRST}/32 dev lo")  # The link's own address ends with the link.
         if lossy:
             threading.Thread(target=host.relay, args=ends, daemon=True).start()
         yield host

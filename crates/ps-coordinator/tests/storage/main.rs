@@ -10,6 +10,7 @@ mod growth;
 mod history;
 mod kill;
 mod memory_disk;
+mod replicas;
 mod spill;
 mod weights;
 

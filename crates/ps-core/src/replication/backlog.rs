@@ -53,6 +53,12 @@ impl Backlog {
         self.position(position.log_len) == Some(position)
     }
 
+    /// Whether a record after the first `log_len` has the key of a group.
+    pub(super) fn has_key_after(&self, log_len: u64) -> bool {
+        let skipped = log_len.saturating_sub(self.start()) as usize;
+        self.records.iter().skip(skipped).any(|(record, _)| record.has_key)
+    }
+
     /// The first records from `after` up to the number `end`, and the position that they lead to. Returns `None` if the
     /// very first is missing, or has a key that `may_have_key` forbids.
     pub(super) fn read(

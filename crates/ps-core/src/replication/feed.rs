@@ -208,9 +208,9 @@ impl<W> Feed<W> {
         self.end.as_ref().map(|end| end.position)
     }
 
-    /// Whether a replica at `position` could catch up without a copy.
+    /// Whether any replica at `position` could catch up without a copy.
     pub fn continues(&self, position: Position) -> bool {
-        self.backlog.continues(position)
+        self.backlog.continues(position) && !self.backlog.has_key_after(position.log_len)
     }
 
     /// Whether some standby may lack records that this run has recovered.

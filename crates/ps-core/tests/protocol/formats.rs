@@ -3,7 +3,7 @@
 //! Each line of `formats.txt` is a type's name, and one value of that type or a list of values. Stored files and
 //! older clients depend on those bytes, so add lines and never change one.
 
-use ps_core::advanced::{LogRecord, StateSnapshot};
+use ps_core::advanced::{LogRecord, StateSnapshot, Roles, Rules};
 use ps_core::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -29,7 +29,7 @@ fn every_stored_or_sent_value_is_read_and_written_again_byte_for_byte() {
         }
         let written = by_name!(
             AveragingStrategy Consistency DType DeviceFault Error FileFault Limits LogRecord Optimizer
-            ParameterServerStats Presence RowInit StateSnapshot TableAction Version
+            ParameterServerStats Presence ReplicationStats Roles RowInit Rules StateSnapshot TableAction Version
         );
         assert_eq!(written.unwrap_or_else(|error| panic!("{line}: {error}")), json);
     }

@@ -20,10 +20,10 @@ use tonic_health::pb::health_client::HealthClient;
 
 use crate::{front, listen, weight};
 
-const FULL: &str = "the-full-token-0123";
-const READ_ONLY: &str = "the-read-only-token";
+pub(crate) const FULL: &str = "the-full-token-0123";
+pub(crate) const READ_ONLY: &str = "the-read-only-token";
 
-fn token(text: &str) -> Token {
+pub(crate) fn token(text: &str) -> Token {
     Token::new(text).unwrap()
 }
 
@@ -32,12 +32,12 @@ fn plain() -> ServiceBuilder {
 }
 
 /// A self-signed certificate for loopback, and the same with its key.
-fn certificate() -> (String, Identity) {
+pub(crate) fn certificate() -> (String, Identity) {
     let made = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     (made.cert.pem(), Identity::from_pem(made.cert.pem(), made.signing_key.serialize_pem()))
 }
 
-fn get(address: SocketAddr, path: &str, authorization: &str) -> String {
+pub(crate) fn get(address: SocketAddr, path: &str, authorization: &str) -> String {
     let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
     write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\nAuthorization: {authorization}\r\nConnection: close\r\n\r\n").unwrap();
     stream.read_to_string(&mut answer).unwrap();

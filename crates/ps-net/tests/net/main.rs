@@ -6,6 +6,7 @@ mod guards;
 mod link;
 mod links;
 mod memory;
+mod replicas;
 mod shared_memory;
 mod suite;
 

@@ -81,7 +81,11 @@ class Catalog:
         """Converts an update to the form that the native module takes."""
         keys, values = self.values(update.table, update.keys, update.values)
         version = update.version
-        stamps = version.servers if isinstance(version, Version) else ((None, _count(version, "version")),)
+        stamps = (
+            version.servers
+            if isinstance(version, Version)
+            else ((None, _count(version, "version")),)
+        )
         return update.table, keys, values, stamps, (update.lr, update.momentum, update.weight_decay)
 
     def reading(self, read: Read) -> "tuple[_native._Reading, Array]":

@@ -182,7 +182,9 @@ class Client:
         self._catalog.forms[table] = Form(np.dtype("f4"), (dim,), True)
         return Version(stamps)
 
-    def pull(self, table: str, *, out: Array | None = None, at_least: int | None = None) -> tuple[Array, Version]:
+    def pull(
+        self, table: str, *, out: Array | None = None, at_least: int | None = None
+    ) -> tuple[Array, Version]:
         """Returns a dense table or buffer and its version. Writes into `out` if given.
 
         A replica waits until it has the version `at_least`, such as one that a push has returned.
@@ -197,7 +199,9 @@ class Client:
         `keys` may have any shape and contain duplicates. Pulling a row does not store it.
         `at_least` is as in `pull`.
         """
-        return self.start_pull([Read(table, keys, out=out, at_least=at_least)]).wait().weights[0][:2]
+        return (
+            self.start_pull([Read(table, keys, out=out, at_least=at_least)]).wait().weights[0][:2]
+        )
 
     def lookup_rows(self, table: str, keys: ArrayLike) -> tuple[Array, NDArray[np.bool_], Version]:
         """Like `pull_rows`, but returns `(rows, found, version)`. `found` marks the stored rows."""

@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import ray
-from ray.exceptions import RayActorError, RayError
+from ray.exceptions import ActorUnschedulableError, RayActorError, RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from .. import Client, Error, InvalidArgument, Server, _native, connect
@@ -143,7 +143,9 @@ class Servers:
 
     def _wait_for(self, holds: Callable[[_roles.Standing], bool], timeout: float) -> bool:
         deadline = time.monotonic() + timeout
-        while not (is_met := all(map(holds, self._survey(timeout)))) and time.monotonic() < deadline:
+        while (
+            not (is_met := all(map(holds, self._survey(timeout)))) and time.monotonic() < deadline
+        ):
             time.sleep(0.05)
         return is_met
 
@@ -191,7 +193,7 @@ def start(
         shared_storage: Declares that every node sees the same `dir`, on a file system with working
             locks and fsync. Only then can a server restart on another node.
         standby: Gives each server a standby on another node, which takes over if the server dies
-            or its node is lost. Ray restarts the lost one on any node, as the new standby.
+            or its node is lost. If the node is still there, the server restarts as the standby.
         nodes: The ids of the nodes to use, assigned round-robin. Default: all live nodes.
         num_cpus: The number of CPUs that Ray reserves for each server.
         insecure: Disables the token and TLS.
@@ -200,7 +202,18 @@ def start(
     """
     if servers < 1 or (shared_storage and dir is None):
         raise InvalidArgument("start needs at least 1 server, and shared_storage needs a dir")
-    if taken := options.keys() & {"listen", "token", "tls_cert", "tls_key", "tls_client_ca", "follow", "etcd", "advertise"}:
+    if shared_storage and standby:
+        raise InvalidArgument("with standby=True no server moves, so leave out shared_storage")
+    if taken := options.keys() & {
+        "listen",
+        "token",
+        "tls_cert",
+        "tls_key",
+        "tls_client_ca",
+        "follow",
+        "etcd",
+        "advertise",
+    }:
         raise InvalidArgument(f"{min(taken)} is chosen for servers under Ray")
     if not ray.is_initialized():
         raise InvalidArgument("call ray.init() first")
@@ -222,11 +235,16 @@ def start(
     if folder is not None:
         surveys = dict(zip(alive, _on_each(alive, timeout, _folders.survey, folder), strict=True))
         homes = _folders.place(folder, homes, surveys, is_chosen=bool(nodes))
-    actors, registry = [], None
+    actors: list[Any] = []
+    registry, name = None, f"paramserve-{secrets.token_hex(8)}"
     if standby:
         # The registry is on the driver's node, whose loss ends all actors anyway.
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        registry = ray.remote(_roles.Registry).options(num_cpus=0, scheduling_strategy=here).remote(servers)
+        registry = (
+            ray.remote(_roles.Registry)
+            .options(name=name, num_cpus=0, scheduling_strategy=here)
+            .remote(servers)
+        )
     restarts = -1 if standby or dir is not None else 0
     for seat, index in itertools.product(range(1 + standby), range(servers)):
         storage = {} if folder is None else {"dir": _folders.server_folder(folder, index, seat)}
@@ -234,9 +252,11 @@ def start(
             num_cpus=num_cpus,
             max_restarts=restarts,
             max_task_retries=restarts,
-            scheduling_strategy=NodeAffinitySchedulingStrategy(homes[index][seat], soft=shared_storage or standby),
+            scheduling_strategy=NodeAffinitySchedulingStrategy(
+                homes[index][seat], soft=shared_storage
+            ),
         )
-        arbiter = _roles.Arbiter(registry, index, seat) if standby else None
+        arbiter = _roles.Arbiter(name, index, seat) if standby else None
         actors.append(actor.remote({**storage, **options}, arbiter))
     handle = Servers(actors, credentials, registry)
     _get([actor.address.remote() for actor in actors], timeout)
@@ -277,7 +297,7 @@ def _close(actors: Sequence[Any], timeout: float) -> list[Exception]:
     for actor, closed in zip(actors, [actor.close.remote() for actor in actors], strict=True):
         try:
             ray.get(closed, timeout=timeout)
-        except RayActorError:
+        except (RayActorError, ActorUnschedulableError):
             pass
         except RayError as error:
             failures.append(error)

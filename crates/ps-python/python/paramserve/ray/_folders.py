@@ -77,7 +77,12 @@ def place(
 
 
 def _holder(
-    folder: str, key: tuple[int, int], choice: str, surveys: Mapping[str, Survey], *, is_chosen: bool
+    folder: str,
+    key: tuple[int, int],
+    choice: str,
+    surveys: Mapping[str, Survey],
+    *,
+    is_chosen: bool,
 ) -> str | None:
     """Returns the node that has one seat's data, or None if none has."""
     holders = {node: found.folders[key] for node, found in surveys.items() if key in found.folders}

@@ -7,6 +7,7 @@ import json
 import time
 from dataclasses import dataclass, field
 from datetime import timedelta
+from functools import cached_property
 from typing import Any
 
 import ray
@@ -84,10 +85,15 @@ class Standing:
 class Arbiter:
     """One actor's calls on the registry, in the form that the native server makes them."""
 
-    registry: Any
+    name: str
+    """The registry's name. Ray could not restart an actor whose arguments had a lost handle."""
     server: int
     seat: int
     lease: timedelta = _LEASE
+
+    @cached_property
+    def registry(self) -> Any:
+        return ray.get_actor(self.name)
 
     def poll(self, candidate: str) -> str:
         call = self.registry.poll.remote(self.server, self.seat, json.loads(candidate))
