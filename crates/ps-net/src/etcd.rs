@@ -126,7 +126,7 @@ impl Etcd {
             presence.insert(Presence { lease: granted.info().lease_id, renewed_at, stored: None })
         };
         if own.stored.as_ref() != Some(me) {
-            let key = format!("{}alive/{:016x}", self.prefix, me.server.id.0);
+            let key = format!("{}alive/{:016x}/{:x}", self.prefix, me.server.id.0, own.lease.get());
             client.put(key).value(serde_json::to_string(me)?).lease(own.lease).await?;
             own.stored = Some(me.clone());
         }

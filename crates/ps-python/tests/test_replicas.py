@@ -154,6 +154,18 @@ def test_without_etcd_the_pair_goes_on_and_no_role_changes(pair, tmp_path):
             assert primary.replication()["term"] == 3
 
 
+@pytest.mark.usefixtures("needs_etcd")
+def test_a_copy_of_the_folder_of_a_living_primary_does_not_lead_too(pair, tmp_path):
+    primary, twin = pair
+    with etcd(tmp_path / "etcd") as (_, flags):
+        primary.start(*flags)
+        until(lambda: primary.replication()["role"] == "primary")
+        shutil.copytree(primary.folder, twin.folder)
+        twin.start(*flags)
+        until(lambda: "replica.json" in (twin.replication()["problem"] or ""))
+        assert twin.replication()["role"] == "standby"
+
+
 @pytest.mark.parametrize("arbiter", ["operator", "etcd"])
 def test_a_primary_that_returns_after_a_promotion_answers_nothing(offline_python, request, arbiter):
     if arbiter == "etcd":

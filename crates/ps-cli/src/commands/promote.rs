@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use ps_worker::Client;
+use ps_worker::{Client, ServerRole};
 
 use crate::flags::{Credentials, WrongUsage};
 use crate::output::print;
@@ -26,7 +26,9 @@ pub(crate) fn run(Promote { server, force, credentials }: &Promote) -> Result<()
     }
     let client =
         Client::builder(credentials.connect_one(server, Duration::ZERO)?).guest("operator")?;
-    let stats = client.promote(*force)?;
+    let before = client.stats()?.replication.unwrap_or_default().role;
+    let (stats, is) =
+        (client.promote(*force)?, if before == ServerRole::Primary { "was already" } else { "is" });
     let term = stats.replication.map_or(0, |replication| replication.term);
-    print(format_args!("{server} is the primary, in term {term}, at step {}", stats.version))
+    print(format_args!("{server} {is} the primary, in term {term}, at step {}", stats.version))
 }

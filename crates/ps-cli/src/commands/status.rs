@@ -165,6 +165,8 @@ fn roles(stats: &ReplicationStats) -> String {
     };
     let replica = |replica: &ReplicaStats| {
         let role = match (replica.is_awaited, replica.is_standby) {
+            (true, _) if replica.last_heard.as_secs() > 0 => "WAITING for the silent standby",
+            (false, true) if replica.last_heard.as_secs() > 0 => "silent standby, not waited for,",
             (true, _) => "standby",
             (false, true) => "standby, catching up,",
             (false, false) => "read replica",

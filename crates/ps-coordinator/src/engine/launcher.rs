@@ -15,6 +15,8 @@ const MOST_DEFAULT_BACKLOG_BYTES: u64 = 256 << 20;
 pub(crate) struct Launcher {
     /// The settings that the user has given.
     pub(crate) given: Config,
+    /// The rules of `given`, unless the user has chosen none of them. A replica then takes its primary's.
+    pub(crate) chosen_rules: Option<Rules>,
     device: Device,
     store: Option<Store>,
     pub(crate) memory_limit: u64,
@@ -40,11 +42,18 @@ impl Loaded {
 
 impl Launcher {
     /// Locks the folder of `storage`.
-    pub(crate) fn new(given: &Config, device: Device, storage: Option<Storage>) -> Result<Self> {
+    pub(crate) fn new(
+        given: &Config,
+        has_mode: bool,
+        device: Device,
+        storage: Option<Storage>,
+    ) -> Result<Self> {
         let limit = Some(given.limits.memory_bytes).filter(|&bytes| bytes != u64::MAX);
+        let defaults = Config::new(given.epoch, 1).rules();
         let store = storage.map(Store::open).transpose()?;
         Ok(Self {
             given: *given,
+            chosen_rules: Some(given.rules()).filter(|rules| has_mode || *rules != defaults),
             device,
             store,
             memory_limit: limit.unwrap_or_else(default_memory_limit),

@@ -105,7 +105,7 @@ impl ServerBuilder {
         self,
         initial_parameters: impl IntoIterator<Item = impl Into<Tensor>>,
     ) -> Result<ParameterServer> {
-        if self.consistency != Consistency::Async {
+        if self.consistency.is_some_and(|mode| mode != Consistency::Async) {
             return Err(Error::invalid(
                 "the simple API never joins, so it needs an async server; use a Client",
             ));

@@ -34,7 +34,12 @@ struct Entry {
 
 impl Copies {
     /// Names a copy from which a replica can catch up, and starts writing one if there is none.
-    pub(super) fn offer(&self, engine: &Engine, folder: Option<Arc<Folder>>) -> Result<Shipment> {
+    pub(super) fn offer(
+        &self,
+        engine: &Engine,
+        folder: Option<Arc<Folder>>,
+        is_for_standby: bool,
+    ) -> Result<Shipment> {
         let mut copies = self.0.lock();
         copies.retain(|_, entry| !matches!(entry.copy.get(), Some(Err(_))));
         let usable = copies
@@ -43,6 +48,12 @@ impl Copies {
         if let Some((&number, entry)) = usable {
             entry.used_at = Instant::now();
             return Ok(Shipment::Copy { number, from: entry.from });
+        }
+        if is_for_standby && copies.len() == MOST_COPIES {
+            // Slow readers must not keep a primary from having a standby.
+            let oldest = copies.iter().min_by_key(|(_, entry)| entry.from.log_len);
+            let oldest = *oldest.expect("there are copies").0;
+            copies.remove(&oldest);
         }
         at_most("copies for replicas", copies.len() + 1, MOST_COPIES)?;
         let being_written = copies.values().filter(|entry| entry.copy.get().is_none());

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ps_core::advanced::{Arbiter, Candidate, Duty, Move};
-use ps_core::{Result, ServerRole};
+use ps_core::{Error, Result, ServerRole};
 
 use super::node::{Activity, Node};
 use crate::flow::warn;
@@ -72,6 +72,11 @@ impl Node {
         drop(state);
         match poll.decide(me, &lineage, &duty, arbiter.lease()) {
             Move::Wait => {}
+            Move::Lead(_) | Move::Propose(..) if poll.has_twins(me) && !self.beacon.leads() => {
+                return Err(Error::system("lead")(
+                    "another server has this one's id, or its last run's lease has not run out; never copy replica.json",
+                ));
+            }
             Move::Lead(roles) => self.lead(roles.term, roles.is_forced)?,
             Move::Follow(primary) => {
                 self.step_down(primary.clone())?;

@@ -12,8 +12,9 @@ use ps_core::advanced::{
 use ps_core::{Error, Reply, Result, ServerRole, Tensor};
 
 use super::link::{Link, unexpected};
-use super::node::{Activity, Node, Peers, TICK, chosen_rules};
+use super::node::{Activity, Node, Peers, State, TICK};
 use super::stream::Stream;
+use crate::flow::warn;
 use crate::storage::{Identity, IncomingCopy, PIECE_BYTES};
 
 /// How long to wait before trying again, after a server could not be reached and after any other failure.
@@ -49,19 +50,35 @@ impl Node {
                         let is_away =
                             matches!(error, Error::Unreachable { .. } | Error::NotPrimary { .. });
                         wait = RETRY_TIMES[usize::from(!is_away)];
+                        let error = self.explain(&state, error);
                         state.fail(format_args!("cannot follow {address}"), error);
                     }
                     _ => wait = Duration::ZERO,
                 }
             } else if let Some((address, call)) = fence {
-                let sent =
-                    connect(address).and_then(|link| Link(link).start(call).finish_within(wait));
+                let sent = connect(address.clone())
+                    .and_then(|link| Link(link).start(call).finish_within(wait));
                 if !matches!(sent, Err(Error::Unreachable { .. } | Error::Unknown { .. })) {
+                    if let Err(error) = sent {
+                        warn(format_args!("cannot fence {address}, so stop that server: {error}"));
+                    }
                     self.state.lock().fence = None;
                     self.has_changed.notify_all();
                 }
             }
         }
+    }
+
+    /// Names the cause if this server follows itself, or a server that follows it.
+    fn explain(&self, state: &State, error: Error) -> Error {
+        let Error::NotPrimary { primary: primary @ Some(_) } = &error else { return error };
+        if *primary != state.follower.me.address {
+            return error;
+        }
+        Error::system("find a primary")(match self.arbiter() {
+            Some(_) => "the last one is gone",
+            None => "that server follows this one; start the server that led last without --follow",
+        })
     }
 }
 
@@ -159,17 +176,22 @@ impl Attempt<'_> {
     /// Replaces the replica's state by a copy, and returns the stream of the records since.
     fn copy<'scope>(&'scope self, scope: &'scope Scope<'scope, '_>) -> Result<Stream> {
         let (rules, loses_changes) = self.judge()?;
-        let Shipment::Copy { number, from } = self.ask(Replicate::Copy)? else {
-            return Err(unexpected());
-        };
         let mut state = self.node.state.lock();
         state.follower.begin_copy();
-        state.activity = Activity::Copying;
-        let with_key = state.follower.is_standby();
+        let is_standby = state.follower.is_standby();
         drop(state);
+        if let Some(chosen) = self.node.launcher.chosen_rules.filter(|own| *own != rules) {
+            return Err(Error::invalid(format!(
+                "the primary is {rules}, and this server {chosen}; give both the same settings, or give the replica none"
+            )));
+        }
+        let Shipment::Copy { number, from } = self.ask(Replicate::Copy { is_standby })? else {
+            return Err(unexpected());
+        };
+        self.node.state.lock().activity = Activity::Copying;
         let stream = Stream::start(scope, self.node, &self.link, from)?;
         let manifest = loop {
-            match self.ask(Replicate::Manifest { copy: number, with_key })? {
+            match self.ask(Replicate::Manifest { copy: number, with_key: is_standby })? {
                 Shipment::Manifest(Some(manifest)) => break manifest,
                 Shipment::Manifest(None) if self.is_wanted() => thread::sleep(TICK / 4),
                 _ => return Err(unexpected()),
@@ -192,14 +214,6 @@ impl Attempt<'_> {
         let Shipment::Holdings(theirs) = self.ask(Replicate::Describe)? else {
             return Err(unexpected());
         };
-        if let Some(chosen) =
-            chosen_rules(&self.node.launcher.given).filter(|own| *own != theirs.rules)
-        {
-            return Err(Error::invalid(format!(
-                "the primary is {}, and this server {chosen}; give both the same settings, or give the replica none",
-                theirs.rules
-            )));
-        }
         let own = self.node.engine().with_sequencer(|sequencer, _| sequencer.holdings())?;
         let state = self.node.state.lock();
         let (verdict, successor) = (state.follower.judge(&own, &theirs), state.follower.me.clone());

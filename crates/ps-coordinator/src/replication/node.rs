@@ -6,7 +6,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, RwLock};
-use ps_core::advanced::{Arbiter, Backend, Config, Follower, Replicate, Rules, ServerInfo};
+use ps_core::advanced::{Arbiter, Backend, Follower, Replicate, ServerInfo};
 use ps_core::{
     Call, Connection, Error, ReplicationStats, Reply, Request, Response, Result, ServerRole,
 };
@@ -90,9 +90,13 @@ impl State {
         (self.primary, self.activity) = (primary, Activity::Following);
     }
 
-    /// Logs the first of a run of equal errors.
+    /// Logs the first of a run of equal errors. A server that cannot be reached is the same error, whatever the cause.
     pub(super) fn fail(&mut self, what: impl fmt::Display, error: Error) {
-        if self.activity != Activity::Failing(error.clone()) {
+        let is_repeated = match (&self.activity, &error) {
+            (Activity::Failing(Error::Unreachable { .. }), Error::Unreachable { .. }) => true,
+            (activity, _) => *activity == Activity::Failing(error.clone()),
+        };
+        if !is_repeated {
             warn(format_args!("{what}: {error}"));
         }
         self.activity = Activity::Failing(error);
@@ -107,25 +111,25 @@ impl Node {
         peers: Option<Peers>,
         is_standby: bool,
     ) -> Result<(Arc<Self>, Option<Recovery>)> {
-        let identity = Identity::read_or_draw(launcher.folder())?;
-        let rules = peers.as_ref().map(|_| {
-            chosen_rules(&launcher.given).or(identity.rules).unwrap_or(launcher.given.rules())
-        });
+        let stored = Identity::read_or_draw(launcher.folder())?;
+        // A former replica keeps the rules of its primary, also once it leads, until the user chooses others.
+        let rules = stored.rules.map(|rules| launcher.chosen_rules.unwrap_or(rules));
+        let identity = Identity { rules, ..stored };
+        let rules = rules.or(peers.as_ref().map(|_| launcher.given.rules()));
         let loaded = launcher.load(backends, rules)?;
         let (recovery, end) = (loaded.recovery(), loaded.sequencer.log_end());
         let was_replica = !(end.lineage.is_empty() || identity.has_led(&end.lineage));
         let me = ServerInfo { id: identity.id, address: None };
         let session = loaded.epoch();
         let follower = Follower::new(Duration::ZERO, me, session, is_standby, end.position.log_len);
-        match (&peers, launcher.folder()) {
-            (Some(_), Some(folder)) => identity.write(folder)?,
-            (None, _) if was_replica && loaded.sequencer.lacks_group_key() => {
+        if peers.is_none() && was_replica {
+            if loaded.sequencer.lacks_group_key() {
                 return Err(lacks_key());
             }
-            (None, _) if was_replica => {
-                warn("this folder was a replica's, and now starts a term as the primary")
-            }
-            _ => {}
+            warn("this folder was a replica's, and now starts a term as the primary");
+        }
+        if let Some(folder) = launcher.folder().filter(|_| peers.is_some() || identity != stored) {
+            identity.write(folder)?;
         }
         let engine = launcher.start(loaded, |sequencer| {
             if peers.is_none() && was_replica {
@@ -347,11 +351,6 @@ impl Node {
         (self.peers.is_some() || stats.term > 0 || !stats.replicas.is_empty() || !state.is_serving)
             .then_some(stats)
     }
-}
-
-/// The rules that the user has chosen, or `None` if all are the defaults, for which a replica takes its primary's.
-pub(super) fn chosen_rules(given: &Config) -> Option<Rules> {
-    Some(given.rules()).filter(|rules| *rules != Config::new(given.epoch, 1).rules())
 }
 
 pub(super) fn lacks_key() -> Error {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ps_core::advanced::{Replicate, ServerInfo};
+use ps_core::advanced::{Replicate, ServerId, ServerInfo};
 use ps_core::{Epoch, Error, Result, ServerRole};
 
 use super::node::{Node, lacks_key};
@@ -97,12 +97,13 @@ impl Node {
         let (_history, engine) = (self.history.lock(), self.engine());
         let lineage = engine.with_sequencer(|sequencer, _| sequencer.log_end().lineage)?;
         if lineage.origin == origin && lineage.term < term {
-            // A restart then waits for the successor, which never confirms, and so cannot acknowledge anything either.
+            // A restart must not acknowledge anything either. The successor does not become a standby, since the lineage would
+            // then hide that this server has acknowledged changes without it.
             if !(lineage.needs(successor.id) || self.launcher.lacks_journal()) {
-                let successor = successor.clone();
+                let nobody = ServerInfo { id: ServerId::NOBODY, ..successor.clone() };
                 engine.with_sequencer(|sequencer, _| {
                     sequencer.start_logging();
-                    drop(sequencer.add_standby(successor));
+                    drop(sequencer.add_standby(nobody));
                 })?;
             }
             self.step_down(successor.address)?;

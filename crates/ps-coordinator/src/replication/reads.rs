@@ -27,6 +27,10 @@ fn reads_of(call: &Call) -> &[Read] {
     if let Request::Pull(pull) = &call.request { &pull.reads } else { &[] }
 }
 
+fn stopped() -> Error {
+    Error::Stopped { cause: "it was shut down".into() }
+}
+
 impl Node {
     pub(super) fn read_from_replica(&self, mut call: Call, reply: Reply) {
         let state = self.state.lock();
@@ -34,8 +38,11 @@ impl Node {
             (state.role == ServerRole::Fenced, state.is_serving, state.is_closed);
         drop(state);
         let is_ready = is_serving && reads_of(&call).iter().all(|read| read.at_least.is_none());
-        if !is_fenced && (is_ready || is_closed) {
+        if !is_fenced && is_ready {
             return self.engine().submit(call, reply);
+        } else if is_closed {
+            drop(call);
+            return reply(Err(stopped()));
         }
         // A read that waits must not hold its caller's memory.
         if let Request::Pull(pull) = &mut call.request {
@@ -74,7 +81,8 @@ impl Node {
         let waiting = std::mem::take(&mut *reads);
         drop(reads);
         let state = self.state.lock();
-        let (is_over, is_serving) = (state.is_closed || self.beacon.leads(), state.is_serving);
+        let (is_closed, leads, is_serving) =
+            (state.is_closed, self.beacon.leads(), state.is_serving);
         let problem = self.problem(&state);
         drop(state);
         let (engine, mut left) = (self.engine(), Vec::new());
@@ -88,10 +96,12 @@ impl Node {
         let mut lags = lags.unwrap_or_default().into_iter();
         for mut read in waiting {
             let (lag, waited) = (lags.next().flatten(), read.since.elapsed());
-            if is_over || (is_serving && lag.is_none()) {
+            if leads || (is_serving && lag.is_none()) {
                 read.call.timeout =
                     read.call.timeout.saturating_sub(waited).max(Duration::from_millis(1));
                 engine.submit(read.call, read.reply);
+            } else if is_closed {
+                (read.reply)(Err(stopped()));
             } else if waited >= read.call.timeout {
                 let lag = lag.filter(|_| is_serving).map(|lag| lag.to_string());
                 let cause =

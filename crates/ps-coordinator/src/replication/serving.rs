@@ -35,8 +35,8 @@ impl Node {
             }
             (Ok(()), Replicate::Describe) => engine
                 .with_sequencer(|sequencer, _| shipped(Shipment::Holdings(sequencer.holdings()))),
-            (Ok(()), Replicate::Copy) => {
-                self.copies.offer(&engine, self.launcher.shared_folder()).map(shipped)
+            (Ok(()), Replicate::Copy { is_standby }) => {
+                self.copies.offer(&engine, self.launcher.shared_folder(), is_standby).map(shipped)
             }
             (Ok(()), Replicate::Manifest { copy, with_key }) => self.copies.read(copy, |copy| {
                 Ok(shipped(Shipment::Manifest(copy.map(|copy| copy.manifest(with_key)))))

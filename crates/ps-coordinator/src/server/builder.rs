@@ -14,7 +14,7 @@ use crate::storage::Storage;
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ServerBuilder {
-    pub(crate) consistency: Consistency,
+    pub(crate) consistency: Option<Consistency>,
     pub(super) settings: SequencerSettings,
     limits: Limits,
     pub(super) shards: Option<usize>,
@@ -33,7 +33,7 @@ impl ServerBuilder {
 
     /// The consistency mode, which decides when workers wait for each other. Default: async.
     pub fn consistency(mut self, consistency: impl Into<Consistency>) -> Self {
-        self.consistency = consistency.into();
+        self.consistency = Some(consistency.into());
         self
     }
 
@@ -132,7 +132,7 @@ impl ServerBuilder {
         let shards = self.shards.unwrap_or_else(|| self.device.default_shards());
         let mut config = Config::new(Epoch::default(), shards);
         (config.consistency, config.settings, config.limits) =
-            (self.consistency, self.settings, self.limits);
+            (self.consistency.unwrap_or_default(), self.settings, self.limits);
         config.check()?;
         let lacks_journal = self.storage.as_ref().is_some_and(|storage| !storage.settings.journal);
         if self.is_standby && self.peers.is_none() {
@@ -140,7 +140,8 @@ impl ServerBuilder {
         } else if self.is_standby && lacks_journal {
             return Err(Error::invalid("a standby with a folder needs its journal"));
         }
-        let launcher = Launcher::new(&config, self.device, self.storage)?;
+        let launcher =
+            Launcher::new(&config, self.consistency.is_some(), self.device, self.storage)?;
         let backends = backends(&launcher)?;
         let (node, recovery) = Node::start(launcher, backends, self.peers, self.is_standby)?;
         let mut server = ParameterServer {

@@ -69,6 +69,7 @@ impl ServerBuilder {
         builder.storage =
             placement.dir.map(|dir| Storage { settings: storage, ..Storage::new(dir) });
         builder.shards = placement.shards;
-        Ok(builder.consistency(mode))
+        let has_rules = ["consistency", "lease", "delay_compensation"].into_iter().any(holds);
+        Ok(if has_rules { builder.consistency(mode) } else { builder })
     }
 }

@@ -463,7 +463,7 @@ fn not_primary(primary: Option<&str>) -> String {
     let place = primary
         .map_or("has no primary now".into(), |address| format!("the primary is at {address}"));
     format!(
-        "this server is not the primary, and {place}; nothing was applied, and only a reader can use a replica"
+        "this server is not the primary, and {place}; nothing was applied (a replica serves only clients that connect as readers, and a replaced primary none)"
     )
 }
 

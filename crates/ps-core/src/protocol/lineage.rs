@@ -11,6 +11,11 @@ use crate::base::{Epoch, Position, Step};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ServerId(pub u64);
 
+impl ServerId {
+    /// The id of no server. A primary that has this standby can never acknowledge anything.
+    pub const NOBODY: Self = Self(0);
+}
+
 /// A server, and where other servers reach it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServerInfo {

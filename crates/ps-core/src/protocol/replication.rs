@@ -26,7 +26,10 @@ pub enum Replicate {
     /// Asks what the server holds.
     Describe,
     /// Asks for a copy of the whole state. The answer names the copy.
-    Copy,
+    Copy {
+        /// Whether the replica is a standby, for which the server drops an earlier copy if it has too many.
+        is_standby: bool,
+    },
     /// Asks for the manifest of a copy.
     Manifest {
         /// The copy's number.
@@ -60,7 +63,8 @@ impl Replicate {
         match self {
             Self::Fetch(fetch) => !fetch.is_standby,
             Self::Manifest { with_key, .. } => !with_key,
-            Self::Describe | Self::Copy | Self::Piece { .. } => true,
+            Self::Copy { is_standby } => !is_standby,
+            Self::Describe | Self::Piece { .. } => true,
             Self::Confirm(_) | Self::Leave { .. } | Self::Fence { .. } => false,
         }
     }

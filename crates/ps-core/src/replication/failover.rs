@@ -126,6 +126,11 @@ impl Poll {
         self.roles.as_ref().is_some_and(|roles| roles.standbys.contains(&server))
     }
 
+    /// Whether two living runs have the id of `server`: its folder has been copied, or its last run's lease has not run out.
+    pub fn has_twins(&self, server: ServerId) -> bool {
+        self.alive.iter().filter(|one| one.server.id == server).count() > 1
+    }
+
     /// The roles in which `me` has taken over, from a log that has reached `term`.
     pub fn takeover(&self, me: ServerId, term: u64) -> Roles {
         let term = self.roles.as_ref().map_or(term, |roles| roles.term.max(term)) + 1;

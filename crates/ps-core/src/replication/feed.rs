@@ -118,8 +118,6 @@ impl<W> Feed<W> {
             self.gate.passed.extend(earlier.waiter.map(|waiter| (waiter, Err(replaced))));
             if earlier.fetch.session == fetch.session {
                 (session_start, has_left) = (earlier.session_start, earlier.has_left);
-            } else if is_standby {
-                self.gate.set_leaving(id, false);
             }
         }
         let waiter = Some(waiter);
@@ -152,7 +150,7 @@ impl<W> Feed<W> {
             return false;
         };
         replica.has_left = true;
-        self.gate.set_leaving(server, true);
+        self.gate.set_leaving(server);
         true
     }
 
@@ -273,7 +271,8 @@ impl<W> Feed<W> {
                     step: *step,
                     term: lineage.term,
                     rules: self.rules,
-                    is_in_step: needed.is_some_and(|needed| next.log_len >= needed),
+                    is_in_step: needed.is_some_and(|needed| next.log_len >= needed)
+                        && !self.gate.is_leaving(fetch.replica.id),
                 })
             });
             self.gate.passed.push((waiter, Ok(Response::Shipped(shipment.into()))));

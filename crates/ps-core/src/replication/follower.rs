@@ -30,6 +30,7 @@ struct Heard {
     end: u64,
     step: Step,
     term: u64,
+    is_in_step: bool,
     at: Duration,
 }
 
@@ -76,8 +77,8 @@ impl Follower {
 
     /// Notes that `batch` has arrived.
     pub fn hear(&mut self, now: Duration, batch: &LogBatch) {
-        let &LogBatch { id, end, step, term, .. } = batch;
-        self.heard = Some(Heard { batch: id, end, step, term, at: now });
+        let &LogBatch { id, end, step, term, is_in_step, .. } = batch;
+        self.heard = Some(Heard { batch: id, end, step, term, is_in_step, at: now });
     }
 
     /// Notes that the replica has applied `batch`, and returns the call that a standby makes once the batch is durable.
@@ -110,7 +111,7 @@ impl Follower {
 
     /// Whether the replica has all that the primary has acknowledged, and the primary acknowledges nothing without it.
     pub fn is_in_step(&self) -> bool {
-        self.is_in_step
+        self.is_in_step && self.heard.is_some_and(|heard| heard.is_in_step)
     }
 
     /// Whether the primary is known to have all that the replica has applied.
@@ -192,12 +193,14 @@ impl Follower {
                 format!("it is in term {stale}, and this server in term {current}"),
                 Some(current),
             )
-        } else if theirs.term == ours.term && loses_changes && self.is_standby {
+        } else if theirs.term == ours.term && loses_changes {
             let fence = theirs.needs(self.me.id).then_some(theirs.term + 1);
-            refuse("it has lost changes that this standby has".into(), fence)
+            refuse("it has lost changes that this server has".into(), fence)
         } else {
             // An orderly promotion loses only records that were never acknowledged.
-            Verdict::Copy { loses_changes: loses_changes && theirs.forced_term > ours.term }
+            let was_awaited = theirs.leader.is_some_and(|leader| ours.needs(leader));
+            let is_orderly = was_awaited && theirs.forced_term <= ours.term;
+            Verdict::Copy { loses_changes: loses_changes && !is_orderly }
         }
     }
 }

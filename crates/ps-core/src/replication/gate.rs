@@ -143,8 +143,13 @@ impl<W> Gate<W> {
         }
     }
 
-    pub(super) fn set_leaving(&mut self, server: ServerId, is_leaving: bool) {
-        self.standby_mut(server).into_iter().for_each(|standby| standby.is_leaving = is_leaving);
+    pub(super) fn set_leaving(&mut self, server: ServerId) {
+        self.standby_mut(server).into_iter().for_each(|standby| standby.is_leaving = true);
+    }
+
+    /// Whether the standby `server` is about to be dropped, even if it has come back since it asked for that.
+    pub(super) fn is_leaving(&self, server: ServerId) -> bool {
+        self.standby(server).is_some_and(|standby| standby.is_leaving)
     }
 
     /// Fails the answers whose deadline has passed, and names the standbys that they waited for.

@@ -3,7 +3,7 @@
 //! Each line of `formats.txt` is a type's name, and one value of that type or a list of values. Stored files and
 //! older clients depend on those bytes, so add lines and never change one.
 
-use ps_core::advanced::{LogRecord, StateSnapshot, Roles, Rules};
+use ps_core::advanced::{LogRecord, Roles, Rules, StateSnapshot};
 use ps_core::*;
 use serde::Serialize;
 use serde::de::DeserializeOwned;

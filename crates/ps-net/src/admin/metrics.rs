@@ -2,7 +2,8 @@
 
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 use ps_core::{
-    ParameterServerStats, Presence, ReplicaStats, ReplicationStats, TableStats, WorkerStats,
+    ParameterServerStats, Presence, ReplicaStats, ReplicationStats, ServerRole, TableStats,
+    WorkerStats,
 };
 
 const VALID: &str = "the metrics have valid and distinct names";
@@ -103,7 +104,9 @@ fn register_replication(registry: &Registry, stats: &ReplicationStats) {
     let role = ("role", "1 for the server's role in replication.", ["role"]);
     register(registry, role, [([&*stats.role.to_string()], 1.0)]);
     server("term", "The server's term.", stats.term as f64);
-    server("in_step", "1 if this standby can be promoted.", stats.is_in_step.into());
+    if stats.role == ServerRole::Standby {
+        server("in_step", "1 if this standby can be promoted.", stats.is_in_step.into());
+    }
     server("lag_records", "The log records that this replica lacks.", stats.lag_records as f64);
     server("lag_seconds", "How long ago this replica was last current.", stats.lag.as_secs_f64());
     let awaited = stats.replicas.iter().filter(|replica| replica.is_awaited);

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::Args;
 use ps_coordinator::ServerBuilder;
 use ps_net::{Remote, RemoteBuilder};
 
 use super::{Secrets, Serve};
-use crate::flags::read;
+use crate::flags::{WrongUsage, read};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Replicas")]
@@ -72,6 +72,9 @@ impl Serve {
     ) -> Result<RemoteBuilder> {
         let is_reader = self.replication.follow.is_some() && !self.replication.standby;
         let token = read_token.as_ref().filter(|_| is_reader).or(token.as_ref());
+        if token.is_none() && read_token.is_some() {
+            bail!(WrongUsage("a standby needs the full token, in --token-file".into()));
+        }
         let mut settings = Remote::builder("").insecure(self.insecure);
         settings = token.cloned().into_iter().fold(settings, RemoteBuilder::token);
         if let Some(path) = self.replication.tls_ca.as_ref().or(self.tls_cert.as_ref()) {
@@ -93,7 +96,7 @@ impl Replication {
     ) -> Result<ServerBuilder> {
         use ps_net::{Etcd, EtcdBuilder};
 
-        use crate::flags::{WrongUsage, credentials};
+        use crate::flags::credentials;
 
         let (urls, group) =
             self.etcd.as_ref().zip(self.group.as_ref()).expect("clap requires both");
@@ -110,6 +113,6 @@ impl Replication {
     #[cfg(not(feature = "etcd"))]
     #[expect(clippy::unused_self, reason = "it stands in for a method that needs the flags")]
     fn under_etcd<C>(&self, _: ServerBuilder, _: C) -> Result<ServerBuilder> {
-        anyhow::bail!("this program was built without the feature `etcd`")
+        bail!("this program was built without the feature `etcd`")
     }
 }

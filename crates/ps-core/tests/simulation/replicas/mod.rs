@@ -185,7 +185,7 @@ impl World {
                 }
                 (None, Ok(pulled)) => {
                     self.history.revealed.extend(shown(&pulled, self.config.consistency));
-self.count("read from a replica")
+                    self.count("read from a replica")
                 }
                 (None, Err(_)) => {}
             };
@@ -284,7 +284,7 @@ self.count("read from a replica")
         let new = self.servers[to].as_mut().unwrap();
         (new.follower, new.upstream) = (old.follower, old.upstream);
         new.follower.begin_copy();
-new.follower.end_copy(new.sequencer.log_len());
+        new.follower.end_copy(new.sequencer.log_len());
     }
 
     fn start(&mut self, index: usize) {
