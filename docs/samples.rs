@@ -20,6 +20,7 @@ pages! {
     storage: "src/storage.md",
     deployment: "src/deployment.md",
     several_servers: "src/several-servers.md",
+    replicas: "src/replicas.md",
     gpu: "src/gpu.md",
     gpu_server: "src/gpu-server.md",
 }

@@ -1,10 +1,8 @@
 """Measures a group of servers. Run it under `unshare --map-root-user --net`."""
 
 import os
-import subprocess
-import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -12,46 +10,19 @@ import numpy as np
 
 import paramserve
 
+from .links import server, set_up_switch
+
 os.environ["PARAMSERVE_SHARED_MEMORY"] = "0"
-SERVE = [sys.executable, "-m", "paramserve", "serve", "--insecure", "--shards", "1", "--listen"]
 SECONDS = 4.0
-
-
-def run(words: str, prefix: Sequence[str] = ()) -> None:
-    subprocess.run([*prefix, *words.split()], check=True)
 
 
 @contextmanager
 def group(count: int, mbit: int | None = None) -> Iterator[tuple[paramserve.Client, int]]:
     """Yields a client, and the first server's process id. With `mbit`, each has a link that slow."""
     with ExitStack() as stack:
-        servers, addresses = [], []
-        for _ in range(count):
-            command = (
-                ["unshare", "--net", *SERVE, "0.0.0.0:50051"] if mbit else [*SERVE, "127.0.0.1:0"]
-            )
-            servers.append(
-                subprocess.Popen(
-                    command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
-                )
-            )
-            stack.callback(servers[-1].wait)
-            stack.callback(servers[-1].kill)
-        for number, server in enumerate(servers):
-            assert server.stdout is not None
-            addresses.append(server.stdout.readline().split()[-1])
-            if mbit:
-                near, inside = f"to{server.pid}", ["nsenter", "--net", "--target", str(server.pid)]
-                run(f"ip link add {near} type veth peer name own netns {server.pid}")
-                for device, host, prefix in ((near, 1, []), ("own", 2, inside)):
-                    run(f"ip address add 10.{count}.{number}.{host}/24 dev {device}", prefix)
-                    run(f"ip link set {device} up", prefix)
-                    run(
-                        f"tc qdisc add dev {device} root tbf rate {mbit}mbit burst 64kb latency 50ms",
-                        prefix,
-                    )
-                addresses[-1] = f"10.{count}.{number}.2:50051"
-        yield stack.enter_context(paramserve.connect(addresses)), servers[0].pid
+        servers = [stack.enter_context(server(mbit=mbit)) for _ in range(count)]
+        client = stack.enter_context(paramserve.connect([one.address for one in servers]))
+        yield client, servers[0].process
 
 
 def seconds_a_push(client: paramserve.Client, values: int) -> float:
@@ -93,6 +64,6 @@ def calls() -> None:
             )
 
 
-run("ip link set lo up")
+set_up_switch()
 links()
 calls()

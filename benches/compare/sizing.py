@@ -5,15 +5,15 @@ It changes that link, so it refuses to run in a network namespace that has any r
 
 import os
 import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from pathlib import Path
 
 import numpy as np
 
 import paramserve
+
+from .links import set_up_switch
 
 os.environ["PARAMSERVE_SHARED_MEMORY"] = "0"
 WIDTH, STORED, SECONDS = 64, 1 << 18, 3.0
@@ -51,10 +51,7 @@ def steps_per_second(workers: int, servers: int, rows: int, compute: float) -> f
         return sum(pool.map(work, range(workers)))
 
 
-if len(Path("/proc/net/route").read_text().splitlines()) > 1:
-    sys.exit("run this under: unshare --map-root-user --net")
-subprocess.run(["ip", "link", "set", "dev", "lo", "up"], check=True)
-
+set_up_switch()
 overhead = 1 / steps_per_second(1, 1, 1, 0)
 per_row = (1 / steps_per_second(1, 1, 4 * ROWS, 0) - overhead) / (4 * ROWS)
 print(f"o = {overhead * 1e3:.2f} ms, t = {per_row * 1e6:.2f} µs")

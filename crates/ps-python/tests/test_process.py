@@ -15,7 +15,7 @@ import pytest
 ROOT = Path(__file__).parents[3]
 GUIDES = [
     ROOT / "docs/src" / name
-    for name in ("tutorial.md", "pytorch.md", "federation.md", "deployment.md")
+    for name in ("tutorial.md", "pytorch.md", "federation.md", "deployment.md", "serving.md")
 ]
 PAGES = [
     page
@@ -142,9 +142,10 @@ def test_a_guide_runs_as_one_shell_session(guide, tmp_path):
     """Each Python block is saved under the file name in its first line, for the session to run."""
     text = guide.read_text(encoding="utf-8")
     # Another program may be listening on the ports that the guides name.
-    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
-        grpc, http = a.getsockname()[1], b.getsockname()[1]
-    text = text.replace(":50051", f":{grpc}").replace(":8080", f":{http}")
+    with contextlib.ExitStack() as stack:
+        for port in (50051, 50052, 50053, 8080):
+            probe = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
+            text = re.sub(rf"(?<=127.0.0.1):{port}", f":{probe.getsockname()[1]}", text)
     session = "\n".join(code_blocks("sh", text))
     assert session
     for program in code_blocks("python", text):
