@@ -3,7 +3,8 @@
 use clap::{Parser, Subcommand};
 
 use crate::commands::{
-    devices, evaluate, export, inspect, predict, promote, reshard, rewind, serve, status, train,
+    devices, evaluate, export, inspect, predict, promote, reshard, rewind, serve, status, token,
+    train,
 };
 
 /// A parameter server, with a trainer for knowledge-graph embeddings.
@@ -34,6 +35,8 @@ pub(crate) enum Command {
     Status(status::Status),
     /// Make a standby the primary, and fence the old one
     Promote(promote::Promote),
+    /// Print a site's token, with which it can take part in rounds under its name and do nothing else
+    Token(token::Token),
     /// Redistribute the stored state of servers over a different number of servers
     Reshard(reshard::Reshard),
     /// Take a stopped group of servers back to its latest common checkpoint

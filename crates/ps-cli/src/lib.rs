@@ -12,7 +12,7 @@ use clap::{CommandFactory, Parser};
 
 use crate::commands::{
     completions, devices, evaluate, export, inspect, predict, promote, reshard, rewind, serve,
-    status, train,
+    status, token, train,
 };
 use crate::flags::WrongUsage;
 use crate::grammar::{Arguments, Command};
@@ -54,6 +54,7 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> 
         Command::Inspect(arguments) => inspect::run(&arguments),
         Command::Serve(arguments) => serve::run(&arguments),
         Command::Status(arguments) => status::run(&arguments),
+        Command::Token(arguments) => token::run(&arguments),
         Command::Promote(arguments) => promote::run(&arguments),
         Command::Reshard(arguments) => reshard::run(&arguments),
         Command::Rewind(arguments) => rewind::run(&arguments),

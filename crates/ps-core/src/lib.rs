@@ -35,10 +35,11 @@ pub use ndarray;
 pub use optimizer::*;
 pub use protocol::{
     Assignment, Call, Caller, Checkpointed, Connection, Consistency, Cursor, DelayCompensation,
-    Edit, EditKind, GradientUpdate, Gradients, JobSpec, Joined, Lease, Manage, Page,
-    ParameterServerStats, Presence, Pull, Pulled, Push, Pushed, Quorum, Read, Refusal,
-    ReplicaStats, ReplicationStats, Reply, Request, Response, RoundReport, Rounds, Scan,
-    ServerRole, SnapshotStats, StalenessHistogram, TableAction, TableStats, Verdict, WorkerStats,
+    Edit, EditKind, Evaluation, GradientUpdate, Gradients, JobSpec, Joined, Lease, Manage, Metrics,
+    Page, ParameterServerStats, Presence, Pull, Pulled, Push, Pushed, Quorum, Read, Refusal,
+    ReplicaStats, ReplicationStats, Reply, Request, Response, RoundRecord, RoundReport, Rounds,
+    Scan, ServerRole, SnapshotStats, StalenessHistogram, TableAction, TableStats, Verdict,
+    WorkerStats,
 };
 pub use table::{Alteration, Eviction, RowDType, RowInit, TableOptions, TableSpec};
 pub use values::{Codec, Compressed, Compression};

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::fmt;
 use std::net::{SocketAddr, TcpListener};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use tonic::transport::Server;
 use crate::admin::page;
 use crate::codec::{FRAME_BYTES, keep_freed_buffers};
 use crate::grpc::{self, Capacity, MAX_REFUSED, listener, tls};
+use crate::session::admission::sites::RevokedSites;
 use crate::session::admission::{
     AuthPolicy, MAX_RINGS, RingPolicy, SUBMITTING_THREADS, ServiceLimits, ServiceState, Tokens,
     fd_limit, local_user, run_watchdog,
@@ -50,6 +51,7 @@ pub struct ServiceBuilder {
     tokens: Tokens,
     identity: Option<Identity>,
     tls_client_ca: Option<Vec<u8>>,
+    revoked_sites: Option<PathBuf>,
     is_insecure: bool,
     http: Option<String>,
     limits: ServiceLimits,
@@ -64,6 +66,7 @@ impl Service {
             tokens: Tokens::default(),
             identity: None,
             tls_client_ca: None,
+            revoked_sites: None,
             is_insecure: false,
             http: None,
             limits: ServiceLimits::default(),
@@ -129,6 +132,11 @@ impl ServiceBuilder {
         Self { tls_client_ca: Some(pem.as_ref().into()), ..self }
     }
 
+    /// Refuses the [sites](Token::for_site) that this file names, one on each line. The service reads it again each second.
+    pub fn revoked_sites(self, path: impl Into<PathBuf>) -> Self {
+        Self { revoked_sites: Some(path.into()), ..self }
+    }
+
     /// Allows listening beyond loopback without a token and TLS. An insecure service with no token admits anyone.
     pub fn insecure(self, is_insecure: bool) -> Self {
         Self { is_insecure, ..self }
@@ -154,6 +162,7 @@ impl ServiceBuilder {
     /// Starts serving at `HOST:PORT`. Port 0 picks a free port.
     pub fn listen(self, address: impl AsRef<str>) -> Result<Service> {
         self.check()?;
+        let revoked = RevokedSites::open(self.revoked_sites.clone())?;
         keep_freed_buffers();
         let knows_its_clients = self.tokens.has_any() || self.tls_client_ca.is_some();
         let may_be_public = self.is_insecure || (knows_its_clients && self.identity.is_some());
@@ -176,7 +185,8 @@ impl ServiceBuilder {
             .map_err(cannot_start)?;
         let ([grpc_capacity, http_capacity], descriptors) = self.capacities()?;
         let rings = RingPolicy { descriptors, trusts_proxies: self.trusts_proxies };
-        let state = Arc::new(ServiceState::new(&self.connection, policy, self.limits, rings));
+        let state =
+            Arc::new(ServiceState::new(&self.connection, policy, revoked, self.limits, rings));
         let serve = |listener, capacity, routes: Routes, is_http: bool| {
             let (window, _inside) = (state.uploads.window_bytes(), runtime.enter());
             let incoming = listener::incoming(listener, capacity, tls.clone(), state.clone())
@@ -266,6 +276,11 @@ impl ServiceBuilder {
                 if full.matches(other.reveal().as_bytes()) =>
             {
                 "the read-only token must differ from the full one"
+            }
+            Tokens { full: None, .. }
+                if self.revoked_sites.is_some() && self.tls_client_ca.is_none() =>
+            {
+                "sites can be revoked only on a server with a token or client certificates"
             }
             _ if self.tls_client_ca.is_some() && self.identity.is_none() => {
                 "client certificates need TLS"

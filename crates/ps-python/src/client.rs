@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use ps_worker::{
-    Assignment, Compression, Cursor, Edit, EditKind, Gradients, Optimizer, OptimizerState, Pull,
-    Push, Read, Scan, Step, TableSpec, TableState,
+    Assignment, Compression, Cursor, Edit, EditKind, Evaluation, Gradients, Metrics, Optimizer,
+    OptimizerState, Pull, Push, Read, Scan, Step, TableSpec, TableState,
 };
 use pyo3::prelude::*;
 
@@ -135,14 +135,14 @@ impl Client {
         Ticket::start(py, || Pending::Pull(client.start_pull(pull)), targets)
     }
 
-    /// `options` holds the push's weight, the gradient norm to clip to, and the compute time in seconds.
+    /// `options` holds the push's weight, the gradient norm to clip to, the compute time in seconds, and the metrics.
     fn start_push(
         &self,
         py: Python<'_>,
         updates: Vec<Update>,
         readings: Vec<ReadArguments>,
         step: Option<u64>,
-        options: (f64, Option<f64>, Option<f64>),
+        options: (f64, Option<f64>, Option<f64>, Metrics),
     ) -> Result<Ticket> {
         let (client, (reads, targets)) = (self.0.get()?, reads(readings, &updates));
         let step = step.map_or(client.step(), Step);
@@ -152,10 +152,11 @@ impl Client {
             update.step = step;
             update
         };
-        let (weight, max_norm, compute_time) = options;
+        let (weight, max_norm, compute_time, metrics) = options;
         let mut push =
             Push::new(step, updates.into_iter().map(update)).then_pull(reads).weight(weight);
         (push.max_norm, push.compute_time) = (max_norm, compute_time.map(seconds).transpose()?);
+        push.metrics = metrics;
         Ticket::start(py, || Pending::Push(client.start_push(push)), targets)
     }
 
@@ -274,6 +275,10 @@ impl Client {
             !matches!(assignment, Assignment::Finished { .. }),
             matches!(assignment, Assignment::Round(_)),
         ))
+    }
+
+    fn evaluate(&self, py: Python<'_>, step: u64, weight: f64, metrics: Metrics) -> Result<()> {
+        self.call(py, move |client| client.evaluate(Evaluation::new(Step(step), weight, metrics)))
     }
 
     fn stats(&self, py: Python<'_>) -> Result<String> {

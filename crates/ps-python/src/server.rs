@@ -70,6 +70,7 @@ struct ServiceArguments {
     read_token: Option<String>,
     identity: Option<(String, String)>,
     tls_client_ca: Option<String>,
+    revoked_sites: Option<String>,
     insecure: bool,
 }
 
@@ -99,6 +100,7 @@ impl ServiceArguments {
         builder = token(self.read_token)?.into_iter().fold(builder, ServiceBuilder::read_token);
         builder = identity.into_iter().fold(builder, ServiceBuilder::tls);
         builder = self.tls_client_ca.into_iter().fold(builder, ServiceBuilder::tls_client_ca);
+        builder = self.revoked_sites.into_iter().fold(builder, ServiceBuilder::revoked_sites);
         self.http.into_iter().fold(builder, ServiceBuilder::http).listen(self.listen)
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use numpy::PyArray1;
 use parking_lot::Mutex;
-use ps_worker::{Epoch, Pulled, Pushed, Version, Weights};
+use ps_worker::{Epoch, Metrics, Pulled, Pushed, Version, Weights};
 use pyo3::prelude::*;
 
 use crate::arrays::Output;
@@ -64,8 +64,8 @@ impl Pending {
 /// and whether the table has diverged.
 type Read<'py> = (Option<Output>, VersionPairs, Option<Bound<'py, PyArray1<bool>>>, bool);
 
-/// The step, the version of each update, the round's participants, and the reads.
-type Answer<'py> = (u64, Vec<VersionPairs>, Vec<String>, Vec<Read<'py>>);
+/// The step, the version of each update, the round's participants and metrics, and the reads.
+type Answer<'py> = (u64, Vec<VersionPairs>, Vec<String>, Option<Metrics>, Vec<Read<'py>>);
 
 #[pyclass(frozen, module = "paramserve._native")]
 pub(crate) struct Ticket {
@@ -123,6 +123,7 @@ impl Ticket {
             next_step.0,
             versions.iter().map(to_pairs).collect(),
             participants.collect(),
+            round.as_ref().map(|round| Metrics::clone(&round.metrics)),
             weights.into_iter().zip(&self.targets).map(read).collect(),
         ))
     }

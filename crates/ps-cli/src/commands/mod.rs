@@ -11,4 +11,5 @@ pub(crate) mod reshard;
 pub(crate) mod rewind;
 pub(crate) mod serve;
 pub(crate) mod status;
+pub(crate) mod token;
 pub(crate) mod train;

@@ -7,14 +7,16 @@ use std::time::Duration;
 use anyhow::Result;
 use indicatif::{HumanBytes, HumanCount};
 use ps_coordinator::{
-    Layout, Optimizer, ParameterServerStats, ReplicaStats, ReplicationStats, ServerRole,
-    TableStats, WorkerStats,
+    Layout, Optimizer, ParameterServerStats, ReplicaStats, ReplicationStats, RoundRecord,
+    ServerRole, TableStats, WorkerStats,
 };
 use ps_worker::{Client, Connection, Error, Router};
 use serde_json::{Value, json};
 
 use crate::flags::Credentials;
 use crate::output::{aligned, counted, print};
+
+const ROUNDS_SHOWN: usize = 5;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Status {
@@ -138,6 +140,11 @@ fn text(stats: &ParameterServerStats) -> Result<String> {
         let rows = stats.tables.iter().filter(|table| has_policy_or_spills(table)).map(growth_row);
         write!(text, "\n\n{}", aligned(titles, rows))?;
     }
+    if !stats.rounds.is_empty() {
+        let titles = ["round", "updates", "left out", "sat out", "missing", "refused", "metrics"];
+        let latest = &stats.rounds[stats.rounds.len().saturating_sub(ROUNDS_SHOWN)..];
+        write!(text, "\n\n{}", aligned(titles, latest.iter().map(round_row)))?;
+    }
     if !stats.workers.is_empty() {
         let titles =
             ["worker", "state", "clock", "pushes", "refused", "staleness", "waited", "last heard"];
@@ -177,6 +184,29 @@ fn roles(stats: &ReplicationStats) -> String {
     };
     let problem = stats.problem.iter().map(|problem| format!("\n  it {problem}"));
     [own].into_iter().chain(problem).chain(stats.replicas.iter().map(replica)).collect()
+}
+
+fn round_row(round: &RoundRecord) -> [String; 7] {
+    let RoundRecord { updates, left_out, sat_out, missing, refused, metrics, evaluation, .. } =
+        round;
+    let figures =
+        [("", &**metrics), ("global ", evaluation)].into_iter().flat_map(|(kind, metrics)| {
+            metrics
+                .iter()
+                .map(move |(name, value)| format!("{kind}{} {value:.4}", name.escape_debug()))
+        });
+    let [updates, left_out, sat_out, missing, refused] =
+        [*updates, left_out.len(), sat_out.len(), missing.len(), refused.len()]
+            .map(|count| count.to_string());
+    [
+        round.round.to_string(),
+        updates,
+        left_out,
+        sat_out,
+        missing,
+        refused,
+        figures.collect::<Vec<_>>().join(", "),
+    ]
 }
 
 fn table_row(table: &TableStats) -> [String; 5] {

@@ -89,6 +89,14 @@ impl AveragingStrategy {
         }
     }
 
+    /// The most that any of the `claims` may weigh on a server. Under Krum that is a weight that some honest node has reached.
+    pub(crate) fn trusted_weight(self, claims: impl Iterator<Item = f64>) -> f64 {
+        let Some(faulty) = self.faulty() else { return f64::INFINITY };
+        let mut claims: Vec<_> = claims.collect();
+        claims.sort_by(|a, b| b.total_cmp(a));
+        claims.get(faulty).copied().unwrap_or(f64::INFINITY)
+    }
+
     /// The outer optimizer that the strategy implies. Momentum and the moving average are both SGD on
     /// `global - fedavg`.
     pub(crate) fn optimizer(self) -> Option<Optimizer> {

@@ -39,6 +39,12 @@ pub const MAX_JOB_BYTES: usize = 1 << 20;
 pub const MAX_UNANSWERED_PUSHES: usize = 4096;
 /// The most nodes of a coordinator.
 pub const MAX_NODES: usize = 1 << 20;
+/// The most metrics in one update or evaluation, and in the means of one round.
+pub const MAX_METRICS: usize = 32;
+/// The most rounds in a server's history.
+pub const MAX_HISTORY_ROUNDS: usize = 1000;
+/// The most names of nodes in that history, besides those of the last round. Older rounds keep only their figures.
+pub const MAX_HISTORY_NAMES: usize = 1 << 16;
 /// The most bytes of error-feedback residuals that a compressing client keeps for one row table. At this limit, the
 /// client pushes the table's rows uncompressed.
 pub const MAX_RESIDUAL_BYTES: usize = 256 << 20;

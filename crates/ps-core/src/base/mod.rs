@@ -22,9 +22,10 @@ pub use self::id::{ClientId, PushId, TableName, Task, WorkerId};
 pub use self::layout::Layout;
 pub use self::limits::Limits;
 pub(crate) use self::limits::{
-    MAX_BACKLOG, MAX_EARLIER_EPOCHS, MAX_JOB_BYTES, MAX_KEYS, MAX_READERS, MAX_RECOVERED_RUNS,
-    MAX_ROW_WIDTH, MAX_SERVERS, MAX_SHARDS, MAX_SNAPSHOTS, MAX_STANDBYS, MAX_TENSOR_LEN,
-    MAX_TIMEOUT, MAX_UNANSWERED_PUSHES, MAX_VIEW_PAUSE, MAX_VIEWS, at_most, check_name,
+    MAX_BACKLOG, MAX_EARLIER_EPOCHS, MAX_HISTORY_NAMES, MAX_HISTORY_ROUNDS, MAX_JOB_BYTES,
+    MAX_KEYS, MAX_METRICS, MAX_READERS, MAX_RECOVERED_RUNS, MAX_ROW_WIDTH, MAX_SERVERS, MAX_SHARDS,
+    MAX_SNAPSHOTS, MAX_STANDBYS, MAX_TENSOR_LEN, MAX_TIMEOUT, MAX_UNANSWERED_PUSHES,
+    MAX_VIEW_PAUSE, MAX_VIEWS, at_most, check_name,
 };
 pub(crate) use self::options::options;
 pub use self::options::{OptimizerInfo, OptionInfo};

@@ -15,8 +15,8 @@ use super::split::{Schemas, Split, needs_room};
 use super::turns::Turn;
 use crate::base::{Error, Result, Tensor, seed};
 use crate::protocol::{
-    Batch, CallId, Commit, Cursor, GroupCall, GroupOutcome, News, Pull, Push, Request, Response,
-    Role, Scan, Sealed,
+    Batch, CallId, Commit, Cursor, GroupCall, GroupOutcome, Metrics, News, Pull, Push, Request,
+    Response, Role, Scan, Sealed,
 };
 
 /// A call is tried this often even after its deadline, since trying again waits for nobody.
@@ -55,6 +55,7 @@ impl Flight {
             | Request::Leave
             | Request::StartJob(_)
             | Request::Lease(_)
+            | Request::Evaluate(_)
             | Request::StopJob { .. } => self.ask_first(request).await,
             Request::Borrow(_) | Request::Return(_) | Request::Group => {
                 Err(Error::invalid("several servers do not lend their tables"))
@@ -428,6 +429,7 @@ impl Kept {
             updates: Vec::new(),
             then_pull: Vec::new(),
             max_norm: None,
+            metrics: Metrics::new(),
             ..*push
         }))
     }

@@ -45,7 +45,7 @@ impl StateSnapshot {
     }
 
     /// The state snapshot for the server at `place`, given the snapshots of the whole old `group` in server order.
-    /// Tables, named snapshots and the job carry over; workers do not.
+    /// Tables, named snapshots, the job and the history of rounds carry over; workers do not.
     pub fn regroup(group: &[Self], place: Place) -> Result<Self> {
         place.check()?;
         let first = group.first().ok_or_else(|| Error::invalid("the list of servers is empty"))?;
@@ -85,6 +85,7 @@ impl StateSnapshot {
             next_table: first.next_table,
             snapshots: snapshots.collect::<Result<_>>()?,
             job: first.job.clone().filter(|_| !place.follows()),
+            rounds: if place.follows() { Vec::new() } else { first.rounds.clone() },
             ..Self::default()
         };
         let lists = regrouped.snapshots.iter_mut().map(|snapshot| &mut snapshot.tables);

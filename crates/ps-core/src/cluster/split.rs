@@ -16,8 +16,8 @@ use crate::base::{
 };
 use crate::memory::Memory;
 use crate::protocol::{
-    Call, Caller, Consistency, Edit, EditKind, GradientUpdate, Gradients, ParameterServerStats,
-    Pull, Push, Read, Request, Response, TableAction, TableStats,
+    Call, Caller, Consistency, Edit, EditKind, GradientUpdate, Gradients, Metrics,
+    ParameterServerStats, Pull, Push, Read, Request, Response, TableAction, TableStats,
 };
 use crate::table::{Table, TableId, TableSchema, TableSpec};
 use crate::validate::{Catalog, ValidatedRequest, Validator};
@@ -228,6 +228,7 @@ impl Splitter<'_> {
                     updates,
                     scale,
                     max_norm: None,
+                    metrics: if server == 0 { push.metrics.clone() } else { Metrics::new() },
                     then_pull: Vec::new(),
                     ..*push
                 })
@@ -266,7 +267,12 @@ impl Splitter<'_> {
     /// Validates the whole push. Returns the factor that clips it, and each update's table and decompressed values.
     #[expect(clippy::type_complexity, reason = "it is used at once")]
     fn decoded(&self, push: &Push) -> Result<(f64, Vec<(Arc<Table>, Tensor)>)> {
-        let writes = Push { updates: push.updates.clone(), then_pull: Vec::new(), ..*push };
+        let writes = Push {
+            updates: push.updates.clone(),
+            then_pull: Vec::new(),
+            metrics: Metrics::new(),
+            ..*push
+        };
         let ValidatedRequest::Push { body, .. } = self.check(Request::Push(writes))? else {
             unreachable!("a push stays a push")
         };

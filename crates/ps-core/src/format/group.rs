@@ -34,9 +34,12 @@ pub(crate) struct GroupEntry {
     /// entry uses these up, so an entry without changes drops them.
     pub(crate) parts: Vec<Option<CallId>>,
     pub(crate) changes: Vec<GroupChange>,
-    /// The strategy of a round that merges each value by itself, with the weight and the clipping factor of each slot.
+    /// The strategy of a robust round, with the weight and the clipping factor of each slot.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) merge: Option<(AveragingStrategy, Vec<f64>, Vec<f64>)>,
+    /// Whether the first server has made Krum's choice already.
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    pub(crate) is_chosen: bool,
 }
 
 impl Sealable for GroupEntry {

@@ -5,10 +5,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{GroupEntry, StoredJob, is_default};
+use super::{GroupEntry, StoredJob, StoredRound, is_default};
 use crate::base::{ClientId, Epoch, Place, PushId, Step, Task, Version, WorkerId};
 use crate::optimizer::Rates;
-use crate::protocol::{CallId, GroupKey, Lineage, Presence, Sealed, TableAction};
+use crate::protocol::{CallId, GroupKey, Lineage, Metrics, Presence, Sealed, TableAction};
 use crate::table::{TableId, TableSchema};
 
 /// One atomic change in a server's history. Its tensor values follow it in the journal.
@@ -96,6 +96,15 @@ pub(crate) enum ControlEvent {
     Stepped {
         pushes: Vec<Contribution>,
         is_round: bool,
+        /// A round's entry in the history. Format version 1 has none.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        round: Option<Box<StoredRound>>,
+    },
+    Evaluated {
+        worker: WorkerId,
+        step: Step,
+        weight: f64,
+        metrics: Metrics,
     },
     Edited {
         client: ClientId,

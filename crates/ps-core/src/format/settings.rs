@@ -32,6 +32,8 @@ struct RoundsFormat {
     sample: Option<usize>,
     seed: u64,
     max_rounds: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    buffer: Option<usize>,
 }
 
 #[derive(Serialize, Deserialize)]

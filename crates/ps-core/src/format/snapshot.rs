@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{StoredGroup, StoredLog, is_default};
+use super::{StoredGroup, StoredLog, StoredRound, is_default};
 use crate::base::{ClientId, Epoch, Error, Layout, Position, Result, Step, Version, WorkerId};
 use crate::protocol::{Lineage, Presence, RoundReport};
 use crate::table::{TableCopy, TableId, TableSchema};
@@ -42,6 +42,8 @@ pub struct StateSnapshot {
     /// Empty in format version 1, until the next start.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) lineage: Lineage,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) rounds: Vec<StoredRound>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,7 +1,6 @@
 //! The serialized form of a server's statistics, which the wire and `status --json` share.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +9,7 @@ use crate::base::{Absentee, Epoch, Layout, Place, Step, TableName, Version, Wait
 use crate::optimizer::Optimizer;
 use crate::protocol::{
     Consistency, ParameterServerStats, Presence, Refusal, ReplicaStats, ReplicationStats,
-    RoundReport, ServerRole, SnapshotStats, StalenessHistogram, TableStats, WorkerStats,
+    RoundRecord, ServerRole, SnapshotStats, StalenessHistogram, TableStats, WorkerStats,
 };
 use crate::table::{RowInit, TableOptions};
 
@@ -27,7 +26,6 @@ serialize_as! {
     StalenessHistogram => StalenessHistogramFormat,
     WaitingFor => WaitingForFormat,
     Absentee => AbsenteeFormat,
-    RoundReport => RoundReportFormat,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,6 +49,8 @@ struct ParameterServerStatsFormat {
     #[serde(default)]
     snapshots: Vec<SnapshotStats>,
     workers: Vec<WorkerStats>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    rounds: Vec<RoundRecord>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     replication: Option<ReplicationStats>,
 }
@@ -194,11 +194,4 @@ struct WaitingForFormat {
 struct AbsenteeFormat {
     worker: WorkerId,
     last_heard: Duration,
-}
-
-#[derive(Serialize, Deserialize)]
-#[serde(remote = "RoundReport")]
-struct RoundReportFormat {
-    round: Step,
-    participants: Arc<[WorkerId]>,
 }

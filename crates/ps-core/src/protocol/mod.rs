@@ -25,7 +25,11 @@ pub use self::job::{Assignment, JobSpec, Lease, Verdict};
 pub use self::lineage::{Holdings, Lineage, LogEnd, Rules, ServerId, ServerInfo};
 pub use self::loan::{Borrow, Loan, Return, ReturnedRows};
 pub use self::manage::{Manage, TableAction};
-pub use self::modes::{Consistency, DelayCompensation, ModeSettings, Quorum, RoundReport, Rounds};
+pub use self::modes::{
+    Consistency, DelayCompensation, Evaluation, Metrics, ModeSettings, Quorum, RoundRecord,
+    RoundReport, Rounds,
+};
+pub(crate) use self::modes::{check_metrics, weighted_means};
 pub use self::replication::{BatchId, Confirm, Fetch, LogBatch, Replicate, Shipment};
 pub use self::request::{Pull, Push, Read, Request};
 pub use self::response::{Checkpointed, Joined, Pulled, Pushed, Response};

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    Borrow, Edit, EditKind, GradientUpdate, JobSpec, Lease, Manage, Replicate, Return, Scan,
-    Verdict,
+    Borrow, Edit, EditKind, Evaluation, GradientUpdate, JobSpec, Lease, Manage, Metrics, Replicate,
+    Return, Scan, Verdict,
 };
 use crate::base::{PushId, Step, TableName, Task, Tensor, Version};
 use crate::table::TableSpec;
@@ -54,6 +54,8 @@ pub enum Request {
     Borrow(Borrow),
     /// Returns borrowed rows, and marks the run's tasks as done. Part of the advanced layer.
     Return(Return),
+    /// In rounds, reports what a member has measured of the global model.
+    Evaluate(Evaluation),
     /// Finishes a stage's review.
     Review(Verdict),
     /// Asks nothing but what [`Call::group`](crate::Call::group) says. Part of the advanced layer.
@@ -107,6 +109,7 @@ impl Request {
             | Self::StartJob(_)
             | Self::Lease(_)
             | Self::Review(_)
+            | Self::Evaluate(_)
             | Self::Group
             | Self::StopJob { .. }
             | Self::Manage(_)
@@ -260,8 +263,10 @@ pub struct Push {
     /// At most one update for each table.
     pub updates: Vec<GradientUpdate>,
     /// The push's weight in the mean of a sync step or a round, such as its number of examples. Other modes take no
-    /// mean, and refuse any weight but 1.
+    /// mean, and refuse any weight but 1. A push with a weight of 0 and no updates sits a round out.
     pub weight: f64,
+    /// In rounds, figures of the node's training, whose weighted means the server keeps.
+    pub metrics: Metrics,
     /// How long the gradients took to compute, for rounds that are weighted by speed.
     pub compute_time: Option<Duration>,
     /// The largest L2 norm of all the push's gradients together. Larger gradients are scaled down to this norm.
@@ -283,6 +288,7 @@ impl Push {
             step,
             updates: updates.into_iter().collect(),
             weight: 1.0,
+            metrics: Metrics::new(),
             compute_time: None,
             max_norm: None,
             scale: 1.0,
@@ -295,6 +301,13 @@ impl Push {
     #[must_use]
     pub fn weight(self, weight: f64) -> Self {
         Self { weight, ..self }
+    }
+
+    /// Adds a figure to the push's [metrics](Self::metrics).
+    #[must_use]
+    pub fn metric(mut self, name: impl Into<String>, value: f64) -> Self {
+        self.metrics.insert(name.into(), value);
+        self
     }
 
     /// Clips the gradients by their global norm, as PyTorch's `clip_grad_norm_` does.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::time::{Duration, SystemTime};
 
-use super::Consistency;
+use super::{Consistency, RoundRecord};
 use crate::base::{
     Epoch, Error, Layout, Place, Result, Step, TableName, Version, WaitingFor, WorkerId,
 };
@@ -49,6 +49,8 @@ pub struct ParameterServerStats {
     pub snapshots: Vec<SnapshotStats>,
     /// The workers, sorted by name.
     pub workers: Vec<WorkerStats>,
+    /// The latest rounds that have closed, oldest first.
+    pub rounds: Vec<RoundRecord>,
     /// The server's part in replication, or `None` if it neither is nor has a replica, and has never had a standby.
     pub replication: Option<ReplicationStats>,
 }

@@ -43,7 +43,7 @@ impl<W: Waiter> Sequencer<W> {
     ) {
         self.apply_once(call, id, |this, caller| {
             let EditBody { table, operation, expected } = body?;
-            this.check_editor(caller)?;
+            this.check_editor(caller, true)?;
             expected.map_or(Ok(()), |version| {
                 this.tables.check_version(&table, &version, &caller.worker, Some(0))
             })?;
@@ -55,7 +55,7 @@ impl<W: Waiter> Sequencer<W> {
 
     pub(super) fn manage(&mut self, call: PendingCall<W>, id: Option<PushId>, action: TableAction) {
         self.apply_once(call, id, |this, caller| {
-            this.check_editor(caller)?;
+            this.check_editor(caller, !matches!(action, TableAction::Snapshot(_)))?;
             let (change, reservation) = this.tables.manage(action, this.step)?;
             Ok((change, reservation, Version::in_epoch(this.tables.epoch, this.step.0)))
         });
@@ -88,7 +88,12 @@ impl<W: Waiter> Sequencer<W> {
         self.commit_for(call, decision);
     }
 
-    fn check_editor(&self, caller: &Caller) -> Result<()> {
+    fn check_editor(&self, caller: &Caller, changes_the_model: bool) -> Result<()> {
+        if changes_the_model && caller.client.is_some() && self.mode.merge().is_some() {
+            return Err(Error::invalid(
+                "in rounds a member changes the model only by its updates; connect as a guest to edit tables",
+            ));
+        }
         caller.client.map_or(Ok(()), |_| self.roster.check_member(caller))
     }
 

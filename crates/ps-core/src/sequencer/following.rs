@@ -9,7 +9,7 @@ use super::group::StagedPart;
 use super::state::{AwaitedRead, Delivery, PendingCall, Room};
 use super::{Sequencer, Waiter};
 use crate::base::{Error, Position, Result};
-use crate::format::{ControlEvent, GroupChange, GroupEntry, StateSnapshot, ensure};
+use crate::format::{ControlEvent, GroupChange, GroupEntry, LeftOut, StateSnapshot, ensure};
 use crate::hardware::{Threads, for_each};
 use crate::memory::Reservation;
 use crate::optimizer::Rates;
@@ -338,6 +338,8 @@ impl<W: Waiter> Sequencer<W> {
             strategy,
             weights,
             clips,
+            is_chosen: entry.is_chosen,
+            left_out: LeftOut::default(),
         });
         Ok(ShardWork::mutate(mutations, memory).merged_by(merge))
     }

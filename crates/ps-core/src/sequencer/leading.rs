@@ -273,14 +273,16 @@ impl<W: Waiter> Sequencer<W> {
                 parts.into_iter().flatten().for_each(|id| _ = self.drop_part(place.index, id, 0));
                 continue;
             }
-            let merge = work.robust_merge().map(|RobustMerge { strategy, weights, clips }| {
-                (*strategy, weights.clone(), clips.clone())
-            });
+            let merge =
+                work.robust_merge().map(|RobustMerge { strategy, weights, clips, .. }| {
+                    (*strategy, weights.clone(), clips.clone())
+                });
             self.append(GroupEntry {
                 server: place.index,
                 parts,
                 changes,
                 merge,
+                is_chosen: work.robust_merge().is_some_and(|merge| merge.is_chosen),
                 ..GroupEntry::default()
             });
         }

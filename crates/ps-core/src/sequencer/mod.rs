@@ -38,7 +38,7 @@ use self::group::{Group, check_role};
 use self::mode::{Mode, ModeView};
 use self::report::Totals;
 pub use self::state::{Config, SequencerSettings, Waiter};
-use self::state::{DedupTable, Delivery, HeldCalls, Ledger, PendingCall, Roster};
+use self::state::{DedupTable, Delivery, HeldCalls, Ledger, PendingCall, Roster, RoundHistory};
 use self::tables::Tables;
 pub use self::tables::UnsavedBytes;
 use crate::base::{Error, Place, Result, Step, WorkerId};
@@ -74,6 +74,7 @@ pub struct Sequencer<W> {
     job: Option<Ledger>,
     /// The job before `job`. It has ended, and is kept to tell its slower workers so.
     previous_job: Option<Ledger>,
+    rounds: RoundHistory,
     held: HeldCalls<W>,
     group: Group,
     totals: Totals,
@@ -99,6 +100,7 @@ impl<W: Waiter> Sequencer<W> {
             dedup: DedupTable::new(config.limits.former_workers),
             job: None,
             previous_job: None,
+            rounds: RoundHistory::default(),
             held: HeldCalls::new(config.limits.held_pulls),
             group: Group::default(),
             totals: Totals::default(),
@@ -288,6 +290,7 @@ impl<W: Waiter> Sequencer<W> {
             ValidatedRequest::Borrow { task, reads } => return self.lend(call, task, reads),
             ValidatedRequest::Return { first, body } => return self.take_back(call, first, body),
             ValidatedRequest::Review(review) => return self.review(call, review),
+            ValidatedRequest::Evaluate(evaluation) => self.evaluate(caller, evaluation).map(done),
             ValidatedRequest::Group => Ok(Response::Done),
             ValidatedRequest::Join { next_sequence } => {
                 self.join(caller, next_sequence).map(Response::Joined)

@@ -43,7 +43,7 @@ impl<W: Waiter> Sequencer<W> {
                 if self.mode.step_width().is_some() {
                     self.fill_slot(push)
                 } else {
-                    self.commit_step(vec![push])
+                    self.commit_step(vec![push], None)
                 }
             }
             Err(error @ Error::LateUpdate { .. }) => {
@@ -174,6 +174,11 @@ impl<W: Waiter> Sequencer<W> {
     fn record_refusal(&mut self, caller: &Caller, label: PushLabel, error: &Error) {
         self.totals.refused += 1;
         self.dedup.record(caller, label.id, || Outcome::Refused(error.clone()));
+        if self.mode.merge().is_some() && self.roster.is_member(caller) {
+            self.rounds.note_refusal(&caller.worker, error);
+            let (mode, view) = self.mode_and_view();
+            mode.note_refusal(&view, &caller.worker, label, error);
+        }
         if let Some(record) = self.roster.record_mut(caller) {
             record.clock = record.clock.next();
             *record.refusals.entry(error.into()).or_default() += 1;

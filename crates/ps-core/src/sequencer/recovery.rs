@@ -36,6 +36,7 @@ impl<W: Waiter> Sequencer<W> {
             changes: self.log.changes.clone(),
             group: self.group.to_stored(),
             lineage: (*self.lineage).clone(),
+            rounds: self.rounds.closed.clone().into(),
             ..self.tables.to_stored()
         };
         let tables = self.tables.with_snapshots().cloned().collect();
@@ -69,6 +70,7 @@ impl<W: Waiter> Sequencer<W> {
             (stored.log_len, stored.step, stored.changes);
         (this.lineage, this.leads) = (stored.lineage.into(), false);
         this.group = stored.group.map(Group::restore).transpose()?.unwrap_or_default();
+        this.rounds.closed = stored.rounds.into();
         this.roster.restore(stored.workers, stored.arrivals)?;
 
         let mut members: BTreeSet<_> =

@@ -7,12 +7,12 @@ use super::state::Ledger;
 use super::{Sequencer, Waiter};
 use crate::base::{Error, Layout, Result, Task};
 use crate::format::{
-    Contribution, ControlEvent, Effect, Entry, LogRecord, StoredPart, TermEntry, are_plausible,
-    ensure,
+    Contribution, ControlEvent, Effect, Entry, LogRecord, StoredPart, StoredRound, TermEntry,
+    are_plausible, ensure,
 };
 use crate::hardware::OneThread;
 use crate::optimizer::Rates;
-use crate::protocol::{Presence, RoundReport};
+use crate::protocol::{Metrics, Presence, RoundReport};
 use crate::shard::{ShardWork, StagedWrite, TableMutation, Term, Values};
 use crate::table::{KeysByShard, Table, TableId};
 use crate::validate::{EditOp, GradientCheck, Keys, States};
@@ -196,7 +196,12 @@ impl<W: Waiter> Sequencer<W> {
                 self.roster.remove(&worker, presence);
                 self.dedup.retire(client.expect("just checked"));
             }
-            ControlEvent::Stepped { pushes, is_round } => self.replay_step(pushes, is_round)?,
+            ControlEvent::Stepped { pushes, is_round, round } => {
+                self.replay_step(pushes, is_round, round)?
+            }
+            ControlEvent::Evaluated { worker, step, weight, metrics } => {
+                self.rounds.evaluate(worker, step, (weight, metrics))?
+            }
             ControlEvent::Edited { client, id, version } => {
                 self.dedup.restore(client, id, Effect::Edited(version))
             }
@@ -224,10 +229,19 @@ impl<W: Waiter> Sequencer<W> {
         Ok(())
     }
 
-    fn replay_step(&mut self, pushes: Vec<Contribution>, is_round: bool) -> Result<()> {
+    fn replay_step(
+        &mut self,
+        pushes: Vec<Contribution>,
+        is_round: bool,
+        stored: Option<Box<StoredRound>>,
+    ) -> Result<()> {
         let participants = || pushes.iter().map(|push| push.worker.clone()).collect();
-        let round =
-            is_round.then(|| RoundReport { round: self.step, participants: participants() });
+        let of_format_1 =
+            || is_round.then(|| RoundReport::new(self.step, participants(), Metrics::new()));
+        let round = stored.as_ref().map(|stored| stored.report.clone()).or_else(of_format_1);
+        if let Some(stored) = stored {
+            self.rounds.push(*stored)
+        }
         self.step = self.step.next();
         for Contribution { worker, id, task, clock, versions } in pushes {
             if let Some((client, id)) = id {

@@ -5,8 +5,11 @@ use std::collections::BTreeSet;
 use super::mode::{Decision, Reason};
 use super::state::PendingCall;
 use super::{Action, Sequencer, Waiter};
-use crate::base::WaitingFor;
-use crate::protocol::{ParameterServerStats, Response, StalenessHistogram, WorkerStats};
+use crate::base::{Result, WaitingFor};
+use crate::format::ControlEvent;
+use crate::protocol::{
+    Caller, Evaluation, ParameterServerStats, Response, StalenessHistogram, WorkerStats,
+};
 use crate::shard::ShardWork;
 
 #[derive(Debug, Default)]
@@ -61,8 +64,18 @@ impl<W: Waiter> Sequencer<W> {
             tables: self.tables.stats(),
             snapshots: self.tables.snapshot_stats(),
             workers: workers.collect(),
+            rounds: self.rounds.stats(),
             replication: None,
         }
+    }
+
+    /// Adds a member's evaluation to the history of rounds.
+    pub(super) fn evaluate(&mut self, caller: &Caller, evaluation: Evaluation) -> Result<()> {
+        let (worker, Evaluation { step, weight, metrics }) = (caller.worker.clone(), evaluation);
+        self.roster.check_member(caller)?;
+        self.rounds.evaluate(worker.clone(), step, (weight, metrics.clone()))?;
+        self.log_event(|_| ControlEvent::Evaluated { worker, step, weight, metrics });
+        Ok(())
     }
 
     /// The mode's reason for waiting, if there is one, and the workers whose calls are held meanwhile.

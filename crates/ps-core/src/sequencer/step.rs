@@ -7,9 +7,10 @@ use super::leading::distances;
 use super::mode::Decision;
 use super::state::{AcceptedPush, Outcome, PendingPull};
 use super::{Sequencer, Waiter};
-use crate::base::Version;
-use crate::format::{Contribution, ControlEvent, Effect};
-use crate::protocol::{Caller, Pushed, Response, RoundReport};
+use crate::averaging::Merge;
+use crate::base::{Version, WorkerId};
+use crate::format::{Contribution, ControlEvent, Effect, LeftOut, StoredRound};
+use crate::protocol::{Caller, Metrics, Pushed, Response, RoundReport, weighted_means};
 use crate::shard::{RobustMerge, ShardWork, TableMutation, TableStep, Term};
 use crate::table::TableId;
 use crate::validate::Update;
@@ -21,23 +22,60 @@ impl<W: Waiter> Sequencer<W> {
         mode.observe(&view);
         let is_due = matches!(mode.decide(&view), Decision::CloseStep);
         if is_due {
-            let pushes = mem::take(&mut self.held.pushes).into_values().collect();
-            self.commit_step(pushes);
+            let missing = mode.absentees(&view);
+            let mut pushes: Vec<_> = mem::take(&mut self.held.pushes).into_values().collect();
+            let round =
+                self.mode.merge().map(|merge| self.close_round(merge, &mut pushes, missing));
+            self.commit_step(pushes, round);
             let (mode, view) = self.mode_and_view();
             mode.observe(&view);
         }
         is_due
     }
 
-    /// Commits one step: the weighted mean of `pushes`, summed in their order.
-    pub(super) fn commit_step(&mut self, mut pushes: Vec<AcceptedPush<W>>) {
+    /// Puts the updates among `pushes` first, gives each its final weight, and returns the round's record.
+    fn close_round(
+        &mut self,
+        merge: Merge,
+        pushes: &mut [AcceptedPush<W>],
+        missing: Vec<WorkerId>,
+    ) -> Box<StoredRound> {
+        pushes.sort_by_key(|push| push.body.weight == 0.0);
+        let (updates, sitting_out) =
+            pushes.split_at_mut(pushes.partition_point(|push| push.body.weight > 0.0));
+        let metrics =
+            weighted_means(updates.iter().map(|push| (push.body.weight, &push.body.metrics)));
+        let claims = updates.iter().map(|push| push.body.weight);
+        let most = merge.strategy.trusted_weight(claims);
+        for AcceptedPush { body, label, .. } in &mut *updates {
+            body.weight = body.weight.min(most);
+            // Only a buffered round has late updates.
+            body.clip /= (1.0 + (self.step.0 - label.step.0) as f64).sqrt();
+        }
+        let name = |push: &AcceptedPush<W>| push.call.caller.worker.clone();
+        Box::new(StoredRound {
+            report: RoundReport::new(self.step, updates.iter().map(name).collect(), metrics),
+            updates: updates.len(),
+            left_out: LeftOut::default(),
+            sat_out: sitting_out.iter().map(name).collect(),
+            missing,
+            refused: mem::take(&mut self.rounds.refused),
+            evaluations: [].into(),
+            evaluation: Metrics::new(),
+        })
+    }
+
+    /// Commits one step: the weighted mean of `pushes`, summed in their order. A round comes with its `record`.
+    pub(super) fn commit_step(
+        &mut self,
+        mut pushes: Vec<AcceptedPush<W>>,
+        record: Option<Box<StoredRound>>,
+    ) {
         for push in &pushes {
             self.record_applied(push);
         }
         let strategy = self.mode.merge().map(|merge| merge.strategy);
-        let participants = pushes.iter().map(|push| push.call.caller.worker.clone());
-        let round = strategy
-            .map(|_| RoundReport { round: self.step, participants: participants.collect() });
+        let round = record.as_ref().map(|record| record.report.clone());
         self.step = self.step.next();
         self.complete_tasks(&pushes);
 
@@ -60,23 +98,35 @@ impl<W: Waiter> Sequencer<W> {
             ControlEvent::Stepped {
                 pushes: pushes.iter().zip(&versions).map(contribution).collect(),
                 is_round: round.is_some(),
+                round: record.clone(),
             }
         });
 
         steps.values_mut().for_each(TableStep::normalise_buffer);
-        let mut robust_merge = strategy.filter(|strategy| strategy.is_robust()).map(|strategy| {
+        let updates = &pushes[..record.as_ref().map_or(0, |record| record.updates)];
+        let robust = strategy.filter(|strategy| strategy.is_robust() && !updates.is_empty());
+        let mut robust_merge = robust.zip(record.as_ref()).map(|(strategy, record)| {
             let (weights, clips) =
-                pushes.iter().map(|push| (push.body.weight, push.body.clip)).unzip();
-            RobustMerge { strategy, weights, clips }
+                updates.iter().map(|push| (push.body.weight, push.body.clip)).unzip();
+            RobustMerge {
+                strategy,
+                weights,
+                clips,
+                is_chosen: false,
+                left_out: record.left_out.clone(),
+            }
         });
+        if let Some(record) = record {
+            self.rounds.push(*record)
+        }
         for step in steps.values_mut() {
             self.tables.time(step, None);
         }
-        let is_krum = |merge: &mut RobustMerge| merge.strategy.faulty().is_some();
-        if let Some(krum) =
-            robust_merge.take_if(|merge| self.group.place.is_some() && is_krum(merge))
+        if let Some(krum) = &mut robust_merge
+            && krum.strategy.faulty().is_some()
+            && self.group.place.is_some()
         {
-            krum.choose(steps.values_mut(), distances(&pushes));
+            krum.choose(steps.values_mut(), distances(updates));
         }
         let mut mutations =
             self.tables.expire_early(pushes.iter().map(|push| &push.room), &mut steps);

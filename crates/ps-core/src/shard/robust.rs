@@ -3,11 +3,12 @@
 //! Nodes push model deltas, not models. Subtracting the common weights shifts a median by the same amount and leaves
 //! distances unchanged, so the merge needs no weights and runs before the shards do.
 
-use bytemuck::cast_slice;
+use bytemuck::{cast_slice, cast_slice_mut};
 
 use super::{TableStep, Term};
 use crate::averaging::{AveragingStrategy, Inputs, Recipe, Segment};
-use crate::base::Tensor;
+use crate::base::{Element, Tensor, with_dtype};
+use crate::format::LeftOut;
 use crate::hardware::Threads;
 use crate::validate::Gradient;
 
@@ -20,14 +21,27 @@ pub(crate) struct RobustMerge {
     /// The weight of each slot of the round. `clips` is indexed the same way.
     pub(crate) weights: Vec<f64>,
     pub(crate) clips: Vec<f64>,
+    /// Whether [`choose`](Self::choose) has run, which leaves only the counters to merge.
+    pub(crate) is_chosen: bool,
+    pub(crate) left_out: LeftOut,
 }
 
 impl RobustMerge {
-    pub(crate) fn apply(&self, mut steps: Vec<&mut TableStep>, threads: &dyn Threads) {
+    pub(crate) fn apply(&self, steps: Vec<&mut TableStep>, threads: &dyn Threads) {
         let (inputs, count) = (Inputs::new(threads), self.weights.len());
+        let (mut reals, counters): (Vec<_>, Vec<_>) =
+            steps.into_iter().partition(|step| step.table.dtype().is_real());
+        for step in counters {
+            if self.keep_if_most_sent(step) {
+                with_dtype!(step.table.dtype(), T => unreachable!("it is an integer"), integer => take_median::<T>(step));
+            }
+        }
+        if self.is_chosen {
+            return;
+        }
         let recipe = Recipe::new(self.strategy, &self.weights, || {
             let mut sums = vec![0.0; count * count];
-            for step in steps.iter().filter(|step| step.table.dtype().is_real()) {
+            for step in &reals {
                 self.each_segment(step, |_, segment| {
                     sums.iter_mut()
                         .zip(inputs.distances(&[segment], count))
@@ -36,49 +50,71 @@ impl RobustMerge {
             }
             sums
         });
-        for step in &mut steps {
-            match &recipe {
-                Recipe::Mean(shares) => self.reweigh(step, shares),
-                Recipe::Band(_) if step.table.optimizer.is_some() => {
-                    self.replace(step, &inputs, &recipe)
-                }
-                // If at most half of the nodes sent this buffer, all of its senders may be faulty.
-                Recipe::Band(_) if 2 * step.terms.len() <= count => step.terms.clear(),
-                Recipe::Band(_) if step.table.dtype().is_real() => {
-                    let weights = vec![1.0; step.terms.len()];
-                    let recipe = Recipe::new(self.strategy, &weights, Vec::new);
-                    let senders = Self { strategy: self.strategy, weights, clips: Vec::new() };
-                    step.terms.iter_mut().enumerate().for_each(|(slot, term)| term.slot = slot);
-                    senders.replace(step, &inputs, &recipe);
-                }
-                Recipe::Band(_) => {}
+        if let Recipe::Mean(shares) = &recipe {
+            return self.reweigh(reals.into_iter(), shares);
+        }
+        reals.retain_mut(|step| self.keep_if_most_sent(step));
+        for step in reals {
+            if step.table.optimizer.is_some() || step.terms.len() == count {
+                self.replace(step, &inputs, &recipe);
+                continue;
             }
+            // A trimmed mean of fewer values might trim too few, so a buffer that some nodes omit gets the median.
+            let (strategy, weights) = (AveragingStrategy::Median, vec![1.0; step.terms.len()]);
+            let recipe = Recipe::new(strategy, &weights, Vec::new);
+            step.terms.iter_mut().enumerate().for_each(|(slot, term)| term.slot = slot);
+            Self {
+                strategy,
+                weights,
+                clips: Vec::new(),
+                is_chosen: false,
+                left_out: LeftOut::default(),
+            }
+            .replace(step, &inputs, &recipe);
         }
     }
 
     /// Applies Krum to `steps`, given the squared `distances` between whole updates. This looks at no values.
     pub(crate) fn choose<'a>(
-        &self,
+        &mut self,
         steps: impl Iterator<Item = &'a mut TableStep>,
         distances: Vec<f64>,
     ) {
         let Recipe::Mean(shares) = Recipe::new(self.strategy, &self.weights, || distances) else {
             unreachable!("Krum takes a mean of the updates that it chooses")
         };
-        steps.for_each(|step| self.reweigh(step, &shares));
+        self.reweigh(steps.filter(|step| step.table.dtype().is_real()), &shares);
+        self.is_chosen = true;
+    }
+
+    /// Leaves a buffer unchanged if at most half of the nodes have sent it, since all of those may be faulty. Returns whether
+    /// the step still has terms.
+    fn keep_if_most_sent(&self, step: &mut TableStep) -> bool {
+        if step.table.optimizer.is_none() && 2 * step.terms.len() <= self.weights.len() {
+            step.terms.clear();
+        }
+        !step.terms.is_empty()
     }
 
     /// Keeps only the terms of the slots in `shares`, and rescales them. The shards then sum them as in any step.
-    fn reweigh(&self, step: &mut TableStep, shares: &[(usize, f64)]) {
-        let is_clipped = step.table.optimizer.is_some();
-        step.terms.retain_mut(|term| {
-            let Some(&(slot, share)) = shares.iter().find(|(slot, _)| *slot == term.slot) else {
-                return false;
-            };
-            term.scale = if is_clipped { share * self.clips[slot] } else { share };
-            true
-        });
-        step.normalise_buffer();
+    fn reweigh<'a>(&self, steps: impl Iterator<Item = &'a mut TableStep>, shares: &[(usize, f64)]) {
+        let mut by_slot = vec![None; self.weights.len()];
+        for &(slot, share) in shares {
+            by_slot[slot] = Some(share);
+        }
+        self.left_out
+            .0
+            .get_or_init(|| (0..by_slot.len()).filter(|&slot| by_slot[slot].is_none()).collect());
+        for step in steps {
+            self.keep_if_most_sent(step);
+            let is_clipped = step.table.optimizer.is_some();
+            step.terms.retain_mut(|term| {
+                let Some(share) = by_slot[term.slot] else { return false };
+                term.scale = if is_clipped { share * self.clips[term.slot] } else { share };
+                true
+            });
+            step.normalise_buffer();
+        }
     }
 
     /// Replaces the step's terms by a single merged term.
@@ -140,4 +176,18 @@ impl RobustMerge {
             start += len;
         }
     }
+}
+
+/// Replaces the terms of an integer buffer by their lower median, so that no single node can raise a counter.
+fn take_median<T: Element + Ord>(step: &mut TableStep) {
+    let sent: Vec<&[T]> =
+        step.terms.iter().map(|term| cast_slice(term.gradient.whole().as_bytes())).collect();
+    let (mut medians, mut column) = (Tensor::zeros(T::DTYPE, &[sent[0].len()]), Vec::new());
+    for (index, median) in cast_slice_mut::<_, T>(medians.as_mut_bytes()).iter_mut().enumerate() {
+        column.clear();
+        column.extend(sent.iter().map(|values| values[index]));
+        *median = *column.select_nth_unstable((sent.len() - 1) / 2).1;
+    }
+    let gradient = Gradient::merged(step.table.clone(), None, medians);
+    step.terms = vec![Term { gradient, scale: 1.0, slot: 0 }];
 }

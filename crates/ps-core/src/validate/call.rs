@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use super::{EditOp, Gradient, ValidatedRead, ValidatedScan};
 use crate::base::{Error, PushId, Result, Step, TableName, Task, Version};
 use crate::optimizer::Rates;
-use crate::protocol::{Caller, JobSpec, Lease, Role, TableAction};
+use crate::protocol::{Caller, Evaluation, JobSpec, Lease, Metrics, Role, TableAction};
 use crate::table::{Table, TableSpec};
 
 /// A call whose shapes and values have been checked.
@@ -66,6 +66,7 @@ pub(crate) enum ValidatedRequest {
     Borrow { task: Task, reads: Vec<ValidatedRead> },
     Return { first: Task, body: Result<TrainedRun> },
     Review(Review),
+    Evaluate(Evaluation),
     Group,
     StopJob { cause: String },
     Checkpoint,
@@ -99,6 +100,7 @@ impl ValidatedRequest {
             | Self::CloseView(_)
             | Self::StartJob(_)
             | Self::Lease(_)
+            | Self::Evaluate(_)
             | Self::StopJob { .. }
             | Self::Group
             | Self::Checkpoint
@@ -163,7 +165,9 @@ pub(crate) struct PushLabel {
 #[derive(Debug)]
 pub(crate) struct PushBody {
     pub(crate) updates: Vec<Update>,
+    /// It is 0 for a node that sits a round out.
     pub(crate) weight: f64,
+    pub(crate) metrics: Metrics,
     /// The factor on the push's gradients: gradient clipping times the push's own scale.
     pub(crate) clip: f64,
     pub(crate) reads: Vec<ValidatedRead>,

@@ -79,6 +79,7 @@ impl Validator {
             | Request::Heartbeat
             | Request::StartJob(_)
             | Request::Lease(_)
+            | Request::Evaluate(_)
             | Request::Review(_)
             | Request::Group
             | Request::StopJob { .. }

@@ -10,7 +10,7 @@ use super::{
     ReviewEffects, States, TrainedRun, Update, ValidatedCall, ValidatedRead, ValidatedRequest,
     ValidatedScan,
 };
-use crate::averaging::Merge;
+use crate::averaging::{AveragingStrategy, Merge};
 use crate::base::{
     Error, Layout, Limits, MAX_JOB_BYTES, MAX_KEYS, MAX_TIMEOUT, MAX_UNANSWERED_PUSHES, PushId,
     Result, Step, TableName, Tensor, at_most, check_name, check_shape, positive,
@@ -19,7 +19,7 @@ use crate::hardware::{OneThread, Threads};
 use crate::optimizer::Rates;
 use crate::protocol::{
     Borrow, Call, Caller, Edit, EditKind, GradientUpdate, Gradients, Manage, Push, Read, Request,
-    Return, ReturnedRows, Role, Verdict,
+    Return, ReturnedRows, Role, Verdict, check_metrics,
 };
 use crate::table::{KeysByShard, Table};
 use crate::values::{Codec, Compressed, clipping_scale};
@@ -146,6 +146,11 @@ impl Check<'_> {
                 ValidatedRequest::Return { first: run.first, body: self.trained_run(run) }
             }
             Request::Review(verdict) => ValidatedRequest::Review(self.review(verdict)?),
+            Request::Evaluate(evaluation) => {
+                AveragingStrategy::Federated.weight(evaluation.weight, None)?;
+                check_metrics(&evaluation.metrics)?;
+                ValidatedRequest::Evaluate(evaluation)
+            }
             Request::Group => ValidatedRequest::Group,
             Request::StopJob { mut cause } => {
                 cause.truncate(cause.floor_char_boundary(MAX_JOB_BYTES));
@@ -184,7 +189,7 @@ impl Check<'_> {
 
     fn push(&mut self, push: Push) -> Result<PushBody> {
         let merge = self.validator.merge.unwrap_or_default();
-        let weight = merge.strategy.weight(push.weight, push.compute_time)?;
+        let weight = self.weight(&push)?;
         if let Some(name) = repeated(push.updates.iter().map(|update| &update.layer_id)) {
             return Err(Error::invalid(format!(
                 "a push has two updates for table {name:?}; sum them first"
@@ -205,7 +210,29 @@ impl Check<'_> {
             )));
         }
         let reads = self.reads(push.then_pull, false)?;
-        Ok(PushBody { updates, weight, clip: clip * push.scale, reads, timestamp })
+        Ok(PushBody {
+            updates,
+            weight,
+            metrics: push.metrics,
+            clip: clip * push.scale,
+            reads,
+            timestamp,
+        })
+    }
+
+    /// The push's weight in the mean. Also checks its metrics, which that weight applies to.
+    fn weight(&self, push: &Push) -> Result<f64> {
+        check_metrics(&push.metrics)?;
+        match self.validator.merge {
+            None if !push.metrics.is_empty() => Err(Error::invalid("only rounds take metrics")),
+            Some(_) if push.weight == 0.0 && push.updates.is_empty() && push.metrics.is_empty() => {
+                Ok(0.0)
+            }
+            Some(_) if push.weight == 0.0 => Err(Error::invalid(
+                "a push with a weight of 0 sits the round out, so it can have no updates and no metrics",
+            )),
+            merge => merge.unwrap_or_default().strategy.weight(push.weight, push.compute_time),
+        }
     }
 
     fn update(&mut self, update: GradientUpdate, step: Step) -> Result<Update> {
@@ -352,10 +379,8 @@ pub(crate) fn clip(sum_of_squares: f64, max_norm: f64) -> Result<f64> {
 /// Refuses an update that would bypass the defences of a robust `merge`, or that the merge would reduce to zeros.
 fn check_round_update(merge: &Merge, update: &GradientUpdate) -> Result<()> {
     let is_sparse = matches!(&update.gradients, Gradients::Compressed { values, .. } if values.codec == Codec::Sparse);
-    let problem = if update.rates != Rates::default()
-        && (merge.strategy.is_robust() || merge.max_change.is_some())
-    {
-        "these rounds trust no single node, so an update cannot set the outer optimizer's rates"
+    let problem = if update.rates != Rates::default() {
+        "in rounds an update cannot set the outer optimizer's rates; a guest can alter the table's optimizer"
             .into()
     } else if is_sparse && merge.strategy.is_robust() && merge.strategy.faulty().is_none() {
         format!(

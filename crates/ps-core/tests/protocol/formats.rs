@@ -29,7 +29,7 @@ fn every_stored_or_sent_value_is_read_and_written_again_byte_for_byte() {
         }
         let written = by_name!(
             AveragingStrategy Consistency DType DeviceFault Error FileFault Limits LogRecord Optimizer
-            ParameterServerStats Presence ReplicationStats Roles RowInit Rules StateSnapshot TableAction Version
+            ParameterServerStats Presence ReplicationStats Roles RoundRecord RowInit Rules StateSnapshot TableAction Version
         );
         assert_eq!(written.unwrap_or_else(|error| panic!("{line}: {error}")), json);
     }

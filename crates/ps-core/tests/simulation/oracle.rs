@@ -241,6 +241,7 @@ impl Oracle {
     fn remove(&mut self, worker: &WorkerId) {
         self.members.remove(worker);
         self.round.drawn.remove(worker);
+        self.round.excused.remove(worker);
         self.job.iter_mut().for_each(|job| job.holders.retain(|_, holder| holder != worker));
         for (number, _) in self.held.extract_if(.., |_, message| message.caller.worker == *worker) {
             self.fates.insert(number, Fate::Refused);
@@ -297,6 +298,9 @@ impl Oracle {
                 self.last_filled.insert(caller.client, self.now);
             }
         } else {
+            if self.member(caller).is_some() && push.step.0 >= self.version && !slot_is_filled {
+                self.round.excused.insert(caller.worker.clone());
+            }
             self.refuse(message, !slot_is_filled);
         }
     }
@@ -329,12 +333,13 @@ impl Oracle {
         let members: Vec<_> = self.members.keys().cloned().collect();
         let now = Some(self.now).filter(|_| self.ever_joined.len() == rounds.nodes);
         self.round.draw(rounds, self.version, &members, now);
-        let Some(opened) = self.round.opened.filter(|_| self.held.len() >= rounds.quorum) else {
-            return;
-        };
+        let Some(opened) = self.round.opened else { return };
         let pushed: BTreeSet<_> =
             self.held.values().map(|message| message.caller.worker.clone()).collect();
-        if pushed != self.round.drawn {
+        let is_complete = self.round.drawn.is_subset(&(&pushed | &self.round.excused));
+        if pushed.len() < rounds.quorum {
+            return self.round.excused.retain(|_| !is_complete);
+        } else if !is_complete {
             if rounds.deadline.is_none_or(|deadline| self.now < opened + deadline) {
                 return;
             }

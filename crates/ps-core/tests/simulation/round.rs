@@ -10,6 +10,8 @@ pub(crate) struct Round {
     /// When the expected nodes had joined, or the previous round closed.
     pub(crate) opened: Option<Duration>,
     pub(crate) drawn: BTreeSet<WorkerId>,
+    /// The nodes that are not waited for, since their updates were refused.
+    pub(crate) excused: BTreeSet<WorkerId>,
 }
 
 impl Round {

@@ -2,6 +2,7 @@
 "use strict";
 
 const MOST_POINTS = 120;
+const [MOST_CURVES, MOST_ROUNDS, MOST_NAMES] = [65, 10, 5];
 const series = { pushes: [], staleness: [], memory: [], lag: [] };
 let previous = null;
 
@@ -61,6 +62,42 @@ function showReplication(replication) {
   })));
 }
 
+// `points` are pairs of a round and a value.
+function curve(title, points) {
+  const figure = document.getElementById("curve").content.cloneNode(true);
+  const [rounds, values] = [0, 1].map((axis) => points.map((point) => point[axis]));
+  const [first, last, low, high] = [rounds[0], rounds.at(-1), Math.min(...values), Math.max(...values)];
+  const place = ([x, y]) => `${(100 * (x - first)) / (last - first || 1)},${high > low ? 97 - (94 * (y - low)) / (high - low) : 50}`;
+  const figures = (value) => Number(value.toPrecision(4));
+  figure.querySelector("polyline").setAttribute("points", points.map(place).join(" "));
+  figure.querySelector("span").textContent = title;
+  figure.querySelector("b").textContent = figures(values.at(-1));
+  figure.querySelector("small").textContent = `Rounds ${first} to ${last}; between ${figures(low)} and ${figures(high)}`;
+  return figure;
+}
+
+function showRounds(rounds = []) {
+  document.getElementById("history").hidden = !rounds.length;
+  const curves = new Map();
+  const add = (title, point) => (curves.get(title) ?? curves.set(title, []).get(title)).push(point);
+  for (const { round, updates, metrics, evaluation } of rounds) {
+    add("Updates", [round, updates]);
+    Object.entries(metrics).forEach(([name, value]) => add(`Training: ${name}`, [round, value]));
+    Object.entries(evaluation).forEach(([name, value]) => add(`Global model: ${name}`, [round, value]));
+  }
+  document.getElementById("curves").replaceChildren(...[...curves].slice(0, MOST_CURVES).map((entry) => curve(...entry)));
+  const some = (names, separator = ", ") =>
+    [...names.slice(0, MOST_NAMES), ...(names.length > MOST_NAMES ? [`${names.length - MOST_NAMES} more`] : [])].join(separator);
+  fill("rounds", rounds.slice(-MOST_ROUNDS).reverse().map((round) => ({
+    cells: [
+      number(round.round),
+      number(round.updates),
+      ...[round.left_out, round.sat_out, round.missing].map((names) => some(names)),
+      some(Object.entries(round.refused).map((entry) => entry.join(": ")), "\n"),
+    ],
+  })));
+}
+
 function show(stats, time) {
   // A step that is merely in progress holds up nobody, and then no worker is named.
   const { workers = [], unjoined, unleased, held_up: heldUp = [] } = stats.waiting_for ?? {};
@@ -81,6 +118,7 @@ function show(stats, time) {
   plot("memory", stats.memory_bytes / 2 ** 20);
   previous = { stats, time };
   showReplication(stats.replication);
+  showRounds(stats.rounds);
 
   fill("workers", stats.workers.map((worker) => ({
     isAwaited: awaited.includes(worker.worker),

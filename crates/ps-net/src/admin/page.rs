@@ -9,7 +9,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 
 use super::metrics;
-use crate::session::admission::{AuthPolicy, Peer, ServiceState};
+use crate::session::admission::{Access, AuthPolicy, Peer, ServiceState};
 
 /// Allows the page to load only its own script and the statistics.
 const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; connect-src 'self'; style-src 'unsafe-inline'; frame-ancestors 'none'";
@@ -25,7 +25,10 @@ async fn answer(State(service): State<Arc<ServiceState>>, request: Request) -> R
     if let Some(refusal) = &peer.refusal {
         return (StatusCode::SERVICE_UNAVAILABLE, format!("{refusal}\n")).into_response();
     }
-    match (service.policy.admit(&request.headers, peer), &service.policy) {
+    match (service.policy.admit(&request.headers, peer, &service.revoked), &service.policy) {
+        (Ok(Access::Site(_)), _) => {
+            return (StatusCode::FORBIDDEN, "a site cannot use this port\n").into_response();
+        }
         (Ok(_), _) => {}
         (Err(_), AuthPolicy::Tokens(_)) => {
             let challenge = [(header::WWW_AUTHENTICATE, "Basic realm=\"paramserve\"")];

@@ -50,6 +50,11 @@ fn encode_response(response: Response, payload: &mut Packer) -> Result<Outcome> 
             let round = round.map(|report| pushed::Round {
                 number: report.round.0,
                 participants: report.participants.iter().map(ToString::to_string).collect(),
+                metrics: report
+                    .metrics
+                    .iter()
+                    .map(|(name, value)| (name.clone(), *value))
+                    .collect(),
             });
             Outcome::Pushed(proto::Pushed {
                 next_step: next_step.0,
@@ -170,8 +175,13 @@ fn decode_outcome(outcome: Outcome, arrays: &mut Unpacker) -> Result<Result<Resp
             Response::Pulled(Pulled::new(Step(step), decode_weights(weights, arrays)?))
         }
         Outcome::Pushed(proto::Pushed { next_step, versions, round, weights }) => {
-            let round = round
-                .map(|round| RoundReport::new(Step(round.number), into_all(round.participants)));
+            let round = round.map(|round| {
+                RoundReport::new(
+                    Step(round.number),
+                    into_all(round.participants),
+                    round.metrics.into_iter().collect(),
+                )
+            });
             let weights = decode_weights(weights, arrays)?;
             Response::Pushed(Pushed::new(Step(next_step), into_all(versions), round, weights))
         }

@@ -4,9 +4,9 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use ps_core::advanced::GroupCall;
 use ps_core::{
-    Call, Caller, ClientId, Codec, Compressed, Edit, EditKind, Error, GradientUpdate, Gradients,
-    JobSpec, Layout, Lease, Manage, Optimizer, Place, Pull, Push, Read, Request, Result, Scan,
-    Step, TableAction, TableOptions, TableSpec, Tensor, Verdict, WorkerId,
+    Call, Caller, ClientId, Codec, Compressed, Edit, EditKind, Error, Evaluation, GradientUpdate,
+    Gradients, JobSpec, Layout, Lease, Manage, Optimizer, Place, Pull, Push, Read, Request, Result,
+    Scan, Step, TableAction, TableOptions, TableSpec, Tensor, Verdict, WorkerId,
 };
 
 use super::fields::{from_json, into_all, names, optional_json, required, to_json};
@@ -113,6 +113,13 @@ impl Encoded {
                 clear: names(&verdict.clear),
                 next_tasks: verdict.next_tasks,
             }),
+            Request::Evaluate(Evaluation { step, weight, metrics, .. }) => {
+                Wire::Evaluate(proto::Evaluation {
+                    step: step.0,
+                    weight,
+                    metrics: metrics.into_iter().collect(),
+                })
+            }
             Request::StopJob { cause } => Wire::StopJob(cause),
             Request::Group => Wire::GroupOnly(Empty {}),
             Request::Checkpoint => Wire::Checkpoint(Empty {}),
@@ -216,6 +223,7 @@ impl Encoded {
             compute_nanoseconds: push.compute_time.map(nanoseconds),
             max_norm: push.max_norm,
             scale: Some(push.scale),
+            metrics: push.metrics.into_iter().collect(),
             task: push.task.map(Into::into),
             then_pull: self.reads(push.then_pull),
         })
@@ -349,6 +357,9 @@ pub(crate) fn decode(head: proto::Call, arrays: &mut Unpacker) -> Result<Call> {
             (verdict.keep, verdict.clear) = (into_all(keep), into_all(clear));
             Request::Review(verdict)
         }
+        Wire::Evaluate(proto::Evaluation { step, weight, metrics }) => {
+            Request::Evaluate(Evaluation::new(Step(step), weight, metrics.into_iter().collect()))
+        }
         Wire::StopJob(cause) => Request::StopJob { cause },
         Wire::GroupOnly(_) => Request::Group,
         Wire::Checkpoint(_) => Request::Checkpoint,
@@ -407,6 +418,7 @@ fn decode_push(wire: proto::Push, worker: &WorkerId, arrays: &mut Unpacker) -> R
     }
     (push.id, push.task) = (wire.id.map(Into::into), wire.task.map(Into::into));
     (push.weight, push.max_norm) = (wire.weight.unwrap_or(push.weight), wire.max_norm);
+    push.metrics = wire.metrics.into_iter().collect();
     push.scale = wire.scale.unwrap_or(push.scale);
     push.compute_time = wire.compute_nanoseconds.map(Duration::from_nanos);
     Ok(push.then_pull(decode_reads(wire.then_pull, arrays)?))

@@ -13,7 +13,7 @@ use futures_util::stream::{self, StreamExt};
 use prost::Message;
 use ps_core::advanced::{Memory, Reservation};
 use ps_core::limits::at_most;
-use ps_core::{Call, Epoch, Error, Request, Response, Result};
+use ps_core::{Call, Consistency, Epoch, Error, Request, Response, Result, WorkerId};
 use tokio::time::{Instant, sleep};
 use tonic::Status;
 use tonic::body::Body;
@@ -25,7 +25,8 @@ use crate::codec::proto::ServerFrame;
 use crate::codec::{Claim, Frames, LEADER, PULSES, RawClientFrame, Unpacker, call, framing, proto};
 use crate::local::{Incoming, OFFER, Route};
 use crate::session::admission::{
-    Access, Peer, PoolKey, READER_UPLOAD_BYTES, ServiceState, Share, StallTimer, TICK,
+    Access, Peer, PoolKey, READER_UPLOAD_BYTES, REVOKED, ServiceState, Share, StallTimer, TICK,
+    sites,
 };
 
 const MAX_FRAME_BYTES: usize = 4 << 20;
@@ -68,7 +69,10 @@ async fn open(
         return Err(Status::unimplemented("the only method is Exchange"));
     }
     peer.refusal.as_deref().map_or(Ok(()), |refusal| Err(Status::resource_exhausted(refusal)))?;
-    let access = service.policy.admit(&head.headers, &peer).map_err(Status::unauthenticated)?;
+    let access = service
+        .policy
+        .admit(&head.headers, &peer, &service.revoked)
+        .map_err(Status::unauthenticated)?;
     if let Some(term) = head.headers.get(LEADER).and_then(|term| term.to_str().ok()?.parse().ok()) {
         service.wait_to_lead(term).await;
     }
@@ -141,18 +145,18 @@ impl Exchange {
         let too_large = |error: Error| Status::resource_exhausted(error.to_string());
         let (_, head_memory) = service
             .uploads
-            .admit(decoded_bytes(&head), self.access, service.limits.patience)
+            .admit(decoded_bytes(&head), &self.access, service.limits.patience)
             .await
             .map_err(too_large)?;
-        let head = proto::Call::decode(head)
+        let mut head = proto::Call::decode(head)
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
         let claim = Claim::new(&head.arrays)
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
         let (id, bytes, is_reader) = (head.id, claim.bytes, self.access == Access::ReadOnly);
         at_most("bytes in a request", bytes, service.limits.request_bytes).map_err(too_large)?;
 
-        let room = if is_reader && !call::only_reads(&head) {
-            Err(Error::ReadOnly)
+        let room = if let Some(refusal) = self.refusal(&mut head).await? {
+            Err(refusal)
         } else {
             if is_reader {
                 at_most("bytes in a reader's request", bytes, READER_UPLOAD_BYTES)
@@ -161,7 +165,7 @@ impl Exchange {
             self.outbox.peer.add_member(&call::caller(&head));
             let is_exempt = call::frees_memory(&head) && bytes <= Memory::SMALL_REQUEST_BYTES;
             let needed = if is_exempt { 0 } else { claim.memory_bytes() };
-            service.uploads.admit(needed, self.access, call::timeout(&head)).await
+            service.uploads.admit(needed, &self.access, call::timeout(&head)).await
         };
         let mut upload = room.and_then(|(share, memory)| {
             let arrays =
@@ -180,6 +184,11 @@ impl Exchange {
             {
                 return Err(Error::ReadOnly);
             }
+            if self.site().is_some() && !call.group.iter().all(|group| group.suits_a_site()) {
+                return Err(
+                    self.denied("a site cannot form a group, or drop another's call".into())
+                );
+            }
             Ok((call, share, memory))
         });
         match call {
@@ -189,11 +198,52 @@ impl Exchange {
                 call.timeout =
                     call.timeout.saturating_sub(if spent > TICK { spent } else { Duration::ZERO });
                 self.outbox.peer.count_call(&call);
-                submit(service.clone(), id, call, permit, [head_memory, memory]).await;
+                let site = self.site().cloned();
+                submit(service.clone(), id, call, site, permit, [head_memory, memory]).await;
             }
             Err(error) => permit.answer(id, Err(error)),
         }
         Ok(())
+    }
+
+    fn site(&self) -> Option<&WorkerId> {
+        if let Access::Site(site) = &self.access { Some(site) } else { None }
+    }
+
+    fn denied(&self, cause: String) -> Error {
+        Error::Denied { address: self.outbox.peer.server.to_string(), cause }
+    }
+
+    /// Why this client may not make the call of `head`, as far as that shows. A revoked site leaves, and its stream ends.
+    async fn refusal(&mut self, head: &mut proto::Call) -> Result<Option<Error>, Status> {
+        let Outbox { service, peer, .. } = &self.outbox;
+        let site = match &self.access {
+            Access::Full => return Ok(None),
+            Access::ReadOnly => return Ok((!call::only_reads(head)).then_some(Error::ReadOnly)),
+            Access::Site(site) => site,
+        };
+        if service.revoked.contains(site) {
+            for member in peer.members().into_iter().filter(|member| member.worker == *site) {
+                let leave = Call::new(member, Request::Leave, service.limits.patience);
+                service.submit(leave, Box::new(drop)).await;
+            }
+            return Err(Status::unauthenticated(REVOKED));
+        }
+        if let Err(cause) = sites::confine(site, head) {
+            return Ok(Some(self.denied(cause)));
+        }
+        // Only a member can push, and outside rounds a single push could replace the model.
+        if !matches!(head.request, Some(proto::call::Request::Join(_))) {
+            return Ok(None);
+        }
+        Ok(match service.stats().await.map(|stats| stats.consistency) {
+            Ok(Consistency::Rounds(_)) => None,
+            Ok(_) if service.standing().follows => Some(Error::NotPrimary { primary: None }),
+            Ok(mode) => {
+                Some(self.denied(format!("a site can join only rounds, and the server is {mode}")))
+            }
+            Err(error) => Some(error),
+        })
     }
 
     /// Reads the `left` bytes of a call's arrays, starting with `data`. The bytes of a refused `upload` are discarded.
@@ -257,6 +307,7 @@ async fn submit(
     service: Arc<ServiceState>,
     id: u64,
     mut call: Call,
+    site: Option<WorkerId>,
     permit: AnswerPermit,
     memory: [Reservation; 2],
 ) {
@@ -274,6 +325,9 @@ async fn submit(
             .into_iter()
             .zip(weights)
             .for_each(|(key, weights)| pool_owner.pool.keep(key, &weights.values));
+        if let (Some(site), Ok(Response::Stats(stats))) = (site, &mut result) {
+            sites::redact(&site, stats);
+        }
         drop(memory);
         permit.answer(id, result);
     };

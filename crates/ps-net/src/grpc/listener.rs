@@ -105,7 +105,12 @@ async fn accept(
         tokio::spawn(async move {
             let stream: Accepted = match tls {
                 None => Box::pin(socket),
-                Some(tls) => Box::pin(tls.accept(socket).await.ok()?),
+                Some(tls) => {
+                    let stream = tls.accept(socket).await.ok()?;
+                    let sites = super::tls::sites(stream.get_ref().1.peer_certificates())?;
+                    stream.peer().certified_sites.set(sites).ok()?;
+                    Box::pin(stream)
+                }
             };
             sender.send(stream).await.ok()
         });

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::sync::Arc;
 
-use ps_core::Result;
+use ps_core::{Result, WorkerId};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -11,6 +11,21 @@ use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{RootCertStore, ServerConfig, crypto};
 
 use crate::transport::{Identity, unusable_tls};
+
+/// A client certificate names a site by a URI among its alternative names, which starts with this.
+const SITE_SCHEME: &str = "paramserve-site:";
+
+/// The sites that a client's verified `chain` of certificates names, or `None` if it cannot be read.
+pub(super) fn sites(chain: Option<&[CertificateDer<'_>]>) -> Option<Vec<WorkerId>> {
+    let Some([own, ..]) = chain else { return Some(Vec::new()) };
+    let own = webpki::EndEntityCert::try_from(own).ok()?;
+    Some(
+        own.valid_uri_names()
+            .filter_map(|uri| uri.strip_prefix(SITE_SCHEME))
+            .map(Into::into)
+            .collect(),
+    )
+}
 
 /// Builds the TLS acceptor. With `client_ca`, in PEM, the acceptor requires a client certificate from that authority.
 pub(crate) fn acceptor(identity: &Identity, client_ca: Option<&[u8]>) -> Result<TlsAcceptor> {

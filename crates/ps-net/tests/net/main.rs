@@ -8,6 +8,7 @@ mod links;
 mod memory;
 mod replicas;
 mod shared_memory;
+mod sites;
 mod suite;
 
 use std::sync::Arc;

@@ -7,7 +7,7 @@ import secrets
 import socket
 import warnings
 import weakref
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, NoReturn, Protocol, Self, TypeAlias, Unpack
 
@@ -270,6 +270,7 @@ class Client:
         max_norm: float | None = None,
         step: int | None = None,
         compute_time: float | None = None,
+        metrics: Mapping[str, float] | None = None,
     ) -> Ticket:
         """Starts a push to several tables, and returns a ticket to wait on.
 
@@ -278,20 +279,34 @@ class Client:
         Args:
             updates: The gradients. An empty push only lets a sync step complete.
             then_pull: Reads to perform after the push, in the same request.
-            weight: The weight of this push in the mean of a sync step or a round.
+            weight: The weight of this push in the mean of a sync step or a round. With 0 and no
+                updates, the push sits a round out.
             max_norm: Clips the combined norm of all the push's gradients to this value.
             step: The step that the push is for. Default: this worker's current step.
             compute_time: The time spent computing, in seconds, for rounds weighted by speed.
+            metrics: In rounds, figures such as a loss, whose weighted means the server keeps.
         """
         native = [self._catalog.update(update) for update in updates]
         reads = list(then_pull)
         readings, outs = self._readings(reads)
         return Ticket(
-            self._native.start_push(native, readings, step, (weight, max_norm, compute_time)),
+            self._native.start_push(
+                native, readings, step, (weight, max_norm, compute_time, dict(metrics or {}))
+            ),
             reads,
             outs,
             self._catalog.forms.clear,
         )
+
+    def evaluate(
+        self, metrics: Mapping[str, float], *, weight: float = 1.0, step: int | None = None
+    ) -> None:
+        """In rounds, reports what this worker has measured of the global model on its own data.
+
+        `step` is the step at which the model was pulled, by default that of the latest answer. The
+        weighted means over all workers are the `evaluation` of the round before, in `stats()`.
+        """
+        self._native.evaluate(self.step if step is None else step, weight, dict(metrics))
 
     def assign(self, table: str, values: ArrayLike) -> Version:
         """Sets the values of a dense table or buffer, and resets any optimizer state."""

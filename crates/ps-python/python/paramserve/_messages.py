@@ -1,8 +1,9 @@
 """Defines the request and response types of `Client.start_pull` and `Client.start_push`."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
+from types import MappingProxyType
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -84,17 +85,22 @@ class Weights(NamedTuple):
     diverged: bool
 
 
-class Answer(NamedTuple):
+class _Answer(NamedTuple):
+    step: int
+    versions: list[Version]
+    weights: list[Weights]
+    participants: list[str]
+
+
+class Answer(_Answer):
     """The result of a pull or a push.
 
     `step` is the step that the weights are for. `versions` has an entry for each update, and
     `weights` for each read. In rounds mode, `participants` names the workers that were merged.
     """
 
-    step: int
-    versions: list[Version]
-    weights: list[Weights]
-    participants: list[str]
+    metrics: Mapping[str, float] = MappingProxyType({})
+    """In rounds mode, the weighted means of the participants' metrics. It is not one of the items."""
 
 
 class Ticket:
@@ -138,7 +144,7 @@ class Ticket:
         return self._answer
 
     def _receive(self) -> Answer:
-        step, versions, participants, answers = self._ticket.wait()
+        step, versions, participants, metrics, answers = self._ticket.wait()
         weights = []
         for read, values, (output, stamps, found, diverged) in zip(
             self._reads, self._outs, answers, strict=True
@@ -148,7 +154,10 @@ class Ticket:
             if read.lookup:
                 found = (np.zeros(0, bool) if found is None else found).reshape(values.shape[:-1])
             weights.append(Weights(values, Version(stamps), found, diverged))
-        return Answer(step, list(map(Version, versions)), weights, participants)
+        answer = Answer(step, list(map(Version, versions)), weights, participants)
+        if metrics is not None:
+            answer.metrics = metrics
+        return answer
 
     def _place(self, read: Read, out: Array, answer: Array) -> Array:
         """Copies a result that was not written in place into `out`.

@@ -39,6 +39,8 @@ class Server:
             `Limits`.
         token, read_token: The tokens for full and read-only access. Default: the environment
             variables PARAMSERVE_TOKEN and PARAMSERVE_READ_TOKEN.
+        revoked_sites: A file that names the sites to refuse, one on each line. The server reads it
+            again each second.
         tls_cert, tls_key, tls_client_ca: The server's certificate, its private key, and the
             authority that must sign client certificates. Each is a path or PEM text.
         follow: "HOST:PORT" of a server to be a read replica of. The replica presents its own token
@@ -67,6 +69,7 @@ class Server:
         limits: Mapping[str, int] | None = None,
         token: str | None = None,
         read_token: str | None = None,
+        revoked_sites: StrPath | None = None,
         tls_cert: StrPath | None = None,
         tls_key: StrPath | None = None,
         tls_client_ca: StrPath | None = None,
@@ -111,6 +114,7 @@ class Server:
             "http": http,
             "token": token_or(token, TOKEN_VARIABLE),
             "read_token": token_or(read_token, READ_TOKEN_VARIABLE),
+            "revoked_sites": None if revoked_sites is None else os.fspath(revoked_sites),
             "identity": identity(tls_cert, tls_key),
             "tls_client_ca": pem(tls_client_ca),
             "insecure": insecure,
@@ -231,7 +235,7 @@ def reshard(sources: Sequence[StrPath], targets: Sequence[StrPath]) -> None:
 _NEEDS = {
     "strategy_options": "strategy",
     "adapter": "device='gpu'",
-    "http tls_cert tls_client_ca etcd advertise": "listen",
+    "http revoked_sites tls_cert tls_client_ca etcd advertise": "listen",
     "token read_token insecure": "listen or follow",
     "standby": "follow",
     "etcd": "group",

@@ -70,6 +70,10 @@ class ServerSettings(TypedDict, total=False):
     """The time from the start of a round after which the round closes as soon as it has its quorum.
     Default: the round waits for all nodes."""
 
+    buffer: int | None
+    """Merges each so many updates, however late they are, so that no node waits for the slowest.
+    Late updates count less. Default: a round takes only its own updates."""
+
     sample: int | None
     """How many nodes are sampled for each round. Default: all."""
 

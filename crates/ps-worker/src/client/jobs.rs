@@ -1,7 +1,7 @@
-//! A client's calls for shared jobs: starting and stopping a job, leasing tasks, and borrowing tables.
+//! A client's calls for shared jobs and rounds: starting and stopping a job, leasing tasks, and borrowing tables.
 
 use ps_core::advanced::{Borrow, Loan, Return};
-use ps_core::{Assignment, JobSpec, Lease, Pushed, Request, Response, Result, Verdict};
+use ps_core::{Assignment, Evaluation, JobSpec, Lease, Pushed, Request, Response, Result, Verdict};
 
 use super::Client;
 
@@ -20,6 +20,12 @@ impl Client {
     /// Like [`lease`](Self::lease), but returns [`Assignment::Idle`] instead of waiting.
     pub fn try_lease(&self) -> Result<Assignment> {
         self.ask_for_task(false)
+    }
+
+    /// In rounds, reports what this node has measured of the global model. The server's [history](ps_core::RoundRecord) has the
+    /// weighted means over all nodes.
+    pub fn evaluate(&self, evaluation: Evaluation) -> Result<()> {
+        self.command(Request::Evaluate(evaluation))
     }
 
     /// Finishes a review that this worker has leased.

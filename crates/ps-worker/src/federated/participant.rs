@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use ps_core::{Assignment, AveragingStrategy, Error, Pull, Push, Rounds, Step, Task};
 
+use super::joining::join_model;
 use super::local_table::LocalTable;
 use crate::client::Client;
 use crate::model::{Batch, Batches, Keys, Model};
@@ -46,10 +47,11 @@ impl<'a, M: Model> Participant<'a, M> {
     }
 
     pub(crate) fn run(mut self, stop: &StopSignal) -> Result<WorkerLoss> {
-        for spec in self.worker.model.tables() {
-            self.local_tables.push(LocalTable::new(&spec)?);
-            self.client.create(spec.with_optimizer(Rounds::plain_optimizer()))?;
+        let specs = self.worker.model.tables();
+        for spec in &specs {
+            self.local_tables.push(LocalTable::new(spec)?);
         }
+        join_model(self.client, specs)?;
         while self.batches.examples() > 0 && !stop.is_requested() {
             let outcome = match self.client.lease() {
                 Ok(Assignment::Round(round)) => self.run_round(round, stop),
@@ -99,6 +101,8 @@ impl<'a, M: Model> Participant<'a, M> {
 
         let mut push = Push::new(round, []);
         push.compute_time = Some(start.elapsed());
+        let mean_loss = losses.iter().map(|step| step.loss / losses.len() as f64).sum::<f64>();
+        push.metrics.insert("loss".into(), mean_loss.clamp(-1e100, 1e100));
         push.weight = match self.strategy {
             AveragingStrategy::WeightedBySpeed => losses.iter().map(|step| step.examples).sum(),
             _ => self.batches.examples(),

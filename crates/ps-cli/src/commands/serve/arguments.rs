@@ -53,6 +53,9 @@ pub(crate) struct Serve {
     /// A file with a second token that grants read-only access [default: the variable PARAMSERVE_READ_TOKEN]
     #[arg(long, help_heading = "Security", value_name = "FILE")]
     pub(super) read_token_file: Option<PathBuf>,
+    /// A file that names the sites to refuse, one on each line. It is read again each second
+    #[arg(long, help_heading = "Security", value_name = "FILE")]
+    pub(super) revoked_sites: Option<PathBuf>,
     /// The server's certificate. Enables TLS
     #[arg(long, help_heading = "Security", value_name = "PEM", requires = "tls_key")]
     pub(super) tls_cert: Option<PathBuf>,

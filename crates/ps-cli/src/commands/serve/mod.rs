@@ -124,6 +124,7 @@ impl Serve {
         builder = secrets.token.into_iter().fold(builder, ServiceBuilder::token);
         builder = secrets.read_token.into_iter().fold(builder, ServiceBuilder::read_token);
         builder = secrets.identity.into_iter().fold(builder, ServiceBuilder::tls);
+        builder = self.revoked_sites.iter().fold(builder, ServiceBuilder::revoked_sites);
         if let Some(path) = &self.tls_client_ca {
             builder = builder.tls_client_ca(credentials::read(path)?);
         }

@@ -126,6 +126,9 @@ impl fmt::Display for Consistency {
         match self {
             Self::Async => f.write_str("async"),
             Self::Bounded(steps) => write!(f, "bounded:{steps}"),
+            Self::Rounds(Rounds { merge, buffer: Some(updates), .. }) => {
+                write!(f, "rounds of {} with a buffer of {updates}", merge.strategy)
+            }
             Self::Rounds(rounds) => write!(f, "rounds of {}", rounds.merge.strategy),
             Self::Sync { quorum: None, .. } => f.write_str("sync"),
             Self::Sync { workers, quorum: Some(quorum) } => {

@@ -1,10 +1,9 @@
 //! Configures a server that trains in rounds, as in federated learning.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use crate::averaging::Merge;
-use crate::base::{Error, MAX_TIMEOUT, Result, Step, WorkerId};
+use crate::base::{Error, MAX_TIMEOUT, Result};
 use crate::optimizer::{Optimizer, Sgd};
 
 /// How a server runs rounds. A round is one step, to which each node pushes the result of its local training:
@@ -28,6 +27,8 @@ pub struct Rounds {
     pub seed: u64,
     /// After this many rounds, the nodes are told that training has finished. Default: never.
     pub max_rounds: Option<u64>,
+    /// If set, a round closes with its first so many updates, however late they are. Default: updates are for one round.
+    pub buffer: Option<usize>,
 }
 
 impl Rounds {
@@ -46,6 +47,7 @@ impl Rounds {
             sample: None,
             seed: 0,
             max_rounds: None,
+            buffer: None,
         }
     }
 
@@ -75,10 +77,20 @@ impl Rounds {
         Self { max_rounds: Some(rounds), ..self }
     }
 
+    /// Merges each `updates` updates, whichever rounds they were trained for, as FedBuff does (Nguyen et al. 2022). An update
+    /// that is `s` rounds late is scaled by `1 / √(1 + s)`. A larger quorum is lowered to `updates`.
+    pub fn buffer(self, updates: usize) -> Self {
+        Self { buffer: Some(updates), quorum: self.quorum.min(updates.max(1)), ..self }
+    }
+
     pub(crate) fn check(&self, most_nodes: usize) -> Result<()> {
         self.merge.check()?;
-        let most = self.sample.unwrap_or(most_nodes);
-        let problem = if !(1..=most).contains(&self.quorum) {
+        let most = self.sample.or(self.buffer).unwrap_or(most_nodes);
+        let problem = if self.sample.is_some() && self.buffer.is_some() {
+            "buffered rounds take whichever nodes come first, so they cannot sample nodes".into()
+        } else if self.buffer.is_some_and(|buffer| !(1..=most_nodes).contains(&buffer)) {
+            format!("a buffer must hold 1 to {most_nodes} updates, got {most}")
+        } else if !(1..=most).contains(&self.quorum) {
             format!(
                 "a round of at most {most} nodes needs a quorum of 1 to {most}, got {}",
                 self.quorum
@@ -91,22 +103,5 @@ impl Rounds {
             return self.merge.check_quorum(self.quorum);
         };
         Err(Error::invalid(problem))
-    }
-}
-
-/// A round that has closed.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct RoundReport {
-    /// The round's number, counted from 0.
-    pub round: Step,
-    /// The nodes whose updates the round accepted, sorted by name.
-    pub participants: Arc<[WorkerId]>,
-}
-
-impl RoundReport {
-    /// Creates a report from its fields. Part of the advanced layer.
-    pub fn new(round: Step, participants: Arc<[WorkerId]>) -> Self {
-        Self { round, participants }
     }
 }

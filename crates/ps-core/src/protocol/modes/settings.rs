@@ -34,6 +34,9 @@ settings! {
         /// The time from the start of a round after which the round closes as soon as it has its quorum. Default: the
         /// round waits for all nodes.
         deadline: Option<Duration> = None, ["Rounds", needs "consistency=rounds"];
+        /// Merges each so many updates, however late they are, so that no node waits for the slowest. Late updates count
+        /// less. Default: a round takes only its own updates.
+        buffer: Option<usize> = None, ["Rounds", needs "consistency=rounds"];
         /// How many nodes are sampled for each round. Default: all.
         sample: Option<usize> = None, ["Rounds", needs "consistency=rounds"];
         /// The random seed for sampling nodes. Default: 0.
@@ -52,6 +55,7 @@ impl From<ModeSettings> for Consistency {
         let Self::Rounds(_) = consistency else { return consistency };
         let rounds = Rounds::new(workers, Merge { strategy, max_change, outer });
         let rounds = settings.sample.map_or(rounds, |nodes| rounds.sample(nodes, settings.seed));
+        let rounds = settings.buffer.map_or(rounds, |updates| rounds.buffer(updates));
         let quorum = quorum.unwrap_or(rounds.quorum);
         Rounds { quorum, deadline: settings.deadline, max_rounds: settings.rounds, ..rounds }.into()
     }

@@ -67,6 +67,14 @@ pub(crate) trait Mode: Debug + Send {
     /// Updates the mode's own state, such as its timers. It is called after every event, before [`Self::decide`].
     fn observe(&mut self, _: &ModeView<'_>) {}
 
+    /// Learns that a member's push has been refused.
+    fn note_refusal(&mut self, _: &ModeView<'_>, _: &WorkerId, _: PushLabel, _: &Error) {}
+
+    /// The members that the open step would close without, although it has waited for them.
+    fn absentees(&self, _: &ModeView<'_>) -> Vec<WorkerId> {
+        Vec::new()
+    }
+
     /// Forgets a member that has left or has been evicted.
     fn forget(&mut self, _: &WorkerId) {}
 

@@ -1,13 +1,14 @@
-//! Federated rounds: samples the nodes of each round, and decides when the round closes.
+//! Federated rounds, plain and buffered: samples the nodes of each round, and decides when the round closes.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Candidate, Decision, Invitation, Mode, ModeView, Rejection};
+use super::{Candidate, Decision, Invitation, Mode, ModeView, Rejection, Workers};
 use crate::averaging::Merge;
 use crate::base::{Error, Step, WorkerId, seed};
-use crate::protocol::{Assignment, Caller, Rounds};
+use crate::protocol::{Assignment, Caller, Refusal, Rounds};
+use crate::validate::PushLabel;
 
 #[derive(Debug)]
 pub(super) struct FederatedRounds {
@@ -20,6 +21,8 @@ struct Round {
     step: Step,
     /// The members that were sampled for the round, if the server samples.
     sample: BTreeSet<WorkerId>,
+    /// The members whose updates were refused. The round does not wait for them, unless its quorum needs them.
+    excused: BTreeSet<WorkerId>,
     /// When the round opened, which it does once the expected nodes have joined.
     opened: Option<Duration>,
     /// When the round closes without its missing nodes, once it has its quorum.
@@ -38,6 +41,15 @@ impl FederatedRounds {
     /// Whether the open round has a slot for this member, filled or not.
     fn is_drawn(&self, view: &ModeView<'_>, member: &WorkerId) -> bool {
         !self.are_over(view) && (self.rules.sample.is_none() || self.open.sample.contains(member))
+    }
+
+    /// Whether the open round expects an update from this member, or has one.
+    fn expects(&self, view: &ModeView<'_>, member: &WorkerId) -> bool {
+        self.is_drawn(view, member) && !self.open.excused.contains(member)
+    }
+
+    fn missing<'a>(&'a self, view: &'a ModeView<'a>) -> Workers<'a> {
+        view.missing_workers(|member| self.expects(view, member))
     }
 
     /// Fills the sample with the members whose seeded hashes for this round are lowest.
@@ -65,7 +77,11 @@ impl Mode for FederatedRounds {
 
     fn check_push(&mut self, view: &ModeView<'_>, push: Candidate<'_>) -> Result<(), Rejection> {
         let (worker, open) = (|| push.caller.worker.clone(), view.step);
-        if view.is_late(push) {
+        let is_buffered = self.rules.buffer.is_some() && push.label.step <= open;
+        if is_buffered && !self.are_over(view) {
+            let filled = Error::SlotFilled { worker: worker(), step: open };
+            if view.has_pushed(&push.caller.worker) { Err(filled.into()) } else { Ok(()) }
+        } else if view.is_late(push) {
             Err(Error::LateUpdate { worker: worker(), open, weights: Vec::new() }.into())
         } else if push.label.step == open && !self.is_drawn(view, &push.caller.worker) {
             Err(Error::NotInRound { worker: worker(), round: open }.into())
@@ -78,7 +94,7 @@ impl Mode for FederatedRounds {
         Invitation::Answer(match view.roster.check_member(caller) {
             Err(error) => Err(error),
             Ok(()) if self.are_over(view) => Ok(Assignment::Finished { state: Arc::default() }),
-            Ok(()) if self.is_drawn(view, &caller.worker) && !view.has_pushed(&caller.worker) => {
+            Ok(()) if self.expects(view, &caller.worker) && !view.has_pushed(&caller.worker) => {
                 Ok(Assignment::Round(view.step))
             }
             Ok(()) => return Invitation::Wait,
@@ -91,15 +107,41 @@ impl Mode for FederatedRounds {
         }
         if view.roster.unjoined() == 0 {
             let opened = *self.open.opened.get_or_insert(view.now);
-            let has_quorum = view.held.filled() >= self.rules.quorum;
+            let has_quorum = updates(view) >= self.rules.quorum;
             self.open.deadline =
                 self.rules.deadline.filter(|_| has_quorum).map(|deadline| opened + deadline);
             self.draw(view);
+            if !(has_quorum || self.open.excused.is_empty()) && self.missing(view).next().is_none()
+            {
+                self.open.excused.clear();
+            }
         }
+    }
+
+    fn note_refusal(
+        &mut self,
+        view: &ModeView<'_>,
+        node: &WorkerId,
+        label: PushLabel,
+        error: &Error,
+    ) {
+        // An update that has timed out was good, and only waited for others.
+        let is_faulty = !matches!(Refusal::from(error), Refusal::TimedOut | Refusal::Membership);
+        if is_faulty
+            && (label.step >= view.step || self.rules.buffer.is_some())
+            && !view.has_pushed(node)
+        {
+            self.open.excused.insert(node.clone());
+        }
+    }
+
+    fn absentees(&self, view: &ModeView<'_>) -> Vec<WorkerId> {
+        self.missing(view).filter(|_| self.rules.buffer.is_none()).cloned().collect()
     }
 
     fn forget(&mut self, worker: &WorkerId) {
         self.open.sample.remove(worker);
+        self.open.excused.remove(worker);
     }
 
     fn deadline(&self) -> Option<Duration> {
@@ -110,18 +152,25 @@ impl Mode for FederatedRounds {
         if self.are_over(view) && view.held.first_pull().is_none() {
             return Decision::Idle;
         }
-        let missing_workers = || view.missing_workers(|member| self.is_drawn(view, member));
-        let (members, quorum) = (view.roster.members().len(), self.rules.quorum);
-        let slots = self.rules.sample.map_or(members, |_| self.open.sample.len());
+        let (updates, quorum) = (updates(view), self.rules.quorum);
+        let do_all_sit_out = updates == 0 && view.held.filled() > 0;
         let is_complete = self.open.opened.is_some()
-            && view.held.filled() >= slots.max(quorum)
-            && missing_workers().next().is_none();
-        if is_complete || self.open.deadline.is_some_and(|deadline| deadline <= view.now) {
+            && (updates >= quorum || do_all_sit_out)
+            && self.missing(view).next().is_none();
+        let is_full = self.rules.buffer.is_some_and(|buffer| updates >= buffer);
+        if is_complete || is_full || self.open.deadline.is_some_and(|deadline| deadline <= view.now)
+        {
             return Decision::CloseStep;
         }
+        let willing = view.roster.members().len().saturating_sub(view.held.sitting_out());
         view.wait_for_slots(
-            missing_workers(),
-            view.roster.unjoined().max(quorum.saturating_sub(members)),
+            self.missing(view),
+            view.roster.unjoined().max(quorum.saturating_sub(willing)),
         )
     }
+}
+
+/// How many updates the open round has.
+fn updates(view: &ModeView<'_>) -> usize {
+    view.held.filled() - view.held.sitting_out()
 }

@@ -191,6 +191,8 @@ impl<W: Waiter> HeldCalls<W> {
 pub(crate) trait Waits {
     /// How many slots of the open step have a push.
     fn filled(&self) -> usize;
+    /// How many of those pushes only sit a round out.
+    fn sitting_out(&self) -> usize;
     fn is_filled(&self, slot: &Slot) -> bool;
     /// The earliest step that a held pull is for.
     fn first_pull(&self) -> Option<Step>;
@@ -201,6 +203,10 @@ pub(crate) trait Waits {
 impl<W> Waits for HeldCalls<W> {
     fn filled(&self) -> usize {
         self.pushes.len()
+    }
+
+    fn sitting_out(&self) -> usize {
+        self.pushes.values().filter(|push| push.body.weight == 0.0).count()
     }
 
     fn is_filled(&self, slot: &Slot) -> bool {

@@ -1,10 +1,11 @@
-//! Holds the sequencer's state apart from its tables: settings, workers, jobs, held calls and the outcomes of recent
+//! Holds the sequencer's state apart from its tables: settings, workers, jobs, rounds, held calls and the outcomes of recent
 //! pushes.
 
 mod config;
 mod deduplication;
 mod departed;
 mod held;
+mod history;
 mod ledger;
 mod roster;
 
@@ -15,5 +16,6 @@ pub(crate) use self::held::{
     AcceptedPush, AwaitedRead, Delivery, GroupParts, HeldCalls, PendingCall, PendingPull, Room,
     Slot, Waits,
 };
+pub(crate) use self::history::RoundHistory;
 pub(crate) use self::ledger::Ledger;
 pub(crate) use self::roster::Roster;

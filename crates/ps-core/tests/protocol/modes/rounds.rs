@@ -79,9 +79,12 @@ fn the_server_merges_dense_tables_rows_and_buffers_as_a_merger_does() {
                         .collect()
                 };
                 let (size, time) = (1.0 + node as f64, Duration::from_secs(1 + node % 2));
+                // A server trusts no weight beyond the second largest.
+                let trusted =
+                    if matches!(merge.strategy, MultiKrum { .. }) { size.min(4.0) } else { size };
                 models.push(
                     NodeUpdate::new(name, [trained(0, &dense), trained(1, &rows), buffer.clone()])
-                        .weight(size)
+                        .weight(trusted)
                         .compute_time(time),
                 );
 
@@ -161,7 +164,7 @@ fn a_round_that_cannot_reach_its_quorum_says_what_it_lacks() {
 
 #[test]
 fn a_bad_or_repeated_update_is_refused_alone() {
-    let mut rig = rig(Rounds::new(2, Federated));
+    let mut rig = rig(Rounds::new(2, Federated).quorum(2));
     rig.send("a", Request::Push(push("a", 0, 0, 1.0)));
     let mut misshapen = push("b", 4, 0, 1.0);
     misshapen.updates[0].gradients = vec![1.0_f32; 2].into();
@@ -275,4 +278,148 @@ fn the_median_of_many_rows_counts_a_row_that_a_node_lacks_as_unchanged() {
     assert!(
         rig.values(Read::rows("rows", (0..400).collect::<Vec<u64>>())).into_iter().eq(expected)
     );
+}
+
+fn sit_out(name: &str, sequence: u64, step: u64) -> Request {
+    let mut push = push(name, sequence, step, 0.0).weight(0.0).then_pull([Read::dense("w")]);
+    push.updates.clear();
+    Request::Push(push)
+}
+
+fn names(nodes: &[WorkerId]) -> Vec<&str> {
+    nodes.iter().map(WorkerId::as_str).collect()
+}
+
+#[test]
+fn a_member_sets_no_rates_and_edits_nothing_but_a_guest_may() {
+    let mut rig = rig(Rounds::new(1, Federated));
+    let mut hasty = push("a", 0, 0, 1.0);
+    hasty.updates[0].rates.learning_rate = Some(0.5);
+    let id = |sequence| Some(PushId { sequence, answered_below: 0 });
+    let (mut edit, mut drop) =
+        (Edit::assign("w", vec![9.0_f32]), Manage::from(TableAction::Drop("w".into())));
+    (edit.id, drop.id) = (id(1), id(2));
+    for request in [Request::Push(hasty), Request::Edit(edit), Request::Manage(drop)] {
+        assert!(rig.call("a", request).unwrap_err().to_string().contains("guest"));
+    }
+    assert_eq!(rig.weight(), (0.0, 0));
+    rig.guest(Request::Edit(Edit::assign("w", vec![9.0_f32]))).unwrap();
+    assert_eq!(rig.weight(), (9.0, 1));
+}
+
+#[test]
+fn a_round_goes_on_without_a_refused_node_unless_its_quorum_needs_that_node() {
+    let mut rig = rig(Rounds::new(3, Median));
+    rig.call("a", Request::Push(push("a", 0, 0, f32::NAN))).unwrap_err();
+    assert!(matches!(place(&mut rig, "a"), Assignment::Idle));
+    rig.send("b", Request::Push(push("b", 0, 0, 1.0)));
+    rig.call("c", Request::Push(push("c", 0, 0, 3.0))).unwrap();
+    assert_eq!(rig.weight(), (-2.0, 1));
+    assert!(rig.stats().rounds[0].refused["a"].contains("NaN"));
+
+    for name in ["a", "b"] {
+        rig.call(name, Request::Push(push(name, 1, 1, f32::NAN))).unwrap_err();
+    }
+    let held = rig.send("c", Request::Push(push("c", 1, 1, 1.0)));
+    assert!(matches!(place(&mut rig, "a"), Assignment::Round(Step(1))));
+    rig.send("a", Request::Push(push("a", 2, 1, 1.0)));
+    rig.call("b", Request::Push(push("b", 2, 1, f32::NAN))).unwrap_err();
+    rig.take(held).unwrap();
+}
+
+#[test]
+fn a_node_that_sits_out_counts_for_nothing_and_gets_the_new_model() {
+    for strategy in [Arithmetic, Median, Krum { faulty: 0 }] {
+        let mut rig = rig(Rounds::new(3, strategy).quorum(2));
+        let resting = rig.send("a", sit_out("a", 0, 0));
+        let first = rig.send("b", Request::Push(push("b", 0, 0, 4.0)));
+        assert!(rig.is_held(resting) && rig.is_held(first));
+        rig.call("c", Request::Push(push("c", 0, 0, 4.0))).unwrap();
+        let Ok(Response::Pushed(pushed)) = rig.take(resting) else { panic!() };
+        assert_eq!(names(&pushed.round.unwrap().participants), ["b", "c"]);
+        assert_eq!(pushed.weights[0].values.as_slice::<f32>().unwrap(), [-4.0]);
+
+        for name in ["a", "b", "c"] {
+            rig.send(name, sit_out(name, 1, 1));
+        }
+        let stats = rig.stats();
+        assert_eq!((stats.version, rig.weight()), (2, (-4.0, 1)));
+        assert_eq!((names(&stats.rounds[0].sat_out), stats.rounds[1].updates), (vec!["a"], 0));
+        rig.call("a", Request::Push(push("a", 2, 2, 1.0).weight(0.0))).unwrap_err();
+    }
+}
+
+#[test]
+fn under_a_robust_strategy_no_claimed_weight_counter_or_lone_buffer_dominates() {
+    for strategy in [Median, TrimmedMean { trim: 0.2 }, MultiKrum { faulty: 1, keep: 4 }] {
+        let mut rig = rig(Rounds::new(5, strategy));
+        rig.create(TableSpec::buffer("count", vec![0_i64]));
+        rig.create(TableSpec::buffer("mask", vec![1.0_f32]));
+        for (name, change) in NODES.into_iter().zip([2.0, 1.0, 1.0, 1.0, 9.0]) {
+            let is_liar = name == "a";
+            let mut push = push(name, 0, 0, change).weight(if is_liar { 1e100 } else { 10.0 });
+            let update = |table, values: Gradients| {
+                GradientUpdate::new(name, table, values, Step(0), Version::new(0))
+            };
+            push.updates.push(update("count", vec![if is_liar { i64::MAX } else { 3 }].into()));
+            push.updates.extend(is_liar.then(|| update("mask", vec![0.0_f32].into())));
+            rig.send(name, Request::Push(push));
+        }
+        assert!((-1.34..=-1.0).contains(&rig.weight().0), "{strategy}");
+        assert_eq!(rig.read(Read::dense("count")).unwrap().values.as_slice::<i64>().unwrap(), [3]);
+        assert_eq!(rig.values(Read::dense("mask")), [1.0]);
+        let left_out = if matches!(strategy, MultiKrum { .. }) { &["e"][..] } else { &[] };
+        assert_eq!(names(&rig.stats().rounds[0].left_out), left_out);
+    }
+}
+
+#[test]
+fn a_buffered_round_merges_its_first_updates_and_scales_down_the_late() {
+    let mut rig = rig(Rounds::new(3, Federated).buffer(2).max_rounds(4));
+    for round in 0..3 {
+        rig.send("a", Request::Push(push("a", round, round, 1.0)));
+        rig.call("b", Request::Push(push("b", round, round, 1.0))).unwrap();
+    }
+    // Three rounds late, so it is halved.
+    rig.send("c", Request::Push(push("c", 0, 0, 8.0)));
+    let again = rig.call("c", Request::Push(push("c", 1, 0, 8.0)));
+    assert!(matches!(again, Err(Error::SlotFilled { .. })));
+    rig.call("a", Request::Push(push("a", 3, 3, 2.0))).unwrap();
+    assert_eq!(rig.weight(), (-3.0 - f32::midpoint(8.0 / 2.0, 2.0), 4));
+    assert!(matches!(
+        rig.call("b", Request::Push(push("b", 3, 3, 1.0))),
+        Err(Error::LateUpdate { .. })
+    ));
+}
+
+#[test]
+fn the_history_has_weighted_means_and_stays_within_its_limit() {
+    let mut rig = rig(Rounds::new(3, Federated).deadline(DEADLINE));
+    rig.send("a", Request::Push(push("a", 0, 0, 0.0).metric("loss", 4.0).metric("own", 1.0)));
+    let held = rig.send("b", Request::Push(push("b", 0, 0, 0.0).weight(3.0).metric("loss", 8.0)));
+    rig.pass(DEADLINE);
+    let Ok(Response::Pushed(pushed)) = rig.take(held) else { panic!() };
+    assert_eq!(*pushed.round.unwrap().metrics, [("loss".into(), 7.0), ("own".into(), 1.0)].into());
+
+    let mut evaluate = |name, step, weight, accuracy| {
+        let metrics = [("accuracy".into(), accuracy)].into();
+        rig.call(name, Request::Evaluate(Evaluation::new(Step(step), weight, metrics))).is_ok()
+    };
+    assert!(
+        evaluate("a", 1, 1.0, 0.9) && evaluate("a", 1, 1.0, 0.25) && evaluate("c", 1, 3.0, 0.75)
+    );
+    assert!(
+        !(evaluate("a", 2, 1.0, 0.5)
+            || evaluate("a", 1, 1.0, f64::NAN)
+            || evaluate("stranger", 1, 1.0, 0.5))
+    );
+    let round = rig.stats().rounds.remove(0);
+    assert_eq!((round.evaluation["accuracy"], names(&round.missing)), (0.625, vec!["c"]));
+
+    let mut rig = self::rig(Rounds::new(1, Federated));
+    for round in 0..=limits::MAX_HISTORY_ROUNDS as u64 {
+        rig.call("a", Request::Push(push("a", round, round, 0.0))).unwrap();
+    }
+    let rounds = rig.stats().rounds;
+    assert_eq!((rounds.len(), rounds[0].round), (limits::MAX_HISTORY_ROUNDS, Step(1)));
 }

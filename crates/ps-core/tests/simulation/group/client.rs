@@ -46,6 +46,8 @@ pub(super) struct Client {
     next: Doing,
     answer: Arc<Mutex<Option<Result<Response>>>>,
     sequence: u64,
+    /// In rounds only a guest may alter a table.
+    is_in_rounds: bool,
     pulled: Option<(Step, Vec<Weights>)>,
     pub(super) applied: u64,
     pub(super) pulls: u64,
@@ -59,6 +61,7 @@ impl Client {
             caller,
             long,
             doing: None,
+            is_in_rounds: false,
             next,
             answer: Arc::default(),
             sequence: 0,
@@ -93,6 +96,7 @@ impl Client {
         let keys: Vec<_> =
             COMMON.into_iter().chain((FIRST_OWN..).take(told.pushes.len())).collect();
         let reads = TENSORS.map(Read::dense).into_iter().chain([Read::rows("rows", keys)]);
+        let mut caller = self.caller.clone();
         let (doing, request) = match self.next {
             Doing::Joining => (self.next, Request::Join { next_sequence: self.sequence }),
             Doing::Creating(3) => (
@@ -115,7 +119,11 @@ impl Client {
                     "rows".into(),
                     Alteration::default().expire_after(1000 + choice % 1000),
                 ));
-                (manage.id, self.sequence) = (id, self.sequence + 1);
+                if self.is_in_rounds {
+                    caller.client = None;
+                } else {
+                    (manage.id, self.sequence) = (id, self.sequence + 1);
+                }
                 (Doing::Altering, Request::Manage(manage))
             }
             Doing::Pushing(_) => {
@@ -145,7 +153,7 @@ impl Client {
         self.doing = Some(doing);
         self.routing.submit(
             now,
-            Call::new(self.caller.clone(), request, TIMEOUT),
+            Call::new(caller, request, TIMEOUT),
             Box::new(move |result| *answer.lock().unwrap() = Some(result)),
         );
     }
@@ -163,6 +171,9 @@ impl Client {
             (told.pushes[number], self.applied) =
                 (outcome, self.applied + u64::from(outcome == Some(true)));
             *told.tally.entry(case).or_default() += 1;
+        }
+        if let Ok(Response::Joined(joined)) = &answer {
+            self.is_in_rounds = matches!(joined.consistency, Consistency::Rounds(_));
         }
         let is_member = self.caller.client.is_some();
         self.next = match (doing, answer) {

@@ -2,9 +2,13 @@
 
 use axum::http::{HeaderMap, header};
 use base64::prelude::{BASE64_STANDARD, Engine};
+use ps_core::WorkerId;
 
 use super::Peer;
+use super::sites::RevokedSites;
 use crate::transport::Token;
+
+pub(crate) const REVOKED: &str = "its site has been revoked";
 
 /// The tokens that a service accepts.
 #[derive(Clone, Debug, Default)]
@@ -14,10 +18,12 @@ pub(crate) struct Tokens {
 }
 
 /// What an authenticated request may do.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Access {
     Full,
     ReadOnly,
+    /// Only to take part in rounds under this name.
+    Site(WorkerId),
 }
 
 /// Which clients the service admits.
@@ -32,7 +38,12 @@ pub(crate) enum AuthPolicy {
 impl AuthPolicy {
     /// Authenticates a request. Success also exempts the connection from the watchdog's authentication timeout. The
     /// error is a message for the client.
-    pub(crate) fn admit(&self, headers: &HeaderMap, peer: &Peer) -> Result<Access, &'static str> {
+    pub(crate) fn admit(
+        &self,
+        headers: &HeaderMap,
+        peer: &Peer,
+        revoked: &RevokedSites,
+    ) -> Result<Access, &'static str> {
         let access = match self {
             Self::Anyone => Access::Full,
             Self::OwnUser if peer.is_own_user() => Access::Full,
@@ -46,6 +57,17 @@ impl AuthPolicy {
                 tokens.access(headers, peer).ok_or("the token is missing or wrong")?
             }
         };
+        let access = match (access, peer.certified_sites.get().map_or(&[][..], Vec::as_slice)) {
+            (access, []) => access,
+            (Access::Site(site), [certified]) if site != *certified => {
+                return Err("its token and its certificate name different sites");
+            }
+            (_, [certified]) => Access::Site(certified.clone()),
+            _ => return Err("its certificate names more than one site"),
+        };
+        if matches!(&access, Access::Site(site) if revoked.contains(site)) {
+            return Err(REVOKED);
+        }
         peer.mark_authenticated();
         Ok(access)
     }
@@ -60,10 +82,12 @@ impl Tokens {
         let offered = offered_token(headers)?;
         let matches =
             |token: &Option<Token>| token.as_ref().is_some_and(|token| token.matches(&offered));
-        match (matches(&self.full), matches(&self.read_only)) {
-            (true, _) => Some(Access::Full),
-            (false, true) => Some(Access::ReadOnly),
-            (false, false) => {
+        let site = self.full.as_ref().and_then(|token| token.site_of(&offered));
+        match (matches(&self.full), matches(&self.read_only), site) {
+            (true, ..) => Some(Access::Full),
+            (false, true, _) => Some(Access::ReadOnly),
+            (false, false, Some(site)) => Some(Access::Site(site)),
+            (false, false, None) => {
                 tracing::warn!("refused a wrong token from {}", peer.address);
                 None
             }

@@ -1,6 +1,6 @@
 //! Decides who may call the service, and how much memory and time each connection may take.
 //!
-//! `state` holds what all connections share, and `peer` what belongs to one. `access` and `local_user` authenticate.
+//! `state` holds what all connections share, and `peer` what belongs to one. `access` and `local_user` authenticate, and `sites` confines sites.
 //! `limits`, `fd_limit`, `uploads`, `rings` and `watchdog` bound resources, and `pool` recycles large buffers.
 
 mod access;
@@ -10,11 +10,12 @@ pub(crate) mod local_user;
 mod peer;
 mod pool;
 mod rings;
+pub(crate) mod sites;
 mod state;
 mod uploads;
 mod watchdog;
 
-pub(crate) use self::access::{Access, AuthPolicy, Tokens};
+pub(crate) use self::access::{Access, AuthPolicy, REVOKED, Tokens};
 pub use self::limits::ServiceLimits;
 pub(crate) use self::peer::Peer;
 pub(crate) use self::pool::PoolKey;

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use axum::http::Extensions;
 use parking_lot::Mutex;
-use ps_core::{Call, Caller, ClientId, Request};
+use ps_core::{Call, Caller, ClientId, Request, WorkerId};
 use tokio::sync::Notify;
 
 use super::local_user;
@@ -19,7 +19,7 @@ const MAX_MEMBERS: usize = 1024;
 #[derive(Debug)]
 pub(crate) struct Peer {
     pub(super) address: SocketAddr,
-    pub(super) server: SocketAddr,
+    pub(crate) server: SocketAddr,
     pub(crate) traffic: Arc<Traffic>,
     /// Set if the connection is over the port's limit. Such a connection stays open only to receive this message.
     pub(crate) refusal: Option<Arc<str>>,
@@ -29,6 +29,8 @@ pub(crate) struct Peer {
     pub(super) calls: AtomicU64,
     /// The number of answers that are ready and not yet sent.
     pub(crate) unsent: AtomicU64,
+    /// The sites that the client's certificate names. It is set by the TLS handshake.
+    pub(crate) certified_sites: OnceLock<Vec<WorkerId>>,
     is_authenticated: AtomicBool,
     is_own_user: OnceLock<bool>,
     members: Mutex<HashMap<ClientId, Caller>>,
@@ -44,6 +46,7 @@ impl Peer {
             needs_pulse: Notify::new(),
             calls: 0.into(),
             unsent: 0.into(),
+            certified_sites: OnceLock::new(),
             is_authenticated: false.into(),
             is_own_user: OnceLock::new(),
             members: Mutex::default(),
@@ -84,7 +87,7 @@ impl Peer {
         }
     }
 
-    pub(super) fn members(&self) -> Vec<Caller> {
+    pub(crate) fn members(&self) -> Vec<Caller> {
         self.members.lock().values().cloned().collect()
     }
 }

@@ -15,6 +15,7 @@ use tokio::time::timeout;
 
 use super::pool::TensorPool;
 use super::rings::{RingPolicy, Rings};
+use super::sites::RevokedSites;
 use super::uploads::Uploads;
 use super::watchdog::{TICK, Watchdog};
 use super::{AuthPolicy, ServiceLimits};
@@ -34,6 +35,7 @@ pub(crate) struct ServiceState {
     /// Present if the server runs in this process.
     vitals: Option<Arc<dyn Vitals>>,
     pub(crate) policy: AuthPolicy,
+    pub(crate) revoked: RevokedSites,
     pub(crate) limits: ServiceLimits,
     /// How the server stood at the watchdog's last tick.
     standing: watch::Sender<Standing>,
@@ -50,6 +52,7 @@ impl ServiceState {
     pub(crate) fn new(
         connection: &Arc<dyn Connection>,
         policy: AuthPolicy,
+        revoked: RevokedSites,
         mut limits: ServiceLimits,
         rings: RingPolicy,
     ) -> Self {
@@ -68,6 +71,7 @@ impl ServiceState {
             connection: Arc::downgrade(connection),
             vitals,
             policy,
+            revoked,
             limits,
             standing: watch::Sender::default(),
         }

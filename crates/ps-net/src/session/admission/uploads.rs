@@ -62,7 +62,7 @@ impl Uploads {
     pub(crate) async fn admit(
         &self,
         bytes: u64,
-        access: Access,
+        access: &Access,
         timeout: Duration,
     ) -> Result<(Share<'_>, Reservation)> {
         let (memory, mut waited, mut waiting) = ((self.memory)(), Duration::ZERO, None);
@@ -90,14 +90,16 @@ impl Uploads {
         &self,
         memory: &Arc<Memory>,
         bytes: u64,
-        access: Access,
+        access: &Access,
     ) -> Result<(Share<'_>, Reservation), Option<Error>> {
         let fair_share = memory.request_room() / 4;
         let share = match access {
-            Access::Full if bytes <= Memory::SMALL_REQUEST_BYTES => {
+            Access::Full | Access::Site(_) if bytes <= Memory::SMALL_REQUEST_BYTES => {
                 self.take(Budget::Writers, 0, u64::MAX)
             }
-            Access::Full => self.take(Budget::Writers, bytes, self.max_bytes.min(fair_share)),
+            Access::Full | Access::Site(_) => {
+                self.take(Budget::Writers, bytes, self.max_bytes.min(fair_share))
+            }
             Access::ReadOnly => {
                 self.take(Budget::Readers, bytes, READER_UPLOAD_BYTES.min(fair_share))
             }

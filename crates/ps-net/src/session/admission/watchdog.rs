@@ -12,6 +12,8 @@ use ps_core::{Call, Caller, Request};
 use super::{Peer, ServiceState};
 
 pub(crate) const TICK: Duration = Duration::from_millis(100);
+/// The list of revoked sites is read again after this many ticks.
+const TICKS_BETWEEN_REVOCATIONS: u32 = 10;
 /// A transfer that moves fewer bytes than this in its allowed time has stalled, so a trickle cannot keep it open.
 pub(super) const MIN_PROGRESS_BYTES: u64 = 16 << 10;
 /// A connection that receives this many bytes in a tick is uploading. Pings and heartbeats take fewer.
@@ -67,8 +69,11 @@ impl Watchdog {
 
 /// Checks all connections at each tick, until the runtime shuts down.
 pub(crate) async fn run_watchdog(service: Arc<ServiceState>) {
-    loop {
+    for tick in (0..TICKS_BETWEEN_REVOCATIONS).cycle() {
         tokio::time::sleep(TICK).await;
+        if tick == 0 {
+            service.revoked.refresh();
+        }
         service.announce_standing();
         let mut alive = Vec::new();
         service.watchdog.0.lock().retain_mut(|watched| {

@@ -17,7 +17,7 @@ from ._embeddings import (
 from ._launch import connect
 from ._mirror import load
 from ._optimizer import Optimizer
-from ._rounds import RoundResult, Rounds
+from ._rounds import RoundResult, Rounds, create
 
 __all__ = [
     "Embedding",
@@ -28,6 +28,7 @@ __all__ = [
     "RoundResult",
     "Rounds",
     "connect",
+    "create",
     "exclude_from_ddp",
     "fetch",
     "load",

@@ -54,13 +54,20 @@ class Mirror:
             self._view = (place, tensor.detach().numpy() if is_direct else None)
         return self._view[1]
 
-    def create(self, client: Client, optimizer: Optimizer) -> "Mirror | None":
-        """Creates or attaches to the table. Returns the table's previous mirror, if any."""
+    def create(self, client: Client, optimizer: Optimizer | None) -> "Mirror | None":
+        """Creates or attaches to the table. Returns the table's previous mirror, if any.
+
+        Without `optimizer` the table must exist, and nothing is sent.
+        """
         if not self.tensor.is_floating_point():
             raise InvalidArgument(
                 f"{self.table!r} is {self.tensor.dtype}; only real floats can be optimized"
             )
-        self.version = client.create_dense(self.table, to_numpy(self.tensor), optimizer)
+        self.version = (
+            Version(0)
+            if optimizer is None
+            else client.create_dense(self.table, to_numpy(self.tensor), optimizer)
+        )
         users = _USERS.setdefault(client, {})
         earlier, users[self.table] = users.get(self.table), self
         self.checksum = checksums([self])[0]
@@ -175,6 +182,17 @@ class Mirrors:
             mirror.table in users and users[mirror.table].tensor is tensor
             for tensor, mirror in self.parameters.items()
         )
+
+    def foreign(self, tables: Mapping[str, Any], prefix: str) -> list[str]:
+        """Returns the trained `tables` under `prefix` that no model of this client has."""
+        known = {mirror.table for mirror in self.parameters.values()} | _USERS.get(
+            self._client, {}
+        ).keys()
+        return [
+            name
+            for name, table in tables.items()
+            if table["optimizer"] and name.startswith(prefix) and name not in known
+        ]
 
     def attach(self, mirrors: Iterable[Mirror], tables: Mapping[str, object] | None = None) -> None:
         """Marks which of `mirrors` already have a table on the server."""
