@@ -46,7 +46,9 @@ def test_a_bad_round_costs_one_site_one_round_and_the_history_survives_a_restart
 
     def take_part(name):
         own, results = network(), []
-        with paramserve.connect(addresses, name, token=site_token(name)) as client:
+        with paramserve.connect(
+            addresses, name, token=site_token(name) if count == 1 else TOKEN
+        ) as client:
             rounds = Rounds(own, client)
             for _ in range(2):
                 with torch.no_grad():

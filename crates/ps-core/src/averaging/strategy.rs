@@ -116,6 +116,15 @@ impl AveragingStrategy {
         }
     }
 
+    /// Whether `updates` are enough for the strategy to drop any value, if it is the median or the trimmed mean.
+    pub(crate) fn can_resist(self, updates: usize) -> bool {
+        match self {
+            Self::Median => updates >= 3,
+            Self::TrimmedMean { trim } => trim * updates as f64 >= 1.0,
+            _ => true,
+        }
+    }
+
     /// Whether the strategy rejects outliers, instead of taking a weighted mean of all nodes.
     pub(crate) fn is_robust(self) -> bool {
         matches!(

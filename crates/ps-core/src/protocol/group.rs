@@ -88,12 +88,6 @@ impl GroupCall {
         }
     }
 
-    /// Whether a site may make a call with this role, if it may make the request. It cannot form a group, or drop a call by its
-    /// id, which may be another site's.
-    pub fn suits_a_site(&self) -> bool {
-        self.only_reads() || matches!(self.role, Role::Stage(_) | Role::Commit(_))
-    }
-
     /// Whether a read-only client may make a call with this role, if it may make the request.
     pub fn only_reads(&self) -> bool {
         match &self.role {

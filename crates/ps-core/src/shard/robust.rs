@@ -90,7 +90,11 @@ impl RobustMerge {
     /// Leaves a buffer unchanged if at most half of the nodes have sent it, since all of those may be faulty. Returns whether
     /// the step still has terms.
     fn keep_if_most_sent(&self, step: &mut TableStep) -> bool {
-        if step.table.optimizer.is_none() && 2 * step.terms.len() <= self.weights.len() {
+        let (senders, count) = (step.terms.len(), self.weights.len());
+        // The median of two floats is their mean, which either can move at will.
+        let are_too_few =
+            2 * senders <= count || (step.table.dtype().is_real() && senders < count.min(3));
+        if step.table.optimizer.is_none() && are_too_few {
             step.terms.clear();
         }
         !step.terms.is_empty()

@@ -332,10 +332,10 @@ impl Oracle {
     fn close_round_if_due(&mut self, rounds: &Rounds) {
         let members: Vec<_> = self.members.keys().cloned().collect();
         let now = Some(self.now).filter(|_| self.ever_joined.len() == rounds.nodes);
-        self.round.draw(rounds, self.version, &members, now);
-        let Some(opened) = self.round.opened else { return };
         let pushed: BTreeSet<_> =
             self.held.values().map(|message| message.caller.worker.clone()).collect();
+        self.round.draw(rounds, self.version, &members, &pushed, now);
+        let Some(opened) = self.round.opened else { return };
         let is_complete = self.round.drawn.is_subset(&(&pushed | &self.round.excused));
         if pushed.len() < rounds.quorum {
             return self.round.excused.retain(|_| !is_complete);
@@ -347,7 +347,7 @@ impl Oracle {
         }
         self.apply_step();
         self.round = Round::default();
-        self.round.draw(rounds, self.version, &members, now);
+        self.round.draw(rounds, self.version, &members, &BTreeSet::new(), now);
     }
 
     fn close_step_if_due(&mut self) {

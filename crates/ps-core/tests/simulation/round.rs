@@ -21,6 +21,7 @@ impl Round {
         rounds: &Rounds,
         number: u64,
         members: &[WorkerId],
+        pushed: &BTreeSet<WorkerId>,
         now: Option<Duration>,
     ) {
         self.opened = self.opened.or(now);
@@ -34,7 +35,7 @@ impl Round {
             None => members.len(),
         };
         for member in by_lot {
-            if self.drawn.len() < size {
+            if (&self.drawn - &(&self.excused - pushed)).len() < size {
                 self.drawn.insert(member);
             }
         }

@@ -148,14 +148,14 @@ impl Exchange {
             .admit(decoded_bytes(&head), &self.access, service.limits.patience)
             .await
             .map_err(too_large)?;
-        let mut head = proto::Call::decode(head)
+        let head = proto::Call::decode(head)
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
         let claim = Claim::new(&head.arrays)
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
         let (id, bytes, is_reader) = (head.id, claim.bytes, self.access == Access::ReadOnly);
         at_most("bytes in a request", bytes, service.limits.request_bytes).map_err(too_large)?;
 
-        let room = if let Some(refusal) = self.refusal(&mut head).await? {
+        let room = if let Some(refusal) = self.refusal(&head).await? {
             Err(refusal)
         } else {
             if is_reader {
@@ -184,11 +184,6 @@ impl Exchange {
             {
                 return Err(Error::ReadOnly);
             }
-            if self.site().is_some() && !call.group.iter().all(|group| group.suits_a_site()) {
-                return Err(
-                    self.denied("a site cannot form a group, or drop another's call".into())
-                );
-            }
             Ok((call, share, memory))
         });
         match call {
@@ -215,7 +210,7 @@ impl Exchange {
     }
 
     /// Why this client may not make the call of `head`, as far as that shows. A revoked site leaves, and its stream ends.
-    async fn refusal(&mut self, head: &mut proto::Call) -> Result<Option<Error>, Status> {
+    async fn refusal(&mut self, head: &proto::Call) -> Result<Option<Error>, Status> {
         let Outbox { service, peer, .. } = &self.outbox;
         let site = match &self.access {
             Access::Full => return Ok(None),
@@ -229,7 +224,7 @@ impl Exchange {
             }
             return Err(Status::unauthenticated(REVOKED));
         }
-        if let Err(cause) = sites::confine(site, head) {
+        if let Err(cause) = sites::check(site, head) {
             return Ok(Some(self.denied(cause)));
         }
         // Only a member can push, and outside rounds a single push could replace the model.

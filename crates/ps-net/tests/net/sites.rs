@@ -38,7 +38,7 @@ fn a_site_may_make_only_the_listed_requests_and_only_under_its_name() {
         ("push", true, Request::Push(push)),
         ("evaluate", true, Request::Evaluate(Evaluation::new(Step(1), 1.0, Metrics::new()))),
         ("stats", true, Request::Stats),
-        ("group_only", true, Request::Group),
+        ("group_only", false, Request::Group),
         ("create_table", false, Request::CreateTable(TableSpec::buffer("new", vec![0.0_f32]))),
         ("edit", false, Request::Edit(Edit::assign("w", vec![9.0_f32]))),
         ("manage", false, Request::Manage(TableAction::Snapshot("own".into()).into())),
@@ -70,7 +70,7 @@ fn a_site_may_make_only_the_listed_requests_and_only_under_its_name() {
         assert!(is_denied(ask(Caller::member("b", ClientId(2)))), "{name}");
         assert_eq!(
             is_denied(ask(Caller::guest("a"))),
-            !["pull", "stats", "group_only"].contains(&name),
+            !["pull", "stats"].contains(&name),
             "{name}"
         );
         assert_eq!(is_denied(ask(Caller::member("a", ClientId(1)))), !is_allowed, "{name}");
@@ -87,9 +87,16 @@ fn a_site_may_make_only_the_listed_requests_and_only_under_its_name() {
 }
 
 #[test]
-fn a_token_is_valid_for_one_site_of_one_server_that_runs_rounds() {
+fn a_token_is_valid_for_one_site_of_a_lone_server_that_runs_rounds() {
     let (_service, address) = listen(front(ParameterServer::builder()).1.token(token(FULL)));
     assert!(is_denied(Client::join(as_site(&address, "ü b").unwrap(), "ü b")));
+    let (_other, second) = listen(rounds(1).token(token(FULL)));
+    let group = ps_worker::Router::new([&second, &address].map(|one| as_site(one, "a").unwrap()));
+    assert!(
+        group
+            .and_then(|group| Client::join(group, "a"))
+            .is_err_and(|error| error.to_string().contains("lone server"))
+    );
     let own = token(FULL).for_site("a").unwrap();
     let renamed = token(&own.reveal().replace(".YQ.", ".Yg."));
     for wrong in [renamed, token("another-server's-token").for_site("a").unwrap()] {

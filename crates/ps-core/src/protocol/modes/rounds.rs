@@ -90,6 +90,11 @@ impl Rounds {
             "buffered rounds take whichever nodes come first, so they cannot sample nodes".into()
         } else if self.buffer.is_some_and(|buffer| !(1..=most_nodes).contains(&buffer)) {
             format!("a buffer must hold 1 to {most_nodes} updates, got {most}")
+        } else if self.buffer.is_some_and(|buffer| !self.merge.strategy.can_resist(buffer)) {
+            format!(
+                "the {} of {most} updates resists no faulty node; raise the buffer",
+                self.merge.strategy
+            )
         } else if !(1..=most).contains(&self.quorum) {
             format!(
                 "a round of at most {most} nodes needs a quorum of 1 to {most}, got {}",

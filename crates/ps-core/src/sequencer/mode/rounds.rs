@@ -52,10 +52,15 @@ impl FederatedRounds {
         view.missing_workers(|member| self.expects(view, member))
     }
 
-    /// Fills the sample with the members whose seeded hashes for this round are lowest.
+    /// Fills the sample with the members whose seeded hashes for this round are lowest. A member that sits out or
+    /// is excused does not count, so that it cannot keep the round from its quorum.
     fn draw(&mut self, view: &ModeView<'_>) {
-        let sample = &mut self.open.sample;
-        let wanted = self.rules.sample.unwrap_or(0).min(view.roster.members().len()) - sample.len();
+        let Round { sample, excused, .. } = &mut self.open;
+        let counts =
+            |member: &&WorkerId| view.held.has_update(member).unwrap_or(!excused.contains(*member));
+        let wanted =
+            self.rules.sample.unwrap_or(0).saturating_sub(sample.iter().filter(counts).count());
+        let wanted = wanted.min(view.roster.members().len() - sample.len());
         if wanted > 0 {
             let seed = seed::derive(self.rules.seed, view.step.0);
             let mut others: Vec<_> =

@@ -193,6 +193,8 @@ pub(crate) trait Waits {
     fn filled(&self) -> usize;
     /// How many of those pushes only sit a round out.
     fn sitting_out(&self) -> usize;
+    /// Whether `worker` has pushed an update, or `None` if it has pushed nothing.
+    fn has_update(&self, worker: &WorkerId) -> Option<bool>;
     fn is_filled(&self, slot: &Slot) -> bool;
     /// The earliest step that a held pull is for.
     fn first_pull(&self) -> Option<Step>;
@@ -207,6 +209,10 @@ impl<W> Waits for HeldCalls<W> {
 
     fn sitting_out(&self) -> usize {
         self.pushes.values().filter(|push| push.body.weight == 0.0).count()
+    }
+
+    fn has_update(&self, worker: &WorkerId) -> Option<bool> {
+        self.pushes.get(&Slot::Worker(worker.clone())).map(|push| push.body.weight > 0.0)
     }
 
     fn is_filled(&self, slot: &Slot) -> bool {

@@ -423,3 +423,41 @@ fn the_history_has_weighted_means_and_stays_within_its_limit() {
     let rounds = rig.stats().rounds;
     assert_eq!((rounds.len(), rounds[0].round), (limits::MAX_HISTORY_ROUNDS, Step(1)));
 }
+
+#[test]
+fn a_drawn_node_that_sits_out_or_is_refused_is_replaced() {
+    let mut rig = rig(Rounds::new(5, Median).sample(3, 0));
+    let drawn = |rig: &mut Rig| -> Vec<_> {
+        NODES.into_iter().filter(|name| matches!(place(rig, name), Assignment::Round(_))).collect()
+    };
+    let first = drawn(&mut rig);
+    rig.send(first[0], sit_out(first[0], 0, 0));
+    rig.call(first[1], Request::Push(push(first[1], 0, 0, f32::NAN))).unwrap_err();
+    for name in drawn(&mut rig) {
+        rig.send(name, Request::Push(push(name, 0, 0, 1.0)));
+    }
+    assert_eq!((rig.weight(), rig.stats().rounds[0].updates), ((-1.0, 1), 3));
+}
+
+#[test]
+fn the_median_of_two_is_taken_neither_of_a_buffer_nor_of_buffered_updates() {
+    let mut rig = rig(Rounds::new(3, Median));
+    rig.create(TableSpec::buffer("variance", vec![1.0_f32]));
+    for (name, variance) in [("a", None), ("b", Some(2.0_f32)), ("c", Some(1e15))] {
+        let mut push = push(name, 0, 0, 1.0);
+        let update = |variance| {
+            GradientUpdate::new(name, "variance", vec![variance], Step(0), Version::new(0))
+        };
+        push.updates.extend(variance.map(update));
+        rig.send(name, Request::Push(push));
+    }
+    assert_eq!((rig.weight(), rig.values(Read::dense("variance"))), ((-1.0, 1), vec![1.0]));
+
+    let mut config = advanced::Config::new(Epoch(1), 1);
+    for (strategy, buffer, is_valid) in
+        [(Median, 2, false), (Median, 3, true), (TrimmedMean { trim: 0.2 }, 4, false)]
+    {
+        config.consistency = Rounds::new(9, strategy).buffer(buffer).into();
+        assert_eq!(config.check().is_ok(), is_valid);
+    }
+}

@@ -14,11 +14,8 @@ use crate::codec::proto::{self, call::Request as Wire};
 const MAX_FILE_BYTES: u64 = 1 << 20;
 
 /// Fails with the reason unless `site` may make the call of this `head`. Any request that is not listed here is refused.
-///
-/// Also derives the client's id from the site's name, so that no site can pass for another's client.
-pub(crate) fn confine(site: &WorkerId, head: &mut proto::Call) -> Result<(), String> {
-    let only_reads =
-        matches!(head.request, Some(Wire::Pull(_) | Wire::Stats(_) | Wire::GroupOnly(_)));
+pub(crate) fn check(site: &WorkerId, head: &proto::Call) -> Result<(), String> {
+    let only_reads = matches!(head.request, Some(Wire::Pull(_) | Wire::Stats(_)));
     let takes_part = matches!(
         head.request,
         Some(
@@ -30,17 +27,18 @@ pub(crate) fn confine(site: &WorkerId, head: &mut proto::Call) -> Result<(), Str
                 | Wire::Evaluate(_)
         )
     );
-    let Some(client) = head.client.filter(|_| only_reads || takes_part) else {
-        return only_reads.then_some(()).ok_or_else(|| {
-            format!("site {site:?} may only join, pull and push; the operator creates and edits tables with the server's token")
-        });
-    };
-    if head.worker != site.as_str() {
-        return Err(format!("it is site {site:?}, so it cannot be worker {:?}", head.worker));
-    }
-    let hash = blake3::hash(&[&client.to_le_bytes(), site.as_str().as_bytes()].concat());
-    head.client = hash.as_bytes().first_chunk().copied().map(u64::from_le_bytes);
-    Ok(())
+    Err(if head.group.is_some() || head.place.is_some() {
+        // A client of a group carries the receipts for its parts, and could reuse them for other values.
+        "a group of servers trusts its clients, so a site can use only a lone server".into()
+    } else if !(only_reads || (takes_part && head.client.is_some())) {
+        format!(
+            "site {site:?} may only join, pull and push; the operator creates and edits tables with the server's token"
+        )
+    } else if head.client.is_some() && head.worker != site.as_str() {
+        format!("it is site {site:?}, so it cannot be worker {:?}", head.worker)
+    } else {
+        return Ok(());
+    })
 }
 
 /// Removes what a site need not know of the others, and need not download.
