@@ -130,13 +130,16 @@ def test_one_checkpoint_is_not_served_as_a_folder(tmp_path):
 
 def test_a_job_finds_its_servers_folders_on_any_node_or_is_refused():
     empty, lost = Survey(None, {}), Survey(2, {})
-    holders = {"a": Survey(2, {1: [("x", 1)]}), "b": Survey(2, {0: [("y", 1)]})}
-    assert place("d", ["a", "b"], {"a": empty, "b": empty}, is_chosen=False) == ["a", "b"]
-    assert place("d", ["c", "a"], {**holders, "c": empty}, is_chosen=False) == ["b", "a"]
+    holders = {"a": Survey(2, {(1, 0): [("x", 1)]}), "b": Survey(2, {(0, 0): [("y", 1)]})}
+    assert place("d", [["a"], ["b"]], {"a": empty, "b": empty}, is_chosen=False) == [["a"], ["b"]]
+    assert place("d", [["c"], ["a"]], {**holders, "c": empty}, is_chosen=False) == [["b"], ["a"]]
+    only_a_standby = {"a": Survey(1, {(0, 1): [("x", 1)]}), "b": empty}
+    assert place("d", [["a", "b"]], only_a_standby, is_chosen=False) == [["b", "a"]]
     for wanted, surveys, cause in [
-        (["a"], holders, "2 servers"),
-        (["a", "b"], {**holders, "b": lost}, "no node that is alive"),
-        (["a", "b"], {**holders, "c": Survey(2, {0: [("y", 2)]})}, "nodes="),
+        ([["a"]], holders, "2 servers"),
+        ([["a"]], only_a_standby, "standby=True"),
+        ([["a"], ["b"]], {**holders, "b": lost}, "no node that is alive"),
+        ([["a"], ["b"]], {**holders, "c": Survey(2, {(0, 0): [("y", 2)]})}, "nodes="),
     ]:
         with pytest.raises(ps.InvalidArgument, match=cause):
             place("d", wanted, surveys, is_chosen=False)
