@@ -39,4 +39,4 @@ pub use crate::validate::{
     EditOp, Footprint, Gradient, Keys, Part, RowOut, RowsOut, States, ValidatedCall, ValidatedRead,
     ValidatedScan, Validator,
 };
-pub use crate::values::clipping_scale;
+pub use crate::values::{Rounded, clipping_scale};

@@ -180,7 +180,7 @@ impl ServiceBuilder {
         let runtime = runtime::Builder::new_multi_thread()
             .enable_all()
             .thread_name("ps-service")
-            .max_blocking_threads(SUBMITTING_THREADS.iter().sum())
+            .max_blocking_threads(SUBMITTING_THREADS.iter().sum::<usize>() + 1) // One packs downloads.
             .build()
             .map_err(cannot_start)?;
         let ([grpc_capacity, http_capacity], descriptors) = self.capacities()?;

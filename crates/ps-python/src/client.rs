@@ -16,8 +16,8 @@ use crate::seconds;
 use crate::ticket::{Pending, Ticket, VersionPairs, from_pairs, to_pairs};
 use crate::waiting::{answer_of, on_thread};
 
-/// One read: the table, the row keys, whether to report which rows are stored, the lowest version, and the output array.
-type ReadArguments = (String, Option<Keys>, bool, Option<u64>, Option<Target>);
+/// One read: the table, the row keys, whether to report which rows are stored, whether to round, the lowest version, and the output array.
+type ReadArguments = (String, Option<Keys>, bool, bool, Option<u64>, Option<Target>);
 /// One update: the table, the row keys, the gradient, the version it was computed from, and this step's learning rate,
 /// momentum and weight decay.
 type Update = (String, Option<Keys>, Input, VersionPairs, [Option<f64>; 3]);
@@ -85,6 +85,10 @@ impl Client {
         let variant =
             self.0.get()?.variant(seconds(timeout)?, compression.map(codec).transpose()?)?;
         Ok(Self(ProcessOwned::new("client", variant)))
+    }
+
+    fn reads_rounded(&self, len: usize) -> Result<bool> {
+        Ok(self.0.get()?.reads_rounded(len))
     }
 
     fn step(&self) -> Result<u64> {
@@ -328,11 +332,11 @@ impl Client {
 fn reads(readings: Vec<ReadArguments>, updates: &[Update]) -> (Vec<Read>, Vec<Option<usize>>) {
     let targets = readings.iter().filter_map(|(.., target)| target.as_ref());
     let is_apart = are_apart(targets, updates.iter().map(|(_, _, gradient, ..)| gradient));
-    let read = |(table, keys, lookup, at_least, target): ReadArguments| {
+    let read = |(table, keys, lookup, rounded, at_least, target): ReadArguments| {
         let target = target.filter(|_| is_apart);
         let mut read = Read::dense(table);
         (read.keys, read.spare) = (keys.map(|keys| keys.0), target.map(|target| target.0));
-        (read.lookup, read.at_least) = (lookup, at_least);
+        (read.lookup, read.rounded, read.at_least) = (lookup, rounded, at_least);
         let address = read.spare.as_ref().map(|spare| spare.as_bytes().as_ptr().addr());
         (read, address)
     };

@@ -14,11 +14,14 @@ import struct
 import subprocess
 import sys
 import threading
+import time
+from collections import deque
 from collections.abc import Collection
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 FIRST, SECOND = "10.77.0.1", "10.77.0.2"
+QUEUE_SECONDS = 0.3
 
 
 def ip(words, prefix=()):
@@ -39,13 +42,16 @@ def tunnel(name):
 class Host:
     """`prefix` runs a command on it. A lossy link to it drops the share `loss` of all packets.
 
-    It also drops all that go "to" it or come "from" it, if `cut` has that word.
+    It also drops all that go "to" it or come "from" it, if `cut` has that word. In each direction
+    it carries `bits_per_second`, and delays each packet by `delay` seconds.
     """
 
     prefix: list[str]
     loss: float = 0.0
     dropped: int = 0
     cut: Collection[str] = ()
+    bits_per_second: float = float("inf")
+    delay: float = 0.0
 
     @property
     def network_prefix(self):
@@ -63,14 +69,22 @@ class Host:
                 ctypes.CDLL(None).setns(own.fileno(), 0)
 
     def relay(self, near, far):
-        chance = random.Random(0)
+        chance, on_the_way, busy_until = random.Random(0), {near: deque(), far: deque()}, {}
         while True:
-            for source in select.select([near, far], [], [])[0]:
-                packet = os.read(source, 1 << 16)
-                if chance.random() < self.loss or ("to" if source == near else "from") in self.cut:
+            arrivals = [queue[0][0] for queue in on_the_way.values() if queue]
+            wait = max(0, min(arrivals) - time.monotonic()) if arrivals else None
+            for source in select.select([near, far], [], [], wait)[0]:
+                packet, now = os.read(source, 1 << 16), time.monotonic()
+                start = max(now, busy_until.get(source, 0))
+                is_cut = ("to" if source == near else "from") in self.cut
+                if chance.random() < self.loss or is_cut or start - now > QUEUE_SECONDS:
                     self.dropped += 1
                 else:
-                    os.write(near + far - source, packet)
+                    busy_until[source] = start + 8 * len(packet) / self.bits_per_second
+                    on_the_way[near + far - source].append((busy_until[source] + self.delay, packet))
+            for target, queue in on_the_way.items():
+                while queue and queue[0][0] <= time.monotonic():
+                    os.write(target, queue.popleft()[1])
 
 
 @contextmanager

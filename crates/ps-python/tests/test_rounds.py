@@ -118,3 +118,96 @@ def test_buffered_rounds_end_without_the_slowest_site():
             ends = pool.map(take_part, [Rounds(model(1), server.connect(name)) for name in "ab"])
             assert list(ends) == [[["a", "b"]] * 3] * 2
         assert not slow.sync().accepted
+
+
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64, torch.bfloat16])
+def test_sites_that_compress_load_one_model_which_stays_near_the_servers(count, dtype):
+    options = {"consistency": "rounds", "workers": 3, "rounds": 20}
+    servers = [paramserve.Server("127.0.0.1:0", **options) for _ in range(count)]
+    addresses = [server.address for server in servers]
+
+    def take_part(codec):
+        own, loaded = nn.Linear(100, 100, dtype=dtype), []
+        # In the server's own process, nothing is packed.
+        is_local = codec == "f16" and count == 1
+        with servers[0].connect() if is_local else paramserve.connect(addresses) as client:
+            rounds = Rounds(own, client, compression=codec)
+            for number in rounds:
+                with torch.no_grad():
+                    own.weight += 0.01 * torch.randn_like(own.weight)
+                rounds.sync(0 if (codec, number % 3) == ("int8", 1) else 1)
+                loaded.append(own.weight.detach().clone())
+            return torch.stack(loaded), own.bias.detach()
+
+    with ThreadPoolExecutor(3) as pool:
+        (first, bias), *others = pool.map(take_part, ["topk:0.1", "int8", "f16"])
+    assert all(torch.equal(first, other) for other, _ in others)
+    exact = nn.Linear(100, 100, dtype=dtype)
+    with paramserve.connect(addresses, role="read", compression="int8") as reader:
+        paramserve.torch.load(exact, reader)
+    assert 0 < (first[-1] - exact.weight).norm() < 0.01 * exact.weight.norm()
+    assert torch.equal(bias, exact.bias)
+    for server in servers:
+        server.close()
+
+
+def test_a_federation_on_a_slow_link_that_is_cut_in_every_round_ends_with_the_same_bits(
+    offline_python,
+):
+    script = """
+        import contextlib, os, socket, subprocess, sys, threading, time
+        import torch, paramserve, paramserve.torch
+        from concurrent.futures import ThreadPoolExecutor
+        from hosts import SECOND, second_host
+
+        ROUNDS = int(os.environ.get("PARAMSERVE_CUT_ROUNDS", 3))
+
+        def close_connections():
+            for descriptor in map(int, os.listdir("/proc/self/fd")):
+                with contextlib.suppress(OSError), socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as one:
+                    if one.getpeername()[:1] == (SECOND,):
+                        one.shutdown(socket.SHUT_RDWR)
+
+        def cut(host, number):
+            time.sleep(0.15 + 0.25 * (number % 4))
+            if number % 3 == 1:  # Long enough for the clients to give their connections up.
+                host.cut = ("to", "from")
+                time.sleep(7)
+                host.cut = ()
+            else:
+                close_connections()
+
+        def run(host, port, is_disturbed):
+            flags = f"--listen {SECOND}:{port} --insecure --consistency rounds --workers 3 --rounds {ROUNDS} --lease 60"
+            subprocess.Popen([*host.prefix, sys.executable, "-m", "paramserve", "serve", *flags.split()], stdout=subprocess.DEVNULL)
+            connect = lambda name, **options: paramserve.connect(f"{SECOND}:{port}", name, wait=60, timeout=300, **options)
+            torch.manual_seed(0)
+            models, operator = [torch.nn.Linear(320, 320) for _ in range(4)], connect("operator", role="guest")
+            paramserve.torch.create(models[3], operator)
+            if is_disturbed:
+                host.bits_per_second, host.delay = 4e6, 0.1
+
+            def take_part(site):
+                model, random = models[site], torch.Generator().manual_seed(site)
+                rounds = paramserve.torch.Rounds(model, connect(f"site-{site}"), compression="int8")
+                for number in rounds:
+                    with torch.no_grad():
+                        model.weight += 0.01 * (torch.randn(320, 320, generator=random) - model.weight)
+                    if is_disturbed and site == 0:
+                        threading.Thread(target=cut, args=(host, number)).start()
+                    assert len(rounds.sync(site + 1).participants) == 3
+
+            with ThreadPoolExecutor(3) as pool:
+                list(pool.map(take_part, range(3)))
+            paramserve.torch.load(models[3], operator)
+            return torch.stack([model.weight for model in models])
+
+        with second_host(lossy=True) as host:
+            calm, start = run(host, 50051, False), time.monotonic()
+            assert torch.equal(calm, run(host, 50052, True)) and host.dropped > 0
+            print("the same bits after", ROUNDS, "rounds in", time.monotonic() - start)
+    """
+    output = offline_python(script=script).stdout
+    print(output)
+    assert "the same bits" in output

@@ -138,16 +138,16 @@ impl Engine {
     /// never fit.
     fn reserve(
         &self,
-        Footprint { sent, work }: Footprint,
+        Footprint { sent, work, shared }: Footprint,
         deadline: Duration,
     ) -> Result<Reservation> {
         let (clock, mut waiting) = (&self.pipeline.sequencing.clock, None);
         loop {
-            match self.memory.reserve_request(work) {
+            match self.memory.reserve_sharing(work, shared) {
                 Err(_) if clock.now() < deadline && self.pipeline.health.stopped().is_none() => {}
                 outcome => return outcome,
             }
-            self.memory.check_request(work.saturating_add(sent))?;
+            self.memory.check_request(work.saturating_add(sent + shared))?;
             waiting.get_or_insert_with(|| self.memory.start_waiting());
             thread::sleep(MEMORY_POLL);
         }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use parking_lot::RwLock;
 use ps_core::advanced::{Memory, Position, Standing, Vitals};
-use ps_core::{Epoch, Error, Result};
+use ps_core::{Consistency, Epoch, Error, Result};
 
 use crate::engine::Engine;
 use crate::pipeline::Health;
@@ -21,6 +21,7 @@ struct Run {
     epoch: Epoch,
     recovered: Vec<Position>,
     memory: Arc<Memory>,
+    runs_rounds: bool,
     health: Arc<Health>,
 }
 
@@ -30,6 +31,7 @@ impl Run {
             epoch: engine.config.epoch,
             recovered: engine.with_sequencer(|sequencer, _| sequencer.changes().into())?,
             memory: engine.memory.clone(),
+            runs_rounds: matches!(engine.config.consistency, Consistency::Rounds(_)),
             health: engine.pipeline.health.clone(),
         })
     }
@@ -74,6 +76,10 @@ impl Vitals for Beacon {
 
     fn memory(&self) -> Arc<Memory> {
         self.run.read().memory.clone()
+    }
+
+    fn runs_rounds(&self) -> bool {
+        self.run.read().runs_rounds
     }
 
     fn stopped(&self) -> Option<Error> {

@@ -5,7 +5,9 @@
 //! limit, so that a full server can still be read and have rows deleted.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
+
+use parking_lot::Mutex;
 
 use super::SpillSpace;
 use crate::base::{Error, Result};
@@ -26,6 +28,8 @@ pub struct Memory {
     requests: AtomicU64,
     /// How many requests are waiting for room.
     waiting: AtomicU64,
+    /// The largest reservation that requests in progress share.
+    shared: Mutex<Weak<Counted>>,
     tier: Option<DiskTier>,
 }
 
@@ -71,6 +75,7 @@ impl Memory {
             growth: 0.into(),
             requests: 0.into(),
             waiting: 0.into(),
+            shared: Mutex::default(),
             tier: spill_limit.map(tier),
         })
     }
@@ -106,7 +111,21 @@ impl Memory {
         let room = self.room_for(bytes);
         let add = |used: u64| used.checked_add(bytes).filter(|&sum| sum <= room || bytes == 0);
         self.requests.try_update(SeqCst, SeqCst, add).map_err(|_| self.refusal(bytes))?;
-        Ok(Reservation(Some((self.clone(), Account::Requests, bytes))))
+        Ok(self.reservation(Account::Requests, bytes))
+    }
+
+    /// Like [`reserve_request`](Self::reserve_request), with `shared` more bytes that all requests in progress count once.
+    pub fn reserve_sharing(self: &Arc<Self>, bytes: u64, shared: u64) -> Result<Reservation> {
+        let mut reservation = self.reserve_request(bytes)?;
+        if shared > 0 {
+            let mut largest = self.shared.lock();
+            reservation.shared = match largest.upgrade().filter(|held| held.amount >= shared) {
+                Some(held) => Some(held),
+                None => self.reserve_request(shared)?.own.map(Arc::new),
+            };
+            *largest = reservation.shared.as_ref().map(Arc::downgrade).unwrap_or_default();
+        }
+        Ok(reservation)
     }
 
     /// Counts `bytes` that a request has already allocated, whether or not there is room.
@@ -219,7 +238,7 @@ impl Memory {
         if bytes > limit.saturating_sub(used) {
             return Err(Error::OutOfMemory { needed: bytes, used, limit });
         }
-        Ok(if bytes == 0 { Reservation(None) } else { self.add(Account::Growth, bytes) })
+        Ok(if bytes == 0 { Reservation::default() } else { self.add(Account::Growth, bytes) })
     }
 
     /// Counts growth for which rows that leave at the same time make room.
@@ -255,7 +274,12 @@ impl Memory {
 
     fn add(self: &Arc<Self>, account: Account, amount: u64) -> Reservation {
         self.counter(account).fetch_add(amount, SeqCst);
-        Reservation(Some((self.clone(), account, amount)))
+        self.reservation(account, amount)
+    }
+
+    /// The handle that releases an `amount` that has been counted.
+    fn reservation(self: &Arc<Self>, account: Account, amount: u64) -> Reservation {
+        Reservation { own: Some(Counted { memory: self.clone(), account, amount }), shared: None }
     }
 
     fn counter(&self, account: Account) -> &AtomicU64 {
@@ -275,13 +299,21 @@ fn headroom(limit: u64) -> u64 {
 /// Bytes reserved in a [`Memory`], released on drop.
 #[derive(Debug, Default)]
 #[must_use]
-pub struct Reservation(Option<(Arc<Memory>, Account, u64)>);
+pub struct Reservation {
+    own: Option<Counted>,
+    shared: Option<Arc<Counted>>,
+}
 
-impl Drop for Reservation {
+#[derive(Debug)]
+struct Counted {
+    memory: Arc<Memory>,
+    account: Account,
+    amount: u64,
+}
+
+impl Drop for Counted {
     fn drop(&mut self) {
-        if let Some((memory, account, amount)) = &self.0 {
-            memory.counter(*account).fetch_sub(*amount, SeqCst);
-        }
+        self.memory.counter(self.account).fetch_sub(self.amount, SeqCst);
     }
 }
 
@@ -303,5 +335,17 @@ mod tests {
         assert!(memory.reserve_request(2 * MIB).is_err() && memory.reserve_request(MIB).is_ok());
         drop(large);
         assert!(memory.reserve_request(175 * MIB).is_ok());
+    }
+
+    #[test]
+    fn shared_bytes_count_once_until_the_last_request_ends() {
+        let (memory, used) =
+            (Memory::new(800 * MIB), |memory: &Memory| memory.requests.load(SeqCst));
+        let [first, second] = [(); 2].map(|()| memory.reserve_sharing(1, 500 * MIB).unwrap());
+        assert!(memory.reserve_sharing(1, 501 * MIB).is_err());
+        drop(first);
+        assert_eq!(used(&memory), 1 + 500 * MIB);
+        drop(second);
+        assert_eq!(used(&memory), 0);
     }
 }

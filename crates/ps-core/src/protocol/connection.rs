@@ -52,6 +52,9 @@ pub trait Vitals: Send + Sync {
     /// The memory limit of this run, against which a network service counts its own buffers too.
     fn memory(&self) -> Arc<Memory>;
 
+    /// Whether the server runs rounds.
+    fn runs_rounds(&self) -> bool;
+
     /// Why the server has stopped taking requests, or `None` while it is running.
     fn stopped(&self) -> Option<Error>;
 }

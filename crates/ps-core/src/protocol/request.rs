@@ -203,6 +203,8 @@ pub struct Read {
     pub kept: bool,
     /// Whether the answer says which rows are stored.
     pub lookup: bool,
+    /// Whether the answer is [rounded](Self::rounded).
+    pub rounded: bool,
     /// The lowest [count](Version::count) of the table's version that will do.
     pub at_least: Option<u64>,
     /// A tensor whose memory the server may reuse for the answer.
@@ -217,6 +219,7 @@ impl Read {
             keys: None,
             kept: false,
             lookup: false,
+            rounded: false,
             at_least: None,
             spare: None,
         }
@@ -236,6 +239,14 @@ impl Read {
     #[must_use]
     pub fn kept(self) -> Self {
         Self { kept: true, ..self }
+    }
+
+    /// Rounds a dense table's weights for a slow link: a network connection then receives only the compressed change
+    /// since its last such read. No weight moves by more than 1/64 of the mean magnitude in its block of 256. The values
+    /// depend on the table's version alone, and the table itself stays exact.
+    #[must_use]
+    pub fn rounded(self) -> Self {
+        Self { rounded: true, ..self }
     }
 
     /// Has a replica wait until the table has reached `version`, such as that of a push. At the call's timeout, the read

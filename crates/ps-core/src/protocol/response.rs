@@ -6,7 +6,7 @@ use super::{
     Assignment, Consistency, GroupAnswer, GroupOutcome, Loan, Page, ParameterServerStats,
     RoundReport, Shipment,
 };
-use crate::base::{Step, Version, Weights};
+use crate::base::{Error, Result, Step, Version, Weights};
 
 /// The answer to a [`Request`](crate::Request) that succeeded.
 #[derive(Clone, Debug)]
@@ -55,6 +55,15 @@ impl Response {
             | Self::Checkpointed(_)
             | Self::Shipped(_)
             | Self::Stats(_) => None,
+        }
+    }
+
+    /// The weights that a response carries, or the error of a late update. Part of the advanced layer.
+    pub fn weights_in(answer: &mut Result<Self>) -> Option<&mut Vec<Weights>> {
+        match answer {
+            Ok(response) => response.weights_mut(),
+            Err(Error::LateUpdate { weights, .. }) => Some(weights),
+            Err(_) => None,
         }
     }
 

@@ -14,7 +14,7 @@ use super::{
     Backend, BackendError, Conversion, Measurement, Replacement, RobustMerge, SnapshotRequest,
     StagedParts, StagedWrite, TableMutation,
 };
-use crate::base::{Epoch, Error, Result, Version};
+use crate::base::{Epoch, Result, Version};
 use crate::format::{ControlEvent, EncodedRecord, LogRecord, StateSnapshot};
 use crate::hardware::Threads;
 use crate::memory::Reservation;
@@ -30,7 +30,7 @@ pub struct ShardWork<W> {
     shards: ShardSet,
     /// These reads see all of the work's mutations.
     reads: Vec<ValidatedRead>,
-    /// Each waiter, with its answer and the number of `reads` whose weights belong in that answer. The answer to a scan
+    /// Each waiter, with its answer and the indices of the `reads` whose weights belong in that answer. The answer to a scan
     /// or to statistics comes from `kind`. The mutex is never locked: it lets shards share waiters that are not `Sync`.
     answers: Mutex<Vec<Answer<W>>>,
     /// Set if the work goes into the journal.
@@ -43,7 +43,7 @@ pub struct ShardWork<W> {
     pub(crate) log_end: Option<LogEnd>,
 }
 
-type Answer<W> = (W, Option<Result<Response>>, usize);
+type Answer<W> = (W, Option<Result<Response>>, Vec<usize>);
 
 #[derive(Debug)]
 enum WorkKind {
@@ -138,7 +138,7 @@ impl<W> ShardWork<W> {
 
     pub(crate) fn scan(waiter: W, shard: usize, scan: ValidatedScan, version: Version) -> Self {
         let work = Self::new(WorkKind::Scan(scan, version), [shard].into_iter().collect());
-        Self { answers: vec![(waiter, None, 0)].into(), ..work }
+        Self { answers: vec![(waiter, None, Vec::new())].into(), ..work }
     }
 
     pub(crate) fn stats(
@@ -148,7 +148,7 @@ impl<W> ShardWork<W> {
     ) -> Self {
         let shards = (0..stats.shards).collect();
         Self {
-            answers: vec![(waiter, None, 0)].into(),
+            answers: vec![(waiter, None, Vec::new())].into(),
             ..Self::new(WorkKind::Stats(stats, tables), shards)
         }
     }
@@ -173,8 +173,20 @@ impl<W> ShardWork<W> {
         reads: Vec<ValidatedRead>,
     ) {
         self.shards = reads.iter().map(|read| read.shards).chain([self.shards]).collect();
-        self.answers.get_mut().push((waiter, Some(result), reads.len()));
-        self.reads.extend(reads);
+        let indices = reads.into_iter().map(|read| self.add_read(read)).collect();
+        self.answers.get_mut().push((waiter, Some(result), indices));
+    }
+
+    /// Returns the index of the read that answers `read`.
+    fn add_read(&mut self, mut read: ValidatedRead) -> usize {
+        if read.is_shared
+            && let Some(earlier) = self.reads.iter().position(|other| other.shares_with(&read))
+        {
+            return earlier;
+        }
+        read.allocate();
+        self.reads.push(read);
+        self.reads.len() - 1
     }
 
     fn logged_mutations(&self) -> &[TableMutation] {
@@ -325,17 +337,16 @@ impl<W> ShardWork<W> {
     /// [`position`](Self::position). The callers' gradients are released first.
     pub fn finish(self) -> impl Iterator<Item = (W, Result<Response>)> {
         let mut response = self.kind.finish();
-        let mut weights = self.reads.into_iter().map(ValidatedRead::into_weights);
+        let finish = |read: ValidatedRead| (read.is_shared, Some(read.into_weights()));
+        let mut weights: Vec<_> = self.reads.into_iter().map(finish).collect();
         self.answers.into_inner().into_iter().map(move |(waiter, result, reads)| {
             let mut result =
                 result.or_else(|| response.take().map(Ok)).expect("each waiter has an answer");
-            let place = match &mut result {
-                Ok(response) => response.weights_mut(),
-                Err(Error::LateUpdate { weights, .. }) => Some(weights),
-                Err(_) => None,
-            };
-            if let Some(place) = place {
-                place.extend(weights.by_ref().take(reads));
+            if let Some(place) = Response::weights_in(&mut result) {
+                place.extend(reads.into_iter().filter_map(|index| match &mut weights[index] {
+                    (true, shared) => shared.clone(),
+                    (false, own) => own.take(),
+                }));
             }
             (waiter, result)
         })

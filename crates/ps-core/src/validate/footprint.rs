@@ -1,7 +1,8 @@
 //! Bounds the memory that a request will take, before any of it is allocated.
 
+use super::read::Purpose;
 use super::{ValidatedRead, ValidatedScan, Validator};
-use crate::base::{MAX_ROW_WIDTH, TableName};
+use crate::base::{DType, MAX_ROW_WIDTH, TableName};
 use crate::memory::Memory;
 use crate::protocol::{Borrow, Edit, EditKind, Gradients, Pull, Read, Request};
 use crate::table::Table;
@@ -20,6 +21,8 @@ pub struct Footprint {
     pub sent: u64,
     /// The most bytes that the server allocates for the request: answers, scratch space and new rows.
     pub work: u64,
+    /// The most bytes that the server allocates once for all pushes of a round: their merge, and the model that answers them.
+    pub shared: u64,
 }
 
 impl Validator {
@@ -34,13 +37,13 @@ impl Validator {
                     spec.optimizer().map_or(0, |optimizer| optimizer.state_len(len).div_ceil(len));
                 tally.add(spec.bytes(), if is_new { spec.bytes() * (1 + state as u64) } else { 0 })
             }
-            Request::Pull(Pull { reads, .. }) => tally.reads(reads, false),
-            Request::Borrow(Borrow { reads, .. }) => tally.reads(reads, true),
+            Request::Pull(Pull { reads, .. }) => tally.reads(reads, Purpose::Pull),
+            Request::Borrow(Borrow { reads, .. }) => tally.reads(reads, Purpose::Loan),
             Request::Push(push) => {
                 push.updates
                     .iter()
                     .for_each(|update| tally.write(&update.layer_id, &update.gradients));
-                tally.reads(&push.then_pull, false);
+                tally.reads(&push.then_pull, self.after_a_push());
             }
             Request::Edit(Edit {
                 table,
@@ -52,7 +55,7 @@ impl Validator {
             }) => tally.with_table(table, |table| {
                 let rows = if table.is_rows() { keys.len() as u64 } else { 0 };
                 let work = keys.len() as u64 * WRITTEN_KEY_BYTES + table.most_working_bytes(rows);
-                [states.as_bytes().len() as u64, work]
+                Footprint { sent: states.as_bytes().len() as u64, work, shared: 0 }
             }),
             Request::Edit(Edit { kind: EditKind::Delete(keys), .. }) => {
                 tally.add(0, keys.len() as u64 * READ_KEY_BYTES)
@@ -102,21 +105,26 @@ impl Tally<'_> {
         self.sum.work = self.sum.work.saturating_add(work).saturating_add(PART_BYTES);
     }
 
-    fn with_table(&mut self, name: &TableName, measure: impl FnOnce(&Table) -> [u64; 2]) {
-        if let Ok([sent, work]) = self.validator.catalog.get(name).map(|table| measure(&table)) {
-            self.add(sent, work);
+    fn with_table(&mut self, name: &TableName, measure: impl FnOnce(&Table) -> Footprint) {
+        if let Ok(part) = self.validator.catalog.get(name).map(|table| measure(&table)) {
+            self.add(part.sent, part.work);
+            self.sum.shared += part.shared;
         }
     }
 
-    fn reads(&mut self, reads: &[Read], with_state: bool) {
+    fn reads(&mut self, reads: &[Read], purpose: Purpose) {
         for read in reads {
             self.with_table(&read.table, |table| {
-                let bytes = ValidatedRead::bytes(table, read, with_state);
+                let bytes = ValidatedRead::bytes(table, read, purpose);
+                if purpose.shares(read) {
+                    return Footprint { shared: bytes, ..Footprint::default() };
+                }
                 let keys = read.keys.as_ref().map_or(0, |keys| keys.len());
                 let is_in_callers_memory = read.spare.as_ref().is_some_and(|spare| {
                     spare.is_foreign() && spare.as_bytes().len() as u64 == bytes
                 });
-                [0, if is_in_callers_memory { 0 } else { bytes } + keys as u64 * READ_KEY_BYTES]
+                let answer = if is_in_callers_memory { 0 } else { bytes };
+                Footprint { work: answer + keys as u64 * READ_KEY_BYTES, ..Footprint::default() }
             });
         }
     }
@@ -130,13 +138,17 @@ impl Tally<'_> {
             } else {
                 table.layout.dense_len() as u64
             };
-            // Decompression makes two copies, in f32 and in the table's dtype. Summing repeated rows and merging a
-            // round may each make one more.
+            // Decompression makes a copy in f32, and one in any other dtype. Summing repeated rows makes one more. A
+            // round's merge has each row that any push names, but only one copy of a tensor.
             let is_compressed = matches!(values, Gradients::Compressed { .. });
-            let copies =
-                2 * u64::from(is_compressed) + u64::from(table.is_rows()) + u64::from(merges);
-            let scratch = copies * len * table.dtype().size() as u64 + keys * WRITTEN_KEY_BYTES;
-            [values.bytes(), scratch + table.most_working_bytes(keys)]
+            let copies = u64::from(is_compressed) * (1 + u64::from(table.dtype() != DType::F32))
+                + u64::from(table.is_rows()) * (1 + u64::from(merges));
+            let bytes = len * table.dtype().size() as u64;
+            Footprint {
+                sent: values.bytes(),
+                work: copies * bytes + keys * WRITTEN_KEY_BYTES + table.most_working_bytes(keys),
+                shared: if merges && !table.is_rows() { bytes } else { 0 },
+            }
         });
     }
 }

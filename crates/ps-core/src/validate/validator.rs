@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use foldhash::fast::FixedState;
 
+use super::read::Purpose;
 use super::{
     Catalog, EditBody, EditOp, Gradient, GradientCheck, Keys, PushBody, PushLabel, Review,
     ReviewEffects, States, TrainedRun, Update, ValidatedCall, ValidatedRead, ValidatedRequest,
@@ -38,6 +39,10 @@ impl Validator {
     /// Checks a call that was made at `now`.
     pub fn validate(&self, call: Call, now: Duration) -> Result<ValidatedCall> {
         self.validate_on(&OneThread, call, now)
+    }
+
+    pub(super) fn after_a_push(&self) -> Purpose {
+        if self.merge.is_some() { Purpose::NextRound } else { Purpose::Pull }
     }
 
     /// Like [`validate`](Self::validate), but checks the values of large tensors on `threads`.
@@ -108,9 +113,10 @@ impl Check<'_> {
                 spec.check(&self.caller.worker)?;
                 ValidatedRequest::CreateTable(spec)
             }
-            Request::Pull(pull) => {
-                ValidatedRequest::Pull { reads: self.reads(pull.reads, false)?, step: pull.step }
-            }
+            Request::Pull(pull) => ValidatedRequest::Pull {
+                reads: self.reads(pull.reads, Purpose::Pull)?,
+                step: pull.step,
+            },
             Request::Push(push) => {
                 let label = PushLabel { id: self.id(push.id)?, step: push.step, task: push.task };
                 // A bad push travels on as its error, so that its refusal is remembered and its task is released.
@@ -140,7 +146,7 @@ impl Check<'_> {
                 ValidatedRequest::Lease(lease)
             }
             Request::Borrow(Borrow { task, reads }) => {
-                ValidatedRequest::Borrow { task, reads: self.reads(reads, true)? }
+                ValidatedRequest::Borrow { task, reads: self.reads(reads, Purpose::Loan)? }
             }
             Request::Return(run) => {
                 ValidatedRequest::Return { first: run.first, body: self.trained_run(run) }
@@ -177,12 +183,12 @@ impl Check<'_> {
         Err(Error::invalid("a member's push or edit needs an id, and a guest's cannot have one"))
     }
 
-    fn reads(&mut self, reads: Vec<Read>, with_state: bool) -> Result<Vec<ValidatedRead>> {
+    fn reads(&mut self, reads: Vec<Read>, purpose: Purpose) -> Result<Vec<ValidatedRead>> {
         at_most("reads in a request", reads.len(), self.validator.limits.tables)?;
         let validate = |read: Read| {
             let table = self.validator.catalog.get(&read.table)?;
-            self.add_bytes(ValidatedRead::bytes(&table, &read, with_state))?;
-            ValidatedRead::new(table, read, with_state)
+            self.add_bytes(ValidatedRead::bytes(&table, &read, purpose))?;
+            ValidatedRead::new(table, read, purpose)
         };
         reads.into_iter().map(validate).collect()
     }
@@ -209,7 +215,7 @@ impl Check<'_> {
                 push.scale
             )));
         }
-        let reads = self.reads(push.then_pull, false)?;
+        let reads = self.reads(push.then_pull, self.validator.after_a_push())?;
         Ok(PushBody {
             updates,
             weight,

@@ -102,6 +102,7 @@ fn encode_weights(weights: Vec<Weights>, payload: &mut Packer) -> Vec<proto::Wei
         version: Some(version.into()),
         found: (!found.is_empty()).then(|| payload.bytes(into_all::<_, u8, Vec<_>>(found))),
         diverged,
+        rounding: None,
     };
     weights.into_iter().map(encode).collect()
 }
@@ -122,14 +123,14 @@ fn encode_error(error: Error, payload: &mut Packer) -> proto::Failure {
 }
 
 /// The weights that an answer carries, with one entry for each read of the call.
-pub(crate) fn weights(head: &proto::Answer) -> &[proto::Weights] {
-    match &head.outcome {
+pub(crate) fn weights(head: &mut proto::Answer) -> &mut [proto::Weights] {
+    match &mut head.outcome {
         Some(
             Outcome::Pulled(proto::Pulled { weights, .. })
             | Outcome::Pushed(proto::Pushed { weights, .. })
             | Outcome::Failure(proto::Failure { weights, .. }),
         ) => weights,
-        _ => &[],
+        _ => &mut [],
     }
 }
 
@@ -218,7 +219,7 @@ fn decode_assignment(proto::Assignment { kind, state }: proto::Assignment) -> Re
 }
 
 fn decode_weights(weights: Vec<proto::Weights>, arrays: &mut Unpacker) -> Result<Vec<Weights>> {
-    let decode = |proto::Weights { values, version, found, diverged }| {
+    let decode = |proto::Weights { values, version, found, diverged, rounding: _ }| {
         let found = found.map(|found| arrays.tensor(found)).transpose()?;
         let found =
             found.iter().flat_map(ps_core::Tensor::as_bytes).map(|&byte| byte != 0).collect();

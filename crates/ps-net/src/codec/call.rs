@@ -180,7 +180,7 @@ impl Encoded {
     }
 
     fn reads(&mut self, reads: Vec<Read>) -> Vec<proto::Read> {
-        let read = |Read { table, keys, kept, lookup, at_least, spare, .. }| {
+        let read = |Read { table, keys, kept, lookup, rounded, at_least, spare, .. }| {
             self.spares.push(spare);
             proto::Read {
                 table: table.to_string(),
@@ -188,6 +188,8 @@ impl Encoded {
                 kept,
                 lookup,
                 at_least,
+                rounded,
+                held: Vec::new(),
             }
         };
         reads.into_iter().map(read).collect()
@@ -393,11 +395,20 @@ fn decode_table(table: proto::Table, place: Place, arrays: &mut Unpacker) -> Res
     Ok(table.expire_after.into_iter().fold(spec.with_options(options), TableSpec::expire_after))
 }
 
+/// The reads of a pull or a push.
+pub(crate) fn reads_mut(head: &mut proto::Call) -> &mut [proto::Read] {
+    match &mut head.request {
+        Some(Wire::Pull(pull)) => &mut pull.reads,
+        Some(Wire::Push(push)) => &mut push.then_pull,
+        _ => &mut [],
+    }
+}
+
 fn decode_reads(reads: Vec<proto::Read>, arrays: &mut Unpacker) -> Result<Vec<Read>> {
-    let read = |proto::Read { table, keys, kept, lookup, at_least }| {
+    let read = |proto::Read { table, keys, kept, lookup, at_least, rounded, held: _ }| {
         let mut read = Read::dense(table);
         read.keys = keys.map(|keys| arrays.keys(keys)).transpose()?;
-        (read.kept, read.lookup, read.at_least) = (kept, lookup, at_least);
+        (read.kept, read.lookup, read.at_least, read.rounded) = (kept, lookup, at_least, rounded);
         Ok(read)
     };
     reads.into_iter().map(read).collect()

@@ -5,6 +5,7 @@ pub(crate) mod call;
 mod fields;
 pub(crate) mod framing;
 mod payload;
+pub(crate) mod rounding;
 
 pub(crate) use self::call::Encoded;
 pub(crate) use self::fields::nanoseconds;

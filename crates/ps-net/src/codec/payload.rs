@@ -97,29 +97,30 @@ pub(crate) fn chunks<S: Sending>(sending: Arc<S>) -> impl Iterator<Item = Bytes>
     })
 }
 
+pub(super) fn describe(dtype: DType, shape: &[usize]) -> proto::Array {
+    let (tag, _) =
+        DTYPES.into_iter().find(|(_, known)| *known == dtype).expect("every dtype has a tag");
+    proto::Array { dtype: tag.into(), shape: shape.iter().map(|&side| side as u64).collect() }
+}
+
 impl Packer {
     pub(crate) fn tensor(&mut self, tensor: Tensor) -> u32 {
-        let (dtype, _) = DTYPES
-            .into_iter()
-            .find(|(_, dtype)| *dtype == tensor.dtype())
-            .expect("every dtype has a tag");
-        let shape = tensor.shape().to_vec();
-        self.add(dtype, &shape, Values::Tensor(tensor))
+        self.add(describe(tensor.dtype(), tensor.shape()), Values::Tensor(tensor))
     }
 
     pub(crate) fn keys(&mut self, keys: Arc<[u64]>) -> u32 {
-        self.add(array::DType::I64, &[keys.len()], Values::Keys(keys))
+        self.add(describe(DType::I64, &[keys.len()]), Values::Keys(keys))
     }
 
     pub(crate) fn bytes(&mut self, bytes: impl AsRef<[u8]> + Send + 'static) -> u32 {
-        self.add(array::DType::U8, &[bytes.as_ref().len()], Values::Bytes(Bytes::from_owner(bytes)))
+        self.add(
+            describe(DType::U8, &[bytes.as_ref().len()]),
+            Values::Bytes(Bytes::from_owner(bytes)),
+        )
     }
 
-    fn add(&mut self, dtype: array::DType, shape: &[usize], values: Values) -> u32 {
-        self.arrays.push(proto::Array {
-            dtype: dtype.into(),
-            shape: shape.iter().map(|&side| side as u64).collect(),
-        });
+    fn add(&mut self, array: proto::Array, values: Values) -> u32 {
+        self.arrays.push(array);
         self.values.extend(Some(values).filter(|values| !values.bytes().is_empty()));
         self.arrays.len() as u32 - 1
     }
@@ -168,7 +169,7 @@ impl Packer {
 /// The arrays that a call or an answer announces, whose sizes are checked before any memory is allocated.
 #[derive(Debug)]
 pub(crate) struct Claim {
-    forms: Vec<(DType, Vec<usize>)>,
+    pub(super) forms: Vec<(DType, Vec<usize>)>,
     pub(crate) bytes: u64,
 }
 

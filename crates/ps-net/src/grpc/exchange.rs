@@ -13,13 +13,14 @@ use futures_util::stream::{self, StreamExt};
 use prost::Message;
 use ps_core::advanced::{Memory, Reservation};
 use ps_core::limits::at_most;
-use ps_core::{Call, Consistency, Epoch, Error, Request, Response, Result, WorkerId};
+use ps_core::{Call, Consistency, Epoch, Error, Request, Result, WorkerId};
 use tokio::time::{Instant, sleep};
 use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::{BoxFuture, Service, http};
 use tonic::server::NamedService;
 
+use super::delivery::{Delivery, Held};
 use super::outbox::{AnswerPermit, Outbox};
 use crate::codec::proto::ServerFrame;
 use crate::codec::{Claim, Frames, LEADER, PULSES, RawClientFrame, Unpacker, call, framing, proto};
@@ -148,7 +149,7 @@ impl Exchange {
             .admit(decoded_bytes(&head), &self.access, service.limits.patience)
             .await
             .map_err(too_large)?;
-        let head = proto::Call::decode(head)
+        let mut head = proto::Call::decode(head)
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
         let claim = Claim::new(&head.arrays)
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
@@ -174,6 +175,7 @@ impl Exchange {
         });
         let freezes = self.receive_arrays(data, bytes, &mut upload).await?;
 
+        let held = Held::take(&mut head);
         let call = upload.and_then(|Upload { mut arrays, share, memory }| {
             arrays.tensors().for_each(|tensor| {
                 service.pool.keep(PoolKey::upload(tensor.dtype(), tensor.len()), tensor)
@@ -193,10 +195,10 @@ impl Exchange {
                 call.timeout =
                     call.timeout.saturating_sub(if spent > TICK { spent } else { Duration::ZERO });
                 self.outbox.peer.count_call(&call);
-                let site = self.site().cloned();
-                submit(service.clone(), id, call, site, permit, [head_memory, memory]).await;
+                let (site, memory) = (self.site().cloned(), [head_memory, memory]);
+                Delivery { id, site, held, permit, memory }.submit(&service, call).await;
             }
-            Err(error) => permit.answer(id, Err(error)),
+            Err(error) => permit.answer(id, Err(error), Vec::new()),
         }
         Ok(())
     }
@@ -295,36 +297,4 @@ fn decoded_bytes(head: &[u8]) -> u64 {
         return 0;
     }
     head.iter().map(|byte| if byte & 7 == 2 { 512 } else { 16 }).sum()
-}
-
-/// Submits `call` with pooled buffers for its reads. The `memory` stays reserved until the server answers.
-async fn submit(
-    service: Arc<ServiceState>,
-    id: u64,
-    mut call: Call,
-    site: Option<WorkerId>,
-    permit: AnswerPermit,
-    memory: [Reservation; 2],
-) {
-    let reads = match &mut call.request {
-        Request::Pull(pull) => &mut pull.reads[..],
-        Request::Push(push) => &mut push.then_pull[..],
-        _ => &mut [],
-    };
-    let pool_keys: Vec<_> = reads.iter().map(|read| PoolKey::Read(read.table.clone())).collect();
-    reads.iter_mut().zip(&pool_keys).for_each(|(read, key)| read.spare = service.pool.take(key));
-    let pool_owner = service.clone();
-    let reply = move |mut result: Result<Response>| {
-        let weights = result.iter_mut().filter_map(Response::weights_mut).flatten();
-        pool_keys
-            .into_iter()
-            .zip(weights)
-            .for_each(|(key, weights)| pool_owner.pool.keep(key, &weights.values));
-        if let (Some(site), Ok(Response::Stats(stats))) = (site, &mut result) {
-            sites::redact(&site, stats);
-        }
-        drop(memory);
-        permit.answer(id, result);
-    };
-    service.submit(call, Box::new(reply)).await;
 }

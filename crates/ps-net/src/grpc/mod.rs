@@ -1,5 +1,6 @@
 //! The service's gRPC side: accepts connections, terminates TLS, receives each stream's calls and sends their answers.
 
+mod delivery;
 mod exchange;
 pub(crate) mod listener;
 mod outbox;

@@ -101,10 +101,19 @@ impl Outbox {
 }
 
 impl AnswerPermit {
-    /// Queues the answer to call `id`. Never blocks, since the server's threads call this.
-    pub(super) fn answer(self, id: u64, result: Result<Response>) {
+    /// Queues the answer to call `id`, with the `roundings` of its weights if any are packed. Never blocks, since the
+    /// server's threads call this.
+    pub(super) fn answer(
+        self,
+        id: u64,
+        result: Result<Response>,
+        roundings: Vec<Option<proto::Rounding>>,
+    ) {
         let Outbox { service, peer, sender, unread, .. } = self.outbox;
         let (mut head, payload) = answer::encode(id, result);
+        for (weights, rounding) in answer::weights(&mut head).iter_mut().zip(roundings) {
+            weights.rounding = rounding;
+        }
         (head.change, head.term) = (service.revealed(), service.standing().term);
         let bytes = payload.len() + prost::Message::encoded_len(&head) as u64;
         unread.send_modify(|unread| *unread += bytes);

@@ -1,5 +1,6 @@
 //! Clients and a service, on loopback.
 
+mod downloads;
 mod guards;
 #[path = "../faults/link.rs"]
 #[expect(dead_code, reason = "the test of faults uses the rest")]

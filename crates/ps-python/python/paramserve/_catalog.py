@@ -130,7 +130,8 @@ class Catalog:
             )
         is_direct = out.flags.c_contiguous and out.flags.aligned
         at_least = None if read.at_least is None else _count(read.at_least, "at_least")
-        return (read.table, keys, read.lookup, at_least, out if is_direct else None), out
+        target = out if is_direct else None
+        return (read.table, keys, read.lookup, read.rounded, at_least, target), out
 
 
 def _count(version: int, argument: str) -> int:

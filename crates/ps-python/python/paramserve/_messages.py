@@ -44,6 +44,8 @@ class Read:
 
     The values are written into `out` if given. With `lookup`, `Weights.found` reports which rows
     are stored. A replica holds the read until the table has reached the version `at_least`.
+    With `rounded`, a dense table's weights are rounded by at most 1/64 of their neighbors' mean
+    magnitude, and only their compressed change since the last such read crosses the network.
     """
 
     table: str
@@ -51,6 +53,7 @@ class Read:
     _: KW_ONLY
     out: Array | None = None
     lookup: bool = False
+    rounded: bool = False
     at_least: int | None = None
 
 

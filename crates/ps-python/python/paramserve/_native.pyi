@@ -35,7 +35,7 @@ __version__: str
 _Keys: TypeAlias = NDArray[np.uint64]
 _VersionPairs: TypeAlias = Sequence[tuple[int | None, int]]
 _Output: TypeAlias = tuple[NDArray[np.uint8], str, list[int]]
-_Reading: TypeAlias = tuple[str, _Keys | None, bool, int | None, NDArray[Any] | None]
+_Reading: TypeAlias = tuple[str, _Keys | None, bool, bool, int | None, NDArray[Any] | None]
 _Update: TypeAlias = tuple[str, _Keys | None, NDArray[Any], _VersionPairs, Sequence[float | None]]
 _Read: TypeAlias = tuple[_Output | None, _VersionPairs, NDArray[np.bool_] | None, bool]
 
@@ -91,6 +91,7 @@ class Client:
         cls, link: Link, worker: str, role: str, timeout: float, compression: str | None
     ) -> Self: ...
     def variant(self, timeout: float, compression: str | None) -> Client: ...
+    def reads_rounded(self, len: int) -> bool: ...
     def step(self) -> int: ...
     def consistency(self) -> str: ...
     def create_tensor(

@@ -32,7 +32,8 @@ impl ClientBuilder {
     }
 
     /// Compresses every gradient that the client pushes, with error feedback: what compression drops from one push is
-    /// added to the table's next push. Buffers are not compressed. Default: no compression.
+    /// added to the table's next push. Buffers are not compressed. In rounds, a [`Worker`](crate::Worker) also reads
+    /// large dense tables [rounded](ps_core::Read::rounded). Default: no compression.
     pub fn compression(self, compression: impl Into<Option<Compression>>) -> Self {
         Self { compression: compression.into(), ..self }
     }

@@ -42,6 +42,8 @@ use self::lent_memory::LentMemory;
 use self::session::Session;
 pub use self::ticket::Ticket;
 
+const MAX_EXACT_WEIGHTS: usize = 4096;
+
 /// A client of a server: a member that has joined as a worker, a guest, or a reader. A client can be shared between
 /// threads. A member leaves the server when it is dropped.
 ///
@@ -85,6 +87,13 @@ impl Client {
     /// The server's consistency mode.
     pub fn consistency(&self) -> Consistency {
         self.consistency
+    }
+
+    /// Whether this client, as a node in rounds, reads a dense table of `len` weights [rounded](Read::rounded): if it
+    /// compresses its pushes, and the table is large. Small tables, such as biases and the gains of norms, save few bytes
+    /// and are sensitive. Part of the advanced layer.
+    pub fn reads_rounded(&self, len: usize) -> bool {
+        self.feedback.is_some() && len > MAX_EXACT_WEIGHTS
     }
 
     /// The training step of this worker's next push, as of the server's latest answer.

@@ -8,6 +8,7 @@ use ps_core::{
     Version, Weights,
 };
 
+use crate::client::Client;
 use crate::model::{TableView, gradients_of};
 use crate::train::WorkerError;
 
@@ -23,6 +24,7 @@ pub(crate) struct LocalTable {
     optimizer: Option<Optimizer>,
     /// For a row table, the key of each row, in ascending order.
     keys: Option<Arc<[u64]>>,
+    is_rounded: bool,
     /// The number of weights in a record: a row or a tile that has its own slice of `state`.
     record_len: usize,
     /// The server's weights at the start of the round.
@@ -40,7 +42,7 @@ pub(crate) struct LocalTable {
 }
 
 impl LocalTable {
-    pub(crate) fn new(spec: &TableSpec) -> Result<Self> {
+    pub(crate) fn new(spec: &TableSpec, client: &Client) -> Result<Self> {
         let optimizer = spec.optimizer().copied();
         optimizer.as_ref().map_or(Ok(()), Optimizer::check)?;
         let (keys, record_len) = match (spec.layout(), optimizer) {
@@ -48,11 +50,13 @@ impl LocalTable {
             (Layout::Dense { shape, .. }, Some(optimizer)) => (None, optimizer.record_len(&shape)),
             _ => (None, 1),
         };
+        let is_rounded = matches!(spec.layout(), Layout::Dense { shape, .. } if client.reads_rounded(shape.iter().product()));
         let empty = Tensor::zeros(DType::F32, &[0]);
         Ok(Self {
             table: spec.name().clone(),
             optimizer,
             keys,
+            is_rounded,
             record_len,
             global: empty.clone(),
             version: Version::new(0),
@@ -71,7 +75,10 @@ impl LocalTable {
 
     /// The read that fetches a round's weights, given the keys that each of its batches needs.
     pub(crate) fn read<'a>(&mut self, batches: impl Iterator<Item = &'a [u64]>) -> Read {
-        let Some(keys) = &mut self.keys else { return Read::dense(&self.table) };
+        let Some(keys) = &mut self.keys else {
+            let read = Read::dense(&self.table);
+            return if self.is_rounded { read.rounded() } else { read };
+        };
         let mut all: Vec<u64> = batches.flatten().copied().collect();
         all.sort_unstable();
         all.dedup();

@@ -49,7 +49,7 @@ impl<'a, M: Model> Participant<'a, M> {
     pub(crate) fn run(mut self, stop: &StopSignal) -> Result<WorkerLoss> {
         let specs = self.worker.model.tables();
         for spec in &specs {
-            self.local_tables.push(LocalTable::new(spec)?);
+            self.local_tables.push(LocalTable::new(spec, self.client)?);
         }
         join_model(self.client, specs)?;
         while self.batches.examples() > 0 && !stop.is_requested() {

@@ -4,6 +4,7 @@
 //! `limits`, `fd_limit`, `uploads`, `rings` and `watchdog` bound resources, and `pool` recycles large buffers.
 
 mod access;
+mod downloads;
 pub(crate) mod fd_limit;
 mod limits;
 pub(crate) mod local_user;

@@ -9,10 +9,11 @@ use ps_core::advanced::{Memory, Standing, Vitals};
 use ps_core::{
     Call, Caller, Connection, Epoch, Error, ParameterServerStats, Reply, Request, Response, Result,
 };
-use tokio::sync::{Semaphore, oneshot, watch};
+use tokio::sync::{Mutex, Semaphore, oneshot, watch};
 use tokio::task::block_in_place;
 use tokio::time::timeout;
 
+use super::downloads::Downloads;
 use super::pool::TensorPool;
 use super::rings::{RingPolicy, Rings};
 use super::sites::RevokedSites;
@@ -41,6 +42,8 @@ pub(crate) struct ServiceState {
     standing: watch::Sender<Standing>,
     pub(crate) uploads: Uploads,
     pub(crate) pool: TensorPool,
+    /// Only the task that holds this lock packs weights, and so blocks a thread.
+    pub(crate) downloads: Mutex<Downloads>,
     pub(crate) rings: Rings,
     pub(crate) watchdog: Watchdog,
     /// The number of answers, over all streams, that are ready and not yet sent.
@@ -61,9 +64,11 @@ impl ServiceState {
         let source = move || server.as_deref().map_or_else(|| unlimited.clone(), Vitals::memory);
         let memory = source();
         limits.request_bytes = limits.request_bytes.min(memory.total());
+        let runs_rounds = vitals.as_deref().is_some_and(Vitals::runs_rounds);
         Self {
-            uploads: Uploads::new(Box::new(source), limits.upload_bytes),
+            uploads: Uploads::new(Box::new(source), limits.upload_bytes, runs_rounds),
             pool: TensorPool::new(memory.headroom() / 4),
+            downloads: Downloads::new(memory.headroom() / 4).into(),
             rings: Rings::new(rings, memory.headroom() / 4),
             watchdog: Watchdog::default(),
             unsent: 0.into(),

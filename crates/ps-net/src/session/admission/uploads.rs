@@ -2,6 +2,7 @@
 //!
 //! Processing a call takes memory beyond the call's own arrays. If uploads could take all the memory for requests, they
 //! would deadlock waiting for each other. So uploads that the server has not accepted yet share a quarter of it.
+//! In rounds they share three quarters, since all nodes upload at once and their pushes take little more.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +26,7 @@ pub(super) type MemorySource = Box<dyn Fn() -> Arc<Memory> + Send + Sync>;
 pub(crate) struct Uploads {
     pub(super) memory: MemorySource,
     max_bytes: u64,
+    quarters: u64,
     /// The bytes in use of each [`Budget`].
     taken: Mutex<[u64; 3]>,
 }
@@ -48,8 +50,13 @@ pub(crate) struct Share<'a> {
 }
 
 impl Uploads {
-    pub(super) fn new(memory: MemorySource, max_bytes: u64) -> Self {
-        Self { memory, max_bytes, taken: Mutex::default() }
+    pub(super) fn new(memory: MemorySource, max_bytes: u64, runs_rounds: bool) -> Self {
+        Self {
+            memory,
+            max_bytes,
+            quarters: if runs_rounds { 3 } else { 1 },
+            taken: Mutex::default(),
+        }
     }
 
     /// The HTTP/2 flow-control window of a stream. It shrinks with the memory limit, so that 64 uploads can wait.
@@ -92,17 +99,15 @@ impl Uploads {
         bytes: u64,
         access: &Access,
     ) -> Result<(Share<'_>, Reservation), Option<Error>> {
-        let fair_share = memory.request_room() / 4;
+        let quarter = memory.request_room() / 4;
         let share = match access {
             Access::Full | Access::Site(_) if bytes <= Memory::SMALL_REQUEST_BYTES => {
                 self.take(Budget::Writers, 0, u64::MAX)
             }
             Access::Full | Access::Site(_) => {
-                self.take(Budget::Writers, bytes, self.max_bytes.min(fair_share))
+                self.take(Budget::Writers, bytes, self.max_bytes.min(self.quarters * quarter))
             }
-            Access::ReadOnly => {
-                self.take(Budget::Readers, bytes, READER_UPLOAD_BYTES.min(fair_share))
-            }
+            Access::ReadOnly => self.take(Budget::Readers, bytes, READER_UPLOAD_BYTES.min(quarter)),
         };
         Ok((share.ok_or(None)?, memory.reserve_request(bytes)?))
     }

@@ -1,9 +1,9 @@
 //! Holds a connection's unanswered calls across links, so that each call is resent, answered or timed out.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
-use std::{fmt, mem};
 
 use parking_lot::{Condvar, Mutex};
 use prost::Message;
@@ -13,6 +13,7 @@ use ps_core::{Call, Error, Reply, Response, Result, Tensor};
 use tokio::sync::Notify;
 
 use super::dial::{Dialler, Senders};
+use super::held::{HeldWeights, RoundedRead};
 use super::outgoing::Outgoing;
 use crate::codec::{Claim, Encoded, Unpacker, answer, call, proto};
 
@@ -31,6 +32,7 @@ const MAX_HEAD_BYTES: usize = 3 << 20;
 pub(super) struct PendingCalls {
     dialler: Arc<Dialler>,
     state: Mutex<State>,
+    held: HeldWeights,
     has_room: Condvar,
     /// Notified when a new call expires before the timer is due.
     pub(super) has_earlier_deadline: Notify,
@@ -62,6 +64,7 @@ struct PendingCall {
     is_repeatable: bool,
     /// For each read, the buffer that the caller offered for the result.
     spares: Vec<Option<Tensor>>,
+    rounded: Vec<RoundedRead>,
     /// The arrays of an answer that is arriving. They may be the caller's memory, so they are dropped with the call.
     arrays: Option<Unpacker>,
     /// When the caller recalled its memory, and a handle that lives while any chunk still points into that memory.
@@ -82,6 +85,7 @@ impl PendingCalls {
         Self {
             dialler,
             state: Mutex::default(),
+            held: HeldWeights::default(),
             has_room: Condvar::new(),
             has_earlier_deadline: Notify::new(),
             needs_link: Notify::new(),
@@ -102,6 +106,7 @@ impl PendingCalls {
             Ok(call) => call,
             Err(error) => return reply(Err(error)),
         };
+        let rounded = self.held.offer(&mut head);
         let (deadline, bytes, mut state) =
             (Instant::now() + timeout, payload.len(), self.state.lock());
         let is_full = |state: &mut State| {
@@ -133,6 +138,7 @@ impl PendingCalls {
                 since,
                 is_repeatable,
                 spares,
+                rounded,
                 arrays: None,
                 recall: None,
             },
@@ -235,11 +241,15 @@ impl PendingCalls {
 
     /// Allocates the arrays of an answer, reusing the caller's buffers. This and the next two methods ignore an answer
     /// whose call has already ended.
-    pub(super) fn begin_answer(&self, head: &proto::Answer, claim: Claim) {
+    pub(super) fn begin_answer(&self, head: &mut proto::Answer, claim: Claim) {
         let mut state = self.state.lock();
         let Some(entry) = state.unanswered.get_mut(&head.id) else { return };
-        let indices = answer::weights(head).iter().map(|weights| weights.values as usize);
-        let mut spares: HashMap<_, _> = indices.zip(mem::take(&mut entry.spares)).collect();
+        let exact = answer::weights(head)
+            .iter()
+            .zip(&mut entry.spares)
+            .filter(|(weights, _)| weights.rounding.is_none());
+        let mut spares: HashMap<_, _> =
+            exact.map(|(weights, spare)| (weights.values as usize, spare.take())).collect();
         entry.arrays = claim.allocate(|index, _, _| spares.remove(&index).flatten()).ok();
     }
 
@@ -251,13 +261,17 @@ impl PendingCalls {
         }
     }
 
-    pub(super) fn end_answer(&self, head: proto::Answer) {
+    pub(super) fn end_answer(&self, mut head: proto::Answer) {
         let mut state = self.state.lock();
         let Some(mut entry) = state.unanswered.remove(&head.id) else { return };
         state.bytes -= entry.bytes;
         drop(state);
         self.has_room.notify_all();
         let no_memory = || Error::unknown("this process has no memory for the server's answer");
+        let headers: Vec<_> = (answer::weights(&mut head).iter_mut())
+            .take(if entry.rounded.is_empty() { 0 } else { usize::MAX })
+            .map(|weights| weights.rounding.take())
+            .collect();
         let arrays = entry.arrays.as_mut().ok_or_else(no_memory);
         let result = match arrays.and_then(|arrays| answer::decode(head, arrays)) {
             // The server can refuse, for lack of room or as a replica, before checking for a duplicate. The first copy may have been
@@ -272,7 +286,16 @@ impl PendingCalls {
             ),
             result => result,
         };
-        entry.answer(result);
+        if headers.is_empty() {
+            entry.answer(result);
+            return;
+        }
+        // Unpacking a large model takes too long for the thread that also sends the heartbeats.
+        let held = self.held.clone();
+        tokio::task::spawn_blocking(move || {
+            let result = held.unpack(&entry.rounded, &headers, &mut entry.spares, result);
+            entry.answer(result);
+        });
     }
 
     /// Fails the calls that `is_lost` selects: as `Unknown` if the server may have applied them, else as `Unreachable`.

@@ -138,7 +138,7 @@ async fn read_answers(
     let mut next =
         async || frames.next().await?.ok_or_else(|| Status::unavailable("the server closed it"));
     loop {
-        let (head, mut data) = match next().await? {
+        let (mut head, mut data) = match next().await? {
             ServerFrame { answer: Some(head), data, .. } => (head, data),
             pulse if pulse.data.is_empty() => continue,
             _ => return Err(malformed()),
@@ -151,7 +151,7 @@ async fn read_answers(
         }
         let claim = Claim::new(&head.arrays).map_err(|_| malformed())?;
         let mut left = claim.bytes;
-        calls.begin_answer(&head, claim);
+        calls.begin_answer(&mut head, claim);
         loop {
             left = left.checked_sub(data.len() as u64).ok_or_else(malformed)?;
             calls.continue_answer(head.id, &std::mem::take(&mut data));

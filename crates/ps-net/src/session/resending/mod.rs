@@ -1,12 +1,13 @@
 //! Connects to a server in another process, and resends unanswered calls when the link breaks.
 //!
 //! A link is one TCP connection. `dial` opens a link, `leader` chooses among a primary and its standbys, `link` reads from it and replaces it, `calls` and `outgoing` hold
-//! the calls that outlive links, and `history` detects a restart that has lost state.
+//! the calls that outlive links, `held` the weights that rounded reads build on, and `history` detects a restart that has lost state.
 //!
 //! A resent push keeps its id, by which the server applies it only once.
 
 mod calls;
 mod dial;
+mod held;
 mod history;
 mod leader;
 mod link;

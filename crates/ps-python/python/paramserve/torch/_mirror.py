@@ -35,6 +35,8 @@ class Mirror:
         self.first: Tensor | None = None
         #: Whether a newer mirror has taken over the table.
         self.is_replaced = False
+        #: Whether the table is read rounded.
+        self.is_rounded = False
         self._view: tuple[object, Array | None] = (None, None)
 
     @property
@@ -95,9 +97,8 @@ class Mirror:
             raise InvalidArgument(
                 f"the table {self.table!r} has the shape {form.shape}, and the model's tensor {tuple(self.tensor.shape)}; drop the table, and make a new optimizer"
             )
-        return Read(
-            self.table, out=array if array is not None and array.dtype == form.dtype else None
-        )
+        out = array if array is not None and array.dtype == form.dtype else None
+        return Read(self.table, out=out, rounded=self.is_rounded)
 
 
 class BufferMirror(Mirror):

@@ -85,7 +85,8 @@ class Rounds:
             gradient. DiLoCo uses `paramserve.SGD(lr=0.7, momentum=0.9, nesterov=True)`. Default:
             the server's outer optimizer, if any.
         compression: As in `paramserve.connect`. The compression error of one round's update is
-            added to the next.
+            added to the next. The site then also loads large parameters rounded, and downloads
+            only their change. `paramserve.torch.load` gives the exact model.
         timeout: How long to wait for the other sites, in seconds. Default: the client's timeout.
         prefix: A prefix for the tables' names.
     """
@@ -107,6 +108,8 @@ class Rounds:
         self._client = client._variant(timeout, compression)
         self._mirrors = Mirrors(model, self._client, prefix)
         self._trained = _join(self._mirrors, self._client, outer, prefix)
+        for mirror in self._trained:
+            mirror.is_rounded = self._client._native.reads_rounded(mirror.tensor.numel())
         self._mirrors.attach(self._mirrors.buffers)
         self._begin(self._mirrors.pull().step)
 
