@@ -1,0 +1,1 @@
+"""Measures federations of sites. Run each module under `unshare --map-root-user --net`."""
