@@ -4,6 +4,7 @@ import argparse
 import os
 import resource
 import time
+from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
@@ -61,4 +62,8 @@ if __name__ == "__main__":
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     set_up_switch()
     for name in arguments.strategies:
-        measure(arguments.sites, name, arguments.compression)
+        sites = get_context("fork").Process(
+            target=measure, args=(arguments.sites, name, arguments.compression)
+        )
+        sites.start()
+        sites.join()

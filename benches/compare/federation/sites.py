@@ -18,9 +18,10 @@ TIMEOUT = 600
 
 
 @cache
-def token_of(site: str) -> str:
-    command = [sys.executable, "-m", "paramserve", "token", site]
-    return subprocess.check_output(command, text=True).strip()
+def tokens_of(*sites: str) -> list[str]:
+    """Runs `paramserve token` for each site, in one process."""
+    script = "import sys, paramserve._native as n\nfor s in sys.argv[1:]: n.run(['', 'token', s])"
+    return subprocess.check_output([sys.executable, "-c", script, *sites], text=True).split()
 
 
 def bytes_moved() -> int:
@@ -40,12 +41,16 @@ def federation(sites: int, *flags: str, compression: str | None = None) -> Itera
     with ExitStack() as stack:
         rounds = ("--consistency", "rounds", "--workers", str(sites), *flags)
         running = stack.enter_context(server(*rounds))
+        if sites > 100:
+            # Each site has a thread. Real sites have their own hosts, and cannot starve the server.
+            os.nice(19)
 
-        def join(name: str) -> paramserve.Client:
+        def join(name: str, token: str) -> paramserve.Client:
             client = paramserve.connect(
-                running.address, name, token=token_of(name), compression=compression, timeout=TIMEOUT
+                running.address, name, token=token, compression=compression, timeout=TIMEOUT
             )
             return stack.enter_context(client)
 
+        names = [f"site-{number}" for number in range(sites)]
         operator = stack.enter_context(paramserve.connect(running.address, role="guest"))
-        yield Federation(running, operator, [join(f"site-{number}") for number in range(sites)])
+        yield Federation(running, operator, list(map(join, names, tokens_of(*names))))

@@ -13,7 +13,7 @@ use tonic::service::Routes;
 use tonic::transport::Server;
 
 use crate::admin::page;
-use crate::codec::{FRAME_BYTES, keep_freed_buffers};
+use crate::codec::keep_freed_buffers;
 use crate::grpc::{self, Capacity, MAX_REFUSED, listener, tls};
 use crate::session::admission::sites::RevokedSites;
 use crate::session::admission::{
@@ -195,7 +195,7 @@ impl ServiceBuilder {
                 .initial_stream_window_size(window)
                 // Twice the stream's window, so that an unread stream cannot block heartbeats on another.
                 .initial_connection_window_size(2 * window)
-                .max_frame_size(FRAME_BYTES)
+                .max_frame_size(state.uploads.frame_bytes())
                 .max_concurrent_streams(STREAMS_PER_CONNECTION)
                 .accept_http1(is_http);
             runtime.spawn(server.add_routes(routes).serve_with_incoming(incoming));

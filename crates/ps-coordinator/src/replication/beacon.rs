@@ -21,7 +21,7 @@ struct Run {
     epoch: Epoch,
     recovered: Vec<Position>,
     memory: Arc<Memory>,
-    runs_rounds: bool,
+    nodes_in_rounds: Option<usize>,
     health: Arc<Health>,
 }
 
@@ -31,7 +31,11 @@ impl Run {
             epoch: engine.config.epoch,
             recovered: engine.with_sequencer(|sequencer, _| sequencer.changes().into())?,
             memory: engine.memory.clone(),
-            runs_rounds: matches!(engine.config.consistency, Consistency::Rounds(_)),
+            nodes_in_rounds: if let Consistency::Rounds(rounds) = &engine.config.consistency {
+                Some(rounds.nodes)
+            } else {
+                None
+            },
             health: engine.pipeline.health.clone(),
         })
     }
@@ -78,8 +82,8 @@ impl Vitals for Beacon {
         self.run.read().memory.clone()
     }
 
-    fn runs_rounds(&self) -> bool {
-        self.run.read().runs_rounds
+    fn nodes_in_rounds(&self) -> Option<usize> {
+        self.run.read().nodes_in_rounds
     }
 
     fn stopped(&self) -> Option<Error> {

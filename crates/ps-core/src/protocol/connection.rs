@@ -52,8 +52,8 @@ pub trait Vitals: Send + Sync {
     /// The memory limit of this run, against which a network service counts its own buffers too.
     fn memory(&self) -> Arc<Memory>;
 
-    /// Whether the server runs rounds.
-    fn runs_rounds(&self) -> bool;
+    /// If the server runs rounds, the number of nodes that they start with.
+    fn nodes_in_rounds(&self) -> Option<usize>;
 
     /// Why the server has stopped taking requests, or `None` while it is running.
     fn stopped(&self) -> Option<Error>;

@@ -170,7 +170,7 @@ impl Exchange {
         };
         let mut upload = room.and_then(|(share, memory)| {
             let arrays =
-                claim.allocate(|_, dtype, len| service.pool.take(&PoolKey::upload(dtype, len)))?;
+                claim.allocate(|_, dtype, len| service.pool.take_for_upload(dtype, len))?;
             Ok(Upload { arrays, share, memory })
         });
         let freezes = self.receive_arrays(data, bytes, &mut upload).await?;

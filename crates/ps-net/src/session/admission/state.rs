@@ -64,9 +64,9 @@ impl ServiceState {
         let source = move || server.as_deref().map_or_else(|| unlimited.clone(), Vitals::memory);
         let memory = source();
         limits.request_bytes = limits.request_bytes.min(memory.total());
-        let runs_rounds = vitals.as_deref().is_some_and(Vitals::runs_rounds);
+        let nodes = vitals.as_deref().and_then(Vitals::nodes_in_rounds);
         Self {
-            uploads: Uploads::new(Box::new(source), limits.upload_bytes, runs_rounds),
+            uploads: Uploads::new(Box::new(source), limits.upload_bytes, nodes),
             pool: TensorPool::new(memory.headroom() / 4),
             downloads: Downloads::new(memory.headroom() / 4).into(),
             rings: Rings::new(rings, memory.headroom() / 4),

@@ -12,12 +12,13 @@ use ps_core::advanced::{Memory, Reservation};
 use ps_core::{Error, Result};
 
 use super::Access;
-use crate::codec::WINDOW_BYTES;
+use crate::codec::{FRAME_BYTES, WINDOW_BYTES};
 
 /// The limit on all unfinished uploads under the read-only token, so that readers cannot starve writers of memory.
 pub(crate) const READER_UPLOAD_BYTES: u64 = 256 << 20;
 /// How often a waiting upload checks for room.
 const POLL: Duration = Duration::from_millis(2);
+const MIN_WAITING_UPLOADS: usize = 64;
 const MIN_WINDOW_BYTES: u64 = 256 << 10;
 
 /// Returns the server's memory accounting, which a replica replaces with each copy that it loads.
@@ -27,6 +28,8 @@ pub(crate) struct Uploads {
     pub(super) memory: MemorySource,
     max_bytes: u64,
     quarters: u64,
+    /// How many uploads must be able to wait at once.
+    waiting: u64,
     /// The bytes in use of each [`Budget`].
     taken: Mutex<[u64; 3]>,
 }
@@ -50,18 +53,27 @@ pub(crate) struct Share<'a> {
 }
 
 impl Uploads {
-    pub(super) fn new(memory: MemorySource, max_bytes: u64, runs_rounds: bool) -> Self {
+    /// `nodes` is the number of nodes, if the server runs rounds.
+    pub(super) fn new(memory: MemorySource, max_bytes: u64, nodes: Option<usize>) -> Self {
         Self {
             memory,
             max_bytes,
-            quarters: if runs_rounds { 3 } else { 1 },
+            quarters: if nodes.is_some() { 3 } else { 1 },
+            waiting: nodes.unwrap_or(0).max(MIN_WAITING_UPLOADS) as u64,
             taken: Mutex::default(),
         }
     }
 
-    /// The HTTP/2 flow-control window of a stream. It shrinks with the memory limit, so that 64 uploads can wait.
+    /// The HTTP/2 flow-control window of a stream. It shrinks with the memory limit, so that 64 uploads can wait, or in
+    /// rounds those of all nodes.
     pub(crate) fn window_bytes(&self) -> u32 {
-        ((self.memory)().headroom() / 2 / 64).clamp(MIN_WINDOW_BYTES, WINDOW_BYTES.into()) as u32
+        let share = (self.memory)().headroom() / 2 / self.waiting;
+        share.clamp(MIN_WINDOW_BYTES, WINDOW_BYTES.into()) as u32
+    }
+
+    /// The largest HTTP/2 frame. Each connection keeps a buffer of up to twice that size.
+    pub(crate) fn frame_bytes(&self) -> u32 {
+        FRAME_BYTES.min(self.window_bytes() / 4)
     }
 
     /// Waits at most `timeout` for room for an upload of `bytes`. Keep the share until the server has accepted the
