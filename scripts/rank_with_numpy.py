@@ -33,7 +33,7 @@ def filtered_ranks(folder: Path) -> NDArray[np.float64]:
         return facts + [(tail, link + len(relations) // 2, head) for head, link, tail in facts]
 
     known = defaultdict(list)
-    for split in splits:
+    for split in ("train", "valid", "test"):
         for given, link, answer in both_ways(split):
             known[given, link].append(answer)
 

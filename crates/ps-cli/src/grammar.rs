@@ -2,10 +2,8 @@
 
 use clap::{Parser, Subcommand};
 
-use crate::commands::{
-    devices, evaluate, export, inspect, predict, promote, reshard, rewind, serve, status, token,
-    train,
-};
+use crate::commands::model::{evaluate, export, predict, score, similar};
+use crate::commands::{devices, inspect, promote, reshard, rewind, serve, status, token, train};
 
 /// A parameter server, with a trainer for knowledge-graph embeddings.
 #[derive(Debug, Parser)]
@@ -21,10 +19,12 @@ pub(crate) enum Command {
     Train(Box<train::Train>),
     /// Evaluate a saved model on test triples
     Evaluate(evaluate::Evaluate),
-    /// Predict the most likely tails, heads or new pairs of a relation
+    /// Predict the most likely tails, heads or new pairs of a relation, or the relations between two entities
     Predict(predict::Predict),
+    /// Give each triple of a file its score, probability and rank
+    Score(score::Score),
     /// List the entities most similar to a given entity
-    Similar(predict::Similar),
+    Similar(similar::Similar),
     /// Export a model's embeddings and their names as TSV and NumPy files
     Export(export::Export),
     /// Describe a data set, a model or a checkpoint, and verify its checksums

@@ -1,5 +1,6 @@
 #![doc = include_str!("../README.md")]
 
+pub mod advanced;
 mod commands;
 mod flags;
 mod grammar;
@@ -10,13 +11,13 @@ use std::ffi::OsString;
 
 use clap::{CommandFactory, Parser};
 
+use crate::commands::model::{evaluate, export, predict, score, similar};
 use crate::commands::{
-    completions, devices, evaluate, export, inspect, predict, promote, reshard, rewind, serve,
-    status, token, train,
+    completions, devices, inspect, promote, reshard, rewind, serve, status, token, train,
 };
 use crate::flags::WrongUsage;
 use crate::grammar::{Arguments, Command};
-use crate::output::note;
+use crate::output::{Output, note};
 
 const FAILURE: u8 = 1;
 const WRONG_USAGE: u8 = 2;
@@ -46,10 +47,13 @@ pub fn run(arguments: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> 
     // This fails if an embedding program has already installed a logger, which is then kept.
     let _ = if is_server { logger.try_init() } else { logger.without_time().try_init() };
     let outcome = match command {
-        Command::Train(arguments) => train::run(&arguments),
+        Command::Train(arguments) => {
+            train::run(&arguments, &signals::PROCESS).and_then(Output::print)
+        }
         Command::Evaluate(arguments) => evaluate::run(&arguments),
         Command::Predict(arguments) => predict::run(&arguments),
-        Command::Similar(arguments) => predict::similar(&arguments),
+        Command::Score(arguments) => score::run(&arguments),
+        Command::Similar(arguments) => similar::run(&arguments),
         Command::Export(arguments) => export::run(&arguments),
         Command::Inspect(arguments) => inspect::run(&arguments),
         Command::Serve(arguments) => serve::run(&arguments),

@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use ps_core::serialize_as;
 use serde::{Deserialize, Serialize};
 
+use crate::artifact::Objective;
 use crate::base::{Labels, ModelKind};
-use crate::eval::{Evaluation, Metrics, RelationScores};
-use crate::import::{Columns, ReadOptions};
+use crate::eval::{Bin, Classification, Evaluation, Metrics, RelationScores};
+use crate::import::{Columns, FalseIf, FloatIds, IdSpaces, ReadOptions};
 use crate::model::{Loss, Negatives};
+use crate::probability::Calibration;
 use crate::train::{Fingerprint, Plan, Search, Trial};
 
 serialize_as! {
@@ -17,6 +19,13 @@ serialize_as! {
     Loss => LossFormat,
     ReadOptions => ReadOptionsFormat,
     Columns => ColumnsFormat,
+    FalseIf => FalseIfFormat,
+    IdSpaces => IdSpacesFormat,
+    FloatIds => FloatIdsFormat,
+    Classification => ClassificationFormat,
+    Bin => BinFormat,
+    Calibration => CalibrationFormat,
+    Objective => ObjectiveFormat,
     Labels => LabelsFormat,
     Metrics => MetricsFormat,
     Evaluation => EvaluationFormat,
@@ -61,13 +70,50 @@ struct ReadOptionsFormat {
     no_header: bool,
     nodes: Option<PathBuf>,
     targets: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    encoding: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    relation_name: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    false_if: Vec<FalseIf>,
+    #[serde(skip)]
+    usual_relation: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    ignored_columns: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    id_spaces: Option<IdSpaces>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    float_ids: Option<FloatIds>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    is_verbatim: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "FalseIf")]
+struct FalseIfFormat {
+    column: String,
+    value: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "IdSpaces", rename_all = "snake_case")]
+enum IdSpacesFormat {
+    Shared,
+    Separate,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "FloatIds", rename_all = "snake_case")]
+enum FloatIdsFormat {
+    Integers,
+    Text,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(remote = "Columns", rename_all = "snake_case")]
 enum ColumnsFormat {
-    Numbers([usize; 3]),
-    Names([String; 3]),
+    Numbers(Vec<usize>),
+    Names(Vec<String>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -100,6 +146,47 @@ struct EvaluationFormat {
     heads: Metrics,
     baseline: Metrics,
     relations: Vec<RelationScores>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    classification: Option<Classification>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Classification")]
+struct ClassificationFormat {
+    accuracy: f64,
+    auc: f64,
+    calibration_error: f64,
+    true_triples: usize,
+    false_triples: usize,
+    bins: Vec<Bin>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Bin")]
+struct BinFormat {
+    probability: f64,
+    true_share: f64,
+    triples: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Calibration")]
+struct CalibrationFormat {
+    true_triples: usize,
+    false_triples: usize,
+    corruptions: usize,
+    true_share: f64,
+    is_carried_over: bool,
+    weights: [f64; 4],
+    offsets: Vec<Option<f64>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Objective")]
+struct ObjectiveFormat {
+    loss: Loss,
+    regularization: f64,
+    relation_weight: f64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -136,6 +223,12 @@ struct PlanFormat {
     relation_weight: f64,
     #[serde(default)]
     epoch_limit: Option<u64>,
+    #[serde(default = "one_member", skip_serializing_if = "is_one_member")]
+    members: Option<usize>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    from: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    has_whole_reading: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -158,4 +251,16 @@ struct SearchFormat {
 struct TrialFormat {
     level: i32,
     scores: Vec<f64>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+fn one_member<T: From<usize>>() -> T {
+    1.into()
+}
+
+fn is_one_member<T: From<usize> + PartialEq>(members: &T) -> bool {
+    *members == one_member()
 }

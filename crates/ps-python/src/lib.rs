@@ -10,6 +10,7 @@ mod buffers;
 mod checksums;
 mod client;
 mod error;
+mod kge;
 mod link;
 mod owned;
 mod server;
@@ -33,8 +34,8 @@ mod _native {
     use crate::{
         average, bags::BagBatch, bags::Collection, bags::DistinctIds, bags::distinct,
         bags::hash_ids, buffers::buffer, check_optimizer, checksums::checksums, client::Client,
-        link::Link, moments, reshard, run, self_signed, server::Server, tensor_names,
-        ticket::Ticket,
+        kge::KgeModel, kge::KgeRun, link::Link, moments, reshard, run, self_signed, server::Server,
+        tensor_names, ticket::Ticket,
     };
 
     #[pymodule_export]

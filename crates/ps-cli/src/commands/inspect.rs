@@ -13,6 +13,7 @@ use serde_json::{Map, Value, json};
 
 use super::train::CHECKPOINTS;
 use crate::flags::{DataOptions, WrongUsage, describe_splits};
+use crate::output::predictions::calibration_to_json;
 use crate::output::{counted, grouped, note, print};
 
 #[derive(Debug, clap::Args)]
@@ -73,24 +74,7 @@ pub(crate) fn run(Inspect { path, data_options, json }: &Inspect) -> Result<()> 
 impl Findings {
     fn graph(&mut self, graph: &Graph) -> Result<()> {
         let (labels, reading, audit) = (graph.labels(), graph.reading(), graph.audit());
-        for FileReport { path, format, triples, duplicates, literals, sample, .. } in &reading.files
-        {
-            writeln!(self.text, "{}: {}", path.display(), format.join(", "))?;
-            let literals = if *literals > 0 {
-                format!(", {} skipped", counted(*literals as u64, "literal"))
-            } else {
-                String::new()
-            };
-            writeln!(
-                self.text,
-                "  {}, {}{literals}",
-                counted(*triples as u64, "triple"),
-                counted(*duplicates as u64, "duplicate")
-            )?;
-            sample.iter().try_for_each(|[head, relation, tail]| {
-                writeln!(self.text, "  {head:?}  {relation:?}  {tail:?}")
-            })?;
-        }
+        reading.files.iter().try_for_each(|file| self.file(file))?;
         for (what, count) in [
             ("triples", audit.triples),
             ("entities", labels.entities.len()),
@@ -126,6 +110,14 @@ impl Findings {
         self.json["files"] = json!(reading.files);
         self.json["duplicates"] = total(|file| file.duplicates);
         self.json["literals"] = total(|file| file.literals);
+        self.json["incomplete"] = total(|file| file.incomplete);
+        let kept_false =
+            Split::ALL.iter().map(|&split| graph.false_triples(split).len()).sum::<usize>();
+        self.json["false_triples"] = if reading.files.is_empty() {
+            kept_false.into()
+        } else {
+            total(|file| file.false_triples)
+        };
         self.json["splits"] = splits.into();
         self.json["test"] =
             json!({ "unseen": audit.unseen, "leaked": audit.leaked, "mirrored": audit.mirrored });
@@ -133,11 +125,38 @@ impl Findings {
         Ok(())
     }
 
+    fn file(&mut self, file: &FileReport) -> Result<()> {
+        writeln!(self.text, "{}: {}", file.path.display(), file.format.join(", "))?;
+        write!(
+            self.text,
+            "  {}, {}",
+            counted(file.triples as u64, "triple"),
+            counted(file.duplicates as u64, "duplicate")
+        )?;
+        let others = [
+            (file.false_triples, "false triple", ""),
+            (file.literals, "literal", " skipped"),
+            (file.incomplete, "incomplete row", " skipped"),
+        ];
+        for (count, noun, fate) in others.into_iter().filter(|(count, ..)| *count > 0) {
+            write!(self.text, ", {}{fate}", counted(count as u64, noun))?;
+        }
+        writeln!(self.text)?;
+        Ok(file.sample.iter().try_for_each(|[head, relation, tail]| {
+            writeln!(self.text, "  {head:?}  {relation:?}  {tail:?}")
+        })?)
+    }
+
     fn model(&mut self, model: &SavedModel) -> Result<()> {
         let (kind, dim) = (model.embeddings.kind(), model.embeddings.dim());
         let checksums =
             if model.is_verified { "checksums match" } else { "the weights have no checksum" };
-        writeln!(self.text, "model     {kind}, dim {dim}; {checksums}")?;
+        let members = model.embeddings.members();
+        let ensemble =
+            if members > 1 { format!(", an ensemble of {members}") } else { String::new() };
+        writeln!(self.text, "model     {kind}, dim {dim}{ensemble}; {checksums}")?;
+        self.json["ensemble"] = members.into();
+        self.json["probabilities"] = calibration_to_json(model);
         self.json["model"] = json!(kind);
         self.json["dim"] = dim.into();
         self.json["verified"] = model.is_verified.into();

@@ -2,10 +2,8 @@
 
 pub(crate) mod completions;
 pub(crate) mod devices;
-pub(crate) mod evaluate;
-pub(crate) mod export;
 pub(crate) mod inspect;
-pub(crate) mod predict;
+pub(crate) mod model;
 pub(crate) mod promote;
 pub(crate) mod reshard;
 pub(crate) mod rewind;

@@ -38,13 +38,9 @@ impl DeviceChoice {
         }
     }
 
-    /// Suggests `--device gpu` if no device was chosen and this machine has a GPU worth using.
-    pub(crate) fn mention_unused_gpu(&self) {
-        if self.device.is_none()
-            && let Some(advice) = unused_gpu(&Gpu::adapters())
-        {
-            note!("{advice}");
-        }
+    /// Advice to use `--device gpu`, if no device was chosen and this machine has a GPU worth using.
+    pub(crate) fn unused_gpu(&self) -> Option<String> {
+        self.device.is_none().then(|| unused_gpu(&Gpu::adapters()))?
     }
 }
 

@@ -1,7 +1,8 @@
 //! Formats evaluation scores and sample predictions as text.
 
 use ps_kge::{
-    Evaluation, Metrics, Predictor, Question, RelationScores, SavedModel, Split, TripleSample,
+    Classification, Evaluation, Metrics, Predictor, Question, RelationScores, SavedModel, Split,
+    TripleSample,
 };
 
 use super::{aligned, grouped};
@@ -21,6 +22,16 @@ pub(crate) fn scores(model: &SavedModel, test: &Evaluation, more: &[(&str, Metri
     };
     let table = aligned(["", " MRR", " Hits@1", " Hits@3", " Hits@10"], rows.map(row));
     format!("Filtered ranking of {} test triples{of}\n{table}", grouped(test.overall.triples))
+}
+
+pub(crate) fn classification(test: &Evaluation) -> Option<String> {
+    let Classification { accuracy, auc, calibration_error, true_triples, false_triples, .. } =
+        *test.classification.as_ref()?;
+    Some(format!(
+        "Telling {} true test triples from {} false ones\naccuracy {accuracy:.4}, AUC {auc:.4}, calibration error {calibration_error:.4}",
+        grouped(true_triples),
+        grouped(false_triples)
+    ))
 }
 
 pub(crate) fn by_relation(test: &Evaluation) -> String {

@@ -7,7 +7,7 @@ use clap::Args;
 use ps_kge::advanced::as_cell;
 use serde_json::{Map, Value};
 
-use super::print;
+use super::Output;
 
 #[derive(Debug, Args)]
 pub(crate) struct Format {
@@ -24,18 +24,19 @@ impl Format {
         !(self.csv || self.json)
     }
 
-    /// Prints `rows` as CSV or JSON. The JSON form is a list of objects under the key `name`.
-    pub(crate) fn print<const N: usize>(
+    /// Formats `rows` as CSV or JSON. The JSON form is a list of objects under the key `name`.
+    pub(crate) fn rows<const N: usize>(
         &self,
         name: &str,
         titles: [&str; N],
         rows: impl Iterator<Item = [Value; N]>,
-    ) -> Result<()> {
+    ) -> Result<Output> {
         if self.json {
             let object = |row: [Value; N]| {
                 titles.into_iter().map(String::from).zip(row).collect::<Map<_, _>>()
             };
-            return print(serde_json::json!({ name: rows.map(object).collect::<Vec<_>>() }));
+            let list = rows.map(object).map(Value::Object).collect();
+            return Ok(Output::Json(Value::from_iter([(name, Value::Array(list))])));
         }
         let mut writer = csv::Writer::from_writer(Vec::new());
         writer.write_record(titles)?;
@@ -47,11 +48,12 @@ impl Format {
             });
             writer.write_record(cells.iter().map(|cell| cell.as_bytes()))?;
         }
-        print(String::from_utf8(writer.into_inner()?)?.trim_end())
+        Ok(Output::Text(String::from_utf8(writer.into_inner()?)?.trim_end().into()))
     }
 }
 
-/// Formats `rows` as aligned columns. A column whose title starts with a space is right-aligned. Control characters are
+/// Formats `rows` as aligned columns. A column whose title starts with a space is right-aligned, and one that is
+/// empty in every row is left out. Control characters are
 /// escaped, so that names from the data cannot inject terminal sequences.
 pub(crate) fn aligned<const N: usize>(
     titles: [&str; N],
@@ -71,6 +73,9 @@ pub(crate) fn aligned<const N: usize>(
     let widths: [_; N] = std::array::from_fn(|column| {
         rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
     });
+    let is_filled: [_; N] =
+        std::array::from_fn(|column| rows[1..].iter().any(|row| !row[column].is_empty()));
+    let is_shown = |column: &usize| is_filled[*column] || rows.len() == 1;
     let line = |row: &[String; N]| {
         let cell = |column: usize| {
             let (text, padding) =
@@ -81,7 +86,7 @@ pub(crate) fn aligned<const N: usize>(
                 format!("{text}{padding}")
             }
         };
-        (0..N).map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned()
+        (0..N).filter(is_shown).map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned()
     };
     rows.iter().map(line).collect::<Vec<_>>().join("\n")
 }

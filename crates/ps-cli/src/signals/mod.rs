@@ -1,20 +1,21 @@
 //! Ends the process on Ctrl-C or SIGTERM, after running the current command's cleanup.
 
+mod host;
+
 use std::process;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::SyncSender;
+use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 
+pub use self::host::Host;
 use crate::output::note;
 
 const INTERRUPTED: i32 = 130;
 
-/// A cleanup action that saves or removes unfinished work, and returns a message for the user.
-pub(crate) type Cleanup = Box<dyn FnOnce() -> String + Send>;
-
-/// The cleanup to run on a signal. Holding this lock delays the exit, which protects a write in progress.
-pub(crate) static ON_INTERRUPT: Mutex<Option<Cleanup>> = Mutex::new(None);
+/// The host of a command that has this process to itself. A signal runs its cleanup.
+pub(crate) static PROCESS: LazyLock<Arc<Host>> = LazyLock::new(Arc::default);
 
 /// If set, receives the first signal's exit status, so that the command can shut down by itself.
 static LISTENER: Mutex<Option<SyncSender<i32>>> = Mutex::new(None);
@@ -45,10 +46,14 @@ pub(crate) fn install() {
 fn handle_signal(status: i32) {
     static IS_EXITING: AtomicBool = AtomicBool::new(false);
     let clean_up_and_exit = move || {
-        let mut cleanup = ON_INTERRUPT.lock();
+        let mut interruption = PROCESS.interruption.lock();
         note!(
             "\ninterrupted{}",
-            cleanup.take().map(|cleanup| format!("; {}", cleanup())).unwrap_or_default()
+            interruption
+                .cleanup
+                .take()
+                .map(|cleanup| format!("; {}", cleanup()))
+                .unwrap_or_default()
         );
         process::exit(status)
     };

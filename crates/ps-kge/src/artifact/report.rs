@@ -5,10 +5,11 @@ use std::path::Path;
 
 use ps_core::ParameterServerStats;
 
-use super::svg::{Escaped, Plot, Series};
-use super::{SavedModel, entity_map};
+use super::SavedModel;
+use super::html::{Escaped, decimal, table};
+use super::svg::{Plot, Series};
 use crate::base::{Existing, Result, write};
-use crate::eval::{Evaluation, Metrics, RelationScores};
+use crate::eval::{Classification, Evaluation, RelationScores};
 use crate::train::{EpochRecord, Settings, Trained};
 
 /// The contents of `report.html`.
@@ -25,6 +26,8 @@ pub struct Report<'a> {
     pub trained: &'a Trained,
     /// The model's test score, if there were test triples.
     pub test: Option<&'a Evaluation>,
+    /// How the probabilities held on the test split, from [`Calibration::check`](crate::Calibration::check).
+    pub reliability: Option<&'a Classification>,
     /// The server's statistics at the end of training.
     pub stats: &'a ParameterServerStats,
     /// Warnings about the dataset.
@@ -40,41 +43,21 @@ impl<'a> Report<'a> {
         trained: &'a Trained,
         stats: &'a ParameterServerStats,
     ) -> Self {
-        Self { title, model, settings, trained, test: None, stats, warnings: &[] }
+        Self {
+            title,
+            model,
+            settings,
+            trained,
+            test: None,
+            reliability: None,
+            stats,
+            warnings: &[],
+        }
     }
 
     /// Writes `report.html` into `folder`, replacing any earlier report.
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
         write(folder.as_ref(), "report.html", self.to_string().as_bytes(), Existing::Replace)
-    }
-
-    fn results(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some(test) = self.test else {
-            return f.write_str("<p>There is no triple to test on, so the model has no score.</p>");
-        };
-        let refit = if self.model.held_out.is_some() {
-            " The saved model was then trained again, on all triples."
-        } else {
-            ""
-        };
-        write!(
-            f,
-            "<p>Filtered ranking of {} test triples. The baseline ranks by how often an entity is on that side of the relation.{refit}</p>",
-            test.overall.triples
-        )?;
-        let rows = [
-            ("Trained", test.overall),
-            ("… asked for tails", test.tails),
-            ("… asked for heads", test.heads),
-            ("Frequency baseline", test.baseline),
-        ];
-        let rows = rows
-            .into_iter()
-            .chain(self.trained.untrained.map(|untrained| ("Untrained", untrained)));
-        let row = |(name, Metrics { mrr, hits_at_1, hits_at_3, hits_at_10, .. }): (&str, _)| {
-            [name.into(), decimal(mrr), decimal(hits_at_1), decimal(hits_at_3), decimal(hits_at_10)]
-        };
-        table(f, ["", "MRR", "Hits@1", "Hits@3", "Hits@10"], rows.map(row))
     }
 
     fn curves(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -118,6 +101,7 @@ impl<'a> Report<'a> {
             ),
             ("Validated on", format!("{} triples", self.settings.validation_triples(graph))),
             ("Model", format!("{}, dim {}", model.kind, model.dim)),
+            ("Ensemble", format!("{} of them", self.model.embeddings.members())),
             ("Loss", format!("{}, negatives {}", model.loss, model.negatives)),
             ("Relation weight", model.relation_weight.to_string()),
             ("Device", self.settings.device.name()),
@@ -147,8 +131,7 @@ impl<'a> Report<'a> {
         let (trained, staleness) = (self.trained, &self.stats.staleness);
         write!(
             f,
-            "<p>{} epochs in {:.1} s: {:.0} triples a second. Of {} pushes, the mean was {:.1} versions stale, and the worst {}.</p>",
-            trained.epochs,
+            "<p>Training took {:.1} s, at {:.0} triples a second. Of the first model's {} pushes, the mean was {:.1} versions stale, and the worst {}.</p>",
             trained.train_time.as_secs_f64(),
             trained.triples_per_second(),
             staleness.count(),
@@ -176,20 +159,12 @@ impl Display for Report<'_> {
         self.warnings.iter().try_for_each(|warning| {
             write!(f, "<p class=warning>Warning: {}</p>", Escaped(warning))
         })?;
-        f.write_str("<div class=columns><section><h2>Results</h2>")?;
-        self.results(f)?;
-        f.write_str("</section><section class=words><h2>Settings</h2>")?;
-        table(f, ["", ""], self.settings())?;
-        f.write_str("</section></div><h2>Training</h2><div class=columns>")?;
-        self.curves(f)?;
-        write!(
-            f,
-            "</div><div class=columns><section><h2>Entities</h2>{}</section>",
-            entity_map::plot(&self.model.graph, &self.model.embeddings)
-        )?;
-        f.write_str("<section><h2>Throughput</h2>")?;
-        self.speed(f)?;
+        f.write_str("<div class=columns><section>")?;
+        self.quality(f)?;
+        f.write_str("</section><section>")?;
+        self.calibration(f)?;
         f.write_str("</section></div>")?;
+        self.predictions(f)?;
         if let Some(test) = self.test {
             let row = |RelationScores { relation, overall, tails_mrr, heads_mrr, baseline_mrr }: &RelationScores| {
                 let [mrr, tails, heads, hits, baseline] = [overall.mrr, *tails_mrr, *heads_mrr, overall.hits_at_10, *baseline_mrr].map(decimal);
@@ -202,26 +177,12 @@ impl Display for Report<'_> {
                 test.relations.iter().map(row),
             )?;
         }
-        f.write_str("</body></html>\n")
+        f.write_str("<h2>Training</h2><div class=columns>")?;
+        self.curves(f)?;
+        f.write_str("</div><div class=columns><section class=words><h2>Settings</h2>")?;
+        table(f, ["", ""], self.settings())?;
+        f.write_str("</section><section><h2>Throughput</h2>")?;
+        self.speed(f)?;
+        f.write_str("</section></div></body></html>\n")
     }
-}
-
-fn decimal(value: f64) -> String {
-    format!("{value:.3}")
-}
-
-fn table<const N: usize>(
-    f: &mut fmt::Formatter<'_>,
-    titles: [&str; N],
-    rows: impl Iterator<Item = [String; N]>,
-) -> fmt::Result {
-    f.write_str("<div class=scroll><table>")?;
-    if titles.iter().any(|title| !title.is_empty()) {
-        write!(f, "<tr><th>{}", titles.join("<th>"))?;
-    }
-    for row in rows {
-        f.write_str("\n<tr>")?;
-        row.iter().try_for_each(|cell| write!(f, "<td>{}", Escaped(cell)))?;
-    }
-    f.write_str("</table></div>")
 }

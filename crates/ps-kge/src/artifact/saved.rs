@@ -1,30 +1,33 @@
 //! Saves and loads the folder that holds a trained model and its graph.
 
+use std::borrow::Cow;
 use std::fs;
 use std::path::Path;
 
-use safetensors::tensor::TensorView;
-use safetensors::{Dtype, SafeTensors};
+use safetensors::Dtype;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::Objective;
+use super::weights::{matrix, read_matrices};
 use crate::base::{
-    Embeddings, Error, Existing, Labels, ModelKind, Result, TripleSample, persist, temporary_file,
-    write,
+    Embeddings, Error, Existing, Labels, ModelKind, Result, TripleSample, temporary_file, write,
 };
-use crate::eval::Evaluation;
+use crate::eval::{Device, Evaluation};
 use crate::graph::{Graph, Split};
+use crate::import::HeldOut;
+use crate::predict::Predictor;
+use crate::probability::Calibration;
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 
 const MANIFEST: &str = "model.json";
 const LABELS: &str = "labels.json";
 const TRIPLES: &str = "triples.safetensors";
 const WEIGHTS: &str = "model.safetensors";
 
-/// The key of the weights' checksum in the safetensors metadata. Weights that another program wrote have no checksum,
-/// and are loaded unverified.
-const CHECKSUM: &str = "crc32";
+/// The matrices of the triples file beside the splits. Each is left out if it is empty.
+const FURTHER_TRIPLES: [&str; 4] = ["false_train", "false_valid", "false_test", "inherited"];
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Manifest {
@@ -39,6 +42,11 @@ struct Manifest {
     targets: Vec<u32>,
     #[serde(default)]
     held_out: Option<Evaluation>,
+    /// Format version 1 lacks this field and those below.
+    members: Option<usize>,
+    refit: Option<bool>,
+    objective: Option<Objective>,
+    calibration: Option<Calibration>,
 }
 
 /// A trained model with the graph that it was trained on, which is all that evaluation and prediction need.
@@ -53,6 +61,12 @@ pub struct SavedModel {
     pub is_verified: bool,
     /// For a model that was refitted on all triples, the test score of the model from before the refit.
     pub held_out: Option<Evaluation>,
+    /// Whether the model was trained on the validation and test splits too.
+    pub is_refitted: bool,
+    /// What the model was trained to minimize, if that is known.
+    pub objective: Option<Objective>,
+    /// What turns the model's scores into probabilities.
+    pub calibration: Option<Calibration>,
 }
 
 impl SavedModel {
@@ -75,7 +89,64 @@ impl SavedModel {
 
     /// Pairs a graph with its embeddings, ready to save.
     pub fn new(graph: Graph, embeddings: Embeddings) -> Self {
-        Self { graph, embeddings, is_verified: true, held_out: None }
+        Self {
+            graph,
+            embeddings,
+            is_verified: true,
+            held_out: None,
+            is_refitted: false,
+            objective: None,
+            calibration: None,
+        }
+    }
+
+    /// Calibrates the model on its validation split, unless it is calibrated or was trained on that split.
+    #[must_use]
+    pub fn calibrated(mut self) -> Self {
+        if self.calibration.is_none() && !self.is_refitted {
+            self.calibration = Calibration::fit(&self.embeddings, &self.graph);
+        }
+        self
+    }
+
+    /// A predictor of the `top` best results, with probabilities if the model is calibrated.
+    pub fn predictor(&self, top: usize) -> Predictor<'_> {
+        Predictor::new(&self.graph, &self.embeddings, top).calibrated(self.calibration.as_ref())
+    }
+
+    /// The graph, with every triple that the model was trained on in its training split.
+    pub fn trained_graph(&self) -> Cow<'_, Graph> {
+        if self.is_refitted { Cow::Owned(self.graph.merged()) } else { Cow::Borrowed(&self.graph) }
+    }
+
+    /// The ranking and the classification of the test split, or `None` if that is empty. For a refitted model they are
+    /// those from before the refit.
+    pub fn evaluate(&self, device: &Device) -> Result<Option<Evaluation>> {
+        if self.is_refitted {
+            return Ok(self.held_out.clone());
+        }
+        let triples = [self.graph.test(), self.graph.false_triples(Split::Test)];
+        Ok(device
+            .evaluate(&self.embeddings, &self.graph)?
+            .map(|ranking| self.with_classification(ranking, triples)))
+    }
+
+    /// The ranking and the classification of `held_out`, which was read for [`trained_graph`](Self::trained_graph).
+    pub fn evaluate_on(&self, device: &Device, held_out: &HeldOut) -> Result<Evaluation> {
+        let ranking = device.evaluate_on(&self.embeddings, held_out, &self.trained_graph())?;
+        Ok(self.with_classification(ranking, [&held_out.triples, &held_out.false_triples]))
+    }
+
+    fn with_classification(
+        &self,
+        ranking: Evaluation,
+        triples: [&[TripleSample]; 2],
+    ) -> Evaluation {
+        let classification = self
+            .calibration
+            .as_ref()
+            .and_then(|own| own.classify(&self.embeddings, &self.graph, triples));
+        Evaluation { classification, ..ranking }
     }
 
     /// Writes the model into `folder`. No existing file is replaced, and each file is written atomically.
@@ -91,43 +162,33 @@ impl SavedModel {
     }
 
     fn write(&self, folder: &Path, existing: Existing) -> Result<()> {
-        let Self { graph, embeddings: embeddings @ Embeddings { kind, dim, .. }, held_out, .. } =
-            self;
-        let splits = Split::ALL.map(|split| {
-            (split.name(), matrix(Dtype::U32, bytemuck::cast_slice(graph.split(split)), 3))
-        });
-        let rows = [
-            ("entities", embeddings.entities(), *dim),
-            ("relations", embeddings.relations(), kind.relation_dim(*dim)),
-        ];
-        let rows = rows.map(|(name, rows, width)| {
-            (name, matrix(Dtype::F32, bytemuck::cast_slice(rows), width))
-        });
-        let metadata = [(CHECKSUM.into(), checksum(embeddings))].into();
-        let triples = safetensors::serialize(splits, None).expect("three matrices");
+        let Self { graph, embeddings, .. } = self;
+        let splits = Split::ALL.map(|split| (split.name(), graph.split(split)));
+        let further = graph.false_triples.iter().chain([&graph.inherited]).map(Vec::as_slice);
+        let further =
+            FURTHER_TRIPLES.into_iter().zip(further).filter(|(_, triples)| !triples.is_empty());
+        let matrices = splits
+            .into_iter()
+            .chain(further)
+            .map(|(name, triples)| (name, matrix(Dtype::U32, bytemuck::cast_slice(triples), 3)));
+        let triples = safetensors::serialize(matrices, None).expect("plain matrices");
         let labels = serde_json::to_vec(graph.labels()).expect("plain data");
-        let crc32 = [&labels, &triples].map(|bytes| crc32fast::hash(bytes));
         let manifest = Manifest {
             format_version: FORMAT_VERSION,
-            model: kind.name().into(),
-            crc32,
+            model: embeddings.kind.name().into(),
+            crc32: [&labels, &triples].map(|bytes| crc32fast::hash(bytes)),
             targets: graph.targets.clone(),
-            held_out: held_out.clone(),
+            held_out: self.held_out.clone(),
+            members: Some(embeddings.members),
+            refit: Some(self.is_refitted),
+            objective: self.objective,
+            calibration: self.calibration.clone(),
         };
         let manifest = serde_json::to_vec_pretty(&manifest).expect("plain data");
 
         write(folder, LABELS, &labels, existing)?;
         write(folder, TRIPLES, &triples, existing)?;
-        let weights = temporary_file(folder)?;
-        safetensors::serialize_to_file(rows, Some(metadata), weights.path())
-            .map_err(|error| Error::file(&folder.join(WEIGHTS), error))?;
-        // safetensors recreates the file with owner-only permissions, so restore the default ones.
-        weights
-            .as_file()
-            .metadata()
-            .and_then(|usual| fs::set_permissions(weights.path(), usual.permissions()))
-            .map_err(Error::io(folder))?;
-        persist(weights, folder, WEIGHTS, existing)?;
+        embeddings.write(folder, WEIGHTS, existing)?;
         // The manifest is written last, so a folder with a manifest is complete.
         write(folder, MANIFEST, &manifest, existing)
     }
@@ -140,70 +201,64 @@ impl SavedModel {
     /// Reads the model in `folder`, and checks that its files belong together.
     pub fn load(folder: impl AsRef<Path>) -> Result<Self> {
         let folder = folder.as_ref();
-        let Manifest { model, crc32: [labels_crc32, triples_crc32], targets, held_out, .. } =
-            read_manifest(folder)?;
+        let manifest = read_manifest(folder)?;
+        let Manifest {
+            crc32: [labels_crc32, triples_crc32],
+            targets,
+            held_out,
+            objective,
+            calibration,
+            ..
+        } = manifest;
         let kind: ModelKind =
-            model.parse().map_err(|error| Error::file(&folder.join(MANIFEST), error))?;
+            manifest.model.parse().map_err(|error| Error::file(&folder.join(MANIFEST), error))?;
         let path = folder.join(LABELS);
         let labels: Labels = parse_json(&path, &read_checked(&path, labels_crc32)?)?;
-        let (entities, relations) = (labels.entities.len(), labels.relations.len());
-
-        if !labels.is_consistent() || targets.iter().any(|&target| target as usize >= relations) {
+        let relations = labels.relations.len();
+        if !labels.is_consistent()
+            || targets.iter().any(|&target| target as usize >= relations)
+            || calibration.as_ref().is_some_and(|own| own.offsets.len() != relations)
+        {
             return Err(Error::file(
                 &path,
                 format_args!("its lists do not fit each other, or {MANIFEST}"),
             ));
         }
+        let graph =
+            Graph { targets, ..read_triples(&folder.join(TRIPLES), triples_crc32, labels)? };
 
-        let path = folder.join(TRIPLES);
-        let bytes = read_checked(&path, triples_crc32)?;
-        let splits: [(Vec<TripleSample>, _); 3] =
-            read_matrices(&path, &bytes, Dtype::U32, Split::ALL.map(Split::name))?;
-        drop(bytes);
-        let fits = |triple| labels.covers(triple);
-        if splits[0].0.is_empty()
-            || splits.iter().any(|(triples, columns)| *columns != 3 || !triples.iter().all(fits))
-        {
-            return Err(Error::file(&path, format_args!("its triples do not fit {LABELS}")));
+        let (mut embeddings, is_verified) =
+            Embeddings::read(&folder.join(WEIGHTS), kind, graph.labels())?;
+        // Weights that another program wrote need not be the ensemble that was calibrated.
+        embeddings.members = manifest.members.filter(|_| is_verified).unwrap_or(1);
+        let parts = if kind.scoring().is_complex() { embeddings.dim / 2 } else { embeddings.dim };
+        if !parts.is_multiple_of(embeddings.members) {
+            return Err(Error::file(
+                &folder.join(MANIFEST),
+                format_args!("its number of members does not fit {WEIGHTS}"),
+            ));
         }
-        let [train, valid, test] = splits.map(|(triples, _)| triples);
-
-        let path = folder.join(WEIGHTS);
-        let bytes = fs::read(&path).map_err(Error::io(&path))?;
-        let [(entity_rows, dim), (relation_rows, relation_dim)] =
-            read_matrices::<f32, 2>(&path, &bytes, Dtype::F32, ["entities", "relations"])?;
-        let sizes = [entity_rows.len(), relation_rows.len(), relation_dim];
-        if dim == 0
-            || (kind.scoring().is_complex() && dim % 2 == 1)
-            || sizes != [entities * dim, 2 * relations * relation_dim, kind.relation_dim(dim)]
-        {
-            let expected = format_args!(
-                "expected {entities} entity rows and {} relation rows of {kind}, to fit {LABELS}",
-                2 * relations
-            );
-            return Err(Error::file(&path, expected));
-        }
-        if !entity_rows.iter().chain(&relation_rows).all(|value| value.is_finite()) {
-            return Err(Error::file(&path, "it holds values that are not finite"));
-        }
-        let embeddings =
-            Embeddings { kind, dim, entities: entity_rows.into(), relations: relation_rows.into() };
-        let stored = SafeTensors::read_metadata(&bytes)
-            .ok()
-            .and_then(|(_, header)| header.metadata().as_ref()?.get(CHECKSUM).cloned());
-        if stored.as_ref().is_some_and(|stored| *stored != checksum(&embeddings)) {
-            return Err(Error::file(&path, "it is damaged: its checksum does not match"));
-        }
-        let graph = Graph { train: train.into(), valid, test, targets, ..Graph::empty(labels) };
-        Ok(Self { graph, embeddings, is_verified: stored.is_some(), held_out })
+        let (is_refitted, calibration) =
+            (manifest.refit.unwrap_or(held_out.is_some()), calibration.filter(|_| is_verified));
+        Ok(Self { graph, embeddings, is_verified, held_out, is_refitted, objective, calibration })
     }
 }
 
-fn checksum(embeddings: &Embeddings) -> String {
-    let mut hasher = crc32fast::Hasher::new();
-    hasher.update(bytemuck::cast_slice(embeddings.entities()));
-    hasher.update(bytemuck::cast_slice(embeddings.relations()));
-    hasher.finalize().to_string()
+fn read_triples(path: &Path, crc32: u32, labels: Labels) -> Result<Graph> {
+    let bytes = read_checked(path, crc32)?;
+    let splits = read_matrices(path, &bytes, Dtype::U32, Split::ALL.map(Split::name))?;
+    let further = FURTHER_TRIPLES.map(|name| {
+        read_matrices(path, &bytes, Dtype::U32, [name]).map_or((Vec::new(), 3), |[matrix]| matrix)
+    });
+    let fits = |(triples, columns): &(Vec<TripleSample>, usize)| {
+        *columns == 3 && triples.iter().all(|triple| labels.covers(triple))
+    };
+    if splits[0].0.is_empty() || !splits.iter().chain(&further).all(fits) {
+        return Err(Error::file(path, format_args!("its triples do not fit {LABELS}")));
+    }
+    let ([train, valid, test], [false_triples @ .., inherited]) =
+        (splits.map(|(triples, _)| triples), further.map(|(triples, _)| triples));
+    Ok(Graph { train: train.into(), valid, test, false_triples, inherited, ..Graph::empty(labels) })
 }
 
 fn read_manifest(folder: &Path) -> Result<Manifest> {
@@ -218,11 +273,6 @@ fn read_manifest(folder: &Path) -> Result<Manifest> {
     let manifest: Manifest = parse_json(&path, &fs::read(&path).map_err(Error::io(&path))?)?;
     ps_core::advanced::check_format(FORMAT_VERSION, &path, manifest.format_version)?;
     Ok(manifest)
-}
-
-/// Views `bytes` as a matrix of 4-byte values with `columns` columns.
-fn matrix(dtype: Dtype, bytes: &[u8], columns: usize) -> TensorView<'_> {
-    TensorView::new(dtype, vec![bytes.len() / 4 / columns, columns], bytes).expect("whole rows")
 }
 
 fn read_checked(path: &Path, crc32: u32) -> Result<Vec<u8>> {
@@ -241,27 +291,4 @@ fn read_checked(path: &Path, crc32: u32) -> Result<Vec<u8>> {
 fn parse_json<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
     serde_json::from_slice(bytes)
         .map_err(|error| Error::file(path, format_args!("it is damaged: {error}")))
-}
-
-/// The values and the number of columns of each named matrix.
-fn read_matrices<T: bytemuck::Pod, const N: usize>(
-    path: &Path,
-    bytes: &[u8],
-    dtype: Dtype,
-    names: [&str; N],
-) -> Result<[(Vec<T>, usize); N]> {
-    let file = SafeTensors::deserialize(bytes)
-        .map_err(|error| Error::file(path, format_args!("it is damaged: {error}")))?;
-    let mut matrices = std::array::from_fn(|_| (Vec::new(), 0));
-    for (matrix, name) in matrices.iter_mut().zip(names) {
-        let tensor = file
-            .tensor(name)
-            .ok()
-            .filter(|tensor| tensor.dtype() == dtype && tensor.shape().len() == 2);
-        let tensor = tensor.ok_or_else(|| {
-            Error::file(path, format_args!("it has no {dtype} matrix called {name:?}"))
-        })?;
-        *matrix = (bytemuck::pod_collect_to_vec(tensor.data()), tensor.shape()[1]);
-    }
-    Ok(matrices)
 }

@@ -1,12 +1,14 @@
-//! Draws line, bar and scatter plots as inline SVG, so the report needs no script.
+//! Draws line and bar plots as inline SVG, so the report needs no script.
 
-use std::fmt::{self, Display, Write};
+use std::fmt::{self, Display};
+
+use super::html::Escaped;
 
 const WIDTH: f64 = 520.0;
 /// Left, right, top and bottom.
 const MARGINS: [f64; 4] = [52.0, 16.0, 10.0, 38.0];
 /// The Okabe-Ito palette, which colour-blind readers can tell apart, and grey.
-pub(super) const COLOURS: [&str; 8] =
+const COLOURS: [&str; 8] =
     ["#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9", "#c9b800", "#888888"];
 
 pub(super) struct Series {
@@ -19,8 +21,8 @@ pub(super) struct Series {
 enum Style {
     Lines,
     Bars,
-    /// A scatter plot without axes, since its coordinates have no unit.
-    Map,
+    /// Lines whose x values are fractions, and not counts.
+    Shares,
 }
 
 pub(super) struct Plot {
@@ -39,8 +41,8 @@ impl Plot {
         Self { style: Style::Bars, ..Self::lines(title, x_title, vec![series]) }
     }
 
-    pub(super) fn map(title: &str, series: Vec<Series>) -> Self {
-        Self { style: Style::Map, ..Self::lines(title, "", series) }
+    pub(super) fn shares(title: &str, x_title: &'static str, series: Vec<Series>) -> Self {
+        Self { style: Style::Shares, ..Self::lines(title, x_title, series) }
     }
 
     fn axes(&self, f: &mut fmt::Formatter<'_>, x: &Axis, y: &Axis) -> fmt::Result {
@@ -79,7 +81,7 @@ impl Plot {
         let points =
             series.points.iter().map(|(at_x, at_y, tip)| (x.pixel(*at_x), y.pixel(*at_y), tip));
         write!(f, r#"<g fill="{colour}">"#)?;
-        if self.style == Style::Lines {
+        if self.style != Style::Bars {
             let path: Vec<_> = points.clone().map(|(x, y, _)| format!("{x:.1},{y:.1}")).collect();
             write!(
                 f,
@@ -115,14 +117,10 @@ impl Display for Plot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let points = self.series.iter().flat_map(|series| &series.points).map(|(x, y, _)| (*x, *y));
         let Some((first_x, _)) = points.clone().next() else { return Ok(()) };
-        let (height, pad) = if self.style == Style::Map {
-            (380.0, 0.0)
-        } else {
-            (260.0, f64::from(self.style == Style::Bars))
-        };
+        let (height, pad) = (260.0, f64::from(self.style == Style::Bars));
         let xs = points.clone().flat_map(|(x, _)| [x - pad / 2.0, x + pad / 2.0]).chain([first_x]);
         let x =
-            Axis::new(xs, f64::from(self.style != Style::Map), [MARGINS[0], WIDTH - MARGINS[1]]);
+            Axis::new(xs, f64::from(self.style != Style::Shares), [MARGINS[0], WIDTH - MARGINS[1]]);
         let ys = points.map(|(_, y)| y).chain((self.style == Style::Bars).then_some(0.0));
         let y = Axis::new(ys, pad, [height - MARGINS[3], MARGINS[2]]);
 
@@ -131,9 +129,7 @@ impl Display for Plot {
             r#"<figure><figcaption>{0}</figcaption><svg viewBox="0 0 {WIDTH} {height}" role="img" aria-label="{0}">"#,
             Escaped(&self.title)
         )?;
-        if self.style != Style::Map {
-            self.axes(f, &x, &y)?;
-        }
+        self.axes(f, &x, &y)?;
         let coloured = self.series.iter().zip(COLOURS);
         coloured
             .clone()
@@ -177,17 +173,5 @@ impl Axis {
             .map(move |tick| (first + f64::from(tick)) * self.step)
             .filter(|&value| value <= self.range[1]);
         values.map(move |value| (self.pixel(value), format!("{value:.decimals$}")))
-    }
-}
-
-/// Displays text with HTML and SVG markup characters escaped.
-pub(super) struct Escaped<'a>(pub(super) &'a str);
-
-impl Display for Escaped<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.chars().try_for_each(|letter| match letter {
-            '<' | '>' | '&' | '"' | '\'' => write!(f, "&#{};", u32::from(letter)),
-            _ => f.write_char(letter),
-        })
     }
 }

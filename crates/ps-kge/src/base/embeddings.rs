@@ -25,6 +25,7 @@ pub enum ModelKind {
 pub struct Embeddings {
     pub(crate) kind: ModelKind,
     pub(crate) dim: usize,
+    pub(crate) members: usize,
     pub(crate) entities: Arc<Vec<f32>>,
     pub(crate) relations: Arc<Vec<f32>>,
 }
@@ -38,6 +39,11 @@ impl Embeddings {
     /// The number of floats in an entity's embedding.
     pub fn dim(&self) -> usize {
         self.dim
+    }
+
+    /// The number of models that this one averages. Each has an equal part of every row.
+    pub fn members(&self) -> usize {
+        self.members
     }
 
     /// The entity embeddings, as one row for each entity.
@@ -65,6 +71,7 @@ impl std::fmt::Debug for Embeddings {
         f.debug_struct("Embeddings")
             .field("kind", &self.kind)
             .field("dim", &self.dim)
+            .field("members", &self.members)
             .field("entities", &self.entity_count())
             .finish_non_exhaustive()
     }

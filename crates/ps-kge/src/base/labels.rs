@@ -22,7 +22,7 @@ impl Labels {
         detail(&self.names, entity).unwrap_or(&self.entities[entity as usize])
     }
 
-    /// An entity's type, if it has one.
+    /// An entity's type, if it has one. Several types are separated by `|`, `;` or `,`.
     pub fn entity_type(&self, entity: u32) -> Option<&str> {
         detail(&self.types, entity)
     }
@@ -32,6 +32,31 @@ impl Labels {
         match (self.display_name(entity), &self.entities[entity as usize]) {
             (name, id) if name == id => id.clone(),
             (name, id) => format!("{name} ({id})"),
+        }
+    }
+
+    pub(crate) fn describe_triple(
+        &self,
+        TripleSample { head, relation, tail }: TripleSample,
+    ) -> String {
+        format!(
+            "{:?} {:?} {:?}",
+            self.describe(head),
+            self.relations[relation as usize],
+            self.describe(tail)
+        )
+    }
+
+    /// The names of only these entities and relations, numbered in this order.
+    pub(crate) fn select(&self, entities: &[u32], relations: &[u32]) -> Self {
+        let select = |list: &[String], numbers: &[u32]| {
+            numbers.iter().filter_map(|&number| list.get(number as usize).cloned()).collect()
+        };
+        Self {
+            entities: select(&self.entities, entities),
+            relations: select(&self.relations, relations),
+            names: select(&self.names, entities),
+            types: select(&self.types, entities),
         }
     }
 
@@ -51,12 +76,4 @@ impl Labels {
 
 fn detail(list: &[String], entity: u32) -> Option<&str> {
     list.get(entity as usize).map(String::as_str).filter(|text| !text.is_empty())
-}
-
-/// Trims white space, byte-order marks and zero-width spaces. Every name in a file or an argument is trimmed by this
-/// one rule.
-pub(crate) fn clean(name: &str) -> &str {
-    name.trim_matches(|letter: char| {
-        letter.is_whitespace() || matches!(letter, '\u{feff}' | '\u{200b}')
-    })
 }

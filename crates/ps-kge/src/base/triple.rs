@@ -5,6 +5,15 @@ use bytemuck::{Pod, Zeroable};
 /// The names of the three parts of a triple, for messages.
 pub(crate) const ROLES: [&str; 3] = ["head", "relation", "tail"];
 
+/// For each entity and for each relation of one graph, its number in another, if it has one.
+pub(crate) type Numbers = [Vec<Option<u32>>; 2];
+
+/// At most `most` of `triples`, evenly spaced.
+pub(crate) fn evenly_spaced(triples: &[TripleSample], most: usize) -> Vec<TripleSample> {
+    let count = triples.len().min(most);
+    (0..count).map(|number| triples[number * triples.len() / count]).collect()
+}
+
 /// One triple, with its entities and its relation as numbers counted from 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
 #[repr(C)]
@@ -23,6 +32,14 @@ impl TripleSample {
         Self { head, relation, tail }
     }
 
+    pub(crate) fn renumbered(self, [entities, relations]: &Numbers) -> Option<Self> {
+        Some(Self::new(
+            entities[self.head as usize]?,
+            relations[self.relation as usize]?,
+            entities[self.tail as usize]?,
+        ))
+    }
+
     /// The tail query and the head query of this triple, each with its answer.
     pub(crate) fn queries(self) -> [(Query, u32); 2] {
         let Self { head, relation, tail } = self;
@@ -35,7 +52,7 @@ impl TripleSample {
 
 /// A link-prediction query: which entities complete a triple? A head query uses the reciprocal relation, which has its
 /// own embedding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Query {
     pub(crate) entity: u32,
     pub(crate) relation: u32,

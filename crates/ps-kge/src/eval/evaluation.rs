@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Device, Metrics, Ranking};
+use super::{Classification, Device, Metrics, Ranking};
 use crate::base::{Embeddings, Result};
 use crate::graph::Graph;
 use crate::import::HeldOut;
@@ -21,6 +21,9 @@ pub struct Evaluation {
     pub baseline: Metrics,
     /// The scores of each relation in the ranked triples, the most frequent first.
     pub relations: Vec<RelationScores>,
+    /// How well the probabilities tell the test triples from the data's false ones, if it has any and the model is
+    /// calibrated.
+    pub classification: Option<Classification>,
 }
 
 /// The part of an [`Evaluation`] that covers one relation.
@@ -103,6 +106,7 @@ impl Device {
                 heads,
                 baseline: both(baseline),
                 relations: Vec::new(),
+                classification: None,
             }
         };
         let mut by_relation = BTreeMap::<_, Vec<_>>::new();

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 
 use super::Device;
 use super::tiles::{Scorer, by_blocks};
-use crate::base::{Embeddings, Query, TripleSample};
+use crate::base::{Embeddings, Query, TripleSample, evenly_spaced};
 
 /// How well a model ranks held-out triples.
 ///
@@ -44,12 +44,12 @@ impl Metrics {
 pub(crate) struct Ranking {
     /// Each triple's tail query and then its head query, each with its answer.
     pub(crate) questions: Vec<(Query, u32)>,
-    /// All known answers of each query, distinct and ascending. They include the answer that is ranked.
+    /// All known answers of each query, distinct and ascending.
     pub(crate) known: HashMap<Query, Vec<u32>>,
 }
 
 impl Ranking {
-    /// `known` must include `triples`.
+    /// For filtered ranks, `known` must include `triples`.
     pub(crate) fn new(triples: &[TripleSample], known: impl Iterator<Item = TripleSample>) -> Self {
         let questions: Vec<_> = triples.iter().flat_map(|triple| triple.queries()).collect();
         let mut answers: HashMap<_, _> =
@@ -70,10 +70,8 @@ impl Ranking {
         most: usize,
         known: impl Iterator<Item = TripleSample>,
     ) -> Option<Self> {
-        let count = triples.len().min(most);
-        let sample: Vec<_> =
-            (0..count).map(|number| triples[number * triples.len() / count]).collect();
-        (count > 0).then(|| Self::new(&sample, known))
+        let sample = evenly_spaced(triples, most);
+        (!sample.is_empty()).then(|| Self::new(&sample, known))
     }
 
     pub(crate) fn measure(&self, device: &Device, model: &Embeddings) -> ps_core::Result<Metrics> {
@@ -187,6 +185,7 @@ mod tests {
         Embeddings {
             kind: ModelKind::ComplEx,
             dim: 2,
+            members: 1,
             entities: Arc::new(values.iter().flat_map(|&value| [value, 0.0]).collect()),
             relations: vec![1.0, 0.0, 1.0, 0.0].into(),
         }
@@ -227,6 +226,7 @@ mod tests {
             let model = Embeddings {
                 kind,
                 dim: 200,
+                members: 1,
                 entities: Arc::new(entities.collect()),
                 relations: Arc::new(relations.collect()),
             };

@@ -1,130 +1,250 @@
-//! Looks up entities and relations by name, and suggests similar names for an unknown one.
+//! Looks up entities and relations by the names that users know them by.
+
+use std::borrow::Cow;
 
 use foldhash::HashMap;
 
-use crate::base::{Error, Labels, Result, clean};
+use super::{Graph, Sides, suggestions};
+use crate::base::{
+    Error, Labels, ROLES, Result, TripleSample, clean, composed, share_a_type, split_types,
+};
 
-const SUGGESTIONS: usize = 5;
-/// The least Jaro-Winkler similarity of a suggestion.
-const MIN_SIMILARITY: f64 = 0.75;
+/// How many entities of one name a message lists.
+const CHOICES: usize = 10;
 
 /// An index of a graph's names.
 #[derive(Debug)]
 pub struct Lookup<'a> {
     labels: &'a Labels,
-    ids: HashMap<&'a str, u32>,
-    names: HashMap<&'a str, Vec<u32>>,
+    ids: HashMap<Cow<'a, str>, u32>,
+    relations: HashMap<Cow<'a, str>, u32>,
+    names: HashMap<Cow<'a, str>, Vec<u32>>,
+    /// The entities whose id is `prefix::key`, by that key.
+    bare_ids: HashMap<&'a str, Vec<u32>>,
+    sides: Option<Sides<'a>>,
+}
+
+/// Why names stand for nothing in a graph.
+#[derive(Debug)]
+pub(crate) enum Mismatch {
+    Entity(String),
+    Relation(String),
+    /// The name, and the entities that have it.
+    Several(String, Vec<u32>),
+    /// The role of the empty name.
+    Empty(&'static str),
+    Other(&'static str),
 }
 
 impl<'a> Lookup<'a> {
     /// Indexes `labels`.
     pub fn new(labels: &'a Labels) -> Self {
-        let mut names = HashMap::<_, Vec<_>>::default();
+        let (mut names, mut bare_ids) =
+            (HashMap::<_, Vec<_>>::default(), HashMap::<_, Vec<_>>::default());
         for (entity, name) in (0..).zip(&labels.names).filter(|(_, name)| !name.is_empty()) {
-            names.entry(name.as_str()).or_default().push(entity);
+            names.entry(composed(name)).or_default().push(entity);
         }
-        Self { labels, ids: labels.entities.iter().map(String::as_str).zip(0..).collect(), names }
+        for (entity, (_, key)) in (0..)
+            .zip(&labels.entities)
+            .filter_map(|(entity, id)| Some((entity, id.split_once("::")?)))
+        {
+            bare_ids.entry(key).or_default().push(entity);
+        }
+        Self {
+            labels,
+            ids: index(&labels.entities),
+            relations: index(&labels.relations),
+            names,
+            bare_ids,
+            sides: None,
+        }
     }
 
-    /// Finds an entity by its id, by a unique display name, or by both as `name (id)`, in that order.
+    /// Indexes the names of `graph`. Beside a relation, this index can tell entities of one name apart by their types.
+    pub fn of(graph: &'a Graph) -> Self {
+        Self { sides: Some(Sides::new(graph)), ..Self::new(graph.labels()) }
+    }
+
+    /// Finds an entity by its id, by a unique display name, by both as `name (id)`, or by its id without `prefix::`, in
+    /// that order.
     pub fn entity(&self, text: &str) -> Result<u32> {
-        let (labels, text) = (self.labels, clean(text));
-        match self.matches(text)[..] {
-            [entity] => Ok(entity),
-            [] => {
-                let similarity = |entity: u32| {
-                    similarity(text, &labels.entities[entity as usize])
-                        .max(similarity(text, labels.display_name(entity)))
-                };
-                Err(unknown("entity", text, labels.entities.len(), similarity, |entity| {
-                    labels.describe(entity)
-                }))
-            }
-            ref several => {
-                let choice = |&entity: &u32| {
-                    let kind = labels
-                        .entity_type(entity)
-                        .map(|kind| format!(" ({kind})"))
-                        .unwrap_or_default();
-                    format!("{:?}{kind}", labels.entities[entity as usize])
-                };
-                let choices: Vec<_> = several.iter().take(2 * SUGGESTIONS).map(choice).collect();
-                Err(Error::Name {
-                    problem: format!(
-                        "{} entities are called {text:?}; give one's id: {}",
-                        several.len(),
-                        choices.join("; ")
-                    ),
-                })
-            }
-        }
+        only(text, self.matches(text)).map_err(|mismatch| self.error(&mismatch))
+    }
+
+    /// Like [`entity`](Self::entity), for the head of a triple of `relation`.
+    pub fn head(&self, text: &str, relation: u32) -> Result<u32> {
+        self.end(text, "", relation, true).map_err(|mismatch| self.error(&mismatch))
+    }
+
+    /// Like [`entity`](Self::entity), for the tail of a triple of `relation`.
+    pub fn tail(&self, text: &str, relation: u32) -> Result<u32> {
+        self.end(text, "", relation, false).map_err(|mismatch| self.error(&mismatch))
     }
 
     /// Finds a relation by its name.
     pub fn relation(&self, text: &str) -> Result<u32> {
-        find_relation(self.labels, text)
+        self.relation_named(text).ok_or_else(|| self.error(&Mismatch::Relation(clean(text).into())))
+    }
+
+    pub(crate) fn relation_named(&self, text: &str) -> Option<u32> {
+        find(&self.relations, clean(text))
+    }
+
+    /// The triple of a file's row, which may also give the `types` of its head and its tail.
+    pub(crate) fn triple(
+        &self,
+        names @ [head, relation, tail]: [&str; 3],
+        types: [&str; 2],
+    ) -> Result<TripleSample, Mismatch> {
+        if let Some(place) = names.iter().position(|name| name.is_empty()) {
+            return Err(Mismatch::Empty(ROLES[place]));
+        }
+        let relation =
+            self.relation_named(relation).ok_or_else(|| Mismatch::Relation(relation.into()))?;
+        Ok(TripleSample::new(
+            self.end(head, types[0], relation, true)?,
+            relation,
+            self.end(tail, types[1], relation, false)?,
+        ))
+    }
+
+    /// The head or the tail of a triple. Of the entities that `text` may mean, those of a fitting type come first.
+    pub(crate) fn end(
+        &self,
+        text: &str,
+        kind: &str,
+        relation: u32,
+        is_head: bool,
+    ) -> Result<u32, Mismatch> {
+        if let Some(entity) = self.qualified(text, kind) {
+            return Ok(entity);
+        }
+        let fits = |entity: &u32| {
+            self.sides.as_ref().is_none_or(|sides| sides.fits(*entity, relation, is_head))
+        };
+        let fitting = self
+            .readings(text)
+            .map(|entities| entities.into_iter().filter(fits).collect::<Vec<_>>());
+        only(
+            text,
+            fitting
+                .into_iter()
+                .find(|entities| !entities.is_empty())
+                .unwrap_or_else(|| self.matches(text)),
+        )
+    }
+
+    /// The entity here that is `entity` of another graph. Which of the entities that share an id gets its type before
+    /// it depends on the order of the rows, and so may differ between the graphs.
+    pub(crate) fn counterpart(&self, other: &Labels, entity: u32) -> Option<u32> {
+        let (id, kind) =
+            (&other.entities[entity as usize], other.entity_type(entity).unwrap_or_default());
+        let bare = || {
+            let (prefix, key) = id.split_once("::")?;
+            find(&self.ids, key).filter(|&own| {
+                self.labels.entity_type(own).is_some_and(|own| share_a_type(own, prefix))
+            })
+        };
+        self.qualified(id, kind).or_else(|| find(&self.ids, id)).or_else(bare)
     }
 
     pub(crate) fn matches(&self, text: &str) -> Vec<u32> {
-        self.ids
-            .get(text)
-            .map(|&entity| vec![entity])
-            .or_else(|| self.names.get(text).cloned())
-            .unwrap_or_else(|| self.described_as(text).into_iter().collect())
+        self.readings(text).find(|entities| !entities.is_empty()).unwrap_or_default()
+    }
+
+    /// The entities that `text` means in each way of reading it, the most direct way first.
+    fn readings<'s>(&'s self, text: &'s str) -> impl Iterator<Item = Vec<u32>> {
+        let text = clean(text);
+        // `predict --csv` puts an apostrophe before a name that a spreadsheet would take for a formula.
+        let spellings = [text]
+            .into_iter()
+            .chain(text.strip_prefix('\'').filter(|rest| rest.starts_with(['=', '+', '-', '@'])));
+        spellings.flat_map(move |text| {
+            (0..4).map(move |way| match way {
+                0 => find(&self.ids, text).into_iter().collect(),
+                1 => self.names.get(&*composed(text)).cloned().unwrap_or_default(),
+                2 => self.described_as(text).into_iter().collect(),
+                _ => self.bare_ids.get(text).cloned().unwrap_or_default(),
+            })
+        })
+    }
+
+    fn qualified(&self, id: &str, types: &str) -> Option<u32> {
+        let mut prefixes =
+            [types].into_iter().filter(|types| !types.is_empty()).chain(split_types(types));
+        prefixes.find_map(|prefix| find(&self.ids, &format!("{prefix}::{id}")))
     }
 
     /// Parses the output of [`Labels::describe`]. Both the name and the id may contain parentheses.
     fn described_as(&self, text: &str) -> Option<u32> {
         let open = text.strip_suffix(')')?;
         open.match_indices(" (")
-            .filter_map(|(place, mark)| self.ids.get(&open[place + mark.len()..]).copied())
+            .filter_map(|(place, mark)| find(&self.ids, &open[place + mark.len()..]))
             .find(|&entity| self.labels.describe(entity) == text)
+    }
+
+    pub(crate) fn explain(&self, mismatch: &Mismatch, suggests: bool) -> String {
+        let labels = self.labels;
+        let advice = |suggest: fn(&Labels, &str) -> String, text| {
+            if suggests { suggest(labels, text) } else { String::new() }
+        };
+        match mismatch {
+            Mismatch::Entity(text) => format!(
+                "the graph has no entity {text:?}{}",
+                advice(suggestions::of_entities, text)
+            ),
+            Mismatch::Relation(text) => format!(
+                "the graph has no relation {text:?}{}",
+                advice(suggestions::of_relations, text)
+            ),
+            Mismatch::Several(text, entities) => {
+                let choice = |&entity: &u32| {
+                    let kind = labels.entity_type(entity).map(|kind| format!(" ({kind})"));
+                    format!("{:?}{}", labels.entities[entity as usize], kind.unwrap_or_default())
+                };
+                let choices: Vec<_> = entities.iter().take(CHOICES).map(choice).collect();
+                format!(
+                    "{} entities are called {text:?}; give one's id: {}",
+                    entities.len(),
+                    choices.join("; ")
+                )
+            }
+            Mismatch::Empty(role) => format!("the {role} is empty"),
+            Mismatch::Other(problem) => (*problem).into(),
+        }
+    }
+
+    fn error(&self, mismatch: &Mismatch) -> Error {
+        Error::Name { problem: self.explain(mismatch, true) }
     }
 }
 
+/// Finds a relation without indexing the entities.
 pub(crate) fn find_relation(labels: &Labels, text: &str) -> Result<u32> {
-    let (names, text) = (&labels.relations, clean(text));
-    // If the graph has only a few relations, suggest them all.
-    let floor = if names.len() <= SUGGESTIONS { MIN_SIMILARITY } else { 0.0 };
-    let similarity = |relation: u32| floor + similarity(text, &names[relation as usize]);
-    let found = names.iter().position(|name| name == text).map(|relation| relation as u32);
-    found.ok_or_else(|| {
-        unknown("relation", text, names.len(), similarity, |relation| {
-            names[relation as usize].clone()
-        })
-    })
+    Lookup::new(&Labels { relations: labels.relations.clone(), ..Labels::default() }).relation(text)
 }
 
-/// The Jaro-Winkler similarity, ignoring case. A name that contains `text`, as an IRI contains its last part, scores at
-/// least 0.9.
-fn similarity(text: &str, name: &str) -> f64 {
-    let (text, name) = (text.to_lowercase(), name.to_lowercase());
-    let as_part =
-        if name.contains(&text) { 0.9 + 0.1 * text.len() as f64 / name.len() as f64 } else { 0.0 };
-    strsim::jaro_winkler(&text, &name).max(as_part)
+/// A model of format version 1 may have names that are not in NFC. Each is found as it stands, and else by its NFC.
+fn index(names: &[String]) -> HashMap<Cow<'_, str>, u32> {
+    let mut index: HashMap<_, _> = names.iter().map(|name| composed(name)).zip(0..).collect();
+    index.extend(
+        names
+            .iter()
+            .zip(0..)
+            .filter(|(name, _)| !name.is_ascii())
+            .map(|(name, number)| (name.into(), number)),
+    );
+    index
 }
 
-fn unknown(
-    kind: &str,
-    text: &str,
-    count: usize,
-    similarity: impl Fn(u32) -> f64,
-    describe: impl Fn(u32) -> String,
-) -> Error {
-    let mut alike: Vec<_> = (0..count as u32)
-        .map(|number| (similarity(number), number))
-        .filter(|(similarity, _)| *similarity >= MIN_SIMILARITY)
-        .collect();
-    alike.sort_by(|(a, _), (b, _)| b.total_cmp(a));
-    let alike: Vec<_> = alike
-        .iter()
-        .take(SUGGESTIONS)
-        .map(|(_, number)| format!("{:?}", describe(*number)))
-        .collect();
-    let advice = if alike.is_empty() {
-        String::new()
-    } else {
-        format!("; did you mean {}?", alike.join(", "))
-    };
-    Error::Name { problem: format!("the graph has no {kind} {text:?}{advice}") }
+fn find(index: &HashMap<Cow<'_, str>, u32>, text: &str) -> Option<u32> {
+    index.get(text).or_else(|| index.get(&*composed(text))).copied()
+}
+
+fn only(text: &str, entities: Vec<u32>) -> Result<u32, Mismatch> {
+    match entities[..] {
+        [entity] => Ok(entity),
+        [] => Err(Mismatch::Entity(clean(text).into())),
+        _ => Err(Mismatch::Several(clean(text).into(), entities)),
+    }
 }

@@ -1,37 +1,30 @@
 //! Assigns numbers to entity and relation names, in the order of their first appearance.
 
+use std::borrow::Cow;
+
 use foldhash::HashMap;
 
-use crate::base::{Labels, ROLES, TripleSample};
+use crate::base::{Labels, ROLES, TripleSample, composed, share_a_type, split_types};
 
 const MAX_NAME_BYTES: usize = 64 << 10;
 
 /// The numbering of a graph's names while it is built. Names are opaque text: `007` is not `7`, and `nan` is a name
-/// like any other.
+/// like any other. Only the forms that Unicode defines as equal are one name.
 #[derive(Debug, Default)]
 pub(crate) struct Names {
     entities: Numbering,
     relations: Numbering,
     /// The display names and the types, by entity. Each list ends at the last entity that has a value.
     details: [Vec<String>; 2],
-    /// Whether this extends a trained model's numbering, which has already fixed the ids that are qualified by type.
-    extends_model: bool,
+    /// Whether names are compared byte for byte, and types as whole cells.
+    pub(crate) is_verbatim: bool,
+    /// Whether an id is one entity, whatever types it comes with.
+    pub(crate) shares_ids: bool,
     /// The first id that had to be qualified by its type, for the warning.
     pub(crate) qualified: Option<String>,
 }
 
 impl Names {
-    /// Extends the numbering of an existing graph.
-    pub(crate) fn of(labels: &Labels) -> Self {
-        let number = |names: &[String]| Numbering(names.iter().cloned().zip(0..).collect());
-        Self {
-            entities: number(&labels.entities),
-            relations: number(&labels.relations),
-            extends_model: true,
-            ..Self::default()
-        }
-    }
-
     /// Numbers the names of a triple, or returns `None` if `u32` is exhausted. `details` holds the display name and the
     /// type of the head and of the tail, any of which may be empty.
     pub(super) fn triple(
@@ -41,7 +34,7 @@ impl Names {
     ) -> Option<TripleSample> {
         Some(TripleSample::new(
             self.end(head, details[0])?,
-            self.relations.number(relation)?,
+            self.relations.number(&self.normal(relation))?,
             self.end(tail, details[1])?,
         ))
     }
@@ -69,22 +62,48 @@ impl Names {
     /// Numbers a head or a tail. Ids are often unique only within a type, so an id that appears with a second type
     /// becomes a separate entity, `type::id`.
     fn end(&mut self, id: &str, details @ [_, kind]: [&str; 2]) -> Option<u32> {
+        let id = self.normal(id);
         let qualified = || format!("{kind}::{id}");
-        if self.extends_model {
-            return self.entity(&qualified()).or_else(|| self.entities.number(id));
-        }
-        let mut entity = self.entities.number(id)?;
-        let first_kind = self.details[1].get(entity as usize).map_or("", String::as_str);
-        if !kind.is_empty() && !first_kind.is_empty() && kind != first_kind {
+        let mut entity = self.entities.number(&id)?;
+        let [_, first_kind] = self.details(entity);
+        let differs =
+            || if self.is_verbatim { kind != first_kind } else { !share_a_type(kind, first_kind) };
+        if !kind.is_empty() && !first_kind.is_empty() && !self.shares_ids && differs() {
             entity = self.entities.number(&qualified())?;
             self.qualified.get_or_insert_with(qualified);
         }
-        self.set(entity, details, false);
+        self.describe(entity, details);
         Some(entity)
     }
 
     pub(crate) fn entity(&self, id: &str) -> Option<u32> {
-        self.entities.0.get(id).copied()
+        self.entities.0.get(&*self.normal(id)).copied()
+    }
+
+    fn normal<'a>(&self, name: &'a str) -> Cow<'a, str> {
+        if self.is_verbatim { name.into() } else { composed(name) }
+    }
+
+    /// An entity's display name and its types, either of which may be empty.
+    pub(crate) fn details(&self, entity: u32) -> [&str; 2] {
+        self.details.each_ref().map(|list| list.get(entity as usize).map_or("", String::as_str))
+    }
+
+    /// Gives an entity a display name unless it has one, and adds to its types.
+    pub(crate) fn describe(&mut self, entity: u32, [name, kind]: [&str; 2]) {
+        let [own_name, own_kind] = self.details(entity);
+        let is_new = |kind: &&str| split_types(own_kind).all(|own| own != *kind);
+        let types = match own_kind {
+            "" => kind.into(),
+            _ if own_kind == kind => Cow::default(),
+            _ => [own_kind]
+                .into_iter()
+                .chain(split_types(kind).filter(is_new))
+                .collect::<Vec<_>>()
+                .join("|")
+                .into(),
+        };
+        self.replace_details(entity, [if own_name.is_empty() { name } else { "" }, &types]);
     }
 
     pub(crate) fn entity_count(&self) -> usize {
@@ -92,8 +111,17 @@ impl Names {
     }
 
     /// Replaces an entity's display name and type. An empty value leaves the current one.
-    pub(crate) fn replace_details(&mut self, entity: u32, details: [&str; 2]) {
-        self.set(entity, details, true);
+    pub(crate) fn replace_details(&mut self, entity: u32, [name, kind]: [&str; 2]) {
+        // Neo4j exports labels as `:Drug:Compound`.
+        let kind = kind
+            .strip_prefix(':')
+            .map_or(Cow::from(kind), |labels| labels.replace(':', "|").into());
+        for (list, text) in
+            self.details.iter_mut().zip([name, &kind]).filter(|(_, text)| !text.is_empty())
+        {
+            list.resize(list.len().max(entity as usize + 1), String::new());
+            list[entity as usize] = text.into();
+        }
     }
 
     pub(crate) fn into_labels(self) -> Labels {
@@ -107,17 +135,6 @@ impl Names {
             list.resize(entities.len(), String::new());
         }
         Labels { entities, relations: self.relations.into_names(), names, types }
-    }
-
-    fn set(&mut self, entity: u32, details: [&str; 2], replaces: bool) {
-        for (list, text) in
-            self.details.iter_mut().zip(details).filter(|(_, text)| !text.is_empty())
-        {
-            list.resize(list.len().max(entity as usize + 1), String::new());
-            if replaces || list[entity as usize].is_empty() {
-                list[entity as usize] = text.into();
-            }
-        }
     }
 }
 

@@ -21,6 +21,12 @@ impl Reading {
     /// The error for a graph with nothing to train on.
     pub(crate) fn no_triples_error(&self) -> Error {
         match self.files.first() {
+            Some(FileReport { path, triples: 1.., .. }) => {
+                Error::file(path, "none of its triples is in the training split")
+            }
+            Some(FileReport { path, false_triples: 1.., .. }) => {
+                Error::file(path, "all of its triples are marked as false")
+            }
             Some(FileReport { path, literals: 0, .. }) => Error::file(path, "it holds no triples"),
             Some(FileReport { path, .. }) => {
                 Error::file(path, "it holds no triples but those of literals, which are skipped")
@@ -39,11 +45,15 @@ pub struct FileReport {
     pub path: PathBuf,
     /// Phrases that describe the detected format, encoding, header and columns.
     pub format: Vec<String>,
-    /// The number of distinct triples.
+    /// The number of distinct true triples.
     pub triples: usize,
     /// The number of repeated triples, which were dropped.
     pub duplicates: usize,
-    /// The number of RDF statements that were skipped because their object is a literal.
+    /// The number of distinct triples that are marked as false.
+    pub false_triples: usize,
+    /// The number of rows that were skipped because they lack a head, a relation or a tail.
+    pub incomplete: usize,
+    /// The number of statements that were skipped because their object is a literal.
     pub literals: usize,
     /// The names of the first few triples.
     pub sample: Vec<[String; 3]>,

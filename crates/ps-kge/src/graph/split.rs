@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 
+use foldhash::HashMap;
 use rand::SeedableRng;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::SliceRandom;
 
 use super::mirrors::{Mirrors, pair};
-use crate::base::{Labels, TripleSample};
+use super::{Graph, Split};
+use crate::base::TripleSample;
 
 /// The largest split to hold out. This many triples already give an MRR to within about 0.003.
 const MAX_HELD_OUT: usize = 20_000;
@@ -15,34 +17,34 @@ const MAX_HELD_OUT: usize = 20_000;
 /// keeping too many together only makes the test harder.
 const MIRROR_SHARE: f64 = 0.3;
 
-/// Whether `triple` has one of the `targets` as its relation. No targets means all relations.
-pub(super) fn is_target(targets: &[u32], triple: &TripleSample) -> bool {
-    targets.is_empty() || targets.contains(&triple.relation)
-}
-
 /// Holds triples out of a training set, but never the last training triple of an entity or a relation.
 pub(super) struct Splitter<'a> {
     triples: Vec<TripleSample>,
     /// The groups of mirrors that can still be held out, as ranges of `triples` in random order.
     groups: Vec<Range<usize>>,
+    /// The groups that an earlier model had in each split. They are held out first.
+    earlier: [Vec<Range<usize>>; 3],
+    /// The most triples of `groups` in one split. Beside an earlier model's, most new triples must be left to train on.
+    most_new: usize,
     is_held_out: Vec<bool>,
     /// The number of remaining training triples of each entity, followed by that of each relation.
     uses: Vec<i64>,
     entities: usize,
-    targets: &'a [u32],
+    graph: &'a Graph,
     size: usize,
 }
 
 impl<'a> Splitter<'a> {
     /// Each held-out split gets 5% of the triples, or 10% of the triples of `targets` if there are targets.
+    /// `before` has the splits that triples had for an earlier model.
     pub(super) fn new(
-        mut triples: Vec<TripleSample>,
-        labels: &Labels,
-        targets: &'a [u32],
+        graph: &'a Graph,
         keeps_mirrors: bool,
+        before: Option<&HashMap<TripleSample, Split>>,
         seed: u64,
     ) -> Self {
-        let is_target = |triple: &TripleSample| is_target(targets, triple);
+        let (mut triples, labels, targets) = (graph.train.to_vec(), &graph.labels, &graph.targets);
+        let is_target = |triple: &TripleSample| graph.is_target(triple.relation);
         let size = triples.iter().filter(|triple| is_target(triple)).count()
             / if targets.is_empty() { 20 } else { 10 };
         let mut groups: Vec<Range<usize>> = Vec::new();
@@ -61,29 +63,45 @@ impl<'a> Splitter<'a> {
         }
         groups.retain(|group| triples[group.clone()].iter().any(is_target));
         groups.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(seed));
+        let (mut earlier, mut most_new) = (<[Vec<_>; 3]>::default(), usize::MAX);
+        if let Some(before) = before {
+            groups.retain(|group| {
+                let split =
+                    triples[group.clone()].iter().filter_map(|triple| before.get(triple)).min();
+                split.inspect(|&&split| earlier[split as usize].push(group.clone())).is_none()
+            });
+            most_new = groups.iter().map(ExactSizeIterator::len).sum::<usize>() / 5;
+        }
         let (entities, is_held_out) = (labels.entities.len(), vec![false; triples.len()]);
         let uses = vec![0; entities + labels.relations.len()];
         let mut this = Self {
             triples,
             groups,
+            earlier,
+            most_new,
             is_held_out,
             uses,
             entities,
-            targets,
+            graph,
             size: size.min(MAX_HELD_OUT),
         };
         this.count(0..this.triples.len(), 1);
         this
     }
 
-    pub(super) fn hold_out(&mut self) -> Vec<TripleSample> {
-        let (mut part, mut targeted) = (Vec::new(), 0);
-        while targeted < self.size
-            && let Some(group) = self.groups.pop()
-        {
+    pub(super) fn hold_out(&mut self, split: Split) -> Vec<TripleSample> {
+        let (mut part, mut targeted, mut new) = (Vec::new(), 0, 0);
+        while targeted < self.size {
+            let next_new = || {
+                (new < self.most_new)
+                    .then(|| self.groups.pop())?
+                    .inspect(|group| new += group.len())
+            };
+            let Some(group) = self.earlier[split as usize].pop().or_else(next_new) else { break };
             if self.count(group.clone(), -1) {
                 let triples = &self.triples[group.clone()];
-                targeted += triples.iter().filter(|triple| is_target(self.targets, triple)).count();
+                targeted +=
+                    triples.iter().filter(|triple| self.graph.is_target(triple.relation)).count();
                 part.extend(triples);
                 self.is_held_out[group].fill(true);
             } else {

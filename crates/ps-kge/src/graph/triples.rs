@@ -6,12 +6,12 @@ use std::sync::Arc;
 use foldhash::HashSet;
 use serde::Serialize;
 
-use super::split::{Splitter, is_target};
+use super::split::Splitter;
 use super::{Names, Reading, family};
 use crate::base::{Error, Labels, Result, TripleSample, clean};
 
 /// One of a graph's three sets of triples.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Split {
     /// The triples that a model is trained on.
@@ -45,6 +45,10 @@ pub struct Graph {
     pub(crate) train: Arc<[TripleSample]>,
     pub(crate) valid: Vec<TripleSample>,
     pub(crate) test: Vec<TripleSample>,
+    /// The triples of each split that the data marks as false.
+    pub(crate) false_triples: [Vec<TripleSample>; 3],
+    /// The triples that an earlier model was trained on, and that this graph lacks.
+    pub(crate) inherited: Vec<TripleSample>,
     /// The relations to validate and test on. Empty means all relations.
     pub(crate) targets: Vec<u32>,
     pub(crate) reading: Reading,
@@ -53,8 +57,15 @@ pub struct Graph {
 /// Graphs are equal if their names, splits and targets are equal, however they were read.
 impl PartialEq for Graph {
     fn eq(&self, other: &Self) -> bool {
-        (&self.labels, &self.train, &self.valid, &self.test, &self.targets)
-            == (&other.labels, &other.train, &other.valid, &other.test, &other.targets)
+        (&self.labels, &self.train, &self.valid, &self.test, &self.false_triples, &self.targets)
+            == (
+                &other.labels,
+                &other.train,
+                &other.valid,
+                &other.test,
+                &other.false_triples,
+                &other.targets,
+            )
     }
 }
 
@@ -82,7 +93,8 @@ impl Graph {
         if train.is_empty() {
             return Err(Error::setting("a graph needs at least one triple"));
         }
-        Ok(Self::empty(names.into_labels()).with_splits(train, [None, None], true, seed))
+        Ok(Self { train: train.into(), ..Self::empty(names.into_labels()) }
+            .draw_splits(true, None, seed))
     }
 
     /// Generates the family ties of about `people` people.
@@ -91,7 +103,7 @@ impl Graph {
     /// held-out triples.
     pub fn family(people: usize, seed: u64) -> Self {
         let (labels, triples) = family::generate(people, seed);
-        Self::empty(labels).with_splits(triples, [None, None], false, seed)
+        Self { train: triples.into(), ..Self::empty(labels) }.draw_splits(false, None, seed)
     }
 
     /// A copy of the graph with all of its triples in the training split.
@@ -109,30 +121,43 @@ impl Graph {
             train: Arc::default(),
             valid: Vec::new(),
             test: Vec::new(),
+            false_triples: Default::default(),
+            inherited: Vec::new(),
             targets: Vec::new(),
             reading: Reading::default(),
         }
     }
 
-    /// Sets the splits. A validation or test split that is not `given` is held out of `train`.
-    pub(crate) fn with_splits(
+    /// Holds the validation split and the test split out of the training triples, each unless it has triples already.
+    /// `earlier` is the graph of a model that training goes on from.
+    pub(crate) fn draw_splits(
         mut self,
-        train: Vec<TripleSample>,
-        given: [Option<Vec<TripleSample>>; 2],
         keeps_mirrors: bool,
+        earlier: Option<&Self>,
         seed: u64,
     ) -> Self {
-        let [valid, test] = match given {
-            [Some(valid), Some(test)] => return Self { train: train.into(), valid, test, ..self },
-            given => given,
-        };
-        self.reading.drawn = [(Split::Valid, &valid), (Split::Test, &test)]
+        let before = earlier.map(|earlier| self.inherit(earlier));
+        let drawn: Vec<_> = [Split::Valid, Split::Test]
             .into_iter()
-            .filter_map(|(split, given)| given.is_none().then_some(split))
+            .filter(|&split| self.split(split).is_empty())
             .collect();
-        let mut splitter = Splitter::new(train, &self.labels, &self.targets, keeps_mirrors, seed);
-        let [test, valid] = [test, valid].map(|given| given.unwrap_or_else(|| splitter.hold_out()));
-        Self { train: splitter.into_rest().into(), valid, test, ..self }
+        if drawn.is_empty() {
+            return self;
+        }
+        let mut splitter = Splitter::new(&self, keeps_mirrors, before.as_ref(), seed);
+        let [test, valid] = [Split::Test, Split::Valid].map(|split| {
+            if drawn.contains(&split) {
+                splitter.hold_out(split)
+            } else {
+                self.split(split).to_vec()
+            }
+        });
+        (self.train, self.valid, self.test) = (splitter.into_rest().into(), valid, test);
+        if drawn.contains(&Split::Test) {
+            self.hold_out_false_triples(seed);
+        }
+        self.reading.drawn = drawn;
+        self
     }
 
     /// The names of the entities and relations.
@@ -167,7 +192,11 @@ impl Graph {
 
     /// The `triples` that have a target relation, or all of them if the graph has no targets.
     pub fn targeted(&self, triples: &[TripleSample]) -> Vec<TripleSample> {
-        triples.iter().copied().filter(|triple| is_target(&self.targets, triple)).collect()
+        triples.iter().copied().filter(|triple| self.is_target(triple.relation)).collect()
+    }
+
+    pub(crate) fn is_target(&self, relation: u32) -> bool {
+        self.targets.is_empty() || self.targets.contains(&relation)
     }
 
     /// The report of how the graph's files were read.

@@ -1,93 +1,110 @@
 //! Reads graphs and test triples from files, in the formats that datasets are published in.
 //!
-//! `formats` opens a file, and `layout` finds its triples. This module numbers them and builds the graph. `nodes` adds
-//! display names and types, and `held_out` reads test triples for a trained model.
+//! `formats` opens a file, `layout` finds its triples, and `facts` sorts them by split and truth. This module builds the
+//! graph. `nodes` adds display names and types, and `held_out` reads test triples for a trained model.
 
+mod facts;
 mod formats;
 mod held_out;
 mod layout;
 mod nodes;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use foldhash::HashSet;
-
-pub use self::formats::{Columns, ReadOptions};
-pub(crate) use self::formats::{HeaderWords, Row, SplitFiles, open_table};
+use self::facts::{Facts, Numbering};
+pub use self::formats::{Columns, FalseIf, FloatIds, IdSpaces, ReadOptions};
+pub(crate) use self::formats::{HeaderWords, Row, SplitFiles, open_table, parts_of};
 pub use self::held_out::HeldOut;
-pub(crate) use self::layout::each_statement;
+use self::layout::Findings;
+pub(crate) use self::layout::{Statement, each_statement};
 use self::nodes::read_nodes;
-use crate::base::{Error, Result, TripleSample};
-use crate::graph::{Graph, Names, Reading, find_relation};
+use crate::base::{Result, TripleSample};
+use crate::graph::{Graph, Names, Split, find_relation, odd_names};
 
 impl Graph {
     /// Reads a folder of `train`, `valid` and `test` files, or one file, in any of the usual formats.
     ///
-    /// A split that has no file is held out of the training triples at random, by `seed`. A triple stays in the same
-    /// split as its inverse or duplicate, and every entity and relation keeps a training triple.
+    /// A split that the data does not give is held out of the training triples at random, by `seed`. A triple stays in
+    /// the same split as its inverse or duplicate, and every entity and relation keeps a training triple.
     pub fn read(path: impl AsRef<Path>, seed: u64) -> Result<Self> {
         Self::read_with(path, &ReadOptions::default(), seed)
     }
 
     /// Like [`read`](Self::read), with `options`.
     pub fn read_with(path: impl AsRef<Path>, options: &ReadOptions, seed: u64) -> Result<Self> {
-        let (path, mut names, mut reading) = (path.as_ref(), Names::default(), Reading::default());
+        Ok(Self::read_given(path.as_ref(), options)?.draw_splits(true, None, seed))
+    }
+
+    /// Like [`read_with`](Self::read_with), for going on from a model that was trained on `earlier`. No training triple
+    /// of `earlier` is held out, and its held-out triples keep their splits unless the data gives others.
+    pub fn read_after(
+        path: impl AsRef<Path>,
+        options: &ReadOptions,
+        earlier: &Self,
+        seed: u64,
+    ) -> Result<Self> {
+        Ok(Self::read_given(path.as_ref(), options)?.draw_splits(true, Some(earlier), seed))
+    }
+
+    /// Reads the graph with only the splits that the data gives.
+    fn read_given(path: &Path, options: &ReadOptions) -> Result<Self> {
+        options.check()?;
         let files = SplitFiles::find(path)?;
-        let no_train = || {
-            Error::file(
-                path,
-                "found no train.txt or the like; give a folder that has one, or a single file",
-            )
-        };
-        let train = reading.read(&files.train.ok_or_else(no_train)?, options, &mut names)?;
-        let mut read = |file: Option<PathBuf>| {
-            file.map(|file| reading.read(&file, options, &mut names)).transpose()
-        };
-        let given = [read(files.valid)?, read(files.test)?];
-        reading.warnings.extend(names.qualified.take().map(|id| {
-            format!("an id that comes with several types stands for one entity of each, named like {id:?} but for the first")
-        }));
-        if let Some(nodes) = &options.nodes
-            && let count @ 1.. = read_nodes(nodes, &mut names)?
-        {
-            reading
-                .warnings
-                .push(format!("{}: it lacks {count} of the graph's entities", nodes.display()));
+        if !files.iter().any(|files| files.split == Split::Train && !files.is_false) {
+            return Err(SplitFiles::missing(path, Split::Train));
         }
-        let labels = names.into_labels();
-        let mut targets: Vec<_> = options
+        let mut names = Names::default();
+        (names.is_verbatim, names.shares_ids) =
+            (options.is_verbatim, options.id_spaces == Some(IdSpaces::Shared));
+        let Facts {
+            true_triples: [train, valid, test],
+            false_triples,
+            mut reading,
+            descriptions,
+            ..
+        } = Facts::read(path, &files, options, &mut names)?;
+        descriptions.into_iter().for_each(|descriptions| descriptions.apply_to(&mut names));
+        reading.warnings.extend(names.qualified.as_ref().map(|id| {
+            format!(
+                "an id that comes with several types stands for one entity of each, named like {id:?} but for the first; \
+                 if it is one entity, say --id-spaces shared"
+            )
+        }));
+        if let Some(nodes) = &options.nodes {
+            reading.warnings.extend(read_nodes(nodes, options, &mut names)?);
+        }
+        let mut graph = Self {
+            train: train.into(),
+            valid,
+            test,
+            false_triples,
+            reading,
+            ..Self::empty(names.into_labels())
+        };
+        graph.drop_what_is_only_false();
+        graph.reading.warnings.extend(odd_names(&graph.labels));
+        graph.targets = options
             .targets
             .iter()
-            .map(|name| find_relation(&labels, name))
+            .map(|name| find_relation(&graph.labels, name))
             .collect::<Result<_>>()?;
-        targets.sort_unstable();
-        targets.dedup();
-        Ok(Self { targets, reading, ..Self::empty(labels) }.with_splits(train, given, true, seed))
+        graph.targets.sort_unstable();
+        graph.targets.dedup();
+        Ok(graph)
     }
 }
 
-impl Reading {
-    /// Reads the distinct triples of a file, in the order of their first appearance, and adds the file's report.
-    fn read(
-        &mut self,
-        path: &Path,
-        options: &ReadOptions,
-        names: &mut Names,
-    ) -> Result<Vec<TripleSample>> {
-        let (mut triples, mut distinct, mut sample, mut count) =
-            (Vec::new(), HashSet::default(), Vec::new(), 0);
-        let (mut report, guesses) = each_statement(path, options, &mut |statement| {
-            let triple = names.checked_triple(statement.names, statement.details)?;
-            sample.extend((count < 3).then(|| statement.names.map(String::from)));
-            triples.extend(distinct.insert(triple).then_some(triple));
-            count += 1;
-            Ok(())
-        })?;
-        (report.triples, report.duplicates, report.sample) =
-            (triples.len(), count - triples.len(), sample);
-        let warnings = guesses.warnings(&report.sample, &triples);
-        self.warnings.extend(warnings.map(|warning| format!("{}: {warning}", path.display())));
-        self.files.push(report);
-        Ok(triples)
+impl Numbering for Names {
+    type Triple = TripleSample;
+
+    fn number(&mut self, statement: &Statement<'_>) -> Result<TripleSample, String> {
+        self.checked_triple(statement.names, statement.details)
+    }
+
+    fn review(&self, found: &Findings, triples: &[TripleSample]) -> Result<Vec<String>> {
+        if !self.is_verbatim {
+            found.ids.check_spaces(&found.report.path)?;
+        }
+        Ok(found.guesses.warnings(triples).collect())
     }
 }

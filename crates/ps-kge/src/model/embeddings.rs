@@ -48,7 +48,13 @@ impl Embeddings {
         for page in pages {
             entities.extend(pull(vec![page])?.pop().ok_or_else(incomplete)?);
         }
-        Ok(Self { kind: shape.kind, dim, entities: entities.into(), relations: relations.into() })
+        Ok(Self {
+            kind: shape.kind,
+            dim,
+            members: 1,
+            entities: entities.into(),
+            relations: relations.into(),
+        })
     }
 
     /// The weights before the first training step.
@@ -63,7 +69,7 @@ impl Embeddings {
             rows
         });
         let KgeModel { kind, dim, .. } = *model;
-        Self { kind, dim, entities: entities.into(), relations: relations.into() }
+        Self { kind, dim, members: 1, entities: entities.into(), relations: relations.into() }
     }
 
     /// Whether the weights are small enough that no score can overflow. Larger weights count as diverged.
@@ -73,6 +79,14 @@ impl Embeddings {
         let (entity, relation) = (largest(&self.entities), largest(&self.relations));
         (8.0 * self.dim as f32 * (entity * entity * relation).max((entity + relation).powi(2)))
             .is_finite()
+    }
+
+    /// The score of one answer to one query.
+    pub(crate) fn score(&self, query: Query, answer: u32) -> f32 {
+        self.kind
+            .scoring()
+            .metric()
+            .score_one(&self.query_rows([query].into_iter()), self.entity(answer))
     }
 
     /// Composes each query's entity and relation into the vector that candidates are scored against.
@@ -106,7 +120,7 @@ impl Shape {
     }
 
     /// The keys of the entity rows and of the relation rows, in the order in which [`Embeddings`] stores them.
-    fn keys(self) -> [Vec<u64>; 2] {
+    pub(crate) fn keys(self) -> [Vec<u64>; 2] {
         let relations = |reciprocal| {
             (0..self.relations as u32).map(move |relation| relation_key(relation, reciprocal))
         };

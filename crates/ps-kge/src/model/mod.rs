@@ -2,6 +2,7 @@
 
 mod cpu;
 mod embeddings;
+mod ensemble;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod matrix;

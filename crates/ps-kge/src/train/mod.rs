@@ -3,10 +3,12 @@
 
 mod options;
 mod plan;
+mod reread;
 mod review;
 mod search;
 mod settings;
 mod sizing;
+mod warm_start;
 mod workers;
 
 use std::sync::Arc;
@@ -192,6 +194,22 @@ fn run(
     settings.model.check()?;
     let client = Client::builder(server.clone()).timeout(TIMEOUT).reader()?;
     let shape = Shape::new(settings.model.kind, graph.labels());
+    if let Some(start) = &settings.start {
+        if process.is_some()
+            || settings.tunes_regularization
+            || (start.kind, start.dim, start.entity_count())
+                != (settings.model.kind, settings.model.dim, shape.entities)
+        {
+            return Err(Error::setting(
+                "the start must fit the model, and needs a job of one process with fixed regularization",
+            ));
+        }
+        start.install(
+            &Client::builder(server.clone()).timeout(TIMEOUT).guest("start")?,
+            &settings.model,
+            shape,
+        )?;
+    }
     let untrained =
         Ranking::sample(&graph.targeted(graph.test()), UNTRAINED_TRIPLES, graph.triples())
             .map(|ranking| {

@@ -34,6 +34,12 @@ pub struct Plan {
     pub consistency: String,
     /// The run's seed, which may also have split the graph.
     pub seed: u64,
+    /// The number of models in the ensemble, or `None` for as many as the default budget affords.
+    pub members: Option<usize>,
+    /// The folder of the model that the run goes on from.
+    pub from: Option<String>,
+    /// Whether `reading` says all about how the data was read. In format version 1 it does not.
+    pub(crate) has_whole_reading: bool,
     pub(crate) graph: Fingerprint,
     pub(crate) model: ModelKind,
     pub(crate) loss: Loss,
@@ -61,7 +67,7 @@ pub(crate) struct Fingerprint {
 }
 
 impl Fingerprint {
-    fn new(graph: &Graph) -> Self {
+    pub(super) fn new(graph: &Graph) -> Self {
         let (labels, splits) = (graph.labels(), [graph.train(), graph.valid(), graph.test()]);
         let mut hasher = crc32fast::Hasher::new();
         for name in labels.entities.iter().chain(&labels.relations) {
@@ -108,6 +114,9 @@ impl Plan {
             source,
             reading: ReadOptions::default(),
             refit: false,
+            members: Some(1),
+            from: None,
+            has_whole_reading: true,
             consistency,
             model: model.kind,
             loss: model.loss,

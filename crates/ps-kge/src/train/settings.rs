@@ -3,11 +3,11 @@
 use std::num::NonZero;
 use std::thread;
 
-use ps_core::Limits;
+use ps_core::{Limits, seed};
 
 use super::options::MAX_WORKERS;
 use super::{LossKind, Options, Trained};
-use crate::base::{Error, Result};
+use crate::base::{Embeddings, Error, Result};
 use crate::eval::Device;
 use crate::graph::Graph;
 use crate::model::KgeModel;
@@ -23,6 +23,13 @@ const SMALL_ENTITIES: usize = 5000;
 /// The softmax loss has gradients about this many times as large as the other losses, so they get that much less
 /// regularization.
 const SOFTMAX_STRENGTH: f64 = 10.0;
+
+/// A default ensemble has at most this many members, whose rows together have at most this many floats and bytes.
+const MAX_DEFAULT_MEMBERS: usize = 8;
+const MAX_ENSEMBLE_DIM: usize = 8000;
+const MAX_ENSEMBLE_BYTES: u64 = 1 << 30;
+/// The compute for the members of a default ensemble after the first: about a minute on two cores.
+const ENSEMBLE_FLOPS: f64 = 6e12;
 
 /// The complete settings of a training run.
 #[derive(Clone, Debug)]
@@ -42,6 +49,8 @@ pub struct Settings {
     pub workers: usize,
     /// Where gradients and scores are computed.
     pub device: Device,
+    /// The weights to start from, instead of random ones.
+    pub start: Option<Embeddings>,
 }
 
 impl Settings {
@@ -87,6 +96,7 @@ impl Settings {
             epoch_limit: epoch_limit.filter(|_| epochs.is_none()),
             workers: options.workers.unwrap_or(default_workers(&options.device)),
             device: options.device.clone(),
+            start: None,
         };
         settings.check_step_size(triples)?;
         settings.check_model_size(graph)?;
@@ -120,6 +130,28 @@ impl Settings {
         };
         settings.model.regularization = trained.regularization;
         settings
+    }
+
+    /// The settings of one member of an ensemble, counted from 0. Member 0 has these settings, and the others differ in
+    /// their seeds.
+    #[must_use]
+    pub fn for_member(&self, member: usize) -> Self {
+        let mut settings = self.clone();
+        if member > 0 {
+            settings.model.seed = seed::derive(self.model.seed, member as u64);
+        }
+        settings
+    }
+
+    /// How many members the default budget affords, if the first is `trained` and the others take its best epochs.
+    pub fn affordable_members(&self, graph: &Graph, trained: &Trained) -> usize {
+        let epochs = match self.epoch_limit {
+            Some(limit) => limit.saturating_sub(trained.epochs) as f64,
+            None => ENSEMBLE_FLOPS / self.epoch_flops(graph.train().len()),
+        };
+        let room = (MAX_ENSEMBLE_DIM / self.model.dim)
+            .min((MAX_ENSEMBLE_BYTES / self.weight_bytes(graph)) as usize);
+        ((epochs / trained.best_epoch as f64) as usize + 1).min(room).clamp(1, MAX_DEFAULT_MEMBERS)
     }
 
     /// The floating-point operations in the matrix products of one epoch.

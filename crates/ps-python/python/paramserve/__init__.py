@@ -7,7 +7,8 @@
 ...     client.push_pull("w", [2.0, 4.0], version=version)
 (array([ 0., -1.], dtype=float32), Version(1))
 
-`paramserve.torch` needs PyTorch, and `paramserve.ray` needs Ray.
+`paramserve.kge` trains knowledge-graph embeddings. `paramserve.torch` needs PyTorch, and
+`paramserve.ray` needs Ray.
 """
 
 from ._average import average

@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeAlias, TypedDict, final
 
@@ -14,6 +14,8 @@ __all__ = [
     "Client",
     "Collection",
     "DistinctIds",
+    "KgeModel",
+    "KgeRun",
     "Link",
     "Server",
     "Ticket",
@@ -158,3 +160,15 @@ class BagBatch:
     def weight_gradients(
         self, feature: int, rows: Sequence[NDArray[Any]], gradient: NDArray[Any]
     ) -> NDArray[np.float32]: ...
+
+@final
+class KgeRun:
+    def __new__(cls, words: Sequence[str]) -> Self: ...
+    def wait(self, report: Callable[[str], object]) -> str: ...
+    def interrupt(self) -> str | None: ...
+
+@final
+class KgeModel:
+    def __new__(cls, folder: StrPath) -> Self: ...
+    def probabilities(self) -> str: ...
+    def ask(self, command: str, words: Sequence[str]) -> tuple[str, list[str]]: ...

@@ -12,19 +12,24 @@ use ps_kge::{LossKind, ModelKind, Negatives, Options};
 
 use crate::flags::{Credentials, DataOptions, DeviceChoice, seconds};
 
+const MAX_MEMBERS: u64 = 64;
+
 #[derive(Debug, Args)]
 #[command(allow_negative_numbers = true)]
 pub(crate) struct Train {
     /// A folder with train, valid and test files of triples, or a single file, which is split at random using --seed.
-    /// Reads TSV, CSV, Parquet, N-Triples, Turtle and OpenKE id files [default: a generated family graph]
+    /// Reads TSV, CSV, Parquet, JSON Lines, RDF, and the folders of OpenKE and LibKGE [default: a generated family graph]
     pub(crate) data: Option<PathBuf>,
     /// The folder to save the model in [default: a new runs/N]
     #[arg(long, value_name = "DIR")]
     pub(crate) out: Option<PathBuf>,
     /// Resume the run in --out, or the latest run under runs/, with its original data and options. You may change only
-    /// the epochs, workers, shards and device, and add --refit and --nodes
+    /// the epochs, ensemble, workers, shards and device, and add --refit and --nodes
     #[arg(long)]
     pub(crate) resume: bool,
+    /// Go on from the model in this folder, on data that may have new triples, entities and relations
+    #[arg(long, value_name = "DIR", requires = "data")]
+    pub(crate) from: Option<PathBuf>,
     /// The time between checkpoints, in seconds
     #[arg(long, value_name = "X", default_value = "30", value_parser = seconds)]
     pub(crate) checkpoint_interval: Duration,
@@ -37,6 +42,10 @@ pub(crate) struct Train {
     /// After evaluation, retrain on all triples for better predictions. The reported score remains the held-out score
     #[arg(long, help_heading = "Training")]
     pub(crate) refit: bool,
+    /// Train N models and average them, for steadier predictions [default: as many as are cheap, up to 8; 1 with
+    /// --epochs, --dim or --server, and for the generated graph; with --from, as that model has]
+    #[arg(long, help_heading = "Training", value_name = "N", value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_MEMBERS))]
+    pub(crate) ensemble: Option<usize>,
 
     /// The scoring function [default: complex]
     #[arg(long, help_heading = "Model", value_parser = model(), ignore_case = true)]
@@ -96,7 +105,7 @@ pub(crate) struct Train {
     pub(crate) consistency: Option<Consistency>,
     /// Train on servers started with `serve`, together with any other process that has the same data and options. With
     /// several servers, each holds a part of the model
-    #[arg(long, help_heading = "Remote server", value_name = "HOST:PORT[,...]", conflicts_with_all = ["resume", "refit", "checkpoint_interval", "shards", "consistency"])]
+    #[arg(long, help_heading = "Remote server", value_name = "HOST:PORT[,...]", conflicts_with_all = ["resume", "from", "refit", "checkpoint_interval", "shards", "consistency"])]
     pub(crate) server: Option<String>,
     #[command(flatten)]
     pub(crate) credentials: Credentials,

@@ -1,6 +1,8 @@
 //! `paramserve train`: trains, evaluates and saves a knowledge-graph model, on a local server or on remote servers.
 
+mod announcement;
 mod arguments;
+mod members;
 mod progress;
 mod run;
 mod run_folder;
@@ -14,40 +16,47 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
-use ps_coordinator::{Consistency, Limits, ParameterServer, ParameterServerStats, Storage};
+use ps_coordinator::{Consistency, ParameterServer, ParameterServerStats, Storage};
 use ps_kge::advanced::Plan;
-use ps_kge::{Device, Embeddings, Error, Event, Graph, Report, SavedModel, Settings, Trained};
+use ps_kge::{
+    Calibration, Device, Error, Event, Graph, Objective, Report, SavedModel, Settings, Trained,
+};
 use ps_worker::{Client, DeviceFault};
 
 pub(crate) use self::arguments::Train;
+use self::members::Members;
 use self::progress::Progress;
 use self::run::Run;
 pub(crate) use self::run_folder::CHECKPOINTS;
 use self::run_folder::RunFolder;
 use self::saving::Saver;
 use crate::flags::WrongUsage;
-use crate::output::{note, print};
-use crate::signals::ON_INTERRUPT;
+use crate::output::Output;
+use crate::signals::Host;
 
 const KEPT_CHECKPOINTS: usize = 2;
 /// A launcher may start the workers a little before their server.
 const SERVER_WAIT: Duration = Duration::from_secs(10);
 
-pub(crate) fn run(arguments: &Train) -> Result<()> {
+pub(crate) fn run(arguments: &Train, host: &Arc<Host>) -> Result<Output> {
     arguments.options().check()?;
     let mut device: Device = arguments.device.open()?;
     if let Some(mib) = arguments.max_gpu_table_mib {
         ensure!(device.is_gpu(), WrongUsage("--max-gpu-table-mib needs --device gpu".into()));
         device = device.table_limit(mib << 20);
     }
-    let folder = RunFolder::claim(arguments.out.as_deref(), arguments.resume)?;
+    let folder = RunFolder::claim(arguments.out.as_deref(), arguments.resume, host)?;
     if arguments.resume && folder.plan.is_none() {
         ensure!(arguments.data.is_some(), "{}: it holds no run to resume", folder.path.display());
-        note!("{} holds no run yet, so this starts one", folder.path.display());
+        host.note(format_args!("{} holds no run yet, so this starts one", folder.path.display()));
     }
-    let job =
-        Job { run: Run::new(arguments, device, folder.plan.as_ref())?, arguments, folder: &folder };
-    arguments.device.mention_unused_gpu();
+    let job = Job {
+        run: Run::new(arguments, device, folder.plan.as_ref())?,
+        arguments,
+        folder: &folder,
+        host,
+    };
+    arguments.device.unused_gpu().inspect(|advice| host.note(advice));
     match &arguments.server {
         Some(addresses) => job.join(addresses),
         None => job.train(),
@@ -58,17 +67,19 @@ struct Job<'a> {
     run: Run,
     arguments: &'a Train,
     folder: &'a RunFolder,
+    host: &'a Arc<Host>,
 }
 
 impl Job<'_> {
-    fn train(self) -> Result<()> {
+    fn train(self) -> Result<Output> {
         let (Run { graph, settings, .. }, path) = (&self.run, &self.folder.path);
         let (plan, earlier) = (self.run.plan()?, self.folder.plan.as_ref());
-        let limits = self.run.server_limits()?;
+        self.run.server_limits()?;
+        let started = self.run.started(graph, settings.clone(), 0)?;
         if earlier.is_none() {
             plan.create(path)?;
         }
-        let (server, saver) = self.start_server(&path.join(CHECKPOINTS), limits)?;
+        let (server, saver) = self.start_server(&path.join(CHECKPOINTS))?;
         if earlier.is_some() {
             let has_checkpoint =
                 server.recovery().is_some_and(|recovery| recovery.checkpoint.is_some());
@@ -81,19 +92,24 @@ impl Job<'_> {
             plan.replace(path)?;
         }
         let device = settings.device.name();
-        self.run.announce(&server.stats()?, None, path);
-        let trained = self.resume(&server, &saver, graph, settings)?;
+        self.run.announce(&server.stats()?, None, path, self.host);
+        let trained = self.resume(&server, &saver, graph, &started)?;
+        drop(started);
         if let (Err(Error::Conflict { .. }), Some(earlier)) = (&trained, earlier) {
             earlier.replace(path)?;
         }
         let stats = server.stats()?;
-        if trained.is_err() && earlier.is_none() && stats.version == 0 {
-            // No step was taken, so there is nothing to resume. Leftover files would block a retry with other options.
-            drop(server);
-            fs::remove_dir_all(path.join(CHECKPOINTS))?;
-            Plan::remove(path)?;
-            return Ok(trained.map(drop)?);
-        }
+        let is_unstarted = earlier.is_none() && stats.version == 0;
+        let trained = match trained {
+            Err(error) if is_unstarted => {
+                // No step was taken, so there is nothing to resume. Leftover files would block a retry with other options.
+                drop(server);
+                fs::remove_dir_all(path.join(CHECKPOINTS))?;
+                Plan::remove(path)?;
+                return Err(error.into());
+            }
+            trained => trained,
+        };
         self.conclude(trained, &stats, &device).map_err(|error| {
             match error.downcast_ref().and_then(Error::device_fault) {
                 Some(_) => anyhow!("{error}; {}", saver.save_and_advise()),
@@ -103,27 +119,23 @@ impl Job<'_> {
     }
 
     /// Trains on remote servers, which are responsible for their own checkpoints.
-    fn join(self, addresses: &str) -> Result<()> {
+    fn join(self, addresses: &str) -> Result<Output> {
         let Run { graph, settings, .. } = &self.run;
         let server = self.arguments.credentials.connect(addresses, SERVER_WAIT)?;
         let reader = Client::reader(server.clone())?;
-        *ON_INTERRUPT.lock() = Some(Box::new(|| "the job goes on without this process".into()));
-        self.run.announce(&reader.stats()?, Some(addresses), &self.folder.path);
+        self.host.interruption.lock().cleanup =
+            Some(Box::new(|| "the job goes on without this process".into()));
+        self.run.announce(&reader.stats()?, Some(addresses), &self.folder.path, self.host);
         let nonce = getrandom::u32().map_err(|error| anyhow!("cannot draw a name: {error}"))?;
         let name = format!("{}-{nonce:08x}", std::process::id());
-        let trained = ps_kge::join(server, &name, graph, settings, observer(graph, settings));
-        let stats = match (reader.stats(), &trained) {
-            (Err(_), Err(_)) => return Ok(trained.map(drop)?),
-            (stats, _) => stats?,
-        };
-        self.conclude(trained, &stats, addresses)
+        let trained = ps_kge::join(server, &name, graph, settings, self.observer(graph, settings));
+        match (reader.stats(), trained) {
+            (Err(_), Err(error)) => Err(error.into()),
+            (stats, trained) => self.conclude(trained, &stats?, addresses),
+        }
     }
 
-    fn start_server(
-        &self,
-        checkpoints: &Path,
-        limits: Limits,
-    ) -> Result<(Arc<ParameterServer>, Saver)> {
+    fn start_server(&self, checkpoints: &Path) -> Result<(Arc<ParameterServer>, Saver)> {
         // No journal is needed, because a resumed run repeats the tasks that were lost in a crash.
         let storage =
             Storage::new(checkpoints).journal(false).interval(None).keep(KEPT_CHECKPOINTS);
@@ -132,16 +144,26 @@ impl Job<'_> {
         } else {
             self.run.mode
         };
-        let mut builder =
-            ParameterServer::builder().consistency(consistency).limits(limits).storage(storage);
+        let mut builder = ParameterServer::builder()
+            .consistency(consistency)
+            .limits(self.run.server_limits()?)
+            .storage(storage);
         if let Some(shards) = self.arguments.shards {
             builder = builder.shards(shards);
         }
         let server = Arc::new(builder.start()?);
-        let saver =
-            Saver::new(&server, &self.run.settings.device, self.arguments, &self.folder.path);
+        let mut interruption = self.host.interruption.lock();
+        interruption.check()?;
+        let saver = Saver::new(
+            &server,
+            &self.run.settings.device,
+            self.arguments,
+            &self.folder.path,
+            self.host,
+        );
         let on_interrupt = saver.clone();
-        *ON_INTERRUPT.lock() = Some(Box::new(move || on_interrupt.save_and_advise()));
+        interruption.cleanup = Some(Box::new(move || on_interrupt.save_and_advise()));
+        interruption.server = Arc::downgrade(&server);
         Ok((server, saver))
     }
 
@@ -154,7 +176,8 @@ impl Job<'_> {
         graph: &Graph,
         settings: &Settings,
     ) -> Result<ps_kge::Result<Trained>> {
-        let train = || ps_kge::resume(server.clone(), graph, settings, observer(graph, settings));
+        let train =
+            || ps_kge::resume(server.clone(), graph, settings, self.observer(graph, settings));
         match saver.during(self.arguments.checkpoint_interval, train)? {
             Err(error) if error.device_fault() == Some(DeviceFault::Lost) => {
                 bail!("{error}; {}", saver.save_and_advise())
@@ -163,13 +186,13 @@ impl Job<'_> {
         }
     }
 
-    /// Scores the model, saves it with its report, and prints the results.
+    /// Trains the rest of the ensemble, calibrates and scores it, and saves it with its report.
     fn conclude(
         &self,
         trained: ps_kge::Result<Trained>,
         stats: &ParameterServerStats,
         device: &str,
-    ) -> Result<()> {
+    ) -> Result<Output> {
         let (Run { graph, settings, warnings, .. }, path) = (&self.run, &self.folder.path);
         let trained = match trained {
             Err(Error::Diverged { cause, kept: Some(kept), .. }) => {
@@ -178,43 +201,39 @@ impl Job<'_> {
             }
             other => other?,
         };
-        let test = settings.device.evaluate(&trained.embeddings, graph)?;
-        let mut model = SavedModel::new(graph.clone(), trained.embeddings.clone());
+        let mut members = Members::new(self, trained);
+        let mut model = SavedModel::new(graph.clone(), members.held_out()?).calibrated();
+        model.objective = Some(Objective::new(settings, members.first.regularization));
+        let test = model.evaluate(&settings.device)?;
+        let reliability =
+            model.calibration.as_ref().and_then(|own| own.check(&model.embeddings, graph));
         if self.run.refit && graph.triples().count() > graph.train().len() {
-            (model.embeddings, model.held_out) = (self.refit(&trained)?, test.clone());
+            (model.embeddings, model.held_out, model.is_refitted) =
+                (members.refitted()?, test.clone(), true);
+            model.calibration = model.calibration.map(Calibration::carried_over);
         }
         self.save(&model)?;
+        members.remove_unused()?;
         let title = &self.run.title();
-        let mut report = Report::new(title, &model, settings, &trained, stats);
-        (report.test, report.warnings) = (test.as_ref(), warnings);
+        let mut report = Report::new(title, &model, settings, &members.first, stats);
+        (report.test, report.reliability, report.warnings) =
+            (test.as_ref(), reliability.as_ref(), warnings);
         report.save(path)?;
         if self.arguments.json {
-            return print(summary::json(report, path, device));
+            return Ok(Output::Json(summary::json(report, path, device)));
         }
-        print(summary::text(report, path, self.run.source.is_none() && !self.run.refit))
-    }
-
-    /// Retrains on all triples. The refit has its own checkpoint folder, which is removed when it finishes.
-    fn refit(&self, trained: &Trained) -> Result<Embeddings> {
-        let (graph, settings) = (self.run.graph.merged(), self.run.settings.for_refit(trained));
-        let name = format!("refit-{}-{:e}", trained.best_epoch, trained.regularization);
-        let checkpoints = self.folder.path.join(name);
-        note!("training again, on all triples");
-        let (server, saver) = self.start_server(&checkpoints, self.run.server_limits()?)?;
-        let refitted = self.resume(&server, &saver, &graph, &settings)??;
-        drop(server);
-        fs::remove_dir_all(checkpoints)?;
-        Ok(refitted.embeddings)
+        Ok(Output::Text(summary::text(report, path, self.run.source.is_none() && !self.run.refit)))
     }
 
     fn save(&self, model: &SavedModel) -> Result<()> {
-        let _uninterrupted = ON_INTERRUPT.lock();
+        let _uninterrupted = self.host.interruption.lock();
         let path = &self.folder.path;
         Ok(if self.arguments.resume { model.replace(path) } else { model.save(path) }?)
     }
-}
 
-fn observer(graph: &Graph, settings: &Settings) -> impl Fn(Event) + use<> {
-    let progress = Mutex::new(Progress::new(graph.train().len(), settings.epochs));
-    move |event| progress.lock().show(event)
+    fn observer(&self, graph: &Graph, settings: &Settings) -> impl Fn(Event) + use<> {
+        let progress =
+            Mutex::new(Progress::new(graph.train().len(), settings.epochs, self.host.clone()));
+        move |event| progress.lock().show(event)
+    }
 }

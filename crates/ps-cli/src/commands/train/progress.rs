@@ -1,17 +1,20 @@
 //! Shows training progress: a line per epoch, plus a progress bar on a terminal.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 use ps_kge::Event;
 
-use crate::output::{grouped, note, rounded};
+use crate::output::{grouped, rounded};
+use crate::signals::Host;
 
 /// Without a terminal, how often to print a progress line during a long epoch.
 const PLAIN_INTERVAL: Duration = Duration::from_secs(15);
 
 #[derive(Debug)]
 pub(crate) struct Progress {
+    host: Arc<Host>,
     bar: ProgressBar,
     epoch_examples: usize,
     fixed_epochs: Option<u64>,
@@ -65,11 +68,17 @@ impl Tally {
 }
 
 impl Progress {
-    pub(crate) fn new(triples: usize, fixed_epochs: Option<u64>) -> Self {
+    pub(crate) fn new(triples: usize, fixed_epochs: Option<u64>, host: Arc<Host>) -> Self {
         let style = ProgressStyle::with_template("{prefix} {bar:16.cyan/dim} {wide_msg}")
             .expect("a valid template");
+        let bar = if host.is_console() {
+            ProgressBar::new(2 * triples as u64)
+        } else {
+            ProgressBar::hidden()
+        };
         Self {
-            bar: ProgressBar::new(2 * triples as u64).with_style(style.progress_chars("━╸─")),
+            host,
+            bar: bar.with_style(style.progress_chars("━╸─")),
             epoch_examples: 2 * triples,
             fixed_epochs,
             epochs_done: 0,
@@ -169,7 +178,7 @@ impl Progress {
     }
 
     fn line(&mut self, line: &str) {
-        self.bar.suspend(|| note!("{line}"));
+        self.bar.suspend(|| self.host.note(line));
         self.last_line = Instant::now();
     }
 }

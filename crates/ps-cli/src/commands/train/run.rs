@@ -4,15 +4,14 @@ use std::num::NonZero;
 use std::path::{self, Path, PathBuf};
 use std::thread;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use indicatif::HumanBytes;
-use ps_coordinator::{Consistency, Limits, ParameterServerStats, SimdLevel, default_memory_limit};
+use ps_coordinator::{Consistency, Limits, default_memory_limit};
 use ps_kge::advanced::Plan;
-use ps_kge::{Device, Graph, KgeModel, ReadOptions, Settings};
+use ps_kge::{Device, Error, Graph, ReadOptions, SavedModel, Settings};
 
 use super::Train;
-use crate::flags::{WrongUsage, describe_splits};
-use crate::output::{counted, grouped, note, rounded};
+use crate::flags::WrongUsage;
 
 const FAMILY_PEOPLE: usize = 2600;
 /// A sync step averages one batch per worker, so more workers would leave too few steps per epoch.
@@ -26,6 +25,30 @@ pub(super) struct Run {
     pub(super) settings: Settings,
     pub(super) mode: Consistency,
     pub(super) refit: bool,
+    /// The size of the ensemble, or `None` for as many models as are cheap.
+    pub(super) members: Option<usize>,
+    pub(super) earlier: Option<Earlier>,
+}
+
+/// The model that a run goes on from.
+pub(super) struct Earlier {
+    pub(super) folder: PathBuf,
+    model: SavedModel,
+}
+
+impl Earlier {
+    fn load(arguments: &Train, plan: Option<&Plan>) -> Result<Option<Self>> {
+        let planned = plan.and_then(|plan| plan.from.as_ref());
+        ensure!(
+            arguments.from.is_none() || plan.is_none() || planned.is_some(),
+            "cannot go on with the run: it has started from random weights, not from a model"
+        );
+        let load = |folder: PathBuf| {
+            let model = SavedModel::load(&folder).context("cannot load the model to go on from")?;
+            Ok(Self { folder, model })
+        };
+        arguments.from.clone().or(planned.map(PathBuf::from)).map(load).transpose()
+    }
 }
 
 impl Run {
@@ -46,9 +69,12 @@ impl Run {
             source.is_some() || reading == ReadOptions::default(),
             WrongUsage("the flags for data need DATA".into())
         );
-        let graph = match &source {
-            Some(path) => Graph::read_with(path, &reading, options.seed)?,
-            None => Graph::family(FAMILY_PEOPLE, options.seed),
+        let earlier = Earlier::load(arguments, plan)?;
+        let earlier_model = earlier.as_ref().map(|earlier| &earlier.model);
+        let members = members(arguments, plan, earlier_model)?;
+        let (graph, reading) = match &source {
+            Some(path) => read(path, reading, plan, earlier_model, options.seed)?,
+            None => (Graph::family(FAMILY_PEOPLE, options.seed), reading),
         };
         if mode.is_sync() && plan.is_none() {
             // With a single worker each step is one batch, which lets the tables stay on the GPU.
@@ -59,28 +85,49 @@ impl Run {
         }
         // Defaults sized for GPU-resident tables would be far too slow if each batch's rows had to cross the bus.
         let streams = arguments.server.is_some() || (mode.is_sync() && options.workers > Some(1));
-        let settings = match plan {
-            Some(plan) => plan.resume(&graph, &options, &mode.to_string())?,
-            None if streams => Settings::choose_portable(&graph, &options)?,
-            None => Settings::choose(&graph, &options)?,
+        let settings = match (plan, earlier_model) {
+            (Some(plan), _) => plan.resume(&graph, &options, &mode.to_string())?,
+            (None, Some(earlier)) => earlier.settings_for(&graph, &options)?,
+            (None, None) if streams => Settings::choose_portable(&graph, &options)?,
+            (None, None) => Settings::choose(&graph, &options)?,
         };
         // The generated graph's held-out triples are inferable by design, so leakage warnings would mislead.
         let warnings = if source.is_some() { graph.warnings(&graph.audit()) } else { Vec::new() };
         let refit = arguments.refit || plan.is_some_and(|plan| plan.refit);
-        Ok(Self { source, reading, graph, warnings, settings, mode, refit })
+        Ok(Self { source, reading, graph, warnings, settings, mode, refit, members, earlier })
+    }
+
+    /// `settings` with the weights that `member` starts from, if the run goes on from a model.
+    pub(super) fn started(
+        &self,
+        graph: &Graph,
+        mut settings: Settings,
+        member: usize,
+    ) -> Result<Settings> {
+        let start = |Earlier { model, .. }: &Earlier| model.start_for(graph, &settings, member);
+        settings.start = self.earlier.as_ref().map(start).transpose()?;
+        Ok(settings)
     }
 
     /// The limits of a server in this process. It leaves room for the weights that validation and saving hold, and keeps
     /// what then does not fit on disk.
     pub(super) fn server_limits(&self) -> Result<Limits> {
-        let weights = self.settings.weight_bytes(&self.graph) * (1 + u64::from(self.refit));
+        // An ensemble is held as its members and as a whole. One of the default size takes at most 1 GiB.
+        let members = self.members.unwrap_or(1) as u64;
+        let earlier = self
+            .earlier
+            .as_ref()
+            .map_or(0, |earlier| earlier.model.embeddings.members() as u64 + 1);
+        let copies = if members > 1 { 2 * members } else { 1 } + u64::from(self.refit) + earlier;
+        let weights = self.settings.weight_bytes(&self.graph) * copies;
         let (whole, mut limits) = (default_memory_limit(), Limits::default());
         limits.memory_bytes = whole.saturating_sub(weights / 3 * 2);
         ensure!(
             limits.memory_bytes >= whole / 8,
-            "the model's weights take {}, and must fit in memory, which has room for {}; lower --dim",
+            "the model's weights take {}, and must fit in memory, which has room for {}; lower --dim{}",
             HumanBytes(weights),
-            HumanBytes(whole / 16 * 21)
+            HumanBytes(whole / 16 * 21),
+            if members > 1 { " or --ensemble" } else { "" }
         );
         Ok(limits)
     }
@@ -95,89 +142,58 @@ impl Run {
         let source = self.source.as_ref().map(path::absolute).transpose()?;
         let source = source.map(|path| path.to_string_lossy().into());
         let mut plan = Plan::new(&self.graph, &self.settings, source, self.mode.to_string());
-        (plan.reading, plan.refit) = (self.reading.clone(), self.refit);
+        (plan.reading, plan.refit, plan.members) = (self.reading.clone(), self.refit, self.members);
+        let from =
+            self.earlier.as_ref().map(|earlier| path::absolute(&earlier.folder)).transpose()?;
+        plan.from = from.map(|path| path.to_string_lossy().into());
         plan.reading.nodes = self.reading.nodes.as_ref().map(path::absolute).transpose()?;
         Ok(plan)
     }
+}
 
-    /// Prints a summary of the data and the chosen settings before training starts.
-    pub(super) fn announce(
-        &self,
-        server: &ParameterServerStats,
-        addresses: Option<&str>,
-        folder: &Path,
-    ) {
-        let Self { graph, settings, .. } = self;
-        let KgeModel { kind, loss, dim, negatives, relation_weight, .. } = settings.model;
-        note!(
-            "graph     {}: {} entities, {}",
-            self.title(),
-            grouped(settings.model.entities),
-            counted(graph.labels().relations.len() as u64, "relation")
-        );
-        if let Some((file, [head, relation, tail])) =
-            graph.reading().files.first().and_then(|file| Some((file, file.sample.first()?)))
-        {
-            note!(
-                "read as   {}\nfirst     {head:?}  {relation:?}  {tail:?}",
-                file.format.join(", ")
-            );
+/// Returns the graph, and the options that have read it.
+fn read(
+    path: &Path,
+    mut reading: ReadOptions,
+    plan: Option<&Plan>,
+    earlier: Option<&SavedModel>,
+    seed: u64,
+) -> Result<(Graph, ReadOptions), Error> {
+    let earlier = earlier.map(SavedModel::trained_graph);
+    let graph = match (plan, &earlier) {
+        (Some(plan), _) => return plan.reread(path, &reading, earlier.as_deref()),
+        (None, Some(earlier)) => {
+            if reading.targets.is_empty() {
+                reading.targets = earlier.targets().map(String::from).collect();
+            }
+            Graph::read_after(path, &reading, earlier, seed)?
         }
-        note!("triples   {}", describe_splits(graph));
-        let valid = graph.targeted(graph.valid()).len();
-        let ranked = settings.validation_triples(graph);
-        let targets: Vec<_> = graph.targets().collect();
-        if !targets.is_empty() {
-            note!(
-                "target    {}: {} valid, {} test",
-                targets.join(", "),
-                grouped(valid),
-                grouped(graph.targeted(graph.test()).len())
-            );
-        }
-        let tuning = if settings.tunes_regularization { " at first" } else { "" };
-        let relations = if relation_weight > 0.0 {
-            format!(", relation weight {relation_weight}")
-        } else {
-            String::new()
-        };
-        note!(
-            "model     {kind}, dim {dim}, loss {loss}{relations}, negatives {negatives}, regularization {}{tuning}",
-            rounded(settings.model.regularization)
-        );
-        let epochs = settings
-            .epochs
-            .map_or("until validation stops improving".into(), |epochs| counted(epochs, "epoch"));
-        let limit = settings
-            .epoch_limit
-            .map(|epochs| format!(", for at most {}", counted(epochs, "epoch")))
-            .unwrap_or_default();
-        let sampled = if ranked < valid {
-            format!("; validation is on a sample of {} triples", grouped(ranked))
-        } else {
-            String::new()
-        };
-        note!(
-            "training  batch size {}, lr {}, {epochs}{limit}{sampled}",
-            settings.batch_size,
-            settings.model.learning_rate
-        );
-        note!(
-            "server    {}, workers {}, shards {}, {}{}, {}",
-            server.consistency,
-            settings.workers,
-            server.shards,
-            addresses.map(|addresses| format!("{addresses}, ")).unwrap_or_default(),
-            settings.device.name(),
-            SimdLevel::best()
-        );
-        let resumed = if server.version > 0 {
-            format!(", resumed after {}", counted(server.version, "step"))
-        } else {
-            String::new()
-        };
-        note!("output    {}{resumed}", folder.display());
-        self.warnings.iter().for_each(|warning| note!("warning: {warning}"));
-        note!();
+        (None, None) => Graph::read_with(path, &reading, seed)?,
+    };
+    Ok((graph, reading))
+}
+
+fn members(
+    arguments: &Train,
+    plan: Option<&Plan>,
+    earlier: Option<&SavedModel>,
+) -> Result<Option<usize>> {
+    let (options, most) =
+        (arguments.options(), earlier.map(|earlier| earlier.embeddings.members()));
+    let is_shared = arguments.server.is_some();
+    let is_single =
+        is_shared || options.epochs.is_some() || options.dim.is_some() || arguments.data.is_none();
+    let members =
+        arguments.ensemble.or(plan.map_or(most.or(is_single.then_some(1)), |plan| plan.members));
+    ensure!(
+        !is_shared || members == Some(1),
+        WrongUsage("a server holds one model, so --server allows no --ensemble".into())
+    );
+    if let Some(most) = most.filter(|&most| members > Some(most)) {
+        return Err(WrongUsage(format!(
+            "--ensemble can be at most {most}, as in the model to go on from"
+        ))
+        .into());
     }
+    Ok(members)
 }

@@ -1,13 +1,14 @@
 //! Claims a run's output folder before training starts, so that no work is lost to a bad path.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{fs, io};
 
 use anyhow::{Context, Result, bail, ensure};
 use ps_kge::SavedModel;
 use ps_kge::advanced::Plan;
 
-use crate::signals::ON_INTERRUPT;
+use crate::signals::Host;
 
 const RUNS: &str = "runs";
 pub(crate) const CHECKPOINTS: &str = "checkpoints";
@@ -19,11 +20,13 @@ pub(crate) struct RunFolder {
     /// The saved plan of the run being resumed, if any.
     pub(crate) plan: Option<Plan>,
     is_created_here: bool,
+    host: Arc<Host>,
 }
 
 impl RunFolder {
-    pub(crate) fn claim(chosen: Option<&Path>, resumes: bool) -> Result<Self> {
-        let mut cleanup = ON_INTERRUPT.lock();
+    pub(crate) fn claim(chosen: Option<&Path>, resumes: bool, host: &Arc<Host>) -> Result<Self> {
+        let mut interruption = host.interruption.lock();
+        interruption.check()?;
         let is_created_here = chosen.map_or(!resumes, |path| !path.exists());
         let path = match chosen {
             Some(path) => path.into(),
@@ -52,17 +55,17 @@ impl RunFolder {
             }
         }
         let new_folder = is_created_here.then(|| path.clone());
-        *cleanup = Some(Box::new(|| {
+        interruption.cleanup = Some(Box::new(|| {
             let _ = new_folder.map(fs::remove_dir);
             "training had not started".into()
         }));
-        Ok(Self { path, plan, is_created_here })
+        Ok(Self { path, plan, is_created_here, host: host.clone() })
     }
 }
 
 impl Drop for RunFolder {
     fn drop(&mut self) {
-        *ON_INTERRUPT.lock() = None;
+        self.host.interruption.lock().cleanup = None;
         // This removes only an empty folder.
         let _ = self.is_created_here.then(|| fs::remove_dir(&self.path));
     }

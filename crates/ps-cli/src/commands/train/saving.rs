@@ -12,7 +12,7 @@ use ps_kge::Device;
 
 use super::Train;
 use crate::flags::DeviceKind;
-use crate::output::note;
+use crate::signals::Host;
 
 /// Reading the tables back takes a few seconds from a GPU, but may take minutes from a software adapter.
 const FLUSH_TIMEOUT: Duration = Duration::from_mins(20);
@@ -21,7 +21,8 @@ const FLUSH_TIMEOUT: Duration = Duration::from_mins(20);
 pub(super) struct Saver {
     server: Weak<ParameterServer>,
     device: Device,
-    /// The command that resumes the run.
+    host: Weak<Host>,
+    /// How to resume the run.
     command: String,
 }
 
@@ -31,6 +32,7 @@ impl Saver {
         device: &Device,
         arguments: &Train,
         folder: &Path,
+        host: &Arc<Host>,
     ) -> Self {
         let (folder, table_mib) =
             (folder.to_string_lossy(), arguments.max_gpu_table_mib.map(|mib| mib.to_string()));
@@ -43,7 +45,12 @@ impl Saver {
         Self {
             server: Arc::downgrade(server),
             device: device.clone(),
-            command: shlex::try_join(words).unwrap_or_default(),
+            host: Arc::downgrade(host),
+            command: if host.is_console() {
+                shlex::try_join(words).unwrap_or_default()
+            } else {
+                format!("make the same call with resume=True and out={folder:?}")
+            },
         }
     }
 
@@ -54,7 +61,7 @@ impl Saver {
             let save = move || {
                 while ended.recv_timeout(interval) == Err(RecvTimeoutError::Timeout) {
                     if let Err(error) = self.save() {
-                        note!("warning: a checkpoint failed: {error}");
+                        self.note(&format!("warning: a checkpoint failed: {error}"));
                     }
                 }
             };
@@ -66,7 +73,7 @@ impl Saver {
     /// Takes a final checkpoint, and returns a message that tells the user how to resume.
     pub(super) fn save_and_advise(&self) -> String {
         if self.device.is_gpu() {
-            note!("\nsaving the steps that are on the GPU");
+            self.note("\nsaving the steps that are on the GPU");
         }
         match self.save() {
             Ok(()) => format!("the run is saved. To go on:\n  {}", self.command),
@@ -75,6 +82,10 @@ impl Saver {
                 self.command
             ),
         }
+    }
+
+    fn note(&self, line: &str) {
+        self.host.upgrade().inspect(|host| host.note(line));
     }
 
     /// Takes a checkpoint, after flushing the training steps that so far exist only on the GPU.

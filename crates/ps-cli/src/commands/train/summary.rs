@@ -6,6 +6,7 @@ use ps_coordinator::SimdLevel;
 use ps_kge::{Loss, Negatives, Report};
 use serde_json::{Value, json};
 
+use crate::output::predictions::calibration_to_json;
 use crate::output::{counted, grouped, results, rounded};
 
 pub(crate) fn text(
@@ -19,18 +20,24 @@ pub(crate) fn text(
         }
         None => "\nThere is no triple to test on, so the model has no score.".into(),
     }];
+    sections.extend(test.and_then(results::classification));
+    let (epochs, members) = (counted(trained.epochs, "epoch"), model.embeddings.members());
     sections.push(format!(
         "Trained {} in {:.1} s: {} triples/s, mean staleness {:.1}.\nSaved epoch {}, with regularization {}{}, in {}",
-        counted(trained.epochs, "epoch"),
+        if members > 1 { format!("{epochs}, and {} for an ensemble,", counted(members as u64 - 1, "more model")) } else { epochs },
         trained.train_time.as_secs_f64(),
         grouped(trained.triples_per_second() as usize),
         stats.avg_staleness,
         trained.best_epoch,
         rounded(trained.regularization),
-        if model.held_out.is_some() { " and refitted on all triples" } else { "" },
+        if model.is_refitted { " and refitted on all triples" } else { "" },
         folder.display()
     ));
-    sections.extend(shows_predictions.then(|| results::predictions(model)));
+    sections.extend(if shows_predictions {
+        Some(results::predictions(model))
+    } else {
+        model.calibration.as_ref().map(ToString::to_string)
+    });
     sections.join("\n\n")
 }
 
@@ -50,7 +57,8 @@ pub(crate) fn json(
         "valid_mrr": trained.valid_mrr,
         "valid_triples": settings.validation_triples(&model.graph),
         "targets": model.graph.targets().collect::<Vec<_>>(),
-        "refit": model.held_out.is_some(),
+        "refit": model.is_refitted,
+        "probabilities": calibration_to_json(model),
         "epochs": trained.epochs,
         "best_epoch": trained.best_epoch,
         "history": trained.history,
@@ -66,6 +74,7 @@ pub(crate) fn json(
             "loss": loss,
             "margin": margin,
             "dim": settings.model.dim,
+            "ensemble": model.embeddings.members(),
             "negatives": match settings.model.negatives {
                 Negatives::Sampled(count) => json!(count),
                 other => json!(other),

@@ -1,10 +1,10 @@
-//! Reads a file's bytes: decompresses gzip, decodes UTF-16, normalizes line ends and enforces size limits.
+//! Reads a file's bytes: decompresses gzip, decodes text, normalizes line ends and enforces size limits.
 
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
 
@@ -43,21 +43,37 @@ impl Bytes {
         start.iter().rposition(|&byte| byte == b'\n').map_or(start, |end| &start[..=end])
     }
 
-    /// Strips a byte-order mark, converts UTF-16 to UTF-8, and ends every line with LF.
-    pub(super) fn into_text(self, format: &mut Vec<String>) -> io::Result<Self> {
-        let encoding = match self.start() {
-            [1..=255, 0, _, 0, ..] => UTF_16LE,
-            [0, 1..=255, 0, _, ..] => UTF_16BE,
-            start => Encoding::for_bom(start).map_or(UTF_8, |(encoding, _)| encoding),
-        };
-        let wide = Some(encoding).filter(|&encoding| encoding != UTF_8);
-        format.extend(wide.map(|_| "UTF-16".into()));
+    /// Converts the text to UTF-8 from what its byte-order mark says, or else from `encoding`, and ends every line with
+    /// LF. Without either, the bytes pass as they are, for [`as_text`] to check.
+    pub(super) fn into_text(self, encoding: Option<&'static Encoding>) -> io::Result<Self> {
         let decoded = DecodeReaderBytesBuilder::new()
-            .encoding(wide)
+            .encoding(encoding)
+            .bom_override(true)
             .utf8_passthru(true)
             .strip_bom(true)
             .build(self);
         Self::new(LineEnds { inner: decoded.chain(&b"\n"[..]), follows_return: false })
+    }
+}
+
+/// Checks a piece of what [`Bytes::into_text`] has made from `encoding`.
+pub(super) fn as_text<'a>(
+    bytes: &'a [u8],
+    encoding: Option<&'static Encoding>,
+) -> Result<&'a str, String> {
+    match (str::from_utf8(bytes), encoding) {
+        _ if bytes.contains(&0) => {
+            Err("this is not text, unless it is UTF-16 without a byte-order mark; then say --encoding utf-16le".into())
+        }
+        (Ok(text), Some(encoding)) if text.contains(char::REPLACEMENT_CHARACTER) => {
+            Err(format!("this is not {} text; name another encoding with --encoding", encoding.name()))
+        }
+        (Ok(text), _) => Ok(text),
+        (Err(_), _) => Err("this is not UTF-8 text. Save the file as UTF-8, or name its encoding:\n  \
+                            for Western European text, say --encoding windows-1252\n  \
+                            for Cyrillic text, say --encoding windows-1251\n  \
+                            others are windows-1250, macintosh, shift_jis, gbk, big5 and euc-kr"
+            .into()),
     }
 }
 

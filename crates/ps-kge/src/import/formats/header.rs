@@ -35,7 +35,33 @@ const RELATIONS: [&str; 11] = [
 /// The suffixes of an id column's name, best first. `index` beats `id` because PrimeKG's `x_id` repeats across types.
 const IDS: [&str; 8] = ["index", "idx", "id", "", "entity", "node", "name", "label"];
 const NAMES: [&str; 5] = ["name", "label", "title", "symbol", ""];
-const TYPES: [&str; 5] = ["type", "kind", "category", "class", "group"];
+const TYPES: [&str; 8] =
+    ["labels", "type", "kind", "category", "class", "group", "types", "categories"];
+/// The endings that tell the two columns of a pair apart, as in `protein1` and `protein2`.
+const PAIRS: [[&str; 2]; 2] = [["1", "2"], ["a", "b"]];
+const NEO4J_DATA_TYPES: [&str; 9] =
+    ["string", "boolean", "int", "long", "short", "float", "double", "date", "datetime"];
+
+/// The id space in a column name of Neo4j's, such as `Drug` in `:START_ID(Drug)`.
+pub(crate) fn id_space(title: &str) -> Option<&str> {
+    let (field, rest) = title.split_once('(')?;
+    let is_id =
+        [":ID", ":START_ID", ":END_ID"].iter().any(|end| field.to_uppercase().ends_with(end));
+    rest.split_once(')').map(|(space, _)| space).filter(|space| is_id && !space.is_empty())
+}
+
+/// The part of a column name that gives its role. Neo4j's names are `name:ROLE(space)` or `name:data type`.
+fn role_part(title: &str) -> &str {
+    let Some((name, field)) = title.split_once(':') else { return title };
+    let field = field.split(['(', '[', '{']).next().unwrap_or(field);
+    match field {
+        "LABEL" => "labels",
+        "ID" | "START_ID" | "END_ID" | "TYPE" | "IGNORE" => field,
+        _ if name.is_empty() && id_space(title).is_some() => field,
+        _ if NEO4J_DATA_TYPES.iter().any(|known| known.eq_ignore_ascii_case(field)) => name,
+        _ => title,
+    }
+}
 
 /// A row's cells in lower case, with only their letters and digits.
 pub(crate) struct HeaderWords(Vec<String>);
@@ -43,12 +69,58 @@ pub(crate) struct HeaderWords(Vec<String>);
 impl HeaderWords {
     pub(crate) fn new(row: &Row) -> Self {
         let word = |cell: &String| {
-            cell.chars()
+            role_part(cell)
+                .chars()
                 .filter(|letter| letter.is_alphanumeric())
                 .flat_map(char::to_lowercase)
                 .collect()
         };
         Self(row.cells.iter().map(word).collect())
+    }
+
+    pub(crate) fn word(&self, column: usize) -> &str {
+        self.0.get(column).map_or("", String::as_str)
+    }
+
+    /// The word of `column` without an ending such as `id`.
+    pub(crate) fn stem(&self, column: usize) -> &str {
+        let word = self.word(column);
+        IDS.iter()
+            .filter(|ending| !ending.is_empty())
+            .find_map(|ending| word.strip_suffix(ending))
+            .unwrap_or(word)
+    }
+
+    /// The columns that are named like a relation's, the likeliest first.
+    pub(crate) fn relations(&self) -> impl Iterator<Item = usize> {
+        RELATIONS
+            .iter()
+            .filter_map(|stem| self.find(stem, &["", "type", "name", "label", "id", "index"]))
+    }
+
+    /// The first two columns that are named like `protein1` and `protein2`, with their common stem.
+    pub(crate) fn numbered_pair(&self) -> Option<(&str, [usize; 2])> {
+        let pair = |(first, word): (usize, &String)| {
+            PAIRS.iter().find_map(|[one, two]| {
+                let stem = self.word(first).strip_suffix(one).filter(|_| word.len() > 3)?;
+                Some((stem, [first, self.find(stem, &[two])?]))
+            })
+        };
+        self.0.iter().enumerate().find_map(pair)
+    }
+
+    /// Whether the head and tail columns are named for kinds of things, such as `drug_id` and `disease_id`, and not
+    /// for their roles.
+    pub(crate) fn name_different_things(&self, ends: [usize; 2]) -> bool {
+        let [head, tail] = ends.map(|end| self.stem(end));
+        let is_role = |stem: &str| {
+            stem.len() < 3
+                || ENDS.as_flattened().iter().any(|role| stem.contains(role) && role.len() > 2)
+        };
+        let is_pair = PAIRS.iter().any(|[one, two]| {
+            head.strip_suffix(one).is_some_and(|stem| Some(stem) == tail.strip_suffix(two))
+        });
+        !(head == tail || is_pair || (is_role(head) && is_role(tail)))
     }
 
     /// The column that is named `stem` plus one of `endings`. Earlier endings win.
@@ -68,12 +140,7 @@ impl HeaderWords {
 
     /// The columns of the display name and of the type that go with the ids in `column`.
     pub(crate) fn details(&self, column: usize) -> [Option<usize>; 2] {
-        let word = self.0.get(column).map_or("", String::as_str);
-        let stem = IDS
-            .iter()
-            .filter(|ending| !ending.is_empty())
-            .find_map(|ending| word.strip_suffix(ending))
-            .unwrap_or(word);
+        let stem = self.stem(column);
         [self.find(stem, &NAMES).filter(|&name| name != column), self.find(stem, &TYPES)]
     }
 
@@ -107,7 +174,9 @@ impl HeaderWords {
 pub(crate) enum TripleHeader {
     /// The columns of the head, the relation and the tail.
     Whole([usize; 3]),
-    /// The row names a head and a tail but no relation, or has a column name twice.
+    /// The columns of the head and the tail, in a row that names no relation.
+    Ends([usize; 2]),
+    /// The row has a column name twice.
     Unclear,
 }
 
@@ -118,9 +187,7 @@ impl TripleHeader {
             let [head, relation, tail] = letters.map(|letter| words.find(letter, &[""]));
             Some([head?, relation?, tail?])
         };
-        let relation = RELATIONS
-            .iter()
-            .find_map(|stem| words.find(stem, &["", "type", "name", "label", "id", "index"]));
+        let relation = words.relations().next();
         let named =
             words.ends().zip(relation).map(|([head, tail], relation)| [head, relation, tail]);
         match named.or_else(|| letters(["h", "r", "t"])).or_else(|| letters(["s", "p", "o"])) {
@@ -132,10 +199,9 @@ impl TripleHeader {
                 Some(Self::Whole(columns))
             }
             Some(_) => Some(Self::Unclear),
-            None => ENDS[..4]
+            None => ENDS
                 .iter()
-                .any(|pair| pair.iter().all(|stem| words.id(stem).is_some()))
-                .then_some(Self::Unclear),
+                .find_map(|[head, tail]| Some(Self::Ends([words.id(head)?, words.id(tail)?]))),
         }
     }
 }

@@ -3,6 +3,7 @@
 
 mod bytes;
 mod header;
+mod json;
 mod options;
 #[cfg(feature = "parquet")]
 mod parquet;
@@ -11,7 +12,7 @@ mod split_files;
 mod text;
 
 pub(crate) use self::bytes::Bytes;
-pub(crate) use self::header::{HeaderWords, TripleHeader};
-pub use self::options::{Columns, ReadOptions};
+pub(crate) use self::header::{HeaderWords, TripleHeader, id_space};
+pub use self::options::{Columns, FalseIf, FloatIds, IdSpaces, ReadOptions};
 pub(crate) use self::rows::{Opened, Row, Rows, Syntax, open, open_table};
-pub(crate) use self::split_files::{SplitFiles, plain_name, sibling};
+pub(crate) use self::split_files::{SplitFiles, parts_of, plain_name, sibling, split_words};

@@ -1,19 +1,22 @@
 //! Reads a Parquet file as rows of text, with the column names as the first row.
 
+use std::fmt::Write;
 use std::fs::File;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 
+use parquet::basic::Type;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::record::reader::RowIter;
 
 use super::bytes::MAX_UNPACKED_BYTES;
-use super::{Row, Rows};
+use super::rows::number_cell;
+use super::{ReadOptions, Row, Rows};
 use crate::base::{Error, Result, clean};
 
-pub(super) fn open(path: &Path) -> Result<Rows> {
+pub(super) fn open(path: &Path, options: &ReadOptions) -> Result<Rows> {
     let file = File::open(path).map_err(Error::io(path))?;
     let reader = guarded(path, || SerializedFileReader::new(file))?;
     let chunks = reader
@@ -30,16 +33,31 @@ pub(super) fn open(path: &Path) -> Result<Rows> {
         ));
     }
     let columns = reader.metadata().file_metadata().schema().get_fields();
-    let row = |line, cells| Row { line, cells, is_windows_1252: false };
-    let header = row(0, columns.iter().map(|column| clean(column.name()).into()).collect());
+    let is_fixed: Vec<_> = columns
+        .iter()
+        .map(|column| {
+            column.is_primitive() && column.get_physical_type() == Type::FIXED_LEN_BYTE_ARRAY
+        })
+        .collect();
+    let is_verbatim = options.is_verbatim;
+    let header = Row::new(0, columns.iter().map(|column| clean(column.name()).into()).collect());
     let (mut records, path, mut line) =
         (RowIter::from_file_into(Box::new(reader)), PathBuf::from(path), 0);
     let next = move || {
         let record = guarded(&path, || records.next().transpose()).transpose()?;
         line += 1;
-        let cells =
-            record.map(|record| record.get_column_iter().map(|(_, field)| cell(field)).collect());
-        Some(cells.map(|cells| row(line, cells)))
+        let cell = |field: &Field, is_fixed: bool| match field {
+            Field::Bytes(bytes) if is_verbatim => {
+                clean(&String::from_utf8_lossy(bytes.data())).into()
+            }
+            Field::Float(_) | Field::Double(_) if is_verbatim => field.to_string(),
+            Field::Bytes(bytes) if is_fixed => hexadecimal(bytes.data()),
+            _ => cell(field),
+        };
+        Some(record.map(|record| {
+            let fields = record.get_column_iter().zip(&is_fixed);
+            Row::new(line, fields.map(|((_, field), &is_fixed)| cell(field, is_fixed)).collect())
+        }))
     };
     Rows::new([Ok(header)].into_iter().chain(std::iter::from_fn(next)), true)
 }
@@ -48,9 +66,27 @@ fn cell(field: &Field) -> String {
     match field {
         Field::Null => String::new(),
         Field::Str(text) => clean(text).into(),
-        Field::Bytes(bytes) => clean(&String::from_utf8_lossy(bytes.data())).into(),
+        // Some writers do not declare their strings. Any other bytes must stay distinct.
+        Field::Bytes(bytes) => str::from_utf8(bytes.data())
+            .ok()
+            .filter(|text| clean(text) == *text && !text.contains(char::is_control))
+            .map_or_else(|| hexadecimal(bytes.data()), String::from),
+        Field::Float(value) => number_cell((*value).into()),
+        Field::Double(value) => number_cell(*value),
+        Field::ListInternal(list) => list.elements().iter().map(cell).collect::<Vec<_>>().join("|"),
         other => other.to_string(),
     }
+}
+
+/// Writes 16 bytes as a UUID, and any others as `0x` and their digits.
+fn hexadecimal(bytes: &[u8]) -> String {
+    let is_uuid = bytes.len() == 16;
+    let mut text = String::from(if is_uuid { "" } else { "0x" });
+    for (place, byte) in bytes.iter().enumerate() {
+        let dash = if is_uuid && [4, 6, 8, 10].contains(&place) { "-" } else { "" };
+        write!(text, "{dash}{byte:02x}").expect("a string takes any text");
+    }
+    text
 }
 
 /// Turns errors and panics into file errors, since the `parquet` crate panics on some damaged files.

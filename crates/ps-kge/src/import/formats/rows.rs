@@ -2,25 +2,40 @@
 
 use std::path::Path;
 
-use oxttl::NTriplesParser;
+use encoding_rs::Encoding;
+use oxttl::{NQuadsParser, NTriplesParser};
 
-use super::{Bytes, plain_name, text};
+use super::bytes::as_text;
+use super::{Bytes, ReadOptions, json, plain_name, text};
 use crate::base::{Error, Result};
 
 /// The number of leading rows from which a table's layout is detected.
 const FIRST_ROWS: usize = 500;
 
-/// A row that is not blank.
+/// A row of a table.
 #[derive(Clone, Debug)]
 pub(crate) struct Row {
     pub(crate) line: u64,
     /// The cells, trimmed by [`clean`](crate::base::clean).
     pub(crate) cells: Vec<String>,
-    /// Whether any cell was not UTF-8, and was decoded as Windows-1252.
-    pub(crate) is_windows_1252: bool,
+    /// A bit for each of the first 64 cells, which is set if the cell stood in quotes between tabs.
+    quoted: u64,
 }
 
 impl Row {
+    pub(crate) fn new(line: u64, cells: Vec<String>) -> Self {
+        Self { line, cells, quoted: 0 }
+    }
+
+    pub(super) fn push_quoted(&mut self, cell: String) {
+        self.quoted |= 1_u64.unbounded_shl(self.cells.len() as u32);
+        self.cells.push(cell);
+    }
+
+    pub(crate) fn was_quoted(&self, column: usize) -> bool {
+        self.quoted.unbounded_shr(column as u32) & 1 == 1
+    }
+
     pub(crate) fn cell(&self, column: usize) -> &str {
         self.cells.get(column).map_or("", String::as_str)
     }
@@ -39,6 +54,11 @@ impl Row {
     }
 }
 
+/// The cell for a float in a typed format. Data frames turn integer ids into floats where one is missing, so 2.0 is `2`.
+pub(super) fn number_cell(value: f64) -> String {
+    if value.is_nan() { String::new() } else { value.to_string() }
+}
+
 /// The rows of a table. The `first` ones are buffered for layout detection.
 pub(crate) struct Rows {
     pub(crate) first: Vec<Row>,
@@ -52,7 +72,7 @@ impl Rows {
         rows: impl Iterator<Item = Result<Row>> + 'static,
         has_header: bool,
     ) -> Result<Self> {
-        let mut rest = rows.filter(|row| !row.as_ref().is_ok_and(|row| row.filled() == 0)).fuse();
+        let mut rest = rows.fuse();
         Ok(Self {
             first: rest.by_ref().take(FIRST_ROWS).collect::<Result<_>>()?,
             rest: Box::new(rest),
@@ -71,19 +91,21 @@ pub(crate) enum Opened {
     Rdf(Syntax, Bytes),
 }
 
-/// Opens a file whose rows should have at least `width` cells, and describes the detected format in `format`.
+/// Opens a file of triples or another table, and describes the detected format in `format`.
 pub(crate) fn open(
     path: &Path,
-    separator: Option<u8>,
-    width: usize,
+    options: &ReadOptions,
+    holds_triples: bool,
     format: &mut Vec<String>,
 ) -> Result<Opened> {
     let bytes = Bytes::open(path, format).map_err(Error::io(path))?;
     let advice = match bytes.start() {
         #[cfg(feature = "parquet")]
-        [b'P', b'A', b'R', b'1', 0x15 | 0x19, ..] if format.is_empty() && separator.is_none() => {
+        [b'P', b'A', b'R', b'1', 0x15 | 0x19, ..]
+            if format.is_empty() && options.separator.is_none() =>
+        {
             format.push("Parquet".into());
-            return super::parquet::open(path).map(Opened::Rows);
+            return super::parquet::open(path, options).map(Opened::Rows);
         }
         [b'P', b'A', b'R', b'1', 0x15 | 0x19, ..] => {
             "it is Parquet, which must be unpacked, takes no separator, and needs the parquet feature"
@@ -94,31 +116,78 @@ pub(crate) fn open(
         [b'B', b'Z', b'h', _, b'1', b'A', ..]
         | [0xfd, b'7', b'z', ..]
         | [0x28, 0xb5, 0x2f, 0xfd, ..] => "it is packed with something other than gzip; unpack it",
-        _ => {
-            let bytes = bytes.into_text(format).map_err(Error::io(path))?;
-            if separator.is_none() && is_json(bytes.first_lines()) {
-                return Err(Error::file(path, "it is JSON; save it as CSV or Parquet"));
-            }
-            return match Syntax::of(path, bytes.first_lines()).filter(|_| separator.is_none()) {
-                Some(syntax) => Ok(Opened::Rdf(syntax, bytes)),
-                None => text::open(path, bytes, separator, width, format).map(Opened::Rows),
-            };
+        start => {
+            let marked = Encoding::for_bom(start).map(|(encoding, _)| encoding);
+            format.extend(
+                marked
+                    .or(options.decoder())
+                    .map(Encoding::name)
+                    .filter(|name| *name != "UTF-8")
+                    .map(String::from),
+            );
+            let bytes = bytes.into_text(options.decoder()).map_err(Error::io(path))?;
+            return open_text(path, bytes, options, holds_triples, format);
         }
     };
     Err(Error::file(path, advice))
 }
 
-fn is_json(text: &[u8]) -> bool {
-    let mut marks = text.iter().filter(|byte| !byte.is_ascii_whitespace());
-    matches!(
-        [marks.next(), marks.next()],
-        [Some(b'{'), Some(b'"')] | [Some(b'['), Some(b'"' | b'{' | b'[')]
-    )
+fn open_text(
+    path: &Path,
+    bytes: Bytes,
+    options: &ReadOptions,
+    holds_triples: bool,
+    format: &mut Vec<String>,
+) -> Result<Opened> {
+    let lines = bytes.first_lines();
+    if let Some(advice) = other_format(lines) {
+        return Err(Error::file(path, advice));
+    }
+    let syntax = Syntax::of(path, lines).filter(|_| options.separator.is_none());
+    // In the wrong encoding nothing else can be detected, so this is checked first. A literal of RDF may hold a NUL.
+    for (line, text) in (1..).zip(lines.split_inclusive(|&byte| byte == b'\n')) {
+        if text.ends_with(b"\n")
+            && (syntax.is_none() || line == 1 && text.get(1) == Some(&0) || !text.contains(&0))
+        {
+            as_text(text, options.decoder()).map_err(|problem| Error::line(path, line, problem))?;
+        }
+    }
+    if let Some(syntax) = syntax {
+        return Ok(Opened::Rdf(syntax, bytes));
+    }
+    if options.separator.is_none() && json::is_json(lines) {
+        format.push("JSON Lines".into());
+        return json::open(path, bytes, options).map(Opened::Rows);
+    }
+    text::open(path, bytes, options, holds_triples, format).map(Opened::Rows)
 }
 
-/// Like [`open`], for a file that must be a table.
-pub(crate) fn open_table(path: &Path, separator: Option<u8>, width: usize) -> Result<Rows> {
-    match open(path, separator, width, &mut Vec::new())? {
+/// What a text file is, if it is known not to hold a table or RDF that can be read.
+fn other_format(lines: &[u8]) -> Option<&'static str> {
+    let start =
+        String::from_utf8_lossy(&lines[..lines.len().min(2000)]).trim_start().to_lowercase();
+    let starts_with = |marks: &[&str]| marks.iter().any(|mark| start.starts_with(mark));
+    if starts_with(&["version https://git-lfs."]) {
+        Some("it is a Git LFS pointer, not the data; fetch the data with `git lfs pull`")
+    } else if starts_with(&["<!doctype html", "<html"]) {
+        Some("it is a web page, not the data; download the raw file")
+    } else if !starts_with(&["<?xml", "<!doctype ", "<!--", "<rdf:rdf", "<graphml", "<gexf"]) {
+        None
+    } else if start.contains("rdf:rdf") {
+        Some("it is RDF/XML; convert it to Turtle or N-Triples")
+    } else {
+        Some("it is XML, such as GraphML or GEXF; export its edges as CSV")
+    }
+}
+
+/// Opens a table that is not one of triples. Of `options`, only the encoding applies to it.
+pub(crate) fn open_table(
+    path: &Path,
+    options: &ReadOptions,
+    separator: Option<u8>,
+) -> Result<Rows> {
+    let options = ReadOptions { separator, ..options.clone() };
+    match open(path, &options, false, &mut Vec::new())? {
         Opened::Rows(rows) => Ok(rows),
         Opened::Rdf(..) => Err(Error::file(path, "expected a table, and found RDF")),
     }
@@ -128,7 +197,9 @@ pub(crate) fn open_table(path: &Path, separator: Option<u8>, width: usize) -> Re
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Syntax {
     NTriples,
+    NQuads,
     Turtle,
+    TriG,
 }
 
 impl Syntax {
@@ -139,6 +210,8 @@ impl Syntax {
             lines.find(|line| !line.is_empty() && !line.starts_with(b"#")).unwrap_or_default();
         match plain_name(path).1.as_str() {
             "nt" => Some(Self::NTriples),
+            "nq" => Some(Self::NQuads),
+            "trig" => Some(Self::TriG),
             "ttl" | "n3" => Some(Self::Turtle),
             _ if [&b"@prefix "[..], b"@base ", b"PREFIX "]
                 .iter()
@@ -147,7 +220,8 @@ impl Syntax {
             {
                 Some(Self::Turtle)
             }
-            _ => NTriplesParser::new().for_slice(first).next()?.ok().map(|_| Self::NTriples),
+            _ if NTriplesParser::new().for_slice(first).next()?.is_ok() => Some(Self::NTriples),
+            _ => NQuadsParser::new().for_slice(first).next()?.ok().map(|_| Self::NQuads),
         }
     }
 }

@@ -13,47 +13,40 @@ const MAX_CATEGORIES: usize = 8;
 /// The guesses that were made about a table's layout.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Guesses {
-    pub(super) lacks_header: bool,
+    /// If the first row was taken for a triple, the flag that makes it the header.
+    pub(super) header_flag: Option<String>,
+    pub(super) has_one_relation: bool,
     pub(super) has_guessed_order: bool,
     /// Whether the header has columns that were ignored.
     pub(super) has_guessed_columns: bool,
     /// The line of a row that was skipped as a title or a comment, although it is as wide as a triple.
     pub(super) skipped_line: Option<u64>,
-    /// The name of an ignored column that holds only yes and no, and so may mark false triples.
-    pub(super) label_column: Option<String>,
 }
 
 impl Guesses {
-    /// The warnings for the guesses that `triples` make doubtful. `sample` holds the names of the first triples.
+    /// The warnings for the guesses that `triples` make doubtful.
     pub(crate) fn warnings(
         &self,
-        sample: &[[String; 3]],
         triples: &[TripleSample],
     ) -> impl Iterator<Item = String> + use<> {
         let skipped = self.skipped_line.map(|line| {
             format!("line {line} was skipped as a title or a comment; if it is a triple, say --no-header")
         });
-        let label_column = self.label_column.as_ref().map(|column| {
-            format!("{column} holds only yes and no, and is ignored; if it marks false triples, remove those first")
-        });
-        let counted = (triples.len() >= MIN_TRIPLES)
-            .then(|| [self.header(&sample[0], triples), self.columns(triples)]);
-        [skipped, label_column].into_iter().chain(counted.into_iter().flatten()).flatten()
+        let counted =
+            (triples.len() >= MIN_TRIPLES).then(|| [self.header(triples), self.columns(triples)]);
+        [skipped].into_iter().chain(counted.into_iter().flatten()).flatten()
     }
 
-    fn header(&self, names: &[String; 3], triples: &[TripleSample]) -> Option<String> {
+    fn header(&self, triples: &[TripleSample]) -> Option<String> {
         let (first, rest) = triples.split_first()?;
         let shares_a_name = |triple: &TripleSample| {
-            triple.relation == first.relation
+            (triple.relation == first.relation && !self.has_one_relation)
                 || [first.head, first.tail]
                     .iter()
                     .any(|&end| end == triple.head || end == triple.tail)
         };
-        (self.lacks_header && !rest.iter().any(shares_a_name)).then(|| {
-            format!(
-                "its first row was read as a triple, but has no name that another has; if it is a header, say --columns {:?}",
-                names.join(",")
-            )
+        self.header_flag.as_ref().filter(|_| !rest.iter().any(shares_a_name)).map(|flag| {
+            format!("its first row was read as a triple, but has no name that another has; if it is a header, say {flag}")
         })
     }
 
@@ -80,7 +73,7 @@ impl Guesses {
         }
         (count <= MAX_CATEGORIES && 10 * count <= heads.max(tails)).then(|| {
             format!(
-                "the column that was read as the {role} has only {count} names; if another is meant, say --columns HEAD,RELATION,TAIL"
+                "the column that was read as the {role} has only {count} names; if another is meant, name the head, the relation and the tail with --columns"
             )
         })
     }

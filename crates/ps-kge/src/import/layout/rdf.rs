@@ -1,24 +1,34 @@
-//! Reads N-Triples and Turtle. An entity's name is its IRI, and statements whose object is a literal are skipped.
+//! Reads N-Triples, N-Quads, Turtle and TriG. An entity's id is its IRI, and a statement whose object is a literal is
+//! no triple. `rdfs:label` gives the display name, and `rdf:type` a type.
 
 use foldhash::HashMap;
-use oxrdf::{Term, Triple};
-use oxttl::{NTriplesParser, TurtleParseError, TurtleParser};
+use oxrdf::vocab::{rdf, rdfs};
+use oxrdf::{Quad, Term, Triple};
+use oxttl::{NQuadsParser, NTriplesParser, TriGParser, TurtleParseError, TurtleParser};
 
-use super::{Statement, StatementSink};
+use super::{Findings, Statement, StatementSink};
 use crate::base::{Error, Result};
-use crate::graph::FileReport;
 use crate::import::formats::{Bytes, Syntax, plain_name};
+
+const PREFERRED_LABEL: &str = "http://www.w3.org/2004/02/skos/core#prefLabel";
 
 pub(super) fn read(
     syntax: Syntax,
     bytes: Bytes,
-    report: &mut FileReport,
+    Findings { report, descriptions, .. }: &mut Findings,
     take: &mut StatementSink<'_>,
 ) -> Result<()> {
+    let triple = |quad: Result<Quad, _>| quad.map(Triple::from);
     // Parse leniently: real dumps have relative and slightly invalid IRIs, which still work as names.
     let (name, statements): (_, Box<dyn Iterator<Item = _>>) = match syntax {
         Syntax::NTriples => {
             ("N-Triples", Box::new(NTriplesParser::new().lenient().for_reader(bytes)))
+        }
+        Syntax::NQuads => {
+            ("N-Quads", Box::new(NQuadsParser::new().lenient().for_reader(bytes).map(triple)))
+        }
+        Syntax::TriG => {
+            ("TriG", Box::new(TriGParser::new().lenient().for_reader(bytes).map(triple)))
         }
         Syntax::Turtle => ("Turtle", Box::new(TurtleParser::new().lenient().for_reader(bytes))),
     };
@@ -31,7 +41,7 @@ pub(super) fn read(
         Term::BlankNode(node)
             if node.as_str().len() > 20
                 && node.as_ref().unique_id().is_some()
-                && matches!(syntax, Syntax::Turtle) =>
+                && matches!(syntax, Syntax::Turtle | Syntax::TriG) =>
         {
             let next = anonymous.len();
             Some(format!("_:{file}-{}", anonymous.entry(node).or_insert(next)))
@@ -39,19 +49,32 @@ pub(super) fn read(
         Term::BlankNode(node) => Some(node.to_string()),
         Term::Literal(_) => None,
     };
-    for statement in statements {
+    for (line, statement) in (1..).zip(statements) {
         let Triple { subject, predicate, object } = statement.map_err(|error| match error {
             TurtleParseError::Syntax(error) => {
                 Error::line(path, error.location().start.line + 1, error.message())
             }
             TurtleParseError::Io(error) => Error::io(path)(error),
         })?;
-        let Some((head, tail)) = name(subject.into()).zip(name(object)) else {
+        let head = name(subject.into());
+        if let (Some(head), Term::Literal(label)) = (&head, &object)
+            && (predicate == rdfs::LABEL || predicate == PREFERRED_LABEL)
+        {
+            descriptions.name(head, label.value(), label.language());
+        }
+        let Some((head, tail)) = head.zip(name(object)) else {
             report.literals += 1;
             continue;
         };
-        take(Statement { names: [&head, predicate.as_str(), &tail], details: Default::default() })
-            .map_err(|problem| Error::file(path, problem))?;
+        if predicate == rdf::TYPE {
+            descriptions.kind(&head, &tail);
+        }
+        take(Statement {
+            line,
+            names: [&head, predicate.as_str(), &tail],
+            details: Default::default(),
+        })
+        .map_err(|problem| Error::file(path, problem))?;
     }
     Ok(())
 }

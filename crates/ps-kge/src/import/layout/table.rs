@@ -1,259 +1,177 @@
-//! Detects a table's header and triple columns, and reads its triples.
+//! Reads the triples of a table.
 
-use std::path::Path;
+use super::columns::{Layout, columns_flag, is_no_relation};
+use super::{Findings, Guesses, IdColumns, Statement, StatementSink, Survey, kgtk};
+use crate::base::{Error, ROLES, Result};
+use crate::import::formats::{HeaderWords, ReadOptions, Row, Rows};
 
-use super::{Guesses, Statement, StatementSink};
-use crate::base::{Error, ROLES, Result, clean};
-use crate::graph::FileReport;
-use crate::import::formats::{Columns, HeaderWords, ReadOptions, Row, Rows, TripleHeader};
-
-/// At most this many rows of three or more cells above a header are skipped as titles.
-const MAX_WIDE_TITLES: usize = 2;
-
-struct Layout {
-    header: Option<Row>,
-    /// The number of rows before the first triple.
-    start: usize,
-    columns: [usize; 3],
-    /// The columns of the display name and the type, for the head and for the tail.
-    details: [[Option<usize>; 2]; 2],
-    /// The most cells in a row. A wider row probably has a separator inside a name.
-    width: usize,
-}
+/// The relation of a table that has no column for it.
+const DEFAULT_RELATION: &str = "linked_to";
 
 pub(super) fn read(
     rows: Rows,
     options: &ReadOptions,
-    report: &mut FileReport,
+    found: &mut Findings,
     take: &mut StatementSink<'_>,
-) -> Result<Guesses> {
-    let path = &report.path.clone();
-    let Layout { header, start, columns, details, width } = Layout::find(path, &rows, options)?;
-    let above = start - usize::from(header.is_some());
-    report.format.extend(
-        (above > 0).then(|| format!("a title or comments to line {}", rows.first[start - 1].line)),
+) -> Result<()> {
+    let path = &found.report.path.clone();
+    let layout = Layout::find(path, &rows, options)?;
+    let Layout { ref header, start, ends, relation, details, width, .. } = layout;
+    let only_relation = options
+        .relation_name
+        .as_deref()
+        .or(options.usual_relation.as_deref())
+        .unwrap_or(DEFAULT_RELATION);
+    found.report.format.extend(describe(&layout, &rows, only_relation));
+    found.guesses = guesses(&layout, &rows, options);
+    found.lacks_relation = relation.is_none();
+    let all_columns =
+        header.iter().chain(&rows.first[start..]).map(|row| row.cells.len()).max().unwrap_or(0);
+    let beside = (0..all_columns).filter(|&column| !layout.uses(column) && !layout.has_many_tails);
+    found.survey = Survey::new(beside, header.as_ref(), options);
+    found.ids = IdColumns::new(
+        header.as_ref(),
+        ends,
+        details.iter().all(|[_, kind]| kind.is_some()),
+        options,
     );
-    report.format.push(header.as_ref().map_or("no header", |_| "a header").into());
+
+    let words = header.as_ref().map(HeaderWords::new);
+    let node_columns = words.as_ref().and_then(HeaderWords::of_nodes);
+    let is_kgtk = header.as_ref().zip(relation).is_some_and(|(header, relation)| {
+        !options.is_verbatim && kgtk::is_header(header, [ends[0], relation, ends[1]])
+    });
+    let needed = ends.into_iter().chain(relation).max().unwrap_or(0) + 1;
+    let may_repeat_header = !rows.has_header;
+    for row in rows.after(start) {
+        let row = row?;
+        let refuse = |problem| Error::line(path, row.line, problem);
+        // Concatenated files repeat their header.
+        if may_repeat_header && header.as_ref().is_some_and(|header| header.cells == row.cells) {
+            continue;
+        }
+        if layout.has_many_tails && row.width() == 1 {
+            found.report.incomplete += 1;
+            continue;
+        }
+        if row.cells.len() < needed || row.width() > width {
+            return Err(refuse(width_problem(
+                &row,
+                if width == usize::MAX { needed } else { width.max(needed) },
+            )));
+        }
+        if let Some(problem) = words.as_ref().and_then(|words| late_relation(&layout, words, &row))
+        {
+            return Err(refuse(problem));
+        }
+        let cell = |column: Option<usize>| column.map_or("", |column| row.cell(column));
+        // Neo4j's export has its nodes in the same table, as rows without a triple.
+        if let Some((id, [name, kind])) = node_columns
+            && ends.iter().all(|&end| row.cell(end).is_empty())
+            && !row.cell(id).is_empty()
+        {
+            found.descriptions.name(row.cell(id), cell(name), None);
+            found.descriptions.kind(row.cell(id), cell(kind));
+            found.report.incomplete += 1;
+            continue;
+        }
+        let relation = relation.map_or(only_relation, |column| row.cell(column));
+        if is_kgtk && let Some(text) = kgtk::literal(&row, ends) {
+            if relation == "label" {
+                let language = row.cell(ends[1]).rsplit_once("'@").map(|(_, tag)| tag);
+                found.descriptions.name(row.cell(ends[0]), text, language);
+            }
+            found.report.literals += 1;
+            continue;
+        }
+        let head = found.ids.id(0, row.cell(ends[0]));
+        let last_tail = if layout.has_many_tails { row.width().max(needed) - 1 } else { ends[1] };
+        for column in ends[1]..=last_tail {
+            let tail = found.ids.id(1, row.cell(column));
+            found.survey.watch(&row);
+            let details = details.map(|end| end.map(cell));
+            take(Statement { line: row.line, names: [&head, relation, &tail], details })
+                .map_err(refuse)?;
+        }
+    }
+    Ok(())
+}
+
+fn describe(layout: &Layout, rows: &Rows, only_relation: &str) -> Vec<String> {
+    let Layout { header, start, ends: [head, tail], relation, details, .. } = layout;
     let name = |column: usize| {
         header
             .as_ref()
             .map_or(format!("column {}", column + 1), |header| format!("{:?}", header.cell(column)))
     };
-    report.format.extend(
-        ROLES.iter().zip(columns).map(|(role, column)| format!("{role} from {}", name(column))),
-    );
+    let mut format = Vec::new();
+    if *start > usize::from(header.is_some()) {
+        format.push(format!("a title or comments to line {}", rows.first[start - 1].line));
+    }
+    format.push(header.as_ref().map_or("no header", |_| "a header").into());
+    format.extend(ROLES.iter().zip([Some(*head), *relation, Some(*tail)]).map(|(role, column)| {
+        column.map_or_else(
+            || format!("the one relation {only_relation:?}"),
+            |column| format!("{role} from {}", name(column)),
+        )
+    }));
+    format.extend(layout.has_many_tails.then(|| "further tails after it".into()));
     for (role, what) in ["names", "types"].iter().enumerate() {
         let found: Vec<_> = details.iter().filter_map(|end| end[role]).map(name).collect();
-        report
-            .format
-            .extend((!found.is_empty()).then(|| format!("{what} from {}", found.join(" and "))));
+        format.extend((!found.is_empty()).then(|| format!("{what} from {}", found.join(" and "))));
     }
-    let (before, data) = rows.first.split_at(start);
-    let ignored =
-        || (0..data.first().map_or(0, Row::width)).filter(|column| !columns.contains(column));
+    format
+}
+
+fn guesses(layout: &Layout, rows: &Rows, options: &ReadOptions) -> Guesses {
+    let (header, (before, data)) = (&layout.header, rows.first.split_at(layout.start));
     let is_like_a_triple = |row: &&Row| {
         data.first().is_some_and(|first| first.filled() == row.filled())
             && header.as_ref().is_none_or(|header| row.line < header.line && !row.is_comment())
     };
-    let guesses = Guesses {
-        lacks_header: header.is_none() && !options.no_header,
-        has_guessed_order: header.is_none() && options.columns.is_none(),
-        has_guessed_columns: header.is_some() && options.columns.is_none() && ignored().count() > 0,
+    let columns: Vec<_> = [Some(layout.ends[0]), layout.relation, Some(layout.ends[1])]
+        .into_iter()
+        .flatten()
+        .collect();
+    let is_guessed = options.columns.is_none() && layout.relation.is_some();
+    Guesses {
+        header_flag: data
+            .first()
+            .filter(|_| header.is_none() && !options.no_header)
+            .map(|first| columns_flag(Some(first), &columns)),
+        has_one_relation: layout.relation.is_none(),
+        has_guessed_order: is_guessed && header.is_none(),
+        has_guessed_columns: is_guessed
+            && header.is_some()
+            && data.first().is_some_and(|row| row.width() > 3),
         skipped_line: before.iter().find(is_like_a_triple).map(|row| row.line),
-        label_column: ignored().find(|&column| holds_booleans(data, column)).map(name),
-    };
-
-    let (needed, mut is_windows_1252, mut is_empty) =
-        (columns.into_iter().max().unwrap_or(0) + 1, false, true);
-    for row in rows.after(start) {
-        let row = row?;
-        // Concatenated files repeat their header.
-        if header.as_ref().is_some_and(|header| header.cells == row.cells) {
-            continue;
-        }
-        if row.cells.len() < needed || row.width() > width {
-            return Err(Error::line(path, row.line, width_problem(&row, width.max(needed))));
-        }
-        let detail = |column: Option<usize>| column.map_or("", |column| row.cell(column));
-        take(Statement {
-            names: columns.map(|column| row.cell(column)),
-            details: details.map(|end| end.map(detail)),
-        })
-        .map_err(|problem| Error::line(path, row.line, problem))?;
-        (is_windows_1252, is_empty) = (is_windows_1252 || row.is_windows_1252, false);
     }
-    report.format.extend(is_windows_1252.then(|| "Windows-1252".into()));
-    if is_empty { Err(Error::file(path, "it holds no triples")) } else { Ok(guesses) }
 }
 
-fn holds_booleans(rows: &[Row], column: usize) -> bool {
-    let count = |words: &[&str]| {
-        rows.iter().filter(|row| words.contains(&&*row.cell(column).to_lowercase())).count()
-    };
-    let (yes, no) = (count(&["1", "true", "yes"]), count(&["0", "-1", "false", "no"]));
-    yes > 0 && no > 0 && yes + no == rows.len()
+/// The problem with a row that has a relation in a column that was passed over.
+fn late_relation(layout: &Layout, words: &HeaderWords, row: &Row) -> Option<String> {
+    let &column = layout.passed_over.iter().find(|&&column| {
+        !row.cell(column).is_empty() && !is_no_relation(words.word(column), row.cell(column))
+    })?;
+    let [head, tail] = layout.ends;
+    let as_read: Vec<_> = [Some(head), layout.relation, Some(tail)].into_iter().flatten().collect();
+    Some(format!(
+        "{:?} is unlike the first values of column {}.\n  If that column is the relation, say {}\n  If not, say {}",
+        row.cell(column),
+        column + 1,
+        columns_flag(layout.header.as_ref(), &[head, column, tail]),
+        columns_flag(layout.header.as_ref(), &as_read)
+    ))
 }
 
 fn width_problem(row: &Row, expected: usize) -> String {
     let advice = if row.is_comment() {
         "# starts a comment only above the first triple"
     } else if row.width() > expected {
-        "if names contain the separator, quote them or separate fields with tabs; between tabs, no field may hold a tab"
+        "if names contain the separator, quote them or separate fields with tabs; between tabs, no field may hold a tab. \
+         A row may list several tails only in a file whose name ends in .sif"
     } else {
-        "if the separator was mistaken, name it with --separator"
+        "every row must have the same separator"
     };
     format!("expected {expected} fields, found {}; {advice}", row.width())
-}
-
-impl Layout {
-    fn find(path: &Path, rows: &Rows, options: &ReadOptions) -> Result<Self> {
-        let header = find_header(path, rows, options)?;
-        let below = header.map_or(0, |place| place + 1);
-        let usual_width = usual_width(
-            rows.first[below..].iter().filter(|row| !row.is_comment()).map(|row| row.cells.len()),
-        );
-        let is_title = |row: &Row| {
-            header.is_none()
-                && usual_width >= 3
-                && (row.filled() == 1 || (row.cells.len() != usual_width && row.width() != 3))
-        };
-        // pandas writes 0, 1, 2 as the header of unnamed columns.
-        let is_numbering = |row: &Row| {
-            row.cells.ends_with(&["0", "1", "2"].map(String::from))
-                && rows
-                    .first
-                    .get(1)
-                    .is_some_and(|next| next.cells.iter().any(|cell| cell.parse::<u64>().is_err()))
-        };
-        let is_above = |row: &&Row| {
-            let is_triple = options.no_header
-                && row.filled() >= 3
-                && (usual_width == 0 || row.cells.len() == usual_width);
-            !rows.has_header
-                && !is_triple
-                && (row.is_comment() || is_title(row) || is_numbering(row))
-        };
-        let start = below + rows.first[below..].iter().take_while(is_above).count();
-        let (header, data) = (header.map(|place| &rows.first[place]), &rows.first[start..]);
-        let columns = match (&options.columns, header, header.and_then(TripleHeader::find)) {
-            (Some(Columns::Numbers(numbers)), ..) => *numbers,
-            (Some(Columns::Names(names)), Some(header), _) => {
-                named(header, names).expect("the header was found by them")
-            }
-            (_, _, Some(TripleHeader::Whole(columns))) => columns,
-            (_, Some(header), None) if HeaderWords::new(header).has_relation_between() => [0, 1, 2],
-            (_, Some(header), Some(TripleHeader::Unclear) | None) => {
-                let problem = format_args!(
-                    "its header does not say which of {} are the head, the relation and the tail; name them with --columns HEAD,RELATION,TAIL",
-                    header.cells.join(", ")
-                );
-                return Err(Error::file(path, problem));
-            }
-            (_, None, _) => plain_columns(path, data)?,
-        };
-        let words = header.map(HeaderWords::new);
-        let details = [columns[0], columns[2]].map(|column| {
-            words
-                .as_ref()
-                .map_or([None; 2], |words| words.details(column))
-                .map(|detail| detail.filter(|detail| !columns.contains(detail)))
-        });
-        let width = match header {
-            Some(header) => header.cells.len(),
-            None if options.columns.is_some() => usize::MAX,
-            None => self::usual_width(data.iter().map(|row| row.cells.len())).max(3),
-        };
-        Ok(Self { header: header.cloned(), start, columns, details, width })
-    }
-}
-
-fn find_header(path: &Path, rows: &Rows, options: &ReadOptions) -> Result<Option<usize>> {
-    if let Some(Columns::Names(names)) = &options.columns {
-        let place = rows
-            .first
-            .iter()
-            .position(|row| named(row, names).is_some())
-            .filter(|_| !options.no_header);
-        return place.map(Some).ok_or_else(|| {
-            let first = rows
-                .first
-                .iter()
-                .find(|row| row.filled() >= 3)
-                .map(|row| row.cells.join(", "))
-                .unwrap_or_default();
-            Error::file(
-                path,
-                format_args!(
-                    "found no header with the columns {}; its first row has {first}",
-                    names.join(", ")
-                ),
-            )
-        });
-    }
-    if rows.has_header || options.no_header {
-        return Ok(rows.has_header.then_some(0));
-    }
-    if let [first, rest @ ..] = &rows.first[..]
-        && HeaderWords::new(first).has_relation_between()
-        && rest.iter().all(|row| row.cell(1) != first.cell(1))
-    {
-        return Ok(Some(0));
-    }
-    let mut wide = 0;
-    let mut top = rows.first.iter().take_while(|row| {
-        let may_be_header = wide <= MAX_WIDE_TITLES;
-        wide += usize::from(row.filled() >= 3 && !row.is_comment());
-        may_be_header
-    });
-    let usual_width = usual_width(rows.first.iter().map(Row::width));
-    let mut is_first = true;
-    Ok(top.position(|row| match TripleHeader::find(row) {
-        // A comment may contain column names without being the header.
-        Some(TripleHeader::Whole(_)) => row.width() == usual_width || !row.is_comment(),
-        found @ (Some(TripleHeader::Unclear) | None) => {
-            std::mem::replace(&mut is_first, row.is_comment() || row.filled() < 2)
-                && found.is_some()
-                && !row.is_comment()
-        }
-    }))
-}
-
-fn named(header: &Row, names: &[String; 3]) -> Option<[usize; 3]> {
-    let find = |name: &String| {
-        header.cells.iter().position(|cell| {
-            clean(cell.trim_start_matches('#')).to_lowercase() == name.to_lowercase()
-        })
-    };
-    let [head, relation, tail] = names.each_ref().map(find);
-    Some([head?, relation?, tail?])
-}
-
-/// The triple columns of a table without a header: the first three that are not empty. Any further columns must hold
-/// only numbers or dates.
-fn plain_columns(path: &Path, data: &[Row]) -> Result<[usize; 3]> {
-    let width = usual_width(data.iter().map(|row| row.cells.len()));
-    let cells = |column: usize| data.iter().map(move |row| row.cell(column));
-    let used: Vec<_> =
-        (0..width).filter(|&column| cells(column).any(|cell| !cell.is_empty())).collect();
-    let [head, relation, tail, extra @ ..] = &used[..] else { return Ok([0, 1, 2]) };
-    let is_figures = |&column: &usize| {
-        cells(column).all(|cell| {
-            cell.chars().all(|letter| letter.is_ascii_digit() || "+-.,:/ eETZ".contains(letter))
-        })
-    };
-    if extra.is_empty() || (extra.iter().all(is_figures) && !is_figures(head)) {
-        return Ok([*head, *relation, *tail]);
-    }
-    let problem = format!(
-        "it has {} columns and no header that says which are the head, the relation and the tail; name them with --columns, such as 1,2,3 or the header's own words. If names contain spaces, separate fields with tabs",
-        used.len()
-    );
-    Err(Error::line(path, data[0].line, problem))
-}
-
-/// The most common row width of at least 3, or 0 if there is none. Of equally common widths, the smallest wins.
-fn usual_width(counts: impl Iterator<Item = usize>) -> usize {
-    let mut counts: Vec<_> = counts.filter(|&count| count >= 3).collect();
-    counts.sort_unstable();
-    counts.chunk_by(PartialEq::eq).rev().max_by_key(|same| same.len()).map_or(0, |same| same[0])
 }

@@ -1,0 +1,105 @@
+//! Trains the models that follow a run's first: the further members of its ensemble, and the refits on all triples.
+
+use std::fs;
+
+use anyhow::Result;
+use ps_kge::{Embeddings, Graph, Trained};
+
+use super::Job;
+
+/// The folder that keeps the weights of each finished member, so that a resumed run does not train it again.
+const MEMBERS: &str = "members";
+
+/// The members of one run. All take the regularization and the number of epochs that were best for the first.
+pub(super) struct Members<'a> {
+    job: &'a Job<'a>,
+    /// The first member, to whose examples and time those of the other held-out members are added.
+    pub(super) first: Trained,
+    count: usize,
+    files: Vec<String>,
+}
+
+impl<'a> Members<'a> {
+    pub(super) fn new(job: &'a Job<'a>, first: Trained) -> Self {
+        let count = job
+            .run
+            .members
+            .unwrap_or_else(|| job.run.settings.affordable_members(&job.run.graph, &first));
+        Self { job, first, count, files: Vec::new() }
+    }
+
+    /// The ensemble that is trained on the training split.
+    pub(super) fn held_out(&mut self) -> Result<Embeddings> {
+        let mut members = vec![self.first.embeddings.clone()];
+        for member in 1..self.count {
+            members.push(self.train(member, None)?);
+        }
+        Ok(Embeddings::ensemble(&members)?)
+    }
+
+    /// The ensemble that is trained on all triples.
+    pub(super) fn refitted(&mut self) -> Result<Embeddings> {
+        let merged = self.job.run.graph.merged();
+        let members = (0..self.count).map(|member| self.train(member, Some(&merged)));
+        Ok(Embeddings::ensemble(&members.collect::<Result<Vec<_>>>()?)?)
+    }
+
+    /// Trains one member, on the `merged` graph if it is a refit. It has its own checkpoint folder until it finishes.
+    fn train(&mut self, member: usize, merged: Option<&Graph>) -> Result<Embeddings> {
+        let (Job { run, folder, host, .. }, Trained { best_epoch, regularization, .. }) =
+            (self.job, &self.first);
+        let graph = merged.unwrap_or(&run.graph);
+        let number = if member > 0 { format!("-{}", member + 1) } else { String::new() };
+        let name = format!(
+            "{}-{best_epoch}-{regularization:e}{number}",
+            if merged.is_some() { "refit" } else { "member" }
+        );
+        let (checkpoints, kept, file) =
+            (folder.path.join(&name), folder.path.join(MEMBERS), format!("{name}.safetensors"));
+        let weights = if kept.join(&file).exists() {
+            Embeddings::load_weights(&kept.join(&file), run.settings.model.kind, graph.labels())?
+        } else {
+            let which = if self.count > 1 {
+                format!("model {} of {}", member + 1, self.count)
+            } else {
+                "the model".into()
+            };
+            host.note(format_args!(
+                "training {which}{}",
+                if merged.is_some() { " again, on all triples" } else { "" }
+            ));
+            let settings =
+                run.started(graph, run.settings.for_refit(&self.first).for_member(member), member)?;
+            let (server, saver) = self.job.start_server(&checkpoints)?;
+            let trained = self.job.resume(&server, &saver, graph, &settings)??;
+            if merged.is_none() {
+                self.first.examples += trained.examples;
+                self.first.train_time += trained.train_time;
+            }
+            if self.count > 1 {
+                fs::create_dir_all(&kept)?;
+                trained.embeddings.save_weights(&kept, &file)?;
+            }
+            trained.embeddings
+        };
+        if checkpoints.exists() {
+            fs::remove_dir_all(checkpoints)?;
+        }
+        self.files.push(file);
+        Ok(weights)
+    }
+
+    /// Removes the kept members that this run has not used, as after it was resumed with more epochs.
+    pub(super) fn remove_unused(&self) -> Result<()> {
+        for entry in fs::read_dir(self.job.folder.path.join(MEMBERS)).into_iter().flatten() {
+            let (path, name) = entry
+                .map(|entry| (entry.path(), entry.file_name().to_string_lossy().into_owned()))?;
+            if (name.starts_with("member-") || name.starts_with("refit-"))
+                && !self.files.contains(&name)
+            {
+                fs::remove_file(path)?;
+            }
+        }
+        Ok(())
+    }
+}

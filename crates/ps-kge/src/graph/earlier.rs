@@ -1,0 +1,62 @@
+//! Relates a graph to the earlier graph of a model that training goes on from.
+
+use foldhash::{HashMap, HashSet};
+
+use super::{Graph, Lookup, Split};
+use crate::base::{Labels, Numbers, TripleSample};
+
+impl Graph {
+    /// The numbers that the entities and the relations of `earlier` have in this graph.
+    pub(crate) fn numbers_of(&self, earlier: &Labels) -> Numbers {
+        let lookup = Lookup::new(&self.labels);
+        [
+            (0..earlier.entities.len() as u32)
+                .map(|entity| lookup.counterpart(earlier, entity))
+                .collect(),
+            earlier.relations.iter().map(|name| lookup.relation_named(name)).collect(),
+        ]
+    }
+
+    /// Moves each held-out triple that a model of `earlier` was trained on into the training split, and remembers those
+    /// that this graph lacks. Returns the split that each triple had in `earlier`.
+    pub(super) fn inherit(&mut self, earlier: &Self) -> HashMap<TripleSample, Split> {
+        let numbers = self.numbers_of(&earlier.labels);
+        // Of a triple's splits, the last one here counts.
+        let splits = [
+            (earlier.test(), Split::Test),
+            (earlier.valid(), Split::Valid),
+            (earlier.train(), Split::Train),
+            (&earlier.inherited, Split::Train),
+        ];
+        let mut before = HashMap::default();
+        for (triples, split) in splits {
+            before.extend(
+                triples.iter().filter_map(|triple| Some((triple.renumbered(&numbers)?, split))),
+            );
+        }
+        let was_trained = |triple: &mut TripleSample| before.get(triple) == Some(&Split::Train);
+        let moved: Vec<_> = self
+            .valid
+            .extract_if(.., was_trained)
+            .chain(self.test.extract_if(.., was_trained))
+            .collect();
+        let mut own: HashSet<_> = self.train.iter().copied().collect();
+        if !moved.is_empty() {
+            self.reading.warnings.push(format!(
+                "the earlier model was trained on {} of the validation and test triples, so they are trained on again instead",
+                moved.len()
+            ));
+            self.train = self
+                .train
+                .iter()
+                .copied()
+                .chain(moved.into_iter().filter(|triple| own.insert(*triple)))
+                .collect();
+        }
+        let trained =
+            before.iter().filter(|(_, split)| **split == Split::Train).map(|(triple, _)| *triple);
+        self.inherited = trained.filter(|triple| !own.contains(triple)).collect();
+        self.inherited.sort_unstable();
+        before
+    }
+}

@@ -1,0 +1,319 @@
+//! Chooses the columns of a table's heads, relations and tails, or refuses with a `--columns` that works.
+
+use std::path::Path;
+
+use foldhash::HashSet;
+
+use super::header_row::{self, is_unique, named, usual_width};
+use super::marks::{answer, is_marking, split_named};
+use crate::base::{Error, Result, shell_word};
+use crate::import::formats::{
+    Columns, HeaderWords, ReadOptions, Row, Rows, TripleHeader, plain_name,
+};
+
+/// What Gephi and Neo4j write in a column called `type` or `label`, beside the relation.
+const KINDS_OF_ROW: [&str; 5] = ["directed", "undirected", "mixed", "node", "relationship"];
+const MEASURES: [&str; 9] =
+    ["weight", "score", "confidence", "probability", "count", "rating", "time", "date", "year"];
+
+/// Where a table has its triples.
+#[derive(Debug)]
+pub(super) struct Layout {
+    pub(super) header: Option<Row>,
+    /// The number of rows before the first triple.
+    pub(super) start: usize,
+    /// The columns of the head and of the tail.
+    pub(super) ends: [usize; 2],
+    /// `None` if all rows are of one relation.
+    pub(super) relation: Option<usize>,
+    /// The columns of the display name and the type, for the head and for the tail.
+    pub(super) details: [[Option<usize>; 2]; 2],
+    /// The most cells in a row. A wider row probably has a separator inside a name.
+    pub(super) width: usize,
+    /// The columns that are named like a relation's, but whose first rows hold [something else](is_no_relation).
+    pub(super) passed_over: Vec<usize>,
+    /// Whether each cell after the relation is a tail, as in Cytoscape's SIF.
+    pub(super) has_many_tails: bool,
+}
+
+/// Whether `cell` is a truth value under the header `label`, or says what kind of row this is.
+pub(super) fn is_no_relation(word: &str, cell: &str) -> bool {
+    (word == "label" && answer(cell).is_some())
+        || KINDS_OF_ROW.iter().any(|kind| kind.eq_ignore_ascii_case(cell))
+}
+
+impl Layout {
+    pub(super) fn find(path: &Path, rows: &Rows, options: &ReadOptions) -> Result<Self> {
+        let (header, mut start) = header_row::find(path, rows, options)?;
+        let is_ragged = rows.first.len() < 5
+            || rows.first.iter().any(|row| row.width() != rows.first[0].width());
+        let has_many_tails = plain_name(path).1 == "sif"
+            && header.is_none()
+            && options.columns.is_none()
+            && !options.is_verbatim
+            && is_ragged;
+        if has_many_tails {
+            start = rows.first.iter().take_while(|row| row.is_comment()).count();
+        }
+        let sample = Sample {
+            path,
+            header: header.map(|place| &rows.first[place]),
+            data: &rows.first[start..],
+        };
+        let mut passed_over = Vec::new();
+        let columns = match (&options.columns, sample.header) {
+            (Some(Columns::Numbers(numbers)), _) => numbers.clone(),
+            (Some(Columns::Names(names)), header) => {
+                header.and_then(|header| named(header, names)).unwrap_or_default()
+            }
+            (None, Some(header)) => sample.by_header(header, options, &mut passed_over)?,
+            (None, None) if has_many_tails => vec![0, 1, 2],
+            (None, None) => sample.by_place(rows.first[..start].last(), options)?,
+        };
+        let (ends, relation) = match columns[..] {
+            [head, tail] => ([head, tail], None),
+            [head, relation, tail] => ([head, tail], Some(relation)),
+            _ => return Err(Error::setting("expected two or three columns")),
+        };
+        let words = sample.header.map(HeaderWords::new);
+        let details = ends.map(|end| {
+            let details = words.as_ref().map_or([None; 2], |words| words.details(end));
+            details.map(|detail| detail.filter(|detail| !columns.contains(detail)))
+        });
+        let width = match sample.header {
+            Some(header) => header.cells.len(),
+            None if options.columns.is_some() || has_many_tails => usize::MAX,
+            None => sample.width().max(columns.len()),
+        };
+        Ok(Self {
+            header: sample.header.cloned(),
+            start,
+            ends,
+            relation,
+            details,
+            width,
+            passed_over,
+            has_many_tails,
+        })
+    }
+
+    /// Whether `column` is part of the triple, or describes its head or its tail.
+    pub(super) fn uses(&self, column: usize) -> bool {
+        self.ends.contains(&column)
+            || self.relation == Some(column)
+            || self.details.as_flattened().contains(&Some(column))
+    }
+}
+
+/// The flag that chooses `columns`, by their names in `header` where those can be typed.
+pub(super) fn columns_flag(header: Option<&Row>, columns: &[usize]) -> String {
+    let by_name = header.and_then(|header| {
+        let names: Vec<_> = columns.iter().map(|&column| header.cell(column).to_owned()).collect();
+        let text = names.join(",");
+        let is_usable = named(header, &names).is_some_and(|found| found == columns)
+            && text.parse().ok() == Some(Columns::Names(names))
+            && !text.starts_with('-');
+        is_usable.then_some(text)
+    });
+    format!(
+        "--columns {}",
+        shell_word(&by_name.unwrap_or_else(|| Columns::Numbers(columns.into()).to_string()))
+    )
+}
+
+/// A table's header and its first triples.
+struct Sample<'a> {
+    path: &'a Path,
+    header: Option<&'a Row>,
+    data: &'a [Row],
+}
+
+impl Sample<'_> {
+    fn by_header(
+        &self,
+        header: &Row,
+        options: &ReadOptions,
+        passed_over: &mut Vec<usize>,
+    ) -> Result<Vec<usize>> {
+        let words = HeaderWords::new(header);
+        let ends = match TripleHeader::find(header) {
+            Some(TripleHeader::Whole([head, first, tail])) => {
+                for relation in [first].into_iter().chain(words.relations()) {
+                    let is_other = self
+                        .filled(relation)
+                        .all(|cell| is_no_relation(words.word(relation), cell));
+                    let is_empty = self.filled(relation).next().is_none();
+                    if options.is_verbatim || !is_other || (is_empty && relation == first) {
+                        return Ok(vec![head, relation, tail]);
+                    }
+                    passed_over.push(relation);
+                }
+                Some([head, tail])
+            }
+            Some(TripleHeader::Ends(ends)) => Some(ends),
+            None if words.has_relation_between() => return Ok(vec![0, 1, 2]),
+            None if header.width() == 2 => Some([0, 1]),
+            None => words.numbered_pair().map(|(_, ends)| ends),
+            Some(TripleHeader::Unclear) => None,
+        };
+        let Some(ends) = ends else {
+            let problem = format!(
+                "its header does not say which of {} are the head, the relation and the tail",
+                header.cells.join(", ")
+            );
+            return Err(Error::file(self.path, problem + &self.advice(self.header, None)));
+        };
+        let details = ends.map(|end| words.details(end));
+        let is_measure =
+            |column| MEASURES.iter().any(|measure| words.word(column).contains(measure));
+        let has_measure = (0..header.cells.len()).any(is_measure);
+        let may_be_relation = |&column: &usize| {
+            !(ends.contains(&column)
+                || details.as_flattened().contains(&Some(column))
+                || passed_over.contains(&column)
+                || is_marking(words.word(column))
+                || is_measure(column)
+                || (has_measure && self.is_figures(column))
+                || self.filled(column).all(|cell| split_named(cell).is_some()))
+        };
+        match (0..header.cells.len())
+            .filter(may_be_relation)
+            .min_by_key(|&column| self.distinct(column).len())
+        {
+            None => Ok(ends.into()),
+            Some(relation) => {
+                let advice = self.advice(self.header, Some([ends[0], relation, ends[1]]));
+                Err(Error::file(
+                    self.path,
+                    format_args!("its header names no column as the relation{advice}"),
+                ))
+            }
+        }
+    }
+
+    /// The columns of a table without a header: the first three that are not empty. Any further columns must hold only
+    /// numbers, dates or marks.
+    fn by_place(&self, title: Option<&Row>, options: &ReadOptions) -> Result<Vec<usize>> {
+        let used: Vec<_> =
+            (0..self.width()).filter(|&column| self.filled(column).next().is_some()).collect();
+        let (&[head, relation, tail], extra) = match used.split_first_chunk() {
+            Some(columns) => columns,
+            None if self.width() == 2 => return Ok(vec![0, 1]),
+            None => return Ok(vec![0, 1, 2]),
+        };
+        let is_marks = |column| {
+            self.filled(column).all(|cell| answer(cell).is_some() || split_named(cell).is_some())
+        };
+        let is_extra = |&column: &usize| self.is_figures(column) || is_marks(column);
+        let has_count =
+            title.is_some_and(|row| row.filled() == 1 && row.cell(0).parse::<u64>().is_ok());
+        let problem = if !extra.is_empty() && (!extra.iter().all(is_extra) || self.is_figures(head))
+        {
+            let header = Some(&self.data[0])
+                .filter(|first| self.data.len() > 1 && is_unique(first, &self.data[1..]));
+            format!(
+                "it has {} columns and no header that says which are the head, the relation and the tail. \
+                 If names contain spaces, separate the fields with tabs{}",
+                used.len(),
+                self.advice(header, None)
+            )
+        } else if options.is_verbatim {
+            return Ok(vec![head, relation, tail]);
+        } else if has_count && used.iter().all(|&column| self.is_figures(column)) {
+            "it starts with a count, as OpenKE's files do, but entity2id.txt is missing beside it.\n  \
+             To use the numbers as names, in OpenKE's order of head, tail and relation, say --columns htr"
+                .into()
+        } else if self.is_weighted_pairs([head, relation, tail]) {
+            format!(
+                "its rows look like pairs with a score.\n  If they are, say {}\n  If the numbers are tails, say {}",
+                columns_flag(None, &[head, relation]),
+                columns_flag(None, &[head, relation, tail])
+            )
+        } else {
+            return Ok(vec![head, relation, tail]);
+        };
+        Err(Error::line(self.path, self.data[0].line, problem))
+    }
+
+    /// Whether the third column is a measure, and the second holds entities.
+    fn is_weighted_pairs(&self, [first, second, third]: [usize; 3]) -> bool {
+        let has_fractions = self
+            .filled(third)
+            .any(|cell| cell.parse::<f64>().is_ok_and(|value| value.fract() != 0.0));
+        let seconds = self.distinct(second);
+        self.filled(third).all(|cell| cell.parse::<f64>().is_ok())
+            && (has_fractions || !(self.is_figures(first) || self.is_figures(second)))
+            && (!seconds.is_disjoint(&self.distinct(first))
+                || (self.data.len() >= 20 && 4 * seconds.len() > self.data.len()))
+    }
+
+    /// Flags for the likeliest columns. Unless they are given, the relation is the column with the fewest names.
+    fn advice(&self, header: Option<&Row>, columns: Option<[usize; 3]>) -> String {
+        let width = header.map_or(self.width(), |header| header.cells.len());
+        let likeliest = columns.map(Vec::from).unwrap_or_else(|| {
+            let mut best: Vec<_> = (0..width).collect();
+            best.sort_by_key(|&column| {
+                (self.is_figures(column), self.filled(column).next().is_none())
+            });
+            best.truncate(3);
+            best.sort_unstable();
+            let as_relation = |column: &usize| {
+                (
+                    self.is_figures(*column),
+                    self.distinct(*column).len(),
+                    best.get(1) != Some(column),
+                )
+            };
+            if let Some(place) = (0..best.len())
+                .min_by_key(|&place| as_relation(&best[place]))
+                .filter(|_| best.len() == 3)
+            {
+                let relation = best.remove(place);
+                best.insert(1, relation);
+            }
+            best
+        });
+        let [head, .., tail] = likeliest[..] else { return String::new() };
+        let name = |column: usize| {
+            header.map_or(format!("column {}", column + 1), |header| {
+                format!("{:?}", header.cell(column))
+            })
+        };
+        let pair = format!(
+            "\n  If all rows are of one relation, say {}",
+            columns_flag(header, &[head, tail])
+        );
+        let [_, relation, _] = likeliest[..] else { return format!(".{pair}") };
+        let triple = format!(
+            "\n  If the head is {}, the relation {} and the tail {}, say {}",
+            name(head),
+            name(relation),
+            name(tail),
+            columns_flag(header, &likeliest)
+        );
+        if self.is_figures(relation) && !self.is_figures(head) {
+            format!(".{pair}{triple}")
+        } else {
+            format!(".{triple}{pair}")
+        }
+    }
+
+    fn width(&self) -> usize {
+        usual_width(self.data.iter().map(|row| row.cells.len()))
+    }
+
+    fn filled(&self, column: usize) -> impl Iterator<Item = &str> {
+        self.data.iter().map(move |row| row.cell(column)).filter(|cell| !cell.is_empty())
+    }
+
+    fn distinct(&self, column: usize) -> HashSet<&str> {
+        self.filled(column).collect()
+    }
+
+    /// Whether the column holds only numbers or dates.
+    fn is_figures(&self, column: usize) -> bool {
+        self.filled(column).all(|cell| {
+            cell.chars().all(|letter| letter.is_ascii_digit() || "+-.,:/ eETZ".contains(letter))
+        })
+    }
+}
