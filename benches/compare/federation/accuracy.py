@@ -118,7 +118,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="the folder of the gzipped IDX files")
     parser.add_argument("parts", nargs="+", choices=["rogues", "buffer", "compression"])
-    parser.add_argument("--buffer", type=int, nargs="+", default=[3])
+    parser.add_argument("--buffer", type=int, nargs="+", default=[2])
     parser.add_argument("--validate", action="store_true", help="hold out training images instead")
     arguments = parser.parse_args()
     set_up_switch()
@@ -133,7 +133,7 @@ def main() -> None:
         return results
 
     plain = show("plain rounds", Setting())
-    for codec in ("topk:0.03", "int8") if "compression" in arguments.parts else ():
+    for codec in ("topk:0.04", "int8") if "compression" in arguments.parts else ():
         show(codec, Setting(compression=codec))
     for size in arguments.buffer if "buffer" in arguments.parts else ():
         for goal, own in zip(plain, show(f"buffer {size}", Setting(buffer=size)), strict=True):

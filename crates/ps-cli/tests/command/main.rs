@@ -1,7 +1,9 @@
 //! The binary, as a user runs it.
 
+mod advice;
 #[cfg(target_os = "linux")]
 mod bad_days;
+mod ensemble;
 mod gpu;
 mod predict;
 mod resume;

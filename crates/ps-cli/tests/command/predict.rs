@@ -17,7 +17,7 @@ fn desk() -> Desk {
             writeln!(edges, "c{a},binds,g{b}\nd{a},involves,g{b}").unwrap();
             edges.extend((a + b > 0).then(|| format!("c{a},treats,d{b}\n")));
         }
-        writeln!(nodes, "c{a},=Drug {a},drug\ng{a},<b>Gene {a},gene\nd{a},Disease {a},disease")
+        writeln!(nodes, "c{a},=Drug {a},drug\ng{a},Gene {a},gene\nd{a},<i>Disease {a},disease")
             .unwrap();
     }
     for (name, text) in [("edges.csv", edges), ("nodes.csv", nodes)] {
@@ -53,7 +53,7 @@ fn a_refitted_model_keeps_its_held_out_score_and_finds_the_missing_fact() {
     for flags in ["", "--head c0 --novel", "--tail d0 --novel"] {
         assert_eq!(
             ["head", "tail_name", "known"].map(|name| column(&best(flags), name).concat()),
-            ["c0", "Disease 0", "false"]
+            ["c0", "<i>Disease 0", "false"]
         );
     }
     let all = desk.json("predict m --relation treats --head c1 --top 999");
@@ -65,8 +65,8 @@ fn a_refitted_model_keeps_its_held_out_score_and_finds_the_missing_fact() {
 fn candidates_queries_neighbours_and_exports_work_and_names_stay_text() {
     let desk = desk();
     desk.run(TRAIN, 0);
-    fs::write(desk.0.path().join("some"), "name\nDisease 2\nd7\nnobody\n").unwrap();
-    fs::write(desk.0.path().join("asked"), "=Drug 1,treats,?\n,treats,Disease 3\n").unwrap();
+    fs::write(desk.0.path().join("some"), "name\n<i>Disease 2\nd7\nnobody\n").unwrap();
+    fs::write(desk.0.path().join("asked"), "=Drug 1,treats,?\n,treats,<i>Disease 3\n").unwrap();
     let (_, warning) = desk.run("predict m --relation treats --head c1 --candidates some", 0);
     assert!(warning.contains("\"nobody\""));
     assert_eq!(
@@ -108,10 +108,71 @@ fn candidates_queries_neighbours_and_exports_work_and_names_stay_text() {
     assert!(desk.run("export m", 1).1.contains("already holds"));
     let report = text("m/report.html");
     assert!(
-        report.contains("&#60;b&#62;Gene 3")
-            && !report.contains("<b>Gene")
+        report.contains("&#60;i&#62;Disease 0")
+            && !report.contains("<i>")
             && !["://", "src=", "href="].iter().any(|outside| report.contains(outside))
     );
+}
+
+#[test]
+fn score_keeps_the_order_of_its_file_and_marks_what_it_cannot_score() {
+    let desk = desk();
+    desk.run(&format!("{TRAIN} --refit"), 0);
+    let asked = "head,relation,tail,label\nc0,treats,d1,0\nc0,cures,d0,1\n=Drug 0,treats,d0,1\nc0,treats,d1,0\nc1,binds,g1,1\nd0,treats,d1,1\n";
+    fs::write(desk.0.path().join("asked"), asked).unwrap();
+    let scored = desk.json("score m asked");
+    let rows = scored["triples"].as_array().unwrap();
+    let probability = |row: usize| rows[row]["probability"].as_f64();
+    assert!(
+        probability(0).unwrap() < 0.5 && probability(2).unwrap() > 0.9 && rows[0] == rows[3],
+        "{scored}"
+    );
+    assert_eq!(
+        (&rows[2]["head"], &rows[2]["rank"], probability(4)),
+        (&"c0".into(), &1.into(), None)
+    );
+    assert!(
+        rows[1]["score"].is_null()
+            && rows[1]["problem"].as_str().unwrap().contains("no relation \"cures\"")
+    );
+    assert!(
+        rows[4]["known"] == true && rows[5]["problem"].as_str().unwrap().contains("never a head")
+    );
+    assert_eq!(scored["probabilities"]["calibrated_against"], "corruptions");
+
+    let (predicted, _) = desk.run("predict m --relation treats --top 3 --csv", 0);
+    fs::write(desk.0.path().join("predicted"), predicted).unwrap();
+    let best = &desk.json("predict m --relation treats")["predictions"][0];
+    assert_eq!(desk.json("score m predicted")["triples"][0]["probability"], best["probability"]);
+
+    let measured = &desk.json("evaluate m asked")["test"]["classification"];
+    assert_eq!((&measured["false_triples"], &measured["true_triples"]), (&1.into(), &2.into()));
+}
+
+#[test]
+fn one_bad_query_stops_no_other_and_the_relations_between_two_entities_are_ranked() {
+    let desk = desk();
+    desk.run(TRAIN, 0);
+    fs::write(desk.0.path().join("asked"), "c1,treats,?\nc99,treats,?\nd1,treats,?\n").unwrap();
+    fs::write(desk.0.path().join("some"), ",id,note\n0,d1,x\n1,d2,y\n").unwrap();
+    let line = "predict m --queries asked --candidates some";
+    assert_eq!(column(&desk.json(line), "query"), ["1", "1", "3", "3"]);
+    let (_, notes) = desk.run(line, 0);
+    assert!(
+        notes.contains("asked line 2: the graph has no entity \"c99\"")
+            && notes.contains("never a head"),
+        "{notes}"
+    );
+
+    let ring = Desk::new();
+    ring.run("train facts.tsv --epochs 20 --out m", 0);
+    let relations = column(&ring.json("predict m --head n5 --tail n9"), "relation");
+    assert_eq!((relations.len(), &*relations[0]), (6, "plus4"));
+    for flags in
+        ["", "--head n1", "--head n1 --relation plus1 --tail n2", "--relation plus1 --columns hrt"]
+    {
+        ring.run(&format!("predict m {flags}"), 2);
+    }
 }
 
 #[test]

@@ -22,7 +22,9 @@ pub struct Report<'a> {
     pub model: &'a SavedModel,
     /// The settings that the model was trained with.
     pub settings: &'a Settings,
-    /// The result and history of training.
+    /// For an ensemble, the settings of its further members.
+    pub members: Option<&'a Settings>,
+    /// The result and history of training, which for an ensemble are those of its first model.
     pub trained: &'a Trained,
     /// The model's test score, if there were test triples.
     pub test: Option<&'a Evaluation>,
@@ -48,6 +50,7 @@ impl<'a> Report<'a> {
             model,
             settings,
             trained,
+            members: None,
             test: None,
             reliability: None,
             stats,
@@ -101,7 +104,7 @@ impl<'a> Report<'a> {
             ),
             ("Validated on", format!("{} triples", self.settings.validation_triples(graph))),
             ("Model", format!("{}, dim {}", model.kind, model.dim)),
-            ("Ensemble", format!("{} of them", self.model.embeddings.members())),
+            ("Ensemble", self.ensemble()),
             ("Loss", format!("{}, negatives {}", model.loss, model.negatives)),
             ("Relation weight", model.relation_weight.to_string()),
             ("Device", self.settings.device.name()),
@@ -125,6 +128,17 @@ impl<'a> Report<'a> {
             ),
         ];
         rows.into_iter().map(|(name, value)| [name.into(), value])
+    }
+
+    fn ensemble(&self) -> String {
+        self.members.map_or("no".into(), |Settings { model, epochs, .. }| {
+            format!(
+                "{} models; after the first, {} epochs with regularization {:.2e}",
+                self.model.embeddings.members(),
+                epochs.unwrap_or_default(),
+                model.regularization
+            )
+        })
     }
 
     fn speed(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -60,6 +60,22 @@ impl Labels {
         }
     }
 
+    /// Takes each missing display name and type from `other`, whose entities have these `numbers` here.
+    pub(crate) fn complete_from(&mut self, other: &Self, numbers: &[Option<u32>]) {
+        for (own, given) in [(&mut self.names, &other.names), (&mut self.types, &other.types)] {
+            for (text, number) in given
+                .iter()
+                .zip(numbers)
+                .filter_map(|(text, number)| Some((text, (*number)? as usize)))
+            {
+                own.resize(self.entities.len(), String::new());
+                if own[number].is_empty() {
+                    own[number].clone_from(text);
+                }
+            }
+        }
+    }
+
     /// Whether the entities and the relation of `triple` have names here.
     pub(crate) fn covers(&self, triple: &TripleSample) -> bool {
         (triple.head.max(triple.tail) as usize) < self.entities.len()

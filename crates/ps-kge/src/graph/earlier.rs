@@ -18,9 +18,10 @@ impl Graph {
     }
 
     /// Moves each held-out triple that a model of `earlier` was trained on into the training split, and remembers those
-    /// that this graph lacks. Returns the split that each triple had in `earlier`.
+    /// that this graph lacks. Also takes over display names and types. Returns the split that each triple had in `earlier`.
     pub(super) fn inherit(&mut self, earlier: &Self) -> HashMap<TripleSample, Split> {
         let numbers = self.numbers_of(&earlier.labels);
+        self.labels.complete_from(&earlier.labels, &numbers[0]);
         // Of a triple's splits, the last one here counts.
         let splits = [
             (earlier.test(), Split::Test),

@@ -126,10 +126,16 @@ impl Names {
 
     pub(crate) fn into_labels(self) -> Labels {
         let (entities, [mut names, mut types]) = (self.entities.into_names(), self.details);
-        if types.is_empty() {
-            // Take the types from id prefixes, as in DRKG's and Hetionet's `Gene::2157`.
-            let prefixes = entities.iter().map(|id| Some(id.split_once("::")?.0.to_owned()));
-            types = prefixes.collect::<Option<_>>().unwrap_or_default();
+        // Take missing types from id prefixes, as in DRKG's and Hetionet's `Gene::2157`.
+        if let Some(prefixes) =
+            entities.iter().map(|id| Some(id.split_once("::")?.0)).collect::<Option<Vec<_>>>()
+        {
+            types.resize(entities.len(), String::new());
+            types
+                .iter_mut()
+                .zip(prefixes)
+                .filter(|(own, _)| own.is_empty())
+                .for_each(|(own, prefix)| *own = prefix.into());
         }
         for list in [&mut names, &mut types].into_iter().filter(|list| !list.is_empty()) {
             list.resize(entities.len(), String::new());

@@ -119,6 +119,12 @@ impl<T: Copy + Eq + Hash> Facts<T> {
         }
         (report.triples, report.incomplete) = (triples.len(), report.incomplete + gaps);
         let mut warnings = numbering.review(&found, &triples)?;
+        warnings.extend(found.survey.unnamed_label().filter(|_| found.report.false_triples > 0).map(|column| {
+            format!(
+                "{} rows are taken as false for the 0 in column {column}; if that is no label, say --ignore-column {column}",
+                found.report.false_triples
+            )
+        }));
         warnings.extend(first_gap.map(|(line, role)| {
             format!(
                 "skipped {gaps} incomplete row{}, from line {line}, where the {role} is empty",

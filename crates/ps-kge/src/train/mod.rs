@@ -1,6 +1,7 @@
 //! The training job: chooses the settings, runs workers over the epochs of one graph, validates after each epoch and
 //! returns the best model.
 
+mod members;
 mod options;
 mod plan;
 mod reread;

@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::thread;
 
-use ps_core::{Limits, seed};
+use ps_core::Limits;
 
 use super::options::MAX_WORKERS;
 use super::{LossKind, Options, Trained};
@@ -23,13 +23,6 @@ const SMALL_ENTITIES: usize = 5000;
 /// The softmax loss has gradients about this many times as large as the other losses, so they get that much less
 /// regularization.
 const SOFTMAX_STRENGTH: f64 = 10.0;
-
-/// A default ensemble has at most this many members, whose rows together have at most this many floats and bytes.
-const MAX_DEFAULT_MEMBERS: usize = 8;
-const MAX_ENSEMBLE_DIM: usize = 8000;
-const MAX_ENSEMBLE_BYTES: u64 = 1 << 30;
-/// The compute for the members of a default ensemble after the first: about a minute on two cores.
-const ENSEMBLE_FLOPS: f64 = 6e12;
 
 /// The complete settings of a training run.
 #[derive(Clone, Debug)]
@@ -130,28 +123,6 @@ impl Settings {
         };
         settings.model.regularization = trained.regularization;
         settings
-    }
-
-    /// The settings of one member of an ensemble, counted from 0. Member 0 has these settings, and the others differ in
-    /// their seeds.
-    #[must_use]
-    pub fn for_member(&self, member: usize) -> Self {
-        let mut settings = self.clone();
-        if member > 0 {
-            settings.model.seed = seed::derive(self.model.seed, member as u64);
-        }
-        settings
-    }
-
-    /// How many members the default budget affords, if the first is `trained` and the others take its best epochs.
-    pub fn affordable_members(&self, graph: &Graph, trained: &Trained) -> usize {
-        let epochs = match self.epoch_limit {
-            Some(limit) => limit.saturating_sub(trained.epochs) as f64,
-            None => ENSEMBLE_FLOPS / self.epoch_flops(graph.train().len()),
-        };
-        let room = (MAX_ENSEMBLE_DIM / self.model.dim)
-            .min((MAX_ENSEMBLE_BYTES / self.weight_bytes(graph)) as usize);
-        ((epochs / trained.best_epoch as f64) as usize + 1).min(room).clamp(1, MAX_DEFAULT_MEMBERS)
     }
 
     /// The floating-point operations in the matrix products of one epoch.

@@ -13,7 +13,7 @@ fn gzip(text: &str) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-fn details(graph: &Graph) -> Vec<String> {
+pub(crate) fn details(graph: &Graph) -> Vec<String> {
     let labels = graph.labels();
     (0..labels.entities.len() as u32)
         .map(|entity| {

@@ -78,20 +78,27 @@ fn separators_quotes_line_ends_titles_headers_and_extra_columns_change_nothing()
 }
 
 #[test]
-fn every_usual_encoding_reads_the_same() {
+fn text_is_utf_8_unless_its_mark_or_a_flag_says_otherwise() {
     let units = |text: &str, bytes: fn(u16) -> [u8; 2]| {
         text.encode_utf16().flat_map(bytes).collect::<Vec<_>>()
     };
-    let (marked, legacy) =
-        (format!("\u{feff}{CSV}"), CSV.chars().map(|letter| letter as u8).collect());
-    for bytes in [
-        units(&marked, u16::to_le_bytes),
-        units(&marked, u16::to_be_bytes),
-        units(CSV, u16::to_le_bytes),
-        legacy,
-    ] {
-        assert_eq!(read(bytes).unwrap(), read(CLEAN).unwrap());
+    let (marked, clean) = (format!("\u{feff}{CSV}"), read(CLEAN).unwrap());
+    for bytes in [units(&marked, u16::to_le_bytes), units(&marked, u16::to_be_bytes), marked.into()]
+    {
+        assert_eq!(read(&bytes).unwrap(), clean);
+        assert_eq!(read_with(bytes, &ReadOptions::default().encoding("gbk")).unwrap(), clean);
     }
+    let legacy: Vec<_> = CSV.chars().map(|letter| letter as u8).collect();
+    for (bytes, label) in [(units(CSV, u16::to_le_bytes), "utf-16le"), (legacy.clone(), "latin1")] {
+        assert!(read(&bytes).unwrap_err().to_string().contains("facts line 1: this is not"));
+        assert_eq!(read_with(bytes, &ReadOptions::default().encoding(label)).unwrap(), clean);
+    }
+    let late = [&b"a,r,b\n".repeat(50_000), &legacy[..]].concat();
+    for options in [ReadOptions::default(), ReadOptions::default().encoding("utf-8")] {
+        let error = read_with(&late, &options).unwrap_err().to_string();
+        assert!(error.contains("line 50001") && error.contains("--encoding"), "{error}");
+    }
+    assert!(read_with(CSV, &ReadOptions::default().encoding("morse")).is_err());
 }
 
 #[test]
@@ -129,7 +136,7 @@ fn an_unknown_header_and_a_likely_other_order_are_warned_of() {
     let warnings = |text: String| read(text).unwrap().reading().warnings.concat();
     assert!(
         warnings("drug,acts,gene\n".to_owned() + &rows(|n| format!("d{n},r,g{n}\n")))
-            .contains("--columns \"drug,acts,gene\"")
+            .contains("--columns drug,acts,gene")
     );
     assert!(warnings(rows(|n| format!("d{n},g{n},r\n"))).contains("--columns htr"));
     assert_eq!(warnings(rows(|n| format!("d{n},r,g{n}\n"))), "");
@@ -141,7 +148,7 @@ fn rows_and_columns_that_may_have_been_mistaken_are_warned_of() {
     for (text, expected) in [
         ("#ai,r,#ml\na,r,b\n".into(), "line 1 was skipped"),
         ("cat,has,fur\nstart,type,end\na,r,b\n".into(), "line 1 was skipped"),
-        (rows(|n| format!("d{n},r,g{n},{}\n", n % 2)), "column 4 holds only yes and no"),
+        (rows(|n| format!("d{n},r,g{n},{}\n", n % 2)), "15 rows are taken as false"),
         (
             "drug,relation,target,source\n".to_owned()
                 + &rows(|n| format!("d{n},r,g{n},bank{}\n", n % 2)),
@@ -158,15 +165,17 @@ fn rows_and_columns_that_may_have_been_mistaken_are_warned_of() {
 #[test]
 fn what_is_malformed_is_named_with_its_file_and_line() {
     let long = vec![b'x'; 17 << 20];
-    let cases: [(&[u8], &str); 13] = [
-        (b"{\"h\":1,\"r\":2,\"t\":3}\n", "JSON"),
-        (b"[\"a\",\"r\",\"b\"]\n", "JSON"),
+    let cases: [(&[u8], &str); 15] = [
+        (b"{\n\"h\":1,\"r\":2,\"t\":3}\n", "JSON Lines"),
+        (b"[[\"a\",\"r\",\"b\"]]\n", "JSON Lines"),
+        (b"version https://git-lfs.github.com/spec/v1\nsize 1\n", "Git LFS pointer"),
+        (b"<?xml version=\"1.0\"?>\n<rdf:RDF/>", "RDF/XML"),
         (b"a\tr\tb\r\n\r\na r b\r\n", "facts line 3: expected 3 fields, found 1"),
         (b"a,r,b\rc,r,d\rSmith, J,r,b", "facts line 3: expected 3 fields, found 4"),
         (b"a\tr\tb\n# late\n", "only above the first triple"),
         (b"a\t\tb\n", "facts line 1: the relation is empty"),
         (b"a,r,b\nc,r,\"d\ne,r,f\ng,r,\"h\n", "facts line 2: the tail has a line break"),
-        (b"source,target,weight\na,b,1\n", "--columns"),
+        (b"source,target,action\na,b,r\n", "--columns"),
         (b"head,head,relation,tail\na,b,c,d\n", "--columns"),
         (b"PK\x03\x04", "workbook"),
         (b"\x1f\x8b\x08\0", "gzip data is damaged"),

@@ -28,7 +28,7 @@ pub(crate) struct Train {
     #[arg(long)]
     pub(crate) resume: bool,
     /// Go on from the model in this folder, on data that may have new triples, entities and relations
-    #[arg(long, value_name = "DIR", requires = "data")]
+    #[arg(long, value_name = "DIR")]
     pub(crate) from: Option<PathBuf>,
     /// The time between checkpoints, in seconds
     #[arg(long, value_name = "X", default_value = "30", value_parser = seconds)]

@@ -3,29 +3,35 @@
 use std::fs;
 
 use anyhow::Result;
-use ps_kge::{Embeddings, Graph, Trained};
+use ps_kge::{Embeddings, Graph, Settings, Trained};
 
-use super::Job;
+use super::{Job, Run};
 
 /// The folder that keeps the weights of each finished member, so that a resumed run does not train it again.
 const MEMBERS: &str = "members";
 
-/// The members of one run. All take the regularization and the number of epochs that were best for the first.
+/// The members of one run.
 pub(super) struct Members<'a> {
     job: &'a Job<'a>,
     /// The first member, to whose examples and time those of the other held-out members are added.
     pub(super) first: Trained,
+    /// The settings of the other members, and of all refits.
+    pub(super) settings: Settings,
     count: usize,
     files: Vec<String>,
 }
 
 impl<'a> Members<'a> {
     pub(super) fn new(job: &'a Job<'a>, first: Trained) -> Self {
-        let count = job
-            .run
-            .members
-            .unwrap_or_else(|| job.run.settings.affordable_members(&job.run.graph, &first));
-        Self { job, first, count, files: Vec::new() }
+        let Run { graph, settings, members, earlier, .. } = &job.run;
+        let count = members.unwrap_or_else(|| settings.affordable_members(graph, &first));
+        // Members that go on from a model are already trained, and need no more epochs than helped the first.
+        let settings = if count > 1 && earlier.is_none() {
+            settings.for_ensemble(graph, &first)
+        } else {
+            settings.for_refit(&first)
+        };
+        Self { job, first, settings, count, files: Vec::new() }
     }
 
     /// The ensemble that is trained on the training split.
@@ -46,12 +52,13 @@ impl<'a> Members<'a> {
 
     /// Trains one member, on the `merged` graph if it is a refit. It has its own checkpoint folder until it finishes.
     fn train(&mut self, member: usize, merged: Option<&Graph>) -> Result<Embeddings> {
-        let (Job { run, folder, host, .. }, Trained { best_epoch, regularization, .. }) =
-            (self.job, &self.first);
+        let Job { run, folder, host, .. } = self.job;
+        let (epochs, regularization) =
+            (self.settings.epochs.unwrap_or_default(), self.settings.model.regularization);
         let graph = merged.unwrap_or(&run.graph);
         let number = if member > 0 { format!("-{}", member + 1) } else { String::new() };
         let name = format!(
-            "{}-{best_epoch}-{regularization:e}{number}",
+            "{}-{epochs}-{regularization:e}{number}",
             if merged.is_some() { "refit" } else { "member" }
         );
         let (checkpoints, kept, file) =
@@ -68,8 +75,7 @@ impl<'a> Members<'a> {
                 "training {which}{}",
                 if merged.is_some() { " again, on all triples" } else { "" }
             ));
-            let settings =
-                run.started(graph, run.settings.for_refit(&self.first).for_member(member), member)?;
+            let settings = run.started(graph, self.settings.for_member(member), member)?;
             let (server, saver) = self.job.start_server(&checkpoints)?;
             let trained = self.job.resume(&server, &saver, graph, &settings)??;
             if merged.is_none() {

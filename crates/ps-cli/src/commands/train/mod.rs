@@ -203,7 +203,7 @@ impl Job<'_> {
         };
         let mut members = Members::new(self, trained);
         let mut model = SavedModel::new(graph.clone(), members.held_out()?).calibrated();
-        model.objective = Some(Objective::new(settings, members.first.regularization));
+        model.objective = Some(Objective::new(settings, members.settings.model.regularization));
         let test = model.evaluate(&settings.device)?;
         let reliability =
             model.calibration.as_ref().and_then(|own| own.check(&model.embeddings, graph));
@@ -218,6 +218,7 @@ impl Job<'_> {
         let mut report = Report::new(title, &model, settings, &members.first, stats);
         (report.test, report.reliability, report.warnings) =
             (test.as_ref(), reliability.as_ref(), warnings);
+        report.members = Some(&members.settings).filter(|_| model.embeddings.members() > 1);
         report.save(path)?;
         if self.arguments.json {
             return Ok(Output::Json(summary::json(report, path, device)));

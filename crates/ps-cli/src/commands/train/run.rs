@@ -43,6 +43,10 @@ impl Earlier {
             arguments.from.is_none() || plan.is_none() || planned.is_some(),
             "cannot go on with the run: it has started from random weights, not from a model"
         );
+        ensure!(
+            arguments.from.is_none() || arguments.data.is_some() || plan.is_some(),
+            WrongUsage("--from needs DATA, which is the whole graph as it is now".into())
+        );
         let load = |folder: PathBuf| {
             let model = SavedModel::load(&folder).context("cannot load the model to go on from")?;
             Ok(Self { folder, model })

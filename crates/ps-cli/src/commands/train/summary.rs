@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use ps_coordinator::SimdLevel;
-use ps_kge::{Loss, Negatives, Report};
+use ps_kge::{Loss, Negatives, Report, Settings};
 use serde_json::{Value, json};
 
 use crate::output::predictions::calibration_to_json;
 use crate::output::{counted, grouped, results, rounded};
 
 pub(crate) fn text(
-    Report { model, trained, test, stats, .. }: Report<'_>,
+    Report { model, members, trained, test, stats, .. }: Report<'_>,
     folder: &Path,
     shows_predictions: bool,
 ) -> String {
@@ -21,16 +21,43 @@ pub(crate) fn text(
         None => "\nThere is no triple to test on, so the model has no score.".into(),
     }];
     sections.extend(test.and_then(results::classification));
-    let (epochs, members) = (counted(trained.epochs, "epoch"), model.embeddings.members());
+    let (epochs, kept) = (
+        counted(trained.epochs, "epoch"),
+        format!(
+            "epoch {}, with regularization {}",
+            trained.best_epoch,
+            rounded(trained.regularization)
+        ),
+    );
+    let (work, saved) = match members {
+        None => (
+            epochs,
+            format!(
+                "{kept}{}",
+                if model.is_refitted { " and refitted on all triples" } else { "" }
+            ),
+        ),
+        Some(Settings { model: own, epochs: each, .. }) => {
+            let (count, each) =
+                (model.embeddings.members() as u64, counted(each.unwrap_or_default(), "epoch"));
+            (
+                format!(
+                    "{epochs}, and {} of {each} with regularization {},",
+                    counted(count - 1, "more model"),
+                    rounded(own.regularization)
+                ),
+                format!(
+                    "the average of {count} models{}",
+                    if model.is_refitted { ", each refitted on all triples" } else { "" }
+                ),
+            )
+        }
+    };
     sections.push(format!(
-        "Trained {} in {:.1} s: {} triples/s, mean staleness {:.1}.\nSaved epoch {}, with regularization {}{}, in {}",
-        if members > 1 { format!("{epochs}, and {} for an ensemble,", counted(members as u64 - 1, "more model")) } else { epochs },
+        "Trained {work} in {:.1} s: {} triples/s, mean staleness {:.1}.\nSaved {saved}, in {}",
         trained.train_time.as_secs_f64(),
         grouped(trained.triples_per_second() as usize),
         stats.avg_staleness,
-        trained.best_epoch,
-        rounded(trained.regularization),
-        if model.is_refitted { " and refitted on all triples" } else { "" },
         folder.display()
     ));
     sections.extend(if shows_predictions {
@@ -42,7 +69,7 @@ pub(crate) fn text(
 }
 
 pub(crate) fn json(
-    Report { model, settings, trained, test, stats, warnings, .. }: Report<'_>,
+    Report { model, settings, members, trained, test, stats, warnings, .. }: Report<'_>,
     folder: &Path,
     device: &str,
 ) -> Value {
@@ -75,6 +102,8 @@ pub(crate) fn json(
             "margin": margin,
             "dim": settings.model.dim,
             "ensemble": model.embeddings.members(),
+            "member_epochs": members.and_then(|own| own.epochs),
+            "member_regularization": members.map(|own| own.model.regularization),
             "negatives": match settings.model.negatives {
                 Negatives::Sampled(count) => json!(count),
                 other => json!(other),

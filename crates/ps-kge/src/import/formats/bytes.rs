@@ -49,7 +49,7 @@ impl Bytes {
         let decoded = DecodeReaderBytesBuilder::new()
             .encoding(encoding)
             .bom_override(true)
-            .utf8_passthru(true)
+            .utf8_passthru(encoding.is_none())
             .strip_bom(true)
             .build(self);
         Self::new(LineEnds { inner: decoded.chain(&b"\n"[..]), follows_return: false })

@@ -158,6 +158,19 @@ impl Survey {
         self.columns.iter_mut().for_each(|column| column.watch(row));
     }
 
+    /// The number of a column without a name that holds 0 and 1, and that is therefore only probably a label.
+    pub(crate) fn unnamed_label(&self) -> Option<&str> {
+        let is_binary = |column: &&Column| {
+            column.values.len() == 2
+                && column.values.iter().all(|(value, _)| value == "0" || value == "1")
+        };
+        self.columns
+            .iter()
+            .filter(|column| column.word.is_none())
+            .find(is_binary)
+            .map(|column| &*column.key)
+    }
+
     /// The mark of each row, or an empty list if no column marks any. Each column that does is described in `format`.
     /// Fails for the columns that may negate a row and are not understood.
     pub(crate) fn marks(&self, path: &Path, format: &mut Vec<String>) -> Result<Vec<Mark>> {
