@@ -48,6 +48,15 @@ class Result:
     accuracies: list[float]
     bytes: int
 
+    def smoothed(self) -> list[float]:
+        """At each round, the mean accuracy over the time of the last three plain rounds."""
+        times, accuracies = np.array(self.times), np.array(self.accuracies)
+        return [accuracies[(now - 29.9 < times) & (times <= now)].mean() for now in times]
+
+    def time_to(self, level: float) -> float:
+        reached = zip(self.times, self.smoothed(), strict=True)
+        return next((now for now, accuracy in reached if accuracy >= level), np.inf)
+
 
 def try_what_is_refused(site: paramserve.Client, model: Model) -> None:
     zeros = 0 * model["output"]
@@ -137,9 +146,9 @@ def main() -> None:
         show(codec, Setting(compression=codec))
     for size in arguments.buffer if "buffer" in arguments.parts else ():
         for goal, own in zip(plain, show(f"buffer {size}", Setting(buffer=size)), strict=True):
-            reached = np.flatnonzero(np.array(own.accuracies) >= goal.accuracies[-1])
-            share = own.times[reached[0]] / goal.times[-1] if len(reached) else np.inf
-            print(f"  reaches {goal.accuracies[-1]:.2f}% in {share:.2f} of the time", flush=True)
+            level = goal.smoothed()[-1]
+            share = own.time_to(level) / goal.time_to(level)
+            print(f"  reaches {level:.2f}% in {share:.2f} of the time", flush=True)
     for strategy in ("median", "multi-krum:2:8") if "rogues" in arguments.parts else ():
         for label, attack in ATTACKS.items():
             show(f"{strategy}, {label}", Setting(strategy, attack))

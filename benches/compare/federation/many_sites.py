@@ -15,11 +15,13 @@ from paramserve import Read, Update
 from ..links import set_up_switch
 from .sites import federation
 
-WEIGHTS, ROUNDS = 1_000_000, 10
+WEIGHTS, ROUNDS, LIMIT_MIB = 1_000_000, 10, 6144
+#: The sites share this many different updates, to spare this process's memory.
+CHANGES = 10
 
 
 def measure(count: int, strategy: str, compression: str | None) -> None:
-    flags = ("--strategy", strategy, "--max-memory-mib", "6144")
+    flags = ("--strategy", strategy, "--max-memory-mib", str(LIMIT_MIB))
     with federation(count, *flags, compression=compression) as own:
         process, random = Path(f"/proc/{own.server.process}"), np.random.default_rng(0)
 
@@ -31,7 +33,8 @@ def measure(count: int, strategy: str, compression: str | None) -> None:
 
         first = random.standard_normal(WEIGHTS, np.float32)
         own.operator.create_dense("w", first, paramserve.SGD(lr=1))
-        change = 0.01 * random.standard_normal(WEIGHTS, np.float32)
+        changes = 0.01 * random.standard_normal((CHANGES, WEIGHTS), np.float32)
+        merged = {"mean": np.mean, "median": np.median}[strategy](changes, axis=0)
         models = np.empty((count, WEIGHTS), np.float32)
         reads = [[Read("w", out=model, rounded=bool(compression))] for model in models]
         (_, idle), start = usage(), time.perf_counter()
@@ -39,13 +42,14 @@ def measure(count: int, strategy: str, compression: str | None) -> None:
         for _ in range(ROUNDS):
             versions = [ticket.wait().weights[0].version for ticket in tickets]
             tickets = [
-                site.start_push([Update("w", change, version)], read)
-                for site, read, version in zip(own.sites, reads, versions, strict=True)
+                site.start_push([Update("w", changes[number % CHANGES], version)], read)
+                for number, (site, read, version) in enumerate(zip(own.sites, reads, versions, strict=True))
             ]
         assert all(len(ticket.wait().participants) == count for ticket in tickets)
         (peak, busy), seconds = usage(), time.perf_counter() - start
         assert all(np.array_equal(model, models[0]) for model in models)
-        assert np.allclose(own.operator.pull("w")[0], first - ROUNDS * change, atol=1e-3)
+        assert np.allclose(own.operator.pull("w")[0], first - ROUNDS * merged, atol=1e-2 if compression else 1e-4)
+        assert peak < LIMIT_MIB, peak
         print(
             f"{strategy}, {compression}: {seconds / ROUNDS:.1f} s a round; the server's peak is {peak} MiB, "
             f"and its CPU time {(busy - idle) / ROUNDS / count * 1e3:.1f} ms for each site and round"
@@ -67,3 +71,4 @@ if __name__ == "__main__":
         )
         sites.start()
         sites.join()
+        assert sites.exitcode == 0

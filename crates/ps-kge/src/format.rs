@@ -86,6 +86,8 @@ struct ReadOptionsFormat {
     float_ids: Option<FloatIds>,
     #[serde(default, skip_serializing_if = "is_default")]
     is_verbatim: bool,
+    #[serde(skip)]
+    allows_short_rows: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -226,7 +228,7 @@ struct PlanFormat {
     #[serde(default = "one_member", skip_serializing_if = "is_one_member")]
     members: Option<usize>,
     #[serde(default, skip_serializing_if = "is_default")]
-    from: Option<String>,
+    from: Option<(String, u32)>,
     #[serde(default, skip_serializing_if = "is_default")]
     has_whole_reading: bool,
 }

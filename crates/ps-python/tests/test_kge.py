@@ -38,7 +38,7 @@ def weights(model):
 def test_paths_lists_and_frames_train_the_same_model(tmp_path):
     frame = pd.DataFrame(TRIPLES, columns=["subject", "predicate", "object"])
     frame.to_csv(tmp_path / "facts.csv")
-    marked = [(*triple, True) for triple in TRIPLES] + [("d0", "treats", "s1", False)]
+    marked = [*TRIPLES, ("d0", "treats", "s1", False)]
     forms = [
         tmp_path / "facts.csv",
         TRIPLES,
@@ -64,7 +64,7 @@ def test_a_frames_missing_values_are_no_entities_and_its_floats_are_ids(tmp_path
 
 
 def test_answers_are_columns_and_those_of_the_command(model, python):
-    with pytest.warns(kge.GraphWarning, match="all_types= ranks the other 72"):
+    with pytest.warns(kge.GraphWarning, match="all_types=True ranks the other 72"):
         best = pd.DataFrame(model.predict(head="drug 0", relation="treats", novel=True, top=3))
     assert best.tail_name[0] == "sickness 0" and best.probability[0] > 0.9 > best.probability[1]
     flags = ("--head", "d0", "--relation", "treats", "--novel", "--top", "3", "--json")
@@ -86,7 +86,7 @@ def test_scores_keep_their_order_and_an_unknown_name_marks_only_its_row(model):
     assert scores["probability"][0] < 0.5 < scores["probability"][3]
     assert scores["rank"][1:] == [None, None, 1] and "nobody" in scores["problem"][1]
     pairs = pd.DataFrame({"drug": ["d0"], "disease": ["s0"]})
-    assert model.score(pairs)["score"] == scores["score"][3:]
+    assert model.score(pairs)["score"] == model.score([("d0", "s0")])["score"] == scores["score"][3:]
 
 
 def test_training_goes_on_from_a_model(model, tmp_path):
@@ -103,7 +103,7 @@ def test_errors_speak_of_arguments_and_their_advice_works(tmp_path):
     kge.train(frame, out=tmp_path / "m", columns="the drug,action,gene", epochs=1, **SYNC)
     for arguments, problem in [
         ({"triples": TRIPLES, "epocs": 1}, "epochs="),
-        ({"triples": [("a", "b")]}, "row 1"),
+        ({"triples": [("a",)]}, "row 1"),
         ({"triples": []}, "no rows"),
         ({"triples": TRIPLES, "out": tmp_path / "m"}, "already holds"),
     ]:

@@ -6,7 +6,7 @@ use crate::Desk;
 
 #[test]
 fn every_flag_that_a_refusal_offers_reads_the_file() {
-    let cases: [(&[u8], usize); 15] = [
+    let cases: [(&[u8], usize); 18] = [
         (b"head,relation,tail,was withdrawn\na,r,b,\nb,r,c,it's so\nc,r,a,no\n", 2),
         (b"head,relation,tail,sign\na,r,b,1\nb,r,c,-1\n", 3),
         (b"head,relation,tail,split\na,r,b,0\nb,r,c,1\n", 1),
@@ -21,6 +21,9 @@ fn every_flag_that_a_refusal_offers_reads_the_file() {
         (b"a,b;r;c,d\n", 2),
         (b"a~r~b\nb~r~c\n", 1),
         (b"caf\xe9,r,b\n", 2),
+        (b"New York,United States\nSan Jose,Costa Rica\n", 2),
+        (b"alice knows bob\ncarol age 13\ndan age 14\n", 3),
+        (b"\0a\0,\0r\0,\0b\0\n", 1),
         (b"a\0,\0r\0,\0b\0\n\0", 1),
     ];
     let desk = Desk::new();

@@ -52,6 +52,23 @@ fn an_ensemble_that_is_killed_among_its_members_ends_with_the_same_bits() {
 }
 
 #[test]
+fn files_of_two_runs_never_pass_as_one_model() {
+    let desk = Desk::new();
+    desk.run(&format!("train {SYNC} --epochs 2 --ensemble 2 --out m"), 0);
+    // A crash between the weights and the manifest leaves the earlier manifest.
+    let manifest = desk.read("m/model.json").unwrap();
+    desk.run("train --resume --out m --refit", 0);
+    fs::write(desk.0.path().join("m/model.json"), manifest).unwrap();
+    assert!(desk.run("evaluate m", 1).1.contains("resume it"));
+    desk.run("train --resume --out m", 0);
+    desk.run("evaluate m", 0);
+
+    fs::create_dir(desk.0.path().join("new")).unwrap();
+    fs::rename(desk.0.path().join("m/members"), desk.0.path().join("new/members")).unwrap();
+    assert!(desk.run("train facts.tsv --out new", 1).1.contains("it has members"));
+}
+
+#[test]
 fn a_run_goes_on_from_each_member_with_new_names_and_resumes() {
     let desk = Desk::new();
     let old = desk.json(&format!("train {SYNC} --epochs 30 --ensemble 2 --target plus3 --out old"));
@@ -83,6 +100,7 @@ fn a_run_goes_on_from_each_member_with_new_names_and_resumes() {
         ("train more.tsv --from old --ensemble 3", 2, "at most 2"),
         ("train more.tsv --from old --model transe", 2, "cannot change"),
         ("train other.tsv --from old", 1, "no entity of the earlier model"),
+        ("train --resume --out new --from whole", 1, "other weights"),
         ("train more.tsv --from old --out old", 1, "already holds"),
     ] {
         assert!(desk.run(line, status).1.contains(problem), "{line}");

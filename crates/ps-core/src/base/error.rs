@@ -256,7 +256,7 @@ pub enum Error {
         worker: WorkerId,
         /// The step or round that is open.
         open: Step,
-        /// The current model, from which the node should continue.
+        /// The current model, from which the node should continue. It is empty if the server had no memory for a copy.
         weights: Vec<Weights>,
     },
 

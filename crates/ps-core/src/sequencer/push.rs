@@ -145,8 +145,12 @@ impl<W: Waiter> Sequencer<W> {
         self.held.pushes.insert(slot, push);
     }
 
-    /// Tells a node that its update was late, and gives it the weights that it asked for.
-    fn reply_late(&mut self, call: PendingCall<W>, reads: Vec<ValidatedRead>) {
+    /// Tells a node that its update was late, and gives it the weights that it asked for. They cannot share the round's
+    /// copy, so a lone server leaves them out if it has no memory for them.
+    fn reply_late(&mut self, call: PendingCall<W>, mut reads: Vec<ValidatedRead>) {
+        if call.parts.is_none() && !reads.iter_mut().all(|read| read.reserve(&self.tables.memory)) {
+            reads.clear();
+        }
         let worker = call.caller.worker.clone();
         let error = Error::LateUpdate { worker, open: self.step, weights: Vec::new() };
         self.commit_answer(ShardWork::empty(), call, Err(error), reads);

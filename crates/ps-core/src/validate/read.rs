@@ -6,6 +6,7 @@ use std::sync::atomic::AtomicBool;
 use super::Part;
 use super::destination::Destination;
 use crate::base::{Layout, MAX_KEYS, Result, Tensor, Version, Weights, at_most};
+use crate::memory::{Memory, Reservation};
 use crate::protocol::Read;
 use crate::table::{KeysByShard, ShardSet, Table, TableCopy};
 use crate::values::Rounded;
@@ -44,6 +45,8 @@ pub struct ValidatedRead {
     pub(crate) version: Option<Version>,
     /// A shared read has none until it is [given one](Self::allocate).
     destination: Option<Destination>,
+    /// The memory of a shared read that is answered alone.
+    room: Option<Reservation>,
 }
 
 impl ValidatedRead {
@@ -96,6 +99,7 @@ impl ValidatedRead {
             shards,
             version: None,
             destination,
+            room: None,
         })
     }
 
@@ -103,6 +107,15 @@ impl ValidatedRead {
     pub(crate) fn shares_with(&self, other: &Self) -> bool {
         let key = |read: &Self| (read.is_shared, read.table.id, read.kept, read.rounded);
         self.is_shared && key(self) == key(other) && self.version == other.version
+    }
+
+    /// Reserves the memory for a shared read that has no round to share with. Returns whether there is room.
+    pub(crate) fn reserve(&mut self, memory: &Arc<Memory>) -> bool {
+        if self.is_shared {
+            let bytes = self.table.layout.dense_len() * self.table.dtype().size();
+            self.room = memory.reserve_request(bytes as u64).ok();
+        }
+        !self.is_shared || self.room.is_some()
     }
 
     /// Gives a shared read the memory for its answer.

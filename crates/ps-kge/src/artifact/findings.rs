@@ -6,6 +6,7 @@ use super::Report;
 use super::html::{Escaped, decimal, table};
 use super::svg::{Plot, Series};
 use crate::eval::{Classification, Metrics};
+use crate::graph::Split;
 use crate::predict::Prediction;
 
 /// The report lists this many new triples for each of this many relations.
@@ -144,13 +145,20 @@ impl Report<'_> {
             let points = bins.iter().map(|bin| {
                 (bin.probability, bin.true_share, Some(format!("{} triples", bin.triples)))
             });
+            let kind = match (calibration.false_triples, calibration.corruptions) {
+                (0, _) => "corrupted",
+                _ if self.model.graph.false_triples(Split::Test).len() < *false_triples => {
+                    "false or corrupted"
+                }
+                _ => "false",
+            };
             let series = vec![
                 Series { name: "the model".into(), points: points.collect() },
                 Series { name: "ideal".into(), points: vec![(0.0, 0.0, None), (1.0, 1.0, None)] },
             ];
             write!(
                 f,
-                "{}<p>On {true_triples} true and {false_triples} false test triples, the accuracy is {accuracy:.3}, the AUC {auc:.3} \
+                "{}<p>On {true_triples} test triples and {false_triples} {kind} ones, weighted to the share below, the accuracy is {accuracy:.3}, the AUC {auc:.3} \
                  and the calibration error {calibration_error:.3}.</p>",
                 Plot::shares("Share of test triples that are true", "probability given", series)
             )?;

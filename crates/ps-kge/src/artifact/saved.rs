@@ -18,6 +18,7 @@ use crate::graph::{Graph, Split};
 use crate::import::HeldOut;
 use crate::predict::Predictor;
 use crate::probability::Calibration;
+use crate::train::Plan;
 
 const FORMAT_VERSION: u32 = 2;
 
@@ -43,6 +44,7 @@ struct Manifest {
     #[serde(default)]
     held_out: Option<Evaluation>,
     /// Format version 1 lacks this field and those below.
+    weights_crc32: Option<u32>,
     members: Option<usize>,
     refit: Option<bool>,
     objective: Option<Objective>,
@@ -179,6 +181,7 @@ impl SavedModel {
             crc32: [&labels, &triples].map(|bytes| crc32fast::hash(bytes)),
             targets: graph.targets.clone(),
             held_out: self.held_out.clone(),
+            weights_crc32: Some(embeddings.checksum()),
             members: Some(embeddings.members),
             refit: Some(self.is_refitted),
             objective: self.objective,
@@ -229,6 +232,16 @@ impl SavedModel {
 
         let (mut embeddings, is_verified) =
             Embeddings::read(&folder.join(WEIGHTS), kind, graph.labels())?;
+        if is_verified
+            && manifest.weights_crc32.is_some_and(|stored| stored != embeddings.checksum())
+        {
+            return Err(Error::file(
+                &folder.join(WEIGHTS),
+                format_args!(
+                    "it is not the model that {MANIFEST} describes; if training was cut off while it saved, resume it"
+                ),
+            ));
+        }
         // Weights that another program wrote need not be the ensemble that was calibrated.
         embeddings.members = manifest.members.filter(|_| is_verified).unwrap_or(1);
         let parts = if kind.scoring().is_complex() { embeddings.dim / 2 } else { embeddings.dim };
@@ -238,8 +251,17 @@ impl SavedModel {
                 format_args!("its number of members does not fit {WEIGHTS}"),
             ));
         }
-        let (is_refitted, calibration) =
-            (manifest.refit.unwrap_or(held_out.is_some()), calibration.filter(|_| is_verified));
+        // In format version 1, only the run's plan has the objective, and tells of a refit that had nothing to test on.
+        let plan = manifest.refit.is_none().then(|| Plan::load(folder).ok().flatten()).flatten();
+        let objective = objective.or(plan.as_ref().map(|plan| Objective {
+            loss: plan.loss,
+            regularization: plan.regularization,
+            relation_weight: plan.relation_weight,
+        }));
+        let is_untested_refit =
+            plan.is_some_and(|plan| plan.refit) && graph.targeted(graph.test()).is_empty();
+        let is_refitted = manifest.refit.unwrap_or(held_out.is_some() || is_untested_refit);
+        let calibration = calibration.filter(|_| is_verified);
         Ok(Self { graph, embeddings, is_verified, held_out, is_refitted, objective, calibration })
     }
 }

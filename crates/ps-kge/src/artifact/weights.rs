@@ -25,6 +25,14 @@ impl Embeddings {
         Ok(Self::read(path, kind, labels)?.0)
     }
 
+    /// The CRC-32 of the entity rows and then the relation rows.
+    pub fn checksum(&self) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        hasher.update(bytemuck::cast_slice(self.entities()));
+        hasher.update(bytemuck::cast_slice(self.relations()));
+        hasher.finalize()
+    }
+
     pub(super) fn write(&self, folder: &Path, name: &str, existing: Existing) -> Result<()> {
         let rows = [
             ("entities", self.entities(), self.dim),
@@ -34,7 +42,7 @@ impl Embeddings {
             (name, matrix(Dtype::F32, bytemuck::cast_slice(rows), width))
         });
         let (metadata, file) =
-            ([(CHECKSUM.into(), checksum(self))].into(), temporary_file(folder)?);
+            ([(CHECKSUM.into(), self.checksum().to_string())].into(), temporary_file(folder)?);
         safetensors::serialize_to_file(rows, Some(metadata), file.path())
             .map_err(|error| Error::file(&folder.join(name), error))?;
         // safetensors recreates the file with owner-only permissions, so restore the default ones.
@@ -74,18 +82,11 @@ impl Embeddings {
         let stored = SafeTensors::read_metadata(&bytes)
             .ok()
             .and_then(|(_, header)| header.metadata().as_ref()?.get(CHECKSUM).cloned());
-        if stored.as_ref().is_some_and(|stored| *stored != checksum(&weights)) {
+        if stored.as_ref().is_some_and(|stored| *stored != weights.checksum().to_string()) {
             return Err(Error::file(path, "it is damaged: its checksum does not match"));
         }
         Ok((weights, stored.is_some()))
     }
-}
-
-fn checksum(embeddings: &Embeddings) -> String {
-    let mut hasher = crc32fast::Hasher::new();
-    hasher.update(bytemuck::cast_slice(embeddings.entities()));
-    hasher.update(bytemuck::cast_slice(embeddings.relations()));
-    hasher.finalize().to_string()
 }
 
 /// Views `bytes` as a matrix of 4-byte values with `columns` columns.

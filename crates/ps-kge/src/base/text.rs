@@ -38,7 +38,11 @@ pub(crate) fn split_types(types: &str) -> impl Iterator<Item = &str> {
         .filter(|kind| !kind.is_empty())
 }
 
+/// A comma outside a list may as well be part of one type's name, so it does not make two entities one.
 pub(crate) fn share_a_type(types: &str, others: &str) -> bool {
+    if [types, others].iter().any(|types| types.contains(',') && !types.starts_with(['[', '{'])) {
+        return types == others;
+    }
     types == others || split_types(types).any(|kind| split_types(others).any(|other| kind == other))
 }
 

@@ -58,6 +58,14 @@ impl Graph {
             before.iter().filter(|(_, split)| **split == Split::Train).map(|(triple, _)| *triple);
         self.inherited = trained.filter(|triple| !own.contains(triple)).collect();
         self.inherited.sort_unstable();
+        // A fact that has been retracted is still in the weights, so it can neither calibrate nor test.
+        let [unsplit, held_out @ ..] = &mut self.false_triples;
+        unsplit.extend(held_out.iter_mut().flat_map(|triples| triples.extract_if(.., was_trained)));
+        let retracted =
+            unsplit.iter().filter(|triple| before.get(triple) == Some(&Split::Train)).count();
+        self.reading.warnings.extend((retracted > 0).then(|| {
+            format!("the earlier model was trained on {retracted} triples that are now false, and may still believe them; a new run would not")
+        }));
         before
     }
 }

@@ -54,11 +54,17 @@ impl Graph {
         }
     }
 
+    /// Whether only an earlier model was trained on `triple`.
+    pub(crate) fn is_inherited(&self, triple: &TripleSample) -> bool {
+        self.inherited.binary_search(triple).is_ok()
+    }
+
     /// Gives a drawn test split half of the false triples that have no split, or as many as it has true ones.
     pub(super) fn hold_out_false_triples(&mut self, seed: u64) {
         let most = self.targeted(&self.test).len();
-        let (mut targeted, others): (Vec<_>, Vec<_>) =
-            self.false_triples[0].iter().partition(|triple| self.is_target(triple.relation));
+        let (mut targeted, others): (Vec<_>, Vec<_>) = self.false_triples[0]
+            .iter()
+            .partition(|triple| self.is_target(triple.relation) && !self.is_inherited(triple));
         targeted.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(seed));
         self.false_triples[Split::Test as usize]
             .extend(targeted.drain(..most.min(targeted.len() / 2)));

@@ -65,11 +65,12 @@ impl<'a> Splitter<'a> {
         groups.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(seed));
         let (mut earlier, mut most_new) = (<[Vec<_>; 3]>::default(), usize::MAX);
         if let Some(before) = before {
-            groups.retain(|group| {
-                let split =
-                    triples[group.clone()].iter().filter_map(|triple| before.get(triple)).min();
-                split.inspect(|&&split| earlier[split as usize].push(group.clone())).is_none()
-            });
+            for group in std::mem::take(&mut groups) {
+                match triples[group.clone()].iter().filter_map(|triple| before.get(triple)).min() {
+                    Some(&split) => earlier[split as usize].push(group),
+                    None => groups.push(group),
+                }
+            }
             most_new = groups.iter().map(ExactSizeIterator::len).sum::<usize>() / 5;
         }
         let (entities, is_held_out) = (labels.entities.len(), vec![false; triples.len()]);
@@ -92,12 +93,14 @@ impl<'a> Splitter<'a> {
     pub(super) fn hold_out(&mut self, split: Split) -> Vec<TripleSample> {
         let (mut part, mut targeted, mut new) = (Vec::new(), 0, 0);
         while targeted < self.size {
-            let next_new = || {
-                (new < self.most_new)
-                    .then(|| self.groups.pop())?
-                    .inspect(|group| new += group.len())
+            let group = if let Some(group) = self.earlier[split as usize].pop() {
+                group
+            } else if let Some(group) = self.groups.pop_if(|_| new < self.most_new) {
+                new += group.len();
+                group
+            } else {
+                break;
             };
-            let Some(group) = self.earlier[split as usize].pop().or_else(next_new) else { break };
             if self.count(group.clone(), -1) {
                 let triples = &self.triples[group.clone()];
                 targeted +=

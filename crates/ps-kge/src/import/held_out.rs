@@ -52,8 +52,13 @@ impl Numbering for Lookup<'_> {
             .map_or_else(unknown, Found::Known))
     }
 
-    fn review(&self, found: &Findings, _: &[Found]) -> Result<Vec<String>> {
-        Ok(found.guesses.warnings(&[]).collect())
+    fn warnings(found: &Findings, _: &[Found]) -> Vec<String> {
+        found.guesses.warnings(&[]).collect()
+    }
+
+    /// The types of the relation's sides tell such ids apart.
+    fn may_merge_ids(&self) -> bool {
+        false
     }
 }
 
@@ -71,7 +76,8 @@ impl HeldOut {
         let facts = Facts::read(path, &files, options, &mut Lookup::of(graph))?;
         let has_test = !facts.true_triples[Split::Test as usize].is_empty();
         let tested = |splits: &[Vec<Found>; 3]| {
-            let found = splits[if has_test { 2.. } else { 0.. }].iter().flatten().copied();
+            let first = if has_test { Split::Test } else { Split::Train };
+            let found = splits[first as usize..].iter().flatten().copied();
             let is_target = |found: &Found| match *found {
                 Found::Known(triple) => graph.is_target(triple.relation),
                 Found::Unknown { relation, .. } => {
@@ -97,7 +103,8 @@ impl HeldOut {
 
         let calibrating: HashSet<_> = graph.false_triples[..2].iter().flatten().collect();
         let mut false_triples = known(&tested(&facts.false_triples));
-        false_triples.retain(|triple| has_test || !calibrating.contains(triple));
+        false_triples
+            .retain(|triple| !used.contains(triple) && (has_test || !calibrating.contains(triple)));
         let problem = if given.is_empty() {
             "it has no true triple of the model's targets"
         } else if triples.len() + unknown == 0 {

@@ -64,6 +64,7 @@ impl Graph {
             ..
         } = Facts::read(path, &files, options, &mut names)?;
         descriptions.into_iter().for_each(|descriptions| descriptions.apply_to(&mut names));
+        reading.warnings.extend(SplitFiles::unread(path, &files));
         reading.warnings.extend(names.qualified.as_ref().map(|id| {
             format!(
                 "an id that comes with several types stands for one entity of each, named like {id:?} but for the first; \
@@ -101,10 +102,11 @@ impl Numbering for Names {
         self.checked_triple(statement.names, statement.details)
     }
 
-    fn review(&self, found: &Findings, triples: &[TripleSample]) -> Result<Vec<String>> {
-        if !self.is_verbatim {
-            found.ids.check_spaces(&found.report.path)?;
-        }
-        Ok(found.guesses.warnings(triples).collect())
+    fn warnings(found: &Findings, triples: &[TripleSample]) -> Vec<String> {
+        found.guesses.warnings(triples).collect()
+    }
+
+    fn may_merge_ids(&self) -> bool {
+        true
     }
 }

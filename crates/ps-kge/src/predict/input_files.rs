@@ -124,6 +124,7 @@ impl Lookup<'_> {
         meaning: impl Fn(&Statement<'_>) -> Result<T, Mismatch>,
     ) -> Result<Vec<InputRow<T>>> {
         options.check()?;
+        let options = &ReadOptions { allows_short_rows: true, ..options.clone() };
         let (mut rows, mut mismatches) = (Vec::new(), 0);
         for part in parts_of(path)? {
             let found = each_statement(&part, options, &mut |statement| {
@@ -138,6 +139,7 @@ impl Lookup<'_> {
                 });
                 Ok(())
             })?;
+            found.ids.check_floats(&part)?;
             options.check_relation_name(&part, found.lacks_relation)?;
         }
         if rows.is_empty() { Err(Error::file(path, "it holds no triples")) } else { Ok(rows) }

@@ -196,22 +196,14 @@ impl<'a> Predictor<'a> {
     pub fn relations_between(&self, head: u32, tail: u32) -> Vec<Prediction> {
         let relations = self.fitting_relations(head, tail);
         let known = KnownTriples::of(self.graph, relations.iter().copied());
-        let lists = self.predict(
-            &known,
-            |_| false,
-            |model| {
-                let mut best = TopK::new(self.top);
-                for &relation in &relations {
-                    let triple = TripleSample::new(head, relation, tail);
-                    let score = model.score(triple.queries()[0].0, tail);
-                    best.offer(score, || {
-                        (!self.is_novel || known[&relation].is_new(triple)).then_some(triple)
-                    });
-                }
-                Ok(vec![best.into_sorted().collect()])
-            },
-        );
-        lists.expect("only a GPU can fail").concat()
+        let triples = relations.iter().map(|&relation| TripleSample::new(head, relation, tail));
+        let wanted: Vec<_> = triples
+            .filter(|triple| !self.is_novel || known[&triple.relation].is_new(*triple))
+            .collect();
+        let mut predictions = self.score(&wanted);
+        predictions.sort_by(|a, b| b.score.total_cmp(&a.score));
+        predictions.truncate(self.top);
+        predictions
     }
 
     /// If the types fit no relation, all are ranked.

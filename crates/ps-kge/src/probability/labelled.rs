@@ -34,7 +34,8 @@ impl Labelled {
         let has_own_share = !graph.reading().drawn.contains(&split)
             && given.len() >= all_true.len().clamp(1, ENOUGH_FALSE);
         if split == Split::Valid && !has_own_share {
-            given.extend(graph.targeted(graph.false_triples(Split::Train)));
+            let unsplit = graph.targeted(graph.false_triples(Split::Train));
+            given.extend(unsplit.into_iter().filter(|triple| !graph.is_inherited(triple)));
         }
         let (true_triples, mut false_triples) =
             (evenly_spaced(&all_true, most), evenly_spaced(&given, CORRUPTIONS * most));

@@ -36,8 +36,8 @@ pub struct Plan {
     pub seed: u64,
     /// The number of models in the ensemble, or `None` for as many as the default budget affords.
     pub members: Option<usize>,
-    /// The folder of the model that the run goes on from.
-    pub from: Option<String>,
+    /// The folder of the model that the run goes on from, and the checksum of its weights.
+    pub from: Option<(String, u32)>,
     /// Whether `reading` says all about how the data was read. In format version 1 it does not.
     pub(crate) has_whole_reading: bool,
     pub(crate) graph: Fingerprint,

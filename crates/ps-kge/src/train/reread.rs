@@ -49,7 +49,7 @@ impl Plan {
                 }
             })
         });
-        let found = ways.skip(1).map(read).find(is_same);
+        let found = ways.filter(|way| way != options).map(read).find(is_same);
         found.unwrap_or(first)
     }
 }

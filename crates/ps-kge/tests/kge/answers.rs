@@ -241,6 +241,22 @@ fn triples_that_an_earlier_model_was_trained_on_are_never_held_out() {
             > old.test().len() * 9 / 10
     );
 
+    let retracted = read_after(
+        &old.merged(),
+        &[(
+            "train",
+            more.lines()
+                .enumerate()
+                .map(|(n, line)| format!("{line},{}\n", if n % 9 == 0 { -1 } else { 1 }))
+                .collect::<Vec<_>>()
+                .concat()
+                .as_bytes(),
+        )],
+        0,
+    );
+    let tested = named(&retracted, retracted.false_triples(Split::Test));
+    assert!(!tested.is_empty() && tested.is_disjoint(&named(&old, old.merged().train())));
+
     // The second graph lacks `b r c`, which the first model has still learned.
     let first = read("a,r,b\nb,r,c\n").unwrap();
     let second = read_after(&first, &[("train", b"c,r,a\na,r,b\n")], 0);

@@ -53,6 +53,15 @@ fn whole_floats_are_integer_ids() {
 }
 
 #[test]
+fn the_members_of_a_struct_are_columns() {
+    let columns = "required int64 head; required int64 tail; required group about { required int64 negated; }";
+    let bytes = parquet(columns, |number, column| {
+        column.typed::<Int64Type>().write_batch(&[[1, 2], [2, 1], [0, 1]][number], None, None)
+    });
+    assert!(read(bytes).unwrap_err().to_string().contains("--false-if about.negated=1"));
+}
+
+#[test]
 fn binary_ids_stay_distinct() {
     let columns = "required binary head; required fixed_len_byte_array(16) tail (UUID);";
     let bytes = parquet(columns, |number, column| match number {

@@ -48,12 +48,17 @@ fn a_table_of_pairs_has_one_relation() {
         "a\tb\nb\tc\n",
         "# Nodes: 3 Edges: 2\na b\nb c\n",
         "protein1 protein2 combined_score\na b 150\nb c 900\n",
+        "drug,disease\na,b\nb,c\n",
+        ",left,right\n0,a,b\n1,b,c\n",
+        "drug,disease,label\na,b,1\nb,c,1\nc,x,0\n",
+        "a b {}\nb c {}\n",
         "geneA,geneB\na,b\nb,c\n",
         "from;to;weight\na;b;2\nb;c;3\n",
         "Source,Target,Type,Id,Label\na,b,Directed,0,\nb,c,Directed,1,\n",
     ] {
         assert_eq!(read(text).expect(text), pairs, "{text}");
     }
+    assert_eq!(read("# Graph\n# From To\n0\t1\n1\t2\n").unwrap().train().len(), 2);
     let mut options = ReadOptions::default();
     options.relation_name = Some("binds".into());
     assert_eq!(read_with("a,b\n", &options).unwrap().labels().relations, ["binds"]);
@@ -96,6 +101,14 @@ fn ids_that_could_mean_two_things_need_a_flag() {
     );
     assert_eq!(entities(numbered, &|own| own.id_spaces = Some(IdSpaces::Shared)), "1 2 3");
     assert_eq!(entities("source_id,relation,target_id\n1,r,2\n2,r,3\n", &|_| ()), "1 2 3");
+
+    for text in
+        ["source_drug,relation,target_gene\n1,r,1\n", "vendor_id,relation,item_id\n1,r,NA\n2,r,1\n"]
+    {
+        assert!(read(text).unwrap_err().to_string().contains("--id-spaces"), "{text}");
+    }
+    let long = "{\"head\":100000000000000000001,\"tail\":100000000000000000002}";
+    assert_eq!(entities(long, &|_| ()), "100000000000000000001 100000000000000000002");
 
     let floats = "head,relation,tail\n1,r,2.0\n2,r,\n2,r,1.0\n";
     assert!(read(floats).unwrap_err().to_string().contains("--float-ids"));

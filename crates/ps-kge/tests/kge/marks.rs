@@ -29,7 +29,8 @@ fn a_row_that_a_known_column_marks_as_false_is_never_a_true_triple() {
         ("qualifier", ["enables", "", "NOT|enables"]),
         ("label", ["1", "1", "-1"]),
         ("label", ["positive", "positive", "negative"]),
-        ("y", ["1", "1", "0"]),
+        ("y", ["1.00", "1e0", "0.00"]),
+        ("label", ["SUPPORTS", "SUPPORTS", "REFUTES"]),
         ("is_true", ["yes", "Y", "no"]),
     ] {
         let [[train, ..], [false_train, ..]] = contents(&read(table(title, values)).expect(title));
@@ -47,6 +48,9 @@ fn a_column_that_may_negate_is_refused_by_name_until_a_flag_settles_it() {
         ("retracted", ["", "", "True"]),
         ("sign", ["1", "1", "-1"]),
         ("status", ["confirmed", "likely", "refuted"]),
+        ("association", ["associated", "ambiguous", "not associated"]),
+        ("status", ["valid", "valid", "invalid"]),
+        ("label", ["seen", "seen", "made up"]),
         ("holds", ["1", "1", ""]),
         ("label", ["1", "unknown", "0"]),
         ("negated", ["", "", "WAHR"]),
@@ -115,6 +119,51 @@ fn a_mark_counts_wherever_its_first_value_stands() {
 }
 
 #[test]
+fn a_flag_adds_to_what_a_column_is_known_to_say_and_advice_covers_every_denial() {
+    let mut options = ReadOptions::default();
+    options.false_if = vec!["negated=unknown".parse().unwrap()];
+    let graph =
+        read_with(table("negated", ["false", "true", "unknown"]) + "a,r,c,\n", &options).unwrap();
+    assert_eq!(contents(&graph)[1][0], ["bc", "ca"]);
+    let advice = read(table("status", ["ok", "retracted", "refuted"])).unwrap_err().to_string();
+    assert!(
+        advice.contains("say --false-if status=retracted --false-if status=refuted\n"),
+        "{advice}"
+    );
+}
+
+#[test]
+fn columns_are_judged_over_all_files_of_a_data_set() {
+    let parts = |first: &str, second: &str| {
+        Graph::read(
+            folder(&[("part-0.csv", first.as_bytes()), ("part-1.csv", second.as_bytes())]).path(),
+            0,
+        )
+    };
+    assert_eq!(contents(&parts("a,r,b,1\n", "b,r,a,0\n").unwrap())[1][0], ["ba"]);
+    for (header, first, second, expected) in [
+        ("head,relation,tail,verified\n", "a,r,b,true", "b,r,a,false", "--ignore-column verified"),
+        ("drug_id,relation,gene_id\n", "1,r,2", "2,r,1", "--id-spaces"),
+        ("head,relation,tail\n", "1,r,2", "2.0,r,1.0", "--float-ids"),
+        ("", "tail,relation,head\na,r,b", "b,r,c", "only some parts"),
+    ] {
+        let error = parts(&format!("{header}{first}"), &format!("{header}{second}"))
+            .unwrap_err()
+            .to_string();
+        assert!(error.contains(expected), "{error}");
+    }
+    let data = folder(&[("train.csv", b"a,r,b\n"), ("test.txt.bz2", b"")]);
+    assert!(
+        Graph::read(data.path(), 0)
+            .unwrap()
+            .reading()
+            .warnings
+            .concat()
+            .contains("test.txt.bz2 is not read")
+    );
+}
+
+#[test]
 fn a_graph_is_the_same_as_without_its_false_rows() {
     let graph = read("source,target,label\nx,b,0\na,b,1\nb,c,1\nb,c,0\n").unwrap();
     assert_eq!(graph, read("source,target\na,b\nb,c\n").unwrap());
@@ -156,6 +205,8 @@ fn a_tables_own_split_is_kept() {
     for text in [
         table("split", ["train", "Dev", "TEST"]),
         table("part", ["", "validation", "testing"]),
+        table("fold", ["trn", "eval", "test_set"]),
+        table("is_valid,is_test", ["0,0", "1,0", "0,1"]),
         table("train_mask,val_mask", ["True,False", "False,True", "False,False"]),
         "a,r,b,train\nb,r,c,valid\nc,r,a,test\n".into(),
     ] {

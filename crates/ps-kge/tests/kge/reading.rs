@@ -148,7 +148,7 @@ fn rows_and_columns_that_may_have_been_mistaken_are_warned_of() {
     for (text, expected) in [
         ("#ai,r,#ml\na,r,b\n".into(), "line 1 was skipped"),
         ("cat,has,fur\nstart,type,end\na,r,b\n".into(), "line 1 was skipped"),
-        (rows(|n| format!("d{n},r,g{n},{}\n", n % 2)), "15 rows are taken as false"),
+        (rows(|n| format!("d{n},r,g{n},{}\n", n % 2)), "taken as false (15 in all)"),
         (
             "drug,relation,target,source\n".to_owned()
                 + &rows(|n| format!("d{n},r,g{n},bank{}\n", n % 2)),

@@ -21,7 +21,7 @@ fn a_plan_is_read_and_written_again_byte_for_byte() {
         r#""graph":{"entities":2,"relations":3,"triples":[4,5,6],"crc32":7},"model":"complex","loss":"softmax","#,
         r#""dim":4,"negatives":"all","batch_size":8,"learning_rate":0.3,"regularization":0.1,"#,
         r#""tunes_regularization":false,"epochs":3,"workers":1,"relation_weight":0.5,"epoch_limit":9,"#,
-        r#""members":null,"from":"old","has_whole_reading":true}"#
+        r#""members":null,"from":["old",7],"has_whole_reading":true}"#
     ));
     assert_pinned::<ReadOptions>(
         r#"{"columns":{"names":["h","r","t"]},"separator":null,"no_header":false,"nodes":null,"targets":[]}"#,

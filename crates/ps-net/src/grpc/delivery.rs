@@ -12,6 +12,9 @@ use super::outbox::AnswerPermit;
 use crate::codec::{call, proto};
 use crate::session::admission::{PoolKey, ServiceState, sites};
 
+/// Packing weights takes scratch memory of about this many times their size.
+const PACKING_COPIES: u64 = 3;
+
 /// A rounded read's table, and the tag of the weights that the client holds.
 pub(super) struct Held(TableName, Vec<u8>);
 
@@ -79,6 +82,7 @@ impl Delivery {
         service.unsent.fetch_add(1, Relaxed);
         runtime.spawn(async move {
             let mut downloads = service.downloads.lock().await;
+            let _scratch = service.memory().count_request(PACKING_COPIES * bytes);
             let weights = Response::weights_in(&mut result).into_iter().flatten();
             let roundings = weights.zip(held).map(|(weights, held)| {
                 held.and_then(|Held(table, tag)| downloads.pack(&table, &mut weights.values, &tag))

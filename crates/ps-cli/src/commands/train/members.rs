@@ -8,7 +8,13 @@ use ps_kge::{Embeddings, Graph, Settings, Trained};
 use super::{Job, Run};
 
 /// The folder that keeps the weights of each finished member, so that a resumed run does not train it again.
-const MEMBERS: &str = "members";
+pub(super) const MEMBERS: &str = "members";
+
+/// Whether this is the name of a member's checkpoint folder or of its weights.
+pub(super) fn is_of_a_member(name: &str) -> bool {
+    let rest = name.strip_prefix("member-").or(name.strip_prefix("refit-"));
+    rest.is_some_and(|rest| rest.starts_with(|letter: char| letter.is_ascii_digit()))
+}
 
 /// The members of one run.
 pub(super) struct Members<'a> {
@@ -100,9 +106,7 @@ impl<'a> Members<'a> {
         for entry in fs::read_dir(self.job.folder.path.join(MEMBERS)).into_iter().flatten() {
             let (path, name) = entry
                 .map(|entry| (entry.path(), entry.file_name().to_string_lossy().into_owned()))?;
-            if (name.starts_with("member-") || name.starts_with("refit-"))
-                && !self.files.contains(&name)
-            {
+            if is_of_a_member(&name) && !self.files.contains(&name) {
                 fs::remove_file(path)?;
             }
         }

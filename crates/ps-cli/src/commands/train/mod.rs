@@ -195,7 +195,10 @@ impl Job<'_> {
     ) -> Result<Output> {
         let (Run { graph, settings, warnings, .. }, path) = (&self.run, &self.folder.path);
         let trained = match trained {
-            Err(Error::Diverged { cause, kept: Some(kept), .. }) => {
+            // One model's weights must not replace a finished ensemble.
+            Err(Error::Diverged { cause, kept: Some(kept), .. })
+                if self.run.members == Some(1) || !SavedModel::exists(path) =>
+            {
                 self.save(&SavedModel::new(graph.clone(), *kept))?;
                 bail!("{cause}; the best weights from before that are saved in {}", path.display());
             }

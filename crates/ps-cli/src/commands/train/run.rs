@@ -47,11 +47,17 @@ impl Earlier {
             arguments.from.is_none() || arguments.data.is_some() || plan.is_some(),
             WrongUsage("--from needs DATA, which is the whole graph as it is now".into())
         );
-        let load = |folder: PathBuf| {
-            let model = SavedModel::load(&folder).context("cannot load the model to go on from")?;
-            Ok(Self { folder, model })
+        let Some(folder) = arguments.from.clone().or(planned.map(|(folder, _)| folder.into()))
+        else {
+            return Ok(None);
         };
-        arguments.from.clone().or(planned.map(PathBuf::from)).map(load).transpose()
+        let model = SavedModel::load(&folder).context("cannot load the model to go on from")?;
+        ensure!(
+            planned.is_none_or(|(_, checksum)| *checksum == model.embeddings.checksum()),
+            "cannot go on with the run: it has started from other weights than {} has now",
+            folder.display()
+        );
+        Ok(Some(Self { folder, model }))
     }
 }
 
@@ -147,9 +153,12 @@ impl Run {
         let source = source.map(|path| path.to_string_lossy().into());
         let mut plan = Plan::new(&self.graph, &self.settings, source, self.mode.to_string());
         (plan.reading, plan.refit, plan.members) = (self.reading.clone(), self.refit, self.members);
-        let from =
-            self.earlier.as_ref().map(|earlier| path::absolute(&earlier.folder)).transpose()?;
-        plan.from = from.map(|path| path.to_string_lossy().into());
+        if let Some(Earlier { folder, model }) = &self.earlier {
+            plan.from = Some((
+                path::absolute(folder)?.to_string_lossy().into(),
+                model.embeddings.checksum(),
+            ));
+        }
         plan.reading.nodes = self.reading.nodes.as_ref().map(path::absolute).transpose()?;
         Ok(plan)
     }
@@ -187,8 +196,11 @@ fn members(
     let is_shared = arguments.server.is_some();
     let is_single =
         is_shared || options.epochs.is_some() || options.dim.is_some() || arguments.data.is_none();
-    let members =
-        arguments.ensemble.or(plan.map_or(most.or(is_single.then_some(1)), |plan| plan.members));
+    let members = match (arguments.ensemble, plan, most) {
+        (Some(count), ..) | (None, None, Some(count)) => Some(count),
+        (None, Some(plan), _) => plan.members,
+        (None, None, None) => is_single.then_some(1),
+    };
     ensure!(
         !is_shared || members == Some(1),
         WrongUsage("a server holds one model, so --server allows no --ensemble".into())

@@ -4,10 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use ps_kge::SavedModel;
 use ps_kge::advanced::Plan;
 
+use super::members::{MEMBERS, is_of_a_member};
 use crate::signals::Host;
 
 const RUNS: &str = "runs";
@@ -46,11 +47,19 @@ impl RunFolder {
                 path.display()
             ),
             (None, _) => {
-                ensure!(
-                    !path.join(CHECKPOINTS).exists(),
-                    "{}: it has {CHECKPOINTS}, but no run.json to say what they are of",
-                    path.display()
-                );
+                let mut names = fs::read_dir(&path)
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .map(|entry| entry.file_name().display().to_string());
+                if let Some(name) = names
+                    .find(|name| name == CHECKPOINTS || name == MEMBERS || is_of_a_member(name))
+                {
+                    bail!(
+                        "{}: it has {name}, but no run.json to say what that is of; remove it, or choose another folder",
+                        path.display()
+                    );
+                }
                 SavedModel::prepare(&path)?;
             }
         }

@@ -60,10 +60,13 @@ pub(crate) fn text(
         stats.avg_staleness,
         folder.display()
     ));
-    sections.extend(if shows_predictions {
-        Some(results::predictions(model))
-    } else {
-        model.calibration.as_ref().map(ToString::to_string)
+    sections.push(match &model.calibration {
+        _ if shows_predictions => results::predictions(model),
+        Some(calibration) => calibration.to_string(),
+        None => {
+            "There is no validation triple to calibrate on, so the model gives no probabilities."
+                .into()
+        }
     });
     sections.join("\n\n")
 }

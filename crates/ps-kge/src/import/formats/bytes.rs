@@ -62,18 +62,21 @@ pub(super) fn as_text<'a>(
     encoding: Option<&'static Encoding>,
 ) -> Result<&'a str, String> {
     match (str::from_utf8(bytes), encoding) {
-        _ if bytes.contains(&0) => {
-            Err("this is not text, unless it is UTF-16 without a byte-order mark; then say --encoding utf-16le".into())
-        }
-        (Ok(text), Some(encoding)) if text.contains(char::REPLACEMENT_CHARACTER) => {
-            Err(format!("this is not {} text; name another encoding with --encoding", encoding.name()))
-        }
+        (_, None) if bytes.contains(&0) => Err(format!(
+            "this is not text, unless it is UTF-16 without a byte-order mark; then say --encoding utf-16{}",
+            if bytes[0] == 0 { "be" } else { "le" }
+        )),
+        (Ok(text), Some(encoding)) if text.contains([char::REPLACEMENT_CHARACTER, '\0']) => Err(
+            format!("this is not {} text; name another encoding with --encoding", encoding.name()),
+        ),
         (Ok(text), _) => Ok(text),
-        (Err(_), _) => Err("this is not UTF-8 text. Save the file as UTF-8, or name its encoding:\n  \
+        (Err(_), _) => {
+            Err("this is not UTF-8 text. Save the file as UTF-8, or name its encoding:\n  \
                             for Western European text, say --encoding windows-1252\n  \
                             for Cyrillic text, say --encoding windows-1251\n  \
                             others are windows-1250, macintosh, shift_jis, gbk, big5 and euc-kr"
-            .into()),
+                .into())
+        }
     }
 }
 

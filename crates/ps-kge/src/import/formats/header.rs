@@ -113,14 +113,20 @@ impl HeaderWords {
     /// for their roles.
     pub(crate) fn name_different_things(&self, ends: [usize; 2]) -> bool {
         let [head, tail] = ends.map(|end| self.stem(end));
-        let is_role = |stem: &str| {
-            stem.len() < 3
-                || ENDS.as_flattened().iter().any(|role| stem.contains(role) && role.len() > 2)
-        };
+        let [head, tail] = [head, tail].map(|stem| {
+            let without = |role: &&str| {
+                stem.strip_prefix(role).or(stem.strip_suffix(role)).filter(|_| role.len() > 2)
+            };
+            if stem.len() < 3 {
+                ""
+            } else {
+                ENDS.as_flattened().iter().find_map(without).unwrap_or(stem)
+            }
+        });
         let is_pair = PAIRS.iter().any(|[one, two]| {
             head.strip_suffix(one).is_some_and(|stem| Some(stem) == tail.strip_suffix(two))
         });
-        !(head == tail || is_pair || (is_role(head) && is_role(tail)))
+        head != tail && !is_pair
     }
 
     /// The column that is named `stem` plus one of `endings`. Earlier endings win.
@@ -148,7 +154,9 @@ impl HeaderWords {
     pub(crate) fn of_nodes(&self) -> Option<(usize, [Option<usize>; 2])> {
         let any = |endings: &[&str]| {
             endings.iter().find_map(|ending| {
-                ["", "node", "entity", "display"].iter().find_map(|stem| self.find(stem, &[ending]))
+                ["", "node", "entity", "display", "properties"]
+                    .iter()
+                    .find_map(|stem| self.find(stem, &[ending]))
             })
         };
         let name = any(&NAMES[..4]);

@@ -5,8 +5,9 @@ use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
-use serde::de::{Deserializer, MapAccess, Visitor};
+use serde::de::{Deserializer, Error as _, MapAccess, Visitor};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::bytes::{RowLimit, as_text};
 use super::rows::number_cell;
@@ -116,7 +117,14 @@ fn object(line: &str) -> Option<Vec<(String, Value)>> {
 
         fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
             let mut fields = Vec::new();
-            while let Some((key, value)) = map.next_entry()? {
+            while let Some((key, raw)) = map.next_entry::<_, &RawValue>()? {
+                // An integer id may have more digits than any number type.
+                let is_integer = raw.get().bytes().all(|byte| byte.is_ascii_digit());
+                let value = if is_integer {
+                    raw.get().into()
+                } else {
+                    serde_json::from_str(raw.get()).map_err(A::Error::custom)?
+                };
                 flatten(key, value, &mut fields);
             }
             Ok(fields)

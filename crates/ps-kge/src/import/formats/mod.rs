@@ -15,4 +15,4 @@ pub(crate) use self::bytes::Bytes;
 pub(crate) use self::header::{HeaderWords, TripleHeader, id_space};
 pub use self::options::{Columns, FalseIf, FloatIds, IdSpaces, ReadOptions};
 pub(crate) use self::rows::{Opened, Row, Rows, Syntax, open, open_table};
-pub(crate) use self::split_files::{SplitFiles, parts_of, plain_name, sibling, split_words};
+pub(crate) use self::split_files::{SplitFiles, parts_of, plain_name, sibling};

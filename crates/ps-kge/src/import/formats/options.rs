@@ -37,8 +37,11 @@ pub struct ReadOptions {
     pub id_spaces: Option<IdSpaces>,
     /// What an id such as `2.0` means.
     pub float_ids: Option<FloatIds>,
-    /// Takes every row as a true triple and every name as it stands. A run of format version 1 may have read its data so.
+    /// Reads as a run of format version 1 did: every row is one true triple, every name stands as it is, only a header in
+    /// known words is one, and nothing is asked about ids.
     pub(crate) is_verbatim: bool,
+    /// Passes on a row that lacks fields as an incomplete one, instead of refusing the file.
+    pub(crate) allows_short_rows: bool,
 }
 
 /// A value that marks a row as a false triple. Parses from `COLUMN=VALUE`.

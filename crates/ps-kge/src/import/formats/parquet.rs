@@ -1,15 +1,17 @@
 //! Reads a Parquet file as rows of text, with the column names as the first row.
 
+use std::borrow::Cow;
 use std::fmt::Write;
 use std::fs::File;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 
-use parquet::basic::Type;
+use parquet::basic::ConvertedType;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::record::reader::RowIter;
+use parquet::schema::types::Type;
 
 use super::bytes::MAX_UNPACKED_BYTES;
 use super::rows::number_cell;
@@ -32,34 +34,69 @@ pub(super) fn open(path: &Path, options: &ReadOptions) -> Result<Rows> {
             format_args!("it unpacks to more than {} GiB", MAX_UNPACKED_BYTES >> 30),
         ));
     }
-    let columns = reader.metadata().file_metadata().schema().get_fields();
-    let is_fixed: Vec<_> = columns
-        .iter()
-        .map(|column| {
-            column.is_primitive() && column.get_physical_type() == Type::FIXED_LEN_BYTE_ARRAY
-        })
-        .collect();
-    let is_verbatim = options.is_verbatim;
-    let header = Row::new(0, columns.iter().map(|column| clean(column.name()).into()).collect());
+    let (columns, is_verbatim) =
+        (reader.metadata().file_metadata().schema().get_fields().to_vec(), options.is_verbatim);
+    let mut header = Row::new(0, Vec::new());
+    for column in &columns {
+        each_leaf(column, &Field::Null, "", &mut |name, _, _| {
+            header.cells.push(clean(name).into())
+        });
+    }
     let (mut records, path, mut line) =
         (RowIter::from_file_into(Box::new(reader)), PathBuf::from(path), 0);
     let next = move || {
         let record = guarded(&path, || records.next().transpose()).transpose()?;
         line += 1;
-        let cell = |field: &Field, is_fixed: bool| match field {
-            Field::Bytes(bytes) if is_verbatim => {
-                clean(&String::from_utf8_lossy(bytes.data())).into()
-            }
-            Field::Float(_) | Field::Double(_) if is_verbatim => field.to_string(),
-            Field::Bytes(bytes) if is_fixed => hexadecimal(bytes.data()),
-            _ => cell(field),
-        };
         Some(record.map(|record| {
-            let fields = record.get_column_iter().zip(&is_fixed);
-            Row::new(line, fields.map(|((_, field), &is_fixed)| cell(field, is_fixed)).collect())
+            let mut row = Row::new(line, Vec::new());
+            for (column, (_, field)) in columns.iter().zip(record.get_column_iter()) {
+                each_leaf(column, field, "", &mut |_, leaf, field| {
+                    row.cells.push(match field {
+                        Field::Bytes(bytes) if is_verbatim => {
+                            clean(&String::from_utf8_lossy(bytes.data())).into()
+                        }
+                        Field::Float(_) | Field::Double(_) if is_verbatim => field.to_string(),
+                        Field::Bytes(bytes)
+                            if matches!(leaf, Type::PrimitiveType { type_length: 16, .. }) =>
+                        {
+                            hexadecimal(bytes.data())
+                        }
+                        _ => cell(field),
+                    });
+                });
+            }
+            row
         }))
     };
     Rows::new([Ok(header)].into_iter().chain(std::iter::from_fn(next)), true)
+}
+
+/// Calls `take` with the name, the type and the value of `column`, or of each of its members if it is a struct. The
+/// member `id` of a struct `start` is called `start.id`.
+fn each_leaf(
+    column: &Type,
+    field: &Field,
+    prefix: &str,
+    take: &mut dyn FnMut(&str, &Type, &Field),
+) {
+    let name = if prefix.is_empty() {
+        Cow::from(column.name())
+    } else {
+        format!("{prefix}.{}", column.name()).into()
+    };
+    if column.is_primitive() || column.get_basic_info().converted_type() != ConvertedType::NONE {
+        return take(&name, column, field);
+    }
+    let mut values =
+        if let Field::Group(members) = field { Some(members.get_column_iter()) } else { None };
+    for member in column.get_fields() {
+        each_leaf(
+            member,
+            values.as_mut().and_then(Iterator::next).map_or(&Field::Null, |(_, value)| value),
+            &name,
+            take,
+        );
+    }
 }
 
 fn cell(field: &Field) -> String {

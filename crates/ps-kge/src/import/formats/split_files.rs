@@ -13,8 +13,12 @@ const SECOND_EXTENSIONS: [&str; 6] = ["del", "jsonl", "ndjson", "json", "nq", "t
 const CODECS: [&str; 7] = [".snappy", ".zstd", ".zst", ".gzip", ".gz", ".lz4", ".brotli"];
 const FALSE_WORDS: [&str; 4] = ["negatives", "negative", "neg", "false"];
 
-/// The words for a split, in the name of a file or in a column.
-pub(crate) fn split_words(split: Split) -> &'static [&'static str] {
+/// Words in the name of a split's file that say nothing about it.
+const FILLERS: [&str; 8] =
+    ["triples", "edges", "set", "data", "of", "positives", "positive", "pos"];
+
+/// The words for a split in the name of a file.
+fn split_words(split: Split) -> &'static [&'static str] {
     match split {
         Split::Train => &["train", "training"],
         Split::Valid => &["valid", "validation", "val", "dev"],
@@ -45,17 +49,50 @@ impl SplitFiles {
                 found.extend((!parts.is_empty()).then_some(Self { split, is_false, parts }));
             }
         }
-        let is_part = |entry: &PathBuf| entry.is_file() && plain_name(entry).0.starts_with("part");
+        // Beside OpenKE's and LibKGE's numbered triples, files of false ones have layouts of their own.
+        let is_numbered =
+            |(stem, extension): (String, String)| stem.ends_with("2id") || extension == "del";
+        if found.first().is_some_and(|files: &Self| is_numbered(plain_name(&files.parts[0]))) {
+            found.retain(|files| !files.is_false);
+        }
         let tables: Vec<_> = entries.into_iter().filter(|entry| is_table(entry)).collect();
         match &tables[..] {
             _ if !found.is_empty() => Ok(found),
-            [_, ..] if tables.iter().all(is_part) => one_table(tables),
+            [_, ..] if tables.iter().all(|table| is_part(table)) => one_table(tables),
             // A column that partitions a table is only in the names of its folders, as in `relation=treats`.
             [only] if only.is_dir() && !only.is_symlink() && !plain_name(only).0.contains('=') => {
                 Self::find(only)
             }
             _ => Ok(Vec::new()),
         }
+    }
+
+    /// Warnings for the files in `folder` that are named like a split which is not among those `found`.
+    pub(crate) fn unread(folder: &Path, found: &[Self]) -> Vec<String> {
+        let lacking = Split::ALL
+            .into_iter()
+            .filter(|&split| found.iter().all(|files| files.split != split || files.is_false));
+        let entries =
+            fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let mut unread: Vec<_> = entries
+            .filter(|entry| {
+                found.iter().all(|files| !files.parts.iter().any(|part| part.starts_with(entry)))
+            })
+            .collect();
+        unread.sort();
+        let warning = |split: Split| {
+            let has_word = |entry: &&PathBuf| {
+                plain_name(entry)
+                    .0
+                    .split(['_', '-', '.', ' '])
+                    .any(|word| split_words(split).contains(&word))
+            };
+            let entry = unread.iter().find(has_word)?.display();
+            Some(format!(
+                "{entry} is not read; if it is the {split} split, unpack it and call it {split}.txt or the like"
+            ))
+        };
+        lacking.filter_map(warning).collect()
     }
 
     /// The error for a folder that lacks the file of `split`.
@@ -101,8 +138,11 @@ fn best_match(
 ) -> Result<Vec<PathBuf>> {
     let rank = |entry: &PathBuf| {
         let (stem, extension) = plain_name(entry);
+        let is_piece = |part: &PathBuf| is_part(part) || plain_name(part).1 == "parquet";
         let is_second = entry.is_dir() || !EXTENSIONS.contains(&extension.as_str());
-        Some((is_second, match_rank(shard_of(&stem).0, split_words(split), is_false)?))
+        let rank = match_rank(shard_of(&stem).0, split_words(split), is_false)?;
+        (entry.is_file() || parts_of(entry).is_ok_and(|parts| parts.iter().all(is_piece)))
+            .then_some((is_second, rank))
     };
     let best = entries.iter().filter_map(rank).min();
     let found: Vec<_> =
@@ -117,7 +157,12 @@ fn best_match(
     let name = |file: &PathBuf| file.file_name().unwrap_or_default().display().to_string();
     let problem = match (rest.iter().find(|file| !is_of_table(file)), count) {
         (Some(other), _) => {
-            format!("both {} and {} could be the {split} file; keep one", name(first), name(other))
+            let kind = if is_false { " of false triples" } else { "" };
+            format!(
+                "both {} and {} could be the {split} file{kind}; keep one",
+                name(first),
+                name(other)
+            )
         }
         (None, Some(count)) if count != found.len() => {
             format!("it has {} of the {count} parts of the {split} split", found.len())
@@ -144,7 +189,8 @@ fn shard_of(stem: &str) -> (&str, Option<usize>) {
                 return (&stem[..place], count.parse().ok());
             }
             [word, ..]
-                if (word.starts_with("00") && is_digits(word))
+                if ((word.len() == 3 || (word.len() > 3 && word.starts_with('0')))
+                    && is_digits(word))
                     || ["part", "shard"]
                         .iter()
                         .any(|start| word.strip_prefix(start).is_some_and(is_digits)) =>
@@ -162,9 +208,7 @@ fn shard_of(stem: &str) -> (&str, Option<usize>) {
 fn match_rank(stem: &str, words: &[&str], is_false: bool) -> Option<usize> {
     let (marks, parts): (Vec<_>, Vec<_>) = stem
         .split(['_', '-', '.', ' '])
-        .filter(|part| {
-            !["triples", "set", "data", "of"].contains(part) && part.parse::<u32>().is_err()
-        })
+        .filter(|part| !FILLERS.contains(part) && part.parse::<u32>().is_err())
         .partition(|part| FALSE_WORDS.contains(part));
     let tests = [
         words.contains(&stem),
@@ -195,7 +239,16 @@ pub(crate) fn sibling(path: &Path, stem: &str) -> Option<PathBuf> {
 /// Whether an entry is more than a note beside the data, such as `LICENSE` or `README.txt`.
 fn is_table(entry: &Path) -> bool {
     let (stem, extension) = plain_name(entry);
-    stem != "readme" && (entry.is_dir() || !extension.is_empty() || stem.starts_with("part"))
+    stem != "readme" && (entry.is_dir() || !extension.is_empty() || is_part(entry))
+}
+
+/// Whether a file is named like `part-00000`, as Spark and Dask name theirs.
+fn is_part(file: &Path) -> bool {
+    file.is_file()
+        && plain_name(file)
+            .0
+            .strip_prefix("part")
+            .is_some_and(|rest| !rest.starts_with(char::is_alphabetic))
 }
 
 /// The files and folders that may hold triples. Spark's own files start with `_`.

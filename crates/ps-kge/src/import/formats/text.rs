@@ -21,7 +21,7 @@ pub(super) fn open(
 ) -> Result<Rows> {
     let separator = options
         .separator
-        .map_or_else(|| find_separator(path, bytes.first_lines(), holds_triples), Ok)?;
+        .map_or_else(|| find_separator(path, bytes.first_lines(), holds_triples, options), Ok)?;
     format.push(format!("separated by {}", name(separator)));
     let (mut reader, mut record) =
         (reader(RowLimit { bytes, since_row: 0 }, separator), ByteRecord::new());
@@ -132,7 +132,12 @@ impl Fit {
     }
 }
 
-fn find_separator(path: &Path, lines: &[u8], holds_triples: bool) -> Result<u8> {
+fn find_separator(
+    path: &Path,
+    lines: &[u8],
+    holds_triples: bool,
+    options: &ReadOptions,
+) -> Result<u8> {
     let fits = SEPARATORS.map(|(separator, _)| Fit::new(lines, separator, holds_triples));
     let best = fits.into_iter().max().unwrap_or_default();
     let mut winners = SEPARATORS
@@ -142,7 +147,21 @@ fn find_separator(path: &Path, lines: &[u8], holds_triples: bool) -> Result<u8> 
         .map(|(separator, _)| separator);
     let flag =
         |separator: u8| format!("--separator {}", shell_word(&char::from(separator).to_string()));
-    let problem = match (winners.next(), winners.next()) {
+    // Names with spaces in a table of pairs can look like a table of triples.
+    let of_pairs = SEPARATORS
+        .into_iter()
+        .zip(fits)
+        .find(|(_, fit)| fit.is_even && *fit != best)
+        .map(|(separator, _)| separator);
+    let (first, second) = match (winners.next(), of_pairs) {
+        (Some(spaces @ (b' ', _)), Some(other))
+            if holds_triples && !best.has_header && !options.is_verbatim =>
+        {
+            (Some(other), Some(spaces))
+        }
+        (first, _) => (first, winners.next().filter(|(second, _)| *second != b' ')),
+    };
+    let problem = match (first, second) {
         _ if best == Fit::default() => {
             let mut others =
                 (b'!'..=b'~').filter(|byte| byte.is_ascii_punctuation() && !b"\"-".contains(byte));
@@ -161,7 +180,7 @@ fn find_separator(path: &Path, lines: &[u8], holds_triples: bool) -> Result<u8> 
                 }
             }
         }
-        (Some((first, one)), Some((second, other))) if second != b' ' => {
+        (Some((first, one)), Some((second, other))) => {
             let advice = if holds_triples {
                 format!("say {} or {}", flag(first), flag(second))
             } else {

@@ -5,7 +5,7 @@ use std::path::Path;
 use foldhash::HashSet;
 
 use super::header_row::{self, is_unique, named, usual_width};
-use super::marks::{answer, is_marking, split_named};
+use super::marks::{Role, answer, is_blank, split_named};
 use crate::base::{Error, Result, shell_word};
 use crate::import::formats::{
     Columns, HeaderWords, ReadOptions, Row, Rows, TripleHeader, plain_name,
@@ -45,13 +45,11 @@ pub(super) fn is_no_relation(word: &str, cell: &str) -> bool {
 impl Layout {
     pub(super) fn find(path: &Path, rows: &Rows, options: &ReadOptions) -> Result<Self> {
         let (header, mut start) = header_row::find(path, rows, options)?;
-        let is_ragged = rows.first.len() < 5
-            || rows.first.iter().any(|row| row.width() != rows.first[0].width());
         let has_many_tails = plain_name(path).1 == "sif"
             && header.is_none()
             && options.columns.is_none()
             && !options.is_verbatim
-            && is_ragged;
+            && !has_further_columns(&rows.first);
         if has_many_tails {
             start = rows.first.iter().take_while(|row| row.is_comment()).count();
         }
@@ -105,6 +103,15 @@ impl Layout {
     }
 }
 
+/// Whether the rows of a `.sif` file go on with attributes, and not with tails: they are numbers, or have a header.
+fn has_further_columns(rows: &[Row]) -> bool {
+    let [first, rest @ ..] = rows else { return false };
+    let is_figures = |row: &Row| row.cells.iter().skip(3).all(|cell| cell.parse::<f64>().is_ok());
+    first.width() > 3
+        && rest.iter().all(|row| row.cells.len() == first.cells.len())
+        && (rows.iter().all(is_figures) || (rest.len() > 1 && is_unique(first, rest)))
+}
+
 /// The flag that chooses `columns`, by their names in `header` where those can be typed.
 pub(super) fn columns_flag(header: Option<&Row>, columns: &[usize]) -> String {
     let by_name = header.and_then(|header| {
@@ -136,13 +143,24 @@ impl Sample<'_> {
         passed_over: &mut Vec<usize>,
     ) -> Result<Vec<usize>> {
         let words = HeaderWords::new(header);
+        let is_measure =
+            |column| MEASURES.iter().any(|measure| words.word(column).contains(measure));
+        let is_beside = |column| {
+            words.word(column).is_empty()
+                || Role::of(words.word(column), false) != Role::Unknown
+                || is_measure(column)
+        };
+        let others: Vec<_> = (0..header.cells.len()).filter(|&column| !is_beside(column)).collect();
         let ends = match TripleHeader::find(header) {
             Some(TripleHeader::Whole([head, first, tail])) => {
                 for relation in [first].into_iter().chain(words.relations()) {
-                    let is_other = self
+                    // A stray value among truth values does not make them relations.
+                    let (unlike, like): (Vec<_>, Vec<_>) = self
                         .filled(relation)
-                        .all(|cell| is_no_relation(words.word(relation), cell));
-                    let is_empty = self.filled(relation).next().is_none();
+                        .filter(|cell| !is_blank(cell))
+                        .partition(|cell| !is_no_relation(words.word(relation), cell));
+                    let is_empty = like.is_empty() && unlike.is_empty();
+                    let is_other = is_empty || like.len() > 3 * unlike.len();
                     if options.is_verbatim || !is_other || (is_empty && relation == first) {
                         return Ok(vec![head, relation, tail]);
                     }
@@ -153,6 +171,9 @@ impl Sample<'_> {
             Some(TripleHeader::Ends(ends)) => Some(ends),
             None if words.has_relation_between() => return Ok(vec![0, 1, 2]),
             None if header.width() == 2 => Some([0, 1]),
+            None if others.len() == 2 && others.iter().all(|&column| column < 3) => {
+                Some([others[0], others[1]])
+            }
             None => words.numbered_pair().map(|(_, ends)| ends),
             Some(TripleHeader::Unclear) => None,
         };
@@ -161,18 +182,27 @@ impl Sample<'_> {
                 "its header does not say which of {} are the head, the relation and the tail",
                 header.cells.join(", ")
             );
-            return Err(Error::file(self.path, problem + &self.advice(self.header, None)));
+            let may_be_triple = header.line > 0
+                && header.width() == 3
+                && !self.is_figures(1)
+                && 2 * self.distinct(1).len() <= self.data.len();
+            let no_header = if may_be_triple && !self.is_figures(0) {
+                "\n  If that row is a triple, say --no-header"
+            } else {
+                ""
+            };
+            return Err(Error::file(
+                self.path,
+                problem + &self.advice(self.header, None) + no_header,
+            ));
         };
         let details = ends.map(|end| words.details(end));
-        let is_measure =
-            |column| MEASURES.iter().any(|measure| words.word(column).contains(measure));
         let has_measure = (0..header.cells.len()).any(is_measure);
         let may_be_relation = |&column: &usize| {
             !(ends.contains(&column)
                 || details.as_flattened().contains(&Some(column))
                 || passed_over.contains(&column)
-                || is_marking(words.word(column))
-                || is_measure(column)
+                || is_beside(column)
                 || (has_measure && self.is_figures(column))
                 || self.filled(column).all(|cell| split_named(cell).is_some()))
         };
@@ -180,7 +210,15 @@ impl Sample<'_> {
             .filter(may_be_relation)
             .min_by_key(|&column| self.distinct(column).len())
         {
-            None => Ok(ends.into()),
+            None => {
+                let is_still_empty = |&column: &usize| {
+                    !ends.contains(&column)
+                        && !details.as_flattened().contains(&Some(column))
+                        && self.filled(column).next().is_none()
+                };
+                passed_over.extend(others.into_iter().filter(is_still_empty));
+                Ok(ends.into())
+            }
             Some(relation) => {
                 let advice = self.advice(self.header, Some([ends[0], relation, ends[1]]));
                 Err(Error::file(
@@ -219,6 +257,9 @@ impl Sample<'_> {
             )
         } else if options.is_verbatim {
             return Ok(vec![head, relation, tail]);
+        } else if self.filled(tail).all(|cell| cell == "{}") {
+            // NetworkX writes each edge's attributes after it.
+            return Ok(vec![head, relation]);
         } else if has_count && used.iter().all(|&column| self.is_figures(column)) {
             "it starts with a count, as OpenKE's files do, but entity2id.txt is missing beside it.\n  \
              To use the numbers as names, in OpenKE's order of head, tail and relation, say --columns htr"
@@ -279,9 +320,13 @@ impl Sample<'_> {
                 format!("{:?}", header.cell(column))
             })
         };
+        let ends_with_score = columns.is_none()
+            && self.is_figures(tail)
+            && !self.is_figures(head)
+            && !self.is_figures(likeliest[1]);
         let pair = format!(
             "\n  If all rows are of one relation, say {}",
-            columns_flag(header, &[head, tail])
+            columns_flag(header, &[head, if ends_with_score { likeliest[1] } else { tail }])
         );
         let [_, relation, _] = likeliest[..] else { return format!(".{pair}") };
         let triple = format!(
@@ -291,7 +336,7 @@ impl Sample<'_> {
             name(tail),
             columns_flag(header, &likeliest)
         );
-        if self.is_figures(relation) && !self.is_figures(head) {
+        if ends_with_score || (self.is_figures(relation) && !self.is_figures(head)) {
             format!(".{pair}{triple}")
         } else {
             format!(".{triple}{pair}")

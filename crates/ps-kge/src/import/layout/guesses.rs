@@ -32,9 +32,12 @@ impl Guesses {
         let skipped = self.skipped_line.map(|line| {
             format!("line {line} was skipped as a title or a comment; if it is a triple, say --no-header")
         });
-        let counted =
-            (triples.len() >= MIN_TRIPLES).then(|| [self.header(triples), self.columns(triples)]);
-        [skipped].into_iter().chain(counted.into_iter().flatten()).flatten()
+        let are_many = triples.len() >= MIN_TRIPLES;
+        // Pairs have no relation that would recur, so nothing else gives their header away.
+        let header = self
+            .header(triples)
+            .filter(|_| are_many || (self.has_one_relation && triples.len() > 2));
+        [skipped, header, self.columns(triples).filter(|_| are_many)].into_iter().flatten()
     }
 
     fn header(&self, triples: &[TripleSample]) -> Option<String> {

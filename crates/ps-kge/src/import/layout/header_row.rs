@@ -2,11 +2,31 @@
 
 use std::path::Path;
 
+use super::marks::is_blank;
 use crate::base::{Error, Result, clean};
 use crate::import::formats::{Columns, HeaderWords, ReadOptions, Row, Rows, TripleHeader};
 
 /// At most this many rows of three or more cells above a header are skipped as titles.
 const MAX_WIDE_TITLES: usize = 2;
+/// Two of these words are the header of a table of pairs.
+const KINDS: [&str; 16] = [
+    "drug",
+    "compound",
+    "chemical",
+    "gene",
+    "protein",
+    "disease",
+    "phenotype",
+    "pathway",
+    "target",
+    "user",
+    "item",
+    "parent",
+    "child",
+    "author",
+    "paper",
+    "product",
+];
 
 /// The header's place among the first rows, and the place of the first triple.
 pub(super) fn find(
@@ -91,7 +111,8 @@ fn first_triple(rows: &Rows, header: Option<usize>, options: &ReadOptions) -> us
             && row.filled() >= usual_width.clamp(2, 3)
             && rows
                 .first
-                .get(1)
+                .iter()
+                .find(|next| next.line > row.line)
                 .is_some_and(|next| next.cells.iter().any(|cell| cell.parse::<u64>().is_err()))
     };
     let is_above = |row: &&Row| {
@@ -104,21 +125,29 @@ fn first_triple(rows: &Rows, header: Option<usize>, options: &ReadOptions) -> us
 }
 
 /// Whether the first row is a header in words of its own: none of its cells recurs, and it has a word above a column of
-/// numbers, or consists of a pair such as `protein1` and `protein2`.
+/// numbers, nothing above a data frame's index, or only two names of kinds, such as `protein1` and `protein2`.
 fn is_unlike_the_rest(rows: &[Row]) -> bool {
     let [first, rest @ ..] = rows else { return false };
-    let is_number = |cell: &str| cell.parse::<f64>().is_ok_and(f64::is_finite);
-    let heads_numbers = |column| rest.iter().all(|row| is_number(row.cell(column)));
-    let is_pair = HeaderWords::new(first).numbered_pair().is_some_and(|(stem, _)| {
-        first.cells.len() == 2
-            && rest.iter().all(|row| !row.cell(0).to_lowercase().starts_with(stem))
+    let (words, is_number) =
+        (HeaderWords::new(first), |cell: &str| cell.parse::<f64>().is_ok_and(f64::is_finite));
+    let heads_numbers = |column: usize| {
+        let mut cells =
+            rest.iter().map(|row| row.cell(column)).filter(|cell| !is_blank(cell)).peekable();
+        (column == 0 || !first.cell(column).is_empty())
+            && cells.peek().is_some()
+            && cells.all(is_number)
+    };
+    let is_kind = |column| {
+        KINDS.contains(&words.stem(column)) || first.cell(column).to_lowercase().ends_with("_id")
+    };
+    let is_numbered = words.numbered_pair().is_some_and(|(stem, _)| {
+        rest.iter().all(|row| !row.cell(0).to_lowercase().starts_with(stem))
     });
-    rest.len() >= 2
-        && is_unique(first, rest)
+    let is_pair =
+        first.width() == 2 && !rest.is_empty() && (is_numbered || (is_kind(0) && is_kind(1)));
+    is_unique(first, rest)
         && !first.cells.iter().any(|cell| is_number(cell))
-        && (is_pair
-            || (0..first.cells.len())
-                .any(|column| !first.cell(column).is_empty() && heads_numbers(column)))
+        && (is_pair || (rest.len() >= 2 && (0..first.cells.len()).any(heads_numbers)))
 }
 
 /// Whether no cell of `row` is in `others`.

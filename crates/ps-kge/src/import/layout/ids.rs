@@ -5,7 +5,7 @@ use std::path::Path;
 
 use foldhash::HashSet;
 
-use crate::base::{Error, Result};
+use crate::base::{Error, Result, is_missing_marker};
 use crate::import::formats::{FloatIds, HeaderWords, IdSpaces, ReadOptions, Row, id_space};
 
 /// The head and tail columns of a table.
@@ -20,12 +20,22 @@ struct Side {
     title: String,
     /// The name of the id space, which goes before each id.
     space: Option<String>,
-    /// The first id, as long as every id is a whole number that is written as a float.
+    /// The first id that is a whole number written as a float.
     float: Option<String>,
     has_other_than_floats: bool,
     has_integer: bool,
     /// All ids, if the column may be numbered apart from the other, and as long as every id is an integer.
     integers: Option<HashSet<u64>>,
+}
+
+impl Side {
+    fn in_space<'a>(&self, id: &'a str) -> Cow<'a, str> {
+        self.space.as_ref().map_or(id.into(), |space| format!("{space}::{id}").into())
+    }
+
+    fn only_floats(&self) -> Option<&str> {
+        self.float.as_deref().filter(|_| !self.has_other_than_floats)
+    }
 }
 
 /// `2` for `2.0`.
@@ -81,6 +91,9 @@ impl IdColumns {
             return cell.into();
         }
         let (side, whole) = (&mut self.sides[side], whole_part(cell));
+        if is_missing_marker(cell) {
+            return side.in_space(cell);
+        }
         side.has_other_than_floats |= whole.is_none();
         if side.float.is_none() && whole.is_some() {
             side.float = Some(cell.into());
@@ -92,22 +105,36 @@ impl IdColumns {
             (Some(integer), Some(integers)) => drop(integers.insert(integer)),
             _ => side.integers = None,
         }
-        side.space.as_ref().map_or(id.into(), |space| format!("{space}::{id}").into())
+        side.in_space(id)
+    }
+
+    /// Adds what another file of the data set has in its columns.
+    pub(crate) fn join(&mut self, other: Self) {
+        if self.sides[0].title.is_empty() {
+            return *self = other;
+        }
+        for (own, other) in self.sides.iter_mut().zip(other.sides) {
+            if own.only_floats().is_none() && other.only_floats().is_some() {
+                (own.float, own.has_other_than_floats) = (other.float, false);
+            }
+            own.has_integer |= other.has_integer;
+            if let Some(integers) = &mut own.integers {
+                integers.extend(other.integers.into_iter().flatten());
+            }
+        }
     }
 
     /// Fails if one column is written as floats, as pandas does where a value is missing, and the other is not.
     pub(crate) fn check_floats(&self, path: &Path) -> Result<()> {
         let [head, tail] = &self.sides;
         for (own, other) in [(head, tail), (tail, head)] {
-            if let (Some(id), None) = (&own.float, self.float_ids)
-                && !own.has_other_than_floats
-                && other.has_integer
+            if let (Some(id), None) = (own.only_floats(), self.float_ids)
+                && (other.has_integer || own.has_integer)
             {
                 let problem = format_args!(
-                    "every id in {} is written as a float, such as {id}, and those in {} are not.\n  \
+                    "every id in {} is written as a float, such as {id}, and other ids are integers.\n  \
                      If {id} and {} are one entity, say --float-ids integers\n  If they are two, say --float-ids text",
                     own.title,
-                    other.title,
                     whole_part(id).unwrap_or_default()
                 );
                 return Err(Error::file(path, problem));

@@ -15,8 +15,7 @@ use std::path::Path;
 
 pub(crate) use self::descriptions::Descriptions;
 use self::guesses::Guesses;
-use self::ids::IdColumns;
-pub(crate) use self::ids::whole_part;
+pub(crate) use self::ids::{IdColumns, whole_part};
 pub(crate) use self::marks::Mark;
 use self::marks::Survey;
 use self::numbered::Scheme;
@@ -46,6 +45,7 @@ pub(crate) struct Findings {
     pub(crate) descriptions: Descriptions,
     /// Whether the file is a table without a column for the relation.
     pub(crate) lacks_relation: bool,
+    pub(crate) has_header: bool,
 }
 
 /// Passes each triple of a file to `take`.
@@ -66,9 +66,6 @@ pub(crate) fn each_statement(
             rdf::read(syntax, bytes, &mut found, take)?;
         }
         Opened::Rows(rows) => table::read(rows, options, &mut found, take)?,
-    }
-    if !options.is_verbatim {
-        found.ids.check_floats(path)?;
     }
     Ok(found)
 }

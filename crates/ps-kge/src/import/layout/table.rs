@@ -1,12 +1,15 @@
 //! Reads the triples of a table.
 
 use super::columns::{Layout, columns_flag, is_no_relation};
+use super::marks::is_blank;
 use super::{Findings, Guesses, IdColumns, Statement, StatementSink, Survey, kgtk};
 use crate::base::{Error, ROLES, Result};
 use crate::import::formats::{HeaderWords, ReadOptions, Row, Rows};
 
 /// The relation of a table that has no column for it.
 const DEFAULT_RELATION: &str = "linked_to";
+/// Where rows may grow wider than the first ones, this many further columns are watched for marks.
+const LATE_COLUMNS: usize = 8;
 
 pub(super) fn read(
     rows: Rows,
@@ -24,11 +27,13 @@ pub(super) fn read(
         .unwrap_or(DEFAULT_RELATION);
     found.report.format.extend(describe(&layout, &rows, only_relation));
     found.guesses = guesses(&layout, &rows, options);
-    found.lacks_relation = relation.is_none();
+    (found.lacks_relation, found.has_header) = (relation.is_none(), header.is_some());
     let all_columns =
         header.iter().chain(&rows.first[start..]).map(|row| row.cells.len()).max().unwrap_or(0);
-    let beside = (0..all_columns).filter(|&column| !layout.uses(column) && !layout.has_many_tails);
-    found.survey = Survey::new(beside, header.as_ref(), options);
+    let beside = 0..all_columns + if width == usize::MAX { LATE_COLUMNS } else { 0 };
+    let beside: Vec<_> =
+        beside.filter(|&column| !layout.uses(column) && !layout.has_many_tails).collect();
+    found.survey = Survey::new(&beside, header.as_ref(), options);
     found.ids = IdColumns::new(
         header.as_ref(),
         ends,
@@ -54,7 +59,7 @@ pub(super) fn read(
             found.report.incomplete += 1;
             continue;
         }
-        if row.cells.len() < needed || row.width() > width {
+        if (row.cells.len() < needed && !options.allows_short_rows) || row.width() > width {
             return Err(refuse(width_problem(
                 &row,
                 if width == usize::MAX { needed } else { width.max(needed) },
@@ -151,7 +156,7 @@ fn guesses(layout: &Layout, rows: &Rows, options: &ReadOptions) -> Guesses {
 /// The problem with a row that has a relation in a column that was passed over.
 fn late_relation(layout: &Layout, words: &HeaderWords, row: &Row) -> Option<String> {
     let &column = layout.passed_over.iter().find(|&&column| {
-        !row.cell(column).is_empty() && !is_no_relation(words.word(column), row.cell(column))
+        !is_blank(row.cell(column)) && !is_no_relation(words.word(column), row.cell(column))
     })?;
     let [head, tail] = layout.ends;
     let as_read: Vec<_> = [Some(head), layout.relation, Some(tail)].into_iter().flatten().collect();

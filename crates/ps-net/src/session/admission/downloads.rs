@@ -13,6 +13,9 @@ use crate::codec::{proto, rounding};
 
 /// How many versions and changes of one table are kept.
 const MAX_PER_TABLE: usize = 64;
+/// A table keeps this many entries even beyond the limit on bytes: its latest version, the change to it, and one more.
+/// They take less than the table does, and without them each node's answer would be packed anew.
+const MIN_PER_TABLE: usize = 3;
 /// About the memory of an entry besides its values.
 const ENTRY_BYTES: usize = 512;
 
@@ -20,7 +23,7 @@ const ENTRY_BYTES: usize = 512;
 pub(crate) struct Downloads {
     /// For each table, oldest first.
     tables: HashMap<TableName, VecDeque<Entry>>,
-    /// The server's memory limit does not count the entries, which take at most `max_bytes`.
+    /// The server's memory limit does not count the entries, which take at most `max_bytes`, or three for each table.
     bytes: usize,
     max_bytes: usize,
     made: u64,
@@ -90,25 +93,39 @@ impl Downloads {
             self.drop_oldest_of(table);
         }
         while self.bytes > self.max_bytes
-            && let Some((oldest, _)) = self.tables.iter().min_by_key(|(_, own)| own[0].number)
+            && let Some((oldest, _)) = self
+                .tables
+                .iter()
+                .filter(|(_, own)| own.len() > MIN_PER_TABLE)
+                .min_by_key(|(_, own)| own[0].number)
         {
             self.drop_oldest_of(&oldest.clone());
+        }
+        if self.bytes > self.max_bytes {
+            self.forget_idle((MAX_PER_TABLE * self.tables.len()) as u64);
+        }
+    }
+
+    /// Forgets the tables that have not been packed while `entries` were made for others, since they may be dropped.
+    fn forget_idle(&mut self, entries: u64) {
+        let is_idle = |own: &VecDeque<Entry>| {
+            own.back().is_none_or(|newest| newest.number + entries < self.made)
+        };
+        for (_, own) in self.tables.extract_if(|_, own| is_idle(own)) {
+            self.bytes -= own.iter().map(|entry| entry.packed.len() + ENTRY_BYTES).sum::<usize>();
         }
     }
 
     fn drop_oldest_of(&mut self, table: &TableName) {
         let entries = self.tables.get_mut(table).expect("the table has entries");
         self.bytes -= entries.pop_front().map_or(0, |entry| entry.packed.len() + ENTRY_BYTES);
-        if entries.is_empty() {
-            self.tables.remove(table);
-        }
     }
 }
 
 /// A client's tag may come from an earlier release. So a change to the rounding needs a new context here.
 fn tag_of(weights: &Tensor) -> Hash {
     let mut hasher = blake3::Hasher::new_derive_key("paramserve rounded weights 1");
-    hasher.update(&[weights.dtype().size() as u8]).update(weights.as_bytes()).finalize()
+    hasher.update(weights.dtype().to_string().as_bytes()).update(weights.as_bytes()).finalize()
 }
 
 #[cfg(test)]
@@ -140,5 +157,8 @@ mod tests {
             assert!(!pack(&mut downloads, 100, 99 - kept));
             assert!(pack(&mut downloads, 100, 101 - kept));
         }
+        let mut too_small = Downloads::new(1);
+        pack(&mut too_small, 1, 0);
+        assert!((2..9).all(|version| (0..2).all(|_| pack(&mut too_small, version, version - 1))));
     }
 }

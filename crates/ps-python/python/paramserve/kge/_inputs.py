@@ -28,10 +28,14 @@ Table: TypeAlias = str | os.PathLike[str] | Frame | Mapping[str, Iterable[Any]] 
 """A path, a data frame, a dict of columns, or rows that are tuples or dicts."""
 
 TRIPLE = ("head", "relation", "tail", "label")
+PAIR = ("head", "tail")
 NODE = ("id", "name", "type")
+_PREFIX = "paramserve-kge-"
 _KEYWORDS = {"from": "start_from"}
-_FLAG = re.compile(r"--([a-z][a-z-]*)(?: <[^>]*>)?")
-_ADVICE = re.compile(r"say --(?!no-header)([a-z][a-z-]*) ((?:'[^']*'|\"[^\"]*\"|\S)+)")
+_SWITCHES = ("all-types", "no-header", "novel", "refit", "resume")
+# Quoted names and paths are matched first, so that they stay as they are.
+_FLAG = re.compile(r'"(?:[^"\\]|\\.)*"|(?<![\w/.-])--([a-z][a-z-]*)(?: <[^>]*>)?')
+_ADVICE = re.compile(r"say (--.*)$", re.MULTILINE)
 
 
 class Command:
@@ -50,7 +54,7 @@ class Command:
                 value = ",".join(map(str, value))
             elif isinstance(value, Mapping):
                 value = [f"{column}={_text(mark)}" for column, mark in value.items()]
-            for item in value if isinstance(value, list | tuple) else [value]:
+            for item in value if isinstance(value, list | tuple | set) else [value]:
                 if item is True:
                     self.words.append(flag)
                 elif item is not None and item is not False:
@@ -73,31 +77,40 @@ class Command:
         """Rewrites a message of the command in terms of this package's arguments."""
         for path, name in self._sources.items():
             message = message.replace(f"{path} line", f"{name} row").replace(path, name)
-        message = _ADVICE.sub(lambda found: f"say {_keyword(found[1])}={_unquoted(found[2])!r}", message)
-        return _FLAG.sub(lambda found: f"{_keyword(found[1])}=", message)
+        message = _ADVICE.sub(lambda found: f"say {_arguments(found[1])}", message)
+        return _FLAG.sub(lambda found: _keyword(found[1]) if found[1] else found[0], message)
 
 
 @contextmanager
 def command() -> Iterator[Command]:
     """Yields a command whose files exist until the block ends, and rewords its errors."""
-    with TemporaryDirectory(prefix="paramserve-") as folder:
+    with TemporaryDirectory(prefix=_PREFIX) as folder:
         own = Command(Path(folder))
         try:
             yield own
+        except FileNotFoundError as error:
+            if _PREFIX in str(error):
+                error.add_note("the run's data was in memory; pass it again to resume")
+            raise
         except Error as error:
             error.args = (own.reword(str(error)),)
             raise
 
 
 def _keyword(flag: str) -> str:
-    return _KEYWORDS.get(flag, flag.replace("-", "_"))
+    return _KEYWORDS.get(flag, flag.replace("-", "_")) + ("=True" if flag in _SWITCHES else "=")
 
 
-def _unquoted(word: str) -> str:
+def _arguments(flags: str) -> str:
+    """Writes `--false-if a=1 --false-if a=2` as `false_if=['a=1', 'a=2']`."""
     try:
-        return " ".join(shlex.split(word))
+        words = shlex.split(flags)
     except ValueError:
-        return word
+        return flags
+    if len(words) % 2 or len(set(words[::2])) > 1:
+        return flags
+    values = words[1::2]
+    return f"{_keyword(words[0][2:])}{values[0] if len(values) == 1 else values!r}"
 
 
 def _rows(name: str, table: Any, titles: Sequence[str]) -> Iterator[Mapping[Any, Any]]:
@@ -113,8 +126,12 @@ def _rows(name: str, table: Any, titles: Sequence[str]) -> Iterator[Mapping[Any,
             yield row
             continue
         cells = [row] if isinstance(row, str) or not isinstance(row, Iterable) else list(row)
-        least = 3 if titles is TRIPLE else 1
-        if not least <= len(cells) <= len(titles):
+        if titles is TRIPLE and len(cells) == len(PAIR):
+            yield dict(zip(PAIR, cells, strict=True))
+            continue
+        if titles is TRIPLE and len(cells) == len(TRIPLE) - 1:
+            cells.append(True)
+        if not (len(TRIPLE) if titles is TRIPLE else 1) <= len(cells) <= len(titles):
             expected = ", ".join(map(str, titles))
             raise failure("invalid", f"{name} row {number} is {row!r}; expected {expected}")
         yield dict(zip(titles, cells, strict=False))
@@ -137,4 +154,6 @@ def _cell(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
     return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)

@@ -38,14 +38,14 @@ class Model:
     """What `train --json` prints, if `train` has returned this model."""
 
     def __init__(self, folder: str | os.PathLike[str], results: dict[str, Any] | None = None) -> None:
-        self.folder, self.results = Path(folder), results
+        self.folder, self.results = Path(folder).absolute(), results
         self._native = _native.KgeModel(self.folder)
 
     def __repr__(self) -> str:
         return f"paramserve.kge.load({str(self.folder)!r})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.folder.absolute(), self.results)
+        return Model, (self.folder, self.results)
 
     @property
     def probabilities(self) -> dict[str, Any] | None:

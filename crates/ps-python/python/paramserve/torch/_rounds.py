@@ -109,7 +109,9 @@ class Rounds:
         self._mirrors = Mirrors(model, self._client, prefix)
         self._trained = _join(self._mirrors, self._client, outer, prefix)
         for mirror in self._trained:
-            mirror.is_rounded = self._client._native.reads_rounded(mirror.tensor.numel())
+            # The gains of a wide norm differ from 1 by less than rounding would keep.
+            size = mirror.tensor.numel() if mirror.tensor.dim() > 1 else 0
+            mirror.is_rounded = self._client._native.reads_rounded(size)
         self._mirrors.attach(self._mirrors.buffers)
         self._begin(self._mirrors.pull().step)
 
