@@ -43,8 +43,6 @@ impl<W: Waiter> Sequencer<W> {
         pushes.sort_by_key(|push| push.body.weight == 0.0);
         let (updates, sitting_out) =
             pushes.split_at_mut(pushes.partition_point(|push| push.body.weight > 0.0));
-        let metrics =
-            weighted_means(updates.iter().map(|push| (push.body.weight, &push.body.metrics)));
         let claims = updates.iter().map(|push| push.body.weight);
         let most = merge.strategy.trusted_weight(claims);
         for AcceptedPush { body, label, .. } in &mut *updates {
@@ -52,6 +50,8 @@ impl<W: Waiter> Sequencer<W> {
             // Only a buffered round has late updates.
             body.clip /= (1.0 + (self.step.0 - label.step.0) as f64).sqrt();
         }
+        let metrics =
+            weighted_means(updates.iter().map(|push| (push.body.weight, &push.body.metrics)));
         let name = |push: &AcceptedPush<W>| push.call.caller.worker.clone();
         Box::new(StoredRound {
             report: RoundReport::new(self.step, updates.iter().map(name).collect(), metrics),

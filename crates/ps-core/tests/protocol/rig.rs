@@ -14,7 +14,7 @@ pub(crate) struct Receipt(u64);
 impl Waiter for Receipt {}
 
 pub(crate) struct Rig {
-    sequencer: Sequencer<Receipt>,
+    pub(crate) sequencer: Sequencer<Receipt>,
     shards: Vec<CpuBackend>,
     now: Duration,
     sent: u64,

@@ -136,7 +136,7 @@ fn a_revoked_site_loses_its_place_and_its_held_update_without_a_restart() {
         ["a", "b"].map(|site| Client::join(as_site(&address, site).unwrap(), site).unwrap());
     let held = a.start_push(Push::new(Step(0), [a.update("w", vec![100.0_f32], Version::new(0))]));
     a.stats().unwrap();
-    std::fs::write(&list, "\u{feff}c\r\n a \r\n").unwrap();
+    std::fs::write(&list, "\u{feff}c\r\n a  # lost its laptop\r\n").unwrap();
     assert!(held.wait().is_err());
     b.push("w", vec![1.0_f32], Version::new(0)).unwrap();
     assert_eq!(weight(&b), -1.0);

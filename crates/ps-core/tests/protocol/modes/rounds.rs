@@ -142,6 +142,17 @@ fn a_round_closes_at_its_deadline_and_the_late_get_the_new_model() {
 }
 
 #[test]
+fn a_late_node_gets_no_copy_of_the_model_beyond_the_memory_limit() {
+    let mut limits = Limits::default();
+    limits.memory_bytes = 1 << 20;
+    let mut rig = Rig::with_limits(Rounds::new(1, Federated).into(), limits, &["a"]);
+    rig.call("a", Request::Push(push("a", 0, 0, 1.0))).unwrap();
+    let _all_room = rig.sequencer.memory().count_request(1 << 30);
+    let late = rig.call("a", Request::Push(push("a", 1, 0, 1.0).then_pull([Read::dense("w")])));
+    assert!(matches!(late, Err(Error::LateUpdate { weights, .. }) if weights.is_empty()));
+}
+
+#[test]
 fn below_its_quorum_a_round_keeps_its_updates_past_the_deadline() {
     let mut rig = rig(Rounds::new(3, Federated).quorum(2).deadline(DEADLINE));
     let kept = rig.send("a", Request::Push(push("a", 0, 0, 1.0)));

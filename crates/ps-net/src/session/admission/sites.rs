@@ -70,7 +70,12 @@ impl RevokedSites {
         let Some(outcome) = self.path.as_deref().map(read) else { return };
         let mut state = self.state.lock();
         match outcome {
-            Ok(names) => *state = (names, None),
+            Ok(names) => {
+                names
+                    .difference(&state.0)
+                    .for_each(|site| tracing::info!("site {site:?} is revoked"));
+                *state = (names, None);
+            }
             Err(error) if state.1.as_ref() == Some(&error) => {}
             Err(error) => tracing::warn!("{}; the earlier list stays", state.1.insert(error)),
         }
@@ -91,5 +96,8 @@ fn read(path: &Path) -> Result<HashSet<WorkerId>> {
         return Err(Error::system(&action)("it is not UTF-8 text"));
     }
     let lines = text.split(['\n', '\r', '\u{feff}']).map(str::trim);
-    Ok(lines.filter(|line| !line.is_empty()).map(Into::into).collect())
+    // A name may have a `#` too, so a line revokes both what it says and what precedes a comment.
+    let names = lines
+        .flat_map(|line| [line, line.split_once(" #").map_or("", |(name, _)| name.trim_end())]);
+    Ok(names.filter(|name| !name.is_empty()).map(Into::into).collect())
 }

@@ -145,7 +145,7 @@ class Rounds:
                 weight=weight,
                 step=number,
                 compute_time=time.monotonic() - self._started,
-                metrics=metrics,
+                metrics=metrics if weight else None,
             )
         except (StaleUpdate, NotMember) as error:
             self._discard_changes()
