@@ -189,6 +189,7 @@ struct ObjectiveFormat {
     loss: Loss,
     regularization: f64,
     relation_weight: f64,
+    epochs: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]

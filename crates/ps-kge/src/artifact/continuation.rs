@@ -1,5 +1,7 @@
 //! Chooses how training goes on from a saved model.
 
+use foldhash::HashSet;
+
 use super::SavedModel;
 use crate::base::{Embeddings, Error, Result};
 use crate::graph::Graph;
@@ -8,8 +10,10 @@ use crate::train::{Options, Settings};
 
 /// The default learning rate when training goes on, as a share of a new run's. Adagrad's state starts anew, so that its
 /// first steps are as long as the learning rate.
-const RATE_SHARE: f64 = 0.2;
-/// The epochs for a graph without validation triples.
+const RATE_SHARE: f64 = 0.3;
+/// The default epochs when training goes on are this share of a new run's, plus the share of the triples that is new.
+const EPOCH_SHARE: f64 = 0.2;
+/// The epochs if neither the earlier model nor validation can tell.
 const UNVALIDATED_EPOCHS: u64 = 10;
 
 /// The objective that a model was trained on, which training keeps when it goes on.
@@ -22,22 +26,25 @@ pub struct Objective {
     pub regularization: f64,
     /// The weight of the relation prediction loss.
     pub relation_weight: f64,
+    /// How many epochs it took from random weights, if that is known.
+    pub epochs: Option<u64>,
 }
 
 impl Objective {
-    /// The objective of a run with `settings`, whose search has settled on `regularization`.
-    pub fn new(settings: &Settings, regularization: f64) -> Self {
+    /// The objective of a run whose search has settled on `settings`, as [`Settings::for_refit`] gives them.
+    pub fn new(Settings { model, epochs, .. }: &Settings) -> Self {
         Self {
-            loss: settings.model.loss,
-            regularization,
-            relation_weight: settings.model.relation_weight,
+            loss: model.loss,
+            regularization: model.regularization,
+            relation_weight: model.relation_weight,
+            epochs: *epochs,
         }
     }
 }
 
 impl SavedModel {
     /// The settings to go on training on `graph`, which [`Graph::read_after`] has read. What `options` leave open is as
-    /// this model had it, apart from a lower learning rate. Set [`Settings::start`] from [`start_for`](Self::start_for).
+    /// this model had it, apart from a lower learning rate and fewer epochs. Set [`Settings::start`] from [`start_for`](Self::start_for).
     pub fn settings_for(&self, graph: &Graph, options: &Options) -> Result<Settings> {
         let (kind, dim) =
             (self.embeddings.kind(), self.embeddings.dim() / self.embeddings.members());
@@ -57,6 +64,10 @@ impl SavedModel {
             options.regularization.get_or_insert(objective.regularization);
             options.relation_weight.get_or_insert(objective.relation_weight);
         }
+        if let Some(epochs) = self.objective.and_then(|objective| objective.epochs) {
+            let share = (EPOCH_SHARE + self.share_of_new(graph)).min(1.0);
+            options.epochs.get_or_insert(((share * epochs as f64).round() as u64).max(2));
+        }
         if graph.targeted(graph.valid()).is_empty() {
             options.epochs.get_or_insert(UNVALIDATED_EPOCHS);
         }
@@ -65,6 +76,15 @@ impl SavedModel {
             if options.learning_rate.is_some() { 1.0 } else { RATE_SHARE };
         settings.tunes_regularization = false;
         Ok(settings)
+    }
+
+    /// The share of the training triples of `graph` that this model was not trained on.
+    fn share_of_new(&self, graph: &Graph) -> f64 {
+        let (numbers, trained) = (graph.numbers_of(self.graph.labels()), self.trained_graph());
+        let old: HashSet<_> =
+            trained.train().iter().filter_map(|triple| triple.renumbered(&numbers)).collect();
+        graph.train().iter().filter(|triple| !old.contains(triple)).count() as f64
+            / graph.train().len().max(1) as f64
     }
 
     /// The weights from which one member of this model goes on, on `graph`. Entities and relations are matched by name.

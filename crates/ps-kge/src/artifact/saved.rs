@@ -257,6 +257,7 @@ impl SavedModel {
             loss: plan.loss,
             regularization: plan.regularization,
             relation_weight: plan.relation_weight,
+            epochs: None,
         }));
         let is_untested_refit =
             plan.is_some_and(|plan| plan.refit) && graph.targeted(graph.test()).is_empty();

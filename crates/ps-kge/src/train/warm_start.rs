@@ -1,17 +1,20 @@
 //! Starts training from the weights of an earlier model, on a graph that may have other entities and relations.
 
+use foldhash::HashMap;
 use ps_worker::{Client, Model};
 
-use crate::base::{Embeddings, Numbers, Query, Result, TripleSample};
+use crate::base::{Embeddings, Numbers, Result, TripleSample};
 use crate::graph::Graph;
-use crate::model::{ENTITIES, KgeModel, Metric, RELATIONS, Shape, add_scaled, dot};
+use crate::model::{ENTITIES, KgeModel, RELATIONS, Shape, add_scaled};
 
 /// The most values in one request.
 const PAGE_VALUES: usize = 1 << 24;
+/// This many answers to one query give a good enough mean.
+const MAX_PEERS: usize = 64;
 
 impl Embeddings {
-    /// This model's rows at their `numbers` in `graph`. A new entity starts as the answer that its neighbours' queries
-    /// point to. Any other new row starts as `model` initializes it.
+    /// This model's rows at their `numbers` in `graph`. A new entity starts as the mean of its peers, which are the old
+    /// entities that answer the same queries. Any other new row starts as `model` initializes it.
     pub(crate) fn moved_to(
         &self,
         graph: &Graph,
@@ -23,34 +26,34 @@ impl Embeddings {
             (initial.entities().to_vec(), initial.relations().to_vec());
         let is_old = copy_rows(&mut rows, self.entities(), entities, self.dim);
         let (half, old_half) = (relation_rows.len() / 2, self.relations.len() / 2);
-        let mut is_old_relation = Vec::new();
         for (new, old) in relation_rows.chunks_mut(half).zip(self.relations.chunks(old_half)) {
-            is_old_relation = copy_rows(new, old, relations, self.kind.relation_dim(self.dim));
+            copy_rows(new, old, relations, self.kind.relation_dim(self.dim));
         }
-        let moved =
-            Self { entities: rows.clone().into(), relations: relation_rows.into(), ..initial };
 
-        let tells = |(query, answer): &(Query, u32)| {
-            !is_old[*answer as usize]
-                && is_old[query.entity as usize]
-                && is_old_relation[query.relation as usize]
-        };
-        let mut hints: Vec<_> =
-            graph.train().iter().copied().flat_map(TripleSample::queries).filter(tells).collect();
+        let questions = || graph.train().iter().copied().flat_map(TripleSample::queries);
+        let mut peers: HashMap<_, Vec<_>> = questions()
+            .filter(|(_, answer)| !is_old[*answer as usize])
+            .map(|(query, _)| (query, Vec::new()))
+            .collect();
+        for (query, answer) in questions().filter(|(_, answer)| is_old[*answer as usize]) {
+            peers
+                .entry(query)
+                .and_modify(|peers| peers.extend((peers.len() < MAX_PEERS).then_some(answer)));
+        }
+        let mut hints: Vec<_> = questions()
+            .filter(|(query, answer)| !is_old[*answer as usize] && !peers[query].is_empty())
+            .collect();
         hints.sort_unstable_by_key(|&(query, answer)| (answer, query));
-        let usual_norm =
-            (dot(self.entities(), self.entities()) / self.entity_count() as f32).sqrt();
+        let row = |entity: u32| entity as usize * self.dim..(entity as usize + 1) * self.dim;
         for hints in hints.chunk_by(|(_, one), (_, other)| one == other) {
             let mut mean = vec![0.0; self.dim];
-            for query in moved.query_rows(hints.iter().map(|(query, _)| *query)).chunks(self.dim) {
-                add_scaled(&mut mean, 1.0 / hints.len() as f32, query);
+            for peers in hints.iter().map(|(query, _)| &peers[query]) {
+                let share = 1.0 / (hints.len() * peers.len()) as f32;
+                peers.iter().for_each(|&peer| add_scaled(&mut mean, share, &rows[row(peer)]));
             }
-            // A dot product gives only a direction.
-            let is_dot = self.kind.scoring().metric() == Metric::Dot;
-            let scale = if is_dot { usual_norm / dot(&mean, &mean).sqrt().max(1e-12) } else { 1.0 };
-            add_scaled(&mut rows[hints[0].1 as usize * self.dim..][..self.dim], scale, &mean);
+            rows[row(hints[0].1)].copy_from_slice(&mean);
         }
-        Self { entities: rows.into(), ..moved }
+        Self { entities: rows.into(), relations: relation_rows.into(), ..initial }
     }
 
     /// Puts these weights on a server, unless it has them or has trained on them. The relations go last, so that their

@@ -124,7 +124,10 @@ fn a_flag_adds_to_what_a_column_is_known_to_say_and_advice_covers_every_denial()
     options.false_if = vec!["negated=unknown".parse().unwrap()];
     let graph =
         read_with(table("negated", ["false", "true", "unknown"]) + "a,r,c,\n", &options).unwrap();
-    assert_eq!((&contents(&graph)[0][0], graph.false_triples(Split::Train).len()), (&vec!["ab".into(), "ac".into()], 2));
+    assert_eq!(
+        (&contents(&graph)[0][0], graph.false_triples(Split::Train).len()),
+        (&vec!["ab".into(), "ac".into()], 2)
+    );
     let advice = read(table("status", ["ok", "retracted", "refuted"])).unwrap_err().to_string();
     assert!(
         advice.contains("say --false-if status=retracted --false-if status=refuted\n"),

@@ -49,7 +49,9 @@ fn labels_and_held_out_scores_are_read_and_written_again_byte_for_byte() {
 
 #[test]
 fn what_a_model_knows_of_its_training_is_read_and_written_again_byte_for_byte() {
-    assert_pinned::<Objective>(r#"{"loss":"softmax","regularization":0.1,"relation_weight":0.0}"#);
+    assert_pinned::<Objective>(
+        r#"{"loss":"softmax","regularization":0.1,"relation_weight":0.0,"epochs":9}"#,
+    );
     assert_pinned::<Calibration>(concat!(
         r#"{"true_triples":1,"false_triples":2,"corruptions":3,"true_share":0.5,"is_carried_over":true,"#,
         r#""weights":[0.1,0.2,0.3,0.4],"offsets":[null,1.5]}"#

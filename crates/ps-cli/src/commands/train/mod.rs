@@ -206,7 +206,11 @@ impl Job<'_> {
         };
         let mut members = Members::new(self, trained);
         let mut model = SavedModel::new(graph.clone(), members.held_out()?).calibrated();
-        model.objective = Some(Objective::new(settings, members.settings.model.regularization));
+        let mut objective = Objective::new(&members.settings);
+        if let Some(earlier) = &self.run.earlier {
+            objective.epochs = earlier.model.objective.and_then(|objective| objective.epochs);
+        }
+        model.objective = Some(objective);
         let test = model.evaluate(&settings.device)?;
         let reliability =
             model.calibration.as_ref().and_then(|own| own.check(&model.embeddings, graph));

@@ -33,7 +33,7 @@ pub(super) struct Run {
 /// The model that a run goes on from.
 pub(super) struct Earlier {
     pub(super) folder: PathBuf,
-    model: SavedModel,
+    pub(super) model: SavedModel,
 }
 
 impl Earlier {
