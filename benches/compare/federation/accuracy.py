@@ -76,7 +76,9 @@ def run(setting: Setting, train: Images, held_out: Images, seed: int) -> Result:
     random = np.random.default_rng(seed)
     hands, first = classifier.deal(train, SITES, random), classifier.first_model(random)
     epoch_times = random.permutation(np.geomspace(1, 10, SITES))
-    flags = ["--strategy", setting.strategy] + ["--buffer", str(setting.buffer)] * bool(setting.buffer)
+    flags = ["--strategy", setting.strategy] + ["--buffer", str(setting.buffer)] * bool(
+        setting.buffer
+    )
     with federation(SITES, *flags, compression=setting.compression) as own:
         for name, values in first.items():
             own.operator.create_dense(name, values, paramserve.SGD(lr=1))

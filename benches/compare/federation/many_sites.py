@@ -34,7 +34,7 @@ def measure(count: int, strategy: str, compression: str | None) -> None:
         first = random.standard_normal(WEIGHTS, np.float32)
         own.operator.create_dense("w", first, paramserve.SGD(lr=1))
         changes = 0.01 * random.standard_normal((CHANGES, WEIGHTS), np.float32)
-        merged = {"mean": np.mean, "median": np.median}[strategy](changes, axis=0)
+        merged = np.median(changes, axis=0) if strategy == "median" else changes.mean(axis=0)
         models = np.empty((count, WEIGHTS), np.float32)
         reads = [[Read("w", out=model, rounded=bool(compression))] for model in models]
         (_, idle), start = usage(), time.perf_counter()
@@ -43,12 +43,16 @@ def measure(count: int, strategy: str, compression: str | None) -> None:
             versions = [ticket.wait().weights[0].version for ticket in tickets]
             tickets = [
                 site.start_push([Update("w", changes[number % CHANGES], version)], read)
-                for number, (site, read, version) in enumerate(zip(own.sites, reads, versions, strict=True))
+                for number, (site, read, version) in enumerate(
+                    zip(own.sites, reads, versions, strict=True)
+                )
             ]
         assert all(len(ticket.wait().participants) == count for ticket in tickets)
         (peak, busy), seconds = usage(), time.perf_counter() - start
         assert all(np.array_equal(model, models[0]) for model in models)
-        assert np.allclose(own.operator.pull("w")[0], first - ROUNDS * merged, atol=1e-2 if compression else 1e-4)
+        assert np.allclose(
+            own.operator.pull("w")[0], first - ROUNDS * merged, atol=1e-2 if compression else 1e-4
+        )
         assert peak < LIMIT_MIB, peak
         print(
             f"{strategy}, {compression}: {seconds / ROUNDS:.1f} s a round; the server's peak is {peak} MiB, "

@@ -81,7 +81,9 @@ class Host:
                     self.dropped += 1
                 else:
                     busy_until[source] = start + 8 * len(packet) / self.bits_per_second
-                    on_the_way[near + far - source].append((busy_until[source] + self.delay, packet))
+                    on_the_way[near + far - source].append(
+                        (busy_until[source] + self.delay, packet)
+                    )
             for target, queue in on_the_way.items():
                 while queue and queue[0][0] <= time.monotonic():
                     os.write(target, queue.popleft()[1])

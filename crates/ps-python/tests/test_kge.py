@@ -18,7 +18,11 @@ TRIPLES = [
     *((f"s{a}", "involves", f"g{b}") for a, b in PAIRS),
     *((f"d{a}", "treats", f"s{b}") for a, b in PAIRS[1:]),
 ]
-NODES = [(f"{kind[0]}{n}", f"{kind} {n}", kind) for kind in ("drug", "gene", "sickness") for n in range(36)]
+NODES = [
+    (f"{kind[0]}{n}", f"{kind} {n}", kind)
+    for kind in ("drug", "gene", "sickness")
+    for n in range(36)
+]
 SYNC = {"dim": 16, "consistency": "sync", "workers": 1, "progress": False}
 
 pytestmark = pytest.mark.filterwarnings("ignore::paramserve.kge.GraphWarning")
@@ -51,7 +55,9 @@ def test_paths_lists_and_frames_train_the_same_model(tmp_path):
         frame.to_dict("list"),
         frame.to_dict("records"),
     ]
-    models = [kge.train(form, out=tmp_path / str(n), epochs=1, **SYNC) for n, form in enumerate(forms)]
+    models = [
+        kge.train(form, out=tmp_path / str(n), epochs=1, **SYNC) for n, form in enumerate(forms)
+    ]
     assert len({weights(model) for model in models}) == 1
 
 
@@ -72,21 +78,31 @@ def test_answers_are_columns_and_those_of_the_command(model, python):
     pd.testing.assert_frame_equal(best, pd.DataFrame(printed["predictions"]), check_like=True)
 
     assert model.predict(head="d0", tail="s0")["relation"] == ["treats"]
-    assert model.predict(queries=[(None, "treats", "s1")], candidates=["d2", "drug 7"])["head"] == ["d7", "d2"]
+    assert model.predict(queries=[(None, "treats", "s1")], candidates=["d2", "drug 7"])["head"] == [
+        "d7",
+        "d2",
+    ]
     assert model.predict(relation="treats", candidates=pd.Series(["d0"]), top=1)["tail"] == ["s0"]
     assert int(model.similar("g2", top=1)["entity"][0][1:]) % 6 == 2
     assert model.evaluate() == model.results["test"] and model.probabilities["true_share"] == 0.5
 
 
 def test_scores_keep_their_order_and_an_unknown_name_marks_only_its_row(model):
-    asked = [("d0", "treats", "s1"), ("nobody", "treats", "s0"), (None,) * 3, ("drug 0", "treats", "s0")]
+    asked = [
+        ("d0", "treats", "s1"),
+        ("nobody", "treats", "s0"),
+        (None,) * 3,
+        ("drug 0", "treats", "s0"),
+    ]
     with pytest.warns(kge.GraphWarning, match="2 of the 4 rows"):
         scores = pickle.loads(pickle.dumps(model)).score(asked)
     assert scores["head"] == ["d0", "nobody", "", "d0"]
     assert scores["probability"][0] < 0.5 < scores["probability"][3]
     assert scores["rank"][1:] == [None, None, 1] and "nobody" in scores["problem"][1]
     pairs = pd.DataFrame({"drug": ["d0"], "disease": ["s0"]})
-    assert model.score(pairs)["score"] == model.score([("d0", "s0")])["score"] == scores["score"][3:]
+    assert (
+        model.score(pairs)["score"] == model.score([("d0", "s0")])["score"] == scores["score"][3:]
+    )
 
 
 def test_training_goes_on_from_a_model(model, tmp_path):
@@ -125,7 +141,9 @@ def test_ctrl_c_saves_the_run_and_the_same_process_resumes_it(tmp_path):
         kge.train(TRIPLES, out=tmp_path / "cut", **options | {"progress": interrupt})
     assert "resume=True" in error.value.__notes__[0] and not (tmp_path / "cut/model.json").exists()
     lines = []
-    resumed = kge.train(TRIPLES, out=tmp_path / "cut", resume=True, **options | {"progress": lines.append})
+    resumed = kge.train(
+        TRIPLES, out=tmp_path / "cut", resume=True, **options | {"progress": lines.append}
+    )
     assert "resumed after" in "".join(lines) and weights(resumed) == weights(whole)
 
 

@@ -47,9 +47,10 @@ impl Host {
     }
 
     pub(crate) fn note(&self, line: impl Display) {
-        match &self.listener {
-            Some(listener) => listener(line.to_string()),
-            None => note!("{line}"),
+        if let Some(listener) = &self.listener {
+            listener(line.to_string())
+        } else {
+            note!("{line}")
         }
     }
 

@@ -32,6 +32,7 @@ impl Purpose {
 
 /// A [`Read`] that has passed validation.
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub struct ValidatedRead {
     pub(crate) table: Arc<Table>,
     pub(crate) kept: bool,

@@ -86,7 +86,8 @@ mod tests {
     use super::*;
     use crate::base::seed;
 
-    fn rounded(weights: Tensor) -> Vec<f64> {
+    fn rounded(weights: impl Into<Tensor>) -> Vec<f64> {
+        let weights = weights.into();
         let tensor = Rounded::of(&weights).unwrap().to_tensor(None).unwrap();
         assert_eq!((tensor.dtype(), tensor.shape()), (weights.dtype(), weights.shape()));
         tensor.to_dtype(DType::F64).unwrap().into_vec().unwrap()
@@ -95,10 +96,10 @@ mod tests {
     #[test]
     fn values_go_to_the_nearest_multiple_of_a_grid_that_follows_their_mean_magnitude() {
         // The mean magnitude is 1.01, so the grid is 1/32.
-        assert_eq!(rounded(vec![1.01_f32, -2.02, 0.0].into()), [1.0, -2.03125, 0.0]);
-        assert_eq!(rounded(vec![0.0_f64; 3].into()), [0.0; 3]);
-        assert_eq!(rounded(vec![f32::MAX].into()), [f64::from(f32::MAX)]);
-        assert_eq!(rounded(vec![-f64::MAX].into()), [-f64::MAX]);
+        assert_eq!(rounded(vec![1.01_f32, -2.02, 0.0]), [1.0, -2.03125, 0.0]);
+        assert_eq!(rounded(vec![0.0_f64; 3]), [0.0; 3]);
+        assert_eq!(rounded(vec![f32::MAX]), [f64::from(f32::MAX)]);
+        assert_eq!(rounded(vec![-f64::MAX]), [-f64::MAX]);
         assert!(Rounded::of(&vec![1_i64].into()).is_none());
     }
 
@@ -111,7 +112,7 @@ mod tests {
             let value =
                 |index| (scale * (2.0 * draw(index)).powi(1 + 20 * (case % 9) as i32)) as f32;
             let weights: Vec<_> = (1..=512).map(value).collect();
-            let result = rounded(weights.clone().into());
+            let result = rounded(weights.clone());
             for (exact, result) in weights.chunks(256).zip(result.chunks(256)) {
                 let mean = exact.iter().map(|&value| f64::from(value).abs()).sum::<f64>() / 256.0;
                 let error = |(&exact, result): (&f32, &f64)| (f64::from(exact) - result).abs();

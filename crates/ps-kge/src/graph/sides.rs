@@ -36,7 +36,9 @@ impl<'a> Sides<'a> {
         let class_of: Vec<_> = (0..labels.entities.len() as u32).map(class).collect();
         let typed = classes.iter().filter(|class| !class.is_empty()).cloned();
         let universal = typed.reduce(|all, class| &all & &class).unwrap_or_default();
-        classes.iter_mut().for_each(|class| class.retain(|kind| !universal.contains(kind)));
+        for class in &mut classes {
+            class.retain(|kind| !universal.contains(kind));
+        }
 
         let (mut answers, mut seen) =
             (vec![<[Types<'_>; 2]>::default(); labels.relations.len()], HashSet::default());

@@ -63,7 +63,9 @@ impl Graph {
             descriptions,
             ..
         } = Facts::read(path, &files, options, &mut names)?;
-        descriptions.into_iter().for_each(|descriptions| descriptions.apply_to(&mut names));
+        for of_file in descriptions {
+            of_file.apply_to(&mut names);
+        }
         reading.warnings.extend(SplitFiles::unread(path, &files));
         reading.warnings.extend(names.qualified.as_ref().map(|id| {
             format!(

@@ -44,6 +44,7 @@ impl Embeddings {
     }
 
     /// One member of an ensemble, counted from 0.
+    #[must_use]
     pub fn member(&self, number: usize) -> Self {
         assert!(number < self.members, "the model has {} members", self.members);
         if self.members == 1 {

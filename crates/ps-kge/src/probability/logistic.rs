@@ -119,7 +119,9 @@ impl Fit {
         // The matrix is positive definite, so Gauss-Jordan elimination needs no pivoting.
         for k in 0..TERMS {
             let pivot = rows[k].map(|value| value / rows[k][k]);
-            rows.iter_mut().for_each(|row| add_scaled(row, -row[k], &pivot));
+            for row in &mut rows {
+                add_scaled(row, -row[k], &pivot);
+            }
             rows[k] = pivot;
         }
         let weights = rows.map(|row| row[TERMS]);

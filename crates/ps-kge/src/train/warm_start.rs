@@ -49,7 +49,9 @@ impl Embeddings {
             let mut mean = vec![0.0; self.dim];
             for peers in hints.iter().map(|(query, _)| &peers[query]) {
                 let share = 1.0 / (hints.len() * peers.len()) as f32;
-                peers.iter().for_each(|&peer| add_scaled(&mut mean, share, &rows[row(peer)]));
+                for &peer in peers {
+                    add_scaled(&mut mean, share, &rows[row(peer)]);
+                }
             }
             rows[row(hints[0].1)].copy_from_slice(&mean);
         }

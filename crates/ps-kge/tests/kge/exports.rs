@@ -176,7 +176,9 @@ fn a_table_in_several_files_is_read_whole_or_not_at_all() {
         ("part-2-x.csv", second),
         ("_SUCCESS", b""),
     ];
-    parts.iter().for_each(|(name, bytes)| fs::write(inner.join(name), bytes).unwrap());
+    for (name, bytes) in parts {
+        fs::write(inner.join(name), bytes).unwrap();
+    }
     let shards =
         folder(&[("train-00000-of-00002-ab.csv", first), ("train-00001-of-00002-cd.csv", second)]);
     for path in [spark.path(), &inner, shards.path()] {

@@ -80,6 +80,7 @@ fn row<'a>(fields: impl IntoIterator<Item = &'a str>, separator: u8, line: u64) 
 
 /// How well a separator splits a file's first lines. The fields are in the order of their weight.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[expect(clippy::struct_excessive_bools, reason = "they are compared in order")]
 struct Fit {
     /// Tabs are the least likely separator to be part of a name.
     is_tabs: bool,

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use foldhash::HashSet;
-
-use super::header_row::{self, is_unique, named, usual_width};
+use super::advice::columns_flag;
+use super::header_row::{self, is_unique, named};
 use super::marks::{Role, answer, is_blank, split_named};
-use crate::base::{Error, Result, shell_word};
+use super::sample::Sample;
+use crate::base::{Error, Result};
 use crate::import::formats::{
     Columns, HeaderWords, ReadOptions, Row, Rows, TripleHeader, plain_name,
 };
@@ -110,29 +110,6 @@ fn has_further_columns(rows: &[Row]) -> bool {
     first.width() > 3
         && rest.iter().all(|row| row.cells.len() == first.cells.len())
         && (rows.iter().all(is_figures) || (rest.len() > 1 && is_unique(first, rest)))
-}
-
-/// The flag that chooses `columns`, by their names in `header` where those can be typed.
-pub(super) fn columns_flag(header: Option<&Row>, columns: &[usize]) -> String {
-    let by_name = header.and_then(|header| {
-        let names: Vec<_> = columns.iter().map(|&column| header.cell(column).to_owned()).collect();
-        let text = names.join(",");
-        let is_usable = named(header, &names).is_some_and(|found| found == columns)
-            && text.parse().ok() == Some(Columns::Names(names))
-            && !text.starts_with('-');
-        is_usable.then_some(text)
-    });
-    format!(
-        "--columns {}",
-        shell_word(&by_name.unwrap_or_else(|| Columns::Numbers(columns.into()).to_string()))
-    )
-}
-
-/// A table's header and its first triples.
-struct Sample<'a> {
-    path: &'a Path,
-    header: Option<&'a Row>,
-    data: &'a [Row],
 }
 
 impl Sample<'_> {
@@ -286,79 +263,5 @@ impl Sample<'_> {
             && (has_fractions || !(self.is_figures(first) || self.is_figures(second)))
             && (!seconds.is_disjoint(&self.distinct(first))
                 || (self.data.len() >= 20 && 4 * seconds.len() > self.data.len()))
-    }
-
-    /// Flags for the likeliest columns. Unless they are given, the relation is the column with the fewest names.
-    fn advice(&self, header: Option<&Row>, columns: Option<[usize; 3]>) -> String {
-        let width = header.map_or(self.width(), |header| header.cells.len());
-        let likeliest = columns.map(Vec::from).unwrap_or_else(|| {
-            let mut best: Vec<_> = (0..width).collect();
-            best.sort_by_key(|&column| {
-                (self.is_figures(column), self.filled(column).next().is_none())
-            });
-            best.truncate(3);
-            best.sort_unstable();
-            let as_relation = |column: &usize| {
-                (
-                    self.is_figures(*column),
-                    self.distinct(*column).len(),
-                    best.get(1) != Some(column),
-                )
-            };
-            if let Some(place) = (0..best.len())
-                .min_by_key(|&place| as_relation(&best[place]))
-                .filter(|_| best.len() == 3)
-            {
-                let relation = best.remove(place);
-                best.insert(1, relation);
-            }
-            best
-        });
-        let [head, .., tail] = likeliest[..] else { return String::new() };
-        let name = |column: usize| {
-            header.map_or(format!("column {}", column + 1), |header| {
-                format!("{:?}", header.cell(column))
-            })
-        };
-        let ends_with_score = columns.is_none()
-            && self.is_figures(tail)
-            && !self.is_figures(head)
-            && !self.is_figures(likeliest[1]);
-        let pair = format!(
-            "\n  If all rows are of one relation, say {}",
-            columns_flag(header, &[head, if ends_with_score { likeliest[1] } else { tail }])
-        );
-        let [_, relation, _] = likeliest[..] else { return format!(".{pair}") };
-        let triple = format!(
-            "\n  If the head is {}, the relation {} and the tail {}, say {}",
-            name(head),
-            name(relation),
-            name(tail),
-            columns_flag(header, &likeliest)
-        );
-        if ends_with_score || (self.is_figures(relation) && !self.is_figures(head)) {
-            format!(".{pair}{triple}")
-        } else {
-            format!(".{triple}{pair}")
-        }
-    }
-
-    fn width(&self) -> usize {
-        usual_width(self.data.iter().map(|row| row.cells.len()))
-    }
-
-    fn filled(&self, column: usize) -> impl Iterator<Item = &str> {
-        self.data.iter().map(move |row| row.cell(column)).filter(|cell| !cell.is_empty())
-    }
-
-    fn distinct(&self, column: usize) -> HashSet<&str> {
-        self.filled(column).collect()
-    }
-
-    /// Whether the column holds only numbers or dates.
-    fn is_figures(&self, column: usize) -> bool {
-        self.filled(column).all(|cell| {
-            cell.chars().all(|letter| letter.is_ascii_digit() || "+-.,:/ eETZ".contains(letter))
-        })
     }
 }

@@ -1,5 +1,6 @@
 //! Finds the triples in a file, which is a table, RDF or part of an OpenKE or LibKGE folder.
 
+mod advice;
 mod columns;
 mod descriptions;
 mod guesses;
@@ -9,6 +10,7 @@ mod kgtk;
 mod marks;
 mod numbered;
 mod rdf;
+mod sample;
 mod table;
 
 use std::path::Path;

@@ -1,6 +1,7 @@
 //! Reads the triples of a table.
 
-use super::columns::{Layout, columns_flag, is_no_relation};
+use super::advice::columns_flag;
+use super::columns::{Layout, is_no_relation};
 use super::marks::is_blank;
 use super::{Findings, Guesses, IdColumns, Statement, StatementSink, Survey, kgtk};
 use crate::base::{Error, ROLES, Result};

@@ -137,7 +137,7 @@ mod tests {
     /// Random weights, of which one depends on `version`.
     fn weights(version: u8) -> Tensor {
         let mut values: Vec<_> =
-            (0..9000).map(|index| seed::derive(0, index) as i8 as f32).collect();
+            (0..9000).map(|index| f32::from(seed::derive(0, index) as i8)).collect();
         values[0] = version.into();
         values.into()
     }

@@ -37,7 +37,9 @@ class Model:
     results: dict[str, Any] | None
     """What `train --json` prints, if `train` has returned this model."""
 
-    def __init__(self, folder: str | os.PathLike[str], results: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self, folder: str | os.PathLike[str], results: dict[str, Any] | None = None
+    ) -> None:
         self.folder, self.results = Path(folder).absolute(), results
         self._native = _native.KgeModel(self.folder)
 
@@ -95,7 +97,13 @@ class Model:
         return _columns(rows, (*_TRIPLE, "rank", "head_rank", *_KNOWN, "problem"))
 
     def similar(
-        self, entity: str | int, *, top: int = 10, candidates: Table | None = None, all_types: bool = False, **flags: Any
+        self,
+        entity: str | int,
+        *,
+        top: int = 10,
+        candidates: Table | None = None,
+        all_types: bool = False,
+        **flags: Any,
     ) -> Columns:
         """Lists the entities whose embeddings are nearest to that of `entity`."""
         with command() as own:
@@ -112,7 +120,9 @@ class Model:
         """
         with command() as own:
             own.add(**flags)
-            scores: dict[str, Any] = self._ask(own, "evaluate", own.file("triples", triples, TRIPLE))["test"]
+            scores: dict[str, Any] = self._ask(
+                own, "evaluate", own.file("triples", triples, TRIPLE)
+            )["test"]
         return scores
 
     def _ask(self, own: Command, name: str, argument: str | None = None) -> Any:

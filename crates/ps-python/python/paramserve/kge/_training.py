@@ -57,7 +57,9 @@ def train(
 
         def report(line: str) -> None:
             if line.startswith("warning: "):
-                warnings.warn(own.reword(line.removeprefix("warning: ")), GraphWarning, stacklevel=3)
+                warnings.warn(
+                    own.reword(line.removeprefix("warning: ")), GraphWarning, stacklevel=3
+                )
             elif callable(progress):
                 progress(own.reword(line))
             elif progress:
