@@ -29,7 +29,9 @@ def members(name: str, kind: type) -> Iterator[str]:
 
 
 def main() -> None:
-    for module in map(import_module, ["paramserve", "paramserve.ray", "paramserve.torch"]):
+    for module in map(
+        import_module, ["paramserve", "paramserve.kge", "paramserve.ray", "paramserve.torch"]
+    ):
         for key in module.__all__:
             name, item = f"{module.__name__}.{key}", getattr(module, key)
             if inspect.isclass(item):

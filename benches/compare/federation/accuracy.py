@@ -48,13 +48,14 @@ class Result:
     accuracies: list[float]
     bytes: int
 
-    def smoothed(self) -> list[float]:
-        """At each round, the mean accuracy over the time of the last three plain rounds."""
-        times, accuracies = np.array(self.times), np.array(self.accuracies)
-        return [accuracies[(now - 29.9 < times) & (times <= now)].mean() for now in times]
+    def level(self) -> float:
+        """The mean accuracy at the end, over the time of three plain rounds."""
+        is_late = np.array(self.times) > self.times[-1] - 29.9
+        return float(np.array(self.accuracies)[is_late].mean())
 
     def time_to(self, level: float) -> float:
-        reached = zip(self.times, self.smoothed(), strict=True)
+        """When a round's model first has this accuracy."""
+        reached = zip(self.times, self.accuracies, strict=True)
         return next((now for now, accuracy in reached if accuracy >= level), np.inf)
 
 
@@ -148,9 +149,11 @@ def main() -> None:
         show(codec, Setting(compression=codec))
     for size in arguments.buffer if "buffer" in arguments.parts else ():
         for goal, own in zip(plain, show(f"buffer {size}", Setting(buffer=size)), strict=True):
-            level = goal.smoothed()[-1]
+            level = goal.level()
             share = own.time_to(level) / goal.time_to(level)
-            print(f"  reaches {level:.2f}% in {share:.2f} of the time", flush=True)
+            print(
+                f"  reaches {level:.2f}% in {share:.2f} of the time, and ends at {own.level():.2f}%"
+            )
     for strategy in ("median", "multi-krum:2:8") if "rogues" in arguments.parts else ():
         for label, attack in ATTACKS.items():
             show(f"{strategy}, {label}", Setting(strategy, attack))

@@ -165,9 +165,12 @@ def test_a_federation_on_a_slow_link_that_is_cut_in_every_round_ends_with_the_sa
 
         def close_connections():
             for descriptor in map(int, os.listdir("/proc/self/fd")):
-                with contextlib.suppress(OSError), socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as one:
-                    if one.getpeername()[:1] == (SECOND,):
-                        one.shutdown(socket.SHUT_RDWR)
+                with contextlib.suppress(OSError):
+                    # `fromfd` would leak its duplicate of anything else, and so keep pipes open.
+                    if os.readlink(f"/proc/self/fd/{descriptor}").startswith("socket:"):
+                        with socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as one:
+                            if one.getpeername()[:1] == (SECOND,):
+                                one.shutdown(socket.SHUT_RDWR)
 
         def cut(host, number):
             time.sleep(0.15 + 0.25 * (number % 4))

@@ -40,6 +40,7 @@ fn an_ensemble_that_is_killed_among_its_members_ends_with_the_same_bits() {
         child.wait().unwrap();
     }
     let (_, progress) = desk.run("train --resume --out cut", 0);
+    assert!(progress.contains("resumed after"), "{progress}");
     assert!(
         !progress.contains("model 1 of 3") && weights(&desk, "cut") == weights(&desk, "whole"),
         "{progress}"
@@ -66,6 +67,21 @@ fn files_of_two_runs_never_pass_as_one_model() {
     fs::create_dir(desk.0.path().join("new")).unwrap();
     fs::rename(desk.0.path().join("m/members"), desk.0.path().join("new/members")).unwrap();
     assert!(desk.run("train facts.tsv --out new", 1).1.contains("it has members"));
+}
+
+#[test]
+fn a_run_from_a_refitted_model_is_refitted_and_keeps_the_better_calibration() {
+    let desk = Desk::new();
+    let old = desk.json(&format!("train {SYNC} --epochs 20 --refit --out old"));
+    let more = (1..7).map(|gap| format!("n60\tplus{gap}\tn{gap}\n")).collect::<Vec<_>>().concat();
+    fs::write(
+        desk.0.path().join("more.tsv"),
+        [more.into(), desk.read("facts.tsv").unwrap()].concat(),
+    )
+    .unwrap();
+    let new = desk.json("train more.tsv --from old");
+    assert!(new["refit"] == true && new["epochs"].as_u64() <= Some(5), "{new}");
+    assert_eq!((&new["valid_triples"], &new["probabilities"]), (&1.into(), &old["probabilities"]));
 }
 
 #[test]

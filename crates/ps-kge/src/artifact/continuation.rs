@@ -6,6 +6,7 @@ use super::SavedModel;
 use crate::base::{Embeddings, Error, Result};
 use crate::graph::Graph;
 use crate::model::Loss;
+use crate::probability::Calibration;
 use crate::train::{Options, Settings};
 
 /// The default learning rate when training goes on, as a share of a new run's. Adagrad's state starts anew, so that its
@@ -15,6 +16,8 @@ const RATE_SHARE: f64 = 0.3;
 const EPOCH_SHARE: f64 = 0.2;
 /// The epochs if neither the earlier model nor validation can tell.
 const UNVALIDATED_EPOCHS: u64 = 10;
+/// A calibration on fewer true triples than this gives way to an earlier one on many more.
+const FEW_TRIPLES: usize = 100;
 
 /// The objective that a model was trained on, which training keeps when it goes on.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -76,6 +79,29 @@ impl SavedModel {
             if options.learning_rate.is_some() { 1.0 } else { RATE_SHARE };
         settings.tunes_regularization = false;
         Ok(settings)
+    }
+
+    /// The calibration for `later`, which has gone on from this model. After a refit only a few new triples can be held
+    /// out, and then this model's calibration rests on more, and is kept.
+    pub fn calibration_for(&self, later: &Self) -> Option<Calibration> {
+        let fitted = later.calibration.as_ref().map_or(0, |own| own.true_triples);
+        let Some(own) = self
+            .calibration
+            .as_ref()
+            .filter(|own| fitted < FEW_TRIPLES && own.true_triples > 2 * fitted)
+        else {
+            return later.calibration.clone();
+        };
+        let mut offsets = vec![None; later.graph.labels().relations.len()];
+        let [_, relations] = later.graph.numbers_of(self.graph.labels());
+        for (relation, &offset) in relations
+            .into_iter()
+            .zip(&own.offsets)
+            .filter_map(|(relation, offset)| Some((relation?, offset)))
+        {
+            offsets[relation as usize] = offset;
+        }
+        Some(Calibration { offsets, is_carried_over: false, ..own.clone() })
     }
 
     /// The share of the training triples of `graph` that this model was not trained on.

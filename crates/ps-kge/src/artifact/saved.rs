@@ -290,7 +290,9 @@ fn read_manifest(folder: &Path) -> Result<Manifest> {
     if !path.exists() {
         return Err(Error::file(
             folder,
-            format_args!("found no {MANIFEST}; give the folder that training wrote"),
+            format_args!(
+                "found no {MANIFEST}; give the folder that training wrote, or finish its run with `train --resume`"
+            ),
         ));
     }
     let manifest: Manifest = parse_json(&path, &fs::read(&path).map_err(Error::io(&path))?)?;

@@ -21,7 +21,14 @@ impl Graph {
     /// that this graph lacks. Also takes over display names and types. Returns the split that each triple had in `earlier`.
     pub(super) fn inherit(&mut self, earlier: &Self) -> HashMap<TripleSample, Split> {
         let numbers = self.numbers_of(&earlier.labels);
+        let has_own_names = !self.labels.names.is_empty();
         self.labels.complete_from(&earlier.labels, &numbers[0]);
+        let new = self.labels.entities.len().saturating_sub(numbers[0].iter().flatten().count());
+        if new > 0 && !has_own_names && !self.labels.names.is_empty() {
+            self.reading.warnings.push(format!(
+                "the new entities ({new} in all) have no display names; give them with --nodes"
+            ));
+        }
         // Of a triple's splits, the last one here counts.
         let splits = [
             (earlier.test(), Split::Test),

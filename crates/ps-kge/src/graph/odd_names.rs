@@ -4,6 +4,7 @@ use std::hash::BuildHasher;
 
 use foldhash::HashMap;
 use foldhash::quality::FixedState;
+use unicode_normalization::UnicodeNormalization;
 
 use crate::base::{Labels, is_missing_marker};
 
@@ -26,7 +27,7 @@ pub(crate) fn odd_names(labels: &Labels) -> Vec<String> {
             .map(|[one, other]| format!("{one:?} and {other:?}"))
             .collect();
         format!(
-            "names that differ only in case or in their spaces stay apart ({} in all): {}",
+            "names that differ only in case, spaces, the width of letters or a final period stay apart ({} in all): {}",
             twins.len(),
             examples.join("; ")
         )
@@ -40,7 +41,8 @@ pub(crate) fn odd_names(labels: &Labels) -> Vec<String> {
 fn twins(names: &[String]) -> impl Iterator<Item = [&str; 2]> {
     let mut first = HashMap::default();
     names.iter().enumerate().filter_map(move |(number, name)| {
-        let folded = name.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
+        let folded = name.trim_end_matches('.').nfkc().collect::<String>().to_lowercase();
+        let folded = folded.split_whitespace().collect::<Vec<_>>().join(" ");
         let earlier = *first.entry(FixedState::default().hash_one(folded)).or_insert(number);
         (earlier != number).then(|| [&*names[earlier], name])
     })

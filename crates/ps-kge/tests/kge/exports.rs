@@ -23,7 +23,7 @@ fn gephi_json_lines_and_incomplete_rows_read_like_plain_triples() {
     for text in [
         "Source,Target,Type,Id,Label,Weight\na,b,Directed,0,likes,1\nb,c,Undirected,1,knows,1\n",
         "{\"subject\":\"a\",\"predicate\":\"likes\",\"object\":\"b\"}\n\n{\"object\":\"c\",\"predicate\":\"knows\",\"subject\":\"b\",\"n\":[7]}",
-        "[\"a\",\"likes\",\"b\"]\n[\"b\",\"knows\",\"c\"]\n",
+        "// exported today\n[\"a\",\"likes\",\"b\"]\n[\"b\",\"knows\",\"c\"]\n",
         concat!(
             r#"{"type":"relationship","label":"likes","start":{"id":"a"},"end":{"id":"b"}}"#,
             "\n",
@@ -49,10 +49,12 @@ fn a_table_of_pairs_has_one_relation() {
         "# Nodes: 3 Edges: 2\na b\nb c\n",
         "protein1 protein2 combined_score\na b 150\nb c 900\n",
         "drug,disease\na,b\nb,c\n",
+        "compound,indication,note\na,b,\nb,c,new\n",
         ",left,right\n0,a,b\n1,b,c\n",
         "drug,disease,label\na,b,1\nb,c,1\nc,x,0\n",
         "a b {}\nb c {}\n",
         "geneA,geneB\na,b\nb,c\n",
+        "source,target,Remarks\na,b,checked\nb,c,checked\n",
         "from;to;weight\na;b;2\nb;c;3\n",
         "Source,Target,Type,Id,Label\na,b,Directed,0,\nb,c,Directed,1,\n",
     ] {
@@ -80,6 +82,14 @@ fn neo4js_id_spaces_never_merge_and_its_labels_are_types() {
     assert_eq!(graph.labels().entity_type(1), Some("Disease"));
     let (lookup, treats) = (Lookup::of(&graph), 0);
     assert_eq!([lookup.head("1", treats).unwrap(), lookup.tail("1", treats).unwrap()], [0, 1]);
+
+    let nodes = (0..600).map(|id| format!("{{\"type\":\"node\",\"id\":{id},\"labels\":[\"T\"],\"properties\":{{\"name\":\"N{id}\"}}}}\n"));
+    let link = r#"{"type":"relationship","id":0,"label":"TREATS","start":{"id":1},"end":{"id":2}}"#;
+    let graph = read(nodes.collect::<Vec<_>>().concat() + link).unwrap();
+    assert_eq!(
+        (details(&graph), &*graph.labels().relations[0]),
+        (vec!["N1 (1): T".into(), "N2 (2): T".into()], "TREATS")
+    );
 
     let apoc =
         "_id,_labels,name,_start,_end,_type\n0,:Drug:Salt,A,,,\n1,:Disease,B,,,\n,,,0,1,TREATS\n";
@@ -208,6 +218,9 @@ fn only_unicodes_equal_forms_are_one_name_and_near_twins_are_reported() {
     let graph = read("caf\u{e9},r,Ann B\ncafe\u{301},R,ann\u{a0}B\nx,r,#N/A\n").unwrap();
     assert_eq!(graph.labels().entities, ["caf\u{e9}", "Ann B", "ann\u{a0}B", "x", "#N/A"]);
     assert_eq!(Lookup::new(graph.labels()).entity("cafe\u{301}").unwrap(), 0);
+    assert!(
+        read("a,r,b\n\u{ff41},r,b.\n").unwrap().reading().warnings.concat().contains("2 in all")
+    );
     let warnings = graph.reading().warnings.concat();
     assert!(
         ["\"Ann B\" and", "\"r\" and \"R\"", "\"#N/A\""].iter().all(|part| warnings.contains(part)),

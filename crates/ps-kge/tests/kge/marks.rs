@@ -25,6 +25,7 @@ fn a_row_that_a_known_column_marks_as_false_is_never_a_true_triple() {
         ("negated", ["", "False", "True"]),
         ("is_negated", ["0", "nan", "1.0"]),
         ("negated:boolean", ["false", "false", "true"]),
+        ("negated", ["FALSCH", "FALSCH", "WAHR"]),
         ("Negation", ["", "", "NOT"]),
         ("qualifier", ["enables", "", "NOT|enables"]),
         ("label", ["1", "1", "-1"]),
@@ -53,7 +54,8 @@ fn a_column_that_may_negate_is_refused_by_name_until_a_flag_settles_it() {
         ("label", ["seen", "seen", "made up"]),
         ("holds", ["1", "1", ""]),
         ("label", ["1", "unknown", "0"]),
-        ("negated", ["", "", "WAHR"]),
+        ("negated", ["", "", "x"]),
+        ("outcome", ["approved", "approved", "failed"]),
         ("negative_finding", ["x", "x", "y"]),
     ] {
         let text = table(title, values);

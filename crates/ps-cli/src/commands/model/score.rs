@@ -63,6 +63,9 @@ pub(crate) fn answer(
             "warning: {unscored} of the {all} rows could not be scored. For the first, {problem}"
         )
     });
+    let hint = triples
+        .is_empty()
+        .then(|| "note: if the file's columns were mistaken, name them with --columns".into());
     let output = if format.is_text() {
         let titles = [" score", " probability", " rank", "head", "relation", "tail", ""];
         Output::Text(aligned(titles, scored.iter().map(|row| row.text(model))))
@@ -85,7 +88,12 @@ pub(crate) fn answer(
         ];
         format.rows("triples", titles, scored.iter().map(|row| row.values(model)))?
     };
-    Ok(predictions::answer(model, predictions.iter(), output, notes.into_iter().collect()))
+    Ok(predictions::answer(
+        model,
+        predictions.iter(),
+        output,
+        notes.into_iter().chain(hint).collect(),
+    ))
 }
 
 impl Scored<'_> {

@@ -31,11 +31,11 @@ impl<'a> Members<'a> {
     pub(super) fn new(job: &'a Job<'a>, first: Trained) -> Self {
         let Run { graph, settings, members, earlier, .. } = &job.run;
         let count = members.unwrap_or_else(|| settings.affordable_members(graph, &first));
-        // Members that go on from a model are already trained, and need no more epochs than helped the first.
-        let settings = if count > 1 && earlier.is_none() {
-            settings.for_ensemble(graph, &first)
-        } else {
-            settings.for_refit(&first)
+        let settings = match earlier {
+            // Such a run has its few epochs fixed, and may have too few validation triples to choose among them.
+            Some(_) if settings.epochs.is_some() => settings.clone(),
+            None if count > 1 => settings.for_ensemble(graph, &first),
+            Some(_) | None => settings.for_refit(&first),
         };
         Self { job, first, settings, count, files: Vec::new() }
     }

@@ -56,7 +56,11 @@ pub(crate) fn run(arguments: &Train, host: &Arc<Host>) -> Result<Output> {
         folder: &folder,
         host,
     };
-    arguments.device.unused_gpu().inspect(|advice| host.note(advice));
+    // Looking for adapters makes some drivers write to standard error, which is not ours inside another program.
+    host.is_console()
+        .then(|| arguments.device.unused_gpu())
+        .flatten()
+        .inspect(|advice| host.note(advice));
     match &arguments.server {
         Some(addresses) => job.join(addresses),
         None => job.train(),
@@ -110,6 +114,10 @@ impl Job<'_> {
             }
             trained => trained,
         };
+        if trained.is_ok() && (self.run.members != Some(1) || self.run.refit) {
+            // The models that follow take long enough for a crash, which must not cost the first.
+            server.checkpoint()?;
+        }
         self.conclude(trained, &stats, &device).map_err(|error| {
             match error.downcast_ref().and_then(Error::device_fault) {
                 Some(_) => anyhow!("{error}; {}", saver.save_and_advise()),
@@ -209,6 +217,7 @@ impl Job<'_> {
         let mut objective = Objective::new(&members.settings);
         if let Some(earlier) = &self.run.earlier {
             objective.epochs = earlier.model.objective.and_then(|objective| objective.epochs);
+            model.calibration = earlier.model.calibration_for(&model);
         }
         model.objective = Some(objective);
         let test = model.evaluate(&settings.device)?;
@@ -221,7 +230,8 @@ impl Job<'_> {
         }
         self.save(&model)?;
         members.remove_unused()?;
-        let title = &self.run.title();
+        let name = self.run.source.as_ref().and_then(|source| source.file_name());
+        let title = &name.map_or_else(|| self.run.title(), |name| name.display().to_string());
         let mut report = Report::new(title, &model, settings, &members.first, stats);
         (report.test, report.reliability, report.warnings) =
             (test.as_ref(), reliability.as_ref(), warnings);

@@ -103,7 +103,8 @@ impl Run {
         };
         // The generated graph's held-out triples are inferable by design, so leakage warnings would mislead.
         let warnings = if source.is_some() { graph.warnings(&graph.audit()) } else { Vec::new() };
-        let refit = arguments.refit || plan.is_some_and(|plan| plan.refit);
+        let was_refitted = earlier_model.is_some_and(|earlier| earlier.is_refitted);
+        let refit = arguments.refit || plan.map_or(was_refitted, |plan| plan.refit);
         Ok(Self { source, reading, graph, warnings, settings, mode, refit, members, earlier })
     }
 

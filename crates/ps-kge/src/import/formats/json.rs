@@ -18,8 +18,18 @@ const MAX_KEYS: usize = 1000;
 const NOT_LINES: &str = "expected JSON Lines, with one object or one array of names on each line; \
                          save a JSON document as JSON Lines, CSV or Parquet";
 
+fn is_blank_or_comment(line: &[u8]) -> bool {
+    matches!(line.trim_ascii(), [] | [b'#', ..] | [b'/', b'/', ..])
+}
+
+/// The bytes of `text` that are neither white space nor in a comment.
+fn marks(text: &[u8]) -> impl Iterator<Item = &u8> {
+    let lines = text.split(|&byte| byte == b'\n').filter(|line| !is_blank_or_comment(line));
+    lines.flatten().filter(|byte| !byte.is_ascii_whitespace())
+}
+
 pub(super) fn is_json(text: &[u8]) -> bool {
-    let mut marks = text.iter().filter(|byte| !byte.is_ascii_whitespace());
+    let mut marks = marks(text);
     matches!(
         [marks.next(), marks.next()],
         [Some(b'{'), Some(b'"')] | [Some(b'['), Some(b'"' | b'{' | b'[')]
@@ -28,7 +38,7 @@ pub(super) fn is_json(text: &[u8]) -> bool {
 
 /// A key such as `negated` may first appear on any line, so objects are read twice: for their keys, and for their values.
 pub(super) fn open(path: &Path, bytes: Bytes, options: &ReadOptions) -> Result<Rows> {
-    if bytes.start().trim_ascii_start().starts_with(b"[") {
+    if marks(bytes.start()).next() == Some(&b'[') {
         let row =
             |(line, values): (u64, Vec<Value>)| Row::new(line, values.iter().map(cell).collect());
         return Rows::new(lines(path, bytes, options, array).map(move |line| line.map(row)), false);
@@ -69,7 +79,7 @@ pub(super) fn open(path: &Path, bytes: Bytes, options: &ReadOptions) -> Result<R
     Rows::new([Ok(Row::new(0, header))].into_iter().chain(rows), true)
 }
 
-/// Each line that is not blank, with its number.
+/// Each line that is neither blank nor a comment, with its number.
 fn lines<T>(
     path: &Path,
     bytes: Bytes,
@@ -85,7 +95,7 @@ fn lines<T>(
             buffer.clear();
             let parsed = match reader.read_until(b'\n', &mut buffer) {
                 Ok(0) => return None,
-                Ok(_) if buffer.trim_ascii().is_empty() => continue,
+                Ok(_) if is_blank_or_comment(&buffer) => continue,
                 Ok(_) => as_text(&buffer, encoding)
                     .and_then(|text| parse(text).ok_or_else(|| NOT_LINES.into())),
                 Err(error) => Err(error.to_string()),

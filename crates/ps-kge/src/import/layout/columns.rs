@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::advice::columns_flag;
-use super::header_row::{self, is_unique, named};
+use super::header_row::{self, REMARKS, is_unique, named};
 use super::marks::{Role, answer, is_blank, split_named};
 use super::sample::Sample;
 use crate::base::{Error, Result};
@@ -126,10 +126,13 @@ impl Sample<'_> {
             words.word(column).is_empty()
                 || Role::of(words.word(column), false) != Role::Unknown
                 || is_measure(column)
+                || REMARKS.iter().any(|remark| words.word(column).starts_with(remark))
         };
         let others: Vec<_> = (0..header.cells.len()).filter(|&column| !is_beside(column)).collect();
         let ends = match TripleHeader::find(header) {
             Some(TripleHeader::Whole([head, first, tail])) => {
+                // An export may list all of its nodes first.
+                let has_no_triples = self.filled(head).next().is_none();
                 for relation in [first].into_iter().chain(words.relations()) {
                     // A stray value among truth values does not make them relations.
                     let (unlike, like): (Vec<_>, Vec<_>) = self
@@ -138,7 +141,10 @@ impl Sample<'_> {
                         .partition(|cell| !is_no_relation(words.word(relation), cell));
                     let is_empty = like.is_empty() && unlike.is_empty();
                     let is_other = is_empty || like.len() > 3 * unlike.len();
-                    if options.is_verbatim || !is_other || (is_empty && relation == first) {
+                    if options.is_verbatim
+                        || !is_other
+                        || (is_empty && (relation == first || has_no_triples))
+                    {
                         return Ok(vec![head, relation, tail]);
                     }
                     passed_over.push(relation);

@@ -8,6 +8,7 @@ use crate::import::formats::{Columns, HeaderWords, ReadOptions, Row, Rows, Tripl
 
 /// At most this many rows of three or more cells above a header are skipped as titles.
 const MAX_WIDE_TITLES: usize = 2;
+pub(super) const REMARKS: [&str; 5] = ["note", "remark", "comment", "description", "reference"];
 /// Two of these words are the header of a table of pairs.
 const KINDS: [&str; 16] = [
     "drug",
@@ -143,11 +144,15 @@ fn is_unlike_the_rest(rows: &[Row]) -> bool {
     let is_numbered = words.numbered_pair().is_some_and(|(stem, _)| {
         rest.iter().all(|row| !row.cell(0).to_lowercase().starts_with(stem))
     });
+    let has_remarks =
+        first.width() == 3 && is_kind(0) && REMARKS.contains(&words.word(2).trim_end_matches('s'));
     let is_pair =
         first.width() == 2 && !rest.is_empty() && (is_numbered || (is_kind(0) && is_kind(1)));
     is_unique(first, rest)
         && !first.cells.iter().any(|cell| is_number(cell))
-        && (is_pair || (rest.len() >= 2 && (0..first.cells.len()).any(heads_numbers)))
+        && (is_pair
+            || has_remarks
+            || (rest.len() >= 2 && (0..first.cells.len()).any(heads_numbers)))
 }
 
 /// Whether no cell of `row` is in `others`.

@@ -151,6 +151,15 @@ impl Column {
         }
     }
 
+    /// Shows a column of two words, which could mark false rows in words that are not known here.
+    pub(super) fn as_unused(&self) -> Option<String> {
+        let [one, other] = self.filled().collect::<Vec<_>>()[..] else { return None };
+        let is_words = self.role == Role::Unknown
+            && self.false_values.is_empty()
+            && one.parse::<f64>().is_err();
+        is_words.then(|| format!("nothing from {} ({one:?} or {other:?})", self.title()))
+    }
+
     /// The mark of each row, nothing if the column marks nothing, or why it is refused.
     pub(super) fn marks(&self) -> Result<impl Iterator<Item = Mark>, String> {
         let marks: Option<Vec<_>> = match self.splits()? {

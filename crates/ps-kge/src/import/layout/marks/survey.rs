@@ -112,7 +112,10 @@ impl Survey {
                 // A row outside `train_mask` is a test row, unless `val_mask` has it.
                 mark.split = mark.split.into_iter().chain(split).min();
             }
-            format.extend(told.map(|what| format!("{what} from {}", column.title())));
+            format.extend(
+                told.map(|what| format!("{what} from {}", column.title()))
+                    .or_else(|| column.as_unused()),
+            );
         }
         if problems.is_empty() {
             Ok(marks)

@@ -3,12 +3,40 @@
 use crate::base::is_missing_marker;
 use crate::graph::Split;
 
-const YES: [&str; 11] =
-    ["true", "t", "yes", "y", "positive", "pos", "correct", "real", "valid", "supports", "+"];
-const NO: [&str; 11] =
-    ["false", "f", "no", "n", "negative", "neg", "incorrect", "fake", "invalid", "refutes", "-"];
+const YES: [&str; 14] = [
+    "true",
+    "t",
+    "yes",
+    "y",
+    "positive",
+    "pos",
+    "correct",
+    "real",
+    "valid",
+    "supports",
+    "wahr",
+    "vrai",
+    "verdadero",
+    "+",
+];
+const NO: [&str; 14] = [
+    "false",
+    "f",
+    "no",
+    "n",
+    "negative",
+    "neg",
+    "incorrect",
+    "fake",
+    "invalid",
+    "refutes",
+    "falsch",
+    "faux",
+    "falso",
+    "-",
+];
 /// Words that may deny a triple, whatever their column is called.
-const DENIALS: [&str; 16] = [
+const DENIALS: [&str; 18] = [
     "no",
     "not",
     "false",
@@ -25,6 +53,8 @@ const DENIALS: [&str; 16] = [
     "incorrect",
     "invalid",
     "wrong",
+    "failed",
+    "ineffective",
 ];
 /// A value with more words than this is a sentence, in which `not` may mean anything.
 const MAX_DENIAL_WORDS: usize = 4;
