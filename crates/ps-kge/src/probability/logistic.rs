@@ -158,11 +158,12 @@ mod tests {
             found.iter().zip(weights).all(|(found, own)| (found - own).abs() < 0.06),
             "{found:?}"
         );
-        // The third relation has no example, and gets the mean offset.
-        let offsets = [offsets[0], offsets[1], -7.25];
-        assert!(
-            found_offsets.iter().zip(offsets).all(|(found, own)| (found - own).abs() < 0.3),
-            "{found_offsets:?}"
-        );
+        // An offset alone extrapolates to features of 0, so the logits are compared amid the examples. The third relation
+        // has no example, and gets the mean offset.
+        let middle = [5.0; FEATURES];
+        for (found_offset, offset) in found_offsets.iter().zip([offsets[0], offsets[1], -7.25]) {
+            let error = dot(&found, &middle) + found_offset - dot(&weights, &middle) - offset;
+            assert!(error.abs() < 0.08, "{error}");
+        }
     }
 }
