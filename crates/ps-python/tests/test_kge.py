@@ -129,7 +129,10 @@ def test_errors_speak_of_arguments_and_their_advice_works(tmp_path):
         kge.load(tmp_path / "missing")
 
 
-def test_ctrl_c_saves_the_run_and_the_same_process_resumes_it(tmp_path):
+def test_ctrl_c_saves_the_run_and_the_same_process_resumes_it(tmp_path, request):
+    # A shell starts its background jobs with SIGINT ignored.
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, earlier))
     options = SYNC | {"epochs": 150, "ensemble": 2}
     whole = kge.train(TRIPLES, out=tmp_path / "whole", **options)
 

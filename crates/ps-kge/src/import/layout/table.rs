@@ -43,7 +43,9 @@ pub(super) fn read(
     );
 
     let words = header.as_ref().map(HeaderWords::new);
-    let node_columns = words.as_ref().and_then(HeaderWords::of_nodes);
+    // A file that is answered row by row must keep all of its rows.
+    let node_columns =
+        words.as_ref().and_then(HeaderWords::of_nodes).filter(|_| !options.allows_short_rows);
     let is_kgtk = header.as_ref().zip(relation).is_some_and(|(header, relation)| {
         !options.is_verbatim && kgtk::is_header(header, [ends[0], relation, ends[1]])
     });
