@@ -53,8 +53,8 @@ impl Format {
 }
 
 /// Formats `rows` as aligned columns. A column whose title starts with a space is right-aligned, and one that is
-/// empty in every row is left out. Control characters are
-/// escaped, so that names from the data cannot inject terminal sequences.
+/// empty in every row is left out. Control characters are escaped, so that names from the data cannot inject terminal
+/// sequences.
 pub(crate) fn aligned<const N: usize>(
     titles: [&str; N],
     rows: impl Iterator<Item = [String; N]>,

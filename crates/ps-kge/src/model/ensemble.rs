@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Metric;
-use crate::base::{Embeddings, Error, Result};
+use crate::base::{Embeddings, Error, Query, Result};
 
 impl Embeddings {
     /// The ensemble of `members`, which are single models of one kind and size on one graph.
@@ -60,6 +60,32 @@ impl Embeddings {
                 .into()
         });
         Self { kind: self.kind, dim: self.dim / self.members, members: 1, entities, relations }
+    }
+
+    /// The standard deviation of the members' scores of each answer to its query. A single model has none.
+    pub(crate) fn spreads(&self, questions: &[(Query, u32)]) -> Option<Vec<f32>> {
+        if self.members == 1 {
+            return None;
+        }
+        // Taking a member apart copies its rows, so only those of these questions are kept.
+        let mut entities: Vec<_> =
+            questions.iter().flat_map(|&(query, answer)| [query.entity, answer]).collect();
+        entities.sort_unstable();
+        entities.dedup();
+        let rows: Vec<_> =
+            entities.iter().flat_map(|&entity| self.entity(entity)).copied().collect();
+        let few = Self { entities: rows.into(), ..self.clone() };
+        let members: Vec<_> = (0..self.members).map(|number| few.member(number)).collect();
+        let place = |entity| entities.partition_point(|&other| other < entity) as u32;
+        let spread = |&(query, answer): &(Query, u32)| {
+            let query = Query { entity: place(query.entity), ..query };
+            let scores: Vec<_> =
+                members.iter().map(|member| member.score(query, place(answer))).collect();
+            let count = scores.len() as f32;
+            let mean = scores.iter().sum::<f32>() / count;
+            (scores.iter().map(|score| (score - mean).powi(2)).sum::<f32>() / (count - 1.0)).sqrt()
+        };
+        Some(questions.iter().map(spread).collect())
     }
 
     fn table(&self, table: usize) -> &[f32] {

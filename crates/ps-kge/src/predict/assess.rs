@@ -39,6 +39,9 @@ impl Predictor<'_> {
         lists: impl Fn(&Embeddings) -> Result<Vec<List>>,
     ) -> Result<Vec<Vec<Prediction>>> {
         let mut predictions = self.assess(known, &lists(self.model)?, asks_for_heads);
+        if self.model.members == 1 {
+            return Ok(predictions);
+        }
         let symmetric: HashSet<_> = known
             .iter()
             .filter(|(_, own)| own.is_symmetric())
@@ -48,8 +51,8 @@ impl Predictor<'_> {
             let reversed = TripleSample::new(triple.tail, triple.relation, triple.head);
             if symmetric.contains(&triple.relation) { triple.min(reversed) } else { triple }
         };
-        for member in self.members() {
-            for (list, own) in predictions.iter_mut().zip(lists(&member)?) {
+        for member in 0..self.model.members {
+            for (list, own) in predictions.iter_mut().zip(lists(&self.model.member(member))?) {
                 let own: HashSet<_> =
                     own.into_iter().map(|(_, triple)| either_way(triple)).collect();
                 for prediction in list {
@@ -70,47 +73,28 @@ impl Predictor<'_> {
         lists: &[List],
         asks_for_heads: impl Fn(usize) -> bool,
     ) -> Vec<Vec<Prediction>> {
-        let numbered = || {
-            lists
-                .iter()
-                .enumerate()
-                .flat_map(|(number, list)| list.iter().map(move |&(_, triple)| (number, triple)))
-        };
-        let triples: Vec<_> = numbered().map(|(_, triple)| triple).collect();
+        let (triples, questions): (Vec<_>, Vec<_>) = lists
+            .iter()
+            .enumerate()
+            .flat_map(|(number, list)| {
+                let side = usize::from(asks_for_heads(number));
+                list.iter().map(move |&(_, triple)| (triple, triple.queries()[side]))
+            })
+            .unzip();
         let probabilities = self
             .calibration
             .map(|calibration| calibration.probabilities(self.model, self.graph, &triples));
-        let scores_of = |member: Embeddings| {
-            let questions = numbered()
-                .map(|(number, triple)| triple.queries()[usize::from(asks_for_heads(number))]);
-            questions.map(|(query, answer)| member.score(query, answer)).collect::<Vec<_>>()
-        };
-        let member_scores: Vec<_> = self.members().map(scores_of).collect();
-        let spread = |place: usize| {
-            let (scores, count) =
-                (member_scores.iter().map(|scores| scores[place]), member_scores.len() as f32);
-            let mean = scores.clone().sum::<f32>() / count;
-            (count > 1.0).then(|| {
-                (scores.map(|score| (score - mean).powi(2)).sum::<f32>() / (count - 1.0)).sqrt()
-            })
-        };
+        let spreads = self.model.spreads(&questions);
         let mut places = 0..;
         let prediction = |(&(score, triple), place): (&(f32, TripleSample), usize)| Prediction {
             triple,
             score,
             probability: probabilities.as_ref().and_then(|probabilities| probabilities[place]),
             agreement: None,
-            spread: spread(place),
+            spread: spreads.as_ref().map(|spreads| spreads[place]),
             known: known[&triple.relation].splits.get(&triple).copied(),
             is_known_false: known[&triple.relation].false_triples.contains(&triple),
         };
         lists.iter().map(|list| list.iter().zip(&mut places).map(prediction).collect()).collect()
-    }
-
-    /// The members of an ensemble. A single model has none.
-    fn members(&self) -> impl Iterator<Item = Embeddings> {
-        (0..self.model.members)
-            .filter(|_| self.model.members > 1)
-            .map(|number| self.model.member(number))
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
-use ps_kge::{InputRow, Lookup, Prediction, SavedModel, TripleSample};
+use ps_kge::{InputRow, Lookup, Prediction, SavedModel};
 use serde_json::{Value, json};
 
 use crate::flags::FileLayout;
@@ -47,7 +47,7 @@ pub(crate) fn answer(
     let predictions = predictor.score(&triples);
     let mut results = predictions.iter().zip(predictor.ranks(&triples));
     let mut scored = Vec::new();
-    for InputRow::<TripleSample> { names, meaning, .. } in &rows {
+    for InputRow { names, meaning, .. } in &rows {
         scored.push(match meaning {
             Ok(triple) => {
                 Scored { names, result: results.next(), problem: predictor.misfit_of(*triple) }

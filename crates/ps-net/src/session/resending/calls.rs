@@ -268,10 +268,10 @@ impl PendingCalls {
         drop(state);
         self.has_room.notify_all();
         let no_memory = || Error::unknown("this process has no memory for the server's answer");
-        let headers: Vec<_> = (answer::weights(&mut head).iter_mut())
-            .take(if entry.rounded.is_empty() { 0 } else { usize::MAX })
-            .map(|weights| weights.rounding.take())
-            .collect();
+        let mut headers = Vec::new();
+        if !entry.rounded.is_empty() {
+            headers.extend(answer::weights(&mut head).iter_mut().map(|own| own.rounding.take()));
+        }
         let arrays = entry.arrays.as_mut().ok_or_else(no_memory);
         let result = match arrays.and_then(|arrays| answer::decode(head, arrays)) {
             // The server can refuse, for lack of room or as a replica, before checking for a duplicate. The first copy may have been
