@@ -16,4 +16,4 @@ pub use self::gpu::{GpuModel, step_time};
 #[cfg(feature = "gpu")]
 pub(crate) use self::gpu::{Resident, padded};
 pub use self::scoring::Loss;
-pub(crate) use self::scoring::{CandidateMemory, Metric, MetricScratch, add_scaled, dot};
+pub(crate) use self::scoring::{CandidateMemory, Metric, MetricScratch, dot};
