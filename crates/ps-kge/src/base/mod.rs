@@ -12,7 +12,7 @@ pub use self::error::{Error, Result};
 pub(crate) use self::files::{Existing, persist, temporary_file, write, write_with};
 pub use self::labels::Labels;
 pub(crate) use self::text::{
-    clean, composed, is_missing_marker, share_a_type, shell_word, split_types,
+    as_typed, clean, composed, is_missing_marker, quoted, share_a_type, shell_word, split_types,
 };
 pub use self::triple::TripleSample;
 pub(crate) use self::triple::{Numbers, Query, ROLES, evenly_spaced};

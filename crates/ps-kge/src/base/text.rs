@@ -25,6 +25,26 @@ pub(crate) fn composed(name: &str) -> Cow<'_, str> {
     }
 }
 
+/// The name as a keyboard gives it: in NFC, and with an ordinary space for a no-break space or any other kind.
+pub(crate) fn as_typed(name: &str) -> Cow<'_, str> {
+    let is_odd_space = |letter: char| letter.is_whitespace() && !letter.is_ascii();
+    let name = composed(name);
+    if name.contains(is_odd_space) { name.replace(is_odd_space, " ").into() } else { name }
+}
+
+/// The name in double quotes, for a user to copy. `{:?}` would also escape the vowel signs of Hindi or Thai.
+pub(crate) fn quoted(name: &str) -> String {
+    let mut quoted = String::from('"');
+    for letter in name.chars() {
+        if letter.is_control() || matches!(letter, '"' | '\\') {
+            quoted.extend(letter.escape_debug());
+        } else {
+            quoted.push(letter);
+        }
+    }
+    quoted + "\""
+}
+
 pub(crate) fn is_missing_marker(name: &str) -> bool {
     MISSING_MARKERS.contains(&name)
 }

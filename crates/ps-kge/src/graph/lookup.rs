@@ -6,7 +6,7 @@ use foldhash::HashMap;
 
 use super::{Graph, Sides, suggestions};
 use crate::base::{
-    Error, Labels, ROLES, Result, TripleSample, clean, composed, share_a_type, split_types,
+    Error, Labels, ROLES, Result, TripleSample, as_typed, clean, quoted, share_a_type, split_types,
 };
 
 /// How many entities of one name a message lists.
@@ -42,7 +42,7 @@ impl<'a> Lookup<'a> {
         let (mut names, mut bare_ids) =
             (HashMap::<_, Vec<_>>::default(), HashMap::<_, Vec<_>>::default());
         for (entity, name) in (0..).zip(&labels.names).filter(|(_, name)| !name.is_empty()) {
-            names.entry(composed(name)).or_default().push(entity);
+            names.entry(as_typed(name)).or_default().push(entity);
         }
         for (entity, (_, key)) in (0..)
             .zip(&labels.entities)
@@ -162,7 +162,7 @@ impl<'a> Lookup<'a> {
         spellings.flat_map(move |text| {
             (0..4).map(move |way| match way {
                 0 => find(&self.ids, text).into_iter().collect(),
-                1 => self.names.get(&*composed(text)).cloned().unwrap_or_default(),
+                1 => self.names.get(&*as_typed(text)).cloned().unwrap_or_default(),
                 2 => self.described_as(text).into_iter().collect(),
                 _ => self.bare_ids.get(text).cloned().unwrap_or_default(),
             })
@@ -180,7 +180,7 @@ impl<'a> Lookup<'a> {
         let open = text.strip_suffix(')')?;
         open.match_indices(" (")
             .filter_map(|(place, mark)| find(&self.ids, &open[place + mark.len()..]))
-            .find(|&entity| self.labels.describe(entity) == text)
+            .find(|&entity| as_typed(&self.labels.describe(entity)) == as_typed(text))
     }
 
     pub(crate) fn explain(&self, mismatch: &Mismatch, suggests: bool) -> String {
@@ -200,7 +200,7 @@ impl<'a> Lookup<'a> {
             Mismatch::Several(text, entities) => {
                 let choice = |&entity: &u32| {
                     let kind = labels.entity_type(entity).map(|kind| format!(" ({kind})"));
-                    format!("{:?}{}", labels.entities[entity as usize], kind.unwrap_or_default())
+                    quoted(&labels.entities[entity as usize]) + &kind.unwrap_or_default()
                 };
                 let choices: Vec<_> = entities.iter().take(CHOICES).map(choice).collect();
                 format!(
@@ -224,21 +224,18 @@ pub(crate) fn find_relation(labels: &Labels, text: &str) -> Result<u32> {
     Lookup::new(&Labels { relations: labels.relations.clone(), ..Labels::default() }).relation(text)
 }
 
-/// A model of format version 1 may have names that are not in NFC. Each is found as it stands, and else by its NFC.
+/// Each name is found as it stands, and else as it is typed. Only a model of format version 1 has names that are not
+/// in NFC.
 fn index(names: &[String]) -> HashMap<Cow<'_, str>, u32> {
-    let mut index: HashMap<_, _> = names.iter().map(|name| composed(name)).zip(0..).collect();
-    index.extend(
-        names
-            .iter()
-            .zip(0..)
-            .filter(|(name, _)| !name.is_ascii())
-            .map(|(name, number)| (name.into(), number)),
-    );
+    let mut index: HashMap<_, _> = names.iter().map(Cow::from).zip(0..).collect();
+    for (name, number) in names.iter().zip(0..).filter(|(name, _)| !name.is_ascii()) {
+        index.entry(as_typed(name)).or_insert(number);
+    }
     index
 }
 
 fn find(index: &HashMap<Cow<'_, str>, u32>, text: &str) -> Option<u32> {
-    index.get(text).or_else(|| index.get(&*composed(text))).copied()
+    index.get(text).or_else(|| index.get(&*as_typed(text))).copied()
 }
 
 fn only(text: &str, entities: Vec<u32>) -> Result<u32, Mismatch> {

@@ -1,6 +1,6 @@
 //! Suggests similar names for one that a graph lacks.
 
-use crate::base::Labels;
+use crate::base::{Labels, quoted};
 
 const SUGGESTIONS: usize = 5;
 /// The least Jaro-Winkler similarity of a suggestion.
@@ -42,10 +42,7 @@ fn suggest(
         .filter(|(similarity, _)| *similarity >= MIN_SIMILARITY)
         .collect();
     alike.sort_by(|(a, _), (b, _)| b.total_cmp(a));
-    let alike: Vec<_> = alike
-        .iter()
-        .take(SUGGESTIONS)
-        .map(|(_, number)| format!("{:?}", describe(*number)))
-        .collect();
+    let alike: Vec<_> =
+        alike.iter().take(SUGGESTIONS).map(|(_, number)| quoted(&describe(*number))).collect();
     if alike.is_empty() { String::new() } else { format!("; did you mean {}?", alike.join(", ")) }
 }

@@ -214,6 +214,26 @@ fn a_libkge_folder_reads_with_its_names() {
 }
 
 #[test]
+fn an_ordinary_space_finds_any_other_unless_both_names_exist() {
+    let graph = read("a\u{a0}b,is\u{202f}in,c\u{a0}d\nc d,r,e f\n").unwrap();
+    let lookup = Lookup::new(graph.labels());
+    let found = ["a b", "c\u{a0}d", "c d", "e\u{3000}f"].map(|name| lookup.entity(name).unwrap());
+    assert_eq!((found, lookup.relation("is in").unwrap()), ([0, 1, 2, 3], 0));
+}
+
+#[test]
+fn a_suggested_name_is_found_as_it_is_printed() {
+    for name in ["मधुमेह", "ไข้หวัด", "می\u{200c}شود", "Crohn's\u{a0}disease"]
+    {
+        let graph = read(format!("{name},r,x\nx,r,y\n")).unwrap();
+        let lookup = Lookup::new(graph.labels());
+        let error = lookup.entity(&format!("{name}s")).unwrap_err().to_string();
+        let suggested = error.rsplit('"').nth(1).unwrap();
+        assert_eq!(lookup.entity(suggested).unwrap(), 0, "{error}");
+    }
+}
+
+#[test]
 fn only_unicodes_equal_forms_are_one_name_and_near_twins_are_reported() {
     let graph = read("caf\u{e9},r,Ann B\ncafe\u{301},R,ann\u{a0}B\nx,r,#N/A\n").unwrap();
     assert_eq!(graph.labels().entities, ["caf\u{e9}", "Ann B", "ann\u{a0}B", "x", "#N/A"]);
